@@ -1,0 +1,64 @@
+"""Every error that a user can cause, classed by what the caller does next.
+
+An error holds only its message, so it survives pickling. The message names the cause and the remedy.
+"""
+
+
+class LakewrightError(Exception):
+    """The base of all our errors."""
+
+
+class InputError(LakewrightError):
+    """Something the caller gave is wrong. Nothing was written: fix it and call again."""
+
+
+class ConfigError(InputError):
+    """A setting, an argument or the project file is wrong."""
+
+
+class DataError(InputError):
+    """Rows, or a file of rows, cannot be stored as they are."""
+
+
+class ContractError(InputError):
+    """The table exists with another type, key, ordering, partitioning or merge rule."""
+
+
+class TableNotFoundError(InputError):
+    """The location holds no Hudi table."""
+
+
+class TableExistsError(InputError):
+    """The location is taken, so no table was created there."""
+
+
+class UnsupportedTableError(LakewrightError):
+    """The table uses a part of Hudi that we would get wrong, so we leave it alone."""
+
+
+class CorruptTableError(LakewrightError):
+    """A file of a completed commit is missing or damaged. Trying again will not help."""
+
+
+class StorageError(LakewrightError):
+    """Storage refused a call: a full disk, a missing permission."""
+
+
+class RetryableError(LakewrightError):
+    """Someone else was in the way. Nothing of this work is visible, and running it again is safe."""
+
+
+class WriteConflictError(RetryableError):
+    """Another commit changed what this one was built on."""
+
+
+class CheckpointConflictError(RetryableError):
+    """Another process took rows from the same source first. Read again from the new checkpoint."""
+
+
+class BusyError(RetryableError):
+    """A lock, a lease or a service plan is held by a live process."""
+
+
+class CommitUnknownError(LakewrightError):
+    """Storage failed at the commit point. Look at the timeline to see whether the commit landed."""
