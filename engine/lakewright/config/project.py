@@ -1,0 +1,286 @@
+"""`lakewright.yaml`: a fleet of tables, their sources and their upkeep. Loading it opens no table or database."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import pyarrow as pa
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError, model_validator
+
+from lakewright.config.document import Place, expand, read_document
+from lakewright.config.source import DeclaredColumns, LocalPath, SourceConfig, SourceSettings
+from lakewright.config.table import FileSizing, Settings, TableContract
+from lakewright.config.values import Cron, Duration, Name, TimeZone, identifier, one_or_many
+from lakewright.errors import ConfigError
+
+INITIAL_LOAD = "initial_load"  # the name of the initial load's checkpoint
+
+Service = Literal["compact", "clean"]
+Workload = Literal["burst"]
+
+
+class CleaningConfig(Settings):
+    """When cleaning runs, and what it keeps. Exactly one of `retain` and `retain_commits` is set."""
+
+    cron: Cron = "0 23 * * *"
+    timezone: TimeZone = "UTC"
+    retain: Duration | None = None
+    retain_commits: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_day_by_default(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("retain") is None and given.get("retain_commits") is None:
+            return {**given, "retain": "24h"}
+        return given
+
+    @model_validator(mode="after")
+    def _one_retention(self) -> Self:
+        if self.retain and self.retain_commits:
+            raise ValueError("set `retain` or `retain_commits`, not both")
+        return self
+
+
+class IngestionConfig(Settings):
+    cron: Cron = "0 * * * *"
+    timezone: TimeZone = "UTC"
+
+
+class AlertsConfig(Settings):
+    stuck_after: Duration = timedelta(minutes=30)
+
+
+class _WindowSettings(Settings):
+    cron: Cron
+    timezone: TimeZone = "UTC"
+    duration: Duration = timedelta(hours=4)
+    tables: Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ()
+    services: Annotated[tuple[Service, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("compact",)
+
+
+class WindowConfig(_WindowSettings):
+    name: str
+
+
+class _TableSettings(Settings):
+    """What a table's entry holds beside its contract and its file sizes."""
+
+    path: LocalPath | None = None
+    columns: DeclaredColumns = Field(default_factory=dict)
+    workload: Workload = "burst"
+    initial_load: SourceSettings | None = None
+    sources: dict[Name, SourceSettings] = Field(default_factory=dict)
+
+
+class _ProjectSettings(Settings):
+    root: LocalPath = "lake"
+    control: SecretStr | None = None
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    tables: dict[Name, dict[str, Any]]
+    windows: dict[Name, _WindowSettings] = Field(default_factory=dict)
+    cleaning: CleaningConfig = CleaningConfig()
+    ingestion: IngestionConfig = IngestionConfig()
+    alerts: AlertsConfig = AlertsConfig()
+
+
+@dataclass(frozen=True, slots=True)
+class TableConfig:
+    name: str
+    location: str
+    contract: TableContract
+    sizing: FileSizing
+    columns: dict[str, pa.DataType]
+    workload: Workload
+    initial_load: SourceConfig | None
+    sources: dict[str, SourceConfig]
+
+
+@dataclass(frozen=True, slots=True)
+class ProjectConfig:
+    file: Path
+    root: str
+    control: SecretStr | None
+    tables: dict[str, TableConfig]
+    windows: dict[str, WindowConfig]
+    cleaning: CleaningConfig
+    ingestion: IngestionConfig
+    alerts: AlertsConfig
+
+
+def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
+    """Read a project file, or the `lakewright.yaml` of a folder. One ConfigError lists all its problems."""
+    file = Path(path).absolute()
+    file = Path(os.path.normpath(file / "lakewright.yaml" if file.is_dir() else file))
+    written = read_document(file)
+    document, unset = expand(written, file)
+    problems = _Problems(written, unset)
+
+    settings = problems.validate(_ProjectSettings, document, ())
+    root = _absolute(file.parent, settings.root if settings else "lake")
+    entries = _mapping(document.get("tables"))
+    defaults = _mapping(document.get("defaults"))
+    found = (_table(name, entry, defaults, file.parent, root, problems) for name, entry in entries.items())
+    tables = {table.name: table for table in found if table}
+    _check_names(entries, ("tables",), problems)
+    _check_locations(tables.values(), problems)
+    _check_windows(_mapping(document.get("windows")), entries, problems)
+    if settings is None or problems.lines:
+        raise ConfigError("\n".join(f"{file}: {line}" for line in problems.lines.values()))
+
+    windows = {
+        name: WindowConfig.model_construct(
+            **{**dict(window), "name": name, "tables": tuple(dict.fromkeys(window.tables or tables))}
+        )
+        for name, window in settings.windows.items()
+    }
+    return ProjectConfig(
+        file, root, settings.control, tables, windows, settings.cleaning, settings.ingestion, settings.alerts
+    )
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_TABLE_PARTS = (TableContract, FileSizing, _TableSettings)
+_ALL_SETTINGS = sorted(
+    {
+        name
+        for model in (*_TABLE_PARTS, _ProjectSettings, SourceSettings, _WindowSettings, CleaningConfig, AlertsConfig)
+        for name in model.model_fields
+    }
+)
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "should be a mapping of `name: value` lines",
+    "dict_type": "should be a mapping of `name: value` lines",
+    "tuple_type": "should be one text value, or a list of them",
+    "too_short": "should not be empty",
+}
+
+
+class _Problems:
+    """The first problem at each place. Values are quoted as written, before any variable is filled in."""
+
+    def __init__(self, written: dict[str, Any], unset: dict[Place, str]) -> None:
+        self._written = written
+        self.lines: dict[Place, str] = {}
+        for place, message in unset.items():
+            self.add(place, message)
+
+    def add(self, place: Place, message: str) -> None:
+        where = ".".join(map(str, place))
+        if len(place) > 1 and place[0] in ("tables", "windows"):
+            where = f"{str(place[0])[:-1]} {place[1]!r}"
+            where += f", field {'.'.join(map(str, place[2:]))}" if place[2:] else ""
+        self.lines.setdefault(place, f"{where}: {message}")
+
+    def add_quoting(self, place: Place, message: str) -> None:
+        place = self._origin(place)
+        value = self._value(place)
+        # A URL may hold a password.
+        quotable = isinstance(value, str | int | float) and place[0] != "control" and "://" not in str(value)
+        self.add(place, f"{message} (found {value!r:.80})" if quotable else message)
+
+    def validate(self, model: type[_Model], given: dict[str, Any], at: Place) -> _Model | None:
+        try:
+            return model.model_validate(given)
+        except ValidationError as error:
+            found = error.errors(include_input=False)
+        for problem in found:
+            kind, place = problem["type"], (*at, *(part for part in problem["loc"] if part != "[key]"))
+            if kind == "extra_forbidden":
+                self.add(self._origin(place), _unknown_setting(str(place[-1])))
+            # pydantic counts only the valid items of a list.
+            elif kind != "too_short" or all(other["loc"][:-1] != problem["loc"] for other in found):
+                self.add_quoting(place, _PLAIN_WORDS.get(kind, problem["msg"].removeprefix("Value error, ")))
+        return None
+
+    def _origin(self, place: Place) -> Place:
+        """Blame `defaults`, once, for what the tables took from it."""
+        if len(place) > 2 and place[0] == "tables" and self._value(place[:3]) is None:
+            inherited = ("defaults", *place[2:])
+            place = inherited if self._value(inherited[:2]) is not None else place
+        return place[:-1] if place[-1:] == (0,) and isinstance(self._value(place[:-1]), str) else place
+
+    def _value(self, place: Place) -> object:
+        value: Any = self._written
+        for part in place:
+            value = dict(enumerate(value)).get(part) if isinstance(value, list) else _mapping(value).get(part)
+        return value
+
+
+def _unknown_setting(name: str) -> str:
+    close = difflib.get_close_matches(name, [known for known in _ALL_SETTINGS if known != name], n=1, cutoff=0.7)
+    return "is not a setting here" + (f"; did you mean `{close[0]}`?" if close else "")
+
+
+def _mapping(value: object) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _absolute(folder: Path, path: str) -> str:
+    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
+
+
+def _table(
+    name: str, entry: object, defaults: dict[str, Any], folder: Path, root: str, problems: _Problems
+) -> TableConfig | None:
+    if not isinstance(entry, dict):
+        return None
+    at = ("tables", name)
+    # A null in the entry takes back what `defaults` set.
+    given = {field: value for field, value in {**defaults, **entry}.items() if value is not None}
+
+    def take(model: type[BaseModel]) -> dict[str, Any]:
+        return {field: given.pop(field) for field in model.model_fields if field in given}
+
+    contract = problems.validate(TableContract, take(TableContract), at)
+    sizing = problems.validate(FileSizing, take(FileSizing), at)
+    settings = problems.validate(_TableSettings, given, at)
+    _check_names(_mapping(given.get("sources")), (*at, "sources"), problems)
+    if INITIAL_LOAD in _mapping(given.get("sources")):
+        problems.add((*at, "sources", INITIAL_LOAD), "this name belongs to the initial load; choose another")
+    if not (contract and sizing and settings):
+        return None
+
+    def source(name: str, source: SourceSettings) -> SourceConfig:
+        return SourceConfig.model_construct(**dict(source), name=name, folder=folder)
+
+    return TableConfig(
+        name=name,
+        location=_absolute(folder, settings.path) if settings.path else str(Path(root, name)),
+        contract=contract,
+        sizing=sizing,
+        columns=settings.columns,
+        workload=settings.workload,
+        initial_load=source(INITIAL_LOAD, settings.initial_load) if settings.initial_load else None,
+        sources={name: source(name, given) for name, given in settings.sources.items()},
+    )
+
+
+def _check_names(names: Iterable[str], at: Place, problems: _Problems) -> None:
+    """Some disks ignore letter case, and Dagster spells dots and hyphens as underscores."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.setdefault(identifier(name).lower(), name)) != name:
+            problems.add((*at, name), f"differs from {other!r} only in letter case, dots or hyphens; rename one")
+
+
+def _check_locations(tables: Iterable[TableConfig], problems: _Problems) -> None:
+    folders = [(Path(os.path.realpath(table.location)), table.name) for table in tables]
+    owners = dict(reversed(folders))
+    for folder, name in folders:
+        others = (owners[above] for above in (folder, *folder.parents) if above in owners)
+        if other := next((other for other in others if other != name), None):
+            problems.add(("tables", name, "path"), f"is, or is inside, the folder of table {other!r}; give it its own")
+
+
+def _check_windows(windows: dict[str, Any], tables: dict[str, Any], problems: _Problems) -> None:
+    _check_names(windows, ("windows",), problems)
+    for name, window in windows.items():
+        listed = one_or_many(_mapping(window).get("tables"))
+        for number, table in enumerate(listed if isinstance(listed, list | tuple) else ()):
+            if isinstance(table, str) and table not in tables:
+                problems.add_quoting(("windows", name, "tables", number), "is not a table of this project")

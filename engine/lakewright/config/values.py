@@ -1,0 +1,67 @@
+"""The small values of a project file: names, durations, cron lines and time zones.
+
+No message here quotes its value, which may have come from a secret variable.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator
+
+_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,126}[A-Za-z0-9_])?")
+_DURATION = re.compile(r"(?:\s*\d{1,5}\s*[smhdw])+\s*")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+
+
+def identifier(name: str) -> str:
+    """A name with its dots and hyphens as underscores, for Dagster. No two names of a kind share one."""
+    return re.sub(r"[.-]", "_", name)
+
+
+def one_or_many(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
+def _name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError("a name is up to 128 letters, digits and underscores, with dots or hyphens between them")
+    return name
+
+
+def _duration(value: object) -> object:
+    if not isinstance(value, str) or not _DURATION.fullmatch(value):
+        raise ValueError("a duration is a whole number with a unit (s, m, h, d or w), such as 4h or 1h30m")
+    seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+)\s*(\w)", value))
+    if not 0 < seconds <= 36_500 * _SECONDS["d"]:
+        raise ValueError("a duration is longer than zero, and 100 years at most")
+    return timedelta(seconds=seconds)
+
+
+def _cron(line: str) -> str:
+    fields = _CRON_WORDS.get(line, line).split()
+    try:
+        if len(fields) != 5:
+            raise CronSimError("Wrong number of fields")
+        next(CronSim(" ".join(fields), datetime(2026, 1, 1, tzinfo=UTC)))
+    except (CronSimError, StopIteration) as error:
+        cause = str(error).lower() or "it never fires"
+        raise ValueError(f"not a cron line ({cause}); give minute, hour, day, month and weekday: '0 2 * * *'") from None
+    return " ".join(fields)
+
+
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("not a time zone; use an IANA name, such as UTC or Europe/Paris") from None
+    return name
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Cron = Annotated[str, AfterValidator(_cron)]
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
