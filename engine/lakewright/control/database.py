@@ -1,0 +1,90 @@
+"""Connections to the control database. Its errors leave here as ours, with no password in them."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from lakewright.control.models import LATEST_REVISION, VERSION_TABLE
+from lakewright.control.url import control_url, public_name, sqlite_file, without_passwords
+from lakewright.errors import ConfigError, StorageError
+
+
+def table_id(location: str) -> str:
+    """Identify a table by its location, since projects that share a database may use the same names."""
+    return hashlib.sha256(location.encode(errors="surrogateescape")).hexdigest()
+
+
+class ControlDatabase:
+    """The database that `setting` names, or SQLite under `folder`. Nothing is touched before its first use."""
+
+    def __init__(self, setting: str | None, folder: Path) -> None:
+        self._url = control_url(setting, folder)
+        self._file = sqlite_file(self._url)
+        self._is_current = False
+        self.name = public_name(self._url)
+        try:
+            self._engine = sa.create_engine(self._url, pool_pre_ping=True, hide_parameters=True)
+        except ImportError as error:
+            package = "lakewright[postgres]" if self._url.drivername == "postgresql+psycopg" else error.name
+            raise ConfigError(f"The driver for control database {self.name} is missing. Install {package}.") from None
+        except (sa.exc.ArgumentError, ValueError) as error:
+            raise ConfigError(f"SQLAlchemy cannot use `control`: {without_passwords(str(error), self._url)}") from None
+
+    def check(self) -> None:
+        """Raise if this release cannot use the database. Creates and changes nothing."""
+        if self._file is None or self._file.exists():
+            with self._our_errors():
+                self._revision()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        """Commit on leaving the block. The first one creates or upgrades our tables."""
+        with self._our_errors():
+            if not self._is_current:
+                self._make_current()
+            with self._engine.begin() as connection:
+                yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _make_current(self) -> None:
+        if self._file:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+        if self._revision() != LATEST_REVISION:
+            # Importing alembic costs more than all the rest of opening the database.
+            from lakewright.control.upgrade import upgrade
+
+            with self._engine.begin() as connection:
+                upgrade(connection)
+        self._is_current = True
+
+    def _revision(self) -> str | None:
+        with self._engine.connect() as connection:
+            if not sa.inspect(connection).has_table(VERSION_TABLE):
+                return None
+            revision: str | None = connection.scalar(sa.table(VERSION_TABLE, sa.column("version_num")).select())
+        # Revisions are numbered with four digits, so they compare as text.
+        if revision is not None and revision > LATEST_REVISION:
+            raise ConfigError(
+                f"Control database {self.name} was upgraded by a newer lakewright (revision {revision}; this release "
+                f"knows up to {LATEST_REVISION}). It was left as it is. Upgrade lakewright."
+            )
+        return revision
+
+    @contextmanager
+    def _our_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.SQLAlchemyError, OSError) as error:
+            cause = without_passwords(str(getattr(error, "orig", error)), self._url).strip().partition("\n")[0]
+            remedy = (
+                "If the file is damaged, delete it: that loses the history of runs, and no rows."
+                if self._file
+                else "Check `control` in the project file, and that the server is up."
+            )
+            # Not chained: the driver's own error could carry the password into a traceback.
+            raise StorageError(f"Control database {self.name} cannot be used: {cause}. {remedy}") from None

@@ -1,0 +1,154 @@
+"""Leases that let a window have a table to itself, and give it back however the window ends.
+
+A lease is held for as long as its row exists. Whoever finds an expired row deletes it before going ahead, so a holder
+that was only slow keeps a lease that nobody wanted, and can never renew one that somebody has passed.
+
+A writer and a window each commit their own row first, and look for the other's second. Whichever commits later sees
+the other, so they cannot both go ahead.
+"""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+import sqlalchemy as sa
+
+from lakewright.clock import Clock
+from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.heartbeat import LEASE_TIME, heartbeat
+from lakewright.control.models import pauses, writers
+from lakewright.errors import BusyError, RetryableError, StorageError
+
+OnWait = Callable[[str], None]
+
+_POLL_SECONDS = 0.25
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Lease:
+    kind: sa.Table
+    token: str
+    holder: str
+    deadline: datetime | None = None
+
+
+class TableLeases:
+    """The leases of one table: any number of writers, or one pause."""
+
+    def __init__(
+        self, database: ControlDatabase, name: str, location: str, clock: Clock, lease_time: timedelta = LEASE_TIME
+    ) -> None:
+        self._database = database
+        self._name = name
+        self._table_id = table_id(location)
+        self._clock = clock
+        self._lease_time = lease_time
+
+    def paused_by(self) -> str | None:
+        """Describe the holder of the live pause, if there is one."""
+        return self._live_holder(pauses)
+
+    @contextmanager
+    def writing(self, activity: str, on_wait: OnWait) -> Iterator[None]:
+        """Wait until the table is not paused, then hold off any window until the block ends."""
+        while True:
+            self._wait_until_free(pauses, None, on_wait)
+            lease = self._new_lease(writers, activity)
+            with self._released(lease):
+                self._take(lease)
+                if self.paused_by() is None:
+                    with heartbeat(partial(self._renew, lease), self._lease_time):
+                        yield
+                    return
+
+    @contextmanager
+    def paused(self, activity: str, deadline: datetime, on_wait: OnWait) -> Iterator[Callable[[], None]]:
+        """Stop new writes, and wait for those under way. The pause ends with the block, or at `deadline`.
+
+        Gives a function that raises unless the pause still holds. Call it before each commit.
+        """
+        lease = self._new_lease(pauses, activity, deadline)
+        with self._released(lease):
+            while not self._take(lease):
+                self._wait_until_free(pauses, deadline, on_wait)
+            with heartbeat(partial(self._renew, lease), self._lease_time):
+                self._wait_until_free(writers, deadline, on_wait)
+                yield lambda: self._verify(lease, deadline)
+
+    def _new_lease(self, kind: sa.Table, activity: str, deadline: datetime | None = None) -> _Lease:
+        holder = f"{activity} (process {os.getpid()} on {socket.gethostname()})"
+        return _Lease(kind, self._clock.new_id().hex, holder, deadline)
+
+    def _wait_until_free(self, kind: sa.Table, deadline: datetime | None, on_wait: OnWait) -> None:
+        announced = None
+        while holder := self._live_holder(kind):
+            if deadline and self._clock.now() >= deadline:
+                raise BusyError(
+                    f"Table {self._name!r} was still in use by {holder} when the window ended. No service was run. "
+                    "Run the window again, or give it a longer `duration`."
+                )
+            if holder != announced:
+                on_wait(f"Waiting for {holder}")
+                announced = holder
+            self._clock.sleep(_POLL_SECONDS)
+
+    def _verify(self, lease: _Lease, deadline: datetime) -> None:
+        if self._clock.now() >= deadline:
+            raise RetryableError(
+                f"The window ended before its work on table {self._name!r} did, and the writers are back. No row is "
+                "lost, and the next run takes the work up again. If this recurs, give the window a longer `duration`."
+            )
+        if not self._renew(lease):
+            raise RetryableError(
+                f"The pause of table {self._name!r} expired while this process was stalled or cut off from the control "
+                "database, and the writers are back. No row is lost. Run the window again."
+            )
+
+    def _live_holder(self, kind: sa.Table) -> str | None:
+        of_this_table = kind.c.table_id == self._table_id
+        with self._database.transaction() as connection:
+            connection.execute(kind.delete().where(of_this_table, kind.c.expires_at <= self._clock.now()))
+            holder: str | None = connection.scalar(sa.select(sa.func.min(kind.c.holder)).where(of_this_table))
+        return holder
+
+    def _take(self, lease: _Lease) -> bool:
+        row = {"table_id": self._table_id, "token": lease.token, "table_name": self._name, "holder": lease.holder}
+        with self._database.transaction() as connection:
+            try:
+                connection.execute(lease.kind.insert().values(**row, expires_at=self._expiry(lease)))
+            except sa.exc.IntegrityError:
+                connection.rollback()
+                return False
+        return True
+
+    def _renew(self, lease: _Lease) -> bool:
+        with self._database.transaction() as connection:
+            renewal = lease.kind.update().where(self._row_of(lease)).values(expires_at=self._expiry(lease))
+            return connection.execute(renewal).rowcount == 1
+
+    @contextmanager
+    def _released(self, lease: _Lease) -> Iterator[None]:
+        """Entered before the lease is taken, so that no interrupt can fall between the two."""
+        try:
+            yield
+        finally:
+            try:
+                with self._database.transaction() as connection:
+                    connection.execute(lease.kind.delete().where(self._row_of(lease)))
+            except StorageError as error:
+                # The work's own outcome matters more, and the lease expires anyway.
+                _log.warning("A lease of table %r was left to expire. %s", self._name, error)
+
+    def _row_of(self, lease: _Lease) -> sa.ColumnElement[bool]:
+        return sa.and_(lease.kind.c.table_id == self._table_id, lease.kind.c.token == lease.token)
+
+    def _expiry(self, lease: _Lease) -> datetime:
+        expiry = self._clock.now() + self._lease_time
+        return min(expiry, lease.deadline or expiry)

@@ -1,0 +1,154 @@
+"""The run ledger: what ran on a table, when, and how it ended."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from lakewright.clock import Clock
+from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.heartbeat import LEASE_TIME, heartbeat
+from lakewright.control.models import runs
+from lakewright.errors import LakewrightError, StorageError
+
+RunKind = Literal["load", "ingest", "window", "compaction", "cleaning"]
+Outcome = Literal["running", "succeeded", "failed", "interrupted", "lost"]
+
+_MAX_ERROR_LENGTH = 4000
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One entry. `label` names the source or the window. A run is `lost` when its process stopped answering."""
+
+    table: str
+    kind: RunKind
+    label: str | None
+    dagster_run_id: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    outcome: Outcome
+    instant: str | None
+    counts: Mapping[str, int]
+    error: str | None
+
+
+@dataclass(slots=True)
+class OpenRun:
+    """What the work reports before it ends. A run that turns out `idle` leaves no entry."""
+
+    label: str | None
+    instant: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    idle: bool = False
+
+
+class TableLedger:
+    """The entries of one table."""
+
+    def __init__(
+        self,
+        database: ControlDatabase,
+        name: str,
+        location: str,
+        clock: Clock,
+        dagster_run_id: str | None = None,
+        lease_time: timedelta = LEASE_TIME,
+    ) -> None:
+        self._database = database
+        self._name = name
+        self._table_id = table_id(location)
+        self._clock = clock
+        self._dagster_run_id = dagster_run_id
+        self._lease_time = lease_time
+
+    @contextmanager
+    def record(self, kind: RunKind, label: str | None = None) -> Iterator[OpenRun]:
+        """Enter the block as a run, with the outcome that the block has."""
+        run = OpenRun(label)
+        its_row = runs.c.id == self._start(kind, label)
+
+        def renew() -> None:
+            with self._database.transaction() as connection:
+                connection.execute(runs.update().where(its_row).values(expires_at=self._expiry()))
+
+        try:
+            with heartbeat(renew, self._lease_time):
+                yield run
+        except Exception as error:
+            self._end(its_row, run, "failed", _storable(error))
+            raise
+        except BaseException:
+            self._end(its_row, run, "interrupted")
+            raise
+        self._end(its_row, run, "succeeded")
+
+    def runs(self, limit: int) -> list[Run]:
+        """The latest `limit` runs, oldest first."""
+        latest = runs.select().where(runs.c.table_id == self._table_id).order_by(runs.c.id.desc()).limit(limit)
+        with self._database.transaction() as connection:
+            rows = connection.execute(latest).all()
+        return [self._as_run(row) for row in reversed(rows)]
+
+    def _start(self, kind: RunKind, label: str | None) -> int:
+        entry = runs.insert().values(
+            table_id=self._table_id,
+            table_name=self._name,
+            kind=kind,
+            label=label,
+            dagster_run_id=self._dagster_run_id,
+            started_at=self._clock.now(),
+            expires_at=self._expiry(),
+            outcome="running",
+            counts={},
+        )
+        with self._database.transaction() as connection:
+            key = connection.execute(entry).inserted_primary_key
+        assert key is not None
+        return int(key[0])
+
+    def _end(self, its_row: sa.ColumnElement[bool], run: OpenRun, outcome: Outcome, error: str | None = None) -> None:
+        ending = runs.update().values(
+            ended_at=self._clock.now(),
+            outcome=outcome,
+            error=error,
+            label=run.label,
+            instant=run.instant,
+            counts=run.counts,
+        )
+        try:
+            with self._database.transaction() as connection:
+                connection.execute((runs.delete() if run.idle else ending).where(its_row))
+        except StorageError as failure:
+            # A commit that landed must not be reported as failed for want of a line of history.
+            _log.warning("The end of a run on table %r was not recorded. %s", self._name, failure)
+
+    def _as_run(self, row: Any) -> Run:
+        is_lost = row.outcome == "running" and row.expires_at <= self._clock.now()
+        return Run(
+            table=row.table_name,
+            kind=row.kind,
+            label=row.label,
+            dagster_run_id=row.dagster_run_id,
+            started_at=row.started_at,
+            ended_at=row.ended_at,
+            outcome="lost" if is_lost else row.outcome,
+            instant=row.instant,
+            counts=row.counts,
+            error=row.error,
+        )
+
+    def _expiry(self) -> datetime:
+        return self._clock.now() + self._lease_time
+
+
+def _storable(error: Exception) -> str:
+    # Only our own messages are known to hold no secret. Databases refuse NUL and lone surrogates.
+    text = str(error) if isinstance(error, LakewrightError) else type(error).__name__
+    return text[:_MAX_ERROR_LENGTH].replace("\0", "\\0").encode(errors="backslashreplace").decode()

@@ -1,0 +1,68 @@
+"""The control database's tables. A change here needs a migration, and a new `LATEST_REVISION`.
+
+Every name has our prefix, because Dagster may keep its own tables in the same database.
+"""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+VERSION_TABLE = "lakewright_version"
+LATEST_REVISION = "0001"
+
+
+class UtcTime(sa.TypeDecorator[datetime]):
+    """Stored as UTC with no zone, since SQLite has none; aware in Python."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+metadata = sa.MetaData()
+
+# The primary key is what lets only one window pause a table.
+pauses = sa.Table(
+    "lakewright_pauses",
+    metadata,
+    sa.Column("table_id", sa.String(64), primary_key=True),
+    sa.Column("token", sa.String(32), nullable=False),
+    sa.Column("table_name", sa.Text, nullable=False),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("expires_at", UtcTime, nullable=False),
+)
+
+writers = sa.Table(
+    "lakewright_writers",
+    metadata,
+    sa.Column("table_id", sa.String(64), primary_key=True),
+    sa.Column("token", sa.String(32), primary_key=True),
+    sa.Column("table_name", sa.Text, nullable=False),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("expires_at", UtcTime, nullable=False),
+)
+
+runs = sa.Table(
+    "lakewright_runs",
+    metadata,
+    # SQLite numbers rows by itself only in a column of type INTEGER, which holds 64 bits there.
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("table_id", sa.String(64), nullable=False),
+    sa.Column("table_name", sa.Text, nullable=False),
+    sa.Column("kind", sa.String(32), nullable=False),
+    sa.Column("label", sa.Text),
+    sa.Column("dagster_run_id", sa.Text),
+    sa.Column("started_at", UtcTime, nullable=False),
+    sa.Column("expires_at", UtcTime, nullable=False),
+    sa.Column("ended_at", UtcTime),
+    sa.Column("outcome", sa.String(32), nullable=False),
+    sa.Column("instant", sa.String(32)),
+    sa.Column("counts", sa.JSON, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Index("lakewright_runs_by_table", "table_id", "id"),
+)
