@@ -1,0 +1,31 @@
+"""Files for people, such as an export or a sample, that appear whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from lakewright.errors import StorageError
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Replace `path` when the block ends well, and otherwise leave it as it was."""
+    target = path.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise StorageError(f"{path} was not written: {error.strerror or error}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,75 @@
+"""One table of a project, with each piece of work on it under its lease and in the run ledger."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from datetime import timedelta
+
+from lakewright import CleaningReport, CompactionReport, Table
+from lakewright.clock import Clock
+from lakewright.config.project import TableConfig
+from lakewright.control.database import ControlDatabase
+from lakewright.control.leases import OnWait, TableLeases
+from lakewright.control.ledger import RunKind, TableLedger
+from lakewright.errors import TableNotFoundError
+from lakewright.ingest.batches import BatchResult
+from lakewright.ingest.tables import open_table
+
+
+class ManagedTable:
+    def __init__(self, config: TableConfig, database: ControlDatabase, clock: Clock, run_id: str | None) -> None:
+        self.config = config
+        # Processes that reach one folder through different links must meet at the same leases.
+        location = os.path.realpath(config.location)
+        self.leases = TableLeases(database, config.name, location, clock)
+        self.ledger = TableLedger(database, config.name, location, clock, run_id)
+
+    def open_if_created(self) -> Table | None:
+        try:
+            return open_table(self.config)
+        except TableNotFoundError:
+            return None
+
+    def write(self, kind: RunKind, batches: Iterator[BatchResult], on_wait: OnWait) -> Iterator[BatchResult]:
+        """Commit each batch under a writer lease. None is held between batches, so a window can come in there."""
+        while True:
+            with self.leases.writing(kind, on_wait), self.ledger.record(kind) as run:
+                batch = next(batches, None)
+                if batch is None:
+                    run.idle = True
+                    return
+                run.label, run.instant = batch.source, batch.instant.requested
+                run.counts = batch_counts(batch)
+            yield batch
+
+    def compact(self, table: Table, before_commit: Callable[[], None] | None = None) -> CompactionReport:
+        with self.ledger.record("compaction") as run:
+            report = table.maintenance.compact(before_commit=before_commit)
+            run.instant = report.instant.requested if report.instant else None
+            run.counts = compaction_counts(report)
+        return report
+
+    def clean(self, table: Table, retain_commits: int | None, retain: timedelta | None) -> CleaningReport:
+        with self.ledger.record("cleaning") as run:
+            report = table.maintenance.clean(retain_commits=retain_commits, retain=retain)
+            run.instant = report.instant.requested if report.instant else None
+            run.counts = cleaning_counts(report)
+        return report
+
+
+def batch_counts(batch: BatchResult) -> dict[str, int]:
+    summary = asdict(batch.instant.summary) if batch.instant.summary else {}
+    return {"files_read": len(batch.files)} | {name: count for name, count in summary.items() if type(count) is int}
+
+
+def compaction_counts(report: CompactionReport) -> dict[str, int]:
+    return {
+        "slices": report.slices,
+        "log_files": report.log_files,
+        "bytes_read": report.bytes_read,
+        "bytes_written": report.bytes_written,
+    }
+
+
+def cleaning_counts(report: CleaningReport) -> dict[str, int]:
+    return {"files": report.files, "bytes": report.bytes}

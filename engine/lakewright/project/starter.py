@@ -1,0 +1,64 @@
+"""The project that `lakewright init` starts: one table, with files to try it on."""
+
+import os
+from pathlib import Path
+
+from lakewright.errors import ConfigError
+
+_PROJECT = """\
+# Relative paths start at this file's folder. ${NAME} is filled in from the environment.
+root: ./lake                       # a table lives at ROOT/NAME unless it has a `path`
+defaults: {type: merge_on_read}    # or copy_on_write: slower writes, and no compaction needed
+
+tables:
+  example:                         # replace it with your own tables, then delete ./example
+    key: order_id                  # one column or a list
+    ordering: seq                  # of two rows with one key, the greater value wins
+    partition_by: region
+    delete_marker: deleted         # a boolean column: true deletes the row's key
+    columns: {amount: "decimal(10, 2)"}    # the other columns' types are inferred
+    initial_load:
+      files: example/export.csv
+    sources:                       # each new file is taken once
+      drops: {files: example/changes/*.jsonl}
+
+ingestion: {cron: "0 * * * *"}
+
+windows:                           # pause a table's writers, run the services, resume
+  nightly: {cron: "0 0 * * *", timezone: UTC, duration: 4h, services: [compact]}
+
+cleaning: {cron: "0 23 * * *", retain: 24h}
+
+alerts: {stuck_after: 30m}
+"""
+
+_EXPORT = """\
+order_id,seq,region,status,amount,deleted
+ord-1,1,eu,created,19.90,false
+ord-2,1,us,created,5.00,false
+ord-3,1,eu,created,120.50,false
+"""
+
+_CHANGES = """\
+{"order_id": "ord-1", "seq": 3, "region": "eu", "status": "shipped", "amount": 19.90, "deleted": false}
+{"order_id": "ord-1", "seq": 2, "region": "eu", "status": "paid", "amount": 19.90, "deleted": false}
+{"order_id": "ord-2", "seq": 2, "region": "us", "status": "cancelled", "amount": 5.00, "deleted": true}
+{"order_id": "ord-4", "seq": 1, "region": "us", "status": "created", "amount": 42.00, "deleted": false}
+"""
+
+
+def write_starter_project(folder: Path) -> Path:
+    """Return the new project file. If any of the files exists already, write none."""
+    project_file = folder / "lakewright.yaml"
+    files = {
+        project_file: _PROJECT,
+        folder / "example" / "export.csv": _EXPORT,
+        folder / "example" / "changes" / "0001.jsonl": _CHANGES,
+    }
+    if taken := next(filter(os.path.lexists, files), None):
+        raise ConfigError(f"{taken} exists already, so nothing was written. Start the project in another folder.")
+    for path, text in reversed(files.items()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    return project_file
