@@ -81,6 +81,12 @@ class FileSizing(Settings):
     small_file_limit: ByteSize = ByteSize(100 * 2**20)
 
 
+class WriteLimits(Settings):
+    """How much of a write's input waits in memory. The rest waits in a scratch file."""
+
+    memory_budget: Annotated[ByteSize, Field(ge=1024)] = ByteSize(256 * 2**20)
+
+
 _Model = TypeVar("_Model", bound=Settings)
 
 

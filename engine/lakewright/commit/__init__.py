@@ -1,0 +1,1 @@
+"""How work gets onto the timeline, whole or not at all."""

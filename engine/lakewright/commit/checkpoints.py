@@ -1,0 +1,37 @@
+"""A source's checkpoint commits with its rows, and every later commit of ours carries it forward."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lakewright.errors import CheckpointConflictError, ConfigError
+from lakewright.format import layout
+from lakewright.snapshot.timeline import Timeline
+
+
+def side_file_path(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ConfigError(f"{name!r} cannot name a side file. Use letters, digits, dots, hyphens and underscores.")
+    return layout.join(layout.CHECKPOINTS, name)
+
+
+@dataclass(frozen=True, slots=True)
+class CheckpointMove:
+    """Moves one source from `start` (None before its first batch) to `end`.
+
+    `end` is copied into every later commit, so anything large belongs in `side_files`, which `end` can name.
+    """
+
+    source: str
+    start: str | None
+    end: str
+    side_files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def applied(self, timeline: Timeline) -> dict[str, str]:
+        """Every source's checkpoint after this move."""
+        if timeline.checkpoints.get(self.source) != self.start:
+            raise CheckpointConflictError(
+                f"Another process took rows from source {self.source!r} into {timeline.storage.location} first. "
+                "None of this batch was written; read the source again from its new checkpoint."
+            )
+        return {**timeline.checkpoints, self.source: self.end}

@@ -1,0 +1,53 @@
+"""Cuts and groups Arrow tables, without looking at single rows from Python."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Positions = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
+
+
+def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, copied only if the column has several chunks."""
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def as_mask(column: pa.Array | pa.ChunkedArray) -> Mask:
+    return np.asarray(flat(column).to_numpy(zero_copy_only=False), dtype=np.bool_)
+
+
+def split_by(rows: pa.Table, labels: Positions) -> dict[int, pa.Table]:
+    """Group rows by a non-negative label each, keeping their order within a group."""
+    counts = np.bincount(labels)
+    present = np.flatnonzero(counts)
+    if len(present) > 1:
+        # On 16 bits NumPy's stable sort is a radix sort.
+        rows = rows.take(np.argsort(labels.astype(np.uint16) if len(counts) <= 2**16 else labels, kind="stable"))
+    starts = np.cumsum(counts) - counts
+    return {int(label): rows.slice(starts[label], counts[label]) for label in present}
+
+
+def resized(tables: Iterable[pa.Table], nbytes: int) -> Iterator[pa.Table]:
+    """The same rows, in tables of about `nbytes`: small ones are joined, and large ones cut."""
+    held: list[pa.Table] = []
+    held_bytes = 0
+    for table in tables:
+        if not table.num_rows:
+            continue
+        row_bytes = max(1.0, table.nbytes / table.num_rows)
+        while table.num_rows:
+            part = table.slice(0, int((nbytes - held_bytes) / row_bytes) + 1)
+            table = table.slice(part.num_rows)
+            held.append(part)
+            held_bytes += int(part.num_rows * row_bytes)
+            if held_bytes >= nbytes:
+                yield pa.concat_tables(held)
+                held, held_bytes = [], 0
+    if held:
+        yield pa.concat_tables(held)

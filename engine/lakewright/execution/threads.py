@@ -1,0 +1,74 @@
+"""Runs tasks on threads. Arrow and NumPy release the interpreter lock, so threads use every core."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeVar
+
+import pyarrow as pa
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+# Each worker holds a file slice's changes in memory, so a large machine must not multiply that freely.
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Results come in a fixed order. When a call ends, by an error too, none of its tasks is still running."""
+
+    workers: int = field(default_factory=lambda: min(pa.cpu_count(), _MOST_WORKERS))
+
+    def run(self, tasks: Iterable[Callable[[], _Out]]) -> list[_Out]:
+        """Run every task, and stop starting new ones at the first failure."""
+        with self._pool() as pool:
+            return list(pool.map(lambda task: task(), tasks))
+
+    def stream(self, work: Callable[[_In], _Out], items: Iterable[_In]) -> Generator[_Out, None, None]:
+        """Map lazily, holding only as many items as there are workers."""
+        with self._pool() as pool:
+            running: deque[Future[_Out]] = deque()
+            for item in items:
+                running.append(pool.submit(work, item))
+                if len(running) > self.workers:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+
+    def interleave(self, streams: Iterable[Generator[_Out, None, None]]) -> Generator[_Out, None, None]:
+        """Advance a few generators at once, each one item ahead of the caller. Their items are never None."""
+        waiting = iter(streams)
+        opened: set[Generator[_Out, None, None]] = set()
+        try:
+            with self._pool() as pool:
+                running: deque[tuple[Generator[_Out, None, None], Future[_Out | None]]] = deque()
+
+                def advance(some: Iterable[Generator[_Out, None, None]]) -> None:
+                    for stream in some:
+                        opened.add(stream)
+                        running.append((stream, pool.submit(next, stream, None)))
+
+                advance(islice(waiting, self.workers))
+                while running:
+                    stream, future = running.popleft()
+                    if (item := future.result()) is None:
+                        opened.remove(stream)
+                        advance(islice(waiting, 1))
+                    else:
+                        advance([stream])
+                        yield item
+        finally:
+            for stream in opened:
+                stream.close()
+
+    @contextmanager
+    def _pool(self) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright")
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)

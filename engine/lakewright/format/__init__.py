@@ -1,0 +1,1 @@
+"""Hudi's bytes and names. No policy lives here."""

@@ -1,0 +1,217 @@
+"""The content of a delete block: i32 version, i32 length, then an Avro array of (key, partition, ordering value).
+
+The ordering value is a union that is read by position. The int 0 stands for "none", and always deletes.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from lakewright.execution.batches import Mask, flat
+from lakewright.format import avro_binary as avro
+from lakewright.format.avro_binary import Bytes, Longs
+from lakewright.schema.meta import RECORD_KEY
+
+_VERSION = 3
+_HEAD = struct.Struct(">ii")
+_PRESENT = b"\x02"  # the second branch of [null, value]
+_END_OF_ARRAY = b"\x00"
+_DECIMAL = pa.decimal128(30, 15)
+_MOST_ORDERING_FIELDS = 64
+
+
+class _Branch(IntEnum):
+    NULL = 0
+    BOOLEAN = 1
+    INT = 2
+    LONG = 3
+    FLOAT = 4
+    DOUBLE = 5
+    BYTES = 6
+    STRING = 7
+    DATE = 8
+    DECIMAL = 9
+    TIME = 10
+    TIMESTAMP = 11
+    ARRAY = 12  # inside an array, this position is a date
+
+    @property
+    def tag(self) -> bytes:
+        return bytes([self * 2])
+
+
+_NO_ORDERING = _Branch.INT.tag + b"\x00"
+_VARINTS = [_Branch.INT, _Branch.LONG, _Branch.DATE, _Branch.TIME, _Branch.TIMESTAMP, _Branch.ARRAY]
+_SIZED = [_Branch.BYTES, _Branch.STRING, _Branch.DECIMAL]
+_WIDTHS = {_Branch.NULL: 0, _Branch.BOOLEAN: 1, _Branch.FLOAT: 4, _Branch.DOUBLE: 8}
+
+
+def encode_deletes(deletes: pa.Table, partition: str, ordering: Sequence[str]) -> pa.Buffer:
+    """`deletes` has at least one row, with the record key and no null in the `ordering` columns."""
+    rows = avro.concatenate(
+        _PRESENT,
+        avro.encode_bytes(flat(deletes[RECORD_KEY])),
+        _PRESENT + avro.encode_bytes(pa.array([partition]))[0].as_py(),
+        _encode_ordering([flat(deletes[name]) for name in ordering]),
+    )
+    size = pc.sum(pc.binary_length(rows)).as_py()
+    array = b"".join([_long(len(rows)), rows.buffers()[2][:size], _END_OF_ARRAY])
+    return pa.py_buffer(_HEAD.pack(_VERSION, len(array)) + array)
+
+
+def _long(value: int) -> bytes:
+    return bytes(avro.encode_longs(np.array([value]))[0].as_py())
+
+
+def _encode_ordering(columns: list[pa.Array]) -> pa.Array | bytes:
+    try:
+        values = [_encode_value(column) for column in columns]
+    except pa.ArrowInvalid:
+        # A decimal beyond the block's type. We log only deletes that win, so one with no value reads the same.
+        values = []
+    if len(values) > 1:
+        return avro.concatenate(_Branch.ARRAY.tag + _PRESENT + _long(len(values)), *values, _END_OF_ARRAY)
+    return values[0] if values else _NO_ORDERING
+
+
+def _encode_value(values: pa.Array) -> pa.Array:
+    """Spark compares by physical type: the date and timestamp branches crash it."""
+    kind = values.type
+    if types.is_string(kind):
+        return avro.concatenate(_Branch.STRING.tag, avro.encode_bytes(values))
+    if types.is_decimal(kind):
+        scaled = values.cast(_DECIMAL)
+        little_endian = np.frombuffer(scaled.buffers()[1], np.uint8).reshape(-1, 16)[scaled.offset :][: len(scaled)]
+        return avro.concatenate(_Branch.DECIMAL.tag + _long(16), avro.encode_fixed(little_endian[:, ::-1]))
+    narrow = kind.bit_width == 32
+    if types.is_floating(kind):
+        return avro.concatenate((_Branch.FLOAT if narrow else _Branch.DOUBLE).tag, avro.encode_fixed(values.to_numpy()))
+    numbers = values.view(pa.int32() if narrow else pa.int64()).to_numpy().astype(np.int64)
+    return avro.concatenate((_Branch.INT if narrow else _Branch.LONG).tag, avro.encode_longs(numbers))
+
+
+def decode_deletes(content: pa.Buffer, ordering: Sequence[pa.Field]) -> pa.Table:
+    """The record key and the `ordering` columns, which are null where a delete has no ordering value.
+
+    Raise ValueError for damaged bytes.
+    """
+    if content.size <= _HEAD.size or _HEAD.unpack_from(content) != (_VERSION, content.size - _HEAD.size):
+        raise ValueError("a delete block has an unknown version or a wrong length")
+    data = np.frombuffer(content, np.uint8)[_HEAD.size :]
+    found = _Records.at(data, _record_starts(data))
+    columns = {RECORD_KEY: avro.decode_bytes(data, found.key).cast(pa.string())}
+    for number, field in enumerate(ordering):
+        at, present = found.values[number] if number < len(found.values) else (found.key, np.zeros_like(found.sound))
+        columns[field.name] = _decode_values(data, at, present, field.type, alone=len(ordering) == 1)
+    return pa.table(columns)
+
+
+@dataclass(frozen=True)
+class _Records:
+    """Where the parts of a record would lie if one began at each position."""
+
+    key: Longs
+    values: list[tuple[Longs, Mask]]  # per ordering field: where it is, and which records have it
+    end: Longs
+    sound: Mask
+
+    @classmethod
+    def at(cls, data: Bytes, starts: Longs) -> "_Records":
+        key = starts + 1
+        partition = _skip_sized(data, key)
+        value = np.where(_byte(data, partition) == 0, partition + 1, _skip_sized(data, partition + 1))
+        in_array = _byte(data, value) == _Branch.ARRAY * 2
+        listed, first = avro.decode_longs(data, value + 2)
+        counts = np.where(in_array, listed, 1)
+        sound = (counts >= 1) & (counts <= _MOST_ORDERING_FIELDS)
+        at, values = np.where(in_array, first, value), []
+        for number in range(counts[sound].max(initial=0)):
+            present = sound & (counts > number)
+            values.append((at, present))
+            at = at.copy()
+            at[present] = _skip_value(data, at[present])
+        end = at + in_array
+        return cls(key, values, end, sound & (end < len(data)))
+
+
+def _record_starts(data: Bytes) -> Longs:
+    """Find the records without walking them one by one.
+
+    Any byte that could open a record is a candidate, and points to the candidate at its own end. Doubling
+    those pointers follows the chain from the first record in a logarithmic number of steps.
+    """
+    (count,), (first,) = avro.decode_longs(data, np.zeros(1, np.int64))
+    if count == 0 and len(data) == 1:
+        return np.zeros(0, np.int64)
+    candidates = np.flatnonzero(data[first:] == _PRESENT[0]) + first
+    if not 0 < count <= len(candidates) or candidates[0] != first:
+        raise ValueError("a delete block's count of records is wrong")
+    found = _Records.at(data, candidates)
+    following = np.searchsorted(candidates, found.end)
+    nowhere = len(candidates)
+    jump = np.append(
+        np.where(found.sound & (candidates.take(following, mode="clip") == found.end), following, nowhere), nowhere
+    )
+    chain = np.zeros(1, np.int64)
+    while len(chain) < count:
+        chain, jump = np.concatenate([chain, jump[chain]]), jump[jump]
+    last = chain[count - 1]
+    if last == nowhere or not found.sound[last] or found.end[last] != len(data) - 1 or data[-1]:
+        raise ValueError("a delete block's records are damaged")
+    return np.asarray(candidates[chain[:count]], np.int64)
+
+
+def _byte(data: Bytes, at: Longs) -> Bytes:
+    return data.take(at, mode="clip")
+
+
+def _skip_sized(data: Bytes, at: Longs) -> Longs:
+    """A length that cannot be right leads past the end of the data."""
+    lengths, starts = avro.decode_longs(data, at)
+    return starts + np.where((lengths < 0) | (lengths > len(data)), len(data), lengths)
+
+
+def _skip_value(data: Bytes, at: Longs) -> Longs:
+    branches, start = avro.decode_longs(data, at)
+    return np.select(
+        [np.isin(branches, _VARINTS), np.isin(branches, _SIZED), *(branches == branch for branch in _WIDTHS)],
+        [avro.decode_longs(data, start)[1], _skip_sized(data, start), *(start + width for width in _WIDTHS.values())],
+        len(data),
+    )
+
+
+def _decode_values(data: Bytes, at: Longs, present: Mask, kind: pa.DataType, alone: bool) -> pa.Array:
+    branches, start = avro.decode_longs(data, at)
+    present = present & (branches != _Branch.NULL)
+    if alone:
+        present &= (branches != _Branch.INT) | (_byte(data, start) != 0)
+    column = pa.nulls(len(at), kind)
+    for branch in np.unique(branches[present]):
+        chosen = present & (branches == branch)
+        values = _decode_branch(data, start[chosen], _Branch(branch))
+        if types.is_temporal(kind) and types.is_integer(values.type):
+            values = values.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
+        column = pc.replace_with_mask(column, pa.array(chosen), values.cast(kind))
+    return column
+
+
+def _decode_branch(data: Bytes, at: Longs, branch: _Branch) -> pa.Array:
+    if branch in _VARINTS:
+        return pa.array(avro.decode_longs(data, at)[0])
+    if branch == _Branch.DECIMAL:
+        lengths, starts = avro.decode_longs(data, at)
+        sign = np.where(_byte(data, starts) > 0x7F, 0xFF, 0).astype(np.uint8)
+        padded = np.where(
+            np.arange(16) < 16 - lengths[:, None], sign[:, None], avro.decode_fixed(data, starts + lengths - 16, 16)
+        )
+        return pa.Array.from_buffers(_DECIMAL, len(at), [None, pa.py_buffer(np.ascontiguousarray(padded[:, ::-1]))])
+    if branch in _SIZED:
+        return avro.decode_bytes(data, at)
+    kind = {_Branch.BOOLEAN: "?", _Branch.FLOAT: "<f4", _Branch.DOUBLE: "<f8"}[branch]
+    return pa.array(avro.decode_fixed(data, at, _WIDTHS[branch]).view(kind).ravel())

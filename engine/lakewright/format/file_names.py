@@ -1,0 +1,40 @@
+"""Names of base files and log files. Hudi groups files by them, so only this module builds or splits one."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+from uuid import UUID
+
+# Hudi skips a log silently unless its token is three integers.
+_WRITE_TOKEN = "0-0-0"
+
+_BASE = re.compile(r"(?P<file_id>[^._][^_]*)_(?P<token>[^_]+)_(?P<instant>\d+)\.parquet")
+_LOG = re.compile(r"\.(?P<file_id>[^._][^_]*)_(?P<instant>\d+)\.log\.(?P<version>\d+)(?:_(?P<token>\d+-\d+-\d+))?")
+
+
+def file_id(unique: UUID, number: int) -> str:
+    return f"{unique}-{number}"
+
+
+@dataclass(frozen=True, slots=True)
+class DataFileName:
+    """A base file has no `log_version`."""
+
+    file_id: str
+    instant: str
+    log_version: int | None = None
+    token: str = _WRITE_TOKEN
+
+    @classmethod
+    def parse(cls, name: str) -> Self | None:
+        """Return None for anything else that a partition holds."""
+        if match := _BASE.fullmatch(name):
+            return cls(match["file_id"], match["instant"], None, match["token"])
+        if match := _LOG.fullmatch(name):
+            return cls(match["file_id"], match["instant"], int(match["version"]), match["token"] or "")
+        return None
+
+    def __str__(self) -> str:
+        if self.log_version is None:
+            return f"{self.file_id}_{self.token}_{self.instant}.parquet"
+        return f".{self.file_id}_{self.instant}.log.{self.log_version}_{self.token}"

@@ -1,0 +1,76 @@
+"""Instants: their times, `yyyyMMddHHmmssSSS` in UTC, and the names of their timeline files."""
+
+import re
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+State = Literal["requested", "inflight", "completed"]
+STATES: tuple[State, ...] = ("requested", "inflight", "completed")
+
+WRITE_ACTIONS = frozenset({"commit", "deltacommit", "replacecommit"})
+
+_COMPLETES_AS = {"compaction": "commit", "logcompaction": "deltacommit", "clustering": "replacecommit"}
+_NAME = re.compile(
+    r"(?P<requested>\d+)(?:_(?P<completed>\d+))?(?:\.(?!inflight)(?P<action>[a-z]+))?(?:\.(?P<state>requested|inflight))?"
+)
+
+
+def format_time(moment: datetime) -> str:
+    moment = moment.astimezone(UTC)
+    return f"{moment.year:04}{moment:%m%d%H%M%S}{moment.microsecond // 1000:03}"
+
+
+def parse_time(text: str) -> datetime:
+    return datetime.strptime(text.ljust(17, "0"), "%Y%m%d%H%M%S%f").replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class CommitSummary:
+    """What a commit did. Each row of a write's input is counted once: inserted, updated, deleted or ignored."""
+
+    operation: str
+    rows_inserted: int = 0
+    rows_updated: int = 0
+    rows_deleted: int = 0
+    rows_ignored: int = 0
+    files_written: int = 0
+    bytes_written: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Instant:
+    """One action on a table's timeline. As in Hudi, a completed compaction is a `commit`."""
+
+    requested: str
+    action: str
+    state: State = "requested"
+    completed: str | None = None
+    summary: CommitSummary | None = field(default=None, compare=False)
+
+    @classmethod
+    def parse(cls, file_name: str) -> Self | None:
+        """Return None for anything else that the timeline's folder holds."""
+        match = _NAME.fullmatch(file_name)
+        if not match or not (match["action"] or match["state"]):
+            return None
+        state: State = next((s for s in STATES if s == match["state"]), "completed")
+        return cls(match["requested"], match["action"] or "commit", state, match["completed"])
+
+    @property
+    def file_name(self) -> str:
+        if self.state == "completed":
+            return f"{self.requested}_{self.completed}.{self.action}"
+        if (self.action, self.state) == ("commit", "inflight"):
+            return f"{self.requested}.inflight"
+        return f"{self.requested}.{self.action}.{self.state}"
+
+    @property
+    def requested_at(self) -> datetime:
+        return parse_time(self.requested)
+
+    def pending(self, state: State) -> Self:
+        return replace(self, state=state, completed=None)
+
+    def completed_at(self, time: str) -> Self:
+        return replace(self, action=_COMPLETES_AS.get(self.action, self.action), state="completed", completed=time)

@@ -1,0 +1,32 @@
+"""Where things are in a table's folder."""
+
+from typing import Literal
+
+META = ".hoodie"
+PROPERTIES = f"{META}/hoodie.properties"
+TIMELINE = f"{META}/timeline"
+HEARTBEATS = f"{META}/.heartbeat"
+MARKERS = f"{META}/.temp"
+PARTITION_METADATA = ".hoodie_partition_metadata"
+
+# Ours. Hudi neither reads nor tidies this folder.
+SIDE_FILES = f"{META}/lakewright"
+LOCKS = f"{SIDE_FILES}/locks"
+TABLE_LOCK = f"{LOCKS}/table"
+TOMBSTONES = f"{SIDE_FILES}/tombstones"
+CHECKPOINTS = f"{SIDE_FILES}/checkpoints"
+
+MarkerKind = Literal["CREATE", "MERGE"]
+
+
+def join(folder: str, name: str) -> str:
+    """The root, which is also the one partition of a table without partitions, is the empty path."""
+    return f"{folder}/{name}" if folder else name
+
+
+def marker(instant: str, path: str, kind: MarkerKind) -> str:
+    return f"{MARKERS}/{instant}/{path}.marker.{kind}"
+
+
+def tombstone_file(instant: str) -> str:
+    return f"{TOMBSTONES}/{instant}.parquet"

@@ -1,0 +1,101 @@
+"""Parquet as Hudi expects it, for base files and for the data blocks of logs."""
+
+import base64
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lakewright.execution.batches import flat
+from lakewright.schema.meta import FILE_NAME, PARTITION_PATH, with_meta_columns
+
+ROW_GROUP_BYTES = 32 * 2**20
+
+# Spark's bloom index crashes on a file with no filter. One byte with every bit set always answers "maybe".
+_FOOTER = {
+    "hoodie_bloom_filter_type_code": "SIMPLE",
+    "org.apache.hudi.bloomfilter": base64.b64encode(struct.pack(">iibiB", -1, 1, 1, 8, 0xFF)).decode(),
+}
+_FOOTER_PER_COLUMN = 160
+_SAMPLE_ROWS = 1024
+_CONSTANT = pa.dictionary(pa.int32(), pa.string())
+
+
+class RowWriter:
+    """Writes a table's rows, one row group a call, filling in the two meta columns that name the file."""
+
+    def __init__(self, sink: pa.NativeFile, schema: pa.Schema, partition: str, file_name: str) -> None:
+        self._sink = sink
+        self._constants = {PARTITION_PATH: partition, FILE_NAME: file_name}
+        self._schema = pa.schema(
+            field.with_type(_CONSTANT) if field.name in self._constants else field
+            for field in with_meta_columns(schema)
+        )
+        self._writer: pq.ParquetWriter | None = None
+        self._footer_per_group = _FOOTER_PER_COLUMN * len(self._schema)
+        self._row_groups = 0
+        self.rows = 0
+
+    @property
+    def next_size(self) -> int:
+        """About the file's size if it ended with one more row group, of no rows."""
+        return int(self._sink.tell()) + (self._row_groups + 2) * self._footer_per_group
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        writer = self._writer or self._open(self._schema.empty_table())
+        writer.add_key_value_metadata(_FOOTER)
+        writer.close()
+
+    def write(self, rows: pa.Table) -> None:
+        if not rows.num_rows:
+            return
+        zeros = pa.array(np.zeros(rows.num_rows, np.int32))
+        columns = [
+            pa.DictionaryArray.from_arrays(zeros, [self._constants[name]], safe=False)
+            if name in self._constants
+            else rows[name]
+            for name in self._schema.names
+        ]
+        table = pa.Table.from_arrays(columns, schema=self._schema)
+        self._writer = self._writer or self._open(table)
+        self._writer.write_table(table, row_group_size=table.num_rows)
+        self._row_groups += 1
+        self.rows += table.num_rows
+
+    def _open(self, first: pa.Table) -> pq.ParquetWriter:
+        sample = first.slice(0, _SAMPLE_ROWS)
+        return pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            compression="zstd",
+            compression_level=1,
+            # Trying a dictionary on a column of many values costs time, and is thrown away.
+            use_dictionary=[name for name in sample.column_names if _has_few_values(flat(sample[name]))],
+            write_page_checksum=True,
+            store_schema=False,
+        )
+
+
+def _has_few_values(sample: pa.Array) -> bool:
+    if pa.types.is_nested(sample.type):
+        return False
+    return bool(len(pc.unique(sample)) <= 0.9 * (len(sample) - sample.null_count))
+
+
+def read_rows(source: pa.NativeFile, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """Stream those of `columns` that the file has, about a row group at a time."""
+    file = pq.ParquetFile(source, page_checksum_verification=True)
+    present = set(file.schema_arrow.names)
+    wanted = [name for name in columns if name in present]
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        batch_rows = max(1, group.num_rows * ROW_GROUP_BYTES // max(group.total_byte_size, ROW_GROUP_BYTES))
+        for batch in file.iter_batches(batch_rows, [number], wanted, use_threads=False):
+            yield pa.Table.from_batches([batch])

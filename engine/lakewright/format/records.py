@@ -1,0 +1,115 @@
+"""Timeline files: Avro containers of one record.
+
+Hudi resolves fields by name, so each schema below has only the fields that we fill.
+"""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import fastavro
+
+Record = dict[str, Any]
+
+
+def _record(name: str, **fields: Any) -> Record:
+    members = [{"name": field, "type": kind} for field, kind in fields.items()]
+    return {"type": "record", "name": name, "namespace": "org.apache.hudi.avro.model", "fields": members}
+
+
+def _optional(name: str, **fields: Any) -> Record:
+    return _record(name, **{field: ["null", kind] for field, kind in fields.items()})
+
+
+def _list(items: Any) -> Record:
+    return {"type": "array", "items": items}
+
+
+def _map(values: Any) -> Record:
+    return {"type": "map", "values": values}
+
+
+_TEXTS = _list("string")
+_INSTANT = _record("HoodieInstantInfo", commitTime="string", action="string")
+
+_WRITE_STAT = _optional(
+    "HoodieWriteStat",
+    **dict.fromkeys(["fileId", "path", "partitionPath", "prevCommit", "baseFile"], "string"),
+    **dict.fromkeys(["numWrites", "numInserts", "numUpdateWrites", "numDeletes", "totalWriteErrors"], "long"),
+    **dict.fromkeys(["totalWriteBytes", "fileSizeInBytes", "logOffset"], "long"),
+    logVersion="int",
+    logFiles=_TEXTS,
+)
+COMMIT = _optional(
+    "HoodieCommitMetadata",
+    operationType="string",
+    compacted="boolean",
+    partitionToWriteStats=_map(_list(_WRITE_STAT)),
+    extraMetadata=_map("string"),
+)
+
+_COMPACTION_OPERATION = _optional(
+    "HoodieCompactionOperation",
+    **dict.fromkeys(["partitionPath", "fileId", "baseInstantTime", "dataFilePath"], "string"),
+    deltaFilePaths=_TEXTS,
+    metrics=_map("double"),
+)
+COMPACTION_PLAN = _record("HoodieCompactionPlan", version="int", operations=_list(_COMPACTION_OPERATION))
+
+CLEAN_PLAN = _record(
+    "HoodieCleanerPlan",
+    version="int",
+    policy="string",
+    earliestInstantToRetain=_record("HoodieActionInstant", timestamp="string", action="string", state="string"),
+    lastCompletedCommitTimestamp="string",
+    filePathsToBeDeletedPerPartition=_map(
+        _list(_record("HoodieCleanFileInfo", filePath="string", isBootstrapBaseFile="boolean"))
+    ),
+)
+_DELETIONS = {"partitionPath": "string", "successDeleteFiles": _TEXTS, "failedDeleteFiles": _TEXTS}
+CLEAN = _record(
+    "HoodieCleanMetadata",
+    version="int",
+    startCleanTime="string",
+    timeTakenInMillis="long",
+    totalFilesDeleted="int",
+    earliestCommitToRetain="string",
+    lastCompletedCommitTimestamp="string",
+    partitionMetadata=_map(
+        _record("HoodieCleanPartitionMetadata", policy="string", deletePathPatterns=_TEXTS, **_DELETIONS)
+    ),
+)
+
+ROLLBACK_PLAN = _record(
+    "HoodieRollbackPlan",
+    instantToRollback=_INSTANT,
+    RollbackRequests=_list(_record("HoodieRollbackRequest", partitionPath="string", filesToBeDeleted=_TEXTS)),
+)
+ROLLBACK = _record(
+    "HoodieRollbackMetadata",
+    startRollbackTime="string",
+    timeTakenInMillis="long",
+    totalFilesDeleted="int",
+    commitsRollback=_TEXTS,
+    instantsRollback=_list(_INSTANT),
+    partitionMetadata=_map(_record("HoodieRollbackPartitionMetadata", **_DELETIONS)),
+)
+
+
+def encode(schema: Record, record: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    fastavro.writer(buffer, schema, [record])
+    return buffer.getvalue()
+
+
+def decode(content: bytes) -> Record:
+    """Raise ValueError for damaged bytes. Hudi leaves some files empty, and those hold no fields."""
+    if not content:
+        return {}
+    try:
+        record = next(fastavro.reader(io.BytesIO(content)))
+    except Exception as error:  # on damaged bytes fastavro raises nearly anything
+        raise ValueError(str(error) or type(error).__name__) from error
+    if not isinstance(record, dict):
+        raise ValueError("it holds no record")
+    return record

@@ -1,0 +1,94 @@
+"""Merge rules. Batch de-duplication, reads, copy-on-write and compaction all ask the same one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import types
+
+from lakewright.config.table import TableContract
+from lakewright.execution.batches import Mask, Positions, as_mask, flat
+from lakewright.schema.meta import DELETED
+
+
+class MergeRule(ABC):
+    """Picks one version for each key."""
+
+    @property
+    @abstractmethod
+    def ordering(self) -> tuple[str, ...]:
+        """The columns that the rule compares. A rule that compares none has no use for tombstones."""
+
+    @abstractmethod
+    def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
+        """For each key, the row of its winning version, or -1 if it has none.
+
+        `versions` is in order of arrival, and has the `ordering` columns and `DELETED`.
+        `keys` numbers each row's key, from 0 to below `key_count`.
+        """
+
+
+@dataclass(frozen=True)
+class CommitTime(MergeRule):
+    """The last to arrive wins."""
+
+    @property
+    def ordering(self) -> tuple[str, ...]:
+        return ()
+
+    def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
+        return last_rows(np.arange(len(keys)), keys, key_count)
+
+
+@dataclass(frozen=True)
+class EventTime(MergeRule):
+    """The highest ordering value wins, and of equals the last to arrive.
+
+    A null is the lowest value. As in Hudi, a delete with no ordering value beats all that came before it.
+    """
+
+    columns: tuple[str, ...]
+
+    @property
+    def ordering(self) -> tuple[str, ...]:
+        return self.columns
+
+    def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
+        rows = np.arange(len(keys))
+        if (unordered := unordered_deletes(versions, self.columns)).any():
+            rows = rows[rows >= last_rows(rows[unordered], keys, key_count)[keys]]
+        for name in self.columns:
+            values, their_keys = _comparable(flat(versions[name]))[rows], keys[rows]
+            highest = np.full(key_count, np.iinfo(np.int64).min)
+            np.maximum.at(highest, their_keys, values)
+            rows = rows[values == highest[their_keys]]
+        return last_rows(rows, keys, key_count)
+
+
+def rule_of(contract: TableContract) -> MergeRule:
+    return EventTime(contract.ordering) if contract.merge == "event_time" else CommitTime()
+
+
+def last_rows(rows: Positions, keys: Positions, key_count: int) -> Positions:
+    """For each key the last of `rows` that has it, or -1."""
+    last = np.full(key_count, -1)
+    np.maximum.at(last, keys[rows], rows)
+    return last
+
+
+def unordered_deletes(versions: pa.Table, ordering: tuple[str, ...]) -> Mask:
+    if not ordering or not versions[ordering[0]].null_count:
+        return np.zeros(versions.num_rows, np.bool_)
+    return as_mask(pc.and_(versions[DELETED], versions[ordering[0]].is_null()))
+
+
+def _comparable(values: pa.Array) -> NDArray[Any]:
+    """Integers that order as the values do."""
+    if not values.null_count and (types.is_signed_integer(values.type) or types.is_timestamp(values.type)):
+        return np.asarray(values.cast(pa.int64()))
+    ranks = pc.rank(values, sort_keys="ascending", tiebreaker="dense").cast(pa.int64())
+    return np.asarray(pc.if_else(values.is_null(), 0, ranks))

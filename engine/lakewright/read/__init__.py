@@ -1,0 +1,1 @@
+"""From file slices to rows."""

@@ -1,0 +1,1 @@
+"""Arrow and Avro types, record keys and partition paths."""

@@ -1,0 +1,136 @@
+"""Converts a column to a table's type: by name at every depth, and only where no value changes."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from lakewright.errors import DataError
+from lakewright.schema.types import is_any_list, storable_type
+
+
+def match_names(given: list[str], wanted: list[str], prefix: str = "") -> dict[str, int]:
+    """For each wanted name that was given, in any letter case, its position. Others are refused."""
+    by_lower = {name.lower(): name for name in wanted}
+    positions: dict[str, int] = {}
+    for position, name in enumerate(given):
+        match = by_lower.get(name.lower())
+        if match is None:
+            raise DataError(
+                f"Column {prefix + name!r} is not in the table, which has {', '.join(prefix + n for n in wanted)}. "
+                "Drop or rename it."
+            )
+        if positions.setdefault(match, position) != position:
+            raise DataError(f"Column {prefix + match!r} is given twice. Drop one of them.")
+    return positions
+
+
+def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
+    values = _decoded(values)
+    if values.null_count == len(values):
+        return pa.nulls(len(values), target)
+    source = values.type
+    if types.is_struct(source) and types.is_struct(target):
+        return _cast_struct(values, target, path)
+    if types.is_map(source) and types.is_map(target):
+        return _cast_map(values, target, path)
+    if is_any_list(source) and types.is_list(target):
+        elements = _cast_field(values.flatten(), target.value_field, f"{path}[]")
+        return pa.ListArray.from_arrays(_offsets(values), elements, target, mask=_nulls(values))
+    if source == target:
+        return values
+    if not _same_kind(source, target, path):
+        hint = "Say which zone its times are in" if types.is_timestamp(source) and not source.tz else "Cast it"
+        raise DataError(f"Column {path!r} is {source}, but the table holds {target}. {hint}, then write again.")
+    try:
+        return _cast_plain(values, target)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {path!r} is {source}, and has a value that the table's {target} cannot hold exactly ({error}). "
+            "Round or correct it, then write again."
+        ) from error
+
+
+def refuse_nulls(null_count: int, field: pa.Field, path: str) -> None:
+    if null_count and not field.nullable:
+        raise DataError(f"Column {path!r} is required, but {null_count} of its values are null. Fill them in.")
+
+
+def _decoded(values: pa.Array) -> pa.Array:
+    if isinstance(values, pa.ExtensionArray):
+        return _decoded(values.storage)
+    if types.is_dictionary(values.type):
+        dictionary = values.dictionary
+        if types.is_string_view(dictionary.type):  # as Polars hands it over; `take` has no kernel for it
+            dictionary = dictionary.cast(pa.string())
+        return _decoded(dictionary.take(values.indices))
+    if types.is_run_end_encoded(values.type):
+        return _decoded(pc.run_end_decode(values))
+    return values
+
+
+def _same_kind(source: pa.DataType, target: pa.DataType, path: str) -> bool:
+    if types.is_integer(target):
+        return bool(types.is_integer(source) or types.is_floating(source) or types.is_decimal(source))
+    if types.is_floating(target):
+        return bool(types.is_integer(source) or types.is_floating(source))
+    if types.is_decimal(target):
+        return bool(types.is_integer(source) or types.is_decimal(source))
+    if types.is_timestamp(target):
+        return bool(types.is_timestamp(source) and bool(source.tz) == bool(target.tz))
+    return bool(storable_type(source, path) == target)
+
+
+def _cast_plain(values: pa.Array, target: pa.DataType) -> pa.Array:
+    if types.is_integer(values.type) and types.is_decimal(target):
+        # Arrow judges a direct cast by the integer's type, not by its values.
+        values = values.cast(pa.decimal128(20, 0))
+    converted = values.cast(target)
+    if values.type == pa.float64() and target == pa.float32():
+        changed = values.filter(pc.and_not(pc.not_equal(converted, values), pc.is_nan(values)))
+        if len(changed):
+            raise pa.ArrowInvalid(f"{changed[0]} would be rounded")
+    return converted
+
+
+def _cast_field(values: pa.Array, field: pa.Field, path: str, absent: int = 0) -> pa.Array:
+    """`absent` counts the nulls that only stand under a null parent."""
+    converted = cast_column(values, field.type, path)
+    refuse_nulls(converted.null_count - absent, field, path)
+    return converted
+
+
+def _cast_struct(values: pa.StructArray, target: pa.StructType, path: str) -> pa.Array:
+    positions = match_names(values.type.names, target.names, f"{path}.")
+    given = values.flatten()
+    children = [
+        _cast_field(
+            given[positions[field.name]] if field.name in positions else pa.nulls(len(values)),
+            field,
+            f"{path}.{field.name}",
+            absent=values.null_count,
+        )
+        for field in target
+    ]
+    return pa.StructArray.from_arrays(children, fields=list(target), mask=_nulls(values))
+
+
+def _cast_map(values: pa.MapArray, target: pa.MapType, path: str) -> pa.Array:
+    pairs = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
+    keys, items = pairs.flatten().flatten()
+    return pa.MapArray.from_arrays(
+        _offsets(pairs),
+        cast_column(keys, target.key_type, f"{path} (key)"),
+        _cast_field(items, target.item_field, f"{path}[]"),
+        target,
+        mask=_nulls(values),
+    )
+
+
+def _offsets(lists: pa.Array) -> pa.Array:
+    """Offsets into `lists.flatten()`, which leaves out whatever a slice or a null list hides."""
+    lengths = pc.list_value_length(lists).fill_null(0).cast(pa.int32())
+    return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(lengths)])
+
+
+def _nulls(values: pa.Array) -> pa.Array | None:
+    return values.is_null() if values.null_count else None

@@ -1,0 +1,25 @@
+"""The columns that Hudi, and we, put beside a user's."""
+
+import pyarrow as pa
+
+COMMIT_TIME = "_hoodie_commit_time"
+COMMIT_SEQNO = "_hoodie_commit_seqno"
+RECORD_KEY = "_hoodie_record_key"
+PARTITION_PATH = "_hoodie_partition_path"
+FILE_NAME = "_hoodie_file_name"
+META_COLUMNS = (COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, PARTITION_PATH, FILE_NAME)
+
+# Hudi reads a row as a delete when a column of this name is true, whatever the table's settings.
+HUDI_DELETE_MARKER = "_hoodie_is_deleted"
+
+# Never stored in a data file. A dot is not valid in a column's name, so no user's column can clash.
+DELETED = "lakewright.deleted"
+
+
+def with_meta_columns(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([*(pa.field(name, pa.string()) for name in META_COLUMNS), *schema])
+
+
+def nullable(schema: pa.Schema) -> pa.Schema:
+    """The form that rows have on their way: a delete has no value even for a required column."""
+    return pa.schema([field.with_nullable(True) for field in schema])

@@ -1,0 +1,89 @@
+"""`table.maintenance`: the services, as users call them."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from lakewright.clock import Clock
+from lakewright.commit.transaction import Committer
+from lakewright.execution.threads import Executor
+from lakewright.format.instants import Instant
+from lakewright.services import cleaning, compaction, rollback
+from lakewright.services.cleaning import CleaningReport, Retention
+from lakewright.services.compaction import CompactionReport
+from lakewright.services.schedule import runs, unfinished
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.storage import Storage
+
+
+class Maintenance:
+    """Each service is safe beside writers, first finishes what a dead run left, and succeeds with nothing to do."""
+
+    def __init__(self, storage: Storage, clock: Clock, executor: Executor) -> None:
+        self._storage = storage
+        self._clock = clock
+        self._executor = executor
+
+    def compact(self, *, dry_run: bool = False, before_commit: Callable[[], None] | None = None) -> CompactionReport:
+        """Fold the logs of every slice into a new base file. `before_commit` may raise, to stop the commit."""
+        committer = Committer(self._storage, self._clock)
+        report = CompactionReport(dry_run=dry_run)
+        if dry_run:
+            return report.including([each for each in committer.snapshot().file_slices if each.logs])
+        for transaction in runs(committer, compaction.ACTION, lambda now: compaction.encode(compaction.plan(now))):
+            with transaction:
+                slices = compaction.scheduled_slices(transaction.snapshot, transaction.instant)
+                commit = compaction.execute(slices, transaction, self._executor, before_commit)
+            report = report.including(slices, commit)
+        return report
+
+    def clean(
+        self, retain_commits: int | None = None, *, retain: timedelta | None = None, dry_run: bool = False
+    ) -> CleaningReport:
+        """Delete the files that only times before the retention could read: by default, the last 10 commits.
+
+        Writes whose process has died are rolled back first.
+        """
+        retention = Retention(retain_commits, retain)
+        committer = Committer(self._storage, self._clock)
+        if dry_run:
+            return self._preview_cleaning(committer, retention)
+
+        def planner(snapshot: Snapshot) -> bytes | None:
+            return cleaning.encode(cleaning.plan(snapshot, retention, self._clock.now()), snapshot)
+
+        report = CleaningReport(rolled_back=tuple(self._roll_back(committer)))
+        for transaction in runs(committer, cleaning.ACTION, planner):
+            with transaction:
+                plan = cleaning.scheduled_plan(transaction.snapshot, transaction.instant)
+                report = report.including(plan, cleaning.execute(plan, transaction, self._clock))
+        return report
+
+    def stuck_instants(self, after: timedelta) -> list[Instant]:
+        """Instants that began more than `after` ago and have not completed. A compaction may wait to be started."""
+        pending = Snapshot.load(self._storage).timeline.pending()
+        started = (each for each in pending if (each.action, each.state) != (compaction.ACTION, "requested"))
+        return [instant for instant in started if self._clock.now() - instant.requested_at > after]
+
+    def _preview_cleaning(self, committer: Committer, retention: Retention) -> CleaningReport:
+        with committer.locked():
+            snapshot = committer.snapshot()
+            dead = rollback.dead_writes(snapshot, self._clock)
+        report = CleaningReport(dry_run=True, rolled_back=tuple(write.requested for write in dead))
+        plan = cleaning.plan(snapshot.keeping(lambda instant: instant not in dead), retention, self._clock.now())
+        return report.including(plan) if plan else report
+
+    def _roll_back(self, committer: Committer) -> list[str]:
+        gone = []
+        while True:
+            for transaction in unfinished(committer, rollback.ACTION):
+                with transaction:
+                    gone.append(rollback.execute(transaction, self._clock))
+            with committer.locked():
+                snapshot = committer.snapshot()
+                if snapshot.timeline.pending(rollback.ACTION) or not (
+                    dead := rollback.dead_writes(snapshot, self._clock)
+                ):
+                    return gone
+                transaction = committer.request(snapshot, rollback.ACTION, rollback.encode(snapshot, dead[0]))
+            with transaction:
+                gone.append(rollback.execute(transaction, self._clock))

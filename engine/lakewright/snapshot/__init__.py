@@ -1,0 +1,1 @@
+"""From one loaded timeline to a table's schema and file slices."""

@@ -1,0 +1,31 @@
+"""Bytes by path, and locks: the only package that knows where a table is kept."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from fsspec.core import split_protocol
+
+from lakewright.errors import ConfigError
+from lakewright.storage.base import Entry, Lock, Storage
+from lakewright.storage.local import LocalStorage
+
+__all__ = ["Entry", "LocalStorage", "Location", "Lock", "Storage", "open_storage"]
+
+Location = str | os.PathLike[str] | Storage
+
+
+def open_storage(location: Location, storage_options: Mapping[str, object] | None = None) -> Storage:
+    """Turn a path or a URL into storage. A `Storage` of the caller's own is taken as it is."""
+    if not isinstance(location, str | os.PathLike):
+        if not hasattr(location, "put_if_absent"):
+            raise ConfigError(f"A table's location is a path or a URL, not {type(location).__name__}.")
+        return location
+    protocol, path = split_protocol(os.fspath(location))
+    if protocol not in (None, "file", "local"):
+        raise ConfigError(f"Tables on '{protocol}://' are not supported. Give a folder on a local disk.")
+    if storage_options:
+        raise ConfigError("A local disk takes no storage_options. Leave them out.")
+    if not path:
+        raise ConfigError("The table's location is empty. Give the path of its folder.")
+    return LocalStorage(Path(path).expanduser().absolute())

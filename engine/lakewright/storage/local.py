@@ -1,0 +1,140 @@
+"""`Storage` on a local disk."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import pyarrow as pa
+
+from lakewright.errors import StorageError
+from lakewright.storage.base import Entry, Lock
+
+
+@contextmanager
+def _explained(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if verb == "read" and isinstance(error, FileNotFoundError):
+            raise
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise StorageError(f"Cannot {verb} {path}: {reason}. Check the path, its permissions and the disk.") from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_durable_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_durable_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+class _FileLock:
+    """The kernel's own lock: a crash frees it at once, and a paused holder never loses it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = filelock.FileLock(path)
+
+    def acquire(self, timeout: float) -> bool:
+        with _explained("lock", self._path):
+            try:
+                self._lock.acquire(timeout=timeout, poll_interval=0.005)
+            except filelock.Timeout:
+                return False
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+@dataclass(frozen=True)
+class LocalStorage:
+    root: Path
+
+    @property
+    def location(self) -> str:
+        return str(self.root)
+
+    def get(self, path: str) -> bytes:
+        with _explained("read", self.root / path):
+            return (self.root / path).read_bytes()
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[pa.NativeFile]:
+        with _explained("read", self.root / path):
+            source = pa.OSFile(str(self.root / path))
+        with source:
+            yield source
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[pa.NativeFile]:
+        target = self.root / path
+        with _explained("write", target):
+            _make_durable_folder(target.parent)
+            with pa.OSFile(str(target), "wb") as sink:
+                yield sink
+            _sync(target)
+            _sync(target.parent)
+
+    def touch(self, path: str) -> None:
+        target = self.root / path
+        with _explained("write", target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.touch()
+
+    def put_if_absent(self, path: str, content: bytes) -> bool:
+        target = self.root / path
+        with _explained("write", target):
+            _make_durable_folder(target.parent)
+            # An exclusive create would show a half-written file; a link shows it whole or fails.
+            with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as drafts:
+                draft = Path(drafts, "content")
+                draft.write_bytes(content)
+                _sync(draft)
+                try:
+                    os.link(draft, target)
+                except FileExistsError:
+                    return False
+            _sync(target.parent)
+        return True
+
+    def list(self, folder: str) -> list[Entry]:
+        entries = []
+        with (
+            _explained("list", self.root / folder),
+            suppress(FileNotFoundError, NotADirectoryError),
+            os.scandir(self.root / folder) as found,
+        ):
+            for entry in found:
+                with suppress(FileNotFoundError):  # deleted since the folder was read
+                    status = entry.stat()
+                    entries.append(Entry(entry.name, entry.is_dir(), status.st_size, status.st_mtime))
+        return entries
+
+    def delete(self, path: str) -> None:
+        target = self.root / path
+        with _explained("delete", target):
+            target.unlink(missing_ok=True)
+            # Hadoop keeps a checksum beside each local file, and would hold it against a new file of that name.
+            with suppress(OSError):
+                target.with_name(f".{target.name}.crc").unlink()
+
+    def delete_folder(self, folder: str) -> None:
+        with _explained("delete", self.root / folder), suppress(FileNotFoundError):
+            shutil.rmtree(self.root / folder)
+
+    def lock(self, path: str) -> Lock:
+        return _FileLock(self.root / path)

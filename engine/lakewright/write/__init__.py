@@ -1,0 +1,1 @@
+"""From a user's rows to files: conform, stage, route, write."""

@@ -1,0 +1,115 @@
+"""Makes a user's rows fit the table, or says why they do not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.config.table import TableContract
+from lakewright.errors import DataError
+from lakewright.execution.batches import flat
+from lakewright.schema.cast import cast_column, match_names, refuse_nulls
+from lakewright.schema.keys import record_keys
+from lakewright.schema.meta import DELETED, META_COLUMNS, RECORD_KEY, nullable
+from lakewright.schema.roles import delete_markers
+
+# Hudi's own columns come along in exports of other tables, and pandas adds one for a filtered frame's index.
+_NOT_DATA = frozenset({*META_COLUMNS, "__index_level_0__"})
+_ROWS_NAMED = 5
+
+
+class ArrowStream(Protocol):
+    """A pyarrow table or reader, a pandas or Polars frame, a DuckDB relation, a scan."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+def read_input(data: ArrowStream) -> Iterator[pa.Table]:
+    """The first table is empty, so that even an input with no rows has its columns checked."""
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise DataError(
+            f"Cannot read rows from a {type(data).__name__}. Give a pyarrow table or reader, "
+            "a pandas or Polars frame, or a DuckDB relation."
+        )
+    try:
+        # A pyarrow reader is used as it is, so that an error of its own keeps its class.
+        reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+        yield pa.Table.from_batches([], reader.schema)
+        for batch in reader:
+            yield pa.Table.from_batches([batch])
+    except pa.ArrowException as error:
+        raise DataError(f"The input could not be read as Arrow: {error}. Nothing was written.") from error
+
+
+@dataclass(frozen=True)
+class Conformer:
+    """Gives rows the table's columns, their record key and `DELETED`. With `deleting`, every row is a delete."""
+
+    schema: pa.Schema
+    contract: TableContract
+    deleting: bool
+
+    def check_columns(self, given: pa.Schema) -> None:
+        names = [name for name in given.names if name not in _NOT_DATA]
+        self._require(names, "key", self.contract.key)
+        if not self.deleting:
+            self._require(names, "ordering", self.contract.ordering)
+        match_names(names, self.schema.names)
+
+    def conform(self, given: pa.Table, first_row: int) -> pa.Table:
+        given = given.drop_columns([name for name in given.column_names if name in _NOT_DATA])
+        positions = match_names(given.column_names, self.schema.names)
+        columns = [
+            cast_column(flat(given.column(positions[field.name])), field.type, field.name)
+            if field.name in positions
+            else pa.nulls(given.num_rows, field.type)
+            for field in self.schema
+        ]
+        rows = pa.Table.from_arrays(columns, schema=nullable(self.schema))
+        markers = (flat(rows[name]).fill_null(False) for name in delete_markers(self.schema, self.contract))
+        deleted = reduce(pc.or_, markers, pa.repeat(self.deleting, rows.num_rows))
+        if deleted.false_count:
+            self._require(given.column_names, "partition", self.contract.partition_by)
+        self._check_values(rows, deleted, first_row)
+        rows = self._without_partial_ordering(rows)
+        return rows.append_column(RECORD_KEY, record_keys(rows, self.contract)).append_column(DELETED, deleted)
+
+    def _check_values(self, rows: pa.Table, deleted: pa.Array, first_row: int) -> None:
+        for name in self.contract.key:
+            _refuse_rows(rows[name].is_null(), first_row, f"Key column {name!r} is null")
+        for name in self.contract.ordering:
+            _refuse_rows(pc.and_not(rows[name].is_null(), deleted), first_row, f"Ordering column {name!r} is null")
+            if pa.types.is_floating(rows[name].type):
+                _refuse_rows(pc.is_nan(rows[name]), first_row, f"Ordering column {name!r} is NaN")
+        for field in self.schema:
+            if not field.nullable and rows[field.name].null_count:
+                refuse_nulls(flat(pc.and_not(rows[field.name].is_null(), deleted)).true_count, field, field.name)
+
+    def _without_partial_ordering(self, rows: pa.Table) -> pa.Table:
+        """A delete that lacks one of several ordering values has none."""
+        ordering = self.contract.ordering
+        if len(ordering) > 1:
+            whole = reduce(pc.and_, (rows[name].is_valid() for name in ordering))
+            for name in ordering:
+                rows = rows.set_column(rows.schema.get_field_index(name), name, pc.if_else(whole, rows[name], None))
+        return rows
+
+    @staticmethod
+    def _require(given: list[str], role: str, names: tuple[str, ...]) -> None:
+        present = {name.lower() for name in given}
+        for name in names:
+            if name.lower() not in present:
+                raise DataError(
+                    f"The rows lack the {role} column {name!r}; they have {', '.join(given) or 'no columns'}. "
+                    "Add it, or rename the column that holds it."
+                )
+
+
+def _refuse_rows(faulty: pa.ChunkedArray, first_row: int, fault: str) -> None:
+    if len(found := pc.indices_nonzero(faulty)):
+        named = ", ".join(str(first_row + row + 1) for row in found[:_ROWS_NAMED].to_pylist())
+        rows = f"row {named}" if len(found) == 1 else f"rows {named}{' and more' * (len(found) > _ROWS_NAMED)}"
+        raise DataError(f"{fault} in {rows} (counted from 1). Nothing was written: correct or drop such rows.")

@@ -1,0 +1,149 @@
+"""Sends staged rows to file slices and partitions, in bounded memory.
+
+An input that fits in memory is settled at once. A larger one is mostly new keys that occur once: hashes find
+those, and they go straight to base files. The rest is cut into shards by key, and settled a shard at a time.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.execution.batches import Mask, as_mask, flat, resized, split_by
+from lakewright.execution.hashing import hash_text
+from lakewright.execution.spool import Piece, Spool, load_all
+from lakewright.execution.threads import Executor
+from lakewright.index.index import SLICE, Index
+from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.write.settle import Settler
+from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
+
+_MOST_SHARDS = 1024
+
+_Shards = dict[int, list[Piece]]
+
+
+@dataclass
+class Routes:
+    """Where rows go: `changes` by position in the snapshot's slices, `new_rows` by partition."""
+
+    changes: dict[int, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    new_rows: dict[str, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    tombstones: list[Piece] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def extend(self, other: "Routes") -> None:
+        for number, pieces in other.changes.items():
+            self.changes[number] += pieces
+        for partition, pieces in other.new_rows.items():
+            self.new_rows[partition] += pieces
+        self.tombstones += other.tombstones
+        self.counts += other.counts
+
+
+@dataclass(frozen=True)
+class Router:
+    """`shard_bytes` is how much input is settled at once."""
+
+    settler: Settler
+    index: Index
+    spool: Spool
+    executor: Executor
+    shard_bytes: int
+
+    def route(self, chunks: Sequence[Chunk]) -> Routes:
+        if not chunks:
+            return Routes()
+        staged_bytes = sum(chunk.nbytes for chunk in chunks)
+        if staged_bytes > self.shard_bytes:
+            # A row's compressed size is about that of its index entry in memory.
+            stored_bytes = sum(file_slice.size for file_slice in self.index.snapshot.file_slices)
+            shard_count = math.ceil((staged_bytes + stored_bytes) / self.shard_bytes)
+            return self._route_in_shards(chunks, min(shard_count, _MOST_SHARDS))
+        rows = pa.concat_tables(chunk.load() for chunk in chunks)
+        return self._settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
+
+    def _route_in_shards(self, chunks: Sequence[Chunk], shard_count: int) -> Routes:
+        def by_key(table: pa.Table) -> dict[int, Piece]:
+            return self._spread(table, hash_text(table[RECORD_KEY]), shard_count)
+
+        def by_hash(chunk: Chunk) -> dict[int, Piece]:
+            hashes = chunk.hashes.load()
+            return self._spread(hashes, hashes[KEY_HASH].to_numpy(), shard_count)
+
+        stored = _gather(map(by_key, resized(self.index.entries(), self.shard_bytes // 2)))
+        hashes = _gather(self.executor.stream(by_hash, chunks))
+
+        def entries(shard: int) -> pa.Table:
+            return load_all(stored[shard]) if stored[shard] else self.index.schema.empty_table()
+
+        contested = np.zeros(chunks[-1].arrivals.stop, np.bool_)
+        for arrivals in self.executor.stream(lambda shard: _contested(load_all(hashes[shard]), entries(shard)), hashes):
+            contested[arrivals] = True
+
+        def sift(chunk: Chunk) -> tuple[Routes, dict[int, Piece]]:
+            if not chunk.has_deletes and not contested[chunk.arrivals].any():
+                return _all_new(chunk.by_partition), {}
+            rows = chunk.load()
+            doubtful: Mask = contested[rows[ARRIVAL].to_numpy()] | as_mask(rows[DELETED])
+            return _all_new(self._by_partition(rows.filter(~doubtful))), by_key(rows.filter(doubtful))
+
+        routes = Routes()
+        sifted = list(self.executor.stream(sift, chunks))
+        for uncontested, _ in sifted:
+            routes.extend(uncontested)
+        shards = _gather(doubtful for _, doubtful in sifted)
+        for settled in self.executor.stream(
+            lambda shard: self._settle(load_all(shards[shard]), entries(shard)), shards
+        ):
+            routes.extend(settled)
+        return routes
+
+    def _settle(self, rows: pa.Table, entries: pa.Table) -> Routes:
+        settled = self.settler.settle(rows, entries)
+        routes = Routes(counts=settled.counts)
+        changes = split_by(settled.changes.drop_columns([SLICE, PARTITION_PATH]), settled.changes[SLICE].to_numpy())
+        for number, piece in zip(changes, self.spool.put_all(changes.values()), strict=True):
+            routes.changes[number].append(piece)
+        for partition, piece in self._by_partition(settled.new_rows):
+            routes.new_rows[partition].append(piece)
+        if settled.tombstones.num_rows:
+            routes.tombstones += self.spool.put_all([settled.tombstones])
+        return routes
+
+    def _by_partition(self, rows: pa.Table) -> list[tuple[str, Piece]]:
+        paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
+        parts = split_by(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
+        return list(zip(paths.dictionary.to_pylist(), self.spool.put_all(parts.values()), strict=True))
+
+    def _spread(self, table: pa.Table, hashes: np.ndarray, shard_count: int) -> dict[int, Piece]:
+        parts = split_by(table, ((hashes >> np.uint64(32)) * np.uint64(shard_count) >> np.uint64(32)).view(np.int64))
+        return dict(zip(parts, self.spool.put_all(parts.values()), strict=True))
+
+
+def _gather(spreads: Iterable[dict[int, Piece]]) -> _Shards:
+    shards: _Shards = defaultdict(list)
+    for spread in spreads:
+        for shard, piece in spread.items():
+            shards[shard].append(piece)
+    return shards
+
+
+def _contested(hashes: pa.Table, entries: pa.Table) -> np.ndarray:
+    """The arrival numbers of rows whose key may occur twice in the input, or be known to the table."""
+    ours = hashes[KEY_HASH].to_numpy()
+    in_order = np.sort(ours)
+    suspects = np.concatenate([in_order[1:][in_order[1:] == in_order[:-1]], hash_text(entries[RECORD_KEY])])
+    return np.asarray(hashes[ARRIVAL].filter(pc.is_in(hashes[KEY_HASH], pa.array(suspects))))
+
+
+def _all_new(by_partition: Iterable[tuple[str, Piece]]) -> Routes:
+    routes = Routes()
+    for partition, piece in by_partition:
+        routes.new_rows[partition].append(piece)
+        routes.counts["inserted"] += piece.num_rows
+    return routes

@@ -1,0 +1,151 @@
+"""Writes one file group's share of a commit: a log file, a rewritten base file, or new base files."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import Self
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.execution.batches import flat, resized
+from lakewright.execution.spool import Piece, load_all
+from lakewright.format import layout
+from lakewright.format.commits import WriteStat
+from lakewright.format.delete_block import encode_deletes
+from lakewright.format.file_names import DataFileName, file_id
+from lakewright.format.log_file import BlockType, Header, LogBlock, write_block
+from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter
+from lakewright.read.slices import SliceReader
+from lakewright.schema.avro import to_avro
+from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, RECORD_KEY, with_meta_columns
+from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write.stage import ARRIVAL
+
+# A file this close to its limit is full: the row groups that would still fit are too small to be worth it.
+FULL = 0.9
+
+
+class NewRows:
+    """A queue of rows for base files, which learns how many of them fit in a given space."""
+
+    def __init__(self, pieces: Iterable[Piece] = ()) -> None:
+        self._pieces = deque(pieces)
+        self._rest: pa.Table | None = None
+        self.compression = 1.0  # file bytes for each Arrow byte; the worst case until measured
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces) or self._rest is not None
+
+    def take(self, nbytes: float) -> pa.Table:
+        """About `nbytes` of Arrow data, and at least one row."""
+        taken: list[pa.Table] = []
+        while self and (nbytes > 0 or not taken):
+            rows = self._pieces.popleft().load() if self._rest is None else self._rest
+            size = rows.nbytes
+            fitting = max(1, int(rows.num_rows * nbytes / size))
+            taken.append(rows.slice(0, fitting))
+            self._rest = rows.slice(fitting) if fitting < rows.num_rows else None
+            nbytes -= size
+        return pa.concat_tables(taken)
+
+
+@dataclass(frozen=True)
+class SliceWriter:
+    """Writes the files of one instant."""
+
+    reader: SliceReader
+    instant: str
+    schema: pa.Schema
+    log_schema: str
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, instant: str) -> Self:
+        # The two meta columns that name a file are filled anew for each file.
+        reader = SliceReader.of(snapshot, [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names])
+        log_schema = to_avro(with_meta_columns(snapshot.schema), snapshot.properties.name)
+        return cls(reader, instant, snapshot.schema, log_schema)
+
+    def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
+        changes = self._stamped(load_all(pieces))
+        deletes, updates = changes.filter(changes[DELETED]), changes.filter(pc.invert(changes[DELETED]))
+        name = DataFileName(file_slice.file_id, self.instant, log_version=1)
+        header = {Header.INSTANT.value: self.instant, Header.SCHEMA.value: self.log_schema}
+        with self._create(file_slice.partition, name, "CREATE") as sink:
+            for rows in resized([updates], ROW_GROUP_BYTES):
+                content = pa.BufferOutputStream()
+                with RowWriter(content, self.schema, file_slice.partition, file_slice.file_id) as writer:
+                    writer.write(rows)
+                write_block(sink, LogBlock(BlockType.PARQUET, header, content.getvalue()))
+            for rows in resized([deletes], ROW_GROUP_BYTES):
+                content = encode_deletes(rows, file_slice.partition, self.reader.rule.ordering)
+                write_block(sink, LogBlock(BlockType.DELETE, header, content))
+            size = sink.tell()
+        return [
+            WriteStat(
+                file_slice.partition,
+                name,
+                size,
+                rows=updates.num_rows,
+                updates=updates.num_rows,
+                deletes=deletes.num_rows,
+                previous=file_slice.instant,
+                base_file=file_slice.base.name if file_slice.base else None,
+            )
+        ]
+
+    def rewrite(
+        self, file_slice: FileSlice, pieces: Sequence[Piece] = (), new_rows: NewRows | None = None, max_size: int = 0
+    ) -> list[WriteStat]:
+        """The group's next base file: its rows after its logs or after `pieces`, then new rows up to `max_size`."""
+        changes = self._stamped(load_all(pieces)) if pieces else None
+        deletes = 0 if changes is None else flat(changes[DELETED]).true_count
+        name = DataFileName(file_slice.file_id, self.instant)
+        with self._create(file_slice.partition, name, "MERGE") as sink:
+            with RowWriter(sink, self.schema, file_slice.partition, str(name)) as writer:
+                for rows in resized(self.reader.rows(file_slice, changes), ROW_GROUP_BYTES):
+                    writer.write(rows)
+                inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
+            size = sink.tell()
+        updates = sum(piece.num_rows for piece in pieces) - deletes
+        return [WriteStat(file_slice.partition, name, size, writer.rows, inserts, updates, deletes, file_slice.instant)]
+
+    def create_groups(self, partition: str, new_rows: NewRows, unique: UUID, max_size: int) -> list[WriteStat]:
+        stats = []
+        numbers = count()
+        while new_rows:
+            name = DataFileName(file_id(unique, next(numbers)), self.instant)
+            with self._create(partition, name, "CREATE") as sink:
+                with RowWriter(sink, self.schema, partition, str(name)) as writer:
+                    self._fill(writer, new_rows, max_size)
+                stats.append(WriteStat(partition, name, sink.tell(), writer.rows, inserts=writer.rows))
+        return stats
+
+    def _fill(self, writer: RowWriter, new_rows: NewRows, max_size: int) -> int:
+        before = writer.rows
+        while new_rows and (not writer.rows or writer.next_size < FULL * max_size):
+            # A limit so small that the footer alone would fill it must not leave a row to a file.
+            room = max(max_size - writer.next_size, 0 if writer.rows else max_size / 2)
+            rows = new_rows.take(min(ROW_GROUP_BYTES, FULL * room / new_rows.compression))
+            start = writer.next_size
+            writer.write(self._stamped(rows))
+            new_rows.compression = (writer.next_size - start) / rows.nbytes
+        return writer.rows - before
+
+    def _stamped(self, rows: pa.Table) -> pa.Table:
+        numbers = pc.binary_join_element_wise(f"{self.instant}_0_", rows[ARRIVAL].cast(pa.string()), "")
+        return rows.append_column(COMMIT_TIME, pa.repeat(self.instant, rows.num_rows)).append_column(
+            COMMIT_SEQNO, numbers
+        )
+
+    @contextmanager
+    def _create(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[pa.NativeFile]:
+        path = layout.join(partition, str(name))
+        # Marker first: Spark's rollback finds a dead writer's files by their markers.
+        self.reader.storage.touch(layout.marker(self.instant, path, kind))
+        with self.reader.storage.create(path) as sink:
+            yield sink

@@ -1,0 +1,97 @@
+"""Turns routed rows into independent tasks, and decides which small files take new keys."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from uuid import UUID
+
+from lakewright.clock import Clock
+from lakewright.config.table import FileSizing
+from lakewright.execution.spool import Piece
+from lakewright.format import layout
+from lakewright.format.commits import WriteStat
+from lakewright.format.properties import partition_metadata
+from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write.route import Routes
+from lakewright.write.slices import FULL, NewRows, SliceWriter
+
+Task = Callable[[], list[WriteStat]]
+
+# On merge-on-read a file below this takes new keys however few they are: rewriting it costs milliseconds.
+_CHEAP_REWRITE_BYTES = 2 * 2**20
+# New rows are shared among workers only if each gets several files, as each leaves its last one part full.
+_ARROW_BYTES_PER_SHARE = 4
+
+
+@dataclass(frozen=True)
+class _Insertion:
+    """New rows of one partition: first into small files, along with those files' own changes, then into new groups."""
+
+    writer: SliceWriter
+    partition: str
+    pieces: Sequence[Piece]
+    small_files: Sequence[tuple[FileSlice, Sequence[Piece]]]
+    unique: UUID
+    max_size: int
+    new_partition: bool
+
+    def __call__(self) -> list[WriteStat]:
+        if self.new_partition:
+            path = layout.join(self.partition, layout.PARTITION_METADATA)
+            self.writer.reader.storage.put_if_absent(path, partition_metadata(self.partition, self.writer.instant))
+        new_rows, stats = NewRows(self.pieces), []
+        for file_slice, changes in self.small_files:
+            if new_rows or changes:
+                stats += self.writer.rewrite(file_slice, changes, new_rows, self.max_size)
+        return stats + self.writer.create_groups(self.partition, new_rows, self.unique, self.max_size)
+
+
+def plan_tasks(
+    routes: Routes, snapshot: Snapshot, writer: SliceWriter, sizing: FileSizing, clock: Clock, workers: int
+) -> list[Task]:
+    slices = snapshot.file_slices
+    by_partition = defaultdict(list)
+    for number, file_slice in enumerate(slices):
+        by_partition[file_slice.partition].append(number)
+
+    tasks: list[Task] = []
+    changes = dict(routes.changes)
+    for partition, pieces in routes.new_rows.items():
+        nbytes = sum(piece.nbytes for piece in pieces)
+        chosen = _small_files(snapshot, by_partition[partition], routes, nbytes, sizing)
+        small_files = [(slices[number], changes.pop(number, [])) for number in chosen]
+        shares = max(1, min(workers, nbytes // (_ARROW_BYTES_PER_SHARE * sizing.max_file_size)))
+        step = math.ceil(len(pieces) / shares)
+        tasks += [
+            _Insertion(
+                writer,
+                partition,
+                pieces[start : start + step],
+                [] if start else small_files,
+                clock.new_id(),
+                sizing.max_file_size,
+                new_partition=not by_partition[partition],
+            )
+            for start in range(0, len(pieces), step)
+        ]
+    apply = writer.append_log if snapshot.contract.type == "merge_on_read" else writer.rewrite
+    return tasks + [partial(apply, slices[number], pieces) for number, pieces in changes.items()]
+
+
+def _small_files(snapshot: Snapshot, numbers: list[int], routes: Routes, nbytes: int, sizing: FileSizing) -> list[int]:
+    """Which slices take `nbytes` of new rows: those that are rewritten anyway, then the smallest."""
+    slices = snapshot.file_slices
+    limit = min(sizing.small_file_limit, FULL * sizing.max_file_size)
+    if snapshot.contract.type == "merge_on_read":
+        # Rewriting a slice that has logs, or gets one now, would be a compaction inside a write.
+        limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES))
+        numbers = [number for number in numbers if not slices[number].logs and number not in routes.changes]
+    chosen = []
+    for number in sorted(numbers, key=lambda number: (number not in routes.changes, slices[number].size)):
+        if nbytes > 0 and slices[number].size < limit and slices[number].group not in snapshot.compacting:
+            chosen.append(number)
+            nbytes -= sizing.max_file_size - slices[number].size
+    return chosen
