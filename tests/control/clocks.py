@@ -18,6 +18,10 @@ class SteppedClock(Clock):
     def sleep(self, seconds):
         self._now += timedelta(seconds=seconds)
 
+    def catch_up(self):
+        """Move to the real time, which other processes go by."""
+        self._now = max(self._now, datetime.now(UTC))
+
     @property
     def seconds_passed(self):
         return (self._now - self.start).total_seconds()

@@ -11,9 +11,7 @@ from lakewright.config.project import TableConfig
 from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import OnWait, TableLeases
 from lakewright.control.ledger import RunKind, TableLedger
-from lakewright.errors import TableNotFoundError
 from lakewright.ingest.batches import BatchResult
-from lakewright.ingest.tables import open_table
 
 
 class ManagedTable:
@@ -23,12 +21,6 @@ class ManagedTable:
         location = os.path.realpath(config.location)
         self.leases = TableLeases(database, config.name, location, clock)
         self.ledger = TableLedger(database, config.name, location, clock, run_id)
-
-    def open_if_created(self) -> Table | None:
-        try:
-            return open_table(self.config)
-        except TableNotFoundError:
-            return None
 
     def write(self, kind: RunKind, batches: Iterator[BatchResult], on_wait: OnWait) -> Iterator[BatchResult]:
         """Commit each batch under a writer lease. None is held between batches, so a window can come in there."""

@@ -14,7 +14,7 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.ledger import Run
 from lakewright.errors import ConfigError
 from lakewright.ingest.batches import BatchResult, ingest_table, load_chunks, load_table
-from lakewright.ingest.tables import open_table
+from lakewright.ingest.tables import open_if_created, open_table
 from lakewright.project import windows
 from lakewright.project.managed import ManagedTable
 from lakewright.project.windows import OnStep, TableMaintenance, WindowReport
@@ -106,18 +106,17 @@ class Project:
         self, name: str, *, retain_commits: int | None = None, retain: timedelta | None = None, dry_run: bool = False
     ) -> CleaningReport | None:
         """Clean with the project's retention, unless another is given. None if the table has not been created yet."""
-        managed = self._managed(name)
-        if (table := managed.open_if_created()) is None:
+        if (table := open_if_created(self.table_config(name))) is None:
             return None
         if retain_commits is None and retain is None:
             retain_commits, retain = self.config.cleaning.retain_commits, self.config.cleaning.retain
         if dry_run:
             return table.maintenance.clean(retain_commits=retain_commits, retain=retain, dry_run=True)
-        return managed.clean(table, retain_commits, retain)
+        return self._managed(name).clean(table, retain_commits, retain)
 
     def stuck_instants(self, name: str) -> list[Instant]:
         """The instants that have been incomplete for longer than `alerts.stuck_after`."""
-        table = self._managed(name).open_if_created()
+        table = open_if_created(self.table_config(name))
         return table.maintenance.stuck_instants(self.config.alerts.stuck_after) if table else []
 
     def paused_by(self, name: str) -> str | None:

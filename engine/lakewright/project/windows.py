@@ -7,6 +7,7 @@ from datetime import datetime
 from lakewright import CleaningReport, CompactionReport
 from lakewright.config.project import CleaningConfig, WindowConfig
 from lakewright.errors import RetryableError
+from lakewright.ingest.tables import open_if_created
 from lakewright.project.managed import ManagedTable
 
 OnStep = Callable[[str], None]
@@ -50,7 +51,7 @@ def maintain(
         on_step("Pausing the writers")
         with managed.leases.paused(f"window {window.name!r}", deadline, on_step) as verify_pause:
             # Opened only now, since the writer that was drained may have been creating it.
-            if table := managed.open_if_created():
+            if table := open_if_created(managed.config):
                 for service in dict.fromkeys(window.services):
                     verify_pause()
                     if service == "compact":

@@ -1,0 +1,87 @@
+"""`timeline` and `files`: what happened to a table, and what it is made of."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.filesize import decimal as readable_size
+
+from lakewright.cli.options import AsJson, ProjectFile, TableArgument
+from lakewright.cli.targets import open_target
+from lakewright.cli.terminal import aligned, counted, print_json, say
+
+if TYPE_CHECKING:
+    from lakewright import DataFile, FileSlice, Instant
+
+
+def timeline(table: TableArgument, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
+    """List a table's instants, oldest first."""
+    with open_target(table, project_file) as target:
+        instants = target.table.history(summaries=True)
+    if as_json:
+        print_json([_instant_as_json(instant) for instant in instants])
+        return
+    header = "requested completed action state operation inserted updated deleted ignored files size"
+    say(aligned(header.split(), [_instant_as_row(instant) for instant in instants]))
+
+
+def files(
+    table: TableArgument,
+    all_versions: Annotated[
+        bool, typer.Option("--all-versions", help="Add the older file slices that cleaning has not yet deleted.")
+    ] = False,
+    as_json: AsJson = False,
+    project_file: ProjectFile = None,
+) -> None:
+    """List a table's base files and log files."""
+    with open_target(table, project_file) as target:
+        slices = target.table.file_slices(all_versions=all_versions)
+    if as_json:
+        print_json([_slice_as_json(file_slice) for file_slice in slices])
+        return
+    listed = [
+        (kind, file)
+        for file_slice in slices
+        for kind, of_kind in (("base", [file_slice.base]), ("log", file_slice.logs))
+        for file in of_kind
+        if file
+    ]
+    rows = [(kind, file.instant, readable_size(file.size), file.path) for kind, file in listed]
+    say(aligned(("kind", "instant", "size", "path"), rows))
+    logs = sum(len(file_slice.logs) for file_slice in slices)
+    say(
+        f"{counted(len(slices), 'file slice')}: {counted(len(listed) - logs, 'base file')}, "
+        f"{counted(logs, 'log file')}, {readable_size(sum(file.size for _, file in listed))}"
+    )
+
+
+def _instant_as_json(instant: "Instant") -> dict[str, object]:
+    return {
+        "requested": instant.requested,
+        "completed": instant.completed,
+        "action": instant.action,
+        "state": instant.state,
+        "summary": asdict(instant.summary) if instant.summary else None,
+    }
+
+
+def _instant_as_row(instant: "Instant") -> list[object]:
+    row: list[object] = [instant.requested, instant.completed or "-", instant.action, instant.state]
+    if (summary := instant.summary) is None:
+        return row + [""] * 7
+    counts = summary.rows_inserted, summary.rows_updated, summary.rows_deleted, summary.rows_ignored
+    return [*row, summary.operation, *counts, summary.files_written, readable_size(summary.bytes_written)]
+
+
+def _slice_as_json(file_slice: "FileSlice") -> dict[str, object]:
+    return {
+        "partition": file_slice.partition,
+        "file_id": file_slice.file_id,
+        "instant": file_slice.instant,
+        "base": _file_as_json(file_slice.base) if file_slice.base else None,
+        "logs": [_file_as_json(log) for log in file_slice.logs],
+    }
+
+
+def _file_as_json(file: "DataFile") -> dict[str, object]:
+    return {"path": file.path, "size": file.size, "instant": file.instant}

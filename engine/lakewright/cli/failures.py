@@ -1,0 +1,58 @@
+"""How a command ends when it does not end well: a message and an exit status, with a traceback only on request."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import typer
+
+from lakewright.cli.terminal import note
+from lakewright.errors import LakewrightError
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, LakewrightError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"Unexpected {type(error).__name__}: {error}. `lakewright --debug COMMAND` shows where it arose."
+
+
+def report(context: typer.Context, error: Exception, table: str | None = None) -> None:
+    if context.find_root().params["debug"]:
+        note("".join(traceback.format_exception(error)).rstrip())
+    note(f"Error in {table}: {describe(error)}" if table else f"Error: {describe(error)}")
+
+
+@contextmanager
+def handled(context: typer.Context) -> Iterator[None]:
+    """The one handler around every command."""
+    try:
+        yield
+        sys.stdout.flush()
+    except (typer.TyperException, typer.Exit, typer.Abort):
+        raise
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(128 + signal.SIGPIPE) from None
+    except Exception as error:
+        report(context, error)
+        raise typer.Exit(1) from None
+
+
+def unwind_on_termination() -> None:
+    """Let a termination run the `finally` blocks that release leases, as Ctrl-C does. A second one kills at once."""
+
+    def unwind(number: int, frame: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # One that is ignored, as under nohup, stays ignored.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, unwind)

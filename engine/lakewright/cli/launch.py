@@ -1,0 +1,39 @@
+"""`ui` and `demo`. The engine never imports Dagster, so each becomes a process of the package that does."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from lakewright.cli.options import DEFAULT_PROJECT_FILE, Port, ProjectFile
+from lakewright.cli.terminal import say
+
+_DEFAULT_PORT = 3000
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the sample goes.")] = Path("lakewright-demo"),
+    port: Port = _DEFAULT_PORT,
+    no_ui: Annotated[bool, typer.Option("--no-ui", help="Exit after the runs.")] = False,
+) -> None:
+    """Run a sample project through Dagster, then open the UI."""
+    from lakewright.project.sample import write_sample_project
+
+    project_file = write_sample_project(folder)
+    say(f"The sample project is {project_file}")
+    _become_dagster("demo", project_file, port, *(["--no-ui"] if no_ui else []))
+
+
+def ui(port: Port = _DEFAULT_PORT, project_file: ProjectFile = None) -> None:
+    """Start the Dagster UI and daemon for this project."""
+    from lakewright.config.project import load_project
+
+    _become_dagster("ui", load_project(project_file or DEFAULT_PROJECT_FILE).file, port)
+
+
+def _become_dagster(command: str, project_file: Path, port: int, *options: str) -> NoReturn:
+    # With -P, a file of the user's in the current folder cannot shadow a module.
+    python = [sys.executable, "-P", "-m", "dagster_lakewright"]
+    os.execv(sys.executable, [*python, command, "--project", str(project_file), "--port", str(port), *options])

@@ -1,0 +1,67 @@
+"""The `lakewright` command: its list of commands, and the options that come before one."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from lakewright.cli import evidence, launch, read, services, setup, write
+from lakewright.cli.failures import handled, unwind_on_termination
+from lakewright.cli.options import ProjectFile
+
+
+class _HandledGroup(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        with handled(ctx):
+            return super().invoke(ctx)
+
+
+app = typer.Typer(
+    name="lakewright",
+    cls=_HandledGroup,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    launch.demo,
+    setup.init,
+    setup.validate,
+    launch.ui,
+    write.load,
+    write.ingest,
+    services.window,
+    services.compact,
+    services.clean,
+    read.read,
+    evidence.timeline,
+    evidence.files,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"lakewright {version('lakewright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_the_command(
+    project_file: ProjectFile = None,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Change data capture into Apache Hudi tables, and their upkeep, with no Spark or JVM."""
+
+
+def main() -> None:
+    unwind_on_termination()
+    app()

@@ -1,0 +1,27 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_PROJECT_FILE = Path("lakewright.yaml")
+
+
+def _or_as_given_before_the_command(context: typer.Context, file: Path | None) -> Path | None:
+    return file or context.find_root().params.get("project_file")
+
+
+ProjectFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--project",
+        metavar="FILE",
+        callback=_or_as_given_before_the_command,
+        help=f"The project file.  [default: {DEFAULT_PROJECT_FILE}]",
+    ),
+]
+TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="A name from the project file, a path or a URL.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The UI's port on 127.0.0.1.")]

@@ -1,0 +1,76 @@
+"""`init` and `validate`: start a project, and check one before it runs."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakewright.cli import failures
+from lakewright.cli.options import AsJson, ProjectFile
+from lakewright.cli.targets import open_project
+from lakewright.cli.terminal import counted, note, print_json, progress, say
+from lakewright.errors import LakewrightError
+
+if TYPE_CHECKING:
+    from lakewright.ingest.validation import TableCheck
+
+_FIRST_COMMANDS = ("validate", "load", "ingest", "window nightly", "read example")
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")] = Path()) -> None:
+    """Start a project, with one table to try."""
+    from lakewright.project.starter import write_starter_project
+
+    say(f"Wrote {write_starter_project(folder)}. Try its example table, then describe your own there:\n")
+    if folder != Path():
+        say(f"  cd {shlex.quote(str(folder))}")
+    for command in _FIRST_COMMANDS:
+        say(f"  lakewright {command}")
+
+
+def validate(context: typer.Context, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
+    """Check the project, its sources and its storage."""
+    from lakewright.ingest.validation import TableCheck, check_table
+
+    checks, problems = [], []
+    with open_project(project_file) as project:
+        try:
+            project.check_control()
+        except LakewrightError as error:
+            problems.append(str(error))
+            failures.report(context, error)
+        for table in project.config.tables.values():
+            try:
+                with progress(f"Checking {table.name}"):
+                    check = check_table(table)
+            except Exception as error:
+                check = TableCheck(table.name, table.location, problems=[failures.describe(error)])
+                failures.report(context, error, table.name)
+            else:
+                if not as_json:
+                    say(_findings(check))
+                for problem in check.problems:
+                    note(f"Error in {table.name}: {problem}")
+            checks.append(check)
+
+    is_valid = not problems and not any(check.problems for check in checks)
+    if as_json:
+        print_json({"valid": is_valid, "problems": problems, "tables": [asdict(check) for check in checks]})
+    elif is_valid:
+        say(f"{project.config.file} is valid: {counted(len(checks), 'table')}.")
+    if not is_valid:
+        raise typer.Exit(1)
+
+
+def _findings(check: "TableCheck") -> str:
+    state = "" if check.exists or check.problems else " (not created yet)"
+    lines = [f"{check.table}: {check.location}{state}"]
+    if check.columns:
+        lines.append(f"  columns: {', '.join(f'{name} {kind}' for name, kind in check.columns.items())}")
+    for source in check.sources:
+        lines.append(
+            f"  {source.name}: {counted(source.files, 'file')}; {counted(source.rows_checked, 'new row')} checked"
+        )
+    return "\n".join(lines)
