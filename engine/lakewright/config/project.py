@@ -156,6 +156,7 @@ _PLAIN_WORDS = {
     "model_type": "should be a mapping of `name: value` lines",
     "dict_type": "should be a mapping of `name: value` lines",
     "tuple_type": "should be one text value, or a list of them",
+    "byte_size_unit": "should be a size such as 128MiB",
     "too_short": "should not be empty",
 }
 
@@ -207,7 +208,7 @@ class _Problems:
     def _value(self, place: Place) -> object:
         value: Any = self._written
         for part in place:
-            value = dict(enumerate(value)).get(part) if isinstance(value, list) else _mapping(value).get(part)
+            value = _mapping(dict(enumerate(value)) if isinstance(value, list) else value).get(part)
         return value
 
 

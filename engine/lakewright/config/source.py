@@ -1,5 +1,6 @@
 """A source's settings: which files, how to read them, and how many to take in one commit."""
 
+import codecs
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -31,6 +32,14 @@ def _format(name: object) -> object:
     return "json" if name in ("jsonl", "ndjson") else name
 
 
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("not a text encoding; use a name such as utf-8, utf-16 or cp1252") from None
+    return codecs.lookup(name).name
+
+
 def _time_format(text: str) -> str:
     if "%" not in text and text not in ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns"):
         raise ValueError("give a strptime format such as '%d/%m/%Y %H:%M', or epoch_s, epoch_ms, epoch_us or epoch_ns")
@@ -52,7 +61,7 @@ class SourceSettings(Settings):
     null_values: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] = ()
     decimal_separator: Literal[".", ","] = "."
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     max_batch_size: Annotated[ByteSize, Field(gt=0)] | None = None
     max_batch_files: PositiveInt | None = None
 

@@ -1,0 +1,1 @@
+"""From sources into tables: files, their decoding, transforms and the batch loop."""

@@ -1,0 +1,113 @@
+"""CSV as columns of text.
+
+DuckDB parses, strictly. It does not choose the header: its sniffer answers one ragged row by dropping the rows above
+it, or by reading whole lines as one column. We know which columns to expect, and look for them.
+"""
+
+import csv
+import io
+import itertools
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from lakewright.config.source import SourceConfig
+from lakewright.errors import DataError
+from lakewright.ingest.names import check_distinct, fold
+from lakewright.ingest.rows import Rows
+from lakewright.ingest.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
+
+MAX_LINE_BYTES = 16 * 2**20
+MAX_LINES_ABOVE_HEADER = 30
+_DELIMITERS = ",;\t|"
+_MAX_REJECTS = 10_000
+_REMEDIES = {
+    "INVALID ENCODING": "is not UTF-8. Set the source's `encoding`, such as cp1252",
+    "MISSING COLUMNS": "has fewer fields than the header. If it is still being written, run again when it is done",
+    "TOO MANY COLUMNS": "has more fields than the header. Put quotes around a value that holds the separator",
+    "UNQUOTED VALUE": 'has a quote that is not closed. Inside quotes, write a quote as ""',
+    "LINE SIZE OVER MAXIMUM": f"is longer than {MAX_LINE_BYTES // 2**20} MiB, or has a quote that is not closed",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    names: list[str]
+    delimiter: str
+    line: int
+
+
+def read_csv(path: Path, config: SourceConfig, known: Mapping[str, pa.DataType | None], workspace: Workspace) -> Rows:
+    header = _find_header(path, config.delimiter or _DELIMITERS, known)
+    if header is None:
+        return Rows(pa.schema([]), lambda: iter(()), is_text=True)
+    columns = {f"c{number}": name for number, name in enumerate(header.names, 1)}
+    empty_row = " AND ".join(f"coalesce(trim({column}), '') = ''" for column in columns)
+    header_again = " AND ".join(f"coalesce(trim({column}), '') = {literal(name)}" for column, name in columns.items())
+    rows = f"""
+        FROM read_csv(
+            {path_literal(path)}, auto_detect = false, header = false, skip = {header.line},
+            columns = {{{", ".join(f"{column}: 'VARCHAR'" for column in columns)}}},
+            delim = {literal(header.delimiter)}, quote = '"', escape = '"', allow_quoted_nulls = false,
+            compression = 'none', hive_partitioning = false, max_line_size = {MAX_LINE_BYTES},
+            buffer_size = {2 * MAX_LINE_BYTES}, store_rejects = true, rejects_limit = {_MAX_REJECTS}
+        )
+        WHERE NOT ({empty_row}) AND NOT ({header_again if len(columns) > 1 else "false"})
+    """
+
+    def run(query: str) -> Iterator[pa.RecordBatch]:
+        with workspace.connect() as connection:
+            try:
+                yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                raise DataError(f"not valid CSV. Does it mix kinds of line ending? {cause(error)}") from error
+            _check_rejects(connection, header.delimiter)
+
+    # Spreadsheets save columns with neither a name nor a value.
+    kept = {
+        column: name or f"column_{column[1:]}"
+        for column, name in columns.items()
+        if name or sum(batch.num_rows for batch in run(f"SELECT 1 {rows} AND {column} <> '' LIMIT 1"))
+    }
+    check_distinct(kept.values())
+    schema = pa.schema([(name, pa.string()) for name in kept.values()])
+    query = f"SELECT {', '.join(kept)} {rows}"
+    return Rows(schema, lambda: (batch.rename_columns(schema.names) for batch in run(query)), is_text=True)
+
+
+def _find_header(path: Path, delimiters: str, known: Container[str]) -> _Header | None:
+    """The first of the widest lines that name a known column, or of all lines if none does."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+        top = stream.read(2**17 - 1)  # the csv module's longest field
+    if "\0" in top[:200]:
+        raise DataError("not UTF-8 text. If it is UTF-16, set the source's `encoding` to utf-16.")
+    headers = [
+        _Header([name.strip() for name in names], delimiter, line)
+        for delimiter in delimiters
+        for line, names in enumerate(
+            itertools.islice(csv.reader(io.StringIO(top, newline=""), delimiter=delimiter), MAX_LINES_ABOVE_HEADER + 1),
+            start=1,
+        )
+        if any(name.strip() for name in names)
+    ]
+
+    def rank(header: _Header) -> tuple[bool, int, int]:
+        return any(fold(name) in known for name in header.names), sum(map(bool, header.names)), -header.line
+
+    if not headers and top.strip(f"{delimiters} \t\r\n"):
+        raise DataError(f"has no header in its first {MAX_LINES_ABOVE_HEADER} lines.")
+    header = max(headers, key=rank, default=None)
+    if header and any("\ufffd" in name for name in header.names):
+        raise DataError(f"line {header.line} {_REMEDIES['INVALID ENCODING']}.")
+    return header
+
+
+def _check_rejects(connection: duckdb.DuckDBPyConnection, delimiter: str) -> None:
+    """Raise for the first line that DuckDB set aside, unless it held only spaces and separators."""
+    rejects = connection.sql("SELECT line, error_type, csv_line FROM reject_errors ORDER BY line").fetchall()
+    for line, kind, text in rejects:
+        if text.strip(f"{delimiter} \t\r\n") or len(rejects) >= _MAX_REJECTS:
+            raise DataError(f"line {line} ({text.strip()[:80]!r}) {_REMEDIES.get(kind, 'is not valid CSV')}.")

@@ -1,0 +1,212 @@
+"""One file to rows of a table: read, parse, transform, conform. Every error names the file."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from types import TracebackType
+from typing import Self
+
+import pyarrow as pa
+
+from lakewright.config.project import TableConfig
+from lakewright.config.source import SourceConfig
+from lakewright.errors import ConfigError, DataError, StorageError
+from lakewright.ingest.formats import open_rows
+from lakewright.ingest.inference import Guess, widen
+from lakewright.ingest.listing import ListedFile
+from lakewright.ingest.names import by_folded_name, check_distinct, fold
+from lakewright.ingest.parsing import BadValueError, ColumnParser, is_text
+from lakewright.ingest.rows import Rows
+from lakewright.ingest.source import Survey
+from lakewright.ingest.sql import Workspace
+from lakewright.ingest.times import INSTANT, has_clock
+from lakewright.ingest.transform import transform
+from lakewright.schema.meta import META_COLUMNS
+from lakewright.write.conform import Conformer
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    """What one pass over a file told of its columns, by folded name."""
+
+    guesses: dict[str, Guess]
+    fitting: dict[str, pa.DataType]  # the hoped-for types that hold every value
+
+
+class FileDecoder:
+    def __init__(self, table: TableConfig, source: SourceConfig) -> None:
+        self._contract = table.contract
+        self._source = source
+        self._workspace = Workspace(source.folder)
+        self._formats = by_folded_name(source.time_formats)
+        marker = {table.contract.delete_marker: pa.bool_()} if table.contract.delete_marker else {}
+        self._table_types = by_folded_name(marker | table.columns)
+        self._source_types = by_folded_name(source.columns)
+        for name, time_format in self._formats.items():
+            self._source_types.setdefault(name, INSTANT if has_clock(time_format) else pa.date32())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._workspace.close()
+
+    def rows(self, file: ListedFile, schema: pa.Schema, after_bytes: int) -> Iterator[pa.RecordBatch]:
+        """The file's rows in order, with the table's columns and types."""
+        stored = {fold(field.name): field.type for field in schema}
+        with self._open(file, stored, after_bytes) as rows:
+            as_text = rows.is_text
+            if self._source.transform:
+                rows = self._transformed(rows, self._read(rows, stored))
+            self._check_columns(rows.schema.names, schema)
+            for first_row, batch in rows.numbered():
+                yield from self._conform(batch, schema, first_row, as_text).to_batches()
+
+    def survey(self, files: Iterable[ListedFile]) -> Survey:
+        columns: dict[str, pa.Field] = {}
+        doubts: dict[str, str] = {}
+        errors, guessed = [], False
+        for file in files:
+            try:
+                with self._open(file, self._table_types, after_bytes=0) as rows:
+                    reading = self._read(rows, self._table_types)
+                    if self._source.transform:
+                        schema = self._transformed(rows, reading).schema
+                    else:
+                        schema = self._typed(rows, self._types(reading, reading.fitting)).schema
+                    check_distinct(schema.names)
+            except (ConfigError, DataError) as error:
+                errors.append(error)
+                continue
+            guessed |= rows.is_text
+            for field in schema:
+                seen = columns.setdefault(fold(field.name), field)
+                columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=rows.is_text))
+            doubts = dict(self._doubts(file, reading)) | doubts
+        return Survey(pa.schema(columns.values()), guessed, doubts, tuple(errors))
+
+    @contextmanager
+    def _open(self, file: ListedFile, types: Mapping[str, pa.DataType], after_bytes: int) -> Iterator[Rows]:
+        expected = dict.fromkeys(map(fold, (*self._contract.key, *self._contract.ordering)))
+        known = {**expected, **types, **self._source_types}
+        try:
+            with open_rows(file.path, self._source, known, self._workspace, after_bytes) as rows:
+                yield rows
+        except DataError as error:
+            raise DataError(f"{file.name}: {error}") from error
+        except FileNotFoundError as error:
+            raise DataError(f"{file.name}: was removed while it was read.") from error
+        except OSError as error:
+            raise StorageError(f"{file.path} cannot be read: {error.strerror or error}.") from error
+
+    def _parser(self, name: str) -> ColumnParser:
+        return ColumnParser(
+            self._workspace,
+            declared=fold(name) in self._table_types or fold(name) in self._source_types,
+            time_format=self._formats.get(fold(name)),
+            null_values=self._source.null_values,
+            decimal_separator=self._source.decimal_separator,
+        )
+
+    def _read(self, rows: Rows, hoped_for: Mapping[str, pa.DataType]) -> _Reading:
+        fields = [field for field in rows.schema if rows.is_text and fold(field.name) not in self._source_types]
+        guesses = {fold(field.name): Guess(self._parser(field.name)) for field in fields}
+        fitting = {name: hoped_for[name] for name in guesses if name in hoped_for}
+        for batch in rows.batches() if fields else ():
+            for field in fields:
+                name, values = fold(field.name), batch[field.name]
+                guesses[name].learn(values, field)
+                if name in fitting and not self._parser(name).holds(values, fitting[name]):
+                    del fitting[name]
+        return _Reading(guesses, fitting)
+
+    def _types(self, reading: _Reading, preferred: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
+        guessed = {name: guess.type(keep_text=bool(self._source.transform)) for name, guess in reading.guesses.items()}
+        return {**guessed, **preferred, **self._source_types}
+
+    def _doubts(self, file: ListedFile, reading: _Reading) -> Iterator[tuple[str, str]]:
+        ordering = set(map(fold, self._contract.ordering))
+        for name, guess in reading.guesses.items():
+            if guess.doubt:
+                yield name, f"{file.name}: column {name!r}: {guess.doubt}"
+            elif name in ordering and guess.number_or_time:
+                yield (
+                    name,
+                    f"{file.name}: the ordering column {name!r} holds {guess.number_or_time!r:.80}, but would be "
+                    "compared as text, where 9 beats 10. Declare its type, to be told of any value that does not fit",
+                )
+
+    def _transformed(self, rows: Rows, reading: _Reading) -> Rows:
+        """A column that shares its name with one of the table's is given that type, so `01234` stays text."""
+        assert self._source.transform
+        if not rows.schema:
+            return rows
+        try:
+            typed = self._typed(rows, self._types(reading, reading.fitting))
+            return transform(typed, self._source.transform, self._workspace)
+        except DataError:
+            # The query changes a column's type and keeps its name, as `strftime(day, '%Y-%m') AS day` does.
+            return transform(self._typed(rows, self._types(reading, {})), self._source.transform, self._workspace)
+
+    def _typed(self, rows: Rows, types: Mapping[str, pa.DataType]) -> Rows:
+        def typed(batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
+            columns = [
+                self._parse(values, name, types.get(fold(name), values.type), self._parser(name), "row {}", first_row)
+                for name, values in zip(batch.schema.names, batch.columns, strict=True)
+            ]
+            return pa.record_batch(columns, names=batch.schema.names)
+
+        schema = typed(pa.RecordBatch.from_pylist([], rows.schema), 1).schema
+        return Rows(schema, lambda: (typed(batch, first_row) for first_row, batch in rows.numbered()), is_text=False)
+
+    def _parse(
+        self, values: pa.Array, name: str, target: pa.DataType, parser: ColumnParser, row: str, first_row: int
+    ) -> pa.Array:
+        if pa.types.is_dictionary(values.type) and not is_text(target):
+            values = values.dictionary_decode()
+        if parser.time_format and pa.types.is_integer(values.type):
+            values = values.cast(pa.string())
+        try:
+            return parser.parse(values, target)
+        except BadValueError as error:
+            raise DataError(f"{row.format(first_row + error.index)}, column {name!r}: {error.problem}.") from None
+
+    def _check_columns(self, names: list[str], schema: pa.Schema) -> None:
+        if not names:
+            return
+        check_distinct(names)
+        given, stored = set(map(fold, names)), set(map(fold, (*schema.names, *META_COLUMNS)))
+        # A file of deletes needs only their keys.
+        deletes = fold(self._contract.delete_marker or "") in given
+        ordering = () if deletes else self._contract.ordering
+        for role, required in (("key", self._contract.key), ("ordering", ordering)):
+            if missing := [name for name in required if fold(name) not in given]:
+                raise DataError(
+                    f"the {role} column {missing[0]!r} is missing. Its columns are {', '.join(names):.300}."
+                )
+        if unknown := [name for name in names if fold(name) not in stored]:
+            raise DataError(
+                f"column {unknown[0]!r} is not in the table, which has {', '.join(schema.names):.300}. "
+                "Rename it or leave it out with a `transform`: SELECT * EXCLUDE (...) FROM source."
+            )
+
+    def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, first_row: int, as_text: bool) -> pa.Table:
+        given = dict(zip(map(fold, batch.schema.names), batch.columns, strict=True))
+        row = "row {} of the transform's result" if self._source.transform else "row {}"
+        columns = {}
+        for field in schema:
+            if fold(field.name) not in given:
+                continue
+            values, parser = given[fold(field.name)], self._parser(field.name)
+            if self._source.transform:
+                # The source's spellings were dealt with before the query.
+                parser = replace(parser, time_format=None, null_values=(), decimal_separator=".")
+                if as_text and pa.types.is_integer(values.type) and is_text(field.type):
+                    values = values.cast(pa.string())  # this file's codes only looked like numbers
+            values = self._parse(values, field.name, field.type, parser, row, first_row)
+            if pa.types.is_timestamp(values.type) and pa.types.is_timestamp(field.type):
+                values = values.view(pa.timestamp(values.type.unit, field.type.tz))  # no zone means UTC
+            columns[field.name] = values
+        # The write checks this again, but knows neither the file nor its row numbers.
+        rows = Conformer(schema, self._contract, deleting=False).conform(pa.table(columns), first_row - 1)
+        return rows.select(schema.names)

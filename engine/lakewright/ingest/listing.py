@@ -1,0 +1,70 @@
+"""Which files a source's patterns match, what each is called in a checkpoint, and their order."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from lakewright.config.source import SourceConfig
+from lakewright.errors import StorageError
+
+# What exporters and downloads leave beside their data, or have not finished.
+_NOT_DATA = re.compile(r"(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\w+)$|/_temporary/|\.(tmp|part|crc)$")
+
+
+class Stamp(NamedTuple):
+    """Differs whenever the content may. Tools that restore a file's mtime cannot restore its ctime."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class ListedFile:
+    name: str
+    path: Path
+    stamp: Stamp
+
+    def has_changed(self) -> bool:
+        return _stamp(self.path) != self.stamp
+
+
+def list_files(config: SourceConfig) -> list[ListedFile]:
+    """In name order, with numbers compared as numbers. A file of no bytes is not there yet."""
+    paths = {name: path for pattern in config.files for name, path in _matches(pattern, config.folder)}
+    stamps = ((name, _stamp(paths[name])) for name in sorted(paths, key=_natural_order))
+    return [ListedFile(name, paths[name], stamp) for name, stamp in stamps if stamp and stamp.size]
+
+
+def _matches(pattern: str, folder: Path) -> Iterator[tuple[str, Path]]:
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111 (pathlib raises for an unknown user)
+    exact = os.path.isfile(folder / pattern)  # noqa: PTH113 (pathlib raises where it may not look)
+    if os.path.isdir(folder / pattern):  # noqa: PTH112
+        pattern = f"{glob.escape(pattern)}/**"
+    # Unlike pathlib's, this glob takes absolute patterns and leaves out hidden files.
+    for match in [pattern] if exact else glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
+        path = Path(os.path.normpath(folder / match))
+        # Names start at the project's folder where they can, so that moving or copying it replays nothing.
+        travels = path.is_relative_to(folder) or not Path(pattern).is_absolute()
+        name = Path(os.path.relpath(path, folder) if travels else path).as_posix()
+        if exact or not _NOT_DATA.search(name):
+            yield name, path
+
+
+def _stamp(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise StorageError(f"{path} cannot be read: {error.strerror}.") from error
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def _natural_order(name: str) -> tuple[list[str | int], str]:
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", name))], name

@@ -1,0 +1,49 @@
+"""What the batch loop needs from any source: rows since a checkpoint, and the next checkpoint."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from lakewright.commit.checkpoints import CheckpointMove
+from lakewright.errors import InputError, RetryableError
+
+
+class SourceChangedError(RetryableError):
+    """The input moved under a batch that was being read. Ask the source for its next batch again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """One commit's worth of input. Nothing is decoded until `rows` is called with the table's schema."""
+
+    move: CheckpointMove
+    files: tuple[str, ...]
+    rows: Callable[[pa.Schema], Generator[pa.RecordBatch, None, None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """The columns that a source would bring to a new table. One that holds no value yet has the null type."""
+
+    schema: pa.Schema
+    guessed: bool  # the types were inferred from text
+    doubts: dict[str, str]  # by column: why it may not be the text that it was taken for
+    errors: tuple[InputError, ...]  # of the inputs that could not be read, and were left out
+
+
+class Source(Protocol):
+    """Lives for one run, and offers the input that there was when the run began."""
+
+    @property
+    def name(self) -> str: ...
+
+    def next_batch(self, checkpoint: str | None, read_side_file: Callable[[str], bytes]) -> Batch | None:
+        """What follows `checkpoint`, in arrival order and bounded in size; None if nothing does.
+
+        The batch's move starts at `checkpoint`. A batch that is not committed is offered again.
+        """
+
+    def survey(self) -> Survey:
+        """Look at as much input as a first batch would hold."""

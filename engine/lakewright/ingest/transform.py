@@ -1,0 +1,65 @@
+"""A source's `transform`: one DuckDB query over the rows of a file, which it calls `source`."""
+
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+
+from lakewright.errors import ConfigError, DataError, LakewrightError
+from lakewright.ingest.rows import Rows
+from lakewright.ingest.sql import BATCH_ROWS, Workspace, cause
+
+
+class _Input:
+    """Starts afresh for each scan. Given a plain stream, a query that reads `source` twice would find it empty."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self.error: BaseException | None = None
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._rows.schema, self._batches()).__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._rows.batches()
+        except (LakewrightError, KeyboardInterrupt) as error:
+            self.error = error  # DuckDB passes on only its text
+            raise
+
+
+def check_query(query: str) -> None:
+    """Refuse anything but one query. This needs no rows."""
+    try:
+        statements = duckdb.extract_statements(query)
+    except duckdb.Error as error:
+        raise ConfigError(f"its `transform` is not valid SQL: {cause(error)}") from error
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise ConfigError("its `transform` must be one query, such as SELECT * FROM source.")
+
+
+def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
+    """Raise DataError at once if the query does not suit the columns."""
+
+    def failed(error: Exception) -> DataError:
+        return DataError(f"its `transform` failed: {cause(error)}")
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        source = _Input(rows)
+        with workspace.connect() as connection:
+            try:
+                connection.register("source", source)
+                yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                raise source.error or failed(error) from error
+
+    check_query(query)
+    with workspace.connect() as connection:
+        try:
+            connection.register("source", _Input(rows))
+            relation = connection.sql(query)
+            schema = relation.limit(0).to_arrow_table().schema
+            schema = pa.schema([field.with_name(name) for field, name in zip(schema, relation.columns, strict=True)])
+        except (duckdb.Error, pa.ArrowException) as error:
+            raise failed(error) from error
+    return Rows(schema, batches, is_text=False)

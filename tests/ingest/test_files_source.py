@@ -1,0 +1,185 @@
+import gzip
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lakewright.errors import ConfigError, ContractError, DataError, TableNotFoundError
+from lakewright.ingest.batches import ingest_table, load_chunks
+from lakewright.ingest.files import FilesSource
+from lakewright.ingest.source import SourceChangedError
+from lakewright.ingest.validation import check_table
+
+HEADER = "id,seq,status\n"
+
+
+def test_a_second_run_writes_nothing(shop):
+    shop.put("export/a.parquet", {"id": [1, 2], "seq": [1, 1], "status": ["new", "new"]})
+    shop.put("export/_SUCCESS", "done")
+    shop.put("changes/a.csv", HEADER + "1,2,paid\n")
+    shop.put("changes/b.jsonl.gz", gzip.compress(b'{"id": 3, "seq": 1, "status": "new"}\n'))
+
+    assert shop.load() == [("export/a.parquet",)]
+    assert shop.ingest() == [("changes/a.csv", "changes/b.jsonl.gz")]
+    history = shop.table.history()
+    assert shop.load() == shop.ingest() == []
+    assert shop.table.history() == history
+    assert shop.rows() == [(1, 2, "paid"), (2, 1, "new"), (3, 1, "new")]
+
+
+def test_a_late_file_with_an_early_name_and_time_is_taken(shop):
+    shop.put("changes/b.csv", HEADER + "1,1,new\n")
+    shop.ingest()
+    os.utime(shop.put("changes/a.csv", HEADER + "2,1,new\n"), (0, 0))
+    assert shop.ingest() == [("changes/a.csv",)]
+
+
+def test_a_copied_project_and_a_touched_file_do_not_replay(shop, tmp_path):
+    shop.put("changes/a.csv", HEADER + "1,1,new\n")
+    shop.ingest()
+    shop.folder = shutil.copytree(shop.folder, tmp_path / "copy", copy_function=shutil.copy)
+    shop.configure(drops={"files": str(shop.folder / "changes")})
+    (shop.folder / "changes/a.csv").touch()
+    assert shop.ingest() == []
+
+
+def test_a_file_rewritten_with_the_same_size_and_time_is_taken_again(shop):
+    path = shop.put("changes/a.csv", HEADER + "1,1,aaa\n")
+    before = path.stat()
+    shop.ingest()
+    os.utime(shop.put("changes/a.csv", HEADER + "1,2,bbb\n"), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert shop.ingest() == [("changes/a.csv",)]
+    assert shop.rows() == [(1, 2, "bbb")]
+
+
+def test_a_file_that_grew_gives_only_its_new_rows_and_the_one_that_was_cut(shop):
+    shop.put("changes/a.csv", HEADER + "1,1,old\n2,1,ship")
+    shop.put("changes/b.csv", HEADER + "1,1,newer\n")
+    shop.ingest()
+    shop.put("changes/a.csv", HEADER + "1,1,old\n2,1,shipped\n3,1,new\n")
+    shop.ingest()
+    assert shop.column("status") == ["newer", "shipped", "new"]
+
+
+@pytest.mark.parametrize("name", ["b.parquet", "b.csv.gz", "b.jsonl"])
+def test_a_half_written_file_is_refused_then_taken_when_whole(shop, name):
+    shop.put("changes/a.csv", HEADER + "1,1,new\n")
+    shop.ingest()
+    content = {
+        "b.parquet": {"id": [2], "seq": [1]},
+        "b.csv.gz": gzip.compress(b"id,seq\n2,1\n"),
+        "b.jsonl": '{"id": 2, "seq": 1, "status": null}\n',
+    }
+    whole = shop.put(f"changes/{name}", content[name]).read_bytes()
+    shop.put(f"changes/{name}", whole[:-9] + b"\n")
+    with pytest.raises(DataError, match=f"source 'drops': changes/{name}: "):
+        shop.ingest()
+    shop.put(f"changes/{name}", whole)
+    shop.ingest()
+    assert shop.column("id") == [1, 2]
+
+
+def test_a_file_that_changes_while_it_is_read_is_left_for_the_next_run(shop):
+    shop.put("export/a.csv", HEADER + "1,1,new\n")
+    shop.load()
+    shop.put("changes/a.csv", HEADER + "2,1,new\n")
+    shop.put("changes/b.csv", HEADER + "3,1,new\n")
+    source = FilesSource(shop.config, shop.config.sources["drops"])
+    batch = source.next_batch(None, shop.table.read_side_file)
+    shop.put("changes/a.csv", HEADER + "2,1,new\n4,")
+
+    with pytest.raises(SourceChangedError):
+        list(batch.rows(shop.table.schema))
+    assert source.next_batch(None, shop.table.read_side_file).files == ("changes/b.csv",)
+
+
+@pytest.mark.parametrize("transform", [None, "SELECT * FROM source WHERE seq > 0"])
+def test_ties_go_to_file_order_then_row_order(shop, transform):
+    shop.configure(drops={"transform": transform})
+    for number in (10, 9):
+        shop.put(f"changes/{number}.csv", HEADER + "".join(f"{row % 2},1,{number}-{row}\n" for row in range(70_000)))
+    shop.ingest()
+    assert shop.column("status") == ["10-69998", "10-69999"]
+
+
+def test_each_step_commits_one_bounded_batch(shop):
+    shop.configure(drops={"max_batch_size": 50})
+    for number in range(5):
+        shop.put(f"changes/{number}.csv", HEADER + f"{number},1,new\n")
+    batches = ingest_table(shop.config)
+    assert next(batches).instant.summary.rows_inserted == 2
+    assert shop.column("id") == [0, 1]
+    assert [len(batch.files) for batch in batches] == [2, 1]
+
+
+def test_the_checkpoint_names_few_side_files_however_many_commits(shop):
+    shop.configure(drops={"max_batch_files": 1})
+    for number in range(15):
+        shop.put(f"changes/{number}.parquet", {"id": [number], "seq": [1]})
+    assert len(shop.ingest()) == 15
+    checkpoint = shop.table.checkpoints()["drops"]
+    assert len(json.loads(checkpoint)["segments"]) == 4
+    assert "parquet" not in checkpoint
+    assert shop.ingest() == []
+
+
+def test_chunks_loaded_at_once_into_no_table_all_land_once(shop):
+    for number in range(4):
+        shop.put(f"export/{number}.csv", HEADER + f"{number},1,new\n")
+    chunks = load_chunks(shop.config)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda chunk: shop.load([chunk]), chunks)) == [[(chunk,)] for chunk in chunks]
+    assert shop.column("id") == [0, 1, 2, 3]
+    assert shop.load() == []
+
+
+def test_a_failed_first_load_leaves_no_table(shop):
+    shop.put("export/a.csv", HEADER + "1,1,new\n,1,new\n")
+    with pytest.raises(DataError, match=r"initial load: export/a.csv: Key column 'id' is null in row 2"):
+        shop.load()
+    with pytest.raises(TableNotFoundError):
+        shop.rows()
+    shop.put("export/a.csv", HEADER + "a,1,new\n")
+    shop.load()
+    assert shop.rows() == [("a", 1, "new")]
+
+
+def test_a_source_with_a_bad_file_does_not_hold_up_the_next(shop):
+    shop.configure(sources={"a": {"files": "a/*"}, "b": {"files": "b/*"}})
+    shop.put("a/1.parquet", "not Parquet\n")
+    shop.put("b/1.csv", HEADER + "1,1,new\n")
+    with pytest.raises(DataError, match="source 'a'"):
+        shop.ingest()
+    assert shop.column("id") == [1]
+
+
+def test_a_load_that_matches_nothing_is_a_mistake_until_it_has_run(shop):
+    with pytest.raises(ConfigError, match=r"no file matches export/\*"):
+        shop.load()
+    export = shop.put("export/a.csv", HEADER + "1,1,new\n")
+    shop.load()
+    export.unlink()
+    assert shop.load() == []
+
+
+@pytest.mark.parametrize("change", [{"key": "status"}, {"type": "copy_on_write"}, {"columns": {"seq": "string"}}])
+def test_a_project_file_cannot_change_a_table_that_exists(shop, change):
+    shop.put("export/a.csv", HEADER + "1,1,new\n")
+    shop.load()
+    shop.configure(**change)
+    with pytest.raises(ContractError):
+        shop.ingest()
+    assert check_table(shop.config).problems
+
+
+def test_validation_finds_types_and_bad_rows_and_writes_nothing(shop):
+    shop.put("export/a.csv", HEADER + "1,1,new\n")
+    shop.put("changes/a.csv", HEADER + "1,soon,paid\n")
+    before = set(shop.folder.rglob("*"))
+    check = check_table(shop.config)
+    assert check.columns == {"id": "int64", "seq": "int64", "status": "string"}
+    (problem,) = check.problems
+    assert "changes/a.csv: row 1, column 'seq': 'soon'" in problem
+    assert set(shop.folder.rglob("*")) == before
