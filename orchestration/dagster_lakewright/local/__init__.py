@@ -1,0 +1,1 @@
+"""Dagster on one machine with no set-up: what `lakewright ui` and `lakewright demo` run."""

@@ -1,0 +1,48 @@
+"""The demo's account of its runs."""
+
+import os
+import shlex
+
+from rich.filesize import decimal
+
+from dagster_lakewright.local.runs import FinishedRun, run_all_jobs
+from lakewright.config.project import ProjectConfig
+
+_PHRASES = {
+    "rows_inserted": "{} inserted",
+    "rows_updated": "{} updated",
+    "rows_deleted": "{} deleted",
+    "rows_ignored": "{} ignored",
+    "log_files_compacted": "{} compacted",
+    "files_cleaned": "{} removed",
+}
+_NOUNS = {"log_files_compacted": "log file", "files_cleaned": "old file"}
+
+
+def run_demo(project: ProjectConfig) -> None:
+    """Run every job of the project once, and say what each did and where to look next."""
+    print("Loading, ingesting and maintaining the tables, as Dagster runs:\n", flush=True)
+    run_all_jobs(project.file, on_finish=lambda run: print(_line(run), flush=True))
+
+    option = f"--project {shlex.quote(os.path.relpath(project.file))}"
+    table = next(iter(project.tables))
+    print(f"\nThe Hudi tables are in {project.root}. To look at one:\n")
+    for command in ("read", "timeline", "files"):
+        print(f"  lakewright {command} {table} {option}")
+    print(f"\nTo see these runs at any time: lakewright ui {option}\n", flush=True)
+
+
+def _line(run: FinishedRun) -> str:
+    counts = [
+        phrase.format(_counted(run.totals[name], _NOUNS.get(name, "row")))
+        for name, phrase in _PHRASES.items()
+        if run.totals.get(name)
+    ]
+    account = ", ".join(counts) or "nothing to do"
+    if run.commits:
+        account += f" ({_counted(run.commits, 'commit')}, {decimal(run.totals['bytes_written'])})"
+    return f"  {run.title:<16} {run.seconds:5.1f} s  {account}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,137 @@
+"""Dagster runs executed in this process and recorded in the project's instance, with no daemon or webserver."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import dagster as dg
+
+# The public `execute_in_process` records no code location, and the UI cannot re-execute a run without one.
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.api import execute_run
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
+
+from dagster_lakewright.assets import load_key
+from dagster_lakewright.definitions import build_definitions
+from dagster_lakewright.jobs import CLEAN_JOB, INGEST_JOB
+from dagster_lakewright.local.home import prepare_home
+from dagster_lakewright.sensors import register_chunks
+from dagster_lakewright.translator import LakewrightTranslator
+from dagster_lakewright.workspace import LOCATION_NAME
+from lakewright.config.project import ProjectConfig, load_project
+from lakewright.config.values import identifier
+from lakewright.errors import LakewrightError
+from lakewright.project import Project
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class RunFailedError(LakewrightError):
+    """A run ended in failure. The message has the cause for each table that failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class FinishedRun:
+    title: str  # "load orders", "ingest", "window nightly" or "clean"
+    run_id: str
+    seconds: float
+    commits: int
+    totals: Mapping[str, int]  # each count in the run's metadata, summed over its tables and commits
+
+
+class LocalRuns:
+    """Runs a project's jobs. Each method returns when its run has succeeded, or raises RunFailedError."""
+
+    def __init__(self, project: ProjectConfig, instance: dg.DagsterInstance) -> None:
+        self.project = project
+        self.instance = instance
+        self._repository = build_definitions(project.file).get_repository_def()
+
+    @classmethod
+    @contextmanager
+    def open(cls, project_file: str | os.PathLike[str]) -> Iterator["LocalRuns"]:
+        project = load_project(project_file)
+        with dg.DagsterInstance.from_config(str(prepare_home(project.file))) as instance:
+            yield cls(project, instance)
+
+    def load(self, table: str) -> FinishedRun:
+        """Load all the table's chunks in one run."""
+        with Project.open(self.project.file) as project:
+            chunks = register_chunks(self.instance, table, project.load_chunks(table))
+        if not chunks:
+            raise RunFailedError(f"Table {table!r} has no file to load. Check `initial_load` in {self.project.file}.")
+        key = load_key(LakewrightTranslator().get_asset_spec(self.project.tables[table]).key)
+        tags = {"dagster/asset_partition_range_start": chunks[0], "dagster/asset_partition_range_end": chunks[-1]}
+        return self._run(f"load {table}", self._repository.get_implicit_global_asset_job_def(), {key}, tags)
+
+    def ingest(self) -> FinishedRun:
+        return self._run("ingest", self._repository.get_job(INGEST_JOB))
+
+    def window(self, name: str) -> FinishedRun:
+        return self._run(f"window {name}", self._repository.get_job(identifier(name)))
+
+    def clean(self) -> FinishedRun:
+        return self._run("clean", self._repository.get_job(CLEAN_JOB))
+
+    def _run(
+        self,
+        title: str,
+        job: dg.JobDefinition,
+        assets: set[dg.AssetKey] | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> FinishedRun:
+        started = time.monotonic()
+        repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(LOCATION_NAME), self._repository.name)
+        run = self.instance.create_run_for_job(
+            job,
+            run_config=_QUIET,
+            tags={**job.run_tags, **(tags or {})},
+            asset_selection=assets,
+            remote_job_origin=repository.get_job_origin(job.name),
+        )
+        result = execute_run(InMemoryJob(job), run, self.instance)
+        if not result.success:
+            causes = [_cause(event) for event in result.get_step_failure_events()] or ["It was interrupted."]
+            raise RunFailedError("\n".join([f"The run '{title}' failed.", *causes]))
+        return _summarize(title, result, time.monotonic() - started)
+
+
+def run_all_jobs(
+    project_file: str | os.PathLike[str], on_finish: Callable[[FinishedRun], None] = lambda run: None
+) -> list[FinishedRun]:
+    """Load each table, ingest, run each window and clean. The first run that fails raises RunFailedError."""
+    finished = []
+    with LocalRuns.open(project_file) as runs:
+        for run in _in_order(runs):
+            on_finish(run)
+            finished.append(run)
+    return finished
+
+
+def _in_order(runs: LocalRuns) -> Iterator[FinishedRun]:
+    yield from (runs.load(name) for name, table in runs.project.tables.items() if table.initial_load)
+    yield runs.ingest()
+    yield from map(runs.window, runs.project.windows)
+    yield runs.clean()
+
+
+def _cause(failure: dg.DagsterEvent) -> str:
+    data = failure.step_failure_data
+    description = data.user_failure_data and data.user_failure_data.description
+    return f"{failure.step_key}: {description or data.error_display_string}"
+
+
+def _summarize(title: str, result: dg.JobExecutionResult, seconds: float) -> FinishedRun:
+    materialized = [
+        event.step_materialization_data.materialization for event in result.get_asset_materialization_events()
+    ]
+    observed = [event.asset_observation_data.asset_observation for event in result.get_asset_observation_events()]
+    totals: dict[str, int] = {}
+    for metadata in [event.metadata for event in materialized] + [event.metadata for event in observed]:
+        for name, entry in metadata.items():
+            if isinstance(entry.value, int):
+                totals[name] = totals.get(name, 0) + entry.value
+    commits = sum("instant" in event.metadata for event in materialized)
+    return FinishedRun(title, result.run_id, seconds, commits, totals)

@@ -1,0 +1,81 @@
+"""A small project of two tables, and the things that tests do to it."""
+
+from datetime import UTC, datetime, timedelta
+
+import yaml
+
+from lakewright.project import Project
+
+# 29 February: a schedule that stays out of the tests' way.
+RARELY = "0 0 29 2 *"
+
+
+class Shop:
+    def __init__(self, folder, tables=("orders", "customers"), **settings):
+        self.folder = folder
+        self.file = folder / "lakewright.yaml"
+        self._settings = {
+            "defaults": {"type": "merge_on_read", "key": "id", "ordering": "seq"},
+            "tables": {
+                name: {
+                    "initial_load": {"files": f"exports/{name}/*.csv"},
+                    "sources": {"drops": {"files": f"changes/{name}/*.csv"}},
+                }
+                for name in tables
+            },
+            "ingestion": {"cron": RARELY},
+            "windows": {"nightly": {"cron": RARELY}},
+            "cleaning": {"cron": RARELY, "retain_commits": 1},
+        }
+        self.configure(**settings)
+
+    def configure(self, **settings):
+        self._settings.update(settings)
+        self.file.write_text(yaml.safe_dump(self._settings, sort_keys=False))
+
+    def export(self, table, name, *rows):
+        return self._write(self.folder / "exports" / table / name, rows)
+
+    def change(self, table, name, *rows):
+        return self._write(self.folder / "changes" / table / name, rows)
+
+    def load(self, table):
+        with Project.open(self.file) as project:
+            list(project.load(table))
+
+    def ingest(self, table):
+        with Project.open(self.file) as project:
+            list(project.ingest(table))
+
+    def rows(self, table, view="snapshot"):
+        with Project.open(self.file) as project:
+            rows = project.table(table).scan(view=view).to_arrow().to_pylist()
+        return sorted((row["id"], row["seq"], row["status"]) for row in rows)
+
+    def instants(self, table):
+        with Project.open(self.file) as project:
+            return [instant.requested for instant in project.table(table).history()]
+
+    def paused_by(self, table):
+        with Project.open(self.file) as project:
+            return project.paused_by(table)
+
+    def plant_inflight(self, table):
+        """Leave what a writer that died two hours ago leaves. Returns its instant."""
+        instant = (datetime.now(UTC) - timedelta(hours=2)).strftime("%Y%m%d%H%M%S000")
+        for state in ("requested", "inflight"):
+            (self.folder / "lake" / table / ".hoodie" / "timeline" / f"{instant}.deltacommit.{state}").touch()
+        return instant
+
+    def damage_logs(self, table):
+        """Make the table's compaction fail. Returns the function that repairs it."""
+        logs = {path: path.read_bytes() for path in (self.folder / "lake" / table).rglob(".*.log.*")}
+        assert logs
+        for path, content in logs.items():
+            path.write_bytes(b"\xff" * len(content))
+        return lambda: [path.write_bytes(content) for path, content in logs.items()]
+
+    def _write(self, path, rows):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("id,seq,status\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+        return path

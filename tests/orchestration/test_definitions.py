@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import dagster as dg
+import pytest
+import yaml
+
+from dagster_lakewright import LakewrightTranslator, build_definitions, workspace
+from lakewright.errors import ConfigError
+from tests.orchestration.shop import Shop
+
+
+def repository(shop, translator=None):
+    definitions = build_definitions(shop.file, translator)
+    dg.Definitions.validate_loadable(definitions)
+    return definitions.get_repository_def()
+
+
+def test_each_table_is_an_asset_with_a_check_downstream_of_its_load(shop):
+    graph = repository(shop).asset_graph
+
+    orders = graph.get(dg.AssetKey("orders"))
+    assert orders.parent_keys == {dg.AssetKey(["orders", "initial_load"])}
+    assert {key.name for key in orders.check_keys} == {"no_stuck_instant"}
+    assert len(graph.get_all_asset_keys()) == 4
+
+
+def test_schedules_follow_the_project_file_and_all_automation_starts_enabled(tmp_path):
+    windows = {"late-night": {"cron": "30 2 * * *", "timezone": "Europe/Paris", "duration": "1h", "tables": "orders"}}
+    shop = Shop(tmp_path, windows=windows, ingestion={"cron": "*/5 * * * *"}, cleaning={"cron": "0 4 * * *"})
+
+    found = repository(shop)
+
+    assert {s.name: (s.job_name, s.cron_schedule, s.execution_timezone) for s in found.schedule_defs} == {
+        "ingest": ("ingest", "*/5 * * * *", "UTC"),
+        "late_night": ("late_night", "30 2 * * *", "Europe/Paris"),
+        "clean": ("clean", "0 4 * * *", "UTC"),
+    }
+    assert {sensor.name for sensor in found.sensor_defs} == {"stuck_instants", "load_chunks"}
+    assert {each.default_status.value for each in (*found.schedule_defs, *found.sensor_defs)} == {"RUNNING"}
+    window = found.get_job("late_night")
+    assert [node.name for node in window.nodes] == ["late_night__orders"]
+    assert window.run_tags["dagster/max_runtime"] == "3600"
+
+
+def test_loading_opens_no_table_and_no_database(tmp_path):
+    shop = Shop(tmp_path, control="nosuchdatabase://")
+    (tmp_path / "lake").write_text("a file, where the tables should be")
+
+    assert repository(shop).has_job("nightly")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["lake", "lakewright.yaml"]
+
+
+def test_a_table_keeps_its_name_whatever_dagster_allows_for_steps(tmp_path):
+    names = ("shop.order-lines", "class", "2024", "ingest")
+
+    keys = repository(Shop(tmp_path, tables=names)).asset_graph.get_all_asset_keys()
+
+    assert {key.path[0] for key in keys} == set(names)
+
+
+@pytest.mark.parametrize("name", ["clean", "ingest", "stuck-instants", "global"])
+def test_a_window_whose_name_is_taken_is_refused_by_name(tmp_path, name):
+    shop = Shop(tmp_path, windows={name: {"cron": "0 0 * * *"}})
+
+    with pytest.raises(ConfigError, match=f"lakewright.yaml: window '{name}'"):
+        build_definitions(shop.file)
+
+
+def test_a_translator_moves_a_table_with_its_load_and_its_check(shop):
+    class InRaw(LakewrightTranslator):
+        def get_asset_spec(self, table):
+            return super().get_asset_spec(table).replace_attributes(key=["raw", table.name], group_name="raw")
+
+    graph = repository(shop, InRaw()).asset_graph
+
+    assert graph.get(dg.AssetKey(["raw", "orders", "initial_load"])).group_name == "raw"
+    assert dg.AssetCheckKey(dg.AssetKey(["raw", "orders"]), "no_stuck_instant") in graph.asset_check_keys
+
+
+def test_the_workspace_loads_the_project_that_the_variable_names(shop, monkeypatch):
+    (entry,) = yaml.safe_load((Path(__file__).parents[2] / "workspace.yaml").read_text())["load_from"]
+    monkeypatch.setenv("LAKEWRIGHT_PROJECT", str(shop.file))
+
+    assert entry["python_module"] == {"module_name": workspace.__name__, "location_name": workspace.LOCATION_NAME}
+    assert workspace.defs().resolve_job_def("nightly").name == "nightly"
+
+
+def test_the_workspace_without_a_project_file_says_how_to_name_one(tmp_path, monkeypatch):
+    monkeypatch.delenv("LAKEWRIGHT_PROJECT", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+    with pytest.raises(ConfigError, match=r"no project file at .*lakewright\.yaml\. Set LAKEWRIGHT_PROJECT"):
+        workspace.defs()
