@@ -124,6 +124,15 @@ def test_services_change_nothing_in_a_dry_run_and_then_do_what_it_said(lakewrigh
     assert "1 file slice: 1 base file, 1 log file" in lakewright("files", table, "--all-versions").stdout
 
 
+def test_cleaning_by_path_keeps_what_the_tables_project_says(lakewright, shop, project):
+    lakewright("compact", "orders")
+    shop.configure(cleaning={"retain_commits": 1})
+
+    assert "would delete 2 files" in lakewright("clean", "lake/orders", "--dry-run").stdout
+    shop.file.unlink()
+    assert "nothing to clean" in lakewright("clean", "lake/orders").stdout
+
+
 def test_a_retention_that_makes_no_sense_is_refused(lakewright, project):
     assert "with a unit" in lakewright("clean", "orders", "--retain", "24", status=1).stderr
     assert "not both" in lakewright("clean", "orders", "--retain", "1h", "--retain-commits", 1, status=1).stderr

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from lakewright.cli import evidence, launch, read, services, setup, write
+from lakewright.cli import evidence, init, launch, read, services, validate, write
 from lakewright.cli.failures import handled, unwind_on_termination
 from lakewright.cli.options import ProjectFile
 
@@ -28,8 +28,8 @@ app = typer.Typer(
 
 for command in (
     launch.demo,
-    setup.init,
-    setup.validate,
+    init.init,
+    validate.validate,
     launch.ui,
     write.load,
     write.ingest,

@@ -7,7 +7,7 @@ from rich.filesize import decimal as readable_size
 
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, DryRun, ProjectFile, TableArgument
-from lakewright.cli.targets import open_project, open_target
+from lakewright.cli.targets import name_in_project, open_project, open_target
 from lakewright.cli.terminal import counted, print_json, progress, say
 from lakewright.errors import ConfigError
 
@@ -71,12 +71,15 @@ def clean(
 ) -> None:
     """Delete a table's superseded files.
 
-    With neither --retain-commits nor --retain, a table given by name keeps what the project file's `cleaning` says,
-    and one given by path keeps 10 commits.
+    With neither --retain-commits nor --retain, a table of the project keeps what its `cleaning` says, and any other
+    keeps 10 commits.
     """
     if retain_commits is not None and retain is not None:
         raise ConfigError("Give --retain-commits or --retain, not both.")
     period = None if retain is None else _duration(retain)
+    if retain_commits is None and period is None:
+        # Giving a table by its path must not delete files that its project keeps.
+        table = name_in_project(table, project_file)
     with open_target(table, project_file) as target, progress(f"Cleaning {table}"):
         if target.project:
             report = target.project.clean(table, retain_commits=retain_commits, retain=period, dry_run=dry_run)

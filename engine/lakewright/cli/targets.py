@@ -28,12 +28,26 @@ def open_project(file: Path | None) -> "Project":
     return Project.open(file or DEFAULT_PROJECT_FILE)
 
 
+def name_in_project(table: str, project_file: Path | None) -> str:
+    """The project's name for the table at this location, or else `table` as it was given."""
+    from lakewright.config.project import load_project
+    from lakewright.table import Table
+
+    if not (project_file or DEFAULT_PROJECT_FILE.exists()):
+        return table
+    tables = load_project(project_file or DEFAULT_PROJECT_FILE).tables
+    if table in tables or not (_is_location(table) or Path(table).is_dir()):
+        return table
+    folder = Path(Table.open(table).location).resolve()
+    return next((name for name, config in tables.items() if Path(config.location).resolve() == folder), table)
+
+
 @contextmanager
 def open_target(table: str, project_file: Path | None) -> Iterator[Target]:
     """Text with a slash is a location. A bare word is a table of the project or, failing that, a folder."""
     from lakewright.table import Table
 
-    if "/" not in table and table not in (".", ".."):
+    if not _is_location(table):
         is_folder = bool(table) and Path(table).is_dir()
         if project_file or DEFAULT_PROJECT_FILE.exists():
             with open_project(project_file) as project:
@@ -46,3 +60,7 @@ def open_target(table: str, project_file: Path | None) -> Iterator[Target]:
                 "Give the table's path, or name the project file with --project."
             )
     yield Target(Table.open(table))
+
+
+def _is_location(table: str) -> bool:
+    return "/" in table or table in (".", "..")

@@ -1,9 +1,7 @@
-"""`init` and `validate`: start a project, and check one before it runs."""
+"""`validate`: check a project before it runs, writing nothing."""
 
-import shlex
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -15,19 +13,6 @@ from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
     from lakewright.ingest.validation import TableCheck
-
-_FIRST_COMMANDS = ("validate", "load", "ingest", "window nightly", "read example")
-
-
-def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")] = Path()) -> None:
-    """Start a project, with one table to try."""
-    from lakewright.project.starter import write_starter_project
-
-    say(f"Wrote {write_starter_project(folder)}. Try its example table, then describe your own there:\n")
-    if folder != Path():
-        say(f"  cd {shlex.quote(str(folder))}")
-    for command in _FIRST_COMMANDS:
-        say(f"  lakewright {command}")
 
 
 def validate(context: typer.Context, as_json: AsJson = False, project_file: ProjectFile = None) -> None:

@@ -1,0 +1,22 @@
+"""`init`: start a project."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lakewright.cli.terminal import say
+
+_FIRST_COMMANDS = ("validate", "load", "ingest", "window nightly", "read example")
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")] = Path()) -> None:
+    """Start a project, with one table to try."""
+    from lakewright.project.starter import write_starter_project
+
+    say(f"Wrote {write_starter_project(folder)}. Try its example table, then describe your own there:\n")
+    if folder != Path():
+        say(f"  cd {shlex.quote(str(folder))}")
+    for command in _FIRST_COMMANDS:
+        say(f"  lakewright {command}")
