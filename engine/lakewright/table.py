@@ -98,6 +98,8 @@ class Table:
             raise TableExistsError(
                 f"{storage.location} is not a Hudi table, but holds files. Choose a folder that is new or empty."
             )
+        if not taken:
+            storage.make_folder(layout.TIMELINE)
         if not storage.put_if_absent(layout.PROPERTIES, properties.encode()):
             differences = "; ".join(load_properties(storage).contract.differences(contract))
             raise TableExistsError(

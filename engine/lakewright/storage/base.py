@@ -53,6 +53,9 @@ class Storage(Protocol):
     def put_if_absent(self, path: str, content: bytes) -> bool:
         """Make a file appear whole. Of several racing callers, exactly one gets True."""
 
+    def make_folder(self, folder: str) -> None:
+        """Make an empty folder, for a reader that insists on finding one."""
+
     def list(self, folder: str) -> list[Entry]:
         """What a folder directly holds, in no order; nothing if it is missing."""
 

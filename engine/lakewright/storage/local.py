@@ -111,6 +111,10 @@ class LocalStorage:
             _sync(target.parent)
         return True
 
+    def make_folder(self, folder: str) -> None:
+        with _explained("create", self.root / folder):
+            _make_durable_folder(self.root / folder)
+
     def list(self, folder: str) -> list[Entry]:
         entries = []
         with (

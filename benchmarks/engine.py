@@ -1,0 +1,136 @@
+"""Times the `orders` workload on a merge-on-read table, beside bare pyarrow on the same files and cores.
+
+    uv run python benchmarks/engine.py [--rows 10000000] [--batches 10] [--scratch FOLDER]
+
+Every step runs in a new process, so nothing is cached between steps and each has its own peak memory.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import orders
+import pyarrow as pa
+import pyarrow.parquet as pq
+from expected import check_rows
+
+from lakewright.table import Table
+
+CORES = 2
+MEMORY_LIMIT_MB = 2000
+
+
+@dataclass(frozen=True)
+class Measure:
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+
+
+def load_files(folder: Path) -> list[Path]:
+    return sorted((folder / "workload/initial").glob("*.parquet"))
+
+
+def bare_copy(folder: Path) -> None:
+    def copy(file: Path) -> None:
+        pq.write_table(pq.read_table(file, use_threads=False), folder / f"copy-{file.name}")
+
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(copy, load_files(folder)))
+
+
+def bare_read(folder: Path) -> None:
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(lambda file: pq.read_table(file, use_threads=False).num_rows, load_files(folder)))
+
+
+def load(folder: Path) -> None:
+    files = load_files(folder)
+    schema = pq.read_schema(files[0])
+    contract = {"key": "order_id", "ordering": "seq", "partition_by": "region", "delete_marker": "deleted"}
+    table = Table.create(folder / "table", schema, type="merge_on_read", **contract)
+    batches = (batch for file in files for batch in pq.ParquetFile(file).iter_batches())
+    table.bulk_insert(pa.RecordBatchReader.from_batches(schema, batches))
+
+
+def upsert(folder: Path, batch: Path) -> None:
+    Table.open(folder / "table").upsert(pq.read_table(batch))
+
+
+def read(folder: Path) -> None:
+    for _ in Table.open(folder / "table").scan().to_reader():
+        pass
+
+
+def compact(folder: Path) -> None:
+    Table.open(folder / "table").maintenance.compact()
+
+
+def verify(folder: Path) -> None:
+    check_rows(Table.open(folder / "table"), folder / "workload")
+
+
+def _timed(step: Callable[..., None], *arguments: object) -> Measure:
+    pa.set_cpu_count(CORES)
+    pa.array([0])  # pyarrow imports pandas at its first conversion, if pandas is installed
+    started, cpu_started = time.perf_counter(), time.process_time()
+    step(*arguments)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Measure(time.perf_counter() - started, time.process_time() - cpu_started, peak / 1e6)
+
+
+def measure(step: Callable[..., None], *arguments: object) -> Measure:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_timed, step, *arguments).result()
+
+
+def typical(measures: list[Measure]) -> Measure:
+    """The median times, and the highest peak."""
+    return Measure(
+        statistics.median(each.seconds for each in measures),
+        statistics.median(each.cpu_seconds for each in measures),
+        max(each.peak_mb for each in measures),
+    )
+
+
+def run(folder: Path, rows: int, batches: int) -> None:
+    measure(orders.write, folder / "workload", rows, batches, rows // 100, 7)
+    copy = typical([measure(bare_copy, folder) for _ in range(3)])
+    scan = typical([measure(bare_read, folder) for _ in range(3)])
+    print("| Step | Seconds | CPU seconds | Times the peer | Target | Peak MB |\n| --- | --- | --- | --- | --- | --- |")
+
+    def report(name: str, took: Measure, peer: Measure | None = None, target: float | None = None) -> None:
+        ratio = took.seconds / peer.seconds if peer else None
+        missed = ratio and target and (ratio > target or took.peak_mb > MEMORY_LIMIT_MB)
+        against = f"{ratio:.2f} x the {'copy' if peer is copy else 'read'}" if ratio else ""
+        cells = [name, f"{took.seconds:.2f}", f"{took.cpu_seconds:.2f}", against]
+        print("|", " | ".join([*cells, f"{target or ''}{' MISSED' if missed else ''}", f"{took.peak_mb:.0f}"]), "|")
+
+    report("Bare pyarrow copy", copy)
+    report("Bare pyarrow read", scan)
+    report("Load", measure(load, folder), copy, 4)
+    changes = sorted((folder / "workload/changes").glob("*.parquet"))
+    report("Upsert, median batch", typical([measure(upsert, folder, batch) for batch in changes]), copy, 0.5)
+    report("Snapshot read, unmerged", typical([measure(read, folder) for _ in range(3)]), scan)
+    measure(verify, folder)
+    report("Compaction", measure(compact, folder), copy, 4)
+    measure(verify, folder)
+    print("\nThe table equals the expected rows, before and after compaction.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--batches", type=int, default=10)
+    parser.add_argument("--scratch", type=Path)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
+        run(Path(scratch), given.rows, given.batches)

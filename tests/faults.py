@@ -1,0 +1,63 @@
+"""Storage that misbehaves on cue, and processes that die on cue."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import lakewright as lw
+from lakewright.storage import LocalStorage
+
+
+class Intercepted:
+    """A table's storage that calls `before(method, path)` ahead of each call, and `after` behind it."""
+
+    def __init__(self, location, before=None, after=None):
+        self.location = str(location)
+        self._storage = LocalStorage(Path(location))
+        self._before, self._after = before, after
+
+    def __getattr__(self, method):
+        def call(path, *arguments):
+            if self._before:
+                self._before(method, path)
+            result = getattr(self._storage, method)(path, *arguments)
+            if self._after:
+                self._after(method, path)
+            return result
+
+        return call
+
+
+def is_commit_point(method, path):
+    return method == "put_if_absent" and "/timeline/" in path and "_" in path
+
+
+def is_data_file(method, path):
+    return method == "create" and not path.startswith(".hoodie/")
+
+
+def once(when, action):
+    """A hook that runs `action` at the first call for which `when` holds."""
+    waiting = [action]
+
+    def hook(method, path):
+        if when(method, path) and waiting:
+            waiting.pop()()
+
+    return hook
+
+
+def run_and_kill_before_commit(table, statement):
+    """Run `statement` on `table` in another process, which is killed with all its files written."""
+    script = "import sys; from tests.faults import _die_in; _die_in(*sys.argv[1:])"
+    ended = subprocess.run([sys.executable, "-c", script, table.location, statement], cwd=Path(__file__).parents[1])
+    assert ended.returncode == -signal.SIGKILL
+
+
+def _die_in(location, statement):
+    from tests.tables import batch, order
+
+    storage = Intercepted(location, once(is_commit_point, lambda: os.kill(os.getpid(), signal.SIGKILL)))
+    exec(statement, {"table": lw.Table.open(storage), "batch": batch, "order": order})

@@ -1,0 +1,62 @@
+"""Runs in an environment of its own, with pyspark: answers one JSON request a line with Hudi on Spark."""
+
+import json
+import os
+import sys
+
+from pyspark.sql import SparkSession
+
+SETTINGS = {
+    "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
+    "spark.kryo.registrator": "org.apache.spark.HoodieSparkKryoRegistrar",
+    "spark.sql.extensions": "org.apache.spark.sql.hudi.HoodieSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.hudi.catalog.HoodieCatalog",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.shuffle.partitions": "1",
+    "spark.default.parallelism": "1",
+    "spark.driver.memory": "3g",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.hoodie.embed.timeline.server": "false",
+    # These shape only the Parquet files in which rows travel between the tests and Spark.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+}
+NO_TIMELINE_SERVER = {"hoodie.embed.timeline.server": "false"}
+
+
+def read(spark, path, options, where, output):
+    rows = spark.read.format("hudi").options(**options).load(path)
+    (rows.where(where) if where else rows).write.parquet(output)
+
+
+def write(spark, path, options, rows, mode):
+    spark.read.parquet(rows).write.format("hudi").options(**NO_TIMELINE_SERVER, **options).mode(mode).save(path)
+
+
+def sql(spark, statement):
+    spark.sql(statement).collect()
+
+
+def main(bundle):
+    # The JVM shares our standard output, so replies go through a copy of it.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    builder = SparkSession.builder.master("local[2]").config("spark.jars", bundle)
+    spark = builder.config(map=SETTINGS).getOrCreate()
+    spark.sparkContext.setLogLevel("ERROR")
+    spark.sql("SET hoodie.embed.timeline.server=false")
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            {"read": read, "write": write, "sql": sql}[request.pop("verb")](spark, **request)
+            print(json.dumps({"error": None}), file=replies)
+        except Exception as error:
+            print(json.dumps({"error": str(error)}), file=replies)
+    spark.stop()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
