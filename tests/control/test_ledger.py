@@ -62,6 +62,15 @@ def test_a_run_that_stops_answering_reads_as_lost_until_it_ends_after_all(ledger
     assert outcomes(ledger) == ["succeeded"]
 
 
+def test_the_next_run_stores_that_a_silent_one_is_lost(database, ledger, clock):
+    with ledger.record("window"):
+        clock.sleep(30)
+        with ledger.record("ingest"), database.transaction() as connection:
+            stored = connection.exec_driver_sql("SELECT outcome FROM lakewright_runs ORDER BY id").scalars().all()
+
+    assert stored == ["lost", "running"]
+
+
 def test_a_long_run_that_is_alive_reads_as_running(database, clock):
     ledger = TableLedger(database, "orders", "/lake/orders", clock, lease_time=timedelta(seconds=0.1))
     with ledger.record("compaction"):

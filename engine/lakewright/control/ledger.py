@@ -75,8 +75,10 @@ class TableLedger:
         its_row = runs.c.id == self._start(kind, label)
 
         def renew() -> None:
+            # A run that was only stalled may have been marked as lost meanwhile.
+            alive = runs.update().values(outcome="running", expires_at=self._expiry())
             with self._database.transaction() as connection:
-                connection.execute(runs.update().where(its_row).values(expires_at=self._expiry()))
+                connection.execute(alive.where(its_row, runs.c.ended_at.is_(None)))
 
         try:
             with heartbeat(renew, self._lease_time):
@@ -108,7 +110,10 @@ class TableLedger:
             outcome="running",
             counts={},
         )
+        silent = runs.c.table_id == self._table_id, runs.c.outcome == "running", runs.c.expires_at <= self._clock.now()
         with self._database.transaction() as connection:
+            # For those who read the ledger in SQL; `runs` does not wait for this.
+            connection.execute(runs.update().where(*silent).values(outcome="lost"))
             key = connection.execute(entry).inserted_primary_key
         assert key is not None
         return int(key[0])

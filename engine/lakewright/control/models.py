@@ -65,4 +65,5 @@ runs = sa.Table(
     sa.Column("counts", sa.JSON, nullable=False),
     sa.Column("error", sa.Text),
     sa.Index("lakewright_runs_by_table", "table_id", "id"),
+    sa.Index("lakewright_runs_by_outcome", "outcome"),
 )

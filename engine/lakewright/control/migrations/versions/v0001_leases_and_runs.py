@@ -34,3 +34,4 @@ def upgrade() -> None:
         sa.Column("error", sa.Text),
     )
     op.create_index("lakewright_runs_by_table", "lakewright_runs", ["table_id", "id"])
+    op.create_index("lakewright_runs_by_outcome", "lakewright_runs", ["outcome"])
