@@ -83,7 +83,8 @@ def test_writers_come_back_at_once_after_a_window_fails(shop, project):
 
 
 @pytest.mark.parametrize("output_format", ["csv", "parquet"])
-def test_a_closed_pipe_is_quiet(tmp_path, output_format):
+def test_a_closed_pipe_is_quiet(tmp_path, monkeypatch, output_format):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     rows = pa.table({"id": range(50_000)})
     lw.Table.create(tmp_path / "ids", rows.schema, key="id").bulk_insert(rows)
 

@@ -37,12 +37,21 @@ def handled(context: typer.Context) -> Iterator[None]:
     except (typer.TyperException, typer.Exit, typer.Abort):
         raise
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has had enough, as `head` does.
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except Exception as error:
         report(context, error)
         raise typer.Exit(1) from None
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would fail on it once more at exit, with a message and a status of its own."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def unwind_on_termination() -> None:
