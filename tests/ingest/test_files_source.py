@@ -183,3 +183,10 @@ def test_validation_finds_types_and_bad_rows_and_writes_nothing(shop):
     (problem,) = check.problems
     assert "changes/a.csv: row 1, column 'seq': 'soon'" in problem
     assert set(shop.folder.rglob("*")) == before
+
+
+def test_a_wide_pattern_does_not_feed_a_table_its_own_files(shop):
+    shop.configure(drops={"files": "**/*.parquet"})
+    shop.put("changes/a.parquet", {"id": [1], "seq": [1]})
+    assert shop.ingest() == [("changes/a.parquet",)]
+    assert shop.ingest() == []

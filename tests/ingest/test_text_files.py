@@ -19,6 +19,7 @@ def one_column(*values, start=0):
     [
         "id;seq;ship_to\n1;5;a, b\n2;6;\n",
         "id\tseq\tship_to\n1\t5\ta, b\n2\t6\t",
+        'id, seq, ship_to\n1.0, 5, "a, b"\n2.0, 6, \n',
         '\ufeff ID , Seq,Ship To\r\n1, 5 ,"a, b"\r\n2,6,\r\n',
         'Orders, March\n\nid,seq,ship_to\n\n1,5,"a, b"\n  \n,,\n2,6,\n\n',
         'Orders,,,\n,,,\nseq,id,ship_to,\n5,1,"a, b",\nseq,id,ship_to,\n6,2,,\n',
@@ -193,3 +194,12 @@ def test_the_table_gets_the_columns_and_types_that_only_the_changes_show(shop):
     shop.load()
     shop.ingest()
     assert shop.rows() == [(1, 2, Decimal("2.75"), 7, False)]
+
+
+def test_a_header_alone_creates_no_table_of_text_columns(shop):
+    shop.configure(drops={"max_batch_files": 1})
+    shop.put("changes/a.csv", "id,seq\n")
+    assert shop.ingest() == []
+    shop.put("changes/b.csv", "id,seq\n1,10\n1,9\n")
+    assert shop.ingest() == [("changes/a.csv",), ("changes/b.csv",)]
+    assert shop.rows() == [(1, 10)]

@@ -62,3 +62,12 @@ def test_a_transform_that_fails_says_why_and_creates_nothing(shop, settings, err
     with pytest.raises(error, match=message):
         shop.ingest()
     assert not list(shop.folder.rglob("hoodie.properties"))
+
+
+def test_a_column_set_to_null_keeps_its_type_though_no_change_has_arrived(shop):
+    shop.configure(load={"transform": "SELECT * REPLACE (NULL AS delay) FROM source"})
+    shop.put("export/a.csv", "id,seq,delay\n1,1,7\n")
+    shop.load()
+    shop.put("changes/a.csv", "id,seq,delay\n1,2,7\n")
+    shop.ingest()
+    assert shop.rows() == [(1, 2, 7)]

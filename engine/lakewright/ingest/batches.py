@@ -22,7 +22,7 @@ from lakewright.format.instants import Instant
 from lakewright.ingest.files import FilesSource
 from lakewright.ingest.listing import list_files
 from lakewright.ingest.source import Batch, Source, SourceChangedError
-from lakewright.ingest.tables import create_table, open_if_created
+from lakewright.ingest.tables import create_table, new_schema, open_if_created
 from lakewright.schema.meta import nullable
 from lakewright.table import Table
 
@@ -39,7 +39,7 @@ class BatchResult:
 
 def load_chunks(config: TableConfig) -> list[str]:
     """The parts of the initial load that can be loaded apart: one per file, named as in the checkpoint."""
-    return [file.name for file in list_files(config.initial_load)] if config.initial_load else []
+    return [file.name for file in list_files(config.initial_load, config.location)] if config.initial_load else []
 
 
 def load_table(config: TableConfig, chunks: Sequence[str] | None = None) -> Iterator[BatchResult]:
@@ -74,7 +74,8 @@ def all_sources(config: TableConfig) -> list[FilesSource]:
 
 
 def no_match(source: FilesSource) -> str:
-    return f"no file matches {', '.join(source.config.files)} (from {source.config.folder}). Check `files`."
+    patterns = ", ".join(source.config.files)
+    return f"no file matches {patterns} (from {source.config.folder}). Check `files`; empty files do not count."
 
 
 @contextmanager
@@ -120,8 +121,11 @@ def _commit_next(config: TableConfig, source: Source) -> BatchResult | None:
     batch = source.next_batch(None, no_side_file)
     if batch is None:
         return None
+    schema = new_schema(config, all_sources(config))
+    if schema is None:
+        return None
     try:
-        table = create_table(config, all_sources(config))
+        table = create_table(config, schema)
     except TableExistsError:
         if open_if_created(config) is None:
             raise

@@ -24,6 +24,7 @@ MAX_LINE_BYTES = 16 * 2**20
 MAX_LINES_ABOVE_HEADER = 30
 _DELIMITERS = ",;\t|"
 _MAX_REJECTS = 10_000
+_MIXED_LINE_ENDS = "it seems to mix LF and CRLF line ends. Save it with one kind."
 _REMEDIES = {
     "INVALID ENCODING": "is not UTF-8. Set the source's `encoding`, such as cp1252",
     "MISSING COLUMNS": "has fewer fields than the header. If it is still being written, run again when it is done",
@@ -38,6 +39,7 @@ class _Header:
     names: list[str]
     delimiter: str
     line: int
+    spaced: bool  # a space follows each separator
 
 
 def read_csv(path: Path, config: SourceConfig, known: Mapping[str, pa.DataType | None], workspace: Workspace) -> Rows:
@@ -63,7 +65,8 @@ def read_csv(path: Path, config: SourceConfig, known: Mapping[str, pa.DataType |
             try:
                 yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
-                raise DataError(f"not valid CSV. Does it mix kinds of line ending? {cause(error)}") from error
+                problem = _MIXED_LINE_ENDS if "state machine" in str(error) else cause(error)
+                raise DataError(f"not valid CSV: {problem}") from error
             _check_rejects(connection, header.delimiter)
 
     # Spreadsheets save columns with neither a name nor a value.
@@ -74,7 +77,8 @@ def read_csv(path: Path, config: SourceConfig, known: Mapping[str, pa.DataType |
     }
     check_distinct(kept.values())
     schema = pa.schema([(name, pa.string()) for name in kept.values()])
-    query = f"SELECT {', '.join(kept)} {rows}"
+    values = (f"nullif(ltrim({column}), '')" if header.spaced and column != "c1" else column for column in kept)
+    query = f"SELECT {', '.join(values)} {rows}"
     return Rows(schema, lambda: (batch.rename_columns(schema.names) for batch in run(query)), is_text=True)
 
 
@@ -85,7 +89,7 @@ def _find_header(path: Path, delimiters: str, known: Container[str]) -> _Header 
     if "\0" in top[:200]:
         raise DataError("not UTF-8 text. If it is UTF-16, set the source's `encoding` to utf-16.")
     headers = [
-        _Header([name.strip() for name in names], delimiter, line)
+        _Header([name.strip() for name in names], delimiter, line, all(name[:1] == " " for name in names[1:]))
         for delimiter in delimiters
         for line, names in enumerate(
             itertools.islice(csv.reader(io.StringIO(top, newline=""), delimiter=delimiter), MAX_LINES_ABOVE_HEADER + 1),

@@ -65,16 +65,16 @@ class FileDecoder:
     def survey(self, files: Iterable[ListedFile]) -> Survey:
         columns: dict[str, pa.Field] = {}
         doubts: dict[str, str] = {}
-        errors, guessed = [], False
+        errors, has_rows, guessed = [], False, False
         for file in files:
             try:
                 with self._open(file, self._table_types, after_bytes=0) as rows:
                     reading = self._read(rows, self._table_types)
+                    schema = self._typed(rows, self._types(reading, reading.fitting)).schema
                     if self._source.transform:
-                        schema = self._transformed(rows, reading).schema
-                    else:
-                        schema = self._typed(rows, self._types(reading, reading.fitting)).schema
+                        schema = _typed_like(self._transformed(rows, reading).schema, schema)
                     check_distinct(schema.names)
+                    has_rows = has_rows or any(batch.num_rows for batch in rows.batches())
             except (ConfigError, DataError) as error:
                 errors.append(error)
                 continue
@@ -83,7 +83,7 @@ class FileDecoder:
                 seen = columns.setdefault(fold(field.name), field)
                 columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=rows.is_text))
             doubts = dict(self._doubts(file, reading)) | doubts
-        return Survey(pa.schema(columns.values()), guessed, doubts, tuple(errors))
+        return Survey(pa.schema(columns.values()), has_rows, guessed, doubts, tuple(errors))
 
     @contextmanager
     def _open(self, file: ListedFile, types: Mapping[str, pa.DataType], after_bytes: int) -> Iterator[Rows]:
@@ -210,3 +210,12 @@ class FileDecoder:
         # The write checks this again, but knows neither the file nor its row numbers.
         rows = Conformer(schema, self._contract, deleting=False).conform(pa.table(columns), first_row - 1)
         return rows.select(schema.names)
+
+
+def _typed_like(result: pa.Schema, source: pa.Schema) -> pa.Schema:
+    """`NULL AS delay` empties a column, and keeps its type."""
+    types = {fold(field.name): field.type for field in source}
+    return pa.schema(
+        field.with_type(types.get(fold(field.name), field.type)) if pa.types.is_null(field.type) else field
+        for field in result
+    )

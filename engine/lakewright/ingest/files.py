@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import TypeVar
 
 import pyarrow as pa
@@ -47,7 +48,7 @@ class FilesSource:
 
     @cached_property
     def files(self) -> list[ListedFile]:
-        return list_files(self.config)
+        return list_files(self.config, self._table.location)
 
     @cached_property
     def _waiting(self) -> dict[str, ListedFile]:
@@ -55,7 +56,7 @@ class FilesSource:
 
     def next_batch(self, checkpoint: str | None, read_side_file: Callable[[str], bytes]) -> Batch | None:
         taken = self._taken.load(checkpoint, read_side_file)
-        files = self._first_batch(self._new_files(taken))
+        files = self._first_batch(islice(self._new_files(taken), self.config.max_batch_files))
         if not files:
             return None
         # The new stamps of files that were only touched ride along, so that they are not hashed again.
@@ -75,8 +76,6 @@ class FilesSource:
                 break
             batch.append(file)
             room -= file.stamp.size
-            if len(batch) == self.config.max_batch_files:
-                break
         return batch
 
     def _new_files(self, taken: Mapping[str, TakenFile]) -> Iterator[_NewFile]:

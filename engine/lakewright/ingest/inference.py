@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.ingest.names import fold
-from lakewright.ingest.parsing import NUMBER_WITH_COMMA, ColumnParser
+from lakewright.ingest.parsing import COMMA_REMEDY, NUMBER_WITH_COMMA, ColumnParser
 from lakewright.ingest.rows import QUOTED
 from lakewright.ingest.times import DAY_OR_MONTH_FIRST, INSTANT, readings
 
@@ -78,7 +78,7 @@ class Guess:
         if self._has_words or self._unclear is None:
             return None
         if "," in self._unclear and ":" not in self._unclear:
-            return f"{self._unclear!r} has a comma. If that is a decimal point, set `decimal_separator: ','`"
+            return f"{self._unclear!r} has a comma. {COMMA_REMEDY}"
         return f"{self._unclear!r} {meanings}" if (meanings := readings(self._unclear)) else None
 
 

@@ -34,9 +34,11 @@ class ListedFile:
         return _stamp(self.path) != self.stamp
 
 
-def list_files(config: SourceConfig) -> list[ListedFile]:
+def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
     """In name order, with numbers compared as numbers. A file of no bytes is not there yet."""
-    paths = {name: path for pattern in config.files for name, path in _matches(pattern, config.folder)}
+    matches = (match for pattern in config.files for match in _matches(pattern, config.folder))
+    # A wide pattern must not feed a table its own files.
+    paths = {name: path for name, path in matches if not str(path).startswith(table_location + os.sep)}
     stamps = ((name, _stamp(paths[name])) for name in sorted(paths, key=_natural_order))
     return [ListedFile(name, paths[name], stamp) for name, stamp in stamps if stamp and stamp.size]
 

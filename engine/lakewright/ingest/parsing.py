@@ -20,6 +20,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _PADDED = r"^-?0\d"
 NUMBER_WITH_COMMA = r"^[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+)$"
+COMMA_REMEDY = "For a decimal comma set `decimal_separator: ','`; remove thousands separators in a `transform`"
 
 
 class BadValueError(Exception):
@@ -164,10 +165,10 @@ class ColumnParser:
         if pa.types.is_nested(target) or pa.types.is_binary(target):
             return f"{shown} is text, and the column is {wanted}. Convert it in a `transform`"
         if re.match(NUMBER_WITH_COMMA, value):
-            return f"{shown} is not a plain {wanted}. If its comma is a decimal point, set `decimal_separator: ','`"
+            return f"{shown} is not a plain {wanted}. {COMMA_REMEDY}"
         if not self.declared and ColumnParser(self.workspace, declared=True).fits(pa.array([value]), target):
             return f"{shown} would lose digits as {wanted}. If that is right, declare the type under `columns`"
-        return f"{shown} does not fit the column's type, {wanted}. Correct the file, or convert it in a `transform`"
+        return f"{shown} does not fit the column's type, {wanted}. Correct the file, or see `columns` and `transform`"
 
 
 def is_text(data_type: pa.DataType) -> bool:

@@ -28,6 +28,7 @@ class Survey:
     """The columns that a source would bring to a new table. One that holds no value yet has the null type."""
 
     schema: pa.Schema
+    has_rows: bool
     guessed: bool  # the types were inferred from text
     doubts: dict[str, str]  # by column: why it may not be the text that it was taken for
     errors: tuple[InputError, ...]  # of the inputs that could not be read, and were left out
@@ -46,4 +47,4 @@ class Source(Protocol):
         """
 
     def survey(self) -> Survey:
-        """Look at as much input as a first batch would hold."""
+        """Look at the first input, as many bytes of it as a batch may hold."""

@@ -37,14 +37,16 @@ def open_if_created(config: TableConfig) -> Table | None:
         return None
 
 
-def create_table(config: TableConfig, sources: Sequence[Source]) -> Table:
-    schema = new_schema(config, sources)
+def create_table(config: TableConfig, schema: pa.Schema) -> Table:
     return Table.create(config.location, schema, **config.contract.model_dump(), **config.sizing.model_dump())
 
 
-def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema:
-    """The first source that has columns decides. The others add theirs, as a delete marker is often only in changes."""
+def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema | None:
+    """The first source decides, and the others add their columns. None until there is a row to tell types by."""
     surveys = [source.survey() for source in sources]
+    errors = [error for survey in surveys for error in survey.errors]
+    if not errors and not any(survey.has_rows for survey in surveys):
+        return None
     contract = config.contract
     marker = {contract.delete_marker: pa.bool_()} if contract.delete_marker else {}
     roles = (*contract.key, *contract.ordering, *contract.partition_by)
@@ -70,13 +72,17 @@ def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema:
         if types[name] == pa.string() and name in survey.doubts:
             raise DataError(f"{survey.doubts[name]}. To keep it as text, declare it as a string under `columns`.")
         if survey.guessed and name in may_not_be_float and pa.types.is_floating(types[name]):
-            types[name] = pa.string()
+            types[name] = pa.int64()  # pandas writes 1.0 for 1, and as text those would be two keys
 
-    schema = pa.schema([(spelling[name], text_for_unknown(kind)) for name, kind in (types | declared).items()])
-    if not set(roles) <= set(schema.names) and (errors := [error for survey in surveys for error in survey.errors]):
+    if errors and any(pa.types.is_null(types.get(fold(name), pa.null())) for name in roles):
         raise errors[0]
-    if not types and not set(roles) <= set(schema.names):
-        raise DataError("Its files hold no columns, so the table cannot be created yet. Declare them under `columns`.")
+    types |= declared
+    for name in contract.ordering:
+        if types.get(fold(name)) == pa.null():
+            raise DataError(
+                f"The ordering column {name!r} has no value to tell its type by. Fill it in, or declare it."
+            )
+    schema = pa.schema([(spelling[name], text_for_unknown(kind)) for name, kind in types.items()])
     schema = storable_schema(schema)
     check_roles(schema, contract)
     return schema

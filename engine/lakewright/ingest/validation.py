@@ -45,12 +45,11 @@ def check_table(config: TableConfig) -> TableCheck:
         table = open_if_created(config)
         check.exists = table is not None
         check.problems += _folder_problems(Path(config.location), check.exists)
-        has_input = any(source.files for source in sources)
-        schema = table.schema if table else new_schema(config, sources) if has_input else pa.schema([])
+        schema = table.schema if table else new_schema(config, sources)
     except LakewrightError as error:
         check.problems.append(str(error))
         return check
-    check.columns = {column.name: type_name(column.type) for column in schema}
+    check.columns = {column.name: type_name(column.type) for column in schema or ()}
     for source in sources:
         try:
             with blaming(config, source):
@@ -69,7 +68,7 @@ def _folder_problems(folder: Path, is_table: bool) -> list[str]:
     return []
 
 
-def _sample(source: FilesSource, table: Table | None, schema: pa.Schema) -> int:
+def _sample(source: FilesSource, table: Table | None, schema: pa.Schema | None) -> int:
     if source.config.transform:
         check_query(source.config.transform)
     checkpoint = table.checkpoints().get(source.name) if table else None
@@ -77,7 +76,7 @@ def _sample(source: FilesSource, table: Table | None, schema: pa.Schema) -> int:
         raise ConfigError(no_match(source))
     batch = source.next_batch(checkpoint, table.read_side_file if table else no_side_file)
     count = 0
-    if batch:
+    if batch and schema:
         with closing(batch.rows(schema)) as batches:
             while count < SAMPLE_ROWS and (rows := next(batches, None)) is not None:
                 count += rows.num_rows
