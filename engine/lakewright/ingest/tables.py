@@ -79,9 +79,7 @@ def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema | No
     types |= declared
     for name in contract.ordering:
         if types.get(fold(name)) == pa.null():
-            raise DataError(
-                f"The ordering column {name!r} has no value to tell its type by. Fill it in, or declare it."
-            )
+            raise DataError(f"The ordering column {name!r} is empty. Fill it in, or declare its type.")
     schema = pa.schema([(spelling[name], text_for_unknown(kind)) for name, kind in types.items()])
     schema = storable_schema(schema)
     check_roles(schema, contract)
