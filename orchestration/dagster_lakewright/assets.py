@@ -1,6 +1,6 @@
 """A table and its initial load as assets."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import dagster as dg
 
@@ -13,6 +13,7 @@ from lakewright.ingest.batches import BatchResult
 
 # Enough to spread the seconds that a run takes to start, and few enough that a failed run has little to repeat.
 CHUNKS_PER_RUN = 32
+BACKFILL_TAG = "dagster/backfill"
 
 
 def load_key(table_key: dg.AssetKey) -> dg.AssetKey:
@@ -35,8 +36,11 @@ def build_table_asset(table: TableConfig, spec: dg.AssetSpec) -> dg.AssetsDefini
     def ingest(context: dg.AssetExecutionContext, lakewright: LakewrightResource) -> Iterator[dg.AssetCheckResult]:
         with lakewright.open_project(context.run.run_id) as project:
             if spec.key in context.selected_asset_keys:
-                instants = _record(context, spec.key, project.ingest(table.name, context.log.info))
+                instants = _record(spec.key, project.ingest(table.name, context.log.info), context.log_event)
                 context.log.info(f"Committed {', '.join(instants)}" if instants else "The sources hold nothing new")
+                if not instants and _is_backfilling(context, spec.key):
+                    # A backfill counts an asset as failed unless it is materialized.
+                    context.log_event(dg.AssetMaterialization(spec.key, description="Up to date: no commit."))
             if context.selected_asset_check_keys:
                 verdict = inspect_timeline(project, table.name)
                 yield dg.AssetCheckResult(
@@ -61,19 +65,30 @@ def build_load_asset(table: TableConfig, table_spec: dg.AssetSpec) -> dg.AssetsD
         backfill_policy=dg.BackfillPolicy.multi_run(CHUNKS_PER_RUN),
     )
     def load(context: dg.AssetExecutionContext, lakewright: LakewrightResource) -> dg.MaterializeResult[None]:
+        # A backfill would take its own run's commits for the table's turn, and never ingest the table's sources.
+        apart = _is_backfilling(context, table_spec.key)
+        report = context.instance.report_runless_asset_event if apart else context.log_event
         with lakewright.open_project(context.run.run_id) as project:
             batches = project.load(table.name, context.partition_keys, context.log.info)
-            instants = _record(context, table_spec.key, batches)
+            instants = _record(table_spec.key, batches, report)
         return dg.MaterializeResult(metadata={"instants": ", ".join(instants) or "none: loaded before"})
 
     return load
 
 
-def _record(context: dg.AssetExecutionContext, table_key: dg.AssetKey, batches: Iterable[BatchResult]) -> list[str]:
-    """Run the batches, each a materialization of the table as soon as it commits. Return their instants."""
+def _record(
+    table_key: dg.AssetKey, batches: Iterable[BatchResult], report: Callable[[dg.AssetMaterialization], None]
+) -> list[str]:
+    """Run the batches, and report each as it commits: a step could yield only one. Return their instants."""
     instants = []
     for batch in batches:
-        # Logged, because a step can yield only one result for an asset.
-        context.log_event(dg.AssetMaterialization(table_key, metadata=commit_metadata(batch)))
+        report(dg.AssetMaterialization(table_key, metadata=commit_metadata(batch)))
         instants.append(batch.instant.requested)
     return instants
+
+
+def _is_backfilling(context: dg.AssetExecutionContext, key: dg.AssetKey) -> bool:
+    """Whether this run is part of a backfill that includes the asset, as one from "Materialize all" does."""
+    backfill_id = context.run.tags.get(BACKFILL_TAG)
+    backfill = context.instance.get_backfill(backfill_id) if backfill_id else None
+    return backfill is not None and key in (backfill.asset_selection or ())

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from lakewright.errors import LakewrightError
 from lakewright.project import Project
 
 CHECK_NAME = "no_stuck_instant"
@@ -27,7 +26,7 @@ def check_spec(table_key: dg.AssetKey) -> dg.AssetCheckSpec:
 def inspect_timeline(project: Project, table: str) -> Verdict:
     try:
         stuck = project.stuck_instants(table)
-    except LakewrightError as error:
+    except Exception as error:  # whatever is wrong with one table, the sweep goes on to the others
         return Verdict(False, f"The timeline cannot be read. {error}")
     if not stuck:
         return Verdict(True, "No instant is stuck.")

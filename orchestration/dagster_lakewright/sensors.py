@@ -50,8 +50,8 @@ def build_chunk_sensor(tables: Collection[str], budget_seconds: float = _BUDGET_
             for table in _sweep(context, tables, budget_seconds):
                 try:
                     register_chunks(context.instance, table, project.load_chunks(table))
-                except LakewrightError as error:
-                    context.log.warning(str(error))
+                except (LakewrightError, OSError) as error:
+                    context.log.warning(f"The files of table {table!r} cannot be listed. {error}")
         return dg.SkipReason("This sensor keeps partitions up to date, and starts no run.")
 
     return load_chunks

@@ -1,11 +1,13 @@
 import socket
+import subprocess
 
 import pytest
 
 from dagster_lakewright.local.runs import LocalRuns
 from dagster_lakewright.local.ui import claim
 from lakewright.errors import BusyError, ConfigError
-from tests.orchestration.stack import free_port
+from tests.orchestration.shop import RARELY, Shop
+from tests.orchestration.stack import LAKEWRIGHT, free_port
 
 
 def test_a_port_in_use_is_refused_with_the_remedy(shop):
@@ -28,3 +30,14 @@ def test_the_instance_sends_no_telemetry_and_shows_no_welcome_dialog(shop):
     with LocalRuns.open(shop.file) as runs:
         assert not runs.instance.telemetry_enabled
         assert not runs.instance.nux_enabled
+
+
+def test_a_bad_project_file_is_an_error_with_no_traceback(tmp_path):
+    shop = Shop(tmp_path, windows={"clean": {"cron": RARELY}})
+    command = [LAKEWRIGHT, "ui", "--project", shop.file, "--port", str(free_port())]
+
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+    assert done.returncode == 1
+    assert "window 'clean'" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import subprocess
 from contextlib import closing, contextmanager
 
 import psutil
@@ -12,7 +11,7 @@ from lakewright.clock import Clock
 from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import TableLeases
 from tests.orchestration.shop import RARELY, Shop
-from tests.orchestration.stack import LAKEWRIGHT, Stack, eventually, free_port
+from tests.orchestration.stack import Stack, eventually
 
 pytestmark = pytest.mark.stack
 
@@ -22,14 +21,15 @@ _IN_WINDOWS = ("failed", "terminated", "killed", "crashed", "stopped")
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     windows = {f"{table}_window": {"cron": RARELY, "tables": [table]} for table in _IN_WINDOWS}
-    shop = Shop(tmp_path_factory.mktemp("ui"), tables=(*_IN_WINDOWS, "stuck", "backfilled"), windows=windows)
-    for table in (*_IN_WINDOWS, "stuck"):
+    shop = Shop(tmp_path_factory.mktemp("ui"), tables=(*_IN_WINDOWS, "stuck", "idle", "backfilled"), windows=windows)
+    for table in (*_IN_WINDOWS, "stuck", "idle"):
         shop.export(table, "a.csv", (1, 1, "new"))
         shop.load(table)
         shop.change(table, "1.csv", (1, 2, "paid"))
         shop.ingest(table)
     for number in range(40):
         shop.export("backfilled", f"part {number:02}.csv", (number, 1, "new"))
+    shop.change("backfilled", "1.csv", (0, 2, "paid"))
     return shop
 
 
@@ -37,6 +37,17 @@ def shop(tmp_path_factory):
 def ui(shop):
     with Stack("ui", "--project", shop.file) as stack:
         yield stack
+
+
+@pytest.fixture(scope="module", autouse=True)
+def backfill(ui):
+    """What "Materialize all" sends. Launched first, since the daemon moves a backfill on only twice a minute."""
+    loads = [[table, "initial_load"] for table in ("backfilled", "idle")]
+    eventually(lambda: all(ui.asset(load, "partitionKeys")["partitionKeys"] for load in loads), "the partitions")
+    text = """mutation($params: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $params) {
+        ... on LaunchBackfillSuccess { backfillId } ... on Error { message } } }"""
+    assets = [{"path": path} for path in (*loads, ["backfilled"], ["idle"])]
+    return ui.query(text, params={"assetSelection": assets, "allPartitions": True})["backfillId"]
 
 
 @contextmanager
@@ -52,25 +63,11 @@ def window_under_way(ui, shop, table):
             yield run_id, process
 
 
-def assert_writers_are_back(ui, shop, table):
+def assert_writers_are_back(shop, table):
+    assert shop.paused_by(table) is None
     shop.change(table, "2.csv", (1, 3, "shipped"))
-    assert ui.outcome(ui.launch("__ASSET_JOB", assetSelection=[{"path": [table]}])) == "SUCCESS"
+    shop.ingest(table)
     assert shop.rows(table) == [(1, 3, "shipped")]
-
-
-def test_a_backfill_loads_a_table_with_many_chunks_to_a_commit(ui, shop):
-    load = ["backfilled", "initial_load"]
-    chunks = eventually(lambda: ui.asset(load, "partitionKeys")["partitionKeys"], "the chunks to become partitions")
-    launch = """mutation($params: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $params) {
-        ... on LaunchBackfillSuccess { backfillId } ... on Error { message } } }"""
-    status = "query($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status } } }"
-
-    backfill = ui.query(launch, params={"assetSelection": [{"path": load}], "partitionNames": chunks})["backfillId"]
-
-    eventually(lambda: ui.query(status, id=backfill)["status"] != "REQUESTED", "the backfill to end", 180)
-    assert ui.query(status, id=backfill)["status"] == "COMPLETED_SUCCESS"
-    assert shop.rows("backfilled") == [(number, 1, "new") for number in range(40)]
-    assert len(shop.instants("backfilled")) == 2
 
 
 def test_a_stuck_instant_turns_the_check_red_and_cleaning_turns_it_green(ui, shop):
@@ -78,7 +75,7 @@ def test_a_stuck_instant_turns_the_check_red_and_cleaning_turns_it_green(ui, sho
     eventually(lambda: ui.check_status("stuck") == "FAILED", "the check to turn red")
     assert ui.check_status("failed") == "SUCCEEDED"
 
-    assert ui.outcome(ui.launch("clean")) == "SUCCESS"
+    assert ui.outcome(ui.launch("clean", solidSelection=["clean__stuck"])) == "SUCCESS"
 
     eventually(lambda: ui.check_status("stuck") == "SUCCEEDED", "the check to turn green")
 
@@ -88,9 +85,8 @@ def test_writers_come_back_after_a_window_fails(ui, shop):
 
     assert ui.outcome(ui.launch("failed_window")) == "FAILURE"
 
-    assert shop.paused_by("failed") is None
     repair()
-    assert_writers_are_back(ui, shop, "failed")
+    assert_writers_are_back(shop, "failed")
 
 
 def test_writers_come_back_after_a_window_is_terminated(ui, shop):
@@ -98,8 +94,7 @@ def test_writers_come_back_after_a_window_is_terminated(ui, shop):
         ui.terminate(run_id)
         assert ui.outcome(run_id) == "CANCELED"
 
-    assert shop.paused_by("terminated") is None
-    assert_writers_are_back(ui, shop, "terminated")
+    assert_writers_are_back(shop, "terminated")
 
 
 def test_writers_come_back_after_a_window_is_killed(ui, shop):
@@ -108,7 +103,21 @@ def test_writers_come_back_after_a_window_is_killed(ui, shop):
         assert ui.outcome(run_id) == "FAILURE"
 
     assert shop.paused_by("killed"), "nothing was left to release the pause, so it has to expire"
-    assert_writers_are_back(ui, shop, "killed")
+    shop.change("killed", "2.csv", (1, 3, "shipped"))
+    assert ui.outcome(ui.launch("ingest", assetSelection=[{"path": ["killed"]}])) == "SUCCESS"
+    assert shop.rows("killed") == [(1, 3, "shipped")]
+
+
+def test_a_backfill_loads_many_chunks_to_a_commit_then_ingests_and_repeats_nothing(ui, shop, backfill):
+    text = "query($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status } } }"
+
+    eventually(lambda: ui.query(text, id=backfill)["status"] != "REQUESTED", "the backfill to end", 300)
+
+    assert ui.query(text, id=backfill)["status"] == "COMPLETED_SUCCESS"
+    assert shop.rows("backfilled") == [(0, 2, "paid"), *((number, 1, "new") for number in range(1, 40))]
+    materializations = ui.asset(["backfilled"], "assetMaterializations { runId }")["assetMaterializations"]
+    assert len(shop.instants("backfilled")) == len(materializations) == 3
+    assert len(shop.instants("idle")) == 2, "it was loaded and ingested before the backfill"
 
 
 def test_a_crash_of_the_whole_stack_blocks_neither_the_writers_nor_the_next_window(ui, shop):
@@ -119,8 +128,9 @@ def test_a_crash_of_the_whole_stack_blocks_neither_the_writers_nor_the_next_wind
 
     assert ui.outcome(ui.launch("crashed_window")) == "SUCCESS"
     assert ui.status(run_id) == "FAILURE"
+    assert len(ui.runs(tags=[{"key": "lakewright/job", "value": "crashed_window"}])) == 2, "so it had to queue"
     assert shop.rows("crashed", "read_optimized") == [(1, 2, "paid")]
-    assert_writers_are_back(ui, shop, "crashed")
+    assert_writers_are_back(shop, "crashed")
 
 
 def test_sigint_during_a_window_resumes_the_writers_and_leaves_no_process(ui, shop):
@@ -128,16 +138,5 @@ def test_sigint_during_a_window_resumes_the_writers_and_leaves_no_process(ui, sh
         processes = ui.processes()
         assert ui.stop(signal.SIGINT) == 0
 
-    assert shop.paused_by("stopped") is None
+    assert_writers_are_back(shop, "stopped")
     assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
-
-
-def test_a_bad_project_file_is_an_error_with_no_traceback(tmp_path):
-    shop = Shop(tmp_path, windows={"clean": {"cron": RARELY}})
-    command = [LAKEWRIGHT, "ui", "--project", shop.file, "--port", str(free_port())]
-
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-
-    assert done.returncode == 1
-    assert "window 'clean'" in done.stderr
-    assert "Traceback" not in done.stderr

@@ -25,11 +25,13 @@ def run_demo(project: ProjectConfig) -> None:
     run_all_jobs(project.file, on_finish=lambda run: print(_line(run), flush=True))
 
     option = f"--project {shlex.quote(os.path.relpath(project.file))}"
+    # `uv run` puts the command on PATH only for the process that it starts.
+    program = "uv run lakewright" if "UV_RUN_RECURSION_DEPTH" in os.environ else "lakewright"
     table = next(iter(project.tables))
     print(f"\nThe Hudi tables are in {project.root}. To look at one:\n")
     for command in ("read", "timeline", "files"):
-        print(f"  lakewright {command} {table} {option}")
-    print(f"\nTo see these runs at any time: lakewright ui {option}\n", flush=True)
+        print(f"  {program} {command} {table} {option}")
+    print(f"\nTo see these runs at any time: {program} ui {option}\n", flush=True)
 
 
 def _line(run: FinishedRun) -> str:

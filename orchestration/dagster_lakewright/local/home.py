@@ -5,6 +5,7 @@ from pathlib import Path
 import yaml
 
 from dagster_lakewright import workspace
+from dagster_lakewright.assets import BACKFILL_TAG
 from dagster_lakewright.jobs import JOB_TAG
 from dagster_lakewright.local.launcher import LocalRunLauncher
 from lakewright.errors import StorageError
@@ -27,8 +28,7 @@ _INSTANCE = {
         "runs": {
             "max_concurrent_runs": -1,  # no limit in common, so that loads never starve a window
             "tag_concurrency_limits": [
-                {"key": tag, "value": {"applyLimitPerUniqueValue": True}, "limit": 1}
-                for tag in (JOB_TAG, "dagster/backfill")
+                {"key": tag, "value": {"applyLimitPerUniqueValue": True}, "limit": 1} for tag in (JOB_TAG, BACKFILL_TAG)
             ],
         }
     },
