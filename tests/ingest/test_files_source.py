@@ -29,6 +29,18 @@ def test_a_second_run_writes_nothing(shop):
     assert shop.rows() == [(1, 2, "paid"), (2, 1, "new"), (3, 1, "new")]
 
 
+def test_an_ingest_that_comes_before_the_load_takes_the_export_first(shop):
+    shop.configure(ordering=None)
+    shop.put("export/a.csv", HEADER + "1,1,exported\n")
+    shop.put("changes/a.csv", HEADER + "1,1,changed\n")
+    assert shop.ingest() == [("export/a.csv",), ("changes/a.csv",)]
+    assert shop.load() == []
+
+    shop.put("export/a.csv", HEADER + "1,1,exported again\n")
+    assert shop.ingest() == []
+    assert shop.rows() == [(1, 1, "changed")]
+
+
 def test_a_late_file_with_an_early_name_and_time_is_taken(shop):
     shop.put("changes/b.csv", HEADER + "1,1,new\n")
     shop.ingest()

@@ -51,13 +51,16 @@ def load_table(config: TableConfig, chunks: Sequence[str] | None = None) -> Iter
         if unknown := set(chunks or ()).difference(file.name for file in source.files):
             raise ConfigError(f"{min(unknown)!r} is not one of its files. Was it moved or removed?")
         # Files may be cleared away once they are loaded. Before that, no match is a wrong pattern.
-        if not source.files and not _has_checkpoint(config, source):
+        if not source.files and source.name not in _sources_begun(config):
             raise ConfigError(no_match(source))
     yield from _drain(config, source)
 
 
 def ingest_table(config: TableConfig) -> Iterator[BatchResult]:
     """Commit, one batch for each `next`, what the sources have. A source with bad input does not hold up the rest."""
+    # Loaded after the changes, the export would win ties against them, and all of them under `commit_time`.
+    if config.initial_load and config.sources and not _sources_begun(config) - {INITIAL_LOAD}:
+        yield from _drain(config, FilesSource(config, config.initial_load))
     errors: list[DataError] = []
     for source in config.sources.values():
         try:
@@ -88,9 +91,9 @@ def blaming(config: TableConfig, source: Source) -> Iterator[None]:
         raise type(error)(f"Table {config.name!r}, {part}: {error}") from error
 
 
-def _has_checkpoint(config: TableConfig, source: Source) -> bool:
+def _sources_begun(config: TableConfig) -> set[str]:
     table = open_if_created(config)
-    return table is not None and source.name in table.checkpoints()
+    return set(table.checkpoints()) if table else set()
 
 
 def _drain(config: TableConfig, source: Source) -> Iterator[BatchResult]:
