@@ -16,11 +16,12 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import orders
 import pyarrow as pa
 import pyarrow.parquet as pq
-from expected import check_rows
+from expected import check_rows, expected_rows
 
 from lakewright.table import Table
 
@@ -74,10 +75,6 @@ def compact(folder: Path) -> None:
     Table.open(folder / "table").maintenance.compact()
 
 
-def verify(folder: Path) -> None:
-    check_rows(Table.open(folder / "table"), folder / "workload")
-
-
 def _timed(step: Callable[..., None], *arguments: object) -> Measure:
     pa.set_cpu_count(CORES)
     pa.array([0])  # pyarrow imports pandas at its first conversion, if pandas is installed
@@ -87,9 +84,13 @@ def _timed(step: Callable[..., None], *arguments: object) -> Measure:
     return Measure(time.perf_counter() - started, time.process_time() - cpu_started, peak / 1e6)
 
 
-def measure(step: Callable[..., None], *arguments: object) -> Measure:
+def in_new_process(step: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_timed, step, *arguments).result()
+        return process.submit(step, *arguments).result()
+
+
+def measure(step: Callable[..., None], *arguments: object) -> Measure:
+    return in_new_process(_timed, step, *arguments)
 
 
 def typical(measures: list[Measure]) -> Measure:
@@ -102,7 +103,7 @@ def typical(measures: list[Measure]) -> Measure:
 
 
 def run(folder: Path, rows: int, batches: int) -> None:
-    measure(orders.write, folder / "workload", rows, batches, rows // 100, 7)
+    in_new_process(orders.write, folder / "workload", rows, batches, rows // 100, 7)
     copy = typical([measure(bare_copy, folder) for _ in range(3)])
     scan = typical([measure(bare_read, folder) for _ in range(3)])
     print("| Step | Seconds | CPU seconds | Times the peer | Target | Peak MB |\n| --- | --- | --- | --- | --- | --- |")
@@ -120,9 +121,10 @@ def run(folder: Path, rows: int, batches: int) -> None:
     changes = sorted((folder / "workload/changes").glob("*.parquet"))
     report("Upsert, median batch", typical([measure(upsert, folder, batch) for batch in changes]), copy, 0.5)
     report("Snapshot read, unmerged", typical([measure(read, folder) for _ in range(3)]), scan)
-    measure(verify, folder)
+    expected = in_new_process(expected_rows, folder / "workload")
+    in_new_process(check_rows, folder / "table", expected)
     report("Compaction", measure(compact, folder), copy, 4)
-    measure(verify, folder)
+    in_new_process(check_rows, folder / "table", expected)
     print("\nThe table equals the expected rows, before and after compaction.")
 
 

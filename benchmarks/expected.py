@@ -6,22 +6,25 @@ from pathlib import Path
 import duckdb
 from orders import EXPECTED
 
-import lakewright as lw
+from lakewright.table import Table
+
+# The number of rows, and the sum of a 64-bit hash of each whole row: equal rows in any order give equal sums.
+Fingerprint = tuple[int, int]
 
 
-def check_rows(table: lw.Table, workload: Path) -> int:
-    """Return the number of rows. Raise unless they are exactly the expected ones, each once."""
+def _fingerprint(query: str, **views: object) -> Fingerprint:
     with tempfile.TemporaryDirectory() as scratch, duckdb.connect(config={"temp_directory": scratch}) as database:
-        database.register("scan", table.scan().to_reader())
-        database.execute("CREATE TABLE found AS FROM scan")
-        database.execute("CREATE TABLE expected AS " + EXPECTED.format(out=str(workload).replace("'", "''")))
-        [(rows, surplus, missing)] = database.execute(
-            """
-            SELECT (SELECT count(*) FROM found),
-                   (SELECT count(*) FROM (FROM found EXCEPT ALL FROM expected)),
-                   (SELECT count(*) FROM (FROM expected EXCEPT ALL FROM found))
-            """
-        ).fetchall()
-    if surplus or missing:
-        raise SystemExit(f"The table is wrong: {surplus} rows too many, {missing} missing.")
-    return rows
+        database.execute("SET enable_progress_bar = false")
+        for name, view in views.items():
+            database.register(name, view)
+        return database.execute(f"SELECT count(*), sum(hash(r)::HUGEINT) FROM ({query}) r").fetchall()[0]
+
+
+def expected_rows(workload: Path) -> Fingerprint:
+    return _fingerprint(EXPECTED.format(out=str(workload).replace("'", "''")))
+
+
+def check_rows(location: Path, expected: Fingerprint) -> None:
+    found = _fingerprint("FROM scan", scan=Table.open(location).scan().to_reader())
+    if found != expected:
+        raise RuntimeError(f"The table's {found[0]} rows differ from the {expected[0]} expected ones.")
