@@ -1,5 +1,6 @@
 """The check that every table carries: no instant is stuck inflight."""
 
+import textwrap
 from dataclasses import dataclass
 
 import dagster as dg
@@ -27,7 +28,8 @@ def inspect_timeline(project: Project, table: str) -> Verdict:
     try:
         stuck = project.stuck_instants(table)
     except Exception as error:  # whatever is wrong with one table, the sweep goes on to the others
-        return Verdict(False, f"The timeline cannot be read. {error}")
+        # The UI reads a description as Markdown. Indented, the error stays text.
+        return Verdict(False, f"The timeline cannot be read:\n\n{textwrap.indent(str(error), '    ')}")
     if not stuck:
         return Verdict(True, "No instant is stuck.")
     named = ", ".join(f"{instant.requested} ({instant.action}, {instant.state})" for instant in stuck[:_MOST_NAMED])

@@ -77,6 +77,21 @@ def test_a_translator_moves_a_table_with_its_load_and_its_check(shop):
     assert dg.AssetCheckKey(dg.AssetKey(["raw", "orders"]), "no_stuck_instant") in graph.asset_check_keys
 
 
+def test_the_check_can_run_alone_and_then_ingests_nothing(loaded, runs):
+    loaded.change("orders", "1.csv", (1, 2, "paid"))
+    definitions = build_definitions(loaded.file)
+
+    result = dg.materialize(
+        definitions.assets,
+        selection=dg.AssetSelection.checks_for_assets("orders"),
+        resources=definitions.resources,
+        instance=runs.instance,
+    )
+
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True]
+    assert len(loaded.instants("orders")) == 1
+
+
 def test_the_workspace_loads_the_project_that_the_variable_names(shop, monkeypatch):
     (entry,) = yaml.safe_load((Path(__file__).parents[2] / "workspace.yaml").read_text())["load_from"]
     monkeypatch.setenv("LAKEWRIGHT_PROJECT", str(shop.file))

@@ -58,6 +58,14 @@ def test_one_run_that_commits_twice_has_two_materializations(tmp_path):
         assert [commit["source"] for commit in commits(runs, "orders")] == ["east", "west"]
 
 
+def test_each_run_reads_the_project_file_afresh(loaded, runs):
+    runs.clean()
+    loaded.configure(cleaning={"retain": "soon"})
+
+    with pytest.raises(RunFailedError, match=r"cleaning\.retain"):
+        runs.clean()
+
+
 def test_an_ingest_with_nothing_new_succeeds_and_materializes_nothing(loaded, runs):
     run = runs.ingest()
 

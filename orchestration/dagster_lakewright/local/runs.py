@@ -119,6 +119,8 @@ def _in_order(runs: LocalRuns) -> Iterator[FinishedRun]:
 
 def _cause(failure: dg.DagsterEvent) -> str:
     data = failure.step_failure_data
+    if data.error and data.error.cls_name == dg.DagsterExecutionInterruptedError.__name__:
+        return f"{failure.step_key}: interrupted. Commits made so far stand, and the next run goes on from them."
     description = data.user_failure_data and data.user_failure_data.description
     return f"{failure.step_key}: {description or data.error_display_string}"
 
