@@ -202,3 +202,14 @@ def test_a_wide_pattern_does_not_feed_a_table_its_own_files(shop):
     shop.put("changes/a.parquet", {"id": [1], "seq": [1]})
     assert shop.ingest() == [("changes/a.parquet",)]
     assert shop.ingest() == []
+
+
+def test_under_commit_time_changes_wait_for_an_export_that_would_overwrite_them(shop):
+    shop.configure(ordering=None)
+    shop.put("changes/a.csv", "id,v\n1,new\n")
+    with pytest.raises(ConfigError, match="initial load: no file matches"):
+        shop.ingest()
+    shop.put("export/a.csv", "id,v\n1,old\n")
+    shop.ingest()
+    assert shop.load() == []
+    assert shop.rows() == [(1, "new")]

@@ -23,6 +23,13 @@ def one_column(*values, start=0):
         '\ufeff ID , Seq,Ship To\r\n1, 5 ,"a, b"\r\n2,6,\r\n',
         'Orders, March\n\nid,seq,ship_to\n\n1,5,"a, b"\n  \n,,\n2,6,\n\n',
         'Orders,,,\n,,,\nseq,id,ship_to,\n5,1,"a, b",\nseq,id,ship_to,\n6,2,,\n',
+        'id,seq,"ship\nto"\r\n1,5,"a, b"\r\n2,6,\r\n',
+        '"Orders\nMarch",,\r\nid,seq,ship_to\r\n1,5,"a, b"\r\n2,6,\r\n',
+        'id,seq,ship_to\r\n1,5,"a, b"\n2,6,\r\n',
+        'id,seq,ship_to\r\r\n1,5,"a, b"\r\r\n2,6,\r\r\n',
+        'Orders\nid,seq,ship_to\r\n1,5,"a, b"\r\n2,6,\r\n',
+        '"Orders" report\nid,seq,ship_to\n1,5,"a, b"\n2,6,\n',
+        'id,seq,"ship" to\n1,5,"a, b"\n2,6,\n',
     ],
 )
 def test_a_csv_file_as_people_save_it_gives_the_same_rows(shop, text):
@@ -41,6 +48,7 @@ def test_a_csv_file_as_people_save_it_gives_the_same_rows(shop, text):
         ("id,seq,v\n1,1,a\n2,1\n3,1,c\n", "line 3 ('2,1') has fewer fields"),
         ("id,seq,v\n1,1,a\n2,1,b,c\n", "line 3 ('2,1,b,c') has more fields"),
         ('id,seq,v\n1,1,"a\n2,1,b\n3,1,"c"\n', "quote that is not closed"),
+        ("Orders\n\nid,seq,v\n1,1,a\n2,1\n", "line 5 ('2,1') has fewer fields"),
         ("id,seq,v,V\n1,1,a,b\n", "name the same column"),
         ("id,seq,v,extra\n1,1,a,b\n", "column 'extra' is not in the table"),
         ("id,v\n1,a\n", "the ordering column 'seq' is missing"),
@@ -80,12 +88,12 @@ def test_an_inferred_type_loses_nothing(shop, values, expected):
 
 
 def test_a_type_that_changes_late_or_in_a_later_file_is_seen(shop):
-    shop.put("export/a.csv", "id,seq,late,later,empty\n" + "1,1,1,1,\n" * 70_000 + "2,1,x,1,\n")
+    shop.put("export/a.csv", "id,seq,late,later,empty\n" + "1,1,1,1,\n" * 70_000 + "2,1,01,1,\n")
     shop.put("export/b.csv", "id,seq,late,later,empty\n3,1,1,1.5,\n")
     shop.load()
     shop.put("changes/a.csv", "id,seq,empty\n4,1,007\n")
     shop.ingest()
-    assert shop.rows()[1:] == [(2, 1, "x", 1.0, None), (3, 1, "1", 1.5, None), (4, 1, None, None, "007")]
+    assert shop.rows()[1:] == [(2, 1, "01", 1.0, None), (3, 1, "1", 1.5, None), (4, 1, None, None, "007")]
 
 
 @pytest.mark.parametrize(
@@ -153,10 +161,59 @@ def test_a_date_with_two_readings_is_refused_naming_both(shop, columns):
         shop.load()
 
 
-def test_one_bad_value_does_not_turn_the_ordering_into_text(shop):
-    shop.put("export/a.csv", "id,seq\n1,9\n1,10\n2,oops\n")
+@pytest.mark.parametrize("values", [("9", "oops"), ("28-FEB-26", "01-APR-26"), ("0/FFFFFF", "0/1000000")])
+def test_an_ordering_is_compared_as_text_only_if_declared_so(shop, values):
+    shop.put("export/a.csv", "id,seq\n" + "".join(f"1,{value}\n" for value in values))
     with pytest.raises(DataError, match="compared as text"):
         shop.load()
+    shop.configure(columns={"seq": "string"})
+    shop.load()
+    assert shop.rows() == [(1, max(values))]
+
+
+@pytest.mark.parametrize("stray", ["Total", "$12"])
+def test_a_stray_word_does_not_turn_numbers_into_text(shop, stray):
+    shop.put("export/a.csv", one_column("7", "7", stray))
+    with pytest.raises(
+        DataError, match=re.escape(f"column 'value': most values are numbers or times, but not '{stray}'")
+    ):
+        shop.load()
+    shop.configure(load={"null_values": [stray]})
+    shop.load()
+    assert shop.column("value") == [7, 7, None]
+
+
+def test_codes_that_are_often_numbers_are_text(shop):
+    codes = [*"12345", "1A", "2B", "3C", "4D"]
+    shop.put("export/a.csv", one_column(*codes))
+    shop.load()
+    assert shop.column("value") == codes
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("id;seq;value\n1;1;a,b,seq,d\n", "a,b,seq,d"), (",id,seq,value\n0,1,2,ID\n", "ID")]
+)
+def test_a_row_that_holds_a_columns_name_is_not_taken_for_the_header(shop, text, value):
+    shop.put("export/a.csv", text)
+    shop.load()
+    assert shop.column("value") == [value]
+
+
+def test_mixed_line_ends_lose_no_row_and_change_no_value(shop):
+    rows = '{},1,"a\r\n""b""\n"\n{},1,5" disk\r\n'
+    shop.put("export/a.csv", "id,seq,v\r\n" + "".join(rows.format(n, n + 1) for n in range(0, 150_000, 2)))
+    shop.load()
+    assert shop.column("v") == ['a\r\n"b"\n', '5" disk'] * 75_000
+
+
+def test_a_utf16_file_that_grows_repeats_no_row(shop):
+    shop.configure(drops={"encoding": "utf-16"})
+    shop.put("changes/a.csv", "id,seq,v\n1,1,old\n".encode("utf-16"))
+    shop.put("changes/b.csv", "id,seq,v\n1,1,new\n".encode("utf-16"))
+    shop.ingest()
+    shop.put("changes/a.csv", "id,seq,v\n1,1,old\n2,1,x\n".encode("utf-16"))
+    shop.ingest()
+    assert shop.column("v") == ["new", "x"]
 
 
 def test_json_keeps_its_nesting_its_strings_and_its_digits(shop):

@@ -60,7 +60,9 @@ def ingest_table(config: TableConfig) -> Iterator[BatchResult]:
     """Commit, one batch for each `next`, what the sources have. A source with bad input does not hold up the rest."""
     # Loaded after the changes, the export would win ties against them, and all of them under `commit_time`.
     if config.initial_load and config.sources and not _sources_begun(config) - {INITIAL_LOAD}:
-        yield from _drain(config, FilesSource(config, config.initial_load))
+        # So under that rule the changes wait for an export that is not there yet.
+        strict = config.contract.merge == "commit_time"
+        yield from load_table(config) if strict else _drain(config, FilesSource(config, config.initial_load))
     errors: list[DataError] = []
     for source in config.sources.values():
         try:

@@ -7,7 +7,10 @@ it, or by reading whole lines as one column. We know which columns to expect, an
 import csv
 import io
 import itertools
+import re
+import tempfile
 from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +19,7 @@ import pyarrow as pa
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
+from lakewright.ingest.line_ends import mixes_line_ends, with_line_feeds
 from lakewright.ingest.names import check_distinct, fold
 from lakewright.ingest.rows import Rows
 from lakewright.ingest.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
@@ -24,7 +28,6 @@ MAX_LINE_BYTES = 16 * 2**20
 MAX_LINES_ABOVE_HEADER = 30
 _DELIMITERS = ",;\t|"
 _MAX_REJECTS = 10_000
-_MIXED_LINE_ENDS = "it seems to mix LF and CRLF line ends. Save it with one kind."
 _REMEDIES = {
     "INVALID ENCODING": "is not UTF-8. Set the source's `encoding`, such as cp1252",
     "MISSING COLUMNS": "has fewer fields than the header. If it is still being written, run again when it is done",
@@ -36,16 +39,51 @@ _REMEDIES = {
 
 @dataclass(frozen=True, slots=True)
 class _Header:
-    names: list[str]
+    fields: list[str]
     delimiter: str
     line: int
-    spaced: bool  # a space follows each separator
+    top: list[str]  # the file's lines, to the header's last
+
+    @property
+    def spaced(self) -> bool:
+        return all(name[:1] == " " for name in self.fields[1:])
+
+    @property
+    def names(self) -> list[str]:
+        return [name.strip() for name in self.fields]
+
+    @property
+    def is_plain(self) -> bool:
+        """It is the file's first line, and its quotes enclose whole names."""
+        name = f'(?:"[^"]*"|[^"{re.escape(self.delimiter)}]*)'
+        pattern = f"{name}(?:{re.escape(self.delimiter)}{name})*"
+        return len(self.top) == 1 and bool(re.fullmatch(pattern, self.top[0].rstrip("\r\n")))
 
 
-def read_csv(path: Path, config: SourceConfig, known: Mapping[str, pa.DataType | None], workspace: Workspace) -> Rows:
+@contextmanager
+def open_csv(
+    path: Path, config: SourceConfig, known: Mapping[str, pa.DataType | None], workspace: Workspace
+) -> Iterator[Rows]:
     header = _find_header(path, config.delimiter or _DELIMITERS, known)
     if header is None:
-        return Rows(pa.schema([]), lambda: iter(()), is_text=True)
+        yield Rows(pa.schema([]), lambda: iter(()), is_text=True)
+    elif header.is_plain and not mixes_line_ends(path):
+        yield _read_below(header, path, workspace)
+    else:
+        # A stray quote or line break in the lines that DuckDB skips makes it skip the whole file, with no error.
+        with (
+            path.open(encoding="latin-1", newline="") as lines,
+            tempfile.NamedTemporaryFile("w", encoding="latin-1", newline="", dir=workspace.scratch) as copy,
+        ):
+            for _ in header.top:
+                lines.readline()
+            copy.write("-\n" * header.line)
+            copy.writelines(with_line_feeds(lines, header.delimiter.encode().decode("latin-1"), MAX_LINE_BYTES))
+            copy.flush()
+            yield _read_below(header, Path(copy.name), workspace)
+
+
+def _read_below(header: _Header, path: Path, workspace: Workspace) -> Rows:
     columns = {f"c{number}": name for number, name in enumerate(header.names, 1)}
     empty_row = " AND ".join(f"coalesce(trim({column}), '') = ''" for column in columns)
     header_again = " AND ".join(f"coalesce(trim({column}), '') = {literal(name)}" for column, name in columns.items())
@@ -65,8 +103,7 @@ def read_csv(path: Path, config: SourceConfig, known: Mapping[str, pa.DataType |
             try:
                 yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
-                problem = _MIXED_LINE_ENDS if "state machine" in str(error) else cause(error)
-                raise DataError(f"not valid CSV: {problem}") from error
+                raise DataError(f"not valid CSV: {cause(error)}") from error
             _check_rejects(connection, header.delimiter)
 
     # Spreadsheets save columns with neither a name nor a value.
@@ -83,23 +120,24 @@ def read_csv(path: Path, config: SourceConfig, known: Mapping[str, pa.DataType |
 
 
 def _find_header(path: Path, delimiters: str, known: Container[str]) -> _Header | None:
-    """The first of the widest lines that name a known column, or of all lines if none does."""
+    """The first of the lines that name the most known columns, or of the widest if none names any."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
         top = stream.read(2**17 - 1)  # the csv module's longest field
     if "\0" in top[:200]:
         raise DataError("not UTF-8 text. If it is UTF-16, set the source's `encoding` to utf-16.")
-    headers = [
-        _Header([name.strip() for name in names], delimiter, line, all(name[:1] == " " for name in names[1:]))
-        for delimiter in delimiters
-        for line, names in enumerate(
-            itertools.islice(csv.reader(io.StringIO(top, newline=""), delimiter=delimiter), MAX_LINES_ABOVE_HEADER + 1),
-            start=1,
-        )
-        if any(name.strip() for name in names)
-    ]
+    lines = io.StringIO(top, newline="").readlines()
+    headers = []
+    for delimiter in delimiters:
+        reader = csv.reader(lines, delimiter=delimiter)
+        for line, fields in enumerate(itertools.islice(reader, MAX_LINES_ABOVE_HEADER + 1), start=1):
+            if any(name.strip() for name in fields):
+                headers.append(_Header(fields, delimiter, line, lines[: reader.line_num]))
 
-    def rank(header: _Header) -> tuple[bool, int, int]:
-        return any(fold(name) in known for name in header.names), sum(map(bool, header.names)), -header.line
+    def rank(header: _Header) -> tuple[int, int, int, int]:
+        named = len({name for name in map(fold, header.names) if name in known})
+        width = sum(map(bool, header.names))
+        # A row can hold a column's name, as the country `ID` does, and be wider than the header above it.
+        return named, min(width, 2) if named else width, -header.line, len(header.fields)
 
     if not headers and top.strip(f"{delimiters} \t\r\n"):
         raise DataError(f"has no header in its first {MAX_LINES_ABOVE_HEADER} lines.")

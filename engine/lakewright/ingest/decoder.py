@@ -129,11 +129,11 @@ class FileDecoder:
         for name, guess in reading.guesses.items():
             if guess.doubt:
                 yield name, f"{file.name}: column {name!r}: {guess.doubt}"
-            elif name in ordering and guess.number_or_time:
+            elif name in ordering and guess.example:
                 yield (
                     name,
-                    f"{file.name}: the ordering column {name!r} holds {guess.number_or_time!r:.80}, but would be "
-                    "compared as text, where 9 beats 10. Declare its type, to be told of any value that does not fit",
+                    f"{file.name}: the ordering column {name!r} holds {guess.example!r:.80}, but would be "
+                    "compared as text, where 9 beats 10 and FEB beats APR. Declare its type, or its `time_formats`",
                 )
 
     def _transformed(self, rows: Rows, reading: _Reading) -> Rows:

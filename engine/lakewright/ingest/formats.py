@@ -3,7 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from lakewright.config.source import FileFormat, SourceConfig
 from lakewright.errors import DataError
-from lakewright.ingest.csv_file import read_csv
+from lakewright.ingest.csv_file import open_csv
 from lakewright.ingest.json_file import read_json
 from lakewright.ingest.rows import Rows
 from lakewright.ingest.sql import BATCH_ROWS, Workspace
@@ -55,14 +55,17 @@ def open_rows(
             yield rows
         return
 
-    read = read_csv if file_format == "csv" else read_json
-    skip = 0
+    def read(text: Path) -> AbstractContextManager[Rows]:
+        if file_format == "csv":
+            return open_csv(text, config, known, workspace)
+        return nullcontext(read_json(text, config, known, workspace))
+
+    skip = old_size = 0
     if after_bytes:
-        with _utf8(path, config, workspace, after_bytes) as old:
-            skip = sum(batch.num_rows for batch in read(old, config, known, workspace).batches())
-        skip = max(0, skip - _cuts_a_line(path, after_bytes))
-    with _utf8(path, config, workspace) as text:
-        yield replace(read(text, config, known, workspace), skip=skip)
+        with _utf8(path, config, workspace, after_bytes) as old, read(old) as rows:
+            skip, old_size = sum(batch.num_rows for batch in rows.batches()), old.stat().st_size
+    with _utf8(path, config, workspace) as text, read(text) as rows:
+        yield replace(rows, skip=skip and skip - _cuts_a_line(text, old_size))
 
 
 @contextmanager
@@ -113,8 +116,6 @@ def _utf8(path: Path, config: SourceConfig, workspace: Workspace, size: int | No
 
 
 def _cuts_a_line(path: Path, offset: int) -> bool:
-    if path.suffix.lower() in _COMPRESSIONS:
-        return False
     with path.open("rb") as stream:
         stream.seek(offset - 1)
         return set(stream.read(2)).isdisjoint(b"\r\n")

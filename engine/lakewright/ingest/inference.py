@@ -18,6 +18,8 @@ _SIGNS = {
     INSTANT: "",
 }
 _NUMBER_OR_TIME = r"^([-+]?\d+(\.\d+)?$|\d{4}-\d\d-\d\d)"
+# With more different words than this among its numbers, a column is one of codes.
+_MOST_STRAYS = 3
 
 
 class Guess:
@@ -28,11 +30,12 @@ class Guess:
         self._candidates = list(_SIGNS)
         self._shape: pa.DataType = pa.null()
         self._children: dict[str, tuple[str, Guess]] = {}
-        self._has_values = False
         self._has_words = False
         self._unclear: str | None = None
         self._has_text = False
-        self.number_or_time: str | None = None  # a value that would sort wrongly as text
+        self._strays: dict[str, int] = {}  # the values that are no number or time, and how often each occurs
+        self._value_count = 0
+        self.example: str | None = None
 
     def learn(self, values: pa.Array, field: pa.Field) -> None:
         if pa.types.is_nested(field.type):
@@ -42,12 +45,15 @@ class Guess:
                 guess.learn(inner_values, inner)
             return
         self._has_text |= values.null_count < len(values)
-        if not self._candidates and self._has_words and self.number_or_time:
+        if not self._candidates and self._has_words and len(self._strays) > _MOST_STRAYS:
             return
-        present = self._parser.present(pc.unique(values)).drop_null()
+        distinct, counts = pc.value_counts(values).flatten()
+        present = self._parser.present(distinct)
+        present, counts = present.drop_null(), counts.filter(present.is_valid())
         if not len(present):
             return
-        self._has_values = True
+        self.example = self.example or present[0].as_py()
+        self._value_count += pc.sum(counts).as_py()
         self._candidates = [
             candidate
             for candidate in self._candidates
@@ -55,15 +61,22 @@ class Guess:
             and pc.all(pc.match_substring_regex(present, _SIGNS[candidate])).as_py()
             and self._parser.fits(present, candidate)
         ]
-        self.number_or_time = self.number_or_time or _first_match(present, _NUMBER_OR_TIME)
+        if not self._candidates:
+            self._note_strays(present, counts, quoted=field.metadata == QUOTED)
         if not self._candidates and not self._has_words:
             unclear = f"{DAY_OR_MONTH_FIRST}|{NUMBER_WITH_COMMA}"
             self._has_words = not pc.all(pc.match_substring_regex(present, f"{unclear}|{_NUMBER_OR_TIME}")).as_py()
             self._unclear = self._unclear or _first_match(present, unclear)
 
+    def _note_strays(self, present: pa.Array, counts: pa.Array, quoted: bool) -> None:
+        stray = pc.or_(pc.invert(pc.match_substring_regex(present, _NUMBER_OR_TIME)), quoted)
+        for position in pc.indices_nonzero(stray)[: _MOST_STRAYS + 1].to_pylist():
+            value = present[position].as_py()
+            self._strays[value] = self._strays.get(value, 0) + counts[position].as_py()
+
     def type(self, keep_text: bool) -> pa.DataType:
         """The null type if there is nothing to go by. With `keep_text`, a column of only `NA` is text instead."""
-        if not self._children and self._has_values:
+        if not self._children and self._value_count:
             return next(iter(self._candidates), pa.string())
         if not self._children:
             return pa.string() if keep_text and self._has_text else pa.null()
@@ -74,7 +87,16 @@ class Guess:
 
     @property
     def doubt(self) -> str | None:
-        """Set for a column of dates or numbers in a spelling that has more than one meaning."""
+        """Set for dates or numbers in a spelling that has more than one meaning, or with a few stray words."""
+        if (
+            self._has_words
+            and 0 < len(self._strays) <= _MOST_STRAYS
+            and 2 * sum(self._strays.values()) < self._value_count
+        ):
+            return (
+                f"most values are numbers or times, but not {next(iter(self._strays))!r:.80}. "
+                "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
+            )
         if self._has_words or self._unclear is None:
             return None
         if "," in self._unclear and ":" not in self._unclear:

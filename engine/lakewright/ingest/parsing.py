@@ -13,9 +13,9 @@ from lakewright.ingest.sql import Workspace
 from lakewright.ingest.times import parse_instants, readings
 
 # In a column that is not text, these mean that there is no value.
-_NO_VALUE = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "None", "\\N"])
-_TRUE = pa.array(["true", "t", "yes", "y", "1"])
-_FALSE = pa.array(["false", "f", "no", "n", "0"])
+_NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "None", "\\N")
+_TRUE = ("true", "t", "yes", "y", "1")
+_FALSE = ("false", "f", "no", "n", "0")
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _PADDED = r"^-?0\d"
@@ -67,7 +67,7 @@ class ColumnParser:
     def present(self, text: pa.Array) -> pa.Array:
         """The values as a column that is not text sees them."""
         text = pc.utf8_trim_whitespace(self._without_declared_nulls(text))
-        return pc.if_else(pc.is_in(text, _NO_VALUE), None, text)
+        return pc.if_else(pc.is_in(text, pa.array(_NO_VALUE)), None, text)
 
     def fits(self, present: pa.Array, target: pa.DataType) -> bool:
         try:
@@ -111,8 +111,8 @@ class ColumnParser:
             return pa.nulls(len(text), target)
         if pa.types.is_boolean(target):
             words = pc.utf8_lower(text)
-            true = pc.is_in(words, _TRUE)
-            _require(pc.or_(pc.or_(true, pc.is_in(words, _FALSE)), text.is_null()))
+            true = pc.is_in(words, pa.array(_TRUE))
+            _require(pc.or_(pc.or_(true, pc.is_in(words, pa.array(_FALSE))), text.is_null()))
             return pc.if_else(text.is_null(), None, true)
         if pa.types.is_integer(target) or pa.types.is_floating(target) or pa.types.is_decimal(target):
             return self._numbers(text, target)

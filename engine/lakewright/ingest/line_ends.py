@@ -1,0 +1,37 @@
+"""One kind of line end for a CSV file. Given several, DuckDB fails, or drops rows with no error."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+_BLOCK = 2**20
+
+
+def mixes_line_ends(path: Path) -> bool:
+    """Line breaks inside quotes count too."""
+    kinds: set[str] = set()
+    with path.open("rb") as stream:
+        while len(kinds) < 2 and (block := stream.read(_BLOCK) + stream.readline(_BLOCK)):
+            if b"\r" in block:
+                pairs = block.count(b"\r\n")
+                counts = {"CRLF": pairs, "CR": block.count(b"\r") - pairs, "LF": block.count(b"\n") - pairs}
+                kinds.update(kind for kind, count in counts.items() if count)
+            elif b"\n" in block:
+                kinds.add("LF")
+    return len(kinds) > 1
+
+
+def with_line_feeds(stream: TextIO, delimiter: str, longest_row: int) -> Iterator[str]:
+    """The stream's text, with each row ended by LF. What is inside quotes stays as it is."""
+    quoted = rf'(?<![^{re.escape(delimiter)}\r\n]) ?"(?:[^"]++|"")*+(?:"|\Z)'
+    row = re.compile(rf"((?:{quoted}|[^\r\n])*+)(?:\r\n?|\n|\Z)")
+    rest = ""
+    while block := stream.read(_BLOCK) + stream.readline(_BLOCK):
+        # The added character makes sure that the last row found is the unfinished one.
+        *rows, unfinished, _ = row.findall(f"{rest}{block}.")
+        yield "\n".join([*rows, ""])
+        rest = unfinished[:-1]
+        if len(rest) > longest_row:
+            break  # the parser refuses this row, and so the file
+    yield rest
