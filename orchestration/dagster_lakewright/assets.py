@@ -7,7 +7,7 @@ import dagster as dg
 from dagster_lakewright.checks import CHECK_NAME, check_spec, inspect_timeline
 from dagster_lakewright.metadata import commit_metadata
 from dagster_lakewright.resource import LakewrightResource
-from lakewright.config.project import TableConfig
+from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.values import identifier
 from lakewright.ingest.batches import BatchResult
 
@@ -36,7 +36,8 @@ def build_table_asset(table: TableConfig, spec: dg.AssetSpec) -> dg.AssetsDefini
     def ingest(context: dg.AssetExecutionContext, lakewright: LakewrightResource) -> Iterator[dg.AssetCheckResult]:
         with lakewright.open_project(context.run.run_id) as project:
             if spec.key in context.selected_asset_keys:
-                instants = _record(spec.key, project.ingest(table.name, context.log.info), context.log_event)
+                batches = _marking_chunks(context, spec.key, project.ingest(table.name, context.log.info))
+                instants = _record(spec.key, batches, context.log_event)
                 context.log.info(f"Committed {', '.join(instants)}" if instants else "The sources hold nothing new")
                 if not instants and _is_backfilling(context, spec.key):
                     # A backfill counts an asset as failed unless it is materialized.
@@ -85,6 +86,18 @@ def _record(
         report(dg.AssetMaterialization(table_key, metadata=commit_metadata(batch)))
         instants.append(batch.instant.requested)
     return instants
+
+
+def _marking_chunks(
+    context: dg.AssetExecutionContext, table_key: dg.AssetKey, batches: Iterable[BatchResult]
+) -> Iterator[BatchResult]:
+    """A table's first ingest takes what is left of its initial load. Show those chunks as loaded."""
+    for batch in batches:
+        if batch.source == INITIAL_LOAD:
+            for chunk in batch.files:
+                metadata = {"instants": batch.instant.requested}
+                context.log_event(dg.AssetMaterialization(load_key(table_key), partition=chunk, metadata=metadata))
+        yield batch
 
 
 def _is_backfilling(context: dg.AssetExecutionContext, key: dg.AssetKey) -> bool:

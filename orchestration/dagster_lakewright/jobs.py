@@ -17,7 +17,8 @@ from lakewright.config.values import identifier
 
 INGEST_JOB = "ingest"
 CLEAN_JOB = "clean"
-JOB_TAG = "lakewright/job"  # what an instance limits, to run each job one at a time
+# What an instance limits, to run each job one at a time. It goes in `tags`: a launch by GraphQL drops `run_tags`.
+JOB_TAG = "lakewright/job"
 
 
 def schedule_ingestion(ingestion: IngestionConfig, table_keys: Mapping[str, dg.AssetKey]) -> dg.ScheduleDefinition:
@@ -25,7 +26,7 @@ def schedule_ingestion(ingestion: IngestionConfig, table_keys: Mapping[str, dg.A
         INGEST_JOB,
         selection=dg.AssetSelection.assets(*table_keys.values()),
         description="Commit what is new in each table's sources.",
-        run_tags={JOB_TAG: INGEST_JOB},
+        tags={JOB_TAG: INGEST_JOB},
     )
     return _schedule(job, ingestion)
 
@@ -49,7 +50,7 @@ def schedule_window(window: WindowConfig, table_keys: Mapping[str, dg.AssetKey])
         name,
         map(step, window.tables),
         description=f"For each table: pause its writers, wait for them to drain, {services}, and resume them.",
-        run_tags={"dagster/max_runtime": str(int(window.duration.total_seconds()))},
+        tags={"dagster/max_runtime": str(int(window.duration.total_seconds()))},
     )
     return _schedule(job, window)
 
@@ -65,7 +66,7 @@ def schedule_cleaning(cleaning: CleaningConfig, table_keys: Mapping[str, dg.Asse
         return clean
 
     description = "Roll back dead writes, and delete the file versions that the retention no longer covers."
-    return _schedule(_job_of(CLEAN_JOB, map(step, table_keys), description=description, run_tags={}), cleaning)
+    return _schedule(_job_of(CLEAN_JOB, map(step, table_keys), description=description, tags={}), cleaning)
 
 
 def _schedule(job: Any, when: IngestionConfig | WindowConfig | CleaningConfig) -> dg.ScheduleDefinition:
@@ -80,9 +81,9 @@ def _schedule(job: Any, when: IngestionConfig | WindowConfig | CleaningConfig) -
 
 
 def _job_of(
-    name: str, steps: Iterable[dg.OpDefinition], *, description: str, run_tags: Mapping[str, str]
+    name: str, steps: Iterable[dg.OpDefinition], *, description: str, tags: Mapping[str, str]
 ) -> dg.JobDefinition:
-    @dg.job(name=name, description=description, run_tags={JOB_TAG: name, **run_tags})
+    @dg.job(name=name, description=description, tags={JOB_TAG: name, **tags})
     def job() -> None:
         for step in steps:
             step()

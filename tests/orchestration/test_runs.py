@@ -58,6 +58,16 @@ def test_one_run_that_commits_twice_has_two_materializations(tmp_path):
         assert [commit["source"] for commit in commits(runs, "orders")] == ["east", "west"]
 
 
+def test_an_ingest_that_comes_before_the_load_shows_the_chunks_it_took(shop, runs):
+    shop.change("orders", "1.csv", (1, 2, "paid"))
+
+    runs.ingest()
+
+    assert [commit["source"] for commit in commits(runs, "orders")] == ["initial_load", "drops"]
+    chunks = runs.instance.get_materialized_partitions(dg.AssetKey(["orders", "initial_load"]))
+    assert chunks == {"exports/orders/a.csv", "exports/orders/b.csv"}
+
+
 def test_each_run_reads_the_project_file_afresh(loaded, runs):
     runs.clean()
     loaded.configure(cleaning={"retain": "soon"})
