@@ -18,6 +18,7 @@ from lakewright.errors import (
     StorageError,
     TableExistsError,
     TableNotFoundError,
+    TimeRangeError,
     UnsupportedTableError,
     WriteConflictError,
 )
@@ -25,6 +26,8 @@ from lakewright.errors import (
 if TYPE_CHECKING:
     from lakewright.commit.checkpoints import CheckpointMove
     from lakewright.format.instants import CommitSummary, Instant
+    from lakewright.read.changes import Changes
+    from lakewright.read.explanation import Explanation
     from lakewright.read.scan import Scan
     from lakewright.services.cleaning import CleaningReport
     from lakewright.services.compaction import CompactionReport
@@ -33,11 +36,13 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line and Dagster's definitions start without pyarrow.
 _HOMES = {
+    "Changes": "read.changes",
     "CheckpointMove": "commit.checkpoints",
     "CleaningReport": "services.cleaning",
     "CommitSummary": "format.instants",
     "CompactionReport": "services.compaction",
     "DataFile": "snapshot.files",
+    "Explanation": "read.explanation",
     "FileSlice": "snapshot.files",
     "Instant": "format.instants",
     "Scan": "read.scan",
@@ -46,6 +51,7 @@ _HOMES = {
 
 __all__ = [
     "BusyError",
+    "Changes",
     "CheckpointConflictError",
     "CheckpointMove",
     "CleaningReport",
@@ -58,6 +64,7 @@ __all__ = [
     "CorruptTableError",
     "DataError",
     "DataFile",
+    "Explanation",
     "FileSlice",
     "InputError",
     "Instant",
@@ -68,6 +75,7 @@ __all__ = [
     "Table",
     "TableExistsError",
     "TableNotFoundError",
+    "TimeRangeError",
     "UnsupportedTableError",
     "WriteConflictError",
 ]

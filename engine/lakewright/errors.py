@@ -16,6 +16,10 @@ class ConfigError(InputError):
     """A setting, an argument or the project file is wrong."""
 
 
+class TimeRangeError(ConfigError):
+    """The table cannot be read at that time. The message names the times that can be."""
+
+
 class DataError(InputError):
     """Rows, or a file of rows, cannot be stored as they are."""
 

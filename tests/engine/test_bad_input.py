@@ -36,6 +36,7 @@ BAD_BATCHES = {
     "'extra' is not in the table": GOOD.append_column("extra", pa.array([1, 2])),
     "'status' is given twice": GOOD.append_column("STATUS", pa.array(["x", "y"])),
     "Cannot read rows from a list": GOOD.to_pylist(),
+    "Duplicate column names": pd.DataFrame([["a", 1, 2]], columns=["id", "seq", "seq"]),
     "could not be read as Arrow": pd.DataFrame({"id": ["a", 1], "seq": [1, 2]}),
 }
 
@@ -72,7 +73,8 @@ def test_an_input_that_fails_midway_writes_nothing_and_keeps_its_error(tmp_path,
         (pa.float64(), pa.array([2**53 + 1])),
         (pa.decimal128(5, 2), pa.array([Decimal("1.005")])),
         (pa.decimal128(5, 2), pa.array([1000])),
-        (pa.decimal128(5, 2), pa.array([1.5])),
+        (pa.decimal128(5, 2), pa.array([1.005])),
+        (pa.float64(), pa.array([Decimal("0.12345678901234567891")])),
         (pa.timestamp("ns", "UTC"), pa.array([1], pa.timestamp("ns", "UTC"))),
         (pa.timestamp("us", "UTC"), pa.array([1], pa.timestamp("us"))),
         (pa.date32(), pa.array([datetime(2026, 3, 1, 10, tzinfo=UTC)])),

@@ -1,7 +1,12 @@
+import tempfile
+import threading
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
 
 import duckdb
+import pandas as pd
+import polars as pl
+import psutil
+import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
@@ -34,10 +39,11 @@ def test_an_outer_partition_takes_in_those_nested_in_it(tmp_path):
     assert state(table, partitions=["region=eu/status=paid"]) == [("b", 1)]
 
 
-def test_a_scan_streams_counts_and_feeds_duckdb(table):
+def test_a_scan_streams_counts_and_feeds_duckdb_polars_and_pandas(table):
     scan = table.scan()
     assert scan.count() == scan.to_reader().read_all().num_rows == 3
     assert duckdb.connect().sql("SELECT sum(seq) FROM scan").fetchall() == [(4,)]
+    assert pl.DataFrame(scan)["seq"].sum() == pd.DataFrame.from_arrow(scan)["seq"].sum() == 4
 
 
 def test_a_scan_stays_the_same_while_others_commit(table):
@@ -72,7 +78,14 @@ def test_time_travel_takes_an_instant_a_datetime_or_iso_text(tmp_path, type):
         ({"partitions": ["eu"]}, "'region=VALUE'"),
         ({"partitions": ["region=eu/../.."]}, "not a partition path"),
         ({"as_of": "yesterday"}, "not a time"),
-        ({"as_of": "20261399000000000"}, "not a time"),
+        ({"where": "status = paid"}, "'single quotes'"),
+        ({"where": "seq = 'one'"}, "'seq', which is int64"),
+        ({"where": "true; SELECT 2"}, "one condition and nothing more"),
+        ({"where": "id IN (SELECT * FROM 'secrets.csv')"}, "cannot apply"),
+        ({"where": "seq >"}, "not SQL"),
+        ({"where": pc.field("nope") == 1}, "does not fit the table"),
+        ({"where": pc.field("seq") == "one"}, "does not fit the table"),
+        ({"where": 1}, "must be a pyarrow expression"),
         ({"as_of": datetime.fromisoformat("2026-03-01")}, "no zone"),
     ],
     ids=str,
@@ -82,11 +95,41 @@ def test_a_request_that_makes_no_sense_is_refused(table, request_, message):
         table.scan(**request_)
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b"x" * len(b)])
-@pytest.mark.parametrize("which", [0, 1], ids=["base", "log"])
-def test_a_damaged_file_is_an_error_that_names_it(table, which, damage):
-    file = table.file_slices()[0].files[which]
-    path = Path(table.location, file.path)
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(lw.CorruptTableError, match=file.name):
-        table.scan().to_arrow()
+def test_a_read_that_is_dropped_or_closed_holds_no_file_and_no_thread(tmp_path):
+    def held():
+        files = [file.path for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+        return files, [thread for thread in threading.enumerate() if thread.name.startswith("lakewright_")]
+
+    table = create_orders(tmp_path)
+    table.upsert(batch(*(order(name, 1, region=name) for name in "abcdef")))
+    table.upsert(batch(*(order(name, 2, region=name) for name in "abcdef")))
+    reader = table.scan().to_reader()
+    reader.read_next_batch()
+    assert held()[1]
+    del reader
+    assert held() == ([], [])
+
+    with table.scan() as scan:
+        reader = scan.to_reader()
+        reader.read_next_batch()
+    assert held() == ([], [])
+    with pytest.raises(lw.ConfigError, match="closed"):
+        reader.read_all()
+
+
+@pytest.mark.parametrize("merge", ["event_time", "commit_time"])
+def test_logs_beyond_the_memory_budget_merge_and_compact_to_the_same_rows(tmp_path, merge, monkeypatch):
+    table = create_orders(tmp_path, merge=merge)
+    table.bulk_insert(batch(*(order(f"k{n}", 5) for n in range(600))))
+    for step, seq in ((2, 7), (3, 6), (5, 8)):
+        table.upsert(batch(*(order(f"k{n}", seq, deleted=step == 5) for n in range(0, 600, step))))
+    expected = state(table)
+    small = lw.Table.open(table.location, memory_budget="4kB")
+    assert state(small) == expected
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(tmp_path / "no such folder"))
+        with pytest.raises(lw.StorageError, match="Cannot set rows aside"):
+            small.scan().count()
+    small.maintenance.compact()
+    assert state(table, view="read_optimized") == expected

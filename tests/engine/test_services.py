@@ -110,6 +110,26 @@ def test_a_file_stays_until_the_retention_has_passed_since_it_was_superseded(tab
     assert table.maintenance.clean(retain=timedelta(hours=12)).files == 2
 
 
+def test_a_slow_compaction_counts_as_recent_when_it_completes(table):
+    scans = []
+
+    def many_writes():
+        for seq in range(3, 7):
+            table.upsert(batch(order("b", seq, region="us")))
+        scans.append(table.scan())
+
+    table.maintenance.compact(before_commit=many_writes)
+    table.maintenance.clean(retain_commits=2)
+    assert scans[0].count() == 2
+
+
+def test_a_compaction_that_keeps_failing_shows_as_stuck(table, clock):
+    with pytest.raises(ZeroDivisionError):
+        table.maintenance.compact(before_commit=lambda: 1 / 0)
+    clock.advance(hours=1)
+    assert [each.action for each in table.maintenance.stuck_instants(timedelta(minutes=30))] == ["compaction"]
+
+
 def test_cleaning_spares_what_a_savepoint_needs(table):
     saved = table.history()[-1]
     Path(table.location, f".hoodie/timeline/{saved.requested}_{saved.completed}.savepoint").touch()

@@ -71,6 +71,13 @@ def test_columns_match_by_name_in_any_case_and_missing_ones_are_null(tmp_path):
     assert table.scan().to_arrow().to_pylist() == [order("a", 1, status=None, deleted=None)]
 
 
+def test_numbers_convert_where_no_digit_is_lost(tmp_path):
+    stored = pa.table({"id": [1], "rate": [0.1], "price": pa.array([Decimal("19.90")], pa.decimal128(12, 2))})
+    table = lw.Table.create(tmp_path / "t", stored.schema, key="id")
+    table.upsert(pa.table({"id": [1.0], "rate": [Decimal("0.1")], "price": [19.9]}))
+    assert table.scan().to_arrow().equals(stored)
+
+
 def test_a_scan_with_meta_columns_loads_into_another_table(tmp_path):
     source, copy = create_orders(tmp_path / "source"), create_orders(tmp_path / "copy")
     source.upsert(batch(order("a", 1)))

@@ -4,8 +4,7 @@ from collections.abc import Set
 
 from lakewright.errors import WriteConflictError
 from lakewright.format.instants import WRITE_ACTIONS, Instant
-from lakewright.snapshot.files import FileGroup
-from lakewright.snapshot.timeline import Timeline
+from lakewright.snapshot.timeline import FileGroup, Timeline
 
 
 def check_write(began: Timeline, now: Timeline, ours: Instant, groups: Set[FileGroup]) -> None:
@@ -29,5 +28,5 @@ def check_write(began: Timeline, now: Timeline, ours: Instant, groups: Set[FileG
 
 def _is_compaction(timeline: Timeline, instant: Instant) -> bool:
     if instant.state == "completed" and instant.action == "commit":
-        return timeline.metadata(instant).operation == "compact"
+        return timeline.metadata(instant).summary.operation == "compact"
     return instant.action == "compaction"

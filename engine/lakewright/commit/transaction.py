@@ -132,7 +132,7 @@ class Transaction:
 
     def _landed(self, done: Instant, error: StorageError) -> bool:
         try:
-            return Timeline.load(self._storage).get(done.requested) == done
+            return self._timeline_now().get(done.requested) == done
         except StorageError:
             raise CommitUnknownError(
                 f"Storage failed while {done.requested} was completing: {error} "
@@ -142,7 +142,7 @@ class Transaction:
     def _take_back(self) -> None:
         with self._committer.locked():
             # An interrupt can arrive between the commit point and our noting it.
-            current = Timeline.load(self._storage).get(self.instant.requested)
+            current = self._timeline_now().get(self.instant.requested)
             if current and current.state == "completed":
                 return
         self._delete_data_files()
@@ -151,6 +151,9 @@ class Transaction:
         self._storage.delete(path_of(self.instant.pending("inflight")))
         if self.instant.action in WRITE_ACTIONS:  # a service's plan stays, for the next run to execute
             self._storage.delete(path_of(self.instant.pending("requested")))
+
+    def _timeline_now(self) -> Timeline:
+        return Timeline.load(self._storage, self.snapshot.timeline.version)
 
     def _delete_data_files(self) -> None:
         for file in files_written_by(self._storage, self.instant):

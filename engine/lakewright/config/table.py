@@ -31,6 +31,12 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def _writable(version: int) -> int:
+    if version != 9:
+        raise ValueError("we write tables of version 9 only; leave it out")
+    return version
+
+
 ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
 
 
@@ -49,7 +55,7 @@ class TableContract(Settings):
     type: TableType = "copy_on_write"
     merge: MergeName = "commit_time"
     delete_marker: str | None = None
-    version: Literal[9] = 9
+    version: Annotated[int, AfterValidator(_writable)] = 9
 
     @model_validator(mode="before")
     @classmethod
@@ -81,8 +87,8 @@ class FileSizing(Settings):
     small_file_limit: ByteSize = ByteSize(100 * 2**20)
 
 
-class WriteLimits(Settings):
-    """How much of a write's input waits in memory. The rest waits in a scratch file."""
+class MemoryLimits(Settings):
+    """How much of a write's input, or of a file slice's logs, waits in memory. The rest waits in a scratch file."""
 
     memory_budget: Annotated[ByteSize, Field(ge=1024)] = ByteSize(256 * 2**20)
 

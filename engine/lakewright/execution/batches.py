@@ -47,7 +47,7 @@ def resized(tables: Iterable[pa.Table], nbytes: int) -> Iterator[pa.Table]:
             held.append(part)
             held_bytes += int(part.num_rows * row_bytes)
             if held_bytes >= nbytes:
-                yield pa.concat_tables(held)
+                yield pa.concat_tables(held, promote_options="default")
                 held, held_bytes = [], 0
     if held:
-        yield pa.concat_tables(held)
+        yield pa.concat_tables(held, promote_options="default")

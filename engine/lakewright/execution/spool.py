@@ -24,7 +24,7 @@ class Piece:
 
 
 def load_all(pieces: Iterable[Piece]) -> pa.Table:
-    return pa.concat_tables(piece.load() for piece in pieces)
+    return pa.concat_tables((piece.load() for piece in pieces), promote_options="default")
 
 
 class Spool:

@@ -28,6 +28,10 @@ def encode_longs(values: Longs) -> pa.Array:
     return _binary(used.sum(axis=1), digits[used])
 
 
+def long(value: int) -> bytes:
+    return bytes(encode_longs(np.array([value]))[0].as_py())
+
+
 def encode_fixed(values: NDArray[Any]) -> pa.Array:
     """Each row's bytes as they lie in memory."""
     raw = np.ascontiguousarray(values).view(np.uint8).ravel()

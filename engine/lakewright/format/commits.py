@@ -1,17 +1,24 @@
 """The metadata of a completed commit: Hudi's fields, and ours in its `extraMetadata`."""
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from lakewright.format import layout, records
 from lakewright.format.file_names import DataFileName
-from lakewright.format.instants import CommitSummary
+from lakewright.format.instants import SERVICE_OPERATIONS, CommitSummary
 
 _CHECKPOINTS = "lakewright.checkpoints"
 _ROW_COUNTS = "lakewright.rows"
+_TOMBSTONES = "lakewright.tombstones"
+_KEY_RANGES = "lakewright.key.ranges"
 _COUNTED = ("inserted", "updated", "deleted", "ignored")
+
+# For each key column, the lowest and highest value in a file, as text.
+KeyRanges = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +34,7 @@ class WriteStat:
     deletes: int = 0
     previous: str | None = None
     base_file: str | None = None
+    key_ranges: KeyRanges | None = None
 
     def to_record(self) -> records.Record:
         record: records.Record = {
@@ -53,7 +61,11 @@ class WriteStat:
 
 
 def encode_commit(
-    summary: CommitSummary, stats: Sequence[WriteStat], avro_schema: str, checkpoints: Mapping[str, str]
+    summary: CommitSummary,
+    stats: Sequence[WriteStat],
+    avro_schema: str,
+    checkpoints: Mapping[str, str],
+    tombstones: int = 0,
 ) -> bytes:
     by_partition = defaultdict(list)
     for stat in stats:
@@ -67,6 +79,8 @@ def encode_commit(
             "extraMetadata": {
                 "schema": avro_schema,
                 _CHECKPOINTS: json.dumps(checkpoints, sort_keys=True),
+                _TOMBSTONES: str(tombstones),
+                _KEY_RANGES: json.dumps({str(stat.name): stat.key_ranges for stat in stats if stat.key_ranges}),
                 _ROW_COUNTS: json.dumps({name: getattr(summary, f"rows_{name}") for name in _COUNTED}),
             },
         },
@@ -74,40 +88,69 @@ def encode_commit(
 
 
 @dataclass(frozen=True, slots=True)
+class WrittenFile:
+    """What a commit says of one file. It wrote the bytes from `start` to `end`: version 6 may append to a log."""
+
+    partition: str
+    name: str
+    start: int
+    end: int
+    previous: str | None
+    key_ranges: KeyRanges | None
+
+
+@dataclass(frozen=True, slots=True)
 class CommitMetadata:
     """A commit as read back. Any engine may have written it, so any field may be absent."""
 
-    record: records.Record
+    summary: CommitSummary
+    files: tuple[WrittenFile, ...]
+    replaced: tuple[tuple[str, str], ...]  # partition and file id
+    avro_schema: str | None
+    id_schema: str | None  # the schema with column ids, if columns can be renamed
+    checkpoints: dict[str, str] | None  # None for another engine's commit, which carries nothing forward
+    tombstones: int
+
+    @classmethod
+    def of(cls, record: records.Record) -> Self:
+        """Raise ValueError if the record is not shaped as a commit is."""
+        with records.damage_as_value_error():
+            extra = record.get("extraMetadata") or {}
+            by_partition = (record.get("partitionToWriteStats") or {}).items()
+            stats = [(partition, stat) for partition, stats in by_partition for stat in stats if stat.get("path")]
+            ranges = json.loads(extra.get(_KEY_RANGES, "{}"))
+            replaced = (record.get("partitionToReplaceFileIds") or {}).items()
+            return cls(
+                _summary(record, [stat for _, stat in stats], extra),
+                tuple(_written_file(partition, stat, ranges) for partition, stat in stats),
+                tuple((partition, file_id) for partition, file_ids in replaced for file_id in file_ids),
+                # Every commit repeats the schema, and one copy is enough.
+                sys.intern(extra["schema"]) if (extra.get("schema") or "").lstrip().startswith("{") else None,
+                extra.get("latest_schema") or None,
+                dict(json.loads(extra[_CHECKPOINTS])) if _CHECKPOINTS in extra else None,
+                int(extra.get(_TOMBSTONES, 0)),
+            )
 
     @property
-    def operation(self) -> str:
-        return str(self.record.get("operationType") or "unknown").lower()
+    def is_service(self) -> bool:
+        return self.summary.operation in SERVICE_OPERATIONS
 
-    @property
-    def avro_schema(self) -> str | None:
-        return self._extra.get("schema") or None
 
-    @property
-    def checkpoints(self) -> dict[str, str] | None:
-        """None for another engine's commit, which carries nothing forward."""
-        return dict(json.loads(self._extra[_CHECKPOINTS])) if _CHECKPOINTS in self._extra else None
+def _written_file(partition: str, stat: records.Record, ranges: Mapping[str, KeyRanges]) -> WrittenFile:
+    name, start, previous = stat["path"].rpartition("/")[2], int(stat.get("logOffset") or 0), stat.get("prevCommit")
+    end = start + int(stat.get("totalWriteBytes") or 0)
+    return WrittenFile(partition, name, start, end, previous if (previous or "").isdigit() else None, ranges.get(name))
 
-    @property
-    def stats(self) -> list[records.Record]:
-        return [stat for stats in (self.record.get("partitionToWriteStats") or {}).values() for stat in stats]
 
-    @property
-    def summary(self) -> CommitSummary:
-        def total(field: str) -> int:
-            return sum(stat.get(field) or 0 for stat in self.stats)
+def _summary(record: records.Record, stats: Sequence[records.Record], extra: Mapping[str, str]) -> CommitSummary:
+    def total(field: str) -> int:
+        return sum(stat.get(field) or 0 for stat in stats)
 
-        if _ROW_COUNTS in self._extra:
-            inserted, updated, deleted, ignored = map(json.loads(self._extra[_ROW_COUNTS]).get, _COUNTED)
-        else:
-            inserted, updated, deleted, ignored = total("numInserts"), total("numUpdateWrites"), total("numDeletes"), 0
-        files, size = len(self.stats), total("totalWriteBytes")
-        return CommitSummary(self.operation, inserted, updated, deleted, ignored, files, size)
-
-    @property
-    def _extra(self) -> Mapping[str, str]:
-        return self.record.get("extraMetadata") or {}
+    operation = "compact" if record.get("compacted") else (record.get("operationType") or "unknown").lower()
+    if _ROW_COUNTS in extra:
+        inserted, updated, deleted, ignored = map(json.loads(extra[_ROW_COUNTS]).get, _COUNTED)
+    elif operation in SERVICE_OPERATIONS:
+        inserted = updated = deleted = ignored = 0
+    else:
+        inserted, updated, deleted, ignored = total("numInserts"), total("numUpdateWrites"), total("numDeletes"), 0
+    return CommitSummary(operation, inserted, updated, deleted, ignored, len(stats), total("totalWriteBytes"))

@@ -61,12 +61,8 @@ def encode_deletes(deletes: pa.Table, partition: str, ordering: Sequence[str]) -
         _encode_ordering([flat(deletes[name]) for name in ordering]),
     )
     size = pc.sum(pc.binary_length(rows)).as_py()
-    array = b"".join([_long(len(rows)), rows.buffers()[2][:size], _END_OF_ARRAY])
+    array = b"".join([avro.long(len(rows)), rows.buffers()[2][:size], _END_OF_ARRAY])
     return pa.py_buffer(_HEAD.pack(_VERSION, len(array)) + array)
-
-
-def _long(value: int) -> bytes:
-    return bytes(avro.encode_longs(np.array([value]))[0].as_py())
 
 
 def _encode_ordering(columns: list[pa.Array]) -> pa.Array | bytes:
@@ -76,7 +72,7 @@ def _encode_ordering(columns: list[pa.Array]) -> pa.Array | bytes:
         # A decimal beyond the block's type. We log only deletes that win, so one with no value reads the same.
         values = []
     if len(values) > 1:
-        return avro.concatenate(_Branch.ARRAY.tag + _PRESENT + _long(len(values)), *values, _END_OF_ARRAY)
+        return avro.concatenate(_Branch.ARRAY.tag + _PRESENT + avro.long(len(values)), *values, _END_OF_ARRAY)
     return values[0] if values else _NO_ORDERING
 
 
@@ -88,7 +84,7 @@ def _encode_value(values: pa.Array) -> pa.Array:
     if types.is_decimal(kind):
         scaled = values.cast(_DECIMAL)
         little_endian = np.frombuffer(scaled.buffers()[1], np.uint8).reshape(-1, 16)[scaled.offset :][: len(scaled)]
-        return avro.concatenate(_Branch.DECIMAL.tag + _long(16), avro.encode_fixed(little_endian[:, ::-1]))
+        return avro.concatenate(_Branch.DECIMAL.tag + avro.long(16), avro.encode_fixed(little_endian[:, ::-1]))
     narrow = kind.bit_width == 32
     if types.is_floating(kind):
         return avro.concatenate((_Branch.FLOAT if narrow else _Branch.DOUBLE).tag, avro.encode_fixed(values.to_numpy()))
@@ -101,6 +97,8 @@ def decode_deletes(content: pa.Buffer, ordering: Sequence[pa.Field]) -> pa.Table
 
     Raise ValueError for damaged bytes.
     """
+    if content.size > _HEAD.size and _HEAD.unpack_from(content)[0] in (1, 2):
+        raise NotImplementedError("a delete block in the Kryo encoding of Hudi 0.13 and earlier")
     if content.size <= _HEAD.size or _HEAD.unpack_from(content) != (_VERSION, content.size - _HEAD.size):
         raise ValueError("a delete block has an unknown version or a wrong length")
     data = np.frombuffer(content, np.uint8)[_HEAD.size :]
@@ -195,6 +193,8 @@ def _decode_values(data: Bytes, at: Longs, present: Mask, kind: pa.DataType, alo
     for branch in np.unique(branches[present]):
         chosen = present & (branches == branch)
         values = _decode_branch(data, start[chosen], _Branch(branch))
+        if types.is_string(kind) != types.is_binary(values.type):
+            continue  # as in Hudi, a value that cannot be compared is none
         if types.is_temporal(kind) and types.is_integer(values.type):
             values = values.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
         column = pc.replace_with_mask(column, pa.array(chosen), values.cast(kind))

@@ -8,7 +8,7 @@ from uuid import UUID
 # Hudi skips a log silently unless its token is three integers.
 _WRITE_TOKEN = "0-0-0"
 
-_BASE = re.compile(r"(?P<file_id>[^._][^_]*)_(?P<token>[^_]+)_(?P<instant>\d+)\.parquet")
+_BASE = re.compile(r"(?P<file_id>[^._][^_]*)_(?P<token>[^_]+)_(?P<instant>\d+)\.(?P<format>parquet|orc|hfile|lance)")
 _LOG = re.compile(r"\.(?P<file_id>[^._][^_]*)_(?P<instant>\d+)\.log\.(?P<version>\d+)(?:_(?P<token>\d+-\d+-\d+))?")
 
 
@@ -24,17 +24,18 @@ class DataFileName:
     instant: str
     log_version: int | None = None
     token: str = _WRITE_TOKEN
+    base_format: str = "parquet"
 
     @classmethod
     def parse(cls, name: str) -> Self | None:
         """Return None for anything else that a partition holds."""
         if match := _BASE.fullmatch(name):
-            return cls(match["file_id"], match["instant"], None, match["token"])
+            return cls(match["file_id"], match["instant"], None, match["token"], match["format"])
         if match := _LOG.fullmatch(name):
             return cls(match["file_id"], match["instant"], int(match["version"]), match["token"] or "")
         return None
 
     def __str__(self) -> str:
         if self.log_version is None:
-            return f"{self.file_id}_{self.token}_{self.instant}.parquet"
+            return f"{self.file_id}_{self.token}_{self.instant}.{self.base_format}"
         return f".{self.file_id}_{self.instant}.log.{self.log_version}_{self.token}"

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Literal, Self
 
 State = Literal["requested", "inflight", "completed"]
@@ -10,19 +10,23 @@ STATES: tuple[State, ...] = ("requested", "inflight", "completed")
 
 WRITE_ACTIONS = frozenset({"commit", "deltacommit", "replacecommit"})
 
+# Operations that move rows between files, and change none.
+SERVICE_OPERATIONS = frozenset({"compact", "log_compact", "cluster"})
+
 _COMPLETES_AS = {"compaction": "commit", "logcompaction": "deltacommit", "clustering": "replacecommit"}
 _NAME = re.compile(
     r"(?P<requested>\d+)(?:_(?P<completed>\d+))?(?:\.(?!inflight)(?P<action>[a-z]+))?(?:\.(?P<state>requested|inflight))?"
 )
 
 
-def format_time(moment: datetime) -> str:
-    moment = moment.astimezone(UTC)
+def format_time(moment: datetime, zone: tzinfo | None = UTC) -> str:
+    """A zone of None is this machine's."""
+    moment = moment.astimezone(zone)
     return f"{moment.year:04}{moment:%m%d%H%M%S}{moment.microsecond // 1000:03}"
 
 
-def parse_time(text: str) -> datetime:
-    return datetime.strptime(text.ljust(17, "0"), "%Y%m%d%H%M%S%f").replace(tzinfo=UTC)
+def parse_time(text: str, zone: tzinfo | None = UTC) -> datetime:
+    return datetime.strptime(text.ljust(17, "0"), "%Y%m%d%H%M%S%f").replace(tzinfo=zone).astimezone(UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +44,10 @@ class CommitSummary:
 
 @dataclass(frozen=True, slots=True)
 class Instant:
-    """One action on a table's timeline. As in Hudi, a completed compaction is a `commit`."""
+    """One action on a table's timeline. As in Hudi, a completed compaction is a `commit`.
+
+    Version 6 records no completion time, so there `completed` repeats `requested`.
+    """
 
     requested: str
     action: str
@@ -55,7 +62,8 @@ class Instant:
         if not match or not (match["action"] or match["state"]):
             return None
         state: State = next((s for s in STATES if s == match["state"]), "completed")
-        return cls(match["requested"], match["action"] or "commit", state, match["completed"])
+        completed = match["completed"] or match["requested"] if state == "completed" else None
+        return cls(match["requested"], match["action"] or "commit", state, completed)
 
     @property
     def file_name(self) -> str:
@@ -64,6 +72,11 @@ class Instant:
         if (self.action, self.state) == ("commit", "inflight"):
             return f"{self.requested}.inflight"
         return f"{self.requested}.{self.action}.{self.state}"
+
+    @property
+    def completion(self) -> tuple[str, str]:
+        """Sorts completed instants in the order in which readers came to see them."""
+        return self.completed or "", self.requested
 
     @property
     def requested_at(self) -> datetime:

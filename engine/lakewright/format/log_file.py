@@ -6,7 +6,7 @@ N counts the bytes after it. A header or footer is an i32 count, then i32 key, i
 """
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -14,6 +14,11 @@ import pyarrow as pa
 
 _MAGIC = b"#HUDI#"
 _FORMAT_VERSION = 1
+_WINDOW_BYTES = 2**14
+_MOST_ENTRIES = 64
+
+# Gives the bytes at a start, of a size.
+ReadRange = Callable[[int, int], pa.Buffer]
 
 
 class BlockType(IntEnum):
@@ -28,60 +33,103 @@ class BlockType(IntEnum):
 
 class Header(IntEnum):
     INSTANT = 0
+    ROLLED_BACK = 1
     SCHEMA = 2
+    COMPACTED_INSTANTS = 4
+    IS_PARTIAL = 7
 
 
 @dataclass(frozen=True, slots=True)
 class LogBlock:
+    """A block whose framing is sound. Its content, still unread, is `size` bytes from `start`."""
+
     type: BlockType
     header: Mapping[int, str]
-    content: pa.Buffer
+    start: int
+    size: int
 
 
-def write_block(sink: pa.NativeFile, block: LogBlock) -> None:
-    head = struct.pack(">iii", _FORMAT_VERSION, block.type, len(block.header))
-    for key, text in block.header.items():
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """Bytes from `start` that are no block. A failed write leaves such, and a later one may append after them."""
+
+    start: int
+    reason: str
+
+
+def write_block(sink: pa.NativeFile, kind: BlockType, header: Mapping[Header, str], content: pa.Buffer) -> None:
+    head = struct.pack(">iii", _FORMAT_VERSION, kind, len(header))
+    for key, text in header.items():
         value = text.encode()
         head += struct.pack(">ii", key, len(value)) + value
-    head += struct.pack(">q", block.content.size)
-    size = len(head) + block.content.size + struct.calcsize(">iq")
+    head += struct.pack(">q", content.size)
+    size = len(head) + content.size + struct.calcsize(">iq")
     sink.write(_MAGIC + struct.pack(">q", size) + head)
-    sink.write(block.content)
+    sink.write(content)
     sink.write(struct.pack(">iq", 0, size + len(_MAGIC)))
 
 
-def read_blocks(source: pa.NativeFile) -> Iterator[LogBlock]:
-    """Raise ValueError where the framing is broken. No length is believed beyond the bytes that are there."""
-    file = _Cursor(source, source.size())
-    while file.left:
-        if file.take(len(_MAGIC)).to_pybytes() != _MAGIC:
-            raise ValueError("a block does not start with #HUDI#")
-        size = file.integer(8)
-        block = _Cursor(pa.BufferReader(file.take(size)), size)
-        if (version := block.integer(4)) != _FORMAT_VERSION:
-            raise ValueError(f"a block has the unknown format version {version}")
-        kind = BlockType(block.integer(4))
-        header = block.entries()
-        content = block.take(block.integer(8))
-        block.entries()
-        if block.integer(8) != size + len(_MAGIC) or block.left:
-            raise ValueError("a block's two lengths disagree")
-        yield LogBlock(kind, header, content)
+def find_blocks(read: ReadRange, size: int) -> Iterator[LogBlock | Damage]:
+    """Walk a file of `size` bytes. No length is believed beyond the bytes that are there."""
+    file = _Cursor(read, size)
+    while (start := file.position) < size:
+        try:
+            yield _next_block(file)
+        except ValueError as error:
+            yield Damage(start, str(error))
+            file.seek_magic(start + 1)
 
 
-@dataclass
+def _next_block(file: "_Cursor") -> LogBlock:
+    if file.take(len(_MAGIC)) != _MAGIC:
+        raise ValueError("a block does not start with #HUDI#")
+    length = file.integer(8)
+    end = file.position + length
+    if (version := file.integer(4)) != _FORMAT_VERSION:
+        raise ValueError(f"a block has the unknown format version {version}")
+    kind = BlockType(file.integer(4))
+    header = file.entries()
+    size = file.integer(8)
+    start = file.skip(size)
+    file.entries()
+    if file.integer(8) != length + len(_MAGIC) or file.position != end:
+        raise ValueError("a block's lengths disagree")
+    return LogBlock(kind, header, start, size)
+
+
 class _Cursor:
-    source: pa.NativeFile
-    left: int
+    def __init__(self, read: ReadRange, size: int) -> None:
+        self.position = 0
+        self._read, self._size = read, size
+        self._window, self._window_start = b"", 0
 
-    def take(self, size: int) -> pa.Buffer:
-        if not 0 <= size <= self.left:
-            raise ValueError(f"it claims {size} more bytes where {self.left} are left")
-        self.left -= size
-        return self.source.read_buffer(size)
+    def skip(self, size: int) -> int:
+        if not 0 <= size <= (left := self._size - self.position):
+            raise ValueError(f"it claims {size} more bytes where {left} are left")
+        self.position += size
+        return self.position - size
+
+    def take(self, size: int) -> bytes:
+        start = self.skip(size)
+        if start < self._window_start or start + size > self._window_start + len(self._window):
+            self._window = self._read(start, min(max(size, _WINDOW_BYTES), self._size - start)).to_pybytes()
+            self._window_start = start
+        return self._window[start - self._window_start : start - self._window_start + size]
 
     def integer(self, size: int) -> int:
-        return int.from_bytes(self.take(size).to_pybytes(), "big", signed=True)
+        return int.from_bytes(self.take(size), "big", signed=True)
 
     def entries(self) -> dict[int, str]:
-        return {self.integer(4): self.take(self.integer(4)).to_pybytes().decode() for _ in range(self.integer(4))}
+        if not 0 <= (count := self.integer(4)) <= _MOST_ENTRIES:
+            raise ValueError(f"a header claims {count} entries")
+        return {self.integer(4): self.take(self.integer(4)).decode() for _ in range(count)}
+
+    def seek_magic(self, start: int) -> None:
+        self.position = start
+        while self.position < self._size:
+            start = self.position
+            if (found := self.take(min(_WINDOW_BYTES, self._size - start)).find(_MAGIC)) >= 0:
+                self.position = start + found
+                return
+            if self.position < self._size:
+                self.position -= len(_MAGIC) - 1

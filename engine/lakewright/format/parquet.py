@@ -2,7 +2,7 @@
 
 import base64
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakewright.execution.batches import flat
+from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import FILE_NAME, PARTITION_PATH, with_meta_columns
 
 ROW_GROUP_BYTES = 32 * 2**20
@@ -22,13 +23,16 @@ _FOOTER = {
 }
 _FOOTER_PER_COLUMN = 160
 _SAMPLE_ROWS = 1024
+_MOST_BATCH_ROWS = 2**18
 _CONSTANT = pa.dictionary(pa.int32(), pa.string())
 
 
 class RowWriter:
     """Writes a table's rows, one row group a call, filling in the two meta columns that name the file."""
 
-    def __init__(self, sink: pa.NativeFile, schema: pa.Schema, partition: str, file_name: str) -> None:
+    def __init__(
+        self, sink: pa.NativeFile, schema: pa.Schema, partition: str, file_name: str, key: Sequence[str] = ()
+    ) -> None:
         self._sink = sink
         self._constants = {PARTITION_PATH: partition, FILE_NAME: file_name}
         self._schema = pa.schema(
@@ -39,6 +43,7 @@ class RowWriter:
         self._footer_per_group = _FOOTER_PER_COLUMN * len(self._schema)
         self._row_groups = 0
         self.rows = 0
+        self.keys = KeyBounds(key)
 
     @property
     def next_size(self) -> int:
@@ -67,6 +72,7 @@ class RowWriter:
         self._writer = self._writer or self._open(table)
         self._writer.write_table(table, row_group_size=table.num_rows)
         self._row_groups += 1
+        self.keys.including(rows)
         self.rows += table.num_rows
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
@@ -89,13 +95,24 @@ def _has_few_values(sample: pa.Array) -> bool:
     return bool(len(pc.unique(sample)) <= 0.9 * (len(sample) - sample.null_count))
 
 
-def read_rows(source: pa.NativeFile, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """Stream those of `columns` that the file has, about a row group at a time."""
-    file = pq.ParquetFile(source, page_checksum_verification=True)
+def open_file(source: pa.NativeFile) -> pq.ParquetFile:
+    # Buffered, so that a row group of any size streams. Spark's old INT96 times do not fit in nanoseconds.
+    return pq.ParquetFile(
+        source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
+    )
+
+
+def read_rows(file: pq.ParquetFile, columns: Sequence[str], groups: Iterable[int] | None = None) -> Iterator[pa.Table]:
+    """Stream those of `columns` that the file has, from some row groups or from all."""
     present = set(file.schema_arrow.names)
     wanted = [name for name in columns if name in present]
-    for number in range(file.num_row_groups):
+    for number in range(file.num_row_groups) if groups is None else groups:
         group = file.metadata.row_group(number)
-        batch_rows = max(1, group.num_rows * ROW_GROUP_BYTES // max(group.total_byte_size, ROW_GROUP_BYTES))
-        for batch in file.iter_batches(batch_rows, [number], wanted, use_threads=False):
+        # Dictionaries hide how large rows are, so the row count is bounded too.
+        fitting = group.num_rows * ROW_GROUP_BYTES // max(group.total_byte_size, ROW_GROUP_BYTES)
+        rows_read = 0
+        for batch in file.iter_batches(max(1, min(fitting, _MOST_BATCH_ROWS)), [number], wanted, use_threads=False):
+            rows_read += batch.num_rows
             yield pa.Table.from_batches([batch])
+        if wanted and rows_read != group.num_rows:
+            raise ValueError(f"a row group has {rows_read} of its {group.num_rows} rows")

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
 from functools import cached_property
 from typing import Self
 
@@ -10,9 +11,11 @@ import javaproperties
 import pyarrow as pa
 
 from lakewright.config.table import FileSizing, TableContract, validated
-from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
+from lakewright.errors import CorruptTableError, UnsupportedTableError
+from lakewright.format.merge_settings import MergeSettings, names_in
 from lakewright.schema.avro import avro_name, to_avro
 from lakewright.schema.keys import is_composite
+from lakewright.schema.partitions import Partitioning
 
 # The version of what we add to a table: our properties, commit metadata and side files.
 _SIDE_FORMAT_KEY, _SIDE_FORMAT = "lakewright.format.version", "1"
@@ -93,22 +96,82 @@ class TableProperties:
     def create_schema(self) -> str | None:
         return self.values.get("hoodie.table.create.schema")
 
+    @property
+    def is_ours(self) -> bool:
+        return _SIDE_FORMAT_KEY in self.values
+
+    @property
+    def version(self) -> int:
+        return int(self._required("hoodie.table.version"))
+
+    @property
+    def has_meta_columns(self) -> bool:
+        return self.values.get("hoodie.populate.meta.fields", "true").lower() != "false"
+
+    @property
+    def zone(self) -> tzinfo | None:
+        """The zone of instant times. None is Hudi's default: whichever the machine is in."""
+        return UTC if self.values.get("hoodie.table.timeline.timezone", "").upper() == "UTC" else None
+
+    @cached_property
+    def merging(self) -> MergeSettings:
+        return MergeSettings.of(self.location, self.version, self.values)
+
+    @cached_property
+    def partitioning(self) -> Partitioning:
+        generator = self.values.get("hoodie.table.keygenerator.type") or self.values.get(
+            "hoodie.table.keygenerator.class", ""
+        )
+        kind = generator.rpartition(".")[2].upper()
+        # Under the custom key generator, each field may name its own: `day:TIMESTAMP`.
+        fields = [entry.partition(":") for entry in names_in(self.values, "hoodie.table.partition.fields")]
+        kinds = {name: (own or kind).upper() for name, _, own in fields}
+        return Partitioning(
+            tuple(kinds),
+            literal=frozenset(name for name, own in kinds.items() if not own or own.startswith(("SIMPLE", "COMPLEX"))),
+            from_time=frozenset(name for name, own in kinds.items() if own.startswith("TIMESTAMP")),
+            hive_style=self._is_on("hoodie.datasource.write.hive_style_partitioning"),
+            escaped=self._is_on("hoodie.datasource.write.partitionpath.urlencode"),
+            dropped=self._is_on("hoodie.datasource.write.drop.partition.columns"),
+        )
+
     @cached_property
     def contract(self) -> TableContract:
-        if (version := self._required("hoodie.table.version")) != "9":
-            raise UnsupportedTableError(f"{self.location} is a Hudi table of version {version}; we read version 9.")
-        try:
-            return validated(
-                TableContract,
-                key=self._names("hoodie.table.recordkey.fields"),
-                ordering=self._names("hoodie.table.ordering.fields"),
-                partition_by=self._names("hoodie.table.partition.fields"),
-                type=self._required("hoodie.table.type").lower(),
-                merge=self._required("hoodie.record.merge.mode").lower().removesuffix("_ordering"),
-                delete_marker=self.values.get(_DELETE_MARKER),
+        """Unvalidated, since another engine's table may be one that we would not create: one with no key, say."""
+        on_read = self.values.get("hoodie.table.type") == "MERGE_ON_READ"
+        return TableContract.model_construct(
+            key=names_in(self.values, "hoodie.table.recordkey.fields"),
+            ordering=self.merging.declared_ordering,
+            partition_by=self.partitioning.columns,
+            type="merge_on_read" if on_read else "copy_on_write",
+            merge="event_time" if self.merging.ordering else "commit_time",
+            delete_marker=self.values.get(_DELETE_MARKER),
+            version=self.version,
+        )
+
+    def require_readable(self) -> None:
+        """Refuse, by name, whatever would make us give wrong rows."""
+        version = self._required("hoodie.table.version")
+        layouts = (
+            value for key, value in self.values.items() if key.startswith("hoodie.table.") and key.endswith("layout")
+        )
+        for what, found, known in [
+            ("table version", version, ("6", "8", "9")),
+            ("table type", self.values.get("hoodie.table.type"), ("copy_on_write", "merge_on_read")),
+            ("base file format", self.values.get("hoodie.table.base.file.format"), ("parquet",)),
+            ("table format", self.values.get("hoodie.table.format"), ("native",)),
+            *(("storage layout", layout, ("default",)) for layout in layouts),
+        ]:
+            if found and found.lower() not in known:
+                raise UnsupportedTableError(
+                    f"{self.location} has the {what} {found}, and we read only {', '.join(known)}. "
+                    "Read it with the engine that wrote it, or have that engine rewrite it."
+                )
+        if self.values.get("hoodie.bootstrap.base.path"):
+            raise UnsupportedTableError(
+                f"{self.location} is a bootstrapped table, whose rows lie outside it. Have Spark rewrite it whole."
             )
-        except ConfigError as error:
-            raise UnsupportedTableError(f"{self.location} has settings that we cannot follow: {error}.") from error
+        self.merging  # noqa: B018 (refuses an unknown payload class or merger)
 
     @property
     def sizing(self) -> FileSizing:
@@ -134,8 +197,8 @@ class TableProperties:
                 "Drop it by one Spark write with hoodie.metadata.enable=false, then write again."
             )
 
-    def _names(self, key: str) -> list[str]:
-        return [name.strip() for name in self.values.get(key, "").split(",") if name.strip()]
+    def _is_on(self, key: str) -> bool:
+        return self.values.get(key, "").lower() == "true"
 
     def _required(self, key: str) -> str:
         if key not in self.values:

@@ -4,7 +4,9 @@ Hudi resolves fields by name, so each schema below has only the fields that we f
 """
 
 import io
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import fastavro
@@ -103,13 +105,27 @@ def encode(schema: Record, record: Mapping[str, Any]) -> bytes:
 
 
 def decode(content: bytes) -> Record:
-    """Raise ValueError for damaged bytes. Hudi leaves some files empty, and those hold no fields."""
+    """Raise ValueError for damaged bytes. Hudi leaves some files empty, and version 6 writes its commits as JSON."""
     if not content:
         return {}
-    try:
-        record = next(fastavro.reader(io.BytesIO(content)))
-    except Exception as error:  # on damaged bytes fastavro raises nearly anything
-        raise ValueError(str(error) or type(error).__name__) from error
+    with damage_as_value_error():
+        record = json.loads(content) if content.lstrip().startswith(b"{") else _first_record(content)
     if not isinstance(record, dict):
         raise ValueError("it holds no record")
     return record
+
+
+def _first_record(content: bytes) -> object:
+    container = fastavro.reader(io.BytesIO(content))
+    if container.codec != "null":
+        raise ValueError(f"it is compressed with {container.codec}, which Hudi never does")
+    return next(container)
+
+
+@contextmanager
+def damage_as_value_error() -> Iterator[None]:
+    """On damaged bytes the Avro libraries raise nearly anything."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(str(error) or type(error).__name__) from error

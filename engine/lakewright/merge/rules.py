@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
-from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, Positions, as_mask, flat
 from lakewright.schema.meta import DELETED
 
@@ -31,6 +30,10 @@ class MergeRule(ABC):
         `keys` numbers each row's key, from 0 to below `key_count`.
         """
 
+    @abstractmethod
+    def leaders(self, versions: pa.Table, keys: Positions) -> Mask:
+        """Which versions were winning when they arrived."""
+
 
 @dataclass(frozen=True)
 class CommitTime(MergeRule):
@@ -42,6 +45,9 @@ class CommitTime(MergeRule):
 
     def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
         return last_rows(np.arange(len(keys)), keys, key_count)
+
+    def leaders(self, versions: pa.Table, keys: Positions) -> Mask:
+        return np.ones(len(keys), np.bool_)
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,29 @@ class EventTime(MergeRule):
             rows = rows[values == highest[their_keys]]
         return last_rows(rows, keys, key_count)
 
+    def leaders(self, versions: pa.Table, keys: Positions) -> Mask:
+        rank = np.zeros(len(keys), np.int64)
+        for name in self.columns:
+            _, own = np.unique(_comparable(flat(versions[name])), return_inverse=True)
+            _, rank = np.unique(rank * len(keys) + own, return_inverse=True)
+        by_key = np.argsort(keys, kind="stable")
+        # Each key, and each delete with no ordering value, starts a run that ranks above all before it.
+        starts = (np.diff(keys[by_key], prepend=-1) != 0) | unordered_deletes(versions, self.columns)[by_key]
+        height = np.cumsum(starts) * len(keys) + rank[by_key]
+        leading = np.empty(len(keys), np.bool_)
+        leading[by_key] = height == np.maximum.accumulate(height)
+        return leading
 
-def rule_of(contract: TableContract) -> MergeRule:
-    return EventTime(contract.ordering) if contract.merge == "event_time" else CommitTime()
+
+def rule_for(ordering: tuple[str, ...]) -> MergeRule:
+    return EventTime(ordering) if ordering else CommitTime()
+
+
+def first_rows(rows: Positions, keys: Positions, key_count: int) -> Positions:
+    """For each key the first of `rows` that has it, or the number of all rows."""
+    first = np.full(key_count, len(keys))
+    np.minimum.at(first, keys[rows], rows)
+    return first
 
 
 def last_rows(rows: Positions, keys: Positions, key_count: int) -> Positions:
@@ -90,5 +116,7 @@ def _comparable(values: pa.Array) -> NDArray[Any]:
     """Integers that order as the values do."""
     if not values.null_count and (types.is_signed_integer(values.type) or types.is_timestamp(values.type)):
         return np.asarray(values.cast(pa.int64()))
+    if types.is_boolean(values.type):
+        values = values.cast(pa.int8())
     ranks = pc.rank(values, sort_keys="ascending", tiebreaker="dense").cast(pa.int64())
     return np.asarray(pc.if_else(values.is_null(), 0, ranks))

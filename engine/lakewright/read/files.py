@@ -1,72 +1,87 @@
-"""Reads base files and logs as versions: tables of chosen columns, and `DELETED`."""
+"""Reads base files and log blocks as versions."""
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.format import parquet
+from lakewright.format.avro_block import decode_rows
 from lakewright.format.delete_block import decode_deletes
-from lakewright.format.log_file import BlockType, read_blocks
-from lakewright.schema.meta import DELETED
+from lakewright.format.log_file import BlockType, Header
+from lakewright.read.filters import Filter
+from lakewright.read.logs import Block
+from lakewright.read.shape import Shape
+from lakewright.schema.avro import plain_avro
+from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.storage import Storage
-
-
-def as_versions(rows: pa.Table, columns: pa.Schema, deleted: bool) -> pa.Table:
-    """Exactly `columns`, null where the rows lack one."""
-    present = set(rows.column_names)
-    arrays = [rows[f.name] if f.name in present else pa.nulls(rows.num_rows, f.type) for f in columns]
-    return pa.Table.from_arrays(
-        [*arrays, pa.repeat(deleted, rows.num_rows)], schema=columns.append(pa.field(DELETED, pa.bool_()))
-    )
-
-
-@contextmanager
-def open_committed(storage: Storage, path: str) -> Iterator[pa.NativeFile]:
-    """Open a file that a commit vouches for: whatever goes wrong while reading it names the file."""
-    try:
-        with storage.open(path) as source:
-            yield source
-    except FileNotFoundError as error:
-        raise CorruptTableError(
-            f"{storage.location}/{path} is gone. If a cleaning ran during this read, read again and retain "
-            "more; otherwise restore the file from a backup."
-        ) from error
-    except (OSError, ValueError, pa.ArrowNotImplementedError) as error:
-        raise CorruptTableError(f"{storage.location}/{path} is damaged: {error}. Restore it from a backup.") from error
+from lakewright.storage.committed import blaming, open_range
 
 
 @dataclass(frozen=True)
 class FileReader:
-    """`columns` must hold the `ordering` columns, which a delete block carries."""
-
     storage: Storage
-    columns: pa.Schema
-    ordering: tuple[str, ...] = ()
+    shape: Shape
 
-    def base(self, file: DataFile) -> Generator[pa.Table, None, None]:
-        with open_committed(self.storage, file.path) as source:
-            yield from self._rows(source)
+    def base(self, file: DataFile, skipping: Filter | None = None) -> Generator[pa.Table, None, None]:
+        """`skipping` leaves out the row groups in which no row can match it."""
+        with blaming(self.storage, file.path):
+            source = parquet.open_file(open_range(self.storage, file.path, file.size))
+            yield from self._parquet(source, file, file.instant, self._row_groups(source, file, skipping))
 
-    def log(self, file: DataFile) -> Generator[pa.Table, None, None]:
-        with open_committed(self.storage, file.path) as source:
-            if not source.size():
-                raise ValueError("it is empty")
-            for block in read_blocks(source):
-                if block.type == BlockType.PARQUET:
-                    yield from self._rows(pa.BufferReader(block.content))
-                elif block.type == BlockType.DELETE:
-                    deletes = decode_deletes(block.content, [self.columns.field(name) for name in self.ordering])
-                    yield as_versions(deletes, self.columns, deleted=True)
-                else:
-                    raise UnsupportedTableError(
-                        f"{self.storage.location}/{file.path} has a block of type {block.type.name}, which we "
-                        "cannot read. Compact the table with the engine that wrote it."
-                    )
+    def block(self, block: Block) -> Generator[pa.Table, None, None]:
+        """The shape must be one for merging."""
+        file, frame = block.file, block.frame
+        partial = frame.header.get(Header.IS_PARTIAL) == "true"
+        with blaming(self.storage, file.path):
+            if frame.type == BlockType.PARQUET:
+                source = parquet.open_file(self._content(block))
+                found = self._parquet(source, file, block.instant, None, partial)
+            elif frame.type == BlockType.AVRO:
+                schema = frame.header.get(Header.SCHEMA, "")
+                available = (field["name"] for field in plain_avro(schema)["fields"])
+                columns = self.shape.names_in_file(block.instant, True, available)
+                rows = decode_rows(self.storage.read_range(file.path, frame.start, frame.size), schema, columns)
+                found = iter([self.shape.versions(rows, file.partition, block.instant, True, partial)])
+            elif frame.type == BlockType.DELETE:
+                ordering = [self.shape.schema.field(name) for name in self.shape.merger.rule.ordering]
+                content = self.storage.read_range(file.path, frame.start, frame.size)
+                found = iter([self.shape.deletes(decode_deletes(content, ordering))])
+            else:
+                raise NotImplementedError(f"a log block of type {frame.type.name}")
+            for versions in found:
+                if versions[RECORD_KEY].null_count:
+                    raise ValueError("a log's row has no record key")
+                yield versions
 
-    def _rows(self, source: pa.NativeFile) -> Iterator[pa.Table]:
-        for rows in parquet.read_rows(source, self.columns.names):
-            yield as_versions(rows, self.columns, deleted=False)
+    def _content(self, block: Block) -> pa.NativeFile:
+        path, frame = block.file.path, block.frame
+        if frame.size > parquet.ROW_GROUP_BYTES:
+            return open_range(self.storage, path, frame.size, frame.start)
+        return pa.BufferReader(self.storage.read_range(path, frame.start, frame.size))
+
+    def _parquet(
+        self, source: pq.ParquetFile, file: DataFile, instant: str, groups: list[int] | None, partial: bool = False
+    ) -> Iterator[pa.Table]:
+        available = source.schema_arrow.names
+        # With none of the wanted columns in the file, any other will count its rows.
+        columns = self.shape.names_in_file(instant, file.is_log, available) or available[:1]
+        for rows in parquet.read_rows(source, columns, groups):
+            yield self.shape.versions(rows, file.partition, instant, file.is_log, partial)
+
+    def _row_groups(self, source: pq.ParquetFile, file: DataFile, skipping: Filter | None) -> list[int] | None:
+        if skipping is None:
+            return None
+        renamed = self.shape.column_ids.renames(file.instant)
+        groups = [n for n in range(source.num_row_groups) if skipping.may_match_row_group(source, n, renamed)]
+        if not skipping.is_look_up:
+            return groups
+        # Keys are rarely sorted, so statistics say little. Reading them first is cheap, and spares the rest.
+        keys = FileReader(self.storage, self.shape.only(skipping.columns))
+        return [
+            n
+            for n in groups
+            if any(skipping.apply(rows).num_rows for rows in keys._parquet(source, file, file.instant, [n]))
+        ]

@@ -1,82 +1,147 @@
 """Merges a file slice: its logs among themselves first, as Hudi does, then into the streaming base file."""
 
-from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import as_mask, flat
-from lakewright.merge.rules import MergeRule, rule_of
+from lakewright.execution.batches import as_mask, flat, resized
+from lakewright.execution.hashing import hash_text
+from lakewright.execution.shards import gather, shards_for, spread
+from lakewright.execution.spool import Piece, Spool, load_all
+from lakewright.merge.filling import Merger
 from lakewright.read.files import FileReader
-from lakewright.schema.meta import DELETED, RECORD_KEY, nullable, with_meta_columns
-from lakewright.snapshot.files import FileSlice
+from lakewright.read.filters import Filter
+from lakewright.read.logs import after_log_compaction, committed_blocks
+from lakewright.read.shape import Shape
+from lakewright.schema.meta import DELETED, RECORD_KEY
+from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import Moment
 from lakewright.storage import Storage
 
 
 @dataclass(frozen=True)
 class SliceReader:
-    """Reads some columns of a table's slices. It holds no snapshot, so a task can carry it."""
+    """Reads some columns of a table's slices at a moment. Logs beyond `memory_budget` are merged in shards."""
 
-    storage: Storage
-    stored: pa.Schema
-    columns: tuple[str, ...]
-    rule: MergeRule
+    moment: Moment
+    shape: Shape
+    memory_budget: int
+    where: Filter | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot, columns: Sequence[str]) -> Self:
-        stored = nullable(with_meta_columns(snapshot.schema))
-        return cls(snapshot.storage, stored, tuple(columns), rule_of(snapshot.contract))
+    def of(cls, snapshot: Snapshot, columns: Iterable[str], memory_budget: int) -> Self:
+        return cls(snapshot.moment, Shape.of(snapshot, columns), memory_budget)
+
+    def matching(self, expression: pc.Expression) -> Self:
+        where = Filter.of(expression, self.shape)
+        return replace(self, shape=self.shape.only([*self.shape.names, *where.columns]), where=where)
+
+    @property
+    def storage(self) -> Storage:
+        return self.moment.timeline.storage
 
     @property
     def merging(self) -> FileReader:
         """Reads the columns that were asked for, and those that a merge needs."""
-        return FileReader(
-            self.storage, self._select([*self.columns, RECORD_KEY, *self.rule.ordering]), self.rule.ordering
-        )
+        return FileReader(self.storage, self.shape.for_merging)
+
+    def pruned(self, slices: Iterable[FileSlice]) -> Iterator[FileSlice]:
+        """Less the partitions and files that cannot hold a matching key. Nothing is opened."""
+        if (where := self.where) is None:
+            yield from slices
+            return
+        partitions: dict[str, bool] = {}
+        for each in slices:
+            if each.partition not in partitions:
+                partitions[each.partition] = where.may_match_partition(each.partition)
+            if partitions[each.partition]:
+                base = each.base if each.base and where.may_match_file(each.base) else None
+                logs = tuple(filter(where.may_match_file, each.logs))
+                if base or logs:
+                    yield replace(each, base=base, logs=logs)
 
     def rows(self, file_slice: FileSlice, changes: pa.Table | None = None) -> Generator[pa.Table, None, None]:
-        """The slice's live rows, after `changes` if given. They may have more columns than were asked for."""
-        if file_slice.base and not file_slice.logs and changes is None:
-            yield from FileReader(self.storage, self._select(self.columns)).base(file_slice.base)
-            return
-        changes = self.merged_logs(file_slice) if changes is None else changes
-        base = self.merging.base(file_slice.base) if file_slice.base else ()
-        yield from _apply(changes.select([*self.merging.columns.names, DELETED]), base, self.rule)
+        """The slice's live rows, after `changes` in place of its logs if given. They may have extra columns."""
+        if changes is not None:
+            rows = self._applied(changes.select(self.merging.shape.schema.names), file_slice.base)
+        elif file_slice.logs:
+            rows = self._merged(file_slice)
+        else:
+            rows = (
+                FileReader(self.storage, self.shape).base(file_slice.base, self.where) if file_slice.base else iter(())
+            )
+        for some in rows:
+            if (matching := self.where.apply(some) if self.where else some).num_rows:
+                yield matching
 
-    def merged_logs(self, file_slice: FileSlice) -> pa.Table:
-        """One version for each key in the slice's logs, deletes included."""
-        reader = self.merging
-        empty = reader.columns.append(pa.field(DELETED, pa.bool_())).empty_table()
-        versions = pa.concat_tables([empty, *(block for log in file_slice.logs for block in reader.log(log))])
-        keys = pc.dictionary_encode(flat(versions[RECORD_KEY]))
-        return versions.take(self.rule.winners(versions, keys.indices.to_numpy(), len(keys.dictionary)))
+    def log_versions(self, file_slice: FileSlice) -> Iterator[pa.Table]:
+        """What the slice's logs hold, in order of arrival."""
+        for block in after_log_compaction(committed_blocks(file_slice.logs, self.moment)):
+            yield from self.merging.block(block)
 
-    def _select(self, names: Iterable[str]) -> pa.Schema:
-        return pa.schema(self.stored.field(name) for name in dict.fromkeys(names))
+    def _merged(self, file_slice: FileSlice) -> Iterator[pa.Table]:
+        merger, limit = self.shape.merger, self.memory_budget // 2
+        with Spool(limit) as spool:
+            pieces = [piece for versions in self.log_versions(file_slice) for piece in spool.put_all([versions])]
+            size = sum(piece.nbytes for piece in pieces)
+            if size > limit:
+                yield from self._merged_in_shards(pieces, file_slice.base, shards_for(size, limit // 2), spool)
+                return
+        changes = merge_by_key(self._joined(pieces), merger)
+        del pieces
+        yield from self._applied(changes, file_slice.base)
+
+    def _applied(self, changes: pa.Table, base: DataFile | None) -> Iterator[pa.Table]:
+        merger, skipping = self.shape.merger, self.where
+        # A base row that does not match may still beat a log's row that does, or complete it.
+        if skipping and (
+            merger.combines(changes) or skipping.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
+        ):
+            skipping = skipping.by_key
+        return _apply(changes, self.merging.base(base, skipping) if base else (), merger)
+
+    def _merged_in_shards(
+        self, logs: list[Piece], base: DataFile | None, count: int, spool: Spool
+    ) -> Iterator[pa.Table]:
+        def by_key(tables: Iterable[pa.Table]) -> dict[int, list[Piece]]:
+            chunks = resized(tables, self.memory_budget // 8)
+            return gather(spread(rows, hash_text(rows[RECORD_KEY]), count, spool) for rows in chunks)
+
+        changes = by_key(piece.load() for piece in logs)
+        stored = by_key(self.merging.base(base, self.where.by_key if self.where else None) if base else ())
+        for shard in range(count):
+            rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
+            yield from _apply(merge_by_key(self._joined(changes[shard]), self.shape.merger), rows, self.shape.merger)
+
+    def _joined(self, pieces: list[Piece]) -> pa.Table:
+        return load_all(pieces) if pieces else self.merging.shape.schema.empty_table()
 
 
-def _apply(changes: pa.Table, base: Iterable[pa.Table], rule: MergeRule) -> Generator[pa.Table, None, None]:
+def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
+    """One version for each key, deletes included, in the order in which the keys first appear."""
+    keys = pc.dictionary_encode(flat(versions[RECORD_KEY]))
+    return merger.merge(versions, keys.indices.to_numpy(), len(keys.dictionary))
+
+
+def _apply(changes: pa.Table, base: Iterable[pa.Table], merger: Merger) -> Iterator[pa.Table]:
     """Put each change in the place of its key's row, so that the file keeps its order. New keys come last."""
     changes = changes.combine_chunks()
-    keys, deleted = flat(changes[RECORD_KEY]), as_mask(changes[DELETED])
-    compared = [*rule.ordering, DELETED]
+    keys = flat(changes[RECORD_KEY])
     unmatched = np.ones(changes.num_rows, np.bool_)
     for rows in base:
         found = pc.index_in(flat(rows[RECORD_KEY]), value_set=keys)
-        targets = np.flatnonzero(as_mask(found.is_valid()))
-        sources = found.drop_null().to_numpy()
-        unmatched[sources] = False
-        pairs = pa.concat_tables([rows.select(compared).take(targets), changes.select(compared).take(sources)])
-        won = rule.winners(pairs, np.tile(np.arange(len(targets)), 2), len(targets)) >= len(targets)
-        if won.any():
-            targets, sources = targets[won], sources[won]
+        if len(targets := np.flatnonzero(as_mask(found.is_valid()))):
+            sources = found.drop_null().to_numpy()
+            unmatched[sources] = False
+            pairs = pa.concat_tables([rows.take(targets), changes.take(sources)], promote_options="default")
+            merged = merger.merge(pairs, np.tile(np.arange(len(targets)), 2), len(targets))
             order = np.arange(rows.num_rows)
-            order[targets] = np.where(deleted[sources], -1, rows.num_rows + np.arange(len(targets)))
-            rows = pa.concat_tables([rows, changes.take(sources)]).take(order[order >= 0])
+            order[targets] = np.where(as_mask(merged[DELETED]), -1, rows.num_rows + np.arange(len(targets)))
+            rows = pa.concat_tables([rows, merged.select(rows.column_names)]).take(order[order >= 0])
         yield rows
-    if (new := unmatched & ~deleted).any():
-        yield changes.filter(new)
+    yield changes.filter(unmatched & ~as_mask(changes[DELETED]))

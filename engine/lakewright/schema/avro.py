@@ -10,6 +10,10 @@ import pyarrow as pa
 from pyarrow import types
 
 from lakewright.errors import UnsupportedTableError
+from lakewright.schema.types import MAX_DECIMAL_DIGITS
+
+_MAX_NESTING = 64
+_MAX_TYPES = 200_000
 
 _PRIMITIVES = {
     "boolean": pa.bool_(),
@@ -24,6 +28,13 @@ _LOGICAL = {
     ("int", "date"): pa.date32(),
     ("long", "timestamp-micros"): pa.timestamp("us", "UTC"),
     ("long", "local-timestamp-micros"): pa.timestamp("us"),
+    # We write none of the rest, but other engines do.
+    ("long", "timestamp-millis"): pa.timestamp("ms", "UTC"),
+    ("long", "local-timestamp-millis"): pa.timestamp("ms"),
+    ("long", "timestamp-nanos"): pa.timestamp("ns", "UTC"),
+    ("long", "local-timestamp-nanos"): pa.timestamp("ns"),
+    ("int", "time-millis"): pa.time32("ms"),
+    ("long", "time-micros"): pa.time64("us"),
 }
 _AVRO_OF: dict[pa.DataType, Any] = {
     **{kind: name for name, kind in _PRIMITIVES.items()},
@@ -75,29 +86,91 @@ def _value(field: pa.Field, name: str, namespace: str) -> Any:
 
 
 def from_avro(text: str) -> pa.Schema:
-    return pa.schema(_field("", json.loads(text)).type)
+    """Raise ValueError if `text` is no record's schema."""
+    return pa.schema(_field("", plain_avro(text)).type)
+
+
+def plain_avro(text: str) -> dict[str, Any]:
+    """The same bytes, described in few ways: each type inline and a dict, or a union of one such and "null"."""
+    try:
+        record = _Simplifier().simplify(json.loads(text), "", 0)
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"its Avro schema is malformed ({error!r})") from error
+    if not isinstance(record, dict) or record["type"] != "record":
+        raise ValueError("its Avro schema is not a record's")
+    return record
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self._named: dict[str, Any] = {}
+        self._types = 0
+
+    def simplify(self, avro: Any, column: str, depth: int) -> Any:
+        # A name can stand for a type that is itself made of names, so short text can describe a vast schema.
+        self._types += 1
+        if depth > 2 * _MAX_NESTING or self._types > _MAX_TYPES:
+            raise UnsupportedTableError(
+                f"Column {column!r} is recursive, or the schema is more than {_MAX_NESTING} deep or has more than "
+                f"{_MAX_TYPES:,} types. Read the table with the engine that wrote it."
+            )
+        if isinstance(avro, list):
+            if len(avro) != 2 or avro.count("null") != 1:
+                raise UnsupportedTableError(
+                    f"Column {column!r} is an Avro union other than of one type and null, which we cannot read. "
+                    "Read the table with the engine that wrote it."
+                )
+            return [each if each == "null" else self.simplify(each, column, depth + 1) for each in avro]
+        if isinstance(avro, str):
+            avro = {"type": avro} if avro in _PRIMITIVES or avro == "null" else self._definition(avro)
+        kind = avro["type"]
+        plain = {"type": kind}
+        if kind in ("record", "enum", "fixed"):
+            self._named[avro["name"].rpartition(".")[2]] = self._named[self._full_name(avro)] = avro
+            plain["name"] = f"type{self._types}"
+        if kind == "record":
+            plain["fields"] = [
+                {"name": field["name"], "type": self.simplify(field["type"], field["name"], depth + 1)}
+                for field in avro["fields"]
+            ]
+        elif kind in ("array", "map"):
+            part = "items" if kind == "array" else "values"
+            plain[part] = self.simplify(avro[part], column, depth + 1)
+        elif kind in ("enum", "fixed"):
+            plain |= {key: avro[key] for key in ("symbols", "size") if key in avro}
+        elif kind != "null" and kind not in _PRIMITIVES:
+            return self.simplify(kind, column, depth + 1)
+        # As Avro says, a logical type that is not known is read as its base type.
+        if (logical := avro.get("logicalType")) == "decimal":
+            plain |= {"logicalType": logical, "precision": int(avro["precision"]), "scale": int(avro.get("scale", 0))}
+        elif (kind, logical) in _LOGICAL:
+            plain["logicalType"] = logical
+        return plain
+
+    def _definition(self, name: str) -> Any:
+        return self._named.get(name) or self._named[name.rpartition(".")[2]]
+
+    @staticmethod
+    def _full_name(avro: dict[str, Any]) -> str:
+        return ".".join(filter(None, [avro.get("namespace"), avro["name"]]))
 
 
 def _field(name: str, avro: Any) -> pa.Field:
-    branches = avro if isinstance(avro, list) else [avro]
-    values = [branch for branch in branches if branch != "null"]
-    if len(values) != 1:
-        raise UnsupportedTableError(f"Column {name!r} is an Avro union of several types, which we cannot read.")
-    return pa.field(name, _type(name, values[0]), nullable=len(branches) > 1)
+    if isinstance(avro, list):
+        return _field(name, next(branch for branch in avro if branch != "null")).with_nullable(True)
+    return pa.field(name, _type(avro), nullable=avro["type"] == "null")
 
 
-def _type(name: str, avro: Any) -> pa.DataType:
-    match avro if isinstance(avro, dict) else {"type": avro}:
+def _type(avro: dict[str, Any]) -> pa.DataType:
+    match avro:
         case {"type": "record", "fields": fields}:
             return pa.struct([_field(field["name"], field["type"]) for field in fields])
         case {"type": "array", "items": items}:
-            return pa.list_(_field(name, items).with_name("element"))
+            return pa.list_(_field("element", items))
         case {"type": "map", "values": values}:
-            return pa.map_(pa.string(), _field(name, values).with_name("value"))
-        case {"logicalType": "decimal", "precision": precision, **rest}:
-            return pa.decimal128(precision, rest.get("scale", 0))
-        case {"type": base, "logicalType": logical} if (base, logical) in _LOGICAL:
+            return pa.map_(pa.string(), _field("value", values))
+        case {"logicalType": "decimal", "precision": precision, "scale": scale}:
+            return (pa.decimal128 if precision <= MAX_DECIMAL_DIGITS else pa.decimal256)(precision, scale)
+        case {"type": base, "logicalType": logical}:
             return _LOGICAL[base, logical]
-        case {"type": base, **rest} if base in _PRIMITIVES and "logicalType" not in rest:
-            return _PRIMITIVES[base]
-    raise UnsupportedTableError(f"Column {name!r} has the Avro type {json.dumps(avro)}, which we cannot read.")
+    return {**_PRIMITIVES, "enum": pa.string(), "fixed": pa.binary(), "null": pa.null()}[avro["type"]]

@@ -25,7 +25,7 @@ def match_names(given: list[str], wanted: list[str], prefix: str = "") -> dict[s
 
 
 def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
-    values = _decoded(values)
+    values = decoded(values)
     if values.null_count == len(values):
         return pa.nulls(len(values), target)
     source = values.type
@@ -35,7 +35,7 @@ def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
         return _cast_map(values, target, path)
     if is_any_list(source) and types.is_list(target):
         elements = _cast_field(values.flatten(), target.value_field, f"{path}[]")
-        return pa.ListArray.from_arrays(_offsets(values), elements, target, mask=_nulls(values))
+        return pa.ListArray.from_arrays(offsets_of(values), elements, target, mask=null_mask(values))
     if source == target:
         return values
     if not _same_kind(source, target, path):
@@ -55,32 +55,40 @@ def refuse_nulls(null_count: int, field: pa.Field, path: str) -> None:
         raise DataError(f"Column {path!r} is required, but {null_count} of its values are null. Fill them in.")
 
 
-def _decoded(values: pa.Array) -> pa.Array:
+def decoded(values: pa.Array) -> pa.Array:
     if isinstance(values, pa.ExtensionArray):
-        return _decoded(values.storage)
+        return decoded(values.storage)
     if types.is_dictionary(values.type):
         dictionary = values.dictionary
         if types.is_string_view(dictionary.type):  # as Polars hands it over; `take` has no kernel for it
             dictionary = dictionary.cast(pa.string())
-        return _decoded(dictionary.take(values.indices))
+        return decoded(dictionary.take(values.indices))
     if types.is_run_end_encoded(values.type):
-        return _decoded(pc.run_end_decode(values))
+        return decoded(pc.run_end_decode(values))
     return values
 
 
 def _same_kind(source: pa.DataType, target: pa.DataType, path: str) -> bool:
-    if types.is_integer(target):
-        return bool(types.is_integer(source) or types.is_floating(source) or types.is_decimal(source))
-    if types.is_floating(target):
-        return bool(types.is_integer(source) or types.is_floating(source))
-    if types.is_decimal(target):
-        return bool(types.is_integer(source) or types.is_decimal(source))
+    if _is_number(target):
+        return _is_number(source)
     if types.is_timestamp(target):
         return bool(types.is_timestamp(source) and bool(source.tz) == bool(target.tz))
     return bool(storable_type(source, path) == target)
 
 
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
 def _cast_plain(values: pa.Array, target: pa.DataType) -> pa.Array:
+    # A float stands for the shortest decimal that reads back as it, so 0.1 is the same value in both.
+    if types.is_floating(values.type) and types.is_decimal(target):
+        return values.cast(pa.string()).cast(target)
+    if types.is_decimal(values.type) and types.is_floating(target):
+        converted = values.cast(pa.string()).cast(target)
+        if not converted.cast(pa.string()).cast(values.type).equals(values):
+            raise pa.ArrowInvalid("it has more digits than a float")
+        return converted
     if types.is_integer(values.type) and types.is_decimal(target):
         # Arrow judges a direct cast by the integer's type, not by its values.
         values = values.cast(pa.decimal128(20, 0))
@@ -111,26 +119,30 @@ def _cast_struct(values: pa.StructArray, target: pa.StructType, path: str) -> pa
         )
         for field in target
     ]
-    return pa.StructArray.from_arrays(children, fields=list(target), mask=_nulls(values))
+    return pa.StructArray.from_arrays(children, fields=list(target), mask=null_mask(values))
 
 
 def _cast_map(values: pa.MapArray, target: pa.MapType, path: str) -> pa.Array:
-    pairs = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
+    pairs = as_pairs(values)
     keys, items = pairs.flatten().flatten()
     return pa.MapArray.from_arrays(
-        _offsets(pairs),
+        offsets_of(pairs),
         cast_column(keys, target.key_type, f"{path} (key)"),
         _cast_field(items, target.item_field, f"{path}[]"),
         target,
-        mask=_nulls(values),
+        mask=null_mask(values),
     )
 
 
-def _offsets(lists: pa.Array) -> pa.Array:
+def as_pairs(maps: pa.MapArray) -> pa.Array:
+    return maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+
+
+def offsets_of(lists: pa.Array) -> pa.Array:
     """Offsets into `lists.flatten()`, which leaves out whatever a slice or a null list hides."""
     lengths = pc.list_value_length(lists).fill_null(0).cast(pa.int32())
     return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(lengths)])
 
 
-def _nulls(values: pa.Array) -> pa.Array | None:
+def null_mask(values: pa.Array) -> pa.Array | None:
     return values.is_null() if values.null_count else None

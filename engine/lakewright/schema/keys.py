@@ -1,5 +1,9 @@
 """Record keys: a row's key columns as the text that Hudi's key generators give."""
 
+import re
+from collections.abc import Sequence
+from typing import Self
+
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -9,7 +13,26 @@ from lakewright.errors import DataError
 
 MAX_KEY_BYTES = 16_384
 
+_LONGEST_BOUND = 128
 _EMPTY, _NULL = "__empty__", "__null__"
+
+
+class KeyBounds:
+    """The lowest and highest value of each key column in the rows seen so far."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._bounds: dict[str, list[pa.Scalar]] = {name: [] for name in columns}
+
+    def including(self, rows: pa.Table) -> Self:
+        for name, bounds in self._bounds.items():
+            bounds += pc.min_max(rows[name]).values()
+        return self
+
+    def as_text(self) -> dict[str, list[str]]:
+        """Columns with long values are left out, to keep commits small."""
+        found = {name: pc.min_max(pa.array(bounds)).values() for name, bounds in self._bounds.items() if bounds}
+        texts = {name: as_text(pa.array(list(bounds))).to_pylist() for name, bounds in found.items()}
+        return {name: pair for name, pair in texts.items() if max(map(len, pair)) <= _LONGEST_BOUND}
 
 
 def is_composite(contract: TableContract) -> bool:
@@ -17,19 +40,36 @@ def is_composite(contract: TableContract) -> bool:
     return len(contract.key) > 1 or len(contract.partition_by) > 1
 
 
+def spell_keys(rows: pa.Table, columns: Sequence[str], composite: bool) -> pa.ChunkedArray:
+    if not composite:
+        return as_text(rows[columns[0]])
+    parts = []
+    for position, name in enumerate(columns):
+        text = as_text(rows[name])
+        if types.is_string(rows[name].type):
+            text = pc.if_else(pc.equal(text, ""), _EMPTY, text)
+        parts += [f"{',' if position else ''}{name}:", text.fill_null(_NULL)]
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def key_parts(keys: pa.ChunkedArray, columns: Sequence[str]) -> dict[str, pa.ChunkedArray]:
+    """Each key column's text, from record keys. One column may be spelt with its name or without."""
+    if len(columns) == 1:
+        return {columns[0]: pc.replace_substring_regex(keys, f"^{re.escape(columns[0])}:", "")}
+    pattern = ",".join(f"{re.escape(name)}:(?P<part{number}>.*?)" for number, name in enumerate(columns))
+    parts = pc.extract_regex(keys, f"(?s)^{pattern}$").flatten()
+    return {
+        name: pc.if_else(pc.equal(text, _NULL), None, pc.if_else(pc.equal(text, _EMPTY), "", text))
+        for name, text in zip(columns, parts, strict=True)
+    }
+
+
 def record_keys(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
-    """The key columns must hold no nulls."""
-    texts = [_as_text(rows[name]) for name in contract.key]
-    if is_composite(contract):
-        parts = []
-        for position, (name, text) in enumerate(zip(contract.key, texts, strict=True)):
-            if types.is_string(rows[name].type):
-                _refuse_ambiguous(text, name, contract.key[position + 1 : position + 2])
-                text = pc.if_else(pc.equal(text, ""), _EMPTY, text)
-            parts += [f"{',' if position else ''}{name}:", text]
-        keys = pc.binary_join_element_wise(*parts, "")
-    else:
-        (keys,) = texts
+    """The keys of rows that are to be written. The key columns must hold no nulls."""
+    for position, name in enumerate(contract.key):
+        if is_composite(contract) and types.is_string(rows[name].type):
+            _refuse_ambiguous(rows[name], name, contract.key[position + 1 : position + 2])
+    keys = spell_keys(rows, contract.key, is_composite(contract))
     lengths = pc.min_max(pc.binary_length(keys)).as_py()
     if lengths["min"] == 0:
         raise DataError(f"Key column {contract.key[0]!r} holds empty text, which Hudi takes for no key. Fill it in.")
@@ -38,8 +78,13 @@ def record_keys(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
     return keys
 
 
-def _as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return (values.cast(pa.int64()) if types.is_timestamp(values.type) else values).cast(pa.string())
+
+
+def from_text(texts: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Undo `as_text`. Raise ArrowInvalid for text that is no value of `kind`."""
+    return (texts.cast(pa.int64()) if types.is_timestamp(kind) else texts).cast(kind)
 
 
 def _refuse_ambiguous(text: pa.ChunkedArray, name: str, following: tuple[str, ...]) -> None:

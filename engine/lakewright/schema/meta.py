@@ -9,6 +9,9 @@ PARTITION_PATH = "_hoodie_partition_path"
 FILE_NAME = "_hoodie_file_name"
 META_COLUMNS = (COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, PARTITION_PATH, FILE_NAME)
 
+# Flink adds this one in changelog mode.
+OPERATION = "_hoodie_operation"
+
 # Hudi reads a row as a delete when a column of this name is true, whatever the table's settings.
 HUDI_DELETE_MARKER = "_hoodie_is_deleted"
 

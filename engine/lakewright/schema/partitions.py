@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,34 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 MAX_FOLDER_BYTES = 255
 
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\[\\\]^{]""")
+
+
+@dataclass(frozen=True, slots=True)
+class Partitioning:
+    """How any engine's table spells its paths."""
+
+    columns: tuple[str, ...]
+    literal: frozenset[str]  # the columns whose folder is their value
+    from_time: frozenset[str]  # those whose folder is a formatted time
+    hive_style: bool
+    escaped: bool
+    dropped: bool  # the columns are in the path alone, not in the files
+
+    def values(self, path: str) -> dict[str, str | None]:
+        """Each column's folder as text, None for the null partition. Empty if the path can be read in several ways."""
+        if len(self.columns) == 1:
+            folders = [path]
+        elif self.hive_style:
+            folders = re.split(f"/(?=(?:{'|'.join(map(re.escape, self.columns))})=)", path)
+        else:
+            folders = path.split("/")
+        if not path or len(folders) != len(self.columns):
+            return {}
+        texts = (folder.removeprefix(f"{name}=") for name, folder in zip(self.columns, folders, strict=True))
+        return {
+            name: None if text == NULL_PARTITION else unquote(text) if self.escaped else text
+            for name, text in zip(self.columns, texts, strict=True)
+        }
 
 
 def partition_paths(rows: pa.Table, columns: Sequence[str]) -> tuple[list[str], Positions]:

@@ -66,7 +66,8 @@ class CleaningReport:
 def plan(snapshot: Snapshot, retention: Retention, now: datetime) -> CleaningPlan | None:
     """A slice goes once its successor's commit lies at or before the earliest retained one."""
     timeline = snapshot.timeline
-    commits = list(timeline.commits.values())
+    snapshot.file_slices  # noqa: B018 (if a current file is lost, the older ones are all that is left of it)
+    commits = timeline.by_completion
     # A running write may still read whatever was current when it began.
     horizons = [instant.requested for instant in timeline.pending(*WRITE_ACTIONS)]
     if retention.period:

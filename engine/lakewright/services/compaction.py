@@ -10,8 +10,9 @@ from lakewright.execution.threads import Executor
 from lakewright.format import records
 from lakewright.format.commits import encode_commit
 from lakewright.format.instants import CommitSummary, Instant
-from lakewright.snapshot.files import FileGroup, FileSlice
+from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup, Moment
 from lakewright.write.slices import SliceWriter
 
 ACTION = "compaction"
@@ -75,21 +76,25 @@ def scheduled_slices(snapshot: Snapshot, instant: Instant) -> list[FileSlice]:
                 f"The compaction {instant.requested} of {snapshot.storage.location} needs the file {error} of "
                 f"partition {group.partition!r}, which is gone. Restore it from a backup."
             ) from error
-        slices.append(FileSlice(*group, operation["baseInstantTime"], base, tuple(logs)))
+        slices.append(snapshot.checked(FileSlice(*group, operation["baseInstantTime"], base, tuple(logs))))
     return slices
 
 
 def execute(
-    slices: Sequence[FileSlice], transaction: Transaction, executor: Executor, before_commit: Callable[[], None] | None
+    slices: Sequence[FileSlice],
+    transaction: Transaction,
+    executor: Executor,
+    memory_budget: int,
+    before_commit: Callable[[], None] | None,
 ) -> Instant:
     snapshot = transaction.snapshot
-    writer = SliceWriter.of(snapshot, transaction.instant.requested)
+    writer = SliceWriter.of(snapshot, transaction.instant.requested, memory_budget)
     stats = [stat for stats in executor.run(partial(writer.rewrite, each) for each in slices) for stat in stats]
     summary = CommitSummary("compact", files_written=len(stats), bytes_written=sum(stat.size for stat in stats))
     if before_commit:
         before_commit()
     # The schema and checkpoints are those of now: writers went on while we worked.
     commit = transaction.complete(
-        lambda now: encode_commit(summary, stats, replace(snapshot, timeline=now).avro_schema, now.checkpoints)
+        lambda now: encode_commit(summary, stats, snapshot.at(Moment(now)).avro_schema, now.checkpoints)
     )
     return replace(commit, summary=summary)

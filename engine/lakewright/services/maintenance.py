@@ -1,24 +1,27 @@
 """`table.maintenance`: the services, as users call them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import timedelta
 
 from lakewright.clock import Clock
 from lakewright.commit.transaction import Committer
 from lakewright.execution.threads import Executor
-from lakewright.format.instants import Instant
+from lakewright.format.instants import Instant, parse_time
 from lakewright.services import cleaning, compaction, rollback
 from lakewright.services.cleaning import CleaningReport, Retention
 from lakewright.services.compaction import CompactionReport
 from lakewright.services.schedule import runs, unfinished
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import Moment
 from lakewright.storage import Storage
 
 
 class Maintenance:
     """Each service is safe beside writers, first finishes what a dead run left, and succeeds with nothing to do."""
 
-    def __init__(self, storage: Storage, clock: Clock, executor: Executor) -> None:
+    def __init__(self, storage: Storage, clock: Clock, executor: Executor, memory_budget: int) -> None:
+        self._memory_budget = memory_budget
         self._storage = storage
         self._clock = clock
         self._executor = executor
@@ -32,7 +35,7 @@ class Maintenance:
         for transaction in runs(committer, compaction.ACTION, lambda now: compaction.encode(compaction.plan(now))):
             with transaction:
                 slices = compaction.scheduled_slices(transaction.snapshot, transaction.instant)
-                commit = compaction.execute(slices, transaction, self._executor, before_commit)
+                commit = compaction.execute(slices, transaction, self._executor, self._memory_budget, before_commit)
             report = report.including(slices, commit)
         return report
 
@@ -59,17 +62,18 @@ class Maintenance:
         return report
 
     def stuck_instants(self, after: timedelta) -> list[Instant]:
-        """Instants that began more than `after` ago and have not completed. A compaction may wait to be started."""
-        pending = Snapshot.load(self._storage).timeline.pending()
-        started = (each for each in pending if (each.action, each.state) != (compaction.ACTION, "requested"))
-        return [instant for instant in started if self._clock.now() - instant.requested_at > after]
+        """Instants that were requested more than `after` ago, and have not completed."""
+        snapshot, now = Snapshot.load(self._storage), self._clock.now()
+        pending = snapshot.timeline.pending()
+        return [each for each in pending if now - parse_time(each.requested, snapshot.properties.zone) > after]
 
     def _preview_cleaning(self, committer: Committer, retention: Retention) -> CleaningReport:
         with committer.locked():
             snapshot = committer.snapshot()
             dead = rollback.dead_writes(snapshot, self._clock)
         report = CleaningReport(dry_run=True, rolled_back=tuple(write.requested for write in dead))
-        plan = cleaning.plan(snapshot.keeping(lambda instant: instant not in dead), retention, self._clock.now())
+        living = replace(snapshot.timeline, instants=tuple(i for i in snapshot.timeline.instants if i not in dead))
+        plan = cleaning.plan(snapshot.at(Moment(living)), retention, self._clock.now())
         return report.including(plan) if plan else report
 
     def _roll_back(self, committer: Committer) -> list[str]:

@@ -1,20 +1,15 @@
 """The data files in a table's folder, and the file slices that committed ones form."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 from lakewright.format import layout
+from lakewright.format.commits import KeyRanges
 from lakewright.format.file_names import DataFileName
-from lakewright.format.instants import Instant
+from lakewright.snapshot.timeline import FileGroup, Moment
 from lakewright.storage import Storage
-
-
-class FileGroup(NamedTuple):
-    partition: str
-    file_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,19 +20,32 @@ class DataFile:
     name: str
     size: int
     parsed: DataFileName
+    # What commits say of it: how many bytes they wrote (None if none names it), and which keys.
+    committed_size: int | None = None
+    key_ranges: KeyRanges | None = field(default=None, compare=False)
+    missing: bool = False
 
     @property
     def path(self) -> str:
         return layout.join(self.partition, self.name)
 
     @property
+    def group(self) -> FileGroup:
+        return FileGroup(self.partition, self.parsed.file_id)
+
+    @property
+    def is_log(self) -> bool:
+        return self.parsed.log_version is not None
+
+    @property
     def instant(self) -> str:
+        """The time in its name: its commit's, but for a log of version 6, which has its slice's."""
         return self.parsed.instant
 
     @property
-    def position(self) -> tuple[str, int, str]:
+    def position(self) -> tuple[str, int, bool, str]:
         """Sorts a group's files in the order they apply. Overlapping commits go by requested time."""
-        return self.instant, self.parsed.log_version or 0, self.parsed.token
+        return self.instant, self.parsed.log_version or 0, self.committed_size is not None, self.parsed.token
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +79,10 @@ def list_data_files(
     storage: Storage, enter: Callable[[str], bool] = lambda _: True, folder: str = ""
 ) -> Iterator[DataFile]:
     """Every data file, committed or not, in the folders that `enter` accepts."""
-    for entry in storage.list(folder):
+    entries = storage.list(folder)
+    if folder and any(entry.name == layout.META for entry in entries):
+        return  # another table, kept inside this one's folder
+    for entry in entries:
         path = layout.join(folder, entry.name)
         if entry.is_folder:
             if path != layout.META and enter(path):
@@ -80,24 +91,25 @@ def list_data_files(
             yield DataFile(folder, entry.name, entry.size, parsed)
 
 
-def build_slices(files: Iterable[DataFile], commits: Mapping[str, Instant]) -> dict[FileGroup, list[FileSlice]]:
-    """Each group's slices, oldest first. Only the name makes a file count: it must carry a commit's time."""
-    groups = defaultdict(list)
-    for file in files:
-        if file.instant in commits:
-            groups[FileGroup(file.partition, file.parsed.file_id)].append(file)
-    return {group: _slices_of(group, groups[group], commits) for group in sorted(groups)}
+def build_slices(group: FileGroup, files: Iterable[DataFile], moment: Moment) -> list[FileSlice]:
+    """A group's slices at a moment, oldest first. Only the name makes a file count: it must carry a commit's time."""
+    timeline = moment.timeline
 
+    def counts(file: DataFile) -> bool:
+        if file.is_log and timeline.version < 8 and (start := timeline.get(file.instant)):
+            # Named after a compaction that is still to come. Its blocks say which commits wrote them.
+            return start.action == "compaction" or moment.shows(file.instant)
+        return moment.shows(file.instant)
 
-def _slices_of(group: FileGroup, files: list[DataFile], commits: Mapping[str, Instant]) -> list[FileSlice]:
-    files.sort(key=lambda file: file.position)
-    bases = {file.instant: file for file in files if file.parsed.log_version is None}
+    shown = sorted(filter(counts, files), key=lambda file: file.position)
+    # Of a retried task's two base files, the one that the commit names sorts last.
+    bases = {file.instant: file for file in shown if not file.is_log}
     starts = list(bases)
     logs = defaultdict(list)
-    for file in files:
-        if file.parsed.log_version is not None:
-            # A log joins the newest slice that began before its commit completed.
-            logs[bisect_left(starts, commits[file.instant].completed or file.instant) - 1].append(file)
+    for log in filter(lambda file: file.is_log, shown):
+        # A log joins the newest slice that began before its commit completed.
+        joined = log.instant if not starts or log.instant >= starts[-1] else timeline.completion_of(log.instant)
+        logs[bisect_right(starts, joined) - 1].append(log)
     slices = [FileSlice(*group, start, bases[start], tuple(logs[number])) for number, start in enumerate(starts)]
     if baseless := logs[-1]:
         slices.insert(0, FileSlice(*group, baseless[0].instant, None, tuple(baseless)))

@@ -1,34 +1,39 @@
 """An immutable view of a table, from one loaded timeline. Every read and every plan starts from one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import pyarrow as pa
 
 from lakewright.config.table import TableContract
-from lakewright.errors import ConfigError, CorruptTableError, TableNotFoundError
-from lakewright.format import layout
-from lakewright.format.instants import WRITE_ACTIONS, Instant
+from lakewright.errors import CorruptTableError, TableNotFoundError, TimeRangeError, UnsupportedTableError
+from lakewright.format import layout, parquet
+from lakewright.format.commits import CommitMetadata
 from lakewright.format.properties import TableProperties
-from lakewright.schema.avro import from_avro
-from lakewright.snapshot.files import FileGroup, FileSlice, build_slices, list_data_files
-from lakewright.snapshot.timeline import Timeline
+from lakewright.schema.avro import from_avro, to_avro
+from lakewright.schema.meta import META_COLUMNS, OPERATION
+from lakewright.schema.types import storable_schema
+from lakewright.snapshot.column_ids import ColumnIds
+from lakewright.snapshot.files import FileSlice, list_data_files
+from lakewright.snapshot.inventory import Inventory
+from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
+from lakewright.storage.committed import blaming, open_range
 
 
 def load_properties(storage: Storage) -> TableProperties:
-    if not any(entry.name == layout.META for entry in storage.list("")):
-        raise _no_table(storage)
-    try:
-        return TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
-    except FileNotFoundError:
-        raise _no_table(storage) from None
-
-
-def _no_table(storage: Storage) -> TableNotFoundError:
-    return TableNotFoundError(
+    # Hudi rewrites the file through a backup, which is all there is for a moment or after a crash.
+    found = {layout.join(layout.META, entry.name) for entry in storage.list(layout.META)}
+    for path in (layout.PROPERTIES, f"{layout.PROPERTIES}.backup"):
+        if path in found:
+            with blaming(storage, path):
+                properties = TableProperties.decode(storage.location, storage.get(path))
+            properties.require_readable()
+            return properties
+    raise TableNotFoundError(
         f"{storage.location} is not a Hudi table: it has no {layout.PROPERTIES}. Check the path, or create the table."
     )
 
@@ -37,38 +42,43 @@ def _no_table(storage: Storage) -> TableNotFoundError:
 class Snapshot:
     """Files are listed when first needed. Those of later commits are not on this timeline, so they never show."""
 
-    storage: Storage
     properties: TableProperties
-    timeline: Timeline
+    moment: Moment
     partitions: tuple[str, ...] | None = None
 
     @classmethod
     def load(cls, storage: Storage) -> Self:
-        return cls(storage, load_properties(storage), Timeline.load(storage))
+        properties = load_properties(storage)
+        return cls(properties, Moment(Timeline.load(storage, properties.version)))
+
+    def at(self, moment: Moment) -> Self:
+        return replace(self, moment=moment)
 
     def as_of(self, time: str) -> Self:
         """The table after the last commit requested at or before `time`."""
-        earliest = self.timeline.earliest_retained
-        if earliest and time < earliest:
-            raise ConfigError(
-                f"{self.storage.location} cannot be read as of {time}: cleaning has removed files of that time. "
-                f"The earliest time that can be read is {earliest}."
+        timeline = self.timeline.reaching(time) if time < self.timeline.start else self.timeline
+        past = self.at(Moment(timeline, requested_by=time))
+        unfinished = timeline.first_unfinished_write
+        if time < (timeline.earliest_retained or ""):
+            raise past.cleaned_error(f"as of {time}")
+        if unfinished and time >= unfinished.requested:
+            raise TimeRangeError(
+                f"{self.storage.location} cannot be read as of {time}: the write {unfinished.requested} has not "
+                f"completed, so the answer could still change. {past.readable_range()}"
             )
-        unfinished = self.timeline.pending(*WRITE_ACTIONS)
-        if unfinished and time >= unfinished[0].requested:
-            raise ConfigError(
-                f"{self.storage.location} cannot be read as of {time}: the write {unfinished[0].requested} has not "
-                "completed, so the answer could still change. Read as of an earlier time, or leave as_of out."
-            )
-        return self.keeping(lambda instant: instant.requested <= time)
-
-    def keeping(self, kept: Callable[[Instant], bool]) -> Self:
-        """The table as if only these instants had happened."""
-        return replace(self, timeline=replace(self.timeline, instants=tuple(filter(kept, self.timeline.instants))))
+        return past
 
     def within(self, partitions: Sequence[str]) -> Self:
         """Only these partitions, and those nested in them."""
         return replace(self, partitions=tuple(partitions))
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.moment.timeline
+
+    @property
+    def storage(self) -> Storage:
+        return self.timeline.storage
 
     @property
     def contract(self) -> TableContract:
@@ -76,30 +86,113 @@ class Snapshot:
 
     @cached_property
     def avro_schema(self) -> str:
-        recorded = (commit.avro_schema for commit in self.timeline.newest_first())
-        if schema := next(filter(None, recorded), self.properties.create_schema):
-            return schema
-        raise CorruptTableError(f"{self.storage.location} records no schema. Write to it once, then read it.")
+        recorded = self._defining_commit.avro_schema if self._defining_commit else self.properties.create_schema
+        return recorded or to_avro(self._schema_of_a_file(), self.properties.name)
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return from_avro(self.avro_schema)
+        """The columns that a read gives, without Hudi's own."""
+        partitioning = self.properties.partitioning
+        fields = {f.name: f for f in self._parsed(self.avro_schema) if f.name not in (*META_COLUMNS, OPERATION)}
+        if partitioning.dropped:
+            created = self._parsed(self.properties.create_schema) if self.properties.create_schema else ()
+            declared = {field.name: field.type for field in created}
+            for name in partitioning.columns:
+                fields.setdefault(name, pa.field(name, declared.get(name, pa.string())))
+        for name in partitioning.from_time.intersection(fields).difference(self.contract.ordering):
+            if pa.types.is_integer(fields[name].type):
+                fields[name] = fields[name].with_type(pa.string())  # as Spark reads it
+        return pa.schema(fields.values())
+
+    @cached_property
+    def column_ids(self) -> ColumnIds:
+        with blaming(self.storage, layout.META):
+            return ColumnIds(self.timeline, self._defining_commit.id_schema if self._defining_commit else None)
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        return Inventory(list_data_files(self.storage, self._leads_to_wanted), self.timeline, self._wanted)
 
     @cached_property
     def file_groups(self) -> dict[FileGroup, list[FileSlice]]:
-        """Every stored slice of each group, oldest first."""
-        files = (file for file in list_data_files(self.storage, self._leads_to_wanted) if self._wanted(file.partition))
-        return build_slices(files, self.timeline.commits)
+        """Every stored slice of each group that the table has, oldest first."""
+        slices = ((group, self.inventory.stored_slices(group, self.moment)) for group in self.inventory.groups)
+        return {group: stored for group, stored in slices if stored}
+
+    @cached_property
+    def latest_slices(self) -> list[FileSlice]:
+        """The slices that should hold the table's rows. Pass each through `checked` before reading it."""
+        return [slices[-1] for group in self.inventory.groups if (slices := self.inventory.slices(group, self.moment))]
 
     @cached_property
     def file_slices(self) -> list[FileSlice]:
-        """The slices that hold the table's rows."""
-        return [versions[-1] for versions in self.file_groups.values()]
+        """The slices that hold the table's rows, all found whole."""
+        return list(map(self.checked, self.latest_slices))
 
     @cached_property
     def compacting(self) -> frozenset[FileGroup]:
         """The groups that a pending compaction has claimed."""
         return frozenset().union(*map(self.timeline.compacted_groups, self.timeline.pending("compaction")))
+
+    def checked(self, file_slice: FileSlice) -> FileSlice:
+        """Refuse a slice of which storage has less than its commits wrote."""
+        for file in file_slice.files:
+            where = f"{self.storage.location}/{file.path}"
+            if file.parsed.base_format != "parquet":
+                raise UnsupportedTableError(
+                    f"{where} has the base file format {file.parsed.base_format.upper()}, and we read only Parquet."
+                )
+            if file.missing:
+                current = self.inventory.slices(file_slice.group, Moment(self.timeline))
+                if not current or file not in current[-1].files:
+                    raise self.cleaned_error(f"at that time, which needs {file.path}")
+                raise CorruptTableError(f"{where} is gone, though a commit wrote it. Restore it from a backup.")
+            if file.is_log and file.size < (file.committed_size or 0):
+                raise CorruptTableError(
+                    f"{where} is cut short: it has {file.size} of the {file.committed_size} bytes that were "
+                    "committed. Restore it from a backup."
+                )
+        return file_slice
+
+    def cleaned_error(self, when: str) -> TimeRangeError:
+        return TimeRangeError(
+            f"{self.storage.location} cannot be read {when}: cleaning has removed files of that time. "
+            + self.readable_range()
+        )
+
+    def readable_range(self) -> str:
+        timeline, unfinished = self.timeline, self.timeline.first_unfinished_write
+        earliest = max(
+            timeline.earliest_retained or "", self.inventory.whole_since(timeline), min(timeline.commits, default="")
+        )
+        readable = [
+            time for time in timeline.commits if time >= earliest and not (unfinished and time >= unfinished.requested)
+        ]
+        if not readable:
+            return "Only its present state can be read."
+        return (
+            f"The earliest time that can be read is {earliest} (completed {timeline.completion_of(earliest)}), "
+            f"and the latest is {readable[-1]}."
+        )
+
+    @cached_property
+    def _defining_commit(self) -> CommitMetadata | None:
+        """The last commit to record a schema. A service may record a stale one, so it comes second."""
+        views = (self.moment, Moment(self.timeline))
+        writes = (commit for commit in self.moment.newest_first() if not commit.is_service)
+        return next((c for c in chain(writes, *(view.newest_first() for view in views)) if c.avro_schema), None)
+
+    def _schema_of_a_file(self) -> pa.Schema:
+        bases = [each.base for each in self.latest_slices if each.base]
+        if not bases:
+            raise CorruptTableError(f"{self.storage.location} records no schema. Write to it once, then read it.")
+        newest = max(bases, key=lambda base: base.instant)
+        with blaming(self.storage, newest.path):
+            return storable_schema(parquet.open_file(open_range(self.storage, newest.path, newest.size)).schema_arrow)
+
+    def _parsed(self, avro_schema: str) -> pa.Schema:
+        with blaming(self.storage, layout.META):
+            return from_avro(avro_schema)
 
     def _wanted(self, folder: str) -> bool:
         return self.partitions is None or any(f"{folder}/".startswith(f"{wanted}/") for wanted in self.partitions)

@@ -1,20 +1,28 @@
 """A table's instants as they stood at one moment."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
-from lakewright.errors import CorruptTableError
 from lakewright.format import layout, records
 from lakewright.format.commits import CommitMetadata
 from lakewright.format.instants import STATES, WRITE_ACTIONS, Instant, format_time, parse_time
-from lakewright.snapshot.files import FileGroup
+from lakewright.snapshot.archive import Archive, ArchiveLog, History
 from lakewright.storage import Storage
+from lakewright.storage.committed import blaming
+
+_WRITING = WRITE_ACTIONS | {"compaction", "logcompaction", "clustering"}
+
+
+class FileGroup(NamedTuple):
+    partition: str
+    file_id: str
 
 
 def path_of(instant: Instant) -> str:
+    """Where we write an instant."""
     return layout.join(layout.TIMELINE, instant.file_name)
 
 
@@ -22,18 +30,43 @@ def path_of(instant: Instant) -> str:
 class Timeline:
     """Each instant in its furthest state, in order of request. Contents are read when asked for."""
 
-    storage: Storage = field(compare=False)
     instants: tuple[Instant, ...]
     savepoints: frozenset[str]
+    # The first write that is still active. As in Hudi, any earlier time counts as committed: it was archived.
+    start: str
+    version: int
+    storage: Storage = field(compare=False)
+    archive: Archive = field(compare=False)
+    _paths: dict[tuple[str, str], str] = field(compare=False)
+    _metadata: dict[str, CommitMetadata] = field(compare=False, default_factory=dict)
 
     @classmethod
-    def load(cls, storage: Storage) -> Self:
-        found = filter(None, (Instant.parse(entry.name) for entry in storage.list(layout.TIMELINE)))
-        in_order = sorted(found, key=lambda instant: (instant.requested, STATES.index(instant.state)))
+    def load(cls, storage: Storage, version: int) -> Self:
+        folder = layout.TIMELINE if version >= 8 else layout.META
+        listed = ((Instant.parse(entry.name), entry.name) for entry in storage.list(folder) if not entry.is_folder)
+        files = {instant: name for instant, name in listed if instant}
         # A savepoint has the time of the commit that it saves.
-        savepoints = frozenset(instant.requested for instant in in_order if instant.action == "savepoint")
-        furthest = {instant.requested: instant for instant in in_order if instant.action != "savepoint"}
-        return cls(storage, tuple(furthest.values()), savepoints)
+        savepoints = frozenset(instant.requested for instant in files if instant.action == "savepoint")
+        in_order = sorted(
+            (i for i in files if i.action != "savepoint"), key=lambda i: (i.requested, STATES.index(i.state))
+        )
+        instants = tuple({instant.requested: instant for instant in in_order}.values())
+        writes = [instant.requested for instant in instants if instant.action in _WRITING]
+        # Archival goes on past a savepoint, which stays behind.
+        start = next((time for time in writes if time not in savepoints), min(writes, default=""))
+        paths = {(i.requested, str(i.state)): layout.join(folder, files[i]) for i in in_order}
+        archive = History(storage) if version >= 8 else ArchiveLog(storage)
+        return cls(instants, savepoints, start, version, storage, archive, paths)
+
+    def reaching(self, time: str) -> Self:
+        """With the archived instants that completed after `time`, and the last commit before them."""
+        if self.version < 8 and time >= self.start:
+            return self  # instants leave in order, and these record no other time
+        archived = sorted(self.archive.instants.values(), key=lambda instant: instant.completion)
+        later = [instant for instant in archived if instant.completion[0] > time]
+        before = [i for i in archived[: len(archived) - len(later)] if i.action in WRITE_ACTIONS][-1:]
+        added = (i for i in before + later if i.requested < self.start and i.requested not in self._by_requested)
+        return replace(self, instants=tuple(sorted([*added, *self.instants], key=lambda instant: instant.requested)))
 
     def get(self, requested: str) -> Instant | None:
         return self._by_requested.get(requested)
@@ -43,8 +76,28 @@ class Timeline:
         """The completed instants that wrote data files, by requested time and in that order."""
         return {i.requested: i for i in self.instants if i.state == "completed" and i.action in WRITE_ACTIONS}
 
+    @cached_property
+    def by_completion(self) -> list[Instant]:
+        return sorted(self.commits.values(), key=lambda commit: commit.completion)
+
+    def is_committed(self, time: str) -> bool:
+        return time in self.commits or (time < self.start and time not in self._by_requested)
+
+    def completion_of(self, time: str) -> str:
+        """When a committed write completed. If nothing records it, its requested time stands in."""
+        known = self.commits.get(time) or (self.archive.instants.get(time) if self.version >= 8 else None)
+        return known.completed or time if known else time
+
     def pending(self, *actions: str) -> list[Instant]:
         return [i for i in self.instants if i.state != "completed" and (not actions or i.action in actions)]
+
+    @cached_property
+    def first_unfinished_write(self) -> Instant | None:
+        """Clustering aside, which version 6 files as a replace: it changes no row."""
+        unfinished = self.pending(*WRITE_ACTIONS)
+        return next(
+            (i for i in unfinished if i.action != "replacecommit" or not self.plan(i).get("clusteringPlan")), None
+        )
 
     def next_time(self, now: datetime) -> str:
         """A time after every one that is taken, even if the clock has stepped back."""
@@ -52,43 +105,82 @@ class Timeline:
         time = format_time(now)
         return time if time > latest else format_time(parse_time(latest) + timedelta(milliseconds=1))
 
-    def content(self, instant: Instant) -> records.Record:
-        path = path_of(instant)
-        try:
-            return records.decode(self.storage.get(path))
-        except (ValueError, FileNotFoundError) as error:
-            raise CorruptTableError(
-                f"{self.storage.location}/{path} cannot be read: {error}. Restore it from a backup."
-            ) from error
-
     def plan(self, instant: Instant) -> records.Record:
-        return self.content(instant.pending("requested"))
+        """Of an instant on this timeline, or of one that we have requested since."""
+        path = self._paths.get((instant.requested, "requested")) if self.get(instant.requested) else path_of(instant)
+        if path is None:
+            return {}
+        with blaming(self.storage, path):
+            return records.decode(self.storage.get(path))
 
     def compacted_groups(self, compaction: Instant) -> set[FileGroup]:
-        operations = self.plan(Instant(compaction.requested, "compaction")).get("operations") or ()
+        operations = self.plan(compaction).get("operations") or ()
         return {FileGroup(operation["partitionPath"], operation["fileId"]) for operation in operations}
 
     def metadata(self, commit: Instant) -> CommitMetadata:
-        return CommitMetadata(self.content(commit))
-
-    def newest_first(self) -> Iterator[CommitMetadata]:
-        """Commits' metadata, by completion."""
-        return map(self.metadata, sorted(self.commits.values(), key=lambda i: i.completed or "", reverse=True))
+        if commit.requested not in self._metadata:
+            path = self._paths.get((commit.requested, "completed"))
+            self._metadata[commit.requested] = (
+                self._read_metadata(path, commit) if path else self.archive.metadata(commit)
+            )
+        return self._metadata[commit.requested]
 
     @cached_property
     def checkpoints(self) -> dict[str, str]:
         """Where each source stands. Other engines' commits carry no checkpoints, so look behind them."""
-        carried = (commit.checkpoints for commit in self.newest_first())
+        carried = (self.metadata(commit).checkpoints for commit in self._newest_first())
         return next((found for found in carried if found is not None), {})
 
     @cached_property
     def earliest_retained(self) -> str | None:
         """The oldest commit that cleaning has left readable. A cleaning counts from the moment it is planned."""
-        for instant in reversed(self.instants):
-            if instant.action == "clean" and (retained := self.plan(instant).get("earliestInstantToRetain")):
-                return str(retained["timestamp"])
-        return None
+        last = next((instant for instant in reversed(self.instants) if instant.action == "clean"), None)
+        if last is None:
+            return None
+        if last.state != "completed":
+            retained = (self.plan(last).get("earliestInstantToRetain") or {}).get("timestamp")
+        elif path := self._paths.get((last.requested, "completed")):
+            with blaming(self.storage, path):
+                retained = records.decode(self.storage.get(path)).get("earliestCommitToRetain")
+        else:
+            retained = self.archive.earliest_retained(last)
+        return str(retained or next((time for time in self.commits if (time, "completed") in self._paths), "")) or None
+
+    def _read_metadata(self, path: str, commit: Instant) -> CommitMetadata:
+        with blaming(self.storage, path):
+            try:
+                return CommitMetadata.of(records.decode(self.storage.get(path)))
+            except FileNotFoundError:
+                if commit.requested not in self.archive.instants:
+                    raise
+        return self.archive.metadata(commit)  # archived since we listed it
+
+    def _newest_first(self) -> Iterator[Instant]:
+        yield from reversed(self.by_completion)
+        yield from reversed(self.reaching("").by_completion)
 
     @cached_property
     def _by_requested(self) -> dict[str, Instant]:
         return {instant.requested: instant for instant in self.instants}
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Which commits a read sees: all, those requested by a time, or those completed by a point."""
+
+    timeline: Timeline
+    requested_by: str | None = None
+    completed_by: tuple[str, str] | None = None  # compared with `Instant.completion`
+    without: str | None = None
+
+    def shows(self, time: str) -> bool:
+        return (
+            self.timeline.is_committed(time)
+            and time != self.without
+            and (self.requested_by is None or time <= self.requested_by)
+            and (self.completed_by is None or (self.timeline.completion_of(time), time) <= self.completed_by)
+        )
+
+    def newest_first(self) -> Iterator[CommitMetadata]:
+        shown = (commit for commit in reversed(self.timeline.by_completion) if self.shows(commit.requested))
+        return map(self.timeline.metadata, shown)

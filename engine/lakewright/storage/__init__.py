@@ -26,6 +26,6 @@ def open_storage(location: Location, storage_options: Mapping[str, object] | Non
         raise ConfigError(f"Tables on '{protocol}://' are not supported. Give a folder on a local disk.")
     if storage_options:
         raise ConfigError("A local disk takes no storage_options. Leave them out.")
-    if not path:
-        raise ConfigError("The table's location is empty. Give the path of its folder.")
+    if not path or "\0" in path:
+        raise ConfigError(f"{path!r} cannot be a table's location. Give the path of its folder.")
     return LocalStorage(Path(path).expanduser().absolute())

@@ -41,8 +41,8 @@ class Storage(Protocol):
 
     def get(self, path: str) -> bytes: ...
 
-    def open(self, path: str) -> AbstractContextManager[pa.NativeFile]:
-        """Open a file for reads at any offset."""
+    def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
+        """Fewer bytes only at the file's end. No file stays open, so an unfinished read holds nothing."""
 
     def create(self, path: str) -> AbstractContextManager[pa.NativeFile]:
         """Stream into a file. Others may see it half written, so a commit must be what makes it count."""

@@ -72,12 +72,10 @@ class LocalStorage:
         with _explained("read", self.root / path):
             return (self.root / path).read_bytes()
 
-    @contextmanager
-    def open(self, path: str) -> Iterator[pa.NativeFile]:
-        with _explained("read", self.root / path):
-            source = pa.OSFile(str(self.root / path))
-        with source:
-            yield source
+    def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
+        with _explained("read", self.root / path), pa.OSFile(str(self.root / path)) as source:
+            source.seek(start)
+            return source.read_buffer(size)
 
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:

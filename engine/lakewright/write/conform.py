@@ -34,13 +34,16 @@ def read_input(data: ArrowStream) -> Iterator[pa.Table]:
             f"Cannot read rows from a {type(data).__name__}. Give a pyarrow table or reader, "
             "a pandas or Polars frame, or a DuckDB relation."
         )
+    # A pyarrow reader is used as it is, so that an error of its own keeps its class. Others' errors cannot.
+    is_reader = isinstance(data, pa.RecordBatchReader)
     try:
-        # A pyarrow reader is used as it is, so that an error of its own keeps its class.
-        reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+        reader: pa.RecordBatchReader = data if is_reader else pa.RecordBatchReader.from_stream(data)
         yield pa.Table.from_batches([], reader.schema)
         for batch in reader:
             yield pa.Table.from_batches([batch])
-    except pa.ArrowException as error:
+    except Exception as error:
+        if is_reader and not isinstance(error, pa.ArrowException):
+            raise
         raise DataError(f"The input could not be read as Arrow: {error}. Nothing was written.") from error
 
 

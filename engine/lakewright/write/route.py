@@ -4,7 +4,6 @@ An input that fits in memory is settled at once. A larger one is mostly new keys
 those, and they go straight to base files. The rest is cut into shards by key, and settled a shard at a time.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,16 +14,13 @@ import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, as_mask, flat, resized, split_by
 from lakewright.execution.hashing import hash_text
+from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.execution.threads import Executor
 from lakewright.index.index import SLICE, Index
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.write.settle import Settler
 from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
-
-_MOST_SHARDS = 1024
-
-_Shards = dict[int, list[Piece]]
 
 
 @dataclass
@@ -62,21 +58,20 @@ class Router:
         if staged_bytes > self.shard_bytes:
             # A row's compressed size is about that of its index entry in memory.
             stored_bytes = sum(file_slice.size for file_slice in self.index.snapshot.file_slices)
-            shard_count = math.ceil((staged_bytes + stored_bytes) / self.shard_bytes)
-            return self._route_in_shards(chunks, min(shard_count, _MOST_SHARDS))
+            return self._route_in_shards(chunks, shards_for(staged_bytes + stored_bytes, self.shard_bytes))
         rows = pa.concat_tables(chunk.load() for chunk in chunks)
         return self._settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
 
     def _route_in_shards(self, chunks: Sequence[Chunk], shard_count: int) -> Routes:
         def by_key(table: pa.Table) -> dict[int, Piece]:
-            return self._spread(table, hash_text(table[RECORD_KEY]), shard_count)
+            return spread(table, hash_text(table[RECORD_KEY]), shard_count, self.spool)
 
         def by_hash(chunk: Chunk) -> dict[int, Piece]:
             hashes = chunk.hashes.load()
-            return self._spread(hashes, hashes[KEY_HASH].to_numpy(), shard_count)
+            return spread(hashes, hashes[KEY_HASH].to_numpy(), shard_count, self.spool)
 
-        stored = _gather(map(by_key, resized(self.index.entries(), self.shard_bytes // 2)))
-        hashes = _gather(self.executor.stream(by_hash, chunks))
+        stored = gather(map(by_key, resized(self.index.entries(), self.shard_bytes // 2)))
+        hashes = gather(self.executor.stream(by_hash, chunks))
 
         def entries(shard: int) -> pa.Table:
             return load_all(stored[shard]) if stored[shard] else self.index.schema.empty_table()
@@ -96,7 +91,7 @@ class Router:
         sifted = list(self.executor.stream(sift, chunks))
         for uncontested, _ in sifted:
             routes.extend(uncontested)
-        shards = _gather(doubtful for _, doubtful in sifted)
+        shards = gather(doubtful for _, doubtful in sifted)
         for settled in self.executor.stream(
             lambda shard: self._settle(load_all(shards[shard]), entries(shard)), shards
         ):
@@ -119,18 +114,6 @@ class Router:
         paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
         parts = split_by(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
         return list(zip(paths.dictionary.to_pylist(), self.spool.put_all(parts.values()), strict=True))
-
-    def _spread(self, table: pa.Table, hashes: np.ndarray, shard_count: int) -> dict[int, Piece]:
-        parts = split_by(table, ((hashes >> np.uint64(32)) * np.uint64(shard_count) >> np.uint64(32)).view(np.int64))
-        return dict(zip(parts, self.spool.put_all(parts.values()), strict=True))
-
-
-def _gather(spreads: Iterable[dict[int, Piece]]) -> _Shards:
-    shards: _Shards = defaultdict(list)
-    for spread in spreads:
-        for shard, piece in spread.items():
-            shards[shard].append(piece)
-    return shards
 
 
 def _contested(hashes: pa.Table, entries: pa.Table) -> np.ndarray:

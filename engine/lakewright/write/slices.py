@@ -17,10 +17,11 @@ from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.delete_block import encode_deletes
 from lakewright.format.file_names import DataFileName, file_id
-from lakewright.format.log_file import BlockType, Header, LogBlock, write_block
+from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter
 from lakewright.read.slices import SliceReader
 from lakewright.schema.avro import to_avro
+from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, RECORD_KEY, with_meta_columns
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -64,9 +65,11 @@ class SliceWriter:
     log_schema: str
 
     @classmethod
-    def of(cls, snapshot: Snapshot, instant: str) -> Self:
+    def of(cls, snapshot: Snapshot, instant: str, memory_budget: int) -> Self:
         # The two meta columns that name a file are filled anew for each file.
-        reader = SliceReader.of(snapshot, [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names])
+        reader = SliceReader.of(
+            snapshot, [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names], memory_budget
+        )
         log_schema = to_avro(with_meta_columns(snapshot.schema), snapshot.properties.name)
         return cls(reader, instant, snapshot.schema, log_schema)
 
@@ -74,16 +77,16 @@ class SliceWriter:
         changes = self._stamped(load_all(pieces))
         deletes, updates = changes.filter(changes[DELETED]), changes.filter(pc.invert(changes[DELETED]))
         name = DataFileName(file_slice.file_id, self.instant, log_version=1)
-        header = {Header.INSTANT.value: self.instant, Header.SCHEMA.value: self.log_schema}
+        header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         with self._create(file_slice.partition, name, "CREATE") as sink:
             for rows in resized([updates], ROW_GROUP_BYTES):
                 content = pa.BufferOutputStream()
                 with RowWriter(content, self.schema, file_slice.partition, file_slice.file_id) as writer:
                     writer.write(rows)
-                write_block(sink, LogBlock(BlockType.PARQUET, header, content.getvalue()))
+                write_block(sink, BlockType.PARQUET, header, content.getvalue())
             for rows in resized([deletes], ROW_GROUP_BYTES):
-                content = encode_deletes(rows, file_slice.partition, self.reader.rule.ordering)
-                write_block(sink, LogBlock(BlockType.DELETE, header, content))
+                content = encode_deletes(rows, file_slice.partition, self.reader.shape.merger.rule.ordering)
+                write_block(sink, BlockType.DELETE, header, content)
             size = sink.tell()
         return [
             WriteStat(
@@ -95,6 +98,7 @@ class SliceWriter:
                 deletes=deletes.num_rows,
                 previous=file_slice.instant,
                 base_file=file_slice.base.name if file_slice.base else None,
+                key_ranges=KeyBounds(self._key).including(changes).as_text(),
             )
         ]
 
@@ -106,13 +110,25 @@ class SliceWriter:
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
         name = DataFileName(file_slice.file_id, self.instant)
         with self._create(file_slice.partition, name, "MERGE") as sink:
-            with RowWriter(sink, self.schema, file_slice.partition, str(name)) as writer:
+            with RowWriter(sink, self.schema, file_slice.partition, str(name), self._key) as writer:
                 for rows in resized(self.reader.rows(file_slice, changes), ROW_GROUP_BYTES):
                     writer.write(rows)
                 inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
             size = sink.tell()
         updates = sum(piece.num_rows for piece in pieces) - deletes
-        return [WriteStat(file_slice.partition, name, size, writer.rows, inserts, updates, deletes, file_slice.instant)]
+        return [
+            WriteStat(
+                file_slice.partition,
+                name,
+                size,
+                writer.rows,
+                inserts,
+                updates,
+                deletes,
+                file_slice.instant,
+                key_ranges=writer.keys.as_text(),
+            )
+        ]
 
     def create_groups(self, partition: str, new_rows: NewRows, unique: UUID, max_size: int) -> list[WriteStat]:
         stats = []
@@ -120,10 +136,18 @@ class SliceWriter:
         while new_rows:
             name = DataFileName(file_id(unique, next(numbers)), self.instant)
             with self._create(partition, name, "CREATE") as sink:
-                with RowWriter(sink, self.schema, partition, str(name)) as writer:
+                with RowWriter(sink, self.schema, partition, str(name), self._key) as writer:
                     self._fill(writer, new_rows, max_size)
-                stats.append(WriteStat(partition, name, sink.tell(), writer.rows, inserts=writer.rows))
+                stats.append(
+                    WriteStat(
+                        partition, name, sink.tell(), writer.rows, inserts=writer.rows, key_ranges=writer.keys.as_text()
+                    )
+                )
         return stats
+
+    @property
+    def _key(self) -> tuple[str, ...]:
+        return self.reader.shape.properties.contract.key
 
     def _fill(self, writer: RowWriter, new_rows: NewRows, max_size: int) -> int:
         before = writer.rows

@@ -17,10 +17,10 @@ from lakewright.format.commits import WriteStat, encode_commit
 from lakewright.format.instants import CommitSummary, Instant
 from lakewright.index.index import Index
 from lakewright.index.tombstones import write_tombstones
-from lakewright.merge.rules import rule_of
-from lakewright.snapshot.files import FileGroup
+from lakewright.read.slices import SliceReader
+from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import Timeline
+from lakewright.snapshot.timeline import FileGroup, Timeline
 from lakewright.write.conform import ArrowStream, Conformer
 from lakewright.write.route import Router, Routes
 from lakewright.write.settle import Settler
@@ -83,14 +83,16 @@ class Writer:
                 checkpoints = move.applied(now) if move else now.checkpoints
                 groups = {FileGroup(stat.partition, stat.name.file_id) for stat in stats}
                 check_write(snapshot.timeline, now, transaction.instant, groups)
-                return encode_commit(summary, stats, snapshot.avro_schema, checkpoints)
+                tombstones = sum(piece.num_rows for piece in routes.tombstones)
+                return encode_commit(summary, stats, snapshot.avro_schema, checkpoints, tombstones)
 
             return replace(transaction.complete(metadata), summary=summary)
 
     def _route(self, chunks: Sequence[Chunk], snapshot: Snapshot, spool: Spool) -> Routes:
         partitions = pa.array([file_slice.partition for file_slice in snapshot.file_slices], pa.string())
-        settler = Settler(rule_of(snapshot.contract), partitions, keep_losers=snapshot.contract.type == "merge_on_read")
-        index = Index(snapshot, self.executor)
+        reader = SliceReader.of(snapshot, [RECORD_KEY], self.memory_budget)
+        settler = Settler(reader.shape.merger.rule, partitions, keep_losers=snapshot.contract.type == "merge_on_read")
+        index = Index(snapshot, reader, self.executor)
         return Router(settler, index, spool, self.executor, shard_bytes=self.memory_budget // 4).route(chunks)
 
     def _write_files(self, routes: Routes, transaction: Transaction, move: CheckpointMove | None) -> list[WriteStat]:
@@ -99,6 +101,6 @@ class Writer:
             transaction.put_side_file(side_file_path(name), content)
         if routes.tombstones:
             write_tombstones(snapshot.storage, instant, routes.tombstones)
-        writer = SliceWriter.of(snapshot, instant)
+        writer = SliceWriter.of(snapshot, instant, self.memory_budget)
         tasks = plan_tasks(routes, snapshot, writer, self.sizing, self.committer.clock, self.executor.workers)
         return [stat for stats in self.executor.run(tasks) for stat in stats]

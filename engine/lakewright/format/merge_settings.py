@@ -1,0 +1,102 @@
+"""How a table's own properties say that its versions merge, as Hudi 1.2.1 reads them.
+
+Version 9 spells it out. Before that it is implied by a payload class, and we know Hudi's own.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from lakewright.errors import UnsupportedTableError
+
+# Before version 9, MySQL's position is one text, `FILE.OFFSET`, whose parts compare as numbers.
+BINLOG_PARTS = ("_event_seq.file", "_event_seq.offset")
+
+_TOAST = "__debezium_unavailable_value"
+_DEBEZIUM_DELETE = ("_change_operation_type", "d")
+_MODE_OF_MERGER = {
+    "eeb8d96f-b1e4-49fd-bbf8-28ac514178e5": "EVENT_TIME_ORDERING",
+    "ce9acb64-bde0-424c-9b91-f6ebba25356d": "COMMIT_TIME_ORDERING",
+    "00000000-0000-0000-0000-000000000000": "CUSTOM",
+}
+
+
+def names_in(values: Mapping[str, str], key: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in values.get(key, "").split(",") if name.strip())
+
+
+@dataclass(frozen=True, slots=True)
+class MergeSettings:
+    """With no `ordering`, the later commit wins."""
+
+    declared_ordering: tuple[str, ...]
+    ordering: tuple[str, ...] = ()
+    # What a winner takes from the other version: its nulls, or its values that equal `placeholder`.
+    fills: Literal["nothing", "nulls", "placeholders"] = "nothing"
+    placeholder: str = _TOAST
+    late_rows_fill: bool = True
+    delete_marker: tuple[str, str] | None = None  # a log's row deletes if this column has this text
+    deletes_are_ordered: bool = True  # a payload class never sees a delete block's ordering value
+
+    @classmethod
+    def of(cls, location: str, version: int, values: Mapping[str, str]) -> Self:
+        declared = names_in(values, "hoodie.table.ordering.fields") or names_in(values, "hoodie.table.precombine.field")
+        merger = values.get("hoodie.record.merge.strategy.id") or values.get("hoodie.compaction.record.merger.strategy")
+        payload = values.get("hoodie.compaction.payload.class") or values.get("hoodie.datasource.write.payload.class")
+        if merger and merger not in _MODE_OF_MERGER:
+            raise _unknown(location, "merger", merger)
+        by_payload = cls(declared)._of_payload(location, payload) if payload else None
+
+        mode = values.get("hoodie.record.merge.mode") if version >= 8 else None
+        if by_payload and mode in (None, "CUSTOM"):
+            settings = by_payload
+        else:
+            mode = mode or _MODE_OF_MERGER.get(merger or "", "EVENT_TIME_ORDERING")
+            if mode not in ("EVENT_TIME_ORDERING", "COMMIT_TIME_ORDERING"):
+                raise _unknown(location, "merge mode", mode)
+            settings = cls(declared, declared if mode == "EVENT_TIME_ORDERING" else ())
+        return settings._with_properties(location, values)
+
+    def _of_payload(self, location: str, payload: str) -> Self:
+        custom = replace(self, deletes_are_ordered=False)
+        known = {
+            "DefaultHoodieRecordPayload": replace(self, ordering=self.declared_ordering),
+            "EventTimeAvroPayload": replace(self, ordering=self.declared_ordering),
+            "OverwriteWithLatestAvroPayload": self,
+            "OverwriteNonDefaultsWithLatestAvroPayload": replace(self, fills="nulls"),
+            "AWSDmsAvroPayload": replace(self, delete_marker=("Op", "D")),
+            "PartialUpdateAvroPayload": replace(custom, ordering=self.declared_ordering, fills="nulls"),
+            "debezium.MySqlDebeziumAvroPayload": replace(custom, ordering=BINLOG_PARTS, delete_marker=_DEBEZIUM_DELETE),
+            "debezium.PostgresDebeziumAvroPayload": replace(
+                custom,
+                ordering=("_event_lsn",),
+                fills="placeholders",
+                late_rows_fill=False,
+                delete_marker=_DEBEZIUM_DELETE,
+            ),
+        }
+        name = payload.replace("org.apache.hudi.payload.", "").removeprefix("org.apache.hudi.common.model.")
+        if name == payload or name not in known:
+            raise _unknown(location, "payload class", payload)
+        return known[name]
+
+    def _with_properties(self, location: str, values: Mapping[str, str]) -> Self:
+        def merge_property(name: str) -> str:
+            return values.get(f"hoodie.record.merge.property.hoodie.{name}", "")
+
+        settings = self
+        if field := merge_property("payload.delete.field"):
+            settings = replace(settings, delete_marker=(field, merge_property("payload.delete.marker")))
+        mode = values.get("hoodie.table.partial.update.mode") or "NONE"
+        if mode not in ("NONE", "KEEP_VALUES", "IGNORE_DEFAULTS", "FILL_UNAVAILABLE"):
+            raise _unknown(location, "partial update mode", mode)
+        if mode == "FILL_UNAVAILABLE" and (placeholder := merge_property("write.partial.update.unavailable.value")):
+            return replace(settings, fills="placeholders", placeholder=placeholder)
+        return replace(settings, fills="nulls") if mode == "IGNORE_DEFAULTS" else settings
+
+
+def _unknown(location: str, what: str, name: str) -> UnsupportedTableError:
+    return UnsupportedTableError(
+        f"{location} merges rows by the {what} {name}, which we do not know and would get wrong. "
+        "Read it with the engine that wrote it."
+    )

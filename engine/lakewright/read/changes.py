@@ -1,0 +1,108 @@
+"""Incremental reads: the rows that commits changed, by completion time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.errors import ConfigError, UnsupportedTableError
+from lakewright.format.file_names import DataFileName
+from lakewright.format.instants import Instant
+from lakewright.read.request import Request
+from lakewright.read.scan import Rows, Scan
+from lakewright.read.times import Time, instant_time
+from lakewright.schema.meta import COMMIT_TIME
+from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
+
+EARLIEST = "earliest"
+
+
+class Changes(Scan):
+    """A scan of changes. Give its `until` as the next read's `since`, and no change is missed or read twice."""
+
+    def __init__(self, schema: pa.Schema, rows: Rows, until: str) -> None:
+        super().__init__(schema, rows)
+        self.until = until
+
+
+@dataclass(frozen=True)
+class Span:
+    """The commits that completed after `since` (empty for the earliest), up to the moment of `end`."""
+
+    since: str
+    end: Snapshot
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, since: Time, until: Time | None, every_commit: bool) -> Self:
+        """Without `every_commit`, a read from the earliest to now needs none of the archive."""
+        if since is None:
+            raise ConfigError(f"Give `since`: an instant's completion time, a datetime with a zone, or {EARLIEST!r}.")
+        zone, timeline = snapshot.properties.zone, snapshot.timeline
+        start = "" if since == EARLIEST or not (start := instant_time(since, zone)).strip("0") else start
+        last = None if until is None else instant_time(until, zone)
+        if last is not None and last < start:
+            raise ConfigError(f"`until` ({last}) is before `since` ({start}). Swap them.")
+        if start or every_commit or last:
+            timeline = timeline.reaching(start if start or every_commit else last or "")
+        # A time sorts before the same time with anything after it, so the first bound is exclusive.
+        bounds = [(last, "~")] if last else []
+        if timeline.version < 8 and (unfinished := timeline.first_unfinished_write):
+            bounds.append((unfinished.requested, ""))
+        return cls(start, snapshot.at(Moment(timeline, completed_by=min(bounds, default=None))))
+
+    @cached_property
+    def commits(self) -> list[Instant]:
+        """In order of completion, services too."""
+        timeline, moment = self.end.timeline, self.end.moment
+        return [c for c in timeline.by_completion if c.completion[0] > self.since and moment.shows(c.requested)]
+
+    @cached_property
+    def writes(self) -> list[Instant]:
+        return [commit for commit in self.commits if not self.end.timeline.metadata(commit).is_service]
+
+    @property
+    def until(self) -> str:
+        return self.commits[-1].completion[0] if self.commits else self.since or EARLIEST
+
+    @property
+    def first_recorded(self) -> str:
+        """What was written before this has left both the timeline and its archive."""
+        return min(self.end.timeline.commits, default="")
+
+
+def groups_changed_by(timeline: Timeline, commit: Instant) -> set[FileGroup]:
+    metadata = timeline.metadata(commit)
+    named = ((file.partition, DataFileName.parse(file.name)) for file in metadata.files)
+    return {FileGroup(partition, name.file_id) for partition, name in named if name} | set(
+        map(FileGroup._make, metadata.replaced)
+    )
+
+
+def latest_changes(span: Span, request: Request) -> Changes:
+    """Whole file groups are merged before the filter, so a late row that lost is no change."""
+    timeline = span.end.timeline
+    if not span.end.properties.has_meta_columns:
+        raise UnsupportedTableError(
+            f"{timeline.storage.location} has no meta columns (hoodie.populate.meta.fields=false), so its rows do not "
+            "say when they changed, and an incremental read is not possible. Use cdc=True, or read the snapshot."
+        )
+    if not span.since:
+        return Changes(request.schema, request.rows(), span.until)
+
+    times = {commit.requested for commit in span.writes}
+    # Clustering moves a changed row to a new group. Compaction leaves it in its own.
+    movers = (c for c in span.commits if c.requested in times or c.action == "replacecommit")
+    groups = set().union(*(groups_changed_by(timeline, commit) for commit in movers))
+    changed = pc.field(COMMIT_TIME).isin(pa.array(sorted(times), pa.string()))
+    unrecorded = span.since < span.first_recorded
+    if unrecorded:
+        changed |= (pc.field(COMMIT_TIME) > span.since) & (pc.field(COMMIT_TIME) < span.first_recorded)
+
+    def touched(each: FileSlice) -> FileSlice | None:
+        return each if unrecorded or each.group in groups or any(file.instant in times for file in each.files) else None
+
+    return Changes(request.schema, request.matching(changed).rows(touched), span.until)

@@ -1,0 +1,203 @@
+"""Gathers every stored version of one key, and says which won."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import and_
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.errors import ConfigError
+from lakewright.merge.filling import Merger
+from lakewright.read.explanation import Explanation, Row, StoredVersion, spell_ordering
+from lakewright.read.request import Request, base_only
+from lakewright.read.scan import Scan
+from lakewright.read.slices import SliceReader
+from lakewright.read.versions import stored_versions
+from lakewright.schema.keys import as_text, from_text, key_parts, spell_keys
+from lakewright.schema.meta import COMMIT_TIME, DELETED, RECORD_KEY
+from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.snapshot import Snapshot
+
+# For some record keys, each tombstone file that has one: its path, its instant, and its rows of those keys.
+Tombstones = Callable[[pa.Array], Iterable[tuple[str, str, pa.Table]]]
+
+
+def explain(request: Request, key: object, tombstones: Tombstones) -> Explanation:
+    snapshot = request.snapshot
+    spellings, by_columns = _understand(key, snapshot)
+    by_record_key = request.matching(pc.field(RECORD_KEY).isin(spellings))
+    request = by_record_key if by_columns is None else by_record_key.matching(by_columns)
+    # Key columns spare more files, but only the record key is in every version.
+    reader = by_record_key.reading([*snapshot.schema.names, COMMIT_TIME])
+    rows, base_rows = (
+        tuple(Scan(snapshot.schema, request.rows(chosen)).to_arrow().to_pylist())
+        for chosen in (lambda each: each, base_only)
+    )
+    versions = [
+        version
+        for slices in snapshot.file_groups.values()
+        for each in request.reader.pruned(slices)
+        for version in _versions_in(each, reader, snapshot, current=each.instant == slices[-1].instant)
+    ]
+    versions += [
+        StoredVersion(path, "tombstone", instant, _ordering(row, reader.shape.merger), True, None, "won", "")
+        for path, instant, found in tombstones(spellings)
+        for row in found.to_pylist()
+    ]
+    versions = _with_one_verdict(sorted(versions, key=lambda version: version.instant), alive=bool(rows))
+    return Explanation(
+        spellings[0].as_py(),
+        rows,
+        tuple(versions),
+        _summary(versions, len(rows), reader.shape.merger),
+        base_rows,
+        _about_base_files(versions, rows, base_rows),
+    )
+
+
+def _understand(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expression | None]:
+    """The record keys that `key` may be stored as, and the same as a condition on the key columns."""
+    columns = snapshot.contract.key
+    if not columns or not set(columns) <= set(snapshot.schema.names):
+        return pa.array([str(key)]), None
+    shown = ",".join(f"{name}:VALUE" for name in columns)
+    mistake = ConfigError(
+        f"{key!r} is not a key of this table. Give a value for each of {', '.join(columns)}, or {shown!r}."
+    )
+    try:
+        if isinstance(key, str) and (
+            len(columns) > 1 or not pa.types.is_string(snapshot.schema.field(columns[0]).type)
+        ):
+            texts = key_parts(pa.chunked_array([[key]]), columns)
+        else:
+            given = (
+                [key[n] for n in columns]
+                if isinstance(key, Mapping)
+                else key
+                if isinstance(key, list | tuple)
+                else [key]
+            )
+            texts = {
+                name: as_text(pa.chunked_array([pa.array([value]).cast(snapshot.schema.field(name).type)]))
+                for name, value in zip(columns, given, strict=True)
+            }
+        values = pa.table({name: from_text(text, snapshot.schema.field(name).type) for name, text in texts.items()})
+    except (KeyError, ValueError, TypeError, OverflowError, pa.ArrowException):
+        raise mistake from None
+    if all(column.null_count for column in values.columns):
+        raise mistake
+    # Releases of Hudi disagree on whether a single key column is spelt with its name.
+    spellings = [
+        spell_keys(values, columns, composite)[0] for composite in ([False, True] if len(columns) == 1 else [True])
+    ]
+    equal = (pc.field(name) == values[name][0] for name in columns if not values[name].null_count)
+    return pa.array(spellings), reduce(and_, equal)
+
+
+def _ordering(row: Row, merger: Merger) -> Row:
+    return {name: row[name] for name in merger.rule.ordering}
+
+
+def _versions_in(file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot, current: bool) -> list[StoredVersion]:
+    assert reader.where
+    merger = reader.shape.merger
+    found = [
+        (stored, rows)
+        for stored in stored_versions(reader, file_slice)
+        if (rows := reader.where.apply(stored.rows)).num_rows
+    ]
+    versions = [
+        StoredVersion(
+            stored.file.path,
+            "log" if stored.file.is_log else "base",
+            row[COMMIT_TIME] or stored.instant,
+            _ordering(row, merger),
+            row[DELETED],
+            None if row[DELETED] else {name: row[name] for name in snapshot.schema.names},
+            "superseded",
+            "a newer base file has replaced this file slice",
+        )
+        for stored, rows in found
+        for row in rows.to_pylist()
+    ]
+    if not current or not versions:
+        return versions
+    compared = pa.concat_tables(rows.select([*merger.rule.ordering, DELETED]) for _, rows in found)
+
+    def best(positions: list[int]) -> list[int]:
+        return (
+            [positions[merger.winners(compared.take(positions), np.zeros(len(positions), int), 1)[0]]]
+            if positions
+            else []
+        )
+
+    in_base, in_logs = ([n for n, version in enumerate(versions) if version.kind == kind] for kind in ("base", "log"))
+    (winner,) = best(in_base + best(in_logs))
+    return [
+        replace(version, outcome="won", reason=_why_won(version, len(versions)))
+        if number == winner
+        else replace(version, outcome="lost", reason=_why_lost(version, versions[winner], earlier=number < winner))
+        for number, version in enumerate(versions)
+    ]
+
+
+def _why_won(version: StoredVersion, count: int) -> str:
+    if count == 1:
+        return "it is the only version in its file slice"
+    if version.ordering and any(value is not None for value in version.ordering.values()):
+        return "it has the highest ordering value, and of equals the later wins"
+    return "a delete with no ordering value always wins" if version.ordering else "it is the latest commit's"
+
+
+def _why_lost(version: StoredVersion, winner: StoredVersion, earlier: bool) -> str:
+    if version.ordering == winner.ordering:
+        return f"{winner.instant} came later" + (" with the same ordering value" if version.ordering else "")
+    if not spell_ordering(winner.ordering):
+        return f"the delete of {winner.instant} has no ordering value, and always wins"
+    return (
+        f"{'it is older than' if earlier else 'it arrived late, behind'} the version{spell_ordering(winner.ordering)}"
+    )
+
+
+def _with_one_verdict(versions: list[StoredVersion], alive: bool) -> list[StoredVersion]:
+    """Each file group has a winner of its own. A delete there may only mean that the key moved or came back."""
+    deletes = [version for version in versions if version.outcome == "won" and version.deleted]
+    last = None if alive else max(deletes, key=lambda v: (v.instant, v.kind != "tombstone"), default=None)
+
+    def judged(version: StoredVersion) -> StoredVersion:
+        if version.kind == "tombstone" and not alive:
+            reason = "it remembers the delete, so that older rows stay out"
+            return replace(version, outcome="won" if version is last else "superseded", reason=reason)
+        if version in deletes and version is not last:
+            reason = "the key has moved, or has come back since" if alive else "the key was deleted again later"
+            return replace(version, outcome="superseded", reason=reason)
+        return version
+
+    return list(map(judged, versions))
+
+
+def _summary(versions: Sequence[StoredVersion], rows: int, merger: Merger) -> str:
+    winners = [version for version in versions if version.outcome == "won"]
+    if not versions:
+        return "no file holds it. It was never written, or was deleted and its files were cleaned."
+    if not winners:
+        return "it has no row. A later commit deleted it, and rewrote its file without it."
+    if rows > 1:
+        return f"it has {rows} rows, since this table does not keep a key unique."
+    winner, rule = winners[-1], "event_time" if merger.rule.ordering else "commit_time"
+    state = "deleted by" if winner.deleted else "it reads as the row of"
+    filled = (
+        " It takes the values that it lacks from the others." if merger.settings.fills != "nothing" and rows else ""
+    )
+    return f"{state} {winner.instant}{spell_ordering(winner.ordering)}, under {rule}: {winner.reason}.{filled}"
+
+
+def _about_base_files(versions: Sequence[StoredVersion], rows: Sequence[Row], base_rows: Sequence[Row]) -> str:
+    if sorted(map(repr, rows)) == sorted(map(repr, base_rows)):
+        return "the same as the snapshot."
+    bases = (version for version in versions if version.kind == "base" and version.outcome != "superseded")
+    shown = " and ".join(f"the row of {base.instant}{spell_ordering(base.ordering)}" for base in bases) or "no row"
+    return f"it shows {shown}. It reads base files only, and the later changes wait in log files until compaction."

@@ -1,0 +1,167 @@
+"""A read's condition on rows, and what it rules out unread: partitions, files and row groups."""
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import product
+from math import nan, prod
+from operator import and_
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from lakewright.errors import ConfigError
+from lakewright.format.properties import TableProperties
+from lakewright.read.shape import Shape
+from lakewright.schema.keys import from_text
+from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
+from lakewright.snapshot.files import DataFile
+
+# For a column, conditions of which each of its values meets at least one.
+_Cases = list[pc.Expression]
+_MOST_COMBINATIONS = 16
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`telling` are the columns whose values may rule something out."""
+
+    expression: pc.Expression
+    schema: pa.Schema
+    telling: frozenset[str]
+    properties: TableProperties
+
+    @classmethod
+    def of(cls, expression: pc.Expression, shape: Shape) -> Self:
+        empty = shape.stored.empty_table()
+        try:
+            empty.filter(expression)
+        except (pa.ArrowException, TypeError) as error:
+            reason = str(error).partition("\n")[0].partition(" in _hoodie_commit_time")[0]
+            columns = ", ".join(
+                f"{field.name} ({field.type})" for field in shape.stored if not field.name.startswith("_hoodie_")
+            )
+            raise ConfigError(f"`where` does not fit the table: {reason}. Its columns are {columns}.") from None
+        used = _columns_of(expression, empty)
+        return cls(expression, pa.schema(map(shape.stored.field, used)), frozenset(used), shape.properties)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.schema.names)
+
+    @property
+    def by_key(self) -> Self:
+        """Before a merge, only what all versions of a key share may rule one out."""
+        return replace(self, telling=self.telling & {RECORD_KEY, *self.properties.contract.key})
+
+    @property
+    def is_look_up(self) -> bool:
+        return bool(self.columns) and self.by_key.telling == set(self.columns)
+
+    def apply(self, rows: pa.Table) -> pa.Table:
+        try:
+            return rows.filter(self.expression)
+        except pa.ArrowException as error:
+            raise ConfigError(f"`where` fails on the table's rows: {error}. Correct it.") from None
+
+    def may_match_partition(self, path: str) -> bool:
+        partitioning = self.properties.partitioning
+        cases = {PARTITION_PATH: [pc.field(PARTITION_PATH) == path]} if self.properties.has_meta_columns else {}
+        for name, text in partitioning.values(path).items():
+            if name not in self.telling or name not in partitioning.literal:
+                continue
+            column, kind = pc.field(name), self.schema.field(name).type
+            if text is None or (text == "default" and not self.properties.is_ours):  # Hudi's old name for null
+                cases[name] = [
+                    column.is_null(),
+                    *(column == each for each in ("", text or "", path.rpartition("=")[2]) if types.is_string(kind)),
+                ]
+            elif types.is_string(kind) or types.is_integer(kind) or types.is_date(kind) or types.is_boolean(kind):
+                with suppress(pa.ArrowInvalid):
+                    cases[name] = [column == pa.scalar(text).cast(kind)]
+        return self._may_match(cases)
+
+    def may_match_file(self, file: DataFile) -> bool:
+        """By the range of keys that its commit recorded, so without opening it."""
+        ranges = {name: bounds for name, bounds in (file.key_ranges or {}).items() if name in self.telling}
+        return self._may_match(
+            {
+                name: [_between(name, *from_text(pa.array(bounds), self.schema.field(name).type))]
+                for name, bounds in ranges.items()
+            }
+        )
+
+    def may_match_row_group(self, file: pq.ParquetFile, number: int, renamed: Collection[str]) -> bool:
+        group, stored = file.metadata.row_group(number), file.schema_arrow
+        unusable = {*renamed, *(() if self.properties.has_meta_columns else [RECORD_KEY])}
+        if self.properties.partitioning.dropped:
+            unusable.update(self.properties.partitioning.columns)
+        cases = {}
+        for chunk in map(group.column, range(group.num_columns)):
+            name = chunk.path_in_schema
+            if (
+                name in self.telling
+                and name not in unusable
+                and stored.field(name).type == self.schema.field(name).type
+            ):
+                with suppress(OverflowError, ValueError):  # a bound that Python cannot hold tells nothing
+                    cases[name] = _cases(name, stored.field(name).type, chunk.statistics, group.num_rows)
+        return self._may_match(cases)
+
+    def _may_match(self, cases: Mapping[str, _Cases]) -> bool:
+        chosen: list[_Cases] = []
+        for each in sorted((cases[name] for name in cases if name in self.telling and cases[name]), key=len):
+            if prod(map(len, chosen)) * len(each) <= _MOST_COMBINATIONS:
+                chosen.append(each)
+        return not chosen or _satisfiable(
+            self.expression, (reduce(and_, facts) for facts in product(*chosen)), self.schema
+        )
+
+
+def _columns_of(expression: pc.Expression, empty: pa.Table) -> list[str]:
+    """Arrow does not show what an expression reads, so find the columns that it cannot do without."""
+
+    def search(names: list[str]) -> list[str]:
+        try:
+            empty.drop_columns(names).append_column("lakewright.spare", pa.nulls(0)).filter(expression)
+        except pa.ArrowException:
+            return names if len(names) == 1 else search(names[: len(names) // 2]) + search(names[len(names) // 2 :])
+        return []
+
+    return search(empty.column_names)
+
+
+def _between(name: str, lowest: pa.Scalar, highest: pa.Scalar) -> pc.Expression:
+    column = pc.field(name)
+    return column == lowest if lowest == highest else (column >= lowest) & (column <= highest)
+
+
+def _cases(name: str, kind: pa.DataType, statistics: pq.Statistics | None, rows: int) -> _Cases:
+    if statistics is None or not statistics.has_null_count:
+        return []
+    if statistics.null_count == rows:
+        return [pc.field(name).is_null()]
+    if not statistics.has_min_max:
+        return []
+    lowest, highest = pa.scalar(statistics.min, kind), pa.scalar(statistics.max, kind)
+    cases = [pc.field(name).is_null()] if statistics.null_count else []
+    if types.is_floating(kind):  # statistics leave NaN out
+        return [
+            *cases,
+            (pc.field(name) >= lowest) & (pc.field(name) <= highest),
+            pc.field(name) == pa.scalar(nan, kind),
+        ]
+    return [*cases, _between(name, lowest, highest)]
+
+
+def _satisfiable(expression: pc.Expression, facts: Iterable[pc.Expression], schema: pa.Schema) -> bool:
+    """Whether a row of which one of `facts` is true could match. Arrow reasons so about a dataset's partitions."""
+    import pyarrow.dataset as ds  # slow to import, and only a filtered read needs it
+
+    kind = ds.IpcFileFormat()
+    parts = [kind.make_fragment(pa.py_buffer(b""), partition_expression=fact) for fact in facts]
+    return any(True for _ in ds.FileSystemDataset(parts, schema, kind).get_fragments(expression))

@@ -1,0 +1,69 @@
+"""Which blocks of a slice's logs count at a moment, and in what order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from lakewright.format.log_file import BlockType, Damage, Header, LogBlock, find_blocks
+from lakewright.snapshot.files import DataFile
+from lakewright.snapshot.inventory import commit_vouches_for
+from lakewright.snapshot.timeline import Moment
+from lakewright.storage.committed import blaming
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    file: DataFile
+    instant: str
+    frame: LogBlock
+
+    @property
+    def stands_for(self) -> list[str]:
+        """The instants whose blocks a log compaction joined into this one."""
+        return [time for time in self.frame.header.get(Header.COMPACTED_INSTANTS, "").split(",") if time]
+
+
+def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:
+    """In the order they were written, less those of failed and rolled back writes."""
+    by_instant: dict[str, list[Block]] = {}
+    for block in (block for log in logs for block in _blocks_of(log, moment)):
+        if block.frame.type == BlockType.COMMAND:
+            by_instant.pop(block.frame.header.get(Header.ROLLED_BACK, ""), None)
+        elif moment.shows(block.instant):
+            by_instant.setdefault(block.instant, []).append(block)
+    return [block for blocks in by_instant.values() for block in blocks]
+
+
+def after_log_compaction(blocks: Sequence[Block]) -> list[Block]:
+    """Put each compacted block in the place of the last block that it stands for, and leave those out."""
+    by_instant: dict[str, list[Block]] = {}
+    for block in blocks:
+        by_instant.setdefault(block.instant, []).append(block)
+    successor: dict[str, str] = {}
+    newest_first: dict[str, None] = {}
+    for instant in reversed(by_instant):
+        final = successor.get(instant, instant)
+        joined = by_instant[instant][0].stands_for
+        successor |= dict.fromkeys(joined, final)
+        if not any(time in by_instant for time in joined):
+            newest_first.setdefault(final)
+    return [block for instant in reversed(newest_first) for block in by_instant[instant]]
+
+
+def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
+    timeline = moment.timeline
+    with blaming(timeline.storage, log.path):
+        found = list(find_blocks(partial(timeline.storage.read_range, log.path), log.size)) or [
+            Damage(0, "it is empty")
+        ]
+        for frame in found:
+            if isinstance(frame, Damage):
+                if commit_vouches_for(timeline, log, frame.start):
+                    raise ValueError(frame.reason)
+                continue
+            instant = frame.header.get(Header.INSTANT, "")
+            # A damaged time would make a committed block pass for a failed write's.
+            is_stray = frame.type == BlockType.COMMAND or not timeline.is_committed(instant)
+            if is_stray and log.committed_size is not None and commit_vouches_for(timeline, log, frame.start):
+                raise ValueError(f"a committed block says that it is a {frame.type.name} of the time {instant!r}")
+            yield Block(log, instant, frame)

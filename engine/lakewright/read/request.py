@@ -1,0 +1,110 @@
+"""What a read asks for, checked against the table, and the scan of a table's rows that it leads to."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
+from typing import Self, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.errors import ConfigError
+from lakewright.execution.threads import Executor
+from lakewright.read.scan import Rows
+from lakewright.read.slices import SliceReader
+from lakewright.read.where import parse_where
+from lakewright.schema.meta import with_meta_columns
+from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.snapshot import Snapshot
+
+Where: TypeAlias = pc.Expression | str
+
+
+@dataclass(frozen=True)
+class Request:
+    snapshot: Snapshot
+    schema: pa.Schema
+    reader: SliceReader
+    executor: Executor
+
+    @classmethod
+    def of(
+        cls,
+        snapshot: Snapshot,
+        executor: Executor,
+        memory_budget: int,
+        columns: Sequence[str] | None = None,
+        partitions: Sequence[str] | None = None,
+        where: Where | None = None,
+        extra: Sequence[pa.Field] = (),
+    ) -> Self:
+        """`extra` are columns that this kind of read adds to the table's."""
+        if partitions is not None:
+            snapshot = snapshot.within([_checked_partition(path, snapshot) for path in _listed(partitions)])
+        schema = pa.schema([*snapshot.schema, *extra])
+        request = cls(snapshot, _project(schema, columns), SliceReader.of(snapshot, [], memory_budget), executor)
+        if isinstance(where, str):
+            where = parse_where(where, with_meta_columns(snapshot.schema))
+        if where is not None and not isinstance(where, pc.Expression):
+            raise ConfigError(
+                "`where` must be a pyarrow expression, such as pc.field('status') == 'paid', or SQL text."
+            )
+        return request if where is None else request.matching(where)
+
+    def matching(self, expression: pc.Expression) -> Self:
+        earlier = [self.reader.where.expression] if self.reader.where else []
+        return replace(self, reader=self.reader.matching(reduce(and_, [*earlier, expression])))
+
+    def reading(self, columns: Sequence[str]) -> SliceReader:
+        shape = self.reader.shape
+        return replace(
+            self.reader, shape=shape.only([*(name for name in columns if name in shape.stored.names), *shape.names])
+        )
+
+    def rows(self, chosen: Callable[[FileSlice], FileSlice | None] = lambda each: each) -> Rows:
+        """Plan now, so that what is missing is an error before any row. `chosen` may drop a slice, or its logs."""
+        wanted = filter(None, map(chosen, self.snapshot.latest_slices))
+        slices = [self.snapshot.checked(each) for each in self.reader.pruned(wanted)]
+
+        def read(columns: Sequence[str]) -> Generator[pa.Table, None, None]:
+            return self.executor.interleave(map(self.reading(columns).rows, slices))
+
+        return read
+
+
+def base_only(file_slice: FileSlice) -> FileSlice | None:
+    return replace(file_slice, logs=()) if file_slice.base else None
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise ConfigError(f"Columns and partitions are named by text, but got {listed!r}.")
+    return listed
+
+
+def _project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
+    if columns is None:
+        return schema
+    columns, stored = _listed(columns), with_meta_columns(schema)
+    choices = f"Choose from: {', '.join(schema.names)}."
+    if unknown := [name for name in columns if name not in stored.names]:
+        raise ConfigError(f"The table has no column {unknown[0]!r}. {choices}")
+    if not columns or len(set(columns)) < len(columns):
+        raise ConfigError(f"Name at least one column, and each only once. {choices}")
+    return pa.schema(stored.field(name) for name in columns)
+
+
+def _checked_partition(path: str, snapshot: Snapshot) -> str:
+    """A partition that does not exist has no rows, but one that cannot exist is a mistake."""
+    partitioning = snapshot.properties.partitioning
+    columns, path = partitioning.columns, path.strip("/")
+    if not columns and path:
+        raise ConfigError(f"The table has no partitions, so none is called {path!r}. Leave `partitions` out.")
+    if columns and (
+        {"", ".", ".."} & set(path.split("/")) or path.startswith(f"{columns[0]}=") != partitioning.hive_style
+    ):
+        example = "/".join(f"{name}=VALUE" if partitioning.hive_style else name.upper() for name in columns)
+        raise ConfigError(f"{path!r} is not a partition path of this table. Write it as {example!r}.")
+    return path

@@ -1,0 +1,80 @@
+"""Brings a column of an older file to the table's present type, by Hudi's rules of evolution."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from lakewright.schema.cast import as_pairs, decoded, null_mask, offsets_of
+from lakewright.schema.types import is_any_list
+
+# For each field, its name in the file (None if it was added since) and the same for its own fields.
+# A field that is not listed has kept its name. Lists and maps pass this on to their values.
+Renames = Mapping[str, tuple[str | None, "Renames"]]
+
+
+def evolve(values: pa.Array, target: pa.DataType, renames: Renames) -> pa.Array:
+    """Raise ValueError where no evolution leads from the one type to the other."""
+    if values.type == target and not renames:
+        return values
+    values = decoded(values)
+    source = values.type
+    if values.null_count == len(values):
+        return pa.nulls(len(values), target)
+    if types.is_struct(source) and types.is_struct(target):
+        given = dict(zip(source.names, values.flatten(), strict=True))
+        children = [evolve_field(given, len(values), field, renames) for field in target]
+        return pa.StructArray.from_arrays(children, fields=list(target), mask=null_mask(values))
+    if types.is_map(source) and types.is_map(target):
+        pairs = as_pairs(values)
+        keys, items = pairs.flatten().flatten()
+        keys, items = evolve(keys, target.key_type, {}), evolve(items, target.item_type, renames)
+        return pa.MapArray.from_arrays(offsets_of(pairs), keys, items, target, mask=null_mask(values))
+    if is_any_list(source) and types.is_list(target):
+        elements = evolve(values.flatten(), target.value_type, renames)
+        return pa.ListArray.from_arrays(offsets_of(values), elements, target, mask=null_mask(values))
+    if types.is_nested(source) or types.is_nested(target):
+        raise ValueError(f"it has {source} where the table has {target}")
+    return _promote(values, target)
+
+
+def evolve_field(given: Mapping[str, pa.Array], length: int, field: pa.Field, renames: Renames) -> pa.Array:
+    name, inner = renames.get(field.name, (field.name, {}))
+    if name and name not in given:  # Spark ignores letter case
+        name = next((other for other in given if other.lower() == name.lower()), None)
+    return evolve(given[name], field.type, inner) if name else pa.nulls(length, field.type)
+
+
+def _promote(values: pa.Array, target: pa.DataType) -> pa.Array:
+    source = values.type
+    if types.is_timestamp(source) and types.is_timestamp(target) and (source.unit, target.unit) == ("us", "ms"):
+        # Hudi up to 1.0 labelled a millisecond column's values as microseconds, and left them as they were.
+        return values.view(pa.int64()).cast(target)
+    if types.is_floating(source) and types.is_string(target):
+        return _java_text(values)
+    if types.is_floating(source) and (types.is_float64(target) or types.is_decimal(target)):
+        # Hudi widens through text, so the float 0.1 becomes the double 0.1.
+        return values.cast(pa.string()).cast(target)
+    if types.is_integer(source) and types.is_decimal(target):
+        values = values.cast(pa.decimal128(20, 0))
+    return values.cast(target, safe=not types.is_floating(target))
+
+
+def _java_text(numbers: pa.Array) -> pa.Array:
+    """Java always shows a fraction, and an exponent outside 0.001 to 10 million."""
+    texts = pc.replace_substring_regex(numbers.cast(pa.string()), r"^(-?\d+)$", r"\1.0")
+    size = pc.abs(numbers)
+    ordinary = pc.or_(pc.equal(size, 0), pc.and_(pc.greater_equal(size, 1e-3), pc.less(size, 1e7)))
+    unusual = pc.invert(ordinary.fill_null(True))
+    distinct = pc.dictionary_encode(texts.filter(unusual))
+    respelt = pa.array([_with_exponent(Decimal(text)) for text in distinct.dictionary.to_pylist()], pa.string())
+    return pc.replace_with_mask(texts, unusual, respelt.take(distinct.indices))
+
+
+def _with_exponent(number: Decimal) -> str:
+    if not number.is_finite():
+        return str(number)
+    digits, _, exponent = f"{number.normalize():E}".partition("E")
+    return f"{digits if '.' in digits else digits + '.0'}E{int(exponent)}"

@@ -1,0 +1,100 @@
+"""A table's files as storage lists them, joined with what its commits say that they wrote.
+
+A file that a commit names and storage lacks is kept here as `missing`. It takes its place in a slice like any
+other, so a read that needs it fails by name instead of giving fewer rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from lakewright.format import layout
+from lakewright.format.commits import WrittenFile
+from lakewright.format.file_names import DataFileName
+from lakewright.snapshot.files import DataFile, FileSlice, build_slices
+from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
+
+
+class Inventory:
+    def __init__(self, listed: Iterable[DataFile], timeline: Timeline, wanted: Callable[[str], bool]) -> None:
+        self._files: dict[FileGroup, dict[str, DataFile]] = defaultdict(dict)
+        self._replaced_at: dict[FileGroup, str] = {}
+        for file in listed:
+            if wanted(file.partition):
+                self._files[file.group][file.name] = file
+        for commit in timeline.commits.values():
+            metadata = timeline.metadata(commit)
+            for written in metadata.files:
+                if wanted(written.partition):
+                    self._note(written)
+            for group in map(FileGroup._make, metadata.replaced):
+                if wanted(group.partition):
+                    self._replaced_at.setdefault(group, commit.requested)
+                    if not self._files[group]:
+                        self._note_lost_base(group, "0")
+
+    @property
+    def groups(self) -> list[FileGroup]:
+        return sorted(self._files)
+
+    def is_replaced(self, group: FileGroup, moment: Moment) -> bool:
+        return group in self._replaced_at and moment.shows(self._replaced_at[group])
+
+    def slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
+        """Oldest first. None are left once clustering or an overwrite has replaced the group."""
+        if self.is_replaced(group, moment):
+            return []
+        return build_slices(group, self._files.get(group, {}).values(), moment)
+
+    def stored_slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
+        """The same, less the files that are gone."""
+        slices = []
+        for each in self.slices(group, moment):
+            base = each.base if each.base and not each.base.missing else None
+            if (stored := replace(each, base=base, logs=tuple(log for log in each.logs if not log.missing))).files:
+                slices.append(stored)
+        return slices
+
+    def whole_since(self, timeline: Timeline) -> str:
+        """The earliest commit from which no later moment lacks a file."""
+        times = [""]
+        for group, files in self._files.items():
+            slices = build_slices(group, files.values(), Moment(timeline))
+            ends = [*(later.instant for later in slices[1:]), self._replaced_at.get(group, "")]
+            times += [end for each, end in zip(slices, ends, strict=False) if any(file.missing for file in each.files)]
+        return max(times)
+
+    def _note(self, written: WrittenFile) -> None:
+        if (parsed := DataFileName.parse(written.name)) is None:
+            return  # a file of Hudi's own change log
+        group = FileGroup(written.partition, parsed.file_id)
+        files = self._files[group]
+        file = files.get(written.name) or DataFile(written.partition, written.name, 0, parsed, missing=True)
+        size = max(written.end, file.committed_size or 0)
+        files[written.name] = replace(file, committed_size=size, key_ranges=written.key_ranges)
+        # The slice that this one was made from may have left the timeline, and then only this line tells of it.
+        previous = written.previous
+        if (
+            previous
+            and not file.is_log
+            and previous < file.instant
+            and all(f.instant != previous for f in files.values())
+        ):
+            self._note_lost_base(group, previous)
+
+    def _note_lost_base(self, group: FileGroup, instant: str) -> None:
+        name = DataFileName(group.file_id, instant, token="*")
+        self._files[group][str(name)] = DataFile(group.partition, str(name), 0, name, missing=True)
+
+
+def commit_vouches_for(timeline: Timeline, log: DataFile, offset: int) -> bool:
+    """Whether bytes of a log belong to a completed commit, and not to a write or a task that failed."""
+    if timeline.version >= 8:
+        commit = timeline.commits.get(log.instant)
+        return log.committed_size is not None or commit is None or not timeline.metadata(commit).files
+    reaching = timeline.reaching(log.instant)
+    return any(
+        layout.join(written.partition, written.name) == log.path and written.start <= offset < written.end
+        for commit in reaching.commits.values()
+        for written in reaching.metadata(commit).files
+    )

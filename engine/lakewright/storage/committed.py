@@ -1,0 +1,60 @@
+"""Reads a file that a commit vouches for, so that whatever goes wrong names the file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from lakewright.errors import CorruptTableError, UnsupportedTableError
+from lakewright.storage.base import Storage
+
+
+@contextmanager
+def blaming(storage: Storage, path: str) -> Iterator[None]:
+    """Parsers raise ValueError for damage, and NotImplementedError for what they know of but cannot read."""
+    where = f"{storage.location}/{path}"
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise CorruptTableError(
+            f"{where} is gone. If a cleaning ran during this read, read again and retain more; "
+            "otherwise restore the file from a backup."
+        ) from error
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise CorruptTableError(f"{where} is damaged: {error}. Restore it from a backup.") from error
+    except NotImplementedError as error:
+        raise UnsupportedTableError(
+            f"{where} holds {error}, which we cannot read. Have the engine that wrote it compact or rewrite the table."
+        ) from error
+
+
+def open_range(storage: Storage, path: str, size: int, start: int = 0) -> pa.NativeFile:
+    """Some of a file's bytes, as a file of their own that holds nothing open."""
+    return pa.PythonFile(_Range(storage, path, start, size), "r")
+
+
+class _Range:
+    closed = False
+
+    def __init__(self, storage: Storage, path: str, start: int, size: int) -> None:
+        self._storage, self._path, self._start, self._size = storage, path, start, size
+        self._position = 0
+
+    def read_buffer(self, size: int) -> pa.Buffer:
+        # Bounded by the size, so that a length which lies allocates nothing beyond the file.
+        size = max(0, min(size, self._size - self._position))
+        content = self._storage.read_range(self._path, self._start + self._position, size)
+        self._position += content.size
+        return content
+
+    read = read_buffer
+
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> None:
+        self._position = position + (self._size if whence == os.SEEK_END else 0)
+
+    def tell(self) -> int:
+        return self._position
+
+    def close(self) -> None:
+        pass
