@@ -5,12 +5,11 @@ import os
 import dagster as dg
 
 from dagster_lakewright.assets import build_load_asset, build_table_asset
-from dagster_lakewright.jobs import CLEAN_JOB, INGEST_JOB, schedule_cleaning, schedule_ingestion, schedule_window
+from dagster_lakewright.jobs import schedule_cleaning, schedule_ingestion, schedule_window
 from dagster_lakewright.resource import LakewrightResource
-from dagster_lakewright.sensors import CHUNK_SENSOR, STUCK_SENSOR, build_chunk_sensor, build_stuck_sensor
+from dagster_lakewright.sensors import build_chunk_sensor, build_stuck_sensor
 from dagster_lakewright.translator import LakewrightTranslator
 from lakewright.config.project import ProjectConfig, WindowConfig, load_project
-from lakewright.config.values import identifier
 from lakewright.errors import ConfigError
 
 
@@ -46,10 +45,7 @@ def build_definitions(
 def _schedule_window(
     project: ProjectConfig, window: WindowConfig, keys: dict[str, dg.AssetKey]
 ) -> dg.ScheduleDefinition:
-    where = f"{project.file}: window {window.name!r}"
-    if identifier(window.name) in (INGEST_JOB, CLEAN_JOB, STUCK_SENSOR, CHUNK_SENSOR):
-        raise ConfigError(f"{where}: one of lakewright's own jobs or sensors has this name; choose another")
     try:
         return schedule_window(window, keys)
     except dg.DagsterInvalidDefinitionError as error:
-        raise ConfigError(f"{where}: Dagster refuses it; change it. {error}") from None
+        raise ConfigError(f"{project.file}: window {window.name!r}: Dagster refuses it; change it. {error}") from None

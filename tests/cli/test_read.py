@@ -67,3 +67,39 @@ def test_a_failed_export_leaves_the_old_file_and_a_good_one_keeps_its_permission
     lakewright("read", "orders", "--output", export)
     assert len(export.read_text().splitlines()) == 3
     assert export.stat().st_mode & 0o777 == 0o600
+
+
+def test_where_and_all_versions(lakewright, project):
+    def statuses(*options):
+        return [row["status"] for row in rows_of(lakewright("read", "orders", "--format", "jsonl", *options))]
+
+    assert statuses("--where", "id = 'a'") == ["paid"]
+    assert statuses("--where", "id = 'a'", "--view", "all_versions") == ["created", "paid"]
+    assert "'single quotes'" in lakewright("read", "orders", "--where", "id = a", status=1).stderr
+
+
+def test_changes_say_where_to_go_on_from(lakewright, project):
+    loaded, ingested = project.table("orders").history()
+
+    result = lakewright("changes", "orders", "--since", loaded.completed, "--format", "jsonl", "--columns", "id,status")
+    assert rows_of(result) == [{"id": "a", "status": "paid"}]
+    assert f"--since {ingested.completed}" in result.stderr
+
+    result = lakewright("changes", "orders", "--since", loaded.completed, "--cdc", "--json", "--columns", "status")
+    assert rows_of(result) == [
+        {"op": "u", "instant": ingested.requested, "before": {"status": "created"}, "after": {"status": "paid"}}
+    ]
+    assert "--since" not in lakewright("changes", "orders", "--since", "earliest", "--limit", 1).stderr
+
+
+def test_explain_names_each_version_and_its_file(lakewright, project):
+    files = [file.path for each in project.table("orders").file_slices() if each.logs for file in each.files]
+
+    text = lakewright("explain", "orders", "a").stdout
+    assert all(path in text for path in files)
+    report = json.loads(lakewright("explain", "orders", "a", "--json").stdout)
+    assert [(version["file"], version["outcome"]) for version in report["versions"]] == [
+        (files[0], "lost"),
+        (files[1], "won"),
+    ]
+    assert report["winner"]["row"]["status"] == "paid"

@@ -1,3 +1,4 @@
+import traceback
 from datetime import UTC, datetime
 
 import pytest
@@ -71,3 +72,12 @@ def test_a_column_set_to_null_keeps_its_type_though_no_change_has_arrived(shop):
     shop.put("changes/a.csv", "id,seq,delay\n1,2,7\n")
     shop.ingest()
     assert shop.rows() == [(1, 2, 7)]
+
+
+def test_a_variable_in_a_failing_transform_is_not_shown(shop, monkeypatch):
+    monkeypatch.setenv("SALT", "hunter2")
+    shop.configure(load={"transform": 'SELECT id, seq, md5("${SALT}") AS hashed FROM source'})
+    shop.put("export/a.csv", "id,seq\n1,1\n")
+    with pytest.raises(DataError, match=r"\$\{SALT\}") as raised:
+        shop.load()
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))

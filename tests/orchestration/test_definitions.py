@@ -58,7 +58,7 @@ def test_a_table_keeps_its_name_whatever_dagster_allows_for_steps(tmp_path):
     assert {key.path[0] for key in keys} == set(names)
 
 
-@pytest.mark.parametrize("name", ["clean", "ingest", "stuck-instants", "global"])
+@pytest.mark.parametrize("name", ["clean", "ingest", "load", "stuck-instants", "global"])
 def test_a_window_whose_name_is_taken_is_refused_by_name(tmp_path, name):
     shop = Shop(tmp_path, windows={name: {"cron": "0 0 * * *"}})
 

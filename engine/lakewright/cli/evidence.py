@@ -1,6 +1,8 @@
-"""`timeline` and `files`: what happened to a table, and what it is made of."""
+"""`timeline`, `files` and `explain`: what happened to a table, what it is made of, and why a key reads so."""
 
 from dataclasses import asdict
+from datetime import date, time
+from math import isfinite
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,10 +16,15 @@ if TYPE_CHECKING:
     from lakewright import DataFile, FileSlice, Instant
 
 
-def timeline(table: TableArgument, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
+def timeline(
+    table: TableArgument,
+    archived: Annotated[bool, typer.Option("--archived", help="Add the instants that have been archived.")] = False,
+    as_json: AsJson = False,
+    project_file: ProjectFile = None,
+) -> None:
     """List a table's instants, oldest first."""
     with open_target(table, project_file) as target:
-        instants = target.table.history(summaries=True)
+        instants = target.table.history(summaries=True, archived=archived)
     if as_json:
         print_json([_instant_as_json(instant) for instant in instants])
         return
@@ -53,6 +60,39 @@ def files(
         f"{counted(len(slices), 'file slice')}: {counted(len(listed) - logs, 'base file')}, "
         f"{counted(logs, 'log file')}, {readable_size(sum(file.size for _, file in listed))}"
     )
+
+
+def explain(
+    table: TableArgument,
+    key: Annotated[
+        str, typer.Argument(metavar="KEY", help="A value, or COLUMN:VALUE,COLUMN:VALUE for several columns.")
+    ],
+    as_json: AsJson = False,
+    project_file: ProjectFile = None,
+) -> None:
+    """Show every stored version of a key, which one won, and why."""
+    with open_target(table, project_file) as target:
+        explanation = target.table.explain(key)
+    if as_json:
+        print_json(_plain({**asdict(explanation), "winner": explanation.winner and asdict(explanation.winner)}))
+    else:
+        say(str(explanation))
+
+
+def _plain(value: object) -> object:
+    """A row's values as JSON can hold them."""
+    match value:
+        case dict():
+            return {name: _plain(item) for name, item in value.items()}
+        case list() | tuple():
+            return list(map(_plain, value))
+        case bytes():
+            return value.hex()
+        case date() | time():
+            return value.isoformat()
+        case None | int() | str():
+            return value
+    return value if isinstance(value, float) and isfinite(value) else str(value)
 
 
 def _instant_as_json(instant: "Instant") -> dict[str, object]:

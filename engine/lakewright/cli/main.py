@@ -37,8 +37,10 @@ for command in (
     services.compact,
     services.clean,
     read.read,
+    read.changes,
     evidence.timeline,
     evidence.files,
+    evidence.explain,
 ):
     app.command()(command)
 

@@ -1,4 +1,4 @@
-"""`read`: a table's rows, to the terminal, a pipe or a file."""
+"""`read` and `changes`: a table's rows, to the terminal, a pipe or a file."""
 
 import re
 import sys
@@ -17,6 +17,8 @@ from lakewright.errors import ConfigError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from lakewright import Scan
+
 _Format = Literal["table", "csv", "jsonl", "parquet"]
 
 _ROWS_IN_A_TABLE = 50
@@ -24,28 +26,76 @@ _FORMAT_OF_SUFFIX: dict[str, _Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndj
 # A partition's value may hold a comma, but never a bare "=", which Hudi escapes.
 _BETWEEN_PARTITIONS = re.compile(r",\s*(?=[^,/=]+=)")
 
+_Columns = Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Such as order_id,status.")]
+_Partitions = Annotated[list[str] | None, typer.Option(metavar="PATHS", help="Such as region=eu,region=us.")]
+_Where = Annotated[str | None, typer.Option(metavar="SQL", help="Such as \"status = 'paid' AND amount > 100\".")]
+_OutputFormat = Annotated[
+    _Format | None, typer.Option("--format", help="[default: by the extension of --output, or table]")
+]
+_Output = Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, whole or not at all.")]
+_Limit = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help=f"At most N rows.  [default: all; {_ROWS_IN_A_TABLE} as a table]")
+]
+
 
 def read(
     table: TableArgument,
     view: Annotated[
-        Literal["snapshot", "read_optimized"], typer.Option(help="read_optimized leaves out the log files.")
+        Literal["snapshot", "read_optimized", "all_versions"],
+        typer.Option(help="read_optimized leaves out the log files; all_versions does not merge."),
     ] = "snapshot",
     as_of: Annotated[
         str | None, typer.Option(metavar="TIME", help="An instant time, or a time such as 2026-03-01T10:00Z.")
     ] = None,
-    columns: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Such as order_id,status.")] = None,
-    partitions: Annotated[list[str] | None, typer.Option(metavar="PATHS", help="Such as region=eu,region=us.")] = None,
-    output_format: Annotated[
-        _Format | None, typer.Option("--format", help="[default: by the extension of --output, or table]")
-    ] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, whole or not at all.")] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(min=0, metavar="N", help=f"At most N rows.  [default: all; {_ROWS_IN_A_TABLE} as a table]"),
-    ] = None,
+    columns: _Columns = None,
+    partitions: _Partitions = None,
+    where: _Where = None,
+    output_format: _OutputFormat = None,
+    output: _Output = None,
+    limit: _Limit = None,
     project_file: ProjectFile = None,
 ) -> None:
     """Print or export a table's rows."""
+    with open_target(table, project_file) as target:
+        scan = target.table.scan(view, as_of=as_of, columns=_names(columns), partitions=_paths(partitions), where=where)
+        _export(scan, table, output_format, output, limit)
+
+
+def changes(
+    table: TableArgument,
+    since: Annotated[str, typer.Option(metavar="TIME", help="Commits that completed after this time, or `earliest`.")],
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="The last completion time.  [default: now]")] = None,
+    cdc: Annotated[bool, typer.Option("--cdc", help="Every change, deletes too, with its before and after.")] = False,
+    columns: _Columns = None,
+    partitions: _Partitions = None,
+    where: _Where = None,
+    output_format: _OutputFormat = None,
+    output: _Output = None,
+    limit: _Limit = None,
+    as_json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
+    project_file: ProjectFile = None,
+) -> None:
+    """Print or export the rows that changed."""
+    with open_target(table, project_file) as target:
+        scan = target.table.changes(
+            since, until, cdc=cdc, columns=_names(columns), partitions=_paths(partitions), where=where
+        )
+        if _export(scan, table, "jsonl" if as_json else output_format, output, limit):
+            note(f"For the next changes, give --since {scan.until}")
+
+
+def _names(options: list[str] | None) -> list[str] | None:
+    return options and [name.strip() for names in options for name in names.split(",")]
+
+
+def _paths(options: list[str] | None) -> list[str] | None:
+    return options and [
+        path for paths in options for path in (_BETWEEN_PARTITIONS.split(paths) if "=" in paths else paths.split(","))
+    ]
+
+
+def _export(scan: "Scan", table: str, output_format: _Format | None, output: Path | None, limit: int | None) -> bool:
+    """Return whether every row was given."""
     from lakewright.cli.formats import WRITERS
 
     output_format = output_format or _format_for(output)
@@ -55,26 +105,16 @@ def read(
     if limit is None and output_format == "table":
         limit = _ROWS_IN_A_TABLE
 
-    with open_target(table, project_file) as target:
-        scan = target.table.scan(
-            view=view,
-            as_of=as_of,
-            columns=columns and [name.strip() for names in columns for name in names.split(",")],
-            partitions=partitions and [path for paths in partitions for path in _BETWEEN_PARTITIONS.split(paths)],
-        )
-        with (
-            progress(f"Reading {table}", hidden=to_terminal) as show,
-            _sink(output) as sink,
-            scan.to_reader() as reader,
-        ):
-            rows = _Rows(reader, limit, show)
-            WRITERS[output_format](reader.schema, rows, sink)
-            sink.flush()
+    with progress(f"Reading {table}", hidden=to_terminal) as show, _sink(output) as sink, scan:
+        rows = _Rows(scan.to_reader(), limit, show)
+        WRITERS[output_format](scan.schema, rows, sink)
+        sink.flush()
 
     if output:
         note(f"Wrote {counted(rows.count, 'row')} to {output}")
     if output_format == "table" and rows.has_more:
         note(f"Showing the first {counted(rows.count, 'row')}. For more, give --limit N, or --format csv for all.")
+    return not rows.has_more
 
 
 class _Rows:

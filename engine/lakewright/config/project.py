@@ -1,6 +1,7 @@
 """`lakewright.yaml`: a fleet of tables, their sources and their upkeep. Loading it opens no table or database."""
 
 import difflib
+import keyword
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -151,6 +152,7 @@ _ALL_SETTINGS = sorted(
         for name in model.model_fields
     }
 )
+_OUR_JOBS_AND_SENSORS = ("load", "ingest", "clean", "stuck_instants", "load_chunks")
 _PLAIN_WORDS = {
     "missing": "is required",
     "model_type": "should be a mapping of `name: value` lines",
@@ -281,6 +283,8 @@ def _check_locations(tables: Iterable[TableConfig], problems: _Problems) -> None
 def _check_windows(windows: dict[str, Any], tables: dict[str, Any], problems: _Problems) -> None:
     _check_names(windows, ("windows",), problems)
     for name, window in windows.items():
+        if identifier(name) in _OUR_JOBS_AND_SENSORS or keyword.iskeyword(name):
+            problems.add(("windows", name), "its Dagster job cannot have this name, which is taken; choose another")
         listed = one_or_many(_mapping(window).get("tables"))
         for number, table in enumerate(listed if isinstance(listed, list | tuple) else ()):
             if isinstance(table, str) and table not in tables:

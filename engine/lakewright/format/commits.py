@@ -4,21 +4,32 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
 from lakewright.format import layout, records
+from lakewright.format.checksum import TailChecksum
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import SERVICE_OPERATIONS, CommitSummary
 
 _CHECKPOINTS = "lakewright.checkpoints"
 _ROW_COUNTS = "lakewright.rows"
 _TOMBSTONES = "lakewright.tombstones"
-_KEY_RANGES = "lakewright.key.ranges"
+_FILE_NOTES = "lakewright.files"
 _COUNTED = ("inserted", "updated", "deleted", "ignored")
 
-# For each key column, the lowest and highest value in a file, as text.
-KeyRanges = Mapping[str, Sequence[str]]
+
+@dataclass(frozen=True, slots=True)
+class FileNotes:
+    """What only our commits record of a file. `key_ranges` has each key column's lowest and highest value, as text."""
+
+    key_ranges: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    checksum: TailChecksum | None = None
+
+    @classmethod
+    def of(cls, recorded: Mapping[str, Any]) -> Self:
+        checksum = recorded.get("checksum")
+        return cls(recorded.get("key_ranges", {}), TailChecksum(*map(int, checksum)) if checksum else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +45,7 @@ class WriteStat:
     deletes: int = 0
     previous: str | None = None
     base_file: str | None = None
-    key_ranges: KeyRanges | None = None
+    notes: FileNotes = field(default_factory=FileNotes)
 
     def to_record(self) -> records.Record:
         record: records.Record = {
@@ -80,7 +91,7 @@ def encode_commit(
                 "schema": avro_schema,
                 _CHECKPOINTS: json.dumps(checkpoints, sort_keys=True),
                 _TOMBSTONES: str(tombstones),
-                _KEY_RANGES: json.dumps({str(stat.name): stat.key_ranges for stat in stats if stat.key_ranges}),
+                _FILE_NOTES: json.dumps({str(stat.name): asdict(stat.notes) for stat in stats}),
                 _ROW_COUNTS: json.dumps({name: getattr(summary, f"rows_{name}") for name in _COUNTED}),
             },
         },
@@ -96,7 +107,7 @@ class WrittenFile:
     start: int
     end: int
     previous: str | None
-    key_ranges: KeyRanges | None
+    notes: FileNotes
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,11 +129,11 @@ class CommitMetadata:
             extra = record.get("extraMetadata") or {}
             by_partition = (record.get("partitionToWriteStats") or {}).items()
             stats = [(partition, stat) for partition, stats in by_partition for stat in stats if stat.get("path")]
-            ranges = json.loads(extra.get(_KEY_RANGES, "{}"))
+            notes = json.loads(extra.get(_FILE_NOTES, "{}"))
             replaced = (record.get("partitionToReplaceFileIds") or {}).items()
             return cls(
                 _summary(record, [stat for _, stat in stats], extra),
-                tuple(_written_file(partition, stat, ranges) for partition, stat in stats),
+                tuple(_written_file(partition, stat, notes) for partition, stat in stats),
                 tuple((partition, file_id) for partition, file_ids in replaced for file_id in file_ids),
                 # Every commit repeats the schema, and one copy is enough.
                 sys.intern(extra["schema"]) if (extra.get("schema") or "").lstrip().startswith("{") else None,
@@ -136,15 +147,17 @@ class CommitMetadata:
         return self.summary.operation in SERVICE_OPERATIONS
 
 
-def _written_file(partition: str, stat: records.Record, ranges: Mapping[str, KeyRanges]) -> WrittenFile:
+def _written_file(partition: str, stat: records.Record, notes: Mapping[str, Any]) -> WrittenFile:
     name, start, previous = stat["path"].rpartition("/")[2], int(stat.get("logOffset") or 0), stat.get("prevCommit")
     end = start + int(stat.get("totalWriteBytes") or 0)
-    return WrittenFile(partition, name, start, end, previous if (previous or "").isdigit() else None, ranges.get(name))
+    return WrittenFile(
+        partition, name, start, end, previous if (previous or "").isdigit() else None, FileNotes.of(notes.get(name, {}))
+    )
 
 
 def _summary(record: records.Record, stats: Sequence[records.Record], extra: Mapping[str, str]) -> CommitSummary:
-    def total(field: str) -> int:
-        return sum(stat.get(field) or 0 for stat in stats)
+    def total(name: str) -> int:
+        return sum(stat.get(name) or 0 for stat in stats)
 
     operation = "compact" if record.get("compacted") else (record.get("operationType") or "unknown").lower()
     if _ROW_COUNTS in extra:

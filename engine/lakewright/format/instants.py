@@ -15,7 +15,8 @@ SERVICE_OPERATIONS = frozenset({"compact", "log_compact", "cluster"})
 
 _COMPLETES_AS = {"compaction": "commit", "logcompaction": "deltacommit", "clustering": "replacecommit"}
 _NAME = re.compile(
-    r"(?P<requested>\d+)(?:_(?P<completed>\d+))?(?:\.(?!inflight)(?P<action>[a-z]+))?(?:\.(?P<state>requested|inflight))?"
+    r"(?P<requested>\d+)(?:_(?P<completed>\d+))?(?:\.(?!inflight)(?P<action>[a-z]+))?(?:\.(?P<state>requested|inflight))?",
+    re.ASCII,
 )
 
 

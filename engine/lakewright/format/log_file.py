@@ -104,7 +104,8 @@ class _Cursor:
         self._window, self._window_start = b"", 0
 
     def skip(self, size: int) -> int:
-        if not 0 <= size <= (left := self._size - self.position):
+        left = self._size - self.position
+        if not 0 <= size <= left:
             raise ValueError(f"it claims {size} more bytes where {left} are left")
         self.position += size
         return self.position - size

@@ -65,6 +65,6 @@ def path_literal(path: Path) -> str:
     return literal(glob.escape(str(path)))
 
 
-def cause(error: Exception) -> str:
+def cause(error: Exception | str) -> str:
     """DuckDB's message, without its advice on its own options or its copy of the query, which may hold a secret."""
     return " ".join(re.split(r"\n\s*(?:LINE \d+:|Possible (?:fixes|Solution)|file =)", str(error))[0].split())[:400]

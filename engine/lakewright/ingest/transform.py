@@ -1,5 +1,6 @@
 """A source's `transform`: one DuckDB query over the rows of a file, which it calls `source`."""
 
+import os
 from collections.abc import Iterator
 
 import duckdb
@@ -8,6 +9,8 @@ import pyarrow as pa
 from lakewright.errors import ConfigError, DataError, LakewrightError
 from lakewright.ingest.rows import Rows
 from lakewright.ingest.sql import BATCH_ROWS, Workspace, cause
+
+_SHORTEST_SECRET = 4
 
 
 class _Input:
@@ -28,12 +31,21 @@ class _Input:
             raise
 
 
+def _cause(error: Exception, query: str) -> str:
+    """DuckDB quotes parts of the query, and what `${VARIABLE}` put there may be a secret."""
+    message = str(error)
+    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
+        if len(value) >= _SHORTEST_SECRET and value in query:
+            message = message.replace(value, f"${{{name}}}")
+    return cause(message)
+
+
 def check_query(query: str) -> None:
     """Refuse anything but one query. This needs no rows."""
     try:
         statements = duckdb.extract_statements(query)
     except duckdb.Error as error:
-        raise ConfigError(f"its `transform` is not valid SQL: {cause(error)}") from error
+        raise ConfigError(f"its `transform` is not valid SQL: {_cause(error, query)}") from None
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise ConfigError("its `transform` must be one query, such as SELECT * FROM source.")
 
@@ -42,7 +54,7 @@ def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
     """Raise DataError at once if the query does not suit the columns."""
 
     def failed(error: Exception) -> DataError:
-        return DataError(f"its `transform` failed: {cause(error)}")
+        return DataError(f"its `transform` failed: {_cause(error, query)}")
 
     def batches() -> Iterator[pa.RecordBatch]:
         source = _Input(rows)
@@ -51,7 +63,7 @@ def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
                 connection.register("source", source)
                 yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
-                raise source.error or failed(error) from error
+                raise source.error or failed(error) from None
 
     check_query(query)
     with workspace.connect() as connection:
@@ -61,5 +73,5 @@ def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
             schema = relation.limit(0).to_arrow_table().schema
             schema = pa.schema([field.with_name(name) for field, name in zip(schema, relation.columns, strict=True)])
         except (duckdb.Error, pa.ArrowException) as error:
-            raise failed(error) from error
+            raise failed(error) from None
     return Rows(schema, batches, is_text=False)

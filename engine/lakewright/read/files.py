@@ -28,6 +28,7 @@ class FileReader:
     def base(self, file: DataFile, skipping: Filter | None = None) -> Generator[pa.Table, None, None]:
         """`skipping` leaves out the row groups in which no row can match it."""
         with blaming(self.storage, file.path):
+            file.verify(self.storage)
             source = parquet.open_file(open_range(self.storage, file.path, file.size))
             yield from self._parquet(source, file, file.instant, self._row_groups(source, file, skipping))
 

@@ -87,7 +87,7 @@ class Filter:
 
     def may_match_file(self, file: DataFile) -> bool:
         """By the range of keys that its commit recorded, so without opening it."""
-        ranges = {name: bounds for name, bounds in (file.key_ranges or {}).items() if name in self.telling}
+        ranges = {name: bounds for name, bounds in file.notes.key_ranges.items() if name in self.telling}
         return self._may_match(
             {
                 name: [_between(name, *from_text(pa.array(bounds), self.schema.field(name).type))]

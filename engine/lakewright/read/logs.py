@@ -53,6 +53,7 @@ def after_log_compaction(blocks: Sequence[Block]) -> list[Block]:
 def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
     timeline = moment.timeline
     with blaming(timeline.storage, log.path):
+        log.verify(timeline.storage)
         found = list(find_blocks(partial(timeline.storage.read_range, log.path), log.size)) or [
             Damage(0, "it is empty")
         ]

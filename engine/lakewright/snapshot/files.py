@@ -4,9 +4,10 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from lakewright.format import layout
-from lakewright.format.commits import KeyRanges
+from lakewright.format.commits import FileNotes
 from lakewright.format.file_names import DataFileName
 from lakewright.snapshot.timeline import FileGroup, Moment
 from lakewright.storage import Storage
@@ -20,9 +21,9 @@ class DataFile:
     name: str
     size: int
     parsed: DataFileName
-    # What commits say of it: how many bytes they wrote (None if none names it), and which keys.
+    # What commits say of it: how many bytes they wrote (None if none names it), and our own notes.
     committed_size: int | None = None
-    key_ranges: KeyRanges | None = field(default=None, compare=False)
+    notes: FileNotes = field(default_factory=FileNotes, compare=False)
     missing: bool = False
 
     @property
@@ -46,6 +47,11 @@ class DataFile:
     def position(self) -> tuple[str, int, bool, str]:
         """Sorts a group's files in the order they apply. Overlapping commits go by requested time."""
         return self.instant, self.parsed.log_version or 0, self.committed_size is not None, self.parsed.token
+
+    def verify(self, storage: Storage) -> None:
+        """Raise ValueError if it differs from the checksum that its commit has, if any."""
+        if self.notes.checksum:
+            self.notes.checksum.verify(partial(storage.read_range, self.path), self.size)
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,7 +71,7 @@ class Inventory:
         files = self._files[group]
         file = files.get(written.name) or DataFile(written.partition, written.name, 0, parsed, missing=True)
         size = max(written.end, file.committed_size or 0)
-        files[written.name] = replace(file, committed_size=size, key_ranges=written.key_ranges)
+        files[written.name] = replace(file, committed_size=size, notes=written.notes)
         # The slice that this one was made from may have left the timeline, and then only this line tells of it.
         previous = written.previous
         if (

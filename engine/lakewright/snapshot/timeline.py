@@ -149,7 +149,10 @@ class Timeline:
     def _read_metadata(self, path: str, commit: Instant) -> CommitMetadata:
         with blaming(self.storage, path):
             try:
-                return CommitMetadata.of(records.decode(self.storage.get(path)))
+                # Hudi takes an empty file for a commit of nothing, but a replace must say what it replaced.
+                if not (content := self.storage.get(path)) and commit.action == "replacecommit":
+                    raise ValueError("it is empty")
+                return CommitMetadata.of(records.decode(content))
             except FileNotFoundError:
                 if commit.requested not in self.archive.instants:
                     raise

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from lakewright.execution.batches import flat, resized
 from lakewright.execution.spool import Piece, load_all
 from lakewright.format import layout
-from lakewright.format.commits import WriteStat
+from lakewright.format.checksum import ChecksumSink
+from lakewright.format.commits import FileNotes, WriteStat
 from lakewright.format.delete_block import encode_deletes
 from lakewright.format.file_names import DataFileName, file_id
 from lakewright.format.log_file import BlockType, Header, write_block
@@ -79,6 +80,7 @@ class SliceWriter:
         name = DataFileName(file_slice.file_id, self.instant, log_version=1)
         header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         with self._create(file_slice.partition, name, "CREATE") as sink:
+            sink.begin_tail()
             for rows in resized([updates], ROW_GROUP_BYTES):
                 content = pa.BufferOutputStream()
                 with RowWriter(content, self.schema, file_slice.partition, file_slice.file_id) as writer:
@@ -98,7 +100,7 @@ class SliceWriter:
                 deletes=deletes.num_rows,
                 previous=file_slice.instant,
                 base_file=file_slice.base.name if file_slice.base else None,
-                key_ranges=KeyBounds(self._key).including(changes).as_text(),
+                notes=FileNotes(KeyBounds(self._key).including(changes).as_text(), sink.checksum),
             )
         ]
 
@@ -114,6 +116,7 @@ class SliceWriter:
                 for rows in resized(self.reader.rows(file_slice, changes), ROW_GROUP_BYTES):
                     writer.write(rows)
                 inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
+                sink.begin_tail()
             size = sink.tell()
         updates = sum(piece.num_rows for piece in pieces) - deletes
         return [
@@ -126,7 +129,7 @@ class SliceWriter:
                 updates,
                 deletes,
                 file_slice.instant,
-                key_ranges=writer.keys.as_text(),
+                notes=FileNotes(writer.keys.as_text(), sink.checksum),
             )
         ]
 
@@ -138,9 +141,15 @@ class SliceWriter:
             with self._create(partition, name, "CREATE") as sink:
                 with RowWriter(sink, self.schema, partition, str(name), self._key) as writer:
                     self._fill(writer, new_rows, max_size)
+                    sink.begin_tail()
                 stats.append(
                     WriteStat(
-                        partition, name, sink.tell(), writer.rows, inserts=writer.rows, key_ranges=writer.keys.as_text()
+                        partition,
+                        name,
+                        sink.tell(),
+                        writer.rows,
+                        inserts=writer.rows,
+                        notes=FileNotes(writer.keys.as_text(), sink.checksum),
                     )
                 )
         return stats
@@ -167,9 +176,9 @@ class SliceWriter:
         )
 
     @contextmanager
-    def _create(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[pa.NativeFile]:
+    def _create(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[ChecksumSink]:
         path = layout.join(partition, str(name))
         # Marker first: Spark's rollback finds a dead writer's files by their markers.
         self.reader.storage.touch(layout.marker(self.instant, path, kind))
         with self.reader.storage.create(path) as sink:
-            yield sink
+            yield ChecksumSink(sink)
