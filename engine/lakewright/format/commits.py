@@ -159,7 +159,9 @@ def _summary(record: records.Record, stats: Sequence[records.Record], extra: Map
     def total(name: str) -> int:
         return sum(stat.get(name) or 0 for stat in stats)
 
-    operation = "compact" if record.get("compacted") else (record.get("operationType") or "unknown").lower()
+    operation = (record.get("operationType") or "unknown").lower()
+    if record.get("compacted") and operation not in SERVICE_OPERATIONS:
+        operation = "compact"
     if _ROW_COUNTS in extra:
         inserted, updated, deleted, ignored = map(json.loads(extra[_ROW_COUNTS]).get, _COUNTED)
     elif operation in SERVICE_OPERATIONS:

@@ -31,12 +31,13 @@ class MergeSettings:
 
     declared_ordering: tuple[str, ...]
     ordering: tuple[str, ...] = ()
-    # What a winner takes from the other version: its nulls, or its values that equal `placeholder`.
-    fills: Literal["nothing", "nulls", "placeholders"] = "nothing"
+    # What a winner takes from the other version: its nulls, or those values that equal `placeholder`.
+    fills: Literal["nothing", "nulls", "text", "text and bytes"] = "nothing"
     placeholder: str = _TOAST
     late_rows_fill: bool = True
     delete_marker: tuple[str, str] | None = None  # a log's row deletes if this column has this text
-    deletes_are_ordered: bool = True  # a payload class never sees a delete block's ordering value
+    deletes_are_ordered: bool = True  # most payload classes ignore a delete block's ordering value
+    deletes_stop_late_rows: bool = True  # under a payload class, any row that follows a delete replaces it
 
     @classmethod
     def of(cls, location: str, version: int, values: Mapping[str, str]) -> Self:
@@ -49,7 +50,7 @@ class MergeSettings:
 
         mode = values.get("hoodie.record.merge.mode") if version >= 8 else None
         if by_payload and mode in (None, "CUSTOM"):
-            settings = by_payload
+            settings = replace(by_payload, deletes_stop_late_rows=False) if mode else by_payload
         else:
             mode = mode or _MODE_OF_MERGER.get(merger or "", "EVENT_TIME_ORDERING")
             if mode not in ("EVENT_TIME_ORDERING", "COMMIT_TIME_ORDERING"):
@@ -58,7 +59,7 @@ class MergeSettings:
         return settings._with_properties(location, values)
 
     def _of_payload(self, location: str, payload: str) -> Self:
-        custom = replace(self, deletes_are_ordered=False)
+        custom = replace(self, deletes_are_ordered=False, deletes_stop_late_rows=False)
         known = {
             "DefaultHoodieRecordPayload": replace(self, ordering=self.declared_ordering),
             "EventTimeAvroPayload": replace(self, ordering=self.declared_ordering),
@@ -70,7 +71,7 @@ class MergeSettings:
             "debezium.PostgresDebeziumAvroPayload": replace(
                 custom,
                 ordering=("_event_lsn",),
-                fills="placeholders",
+                fills="text and bytes",
                 late_rows_fill=False,
                 delete_marker=_DEBEZIUM_DELETE,
             ),
@@ -91,7 +92,7 @@ class MergeSettings:
         if mode not in ("NONE", "KEEP_VALUES", "IGNORE_DEFAULTS", "FILL_UNAVAILABLE"):
             raise _unknown(location, "partial update mode", mode)
         if mode == "FILL_UNAVAILABLE" and (placeholder := merge_property("write.partial.update.unavailable.value")):
-            return replace(settings, fills="placeholders", placeholder=placeholder)
+            return replace(settings, fills="text", placeholder=placeholder)
         return replace(settings, fills="nulls") if mode == "IGNORE_DEFAULTS" else settings
 
 

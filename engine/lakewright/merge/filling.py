@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import types
 
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.format.merge_settings import MergeSettings
@@ -14,6 +13,8 @@ from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED
 
 # A block of partial updates leaves columns out. This prefix and a column's name is true for its rows.
 ABSENT = "lakewright.absent."
+
+_PLACEHOLDER_TYPES = {"text": (pa.string(),), "text and bytes": (pa.string(), pa.binary())}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Merger:
 
     def merge(self, versions: pa.Table, keys: Positions, key_count: int) -> pa.Table:
         """One version for each key, deletes included. Every key has at least one."""
-        winners = self.winners(versions, keys, key_count)
+        if len(rows := self._contenders(versions, keys, key_count)) < len(keys):
+            versions, keys = versions.take(rows), keys[rows]
+        winners = self.rule.winners(versions, keys, key_count)
         merged = versions.take(winners)
         if not self.combines(versions):
             return merged
@@ -50,26 +53,39 @@ class Merger:
         return _taking(merged, versions, last_giver, COMMIT_TIME, COMMIT_SEQNO)
 
     def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
-        unordered = unordered_deletes(versions, self.rule.ordering)
-        if not unordered.any():
-            return self.rule.winners(versions, keys, key_count)
-        # In Hudi, a delete with no ordering value is not replaced by another delete.
-        rows, deleted = np.arange(len(keys)), as_mask(versions[DELETED])
-        barrier = last_rows(rows[unordered], keys, key_count)[keys]
-        revival = first_rows(rows[~deleted & (rows > barrier)], keys, key_count)[keys]
-        rows = rows[(barrier < 0) | (rows <= barrier) | (rows >= revival)]
+        rows = self._contenders(versions, keys, key_count)
         return np.asarray(rows[self.rule.winners(versions.take(rows), keys[rows], key_count)])
 
     def combines(self, versions: pa.Table) -> bool:
         """Whether a merged row may be made of several versions."""
         return self.settings.fills != "nothing" or any(name.startswith(ABSENT) for name in versions.column_names)
 
+    def _contenders(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
+        """The rows that are left after two ways in which Hudi departs from the ordering values."""
+        rows, deleted = np.arange(len(keys)), as_mask(versions[DELETED])
+
+        def next_live(after: Positions) -> Positions:
+            return first_rows(rows[~deleted[rows] & (rows > after[keys[rows]])], keys, key_count)
+
+        # A delete with no ordering value is not replaced by another delete.
+        if (unordered := unordered_deletes(versions, self.rule.ordering)).any():
+            barrier = last_rows(rows[unordered], keys, key_count)
+            rows = rows[(barrier[keys] < 0) | (rows <= barrier[keys]) | (rows >= next_live(barrier)[keys])]
+        # Each round drops what came before one more revival of each key.
+        while not self.settings.deletes_stop_late_rows and self.rule.ordering and deleted[rows].any():
+            leading = self.rule.leaders(versions.select([*self.rule.ordering, DELETED]).take(rows), keys[rows])
+            revival = next_live(first_rows(rows[leading & deleted[rows]], keys, key_count))[keys[rows]]
+            if (revival == len(keys)).all():
+                break
+            rows = rows[(revival == len(keys)) | (rows >= revival)]
+        return rows
+
     def _lacking(self, versions: pa.Table, name: str) -> Mask:
         values = versions[name]
         lacking = np.zeros(versions.num_rows, np.bool_)
         if self.settings.fills == "nulls":
             lacking = as_mask(values.is_null())
-        elif self.settings.fills == "placeholders" and (types.is_string(values.type) or types.is_binary(values.type)):
+        elif values.type in _PLACEHOLDER_TYPES.get(self.settings.fills, ()):
             lacking = as_mask(pc.equal(values, pa.scalar(self.settings.placeholder, values.type)).fill_null(False))
         if ABSENT + name in versions.column_names:
             lacking = lacking | as_mask(versions[ABSENT + name].fill_null(False))

@@ -47,15 +47,16 @@ class _Side:
 def change_data(span: Span, request: Request) -> Changes:
     snapshot = request.snapshot
     inventory, timeline = snapshot.inventory, snapshot.timeline
+    unrecorded = Moment(timeline, requested_by=span.first_recorded, without=span.first_recorded)
     if span.since < span.first_recorded and any(
-        file.instant > span.since
+        span.since < file.instant < span.first_recorded
         for group in inventory.groups
-        for each in inventory.slices(group, Moment(timeline, completed_by=(span.first_recorded, "")))
+        for each in inventory.slices(group, unrecorded)
         for file in each.files
     ):
         raise snapshot.cleaned_error("that far back, as its timeline no longer records every commit")
 
-    reader = request.reading(request.schema.names)
+    reader = request.with_original_times().reading(request.schema.names)
     steps: list[tuple[Instant, list[tuple[_Side, _Side]]]] = []
     for commit in span.writes:
         after = Moment(timeline, completed_by=commit.completion)

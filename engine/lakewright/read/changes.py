@@ -93,16 +93,20 @@ def latest_changes(span: Span, request: Request) -> Changes:
     if not span.since:
         return Changes(request.schema, request.rows(), span.until)
 
-    times = {commit.requested for commit in span.writes}
+    # A row has a service's time only if the service lost its own. It may be a change, so it is given.
+    times = {commit.requested for commit in span.commits}
     # Clustering moves a changed row to a new group. Compaction leaves it in its own.
-    movers = (c for c in span.commits if c.requested in times or c.action == "replacecommit")
+    movers = [*span.writes, *(commit for commit in span.commits if commit.action == "replacecommit")]
     groups = set().union(*(groups_changed_by(timeline, commit) for commit in movers))
+    written = {commit.requested for commit in span.writes}
     changed = pc.field(COMMIT_TIME).isin(pa.array(sorted(times), pa.string()))
     unrecorded = span.since < span.first_recorded
     if unrecorded:
         changed |= (pc.field(COMMIT_TIME) > span.since) & (pc.field(COMMIT_TIME) < span.first_recorded)
 
     def touched(each: FileSlice) -> FileSlice | None:
-        return each if unrecorded or each.group in groups or any(file.instant in times for file in each.files) else None
+        return (
+            each if unrecorded or each.group in groups or any(file.instant in written for file in each.files) else None
+        )
 
-    return Changes(request.schema, request.matching(changed).rows(touched), span.until)
+    return Changes(request.schema, request.with_original_times().matching(changed).rows(touched), span.until)

@@ -34,6 +34,12 @@ def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:
     return [block for blocks in by_instant.values() for block in blocks]
 
 
+def before_log_compaction(blocks: Sequence[Block]) -> list[Block]:
+    """Leave out each compacted block, while the blocks that it stands for are there."""
+    instants = {block.instant for block in blocks}
+    return [block for block in blocks if instants.isdisjoint(block.stands_for)]
+
+
 def after_log_compaction(blocks: Sequence[Block]) -> list[Block]:
     """Put each compacted block in the place of the last block that it stands for, and leave those out."""
     by_instant: dict[str, list[Block]] = {}

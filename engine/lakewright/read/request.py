@@ -56,6 +56,9 @@ class Request:
         earlier = [self.reader.where.expression] if self.reader.where else []
         return replace(self, reader=self.reader.matching(reduce(and_, [*earlier, expression])))
 
+    def with_original_times(self) -> Self:
+        return replace(self, reader=replace(self.reader, original_blocks=True))
+
     def reading(self, columns: Sequence[str]) -> SliceReader:
         shape = self.reader.shape
         return replace(

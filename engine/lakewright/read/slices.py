@@ -15,7 +15,7 @@ from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.merge.filling import Merger
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
-from lakewright.read.logs import after_log_compaction, committed_blocks
+from lakewright.read.logs import after_log_compaction, before_log_compaction, committed_blocks
 from lakewright.read.shape import Shape
 from lakewright.schema.meta import DELETED, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
@@ -32,6 +32,8 @@ class SliceReader:
     shape: Shape
     memory_budget: int
     where: Filter | None = None
+    # Hudi 1.2.1 stamps the rows of a compacted block with the log compaction's time, so they would look changed.
+    original_blocks: bool = False
 
     @classmethod
     def of(cls, snapshot: Snapshot, columns: Iterable[str], memory_budget: int) -> Self:
@@ -81,7 +83,8 @@ class SliceReader:
 
     def log_versions(self, file_slice: FileSlice) -> Iterator[pa.Table]:
         """What the slice's logs hold, in order of arrival."""
-        for block in after_log_compaction(committed_blocks(file_slice.logs, self.moment)):
+        choose = before_log_compaction if self.original_blocks else after_log_compaction
+        for block in choose(committed_blocks(file_slice.logs, self.moment)):
             yield from self.merging.block(block)
 
     def _merged(self, file_slice: FileSlice) -> Iterator[pa.Table]:

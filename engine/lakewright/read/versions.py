@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.read.logs import committed_blocks
+from lakewright.read.logs import before_log_compaction, committed_blocks
 from lakewright.read.request import Request
 from lakewright.read.scan import Rows
 from lakewright.read.slices import SliceReader
@@ -28,16 +28,13 @@ class StoredVersions:
 
 
 def stored_versions(reader: SliceReader, file_slice: FileSlice) -> Iterator[StoredVersions]:
-    """In order of arrival. A log compaction's block only repeats others, so it is left out while they are there."""
+    """In order of arrival."""
     files = reader.merging
     if base := file_slice.base:
         yield from (StoredVersions(base, base.instant, rows) for rows in files.base(base, reader.where))
-    blocks = committed_blocks(file_slice.logs, reader.moment)
-    instants = {block.instant for block in blocks}
-    for block in blocks:
-        if instants.isdisjoint(block.stands_for):
-            for rows in files.block(block):
-                yield StoredVersions(block.file, block.instant, _described(rows, reader, block.file, block.instant))
+    for block in before_log_compaction(committed_blocks(file_slice.logs, reader.moment)):
+        for rows in files.block(block):
+            yield StoredVersions(block.file, block.instant, _described(rows, reader, block.file, block.instant))
 
 
 def all_versions(request: Request) -> Rows:

@@ -95,10 +95,7 @@ class Snapshot:
         partitioning = self.properties.partitioning
         fields = {f.name: f for f in self._parsed(self.avro_schema) if f.name not in (*META_COLUMNS, OPERATION)}
         if partitioning.dropped:
-            created = self._parsed(self.properties.create_schema) if self.properties.create_schema else ()
-            declared = {field.name: field.type for field in created}
-            for name in partitioning.columns:
-                fields.setdefault(name, pa.field(name, declared.get(name, pa.string())))
+            fields |= {name: pa.field(name, pa.string()) for name in partitioning.columns if name not in fields}
         for name in partitioning.from_time.intersection(fields).difference(self.contract.ordering):
             if pa.types.is_integer(fields[name].type):
                 fields[name] = fields[name].with_type(pa.string())  # as Spark reads it
