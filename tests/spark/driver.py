@@ -15,6 +15,8 @@ SETTINGS = {
     "spark.sql.shuffle.partitions": "1",
     "spark.default.parallelism": "1",
     "spark.driver.memory": "3g",
+    # The tables are tiny, so the optimising compiler costs more than it saves.
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
@@ -36,8 +38,14 @@ def write(spark, path, options, rows, mode):
     spark.read.parquet(rows).write.format("hudi").options(**NO_TIMELINE_SERVER, **options).mode(mode).save(path)
 
 
-def sql(spark, statement):
-    spark.sql(statement).collect()
+def sql(spark, statement, options):
+    for name, value in options.items():
+        spark.conf.set(name, value)
+    try:
+        spark.sql(statement).collect()
+    finally:
+        for name in options:
+            spark.conf.unset(name)
 
 
 def main(bundle):

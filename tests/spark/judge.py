@@ -5,11 +5,25 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow.parquet as pq
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lakewright-tests"
-RELEASES = {"1.2.1": ("4.0.1", "hudi-spark4.0-bundle_2.13")}
+REFERENCE = "1.2.1"
+
+
+class Release(NamedTuple):
+    pyspark: str
+    artifact: str
+    table_version: int
+
+
+RELEASES = {
+    "0.15.0": Release("3.5.6", "hudi-spark3.5-bundle_2.12", 6),
+    "1.0.2": Release("3.5.6", "hudi-spark3.5-bundle_2.12", 8),
+    "1.2.1": Release("4.0.1", "hudi-spark4.0-bundle_2.13", 9),
+}
 
 
 class SparkError(Exception):
@@ -17,7 +31,7 @@ class SparkError(Exception):
 
 
 def fetch_bundle(release):
-    artifact = RELEASES[release][1]
+    artifact = RELEASES[release].artifact
     bundle = CACHE / f"{artifact}-{release}.jar"
     if not bundle.exists():
         coordinates = f"-Dartifact=org.apache.hudi:{artifact}:{release}"
@@ -26,30 +40,26 @@ def fetch_bundle(release):
 
 
 class Judge:
-    """One Spark process, which takes seconds to start: share it."""
+    """One Spark process, started by the first request. That takes seconds: share it."""
 
-    def __init__(self, scratch, release="1.2.1"):
+    def __init__(self, scratch, release=REFERENCE):
+        self.release = release
         self._scratch = Path(scratch)
         self._numbers = itertools.count()
         self._log = self._scratch / "spark.log"
-        pyspark = f"pyspark=={RELEASES[release][0]}"
-        command = ["uv", "run", "--no-project", "--isolated", "--python", "3.11", "--with", pyspark, "python"]
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                [*command, Path(__file__).with_name("driver.py"), fetch_bundle(release)],
-                cwd=self._scratch,
-                env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
+        self._process = None
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._process.communicate(timeout=120)
+        self.stop()
+
+    def stop(self):
+        """Free the process. A later request starts another."""
+        if self._process:
+            self._process.communicate(timeout=120)
+            self._process = None
 
     def read(self, path, view="snapshot", as_of=None, where=None, options=None, meta=False):
         options = {
@@ -68,13 +78,29 @@ class Judge:
         options = {"hoodie.datasource.write.operation": operation, **(options or {})}
         self._ask(verb="write", path=str(path), options=options, rows=given, mode=mode)
 
-    def sql(self, statement):
-        self._ask(verb="sql", statement=statement)
+    def sql(self, statement, options=None):
+        """The options hold for this statement only."""
+        self._ask(verb="sql", statement=statement, options=options or {})
+
+    def _start(self):
+        pyspark = f"pyspark=={RELEASES[self.release].pyspark}"
+        command = ["uv", "run", "--no-project", "--isolated", "--python", "3.11", "--with", pyspark, "python"]
+        with self._log.open("a") as log:
+            return subprocess.Popen(
+                [*command, Path(__file__).with_name("driver.py"), fetch_bundle(self.release)],
+                cwd=self._scratch,
+                env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
 
     def _new_path(self):
         return str(self._scratch / f"rows-{next(self._numbers)}")
 
     def _ask(self, **request):
+        self._process = self._process or self._start()
         print(json.dumps(request), file=self._process.stdin, flush=True)
         reply = self._process.stdout.readline()
         if not reply:
