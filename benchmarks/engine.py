@@ -6,34 +6,19 @@ Every step runs in a new process, so nothing is cached between steps and each ha
 """
 
 import argparse
-import multiprocessing
-import resource
-import statistics
-import sys
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import orders
 import pyarrow as pa
 import pyarrow.parquet as pq
 from expected import check_rows, expected_rows
+from measuring import CORES, Measure, in_new_process, measure, typical
 
 from lakewright.table import Table
 
-CORES = 2
 MEMORY_LIMIT_MB = 2000
-
-
-@dataclass(frozen=True)
-class Measure:
-    seconds: float
-    cpu_seconds: float
-    peak_mb: float
 
 
 def load_files(folder: Path) -> list[Path]:
@@ -46,11 +31,6 @@ def bare_copy(folder: Path) -> None:
 
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(copy, load_files(folder)))
-
-
-def bare_read(folder: Path) -> None:
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(lambda file: pq.read_table(file, use_threads=False).num_rows, load_files(folder)))
 
 
 def load(folder: Path) -> None:
@@ -66,64 +46,29 @@ def upsert(folder: Path, batch: Path) -> None:
     Table.open(folder / "table").upsert(pq.read_table(batch))
 
 
-def read(folder: Path) -> None:
-    for _ in Table.open(folder / "table").scan().to_reader():
-        pass
-
-
 def compact(folder: Path) -> None:
     Table.open(folder / "table").maintenance.compact()
-
-
-def _timed(step: Callable[..., None], *arguments: object) -> Measure:
-    pa.set_cpu_count(CORES)
-    pa.array([0])  # pyarrow imports pandas at its first conversion, if pandas is installed
-    started, cpu_started = time.perf_counter(), time.process_time()
-    step(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measure(time.perf_counter() - started, time.process_time() - cpu_started, peak / 1e6)
-
-
-def in_new_process(step: Callable[..., Any], *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(step, *arguments).result()
-
-
-def measure(step: Callable[..., None], *arguments: object) -> Measure:
-    return in_new_process(_timed, step, *arguments)
-
-
-def typical(measures: list[Measure]) -> Measure:
-    """The median times, and the highest peak."""
-    return Measure(
-        statistics.median(each.seconds for each in measures),
-        statistics.median(each.cpu_seconds for each in measures),
-        max(each.peak_mb for each in measures),
-    )
 
 
 def run(folder: Path, rows: int, batches: int) -> None:
     in_new_process(orders.write, folder / "workload", rows, batches, rows // 100, 7)
     copy = typical([measure(bare_copy, folder) for _ in range(3)])
-    scan = typical([measure(bare_read, folder) for _ in range(3)])
-    print("| Step | Seconds | CPU seconds | Times the peer | Target | Peak MB |\n| --- | --- | --- | --- | --- | --- |")
+    print("| Step | Seconds | CPU seconds | Times the copy | Target | Peak MB |\n| --- | --- | --- | --- | --- | --- |")
 
-    def report(name: str, took: Measure, peer: Measure | None = None, target: float | None = None) -> None:
-        ratio = took.seconds / peer.seconds if peer else None
-        missed = ratio and target and (ratio > target or took.peak_mb > MEMORY_LIMIT_MB)
-        against = f"{ratio:.2f} x the {'copy' if peer is copy else 'read'}" if ratio else ""
+    def report(name: str, took: Measure, target: float | None = None) -> None:
+        ratio = took.seconds / copy.seconds
+        missed = target and (ratio > target or took.peak_mb > MEMORY_LIMIT_MB)
+        against = f"{ratio:.2f}"
         cells = [name, f"{took.seconds:.2f}", f"{took.cpu_seconds:.2f}", against]
         print("|", " | ".join([*cells, f"{target or ''}{' MISSED' if missed else ''}", f"{took.peak_mb:.0f}"]), "|")
 
     report("Bare pyarrow copy", copy)
-    report("Bare pyarrow read", scan)
-    report("Load", measure(load, folder), copy, 4)
+    report("Load", measure(load, folder), 4)
     changes = sorted((folder / "workload/changes").glob("*.parquet"))
-    report("Upsert, median batch", typical([measure(upsert, folder, batch) for batch in changes]), copy, 0.5)
-    report("Snapshot read, unmerged", typical([measure(read, folder) for _ in range(3)]), scan)
+    report("Upsert, median batch", typical([measure(upsert, folder, batch) for batch in changes]), 0.5)
     expected = in_new_process(expected_rows, folder / "workload")
     in_new_process(check_rows, folder / "table", expected)
-    report("Compaction", measure(compact, folder), copy, 4)
+    report("Compaction", measure(compact, folder), 4)
     in_new_process(check_rows, folder / "table", expected)
     print("\nThe table equals the expected rows, before and after compaction.")
 

@@ -45,14 +45,16 @@ def encode_bytes(values: pa.Array) -> pa.Array:
 
 def decode_longs(data: Bytes, at: Longs) -> tuple[Longs, Longs]:
     """The value at each position, and where the next begins. Past the end of `data`, its last byte repeats."""
-    zigzag, after = np.zeros(len(at), np.uint64), at.copy()
-    unfinished = np.arange(len(at))
-    for shift in range(0, 7 * _LONGEST_VARINT, 7):
+    digits = data.take(at, mode="clip")
+    zigzag, after = (digits & 0x7F).astype(np.uint64), at + 1
+    unfinished = np.flatnonzero(digits > 0x7F)
+    for shift in range(7, 7 * _LONGEST_VARINT, 7):
+        if not len(unfinished):
+            break
         digits = data.take(after[unfinished], mode="clip")
         zigzag[unfinished] |= (digits & 0x7F).astype(np.uint64) << np.uint64(shift)
         after[unfinished] += 1
-        if not len(unfinished := unfinished[digits > 0x7F]):
-            break
+        unfinished = unfinished[digits > 0x7F]
     return (zigzag >> np.uint64(1)).view(np.int64) ^ -(zigzag & np.uint64(1)).view(np.int64), after
 
 

@@ -102,7 +102,7 @@ def decode_deletes(content: pa.Buffer, ordering: Sequence[pa.Field]) -> pa.Table
     if content.size <= _HEAD.size or _HEAD.unpack_from(content) != (_VERSION, content.size - _HEAD.size):
         raise ValueError("a delete block has an unknown version or a wrong length")
     data = np.frombuffer(content, np.uint8)[_HEAD.size :]
-    found = _Records.at(data, _record_starts(data))
+    found = _find_records(data)
     columns = {RECORD_KEY: avro.decode_bytes(data, found.key).cast(pa.string())}
     for number, field in enumerate(ordering):
         at, present = found.values[number] if number < len(found.values) else (found.key, np.zeros_like(found.sound))
@@ -127,7 +127,7 @@ class _Records:
         in_array = _byte(data, value) == _Branch.ARRAY * 2
         listed, first = avro.decode_longs(data, value + 2)
         counts = np.where(in_array, listed, 1)
-        sound = (counts >= 1) & (counts <= _MOST_ORDERING_FIELDS)
+        sound = (counts >= 1) & (counts <= _MOST_ORDERING_FIELDS) & (_byte(data, partition) <= _PRESENT[0])
         at, values = np.where(in_array, first, value), []
         for number in range(counts[sound].max(initial=0)):
             present = sound & (counts > number)
@@ -137,8 +137,12 @@ class _Records:
         end = at + in_array
         return cls(key, values, end, sound & (end < len(data)))
 
+    def only(self, kept: Longs) -> "_Records":
+        values = [(at[kept], present[kept]) for at, present in self.values]
+        return _Records(self.key[kept], values, self.end[kept], self.sound[kept])
 
-def _record_starts(data: Bytes) -> Longs:
+
+def _find_records(data: Bytes) -> _Records:
     """Find the records without walking them one by one.
 
     Any byte that could open a record is a candidate, and points to the candidate at its own end. Doubling
@@ -146,7 +150,7 @@ def _record_starts(data: Bytes) -> Longs:
     """
     (count,), (first,) = avro.decode_longs(data, np.zeros(1, np.int64))
     if count == 0 and len(data) == 1:
-        return np.zeros(0, np.int64)
+        return _Records.at(data, np.zeros(0, np.int64))
     candidates = np.flatnonzero(data[first:] == _PRESENT[0]) + first
     if not 0 < count <= len(candidates) or candidates[0] != first:
         raise ValueError("a delete block's count of records is wrong")
@@ -162,7 +166,7 @@ def _record_starts(data: Bytes) -> Longs:
     last = chain[count - 1]
     if last == nowhere or not found.sound[last] or found.end[last] != len(data) - 1 or data[-1]:
         raise ValueError("a delete block's records are damaged")
-    return np.asarray(candidates[chain[:count]], np.int64)
+    return found.only(chain[:count])
 
 
 def _byte(data: Bytes, at: Longs) -> Bytes:
@@ -176,12 +180,16 @@ def _skip_sized(data: Bytes, at: Longs) -> Longs:
 
 
 def _skip_value(data: Bytes, at: Longs) -> Longs:
-    branches, start = avro.decode_longs(data, at)
-    return np.select(
-        [np.isin(branches, _VARINTS), np.isin(branches, _SIZED), *(branches == branch for branch in _WIDTHS)],
-        [avro.decode_longs(data, start)[1], _skip_sized(data, start), *(start + width for width in _WIDTHS.values())],
-        len(data),
-    )
+    tags, end = _byte(data, at), np.full(len(at), len(data))
+    present = np.bincount(tags, minlength=256)
+    for branch in (branch for branch in _Branch if present[branch * 2]):
+        chosen = tags == branch * 2
+        start = at[chosen] + 1
+        if branch in _VARINTS:
+            end[chosen] = avro.decode_longs(data, start)[1]
+        else:
+            end[chosen] = _skip_sized(data, start) if branch in _SIZED else start + _WIDTHS[branch]
+    return end
 
 
 def _decode_values(data: Bytes, at: Longs, present: Mask, kind: pa.DataType, alone: bool) -> pa.Array:

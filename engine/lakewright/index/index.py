@@ -16,17 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import as_mask, resized
+from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.threads import Executor
 from lakewright.index.tombstones import read_tombstones
 from lakewright.read.slices import SliceReader, merge_by_key
 from lakewright.schema.meta import DELETED, RECORD_KEY
+from lakewright.snapshot.files import largest_first
 from lakewright.snapshot.snapshot import Snapshot
 
 SLICE = "lakewright.slice"
 NO_SLICE = -1
 
-# Each test for membership builds its hash table anew, so it should cover many keys.
-_PROBE_BYTES = 32 * 2**20
+# Small files are joined, since each search has a fixed cost.
+_PROBE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,16 @@ class Index:
 
     def locate(self, keys: pa.Array) -> pa.Table:
         """The entries of these keys."""
-        return pa.concat_tables([self.schema.empty_table(), *self.entries(keys)])
+        return pa.concat_tables([self.schema.empty_table(), *self.entries(KeyFinder(pc.unique(keys)))])
 
-    def entries(self, keys: pa.Array | None = None) -> Iterator[pa.Table]:
+    def entries(self, keys: KeyFinder | None = None) -> Iterator[pa.Table]:
         """Stream the entries of some keys, or of all, a slice at a time."""
-        slices = (self._of_slice(number, keys) for number in range(len(self.snapshot.file_slices)))
-        return self.executor.interleave(chain([self._of_tombstones(keys)], slices))
+        stored = self.snapshot.file_slices
+        numbers = sorted(range(len(stored)), key=lambda number: largest_first(stored[number]))
+        slices = (self._of_slice(number, keys) for number in numbers)
+        return self.executor.interleave(chain(slices, [self._of_tombstones(keys)]))
 
-    def _of_slice(self, number: int, keys: pa.Array | None) -> Generator[pa.Table, None, None]:
+    def _of_slice(self, number: int, keys: KeyFinder | None) -> Generator[pa.Table, None, None]:
         file_slice, files = self.snapshot.file_slices[number], self.reader.merging
         merger = files.shape.merger
         parts = list(_among(keys, files.base(file_slice.base))) if file_slice.base else []
@@ -66,15 +70,15 @@ class Index:
             versions = versions.filter((np.arange(versions.num_rows) < in_base) | ~as_mask(versions[DELETED]))
         yield _placed(versions, number)
 
-    def _of_tombstones(self, keys: pa.Array | None) -> Generator[pa.Table, None, None]:
+    def _of_tombstones(self, keys: KeyFinder | None) -> Generator[pa.Table, None, None]:
         stored = (self.reader.merging.shape.deletes(rows) for _, _, rows in read_tombstones(self.snapshot))
         for tombstones in _among(keys, stored):
             yield _placed(tombstones, NO_SLICE)
 
 
-def _among(keys: pa.Array | None, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+def _among(keys: KeyFinder | None, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     for table in resized(tables, _PROBE_BYTES):
-        yield table if keys is None else table.filter(pc.is_in(table[RECORD_KEY], value_set=keys))
+        yield table if keys is None else table.take(keys.find(table[RECORD_KEY])[0])
 
 
 def _placed(versions: pa.Table, number: int) -> pa.Table:

@@ -15,7 +15,7 @@ from lakewright.format.properties import TableProperties
 from lakewright.merge.filling import ABSENT, Merger
 from lakewright.merge.rules import rule_for
 from lakewright.schema.evolve import Renames, evolve, evolve_field
-from lakewright.schema.keys import spell_keys
+from lakewright.schema.keys import is_composite, spell_keys
 from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER, OPERATION, RECORD_KEY, nullable, with_meta_columns
 from lakewright.snapshot.column_ids import ColumnIds
 from lakewright.snapshot.snapshot import Snapshot
@@ -85,7 +85,7 @@ class Shape:
     @cached_property
     def _sources(self) -> list[str]:
         """The top-level columns that `names` come from."""
-        names = [part for name in self.names for part in (self._virtual_key if self._is_virtual(name) else [name])]
+        names = [part for name in self.names for part in (self._key_columns if self._is_spelt(name) else [name])]
         return list(dict.fromkeys(name.partition(".")[0] for name in names))
 
     @cached_property
@@ -94,7 +94,7 @@ class Shape:
         return [HUDI_DELETE_MARKER, OPERATION, *(custom[:1] if custom else ())]
 
     @property
-    def _virtual_key(self) -> tuple[str, ...]:
+    def _key_columns(self) -> tuple[str, ...]:
         if not (key := self.properties.contract.key) or not all(map(self._type_of, key)):
             raise UnsupportedTableError(
                 f"{self.properties.location} has neither meta columns nor key columns, so its rows have no keys "
@@ -102,8 +102,13 @@ class Shape:
             )
         return key
 
-    def _is_virtual(self, name: str) -> bool:
-        return name == RECORD_KEY and not self.properties.has_meta_columns
+    def _is_spelt(self, name: str) -> bool:
+        """Whether the record key is made from the key columns: if files lack it, or if it would only repeat one."""
+        properties, key = self.properties, self.properties.contract.key
+        repeats = properties.is_ours and not is_composite(properties.contract) and key[0] in self.names
+        return name == RECORD_KEY and (
+            not properties.has_meta_columns or (repeats and self._type_of(key[0]) == pa.string())
+        )
 
     def _type_of(self, name: str) -> pa.DataType | None:
         if name in BINLOG_PARTS:
@@ -128,9 +133,9 @@ class Shape:
         return evolve_field(given, length, field, renames)
 
     def _derived(self, name: str, columns: Mapping[str, pa.Array]) -> pa.Array:
-        if self._is_virtual(name):
-            parts = pa.table({part: self._derived(part, columns) for part in self._virtual_key})
-            return flat(spell_keys(parts, self._virtual_key, composite=len(self._virtual_key) > 1))
+        if self._is_spelt(name):
+            parts = pa.table({part: self._derived(part, columns) for part in self._key_columns})
+            return flat(spell_keys(parts, self._key_columns, composite=len(self._key_columns) > 1))
         top, *path = name.split(".")
         if name in BINLOG_PARTS:
             return pc.list_element(pc.split_pattern(columns[top], "."), BINLOG_PARTS.index(name)).cast(pa.int64())

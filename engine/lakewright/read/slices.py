@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import as_mask, flat, resized
-from lakewright.execution.hashing import hash_text
+from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.merge.filling import Merger
@@ -34,6 +34,8 @@ class SliceReader:
     where: Filter | None = None
     # Hudi 1.2.1 stamps the rows of a compacted block with the log compaction's time, so they would look changed.
     original_blocks: bool = False
+    # A rewritten file should keep its order, for its statistics. A read need not, and saves a copy.
+    keep_order: bool = False
 
     @classmethod
     def of(cls, snapshot: Snapshot, columns: Iterable[str], memory_budget: int) -> Self:
@@ -106,7 +108,7 @@ class SliceReader:
             merger.combines(changes) or skipping.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
         ):
             skipping = skipping.by_key
-        return _apply(changes, self.merging.base(base, skipping) if base else (), merger)
+        return _apply(changes, self.merging.base(base, skipping) if base else (), merger, self.keep_order)
 
     def _merged_in_shards(
         self, logs: list[Piece], base: DataFile | None, count: int, spool: Spool
@@ -119,7 +121,9 @@ class SliceReader:
         stored = by_key(self.merging.base(base, self.where.by_key if self.where else None) if base else ())
         for shard in range(count):
             rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
-            yield from _apply(merge_by_key(self._joined(changes[shard]), self.shape.merger), rows, self.shape.merger)
+            yield from _apply(
+                merge_by_key(self._joined(changes[shard]), self.shape.merger), rows, self.shape.merger, False
+            )
 
     def _joined(self, pieces: list[Piece]) -> pa.Table:
         return load_all(pieces) if pieces else self.merging.shape.schema.empty_table()
@@ -131,20 +135,37 @@ def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
     return merger.merge(versions, keys.indices.to_numpy(), len(keys.dictionary))
 
 
-def _apply(changes: pa.Table, base: Iterable[pa.Table], merger: Merger) -> Iterator[pa.Table]:
-    """Put each change in the place of its key's row, so that the file keeps its order. New keys come last."""
+def _apply(changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> Iterator[pa.Table]:
+    """The base rows with their changes, then the new keys."""
     changes = changes.combine_chunks()
-    keys = flat(changes[RECORD_KEY])
+    finder, live = KeyFinder(flat(changes[RECORD_KEY])), ~as_mask(changes[DELETED])
     unmatched = np.ones(changes.num_rows, np.bool_)
+    # Unless versions are combined, the comparison needs no other column, and the winner is taken whole.
+    compared = None if merger.combines(changes) else [*merger.rule.ordering, DELETED]
     for rows in base:
-        found = pc.index_in(flat(rows[RECORD_KEY]), value_set=keys)
-        if len(targets := np.flatnonzero(as_mask(found.is_valid()))):
-            sources = found.drop_null().to_numpy()
-            unmatched[sources] = False
-            pairs = pa.concat_tables([rows.take(targets), changes.take(sources)], promote_options="default")
-            merged = merger.merge(pairs, np.tile(np.arange(len(targets)), 2), len(targets))
-            order = np.arange(rows.num_rows)
-            order[targets] = np.where(as_mask(merged[DELETED]), -1, rows.num_rows + np.arange(len(targets)))
-            rows = pa.concat_tables([rows, merged.select(rows.column_names)]).take(order[order >= 0])
-        yield rows
-    yield changes.filter(unmatched & ~as_mask(changes[DELETED]))
+        targets, sources = finder.find(rows[RECORD_KEY])
+        if not len(targets):
+            yield rows
+            continue
+        unmatched[sources] = False
+        sides = ((rows, targets), (changes, sources))
+        pairs = pa.concat_tables(
+            (side.select(compared or side.column_names).take(some) for side, some in sides), promote_options="default"
+        )
+        numbers = np.tile(np.arange(len(targets)), 2)
+        if compared:
+            won = merger.winners(pairs, numbers, len(targets)) >= len(targets)
+            targets, alive = targets[won], live[sources[won]]
+            replacements = changes.take(sources[won][alive])
+        else:
+            merged = merger.merge(pairs, numbers, len(targets))
+            alive = ~as_mask(merged[DELETED])
+            replacements = merged.filter(alive).select(rows.column_names)
+        order = np.arange(rows.num_rows)
+        order[targets] = -1
+        if keep_order:
+            order[targets[alive]] = rows.num_rows + np.arange(replacements.num_rows)
+            yield pa.concat_tables([rows, replacements]).take(order[order >= 0])
+        else:
+            yield pa.concat_tables([rows.filter(order >= 0), replacements])
+    yield changes.filter(unmatched & live)

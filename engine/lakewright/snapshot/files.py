@@ -81,6 +81,11 @@ class FileSlice:
         return sum(log.size for log in self.logs)
 
 
+def largest_first(file_slice: FileSlice) -> int:
+    """Slices that are read side by side advance in step, so a core idles unless they are about one size."""
+    return -(file_slice.size >> 20).bit_length()
+
+
 def list_data_files(
     storage: Storage, enter: Callable[[str], bool] = lambda _: True, folder: str = ""
 ) -> Iterator[DataFile]:

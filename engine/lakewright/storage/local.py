@@ -73,7 +73,8 @@ class LocalStorage:
             return (self.root / path).read_bytes()
 
     def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
-        with _explained("read", self.root / path), pa.OSFile(str(self.root / path)) as source:
+        file = self.root / path
+        with _explained("read", file), pa.OSFile(str(file)) as source:
             source.seek(start)
             return source.read_buffer(size)
 

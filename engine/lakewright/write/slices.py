@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Self
 from uuid import UUID
@@ -72,7 +72,7 @@ class SliceWriter:
             snapshot, [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names], memory_budget
         )
         log_schema = to_avro(with_meta_columns(snapshot.schema), snapshot.properties.name)
-        return cls(reader, instant, snapshot.schema, log_schema)
+        return cls(replace(reader, keep_order=True), instant, snapshot.schema, log_schema)
 
     def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
         changes = self._stamped(load_all(pieces))
