@@ -2,8 +2,8 @@
 
     uv run --with hudi python benchmarks/reading.py FOLDER [--rows 10000000] [--batches 10]
 
-It reads two tables: ours, with Parquet log blocks, and one that Hudi 1.2.1 on Spark writes, with Avro blocks. The second
-needs Java and Maven, and takes minutes. What FOLDER already holds of them is used again.
+It reads two tables: ours, with Parquet log blocks, and one that Hudi 1.2.1 on Spark writes, with Avro blocks. The
+second needs Java and Maven, and takes minutes. What FOLDER already holds of them is used again.
 """
 
 import argparse
@@ -25,6 +25,12 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.spark.judge import Judge
 
 MEMORY_LIMIT_MB = 1500
+SPARK_SETTINGS = {
+    "spark.driver.memory": "10g",
+    "spark.driver.extraJavaOptions": "",
+    "spark.sql.shuffle.partitions": "8",
+    "spark.default.parallelism": "2",
+}
 # The bucket index is Spark's fastest on this workload, and the one with which it gets the right rows.
 SPARK_OPTIONS = {
     "hoodie.table.name": "orders",
@@ -52,7 +58,7 @@ def write_ours(folder: Path) -> None:
 
 
 def write_sparks(folder: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, Judge(scratch) as spark:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, Judge(scratch, settings=SPARK_SETTINGS) as spark:
         table = Path(scratch, "orders")
         spark.write(
             table, pa.concat_tables(map(pq.read_table, engine.load_files(folder))), "bulk_insert", SPARK_OPTIONS

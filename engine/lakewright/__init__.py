@@ -26,11 +26,13 @@ from lakewright.errors import (
 if TYPE_CHECKING:
     from lakewright.commit.checkpoints import CheckpointMove
     from lakewright.format.instants import CommitSummary, Instant
+    from lakewright.merge.custom import MergeRule
     from lakewright.read.changes import Changes
     from lakewright.read.explanation import Explanation
     from lakewright.read.scan import Scan
     from lakewright.services.cleaning import CleaningReport
     from lakewright.services.compaction import CompactionReport
+    from lakewright.services.migration import MigrationReport
     from lakewright.snapshot.files import DataFile, FileSlice
     from lakewright.table import Table
 
@@ -45,6 +47,8 @@ _HOMES = {
     "Explanation": "read.explanation",
     "FileSlice": "snapshot.files",
     "Instant": "format.instants",
+    "MergeRule": "merge.custom",
+    "MigrationReport": "services.migration",
     "Scan": "read.scan",
     "Table": "table",
 }
@@ -69,6 +73,8 @@ __all__ = [
     "InputError",
     "Instant",
     "LakewrightError",
+    "MergeRule",
+    "MigrationReport",
     "RetryableError",
     "Scan",
     "StorageError",

@@ -3,39 +3,51 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, Unpack, get_args
 
 import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
+from lakewright.commit.creation import create_table
 from lakewright.commit.transaction import Committer
-from lakewright.config.table import FileSizing, MemoryLimits, MergeName, TableContract, TableType, validated
-from lakewright.errors import ConfigError, ContractError, DataError, TableExistsError
+from lakewright.config.table import (
+    CUSTOM_RULE,
+    KeyScope,
+    MergeName,
+    PolicyOptions,
+    Strategy,
+    TableContract,
+    TablePolicy,
+    TableType,
+    validated,
+)
+from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.instants import Instant
-from lakewright.format.properties import TableProperties
-from lakewright.index.tombstones import tombstones_of
+from lakewright.index.tombstones import Tombstones
+from lakewright.merge.custom import MergeRule
 from lakewright.read.cdc import change_data
 from lakewright.read.changes import Changes, Span, latest_changes
 from lakewright.read.explain import explain
 from lakewright.read.explanation import Explanation
-from lakewright.read.request import Request, Where, base_only
+from lakewright.read.request import Request, Where, base_only, checked_partition, listed
 from lakewright.read.scan import Scan
 from lakewright.read.times import Time, instant_time
 from lakewright.read.versions import IS_DELETE, all_versions
 from lakewright.schema.meta import nullable
 from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
+from lakewright.services import migration
 from lakewright.services.maintenance import Maintenance
+from lakewright.services.migration import MigrationReport
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot, load_properties
-from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Location, Storage, open_storage
 from lakewright.storage.committed import blaming
 from lakewright.write.conform import ArrowStream
-from lakewright.write.writer import Operation, Writer
+from lakewright.write.writer import Writer
 
 View = Literal["snapshot", "read_optimized", "all_versions"]
 Columns = str | Sequence[str]
@@ -45,15 +57,15 @@ class Table:
     """A Hudi table. Get one from `Table.create` or `Table.open`."""
 
     def __init__(
-        self, storage: Storage, contract: TableContract, sizing: FileSizing, limits: MemoryLimits, clock: Clock
+        self, storage: Storage, contract: TableContract, policy: TablePolicy, rule: MergeRule | None, clock: Clock
     ) -> None:
         self.contract = contract
-        self.sizing = sizing
+        self.policy = policy
         self._storage = storage
-        self._limits = limits
+        self._rule = rule
         self._clock = clock
         self._executor = Executor()
-        self.maintenance = Maintenance(storage, clock, self._executor, limits.memory_budget)
+        self.maintenance = Maintenance(storage, clock, self._executor, policy.memory_budget)
 
     @classmethod
     def create(
@@ -65,82 +77,75 @@ class Table:
         ordering: Columns | None = None,
         partition_by: Columns | None = None,
         type: TableType | None = None,
-        merge: MergeName | None = None,
+        merge: MergeName | MergeRule | None = None,
+        strategies: Mapping[str, Strategy] | None = None,
         delete_marker: str | None = None,
+        key_scope: KeyScope | None = None,
+        buckets: int | None = None,
         version: int = 9,
-        max_file_size: int | str | None = None,
-        small_file_limit: int | str | None = None,
-        memory_budget: int | str | None = None,
         storage_options: Mapping[str, object] | None = None,
         clock: Clock | None = None,
+        **policy: Unpack[PolicyOptions],
     ) -> Self:
         """Make an empty table in a folder that is new or empty.
 
         Args:
-            key: What makes two rows the same row, in any partition.
-            ordering: Compared left to right under `event_time`; the highest wins.
+            key: What makes two rows the same row.
+            ordering: Compared left to right; the highest wins.
+            partition_by: Columns, of which one may be `year(c)`, `month(c)`, `day(c)` or `hour(c)`.
             type: `copy_on_write` (the default) or `merge_on_read`.
-            merge: `event_time` (the default with an `ordering`) or `commit_time`.
+            merge: By default `event_time` with an `ordering`, else `commit_time`.
+            strategies: Under `partial`, how some columns combine. The rest are overwritten.
             delete_marker: A boolean column; true means that the row deletes its key.
+            key_scope: A key is unique in the `table` (the default), or in its `partition`.
+            buckets: Hash keys into this many file groups in each partition.
         """
-        contract = validated(
-            TableContract,
+        contract, rule = _contract(
             key=key,
             ordering=ordering,
             partition_by=partition_by,
             type=type,
             merge=merge,
+            strategies=strategies,
             delete_marker=delete_marker,
+            key_scope=key_scope,
+            buckets=buckets,
             version=version,
         )
-        sizing = validated(FileSizing, max_file_size=max_file_size, small_file_limit=small_file_limit)
-        limits = validated(MemoryLimits, memory_budget=memory_budget)
-        if isinstance(schema, pa.DataType | pa.Field) or not hasattr(schema, "__arrow_c_schema__"):
-            raise DataError(f"The schema must be a pyarrow.Schema, not a {schema.__class__.__name__}.")
-        schema = storable_schema(pa.schema(schema))
-        check_roles(schema, contract)
-
+        checked = validated(TablePolicy, **policy)
+        schema = _checked_schema(schema, contract)
         storage = open_storage(location, storage_options)
-        properties = TableProperties.new(storage.location, schema, contract, sizing)
-        strangers = sorted(entry.name for entry in storage.list("") if not entry.name.startswith("."))
-        taken = any(layout.join(layout.META, entry.name) == layout.PROPERTIES for entry in storage.list(layout.META))
-        if not taken and (strangers or Timeline.load(storage, contract.version).instants):
-            raise TableExistsError(
-                f"{storage.location} is not a Hudi table, but holds files. Choose a folder that is new or empty."
-            )
-        if not taken:
-            storage.make_folder(layout.TIMELINE)
-        if not storage.put_if_absent(layout.PROPERTIES, properties.encode()):
-            differences = "; ".join(load_properties(storage).contract.differences(contract))
-            raise TableExistsError(
-                f"{storage.location} is a table already"
-                + (f", and its contract cannot change: {differences}" if differences else "")
-                + ". Use Table.open, or choose another folder."
-            )
-        return cls(storage, contract, sizing, limits, clock or Clock())
+        create_table(storage, schema, contract, checked)
+        return cls(storage, contract, checked, rule, clock or Clock())
 
     @classmethod
     def open(
         cls,
         location: Location,
         *,
-        max_file_size: int | str | None = None,
-        small_file_limit: int | str | None = None,
-        memory_budget: int | str | None = None,
+        merge: MergeRule | None = None,
         storage_options: Mapping[str, object] | None = None,
         clock: Clock | None = None,
+        **policy: Unpack[PolicyOptions],
     ) -> Self:
-        """Open a table. File sizes given here hold for this handle, instead of those it was created with."""
+        """Open a table. To write one that has a rule of your own, give that `merge` rule.
+
+        A policy given here holds for this handle, instead of the one that the table was created with.
+        """
         storage = open_storage(location, storage_options)
         properties = load_properties(storage)
-        stored = properties.sizing
-        sizing = validated(
-            FileSizing,
-            max_file_size=stored.max_file_size if max_file_size is None else max_file_size,
-            small_file_limit=stored.small_file_limit if small_file_limit is None else small_file_limit,
+        given = {name: value for name, value in policy.items() if value is not None}
+        table = cls(
+            storage,
+            properties.contract,
+            validated(TablePolicy, **{**properties.policy, **given}),
+            None,
+            clock or Clock(),
         )
-        limits = validated(MemoryLimits, memory_budget=memory_budget)
-        return cls(storage, properties.contract, sizing, limits, clock or Clock())
+        if merge is not None:
+            table.check_contract(table.contract.model_copy(update={"merge": _name_of(merge)}))
+            table._rule = merge if isinstance(merge, MergeRule) else None
+        return table
 
     def __repr__(self) -> str:
         return f"Table({self.location!r})"
@@ -156,15 +161,81 @@ class Table:
 
     def bulk_insert(self, data: ArrowStream, *, checkpoint: CheckpointMove | None = None) -> Instant:
         """Load rows in one commit. They obey the merge rule as an upsert's do; the timeline records a load."""
-        return self._write("bulk_insert", data, checkpoint)
+        return self._writer().write("bulk_insert", data, _moves(checkpoint))
 
     def upsert(self, data: ArrowStream, *, checkpoint: CheckpointMove | None = None) -> Instant:
         """Insert, update and delete by key, in one commit. `data` may be larger than memory."""
-        return self._write("upsert", data, checkpoint)
+        return self._writer().write("upsert", data, _moves(checkpoint))
 
     def delete(self, keys: ArrowStream) -> Instant:
         """Delete by key. With an ordering value a delete can lose to a newer row; without one it always wins."""
-        return self._write("delete", keys, None)
+        return self._writer().write("delete", keys)
+
+    def insert_overwrite(self, data: ArrowStream, *, whole_table: bool = False) -> Instant:
+        """Replace the partitions that `data` has rows for, or the whole table, in one commit.
+
+        Its rows merge among themselves, and then stand whatever was stored or deleted before.
+        """
+        return self._writer().write("insert_overwrite_table" if whole_table else "insert_overwrite", data)
+
+    def delete_partitions(self, partitions: Sequence[str]) -> Instant:
+        """Drop partitions, such as `region=eu`, with those nested in them. Their keys leave no tombstones."""
+        snapshot = Snapshot.load(self._storage)
+        if not snapshot.contract.partition_by:
+            raise ConfigError("The table has no partitions. To empty it, use insert_overwrite with no rows.")
+        return self._writer().delete_partitions([checked_partition(path, snapshot) for path in listed(partitions)])
+
+    def migrate(
+        self,
+        location: Location,
+        *,
+        columns: Mapping[str, pa.DataType] | None = None,
+        forget_deletes: bool = False,
+        dry_run: bool = False,
+        **contract: Any,
+    ) -> MigrationReport:
+        """Build a table at `location` with this one's rows, checkpoints and tombstones, and compare the two.
+
+        Args:
+            contract: The settings of `create` that are to change. This table is not touched.
+            columns: New types for some columns.
+            forget_deletes: Go on even if the tombstones cannot be carried over.
+        """
+        old, budget = Snapshot.load(self._storage), self.policy.memory_budget
+        kept = {**old.contract.model_dump(), "merge": self._rule or old.contract.merge, "version": None}
+        new, rule = _contract(**{**kept, **contract})
+        if unknown := set(columns or ()) - set(old.schema.names):
+            raise ConfigError(f"The table has no column {min(unknown)!r} to give a type to. Leave it out.")
+        schema = _checked_schema(pa.schema(f.with_type((columns or {}).get(f.name, f.type)) for f in old.schema), new)
+        carries = migration.tombstones_fit(old, new, schema, forget_deletes)
+        request = Request.of(old, self._executor, budget)
+        rows = Scan(request.schema, request.rows())
+        storage, moves = open_storage(location), migration.checkpoint_moves(old)
+        before = migration.fingerprint(migration.converted(rows, schema))
+        tombstones = sum(Tombstones(old).files.values())
+        report = MigrationReport(
+            self.location,
+            storage.location,
+            tuple(old.contract.differences(new)),
+            tuple(move.source for move in moves),
+            tombstones if carries else 0,
+            0 if carries else tombstones,
+            before[0],
+        )
+        if f"{storage.location}/".startswith(f"{self.location}/"):
+            raise ConfigError(f"{storage.location} is, or is inside, the table's own folder. Choose another.")
+        if dry_run:
+            return report
+        create_table(storage, schema, new, validated(TablePolicy, **old.properties.policy))
+        table = Table(storage, new, self.policy, rule, self._clock)
+        try:
+            inherited = migration.respelt_tombstones(old, new) if carries else ()
+            table._writer().write("bulk_insert", migration.converted(rows, schema), moves, inherited)
+        except BaseException:
+            table.discard_if_unwritten()
+            raise
+        after = migration.fingerprint(migration.converted(table.scan(), schema))
+        return replace(report, rows_after=after[0], identical=after == before)
 
     def scan(
         self,
@@ -189,7 +260,7 @@ class Table:
         snapshot = Snapshot.load(self._storage)
         if as_of is not None:
             snapshot = snapshot.as_of(instant_time(as_of, snapshot.properties.zone))
-        ask = partial(Request.of, snapshot, self._executor, self._limits.memory_budget, columns, partitions, where)
+        ask = partial(Request.of, snapshot, self._executor, self.policy.memory_budget, columns, partitions, where)
         if view == "all_versions":
             request = ask(extra=[IS_DELETE])
             return Scan(nullable(request.schema), all_versions(request))
@@ -216,14 +287,14 @@ class Table:
         if cdc and where is not None:
             raise ConfigError("`where` cannot tell which image of a change it is meant for. Filter the result instead.")
         span = Span.of(Snapshot.load(self._storage), since, until, every_commit=cdc)
-        request = Request.of(span.end, self._executor, self._limits.memory_budget, columns, partitions, where)
+        request = Request.of(span.end, self._executor, self.policy.memory_budget, columns, partitions, where)
         return change_data(span, request) if cdc else latest_changes(span, request)
 
     def explain(self, key: object) -> Explanation:
         """Why a key reads as it does. A key of several columns is a tuple, a dict, or text such as `a:1,b:2`."""
         snapshot = Snapshot.load(self._storage)
-        request = Request.of(snapshot, self._executor, self._limits.memory_budget)
-        return explain(request, key, partial(tombstones_of, snapshot))
+        request = Request.of(snapshot, self._executor, self.policy.memory_budget)
+        return explain(request, key, Tombstones(snapshot).of_keys)
 
     def history(self, *, summaries: bool = False, archived: bool = False) -> list[Instant]:
         """The active timeline's instants, oldest first. `summaries` also reads each commit's counts."""
@@ -246,7 +317,7 @@ class Table:
 
     def checkpoints(self) -> dict[str, str]:
         """Where each source stands, by its name."""
-        return Snapshot.load(self._storage).timeline.checkpoints
+        return dict(Snapshot.load(self._storage).timeline.carried.checkpoints)
 
     def read_side_file(self, name: str) -> bytes:
         """A file that came with a `CheckpointMove`."""
@@ -257,7 +328,7 @@ class Table:
         if differences := self.contract.differences(wanted):
             raise ContractError(
                 f"The contract of {self.location} cannot change: its {'; its '.join(differences)}. "
-                "Restore those settings, or give the table a new path and load it again."
+                "Restore those settings, or build a new table under them with `lakewright migrate`."
             )
 
     def discard_if_unwritten(self) -> None:
@@ -267,6 +338,29 @@ class Table:
             if not committer.snapshot().timeline.instants:
                 self._storage.delete(layout.PROPERTIES)
 
-    def _write(self, operation: Operation, data: ArrowStream, checkpoint: CheckpointMove | None) -> Instant:
-        writer = Writer(Committer(self._storage, self._clock), self._executor, self.sizing, self._limits.memory_budget)
-        return writer.write(operation, data, checkpoint)
+    def _writer(self) -> Writer:
+        return Writer(Committer(self._storage, self._clock), self._executor, self.policy, self._rule)
+
+
+def _moves(checkpoint: CheckpointMove | None) -> list[CheckpointMove]:
+    return [checkpoint] if checkpoint else []
+
+
+def _name_of(merge: object) -> object:
+    return CUSTOM_RULE + merge.name if isinstance(merge, MergeRule) else merge
+
+
+def _contract(merge: object, **settings: object) -> tuple[TableContract, MergeRule | None]:
+    if isinstance(merge, str) and ":" in merge:
+        raise ConfigError(f"merge: give an instance of the rule {merge.rpartition(':')[2]}, not its name.")
+    rule = merge if isinstance(merge, MergeRule) else None
+    return validated(TableContract, merge=_name_of(merge), **settings), rule
+
+
+def _checked_schema(schema: pa.Schema, contract: TableContract) -> pa.Schema:
+    if isinstance(schema, pa.DataType | pa.Field) or not hasattr(schema, "__arrow_c_schema__"):
+        raise DataError(f"The schema must be a pyarrow.Schema, not a {schema.__class__.__name__}.")
+    schema = storable_schema(pa.schema(schema))
+    check_roles(schema, contract)
+    # A partial update may leave any column out, and may be its key's first.
+    return nullable(schema) if contract.merge == "partial" else schema

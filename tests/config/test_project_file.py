@@ -45,7 +45,7 @@ cleaning: {retain_commits: 3}
     items, customers = project.tables.values()
     assert items.location == str(tmp_path / "lake" / "shop.order-items")
     assert (items.contract.type, items.contract.merge) == ("merge_on_read", "event_time")
-    assert items.sizing.max_file_size == 64 * 2**20
+    assert items.policy.max_file_size == 64 * 2**20
     assert items.columns == {"seq": pa.int64(), "on": pa.date32()}
     assert (items.sources["drops"].folder, items.sources["drops"].format) == (tmp_path, "json")
     assert customers.location == str(tmp_path / "elsewhere" / "c")

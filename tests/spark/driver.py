@@ -48,12 +48,12 @@ def sql(spark, statement, options):
             spark.conf.unset(name)
 
 
-def main(bundle):
+def main(bundle, settings):
     # The JVM shares our standard output, so replies go through a copy of it.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     builder = SparkSession.builder.master("local[2]").config("spark.jars", bundle)
-    spark = builder.config(map=SETTINGS).getOrCreate()
+    spark = builder.config(map=SETTINGS | json.loads(settings)).getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
     spark.sql("SET hoodie.embed.timeline.server=false")
     for line in sys.stdin:
@@ -67,4 +67,4 @@ def main(bundle):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

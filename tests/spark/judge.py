@@ -42,7 +42,8 @@ def fetch_bundle(release):
 class Judge:
     """One Spark process, started by the first request. That takes seconds: share it."""
 
-    def __init__(self, scratch, release=REFERENCE):
+    def __init__(self, scratch, release=REFERENCE, settings=None):
+        self._settings = json.dumps(settings or {})
         self.release = release
         self._scratch = Path(scratch)
         self._numbers = itertools.count()
@@ -87,7 +88,7 @@ class Judge:
         command = ["uv", "run", "--no-project", "--isolated", "--python", "3.11", "--with", pyspark, "python"]
         with self._log.open("a") as log:
             return subprocess.Popen(
-                [*command, Path(__file__).with_name("driver.py"), fetch_bundle(self.release)],
+                [*command, Path(__file__).with_name("driver.py"), fetch_bundle(self.release), self._settings],
                 cwd=self._scratch,
                 env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"},
                 stdin=subprocess.PIPE,

@@ -1,7 +1,7 @@
 """A source's checkpoint commits with its rows, and every later commit of ours carries it forward."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lakewright.errors import CheckpointConflictError, ConfigError
@@ -27,11 +27,13 @@ class CheckpointMove:
     end: str
     side_files: Mapping[str, bytes] = field(default_factory=dict)
 
-    def applied(self, timeline: Timeline) -> dict[str, str]:
-        """Every source's checkpoint after this move."""
-        if timeline.checkpoints.get(self.source) != self.start:
+
+def moved(timeline: Timeline, moves: Sequence[CheckpointMove]) -> dict[str, str]:
+    """Every source's checkpoint after these moves."""
+    for move in moves:
+        if timeline.carried.checkpoints.get(move.source) != move.start:
             raise CheckpointConflictError(
-                f"Another process took rows from source {self.source!r} into {timeline.storage.location} first. "
+                f"Another process took rows from source {move.source!r} into {timeline.storage.location} first. "
                 "None of this batch was written; read the source again from its new checkpoint."
             )
-        return {**timeline.checkpoints, self.source: self.end}
+    return {**timeline.carried.checkpoints, **{move.source: move.end for move in moves}}

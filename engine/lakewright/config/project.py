@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SecretStr, 
 
 from lakewright.config.document import Place, expand, read_document
 from lakewright.config.source import DeclaredColumns, LocalPath, SourceConfig, SourceSettings
-from lakewright.config.table import FileSizing, Settings, TableContract
+from lakewright.config.table import Settings, TableContract, TablePolicy
 from lakewright.config.values import Cron, Duration, Name, TimeZone, identifier, one_or_many
 from lakewright.errors import ConfigError
 
@@ -93,7 +93,7 @@ class TableConfig:
     name: str
     location: str
     contract: TableContract
-    sizing: FileSizing
+    policy: TablePolicy
     columns: dict[str, pa.DataType]
     workload: Workload
     initial_load: SourceConfig | None
@@ -144,7 +144,7 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
 
 
 _Model = TypeVar("_Model", bound=BaseModel)
-_TABLE_PARTS = (TableContract, FileSizing, _TableSettings)
+_TABLE_PARTS = (TableContract, TablePolicy, _TableSettings)
 _ALL_SETTINGS = sorted(
     {
         name
@@ -240,12 +240,12 @@ def _table(
         return {field: given.pop(field) for field in model.model_fields if field in given}
 
     contract = problems.validate(TableContract, take(TableContract), at)
-    sizing = problems.validate(FileSizing, take(FileSizing), at)
+    policy = problems.validate(TablePolicy, take(TablePolicy), at)
     settings = problems.validate(_TableSettings, given, at)
     _check_names(_mapping(given.get("sources")), (*at, "sources"), problems)
     if INITIAL_LOAD in _mapping(given.get("sources")):
         problems.add((*at, "sources", INITIAL_LOAD), "this name belongs to the initial load; choose another")
-    if not (contract and sizing and settings):
+    if not (contract and policy and settings):
         return None
 
     def source(name: str, source: SourceSettings) -> SourceConfig:
@@ -255,7 +255,7 @@ def _table(
         name=name,
         location=_absolute(folder, settings.path) if settings.path else str(Path(root, name)),
         contract=contract,
-        sizing=sizing,
+        policy=policy,
         columns=settings.columns,
         workload=settings.workload,
         initial_load=source(INITIAL_LOAD, settings.initial_load) if settings.initial_load else None,

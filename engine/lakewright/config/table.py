@@ -1,6 +1,8 @@
-"""What defines a table: its contract, which is fixed for life, and its file sizes, which are not."""
+"""What defines a table: its contract, which is fixed for life, and its policy, which is not."""
 
-from typing import Annotated, Any, Literal, Self, TypeVar
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -13,10 +15,30 @@ from pydantic import (
     model_validator,
 )
 
+from lakewright.config.values import Duration
 from lakewright.errors import ConfigError
 
 TableType = Literal["copy_on_write", "merge_on_read"]
-MergeName = Literal["event_time", "commit_time"]
+MergeName = Literal["event_time", "commit_time", "partial", "first_wins"]
+KeyScope = Literal["table", "partition"]
+Strategy = Literal["overwrite", "ignore", "increment", "append", "union", "max", "min"]
+
+# A table records a user's own rule as this prefix and the rule's name.
+CUSTOM_RULE = "custom:"
+
+_BY_TIME = re.compile(r"(year|month|day|hour)\((.+)\)")
+
+
+def time_partition(entry: str) -> tuple[str, str | None]:
+    """`day(created)` is the column `created` and the unit `day`. A plain column has no unit."""
+    match = _BY_TIME.fullmatch(entry)
+    return (match[2], match[1]) if match else (entry, None)
+
+
+def _merge(name: str) -> str:
+    if name not in get_args(MergeName) and not re.fullmatch(r"[\w.]+:[\w.-]+", name):
+        raise ValueError(f"should be {', '.join(get_args(MergeName))} or your own MergeRule (module:Class in a file)")
+    return name
 
 
 def _as_list(value: object) -> object:
@@ -53,22 +75,53 @@ class TableContract(Settings):
     ordering: ColumnNames = ()
     partition_by: ColumnNames = ()
     type: TableType = "copy_on_write"
-    merge: MergeName = "commit_time"
+    merge: Annotated[str, AfterValidator(_merge)] = "commit_time"
+    strategies: dict[str, Strategy] = Field(default_factory=dict)
     delete_marker: str | None = None
+    key_scope: KeyScope = "table"
+    # Hudi spells a bucket's number in eight digits.
+    buckets: Annotated[int, Field(gt=0, lt=10**8)] | None = None
     version: Annotated[int, AfterValidator(_writable)] = 9
 
     @model_validator(mode="before")
     @classmethod
-    def _merge_follows_ordering(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("merge") is None:
-            return {**given, "merge": "event_time" if given.get("ordering") else "commit_time"}
-        return given
+    def _defaults_follow_other_settings(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        merge = given.get("merge") or ("event_time" if given.get("ordering") else "commit_time")
+        scope = given.get("key_scope") or ("partition" if given.get("buckets") else "table")
+        return {**given, "merge": merge, "key_scope": "table" if scope == "global" else scope}
 
     @model_validator(mode="after")
-    def _event_time_has_an_ordering(self) -> Self:
+    def _settings_agree(self) -> Self:
         if self.merge == "event_time" and not self.ordering:
             raise ValueError("merge 'event_time' compares an ordering column: set `ordering`, or use 'commit_time'")
+        if self.strategies and self.merge != "partial":
+            raise ValueError("`strategies` apply only under merge 'partial': set that, or leave them out")
+        if self.buckets and self.key_scope != "partition":
+            raise ValueError("each partition has buckets of its own, so `buckets` needs key_scope 'partition'")
+        if sum(bool(time_partition(entry)[1]) for entry in self.partition_by) > 1:
+            raise ValueError("Hudi has one time format for a table: partition by one time at most")
+        _distinct(self.partition_columns)
         return self
+
+    @property
+    def partition_columns(self) -> tuple[str, ...]:
+        return tuple(time_partition(entry)[0] for entry in self.partition_by)
+
+    @property
+    def time_unit(self) -> str | None:
+        return next(filter(None, (time_partition(entry)[1] for entry in self.partition_by)), None)
+
+    @property
+    def combines_rows(self) -> bool:
+        """Whether a write needs the stored rows' values, and not only their keys."""
+        return self.merge == "partial" or self.merge.startswith(CUSTOM_RULE)
+
+    @property
+    def compared(self) -> tuple[str, ...]:
+        """The ordering columns, if the merge rule looks at them."""
+        return () if self.merge == "commit_time" else self.ordering
 
     def differences(self, wanted: "TableContract") -> list[str]:
         """Say, field by field, where `wanted` departs from this contract."""
@@ -80,17 +133,27 @@ class TableContract(Settings):
         ]
 
 
-class FileSizing(Settings):
-    """Base files grow to `max_file_size`; one below `small_file_limit` takes new keys. The defaults are Hudi's."""
+class TablePolicy(Settings):
+    """How a table is kept. The file sizes are Hudi's defaults."""
 
     max_file_size: Annotated[ByteSize, Field(gt=0)] = ByteSize(120 * 2**20)
     small_file_limit: ByteSize = ByteSize(100 * 2**20)
-
-
-class MemoryLimits(Settings):
-    """How much of a write's input, or of a file slice's logs, waits in memory. The rest waits in a scratch file."""
-
+    # How much of a write's input, or of a file slice's logs, waits in memory. The rest waits in a scratch file.
     memory_budget: Annotated[ByteSize, Field(ge=1024)] = ByteSize(256 * 2**20)
+    keep_late_updates: bool = True
+    tombstone_ttl: Duration | None = None
+    first_wins_ttl: Duration | None = None
+
+
+class PolicyOptions(TypedDict, total=False):
+    """`TablePolicy` as keyword arguments. Sizes may be text such as `64MiB`, and durations such as `30d`."""
+
+    max_file_size: int | str | None
+    small_file_limit: int | str | None
+    memory_budget: int | str | None
+    keep_late_updates: bool | None
+    tombstone_ttl: timedelta | str | None
+    first_wins_ttl: timedelta | str | None
 
 
 _Model = TypeVar("_Model", bound=Settings)

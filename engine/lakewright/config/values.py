@@ -33,6 +33,8 @@ def _name(name: str) -> str:
 
 
 def _duration(value: object) -> object:
+    if isinstance(value, timedelta) and value > timedelta(0):
+        return value
     if not isinstance(value, str) or not _DURATION.fullmatch(value):
         raise ValueError("a duration is a whole number with a unit (s, m, h, d or w), such as 4h or 1h30m")
     seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+)\s*(\w)", value))

@@ -1,6 +1,6 @@
 """Cuts and groups Arrow tables, without looking at single rows from Python."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,3 +51,17 @@ def resized(tables: Iterable[pa.Table], nbytes: int) -> Iterator[pa.Table]:
                 held, held_bytes = [], 0
     if held:
         yield pa.concat_tables(held, promote_options="default")
+
+
+def replacing(rows: pa.Table, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
+    for name, values in columns.items():
+        rows = rows.set_column(rows.schema.get_field_index(name), name, values)
+    return rows
+
+
+def rows_differ(ours: pa.Table, theirs: pa.Table) -> Mask:
+    """Compare two tables of one schema, row by row."""
+    import polars as pl  # Arrow cannot compare nested values. Slow to import, and rarely needed.
+
+    left, right = (pl.DataFrame(rows).to_struct() for rows in (ours, theirs))
+    return np.asarray(left.ne_missing(right).to_numpy(), np.bool_)

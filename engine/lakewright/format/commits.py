@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -25,11 +25,22 @@ class FileNotes:
 
     key_ranges: Mapping[str, Sequence[str]] = field(default_factory=dict)
     checksum: TailChecksum | None = None
+    deletes: int = 0  # in a log
+    moves: int = 0  # of those deletes, the keys that went to another partition
 
     @classmethod
     def of(cls, recorded: Mapping[str, Any]) -> Self:
         checksum = recorded.get("checksum")
-        return cls(recorded.get("key_ranges", {}), TailChecksum(*map(int, checksum)) if checksum else None)
+        counts = (int(recorded.get(name, 0)) for name in ("deletes", "moves"))
+        return cls(recorded.get("key_ranges", {}), TailChecksum(*map(int, checksum)) if checksum else None, *counts)
+
+
+@dataclass(frozen=True, slots=True)
+class Carried:
+    """What every commit of ours carries forward."""
+
+    checkpoints: Mapping[str, str] = field(default_factory=dict)
+    tombstone_files: Mapping[str, int] = field(default_factory=dict)  # the instant that names each, and its rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,24 +86,29 @@ def encode_commit(
     summary: CommitSummary,
     stats: Sequence[WriteStat],
     avro_schema: str,
-    checkpoints: Mapping[str, str],
-    tombstones: int = 0,
+    carried: Carried,
+    replaced: Iterable[tuple[str, str]] | None = None,
 ) -> bytes:
-    by_partition = defaultdict(list)
+    """With `replaced`, the partitions and ids of file groups, it is a replace commit."""
+    by_partition, replaced_ids = defaultdict(list), defaultdict(list)
     for stat in stats:
         by_partition[stat.partition].append(stat.to_record())
+    for partition, file_id in replaced or ():
+        replaced_ids[partition].append(file_id)
+    counts = {name: getattr(summary, f"rows_{name}") for name in _COUNTED}
     return records.encode(
-        records.COMMIT,
+        records.COMMIT if replaced is None else records.REPLACE,
         {
             "operationType": summary.operation.upper(),
             "compacted": summary.operation == "compact",
             "partitionToWriteStats": by_partition,
+            "partitionToReplaceFileIds": replaced_ids,
             "extraMetadata": {
                 "schema": avro_schema,
-                _CHECKPOINTS: json.dumps(checkpoints, sort_keys=True),
-                _TOMBSTONES: str(tombstones),
+                _CHECKPOINTS: json.dumps(carried.checkpoints, sort_keys=True),
+                _TOMBSTONES: json.dumps(carried.tombstone_files, sort_keys=True),
                 _FILE_NOTES: json.dumps({str(stat.name): asdict(stat.notes) for stat in stats}),
-                _ROW_COUNTS: json.dumps({name: getattr(summary, f"rows_{name}") for name in _COUNTED}),
+                _ROW_COUNTS: json.dumps({**counts, "losers_kept": summary.losers_kept}),
             },
         },
     )
@@ -119,8 +135,7 @@ class CommitMetadata:
     replaced: tuple[tuple[str, str], ...]  # partition and file id
     avro_schema: str | None
     id_schema: str | None  # the schema with column ids, if columns can be renamed
-    checkpoints: dict[str, str] | None  # None for another engine's commit, which carries nothing forward
-    tombstones: int
+    carried: Carried | None  # None for another engine's commit
 
     @classmethod
     def of(cls, record: records.Record) -> Self:
@@ -138,8 +153,9 @@ class CommitMetadata:
                 # Every commit repeats the schema, and one copy is enough.
                 sys.intern(extra["schema"]) if (extra.get("schema") or "").lstrip().startswith("{") else None,
                 extra.get("latest_schema") or None,
-                dict(json.loads(extra[_CHECKPOINTS])) if _CHECKPOINTS in extra else None,
-                int(extra.get(_TOMBSTONES, 0)),
+                Carried(*(dict(json.loads(extra[key])) for key in (_CHECKPOINTS, _TOMBSTONES)))
+                if _CHECKPOINTS in extra
+                else None,
             )
 
     @property
@@ -162,10 +178,8 @@ def _summary(record: records.Record, stats: Sequence[records.Record], extra: Map
     operation = (record.get("operationType") or "unknown").lower()
     if record.get("compacted") and operation not in SERVICE_OPERATIONS:
         operation = "compact"
-    if _ROW_COUNTS in extra:
-        inserted, updated, deleted, ignored = map(json.loads(extra[_ROW_COUNTS]).get, _COUNTED)
-    elif operation in SERVICE_OPERATIONS:
-        inserted = updated = deleted = ignored = 0
-    else:
-        inserted, updated, deleted, ignored = total("numInserts"), total("numUpdateWrites"), total("numDeletes"), 0
-    return CommitSummary(operation, inserted, updated, deleted, ignored, len(stats), total("totalWriteBytes"))
+    counts = json.loads(extra.get(_ROW_COUNTS, "{}"))
+    if not counts and operation not in SERVICE_OPERATIONS:
+        counts = {"inserted": total("numInserts"), "updated": total("numUpdateWrites"), "deleted": total("numDeletes")}
+    inserted, updated, deleted, ignored, kept = (counts.get(name, 0) for name in (*_COUNTED, "losers_kept"))
+    return CommitSummary(operation, inserted, updated, deleted, ignored, len(stats), total("totalWriteBytes"), kept)

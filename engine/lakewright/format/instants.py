@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal, Self
 
 State = Literal["requested", "inflight", "completed"]
@@ -30,6 +30,11 @@ def parse_time(text: str, zone: tzinfo | None = UTC) -> datetime:
     return datetime.strptime(text.ljust(17, "0"), "%Y%m%d%H%M%S%f").replace(tzinfo=zone).astimezone(UTC)
 
 
+def time_before(now: datetime, span: timedelta) -> str:
+    """However long the span, no earlier than 1970."""
+    return format_time(now - min(span, now - datetime.fromtimestamp(0, UTC)))
+
+
 @dataclass(frozen=True, slots=True)
 class CommitSummary:
     """What a commit did. Each row of a write's input is counted once: inserted, updated, deleted or ignored."""
@@ -41,6 +46,11 @@ class CommitSummary:
     rows_ignored: int = 0
     files_written: int = 0
     bytes_written: int = 0
+    losers_kept: int = 0  # of the ignored rows, the late updates that went to a log for `all_versions`
+
+    @property
+    def losers_dropped(self) -> int:
+        return self.rows_ignored - self.losers_kept
 
 
 @dataclass(frozen=True, slots=True)

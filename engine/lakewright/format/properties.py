@@ -1,33 +1,39 @@
 """`hoodie.properties`, and the properties file that marks a partition."""
 
+import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from functools import cached_property
 from typing import Self
 
 import javaproperties
 import pyarrow as pa
 
-from lakewright.config.table import FileSizing, TableContract, validated
+from lakewright.config.table import PolicyOptions, TableContract, TablePolicy, time_partition
 from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.format.merge_settings import MergeSettings, names_in
 from lakewright.schema.avro import avro_name, to_avro
 from lakewright.schema.keys import is_composite
-from lakewright.schema.partitions import Partitioning
+from lakewright.schema.partitions import TIME_FOLDERS, Partitioning
 
 # The version of what we add to a table: our properties, commit metadata and side files.
 _SIDE_FORMAT_KEY, _SIDE_FORMAT = "lakewright.format.version", "1"
 _DELETE_MARKER = "lakewright.delete.marker"
+_MERGE = "lakewright.merge"
+_STRATEGIES = "lakewright.merge.strategies"
+_PARTITION_BY = "lakewright.partition.by"
+_KEEP_LATE_UPDATES = "lakewright.keep.late.updates"
+_TTL = "lakewright.{}.ttl.seconds"
+_INDEX = "hoodie.index.type"
+_BUCKETS = "hoodie.bucket.index.num.buckets"
 _MAX_FILE_SIZE = "hoodie.parquet.max.file.size"
 _SMALL_FILE_LIMIT = "hoodie.parquet.small.file.limit"
 
 # Spark takes write options from this file. These keep a stock Spark writer from harming the table.
 _SPARK_WRITE_OPTIONS = {
     "hoodie.metadata.enable": "false",
-    "hoodie.index.type": "GLOBAL_SIMPLE",
-    "hoodie.simple.index.update.partition.path": "true",
     "hoodie.write.concurrency.mode": "optimistic_concurrency_control",
     "hoodie.write.lock.provider": "org.apache.hudi.client.transaction.lock.InProcessLockProvider",
     "hoodie.cleaner.policy.failed.writes": "LAZY",
@@ -40,6 +46,41 @@ def partition_metadata(partition: str, instant: str) -> bytes:
     return _encode({"commitTime": instant, "partitionDepth": str(depth)})
 
 
+def _index(contract: TableContract) -> dict[str, str]:
+    if contract.buckets:
+        return {
+            _INDEX: "BUCKET",
+            _BUCKETS: str(contract.buckets),
+            "hoodie.bucket.index.hash.field": ",".join(contract.key),
+        }
+    if contract.key_scope == "partition":
+        return {_INDEX: "SIMPLE"}
+    return {_INDEX: "GLOBAL_SIMPLE", "hoodie.simple.index.update.partition.path": "true"}
+
+
+def _key_generator(schema: pa.Schema, contract: TableContract) -> dict[str, str]:
+    fields, generator = contract.partition_columns, "COMPLEX" if is_composite(contract) else "SIMPLE"
+    timing = {}
+    if contract.time_unit:
+        units = dict(map(time_partition, contract.partition_by))
+        is_date = any(unit and pa.types.is_date(schema.field(name).type) for name, unit in units.items())
+        timing = {
+            "hoodie.keygen.timebased.timestamp.type": "SCALAR" if is_date else "EPOCHMICROSECONDS",
+            "hoodie.keygen.timebased.timestamp.scalar.time.unit": "days" if is_date else "",
+            "hoodie.keygen.timebased.output.dateformat": TIME_FOLDERS[contract.time_unit].java,
+            "hoodie.keygen.timebased.timezone": "UTC",
+        }
+        generator = "TIMESTAMP"
+        if len(fields) > 1 or len(contract.key) > 1:
+            fields = tuple(f"{name}:{'TIMESTAMP' if unit else 'SIMPLE'}" for name, unit in units.items())
+            generator = "CUSTOM"
+    return {
+        "hoodie.table.partition.fields": ",".join(fields),
+        "hoodie.table.keygenerator.type": generator if fields else "NON_PARTITION",
+        **timing,
+    }
+
+
 def _encode(values: Mapping[str, str]) -> bytes:
     return javaproperties.dumps(values, timestamp=False).encode("latin-1")
 
@@ -50,9 +91,11 @@ class TableProperties:
     values: Mapping[str, str]
 
     @classmethod
-    def new(cls, location: str, schema: pa.Schema, contract: TableContract, sizing: FileSizing) -> Self:
+    def new(cls, location: str, schema: pa.Schema, contract: TableContract, policy: TablePolicy) -> Self:
         name = avro_name(location.rpartition("/")[2]) or "table"
-        generator = "COMPLEX" if is_composite(contract) else "SIMPLE"
+        # Under our other rules the writer stores whole rows, and the last one written is right.
+        by_event_time = contract.merge in ("event_time", "partial") and contract.ordering
+        spans = {"tombstone": policy.tombstone_ttl, "first.wins": policy.first_wins_ttl}
         values = {
             "hoodie.table.name": name,
             "hoodie.table.checksum": str(zlib.crc32(f".{name}".encode())),
@@ -64,17 +107,22 @@ class TableProperties:
             "hoodie.table.timeline.timezone": "UTC",
             "hoodie.table.recordkey.fields": ",".join(contract.key),
             "hoodie.table.ordering.fields": ",".join(contract.ordering),
-            "hoodie.table.partition.fields": ",".join(contract.partition_by),
-            "hoodie.table.keygenerator.type": generator if contract.partition_by else "NON_PARTITION",
-            "hoodie.record.merge.mode": f"{contract.merge.upper()}_ORDERING",
+            **_key_generator(schema, contract),
+            **_index(contract),
+            "hoodie.record.merge.mode": "EVENT_TIME_ORDERING" if by_event_time else "COMMIT_TIME_ORDERING",
             "hoodie.datasource.write.hive_style_partitioning": "true",
             "hoodie.datasource.write.partitionpath.urlencode": "true",
             "hoodie.table.create.schema": to_avro(schema, name),
-            _MAX_FILE_SIZE: str(int(sizing.max_file_size)),
-            _SMALL_FILE_LIMIT: str(int(sizing.small_file_limit)),
+            _MAX_FILE_SIZE: str(int(policy.max_file_size)),
+            _SMALL_FILE_LIMIT: str(int(policy.small_file_limit)),
             **_SPARK_WRITE_OPTIONS,
             _SIDE_FORMAT_KEY: _SIDE_FORMAT,
             _DELETE_MARKER: contract.delete_marker or "",
+            _MERGE: contract.merge,
+            _STRATEGIES: json.dumps(contract.strategies) if contract.strategies else "",
+            _PARTITION_BY: ",".join(contract.partition_by),
+            _KEEP_LATE_UPDATES: "" if policy.keep_late_updates else "false",
+            **{_TTL.format(what): str(span.total_seconds()) for what, span in spans.items() if span},
         }
         return cls(location, {key: value for key, value in values.items() if value})
 
@@ -142,9 +190,12 @@ class TableProperties:
         return TableContract.model_construct(
             key=names_in(self.values, "hoodie.table.recordkey.fields"),
             ordering=self.merging.declared_ordering,
-            partition_by=self.partitioning.columns,
+            partition_by=names_in(self.values, _PARTITION_BY) or self.partitioning.columns,
             type="merge_on_read" if on_read else "copy_on_write",
-            merge="event_time" if self.merging.ordering else "commit_time",
+            merge=self.values.get(_MERGE) or ("event_time" if self.merging.ordering else "commit_time"),
+            strategies=json.loads(self.values.get(_STRATEGIES, "{}")),
+            key_scope="table" if self.values.get(_INDEX, "").startswith("GLOBAL") else "partition",
+            buckets=int(self.values[_BUCKETS]) if _BUCKETS in self.values else None,
             delete_marker=self.values.get(_DELETE_MARKER),
             version=self.version,
         )
@@ -174,12 +225,19 @@ class TableProperties:
         self.merging  # noqa: B018 (refuses an unknown payload class or merger)
 
     @property
-    def sizing(self) -> FileSizing:
-        return validated(
-            FileSizing,
-            max_file_size=self.values.get(_MAX_FILE_SIZE),
-            small_file_limit=self.values.get(_SMALL_FILE_LIMIT),
-        )
+    def policy(self) -> PolicyOptions:
+        """What the table was created with."""
+
+        def span(what: str) -> timedelta | None:
+            return timedelta(seconds=float(text)) if (text := self.values.get(_TTL.format(what))) else None
+
+        return {
+            "max_file_size": self.values.get(_MAX_FILE_SIZE),
+            "small_file_limit": self.values.get(_SMALL_FILE_LIMIT),
+            "keep_late_updates": self.values.get(_KEEP_LATE_UPDATES) != "false",
+            "tombstone_ttl": span("tombstone"),
+            "first_wins_ttl": span("first.wins"),
+        }
 
     def require_writable(self) -> None:
         """Refuse a table in which our commit would leave something stale or misplaced."""
@@ -187,7 +245,7 @@ class TableProperties:
         if side_format is None:
             raise UnsupportedTableError(
                 f"{self.location} was created by another engine, so we do not change it. "
-                "Create a table, and bulk_insert a scan of this one."
+                "Run `lakewright migrate` to build a copy that we can write."
             )
         if side_format != _SIDE_FORMAT:
             raise UnsupportedTableError(f"{self.location} was written by a newer lakewright. Upgrade to change it.")

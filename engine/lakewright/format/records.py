@@ -42,13 +42,14 @@ _WRITE_STAT = _optional(
     logVersion="int",
     logFiles=_TEXTS,
 )
-COMMIT = _optional(
-    "HoodieCommitMetadata",
-    operationType="string",
-    compacted="boolean",
-    partitionToWriteStats=_map(_list(_WRITE_STAT)),
-    extraMetadata=_map("string"),
-)
+_COMMIT_FIELDS = {
+    "operationType": "string",
+    "compacted": "boolean",
+    "partitionToWriteStats": _map(_list(_WRITE_STAT)),
+    "extraMetadata": _map("string"),
+}
+COMMIT = _optional("HoodieCommitMetadata", **_COMMIT_FIELDS)
+REPLACE = _optional("HoodieReplaceCommitMetadata", **_COMMIT_FIELDS, partitionToReplaceFileIds=_map(_TEXTS))
 
 _COMPACTION_OPERATION = _optional(
     "HoodieCompactionOperation",

@@ -1,46 +1,93 @@
-"""Tombstones: (record key, ordering value) of deleted keys, in one side file for each commit that deletes.
+"""Tombstones: the key, partition, ordering value and commit time of each deleted key, in side files.
 
-Hudi forgets a deleted key when it rewrites the base file, and a late row would then revive it.
+Hudi forgets a deleted key when it rewrites the base file, and a late row would then revive it. Each commit
+names the files that count. They merge like the digits of a binary counter, so their number and size follow the
+deleted keys, and not the commits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from lakewright.execution.batches import flat
 from lakewright.execution.spool import Piece
 from lakewright.format import layout, parquet
-from lakewright.schema.meta import RECORD_KEY
+from lakewright.merge.precedence import last_rows
+from lakewright.schema.keys import identities
+from lakewright.schema.meta import COMMIT_TIME, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.storage import Storage
 from lakewright.storage.committed import blaming, open_range
 
-
-def write_tombstones(storage: Storage, instant: str, pieces: Sequence[Piece]) -> None:
-    schema = pieces[0].load().schema
-    with (
-        storage.create(layout.tombstone_file(instant)) as sink,
-        pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=False, write_page_checksum=True) as writer,
-    ):
-        for piece in pieces:
-            writer.write_table(piece.load())
+# Merging takes place in memory, so files stop growing here.
+_MOST_ROWS_MERGED = 2_000_000
 
 
-def read_tombstones(snapshot: Snapshot) -> Iterator[tuple[str, str, pa.Table]]:
-    """Path, instant and rows. A side file counts only if its commit completed: Hudi's rollbacks leave ours behind."""
-    timeline = snapshot.timeline
-    sizes = {entry.name.partition(".")[0]: entry.size for entry in snapshot.storage.list(layout.TOMBSTONES)}
-    promised = (time for time, commit in timeline.commits.items() if timeline.metadata(commit).tombstones)
-    for instant in sorted({*filter(str.isdigit, sizes), *promised}):
-        if snapshot.moment.shows(instant):
-            with blaming(snapshot.storage, path := layout.tombstone_file(instant)):
-                if instant not in sizes:
+@dataclass(frozen=True)
+class Tombstones:
+    """Those committed before `kept_since` have outlived the table's time to live."""
+
+    snapshot: Snapshot
+    kept_since: str = ""
+
+    @property
+    def schema(self) -> pa.Schema:
+        ordering = (self.snapshot.schema.field(name).with_nullable(True) for name in self.snapshot.contract.compared)
+        return pa.schema([*((name, pa.string()) for name in (RECORD_KEY, PARTITION_PATH, COMMIT_TIME)), *ordering])
+
+    @property
+    def files(self) -> Mapping[str, int]:
+        return self.snapshot.timeline.carried.tombstone_files if self.snapshot.properties.is_ours else {}
+
+    def read(self, instants: Iterable[str] | None = None) -> Iterator[tuple[str, pa.Table]]:
+        """Each file's path with its rows, oldest first. Of a key's tombstones, the last counts."""
+        storage, schema = self.snapshot.storage, self.schema
+        sizes = {layout.join(layout.TOMBSTONES, entry.name): entry.size for entry in storage.list(layout.TOMBSTONES)}
+        for path in map(layout.tombstone_file, sorted(self.files if instants is None else instants)):
+            with blaming(storage, path):
+                if path not in sizes:
                     raise FileNotFoundError(path)
-                file = parquet.open_file(open_range(snapshot.storage, path, sizes[instant]))
-                yield from ((path, instant, rows) for rows in parquet.read_rows(file, file.schema_arrow.names))
+                for rows in parquet.read_rows(parquet.open_file(open_range(storage, path, sizes[path])), schema.names):
+                    rows = rows.cast(schema)
+                    yield (
+                        path,
+                        rows.filter(pc.greater_equal(rows[COMMIT_TIME], self.kept_since)) if self.kept_since else rows,
+                    )
 
+    def of_keys(self, keys: pa.Array) -> Iterator[tuple[str, pa.Table]]:
+        return ((path, rows.filter(pc.is_in(rows[RECORD_KEY], value_set=keys))) for path, rows in self.read())
 
-def tombstones_of(snapshot: Snapshot, keys: pa.Array) -> Iterator[tuple[str, str, pa.Table]]:
-    for path, instant, rows in read_tombstones(snapshot):
-        yield path, instant, rows.filter(pc.is_in(rows[RECORD_KEY], value_set=keys))
+    def adding(self, pieces: Sequence[Piece], instant: str) -> Mapping[str, int]:
+        """Write a commit's tombstones, and return the files that count from it on."""
+        files, absorbed = dict(sorted(self.files.items())), []
+        count = sum(piece.num_rows for piece in pieces)
+        if not count:
+            return files
+        while files and (size := files[max(files)]) <= min(2 * count, _MOST_ROWS_MERGED - count):
+            absorbed.append(files.popitem()[0])
+            count += size
+        tables: Iterable[pa.Table] = (piece.load().select(self.schema.names).cast(self.schema) for piece in pieces)
+        if absorbed:
+            tables = [self._latest(pa.concat_tables([*(rows for _, rows in self.read(absorbed)), *tables]))]
+        files[instant] = 0
+        with (
+            self.snapshot.storage.create(layout.tombstone_file(instant)) as sink,
+            pq.ParquetWriter(
+                sink,
+                self.schema,
+                compression="zstd",
+                use_dictionary=[PARTITION_PATH, COMMIT_TIME],
+                write_page_checksum=True,
+            ) as writer,
+        ):
+            for table in tables:
+                writer.write_table(table)
+                files[instant] += table.num_rows
+        return files
+
+    def _latest(self, rows: pa.Table) -> pa.Table:
+        keys = pc.dictionary_encode(flat(identities(rows, self.snapshot.contract)))
+        return rows.take(last_rows(np.arange(rows.num_rows), keys.indices.to_numpy(), len(keys.dictionary)))

@@ -17,7 +17,7 @@ from lakewright.table import Table
 
 def open_table(config: TableConfig) -> Table:
     """Raise TableNotFoundError before its first load, and ContractError if the project file now says otherwise."""
-    table = Table.open(config.location, **config.sizing.model_dump())
+    table = Table.open(config.location, **config.policy.model_dump())
     table.check_contract(config.contract)
     stored = {fold(field.name): field.type for field in table.schema}
     for name, declared in config.columns.items():
@@ -38,7 +38,9 @@ def open_if_created(config: TableConfig) -> Table | None:
 
 
 def create_table(config: TableConfig, schema: pa.Schema) -> Table:
-    return Table.create(config.location, schema, **config.contract.model_dump(), **config.sizing.model_dump())
+    # The policy is not stored with the table, where it would outlive a change to the project file.
+    Table.create(config.location, schema, **config.contract.model_dump())
+    return open_table(config)
 
 
 def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema | None:
@@ -49,10 +51,10 @@ def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema | No
         return None
     contract = config.contract
     marker = {contract.delete_marker: pa.bool_()} if contract.delete_marker else {}
-    roles = (*contract.key, *contract.ordering, *contract.partition_by)
+    roles = (*contract.key, *contract.ordering, *contract.partition_columns)
     spelling = {fold(name): name for name in (*config.columns, *marker, *roles)}
     declared = by_folded_name(marker | config.columns)
-    may_not_be_float = set(map(fold, (*contract.key, *contract.partition_by)))
+    may_not_be_float = set(map(fold, (*contract.key, *contract.partition_columns)))
 
     types: dict[str, pa.DataType] = {}
     deciders: dict[str, Survey] = {}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.format.merge_settings import MergeSettings
-from lakewright.merge.rules import MergeRule, first_rows, last_rows, unordered_deletes
+from lakewright.merge.precedence import Precedence, first_rows, last_rows, unordered_deletes
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED
 
 # A block of partial updates leaves columns out. This prefix and a column's name is true for its rows.
@@ -21,7 +21,7 @@ _PLACEHOLDER_TYPES = {"text": (pa.string(),), "text and bytes": (pa.string(), pa
 class Merger:
     """Gives what Hudi gets by merging a key's versions two at a time, in order of arrival."""
 
-    rule: MergeRule
+    rule: Precedence
     settings: MergeSettings
 
     def merge(self, versions: pa.Table, keys: Positions, key_count: int) -> pa.Table:

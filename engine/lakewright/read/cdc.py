@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import Mask, as_mask, flat, resized
+from lakewright.execution.batches import as_mask, flat, resized, rows_differ
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format.instants import Instant
 from lakewright.read.changes import Changes, Span, groups_changed_by
@@ -126,7 +126,7 @@ class _Differ:
         gone[partners] = False
         updates = self._events(UPDATE, old.take(partners), new.filter(paired))
         yield self._events(DELETE, old.filter(gone), None)
-        yield updates if self.has_meta_columns else updates.filter(_differ(old.take(partners), new.filter(paired)))
+        yield updates if self.has_meta_columns else updates.filter(rows_differ(old.take(partners), new.filter(paired)))
         yield self._events(INSERT, None, new.filter(~paired))
 
     def _candidate_keys(self, before: _Side, after: _Side) -> pa.Array | None:
@@ -167,10 +167,3 @@ def _not_in(rows: pa.Table, others: pa.Table) -> pa.Table:
         for each in (rows, others)
     )
     return rows.filter(pc.invert(pc.is_in(ours, value_set=theirs)))
-
-
-def _differ(old: pa.Table, new: pa.Table) -> Mask:
-    import polars as pl  # Arrow cannot compare nested values. Slow to import, and rarely needed.
-
-    ours, theirs = (pl.DataFrame(rows).to_struct() for rows in (old, new))
-    return np.asarray(ours.ne_missing(theirs).to_numpy(), np.bool_)

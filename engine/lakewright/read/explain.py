@@ -21,8 +21,8 @@ from lakewright.schema.meta import COMMIT_TIME, DELETED, RECORD_KEY
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
-# For some record keys, each tombstone file that has one: its path, its instant, and its rows of those keys.
-Tombstones = Callable[[pa.Array], Iterable[tuple[str, str, pa.Table]]]
+# For some record keys, each tombstone file that has one: its path, and its rows of those keys.
+Tombstones = Callable[[pa.Array], Iterable[tuple[str, pa.Table]]]
 
 
 def explain(request: Request, key: object, tombstones: Tombstones) -> Explanation:
@@ -43,8 +43,8 @@ def explain(request: Request, key: object, tombstones: Tombstones) -> Explanatio
         for version in _versions_in(each, reader, snapshot, current=each.instant == slices[-1].instant)
     ]
     versions += [
-        StoredVersion(path, "tombstone", instant, _ordering(row, reader.shape.merger), True, None, "won", "")
-        for path, instant, found in tombstones(spellings)
+        StoredVersion(path, "tombstone", row[COMMIT_TIME], _ordering(row, reader.shape.merger), True, None, "won", "")
+        for path, found in tombstones(spellings)
         for row in found.to_pylist()
     ]
     versions = _with_one_verdict(sorted(versions, key=lambda version: version.instant), alive=bool(rows))
@@ -52,7 +52,7 @@ def explain(request: Request, key: object, tombstones: Tombstones) -> Explanatio
         spellings[0].as_py(),
         rows,
         tuple(versions),
-        _summary(versions, len(rows), reader.shape.merger),
+        _summary(versions, len(rows), snapshot),
         base_rows,
         _about_base_files(versions, rows, base_rows),
     )
@@ -179,7 +179,7 @@ def _with_one_verdict(versions: list[StoredVersion], alive: bool) -> list[Stored
     return list(map(judged, versions))
 
 
-def _summary(versions: Sequence[StoredVersion], rows: int, merger: Merger) -> str:
+def _summary(versions: Sequence[StoredVersion], rows: int, snapshot: Snapshot) -> str:
     winners = [version for version in versions if version.outcome == "won"]
     if not versions:
         return "no file holds it. It was never written, or was deleted and its files were cleaned."
@@ -187,10 +187,12 @@ def _summary(versions: Sequence[StoredVersion], rows: int, merger: Merger) -> st
         return "it has no row. A later commit deleted it, and rewrote its file without it."
     if rows > 1:
         return f"it has {rows} rows, since this table does not keep a key unique."
-    winner, rule = winners[-1], "event_time" if merger.rule.ordering else "commit_time"
+    winner, rule = winners[-1], snapshot.contract.merge
     state = "deleted by" if winner.deleted else "it reads as the row of"
     filled = (
-        " It takes the values that it lacks from the others." if merger.settings.fills != "nothing" and rows else ""
+        " It takes the values that it lacks from the others."
+        if snapshot.properties.merging.fills != "nothing" and rows
+        else ""
     )
     return f"{state} {winner.instant}{spell_ordering(winner.ordering)}, under {rule}: {winner.reason}.{filled}"
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lakewright.execution.hashing import KeyFinder
 from lakewright.format import parquet
 from lakewright.format.avro_block import decode_rows
 from lakewright.format.delete_block import decode_deletes
@@ -28,9 +29,19 @@ class FileReader:
     def base(self, file: DataFile, skipping: Filter | None = None) -> Generator[pa.Table, None, None]:
         """`skipping` leaves out the row groups in which no row can match it."""
         with blaming(self.storage, file.path):
-            file.verify(self.storage)
-            source = parquet.open_file(open_range(self.storage, file.path, file.size))
+            source = self._open(file)
             yield from self._parquet(source, file, file.instant, self._row_groups(source, file, skipping))
+
+    def base_holding(self, file: DataFile, keys: KeyFinder) -> Iterator[pa.Table]:
+        """Only the row groups that hold one of `keys`, which are found by reading that column first."""
+        probe = FileReader(self.storage, self.shape.only([RECORD_KEY]))
+        with blaming(self.storage, file.path):
+            source = self._open(file)
+            for group in ([number] for number in range(source.num_row_groups)):
+                if any(
+                    len(keys.find(rows[RECORD_KEY])[0]) for rows in probe._parquet(source, file, file.instant, group)
+                ):
+                    yield from self._parquet(source, file, file.instant, group)
 
     def block(self, block: Block) -> Generator[pa.Table, None, None]:
         """The shape must be one for merging."""
@@ -56,6 +67,10 @@ class FileReader:
                 if versions[RECORD_KEY].null_count:
                     raise ValueError("a log's row has no record key")
                 yield versions
+
+    def _open(self, base: DataFile) -> pq.ParquetFile:
+        base.verify(self.storage)
+        return parquet.open_file(open_range(self.storage, base.path, base.size))
 
     def _content(self, block: Block) -> pa.NativeFile:
         path, frame = block.file.path, block.frame

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import reduce
 from itertools import product
 from math import nan, prod
@@ -19,6 +20,7 @@ from lakewright.format.properties import TableProperties
 from lakewright.read.shape import Shape
 from lakewright.schema.keys import from_text
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
+from lakewright.schema.partitions import TIME_FOLDERS
 from lakewright.snapshot.files import DataFile
 
 # For a column, conditions of which each of its values meets at least one.
@@ -72,10 +74,12 @@ class Filter:
         partitioning = self.properties.partitioning
         cases = {PARTITION_PATH: [pc.field(PARTITION_PATH) == path]} if self.properties.has_meta_columns else {}
         for name, text in partitioning.values(path).items():
-            if name not in self.telling or name not in partitioning.literal:
+            if name not in self.telling:
                 continue
             column, kind = pc.field(name), self.schema.field(name).type
-            if text is None or (text == "default" and not self.properties.is_ours):  # Hudi's old name for null
+            if name not in partitioning.literal:
+                cases[name] = _period(name, kind, text, self.properties.contract.time_unit)
+            elif text is None or (text == "default" and not self.properties.is_ours):  # Hudi's old name for null
                 cases[name] = [
                     column.is_null(),
                     *(column == each for each in ("", text or "", path.rpartition("=")[2]) if types.is_string(kind)),
@@ -138,6 +142,21 @@ def _columns_of(expression: pc.Expression, empty: pa.Table) -> list[str]:
 def _between(name: str, lowest: pa.Scalar, highest: pa.Scalar) -> pc.Expression:
     column = pc.field(name)
     return column == lowest if lowest == highest else (column >= lowest) & (column <= highest)
+
+
+def _period(name: str, kind: pa.DataType, text: str | None, unit: str | None) -> _Cases:
+    """What a folder of one of our own time partitions may hold. Spark files a null time under 1970."""
+    if unit is None:
+        return []
+    with suppress(ValueError, OverflowError):
+        if text:
+            start = datetime.strptime(text, TIME_FOLDERS[unit].strftime).replace(tzinfo=UTC)
+            bounds = (
+                pa.scalar(time, pa.timestamp("us")).cast(kind) for time in (start, start + TIME_FOLDERS[unit].longest)
+            )
+            within = (pc.field(name) >= next(bounds)) & (pc.field(name) < next(bounds))
+            return [within, *([pc.field(name).is_null()] if start.timestamp() == 0 else [])]
+    return [] if text else [pc.field(name).is_null()]
 
 
 def _cases(name: str, kind: pa.DataType, statistics: pq.Statistics | None, rows: int) -> _Cases:

@@ -41,7 +41,7 @@ class Request:
     ) -> Self:
         """`extra` are columns that this kind of read adds to the table's."""
         if partitions is not None:
-            snapshot = snapshot.within([_checked_partition(path, snapshot) for path in _listed(partitions)])
+            snapshot = snapshot.within([checked_partition(path, snapshot) for path in listed(partitions)])
         schema = pa.schema([*snapshot.schema, *extra])
         request = cls(snapshot, _project(schema, columns), SliceReader.of(snapshot, [], memory_budget), executor)
         if isinstance(where, str):
@@ -81,17 +81,17 @@ def base_only(file_slice: FileSlice) -> FileSlice | None:
     return replace(file_slice, logs=()) if file_slice.base else None
 
 
-def _listed(names: Sequence[str]) -> list[str]:
-    listed = [names] if isinstance(names, str) else list(names)
-    if not all(isinstance(name, str) for name in listed):
-        raise ConfigError(f"Columns and partitions are named by text, but got {listed!r}.")
-    return listed
+def listed(names: Sequence[str]) -> list[str]:
+    given = [names] if isinstance(names, str) else list(names)
+    if not all(isinstance(name, str) for name in given):
+        raise ConfigError(f"Columns and partitions are named by text, but got {given!r}.")
+    return given
 
 
 def _project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
     if columns is None:
         return schema
-    columns, stored = _listed(columns), with_meta_columns(schema)
+    columns, stored = listed(columns), with_meta_columns(schema)
     choices = f"Choose from: {', '.join(schema.names)}."
     if unknown := [name for name in columns if name not in stored.names]:
         raise ConfigError(f"The table has no column {unknown[0]!r}. {choices}")
@@ -100,7 +100,7 @@ def _project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
     return pa.schema(stored.field(name) for name in columns)
 
 
-def _checked_partition(path: str, snapshot: Snapshot) -> str:
+def checked_partition(path: str, snapshot: Snapshot) -> str:
     """A partition that does not exist has no rows, but one that cannot exist is a mistake."""
     partitioning = snapshot.properties.partitioning
     columns, path = partitioning.columns, path.strip("/")

@@ -13,7 +13,7 @@ from lakewright.execution.batches import flat
 from lakewright.format.merge_settings import BINLOG_PARTS, MergeSettings
 from lakewright.format.properties import TableProperties
 from lakewright.merge.filling import ABSENT, Merger
-from lakewright.merge.rules import rule_for
+from lakewright.merge.precedence import precedence_of
 from lakewright.schema.evolve import Renames, evolve, evolve_field
 from lakewright.schema.keys import is_composite, spell_keys
 from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER, OPERATION, RECORD_KEY, nullable, with_meta_columns
@@ -48,7 +48,7 @@ class Shape:
     def merger(self) -> Merger:
         settings = self.properties.merging
         # Older writers record their default ordering field even when the table has no such column.
-        return Merger(rule_for(tuple(name for name in settings.ordering if self._type_of(name))), settings)
+        return Merger(precedence_of(tuple(name for name in settings.ordering if self._type_of(name))), settings)
 
     @cached_property
     def schema(self) -> pa.Schema:

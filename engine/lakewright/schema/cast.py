@@ -1,5 +1,7 @@
 """Converts a column to a table's type: by name at every depth, and only where no value changes."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -8,18 +10,18 @@ from lakewright.errors import DataError
 from lakewright.schema.types import is_any_list, storable_type
 
 
-def match_names(given: list[str], wanted: list[str], prefix: str = "") -> dict[str, int]:
-    """For each wanted name that was given, in any letter case, its position. Others are refused."""
+def match_names(given: Iterable[pa.Field], wanted: list[str], prefix: str = "") -> dict[str, int]:
+    """For each wanted name that was given, in any letter case, its position. Any other with a type is refused."""
     by_lower = {name.lower(): name for name in wanted}
     positions: dict[str, int] = {}
-    for position, name in enumerate(given):
-        match = by_lower.get(name.lower())
-        if match is None:
+    for position, field in enumerate(given):
+        match = by_lower.get(field.name.lower())
+        if match is None and not types.is_null(field.type):
             raise DataError(
-                f"Column {prefix + name!r} is not in the table, which has {', '.join(prefix + n for n in wanted)}. "
-                "Drop or rename it."
+                f"Column {prefix + field.name!r} is not in the table, which has "
+                f"{', '.join(prefix + name for name in wanted)}. Drop or rename it."
             )
-        if positions.setdefault(match, position) != position:
+        if match and positions.setdefault(match, position) != position:
             raise DataError(f"Column {prefix + match!r} is given twice. Drop one of them.")
     return positions
 
@@ -108,7 +110,7 @@ def _cast_field(values: pa.Array, field: pa.Field, path: str, absent: int = 0) -
 
 
 def _cast_struct(values: pa.StructArray, target: pa.StructType, path: str) -> pa.Array:
-    positions = match_names(values.type.names, target.names, f"{path}.")
+    positions = match_names(values.type, target.names, f"{path}.")
     given = values.flatten()
     children = [
         _cast_field(

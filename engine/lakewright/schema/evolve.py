@@ -53,7 +53,7 @@ def _promote(values: pa.Array, target: pa.DataType) -> pa.Array:
         # Hudi up to 1.0 labelled a millisecond column's values as microseconds, and left them as they were.
         return values.view(pa.int64()).cast(target)
     if types.is_floating(source) and types.is_string(target):
-        return _java_text(values)
+        return java_text(values)
     if types.is_floating(source) and (types.is_float64(target) or types.is_decimal(target)):
         # Hudi widens through text, so the float 0.1 becomes the double 0.1.
         return values.cast(pa.string()).cast(target)
@@ -62,7 +62,7 @@ def _promote(values: pa.Array, target: pa.DataType) -> pa.Array:
     return values.cast(target, safe=not types.is_floating(target))
 
 
-def _java_text(numbers: pa.Array) -> pa.Array:
+def java_text(numbers: pa.Array) -> pa.Array:
     """Java always shows a fraction, and an exponent outside 0.001 to 10 million."""
     texts = pc.replace_substring_regex(numbers.cast(pa.string()), r"^(-?\d+)$", r"\1.0")
     size = pc.abs(numbers)

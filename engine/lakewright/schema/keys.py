@@ -10,6 +10,7 @@ from pyarrow import types
 
 from lakewright.config.table import TableContract
 from lakewright.errors import DataError
+from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
 
 MAX_KEY_BYTES = 16_384
 
@@ -36,8 +37,15 @@ class KeyBounds:
 
 
 def is_composite(contract: TableContract) -> bool:
-    """Whether keys read `a:1,b:2`. Hudi also spells one key field so when there are several partition fields."""
-    return len(contract.key) > 1 or len(contract.partition_by) > 1
+    """Whether keys read `a:1,b:2`. Hudi also spells one key field so beside several plain partition fields."""
+    return len(contract.key) > 1 or (len(contract.partition_by) > 1 and not contract.time_unit)
+
+
+def identities(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
+    """What no two live rows share: the record key, with the partition if keys are unique only within one."""
+    if contract.key_scope == "table":
+        return rows[RECORD_KEY]
+    return pc.binary_join_element_wise(rows[PARTITION_PATH], rows[RECORD_KEY], "\n")
 
 
 def spell_keys(rows: pa.Table, columns: Sequence[str], composite: bool) -> pa.ChunkedArray:
@@ -66,10 +74,10 @@ def key_parts(keys: pa.ChunkedArray, columns: Sequence[str]) -> dict[str, pa.Chu
 
 def record_keys(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
     """The keys of rows that are to be written. The key columns must hold no nulls."""
+    keys = spell_keys(rows, contract.key, is_composite(contract))
     for position, name in enumerate(contract.key):
         if is_composite(contract) and types.is_string(rows[name].type):
-            _refuse_ambiguous(rows[name], name, contract.key[position + 1 : position + 2])
-    keys = spell_keys(rows, contract.key, is_composite(contract))
+            _refuse_ambiguous(keys, rows[name], name, contract.key[position + 1 : position + 2])
     lengths = pc.min_max(pc.binary_length(keys)).as_py()
     if lengths["min"] == 0:
         raise DataError(f"Key column {contract.key[0]!r} holds empty text, which Hudi takes for no key. Fill it in.")
@@ -87,13 +95,14 @@ def from_text(texts: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return (texts.cast(pa.int64()) if types.is_timestamp(kind) else texts).cast(kind)
 
 
-def _refuse_ambiguous(text: pa.ChunkedArray, name: str, following: tuple[str, ...]) -> None:
+def _refuse_ambiguous(keys: pa.ChunkedArray, text: pa.ChunkedArray, name: str, following: tuple[str, ...]) -> None:
     """Hudi escapes nothing in a composite key, so these values could spell another row's key."""
     ambiguous = pc.is_in(text, pa.array([_EMPTY, _NULL]))
     for next_name in following:
         ambiguous = pc.or_(ambiguous, pc.match_substring(text, f",{next_name}:"))
     if len(found := text.filter(ambiguous)):
         raise DataError(
-            f"Key column {name!r} holds {found[0].as_py()!r}, with which two different keys would be stored alike. "
+            f"Key column {name!r} holds {found[0].as_py()!r}, with which two different keys would be stored alike, "
+            f"as {keys.filter(ambiguous)[0].as_py()!r}. "
             "Change that value, or key the table on other columns."
         )

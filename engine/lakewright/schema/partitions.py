@@ -3,17 +3,35 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.config.table import time_partition
 from lakewright.errors import DataError
 from lakewright.execution.batches import Positions, flat
+from lakewright.schema.evolve import java_text
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 MAX_FOLDER_BYTES = 255
+
+
+class TimeFolder(NamedTuple):
+    java: str
+    strftime: str
+    longest: timedelta
+
+
+TIME_FOLDERS = {
+    "year": TimeFolder("yyyy", "%Y", timedelta(days=366)),
+    "month": TimeFolder("yyyy-MM", "%Y-%m", timedelta(days=31)),
+    "day": TimeFolder("yyyy-MM-dd", "%Y-%m-%d", timedelta(days=1)),
+    "hour": TimeFolder("yyyy-MM-dd-HH", "%Y-%m-%d-%H", timedelta(hours=1)),
+}
 
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\[\\\]^{]""")
 
@@ -46,12 +64,15 @@ class Partitioning:
         }
 
 
-def partition_paths(rows: pa.Table, columns: Sequence[str]) -> tuple[list[str], Positions]:
-    """The distinct paths of these rows, and for each row the position of its path."""
+def partition_paths(rows: pa.Table, partition_by: Sequence[str]) -> tuple[list[str], Positions]:
+    """Paths, and for each row the position of its path. Null and empty text give the same path twice."""
     paths, labels = [""], np.zeros(rows.num_rows, np.int64)
-    for depth, name in enumerate(columns):
-        values = pc.dictionary_encode(flat(rows[name]), null_encoding="encode")
-        folders = [_folder(name, text) for text in values.dictionary.cast(pa.string()).to_pylist()]
+    for depth, (name, unit) in enumerate(map(time_partition, partition_by)):
+        column = flat(rows[name])
+        if unit:
+            column = pc.floor_temporal(column.cast(pa.timestamp("us")), unit=unit)
+        values = pc.dictionary_encode(column, null_encoding="encode")
+        folders = [_folder(name, text) for text in _spelt(values.dictionary, unit).to_pylist()]
         if depth:
             pairs = pc.dictionary_encode(pa.array(labels * len(folders) + values.indices.to_numpy()))
             found = (divmod(pair, len(folders)) for pair in pairs.dictionary.to_pylist())
@@ -60,6 +81,19 @@ def partition_paths(rows: pa.Table, columns: Sequence[str]) -> tuple[list[str], 
         else:
             paths, labels = folders, values.indices.to_numpy().astype(np.int64)
     return paths, labels
+
+
+def path_column(rows: pa.Table, partition_by: Sequence[str]) -> pa.Array:
+    paths, labels = partition_paths(rows, partition_by)
+    return pa.array(paths, pa.string()).take(labels)
+
+
+def _spelt(values: pa.Array, unit: str | None) -> pa.Array:
+    if unit:
+        return pc.strftime(values, TIME_FOLDERS[unit].strftime)
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp("us"))  # Spark reads no zone in a folder's name
+    return java_text(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
 
 
 def _folder(name: str, text: str | None) -> str:

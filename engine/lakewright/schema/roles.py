@@ -1,9 +1,11 @@
 """Checks that a schema has the columns which a contract names, in types that can play their roles."""
 
+from collections.abc import Callable
+
 import pyarrow as pa
 from pyarrow import types
 
-from lakewright.config.table import TableContract
+from lakewright.config.table import TableContract, time_partition
 from lakewright.errors import ConfigError
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 
@@ -16,12 +18,19 @@ _KINDS = {
     "timestamp": types.is_timestamp,
     "boolean": types.is_boolean,
 }
-# Keys and partitions become text, so only types that Hudi and Arrow spell alike can be either.
+# Keys and partitions become text, so only types that Spark reads back from it can be either.
 _ROLES = {
     "key": ("text", "integer", "decimal", "date", "timestamp", "boolean"),
     "ordering": ("integer", "float", "decimal", "date", "timestamp", "text"),
-    "partition_by": ("text", "integer", "date", "boolean"),
+    "partition_by": tuple(_KINDS),
+    "time partition": ("timestamp", "date"),
     "delete_marker": ("boolean",),
+}
+_STRATEGIES: dict[str, tuple[str, Callable[[pa.DataType], bool]]] = {
+    "increment": ("a number", lambda kind: any(_KINDS[name](kind) for name in ("integer", "float", "decimal"))),
+    "append": ("a list or text", lambda kind: types.is_list(kind) or types.is_string(kind)),
+    "union": ("a list of plain values", lambda kind: types.is_list(kind) and not types.is_nested(kind.value_type)),
+    **dict.fromkeys(["max", "min"], ("a plain value", lambda kind: not types.is_nested(kind))),
 }
 
 
@@ -35,7 +44,8 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
     named = {
         "key": contract.key,
         "ordering": contract.ordering,
-        "partition_by": contract.partition_by,
+        "partition_by": contract.partition_columns,
+        "time partition": tuple(name for name, unit in map(time_partition, contract.partition_by) if unit),
         "delete_marker": tuple(delete_markers(schema, contract)),
     }
     for role, names in named.items():
@@ -48,3 +58,11 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
                     f"The {role} column {name!r} is {kind}, but must be {' or '.join(_ROLES[role])}. "
                     "Cast it, or derive a column that is."
                 )
+    for name, strategy in contract.strategies.items():
+        reserved = (*contract.key, *contract.ordering, *named["delete_marker"])
+        if name not in schema.names or name in reserved:
+            choices = ", ".join(other for other in schema.names if other not in reserved)
+            raise ConfigError(f"The column {name!r} cannot have a strategy. These can: {choices}.")
+        wanted, fits = _STRATEGIES.get(strategy, ("", lambda _: True))
+        if not fits(kind := schema.field(name).type):
+            raise ConfigError(f"The strategy {strategy!r} needs {wanted}, but {name!r} is {kind}. Choose another.")

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from itertools import pairwise
 
 from lakewright.clock import Clock
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import ConfigError
 from lakewright.format import layout, records
-from lakewright.format.instants import WRITE_ACTIONS, Instant, format_time, parse_time
+from lakewright.format.instants import WRITE_ACTIONS, Instant, time_before
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import Timeline
 
 ACTION = "clean"
 
@@ -63,24 +63,42 @@ class CleaningReport:
         )
 
 
-def plan(snapshot: Snapshot, retention: Retention, now: datetime) -> CleaningPlan | None:
-    """A slice goes once its successor's commit lies at or before the earliest retained one."""
-    timeline = snapshot.timeline
-    snapshot.file_slices  # noqa: B018 (if a current file is lost, the older ones are all that is left of it)
+def _passed(timeline: Timeline, retention: Retention, now: datetime) -> dict[str, Instant]:
+    """The commits whose predecessors no retained time can read, in order of completion."""
     commits = timeline.by_completion
     # A running write may still read whatever was current when it began.
     horizons = [instant.requested for instant in timeline.pending(*WRITE_ACTIONS)]
     if retention.period:
-        horizons.append(format_time(now - min(retention.period, now - parse_time("19700101"))))
+        horizons.append(time_before(now, retention.period))
     else:
         commits = commits[: max(0, len(commits) + 1 - (retention.commits or _DEFAULT_COMMITS))]
-    passed = {c.requested: c for c in commits if all((c.completed or "") <= horizon for horizon in horizons)}
+    return {c.requested: c for c in commits if all((c.completed or "") <= horizon for horizon in horizons)}
+
+
+def merged_tombstone_files(snapshot: Snapshot, retention: Retention, now: datetime) -> list[str]:
+    """Those that a later one has absorbed. Hudi knows nothing of them, so they are in no plan."""
+    timeline = snapshot.timeline
+    passed = _passed(timeline, retention, now)
+    ours = [commit for commit in passed.values() if timeline.metadata(commit).carried]
+    needed = (
+        timeline.metadata(commit).carried
+        for commit in [*ours[-1:], *filter(None, map(timeline.commits.get, timeline.savepoints))]
+    )
+    kept = {instant for carried in needed if carried for instant in carried.tombstone_files}
+    stored = {entry.name.partition(".")[0] for entry in snapshot.storage.list(layout.TOMBSTONES)}
+    return [layout.tombstone_file(instant) for instant in sorted(stored.intersection(passed) - kept)]
+
+
+def plan(snapshot: Snapshot, retention: Retention, now: datetime) -> CleaningPlan | None:
+    """A slice goes once its successor's commit lies at or before the earliest retained one."""
+    timeline = snapshot.timeline
+    snapshot.file_slices  # noqa: B018 (if a current file is lost, the older ones are all that is left of it)
+    passed = _passed(timeline, retention, now)
     files = tuple(
         file
-        for versions in snapshot.file_groups.values()
-        for version, successor in pairwise(versions)
-        if successor.instant in passed
-        if not any(version.instant <= saved < successor.instant for saved in timeline.savepoints)
+        for version, end in snapshot.superseded()
+        if end in passed and version.group not in snapshot.compacting
+        if not any(version.instant <= saved < end for saved in timeline.savepoints)
         for file in version.files
     )
     if not files:
@@ -124,8 +142,7 @@ def scheduled_plan(snapshot: Snapshot, instant: Instant) -> CleaningPlan:
         for partition, files in (saved["filePathsToBeDeletedPerPartition"] or {}).items()
         for file in files
     }
-    superseded = (version for versions in snapshot.file_groups.values() for version in versions[:-1])
-    files = tuple(file for version in superseded for file in version.files if file.path in doomed)
+    files = tuple(file for version, _ in snapshot.superseded() for file in version.files if file.path in doomed)
     earliest = saved["earliestInstantToRetain"] or {"timestamp": "", "action": "commit"}
     return CleaningPlan(files, Instant(earliest["timestamp"], earliest["action"], "completed"), saved["policy"])
 

@@ -41,9 +41,12 @@ class CompactionReport:
 
 
 def plan(snapshot: Snapshot) -> list[FileSlice]:
-    """Every slice that has logs and that no other compaction has claimed, those with most log data first."""
+    """Every slice that has logs and that no other compaction has claimed.
+
+    First come those that a key has moved out of, which the read-optimized view shows twice. Then the most log data.
+    """
     due = (each for each in snapshot.file_slices if each.logs and each.group not in snapshot.compacting)
-    return sorted(due, key=lambda file_slice: -file_slice.log_size)
+    return sorted(due, key=lambda each: (not any(log.notes.moves for log in each.logs), -each.log_size))
 
 
 def encode(slices: Sequence[FileSlice]) -> bytes | None:
@@ -67,6 +70,8 @@ def scheduled_slices(snapshot: Snapshot, instant: Instant) -> list[FileSlice]:
     slices = []
     for operation in snapshot.timeline.plan(instant).get("operations") or ():
         group = FileGroup(operation["partitionPath"], operation["fileId"])
+        if snapshot.inventory.replaced_at(group, snapshot.moment):
+            continue
         stored = {file.name: file for version in snapshot.file_groups.get(group, ()) for file in version.files}
         try:
             base = stored[operation["dataFilePath"]] if operation["dataFilePath"] else None
@@ -95,6 +100,6 @@ def execute(
         before_commit()
     # The schema and checkpoints are those of now: writers went on while we worked.
     commit = transaction.complete(
-        lambda now: encode_commit(summary, stats, snapshot.at(Moment(now)).avro_schema, now.checkpoints)
+        lambda now: encode_commit(summary, stats, snapshot.at(Moment(now)).avro_schema, now.carried)
     )
     return replace(commit, summary=summary)

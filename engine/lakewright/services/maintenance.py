@@ -59,6 +59,8 @@ class Maintenance:
             with transaction:
                 plan = cleaning.scheduled_plan(transaction.snapshot, transaction.instant)
                 report = report.including(plan, cleaning.execute(plan, transaction, self._clock))
+        for path in cleaning.merged_tombstone_files(committer.snapshot(), retention, self._clock.now()):
+            self._storage.delete(path)
         return report
 
     def stuck_instants(self, after: timedelta) -> list[Instant]:

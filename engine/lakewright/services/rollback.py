@@ -15,7 +15,7 @@ ACTION = "rollback"
 
 
 def dead_writes(snapshot: Snapshot, clock: Clock) -> list[Instant]:
-    pending = snapshot.timeline.pending("commit", "deltacommit")
+    pending = snapshot.timeline.unfinished_writes
     return [instant for instant in pending if is_abandoned(snapshot.storage, clock, instant)]
 
 

@@ -37,23 +37,26 @@ class Inventory:
     def groups(self) -> list[FileGroup]:
         return sorted(self._files)
 
-    def is_replaced(self, group: FileGroup, moment: Moment) -> bool:
-        return group in self._replaced_at and moment.shows(self._replaced_at[group])
+    def replaced_at(self, group: FileGroup, moment: Moment) -> str | None:
+        """The time of the clustering or overwrite that has taken the group out of the table, if one has."""
+        time = self._replaced_at.get(group)
+        return time if time and moment.shows(time) else None
 
     def slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
-        """Oldest first. None are left once clustering or an overwrite has replaced the group."""
-        if self.is_replaced(group, moment):
-            return []
-        return build_slices(group, self._files.get(group, {}).values(), moment)
+        """Oldest first. A replaced group has none."""
+        return [] if self.replaced_at(group, moment) else self._built(group, moment)
 
     def stored_slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
-        """The same, less the files that are gone."""
+        """What storage still has of the group, even if it was replaced."""
         slices = []
-        for each in self.slices(group, moment):
+        for each in self._built(group, moment):
             base = each.base if each.base and not each.base.missing else None
             if (stored := replace(each, base=base, logs=tuple(log for log in each.logs if not log.missing))).files:
                 slices.append(stored)
         return slices
+
+    def _built(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
+        return build_slices(group, self._files.get(group, {}).values(), moment)
 
     def whole_since(self, timeline: Timeline) -> str:
         """The earliest commit from which no later moment lacks a file."""

@@ -1,6 +1,6 @@
 """An immutable view of a table, from one loaded timeline. Every read and every plan starts from one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -45,6 +45,7 @@ class Snapshot:
     properties: TableProperties
     moment: Moment
     partitions: tuple[str, ...] | None = None
+    next_schema: pa.Schema | None = None  # what a write under way will make it
 
     @classmethod
     def load(cls, storage: Storage) -> Self:
@@ -68,6 +69,9 @@ class Snapshot:
             )
         return past
 
+    def evolved(self, schema: pa.Schema) -> Self:
+        return self if schema == self.schema else replace(self, next_schema=schema)
+
     def within(self, partitions: Sequence[str]) -> Self:
         """Only these partitions, and those nested in them."""
         return replace(self, partitions=tuple(partitions))
@@ -86,6 +90,8 @@ class Snapshot:
 
     @cached_property
     def avro_schema(self) -> str:
+        if self.next_schema is not None:
+            return to_avro(self.next_schema, self.properties.name)
         recorded = self._defining_commit.avro_schema if self._defining_commit else self.properties.create_schema
         return recorded or to_avro(self._schema_of_a_file(), self.properties.name)
 
@@ -108,13 +114,20 @@ class Snapshot:
 
     @cached_property
     def inventory(self) -> Inventory:
-        return Inventory(list_data_files(self.storage, self._leads_to_wanted), self.timeline, self._wanted)
+        return Inventory(list_data_files(self.storage, self._leads_to_wanted), self.timeline, self.covers)
 
     @cached_property
     def file_groups(self) -> dict[FileGroup, list[FileSlice]]:
         """Every stored slice of each group that the table has, oldest first."""
-        slices = ((group, self.inventory.stored_slices(group, self.moment)) for group in self.inventory.groups)
-        return {group: stored for group, stored in slices if stored}
+        groups = (group for group in self.inventory.groups if not self.inventory.replaced_at(group, self.moment))
+        return {group: stored for group in groups if (stored := self.inventory.stored_slices(group, self.moment))}
+
+    def superseded(self) -> Iterator[tuple[FileSlice, str]]:
+        """Each stored slice that no longer holds the table's rows, with the commit that took its place."""
+        for group in self.inventory.groups:
+            stored = self.inventory.stored_slices(group, self.moment)
+            ends = [*(later.instant for later in stored[1:]), self.inventory.replaced_at(group, self.moment)]
+            yield from ((each, end) for each, end in zip(stored, ends, strict=False) if end)
 
     @cached_property
     def latest_slices(self) -> list[FileSlice]:
@@ -191,8 +204,8 @@ class Snapshot:
         with blaming(self.storage, layout.META):
             return from_avro(avro_schema)
 
-    def _wanted(self, folder: str) -> bool:
+    def covers(self, folder: str) -> bool:
         return self.partitions is None or any(f"{folder}/".startswith(f"{wanted}/") for wanted in self.partitions)
 
     def _leads_to_wanted(self, folder: str) -> bool:
-        return self._wanted(folder) or any(wanted.startswith(f"{folder}/") for wanted in self.partitions or ())
+        return self.covers(folder) or any(wanted.startswith(f"{folder}/") for wanted in self.partitions or ())

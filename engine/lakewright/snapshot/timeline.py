@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from lakewright.format import layout, records
-from lakewright.format.commits import CommitMetadata
+from lakewright.format.commits import Carried, CommitMetadata
 from lakewright.format.instants import STATES, WRITE_ACTIONS, Instant, format_time, parse_time
 from lakewright.snapshot.archive import Archive, ArchiveLog, History
 from lakewright.storage import Storage
@@ -92,12 +92,14 @@ class Timeline:
         return [i for i in self.instants if i.state != "completed" and (not actions or i.action in actions)]
 
     @cached_property
-    def first_unfinished_write(self) -> Instant | None:
+    def unfinished_writes(self) -> list[Instant]:
         """Clustering aside, which version 6 files as a replace: it changes no row."""
-        unfinished = self.pending(*WRITE_ACTIONS)
-        return next(
-            (i for i in unfinished if i.action != "replacecommit" or not self.plan(i).get("clusteringPlan")), None
-        )
+        pending = self.pending(*WRITE_ACTIONS)
+        return [i for i in pending if i.action != "replacecommit" or not self.plan(i).get("clusteringPlan")]
+
+    @property
+    def first_unfinished_write(self) -> Instant | None:
+        return next(iter(self.unfinished_writes), None)
 
     def next_time(self, now: datetime) -> str:
         """A time after every one that is taken, even if the clock has stepped back."""
@@ -126,10 +128,9 @@ class Timeline:
         return self._metadata[commit.requested]
 
     @cached_property
-    def checkpoints(self) -> dict[str, str]:
-        """Where each source stands. Other engines' commits carry no checkpoints, so look behind them."""
-        carried = (self.metadata(commit).checkpoints for commit in self._newest_first())
-        return next((found for found in carried if found is not None), {})
+    def carried(self) -> Carried:
+        """Where each source stands, and the tombstone files. Other engines' commits have neither, so look behind."""
+        return next(filter(None, (self.metadata(commit).carried for commit in self._newest_first())), Carried())
 
     @cached_property
     def earliest_retained(self) -> str | None:

@@ -1,8 +1,8 @@
 """Makes a user's rows fit the table, or says why they do not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Protocol
 
 import pyarrow as pa
@@ -25,6 +25,10 @@ class ArrowStream(Protocol):
     """A pyarrow table or reader, a pandas or Polars frame, a DuckDB relation, a scan."""
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+def data_fields(given: pa.Schema) -> list[pa.Field]:
+    return [field for field in given if field.name not in _NOT_DATA]
 
 
 def read_input(data: ArrowStream) -> Iterator[pa.Table]:
@@ -56,15 +60,16 @@ class Conformer:
     deleting: bool
 
     def check_columns(self, given: pa.Schema) -> None:
-        names = [name for name in given.names if name not in _NOT_DATA]
+        fields = data_fields(given)
+        names = [field.name for field in fields]
         self._require(names, "key", self.contract.key)
         if not self.deleting:
             self._require(names, "ordering", self.contract.ordering)
-        match_names(names, self.schema.names)
+        match_names(fields, self.schema.names)
 
     def conform(self, given: pa.Table, first_row: int) -> pa.Table:
         given = given.drop_columns([name for name in given.column_names if name in _NOT_DATA])
-        positions = match_names(given.column_names, self.schema.names)
+        positions = match_names(given.schema, self.schema.names)
         columns = [
             cast_column(flat(given.column(positions[field.name])), field.type, field.name)
             if field.name in positions
@@ -74,19 +79,20 @@ class Conformer:
         rows = pa.Table.from_arrays(columns, schema=nullable(self.schema))
         markers = (flat(rows[name]).fill_null(False) for name in delete_markers(self.schema, self.contract))
         deleted = reduce(pc.or_, markers, pa.repeat(self.deleting, rows.num_rows))
-        if deleted.false_count:
-            self._require(given.column_names, "partition", self.contract.partition_by)
-        self._check_values(rows, deleted, first_row)
-        rows = self._without_partial_ordering(rows)
-        return rows.append_column(RECORD_KEY, record_keys(rows, self.contract)).append_column(DELETED, deleted)
-
-    def _check_values(self, rows: pa.Table, deleted: pa.Array, first_row: int) -> None:
+        # A delete finds its key in any partition, and a partial update keeps the stored one.
+        if self.contract.key_scope == "partition" or (deleted.false_count and self.contract.merge != "partial"):
+            self._require(given.column_names, "partition", self.contract.partition_columns)
         for name in self.contract.key:
             _refuse_rows(rows[name].is_null(), first_row, f"Key column {name!r} is null")
+        keys = record_keys(rows, self.contract)
+        self._check_values(rows, deleted, partial(_refuse_rows, first_row=first_row, keys=keys))
+        return self._without_partial_ordering(rows).append_column(RECORD_KEY, keys).append_column(DELETED, deleted)
+
+    def _check_values(self, rows: pa.Table, deleted: pa.Array, refuse: Callable[..., None]) -> None:
         for name in self.contract.ordering:
-            _refuse_rows(pc.and_not(rows[name].is_null(), deleted), first_row, f"Ordering column {name!r} is null")
+            refuse(pc.and_not(rows[name].is_null(), deleted), fault=f"Ordering column {name!r} is null")
             if pa.types.is_floating(rows[name].type):
-                _refuse_rows(pc.is_nan(rows[name]), first_row, f"Ordering column {name!r} is NaN")
+                refuse(pc.is_nan(rows[name]), fault=f"Ordering column {name!r} is NaN")
         for field in self.schema:
             if not field.nullable and rows[field.name].null_count:
                 refuse_nulls(flat(pc.and_not(rows[field.name].is_null(), deleted)).true_count, field, field.name)
@@ -111,8 +117,17 @@ class Conformer:
                 )
 
 
-def _refuse_rows(faulty: pa.ChunkedArray, first_row: int, fault: str) -> None:
+def _refuse_rows(faulty: pa.ChunkedArray, first_row: int, fault: str, keys: pa.ChunkedArray | None = None) -> None:
     if len(found := pc.indices_nonzero(faulty)):
-        named = ", ".join(str(first_row + row + 1) for row in found[:_ROWS_NAMED].to_pylist())
-        rows = f"row {named}" if len(found) == 1 else f"rows {named}{' and more' * (len(found) > _ROWS_NAMED)}"
-        raise DataError(f"{fault} in {rows} (counted from 1). Nothing was written: correct or drop such rows.")
+        first, plural = found[:_ROWS_NAMED], "s" * (len(found) > 1)
+        rows = ", ".join(str(first_row + row + 1) for row in first.to_pylist()) + " and more" * (
+            len(found) > _ROWS_NAMED
+        )
+        named = (
+            ""
+            if keys is None
+            else f", with the key{plural} {', '.join(f'{key!r:.80}' for key in keys.take(first).to_pylist())}"
+        )
+        raise DataError(
+            f"{fault} in row{plural} {rows} (counted from 1){named}. Nothing was written: correct or drop such rows."
+        )

@@ -25,7 +25,7 @@ from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
 
 @dataclass
 class Routes:
-    """Where rows go: `changes` by position in the snapshot's slices, `new_rows` by partition."""
+    """Where rows go: `changes` by position in the index's slices, `new_rows` by partition."""
 
     changes: dict[int, list[Piece]] = field(default_factory=lambda: defaultdict(list))
     new_rows: dict[str, list[Piece]] = field(default_factory=lambda: defaultdict(list))
@@ -57,7 +57,7 @@ class Router:
         staged_bytes = sum(chunk.nbytes for chunk in chunks)
         if staged_bytes > self.shard_bytes:
             # A row's compressed size is about that of its index entry in memory.
-            stored_bytes = sum(file_slice.size for file_slice in self.index.snapshot.file_slices)
+            stored_bytes = sum(file_slice.size for file_slice in self.index.slices)
             return self._route_in_shards(chunks, shards_for(staged_bytes + stored_bytes, self.shard_bytes))
         rows = pa.concat_tables(chunk.load() for chunk in chunks)
         return self._settle(rows, self.index.locate(flat(rows[RECORD_KEY])))

@@ -1,27 +1,32 @@
 """Settles each key of a batch against what is stored: does its row win, and where does it go?
 
-Hudi's readers forget deletes and compare within one file group only. Deciding here, and writing no row
-that they would misjudge, is what lets a stock reader see our rows.
+Hudi's readers forget deletes, compare within one file group only, and know nothing of our other merge rules.
+Deciding here, and writing no row that they would misjudge, is what lets a stock reader see our rows.
 """
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import Positions, as_mask, flat
+from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing
 from lakewright.index.index import NO_SLICE, SLICE
-from lakewright.merge.rules import MergeRule, last_rows, unordered_deletes
-from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.merge.custom import MergeRule
+from lakewright.merge.precedence import Precedence, last_rows, unordered_deletes
+from lakewright.schema.keys import identities
+from lakewright.schema.meta import COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.write.conform import Conformer
+from lakewright.write.contest import Contest
 from lakewright.write.stage import ARRIVAL
+
+MOVED = "lakewright.moved"
 
 
 @dataclass(frozen=True, slots=True)
 class Settled:
-    """`changes` has the slice that each row or delete goes to. `new_rows` go to base files."""
+    """`changes` has the slice that each row or delete goes to. `new_rows` have no file group yet."""
 
     changes: pa.Table
     new_rows: pa.Table
@@ -31,109 +36,122 @@ class Settled:
 
 @dataclass(frozen=True)
 class Settler:
-    """`slice_partitions` is each stored slice's partition. `keep_losers` logs updates that lose to a live row."""
-
-    rule: MergeRule
-    slice_partitions: pa.Array
-    keep_losers: bool
+    conformer: Conformer
+    rule: MergeRule | None
+    in_files: Precedence  # how readers will merge what is written
+    instant: str
+    keep_late_updates: bool
+    remembered_since: str  # under `first_wins`, a row committed before this no longer keeps others out
+    overwriting: bool  # the batch is the truth, whatever is stored
 
     def settle(self, rows: pa.Table, entries: pa.Table) -> Settled:
         """`rows` are staged rows with their partition, in any order; `entries` are the index's for their keys."""
+        contract = self.conformer.contract
         rows = rows.take(pc.sort_indices(rows[ARRIVAL]))
-        numbered = pc.dictionary_encode(flat(rows[RECORD_KEY]))
-        stored = _Stored(entries, numbered.dictionary)
-        latest, won = self._contest(rows, numbered.indices.to_numpy(), stored)
+        numbered = pc.dictionary_encode(flat(identities(rows, contract)))
+        keys = numbered.indices.to_numpy()
+        stored = _Stored(
+            entries,
+            flat(pc.index_in(identities(entries, contract), value_set=numbered.dictionary)),
+            len(numbered.dictionary),
+        )
+        rivals = self._rivals(stored)
+        contest = Contest(
+            self.conformer, rows, keys, stored.key_count, stored.entries.take(rivals), stored.keys[rivals]
+        )
+        outcome = contest.decide(self.rule)
 
         # From here on, position k of every array speaks of key k.
-        deletes, live = as_mask(latest[DELETED]), stored.live_slice != NO_SLICE
-        stays = live & self._in_partition(stored.live_slice, latest[PARTITION_PATH])
+        latest, won, live = outcome.latest, outcome.won, stored.live >= 0
+        deletes, former = as_mask(latest[DELETED]), stored.at(stored.live)
+        stays = as_mask(pc.equal(former[PARTITION_PATH], latest[PARTITION_PATH]).fill_null(False))
+        home, welcome = self._former_home(stored, latest)
+        if contract.buckets:  # its bucket is the only place for a key, so a delete in its logs has the last word
+            won = won & (deletes | stays | (home == NO_SLICE) | welcome)
         leaves = won & live & (deletes | ~stays)
-        updates = ~deletes & stays & (won | self.keep_losers)
         arrives = won & ~deletes & ~stays
-        # Spark's index looks only in base files, so a key that one still holds must return to that group.
-        home = self._former_slice(stored, latest[PARTITION_PATH])
-        returns = arrives & (home != NO_SLICE)
+        returns = arrives & welcome
+        live_slice = former[SLICE].fill_null(NO_SLICE).to_numpy()
 
-        target = np.where(returns, home, stored.live_slice)
-        as_deletes = latest.set_column(latest.schema.get_field_index(DELETED), DELETED, pa.array(leaves))
+        late = np.zeros(rows.num_rows, np.bool_)
+        if self.keep_late_updates and len(rivals):
+            late = contest.late_updates() & ~leaves[keys]
+        # An overwrite may be older than the row that it moves, so its delete takes that row's ordering value.
+        leaving = replacing(latest, {name: former[name] for name in self.in_files.ordering if self.overwriting})
         changes = [
-            latest.append_column(SLICE, pa.array(target)).filter(updates | returns),
-            as_deletes.append_column(SLICE, pa.array(stored.live_slice)).filter(leaves),
+            _placed(rows, live_slice[keys], late),
+            _placed(latest, np.where(returns, home, live_slice), (won & ~deletes & stays) | returns),
+            _placed(replacing(leaving, {DELETED: pa.array(leaves)}), live_slice, leaves, moved=leaves & ~deletes),
         ]
-        remembered = won & deletes & ~unordered_deletes(latest, self.rule.ordering) & bool(self.rule.ordering)
+        inserted = won & ~deletes & ~live
         counts = Counter(
-            inserted=int((won & ~deletes & ~live).sum()),
-            updated=int((won & ~deletes & live).sum()),
+            inserted=int(inserted.sum()),
+            updated=int(outcome.used[won & ~deletes].sum() - inserted.sum()),
             deleted=int((won & deletes & live).sum()),
+            losers_kept=int(late.sum()),
         )
-        return Settled(
-            pa.concat_tables(changes),
-            latest.filter(arrives & ~returns),
-            latest.select([RECORD_KEY, *self.rule.ordering]).filter(remembered),
-            counts,
+        tombstones = self._tombstones(latest, former, won & deletes)
+        return Settled(pa.concat_tables(changes), latest.filter(arrives & ~returns), tombstones, counts)
+
+    def _rivals(self, stored: "_Stored") -> Positions:
+        """What a new row must beat: its key's live row, or else its last tombstone."""
+        rivals = np.where(stored.live >= 0, stored.live, stored.last(stored.slices == NO_SLICE))
+        rivals = rivals[(rivals >= 0) & (not self.overwriting)]
+        if self.remembered_since:
+            times = stored.entries[COMMIT_TIME].take(rivals)
+            rivals = rivals[as_mask(pc.greater_equal(times, self.remembered_since))]
+        return rivals
+
+    def _former_home(self, stored: "_Stored", latest: pa.Table) -> tuple[Positions, Mask]:
+        """The slice of its partition in whose logs a key was deleted, and whether its row would be seen there.
+
+        Spark's index looks only in base files, so a key that one still holds should return to that group.
+        """
+        in_partition = as_mask(
+            pc.equal(stored.entries[PARTITION_PATH], latest[PARTITION_PATH].take(stored.keys)).fill_null(False)
         )
+        dead = stored.at(stored.last(stored.deleted & (stored.slices != NO_SLICE) & in_partition))
+        home = dead[SLICE].fill_null(NO_SLICE).to_numpy()
+        compared, count = [*self.in_files.ordering, DELETED], stored.key_count
+        pairs = pa.concat_tables(
+            [replacing(dead, {DELETED: pa.repeat(True, count)}).select(compared), latest.select(compared)]
+        )
+        # After an overwrite, or once its tombstone has expired, a row can be older than that delete.
+        return home, (home != NO_SLICE) & (self.in_files.winners(pairs, np.tile(np.arange(count), 2), count) >= count)
 
-    def _contest(self, rows: pa.Table, keys: Positions, stored: "_Stored") -> tuple[pa.Table, np.ndarray]:
-        """For each key, the batch's best row, and whether it beats the stored one."""
-        compared = [*self.rule.ordering, DELETED]
-        rivals, rival_keys = stored.rivals
-        versions = pa.concat_tables([rivals.select(compared), rows.select(compared)])
-        all_keys = np.concatenate([rival_keys, keys])
-        versions = self._with_inherited_ordering(versions, all_keys, stored.key_count)
-        batch = versions.slice(rivals.num_rows)
-        for name in self.rule.ordering:
-            rows = rows.set_column(rows.schema.get_field_index(name), name, batch[name])
-        latest = rows.take(self.rule.winners(batch, keys, stored.key_count))
-        return latest, self.rule.winners(versions, all_keys, stored.key_count) >= rivals.num_rows
+    def _tombstones(self, latest: pa.Table, former: pa.Table, deleted: Mask) -> pa.Table:
+        contract = self.conformer.contract
+        if contract.merge != "first_wins":  # only an ordering value can keep a row out
+            deleted = deleted & ~unordered_deletes(latest, contract.compared) & bool(contract.compared)
+        columns = {
+            RECORD_KEY: latest[RECORD_KEY],
+            PARTITION_PATH: pc.coalesce(former[PARTITION_PATH], latest[PARTITION_PATH]),
+            **{name: latest[name] for name in contract.compared},
+        }
+        tombstones = pa.table(columns).filter(deleted)
+        return tombstones.append_column(COMMIT_TIME, pa.repeat(self.instant, tombstones.num_rows))
 
-    def _with_inherited_ordering(self, versions: pa.Table, keys: Positions, key_count: int) -> pa.Table:
-        """Give a delete that has no ordering value that of the version it removes, so that late rows still lose."""
-        unordered = unordered_deletes(versions, self.rule.ordering)
-        if not unordered.any():
-            return versions
-        source = np.arange(versions.num_rows)
-        last_delete = last_rows(source[unordered], keys, key_count)
-        earlier = source[(source < last_delete[keys]) & ~unordered]
-        removed = self.rule.winners(versions.take(earlier), keys[earlier], key_count)
-        source[last_delete[removed >= 0]] = earlier[removed[removed >= 0]]
-        return versions.select(self.rule.ordering).take(source).append_column(DELETED, versions[DELETED])
 
-    def _former_slice(self, stored: "_Stored", partitions: pa.ChunkedArray) -> Positions:
-        keys, slices = stored.deleted_in_logs
-        matching = self._in_partition(slices, partitions.take(keys))
-        home = np.full(stored.key_count, NO_SLICE, np.int32)
-        home[keys[matching]] = slices[matching]
-        return home
-
-    def _in_partition(self, slices: Positions, partitions: pa.ChunkedArray) -> np.ndarray:
-        theirs = self.slice_partitions.take(pa.array(slices, mask=slices == NO_SLICE))
-        return as_mask(pc.equal(theirs, partitions).fill_null(False))
+def _placed(rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None = None) -> pa.Table:
+    moved = np.zeros_like(chosen) if moved is None else moved
+    return rows.append_column(SLICE, pa.array(slices, pa.int32())).append_column(MOVED, pa.array(moved)).filter(chosen)
 
 
 class _Stored:
     """The index's entries, by the number that the batch gave each key."""
 
-    def __init__(self, entries: pa.Table, keys: pa.Array) -> None:
-        found = flat(pc.index_in(entries[RECORD_KEY], value_set=keys))
-        self.key_count = len(keys)
-        self._entries = entries.filter(found.is_valid())
-        self._keys = found.drop_null().to_numpy()
-        self._slices = flat(self._entries[SLICE]).to_numpy()
-        self._live = ~as_mask(self._entries[DELETED])
+    def __init__(self, entries: pa.Table, numbers: pa.Array, key_count: int) -> None:
+        self.key_count = key_count
+        self.entries = entries.filter(numbers.is_valid()).combine_chunks()
+        self.keys: Positions = numbers.drop_null().to_numpy()
+        self.slices: Positions = flat(self.entries[SLICE]).to_numpy()
+        self.deleted = as_mask(self.entries[DELETED])
+        self.live = self.last(~self.deleted)
 
-    @cached_property
-    def live_slice(self) -> Positions:
-        slices = np.full(self.key_count, NO_SLICE, np.int32)
-        slices[self._keys[self._live]] = self._slices[self._live]
-        return slices
+    def last(self, among: Mask) -> Positions:
+        """For each key, the position of its last such entry, or -1."""
+        return last_rows(np.flatnonzero(among), self.keys, self.key_count)
 
-    @property
-    def rivals(self) -> tuple[pa.Table, Positions]:
-        """What a new row must beat: the key's live row, or else its tombstones."""
-        chosen = self._live | ((self._slices == NO_SLICE) & (self.live_slice[self._keys] == NO_SLICE))
-        return self._entries.filter(chosen), self._keys[chosen]
-
-    @property
-    def deleted_in_logs(self) -> tuple[Positions, Positions]:
-        chosen = ~self._live & (self._slices != NO_SLICE)
-        return self._keys[chosen], self._slices[chosen]
+    def at(self, positions: Positions) -> pa.Table:
+        """Those entries, with a row of nulls for -1."""
+        return self.entries.take(pa.array(positions, mask=positions < 0))

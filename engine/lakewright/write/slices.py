@@ -26,6 +26,7 @@ from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, RECORD_KEY, with_meta_columns
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write.settle import MOVED
 from lakewright.write.stage import ARRIVAL
 
 # A file this close to its limit is full: the row groups that would still fit are too small to be worth it.
@@ -77,6 +78,7 @@ class SliceWriter:
     def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
         changes = self._stamped(load_all(pieces))
         deletes, updates = changes.filter(changes[DELETED]), changes.filter(pc.invert(changes[DELETED]))
+        moves = flat(deletes[MOVED]).true_count if deletes.num_rows else 0
         name = DataFileName(file_slice.file_id, self.instant, log_version=1)
         header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         with self._create(file_slice.partition, name, "CREATE") as sink:
@@ -100,7 +102,9 @@ class SliceWriter:
                 deletes=deletes.num_rows,
                 previous=file_slice.instant,
                 base_file=file_slice.base.name if file_slice.base else None,
-                notes=FileNotes(KeyBounds(self._key).including(changes).as_text(), sink.checksum),
+                notes=FileNotes(
+                    KeyBounds(self._key).including(changes).as_text(), sink.checksum, deletes.num_rows, moves
+                ),
             )
         ]
 

@@ -1,19 +1,20 @@
 """Takes in a write's whole input before anything is written, so bad rows cost nothing and a retry needs no replay."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from lakewright.execution.batches import resized, split_by
+from lakewright.execution.batches import as_mask, flat, resized, split_by
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
+from lakewright.schema.evolve import evolve_field
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import partition_paths
-from lakewright.write.conform import ArrowStream, Conformer, read_input
+from lakewright.write.conform import Conformer
 
 ARRIVAL = "lakewright.arrival"
 KEY_HASH = "lakewright.key_hash"
@@ -27,6 +28,7 @@ class Chunk:
     by_partition: Sequence[tuple[str, Piece]]
     hashes: Piece
     has_deletes: bool
+    live_partitions: frozenset[str]  # those of its rows that are no deletes
 
     @property
     def nbytes(self) -> int:
@@ -39,11 +41,23 @@ class Chunk:
             for partition, piece in self.by_partition
         )
 
+    def evolved(self, schema: pa.Schema) -> "Chunk":
+        """The same rows for a table that has gained or widened columns since they were staged."""
 
-def stage(data: ArrowStream, conformer: Conformer, spool: Spool, executor: Executor, chunk_bytes: int) -> list[Chunk]:
+        def load(piece: Piece) -> pa.Table:
+            rows = piece.load()
+            given = {name: flat(rows[name]) for name in rows.column_names}
+            columns = {field.name: evolve_field(given, rows.num_rows, field, {}) for field in schema}
+            return pa.table(columns | {name: given[name] for name in (RECORD_KEY, DELETED, ARRIVAL)})
+
+        pieces = [(partition, replace(piece, load=partial(load, piece))) for partition, piece in self.by_partition]
+        return replace(self, by_partition=pieces)
+
+
+def stage(
+    tables: Iterable[pa.Table], conformer: Conformer, spool: Spool, executor: Executor, chunk_bytes: int
+) -> list[Chunk]:
     def numbered() -> Iterator[tuple[int, pa.Table]]:
-        tables = read_input(data)
-        conformer.check_columns(next(tables).schema)
         first_row = 0
         for table in resized(tables, chunk_bytes):
             yield first_row, table
@@ -58,8 +72,9 @@ def stage(data: ArrowStream, conformer: Conformer, spool: Spool, executor: Execu
         hashes = pa.table({KEY_HASH: hash_text(rows[RECORD_KEY]), ARRIVAL: arrivals})
         *pieces, hash_piece = spool.put_all([*parts.values(), hashes])
         by_partition = [(paths[label], piece) for label, piece in zip(parts, pieces, strict=True)]
-        return Chunk(
-            slice(first_row, first_row + given.num_rows), by_partition, hash_piece, pc.any(rows[DELETED]).as_py()
-        )
+        deleted = as_mask(rows[DELETED])
+        live_partitions = frozenset(paths[label] for label in np.flatnonzero(np.bincount(labels[~deleted])))
+        arrived = slice(first_row, first_row + given.num_rows)
+        return Chunk(arrived, by_partition, hash_piece, bool(deleted.any()), live_partitions)
 
     return list(executor.stream(set_aside, numbered()))

@@ -1,6 +1,7 @@
 """Turns routed rows into independent tasks, and decides which small files take new keys."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,14 @@ from functools import partial
 from uuid import UUID
 
 from lakewright.clock import Clock
-from lakewright.config.table import FileSizing
-from lakewright.execution.spool import Piece
+from lakewright.config.table import TablePolicy
+from lakewright.execution.spool import Piece, Spool
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.properties import partition_metadata
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write.buckets import bucket_of_group, by_bucket, new_group_of
 from lakewright.write.route import Routes
 from lakewright.write.slices import FULL, NewRows, SliceWriter
 
@@ -50,9 +52,16 @@ class _Insertion:
 
 
 def plan_tasks(
-    routes: Routes, snapshot: Snapshot, writer: SliceWriter, sizing: FileSizing, clock: Clock, workers: int
+    routes: Routes,
+    snapshot: Snapshot,
+    slices: Sequence[FileSlice],
+    spool: Spool,
+    writer: SliceWriter,
+    policy: TablePolicy,
+    clock: Clock,
+    workers: int,
 ) -> list[Task]:
-    slices = snapshot.file_slices
+    """`slices` are those that `routes` numbers."""
     by_partition = defaultdict(list)
     for number, file_slice in enumerate(slices):
         by_partition[file_slice.partition].append(number)
@@ -60,10 +69,24 @@ def plan_tasks(
     tasks: list[Task] = []
     changes = dict(routes.changes)
     for partition, pieces in routes.new_rows.items():
+        is_new = not by_partition[partition]
+        if snapshot.contract.buckets:
+            # A bucket is one file group, of any size. Its new keys may go to its logs, since no index looks for them.
+            groups = {bucket_of_group(slices[number].file_id): number for number in by_partition[partition]}
+            for bucket, rows in sorted(by_bucket(pieces, snapshot.contract, spool).items()):
+                if bucket in groups:
+                    changes[groups[bucket]] = [*changes.get(groups[bucket], ()), *rows]
+                else:
+                    tasks.append(
+                        _Insertion(
+                            writer, partition, rows, [], new_group_of(bucket, clock.new_id()), sys.maxsize, is_new
+                        )
+                    )
+            continue
         nbytes = sum(piece.nbytes for piece in pieces)
-        chosen = _small_files(snapshot, by_partition[partition], routes, nbytes, sizing)
+        chosen = _small_files(snapshot, slices, by_partition[partition], routes, nbytes, policy)
         small_files = [(slices[number], changes.pop(number, [])) for number in chosen]
-        shares = max(1, min(workers, nbytes // (_ARROW_BYTES_PER_SHARE * sizing.max_file_size)))
+        shares = max(1, min(workers, nbytes // (_ARROW_BYTES_PER_SHARE * policy.max_file_size)))
         step = math.ceil(len(pieces) / shares)
         tasks += [
             _Insertion(
@@ -72,8 +95,8 @@ def plan_tasks(
                 pieces[start : start + step],
                 [] if start else small_files,
                 clock.new_id(),
-                sizing.max_file_size,
-                new_partition=not by_partition[partition],
+                policy.max_file_size,
+                is_new,
             )
             for start in range(0, len(pieces), step)
         ]
@@ -81,10 +104,16 @@ def plan_tasks(
     return tasks + [partial(apply, slices[number], pieces) for number, pieces in changes.items()]
 
 
-def _small_files(snapshot: Snapshot, numbers: list[int], routes: Routes, nbytes: int, sizing: FileSizing) -> list[int]:
+def _small_files(
+    snapshot: Snapshot,
+    slices: Sequence[FileSlice],
+    numbers: list[int],
+    routes: Routes,
+    nbytes: int,
+    policy: TablePolicy,
+) -> list[int]:
     """Which slices take `nbytes` of new rows: those that are rewritten anyway, then the smallest."""
-    slices = snapshot.file_slices
-    limit = min(sizing.small_file_limit, FULL * sizing.max_file_size)
+    limit = min(policy.small_file_limit, FULL * policy.max_file_size)
     if snapshot.contract.type == "merge_on_read":
         # Rewriting a slice that has logs, or gets one now, would be a compaction inside a write.
         limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES))
@@ -93,5 +122,5 @@ def _small_files(snapshot: Snapshot, numbers: list[int], routes: Routes, nbytes:
     for number in sorted(numbers, key=lambda number: (number not in routes.changes, slices[number].size)):
         if nbytes > 0 and slices[number].size < limit and slices[number].group not in snapshot.compacting:
             chosen.append(number)
-            nbytes -= sizing.max_file_size - slices[number].size
+            nbytes -= policy.max_file_size - slices[number].size
     return chosen

@@ -1,106 +1,194 @@
 """One write, from a user's rows to its commit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Literal
 
 import pyarrow as pa
 
-from lakewright.commit.checkpoints import CheckpointMove, side_file_path
+from lakewright.commit.checkpoints import CheckpointMove, moved, side_file_path
 from lakewright.commit.conflicts import check_write
 from lakewright.commit.transaction import Committer, Transaction
-from lakewright.config.table import FileSizing
-from lakewright.errors import WriteConflictError
-from lakewright.execution.spool import Spool
+from lakewright.config.table import CUSTOM_RULE, TablePolicy
+from lakewright.errors import ContractError, WriteConflictError
+from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
-from lakewright.format.commits import WriteStat, encode_commit
-from lakewright.format.instants import CommitSummary, Instant
+from lakewright.format.commits import Carried, encode_commit
+from lakewright.format.instants import CommitSummary, Instant, time_before
 from lakewright.index.index import Index
-from lakewright.index.tombstones import write_tombstones
+from lakewright.index.tombstones import Tombstones
+from lakewright.merge.custom import MergeRule
 from lakewright.read.slices import SliceReader
-from lakewright.schema.meta import RECORD_KEY
+from lakewright.schema.meta import COMMIT_TIME, RECORD_KEY
+from lakewright.schema.roles import check_roles
+from lakewright.schema.widen import widened
+from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
-from lakewright.write.conform import ArrowStream, Conformer
+from lakewright.write.conform import ArrowStream, Conformer, data_fields, read_input
 from lakewright.write.route import Router, Routes
 from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
 from lakewright.write.stage import Chunk, stage
 from lakewright.write.tasks import plan_tasks
 
-Operation = Literal["bulk_insert", "upsert", "delete"]
+Operation = Literal["bulk_insert", "upsert", "delete", "insert_overwrite", "insert_overwrite_table", "delete_partition"]
+
+
+@dataclass(frozen=True)
+class _Staged:
+    """A write that is ready to be attempted. `replaces` says which partitions it takes out of the table."""
+
+    operation: Operation
+    schema: pa.Schema
+    chunks: Sequence[Chunk] = ()
+    moves: Sequence[CheckpointMove] = ()
+    tombstones: Sequence[Piece] = ()
+    replaces: Callable[[str], bool] | None = None
 
 
 @dataclass(frozen=True)
 class Writer:
-    """`memory_budget` is how many bytes of input wait in memory; the rest waits in a scratch file."""
-
     committer: Committer
     executor: Executor
-    sizing: FileSizing
-    memory_budget: int
+    policy: TablePolicy
+    rule: MergeRule | None
 
-    def write(self, operation: Operation, data: ArrowStream, move: CheckpointMove | None) -> Instant:
-        snapshot = self.committer.snapshot()
-        conformer = Conformer(snapshot.schema, snapshot.contract, deleting=operation == "delete")
-        with Spool(self.memory_budget // 2) as spool:
-            chunks = stage(data, conformer, spool, self.executor, self.memory_budget // 8)
-            try:
-                return self._attempt(operation, chunks, snapshot.schema, move)
-            except WriteConflictError:
-                # Holding the lock throughout, the second attempt cannot lose: a slow writer never starves.
-                with self.committer.locked():
-                    return self._attempt(operation, chunks, snapshot.schema, move)
-
-    def _attempt(
-        self, operation: Operation, chunks: Sequence[Chunk], schema: pa.Schema, move: CheckpointMove | None
+    def write(
+        self,
+        operation: Operation,
+        data: ArrowStream,
+        moves: Sequence[CheckpointMove] = (),
+        tombstones: Iterable[pa.Table] = (),
     ) -> Instant:
+        """`tombstones` are another table's, for this one to take over."""
+        snapshot, budget = self.committer.snapshot(), self.policy.memory_budget
+        contract = snapshot.contract
+        if contract.merge.startswith(CUSTOM_RULE) and self.rule is None:
+            name = contract.merge.removeprefix(CUSTOM_RULE)
+            raise ContractError(
+                f"{snapshot.storage.location} merges by the rule {name}, which this writer lacks. "
+                f"Open it with Table.open(location, merge={name}())."
+            )
+        tables = read_input(data)
+        given = next(tables).schema
+        schema = snapshot.schema if operation == "delete" else _schema_for(snapshot, data_fields(given))
+        conformer = Conformer(schema, contract, deleting=operation == "delete")
+        conformer.check_columns(given)
+        with Spool(budget // 2) as spool:
+            chunks = stage(tables, conformer, spool, self.executor, budget // 8)
+            inherited = [piece for table in tombstones for piece in spool.put_all([table])]
+            staged = _Staged(operation, schema, chunks, moves, inherited)
+            if operation == "insert_overwrite" and contract.partition_by:
+                staged = replace(staged, replaces=frozenset().union(*(c.live_partitions for c in chunks)).__contains__)
+            elif operation in ("insert_overwrite", "insert_overwrite_table"):
+                staged = replace(staged, replaces=lambda _: True)
+            return self._commit(staged)
+
+    def delete_partitions(self, paths: Sequence[str]) -> Instant:
+        snapshot = self.committer.snapshot()
+        return self._commit(_Staged("delete_partition", snapshot.schema, replaces=snapshot.within(paths).covers))
+
+    def _commit(self, staged: _Staged) -> Instant:
+        try:
+            return self._attempt(staged)
+        except WriteConflictError:
+            # Holding the lock throughout, the second attempt cannot lose: a slow writer never starves.
+            with self.committer.locked():
+                return self._attempt(staged)
+
+    def _attempt(self, staged: _Staged) -> Instant:
         with self.committer.locked():
             snapshot = self.committer.snapshot()
-            if snapshot.schema != schema:
-                raise WriteConflictError(
-                    f"The schema of {snapshot.storage.location} changed while the rows were read. Write them again."
-                )
-            if move:
-                move.applied(snapshot.timeline)  # no use writing files for a commit that cannot complete
+            moved(snapshot.timeline, staged.moves)  # no use writing files for a commit that cannot complete
             action = "deltacommit" if snapshot.contract.type == "merge_on_read" else "commit"
-            transaction = self.committer.request(snapshot, action)
-        with transaction, Spool(self.memory_budget // 2) as spool:
-            routes = self._route(chunks, snapshot, spool)
-            stats = self._write_files(routes, transaction, move)
-            rows = chunks[-1].arrivals.stop if chunks else 0
-            summary = CommitSummary(
-                operation,
-                rows_inserted=routes.counts["inserted"],
-                rows_updated=routes.counts["updated"],
-                rows_deleted=routes.counts["deleted"],
-                rows_ignored=rows - routes.counts.total(),
-                files_written=len(stats),
-                bytes_written=sum(stat.size for stat in stats),
-            )
+            transaction = self.committer.request(snapshot, "replacecommit" if staged.replaces else action)
+        with transaction, Spool(self.policy.memory_budget // 2) as spool:
+            # Another writer may have changed the schema since the rows were staged.
+            snapshot = snapshot.evolved(_schema_for(snapshot, staged.schema))
+            if snapshot.schema != staged.schema:
+                staged = replace(staged, chunks=[chunk.evolved(snapshot.schema) for chunk in staged.chunks])
+            return self._write_and_complete(staged, snapshot, transaction, spool)
 
-            def metadata(now: Timeline) -> bytes:
-                checkpoints = move.applied(now) if move else now.checkpoints
-                groups = {FileGroup(stat.partition, stat.name.file_id) for stat in stats}
-                check_write(snapshot.timeline, now, transaction.instant, groups)
-                tombstones = sum(piece.num_rows for piece in routes.tombstones)
-                return encode_commit(summary, stats, snapshot.avro_schema, checkpoints, tombstones)
+    def _write_and_complete(
+        self, staged: _Staged, snapshot: Snapshot, transaction: Transaction, spool: Spool
+    ) -> Instant:
+        instant, policy = transaction.instant.requested, self.policy
+        replaced = [
+            each.group for each in snapshot.latest_slices if staged.replaces and staged.replaces(each.partition)
+        ]
+        slices = _slices_to_search(snapshot, staged)
+        memory = policy.first_wins_ttl if snapshot.contract.merge == "first_wins" else None
+        tombstones = Tombstones(snapshot, self._expiry(memory or policy.tombstone_ttl))
+        routes = self._route(staged, snapshot, slices, tombstones, instant, self._expiry(memory), spool)
 
-            return replace(transaction.complete(metadata), summary=summary)
-
-    def _route(self, chunks: Sequence[Chunk], snapshot: Snapshot, spool: Spool) -> Routes:
-        partitions = pa.array([file_slice.partition for file_slice in snapshot.file_slices], pa.string())
-        reader = SliceReader.of(snapshot, [RECORD_KEY], self.memory_budget)
-        settler = Settler(reader.shape.merger.rule, partitions, keep_losers=snapshot.contract.type == "merge_on_read")
-        index = Index(snapshot, reader, self.executor)
-        return Router(settler, index, spool, self.executor, shard_bytes=self.memory_budget // 4).route(chunks)
-
-    def _write_files(self, routes: Routes, transaction: Transaction, move: CheckpointMove | None) -> list[WriteStat]:
-        snapshot, instant = transaction.snapshot, transaction.instant.requested
-        for name, content in move.side_files.items() if move else ():
+        writer = SliceWriter.of(snapshot, instant, policy.memory_budget)
+        tasks = plan_tasks(routes, snapshot, slices, spool, writer, policy, self.committer.clock, self.executor.workers)
+        for name, content in (item for move in staged.moves for item in move.side_files.items()):
             transaction.put_side_file(side_file_path(name), content)
-        if routes.tombstones:
-            write_tombstones(snapshot.storage, instant, routes.tombstones)
-        writer = SliceWriter.of(snapshot, instant, self.memory_budget)
-        tasks = plan_tasks(routes, snapshot, writer, self.sizing, self.committer.clock, self.executor.workers)
-        return [stat for stats in self.executor.run(tasks) for stat in stats]
+        tombstone_files = tombstones.adding([*staged.tombstones, *routes.tombstones], instant)
+        stats = [stat for stats in self.executor.run(tasks) for stat in stats]
+
+        inserted, updated, deleted = (routes.counts[name] for name in ("inserted", "updated", "deleted"))
+        ignored = (staged.chunks[-1].arrivals.stop if staged.chunks else 0) - inserted - updated - deleted
+        size = sum(stat.size for stat in stats)
+        summary = CommitSummary(
+            staged.operation, inserted, updated, deleted, ignored, len(stats), size, routes.counts["losers_kept"]
+        )
+
+        def metadata(now: Timeline) -> bytes:
+            carried = Carried(moved(now, staged.moves), tombstone_files)
+            groups = {*replaced, *(FileGroup(stat.partition, stat.name.file_id) for stat in stats)}
+            check_write(snapshot.timeline, now, transaction.instant, groups)
+            return encode_commit(summary, stats, snapshot.avro_schema, carried, replaced if staged.replaces else None)
+
+        return replace(transaction.complete(metadata), summary=summary)
+
+    def _route(
+        self,
+        staged: _Staged,
+        snapshot: Snapshot,
+        slices: Sequence[FileSlice],
+        tombstones: Tombstones,
+        instant: str,
+        remembered_since: str,
+        spool: Spool,
+    ) -> Routes:
+        contract, budget = snapshot.contract, self.policy.memory_budget
+        columns = [RECORD_KEY, *(snapshot.schema.names if contract.combines_rows else contract.compared)]
+        reader = SliceReader.of(snapshot, [*columns, *([COMMIT_TIME] if remembered_since else [])], budget)
+        logs_late_updates = (contract.type, contract.merge) == ("merge_on_read", "event_time")
+        settler = Settler(
+            Conformer(snapshot.schema, contract, deleting=False),
+            self.rule,
+            reader.shape.merger.rule,
+            instant,
+            logs_late_updates and self.policy.keep_late_updates,
+            remembered_since,
+            overwriting=staged.replaces is not None,
+        )
+        index = Index(slices, reader, tombstones, self.executor)
+        return Router(settler, index, spool, self.executor, shard_bytes=budget // 4).route(staged.chunks)
+
+    def _expiry(self, time_to_live: timedelta | None) -> str:
+        return time_before(self.committer.clock.now(), time_to_live) if time_to_live else ""
+
+
+def _schema_for(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Schema:
+    schema, ordering = widened(snapshot.schema, given), snapshot.contract.ordering
+    widens_ordering = any(schema.field(name).type != snapshot.schema.field(name).type for name in ordering)
+    # Spark cannot compare a logged delete's ordering value with a wider one. After a compaction there is none.
+    if widens_ordering and any(log.notes.deletes for each in snapshot.file_slices for log in each.logs):
+        schema = widened(snapshot.schema, given, fixed=ordering)
+    check_roles(schema, snapshot.contract)
+    return schema
+
+
+def _slices_to_search(snapshot: Snapshot, staged: _Staged) -> list[FileSlice]:
+    """Where the batch's keys may be: anywhere that stays in the table, or only in their own partitions."""
+    slices = (each for each in snapshot.latest_slices if not (staged.replaces and staged.replaces(each.partition)))
+    if snapshot.contract.key_scope == "partition" or not staged.chunks:
+        partitions = {partition for chunk in staged.chunks for partition, _ in chunk.by_partition}
+        slices = (each for each in slices if each.partition in partitions)
+    return list(map(snapshot.checked, slices))

@@ -1,4 +1,8 @@
-"""Merge rules. Batch de-duplication, reads, copy-on-write and compaction all ask the same one."""
+"""Which of a key's versions comes out on top: all that Hudi's readers know of merging.
+
+Batch de-duplication, reads, copy-on-write and compaction all ask the same one. Rules that go further are
+settled by the writer, which stores whole rows that win here.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,13 +18,13 @@ from lakewright.execution.batches import Mask, Positions, as_mask, flat
 from lakewright.schema.meta import DELETED
 
 
-class MergeRule(ABC):
+class Precedence(ABC):
     """Picks one version for each key."""
 
     @property
     @abstractmethod
     def ordering(self) -> tuple[str, ...]:
-        """The columns that the rule compares. A rule that compares none has no use for tombstones."""
+        """The columns that are compared."""
 
     @abstractmethod
     def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
@@ -36,7 +40,7 @@ class MergeRule(ABC):
 
 
 @dataclass(frozen=True)
-class CommitTime(MergeRule):
+class CommitTime(Precedence):
     """The last to arrive wins."""
 
     @property
@@ -51,7 +55,7 @@ class CommitTime(MergeRule):
 
 
 @dataclass(frozen=True)
-class EventTime(MergeRule):
+class EventTime(Precedence):
     """The highest ordering value wins, and of equals the last to arrive.
 
     A null is the lowest value. As in Hudi, a delete with no ordering value beats all that came before it.
@@ -68,7 +72,7 @@ class EventTime(MergeRule):
         if (unordered := unordered_deletes(versions, self.columns)).any():
             rows = rows[rows >= last_rows(rows[unordered], keys, key_count)[keys]]
         for name in self.columns:
-            values, their_keys = _comparable(flat(versions[name]))[rows], keys[rows]
+            values, their_keys = comparable(flat(versions[name]))[rows], keys[rows]
             highest = np.full(key_count, np.iinfo(np.int64).min)
             np.maximum.at(highest, their_keys, values)
             rows = rows[values == highest[their_keys]]
@@ -77,7 +81,7 @@ class EventTime(MergeRule):
     def leaders(self, versions: pa.Table, keys: Positions) -> Mask:
         rank = np.zeros(len(keys), np.int64)
         for name in self.columns:
-            _, own = np.unique(_comparable(flat(versions[name])), return_inverse=True)
+            _, own = np.unique(comparable(flat(versions[name])), return_inverse=True)
             _, rank = np.unique(rank * len(keys) + own, return_inverse=True)
         by_key = np.argsort(keys, kind="stable")
         # Each key, and each delete with no ordering value, starts a run that ranks above all before it.
@@ -88,7 +92,7 @@ class EventTime(MergeRule):
         return leading
 
 
-def rule_for(ordering: tuple[str, ...]) -> MergeRule:
+def precedence_of(ordering: tuple[str, ...]) -> Precedence:
     return EventTime(ordering) if ordering else CommitTime()
 
 
@@ -112,7 +116,7 @@ def unordered_deletes(versions: pa.Table, ordering: tuple[str, ...]) -> Mask:
     return as_mask(pc.and_(versions[DELETED], versions[ordering[0]].is_null()))
 
 
-def _comparable(values: pa.Array) -> NDArray[Any]:
+def comparable(values: pa.Array) -> NDArray[Any]:
     """Integers that order as the values do."""
     if not values.null_count and (types.is_signed_integer(values.type) or types.is_timestamp(values.type)):
         return np.asarray(values.cast(pa.int64()))

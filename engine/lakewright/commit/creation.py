@@ -1,0 +1,34 @@
+"""Makes an empty table. Its properties file appears whole, and only one creator's does."""
+
+import pyarrow as pa
+
+from lakewright.config.table import TableContract, TablePolicy
+from lakewright.errors import TableExistsError
+from lakewright.format import layout
+from lakewright.format.properties import TableProperties
+from lakewright.snapshot.snapshot import load_properties
+from lakewright.snapshot.timeline import Timeline
+from lakewright.storage import Storage
+
+
+def create_table(storage: Storage, schema: pa.Schema, contract: TableContract, policy: TablePolicy) -> None:
+    in_use = (
+        any(not entry.name.startswith(".") for entry in storage.list(""))
+        or Timeline.load(storage, contract.version).instants
+    )
+    if not any(layout.join(layout.META, entry.name) == layout.PROPERTIES for entry in storage.list(layout.META)):
+        if in_use:
+            raise TableExistsError(
+                f"{storage.location} is not a Hudi table, but holds files. Choose a folder that is new or empty."
+            )
+        storage.make_folder(layout.TIMELINE)
+        if storage.put_if_absent(
+            layout.PROPERTIES, TableProperties.new(storage.location, schema, contract, policy).encode()
+        ):
+            return
+    differences = "; ".join(load_properties(storage).contract.differences(contract))
+    raise TableExistsError(
+        f"{storage.location} is a table already"
+        + (f", and its contract cannot change: {differences}" if differences else "")
+        + ". Use Table.open, or choose another folder."
+    )

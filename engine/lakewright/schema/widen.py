@@ -1,0 +1,47 @@
+"""The schema that a table needs in order to take a batch: added columns at any depth, and wider types."""
+
+from collections.abc import Collection, Iterable
+
+import pyarrow as pa
+from pyarrow import types
+
+from lakewright.schema.types import MAX_NESTING, is_any_list, storable_schema
+
+
+def widened(schema: pa.Schema, given: Iterable[pa.Field], fixed: Collection[str] = ()) -> pa.Schema:
+    """No column is dropped or narrowed, and the `fixed` ones keep their type.
+
+    Where no wider type holds both, the table's stays: each value must then fit it exactly.
+    """
+    fields = _fields(schema, [field for field in given if field.name.lower() not in map(str.lower, fixed)], 0)
+    return storable_schema(pa.schema(fields))
+
+
+def _fields(stored: Iterable[pa.Field], given: Iterable[pa.Field], depth: int) -> list[pa.Field]:
+    fields = {field.name.lower(): field for field in stored}
+    for field in given:
+        if known := fields.get(field.name.lower()):
+            fields[field.name.lower()] = known.with_type(_wider(known.type, field.type, depth))
+        elif not types.is_null(field.type):  # a column with no values waits until it has some
+            fields[field.name.lower()] = field.with_nullable(True)
+    return list(fields.values())
+
+
+def _wider(stored: pa.DataType, given: pa.DataType, depth: int) -> pa.DataType:
+    if types.is_dictionary(given):
+        given = given.value_type
+    if depth > MAX_NESTING:
+        return stored
+    if types.is_struct(stored) and types.is_struct(given):
+        return pa.struct(_fields(stored, given, depth + 1))
+    if types.is_map(stored) and types.is_map(given):
+        return pa.map_(
+            stored.key_type, stored.item_field.with_type(_wider(stored.item_type, given.item_type, depth + 1))
+        )
+    if types.is_list(stored) and is_any_list(given):
+        return pa.list_(stored.value_field.with_type(_wider(stored.value_type, given.value_type, depth + 1)))
+    if stored == pa.int32() and given in (pa.int64(), pa.uint32()):
+        return pa.int64()
+    if stored == pa.float32() and given == pa.float64():
+        return given
+    return stored

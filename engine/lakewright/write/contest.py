@@ -1,0 +1,202 @@
+"""A batch's rows against what is stored, under the table's merge rule: what does each key become?"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.errors import DataError
+from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing, rows_differ
+from lakewright.merge.custom import MergeRule
+from lakewright.merge.precedence import comparable, first_rows, last_rows, precedence_of, unordered_deletes
+from lakewright.merge.strategies import combine
+from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.schema.partitions import path_column
+from lakewright.write.conform import Conformer
+
+_TIME = r"^\d{4}-\d\d-\d\d"
+_DAY_OR_MONTH_FIRST = r"^\d\d?[/.-]\d\d?[/.-]\d{4}"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """Position k of each speaks of key k. `used` counts the batch's rows that went into a winner."""
+
+    latest: pa.Table
+    won: Mask
+    used: Positions
+
+
+class Contest:
+    """`rows` are in order of arrival. A key has at most one rival: its live row, or else its tombstone."""
+
+    def __init__(
+        self,
+        conformer: Conformer,
+        rows: pa.Table,
+        keys: Positions,
+        key_count: int,
+        rivals: pa.Table,
+        rival_keys: Positions,
+    ) -> None:
+        self._conformer, self._contract = conformer, conformer.contract
+        self._precedence = precedence_of(self._contract.compared)
+        self._rivals, self._first_row, self._key_count = rivals, rivals.num_rows, key_count
+        # The versions are the rivals, then the rows.
+        self._keys = np.concatenate([rival_keys, keys])
+        self._positions = np.arange(len(self._keys))
+        compared = [*self._precedence.ordering, DELETED]
+        self._versions = self._with_inherited_ordering(
+            pa.concat_tables([rivals.select(compared), rows.select(compared)])
+        )
+        self._deleted = as_mask(self._versions[DELETED])
+        self._rows = replacing(
+            rows, {name: self._versions[name][self._first_row :] for name in self._precedence.ordering}
+        )
+        self._refuse_times_as_text(pa.concat_arrays([flat(rivals[RECORD_KEY]), flat(rows[RECORD_KEY])]))
+
+    def decide(self, rule: MergeRule | None) -> Outcome:
+        if self._contract.merge == "first_wins":
+            return self._first_wins()
+        if self._contract.combines_rows:
+            return self._combined(rule)
+        return self._selected(self._positions)
+
+    def late_updates(self) -> Mask:
+        """Which rows are no deletes, and lose to their key's live row."""
+        live = last_rows(
+            self._positions[: self._first_row][~self._deleted[: self._first_row]], self._keys, self._key_count
+        )
+        behind = (live[self._keys] >= 0) & (self._places < self._places[live[self._keys]])
+        return np.asarray((behind & ~self._deleted)[self._first_row :])
+
+    def _selected(self, among: Positions) -> Outcome:
+        best = among[self._precedence.winners(self._versions.take(among), self._keys[among], self._key_count)]
+        return self._outcome(best, best >= self._first_row)
+
+    def _outcome(self, chosen: Positions, won: Mask) -> Outcome:
+        """A key that did not win is given any row of its own, which is never written."""
+        any_row = last_rows(self._positions, self._keys, self._key_count)
+        return Outcome(self._rows.take(np.where(won, chosen, any_row) - self._first_row), won, won.astype(np.int64))
+
+    def _first_wins(self) -> Outcome:
+        """Only a delete can follow a key's first row, and nothing can follow a delete."""
+        first = first_rows(self._positions, self._keys, self._key_count)[self._keys]
+        return self._selected(self._positions[(self._positions == first) | (self._deleted & ~self._deleted[first])])
+
+    def _combined(self, rule: MergeRule | None) -> Outcome:
+        keys, places, from_batch = self._keys, self._places, self._positions >= self._first_row
+        # What a delete has beaten gives nothing to a later row.
+        death = np.full(self._key_count, -1)
+        np.maximum.at(death, keys[self._deleted], places[self._deleted])
+        giving = places > death[keys]
+        if rule is None:
+            giving[self._first_row :] &= ~self.late_updates()
+        in_order = np.argsort(places)
+        last_of_batch = in_order[last_rows(np.flatnonzero(from_batch[in_order]), keys[in_order], self._key_count)]
+        used = np.bincount(keys[giving & from_batch], minlength=self._key_count)
+        givers = np.bincount(keys[giving], minlength=self._key_count)
+        outcome = self._outcome(last_of_batch, (used > 0) | ((givers == 0) & (places[last_of_batch] == death)))
+        if not len(several := np.flatnonzero(givers > 1)):
+            return outcome
+
+        # A partial update applies in the order of its ordering values. A user's rule sees the order of arrival.
+        chosen = in_order if rule is None else np.argsort(keys, kind="stable")
+        chosen = chosen[giving[chosen] & (givers[keys[chosen]] > 1)]
+        names = self._conformer.schema.names
+        versions = pa.concat_tables([self._rivals.select(names), self._rows.select(names)]).take(chosen)
+        numbers, won = np.searchsorted(several, keys[chosen]), outcome.won.copy()
+        latest = outcome.latest.take(several)
+        if rule is None:
+            strategies = self._contract.strategies
+            columns = {
+                n: combine(flat(versions[n]), numbers, len(several), strategies.get(n, "overwrite"), n) for n in names
+            }
+            latest = replacing(latest, columns)
+        else:
+            merged = self._folded(rule, versions, numbers, latest[RECORD_KEY])
+            latest = replacing(latest, {name: merged[name] for name in [*names, DELETED]})
+            first = first_rows(np.arange(len(chosen)), numbers, len(several))
+            won[several] = from_batch[chosen[first]] | rows_differ(merged.select(names), versions.take(first))
+        if self._contract.key_scope == "table":
+            latest = replacing(latest, {PARTITION_PATH: path_column(latest, self._contract.partition_by)})
+        order = np.arange(self._key_count)
+        order[several] = self._key_count + np.arange(len(several))
+        return Outcome(pa.concat_tables([outcome.latest, latest]).take(order), won, np.maximum(used, 1) * won)
+
+    def _folded(self, rule: MergeRule, versions: pa.Table, keys: Positions, record_keys: pa.ChunkedArray) -> pa.Table:
+        """Merge each key's first version with its second, the result with its third, and so on."""
+        counts = np.bincount(keys)
+        starts, active = np.cumsum(counts) - counts, np.arange(len(counts))
+        older, finished, owners = versions.take(starts), [], []
+        for depth in range(1, counts.max()):
+            merged = self._asked(rule, older, versions.take(starts[active] + depth), record_keys.take(active))
+            more = counts[active] > depth + 1
+            finished.append(merged.filter(~more))
+            owners.append(active[~more])
+            older, active = merged.filter(more).select(versions.column_names), active[more]
+        return pa.concat_tables(finished).take(np.argsort(np.concatenate(owners)))
+
+    def _asked(self, rule: MergeRule, older: pa.Table, newer: pa.Table, record_keys: pa.ChunkedArray) -> pa.Table:
+        fixed = self._contract.partition_columns if self._contract.key_scope == "partition" else ()
+        try:
+            result = pa.table(rule.merge(older, newer))
+            if missing := set(older.column_names) - set(result.column_names):
+                raise DataError(f"its result lacks the column {min(missing)!r}")
+            merged = self._conformer.conform(result, 0)
+            if not merged[RECORD_KEY].equals(record_keys) or any(
+                not merged[name].equals(newer[name]) for name in fixed
+            ):
+                raise DataError("its result must have a row for each key that it was given, in the same order")
+        except Exception as error:
+            raise DataError(
+                f"The merge rule {rule.name} failed: {error}. Nothing was written: correct the rule."
+            ) from error
+        return merged
+
+    @cached_property
+    def _places(self) -> Positions:
+        """Each version's place when sorted by key, then ordering value, then arrival."""
+        ordering = (comparable(flat(self._versions[name])) for name in reversed(self._precedence.ordering))
+        places = np.empty(len(self._keys), np.int64)
+        places[np.lexsort([*ordering, self._keys])] = self._positions
+        return places
+
+    def _with_inherited_ordering(self, versions: pa.Table) -> pa.Table:
+        """Give a delete that has no ordering value that of the version it removes, so that late rows still lose."""
+        unordered = unordered_deletes(versions, self._precedence.ordering)
+        if not unordered.any():
+            return versions
+        keys, source = self._keys, self._positions.copy()
+        last_delete = last_rows(source[unordered], keys, self._key_count)
+        earlier = source[(source < last_delete[keys]) & ~unordered]
+        removed = self._precedence.winners(versions.take(earlier), keys[earlier], self._key_count)
+        source[last_delete[removed >= 0]] = earlier[removed[removed >= 0]]
+        return replacing(versions, {name: versions[name].take(source) for name in self._precedence.ordering})
+
+    def _refuse_times_as_text(self, record_keys: pa.Array) -> None:
+        """Times in text sort as times only if they are spelt alike, with the year first."""
+        for name in (name for name in self._precedence.ordering if self._versions[name].type == pa.string()):
+            texts = flat(self._versions[name])
+            # All digits become zeros, but for those of an offset, which must be the same.
+            offsets = pc.replace_substring_regex(texts, r"(?s)^(?:.*:\d\d(?:\.\d+)? ?([+-][\d:]+)|.*)$", r"\1")
+            spellings = pc.binary_join_element_wise(pc.replace_substring_regex(texts, r"\d", "0"), offsets, "")
+            firsts = first_rows(self._positions[as_mask(texts.is_valid())], self._keys, self._key_count)[self._keys]
+            firsts = np.where(firsts < len(firsts), firsts, self._positions)
+            is_time, unsortable = (
+                as_mask(pc.match_substring_regex(texts, p).fill_null(False)) for p in (_TIME, _DAY_OR_MONTH_FIRST)
+            )
+            unlike = as_mask(pc.not_equal(spellings, spellings.take(firsts)).fill_null(False))
+            if len(
+                found := np.flatnonzero(
+                    (firsts != self._positions) & (unsortable | (unlike & (is_time | is_time[firsts])))
+                )
+            ):
+                row = found[0]
+                raise DataError(
+                    f"Ordering column {name!r} is text, and for the key {record_keys[row].as_py()!r} holds the times "
+                    f"{texts[firsts[row]].as_py()!r} and {texts[row].as_py()!r}, which do not sort as text. "
+                    "Nothing was written: spell all alike, year first, or migrate the table with a timestamp there."
+                )
