@@ -33,17 +33,17 @@ def bare_copy(folder: Path) -> None:
         list(pool.map(copy, load_files(folder)))
 
 
-def load(folder: Path) -> None:
+def load(folder: Path, name: str = "table", rule: dict[str, object] | None = None) -> None:
     files = load_files(folder)
     schema = pq.read_schema(files[0])
     contract = {"key": "order_id", "ordering": "seq", "partition_by": "region", "delete_marker": "deleted"}
-    table = Table.create(folder / "table", schema, type="merge_on_read", **contract)
+    table = Table.create(folder / name, schema, type="merge_on_read", **contract, **(rule or {}))
     batches = (batch for file in files for batch in pq.ParquetFile(file).iter_batches())
     table.bulk_insert(pa.RecordBatchReader.from_batches(schema, batches))
 
 
-def upsert(folder: Path, batch: Path) -> None:
-    Table.open(folder / "table").upsert(pq.read_table(batch))
+def upsert(folder: Path, batch: Path, name: str = "table") -> None:
+    Table.open(folder / name).upsert(pq.read_table(batch))
 
 
 def compact(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The Python examples of the README and of the page on tables run as they are printed."""
+"""The Python examples of the README and of the pages on the engine run as they are printed."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 REPOSITORY = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tables.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tables.md", "docs/merging.md", "docs/reading.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
     assert examples

@@ -30,7 +30,7 @@ def test_required_columns_hold_at_any_depth_and_a_delete_needs_none_of_them(tmp_
     def required(name, kind):
         return pa.field(name, kind, nullable=False)
 
-    inner = pa.struct([required("n", pa.int32()), required("all", pa.list_(required("item", pa.string())))])
+    inner = pa.struct([required("n", pa.int64()), required("all", pa.list_(required("item", pa.string())))])
     schema = pa.schema([required("id", pa.int64()), required("name", pa.string()), ("inner", inner)])
     rows = [{"id": 1, "name": "a", "inner": {"n": 1, "all": ["x"]}}, {"id": 2, "name": "b", "inner": None}]
     table = lw.Table.create(tmp_path / "t", schema, key="id", type=type)

@@ -59,7 +59,7 @@ def tombstones_fit(old: Snapshot, new: TableContract, schema: pa.Schema, forget_
     ]
     if lacking and (count := sum(Tombstones(old).files.values())) and not forget_deletes:
         raise ContractError(
-            f"{old.storage.location} remembers {count:,} deletes, but cannot carry them over a change of "
+            f"{old.storage.location} remembers {count:,} deleted keys, but cannot carry them over a change of "
             f"{lacking[0]}. Without them, a late row can revive a deleted key. If no such row can still arrive, "
             "migrate with forget_deletes (--forget-deletes)."
         )
