@@ -92,7 +92,7 @@ class Table:
         Args:
             key: What makes two rows the same row.
             ordering: Compared left to right; the highest wins.
-            partition_by: Columns, of which one may be `year(c)`, `month(c)`, `day(c)` or `hour(c)`.
+            partition_by: Columns, or parts of a time: `year(c)`, `month(c)`, `day(c)` or `hour(c)`.
             type: `copy_on_write` (the default) or `merge_on_read`.
             merge: By default `event_time` with an `ordering`, else `commit_time`.
             strategies: Under `partial`, how some columns combine. The rest are overwritten.

@@ -1,9 +1,12 @@
 """Incremental and CDC reads."""
 
+from collections import Counter
+
 import pyarrow as pa
 import pytest
 
 import lakewright as lw
+from tests.faults import Intercepted
 from tests.tables import TABLE_TYPES, batch, create_orders, order
 
 pytestmark = pytest.mark.parametrize("type", TABLE_TYPES)
@@ -97,3 +100,14 @@ def test_a_span_that_makes_no_sense_is_refused(tmp_path, type):
         table.changes(since=None)
     with pytest.raises(lw.ConfigError, match="is before"):
         table.changes(since="2026-03-02", until="2026-03-01")
+
+
+def test_cdc_reads_each_log_a_bounded_number_of_times(tmp_path, type):
+    table, reads = create_orders(tmp_path, type), Counter()
+    for seq in range(12):
+        table.upsert(batch(order("a", seq)))
+    watched = lw.Table.open(
+        Intercepted(table.location, lambda method, path: reads.update([path] if ".log." in path else []))
+    )
+    assert events(watched, since="earliest")[1:] == [("u", ("a", seq), ("a", seq + 1)) for seq in range(11)]
+    assert max(reads.values(), default=0) <= 4

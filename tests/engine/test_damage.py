@@ -219,3 +219,12 @@ def test_an_incremental_read_without_meta_columns_is_refused(table):
         pytest.raises(lw.UnsupportedTableError, match="no meta columns"),
     ):
         table.changes(since="earliest")
+
+
+def test_changes_are_not_read_past_a_commit_whose_file_is_empty(table):
+    first, second = table.history()[:2]
+    with changed(table, f".hoodie/timeline/{second.file_name}", lambda _: b""):
+        assert state(table) == ROWS
+        for cdc in (False, True):
+            with pytest.raises(lw.CorruptTableError, match=second.requested):
+                table.changes(since=first.completed, cdc=cdc)

@@ -88,3 +88,19 @@ def test_a_composite_key_is_a_tuple_a_dict_or_hudis_text(tmp_path):
     for key in (7, "7", {"n": 7}, ("seven", at)):
         with pytest.raises(lw.ConfigError, match="n:VALUE,at:VALUE"):
             table.explain(key)
+
+
+def test_rows_that_an_overwrite_replaced_are_evidence_until_cleaning(tmp_path):
+    table = create_orders(tmp_path)
+    table.upsert(batch(order("a", 1)))
+    overwrite = table.insert_overwrite(batch(order("b", 1)))
+    assert state(table, view="all_versions") == [("a", 1), ("b", 1)]
+    (version,) = table.explain("a").versions
+    assert (version.outcome, overwrite.requested in version.reason) == ("superseded", True)
+
+
+def test_explain_shows_a_time_that_python_cannot_hold(tmp_path):
+    rows = pa.table({"id": [1], "at": pa.array([253402300800 * 10**6], pa.timestamp("us"))})
+    table = lw.Table.create(tmp_path / "t", rows.schema, key="id")
+    table.upsert(rows)
+    assert table.explain(1).rows[0]["at"].startswith("10000-01-01")

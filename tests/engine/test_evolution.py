@@ -83,11 +83,33 @@ def test_nested_fields_are_matched_by_name_and_added_at_any_depth(tmp_path, type
     )
 
 
-def test_a_decimal_with_more_digits_is_refused_with_both_types_and_nothing_changes(tmp_path, type):
-    table = created(tmp_path, type, pa.table({"id": [1], "price": pa.array([Decimal("42.50")], pa.decimal128(10, 2))}))
+def test_a_decimal_gains_digits(tmp_path, type):
+    table = created(
+        tmp_path, type, pa.table({"id": [1, 2], "price": pa.array([Decimal("42.50")] * 2, pa.decimal128(10, 2))})
+    )
+    table.upsert(pa.table({"id": [1], "price": pa.array([Decimal("42.5001")], pa.decimal128(20, 4))}))
+    assert table.schema.field("price").type == pa.decimal128(20, 4)
+    assert_rows(table, [{"id": 1, "price": Decimal("42.5001")}, {"id": 2, "price": Decimal("42.5000")}])
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (
+            {"id": pa.array([Decimal("1.0001")], pa.decimal128(20, 4))},
+            r"'id' is decimal128\(20, 4\).*decimal128\(10, 2\)",
+        ),
+        ({"s": [{"n": 2**40}]}, r"'s.n' is int64.*int32"),
+        ({"s": ["text"]}, r"'s' is string.*struct"),
+    ],
+    ids=["key", "nested", "another kind"],
+)
+def test_what_cannot_widen_is_refused_with_both_types_and_nothing_changes(tmp_path, type, column, message):
+    key = {"id": pa.array([Decimal(1)], pa.decimal128(10, 2))}
+    table = created(tmp_path, type, pa.table({**key, "s": pa.array([{"n": 1}], pa.struct({"n": pa.int32()}))}))
     before = files_in(table)
-    with pytest.raises(lw.DataError, match=r"'price' is decimal128\(20, 4\).*decimal128\(10, 2\)"):
-        table.upsert(pa.table({"id": [1], "new": [1], "price": pa.array([Decimal("42.5001")], pa.decimal128(20, 4))}))
+    with pytest.raises(lw.DataError, match=message):
+        table.upsert(pa.table({**key, "new": [1], **column}))
     assert files_in(table) == before
 
 

@@ -96,7 +96,7 @@ def test_a_table_may_be_partitioned_by_part_of_a_time(tmp_path, unit, folders):
     table = lw.Table.create(tmp_path / "t", rows.schema, key="id", partition_by=f"{unit}(at)")
     table.upsert(rows)
     assert [each.partition for each in table.file_slices()] == [
-        f"at={name}" for name in [*folders, "__HIVE_DEFAULT_PARTITION__"]
+        f"at_{unit}={name}" for name in [*folders, "__HIVE_DEFAULT_PARTITION__"]
     ]
     assert lw.Table.open(table.location).contract == table.contract
     assert canonical(table.scan().to_arrow()) == canonical(rows)

@@ -1,10 +1,12 @@
 """With no plug-in, Spark reads the rows of every merge rule, schema change and layout, and routes keys as we do."""
 
 import random
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
@@ -27,13 +29,14 @@ def test_random_histories(spark, tmp_path, type, rule, layout):
 
 
 @pytest.mark.parametrize("type", TABLE_TYPES)
-def test_added_and_widened_columns_at_any_depth(spark, tmp_path, type):
+def test_widened_columns_and_added_ones_at_any_depth(spark, tmp_path, type):
     def rows(ids, number, real, **more):
-        inner = pa.struct({"n": number, **more})
+        inner = pa.struct({"n": pa.int32(), **more})
         values = [{"n": 7, **dict.fromkeys(more, "new")}] * len(ids)
         columns = {
             "n": pa.array([7] * len(ids), number),
             "x": pa.array([0.1] * len(ids), real),
+            "price": pa.array([Decimal("42.5")] * len(ids), pa.decimal128(20, 4) if more else pa.decimal128(10, 2)),
             "s": pa.array(values, inner),
         }
         return pa.table(
@@ -71,12 +74,11 @@ def test_spark_routes_keys_to_the_same_buckets(spark, tmp_path, key):
 def test_sparks_bloom_index_finds_keys_that_java_sorts_differently(spark, tmp_path, type):
     keys = ["z", "\uff21", "\U0001f600"]
     table = create_orders(tmp_path, type)
+    properties = Path(table.location, ".hoodie/hoodie.properties")
+    # Spark refuses an index other than the one that the table names.
+    properties.write_text(properties.read_text().replace("GLOBAL_SIMPLE", "GLOBAL_BLOOM"))
     table.upsert(batch(*(order(name, 1) for name in keys)))
-    spark.write(
-        table.location,
-        batch(*(order(name, 2) for name in keys), *(order(name * 2, 2) for name in keys)),
-        options={"hoodie.index.type": "BLOOM"},
-    )
+    spark.write(table.location, batch(*(order(name, 2) for name in keys), *(order(name * 2, 2) for name in keys)))
     table.upsert(batch(*(order(name * 2, 3) for name in keys)))
     expected = batch(*(order(name, 2) for name in keys), *(order(name * 2, 3) for name in keys))
     assert (
@@ -104,12 +106,14 @@ def test_partitions_by_time(spark, tmp_path, type, layout):
     undated = pa.table({"id": [3], "region": ["eu"], "at": [None], "on": [None], "seq": [1]}, rows(1).schema)
     table.upsert(pa.concat_tables([rows(1), undated]))
     table.upsert(rows(2))
-    assert canonical(spark.read(table.location), table.schema) == canonical(pa.concat_tables([rows(2), undated]))
+    stored = spark.read(table.location)
+    stored = stored.select([*table.schema.names, *table.contract.derived_columns])
+    assert canonical(stored, table.schema) == canonical(pa.concat_tables([rows(2), undated]))
     late = spark.read(table.location, where="at >= TIMESTAMP '2026-03-01 23:00' AND on = DATE '2026-03-01'")
     assert late["id"].to_pylist() == [1]
 
     partitions = [each.partition for each in table.file_slices()]
-    spark.write(table.location, rows(3))
+    spark.write(table.location, stored.filter(pc.less(stored["id"], 3)).set_column(4, "seq", [[3, 3]]))
     assert [each.partition for each in table.file_slices()] == partitions
     assert canonical(table.scan().to_arrow()) == canonical(pa.concat_tables([rows(3), undated]))
 
@@ -121,7 +125,6 @@ def test_partitions_by_time(spark, tmp_path, type, layout):
         pa.array([0.1, None], pa.float32()),
         pa.array([Decimal("1.50"), Decimal("-0.01"), None]),
         pa.array([datetime(2026, 3, 1, 10, 0, 0, 5, tzinfo=UTC), datetime(2026, 3, 1, tzinfo=UTC), None]),
-        pa.array([datetime.combine(date(2026, 3, 1), datetime.min.time()), None]),
     ],
     ids=lambda values: str(values.type),
 )

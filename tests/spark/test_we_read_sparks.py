@@ -5,6 +5,7 @@ Set LAKEWRIGHT_SPARK_TABLES to a folder to keep the tables and Spark's answers f
 
 import json
 import os
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -186,3 +187,23 @@ def test_cdc_agrees_with_sparks_query_wherever_that_agrees_with_its_snapshots(ta
             confirmed += sparks
         before = after
     assert {change["op"] for change in confirmed} == {INSERT, UPDATE, DELETE}
+
+
+@for_scenarios(lambda name: name.startswith("partial_updates"))
+def test_a_filter_never_shows_a_partial_update_without_its_base_row(table):
+    assert table.scan(where="id IS NULL").count() == 0
+
+
+@for_scenarios(lambda name: name == "archived_logs")
+def test_a_lost_log_of_an_archived_commit_is_an_error(table, tmp_path):
+    copy = shutil.copytree(table.location, tmp_path / "copy")
+    log = next(each for each in table.file_slices() if each.logs).logs[0]
+    (copy / log.path).unlink()
+    with pytest.raises(lw.CorruptTableError, match=log.name):
+        lw.Table.open(copy).scan()
+
+
+@for_scenarios(lambda name: name == "clustering")
+def test_clustering_doubles_no_version(table):
+    versions = table.scan("all_versions", columns=["id", "seq", "_is_delete"]).to_arrow().to_pylist()
+    assert len(versions) == len(set(map(text, versions))) > table.scan().count()

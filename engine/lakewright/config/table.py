@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -29,10 +29,24 @@ CUSTOM_RULE = "custom:"
 _BY_TIME = re.compile(r"(year|month|day|hour)\((.+)\)")
 
 
-def time_partition(entry: str) -> tuple[str, str | None]:
-    """`day(created)` is the column `created` and the unit `day`. A plain column has no unit."""
-    match = _BY_TIME.fullmatch(entry)
-    return (match[2], match[1]) if match else (entry, None)
+class PartitionField(NamedTuple):
+    """One entry of `partition_by`. `day(created)` is the column `created` with the unit `day`."""
+
+    column: str
+    unit: str | None
+
+    @classmethod
+    def parse(cls, entry: str) -> Self:
+        match = _BY_TIME.fullmatch(entry)
+        return cls(match[2], match[1]) if match else cls(entry, None)
+
+    @property
+    def name(self) -> str:
+        """What Hudi partitions by. Part of a time is a text column of its own, which the writer fills.
+
+        Under Hudi's timestamp key generator Spark takes the folder for the time itself, and its filters miss rows.
+        """
+        return f"{self.column}_{self.unit}" if self.unit else self.column
 
 
 def _merge(name: str) -> str:
@@ -100,18 +114,20 @@ class TableContract(Settings):
             raise ValueError("`strategies` apply only under merge 'partial': set that, or leave them out")
         if self.buckets and self.key_scope != "partition":
             raise ValueError("each partition has buckets of its own, so `buckets` needs key_scope 'partition'")
-        if sum(bool(time_partition(entry)[1]) for entry in self.partition_by) > 1:
-            raise ValueError("Hudi has one time format for a table: partition by one time at most")
-        _distinct(self.partition_columns)
         return self
 
     @property
-    def partition_columns(self) -> tuple[str, ...]:
-        return tuple(time_partition(entry)[0] for entry in self.partition_by)
+    def partition_fields(self) -> tuple[PartitionField, ...]:
+        return tuple(map(PartitionField.parse, self.partition_by))
 
     @property
-    def time_unit(self) -> str | None:
-        return next(filter(None, (time_partition(entry)[1] for entry in self.partition_by)), None)
+    def partition_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(field.column for field in self.partition_fields))
+
+    @property
+    def derived_columns(self) -> dict[str, PartitionField]:
+        """Stored for Hudi's sake, and left out of what we read."""
+        return {field.name: field for field in self.partition_fields if field.unit}
 
     @property
     def combines_rows(self) -> bool:

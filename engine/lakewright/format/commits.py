@@ -159,6 +159,10 @@ class CommitMetadata:
             )
 
     @property
+    def is_blank(self) -> bool:
+        return self.summary.operation == "unknown" and not (self.files or self.replaced or self.avro_schema)
+
+    @property
     def is_service(self) -> bool:
         return self.summary.operation in SERVICE_OPERATIONS
 

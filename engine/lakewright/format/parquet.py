@@ -2,7 +2,7 @@
 
 import base64
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 
 from lakewright.execution.batches import flat
 from lakewright.schema.keys import KeyBounds
-from lakewright.schema.meta import FILE_NAME, PARTITION_PATH, with_meta_columns
 
 ROW_GROUP_BYTES = 32 * 2**20
 
@@ -28,17 +27,14 @@ _CONSTANT = pa.dictionary(pa.int32(), pa.string())
 
 
 class RowWriter:
-    """Writes a table's rows, one row group a call, filling in the two meta columns that name the file."""
+    """Writes a table's rows, one row group a call, filling in the text columns that are `constants` of the file."""
 
     def __init__(
-        self, sink: pa.NativeFile, schema: pa.Schema, partition: str, file_name: str, key: Sequence[str] = ()
+        self, sink: pa.NativeFile, schema: pa.Schema, constants: Mapping[str, str | None], key: Sequence[str]
     ) -> None:
         self._sink = sink
-        self._constants = {PARTITION_PATH: partition, FILE_NAME: file_name}
-        self._schema = pa.schema(
-            field.with_type(_CONSTANT) if field.name in self._constants else field
-            for field in with_meta_columns(schema)
-        )
+        self._constants = constants
+        self._schema = pa.schema(field.with_type(_CONSTANT) if field.name in constants else field for field in schema)
         self._writer: pq.ParquetWriter | None = None
         self._footer_per_group = _FOOTER_PER_COLUMN * len(self._schema)
         self._row_groups = 0
@@ -61,11 +57,8 @@ class RowWriter:
     def write(self, rows: pa.Table) -> None:
         if not rows.num_rows:
             return
-        zeros = pa.array(np.zeros(rows.num_rows, np.int32))
         columns = [
-            pa.DictionaryArray.from_arrays(zeros, [self._constants[name]], safe=False)
-            if name in self._constants
-            else rows[name]
+            _repeated(self._constants[name], rows.num_rows) if name in self._constants else rows[name]
             for name in self._schema.names
         ]
         table = pa.Table.from_arrays(columns, schema=self._schema)
@@ -87,6 +80,12 @@ class RowWriter:
             write_page_checksum=True,
             store_schema=False,
         )
+
+
+def _repeated(text: str | None, count: int) -> pa.Array:
+    if text is None:
+        return pa.nulls(count, _CONSTANT)
+    return pa.DictionaryArray.from_arrays(pa.array(np.zeros(count, np.int32)), [text], safe=False)
 
 
 def _has_few_values(sample: pa.Array) -> bool:

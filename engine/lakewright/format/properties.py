@@ -11,12 +11,12 @@ from typing import Self
 import javaproperties
 import pyarrow as pa
 
-from lakewright.config.table import PolicyOptions, TableContract, TablePolicy, time_partition
+from lakewright.config.table import PolicyOptions, TableContract, TablePolicy
 from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.format.merge_settings import MergeSettings, names_in
 from lakewright.schema.avro import avro_name, to_avro
 from lakewright.schema.keys import is_composite
-from lakewright.schema.partitions import TIME_FOLDERS, Partitioning
+from lakewright.schema.partitions import Partitioning, with_derived_columns
 
 # The version of what we add to a table: our properties, commit metadata and side files.
 _SIDE_FORMAT_KEY, _SIDE_FORMAT = "lakewright.format.version", "1"
@@ -58,29 +58,6 @@ def _index(contract: TableContract) -> dict[str, str]:
     return {_INDEX: "GLOBAL_SIMPLE", "hoodie.simple.index.update.partition.path": "true"}
 
 
-def _key_generator(schema: pa.Schema, contract: TableContract) -> dict[str, str]:
-    fields, generator = contract.partition_columns, "COMPLEX" if is_composite(contract) else "SIMPLE"
-    timing = {}
-    if contract.time_unit:
-        units = dict(map(time_partition, contract.partition_by))
-        is_date = any(unit and pa.types.is_date(schema.field(name).type) for name, unit in units.items())
-        timing = {
-            "hoodie.keygen.timebased.timestamp.type": "SCALAR" if is_date else "EPOCHMICROSECONDS",
-            "hoodie.keygen.timebased.timestamp.scalar.time.unit": "days" if is_date else "",
-            "hoodie.keygen.timebased.output.dateformat": TIME_FOLDERS[contract.time_unit].java,
-            "hoodie.keygen.timebased.timezone": "UTC",
-        }
-        generator = "TIMESTAMP"
-        if len(fields) > 1 or len(contract.key) > 1:
-            fields = tuple(f"{name}:{'TIMESTAMP' if unit else 'SIMPLE'}" for name, unit in units.items())
-            generator = "CUSTOM"
-    return {
-        "hoodie.table.partition.fields": ",".join(fields),
-        "hoodie.table.keygenerator.type": generator if fields else "NON_PARTITION",
-        **timing,
-    }
-
-
 def _encode(values: Mapping[str, str]) -> bytes:
     return javaproperties.dumps(values, timestamp=False).encode("latin-1")
 
@@ -93,6 +70,7 @@ class TableProperties:
     @classmethod
     def new(cls, location: str, schema: pa.Schema, contract: TableContract, policy: TablePolicy) -> Self:
         name = avro_name(location.rpartition("/")[2]) or "table"
+        generator = "COMPLEX" if is_composite(contract) else "SIMPLE"
         # Under our other rules the writer stores whole rows, and the last one written is right.
         by_event_time = contract.merge in ("event_time", "partial") and contract.ordering
         spans = {"tombstone": policy.tombstone_ttl, "first.wins": policy.first_wins_ttl}
@@ -107,12 +85,13 @@ class TableProperties:
             "hoodie.table.timeline.timezone": "UTC",
             "hoodie.table.recordkey.fields": ",".join(contract.key),
             "hoodie.table.ordering.fields": ",".join(contract.ordering),
-            **_key_generator(schema, contract),
+            "hoodie.table.partition.fields": ",".join(field.name for field in contract.partition_fields),
+            "hoodie.table.keygenerator.type": generator if contract.partition_by else "NON_PARTITION",
             **_index(contract),
             "hoodie.record.merge.mode": "EVENT_TIME_ORDERING" if by_event_time else "COMMIT_TIME_ORDERING",
             "hoodie.datasource.write.hive_style_partitioning": "true",
             "hoodie.datasource.write.partitionpath.urlencode": "true",
-            "hoodie.table.create.schema": to_avro(schema, name),
+            "hoodie.table.create.schema": to_avro(with_derived_columns(schema, contract), name),
             _MAX_FILE_SIZE: str(int(policy.max_file_size)),
             _SMALL_FILE_LIMIT: str(int(policy.small_file_limit)),
             **_SPARK_WRITE_OPTIONS,

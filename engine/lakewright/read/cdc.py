@@ -11,21 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, resized, rows_differ
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format.instants import Instant
 from lakewright.read.changes import Changes, Span, groups_changed_by
 from lakewright.read.logs import committed_blocks
 from lakewright.read.request import Request
-from lakewright.read.slices import SliceReader
+from lakewright.read.slices import SliceReader, merge_by_key
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
-from lakewright.snapshot.files import FileSlice
-from lakewright.snapshot.timeline import Moment
+from lakewright.snapshot.files import DataFile, FileSlice
+from lakewright.snapshot.timeline import FileGroup, Moment
 
 INSERT, UPDATE, DELETE = "i", "u", "d"
 
 _IDENTITY = (RECORD_KEY, COMMIT_TIME, COMMIT_SEQNO)
 _BATCH_BYTES = 32 * 2**20
+_EXPANSION = 4  # about how much larger logs are in memory
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,61 @@ class _Side:
     reader: SliceReader
     file_slice: FileSlice | None
 
-    def rows(self, reader: SliceReader | None = None) -> Iterator[pa.Table]:
-        return iter((reader or self.reader).rows(self.file_slice) if self.file_slice else ())
+    def rows(self) -> Iterator[pa.Table]:
+        return iter(self.reader.rows(self.file_slice) if self.file_slice else ())
 
-    def read(self, columns: Sequence[str], keys: pa.Array | None = None) -> pa.Table:
+    def read(self, columns: Sequence[str], keys: pa.Array | None = None, logged: pa.Table | None = None) -> pa.Table:
+        """`logged` stands in for the slice's logs, merged."""
         reader = replace(self.reader, shape=self.reader.shape.only(columns))
-        rows = self.rows(reader if keys is None else reader.matching(pc.field(RECORD_KEY).isin(keys)))
+        if keys is not None:
+            reader = reader.matching(pc.field(RECORD_KEY).isin(keys))
+        rows = reader.rows(self.file_slice, logged) if self.file_slice else ()
         return pa.concat_tables(some.select(reader.shape.names) for some in [reader.shape.schema.empty_table(), *rows])
+
+
+class _MergedLogs:
+    """Each group's logs as merged after its last commit, so that the next does not read them all again."""
+
+    def __init__(self, memory_budget: int) -> None:
+        self._room = memory_budget // 4
+        self._kept: dict[FileGroup, tuple[DataFile | None, str, pa.Table]] = {}
+
+    def around(
+        self, before: _Side, added: pa.Table, instant: str, columns: Sequence[str]
+    ) -> tuple[pa.Table, pa.Table] | None:
+        """The merged logs before and after a commit that `added` versions. None if they are too large to hold."""
+        file_slice = before.file_slice
+        assert file_slice
+        reader = replace(before.reader, shape=before.reader.shape.only(columns))
+        base, last, old = self._kept.pop(file_slice.group, (None, "", None))
+        # Logs apply in order of request, so a commit that overlapped another may not come last.
+        if file_slice.log_size * _EXPANSION > self._room or any(log.instant > instant for log in file_slice.logs):
+            return None
+        if old is None or base != file_slice.base or last > instant:
+            old = _merged([added.slice(0, 0), *reader.log_versions(file_slice)], reader)
+        new = _merged([old, added], reader)
+        if sum(table.nbytes for _, _, table in list(self._kept.values())) + new.nbytes <= self._room:
+            self._kept[file_slice.group] = file_slice.base, instant, new
+        return old, new
+
+
+def _merged(versions: Sequence[pa.Table], reader: SliceReader) -> pa.Table:
+    return merge_by_key(pa.concat_tables(versions, promote_options="default"), reader.shape.merger)
 
 
 def change_data(span: Span, request: Request) -> Changes:
     snapshot = request.snapshot
     inventory, timeline = snapshot.inventory, snapshot.timeline
-    unrecorded = Moment(timeline, requested_by=span.first_recorded, without=span.first_recorded)
-    if span.since < span.first_recorded and any(
-        span.since < file.instant < span.first_recorded
-        for group in inventory.groups
-        for each in inventory.slices(group, unrecorded)
-        for file in each.files
-    ):
-        raise snapshot.cleaned_error("that far back, as its timeline no longer records every commit")
+    stored = (file for slices, _ in snapshot.stored_groups() for each in slices for file in each.files)
+    for file in stored if span.since < timeline.start else ():
+        # A log of version 6 is named after its slice, so only its blocks tell who wrote it.
+        unclaimed = file.is_log and timeline.version < 8 and file.committed_size is None
+        times = [block.instant for block in committed_blocks([file], snapshot.moment)] if unclaimed else [file.instant]
+        if lost := [time for time in times if span.since < time < timeline.start and time not in timeline.commits]:
+            raise TimeRangeError(
+                f"The changes of {timeline.storage.location} cannot be read that far back: its archive has lost the "
+                f"commit {lost[0]}. Give a `since` at or after {timeline.start}."
+            )
 
     reader = request.with_original_times().reading(request.schema.names)
     steps: list[tuple[Instant, list[tuple[_Side, _Side]]]] = []
@@ -76,8 +113,10 @@ def change_data(span: Span, request: Request) -> Changes:
     schema = pa.schema({"op": pa.string(), "instant": pa.string(), "before": image, "after": image})
 
     def read(_: Sequence[str]) -> Generator[pa.Table, None, None]:
+        logs = _MergedLogs(reader.memory_budget)
         for commit, pairs in steps:
-            differ = _Differ(commit.requested, schema, snapshot.properties.has_meta_columns)
+            written = frozenset(file.name for file in timeline.metadata(commit).files)
+            differ = _Differ(commit.requested, written, schema, snapshot.properties.has_meta_columns, logs)
             # A commit's deletes come first, so that replaying the changes in order leaves a moved key alive.
             with Spool(reader.memory_budget // 2) as spool:
                 waiting: list[Piece] = []
@@ -94,8 +133,10 @@ def change_data(span: Span, request: Request) -> Changes:
 @dataclass(frozen=True)
 class _Differ:
     instant: str
+    written: frozenset[str]  # the names of the commit's files
     schema: pa.Schema
     has_meta_columns: bool
+    logs: _MergedLogs
 
     def changes(self, before: _Side, after: _Side) -> Generator[pa.Table, None, None]:
         """Tables that each have one kind of change, and at least one row."""
@@ -106,13 +147,10 @@ class _Differ:
             yield from (self._events(INSERT, None, rows) for rows in after.rows())
 
     def _compared(self, before: _Side, after: _Side) -> Iterator[pa.Table]:
-        keys = self._candidate_keys(before, after)
-        if keys is not None and not len(keys):
-            return
         # Without meta columns only the values tell an update, so all of them are compared.
         shape = before.reader.shape
         columns = [*shape.names, *_IDENTITY] if self.has_meta_columns else [*shape.stored.names]
-        old, new = before.read(columns, keys), after.read(columns, keys)
+        old, new = self._candidates(before, after, columns)
         if self.has_meta_columns:
             old, new = _not_in(old, new), _not_in(new, old)
         old_keys, new_keys = flat(old[RECORD_KEY]), flat(new[RECORD_KEY])
@@ -129,22 +167,24 @@ class _Differ:
         yield updates if self.has_meta_columns else updates.filter(rows_differ(old.take(partners), new.filter(paired)))
         yield self._events(INSERT, None, new.filter(~paired))
 
-    def _candidate_keys(self, before: _Side, after: _Side) -> pa.Array | None:
-        """The keys that the commit may have changed, found cheaply. None stands for all."""
+    def _candidates(self, before: _Side, after: _Side, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
+        """Each side's rows of the keys that the commit may have changed."""
         assert before.file_slice
         assert after.file_slice
+        keys = logged = None
         if before.file_slice.base == after.file_slice.base:
-            reader = replace(after.reader, shape=after.reader.shape.only([])).merging
-            blocks = (
-                b for b in committed_blocks(after.file_slice.logs, after.reader.moment) if b.instant == self.instant
+            files = replace(after.reader, shape=after.reader.shape.only(columns)).merging
+            blocks = committed_blocks(
+                [log for log in after.file_slice.logs if log.name in self.written], after.reader.moment
             )
-            found = [versions for block in blocks for versions in reader.block(block)]
+            found = (versions for block in blocks if block.instant == self.instant for versions in files.block(block))
+            added = pa.concat_tables([files.shape.schema.empty_table(), *found], promote_options="default")
+            keys, logged = pc.unique(added[RECORD_KEY]), self.logs.around(before, added, self.instant, columns)
         elif self.has_meta_columns:
             old, new = before.read(_IDENTITY), after.read(_IDENTITY)
-            found = [_not_in(old, new), _not_in(new, old)]
-        else:
-            return None
-        return pc.unique(pa.chunked_array([flat(rows[RECORD_KEY]) for rows in found], pa.string()))
+            keys = pc.unique(pa.concat_tables([_not_in(old, new), _not_in(new, old)])[RECORD_KEY])
+        old_logs, new_logs = logged or (None, None)
+        return before.read(columns, keys, old_logs), after.read(columns, keys, new_logs)
 
     def _events(self, operation: str, before: pa.Table | None, after: pa.Table | None) -> pa.Table:
         kind = self.schema.field("before").type

@@ -7,7 +7,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.errors import ConfigError, UnsupportedTableError
+from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 from lakewright.read.request import Request
@@ -62,16 +62,18 @@ class Span:
 
     @cached_property
     def writes(self) -> list[Instant]:
-        return [commit for commit in self.commits if not self.end.timeline.metadata(commit).is_service]
+        timeline = self.end.timeline
+        for commit in self.commits:
+            if timeline.metadata(commit).is_blank:
+                raise CorruptTableError(
+                    f"The timeline file of {timeline.storage.location} for the {commit.action} {commit.requested} is "
+                    "empty, so what it changed is unknown. Restore it from a backup, or read the snapshot."
+                )
+        return [commit for commit in self.commits if not timeline.metadata(commit).is_service]
 
     @property
     def until(self) -> str:
         return self.commits[-1].completion[0] if self.commits else self.since or EARLIEST
-
-    @property
-    def first_recorded(self) -> str:
-        """What was written before this has left both the timeline and its archive."""
-        return min(self.end.timeline.commits, default="")
 
 
 def groups_changed_by(timeline: Timeline, commit: Instant) -> set[FileGroup]:
@@ -100,9 +102,10 @@ def latest_changes(span: Span, request: Request) -> Changes:
     groups = set().union(*(groups_changed_by(timeline, commit) for commit in movers))
     written = {commit.requested for commit in span.writes}
     changed = pc.field(COMMIT_TIME).isin(pa.array(sorted(times), pa.string()))
-    unrecorded = span.since < span.first_recorded
+    # The archive may have lost commits. One that was requested after `since` cannot have completed before it.
+    unrecorded = span.since < timeline.start
     if unrecorded:
-        changed |= (pc.field(COMMIT_TIME) > span.since) & (pc.field(COMMIT_TIME) < span.first_recorded)
+        changed |= (pc.field(COMMIT_TIME) > span.since) & (pc.field(COMMIT_TIME) < timeline.start)
 
     def touched(each: FileSlice) -> FileSlice | None:
         return (

@@ -33,19 +33,19 @@ def explain(request: Request, key: object, tombstones: Tombstones) -> Explanatio
     # Key columns spare more files, but only the record key is in every version.
     reader = by_record_key.reading([*snapshot.schema.names, COMMIT_TIME])
     rows, base_rows = (
-        tuple(Scan(snapshot.schema, request.rows(chosen)).to_arrow().to_pylist())
+        tuple(_as_python(Scan(snapshot.schema, request.rows(chosen)).to_arrow()))
         for chosen in (lambda each: each, base_only)
     )
     versions = [
         version
-        for slices in snapshot.file_groups.values()
+        for slices, replaced_at in snapshot.stored_groups()
         for each in request.reader.pruned(slices)
-        for version in _versions_in(each, reader, snapshot, current=each.instant == slices[-1].instant)
+        for version in _versions_in(each, reader, snapshot, _superseded_by(each, slices[-1], replaced_at))
     ]
     versions += [
         StoredVersion(path, "tombstone", row[COMMIT_TIME], _ordering(row, reader.shape.merger), True, None, "won", "")
         for path, found in tombstones(spellings)
-        for row in found.to_pylist()
+        for row in _as_python(found)
     ]
     versions = _with_one_verdict(sorted(versions, key=lambda version: version.instant), alive=bool(rows))
     return Explanation(
@@ -68,9 +68,9 @@ def _understand(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expressio
         f"{key!r} is not a key of this table. Give a value for each of {', '.join(columns)}, or {shown!r}."
     )
     try:
-        if isinstance(key, str) and (
-            len(columns) > 1 or not pa.types.is_string(snapshot.schema.field(columns[0]).type)
-        ):
+        if isinstance(key, str) and len(columns) == 1 and key.startswith(f"{columns[0]}:"):
+            return pa.array([key]), None
+        if isinstance(key, str) and (len(columns) > 1 or snapshot.schema.field(columns[0]).type != pa.string()):
             texts = key_parts(pa.chunked_array([[key]]), columns)
         else:
             given = (
@@ -97,11 +97,31 @@ def _understand(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expressio
     return pa.array(spellings), reduce(and_, equal)
 
 
+def _as_python(rows: pa.Table) -> list[Row]:
+    """A time beyond Python's years is given as text."""
+
+    def value(scalar: pa.Scalar) -> object:
+        try:
+            return scalar.as_py()
+        except (OverflowError, ValueError):
+            return scalar.cast(pa.string()).as_py() if pa.types.is_temporal(scalar.type) else repr(scalar.type)
+
+    return [{name: value(rows[name][row]) for name in rows.column_names} for row in range(rows.num_rows)]
+
+
 def _ordering(row: Row, merger: Merger) -> Row:
     return {name: row[name] for name in merger.rule.ordering}
 
 
-def _versions_in(file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot, current: bool) -> list[StoredVersion]:
+def _superseded_by(file_slice: FileSlice, last: FileSlice, replaced_at: str | None) -> str | None:
+    if file_slice.instant != last.instant:
+        return "a newer base file has replaced this file slice"
+    return replaced_at and f"{replaced_at} replaced this file group: an overwrite, a dropped partition or a clustering"
+
+
+def _versions_in(
+    file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot, superseded: str | None
+) -> list[StoredVersion]:
     assert reader.where
     merger = reader.shape.merger
     found = [
@@ -118,12 +138,12 @@ def _versions_in(file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot,
             row[DELETED],
             None if row[DELETED] else {name: row[name] for name in snapshot.schema.names},
             "superseded",
-            "a newer base file has replaced this file slice",
+            superseded or "",
         )
         for stored, rows in found
-        for row in rows.to_pylist()
+        for row in _as_python(rows)
     ]
-    if not current or not versions:
+    if superseded or not versions:
         return versions
     compared = pa.concat_tables(rows.select([*merger.rule.ordering, DELETED]) for _, rows in found)
 
@@ -184,7 +204,7 @@ def _summary(versions: Sequence[StoredVersion], rows: int, snapshot: Snapshot) -
     if not versions:
         return "no file holds it. It was never written, or was deleted and its files were cleaned."
     if not winners:
-        return "it has no row. A later commit deleted it, and rewrote its file without it."
+        return "it has no row. A later commit rewrote or replaced its file without it."
     if rows > 1:
         return f"it has {rows} rows, since this table does not keep a key unique."
     winner, rule = winners[-1], snapshot.contract.merge

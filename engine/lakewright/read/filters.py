@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from lakewright.config.table import PartitionField
 from lakewright.errors import ConfigError
 from lakewright.format.properties import TableProperties
 from lakewright.read.shape import Shape
@@ -48,6 +49,8 @@ class Filter:
                 f"{field.name} ({field.type})" for field in shape.stored if not field.name.startswith("_hoodie_")
             )
             raise ConfigError(f"`where` does not fit the table: {reason}. Its columns are {columns}.") from None
+        if "FieldPath(" in str(expression):
+            raise ConfigError("`where` refers to a column by its position. Give its name.")
         used = _columns_of(expression, empty)
         return cls(expression, pa.schema(map(shape.stored.field, used)), frozenset(used), shape.properties)
 
@@ -59,6 +62,11 @@ class Filter:
     def by_key(self) -> Self:
         """Before a merge, only what all versions of a key share may rule one out."""
         return replace(self, telling=self.telling & {RECORD_KEY, *self.properties.contract.key})
+
+    @property
+    def by_record_key(self) -> Self:
+        """A partial update lacks even the key columns."""
+        return replace(self, telling=self.telling & {RECORD_KEY})
 
     @property
     def is_look_up(self) -> bool:
@@ -74,12 +82,12 @@ class Filter:
         partitioning = self.properties.partitioning
         cases = {PARTITION_PATH: [pc.field(PARTITION_PATH) == path]} if self.properties.has_meta_columns else {}
         for name, text in partitioning.values(path).items():
-            if name not in self.telling:
+            if (derived := self.properties.contract.derived_columns.get(name)) and derived.column in self.telling:
+                cases[derived.column] = _period(derived, self.schema.field(derived.column).type, text)
+            if name not in self.telling or name not in partitioning.literal:
                 continue
             column, kind = pc.field(name), self.schema.field(name).type
-            if name not in partitioning.literal:
-                cases[name] = _period(name, kind, text, self.properties.contract.time_unit)
-            elif text is None or (text == "default" and not self.properties.is_ours):  # Hudi's old name for null
+            if text is None or (text == "default" and not self.properties.is_ours):  # Hudi's old name for null
                 cases[name] = [
                     column.is_null(),
                     *(column == each for each in ("", text or "", path.rpartition("=")[2]) if types.is_string(kind)),
@@ -144,19 +152,17 @@ def _between(name: str, lowest: pa.Scalar, highest: pa.Scalar) -> pc.Expression:
     return column == lowest if lowest == highest else (column >= lowest) & (column <= highest)
 
 
-def _period(name: str, kind: pa.DataType, text: str | None, unit: str | None) -> _Cases:
-    """What a folder of one of our own time partitions may hold. Spark files a null time under 1970."""
-    if unit is None:
+def _period(field: PartitionField, kind: pa.DataType, text: str | None) -> _Cases:
+    """What the folder of a year, month, day or hour may hold."""
+    column, folder = pc.field(field.column), TIME_FOLDERS[field.unit or ""]
+    if text is None:
+        return [column.is_null()]
+    try:
+        start = datetime.strptime(text, folder.strftime).replace(tzinfo=UTC)
+        first, last = (pa.scalar(time, pa.timestamp("us")).cast(kind) for time in (start, start + folder.longest))
+    except (ValueError, OverflowError):
         return []
-    with suppress(ValueError, OverflowError):
-        if text:
-            start = datetime.strptime(text, TIME_FOLDERS[unit].strftime).replace(tzinfo=UTC)
-            bounds = (
-                pa.scalar(time, pa.timestamp("us")).cast(kind) for time in (start, start + TIME_FOLDERS[unit].longest)
-            )
-            within = (pc.field(name) >= next(bounds)) & (pc.field(name) < next(bounds))
-            return [within, *([pc.field(name).is_null()] if start.timestamp() == 0 else [])]
-    return [] if text else [pc.field(name).is_null()]
+    return [(column >= first) & (column < last) if first != last else column == first]
 
 
 def _cases(name: str, kind: pa.DataType, statistics: pq.Statistics | None, rows: int) -> _Cases:

@@ -70,7 +70,7 @@ def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
                 continue
             instant = frame.header.get(Header.INSTANT, "")
             # A damaged time would make a committed block pass for a failed write's.
-            is_stray = frame.type == BlockType.COMMAND or not timeline.is_committed(instant)
+            is_stray = frame.type == BlockType.COMMAND or not timeline.is_committed(instant) or instant < log.instant
             if is_stray and log.committed_size is not None and commit_vouches_for(timeline, log, frame.start):
                 raise ValueError(f"a committed block says that it is a {frame.type.name} of the time {instant!r}")
             yield Block(log, instant, frame)

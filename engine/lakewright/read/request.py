@@ -1,6 +1,6 @@
 """What a read asks for, checked against the table, and the scan of a table's rows that it leads to."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
@@ -82,7 +82,7 @@ def base_only(file_slice: FileSlice) -> FileSlice | None:
 
 
 def listed(names: Sequence[str]) -> list[str]:
-    given = [names] if isinstance(names, str) else list(names)
+    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not all(isinstance(name, str) for name in given):
         raise ConfigError(f"Columns and partitions are named by text, but got {given!r}.")
     return given

@@ -12,7 +12,7 @@ from lakewright.execution.batches import as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
-from lakewright.merge.filling import Merger
+from lakewright.merge.filling import ABSENT, Merger
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
 from lakewright.read.logs import after_log_compaction, before_log_compaction, committed_blocks
@@ -72,7 +72,9 @@ class SliceReader:
     def rows(self, file_slice: FileSlice, changes: pa.Table | None = None) -> Generator[pa.Table, None, None]:
         """The slice's live rows, after `changes` in place of its logs if given. They may have extra columns."""
         if changes is not None:
-            rows = self._applied(changes.select(self.merging.shape.schema.names), file_slice.base)
+            rows = self._applied(
+                changes.select([*self.merging.shape.schema.names, *_absences(changes)]), file_slice.base
+            )
         elif file_slice.logs:
             rows = self._merged(file_slice)
         else:
@@ -107,7 +109,7 @@ class SliceReader:
         if skipping and (
             merger.combines(changes) or skipping.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
         ):
-            skipping = skipping.by_key
+            skipping = skipping.by_record_key if _absences(changes) else skipping.by_key
         return _apply(changes, self.merging.base(base, skipping) if base else (), merger, self.keep_order)
 
     def _merged_in_shards(
@@ -118,7 +120,7 @@ class SliceReader:
             return gather(spread(rows, hash_text(rows[RECORD_KEY]), count, spool) for rows in chunks)
 
         changes = by_key(piece.load() for piece in logs)
-        stored = by_key(self.merging.base(base, self.where.by_key if self.where else None) if base else ())
+        stored = by_key(self.merging.base(base, self.where.by_record_key if self.where else None) if base else ())
         for shard in range(count):
             rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
             yield from _apply(
@@ -127,6 +129,10 @@ class SliceReader:
 
     def _joined(self, pieces: list[Piece]) -> pa.Table:
         return load_all(pieces) if pieces else self.merging.shape.schema.empty_table()
+
+
+def _absences(versions: pa.Table) -> list[str]:
+    return [name for name in versions.column_names if name.startswith(ABSENT)]
 
 
 def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:

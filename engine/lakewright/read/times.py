@@ -18,6 +18,8 @@ def instant_time(moment: Time, zone: tzinfo | None) -> str:
             return format_time(moment, zone)
         if re.fullmatch(r"\d{14}|\d{17}|0+", moment, re.ASCII):
             return moment.ljust(17, "0")
+        if moment.isdigit() and len(moment) != len("20260301"):
+            raise ValueError("Python would read epoch milliseconds as a date and an hour")
         parsed = datetime.fromisoformat(moment)
         return format_time(parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC), zone)
     except (TypeError, ValueError, OverflowError):

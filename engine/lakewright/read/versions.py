@@ -1,4 +1,4 @@
-"""The `all_versions` view: every version that the table's file groups still store, unmerged."""
+"""The `all_versions` view: every version that the table's files still store, unmerged."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
@@ -41,7 +41,16 @@ def all_versions(request: Request) -> Rows:
     snapshot = request.snapshot
     for file_slice in request.reader.pruned(snapshot.latest_slices):
         snapshot.checked(file_slice)
-    groups = [list(request.reader.pruned(slices)) for slices in snapshot.file_groups.values()]
+    kept = [slices for slices, _ in snapshot.stored_groups() if slices]
+    present = {slices[0].group for slices in kept}
+    # Clustering only copies rows. While the groups that it replaced are there, they give those.
+    clusterings = (commit for commit in snapshot.timeline.commits.values() if commit.action == "replacecommit")
+    copies = {
+        commit.requested
+        for commit in clusterings
+        if (metadata := snapshot.timeline.metadata(commit)).is_service and present.issuperset(metadata.replaced)
+    }
+    groups = [list(request.reader.pruned(slices)) for slices in kept]
 
     def of_group(reader: SliceReader, slices: list[FileSlice]) -> Generator[pa.Table, None, None]:
         # A base file copies the rows that did not change. Their commit time tells that they were given before.
@@ -53,8 +62,9 @@ def all_versions(request: Request) -> Rows:
                 if not stored.file.is_log:
                     rows = rows.filter(pc.invert(pc.is_in(rows[COMMIT_TIME], value_set=earlier)))
                 given.update(pc.unique(rows[COMMIT_TIME]).drop_null().to_pylist())
-                rows = rows.append_column(IS_DELETE, rows[DELETED])
-                yield reader.where.apply(rows) if reader.where else rows
+                if stored.instant not in copies:
+                    rows = rows.append_column(IS_DELETE, rows[DELETED])
+                    yield reader.where.apply(rows) if reader.where else rows
 
     def read(columns: Sequence[str]) -> Generator[pa.Table, None, None]:
         reader = request.reading([*columns, COMMIT_TIME])

@@ -124,7 +124,7 @@ def _arguments(function: _Node) -> list[_Node]:
 
 def _constant(node: _Node) -> str | None:
     """A value as text: the column that it is compared with says what it is."""
-    if node["type"] == "OPERATOR_CAST":
+    if node["type"] == "OPERATOR_CAST" and node["child"].get("literal", {}).get("kind") == "STRING":  # DATE '...'
         return _constant(node["child"])
     if node["type"] != "VALUE_CONSTANT":
         raise _unsupported()
@@ -136,7 +136,7 @@ def _value(node: _Node, field: pa.Field) -> pa.Scalar:
     text, kind = _constant(node), field.type
     if text is None:
         return pa.scalar(None, kind)
-    with suppress(ValueError, ArithmeticError, pa.ArrowException):
+    with suppress(ValueError, TypeError, ArithmeticError, pa.ArrowException):
         if types.is_timestamp(kind):
             time = datetime.fromisoformat(text)
             return pa.scalar(time.astimezone(UTC) if time.tzinfo else time, kind)

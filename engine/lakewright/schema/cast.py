@@ -48,7 +48,7 @@ def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
     except pa.ArrowInvalid as error:
         raise DataError(
             f"Column {path!r} is {source}, and has a value that the table's {target} cannot hold exactly ({error}). "
-            "Round or correct it, then write again."
+            "Round or correct it, or migrate the table to a wider type."
         ) from error
 
 

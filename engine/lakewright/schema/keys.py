@@ -37,8 +37,8 @@ class KeyBounds:
 
 
 def is_composite(contract: TableContract) -> bool:
-    """Whether keys read `a:1,b:2`. Hudi also spells one key field so beside several plain partition fields."""
-    return len(contract.key) > 1 or (len(contract.partition_by) > 1 and not contract.time_unit)
+    """Whether keys read `a:1,b:2`. Hudi also spells one key field so beside several partition fields."""
+    return len(contract.key) > 1 or len(contract.partition_by) > 1
 
 
 def identities(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.config.table import time_partition
+from lakewright.config.table import PartitionField, TableContract
 from lakewright.errors import DataError
 from lakewright.execution.batches import Positions, flat
 from lakewright.schema.evolve import java_text
@@ -21,16 +21,15 @@ MAX_FOLDER_BYTES = 255
 
 
 class TimeFolder(NamedTuple):
-    java: str
     strftime: str
     longest: timedelta
 
 
 TIME_FOLDERS = {
-    "year": TimeFolder("yyyy", "%Y", timedelta(days=366)),
-    "month": TimeFolder("yyyy-MM", "%Y-%m", timedelta(days=31)),
-    "day": TimeFolder("yyyy-MM-dd", "%Y-%m-%d", timedelta(days=1)),
-    "hour": TimeFolder("yyyy-MM-dd-HH", "%Y-%m-%d-%H", timedelta(hours=1)),
+    "year": TimeFolder("%Y", timedelta(days=366)),
+    "month": TimeFolder("%Y-%m", timedelta(days=31)),
+    "day": TimeFolder("%Y-%m-%d", timedelta(days=1)),
+    "hour": TimeFolder("%Y-%m-%d-%H", timedelta(hours=1)),
 }
 
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\[\\\]^{]""")
@@ -64,15 +63,19 @@ class Partitioning:
         }
 
 
+def with_derived_columns(schema: pa.Schema, contract: TableContract) -> pa.Schema:
+    return pa.schema([*schema, *((name, pa.string()) for name in contract.derived_columns)])
+
+
 def partition_paths(rows: pa.Table, partition_by: Sequence[str]) -> tuple[list[str], Positions]:
     """Paths, and for each row the position of its path. Null and empty text give the same path twice."""
     paths, labels = [""], np.zeros(rows.num_rows, np.int64)
-    for depth, (name, unit) in enumerate(map(time_partition, partition_by)):
-        column = flat(rows[name])
+    for depth, field in enumerate(map(PartitionField.parse, partition_by)):
+        column, unit = flat(rows[field.column]), field.unit
         if unit:
             column = pc.floor_temporal(column.cast(pa.timestamp("us")), unit=unit)
         values = pc.dictionary_encode(column, null_encoding="encode")
-        folders = [_folder(name, text) for text in _spelt(values.dictionary, unit).to_pylist()]
+        folders = [_folder(field.name, text) for text in _spelt(values.dictionary, unit).to_pylist()]
         if depth:
             pairs = pc.dictionary_encode(pa.array(labels * len(folders) + values.indices.to_numpy()))
             found = (divmod(pair, len(folders)) for pair in pairs.dictionary.to_pylist())

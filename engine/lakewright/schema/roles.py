@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pyarrow as pa
 from pyarrow import types
 
-from lakewright.config.table import TableContract, time_partition
+from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 
@@ -45,7 +45,7 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
         "key": contract.key,
         "ordering": contract.ordering,
         "partition_by": contract.partition_columns,
-        "time partition": tuple(name for name, unit in map(time_partition, contract.partition_by) if unit),
+        "time partition": tuple(field.column for field in contract.derived_columns.values()),
         "delete_marker": tuple(delete_markers(schema, contract)),
     }
     for role, names in named.items():
@@ -58,6 +58,16 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
                     f"The {role} column {name!r} is {kind}, but must be {' or '.join(_ROLES[role])}. "
                     "Cast it, or derive a column that is."
                 )
+    for field in contract.partition_fields:
+        if field.unit and field.name.lower() in map(str.lower, schema.names):
+            raise ConfigError(
+                f"Partitions by {field.unit}({field.column}) need the name {field.name!r}. Drop or rename that column."
+            )
+        if schema.field(field.column).type == pa.timestamp("us") and not field.unit:
+            raise ConfigError(
+                f"Spark cannot read partitions of {field.column!r}, a timestamp with no zone. "
+                f"Give it a zone, or partition by hour({field.column}) or day({field.column})."
+            )
     for name, strategy in contract.strategies.items():
         reserved = (*contract.key, *contract.ordering, *named["delete_marker"])
         if name not in schema.names or name in reserved:

@@ -1,11 +1,11 @@
-"""The schema that a table needs in order to take a batch: added columns at any depth, and wider types."""
+"""The schema that a table needs in order to take a batch: added columns at any depth, and wider types at the top."""
 
 from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 from pyarrow import types
 
-from lakewright.schema.types import MAX_NESTING, is_any_list, storable_schema
+from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING, is_any_list, storable_schema
 
 
 def widened(schema: pa.Schema, given: Iterable[pa.Field], fixed: Collection[str] = ()) -> pa.Schema:
@@ -40,6 +40,11 @@ def _wider(stored: pa.DataType, given: pa.DataType, depth: int) -> pa.DataType:
         )
     if types.is_list(stored) and is_any_list(given):
         return pa.list_(stored.value_field.with_type(_wider(stored.value_type, given.value_type, depth + 1)))
+    if depth:
+        return stored  # Spark's default reader fails on older files if a nested type has changed
+    if types.is_decimal(stored) and types.is_decimal(given):
+        holds_more = given.scale >= stored.scale and given.precision - given.scale >= stored.precision - stored.scale
+        return given if holds_more and given.precision <= MAX_DECIMAL_DIGITS else stored
     if stored == pa.int32() and given in (pa.int64(), pa.uint32()):
         return pa.int64()
     if stored == pa.float32() and given == pa.float64():

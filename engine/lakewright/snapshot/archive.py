@@ -25,6 +25,10 @@ class Archive(Protocol):
     def instants(self) -> dict[str, Instant]:
         """By requested time. All are completed."""
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+
     def metadata(self, commit: Instant) -> CommitMetadata: ...
 
     def earliest_retained(self, clean: Instant) -> str: ...
@@ -41,7 +45,7 @@ class History:
     @cached_property
     def instants(self) -> dict[str, Instant]:
         instants = {}
-        for path, size in self._files():
+        for path, size in self._files:
             with blaming(self._storage, path):
                 file = parquet.open_file(open_range(self._storage, path, size))
                 for group in range(file.num_row_groups):
@@ -50,6 +54,10 @@ class History:
                         instants[requested] = Instant(requested, action, "completed", completed or requested)
                         self._places[requested] = path, size, group, row
         return instants
+
+    @property
+    def size(self) -> int:
+        return sum(size for _, size in self._files)
 
     def metadata(self, commit: Instant) -> CommitMetadata:
         with blaming(self._storage, self._places[commit.requested][0]):
@@ -68,6 +76,7 @@ class History:
             last = self._last_read = (path, group), file.read_row_group(group, ["metadata"], use_threads=False)[0]
         return records.decode(last[1][row].as_py() or b"")
 
+    @cached_property
     def _files(self) -> list[tuple[str, int]]:
         path = layout.join(layout.HISTORY, "_version_")
         if not any(entry.name == "_version_" for entry in self._storage.list(layout.HISTORY)):
@@ -92,12 +101,19 @@ class ArchiveLog:
     @cached_property
     def instants(self) -> dict[str, Instant]:
         instants: dict[str, Instant] = {}
-        for entry in self._storage.list(layout.ARCHIVE):
-            if _ARCHIVE_LOG.fullmatch(entry.name):
-                path = layout.join(layout.ARCHIVE, entry.name)
-                with blaming(self._storage, path):
-                    instants |= self._read(path, entry.size)
+        for path, size in self._files:
+            with blaming(self._storage, path):
+                instants |= self._read(path, size)
         return instants
+
+    @property
+    def size(self) -> int:
+        return sum(size for _, size in self._files)
+
+    @cached_property
+    def _files(self) -> list[tuple[str, int]]:
+        found = (entry for entry in self._storage.list(layout.ARCHIVE) if _ARCHIVE_LOG.fullmatch(entry.name))
+        return [(layout.join(layout.ARCHIVE, entry.name), entry.size) for entry in found]
 
     def metadata(self, commit: Instant) -> CommitMetadata:
         return self._commits[commit.requested]

@@ -15,6 +15,7 @@ from lakewright.format.commits import CommitMetadata
 from lakewright.format.properties import TableProperties
 from lakewright.schema.avro import from_avro, to_avro
 from lakewright.schema.meta import META_COLUMNS, OPERATION
+from lakewright.schema.partitions import with_derived_columns
 from lakewright.schema.types import storable_schema
 from lakewright.snapshot.column_ids import ColumnIds
 from lakewright.snapshot.files import FileSlice, list_data_files
@@ -22,6 +23,9 @@ from lakewright.snapshot.inventory import Inventory
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
 from lakewright.storage.committed import blaming, open_range
+
+# Files are checked against archived commits too, unless reading those would slow every plan by seconds.
+_MOST_ARCHIVE_CHECKED = 4 * 2**20
 
 
 def load_properties(storage: Storage) -> TableProperties:
@@ -91,7 +95,7 @@ class Snapshot:
     @cached_property
     def avro_schema(self) -> str:
         if self.next_schema is not None:
-            return to_avro(self.next_schema, self.properties.name)
+            return to_avro(with_derived_columns(self.next_schema, self.contract), self.properties.name)
         recorded = self._defining_commit.avro_schema if self._defining_commit else self.properties.create_schema
         return recorded or to_avro(self._schema_of_a_file(), self.properties.name)
 
@@ -99,7 +103,8 @@ class Snapshot:
     def schema(self) -> pa.Schema:
         """The columns that a read gives, without Hudi's own."""
         partitioning = self.properties.partitioning
-        fields = {f.name: f for f in self._parsed(self.avro_schema) if f.name not in (*META_COLUMNS, OPERATION)}
+        hidden = (*META_COLUMNS, OPERATION, *self.contract.derived_columns)
+        fields = {field.name: field for field in self._parsed(self.avro_schema) if field.name not in hidden}
         if partitioning.dropped:
             fields |= {name: pa.field(name, pa.string()) for name in partitioning.columns if name not in fields}
         for name in partitioning.from_time.intersection(fields).difference(self.contract.ordering):
@@ -114,19 +119,23 @@ class Snapshot:
 
     @cached_property
     def inventory(self) -> Inventory:
-        return Inventory(list_data_files(self.storage, self._leads_to_wanted), self.timeline, self.covers)
+        timeline = self.timeline.reaching("") if self.timeline.archive.size <= _MOST_ARCHIVE_CHECKED else self.timeline
+        return Inventory(list_data_files(self.storage, self._leads_to_wanted), timeline, self.covers)
 
     @cached_property
     def file_groups(self) -> dict[FileGroup, list[FileSlice]]:
         """Every stored slice of each group that the table has, oldest first."""
-        groups = (group for group in self.inventory.groups if not self.inventory.replaced_at(group, self.moment))
-        return {group: stored for group in groups if (stored := self.inventory.stored_slices(group, self.moment))}
+        return {stored[0].group: stored for stored, replaced_at in self.stored_groups() if stored and not replaced_at}
+
+    def stored_groups(self) -> Iterator[tuple[list[FileSlice], str | None]]:
+        """The stored slices of every group, with the time at which it was replaced, if it was."""
+        for group in self.inventory.groups:
+            yield self.inventory.stored_slices(group, self.moment), self.inventory.replaced_at(group, self.moment)
 
     def superseded(self) -> Iterator[tuple[FileSlice, str]]:
         """Each stored slice that no longer holds the table's rows, with the commit that took its place."""
-        for group in self.inventory.groups:
-            stored = self.inventory.stored_slices(group, self.moment)
-            ends = [*(later.instant for later in stored[1:]), self.inventory.replaced_at(group, self.moment)]
+        for stored, replaced_at in self.stored_groups():
+            ends = [*(later.instant for later in stored[1:]), replaced_at]
             yield from ((each, end) for each, end in zip(stored, ends, strict=False) if end)
 
     @cached_property

@@ -81,7 +81,7 @@ class Timeline:
         return sorted(self.commits.values(), key=lambda commit: commit.completion)
 
     def is_committed(self, time: str) -> bool:
-        return time in self.commits or (time < self.start and time not in self._by_requested)
+        return time in self.commits or (time < self.start and not self.get(time) and time not in self._rolled_back)
 
     def completion_of(self, time: str) -> str:
         """When a committed write completed. If nothing records it, its requested time stands in."""
@@ -162,6 +162,12 @@ class Timeline:
     def _newest_first(self) -> Iterator[Instant]:
         yield from reversed(self.by_completion)
         yield from reversed(self.reaching("").by_completion)
+
+    @cached_property
+    def _rolled_back(self) -> frozenset[str]:
+        """A rollback that found no markers leaves the files, and a first write's would pass for archived."""
+        targets = (self.plan(i).get("instantToRollback") for i in self.instants if i.action == "rollback")
+        return frozenset(target["commitTime"] for target in targets if target)
 
     @cached_property
     def _by_requested(self) -> dict[str, Instant]:

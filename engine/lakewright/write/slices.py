@@ -23,7 +23,16 @@ from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter
 from lakewright.read.slices import SliceReader
 from lakewright.schema.avro import to_avro
 from lakewright.schema.keys import KeyBounds
-from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, RECORD_KEY, with_meta_columns
+from lakewright.schema.meta import (
+    COMMIT_SEQNO,
+    COMMIT_TIME,
+    DELETED,
+    FILE_NAME,
+    PARTITION_PATH,
+    RECORD_KEY,
+    with_meta_columns,
+)
+from lakewright.schema.partitions import with_derived_columns
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.write.settle import MOVED
@@ -72,8 +81,8 @@ class SliceWriter:
         reader = SliceReader.of(
             snapshot, [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names], memory_budget
         )
-        log_schema = to_avro(with_meta_columns(snapshot.schema), snapshot.properties.name)
-        return cls(replace(reader, keep_order=True), instant, snapshot.schema, log_schema)
+        schema = with_meta_columns(with_derived_columns(snapshot.schema, snapshot.contract))
+        return cls(replace(reader, keep_order=True), instant, schema, to_avro(schema, snapshot.properties.name))
 
     def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
         changes = self._stamped(load_all(pieces))
@@ -85,7 +94,7 @@ class SliceWriter:
             sink.begin_tail()
             for rows in resized([updates], ROW_GROUP_BYTES):
                 content = pa.BufferOutputStream()
-                with RowWriter(content, self.schema, file_slice.partition, file_slice.file_id) as writer:
+                with self._rows(content, file_slice.partition, file_slice.file_id) as writer:
                     writer.write(rows)
                 write_block(sink, BlockType.PARQUET, header, content.getvalue())
             for rows in resized([deletes], ROW_GROUP_BYTES):
@@ -116,7 +125,7 @@ class SliceWriter:
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
         name = DataFileName(file_slice.file_id, self.instant)
         with self._create(file_slice.partition, name, "MERGE") as sink:
-            with RowWriter(sink, self.schema, file_slice.partition, str(name), self._key) as writer:
+            with self._rows(sink, file_slice.partition, str(name)) as writer:
                 for rows in resized(self.reader.rows(file_slice, changes), ROW_GROUP_BYTES):
                     writer.write(rows)
                 inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
@@ -143,7 +152,7 @@ class SliceWriter:
         while new_rows:
             name = DataFileName(file_id(unique, next(numbers)), self.instant)
             with self._create(partition, name, "CREATE") as sink:
-                with RowWriter(sink, self.schema, partition, str(name), self._key) as writer:
+                with self._rows(sink, partition, str(name)) as writer:
                     self._fill(writer, new_rows, max_size)
                     sink.begin_tail()
                 stats.append(
@@ -161,6 +170,12 @@ class SliceWriter:
     @property
     def _key(self) -> tuple[str, ...]:
         return self.reader.shape.properties.contract.key
+
+    def _rows(self, sink: pa.NativeFile, partition: str, file_name: str) -> RowWriter:
+        properties = self.reader.shape.properties
+        folders = properties.partitioning.values(partition)
+        derived = {name: folders[name] for name in properties.contract.derived_columns}
+        return RowWriter(sink, self.schema, {PARTITION_PATH: partition, FILE_NAME: file_name, **derived}, self._key)
 
     def _fill(self, writer: RowWriter, new_rows: NewRows, max_size: int) -> int:
         before = writer.rows

@@ -176,11 +176,18 @@ class Writer:
 
 
 def _schema_for(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Schema:
-    schema, ordering = widened(snapshot.schema, given), snapshot.contract.ordering
-    widens_ordering = any(schema.field(name).type != snapshot.schema.field(name).type for name in ordering)
+    contract, stored = snapshot.contract, snapshot.schema
+    # Keys and paths are text, in which a number with more digits is another one.
+    spelt = [
+        name
+        for name in (*contract.key, *contract.partition_columns)
+        if not pa.types.is_integer(stored.field(name).type)
+    ]
+    schema = widened(stored, given, fixed=spelt)
+    widens_ordering = any(schema.field(name).type != stored.field(name).type for name in contract.ordering)
     # Spark cannot compare a logged delete's ordering value with a wider one. After a compaction there is none.
     if widens_ordering and any(log.notes.deletes for each in snapshot.file_slices for log in each.logs):
-        schema = widened(snapshot.schema, given, fixed=ordering)
+        schema = widened(stored, given, fixed=[*spelt, *contract.ordering])
     check_roles(schema, snapshot.contract)
     return schema
 
