@@ -18,6 +18,8 @@ def commit_metadata(batch: BatchResult) -> Metadata:
         "rows_updated": summary.rows_updated,
         "rows_deleted": summary.rows_deleted,
         "rows_ignored": summary.rows_ignored,
+        "losers_kept": summary.losers_kept,
+        "losers_dropped": summary.losers_dropped,
         "files_written": summary.files_written,
         "bytes_written": summary.bytes_written,
     }

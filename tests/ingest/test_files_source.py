@@ -204,6 +204,15 @@ def test_a_wide_pattern_does_not_feed_a_table_its_own_files(shop):
     assert shop.ingest() == []
 
 
+def test_a_wide_pattern_does_not_feed_a_migrated_table_the_old_ones_files(shop):
+    shop.configure(drops={"files": "**/*.parquet"})
+    shop.put("changes/a.parquet", {"id": [1], "seq": [1]})
+    shop.ingest()
+    shop.table.migrate(shop.folder / "new")
+    shop.configure(drops={"files": "**/*.parquet"}, path="new")
+    assert shop.ingest() == []
+
+
 def test_under_commit_time_changes_wait_for_an_export_that_would_overwrite_them(shop):
     shop.configure(ordering=None)
     shop.put("changes/a.csv", "id,v\n1,new\n")

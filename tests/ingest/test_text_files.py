@@ -50,7 +50,7 @@ def test_a_csv_file_as_people_save_it_gives_the_same_rows(shop, text):
         ('id,seq,v\n1,1,"a\n2,1,b\n3,1,"c"\n', "quote that is not closed"),
         ("Orders\n\nid,seq,v\n1,1,a\n2,1\n", "line 5 ('2,1') has fewer fields"),
         ("id,seq,v,V\n1,1,a,b\n", "name the same column"),
-        ("id,seq,v,extra\n1,1,a,b\n", "column 'extra' is not in the table"),
+        ("id,seq,v,2nd\n1,1,a,b\n", "Column '2nd' has a name that Hudi cannot store"),
         ("id,v\n1,a\n", "the ordering column 'seq' is missing"),
         ("seq,v\n1,a\n", "the key column 'id' is missing"),
         ("id,seq,v\n1,1,café\n".encode("cp1252"), "`encoding`"),

@@ -96,12 +96,13 @@ def _plain(value: object) -> object:
 
 
 def _instant_as_json(instant: "Instant") -> dict[str, object]:
+    summary = instant.summary
     return {
         "requested": instant.requested,
         "completed": instant.completed,
         "action": instant.action,
         "state": instant.state,
-        "summary": asdict(instant.summary) if instant.summary else None,
+        "summary": summary and asdict(summary) | {"losers_dropped": summary.losers_dropped},
     }
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from lakewright.cli import evidence, init, launch, read, services, validate, write
+from lakewright.cli import evidence, init, launch, migrate, read, services, validate, write
 from lakewright.cli.failures import handled, unwind_on_termination
 from lakewright.cli.options import ProjectFile
 
@@ -36,6 +36,7 @@ for command in (
     services.window,
     services.compact,
     services.clean,
+    migrate.migrate,
     read.read,
     read.changes,
     evidence.timeline,

@@ -68,7 +68,7 @@ class WindowConfig(_WindowSettings):
 
 
 class _TableSettings(Settings):
-    """What a table's entry holds beside its contract and its file sizes."""
+    """What a table's entry holds beside its contract and its policy."""
 
     path: LocalPath | None = None
     columns: DeclaredColumns = Field(default_factory=dict)
@@ -91,6 +91,7 @@ class _ProjectSettings(Settings):
 @dataclass(frozen=True, slots=True)
 class TableConfig:
     name: str
+    folder: Path  # the project file's
     location: str
     contract: TableContract
     policy: TablePolicy
@@ -253,6 +254,7 @@ def _table(
 
     return TableConfig(
         name=name,
+        folder=folder,
         location=_absolute(folder, settings.path) if settings.path else str(Path(root, name)),
         contract=contract,
         policy=policy,

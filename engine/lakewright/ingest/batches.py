@@ -19,9 +19,10 @@ from lakewright.errors import (
     WriteConflictError,
 )
 from lakewright.format.instants import Instant
+from lakewright.ingest.evolution import with_declared
 from lakewright.ingest.files import FilesSource
 from lakewright.ingest.listing import list_files
-from lakewright.ingest.source import Batch, Source, SourceChangedError
+from lakewright.ingest.source import Batch, OutgrownError, Source, SourceChangedError
 from lakewright.ingest.tables import create_table, new_schema, open_if_created
 from lakewright.schema.meta import nullable
 from lakewright.table import Table
@@ -151,7 +152,12 @@ def no_side_file(name: str) -> bytes:
 
 def _commit(config: TableConfig, table: Table, source: Source, batch: Batch) -> BatchResult:
     write = table.bulk_insert if source.name == INITIAL_LOAD else table.upsert
-    schema = table.schema
-    with closing(batch.rows(schema)) as rows:
-        instant = write(pa.RecordBatchReader.from_batches(nullable(schema), rows), checkpoint=batch.move)
-    return BatchResult(config.name, source.name, instant, batch.files)
+    schema = with_declared(config, table.schema)
+    while True:
+        try:
+            with closing(batch.rows(schema)) as rows:
+                instant = write(pa.RecordBatchReader.from_batches(nullable(schema), rows), checkpoint=batch.move)
+        except OutgrownError as outgrown:
+            schema = outgrown.schema  # a write takes all its input before it touches the table
+        else:
+            return BatchResult(config.name, source.name, instant, batch.files)

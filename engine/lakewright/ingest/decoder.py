@@ -11,18 +11,25 @@ import pyarrow as pa
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError, StorageError
+from lakewright.ingest.evolution import brings_new, extended
 from lakewright.ingest.formats import open_rows
 from lakewright.ingest.inference import Guess, widen
 from lakewright.ingest.listing import ListedFile
 from lakewright.ingest.names import by_folded_name, check_distinct, fold
 from lakewright.ingest.parsing import BadValueError, ColumnParser, is_text
 from lakewright.ingest.rows import Rows
-from lakewright.ingest.source import Survey
+from lakewright.ingest.source import OutgrownError, Survey
 from lakewright.ingest.sql import Workspace
 from lakewright.ingest.times import INSTANT, has_clock
 from lakewright.ingest.transform import transform
+from lakewright.schema.cast import cast_column
 from lakewright.schema.meta import META_COLUMNS
+from lakewright.schema.widen import widened
 from lakewright.write.conform import Conformer
+
+
+class NewColumnError(DataError):
+    """A file has a column or a nested field that the schema lacks. A survey tells its type."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,18 +65,22 @@ class FileDecoder:
             as_text = rows.is_text
             if self._source.transform:
                 rows = self._transformed(rows, self._read(rows, stored))
-            self._check_columns(rows.schema.names, schema)
+            self._check_columns(rows.schema.names)
             for first_row, batch in rows.numbered():
+                self._check_known(batch, stored, rows.is_text)
                 yield from self._conform(batch, schema, first_row, as_text).to_batches()
 
-    def survey(self, files: Iterable[ListedFile]) -> Survey:
+    def survey(self, files: Iterable[ListedFile], stored: Iterable[pa.Field] = ()) -> Survey:
+        """`stored` are the table's columns, if it exists."""
+        known = self._table_types | {fold(field.name): field.type for field in stored}
+        texts: dict[str, pa.DataType] = {}
         columns: dict[str, pa.Field] = {}
         doubts: dict[str, str] = {}
         errors, has_rows, guessed = [], False, False
         for file in files:
             try:
-                with self._open(file, self._table_types, after_bytes=0) as rows:
-                    reading = self._read(rows, self._table_types)
+                with self._open(file, known, after_bytes=0) as rows:
+                    reading = self._read(rows, known)
                     schema = self._typed(rows, self._types(reading, reading.fitting)).schema
                     if self._source.transform:
                         schema = _typed_like(self._transformed(rows, reading).schema, schema)
@@ -82,8 +93,10 @@ class FileDecoder:
             for field in schema:
                 seen = columns.setdefault(fold(field.name), field)
                 columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=rows.is_text))
+            for name, guess in () if self._source.transform else reading.guesses.items():
+                texts[name] = widen(texts.get(name, pa.null()), guess.type(keep_text=True))
             doubts = dict(self._doubts(file, reading)) | doubts
-        return Survey(pa.schema(columns.values()), has_rows, guessed, doubts, tuple(errors))
+        return Survey(pa.schema(columns.values()), has_rows, guessed, doubts, tuple(errors), texts)
 
     @contextmanager
     def _open(self, file: ListedFile, types: Mapping[str, pa.DataType], after_bytes: int) -> Iterator[Rows]:
@@ -93,7 +106,7 @@ class FileDecoder:
             with open_rows(file.path, self._source, known, self._workspace, after_bytes) as rows:
                 yield rows
         except DataError as error:
-            raise DataError(f"{file.name}: {error}") from error
+            raise type(error)(f"{file.name}: {error}") from error
         except FileNotFoundError as error:
             raise DataError(f"{file.name}: was removed while it was read.") from error
         except OSError as error:
@@ -122,7 +135,8 @@ class FileDecoder:
 
     def _types(self, reading: _Reading, preferred: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
         guessed = {name: guess.type(keep_text=bool(self._source.transform)) for name, guess in reading.guesses.items()}
-        return {**guessed, **preferred, **self._source_types}
+        kept = {name: extended(kind, guessed[name]) for name, kind in preferred.items()}
+        return {**guessed, **kept, **self._source_types}
 
     def _doubts(self, file: ListedFile, reading: _Reading) -> Iterator[tuple[str, str]]:
         ordering = set(map(fold, self._contract.ordering))
@@ -171,11 +185,11 @@ class FileDecoder:
         except BadValueError as error:
             raise DataError(f"{row.format(first_row + error.index)}, column {name!r}: {error.problem}.") from None
 
-    def _check_columns(self, names: list[str], schema: pa.Schema) -> None:
+    def _check_columns(self, names: list[str]) -> None:
         if not names:
             return
         check_distinct(names)
-        given, stored = set(map(fold, names)), set(map(fold, (*schema.names, *META_COLUMNS)))
+        given = set(map(fold, names))
         # A file of deletes needs only their keys.
         deletes = fold(self._contract.delete_marker or "") in given
         ordering = () if deletes else self._contract.ordering
@@ -184,32 +198,76 @@ class FileDecoder:
                 raise DataError(
                     f"the {role} column {missing[0]!r} is missing. Its columns are {', '.join(names):.300}."
                 )
-        if unknown := [name for name in names if fold(name) not in stored]:
-            raise DataError(
-                f"column {unknown[0]!r} is not in the table, which has {', '.join(schema.names):.300}. "
-                "Rename it or leave it out with a `transform`: SELECT * EXCLUDE (...) FROM source."
-            )
+
+    def _check_known(self, batch: pa.RecordBatch, stored: Mapping[str, pa.DataType], untyped: bool) -> None:
+        """Untyped text tells of a new column only by a value, so one that stays empty costs no survey."""
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            says_something = self._parser(name).has_text if untyped else _has_type
+            if fold(name) not in META_COLUMNS and brings_new(values, stored.get(fold(name)), says_something):
+                raise NewColumnError(
+                    f"column {name!r} holds what the table has no place for. Declare its type under `columns`, "
+                    "or leave it out with a `transform`: SELECT * EXCLUDE (...) FROM source."
+                )
 
     def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, first_row: int, as_text: bool) -> pa.Table:
-        given = dict(zip(map(fold, batch.schema.names), batch.columns, strict=True))
-        row = "row {} of the transform's result" if self._source.transform else "row {}"
-        columns = {}
+        positions = {fold(name): position for position, name in enumerate(batch.schema.names)}
+        columns, wider = {}, []
         for field in schema:
-            if fold(field.name) not in given:
+            if (position := positions.get(fold(field.name))) is None:
                 continue
-            values, parser = given[fold(field.name)], self._parser(field.name)
-            if self._source.transform:
-                # The source's spellings were dealt with before the query.
-                parser = replace(parser, time_format=None, null_values=(), decimal_separator=".")
-                if as_text and pa.types.is_integer(values.type) and is_text(field.type):
-                    values = values.cast(pa.string())  # this file's codes only looked like numbers
-            values = self._parse(values, field.name, field.type, parser, row, first_row)
-            if pa.types.is_timestamp(values.type) and pa.types.is_timestamp(field.type):
-                values = values.view(pa.timestamp(values.type.unit, field.type.tz))  # no zone means UTC
-            columns[field.name] = values
+            given, values = batch.schema.field(position), batch.column(position)
+            declared = fold(field.name) in self._table_types
+            if not (as_text or declared) and (needed := _wider(field, given.type)):
+                wider.append(needed)
+                continue
+            try:
+                columns[field.name] = self._column(values, field, first_row, as_text)
+            except DataError:
+                # Text has no width of its own, and a declared type holds for as long as the values fit it.
+                keeps_type = as_text and (declared or pa.types.is_decimal(field.type))
+                needed = None if keeps_type else _wider(field, self._own_type(values, given, as_text))
+                if needed is None:
+                    raise
+                wider.append(needed)
+        if wider:
+            raise OutgrownError(widened(schema, wider))
         # The write checks this again, but knows neither the file nor its row numbers.
         rows = Conformer(schema, self._contract, deleting=False).conform(pa.table(columns), first_row - 1)
         return rows.select(schema.names)
+
+    def _column(self, values: pa.Array, field: pa.Field, first_row: int, as_text: bool) -> pa.Array:
+        parser, row = self._parser(field.name), "row {}"
+        if self._source.transform:
+            # The source's spellings were dealt with before the query.
+            parser = replace(parser, time_format=None, null_values=(), decimal_separator=".")
+            row = "row {} of the transform's result"
+            if as_text and pa.types.is_integer(values.type) and is_text(field.type):
+                values = values.cast(pa.string())  # this file's codes only looked like numbers
+        # The nested fields that the table lacks are empty by now.
+        target = extended(field.type, values.type, as_added=lambda _: pa.null())
+        values = self._parse(values, field.name, target, parser, row, first_row)
+        if pa.types.is_timestamp(values.type) and pa.types.is_timestamp(field.type):
+            values = values.view(pa.timestamp(values.type.unit, field.type.tz))  # no zone means UTC
+        return cast_column(values, field.type, field.name)
+
+    def _own_type(self, values: pa.Array, given: pa.Field, as_text: bool) -> pa.DataType:
+        if self._source.transform or not as_text:
+            return given.type
+        guess = Guess(self._parser(given.name))
+        guess.learn(values, given)
+        return guess.type(keep_text=False)
+
+
+def _has_type(values: pa.Array) -> bool:
+    return not pa.types.is_null(values.type)
+
+
+def _wider(field: pa.Field, given: pa.DataType) -> pa.Field | None:
+    """The column in a type that holds `given` too, if it has one and needs it."""
+    if given == field.type:
+        return None
+    wider = widened(pa.schema([field]), [field.with_type(given)]).field(0)
+    return wider if wider.type != field.type else None
 
 
 def _typed_like(result: pa.Schema, source: pa.Schema) -> pa.Schema:

@@ -14,10 +14,11 @@ import pyarrow as pa
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError, StorageError
-from lakewright.ingest.decoder import FileDecoder
+from lakewright.ingest.decoder import FileDecoder, NewColumnError
+from lakewright.ingest.evolution import with_surveyed
 from lakewright.ingest.formats import can_hide_a_cut
 from lakewright.ingest.listing import ListedFile, list_files
-from lakewright.ingest.source import Batch, SourceChangedError, Survey
+from lakewright.ingest.source import Batch, DoubtError, OutgrownError, SourceChangedError, Survey
 from lakewright.ingest.taken import TakenFile, TakenFiles
 
 LOAD_BATCH_BYTES = 16 * 2**30
@@ -97,9 +98,9 @@ class FilesSource:
 
     def _rows(self, files: list[_NewFile], schema: pa.Schema) -> Generator[pa.RecordBatch, None, None]:
         with FileDecoder(self._table, self.config) as decoder:
-            for file in files:
+            for number, file in enumerate(files):
                 try:
-                    yield from decoder.rows(file, schema, after_bytes=file.bytes_taken)
+                    yield from _decoded(decoder, file, schema, islice(files, number, None))
                 except DataError:
                     if not file.has_changed():
                         raise
@@ -107,6 +108,25 @@ class FilesSource:
                 if file.has_changed():
                     self._leave(file)
                     raise SourceChangedError(f"{file.name} changed while it was read.")
+
+
+def _decoded(
+    decoder: FileDecoder, file: _NewFile, schema: pa.Schema, rest: Iterable[ListedFile]
+) -> Iterator[pa.RecordBatch]:
+    """Only a new column costs a survey. It covers the `rest` of the batch, so that the type suits every file."""
+    try:
+        yield from decoder.rows(file, schema, after_bytes=file.bytes_taken)
+    except NewColumnError as error:
+        survey = decoder.survey(rest, schema)
+        try:
+            needed = with_surveyed(schema, survey)
+        except DoubtError:
+            raise
+        except DataError as unstorable:
+            raise DataError(f"{file.name}: in it or a later file of its batch: {unstorable}") from unstorable
+        if needed == schema:
+            raise next(iter(survey.errors), error) from None
+        raise OutgrownError(needed) from None
 
 
 def _examine(file: ListedFile, before: TakenFile | None, needs_line_end: bool) -> _NewFile | None:

@@ -44,7 +44,7 @@ class Guess:
                 _, guess = self._children.setdefault(fold(inner.name), (inner.name, Guess(self._parser)))
                 guess.learn(inner_values, inner)
             return
-        self._has_text |= values.null_count < len(values)
+        self._has_text = self._has_text or self._parser.has_text(values)
         if not self._candidates and self._has_words and len(self._strays) > _MOST_STRAYS:
             return
         distinct, counts = pc.value_counts(values).flatten()
@@ -128,15 +128,12 @@ def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.Da
         return pa.string() if or_text else first
 
 
-def text_for_unknown(data_type: pa.DataType) -> pa.DataType:
-    """Text holds whatever comes later to a place that has had no value."""
-    if pa.types.is_struct(data_type):
-        return pa.struct([(field.name, text_for_unknown(field.type)) for field in data_type])
-    if pa.types.is_map(data_type):
-        return pa.map_(data_type.key_type, text_for_unknown(data_type.item_type))
-    if pa.types.is_list(data_type):
-        return pa.list_(text_for_unknown(data_type.value_type))
-    return pa.string() if pa.types.is_null(data_type) else data_type
+def filled(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """`kind`, with the type that `other` has at each place where it has none."""
+    if pa.types.is_struct(kind) and pa.types.is_struct(other):
+        others = {fold(field.name): field.type for field in other}
+        return pa.struct(field.with_type(filled(field.type, others.get(fold(field.name), pa.null()))) for field in kind)
+    return other if pa.types.is_null(kind) else kind
 
 
 def _children(values: pa.Array, shape: pa.DataType) -> list[tuple[pa.Field, pa.Array]]:

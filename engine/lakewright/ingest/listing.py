@@ -6,11 +6,14 @@ import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import StorageError
+from lakewright.format import layout
 
 # What exporters and downloads leave beside their data, or have not finished.
 _NOT_DATA = re.compile(r"(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\w+)$|/_temporary/|\.(tmp|part|crc)$")
@@ -48,14 +51,27 @@ def _matches(pattern: str, folder: Path) -> Iterator[tuple[str, Path]]:
     exact = os.path.isfile(folder / pattern)  # noqa: PTH113 (pathlib raises where it may not look)
     if os.path.isdir(folder / pattern):  # noqa: PTH112
         pattern = f"{glob.escape(pattern)}/**"
+    named = Path(os.path.normpath(folder.joinpath(*takewhile(_has_no_wildcard, Path(pattern).parts))))
+
+    @cache
+    def in_a_table(directory: Path) -> bool:
+        """A wildcard does not lead into a Hudi table, such as the one that a migration left behind."""
+        if directory == named or not directory.is_relative_to(named):
+            return False
+        return os.path.isfile(directory / layout.PROPERTIES) or in_a_table(directory.parent)  # noqa: PTH113
+
     # Unlike pathlib's, this glob takes absolute patterns and leaves out hidden files.
     for match in [pattern] if exact else glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
         path = Path(os.path.normpath(folder / match))
         # Names start at the project's folder where they can, so that moving or copying it replays nothing.
         travels = path.is_relative_to(folder) or not Path(pattern).is_absolute()
         name = Path(os.path.relpath(path, folder) if travels else path).as_posix()
-        if exact or not _NOT_DATA.search(name):
+        if exact or not (_NOT_DATA.search(name) or in_a_table(path.parent)):
             yield name, path
+
+
+def _has_no_wildcard(part: str) -> bool:
+    return glob.escape(part) == part
 
 
 def _stamp(path: Path) -> Stamp | None:

@@ -69,6 +69,11 @@ class ColumnParser:
         text = pc.utf8_trim_whitespace(self._without_declared_nulls(text))
         return pc.if_else(pc.is_in(text, pa.array(_NO_VALUE)), None, text)
 
+    def has_text(self, values: pa.Array) -> bool:
+        """Whether a text column would hold anything but nulls."""
+        values = self._without_declared_nulls(values) if is_text(values.type) else values
+        return bool(values.null_count < len(values))
+
     def fits(self, present: pa.Array, target: pa.DataType) -> bool:
         try:
             self._scalars(present[:16], target)  # most types fail at once, and failing on many values is slow
@@ -82,6 +87,8 @@ class ColumnParser:
 
     def _parse(self, values: pa.Array, target: pa.DataType) -> pa.Array:
         given = values.type
+        if pa.types.is_null(target) and values.null_count == len(values):
+            return pa.nulls(len(values))
         if pa.types.is_struct(given) and pa.types.is_struct(target):
             fields = {fold(field.name): field for field in target}
             wanted = [fields.get(fold(field.name), field) for field in given]
@@ -168,7 +175,11 @@ class ColumnParser:
             return f"{shown} is not a plain {wanted}. {COMMA_REMEDY}"
         if not self.declared and ColumnParser(self.workspace, declared=True).fits(pa.array([value]), target):
             return f"{shown} would lose digits as {wanted}. If that is right, declare the type under `columns`"
-        return f"{shown} does not fit the column's type, {wanted}. Correct the file, or see `columns` and `transform`"
+        own = next((kind for kind in (pa.int64(), pa.float64()) if self.fits(pa.array([value]), kind)), pa.string())
+        return (
+            f"{shown} does not fit the column's type, {wanted}: it reads as {type_name(own)}. "
+            "Correct the file, or see `columns` and `transform`"
+        )
 
 
 def is_text(data_type: pa.DataType) -> bool:

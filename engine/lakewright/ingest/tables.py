@@ -4,30 +4,31 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from lakewright.config.column_types import type_name
 from lakewright.config.project import TableConfig
 from lakewright.errors import ContractError, DataError, TableNotFoundError
-from lakewright.ingest.inference import text_for_unknown, widen
+from lakewright.ingest.evolution import clash_differences, settled
+from lakewright.ingest.inference import widen
 from lakewright.ingest.names import by_folded_name, fold, tidy
+from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
 from lakewright.ingest.source import Source, Survey
 from lakewright.schema.roles import check_roles
-from lakewright.schema.types import storable_schema, storable_type
+from lakewright.schema.types import storable_schema
 from lakewright.table import Table
 
 
 def open_table(config: TableConfig) -> Table:
     """Raise TableNotFoundError before its first load, and ContractError if the project file now says otherwise."""
-    table = Table.open(config.location, **config.policy.model_dump())
-    table.check_contract(config.contract)
-    stored = {fold(field.name): field.type for field in table.schema}
-    for name, declared in config.columns.items():
-        found = type_name(stored[fold(name)]) if fold(name) in stored else "absent"
-        if found != type_name(storable_type(declared, name)):
-            raise ContractError(
-                f"Table {config.name!r}: column {name!r} is declared as {type_name(declared)}, but is {found} in "
-                f"{config.location}. Columns are fixed when a table is created: correct `columns`, or load a new table."
-            )
-    return table
+    rule, policy = load_rule(config), config.policy.model_dump()
+    table = Table.open(config.location, **policy)
+    differences = table.contract.differences(recorded_contract(config, rule))
+    if config.columns:
+        differences += clash_differences(config, table.schema)
+    if differences:
+        raise ContractError(
+            f"The project file disagrees with the table at {config.location}: its {'; its '.join(differences)}. "
+            f"Restore those settings, or build a new table under them with `lakewright migrate {config.name}`."
+        )
+    return Table.open(config.location, merge=rule, **policy) if rule else table
 
 
 def open_if_created(config: TableConfig) -> Table | None:
@@ -39,7 +40,7 @@ def open_if_created(config: TableConfig) -> Table | None:
 
 def create_table(config: TableConfig, schema: pa.Schema) -> Table:
     # The policy is not stored with the table, where it would outlive a change to the project file.
-    Table.create(config.location, schema, **config.contract.model_dump())
+    Table.create(config.location, schema, **contract_arguments(config))
     return open_table(config)
 
 
@@ -52,7 +53,7 @@ def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema | No
     contract = config.contract
     marker = {contract.delete_marker: pa.bool_()} if contract.delete_marker else {}
     roles = (*contract.key, *contract.ordering, *contract.partition_columns)
-    spelling = {fold(name): name for name in (*config.columns, *marker, *roles)}
+    spelling = {fold(name): name for name in (*config.columns, *marker, *contract.strategies, *roles)}
     declared = by_folded_name(marker | config.columns)
     may_not_be_float = set(map(fold, (*contract.key, *contract.partition_columns)))
 
@@ -71,19 +72,25 @@ def new_schema(config: TableConfig, sources: Sequence[Source]) -> pa.Schema | No
     for name, survey in deciders.items():
         if name in declared:
             continue
-        if types[name] == pa.string() and name in survey.doubts:
-            raise DataError(f"{survey.doubts[name]}. To keep it as text, declare it as a string under `columns`.")
+        survey.refuse_doubt(name, types[name])
         if survey.guessed and name in may_not_be_float and pa.types.is_floating(types[name]):
             types[name] = pa.int64()  # pandas writes 1.0 for 1, and as text those would be two keys
 
     if errors and any(pa.types.is_null(types.get(fold(name), pa.null())) for name in roles):
         raise errors[0]
     types |= declared
-    for name in contract.ordering:
+    for name in (*contract.ordering, *contract.strategies):
         if types.get(fold(name)) == pa.null():
-            raise DataError(f"The ordering column {name!r} is empty. Fill it in, or declare its type.")
-    schema = pa.schema([(spelling[name], text_for_unknown(kind)) for name, kind in types.items()])
-    schema = storable_schema(schema)
+            role = "ordering column" if name in contract.ordering else "strategy's column"
+            raise DataError(f"The {role} {name!r} is empty. Fill it in, or declare its type.")
+    for name in types.keys() - declared.keys():
+        for survey in surveys:
+            types[name] = survey.or_text(name, types[name])
+    # The contract's columns cannot wait for a value, as the others do.
+    types |= {fold(name): pa.string() for name in roles if types.get(fold(name)) == pa.null()}
+    schema = storable_schema(
+        pa.schema([(spelling[name], settled(kind)) for name, kind in types.items() if kind != pa.null()])
+    )
     check_roles(schema, contract)
     return schema
 

@@ -11,7 +11,9 @@ from lakewright.config.column_types import type_name
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.errors import ConfigError, LakewrightError
 from lakewright.ingest.batches import all_sources, blaming, no_match, no_side_file
+from lakewright.ingest.evolution import with_declared
 from lakewright.ingest.files import FilesSource
+from lakewright.ingest.source import Batch, OutgrownError
 from lakewright.ingest.tables import new_schema, open_if_created
 from lakewright.ingest.transform import check_query
 from lakewright.table import Table
@@ -28,7 +30,7 @@ class SourceCheck:
 
 @dataclass(slots=True)
 class TableCheck:
-    """`columns` are the table's types, or those that it would be created with."""
+    """`columns` are the types that the table would have after the next batch of each source."""
 
     table: str
     location: str
@@ -45,17 +47,20 @@ def check_table(config: TableConfig) -> TableCheck:
         table = open_if_created(config)
         check.exists = table is not None
         check.problems += _folder_problems(Path(config.location), check.exists)
-        schema = table.schema if table else new_schema(config, sources)
+        schema = with_declared(config, table.schema) if table else new_schema(config, sources)
     except LakewrightError as error:
         check.problems.append(str(error))
         return check
-    check.columns = {column.name: type_name(column.type) for column in schema or ()}
     for source in sources:
         try:
             with blaming(config, source):
-                check.sources.append(SourceCheck(source.name, len(source.files), _sample(source, table, schema)))
+                batch, count = _next_batch(source, table), 0
+                if batch and schema:
+                    count, schema = _sample(batch, schema)
+                check.sources.append(SourceCheck(source.name, len(source.files), count))
         except LakewrightError as error:
             check.problems.append(str(error))
+    check.columns = {column.name: type_name(column.type) for column in schema or ()}
     return check
 
 
@@ -68,16 +73,24 @@ def _folder_problems(folder: Path, is_table: bool) -> list[str]:
     return []
 
 
-def _sample(source: FilesSource, table: Table | None, schema: pa.Schema | None) -> int:
+def _next_batch(source: FilesSource, table: Table | None) -> Batch | None:
     if source.config.transform:
         check_query(source.config.transform)
     checkpoint = table.checkpoints().get(source.name) if table else None
     if source.name == INITIAL_LOAD and not source.files and checkpoint is None:
         raise ConfigError(no_match(source))
-    batch = source.next_batch(checkpoint, table.read_side_file if table else no_side_file)
-    count = 0
-    if batch and schema:
-        with closing(batch.rows(schema)) as batches:
-            while count < SAMPLE_ROWS and (rows := next(batches, None)) is not None:
-                count += rows.num_rows
-    return count
+    return source.next_batch(checkpoint, table.read_side_file if table else no_side_file)
+
+
+def _sample(batch: Batch, schema: pa.Schema) -> tuple[int, pa.Schema]:
+    """How many rows were checked, and the schema that they need."""
+    while True:
+        count = 0
+        try:
+            with closing(batch.rows(schema)) as batches:
+                while count < SAMPLE_ROWS and (rows := next(batches, None)) is not None:
+                    count += rows.num_rows
+        except OutgrownError as outgrown:
+            schema = outgrown.schema
+        else:
+            return count, schema

@@ -50,7 +50,8 @@ class ManagedTable:
 
 
 def batch_counts(batch: BatchResult) -> dict[str, int]:
-    summary = asdict(batch.instant.summary) if batch.instant.summary else {}
+    done = batch.instant.summary
+    summary = asdict(done) | {"losers_dropped": done.losers_dropped} if done else {}
     return {"files_read": len(batch.files)} | {name: count for name, count in summary.items() if type(count) is int}
 
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Self, TypeVar
 
-from lakewright import CleaningReport, CompactionReport, Instant, Table
+from lakewright import CleaningReport, CompactionReport, Instant, MigrationReport, Table
 from lakewright.clock import Clock
 from lakewright.config.project import ProjectConfig, TableConfig, WindowConfig, load_project
 from lakewright.control.database import ControlDatabase
@@ -15,11 +15,14 @@ from lakewright.control.ledger import Run
 from lakewright.errors import ConfigError
 from lakewright.ingest.batches import BatchResult, ingest_table, load_chunks, load_table
 from lakewright.ingest.tables import open_if_created, open_table
-from lakewright.project import windows
+from lakewright.project import migration, windows
 from lakewright.project.managed import ManagedTable
 from lakewright.project.windows import OnStep, TableMaintenance, WindowReport
 
 _Entry = TypeVar("_Entry")
+
+# A migration takes as long as it takes. If its process dies, the pause expires like any other.
+_LONGEST_MIGRATION = timedelta(days=365)
 
 
 class Project:
@@ -114,13 +117,32 @@ class Project:
             return table.maintenance.clean(retain_commits=retain_commits, retain=retain, dry_run=True)
         return self._managed(name).clean(table, retain_commits, retain)
 
+    def migrate(
+        self,
+        name: str,
+        to: str | os.PathLike[str] | None = None,
+        *,
+        forget_deletes: bool = False,
+        dry_run: bool = False,
+        on_step: OnStep | None = None,
+    ) -> MigrationReport:
+        """Build a new table under the project file's contract and `columns`, with the old one's writers paused."""
+        config, on_step = self.table_config(name), on_step or _unheard
+        folder = migration.destination(self.config, config, to)
+        if dry_run:
+            return migration.migrate(config, folder, forget_deletes=forget_deletes, dry_run=True)
+        on_step("Pausing the writers")
+        with self._managed(name).leases.paused("a migration", self._clock.now() + _LONGEST_MIGRATION, on_step):
+            on_step("Copying and comparing")
+            return migration.migrate(config, folder, forget_deletes=forget_deletes, dry_run=False)
+
     def stuck_instants(self, name: str) -> list[Instant]:
         """The instants that have been incomplete for longer than `alerts.stuck_after`."""
         table = open_if_created(self.table_config(name))
         return table.maintenance.stuck_instants(self.config.alerts.stuck_after) if table else []
 
     def paused_by(self, name: str) -> str | None:
-        """Describe the window that has paused the table's writers, if one has."""
+        """Describe the window or migration that has paused the table's writers, if one has."""
         return self._managed(name).leases.paused_by()
 
     def runs(self, name: str, limit: int = 100) -> list[Run]:

@@ -1,0 +1,78 @@
+"""`migrate`: rebuild a table under the contract that the project file now gives it."""
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakewright.cli.options import AsJson, DryRun, ProjectFile
+from lakewright.cli.targets import name_in_project, open_project
+from lakewright.cli.terminal import counted, note, print_json, progress, say
+
+if TYPE_CHECKING:
+    from lakewright import MigrationReport
+
+
+def migrate(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")],
+    to: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The new table's folder.  [default: the old one's + -migrated]")
+    ] = None,
+    dry_run: DryRun = False,
+    forget_deletes: Annotated[
+        bool, typer.Option("--forget-deletes", help="Go on even if the tombstones cannot be carried over.")
+    ] = False,
+    as_json: AsJson = False,
+    project_file: ProjectFile = None,
+) -> None:
+    """Rebuild a table under the project file's contract.
+
+    The new table gets the old one's rows, checkpoints and tombstones, and is compared with it. The old one is not
+    touched.
+    """
+    table = name_in_project(table, project_file)
+    with open_project(project_file) as project, progress(f"Migrating {table}") as show:
+        report = project.migrate(table, to, forget_deletes=forget_deletes, dry_run=dry_run, on_step=show)
+    file = project.config.file
+    line = _path_line(Path(report.destination), file.parent)
+    if as_json:
+        print_json({"table": table, "dry_run": dry_run, **asdict(report), "path_line": line})
+    else:
+        say(_as_text(table, report, dry_run))
+        lead = "Afterwards, to use it," if dry_run else "To use it," if report.identical else "To use it all the same,"
+        say(f"{lead} give table {table!r} this line in {file}:\n    {line}")
+    if report.identical is False:
+        note(
+            f"Error in {table}: the new table's rows differ from the old one's. Rows that the new contract takes for "
+            f"one are merged. Unless that is meant, remove {report.destination} and correct the project file."
+        )
+        raise typer.Exit(1)
+
+
+def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> str:
+    built, carried, forgot = (
+        ("would build", "would carry", "would forget") if dry_run else ("built", "carried", "forgot")
+    )
+    sources = f" ({', '.join(report.checkpoints)})" if report.checkpoints else ""
+    lines = [f"the old table's {change}" for change in report.changes] or ["the contract is the same"]
+    lines.append(
+        f"{carried} {counted(report.rows_before, 'row')}, {counted(report.tombstones_carried, 'tombstone')} and "
+        f"{counted(len(report.checkpoints), 'checkpoint')}{sources}"
+    )
+    if report.tombstones_dropped:
+        lines.append(f"{forgot} {counted(report.tombstones_dropped, 'tombstone')}: a late row can revive such a key")
+    if report.rows_after is not None:
+        verdict = "identical" if report.identical else "they differ"
+        lines.append(f"compared {counted(report.rows_before, 'old row')} with {report.rows_after:,} new: {verdict}")
+    return "\n  ".join([f"{table}: {built} {report.destination} from {report.source}", *lines])
+
+
+def _path_line(folder: Path, project_folder: Path) -> str:
+    """Quoted unless YAML is sure to read it as this text."""
+    inside = folder.is_relative_to(project_folder)
+    path = f"./{folder.relative_to(project_folder)}" if inside else str(folder)
+    path = re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", path)
+    return f"path: {path if re.fullmatch(r'[A-Za-z0-9_./-]+', path) else json.dumps(path, ensure_ascii=False)}"
