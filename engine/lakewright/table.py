@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
-from lakewright.commit.creation import create_table
+from lakewright.commit.creation import create_table, discard_if_unwritten
 from lakewright.commit.transaction import Committer
 from lakewright.config.table import (
     CUSTOM_RULE,
@@ -24,7 +24,6 @@ from lakewright.config.table import (
 )
 from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.threads import Executor
-from lakewright.format import layout
 from lakewright.format.instants import Instant
 from lakewright.index.tombstones import Tombstones
 from lakewright.merge.custom import MergeRule
@@ -39,9 +38,8 @@ from lakewright.read.versions import IS_DELETE, all_versions
 from lakewright.schema.meta import nullable
 from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
-from lakewright.services import migration
 from lakewright.services.maintenance import Maintenance
-from lakewright.services.migration import MigrationReport
+from lakewright.services.migration import Migration, MigrationReport, migrated_schema
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, Storage, open_storage
@@ -201,41 +199,12 @@ class Table:
             columns: New types for some columns.
             forget_deletes: Go on even if the tombstones cannot be carried over.
         """
-        old, budget = Snapshot.load(self._storage), self.policy.memory_budget
+        old = Snapshot.load(self._storage)
         kept = {**old.contract.model_dump(), "merge": self._rule or old.contract.merge, "version": None}
         new, rule = _contract(**{**kept, **contract})
-        if unknown := set(columns or ()) - set(old.schema.names):
-            raise ConfigError(f"The table has no column {min(unknown)!r} to give a type to. Leave it out.")
-        schema = _checked_schema(pa.schema(f.with_type((columns or {}).get(f.name, f.type)) for f in old.schema), new)
-        carries = migration.tombstones_fit(old, new, schema, forget_deletes)
-        request = Request.of(old, self._executor, budget)
-        rows = Scan(request.schema, request.rows())
-        storage, moves = open_storage(location), migration.checkpoint_moves(old)
-        before = migration.fingerprint(migration.converted(rows, schema))
-        tombstones = sum(Tombstones(old).files.values())
-        report = MigrationReport(
-            self.location,
-            storage.location,
-            tuple(old.contract.differences(new)),
-            tuple(move.source for move in moves),
-            tombstones if carries else 0,
-            0 if carries else tombstones,
-            before[0],
-        )
-        if f"{storage.location}/".startswith(f"{self.location}/"):
-            raise ConfigError(f"{storage.location} is, or is inside, the table's own folder. Choose another.")
-        if dry_run:
-            return report
-        create_table(storage, schema, new, validated(TablePolicy, **old.properties.policy))
-        table = Table(storage, new, self.policy, rule, self._clock)
-        try:
-            inherited = migration.respelt_tombstones(old, new) if carries else ()
-            table._writer().write("bulk_insert", migration.converted(rows, schema), moves, inherited)
-        except BaseException:
-            table.discard_if_unwritten()
-            raise
-        after = migration.fingerprint(migration.converted(table.scan(), schema))
-        return replace(report, rows_after=after[0], identical=after == before)
+        schema = _checked_schema(migrated_schema(old.schema, new, columns or {}), new)
+        writer = Writer(Committer(open_storage(location), self._clock), self._executor, self.policy, rule)
+        return Migration(old, new, schema, writer).run(forget_deletes, dry_run)
 
     def scan(
         self,
@@ -333,10 +302,7 @@ class Table:
 
     def discard_if_unwritten(self) -> None:
         """Undo `create`, unless any write has begun."""
-        committer = Committer(self._storage, self._clock)
-        with committer.locked():
-            if not committer.snapshot().timeline.instants:
-                self._storage.delete(layout.PROPERTIES)
+        discard_if_unwritten(Committer(self._storage, self._clock))
 
     def _writer(self) -> Writer:
         return Writer(Committer(self._storage, self._clock), self._executor, self.policy, self._rule)

@@ -67,3 +67,13 @@ def test_every_column_type_can_be_compared(tmp_path):
     old = lw.Table.create(tmp_path / "old", typed_rows([0], 1).schema, key="id")
     old.upsert(typed_rows(range(9), 1))
     assert old.migrate(tmp_path / "new", partition_by="flag").identical
+
+
+def test_a_new_delete_marker_gets_its_column(tmp_path):
+    rows = pa.table({"id": [1, 2]})
+    old = lw.Table.create(tmp_path / "old", rows.schema, key="id")
+    old.upsert(rows)
+    assert old.migrate(tmp_path / "new", delete_marker="gone").identical
+    new = lw.Table.open(tmp_path / "new")
+    new.upsert(pa.table({"id": [1], "gone": [True]}))
+    assert state(new, ["id"]) == [(2,)]

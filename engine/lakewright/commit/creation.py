@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from lakewright.commit.transaction import Committer
 from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import TableExistsError
 from lakewright.format import layout
@@ -32,3 +33,9 @@ def create_table(storage: Storage, schema: pa.Schema, contract: TableContract, p
         + (f", and its contract cannot change: {differences}" if differences else "")
         + ". Use Table.open, or choose another folder."
     )
+
+
+def discard_if_unwritten(committer: Committer) -> None:
+    with committer.locked():
+        if not committer.snapshot().timeline.instants:
+            committer.storage.delete(layout.PROPERTIES)

@@ -1,23 +1,26 @@
 """Migration: fills a new table, under a new contract, from one moment of an old one that it never touches."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
-from lakewright.config.table import TableContract
-from lakewright.errors import ContractError, DataError
+from lakewright.commit.creation import create_table, discard_if_unwritten
+from lakewright.config.table import TableContract, TablePolicy, validated
+from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.batches import replacing
 from lakewright.format import layout
 from lakewright.index.tombstones import Tombstones
+from lakewright.read.request import Request
 from lakewright.read.scan import Scan
 from lakewright.schema.cast import cast_column
 from lakewright.schema.keys import from_text, is_composite, key_parts, spell_keys
 from lakewright.schema.meta import RECORD_KEY, nullable
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,65 @@ class MigrationReport:
     identical: bool | None = None
 
 
-def checkpoint_moves(old: Snapshot) -> list[CheckpointMove]:
+def migrated_schema(stored: pa.Schema, new: TableContract, columns: Mapping[str, pa.DataType]) -> pa.Schema:
+    if unknown := set(columns) - set(stored.names):
+        raise ConfigError(f"The table has no column {min(unknown)!r} to give a type to. Leave it out.")
+    schema = pa.schema(field.with_type(columns.get(field.name, field.type)) for field in stored)
+    if new.delete_marker and new.delete_marker not in stored.names:
+        return schema.append(pa.field(new.delete_marker, pa.bool_()))
+    return schema
+
+
+@dataclass(frozen=True, slots=True)
+class Migration:
+    """`writer` writes to the new table's folder."""
+
+    old: Snapshot
+    new: TableContract
+    schema: pa.Schema
+    writer: Writer
+
+    def run(self, forget_deletes: bool, dry_run: bool) -> MigrationReport:
+        old, committer = self.old, self.writer.committer
+        source, destination = old.storage.location, committer.storage.location
+        if f"{destination}/".startswith(f"{source}/"):
+            raise ConfigError(f"{destination} is, or is inside, the table's own folder. Choose another.")
+        carries = _tombstones_fit(old, self.new, self.schema, forget_deletes)
+        moves, tombstones = _checkpoint_moves(old), sum(Tombstones(old).files.values())
+        before = _fingerprint(self._rows(old))
+        report = MigrationReport(
+            source,
+            destination,
+            tuple(old.contract.differences(self.new)),
+            tuple(move.source for move in moves),
+            tombstones if carries else 0,
+            0 if carries else tombstones,
+            before[0],
+        )
+        if dry_run:
+            return report
+        create_table(committer.storage, self.schema, self.new, validated(TablePolicy, **old.properties.policy))
+        try:
+            inherited = _respelt_tombstones(old, self.new) if carries else ()
+            self.writer.write("bulk_insert", self._rows(old), moves, inherited)
+        except BaseException:
+            discard_if_unwritten(committer)
+            raise
+        after = _fingerprint(self._rows(committer.snapshot()))
+        return replace(report, rows_after=after[0], identical=after == before)
+
+    def _rows(self, snapshot: Snapshot) -> pa.RecordBatchReader:
+        """The rows in the new table's types. Text may become any plain type; a time with no offset is in UTC."""
+        request = Request.of(snapshot, self.writer.executor, self.writer.policy.memory_budget)
+        schema = nullable(self.schema)
+        batches = (
+            pa.record_batch([_convert(batch, field) for field in schema], schema=schema)
+            for batch in Scan(request.schema, request.rows()).to_reader()
+        )
+        return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _checkpoint_moves(old: Snapshot) -> list[CheckpointMove]:
     """Every source from nowhere to where it stood, the first with all the side files."""
     storage = old.storage
     names = (entry.name for entry in storage.list(layout.CHECKPOINTS) if not entry.is_folder)
@@ -47,7 +108,7 @@ def checkpoint_moves(old: Snapshot) -> list[CheckpointMove]:
     ]
 
 
-def tombstones_fit(old: Snapshot, new: TableContract, schema: pa.Schema, forget_deletes: bool) -> bool:
+def _tombstones_fit(old: Snapshot, new: TableContract, schema: pa.Schema, forget_deletes: bool) -> bool:
     """Whether the tombstones say enough of their rows for the new contract. If not, that takes the user's word."""
     was = old.contract
     lacking = [
@@ -66,7 +127,7 @@ def tombstones_fit(old: Snapshot, new: TableContract, schema: pa.Schema, forget_
     return not lacking
 
 
-def respelt_tombstones(old: Snapshot, new: TableContract) -> Iterator[pa.Table]:
+def _respelt_tombstones(old: Snapshot, new: TableContract) -> Iterator[pa.Table]:
     was = old.contract
     for _, rows in Tombstones(old).read():
         if (was.key, is_composite(was)) != (new.key, is_composite(new)):
@@ -76,18 +137,7 @@ def respelt_tombstones(old: Snapshot, new: TableContract) -> Iterator[pa.Table]:
         yield rows
 
 
-def converted(scan: Scan, schema: pa.Schema) -> pa.RecordBatchReader:
-    """The rows in the new table's types. Text may become any plain type; a time with no offset is in UTC."""
-    schema = nullable(schema)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for batch in scan.to_reader():
-            yield pa.record_batch([_convert(batch[field.name], field) for field in schema], schema=schema)
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
-
-
-def fingerprint(rows: pa.RecordBatchReader) -> tuple[int, int]:
+def _fingerprint(rows: pa.RecordBatchReader) -> tuple[int, int]:
     """The number of rows, and the sum of a hash of each: the same rows in any order give the same."""
     import polars as pl  # Arrow hashes no rows. Slow to import.
 
@@ -98,7 +148,10 @@ def fingerprint(rows: pa.RecordBatchReader) -> tuple[int, int]:
     return count, total % 2**64
 
 
-def _convert(values: pa.Array, field: pa.Field) -> pa.Array:
+def _convert(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+    if field.name not in batch.schema.names:
+        return pa.nulls(batch.num_rows, field.type)
+    values = batch[field.name]
     if values.type != pa.string() or field.type == pa.string():
         return cast_column(values, field.type, field.name)
     try:
