@@ -52,6 +52,8 @@ class ModelledTable:
 
     def write(self, verb, rows):
         rows = [{name: row.get(name, row.get("status")) for name in self.columns} for row in rows]
+        if self.scoped:  # a delete with a null partition that finds no row there may be refused
+            rows = [row for row in rows if not row["deleted"] or row["region"] or self._key(row) in self.live]
         before = len(self.live)
         commit = getattr(self.table, verb)(pa.Table.from_pylist(rows, pa.schema(self.columns)))
         if verb == "insert_overwrite":
@@ -82,22 +84,36 @@ class ModelledTable:
         return row["id"], row["region"] if self.scoped else None
 
     def _overwrite(self, rows):
-        regions, fresh = {row["region"] for row in rows}, {}
+        regions = {row["region"] for row in rows if not row["deleted"]}
+        self.live = {key: row for key, row in self.live.items() if row["region"] not in regions}
         for key in dict.fromkeys(map(self._key, rows)):
-            self._apply(key, [row for row in rows if self._key(row) == key], fresh, {})
-        self.live = {key: row for key, row in self.live.items() if row["region"] not in regions} | fresh
+            own, fresh = [row for row in rows if self._key(row) == key], {}
+            self._apply(key, own, fresh, buried := {})
+            if not fresh:
+                self._apply(key, own, self.live, self.tombstones)
+            elif buried:
+                self._bury(key, buried[key], self.tombstones)
+            self.live |= fresh
 
     def _apply(self, key, rows, live, tombstones):
-        stored = live.pop(key, None) or tombstones.get(key)
+        tombstone, was_live = tombstones.get(key), key in live
+        stored = live.pop(key, None) or tombstone
+        floor = tombstone["seq"] if self.rule == "custom" and tombstone else -1
         versions = [stored] if stored else []
         for row in rows:
-            seen = [version["seq"] for version in versions if version["seq"] is not None]
-            versions.append(row if row["seq"] is not None else {**row, "seq": max(seen, default=None)})
+            seen = [version["seq"] for version in (*versions, tombstone if floor >= 0 else row)]
+            highest = max((seq for seq in seen if seq is not None), default=None)
+            if row["deleted"] or not was_live or row["seq"] >= floor:
+                versions.append(row if row["seq"] is not None else {**row, "seq": highest})
         result = self._merge(versions, stored)
         if not result["deleted"]:
             live[key] = result
-        elif result["seq"] is not None or self.rule == "first_wins":
-            tombstones[key] = result
+        for version in versions if self.rule == "custom" else [result]:
+            if version["deleted"] and (version["seq"] is not None or self.rule == "first_wins"):
+                self._bury(key, version, tombstones)
+
+    def _bury(self, key, delete, tombstones):
+        tombstones[key] = max(delete, tombstones.get(key, delete), key=lambda version: version["seq"] or 0)
 
     def _merge(self, versions, stored):
         def by_seq(some):
@@ -128,11 +144,11 @@ def spelt(rows):
     return sorted(sorted((name, value) for name, value in row.items() if value is not None) for row in rows)
 
 
-def random_rows(rng, step, deletes=True):
+def random_rows(rng, step):
     """Few keys and close ordering values, so that rows collide, tie and arrive late."""
     rows = []
     for serial in range(rng.choice([1, 4, 25])):
-        deleted = deletes and rng.random() < 0.25
+        deleted = rng.random() < 0.25
         seq = None if deleted and rng.random() < 0.3 else rng.randrange(step, step + 5)
         values = {"status": rng.choice([f"{step}-{serial}", None]), "n": rng.choice([1, 2, 3, None])}
         rows.append(
@@ -150,7 +166,8 @@ def play(model, rng, step):
             model.write(verb, random_rows(rng, step))
         case "overwrite":
             region = rng.choice(REGIONS)
-            model.write("insert_overwrite", [row | {"region": region} for row in random_rows(rng, step, deletes=False)])
+            rows = [row | {"region": region} for row in random_rows(rng, step)]
+            model.write("insert_overwrite", [*rows, {**rows[0], "id": "anchor", "seq": step, "deleted": False}])
         case "drop":
             model.delete_partition(rng.choice(REGIONS))
         case "compact":

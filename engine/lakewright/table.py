@@ -39,7 +39,7 @@ from lakewright.schema.meta import nullable
 from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
 from lakewright.services.maintenance import Maintenance
-from lakewright.services.migration import Migration, MigrationReport, migrated_schema
+from lakewright.services.migration import Migration, MigrationReport, migrated_schema, migrated_settings
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, Storage, open_storage
@@ -200,8 +200,7 @@ class Table:
             forget_deletes: Go on even if the tombstones cannot be carried over.
         """
         old = Snapshot.load(self._storage)
-        kept = {**old.contract.model_dump(), "merge": self._rule or old.contract.merge, "version": None}
-        new, rule = _contract(**{**kept, **contract})
+        new, rule = _contract(**migrated_settings(old.contract, self._rule, contract))
         schema = _checked_schema(migrated_schema(old.schema, new, columns or {}), new)
         writer = Writer(Committer(open_storage(location), self._clock), self._executor, self.policy, rule)
         return Migration(old, new, schema, writer).run(forget_deletes, dry_run)
@@ -313,6 +312,8 @@ def _moves(checkpoint: CheckpointMove | None) -> list[CheckpointMove]:
 
 
 def _name_of(merge: object) -> object:
+    if isinstance(merge, type) and issubclass(merge, MergeRule):
+        raise ConfigError(f"merge: give an instance of the rule, {merge.__name__}(), not its class.")
     return CUSTOM_RULE + merge.name if isinstance(merge, MergeRule) else merge
 
 

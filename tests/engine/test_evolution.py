@@ -148,3 +148,16 @@ def test_two_writers_that_each_add_a_column_lose_neither(tmp_path, type):
         pa.table({"id": [1], "n": pa.array([7], pa.int32()), "ours": ["y"]})
     )
     assert state(table, ["id", "n", "theirs", "ours"]) == [(1, 7, None, "y"), (2, 2**40, "x", None)]
+
+
+def test_a_nested_null_type_waits_too(tmp_path, type):
+    table = lw.Table.create(tmp_path / "t", pa.schema({"id": pa.int64()}), key="id", type=type)
+    table.upsert(pa.table({"id": [1], "tags": [[]], "point": [{"a": None, "b": 1}], "blank": [{"a": None}]}))
+    assert table.scan().to_arrow().to_pylist() == [{"id": 1, "point": {"b": 1}}]
+
+
+def test_a_tombstones_float_widens_as_a_rows_does(tmp_path, type):
+    rows = pa.table({"id": [1], "at": pa.array([0.1], pa.float32())})
+    table = lw.Table.create(tmp_path / "t", rows.schema, key="id", ordering="at", type=type)
+    table.delete(rows)
+    assert table.upsert(pa.table({"id": [1], "at": [0.1]})).summary.rows_inserted == 1

@@ -23,7 +23,6 @@ def old(tmp_path):
         {"partition_by": ["region", "status"]},
         {"partition_by": None},
         {"merge": "partial"},
-        {"buckets": 2, "key_scope": None},
     ],
     ids=str,
 )
@@ -77,3 +76,81 @@ def test_a_new_delete_marker_gets_its_column(tmp_path):
     new = lw.Table.open(tmp_path / "new")
     new.upsert(pa.table({"id": [1], "gone": [True]}))
     assert state(new, ["id"]) == [(2,)]
+
+
+def test_tombstones_of_the_whole_table_do_not_silently_shrink_to_one_partition(old, tmp_path):
+    with pytest.raises(lw.ContractError, match="key scope"):
+        old.migrate(tmp_path / "new", buckets=2)
+    assert old.migrate(tmp_path / "new", buckets=2, forget_deletes=True).identical
+
+
+def test_a_key_deleted_in_several_partitions_keeps_its_highest_tombstone(tmp_path):
+    old = create_orders(tmp_path, key_scope="partition")
+    old.delete(batch(order("a", 30)))
+    old.delete(batch(order("a", 10, region="us")))
+    old.migrate(tmp_path / "new", key_scope="table")
+    assert lw.Table.open(tmp_path / "new").upsert(batch(order("a", 20))).summary.rows_inserted == 0
+
+
+def test_settings_that_followed_from_a_changed_one_change_with_it(tmp_path):
+    old = create_orders(tmp_path, ordering=None)
+    old.migrate(tmp_path / "ordered", ordering="seq")
+    assert lw.Table.open(tmp_path / "ordered").contract.merge == "event_time"
+    old = create_orders(tmp_path / "p", merge="partial", strategies={"status": "append"})
+    assert old.migrate(tmp_path / "whole", merge="event_time").identical
+    with pytest.raises(lw.ConfigError, match="cannot become text"):
+        old.migrate(tmp_path / "text", columns={"seq": pa.string()})
+
+
+INSTANT, TEN = pa.timestamp("us", "UTC"), datetime(2026, 3, 1, 10, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("deleted_at", "around"),
+    [(pa.array(["2026-03-01 10:00"]), [TEN.replace(hour=9), TEN]), (pa.array([5], pa.int32()), [4, 5])],
+)
+def test_tombstones_follow_their_ordering_column_to_a_new_type(tmp_path, deleted_at, around):
+    rows, around = pa.table({"id": [1], "at": deleted_at}), pa.table({"id": [1, 1], "at": around})
+    old = lw.Table.create(tmp_path / "old", rows.schema, key="id", ordering="at")
+    old.delete(rows)
+    old.migrate(tmp_path / "new", columns={"at": around["at"].type})
+    new = lw.Table.open(tmp_path / "new")
+    assert [new.upsert(around.slice(n, 1)).summary.rows_inserted for n in (0, 1)] == [0, 1]
+
+
+def converted(folder, value, kind):
+    rows = pa.table({"id": [1], "x": [value]})
+    old = lw.Table.create(folder / "old", rows.schema, key="id")
+    old.upsert(rows)
+    old.migrate(folder / "new", columns={"x": kind})
+    return lw.Table.open(folder / "new").scan().to_arrow()["x"][0].as_py()
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "result"),
+    [
+        (7, pa.string(), "7"),
+        ("1.50", pa.float64(), 1.5),
+        (TEN.date(), INSTANT, TEN.replace(hour=0)),
+        (TEN.replace(tzinfo=None), INSTANT, TEN),
+        ("2026-03-01", INSTANT, TEN.replace(hour=0)),
+        ("2026-03-01 10:00:00 UTC", INSTANT, TEN),
+    ],
+)
+def test_a_column_can_take_another_type(tmp_path, value, kind, result):
+    assert converted(tmp_path, value, kind) == result
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        ("9007199254740993", pa.float64()),
+        ("1e400", pa.float64()),
+        ("007", pa.int64()),
+        ("2026-03-01 10:00", pa.date32()),
+        ("soon", INSTANT),
+    ],
+)
+def test_a_conversion_that_changes_a_value_is_refused(tmp_path, value, kind):
+    with pytest.raises(lw.DataError, match=f"'x' holds '{value}'"):
+        converted(tmp_path, value, kind)

@@ -161,3 +161,55 @@ def test_a_compaction_does_not_bring_back_a_partition_that_was_deleted_meanwhile
 
     lw.Table.open(Intercepted(table.location, once(is_data_file, delete_and_clean))).maintenance.compact()
     assert state(table) == [("c", 5), ("d", 5)]
+
+
+@both_types
+def test_an_overwrites_deletes_compete_with_rows_that_stay_and_with_tombstones(table):
+    table.insert_overwrite(
+        batch(order("c", 4, deleted=True), order("d", 5, deleted=True), order("b", 2, deleted=True), order("e", 1))
+    )
+    table.upsert(batch(order("b", 5)))
+    assert state(table) == [("c", 5), ("e", 1)]
+
+
+@both_types
+def test_a_partial_overwrite_replaces_the_null_partition_only_if_a_merged_row_falls_there(tmp_path, type):
+    table = create_orders(tmp_path, type, merge="partial")
+    table.upsert(batch(order("kept", 1, region=None)))
+    table.insert_overwrite(batch(order("a", 1), order("a", 2, region=None)))
+    assert state(table, ["id", "region"]) == [("a", "eu"), ("kept", None)]
+    table.insert_overwrite(batch(order("b", 1, region=None)))
+    assert state(table, ["id", "region"]) == [("a", "eu"), ("b", None)]
+
+
+def test_the_null_partitions_name_as_a_value_has_a_partition_of_its_own(tmp_path):
+    table = create_orders(tmp_path)
+    table.upsert(batch(order("a", 1, region=None)))
+    table.insert_overwrite(batch(order("b", 1, region="__HIVE_DEFAULT_PARTITION__")))
+    assert state(table) == [("a", 1), ("b", 1)]
+
+
+@pytest.mark.parametrize("merge", ["event_time", "commit_time"])
+@pytest.mark.parametrize("layout", [{"key_scope": "partition"}, {"buckets": 2, "memory_budget": 1024}], ids=str)
+def test_a_delete_that_lost_its_partition_value_is_refused_and_a_retry_is_not(tmp_path, merge, layout):
+    table = create_orders(tmp_path, merge=merge, **layout)
+    table.upsert(batch(order("a", 1), order("b", 1), order("b", 1, region=None)))
+    with pytest.raises(lw.DataError, match=r"key 'a' has a null partition value.*region=eu"):
+        table.upsert(batch(order("a", 2, region=None, deleted=True), *(order(f"k{n}", 1) for n in range(20))))
+    for _ in range(2):
+        table.delete(batch(order("b", 2, region=None), order("unknown", 2, region=None)))
+        table.maintenance.compact()
+    table.upsert(batch(order("b", 3, region=None)))
+    assert state(table) == [("a", 1), ("b", 1), ("b", 3)]
+
+
+@pytest.mark.parametrize("type", ["copy_on_write"])
+def test_deleting_a_partition_that_is_not_there_says_so(table, caplog):
+    table.delete_partitions(["region=eu", "region=US"])
+    assert caplog.messages == [f"{table.location} has no partition 'region=US' to delete."]
+
+
+def test_a_date_too_far_off_for_a_folder_is_refused(tmp_path):
+    rows = pa.table({"id": [1], "on": pa.array([2**31 - 1], pa.date32())})
+    with pytest.raises(lw.DataError, match="'on' holds a date too far"):
+        lw.Table.create(tmp_path / "t", rows.schema, key="id", partition_by="day(on)").upsert(rows)

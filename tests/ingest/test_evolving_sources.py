@@ -235,3 +235,41 @@ def test_a_time_with_two_readings_is_refused_on_every_path(shop, folder, column)
     shop.put(f"{folder}/b.csv", f"{','.join(row)}\n{','.join(row.values())}\n")
     with pytest.raises(DataError, match=f"b.csv: .*'{column}'.*1 March 2026.*3 January 2026"):
         shop.ingest()
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string())], ids=str)
+def test_times_in_a_parquet_text_column_compare_as_times(shop, kind):
+    shop.put(
+        "export/a.parquet", {"id": [1, 2, 3], "seq": pa.array(["2026-03-01 10:00:00"] * 2 + ["2026/3/1 9:00"], kind)}
+    )
+    times = ["2026-03-01T09:30:00Z", "2026-03-01T10:30:00Z", "2026/3/1 10:00"]
+    shop.load()
+    shop.put("changes/a.parquet", {"id": [1, 2, 3], "seq": pa.array(times, kind), "v": ["new"] * 3})
+    shop.ingest()
+    assert shop.column("v") == [None, "new", "new"]
+
+
+@pytest.mark.parametrize("load", [{}, {"transform": "SELECT * FROM source"}], ids=str)
+@pytest.mark.parametrize("text", ["01/03/2026 10:00", "v1"])
+def test_a_parquet_ordering_column_stays_text_only_if_declared(shop, text, load):
+    shop.configure(load=load)
+    shop.put("export/a.parquet", {"id": [1], "seq": [text]})
+    with pytest.raises(DataError, match=r"'seq'.*(1 March 2026.*3 January 2026|compared as text)"):
+        shop.load()
+    shop.configure(load=load, columns={"seq": "string"})
+    shop.load()
+    assert shop.column("seq") == [text]
+
+
+@pytest.mark.parametrize("changed", ["id,seq,n\n1,1,5\n2,1,2\n", "id,seq,n\n1,1,5\n2,1,10\n"])
+def test_a_changed_file_never_increments_twice(shop, changed, monkeypatch):
+    monkeypatch.setattr("lakewright.ingest.files.SETTLE_SECONDS", 0)
+    shop.configure(merge="partial", strategies={"n": "increment"})
+    shop.put("changes/a.csv", "id,seq,n\n1,1,5\n")
+    shop.ingest()
+    shop.put("changes/a.csv", "id,seq,n\n1,1,5\n2,1,1")
+    shop.ingest()
+    shop.put("changes/a.csv", changed)
+    with pytest.raises(DataError, match=r"a.csv: .*twice.*new name"):
+        shop.ingest()
+    assert shop.column("n") == [5, 1]

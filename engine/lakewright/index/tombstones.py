@@ -17,6 +17,7 @@ from lakewright.execution.batches import flat
 from lakewright.execution.spool import Piece
 from lakewright.format import layout, parquet
 from lakewright.merge.precedence import last_rows
+from lakewright.schema.evolve import evolve
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_TIME, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
@@ -51,7 +52,7 @@ class Tombstones:
                 if path not in sizes:
                     raise FileNotFoundError(path)
                 for rows in parquet.read_rows(parquet.open_file(open_range(storage, path, sizes[path])), schema.names):
-                    rows = rows.cast(schema)
+                    rows = pa.table([evolve(flat(rows[f.name]), f.type, {}) for f in schema], schema=schema)
                     yield (
                         path,
                         rows.filter(pc.greater_equal(rows[COMMIT_TIME], self.kept_since)) if self.kept_since else rows,

@@ -20,12 +20,16 @@ from lakewright.ingest.parsing import BadValueError, ColumnParser, is_text
 from lakewright.ingest.rows import Rows
 from lakewright.ingest.source import OutgrownError, Survey
 from lakewright.ingest.sql import Workspace
-from lakewright.ingest.times import INSTANT, has_clock
+from lakewright.ingest.times import has_clock
 from lakewright.ingest.transform import transform
-from lakewright.schema.cast import cast_column
+from lakewright.merge.strategies import counts_repeats
+from lakewright.schema.cast import cast_column, decoded
 from lakewright.schema.meta import META_COLUMNS
+from lakewright.schema.times import INSTANT
 from lakewright.schema.widen import widened
 from lakewright.write.conform import Conformer
+
+_AS_TEXT = "would be compared as text, where 9 beats 10 and FEB beats APR. Declare its type, or its `time_formats`"
 
 
 class NewColumnError(DataError):
@@ -43,6 +47,7 @@ class _Reading:
 class FileDecoder:
     def __init__(self, table: TableConfig, source: SourceConfig) -> None:
         self._contract = table.contract
+        self._ordering = set(map(fold, table.contract.ordering))
         self._source = source
         self._workspace = Workspace(source.folder)
         self._formats = by_folded_name(source.time_formats)
@@ -62,6 +67,11 @@ class FileDecoder:
         """The file's rows in order, with the table's columns and types."""
         stored = {fold(field.name): field.type for field in schema}
         with self._open(file, stored, after_bytes) as rows:
+            if rows.repeats_a_row and counts_repeats(self._contract):
+                raise DataError(
+                    "its last row was taken before it was whole, and this table's merge rule would count it twice. "
+                    "Remove the file, and put the rows that follow, and any correction, in a file with a new name."
+                )
             as_text = rows.is_text
             if self._source.transform:
                 rows = self._transformed(rows, self._read(rows, stored))
@@ -76,6 +86,7 @@ class FileDecoder:
         texts: dict[str, pa.DataType] = {}
         columns: dict[str, pa.Field] = {}
         doubts: dict[str, str] = {}
+        as_text: dict[str, str] = {}
         errors, has_rows, guessed = [], False, False
         for file in files:
             try:
@@ -91,12 +102,15 @@ class FileDecoder:
                 continue
             guessed |= rows.is_text
             for field in schema:
+                if self._is_undeclared_text_ordering(field):
+                    field = field.with_type(pa.string())
+                    as_text[fold(field.name)] = f"{file.name}: the ordering column {field.name!r} {_AS_TEXT}"
                 seen = columns.setdefault(fold(field.name), field)
                 columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=rows.is_text))
             for name, guess in () if self._source.transform else reading.guesses.items():
                 texts[name] = widen(texts.get(name, pa.null()), guess.type(keep_text=True))
             doubts = dict(self._doubts(file, reading)) | doubts
-        return Survey(pa.schema(columns.values()), has_rows, guessed, doubts, tuple(errors), texts)
+        return Survey(pa.schema(columns.values()), has_rows, guessed, as_text | doubts, tuple(errors), texts)
 
     @contextmanager
     def _open(self, file: ListedFile, types: Mapping[str, pa.DataType], after_bytes: int) -> Iterator[Rows]:
@@ -121,13 +135,21 @@ class FileDecoder:
             decimal_separator=self._source.decimal_separator,
         )
 
+    def _is_undeclared_text_ordering(self, field: pa.Field) -> bool:
+        name, kind = fold(field.name), field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        return name in self._ordering and is_text(kind) and name not in self._table_types | self._source_types
+
     def _read(self, rows: Rows, hoped_for: Mapping[str, pa.DataType]) -> _Reading:
-        fields = [field for field in rows.schema if rows.is_text and fold(field.name) not in self._source_types]
+        if rows.is_text:
+            fields = [field for field in rows.schema if fold(field.name) not in self._source_types]
+        else:  # a typed file is taken at its word, but for text that is about to be compared
+            fields = [] if self._source.transform else list(filter(self._is_undeclared_text_ordering, rows.schema))
         guesses = {fold(field.name): Guess(self._parser(field.name)) for field in fields}
         fitting = {name: hoped_for[name] for name in guesses if name in hoped_for}
         for batch in rows.batches() if fields else ():
             for field in fields:
                 name, values = fold(field.name), batch[field.name]
+                values = values if rows.is_text else decoded(values).cast(pa.string())
                 guesses[name].learn(values, field)
                 if name in fitting and not self._parser(name).holds(values, fitting[name]):
                     del fitting[name]
@@ -139,16 +161,11 @@ class FileDecoder:
         return {**guessed, **kept, **self._source_types}
 
     def _doubts(self, file: ListedFile, reading: _Reading) -> Iterator[tuple[str, str]]:
-        ordering = set(map(fold, self._contract.ordering))
         for name, guess in reading.guesses.items():
             if guess.doubt:
                 yield name, f"{file.name}: column {name!r}: {guess.doubt}"
-            elif name in ordering and guess.example:
-                yield (
-                    name,
-                    f"{file.name}: the ordering column {name!r} holds {guess.example!r:.80}, but would be "
-                    "compared as text, where 9 beats 10 and FEB beats APR. Declare its type, or its `time_formats`",
-                )
+            elif name in self._ordering and guess.example:
+                yield name, f"{file.name}: the ordering column {name!r} holds {guess.example!r:.80}, but {_AS_TEXT}"
 
     def _transformed(self, rows: Rows, reading: _Reading) -> Rows:
         """A column that shares its name with one of the table's is given that type, so `01234` stays text."""

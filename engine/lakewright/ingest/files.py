@@ -20,6 +20,7 @@ from lakewright.ingest.formats import can_hide_a_cut
 from lakewright.ingest.listing import ListedFile, list_files
 from lakewright.ingest.source import Batch, DoubtError, OutgrownError, SourceChangedError, Survey
 from lakewright.ingest.taken import TakenFile, TakenFiles
+from lakewright.merge.strategies import counts_repeats
 
 LOAD_BATCH_BYTES = 16 * 2**30
 INGEST_BATCH_BYTES = 256 * 2**20
@@ -89,6 +90,11 @@ class FilesSource:
             elif before and before.sha256 == new.sha256:
                 self._touched[file.name] = TakenFile(file.stamp, new.sha256)
                 del self._waiting[file.name]
+            elif before and not new.bytes_taken and counts_repeats(self._table.contract):
+                raise DataError(
+                    f"{file.name}: has changed since it was taken, and this table's merge rule would count its rows "
+                    "twice. Restore or remove it, and put only the corrections in a file with a new name."
+                )
             else:
                 yield new
 

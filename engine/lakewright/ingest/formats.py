@@ -65,7 +65,8 @@ def open_rows(
         with _utf8(path, config, workspace, after_bytes) as old, read(old) as rows:
             skip, old_size = sum(batch.num_rows for batch in rows.batches()), old.stat().st_size
     with _utf8(path, config, workspace) as text, read(text) as rows:
-        yield replace(rows, skip=skip and skip - _cuts_a_line(text, old_size))
+        cut = bool(skip) and _cuts_a_line(text, old_size)
+        yield replace(rows, skip=skip - cut, repeats_a_row=cut)
 
 
 @contextmanager

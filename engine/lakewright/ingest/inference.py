@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 from lakewright.ingest.names import fold
 from lakewright.ingest.parsing import COMMA_REMEDY, NUMBER_WITH_COMMA, ColumnParser
 from lakewright.ingest.rows import QUOTED
-from lakewright.ingest.times import DAY_OR_MONTH_FIRST, INSTANT, readings
+from lakewright.ingest.times import DAY_OR_MONTH_FIRST, readings
+from lakewright.schema.times import INSTANT
 
 # The parser takes more spellings than should suggest a type: `1` is a fine boolean, but no sign of one.
 _SIGNS = {

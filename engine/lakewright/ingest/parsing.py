@@ -11,6 +11,7 @@ from lakewright.config.column_types import type_name
 from lakewright.ingest.names import fold
 from lakewright.ingest.sql import Workspace
 from lakewright.ingest.times import parse_instants, readings
+from lakewright.schema.convert import significant_digits
 
 # In a column that is not text, these mean that there is no value.
 _NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "None", "\\N")
@@ -198,12 +199,9 @@ def _forbid(condition: pa.Array) -> None:
 def _require_same_digits(text: pa.Array, floats: pa.Array) -> None:
     """A float holds any 15 digits (6 for float32), and longer ones only if they are its own."""
 
-    def digits(numbers: pa.Array) -> pa.Array:
-        return pc.ascii_trim(pc.replace_substring_regex(numbers, r"[eE].*|\D", ""), "0")
-
     safe = 15 if floats.type == pa.float64() else 6
     long = pc.or_(pc.greater(pc.binary_length(text), safe), pc.match_substring(text, "e", ignore_case=True))
-    _require(pc.equal(digits(text.filter(long)), digits(floats.filter(long).cast(pa.string()))))
+    _require(pc.equal(significant_digits(text.filter(long)), significant_digits(floats.filter(long).cast(pa.string()))))
 
 
 def _first_refused(values: pa.Array, parse: Callable[[pa.Array], object]) -> int:

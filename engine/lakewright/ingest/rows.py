@@ -17,6 +17,7 @@ class Rows:
     batches: Callable[[], Iterator[pa.RecordBatch]]
     is_text: bool
     skip: int = 0  # how many rows at the top were taken before
+    repeats_a_row: bool = False  # the first one not skipped was taken before, cut short
 
     def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The batches that follow the skipped rows, each with the number of its first row."""

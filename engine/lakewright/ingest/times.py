@@ -9,18 +9,11 @@ import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError
 from lakewright.ingest.sql import Workspace, cause, literal
-
-INSTANT = pa.timestamp("us", "UTC")
+from lakewright.schema.times import INSTANT, from_year_first
 
 # A day and a month that are both numbers, in an order that the text does not tell.
 DAY_OR_MONTH_FIRST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)(?:[ T,]+\d{1,2}:\d\d.*)?$"
 
-_CLOCK = (
-    r"(?:[Tt ]+(?P<hour>\d\d?)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})0*)?)?)?"
-    r" ?(?:[Zz]|UTC|GMT|(?P<offset>[-+]\d\d(?::?\d\d)?))?)?"
-)
-_YEAR_FIRST = rf"^(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_CLOCK}$"
-_ISO_BASIC = r"^(\d{4})(\d\d)(\d\d)T"
 _NAMED_MONTH = r"^(\d{1,2}[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9} \d{1,2},? )\d{4}"
 _NAMED_MONTH_FORMATS = [
     day + clock
@@ -41,7 +34,7 @@ def parse_instants(text: pa.Array, time_format: str | None, workspace: Workspace
             text.drop_null()[:1].cast(arrow_type)
             return text.cast(arrow_type).cast(INSTANT)
     named = pc.match_substring_regex(text, _NAMED_MONTH)
-    instants = _from_year_first(pc.if_else(named, None, text))
+    instants = from_year_first(pc.if_else(named, None, text))
     if pc.any(named).as_py():
         return pc.coalesce(instants, _strptime(pc.if_else(named, text, None), _NAMED_MONTH_FORMATS, workspace))
     return instants
@@ -70,16 +63,6 @@ def readings(value: str) -> str | None:
 
 
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
-
-
-def _from_year_first(text: pa.Array) -> pa.Array:
-    parts = pc.extract_regex(pc.replace_substring_regex(text, _ISO_BASIC, r"\1-\2-\3T"), _YEAR_FIRST)
-    if parts.null_count > text.null_count:
-        raise ValueError("not a time")
-    year, month, day, hour, minute, second, fraction, offset = parts.flatten()
-    month, day, hour, minute, second = (pc.utf8_lpad(part, 2, "0") for part in (month, day, hour, minute, second))
-    pieces = (year, "-", month, "-", day, "T", hour, ":", minute, ":", second, ".", pc.utf8_rpad(fraction, 6, "0"))
-    return pc.binary_join_element_wise(*pieces, pc.if_else(pc.equal(offset, ""), "Z", offset), "").cast(INSTANT)
 
 
 def _from_epoch(text: pa.Array, unit: str) -> pa.Array:

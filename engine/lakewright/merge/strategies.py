@@ -5,10 +5,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from lakewright.config.table import Strategy
+from lakewright.config.table import Strategy, TableContract
 from lakewright.errors import DataError
 from lakewright.execution.batches import Positions, as_mask, flat
 from lakewright.merge.precedence import comparable, first_rows, last_rows
+
+
+def counts_repeats(contract: TableContract) -> bool:
+    """Whether a row that is sent twice may change the table twice. Only a user's own rule has a colon in its name."""
+    return ":" in contract.merge or not {"increment", "append"}.isdisjoint(contract.strategies.values())
+
+
+def distinct_elements(lists: pa.Array, name: str) -> pa.Array:
+    return combine(lists, np.arange(len(lists)), len(lists), "union", name)
 
 
 def combine(values: pa.Array, keys: Positions, key_count: int, strategy: Strategy, name: str) -> pa.Array:
@@ -24,6 +33,8 @@ def combine(values: pa.Array, keys: Positions, key_count: int, strategy: Strateg
     if strategy in ("max", "min"):
         ranks = comparable(values)[given]
         ranks = ranks if strategy == "max" else ~ranks
+        if types.is_floating(values.type):  # NaN gives way to any number
+            ranks = np.where(as_mask(pc.is_nan(values.take(given))), np.iinfo(np.int64).min, ranks)
         best = np.full(key_count, np.iinfo(np.int64).min)
         np.maximum.at(best, keys[given], ranks)
         given = given[ranks == best[keys[given]]]
@@ -38,7 +49,13 @@ def _sums(values: pa.Array, keys: Positions, name: str) -> pa.Array:
     table = pa.table({"key": keys, "value": values.cast(wide)})
     sums = table.group_by("key", use_threads=False).aggregate([("value", "sum")]).sort_by("key")
     try:
-        return flat(sums["value_sum"]).cast(kind)
+        totals = flat(sums["value_sum"]).cast(kind)
+        if types.is_floating(kind):
+            overflowed = ~as_mask(pc.is_finite(totals).fill_null(True))
+            overflowed[keys[~as_mask(pc.is_finite(values).fill_null(True))]] = False
+            if overflowed.any():
+                raise pa.ArrowInvalid("finite numbers have an infinite sum")
+        return totals
     except pa.ArrowInvalid as error:
         raise DataError(
             f"Column {name!r} would be incremented past what {kind} holds. Nothing was written: "
@@ -55,7 +72,7 @@ def _joined(values: pa.Array, counts: Positions, distinct: bool) -> pa.Array:
     owners = np.repeat(np.repeat(np.arange(len(counts)), counts), pc.list_value_length(values).to_numpy())
     if distinct:
         codes = pc.dictionary_encode(elements, null_encoding="encode").indices.to_numpy()
-        kept = counts[owners] == 1  # a list that meets no other stays as it was given
+        kept = np.zeros(len(elements), np.bool_)
         kept[np.unique(owners * len(elements) + codes, return_index=True)[1]] = True
         elements, owners = elements.filter(kept), owners[kept]
     offsets = np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=len(counts)))]).astype(np.int32)

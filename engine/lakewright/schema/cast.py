@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from lakewright.errors import DataError
-from lakewright.schema.types import is_any_list, storable_type
+from lakewright.schema.types import is_any_list, storable_type, typed_part
 
 
 def match_names(given: Iterable[pa.Field], wanted: list[str], prefix: str = "") -> dict[str, int]:
@@ -16,7 +16,7 @@ def match_names(given: Iterable[pa.Field], wanted: list[str], prefix: str = "") 
     positions: dict[str, int] = {}
     for position, field in enumerate(given):
         match = by_lower.get(field.name.lower())
-        if match is None and not types.is_null(field.type):
+        if match is None and typed_part(field.type) is not None:
             raise DataError(
                 f"Column {prefix + field.name!r} is not in the table, which has "
                 f"{', '.join(prefix + name for name in wanted)}. Drop or rename it."
@@ -41,7 +41,8 @@ def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
     if source == target:
         return values
     if not _same_kind(source, target, path):
-        hint = "Say which zone its times are in" if types.is_timestamp(source) and not source.tz else "Cast it"
+        lacks_zone = types.is_timestamp(source) and types.is_timestamp(target) and not source.tz
+        hint = "Say which zone its times are in" if lacks_zone else "Cast it"
         raise DataError(f"Column {path!r} is {source}, but the table holds {target}. {hint}, then write again.")
     try:
         return _cast_plain(values, target)
@@ -71,14 +72,14 @@ def decoded(values: pa.Array) -> pa.Array:
 
 
 def _same_kind(source: pa.DataType, target: pa.DataType, path: str) -> bool:
-    if _is_number(target):
-        return _is_number(source)
+    if is_number(target):
+        return is_number(source)
     if types.is_timestamp(target):
         return bool(types.is_timestamp(source) and bool(source.tz) == bool(target.tz))
     return bool(storable_type(source, path) == target)
 
 
-def _is_number(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from lakewright.config.table import PartitionField, TableContract
 from lakewright.errors import DataError
-from lakewright.execution.batches import Positions, flat
+from lakewright.execution.batches import Mask, Positions, as_mask, flat
 from lakewright.schema.evolve import java_text
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -73,7 +73,7 @@ def partition_paths(rows: pa.Table, partition_by: Sequence[str]) -> tuple[list[s
     for depth, field in enumerate(map(PartitionField.parse, partition_by)):
         column, unit = flat(rows[field.column]), field.unit
         if unit:
-            column = pc.floor_temporal(column.cast(pa.timestamp("us")), unit=unit)
+            column = pc.floor_temporal(_as_times(column, field.column), unit=unit)
         values = pc.dictionary_encode(column, null_encoding="encode")
         folders = [_folder(field.name, text) for text in _spelt(values.dictionary, unit).to_pylist()]
         if depth:
@@ -91,6 +91,24 @@ def path_column(rows: pa.Table, partition_by: Sequence[str]) -> pa.Array:
     return pa.array(paths, pa.string()).take(labels)
 
 
+def lacks_partition_value(rows: pa.Table, contract: TableContract) -> Mask:
+    lacking = np.zeros(rows.num_rows, np.bool_)
+    for name in contract.partition_columns:
+        if rows[name].null_count:
+            lacking |= as_mask(rows[name].is_null())
+    return lacking
+
+
+def _as_times(values: pa.Array, name: str) -> pa.Array:
+    try:
+        return values.cast(pa.timestamp("us"))
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Partition column {name!r} holds a date too far from today to have a folder, as `infinity` is. "
+            "Nothing was written: correct it, or make it null."
+        ) from error
+
+
 def _spelt(values: pa.Array, unit: str | None) -> pa.Array:
     if unit:
         return pc.strftime(values, TIME_FOLDERS[unit].strftime)
@@ -101,6 +119,8 @@ def _spelt(values: pa.Array, unit: str | None) -> pa.Array:
 
 def _folder(name: str, text: str | None) -> str:
     escaped = _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text) if text else NULL_PARTITION
+    if text == NULL_PARTITION:
+        escaped = f"%5F{text[1:]}"  # the text itself is no null
     folder = f"{name}={escaped}"
     if len(folder.encode()) > MAX_FOLDER_BYTES:
         raise DataError(

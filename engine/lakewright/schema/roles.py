@@ -69,7 +69,7 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
                 f"Give it a zone, or partition by hour({field.column}) or day({field.column})."
             )
     for name, strategy in contract.strategies.items():
-        reserved = (*contract.key, *contract.ordering, *named["delete_marker"])
+        reserved = (*contract.key, *contract.ordering, *contract.partition_columns, *named["delete_marker"])
         if name not in schema.names or name in reserved:
             choices = ", ".join(other for other in schema.names if other not in reserved)
             raise ConfigError(f"The column {name!r} cannot have a strategy. These can: {choices}.")

@@ -34,6 +34,23 @@ def is_any_list(kind: pa.DataType) -> bool:
     ) and not types.is_map(kind)
 
 
+def typed_part(kind: pa.DataType, depth: int = 0) -> pa.DataType | None:
+    """`kind` without the places that have the null type, or None if that leaves nothing."""
+    if depth > MAX_NESTING:
+        return kind
+    if types.is_struct(kind) and kind.num_fields:
+        parts = ((field, typed_part(field.type, depth + 1)) for field in kind)
+        fields = [field.with_type(part) for field, part in parts if part is not None]
+        return pa.struct(fields) if fields else None
+    if types.is_map(kind):
+        item = typed_part(kind.item_type, depth + 1)
+        return None if item is None else pa.map_(kind.key_type, kind.item_field.with_type(item))
+    if is_any_list(kind):
+        element = typed_part(kind.value_type, depth + 1)
+        return None if element is None else pa.list_(kind.value_field.with_type(element))
+    return None if types.is_null(kind) else kind
+
+
 def storable_schema(schema: pa.Schema) -> pa.Schema:
     """The schema that a table made from `schema` has. Hudi's meta columns are left out: we fill them."""
     fields = [field for field in schema if field.name not in META_COLUMNS]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 import pyarrow as pa
 from pyarrow import types
 
-from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING, is_any_list, storable_schema
+from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING, is_any_list, storable_schema, typed_part
 
 
 def widened(schema: pa.Schema, given: Iterable[pa.Field], fixed: Collection[str] = ()) -> pa.Schema:
@@ -22,8 +22,8 @@ def _fields(stored: Iterable[pa.Field], given: Iterable[pa.Field], depth: int) -
     for field in given:
         if known := fields.get(field.name.lower()):
             fields[field.name.lower()] = known.with_type(_wider(known.type, field.type, depth))
-        elif not types.is_null(field.type):  # a column with no values waits until it has some
-            fields[field.name.lower()] = field.with_nullable(True)
+        elif (kind := typed_part(field.type)) is not None:  # a column with no values waits until it has some
+            fields[field.name.lower()] = field.with_type(kind).with_nullable(True)
     return list(fields.values())
 
 

@@ -11,16 +11,23 @@ from lakewright.commit.checkpoints import CheckpointMove, side_file_path
 from lakewright.commit.creation import create_table, discard_if_unwritten
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError, ContractError, DataError
-from lakewright.execution.batches import replacing
+from lakewright.execution.batches import flat, replacing
+from lakewright.execution.hashing import hash_text
+from lakewright.execution.shards import gather, spread
+from lakewright.execution.spool import Spool, load_all
 from lakewright.format import layout
 from lakewright.index.tombstones import Tombstones
+from lakewright.merge.custom import MergeRule
+from lakewright.merge.precedence import precedence_of
 from lakewright.read.request import Request
 from lakewright.read.scan import Scan
-from lakewright.schema.cast import cast_column
-from lakewright.schema.keys import from_text, is_composite, key_parts, spell_keys
-from lakewright.schema.meta import RECORD_KEY, nullable
+from lakewright.schema.convert import convert
+from lakewright.schema.keys import from_text, identities, is_composite, key_parts, spell_keys
+from lakewright.schema.meta import DELETED, RECORD_KEY, nullable
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.write.writer import Writer
+
+_TOMBSTONES_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +45,25 @@ class MigrationReport:
     identical: bool | None = None
 
 
+def migrated_settings(old: TableContract, rule: MergeRule | None, given: Mapping[str, object]) -> dict[str, object]:
+    """The old settings under the given ones, but for those that only followed from one which now changes."""
+    kept = {**old.model_dump(), "merge": rule or old.merge, "version": None}
+    if old.merge == ("event_time" if old.ordering else "commit_time"):
+        kept["merge"] = None
+    if given.get("merge", old.merge) != "partial":
+        kept["strategies"] = None
+    if given.get("buckets"):
+        kept["key_scope"] = None
+    return {**kept, **given}
+
+
 def migrated_schema(stored: pa.Schema, new: TableContract, columns: Mapping[str, pa.DataType]) -> pa.Schema:
     if unknown := set(columns) - set(stored.names):
         raise ConfigError(f"The table has no column {min(unknown)!r} to give a type to. Leave it out.")
     schema = pa.schema(field.with_type(columns.get(field.name, field.type)) for field in stored)
+    for name in set(new.compared) & set(columns):
+        if schema.field(name).type == pa.string() != stored.field(name).type:
+            raise ConfigError(f"The ordering column {name!r} cannot become text, where 9 beats 10. Keep its type.")
     if new.delete_marker and new.delete_marker not in stored.names:
         return schema.append(pa.field(new.delete_marker, pa.bool_()))
     return schema
@@ -61,7 +83,7 @@ class Migration:
         source, destination = old.storage.location, committer.storage.location
         if f"{destination}/".startswith(f"{source}/"):
             raise ConfigError(f"{destination} is, or is inside, the table's own folder. Choose another.")
-        carries = _tombstones_fit(old, self.new, self.schema, forget_deletes)
+        carries = self._carries_tombstones(forget_deletes)
         moves, tombstones = _checkpoint_moves(old), sum(Tombstones(old).files.values())
         before = _fingerprint(self._rows(old))
         report = MigrationReport(
@@ -77,7 +99,7 @@ class Migration:
             return report
         create_table(committer.storage, self.schema, self.new, validated(TablePolicy, **old.properties.policy))
         try:
-            inherited = _respelt_tombstones(old, self.new) if carries else ()
+            inherited = self._highest_tombstones(tombstones) if carries else ()
             self.writer.write("bulk_insert", self._rows(old), moves, inherited)
         except BaseException:
             discard_if_unwritten(committer)
@@ -85,8 +107,43 @@ class Migration:
         after = _fingerprint(self._rows(committer.snapshot()))
         return replace(report, rows_after=after[0], identical=after == before)
 
+    def _carries_tombstones(self, forget_deletes: bool) -> bool:
+        """Whether the tombstones say enough of their rows for the new contract. If not, that takes the user's word."""
+        old, problem = self.old, _what_tombstones_lack(self.old, self.new, self.schema)
+        if not (old.contract.compared or old.contract.merge == "first_wins"):
+            return False  # they keep no row out, and must not begin to
+        if problem is None:
+            try:
+                for _ in self._converted_tombstones():
+                    pass
+                return True
+            except DataError as error:
+                problem = f"type ({str(error).rstrip('.')})"
+        if (count := sum(Tombstones(old).files.values())) and not forget_deletes:
+            raise ContractError(
+                f"{old.storage.location} remembers {count:,} deleted keys, but cannot carry them over a change of "
+                f"{problem}. Without them, a late row can revive a deleted key. If no such row can still arrive, "
+                "migrate with forget_deletes (--forget-deletes)."
+            )
+        return False
+
+    def _converted_tombstones(self) -> Iterator[pa.Table]:
+        for rows in _respelt_tombstones(self.old, self.new):
+            yield replacing(rows, {n: convert(flat(rows[n]), self.schema.field(n).type, n) for n in self.new.compared})
+
+    def _highest_tombstones(self, count: int) -> Iterator[pa.Table]:
+        """One for each key. Where it was deleted in several partitions, the last need not be the highest."""
+        shard_count, precedence = count // _TOMBSTONES_AT_ONCE + 1, precedence_of(self.new.compared)
+        with Spool(self.writer.policy.memory_budget // 4) as spool:
+            tables = (rows for rows in self._converted_tombstones() if rows.num_rows)
+            shards = gather(spread(rows, hash_text(rows[RECORD_KEY]), shard_count, spool) for rows in tables)
+            for rows in map(load_all, shards.values()):
+                keys = pc.dictionary_encode(flat(identities(rows, self.new)))
+                versions = rows.append_column(DELETED, pa.repeat(False, rows.num_rows))  # so that a null is lowest
+                yield rows.take(precedence.winners(versions, keys.indices.to_numpy(), len(keys.dictionary)))
+
     def _rows(self, snapshot: Snapshot) -> pa.RecordBatchReader:
-        """The rows in the new table's types. Text may become any plain type; a time with no offset is in UTC."""
+        """The rows in the new table's types."""
         request = Request.of(snapshot, self.writer.executor, self.writer.policy.memory_budget)
         schema = nullable(self.schema)
         batches = (
@@ -108,23 +165,24 @@ def _checkpoint_moves(old: Snapshot) -> list[CheckpointMove]:
     ]
 
 
-def _tombstones_fit(old: Snapshot, new: TableContract, schema: pa.Schema, forget_deletes: bool) -> bool:
-    """Whether the tombstones say enough of their rows for the new contract. If not, that takes the user's word."""
+def _what_tombstones_lack(old: Snapshot, new: TableContract, schema: pa.Schema) -> str | None:
     was = old.contract
+    by_partition = new.key_scope == "partition"
+
+    def is_respelt(name: str) -> bool:
+        before, after = old.schema.field(name).type, schema.field(name).type
+        return before != after and not (pa.types.is_integer(before) and pa.types.is_integer(after))
+
     lacking = [
         *(f"the key column {name!r}" for name in sorted(set(was.key) ^ set(new.key))),
         *(f"the ordering column {name!r}" for name in new.compared if name not in was.compared),
-        *(f"the type of {n!r}" for n in (*new.key, *new.compared) if schema.field(n).type != old.schema.field(n).type),
-        *(["the partition"] if new.key_scope == "partition" and new.partition_by != was.partition_by else []),
+        *(f"the type of {n!r}" for n in (*new.key, *(new.partition_columns if by_partition else ())) if is_respelt(n)),
+        *(["the partition"] if by_partition and new.partition_by != was.partition_by else []),
+        # One that held for the whole table would hold for a single partition.
+        *(["the key scope"] if by_partition and new.partition_by and was.key_scope == "table" else []),
         *(["the merge rule"] if not new.compared and new.merge != "first_wins" else []),
     ]
-    if lacking and (count := sum(Tombstones(old).files.values())) and not forget_deletes:
-        raise ContractError(
-            f"{old.storage.location} remembers {count:,} deleted keys, but cannot carry them over a change of "
-            f"{lacking[0]}. Without them, a late row can revive a deleted key. If no such row can still arrive, "
-            "migrate with forget_deletes (--forget-deletes)."
-        )
-    return not lacking
+    return next(iter(lacking), None)
 
 
 def _respelt_tombstones(old: Snapshot, new: TableContract) -> Iterator[pa.Table]:
@@ -151,14 +209,4 @@ def _fingerprint(rows: pa.RecordBatchReader) -> tuple[int, int]:
 def _convert(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
     if field.name not in batch.schema.names:
         return pa.nulls(batch.num_rows, field.type)
-    values = batch[field.name]
-    if values.type != pa.string() or field.type == pa.string():
-        return cast_column(values, field.type, field.name)
-    try:
-        if pa.types.is_timestamp(field.type) and field.type.tz:
-            values = pc.replace_substring_regex(values, r"^([\d-]+[ T][\d:.]+)$", r"\1Z")
-        return values.cast(field.type)
-    except pa.ArrowException as error:
-        raise DataError(
-            f"Column {field.name!r} is text that cannot all become {field.type}: {error}. Correct it."
-        ) from error
+    return convert(batch[field.name], field.type, field.name)

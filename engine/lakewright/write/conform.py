@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from lakewright.config.table import TableContract
 from lakewright.errors import DataError
 from lakewright.execution.batches import flat
+from lakewright.merge.strategies import distinct_elements
 from lakewright.schema.cast import cast_column, match_names, refuse_nulls
 from lakewright.schema.keys import record_keys
 from lakewright.schema.meta import DELETED, META_COLUMNS, RECORD_KEY, nullable
 from lakewright.schema.roles import delete_markers
+from lakewright.schema.widen import widened
 
 # Hudi's own columns come along in exports of other tables, and pandas adds one for a filtered frame's index.
 _NOT_DATA = frozenset({*META_COLUMNS, "__index_level_0__"})
@@ -71,7 +73,7 @@ class Conformer:
         given = given.drop_columns([name for name in given.column_names if name in _NOT_DATA])
         positions = match_names(given.schema, self.schema.names)
         columns = [
-            cast_column(flat(given.column(positions[field.name])), field.type, field.name)
+            self._column(flat(given.column(positions[field.name])), field)
             if field.name in positions
             else pa.nulls(given.num_rows, field.type)
             for field in self.schema
@@ -87,6 +89,28 @@ class Conformer:
         keys = record_keys(rows, self.contract)
         self._check_values(rows, deleted, partial(_refuse_rows, first_row=first_row, keys=keys))
         return self._without_partial_ordering(rows).append_column(RECORD_KEY, keys).append_column(DELETED, deleted)
+
+    def _column(self, values: pa.Array, field: pa.Field) -> pa.Array:
+        try:
+            values = cast_column(values, field.type, field.name)
+        except DataError as error:
+            if self._would_widen(field, values.type):
+                raise DataError(
+                    f"Ordering column {field.name!r} is {values.type}, and has a value that the table's {field.type} "
+                    "cannot hold. It cannot widen while a log holds a delete: compact the table, then write again."
+                ) from error
+            raise
+        # A key's first row meets no other, so its list is made a set here.
+        return distinct_elements(values, field.name) if self.contract.strategies.get(field.name) == "union" else values
+
+    def _would_widen(self, field: pa.Field, given: pa.DataType) -> bool:
+        contract = self.contract
+        only_orders = field.name in set(contract.ordering) - {*contract.key, *contract.partition_columns}
+        return (
+            only_orders
+            and not self.deleting
+            and widened(pa.schema([field]), [field.with_type(given)]).types != [field.type]
+        )
 
     def _check_values(self, rows: pa.Table, deleted: pa.Array, refuse: Callable[..., None]) -> None:
         for name in self.contract.ordering:

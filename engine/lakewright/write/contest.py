@@ -5,19 +5,16 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing, rows_differ
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.precedence import comparable, first_rows, last_rows, precedence_of, unordered_deletes
 from lakewright.merge.strategies import combine
+from lakewright.merge.text_times import refuse_unsortable_times
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import path_column
 from lakewright.write.conform import Conformer
-
-_TIME = r"^\d{4}-\d\d-\d\d"
-_DAY_OR_MONTH_FIRST = r"^\d\d?[/.-]\d\d?[/.-]\d{4}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +27,10 @@ class Outcome:
 
 
 class Contest:
-    """`rows` are in order of arrival. A key has at most one rival: its live row, or else its tombstone."""
+    """`rows` are in order of arrival. A key's rival is its live row, or else its tombstone.
+
+    Under a user's rule it may have both, the tombstone first.
+    """
 
     def __init__(
         self,
@@ -55,7 +55,10 @@ class Contest:
         self._rows = replacing(
             rows, {name: self._versions[name][self._first_row :] for name in self._precedence.ordering}
         )
-        self._refuse_times_as_text(pa.concat_arrays([flat(rivals[RECORD_KEY]), flat(rows[RECORD_KEY])]))
+        for name in self._precedence.ordering:
+            if self._versions[name].type == pa.string():
+                record_keys = pa.concat_arrays([flat(rivals[RECORD_KEY]), flat(rows[RECORD_KEY])])
+                refuse_unsortable_times(flat(self._versions[name]), self._keys, key_count, record_keys, name)
 
     def decide(self, rule: MergeRule | None) -> Outcome:
         if self._contract.merge == "first_wins":
@@ -71,6 +74,18 @@ class Contest:
         )
         behind = (live[self._keys] >= 0) & (self._places < self._places[live[self._keys]])
         return np.asarray((behind & ~self._deleted)[self._first_row :])
+
+    def highest_deletes(self) -> tuple[pa.Table, Mask]:
+        """For each key the batch's highest delete, won or lost, and whether it has one."""
+        highest = self._highest(self._deleted & (self._positions >= self._first_row))
+        return self._outcome(highest, highest >= 0).latest, highest >= 0
+
+    def _highest(self, among: Mask) -> Positions:
+        """For each key, the position of the version with the highest place, or -1."""
+        chosen = np.flatnonzero(among)
+        top = np.full(self._key_count, -1)
+        np.maximum.at(top, self._keys[chosen], self._places[chosen])
+        return last_rows(chosen[self._places[chosen] == top[self._keys[chosen]]], self._keys, self._key_count)
 
     def _selected(self, among: Positions) -> Outcome:
         best = among[self._precedence.winners(self._versions.take(among), self._keys[among], self._key_count)]
@@ -89,21 +104,22 @@ class Contest:
     def _combined(self, rule: MergeRule | None) -> Outcome:
         keys, places, from_batch = self._keys, self._places, self._positions >= self._first_row
         # What a delete has beaten gives nothing to a later row.
-        death = np.full(self._key_count, -1)
-        np.maximum.at(death, keys[self._deleted], places[self._deleted])
-        giving = places > death[keys]
+        death, delete = self._highest(self._deleted), self._highest(self._deleted & from_batch)
+        # A tombstone has no hold on the live row, which came after it.
+        bar = np.where(from_batch, death[keys], delete[keys])
+        giving = ~self._deleted & ((bar < 0) | (places > places[bar]))
         if rule is None:
             giving[self._first_row :] &= ~self.late_updates()
-        in_order = np.argsort(places)
-        last_of_batch = in_order[last_rows(np.flatnonzero(from_batch[in_order]), keys[in_order], self._key_count)]
         used = np.bincount(keys[giving & from_batch], minlength=self._key_count)
         givers = np.bincount(keys[giving], minlength=self._key_count)
-        outcome = self._outcome(last_of_batch, (used > 0) | ((givers == 0) & (places[last_of_batch] == death)))
+        live = np.bincount(keys[~from_batch & ~self._deleted], minlength=self._key_count) > 0
+        deletes = (givers == 0) & (delete >= 0) & (live | (delete == death))
+        outcome = self._outcome(np.where(used > 0, self._highest(from_batch), delete), (used > 0) | deletes)
         if not len(several := np.flatnonzero(givers > 1)):
             return outcome
 
         # A partial update applies in the order of its ordering values. A user's rule sees the order of arrival.
-        chosen = in_order if rule is None else np.argsort(keys, kind="stable")
+        chosen = np.argsort(places if rule is None else keys, kind="stable")
         chosen = chosen[giving[chosen] & (givers[keys[chosen]] > 1)]
         names = self._conformer.schema.names
         versions = pa.concat_tables([self._rivals.select(names), self._rows.select(names)]).take(chosen)
@@ -151,8 +167,9 @@ class Contest:
             ):
                 raise DataError("its result must have a row for each key that it was given, in the same order")
         except Exception as error:
+            cause = error if isinstance(error, DataError) else f"{type(error).__name__}: {error}"
             raise DataError(
-                f"The merge rule {rule.name} failed: {error}. Nothing was written: correct the rule."
+                f"The merge rule {rule.name} failed: {cause}. Nothing was written: correct the rule."
             ) from error
         return merged
 
@@ -175,28 +192,3 @@ class Contest:
         removed = self._precedence.winners(versions.take(earlier), keys[earlier], self._key_count)
         source[last_delete[removed >= 0]] = earlier[removed[removed >= 0]]
         return replacing(versions, {name: versions[name].take(source) for name in self._precedence.ordering})
-
-    def _refuse_times_as_text(self, record_keys: pa.Array) -> None:
-        """Times in text sort as times only if they are spelt alike, with the year first."""
-        for name in (name for name in self._precedence.ordering if self._versions[name].type == pa.string()):
-            texts = flat(self._versions[name])
-            # All digits become zeros, but for those of an offset, which must be the same.
-            offsets = pc.replace_substring_regex(texts, r"(?s)^(?:.*:\d\d(?:\.\d+)? ?([+-][\d:]+)|.*)$", r"\1")
-            spellings = pc.binary_join_element_wise(pc.replace_substring_regex(texts, r"\d", "0"), offsets, "")
-            firsts = first_rows(self._positions[as_mask(texts.is_valid())], self._keys, self._key_count)[self._keys]
-            firsts = np.where(firsts < len(firsts), firsts, self._positions)
-            is_time, unsortable = (
-                as_mask(pc.match_substring_regex(texts, p).fill_null(False)) for p in (_TIME, _DAY_OR_MONTH_FIRST)
-            )
-            unlike = as_mask(pc.not_equal(spellings, spellings.take(firsts)).fill_null(False))
-            if len(
-                found := np.flatnonzero(
-                    (firsts != self._positions) & (unsortable | (unlike & (is_time | is_time[firsts])))
-                )
-            ):
-                row = found[0]
-                raise DataError(
-                    f"Ordering column {name!r} is text, and for the key {record_keys[row].as_py()!r} holds the times "
-                    f"{texts[firsts[row]].as_py()!r} and {texts[row].as_py()!r}, which do not sort as text. "
-                    "Nothing was written: spell all alike, year first, or migrate the table with a timestamp there."
-                )

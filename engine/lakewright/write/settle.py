@@ -11,12 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing
 from lakewright.index.index import NO_SLICE, SLICE
 from lakewright.merge.custom import MergeRule
-from lakewright.merge.precedence import Precedence, last_rows, unordered_deletes
+from lakewright.merge.precedence import Precedence, last_rows, precedence_of, unordered_deletes
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.schema.partitions import lacks_partition_value
 from lakewright.write.conform import Conformer
 from lakewright.write.contest import Contest
 from lakewright.write.stage import ARRIVAL
@@ -56,10 +58,22 @@ class Settler:
             len(numbered.dictionary),
         )
         rivals = self._rivals(stored)
-        contest = Contest(
-            self.conformer, rows, keys, stored.key_count, stored.entries.take(rivals), stored.keys[rivals]
-        )
+
+        def against(rivals: Positions) -> Contest:
+            return Contest(
+                self.conformer, rows, keys, stored.key_count, stored.entries.take(rivals), stored.keys[rivals]
+            )
+
+        if self.overwriting:
+            # Its rows stand, but a key that it deletes is contested as in any other write.
+            deleted = np.zeros(stored.key_count, np.bool_)
+            if len(rivals) and as_mask(rows[DELETED]).any():
+                deleted = as_mask(against(rivals[:0]).decide(self.rule).latest[DELETED])
+            rivals = rivals[deleted[stored.keys[rivals]]]
+        contest = against(rivals)
         outcome = contest.decide(self.rule)
+        if contract.key_scope == "partition":
+            self._refuse_unplaced_deletes(rows, keys, entries, stored)
 
         # From here on, position k of every array speaks of key k.
         latest, won, live = outcome.latest, outcome.won, stored.live >= 0
@@ -74,7 +88,7 @@ class Settler:
         live_slice = former[SLICE].fill_null(NO_SLICE).to_numpy()
 
         late = np.zeros(rows.num_rows, np.bool_)
-        if self.keep_late_updates and len(rivals):
+        if self.keep_late_updates and len(rivals) and not self.overwriting:
             late = contest.late_updates() & ~leaves[keys]
         # An overwrite may be older than the row that it moves, so its delete takes that row's ordering value.
         leaving = replacing(latest, {name: former[name] for name in self.in_files.ordering if self.overwriting})
@@ -90,13 +104,20 @@ class Settler:
             deleted=int((won & deletes & live).sum()),
             losers_kept=int(late.sum()),
         )
-        tombstones = self._tombstones(latest, former, won & deletes)
+        dead, buried = latest, won & deletes
+        if self.rule and contract.compared and as_mask(rows[DELETED]).any():
+            # The rule sees late rows, so even a delete that was overtaken must go on keeping older ones out.
+            highest, has_delete = contest.highest_deletes()
+            own = np.arange(stored.key_count)
+            dead = pa.concat_tables([latest, highest]).take(np.where(buried, own, own + stored.key_count))
+            buried = buried | has_delete
+        tombstones = self._tombstones(dead, buried, stored)
         return Settled(pa.concat_tables(changes), latest.filter(arrives & ~returns), tombstones, counts)
 
     def _rivals(self, stored: "_Stored") -> Positions:
-        """What a new row must beat: its key's live row, or else its last tombstone."""
-        rivals = np.where(stored.live >= 0, stored.live, stored.last(stored.slices == NO_SLICE))
-        rivals = rivals[(rivals >= 0) & (not self.overwriting)]
+        """What a new row must beat: its key's live row, or else its last tombstone. A user's rule needs both."""
+        rivals = np.concatenate([np.where((stored.live < 0) | bool(self.rule), stored.tombstone, -1), stored.live])
+        rivals = rivals[rivals >= 0]
         if self.remembered_since:
             times = stored.entries[COMMIT_TIME].take(rivals)
             rivals = rivals[as_mask(pc.greater_equal(times, self.remembered_since))]
@@ -112,24 +133,57 @@ class Settler:
         )
         dead = stored.at(stored.last(stored.deleted & (stored.slices != NO_SLICE) & in_partition))
         home = dead[SLICE].fill_null(NO_SLICE).to_numpy()
-        compared, count = [*self.in_files.ordering, DELETED], stored.key_count
-        pairs = pa.concat_tables(
-            [replacing(dead, {DELETED: pa.repeat(True, count)}).select(compared), latest.select(compared)]
-        )
         # After an overwrite, or once its tombstone has expired, a row can be older than that delete.
-        return home, (home != NO_SLICE) & (self.in_files.winners(pairs, np.tile(np.arange(count), 2), count) >= count)
+        return home, (home != NO_SLICE) & _beats(latest, dead, self.in_files)
 
-    def _tombstones(self, latest: pa.Table, former: pa.Table, deleted: Mask) -> pa.Table:
+    def _tombstones(self, deletes: pa.Table, buried: Mask, stored: "_Stored") -> pa.Table:
         contract = self.conformer.contract
-        if contract.merge != "first_wins":  # only an ordering value can keep a row out
-            deleted = deleted & ~unordered_deletes(latest, contract.compared) & bool(contract.compared)
-        columns = {
-            RECORD_KEY: latest[RECORD_KEY],
-            PARTITION_PATH: pc.coalesce(former[PARTITION_PATH], latest[PARTITION_PATH]),
-            **{name: latest[name] for name in contract.compared},
-        }
-        tombstones = pa.table(columns).filter(deleted)
-        return tombstones.append_column(COMMIT_TIME, pa.repeat(self.instant, tombstones.num_rows))
+        if contract.merge != "first_wins":
+            # Only an ordering value can keep a row out. A null partition's tombstone also marks a retry as one.
+            ordered = ~unordered_deletes(deletes, contract.compared) & bool(contract.compared)
+            was_null = lacks_partition_value(deletes, contract) & (stored.live >= 0)
+            buried = buried & (ordered | (was_null & (contract.key_scope == "partition")))
+        deletes, before = deletes.filter(buried), stored.at(stored.tombstone[buried])
+        rises = _beats(deletes, before, precedence_of(contract.compared))  # a tombstone is never lowered
+        return pa.table(
+            {
+                RECORD_KEY: deletes[RECORD_KEY],
+                PARTITION_PATH: pc.coalesce(stored.at(stored.live[buried])[PARTITION_PATH], deletes[PARTITION_PATH]),
+                **{name: pc.if_else(rises, deletes[name], before[name]) for name in contract.compared},
+                COMMIT_TIME: pa.repeat(self.instant, deletes.num_rows),
+            }
+        )
+
+    def _refuse_unplaced_deletes(self, rows: pa.Table, keys: Positions, entries: pa.Table, stored: "_Stored") -> None:
+        """Many sources send a delete with its key alone. Taken for one of the null partition, it would be lost."""
+        contract, deleted = self.conformer.contract, as_mask(rows[DELETED])
+        has_row = (stored.live >= 0) | (np.bincount(keys[~deleted], minlength=stored.key_count) > 0)
+        if not (missed := deleted & lacks_partition_value(rows, contract) & ~has_row[keys]).any():
+            return
+        deletes, tombstones = rows.filter(missed), stored.tombstone[keys[missed]]
+        repeated = unordered_deletes(deletes, contract.compared) | _beats(
+            replacing(stored.at(tombstones), {DELETED: pa.repeat(False, len(tombstones))}),
+            deletes,
+            precedence_of(contract.compared),
+        )
+        suspects = deletes[RECORD_KEY].filter(~(repeated & (tombstones >= 0)))
+        for table in (entries, rows):
+            if (found := table.filter(pc.and_not(pc.is_in(table[RECORD_KEY], suspects), table[DELETED]))).num_rows:
+                raise DataError(
+                    f"A delete of the key {found[RECORD_KEY][0].as_py()!r} has a null partition value, but that key "
+                    f"is in {found[PARTITION_PATH][0].as_py()!r}, and keys are unique only within a partition here. "
+                    f"Nothing was written: give deletes their {', '.join(contract.partition_columns)} (in Postgres, "
+                    "with REPLICA IDENTITY FULL), or migrate the table to key_scope 'table'."
+                )
+
+
+def _beats(rows: pa.Table, deletes: pa.Table, precedence: Precedence) -> Mask:
+    """Whether each row wins over the delete beside it, which came first."""
+    compared, count = [*precedence.ordering, DELETED], rows.num_rows
+    pairs = pa.concat_tables(
+        [replacing(deletes, {DELETED: pa.repeat(True, count)}).select(compared), rows.select(compared)]
+    )
+    return precedence.winners(pairs, np.tile(np.arange(count), 2), count) >= count
 
 
 def _placed(rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None = None) -> pa.Table:
@@ -147,6 +201,7 @@ class _Stored:
         self.slices: Positions = flat(self.entries[SLICE]).to_numpy()
         self.deleted = as_mask(self.entries[DELETED])
         self.live = self.last(~self.deleted)
+        self.tombstone = self.last(self.slices == NO_SLICE)
 
     def last(self, among: Mask) -> Positions:
         """For each key, the position of its last such entry, or -1."""

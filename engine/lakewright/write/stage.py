@@ -13,7 +13,7 @@ from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
 from lakewright.schema.evolve import evolve_field
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
-from lakewright.schema.partitions import partition_paths
+from lakewright.schema.partitions import lacks_partition_value, partition_paths
 from lakewright.write.conform import Conformer
 
 ARRIVAL = "lakewright.arrival"
@@ -28,7 +28,9 @@ class Chunk:
     by_partition: Sequence[tuple[str, Piece]]
     hashes: Piece
     has_deletes: bool
-    live_partitions: frozenset[str]  # those of its rows that are no deletes
+    live_partitions: frozenset[str]  # those of its rows that are no deletes, and are sure of their partition
+    has_unplaced_rows: bool  # partial updates with a null partition value, which another row may fill
+    has_unplaced_deletes: bool  # deletes with a null partition value
 
     @property
     def nbytes(self) -> int:
@@ -73,8 +75,18 @@ def stage(
         *pieces, hash_piece = spool.put_all([*parts.values(), hashes])
         by_partition = [(paths[label], piece) for label, piece in zip(parts, pieces, strict=True)]
         deleted = as_mask(rows[DELETED])
-        live_partitions = frozenset(paths[label] for label in np.flatnonzero(np.bincount(labels[~deleted])))
+        lacking = lacks_partition_value(rows, conformer.contract)
+        unplaced = lacking & ~deleted & (conformer.contract.merge == "partial")
+        live_partitions = frozenset(paths[label] for label in np.flatnonzero(np.bincount(labels[~deleted & ~unplaced])))
         arrived = slice(first_row, first_row + given.num_rows)
-        return Chunk(arrived, by_partition, hash_piece, bool(deleted.any()), live_partitions)
+        return Chunk(
+            arrived,
+            by_partition,
+            hash_piece,
+            bool(deleted.any()),
+            live_partitions,
+            bool(unplaced.any()),
+            bool((lacking & deleted).any()),
+        )
 
     return list(executor.stream(set_aside, numbered()))

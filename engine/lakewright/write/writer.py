@@ -1,5 +1,6 @@
 """One write, from a user's rows to its commit."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -32,6 +33,8 @@ from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
 from lakewright.write.stage import Chunk, stage
 from lakewright.write.tasks import plan_tasks
+
+_log = logging.getLogger(__name__)
 
 Operation = Literal["bulk_insert", "upsert", "delete", "insert_overwrite", "insert_overwrite_table", "delete_partition"]
 
@@ -88,6 +91,10 @@ class Writer:
 
     def delete_partitions(self, paths: Sequence[str]) -> Instant:
         snapshot = self.committer.snapshot()
+        present = {each.partition for each in snapshot.latest_slices}
+        for path in paths:
+            if not any(map(snapshot.within([path]).covers, present)):  # no error, since this may be a retry
+                _log.warning("%s has no partition %r to delete.", snapshot.storage.location, path)
         return self._commit(_Staged("delete_partition", snapshot.schema, replaces=snapshot.within(paths).covers))
 
     def _commit(self, staged: _Staged) -> Instant:
@@ -115,6 +122,11 @@ class Writer:
         self, staged: _Staged, snapshot: Snapshot, transaction: Transaction, spool: Spool
     ) -> Instant:
         instant, policy = transaction.instant.requested, self.policy
+        if staged.operation == "insert_overwrite" and any(chunk.has_unplaced_rows for chunk in staged.chunks):
+            # Only merging the rows tells whether any stays in a null partition.
+            merged = self._route(staged, snapshot, [], Tombstones(snapshot), instant, "", spool)
+            partitions = frozenset(merged.new_rows).union(*(chunk.live_partitions for chunk in staged.chunks))
+            staged = replace(staged, replaces=partitions.__contains__)
         replaced = [
             each.group for each in snapshot.latest_slices if staged.replaces and staged.replaces(each.partition)
         ]
@@ -195,7 +207,8 @@ def _schema_for(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Schema:
 def _slices_to_search(snapshot: Snapshot, staged: _Staged) -> list[FileSlice]:
     """Where the batch's keys may be: anywhere that stays in the table, or only in their own partitions."""
     slices = (each for each in snapshot.latest_slices if not (staged.replaces and staged.replaces(each.partition)))
-    if snapshot.contract.key_scope == "partition" or not staged.chunks:
+    unplaced = any(chunk.has_unplaced_deletes for chunk in staged.chunks)  # their keys must not live elsewhere
+    if (snapshot.contract.key_scope == "partition" and not unplaced) or not staged.chunks:
         partitions = {partition for chunk in staged.chunks for partition, _ in chunk.by_partition}
         slices = (each for each in slices if each.partition in partitions)
     return list(map(snapshot.checked, slices))

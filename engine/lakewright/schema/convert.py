@@ -1,0 +1,62 @@
+"""Changes a column's type when the user asks for it: further than a write would, but never to another value."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from lakewright.errors import DataError
+from lakewright.schema.cast import cast_column, is_number
+from lakewright.schema.times import from_year_first
+
+_PADDED = r"^[-+]?0[\dxX]"
+
+
+def convert(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
+    """Plain types become text, and text becomes them. A time with no zone is in UTC."""
+    source = values.type
+    if source == target or types.is_nested(source) or types.is_nested(target):
+        return cast_column(values, target, name)
+    if not (pa.string() in (source, target) or (types.is_temporal(source) and types.is_temporal(target))):
+        return cast_column(values, target, name)
+    try:
+        return _converted(values, target)
+    except (ValueError, pa.ArrowNotImplementedError):
+        shown = _first_refused(values, target)
+    spelling = ", such as 2026-03-01 10:00:00" if types.is_string(source) and types.is_timestamp(target) else ""
+    raise DataError(
+        f"Column {name!r} holds {shown!r:.80}, which is not exactly a value of {target}{spelling}. "
+        "Correct it, or choose another type."
+    )
+
+
+def significant_digits(numbers: pa.Array) -> pa.Array:
+    """Of numbers as text: no sign, point, exponent or outer zeros."""
+    return pc.ascii_trim(pc.replace_substring_regex(numbers, r"[eE].*|\D", ""), "0")
+
+
+def _converted(values: pa.Array, target: pa.DataType) -> pa.Array:
+    """Raise ValueError, as Arrow's casts do, if any value would change."""
+    if types.is_temporal(target):
+        times = (from_year_first(values) if types.is_string(values.type) else values).cast(pa.timestamp("us"))
+        converted = times.cast(target)
+        changed = pc.not_equal(converted.cast(times.type), times)
+    elif is_number(target):
+        converted = values.cast(target)
+        other_digits = pc.not_equal(significant_digits(converted.cast(pa.string())), significant_digits(values))
+        changed = pc.or_(other_digits, pc.match_substring_regex(values, _PADDED))
+    else:
+        return values.cast(target)
+    if changed.true_count:
+        raise ValueError("a value would change")
+    return converted
+
+
+def _first_refused(values: pa.Array, target: pa.DataType) -> object:
+    while len(values) > 1:
+        half = len(values) // 2
+        try:
+            _converted(values[:half], target)
+            values = values[half:]
+        except (ValueError, pa.ArrowNotImplementedError):
+            values = values[:half]
+    return (values.cast(pa.string()) if types.is_temporal(values.type) else values)[0].as_py()
