@@ -183,7 +183,7 @@ def _beats(rows: pa.Table, deletes: pa.Table, precedence: Precedence) -> Mask:
     pairs = pa.concat_tables(
         [replacing(deletes, {DELETED: pa.repeat(True, count)}).select(compared), rows.select(compared)]
     )
-    return precedence.winners(pairs, np.tile(np.arange(count), 2), count) >= count
+    return np.asarray(precedence.winners(pairs, np.tile(np.arange(count), 2), count) >= count)
 
 
 def _placed(rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None = None) -> pa.Table:
