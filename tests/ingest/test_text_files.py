@@ -161,7 +161,7 @@ def test_a_date_with_two_readings_is_refused_naming_both(shop, columns):
         shop.load()
 
 
-@pytest.mark.parametrize("values", [("9", "oops"), ("28-FEB-26", "01-APR-26"), ("0/FFFFFF", "0/1000000")])
+@pytest.mark.parametrize("values", [("9", "oops"), ("FEB", "APR"), ("0/FFFFFF", "0/1000000")])
 def test_an_ordering_is_compared_as_text_only_if_declared_so(shop, values):
     shop.put("export/a.csv", "id,seq\n" + "".join(f"1,{value}\n" for value in values))
     with pytest.raises(DataError, match="compared as text"):
