@@ -1,7 +1,9 @@
 """Time and new ids. Both are passed in, so that a test can replay any history."""
 
+import threading
 import time
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 
@@ -11,8 +13,28 @@ class Clock:
     def now(self) -> datetime:
         return datetime.now(UTC)
 
+    def elapsed(self) -> float:
+        """Seconds from any start, which never step back."""
+        return time.monotonic()
+
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    def every(self, seconds: float, action: Callable[[], None]) -> Callable[[], None]:
+        """Repeat `action` in the background. The function returned stops that, and waits for it."""
+        stopped = threading.Event()
+
+        def repeat() -> None:
+            while not stopped.wait(seconds):
+                action()
+
+        def stop() -> None:
+            stopped.set()
+            thread.join()
+
+        thread = threading.Thread(target=repeat, name="lakewright-timer", daemon=True)
+        thread.start()
+        return stop
 
     def new_id(self) -> uuid.UUID:
         return uuid.uuid4()

@@ -56,6 +56,10 @@ class WriteConflictError(RetryableError):
     """Another commit changed what this one was built on."""
 
 
+class LockLostError(WriteConflictError):
+    """This process stood still until its lock expired, and another took it."""
+
+
 class CheckpointConflictError(RetryableError):
     """Another process took rows from the same source first. Read again from the new checkpoint."""
 

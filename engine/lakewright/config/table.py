@@ -21,6 +21,7 @@ from lakewright.errors import ConfigError
 TableType = Literal["copy_on_write", "merge_on_read"]
 MergeName = Literal["event_time", "commit_time", "partial", "first_wins"]
 KeyScope = Literal["table", "partition"]
+Concurrency = Literal["optimistic", "non_blocking"]
 Strategy = Literal["overwrite", "ignore", "increment", "append", "union", "max", "min"]
 
 # A table records a user's own rule as this prefix and the rule's name.
@@ -95,6 +96,7 @@ class TableContract(Settings):
     key_scope: KeyScope = "table"
     # Hudi spells a bucket's number in eight digits.
     buckets: Annotated[int, Field(gt=0, lt=10**8)] | None = None
+    concurrency: Concurrency = "optimistic"
     version: Annotated[int, AfterValidator(_writable)] = 9
 
     @model_validator(mode="before")
@@ -114,6 +116,13 @@ class TableContract(Settings):
             raise ValueError("`strategies` apply only under merge 'partial': set that, or leave them out")
         if self.buckets and self.key_scope != "partition":
             raise ValueError("each partition has buckets of its own, so `buckets` needs key_scope 'partition'")
+        if self.concurrency == "non_blocking" and not (
+            self.buckets and self.type == "merge_on_read" and self.merge in ("event_time", "commit_time")
+        ):
+            raise ValueError(
+                "concurrency 'non_blocking' leaves merging to readers, so it needs type 'merge_on_read', `buckets`, "
+                "and merge 'event_time' or 'commit_time'"
+            )
         return self
 
     @property
@@ -159,6 +168,8 @@ class TablePolicy(Settings):
     keep_late_updates: bool = True
     tombstone_ttl: Duration | None = None
     first_wins_ttl: Duration | None = None
+    # On an object store, how long a process may be silent before its lock and its work pass to others.
+    lock_expiry: Duration = timedelta(minutes=1)
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -170,6 +181,7 @@ class PolicyOptions(TypedDict, total=False):
     keep_late_updates: bool | None
     tombstone_ttl: timedelta | str | None
     first_wins_ttl: timedelta | str | None
+    lock_expiry: timedelta | str | None
 
 
 _Model = TypeVar("_Model", bound=Settings)

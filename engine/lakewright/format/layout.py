@@ -14,8 +14,7 @@ PARTITION_METADATA = ".hoodie_partition_metadata"
 
 # Ours. Hudi neither reads nor tidies this folder.
 SIDE_FILES = f"{META}/lakewright"
-LOCKS = f"{SIDE_FILES}/locks"
-TABLE_LOCK = f"{LOCKS}/table"
+ATTEMPTS = f"{SIDE_FILES}/attempts"
 TOMBSTONES = f"{SIDE_FILES}/tombstones"
 CHECKPOINTS = f"{SIDE_FILES}/checkpoints"
 

@@ -30,20 +30,25 @@ _INDEX = "hoodie.index.type"
 _BUCKETS = "hoodie.bucket.index.num.buckets"
 _MAX_FILE_SIZE = "hoodie.parquet.max.file.size"
 _SMALL_FILE_LIMIT = "hoodie.parquet.small.file.limit"
-
-# Spark takes write options from this file. These keep a stock Spark writer from harming the table.
-_SPARK_WRITE_OPTIONS = {
-    "hoodie.metadata.enable": "false",
-    "hoodie.write.concurrency.mode": "optimistic_concurrency_control",
-    "hoodie.write.lock.provider": "org.apache.hudi.client.transaction.lock.InProcessLockProvider",
-    "hoodie.cleaner.policy.failed.writes": "LAZY",
-    "hoodie.write.auto.upgrade": "false",
-}
+_CONCURRENCY, _NON_BLOCKING = "hoodie.write.concurrency.mode", "NON_BLOCKING_CONCURRENCY_CONTROL"
 
 
 def partition_metadata(partition: str, instant: str) -> bytes:
     depth = partition.count("/") + 1 if partition else 0
     return _encode({"commitTime": instant, "partitionDepth": str(depth)})
+
+
+def _spark_write_options(location: str, contract: TableContract) -> dict[str, str]:
+    """Spark takes write options from this file. These keep a stock Spark writer from harming the table."""
+    # Hudi's storage lock has no client for a local disk.
+    lock = "StorageBasedLockProvider" if "://" in location else "InProcessLockProvider"
+    return {
+        "hoodie.metadata.enable": "false",
+        _CONCURRENCY: _NON_BLOCKING if contract.concurrency == "non_blocking" else "optimistic_concurrency_control",
+        "hoodie.write.lock.provider": f"org.apache.hudi.client.transaction.lock.{lock}",
+        "hoodie.cleaner.policy.failed.writes": "LAZY",
+        "hoodie.write.auto.upgrade": "false",
+    }
 
 
 def _index(contract: TableContract) -> dict[str, str]:
@@ -94,7 +99,7 @@ class TableProperties:
             "hoodie.table.create.schema": to_avro(with_derived_columns(schema, contract), name),
             _MAX_FILE_SIZE: str(int(policy.max_file_size)),
             _SMALL_FILE_LIMIT: str(int(policy.small_file_limit)),
-            **_SPARK_WRITE_OPTIONS,
+            **_spark_write_options(location, contract),
             _SIDE_FORMAT_KEY: _SIDE_FORMAT,
             _DELETE_MARKER: contract.delete_marker or "",
             _MERGE: contract.merge,
@@ -176,6 +181,7 @@ class TableProperties:
             key_scope="table" if self.values.get(_INDEX, "").startswith("GLOBAL") else "partition",
             buckets=int(self.values[_BUCKETS]) if _BUCKETS in self.values else None,
             delete_marker=self.values.get(_DELETE_MARKER),
+            concurrency="non_blocking" if self.values.get(_CONCURRENCY, "").upper() == _NON_BLOCKING else "optimistic",
             version=self.version,
         )
 

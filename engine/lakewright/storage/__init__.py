@@ -7,10 +7,10 @@ from pathlib import Path
 from fsspec.core import split_protocol
 
 from lakewright.errors import ConfigError
-from lakewright.storage.base import Entry, Lock, Storage
+from lakewright.storage.base import Entry, Lock, Storage, TableLock
 from lakewright.storage.local import LocalStorage
 
-__all__ = ["Entry", "LocalStorage", "Location", "Lock", "Storage", "open_storage"]
+__all__ = ["Entry", "LocalStorage", "Location", "Lock", "Storage", "TableLock", "open_storage"]
 
 Location = str | os.PathLike[str] | Storage
 

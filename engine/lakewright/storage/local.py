@@ -3,16 +3,19 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import filelock
 import pyarrow as pa
 
-from lakewright.errors import StorageError
-from lakewright.storage.base import Entry, Lock
+from lakewright.clock import Clock
+from lakewright.errors import StorageError, WriteConflictError
+from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock
 
 
 @contextmanager
@@ -51,7 +54,7 @@ class _FileLock:
     def acquire(self, timeout: float) -> bool:
         with _explained("lock", self._path):
             try:
-                self._lock.acquire(timeout=timeout, poll_interval=0.005)
+                self._lock.acquire(timeout=timeout, poll_interval=0.002)
             except filelock.Timeout:
                 return False
         return True
@@ -60,13 +63,48 @@ class _FileLock:
         self._lock.release()
 
 
+class _TableFileLock:
+    """Nobody can take it from a live holder, so publishing needs no fence."""
+
+    last_published = ""
+
+    def __init__(self, storage: Storage, folder: Path) -> None:
+        self.waited = False
+        self._storage = storage
+        self._turn, self._table = _FileLock(folder / "turn"), _FileLock(folder / "table")
+
+    def acquire(self, timeout: float) -> bool:
+        # Whoever is next holds the turn, so that a writer which has just let go cannot come straight back.
+        self.waited = not self._pass(0)
+        return not self.waited or self._pass(timeout)
+
+    def release(self) -> None:
+        self._table.release()
+
+    def publish(self, path: str, content: bytes) -> None:
+        if not self._storage.put_if_absent(path, content):
+            raise WriteConflictError(f"A writer that ignores our lock made {self._storage.location}/{path}. Retry.")
+
+    def _pass(self, timeout: float) -> bool:
+        if not self._turn.acquire(timeout):
+            return False
+        try:
+            return self._table.acquire(timeout)
+        finally:
+            self._turn.release()
+
+
 @dataclass(frozen=True)
 class LocalStorage:
     root: Path
+    parallel_calls = 1
 
     @property
     def location(self) -> str:
         return str(self.root)
+
+    def now(self) -> float:
+        return time.time()
 
     def get(self, path: str) -> bytes:
         with _explained("read", self.root / path):
@@ -88,11 +126,11 @@ class LocalStorage:
             _sync(target)
             _sync(target.parent)
 
-    def touch(self, path: str) -> None:
+    def touch(self, path: str, content: bytes = b"") -> None:
         target = self.root / path
         with _explained("write", target):
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.touch()
+            target.write_bytes(content)
 
     def put_if_absent(self, path: str, content: bytes) -> bool:
         target = self.root / path
@@ -139,5 +177,8 @@ class LocalStorage:
         with _explained("delete", self.root / folder), suppress(FileNotFoundError):
             shutil.rmtree(self.root / folder)
 
-    def lock(self, path: str) -> Lock:
+    def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
+        return _TableFileLock(self, self.root / LOCK_FILES)
+
+    def process_lock(self, path: str) -> Lock:
         return _FileLock(self.root / path)

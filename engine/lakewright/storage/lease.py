@@ -1,0 +1,197 @@
+"""Hudi's storage-based lock: a lease in one JSON file, changed only by conditional writes.
+
+A lease can run out under a holder that is merely paused. So a holder publishes a file by first recording it in the
+lease, a write that fails if anyone has taken the lease since. The next holder finishes what it finds recorded.
+"""
+
+import base64
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Self
+
+from lakewright.clock import Clock
+from lakewright.errors import CorruptTableError, LockLostError, StorageError
+from lakewright.storage.base import LEASE_FILE, ObjectStore
+
+RENEWALS_PER_EXPIRY = 6
+
+_OURS = "lakewright"
+_CLOCK_DRIFT_MS = 500  # Hudi's
+_FAULTS_BORNE = 3
+# A free lease is left this long for each waiter ahead, which may have died. It must be well above a poll.
+_TURN_SECONDS = 1.0
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class _Lease:
+    """The file's content. Hudi has the first three fields, and ignores the rest."""
+
+    owner: str = ""
+    valid_until: int = 0
+    expired: bool = True
+    is_ours: bool = True
+    waiting: tuple[str, ...] = ()
+    path: str = ""  # the file last published
+    content: bytes | None = None  # while that file may not exist yet
+
+    @classmethod
+    def decode(cls, stored: bytes) -> Self:
+        fields = json.loads(stored)
+        ours = fields.get(_OURS, {})
+        content = ours.get("content")
+        return cls(
+            fields["owner"],
+            int(fields["validUntil"]),
+            fields["expired"],
+            _OURS in fields,
+            tuple(ours.get("waiting", ())),
+            ours.get("path", ""),
+            None if content is None else base64.b64decode(content),
+        )
+
+    def encode(self) -> bytes:
+        content = None if self.content is None else base64.b64encode(self.content).decode()
+        ours = {"waiting": self.waiting, "path": self.path, "content": content}
+        hudis = {"expired": self.expired, "validUntil": self.valid_until, "owner": self.owner}
+        return json.dumps({**hudis, _OURS: ours}).encode()
+
+
+class LeaseLock:
+    """A `TableLock`. Times are the store's, so writers agree on them whatever their own clocks say."""
+
+    def __init__(self, store: ObjectStore, clock: Clock, expiry: timedelta) -> None:
+        self.waited = False
+        self._store, self._clock = store, clock
+        self._seconds = expiry.total_seconds()
+        self._lease = _Lease()
+        self._version: str | None = None
+        self._owner = self._former_owner = "nobody"
+        self._unfinished = False
+        self._writing = threading.Lock()
+        self._stop_renewing: Callable[[], None] = lambda: None
+
+    @property
+    def last_published(self) -> str:
+        return self._lease.path
+
+    def acquire(self, timeout: float) -> bool:
+        # A new name each time: finding it in the file proves that nobody has held the lease in between.
+        self._owner, self.waited = str(self._clock.new_id()), False
+        if not self._take_in_turn(timeout):
+            return False
+        self._former_owner = self._owner
+        self._stop_renewing = self._clock.every(self._seconds / RENEWALS_PER_EXPIRY, self._renew)
+        try:
+            self._finish()
+        except BaseException:
+            self.release()
+            raise
+        return True
+
+    def publish(self, path: str, content: bytes) -> None:
+        with self._writing:
+            self._unfinished = True
+            self._change(lambda lease: replace(lease, valid_until=self._end(), path=path, content=content))
+        self._finish()
+
+    def release(self) -> None:
+        self._stop_renewing()
+        # It then expires by itself, and what was published stands.
+        with self._writing, suppress(StorageError, LockLostError):
+            self._change(lambda lease: replace(self._tidied(lease), expired=True))
+
+    def _renew(self) -> None:
+        if self._writing.acquire(blocking=False):  # any other write renews it too
+            try:
+                with suppress(StorageError, LockLostError):
+                    self._change(lambda lease: replace(self._tidied(lease), valid_until=self._end()))
+            finally:
+                self._writing.release()
+
+    def _finish(self) -> None:
+        self._unfinished = True
+        if (lease := self._lease).content is not None:
+            self._store.put_if_absent(lease.path, lease.content)
+        self._unfinished = False
+
+    def _tidied(self, lease: _Lease) -> _Lease:
+        return lease if self._unfinished else replace(lease, content=None)
+
+    def _change(self, changed: Callable[[_Lease], _Lease]) -> None:
+        """A refusal is not yet a loss: a waiter may have signed in, or our own write landed unanswered."""
+        faults = 0
+        while self._lease.owner == self._owner:
+            try:
+                if faults:
+                    self._read()
+                if self._lease.owner == self._owner:
+                    if self._write(changed(self._lease)):
+                        return
+                    self._read()
+            except StorageError as error:
+                faults = self._bear(error, faults)
+        raise LockLostError(
+            f"The lock of {self._store.location} expired while this process stood still, and another took it. "
+            "Run this again."
+        )
+
+    def _take_in_turn(self, timeout: float) -> bool:
+        started, faults = self._clock.elapsed(), 0
+        seen, since = None, started
+        while True:
+            try:
+                self._read()
+                lease, now = self._lease, self._clock.elapsed()
+                if lease.owner == self._owner:
+                    return True  # our write landed, though we were not told so
+                if (state := (lease.owner, self._is_free(lease))) != seen:
+                    seen, since = state, now
+                ahead = lease.waiting.index(self._owner) if self._owner in lease.waiting else len(lease.waiting)
+                if self._is_free(lease) and now - since >= ahead * _TURN_SECONDS:
+                    taken = _Lease(self._owner, self._end(), False, True, lease.waiting[ahead + 1 :])
+                    if self._write(replace(taken, path=lease.path, content=lease.content)):
+                        return True
+                    continue
+                self.waited = True
+                if now - started >= timeout:
+                    return False
+                # Any write to a lease that Spark holds would make it lose the lock.
+                if lease.is_ours and self._owner not in lease.waiting:
+                    self._write(replace(lease, waiting=(*lease.waiting, self._owner)))
+                faults = 0
+                poll = (_FIRST_POLL_SECONDS + (now - since) / 20) * (1 + 3 * ahead)
+                self._clock.sleep(min(poll, _LONGEST_POLL_SECONDS))
+            except StorageError as error:
+                faults = self._bear(error, faults)
+
+    def _is_free(self, lease: _Lease) -> bool:
+        overdue = self._store.now() * 1000 > lease.valid_until + _CLOCK_DRIFT_MS
+        return lease.expired or overdue or lease.owner == self._former_owner
+
+    def _end(self) -> int:
+        return round((self._store.now() + self._seconds) * 1000)
+
+    def _bear(self, error: StorageError, faults: int) -> int:
+        if faults + 1 >= _FAULTS_BORNE:
+            raise error
+        self._clock.sleep(0.1 * 2**faults)
+        return faults + 1
+
+    def _read(self) -> None:
+        found = self._store.get_versioned(LEASE_FILE)
+        try:
+            self._lease, self._version = (_Lease.decode(found.content), found.version) if found else (_Lease(), None)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise CorruptTableError(
+                f"{self._store.location}/{LEASE_FILE} is no lock file. Stop every writer, then delete it."
+            ) from error
+
+    def _write(self, lease: _Lease) -> bool:
+        if version := self._store.replace_if_match(LEASE_FILE, lease.encode(), self._version):
+            self._lease, self._version = lease, version
+        return version is not None
