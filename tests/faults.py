@@ -15,8 +15,17 @@ class Intercepted:
 
     def __init__(self, location, before=None, after=None):
         self.location = str(location)
-        self._storage = LocalStorage(Path(location))
+        self.root = Path(location)
+        self._storage = LocalStorage(self.root)
         self._before, self._after = before, after
+
+    parallel_calls = 1
+
+    def now(self):
+        return self._storage.now()
+
+    def table_lock(self, clock, expiry):
+        return LocalStorage.table_lock(self, clock, expiry)
 
     def __getattr__(self, method):
         def call(path, *arguments):

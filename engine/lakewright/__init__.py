@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from lakewright.services.cleaning import CleaningReport
     from lakewright.services.compaction import CompactionReport
     from lakewright.services.migration import MigrationReport
+    from lakewright.services.rollback import RollbackReport
     from lakewright.snapshot.files import DataFile, FileSlice
     from lakewright.table import Table
 
@@ -49,6 +50,7 @@ _HOMES = {
     "Instant": "format.instants",
     "MergeRule": "merge.custom",
     "MigrationReport": "services.migration",
+    "RollbackReport": "services.rollback",
     "Scan": "read.scan",
     "Table": "table",
 }
@@ -76,6 +78,7 @@ __all__ = [
     "MergeRule",
     "MigrationReport",
     "RetryableError",
+    "RollbackReport",
     "Scan",
     "StorageError",
     "Table",

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
+from lakewright.commit.committer import Committer
 from lakewright.commit.creation import create_table, discard_if_unwritten
-from lakewright.commit.transaction import Committer
 from lakewright.config.table import (
     CUSTOM_RULE,
+    Concurrency,
     KeyScope,
     MergeName,
     PolicyOptions,
@@ -45,6 +46,7 @@ from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, Storage, open_storage
 from lakewright.storage.committed import blaming
 from lakewright.write.conform import ArrowStream
+from lakewright.write.retry import Contention
 from lakewright.write.writer import Writer
 
 View = Literal["snapshot", "read_optimized", "all_versions"]
@@ -63,7 +65,8 @@ class Table:
         self._rule = rule
         self._clock = clock
         self._executor = Executor()
-        self.maintenance = Maintenance(storage, clock, self._executor, policy.memory_budget)
+        self._contention = Contention()
+        self.maintenance = Maintenance(storage, clock, self._executor, policy)
 
     @classmethod
     def create(
@@ -80,6 +83,7 @@ class Table:
         delete_marker: str | None = None,
         key_scope: KeyScope | None = None,
         buckets: int | None = None,
+        concurrency: Concurrency | None = None,
         version: int = 9,
         storage_options: Mapping[str, object] | None = None,
         clock: Clock | None = None,
@@ -97,6 +101,7 @@ class Table:
             delete_marker: A boolean column; true means that the row deletes its key.
             key_scope: A key is unique in the `table` (the default), or in its `partition`.
             buckets: Hash keys into this many file groups in each partition.
+            concurrency: `optimistic` (the default), or `non_blocking` for merge-on-read tables with buckets.
         """
         contract, rule = _contract(
             key=key,
@@ -108,6 +113,7 @@ class Table:
             delete_marker=delete_marker,
             key_scope=key_scope,
             buckets=buckets,
+            concurrency=concurrency,
             version=version,
         )
         checked = validated(TablePolicy, **policy)
@@ -190,6 +196,7 @@ class Table:
         columns: Mapping[str, pa.DataType] | None = None,
         forget_deletes: bool = False,
         dry_run: bool = False,
+        storage_options: Mapping[str, object] | None = None,
         **contract: Any,
     ) -> MigrationReport:
         """Build a table at `location` with this one's rows, checkpoints and tombstones, and compare the two.
@@ -203,7 +210,8 @@ class Table:
         kept = {**old.contract.model_dump(), "merge": self._rule or old.contract.merge, "version": None}
         new, rule = _contract(**{**kept, **contract})
         schema = _checked_schema(migrated_schema(old.schema, new, columns or {}), new)
-        writer = Writer(Committer(open_storage(location), self._clock), self._executor, self.policy, rule)
+        committer = Committer(open_storage(location, storage_options), self._clock, self.policy.lock_expiry)
+        writer = Writer(committer, self._executor, self.policy, rule, Contention())
         return Migration(old, new, schema, writer).run(forget_deletes, dry_run)
 
     def scan(
@@ -302,10 +310,11 @@ class Table:
 
     def discard_if_unwritten(self) -> None:
         """Undo `create`, unless any write has begun."""
-        discard_if_unwritten(Committer(self._storage, self._clock))
+        discard_if_unwritten(self._writer().committer)
 
     def _writer(self) -> Writer:
-        return Writer(Committer(self._storage, self._clock), self._executor, self.policy, self._rule)
+        committer = Committer(self._storage, self._clock, self.policy.lock_expiry)
+        return Writer(committer, self._executor, self.policy, self._rule, self._contention)
 
 
 def _moves(checkpoint: CheckpointMove | None) -> list[CheckpointMove]:

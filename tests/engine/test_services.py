@@ -1,3 +1,4 @@
+import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -156,6 +157,7 @@ def test_another_engines_write_is_stuck_after_a_while_and_rolled_back_once_its_h
     assert table.maintenance.stuck_instants(after=timedelta(hours=2)) == []
     assert [each.requested for each in table.maintenance.stuck_instants(after=timedelta(minutes=30))] == [began]
     assert table.maintenance.clean().rolled_back == ()
-    clock.advance(minutes=11)
+    silent_since = (clock.now() - timedelta(minutes=11)).timestamp()
+    os.utime(Path(table.location, ".hoodie/.heartbeat", began), (silent_since, silent_since))
     assert table.maintenance.clean().rolled_back == (began,)
     assert table.maintenance.stuck_instants(after=timedelta(minutes=30)) == []

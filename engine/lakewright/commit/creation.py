@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from lakewright.commit.transaction import Committer
+from lakewright.commit.committer import Committer
 from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import TableExistsError
 from lakewright.format import layout
@@ -36,6 +36,11 @@ def create_table(storage: Storage, schema: pa.Schema, contract: TableContract, p
 
 
 def discard_if_unwritten(committer: Committer) -> None:
+    storage = committer.storage
     with committer.locked():
-        if not committer.snapshot().timeline.instants:
-            committer.storage.delete(layout.PROPERTIES)
+        snapshot = committer.snapshot()
+        if not snapshot.timeline.instants:
+            storage.delete(layout.PROPERTIES)
+            # No lock fences a delete: a write may have begun while this process stood still.
+            if Timeline.load(storage, snapshot.timeline.version).instants:
+                storage.put_if_absent(layout.PROPERTIES, snapshot.properties.encode())

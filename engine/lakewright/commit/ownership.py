@@ -1,7 +1,11 @@
-"""Who works on a pending instant, and whether they still live."""
+"""Who works on a pending instant, and whether they still live.
 
-import threading
+A wrong verdict costs only work: what may commit is decided on the timeline, under the table's lock.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
@@ -10,70 +14,98 @@ from lakewright.errors import StorageError
 from lakewright.format import layout
 from lakewright.format.instants import Instant
 from lakewright.storage import Lock, Storage
+from lakewright.storage.base import LOCK_FILES
+from lakewright.storage.lease import RENEWALS_PER_EXPIRY
 
 # Hudi's defaults: a beat a minute, dead after ten misses.
-_BEAT_SECONDS = 60
-_SILENCE_OF_THE_DEAD = timedelta(minutes=10)
+_HUDIS_BEAT_SECONDS, _HUDIS_SILENCE_SECONDS = 60, 600
 
 
+@dataclass(frozen=True, slots=True)
 class Claim:
-    """The sole right to work on an instant: a lock for our own processes, and a heartbeat for Hudi's."""
+    """Shows that this process works on an instant: by a heartbeat, and by a lock where the storage has those."""
 
-    def __init__(self, storage: Storage, requested: str, lock: Lock) -> None:
-        self._storage = storage
-        self._requested = requested
-        self._lock = lock
-        self._released = threading.Event()
-        self._heart = threading.Thread(target=self._keep_beating, name="lakewright-heartbeat", daemon=True)
+    _lock: Lock | None
+    stop_beating: Callable[[], None]
 
     @classmethod
-    def take(cls, storage: Storage, requested: str) -> Self | None:
-        """Return None if a live process of ours holds it."""
-        lock = storage.lock(_lock_path(requested))
-        if not lock.acquire(timeout=0):
+    def take(cls, storage: Storage, clock: Clock, requested: str, expiry: timedelta) -> Self | None:
+        """Return None if a live process holds its lock."""
+        lock = storage.process_lock(_lock_path(requested))
+        if lock and not lock.acquire(timeout=0):
             return None
-        claim = cls(storage, requested, lock)
-        claim._beat()
-        claim._heart.start()
-        return claim
+
+        def beat() -> None:
+            with suppress(StorageError):  # the work itself will meet the same fault, and report it
+                # Hudi looks only at the time. The content tells our own processes how long to wait.
+                storage.touch(layout.join(layout.HEARTBEATS, requested), str(expiry.total_seconds()).encode())
+
+        beat()
+        return cls(lock, clock.every(min(expiry.total_seconds() / RENEWALS_PER_EXPIRY, _HUDIS_BEAT_SECONDS), beat))
 
     def release(self) -> None:
-        self._released.set()
-        self._heart.join()
-        with suppress(StorageError):
-            forget_owner(self._storage, self._requested)
-        self._lock.release()
+        if self._lock:
+            self._lock.release()
 
-    def _beat(self) -> None:
-        with suppress(StorageError):  # the work itself will meet the same fault, and report it
-            self._storage.touch(layout.join(layout.HEARTBEATS, self._requested))
 
-    def _keep_beating(self) -> None:
-        while not self._released.wait(_BEAT_SECONDS):
-            self._beat()
+@dataclass(frozen=True, slots=True)
+class _Heartbeat:
+    time: float
+    our_expiry: float | None
+
+    @classmethod
+    def of(cls, storage: Storage, requested: str) -> Self | None:
+        for entry in storage.list(layout.HEARTBEATS):
+            if entry.name == requested:
+                with suppress(FileNotFoundError, ValueError):
+                    return cls(entry.modified, float(storage.get(layout.join(layout.HEARTBEATS, requested))))
+                return cls(entry.modified, None)
+        return None
+
+    def has_stopped(self, storage: Storage) -> bool:
+        return storage.now() - self.time > (self.our_expiry or _HUDIS_SILENCE_SECONDS)
 
 
 def forget_owner(storage: Storage, requested: str) -> None:
     storage.delete(layout.join(layout.HEARTBEATS, requested))
-    storage.delete(_lock_path(requested))
+    if storage.process_lock(_lock_path(requested)):
+        storage.delete(_lock_path(requested))
 
 
-def is_abandoned(storage: Storage, clock: Clock, instant: Instant) -> bool:
+def is_abandoned(storage: Storage, instant: Instant) -> bool:
     """Whether nobody works on a pending instant. Ask under the table's lock, where claims are taken."""
-    if any(entry.name == instant.requested for entry in storage.list(layout.LOCKS)):
-        lock = storage.lock(_lock_path(instant.requested))
+    lock = storage.process_lock(_lock_path(instant.requested))
+    if lock and any(entry.name == instant.requested for entry in storage.list(LOCK_FILES)):
         if not lock.acquire(timeout=0):
             return False
         lock.release()
         # Releasing may remove the file, which is what shows the instant to be ours.
         storage.touch(_lock_path(instant.requested))
         return True
-    beats = [entry.modified for entry in storage.list(layout.HEARTBEATS) if entry.name == instant.requested]
-    if not beats and instant.state == "requested" and instant.action in ("compaction", "clean", "rollback"):
+    if heartbeat := _Heartbeat.of(storage, instant.requested):
+        return heartbeat.has_stopped(storage)
+    if instant.state == "requested" and instant.action in ("compaction", "clean", "rollback"):
         return True  # a plan that waits for someone to execute it
-    last_sign = max([instant.requested_at.timestamp(), *beats])
-    return clock.now().timestamp() - last_sign > _SILENCE_OF_THE_DEAD.total_seconds()
+    began = (entry.modified for entry in storage.list(layout.TIMELINE) if entry.name.startswith(instant.requested))
+    return _Heartbeat(max(began, default=storage.now()), None).has_stopped(storage)
+
+
+def await_verdict(storage: Storage, clock: Clock, instant: Instant) -> None:
+    """Where only silence shows that a process of ours has died, wait for its next beat or for its expiry."""
+    if storage.process_lock(_lock_path(instant.requested)):
+        return
+    last = _Heartbeat.of(storage, instant.requested)
+    while last and last.our_expiry and not last.has_stopped(storage):
+        clock.sleep(last.our_expiry / RENEWALS_PER_EXPIRY / 2)
+        if _Heartbeat.of(storage, instant.requested) != last:
+            return
+
+
+def last_attempt(storage: Storage, requested: str) -> int:
+    """A service's plan is run first as attempt 0. Each process that takes it over publishes the next number."""
+    names = (entry.name for entry in storage.list(layout.attempts(requested)))
+    return max((int(name) for name in names if name.isdigit()), default=0)
 
 
 def _lock_path(requested: str) -> str:
-    return layout.join(layout.LOCKS, requested)
+    return layout.join(LOCK_FILES, requested)

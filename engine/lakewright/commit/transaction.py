@@ -1,110 +1,90 @@
 """Requested, inflight, checked under the lock, completed. Writers and services both commit this way."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Self
 
-from lakewright.clock import Clock
-from lakewright.commit.ownership import Claim, is_abandoned
-from lakewright.errors import BusyError, CommitUnknownError, LakewrightError, StorageError, WriteConflictError
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from lakewright.commit.committer import Committer
+from lakewright.commit.leftovers import files_written_by, remove_unnamed_files
+from lakewright.commit.ownership import Claim, forget_owner, is_abandoned, last_attempt
+from lakewright.errors import (
+    BusyError,
+    CommitUnknownError,
+    CorruptTableError,
+    LakewrightError,
+    LockLostError,
+    StorageError,
+    WriteConflictError,
+)
 from lakewright.format import layout
 from lakewright.format.instants import WRITE_ACTIONS, Instant
-from lakewright.snapshot.files import DataFile, list_data_files
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline, path_of
-from lakewright.storage import Storage
 
-_LOCK_WAIT_MINUTES = 15
-
-
-class Committer:
-    """Starts transactions on one table. Whatever changes the timeline does so under its lock."""
-
-    def __init__(self, storage: Storage, clock: Clock) -> None:
-        self.storage = storage
-        self.clock = clock
-        self._lock = storage.lock(layout.TABLE_LOCK)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        if not self._lock.acquire(timeout=_LOCK_WAIT_MINUTES * 60):
-            raise BusyError(
-                f"Another process has held the lock of {self.storage.location} for {_LOCK_WAIT_MINUTES} minutes. "
-                "Let it finish, or end it if it hangs, then run this again."
-            )
-        try:
-            yield
-        finally:
-            self._lock.release()
-
-    def snapshot(self) -> Snapshot:
-        """The table as it is now, if we may change it."""
-        snapshot = Snapshot.load(self.storage)
-        snapshot.properties.require_writable()
-        return snapshot
-
-    def request(self, snapshot: Snapshot, action: str, plan: bytes = b"") -> "Transaction":
-        """Put a new instant on the timeline. The caller has held the lock since it loaded `snapshot`."""
-        instant = Instant(snapshot.timeline.next_time(self.clock.now()), action)
-        claim = self._claim(instant)
-        try:
-            if not self.storage.put_if_absent(path_of(instant), plan):
-                raise WriteConflictError(f"A writer that ignores our lock took the time {instant.requested}. Retry.")
-        except BaseException:
-            claim.release()
-            raise
-        return Transaction(self, snapshot, instant, claim)
-
-    def resume(self, snapshot: Snapshot, instant: Instant) -> "Transaction":
-        """Take over a pending service. The caller has held the lock since it loaded `snapshot`."""
-        if not is_abandoned(self.storage, self.clock, instant):
-            raise self._busy(instant)
-        return Transaction(self, snapshot, instant, self._claim(instant))
-
-    def _claim(self, instant: Instant) -> Claim:
-        if claim := Claim.take(self.storage, instant.requested):
-            return claim
-        raise self._busy(instant)
-
-    def _busy(self, instant: Instant) -> BusyError:
-        return BusyError(
-            f"Another process is running the {instant.action} {instant.requested} of {self.storage.location}. "
-            "Let it finish, then run this again."
-        )
+_LOCK_LOSSES_BORNE = 3
 
 
 class Transaction:
-    """One instant's work, as a `with` block. Leaving the block without `complete` takes back what was written."""
+    """One instant's work, as a `with` block. Leaving the block without `complete` takes back what was written.
 
-    def __init__(self, committer: Committer, snapshot: Snapshot, instant: Instant, claim: Claim) -> None:
+    `attempt` goes into the names of its files, so that two processes on one plan never touch each other's.
+    """
+
+    def __init__(self, committer: Committer, snapshot: Snapshot, instant: Instant, attempt: int = 0) -> None:
         self.snapshot = snapshot
         self.instant = instant
+        self.attempt = attempt
         self._committer = committer
         self._storage = committer.storage
-        self._claim = claim
         self._side_files: list[str] = []
+        self._proposed: Instant | None = None
         self._completed = False
+        if not (claim := Claim.take(self._storage, committer.clock, instant.requested, committer.expiry)):
+            raise _busy(snapshot, instant)
+        self._claim = claim
+
+    @classmethod
+    def request(cls, committer: Committer, snapshot: Snapshot, action: str, plan: bytes = b"") -> Self:
+        """Put a new instant on the timeline. The caller has held the lock since it loaded `snapshot`."""
+        instant = Instant(committer.next_time(snapshot.timeline), action)
+        return cls(committer, snapshot, instant)._begun_by(path_of(instant), plan)
+
+    @classmethod
+    def resume(cls, committer: Committer, snapshot: Snapshot, instant: Instant) -> Self:
+        """Take over a pending service. The caller has held the lock since it loaded `snapshot`."""
+        if not is_abandoned(committer.storage, instant):
+            raise _busy(snapshot, instant)
+        attempt = last_attempt(committer.storage, instant.requested) + 1
+        return cls(committer, snapshot, instant, attempt)._begun_by(f"{layout.attempts(instant.requested)}/{attempt}")
 
     def __enter__(self) -> Self:
         try:
-            if self.instant.state == "inflight":
-                self._delete_data_files()  # a dead process's: its name alone would make a file count
-            else:
-                self._storage.put_if_absent(path_of(self.instant.pending("inflight")), b"")
+            self._storage.put_if_absent(path_of(self.instant.pending("inflight")), b"")
+            if self.attempt and self.instant.action == "compaction":
+                # An earlier attempt can no longer commit, but to Hudi the name alone would make its files count.
+                self._delete_data_files(lambda attempt: attempt <= self.attempt)
         except BaseException:
             self.__exit__()
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object = None, error: BaseException | None = None, __: object = None) -> None:
+        self._claim.stop_beating()
+        still_ours = True
         try:
-            # What cannot be tidied now is invisible, and the next cleaning rolls it back.
+            # What cannot be tidied now is invisible, and the next cleaning removes it.
             with suppress(LakewrightError):
-                if not self._completed:
-                    self._take_back()
-                self._storage.delete_folder(layout.join(layout.MARKERS, self.instant.requested))
+                if self._completed:
+                    self._forget(finished=True)
+                else:
+                    still_ours = self._take_back()
         finally:
             self._claim.release()
+        # Cleaning spares the files of live work only.
+        if not still_ours and isinstance(error, CorruptTableError):
+            raise self._disowned() from error
 
     def put_side_file(self, path: str, content: bytes) -> None:
         if not self._storage.put_if_absent(path, content):
@@ -113,53 +93,118 @@ class Transaction:
 
     def complete(self, metadata: Callable[[Timeline], bytes]) -> Instant:
         """Commit. `metadata` is called under the lock with the current timeline, and raises on a conflict."""
-        with self._committer.locked():
-            timeline = self._committer.snapshot().timeline
-            if timeline.get(self.instant.requested) != self.instant.pending("inflight"):
-                raise WriteConflictError(
-                    f"Another process rolled back or took over {self.instant.requested} of "
-                    f"{self._storage.location}. Nothing of this attempt is visible; run it again."
-                )
-            content = metadata(timeline)
-            done = self.instant.completed_at(timeline.next_time(self._committer.clock.now()))
-            try:
-                self._storage.put_if_absent(path_of(done), content)
-            except StorageError as error:
-                if not self._landed(done, error):
-                    raise
-            self._completed = True
+        for attempt in Retrying(
+            retry=retry_if_exception_type(LockLostError), stop=stop_after_attempt(_LOCK_LOSSES_BORNE), reraise=True
+        ):
+            with attempt:
+                done = self._publish(metadata)
+        self._completed = True
         return done
 
-    def _landed(self, done: Instant, error: StorageError) -> bool:
+    def _begun_by(self, path: str, content: bytes = b"") -> Self:
         try:
-            return self._timeline_now().get(done.requested) == done
-        except StorageError:
+            self._committer.publish(path, content)
+        except BaseException:
+            self._claim.stop_beating()
+            try:
+                with suppress(LakewrightError), self._committer.locked():
+                    # If it is on the timeline, it may be another process's that chose the same time.
+                    if not self._timeline_now().get(self.instant.requested):
+                        forget_owner(self._storage, self.instant.requested)
+            finally:
+                self._claim.release()
+            raise
+        return self
+
+    def _publish(self, metadata: Callable[[Timeline], bytes]) -> Instant:
+        with self._committer.locked():
+            timeline = self._timeline_now()
+            if not self._is_ours(timeline):
+                raise self._disowned()
+            content = metadata(timeline)
+            self._proposed = done = self.instant.completed_at(self._committer.next_time(timeline))
+            try:
+                self._committer.publish(path_of(done), content)
+            except (StorageError, LockLostError) as error:
+                if not self._landed(done, error):
+                    raise
+        return done
+
+    def _landed(self, done: Instant, error: LakewrightError) -> bool:
+        def look() -> bool:
+            with self._committer.locked():
+                return self._timeline_now().get(done.requested) == done
+
+        patiently = Retrying(
+            sleep=self._committer.clock.sleep,
+            retry=retry_if_exception_type(StorageError),
+            stop=stop_after_attempt(3),
+            wait=wait_exponential(0.5),
+            reraise=True,
+        )
+        try:
+            return patiently(look)
+        except (StorageError, BusyError):
             raise CommitUnknownError(
-                f"Storage failed while {done.requested} was completing: {error} "
-                f"If the timeline of {self._storage.location} does not show it as completed, run this again."
+                f"Storage failed while {done.requested} was completing: {error} Once it works, run `lakewright "
+                f"rollback` on {self._storage.location}. If the timeline then lacks that commit, run this again."
             ) from error
 
-    def _take_back(self) -> None:
-        with self._committer.locked():
-            # An interrupt can arrive between the commit point and our noting it.
-            current = self._timeline_now().get(self.instant.requested)
-            if current and current.state == "completed":
-                return
-        self._delete_data_files()
+    def _is_ours(self, timeline: Timeline) -> bool:
+        """Whether this process may still complete the instant."""
+        current = timeline.get(self.instant.requested)
+        if current is None or current.state == "completed":
+            return False
+        if self.instant.action in WRITE_ACTIONS:
+            return not timeline.is_rolled_back(self.instant.requested)
+        return last_attempt(self._storage, self.instant.requested) == self.attempt
+
+    def _disowned(self) -> WriteConflictError:
+        return WriteConflictError(
+            f"Another process rolled back or took over {self.instant.requested} of {self._storage.location}, as this "
+            "one had been silent for too long. Nothing of this attempt is visible; run it again."
+        )
+
+    def _take_back(self) -> bool:
+        """Return whether the instant was still ours."""
+        if self._proposed:  # only holding the lock shows what became of that
+            with self._committer.locked():
+                timeline = self._timeline_now()
+        else:
+            timeline = self._timeline_now()
+        if (current := timeline.get(self.instant.requested)) and current.state == "completed":
+            # By an attempt that took over, or by ours just before an interrupt.
+            remove_unnamed_files(timeline, current)
+            self._forget(finished=True)
+            return False
+        is_write, still_ours = self.instant.action in WRITE_ACTIONS, self._is_ours(timeline)
+        self._delete_data_files(lambda attempt: attempt == self.attempt)
         for path in (*self._side_files, layout.tombstone_file(self.instant.requested)):
             self._storage.delete(path)
-        self._storage.delete(path_of(self.instant.pending("inflight")))
-        if self.instant.action in WRITE_ACTIONS:  # a service's plan stays, for the next run to execute
-            self._storage.delete(path_of(self.instant.pending("requested")))
+        if is_write or still_ours:
+            self._storage.delete(path_of(self.instant.pending("inflight")))
+            if is_write:  # a service's plan stays, for the next run to execute
+                self._storage.delete(path_of(self.instant.pending("requested")))
+            self._forget(finished=False)
+        return still_ours
+
+    def _forget(self, finished: bool) -> None:
+        self._storage.delete_folder(layout.join(layout.MARKERS, self.instant.requested))
+        forget_owner(self._storage, self.instant.requested)
+        if finished and self.attempt:
+            self._storage.delete_folder(layout.attempts(self.instant.requested))
 
     def _timeline_now(self) -> Timeline:
-        return Timeline.load(self._storage, self.snapshot.timeline.version)
+        return Timeline.load(self._storage, self.snapshot.timeline.version, at_rest=True)
 
-    def _delete_data_files(self) -> None:
-        for file in files_written_by(self._storage, self.instant):
-            self._storage.delete(file.path)
+    def _delete_data_files(self, of: Callable[[int], bool]) -> None:
+        for file in files_written_by(self._storage, self.instant.requested):
+            if of(file.parsed.attempt):
+                self._storage.delete(file.path)
 
 
-def files_written_by(storage: Storage, instant: Instant) -> list[DataFile]:
-    """Found by name, since markers are in a form of their own when Spark wrote them."""
-    return [file for file in list_data_files(storage) if file.instant == instant.requested]
+def _busy(snapshot: Snapshot, instant: Instant) -> BusyError:
+    return BusyError(
+        f"Another process is running the {instant.action} {instant.requested} of {snapshot.storage.location}. "
+        "Let it finish, then run this again."
+    )

@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor as Pool
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -15,6 +16,15 @@ _Out = TypeVar("_Out")
 
 # Each worker holds a file slice's changes in memory, so a large machine must not multiply that freely.
 _MOST_WORKERS = 8
+
+
+class _Inline(Pool):
+    """One worker needs no thread, and the order of its calls is then the same on every run."""
+
+    def submit(self, work: Callable[..., _Out], /, *arguments: Any, **named: Any) -> Future[_Out]:
+        future: Future[_Out] = Future()
+        future.set_result(work(*arguments, **named))
+        return future
 
 
 @dataclass(frozen=True)
@@ -66,8 +76,8 @@ class Executor:
                 stream.close()
 
     @contextmanager
-    def _pool(self) -> Iterator[ThreadPoolExecutor]:
-        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright")
+    def _pool(self) -> Iterator[Pool]:
+        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright") if self.workers > 1 else _Inline()
         try:
             yield pool
         finally:

@@ -40,7 +40,7 @@ class Carried:
     """What every commit of ours carries forward."""
 
     checkpoints: Mapping[str, str] = field(default_factory=dict)
-    tombstone_files: Mapping[str, int] = field(default_factory=dict)  # the instant that names each, and its rows
+    tombstone_files: Mapping[str, int] = field(default_factory=dict)  # oldest first: each one's instant and rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +106,7 @@ def encode_commit(
             "extraMetadata": {
                 "schema": avro_schema,
                 _CHECKPOINTS: json.dumps(carried.checkpoints, sort_keys=True),
-                _TOMBSTONES: json.dumps(carried.tombstone_files, sort_keys=True),
+                _TOMBSTONES: json.dumps(carried.tombstone_files),
                 _FILE_NOTES: json.dumps({str(stat.name): asdict(stat.notes) for stat in stats}),
                 _ROW_COUNTS: json.dumps({**counts, "losers_kept": summary.losers_kept}),
             },

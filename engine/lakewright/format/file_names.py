@@ -5,15 +5,21 @@ from dataclasses import dataclass
 from typing import Self
 from uuid import UUID
 
-# Hudi skips a log silently unless its token is three integers.
-_WRITE_TOKEN = "0-0-0"
-
 _BASE = re.compile(r"(?P<file_id>[^._][^_]*)_(?P<token>[^_]+)_(?P<instant>\d+)\.(?P<format>parquet|orc|hfile|lance)")
 _LOG = re.compile(r"\.(?P<file_id>[^._][^_]*)_(?P<instant>\d+)\.log\.(?P<version>\d+)(?:_(?P<token>\d+-\d+-\d+))?")
 
 
 def file_id(unique: UUID, number: int) -> str:
     return f"{unique}-{number}"
+
+
+def bucket_of(file_id: str) -> int:
+    return int(file_id[:8])
+
+
+def write_token(attempt: int) -> str:
+    """Hudi skips a log silently unless its token is three integers."""
+    return f"{attempt}-0-0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +29,7 @@ class DataFileName:
     file_id: str
     instant: str
     log_version: int | None = None
-    token: str = _WRITE_TOKEN
+    token: str = write_token(0)
     base_format: str = "parquet"
 
     @classmethod
@@ -34,6 +40,12 @@ class DataFileName:
         if match := _LOG.fullmatch(name):
             return cls(match["file_id"], match["instant"], int(match["version"]), match["token"] or "")
         return None
+
+    @property
+    def attempt(self) -> int:
+        """Which attempt of ours wrote it. Another engine's counts as the first."""
+        number = self.token.removesuffix("-0-0")
+        return int(number) if number.isdigit() else 0
 
     def __str__(self) -> str:
         if self.log_version is None:

@@ -30,5 +30,9 @@ def marker(instant: str, path: str, kind: MarkerKind) -> str:
     return f"{MARKERS}/{instant}/{path}.marker.{kind}"
 
 
+def attempts(instant: str) -> str:
+    return f"{ATTEMPTS}/{instant}"
+
+
 def tombstone_file(instant: str) -> str:
     return f"{TOMBSTONES}/{instant}.parquet"

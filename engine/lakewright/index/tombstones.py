@@ -46,7 +46,7 @@ class Tombstones:
         """Each file's path with its rows, oldest first. Of a key's tombstones, the last counts."""
         storage, schema = self.snapshot.storage, self.schema
         sizes = {layout.join(layout.TOMBSTONES, entry.name): entry.size for entry in storage.list(layout.TOMBSTONES)}
-        for path in map(layout.tombstone_file, sorted(self.files if instants is None else instants)):
+        for path in map(layout.tombstone_file, self.files if instants is None else instants):
             with blaming(storage, path):
                 if path not in sizes:
                     raise FileNotFoundError(path)
@@ -62,16 +62,16 @@ class Tombstones:
 
     def adding(self, pieces: Sequence[Piece], instant: str) -> Mapping[str, int]:
         """Write a commit's tombstones, and return the files that count from it on."""
-        files, absorbed = dict(sorted(self.files.items())), []
+        files, absorbed = dict(self.files), []
         count = sum(piece.num_rows for piece in pieces)
         if not count:
             return files
-        while files and (size := files[max(files)]) <= min(2 * count, _MOST_ROWS_MERGED - count):
+        while files and (size := files[next(reversed(files))]) <= min(2 * count, _MOST_ROWS_MERGED - count):
             absorbed.append(files.popitem()[0])
             count += size
         tables: Iterable[pa.Table] = (piece.load().select(self.schema.names).cast(self.schema) for piece in pieces)
         if absorbed:
-            tables = [self._latest(pa.concat_tables([*(rows for _, rows in self.read(absorbed)), *tables]))]
+            tables = [self._latest(pa.concat_tables([*(rows for _, rows in self.read(reversed(absorbed))), *tables]))]
         files[instant] = 0
         with (
             self.snapshot.storage.create(layout.tombstone_file(instant)) as sink,

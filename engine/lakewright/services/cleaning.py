@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from lakewright.clock import Clock
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import ConfigError
+from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.instants import WRITE_ACTIONS, Instant, time_before
 from lakewright.snapshot.files import DataFile
@@ -149,8 +151,8 @@ def scheduled_plan(snapshot: Snapshot, instant: Instant) -> CleaningPlan:
 
 def execute(plan: CleaningPlan, transaction: Transaction, clock: Clock) -> Instant:
     started = clock.now()
-    for file in plan.files:
-        transaction.snapshot.storage.delete(file.path)
+    storage = transaction.snapshot.storage
+    Executor(storage.parallel_calls).run(partial(storage.delete, file.path) for file in plan.files)
     partitions = {
         partition: {
             "partitionPath": partition,

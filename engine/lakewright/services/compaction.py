@@ -93,7 +93,7 @@ def execute(
     before_commit: Callable[[], None] | None,
 ) -> Instant:
     snapshot = transaction.snapshot
-    writer = SliceWriter.of(snapshot, transaction.instant.requested, memory_budget)
+    writer = SliceWriter.of(snapshot, transaction.instant.requested, memory_budget, transaction.attempt)
     stats = [stat for stats in executor.run(partial(writer.rewrite, each) for each in slices) for stat in stats]
     summary = CommitSummary("compact", files_written=len(stats), bytes_written=sum(stat.size for stat in stats))
     if before_commit:

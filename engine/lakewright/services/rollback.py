@@ -1,27 +1,68 @@
 """Rollback: removes a write whose process died. None of it was ever visible."""
 
 from collections import defaultdict
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from lakewright.clock import Clock
+from lakewright.commit.committer import Committer
+from lakewright.commit.leftovers import files_written_by, remove_uncommitted, sweep
 from lakewright.commit.ownership import forget_owner, is_abandoned
-from lakewright.commit.transaction import Transaction, files_written_by
+from lakewright.commit.transaction import Transaction
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
+from lakewright.services.schedule import unfinished
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import path_of
 
 ACTION = "rollback"
 
 
-def dead_writes(snapshot: Snapshot, clock: Clock) -> list[Instant]:
+@dataclass(frozen=True, slots=True)
+class RollbackReport:
+    """The times of the dead writes that were removed, or would be, and of those left alone as they show life."""
+
+    instant: Instant | None = None
+    dry_run: bool = False
+    rolled_back: tuple[str, ...] = ()
+    files: int = 0
+    live: tuple[str, ...] = ()
+
+
+def preview(committer: Committer) -> RollbackReport:
+    with committer.locked():
+        dead, live = _dead_and_live(committer.snapshot())
+    files = sum(len(files_written_by(committer.storage, write.requested)) for write in dead)
+    return RollbackReport(None, True, tuple(write.requested for write in dead), files, live)
+
+
+def run(committer: Committer) -> RollbackReport:
+    report = RollbackReport()
+    while True:
+        for transaction in unfinished(committer, ACTION):
+            report = _execute(transaction, committer.clock, report)
+        with committer.locked():
+            snapshot = committer.snapshot()
+            if snapshot.timeline.pending(ACTION):
+                continue
+            dead, live = _dead_and_live(snapshot)
+            if not dead:
+                break
+            transaction = Transaction.request(committer, snapshot, ACTION, _encode(snapshot, dead[0]))
+        report = _execute(transaction, committer.clock, report)
+    sweep(committer)
+    return replace(report, live=live)
+
+
+def _dead_and_live(snapshot: Snapshot) -> tuple[list[Instant], tuple[str, ...]]:
     pending = snapshot.timeline.unfinished_writes
-    return [instant for instant in pending if is_abandoned(snapshot.storage, clock, instant)]
+    dead = [write for write in pending if is_abandoned(snapshot.storage, write)]
+    return dead, tuple(write.requested for write in pending if write not in dead)
 
 
-def encode(snapshot: Snapshot, write: Instant) -> bytes:
+def _encode(snapshot: Snapshot, write: Instant) -> bytes:
     paths = defaultdict(list)
-    for file in files_written_by(snapshot.storage, write):
+    for file in files_written_by(snapshot.storage, write.requested):
         paths[file.partition].append(f"{snapshot.storage.location}/{file.path}")
     return records.encode(
         records.ROLLBACK_PLAN,
@@ -32,22 +73,27 @@ def encode(snapshot: Snapshot, write: Instant) -> bytes:
     )
 
 
-def execute(transaction: Transaction, clock: Clock) -> str:
-    """Return the time of the write that is gone."""
+def _execute(transaction: Transaction, clock: Clock, report: RollbackReport) -> RollbackReport:
+    with transaction:
+        metadata = _remove(transaction, clock)
+        instant = transaction.complete(lambda _: records.encode(records.ROLLBACK, metadata))
+    rolled_back = (*report.rolled_back, *metadata["commitsRollback"])
+    return RollbackReport(instant, False, rolled_back, report.files + metadata["totalFilesDeleted"])
+
+
+def _remove(transaction: Transaction, clock: Clock) -> records.Record:
     started, storage = clock.now(), transaction.snapshot.storage
     target = transaction.snapshot.timeline.plan(transaction.instant)["instantToRollback"]
     write = Instant(target["commitTime"], target["action"])
     deleted = defaultdict(list)
-    for file in files_written_by(storage, write):
-        storage.delete(file.path)
+    for file in remove_uncommitted(storage, write.requested):
         deleted[file.partition].append(f"{storage.location}/{file.path}")
-    storage.delete(layout.tombstone_file(write.requested))
     storage.delete_folder(layout.join(layout.MARKERS, write.requested))
     # The timeline's files go last: while they stand, a crash here leaves the write for the next rollback.
     storage.delete(path_of(write.pending("inflight")))
     storage.delete(path_of(write))
     forget_owner(storage, write.requested)
-    metadata = {
+    return {
         "startRollbackTime": transaction.instant.requested,
         "timeTakenInMillis": (clock.now() - started) // timedelta(milliseconds=1),
         "totalFilesDeleted": sum(map(len, deleted.values())),
@@ -58,5 +104,3 @@ def execute(transaction: Transaction, clock: Clock) -> str:
             for name, files in deleted.items()
         },
     }
-    transaction.complete(lambda _: records.encode(records.ROLLBACK, metadata))
-    return write.requested

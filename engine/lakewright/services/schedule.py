@@ -1,8 +1,12 @@
 """The step that all services share: from a plan to an instant that this process owns."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
-from lakewright.commit.transaction import Committer, Transaction
+from lakewright.commit.committer import Committer
+from lakewright.commit.ownership import await_verdict
+from lakewright.commit.transaction import Transaction
+from lakewright.errors import CorruptTableError
 from lakewright.snapshot.snapshot import Snapshot
 
 # Gives the requested instant's content, or None if there is nothing to do.
@@ -11,27 +15,28 @@ Planner = Callable[[Snapshot], bytes | None]
 
 def unfinished(committer: Committer, action: str) -> Iterator[Transaction]:
     """Take over, oldest first, the plans that earlier runs left. Finish each before asking for the next."""
-    while True:
+    while pending := committer.snapshot().timeline.pending(action):
+        await_verdict(committer.storage, committer.clock, pending[0])
         with committer.locked():
             snapshot = committer.snapshot()
             if not (pending := snapshot.timeline.pending(action)):
                 return
-            transaction = committer.resume(snapshot, pending[0])
+            transaction = Transaction.resume(committer, snapshot, pending[0])
         yield transaction
 
 
 def schedule(committer: Committer, action: str, planner: Planner) -> Transaction | None:
     """Planning lists the table, so it runs outside the lock, and again inside only if the timeline moved."""
-    planned_from = committer.snapshot()
-    plan = planner(planned_from)
-    if plan is None:
-        return None
+    planned_from, plan = committer.snapshot(), None
+    with suppress(CorruptTableError):  # a cleaning may have run meanwhile; true damage shows again below
+        if (plan := planner(planned_from)) is None:
+            return None
     with committer.locked():
         snapshot = committer.snapshot()
-        if snapshot.timeline == planned_from.timeline:
-            return committer.request(planned_from, action, plan)
+        if plan is not None and snapshot.timeline == planned_from.timeline:
+            return Transaction.request(committer, planned_from, action, plan)
         plan = planner(snapshot)
-        return None if plan is None else committer.request(snapshot, action, plan)
+        return None if plan is None else Transaction.request(committer, snapshot, action, plan)
 
 
 def runs(committer: Committer, action: str, planner: Planner) -> Iterator[Transaction]:

@@ -22,6 +22,7 @@ class Inventory:
         for file in listed:
             if wanted(file.partition):
                 self._files[file.group][file.name] = file
+        timeline.read_ahead()
         for commit in timeline.commits.values():
             metadata = timeline.metadata(commit)
             for written in metadata.files:

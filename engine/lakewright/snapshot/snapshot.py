@@ -22,7 +22,7 @@ from lakewright.snapshot.files import FileSlice, list_data_files
 from lakewright.snapshot.inventory import Inventory
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming, open_range
+from lakewright.storage.committed import blaming, gone, open_range
 
 # Files are checked against archived commits too, unless reading those would slow every plan by seconds.
 _MOST_ARCHIVE_CHECKED = 4 * 2**20
@@ -165,7 +165,7 @@ class Snapshot:
                 current = self.inventory.slices(file_slice.group, Moment(self.timeline))
                 if not current or file not in current[-1].files:
                     raise self.cleaned_error(f"at that time, which needs {file.path}")
-                raise CorruptTableError(f"{where} is gone, though a commit wrote it. Restore it from a backup.")
+                raise gone(where)
             if file.is_log and file.size < (file.committed_size or 0):
                 raise CorruptTableError(
                     f"{where} is cut short: it has {file.size} of the {file.committed_size} bytes that were "

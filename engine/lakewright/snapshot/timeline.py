@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
+from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.commits import Carried, CommitMetadata
 from lakewright.format.instants import STATES, WRITE_ACTIONS, Instant, format_time, parse_time
 from lakewright.snapshot.archive import Archive, ArchiveLog, History
-from lakewright.storage import Storage
+from lakewright.storage import Entry, Storage
 from lakewright.storage.committed import blaming
 
 _WRITING = WRITE_ACTIONS | {"compaction", "logcompaction", "clustering"}
@@ -26,6 +28,25 @@ def path_of(instant: Instant) -> str:
     return layout.join(layout.TIMELINE, instant.file_name)
 
 
+@dataclass(slots=True)
+class _Content:
+    """What has been read of a timeline file."""
+
+    commit: CommitMetadata | None = None
+    rolls_back: str | None = None
+
+
+# Timeline files never change, so each is read once for as long as its table is open.
+_KNOWN: WeakKeyDictionary[Storage, dict[Entry, _Content]] = WeakKeyDictionary()
+
+
+def _listed(storage: Storage, folder: str) -> dict[Instant, Entry]:
+    return {instant: e for e in storage.list(folder) if not e.is_folder and (instant := _parse(e.name))}
+
+
+_parse = lru_cache(maxsize=2**14)(Instant.parse)
+
+
 @dataclass(frozen=True)
 class Timeline:
     """Each instant in its furthest state, in order of request. Contents are read when asked for."""
@@ -38,13 +59,18 @@ class Timeline:
     storage: Storage = field(compare=False)
     archive: Archive = field(compare=False)
     _paths: dict[tuple[str, str], str] = field(compare=False)
+    _contents: dict[tuple[str, str], _Content] = field(compare=False)
     _metadata: dict[str, CommitMetadata] = field(compare=False, default_factory=dict)
 
     @classmethod
-    def load(cls, storage: Storage, version: int) -> Self:
+    def load(cls, storage: Storage, version: int, at_rest: bool = False) -> Self:
+        """`at_rest` saves a listing, for a caller that holds the lock or can bear a gap among the newest commits."""
         folder = layout.TIMELINE if version >= 8 else layout.META
-        listed = ((Instant.parse(entry.name), entry.name) for entry in storage.list(folder) if not entry.is_folder)
-        files = {instant: name for instant, name in listed if instant}
+        files = _listed(storage, folder)
+        if version >= 8 and not at_rest:
+            # A listing takes time, and may show a commit without an earlier one. A second shows all up to that.
+            last = max((instant.completed or "" for instant in files), default="")
+            files |= {i: e for i, e in _listed(storage, folder).items() if (i.completed or i.requested) <= last}
         # A savepoint has the time of the commit that it saves.
         savepoints = frozenset(instant.requested for instant in files if instant.action == "savepoint")
         in_order = sorted(
@@ -54,9 +80,12 @@ class Timeline:
         writes = [instant.requested for instant in instants if instant.action in _WRITING]
         # Archival goes on past a savepoint, which stays behind.
         start = next((time for time in writes if time not in savepoints), min(writes, default=""))
-        paths = {(i.requested, str(i.state)): layout.join(folder, files[i]) for i in in_order}
+        paths = {(i.requested, str(i.state)): layout.join(folder, files[i].name) for i in in_order}
         archive = History(storage) if version >= 8 else ArchiveLog(storage)
-        return cls(instants, savepoints, start, version, storage, archive, paths)
+        known = _KNOWN.get(storage, {})
+        _KNOWN[storage] = known = {entry: known.get(entry) or _Content() for entry in files.values()}
+        contents = {(i.requested, str(i.state)): known[files[i]] for i in in_order}
+        return cls(instants, savepoints, start, version, storage, archive, paths, contents)
 
     def reaching(self, time: str) -> Self:
         """With the archived instants that completed after `time`, and the last commit before them."""
@@ -81,7 +110,11 @@ class Timeline:
         return sorted(self.commits.values(), key=lambda commit: commit.completion)
 
     def is_committed(self, time: str) -> bool:
-        return time in self.commits or (time < self.start and not self.get(time) and time not in self._rolled_back)
+        return time in self.commits or (time < self.start and not self.get(time) and not self.is_rolled_back(time))
+
+    def is_rolled_back(self, time: str) -> bool:
+        """From the moment that a rollback is planned. Files may stay, and a first write's would pass for archived."""
+        return any(self._target(each) == time for each in self._rollbacks if each.requested > time)
 
     def completion_of(self, time: str) -> str:
         """When a committed write completed. If nothing records it, its requested time stands in."""
@@ -101,9 +134,9 @@ class Timeline:
     def first_unfinished_write(self) -> Instant | None:
         return next(iter(self.unfinished_writes), None)
 
-    def next_time(self, now: datetime) -> str:
+    def next_time(self, now: datetime, after: str) -> str:
         """A time after every one that is taken, even if the clock has stepped back."""
-        latest = max((max(i.requested, i.completed or "") for i in self.instants), default="")
+        latest = max([after, *(max(i.requested, i.completed or "") for i in self.instants)])
         time = format_time(now)
         return time if time > latest else format_time(parse_time(latest) + timedelta(milliseconds=1))
 
@@ -119,13 +152,23 @@ class Timeline:
         operations = self.plan(compaction).get("operations") or ()
         return {FileGroup(operation["partitionPath"], operation["fileId"]) for operation in operations}
 
+    def clustered_groups(self, pending: Instant) -> set[FileGroup]:
+        groups = (self.plan(pending).get("clusteringPlan") or {}).get("inputGroups") or ()
+        return {FileGroup(each["partitionPath"], each["fileId"]) for group in groups for each in group["slices"]}
+
     def metadata(self, commit: Instant) -> CommitMetadata:
+        if content := self._contents.get(key := (commit.requested, "completed")):
+            content.commit = content.commit or self._read_metadata(self._paths[key], commit)
+            return content.commit
         if commit.requested not in self._metadata:
-            path = self._paths.get((commit.requested, "completed"))
-            self._metadata[commit.requested] = (
-                self._read_metadata(path, commit) if path else self.archive.metadata(commit)
-            )
+            self._metadata[commit.requested] = self.archive.metadata(commit)
         return self._metadata[commit.requested]
+
+    def read_ahead(self) -> None:
+        """Fetch the metadata of every active commit, several at once."""
+        contents = ((c, self._contents.get((c.requested, "completed"))) for c in self.commits.values())
+        unread = [partial(self.metadata, commit) for commit, content in contents if content and not content.commit]
+        Executor(self.storage.parallel_calls).run(unread)
 
     @cached_property
     def carried(self) -> Carried:
@@ -164,10 +207,14 @@ class Timeline:
         yield from reversed(self.reaching("").by_completion)
 
     @cached_property
-    def _rolled_back(self) -> frozenset[str]:
-        """A rollback that found no markers leaves the files, and a first write's would pass for archived."""
-        targets = (self.plan(i).get("instantToRollback") for i in self.instants if i.action == "rollback")
-        return frozenset(target["commitTime"] for target in targets if target)
+    def _rollbacks(self) -> list[Instant]:
+        return [instant for instant in self.instants if instant.action == "rollback"]
+
+    def _target(self, rollback: Instant) -> str:
+        content = self._contents.get((rollback.requested, "requested")) or _Content()
+        if content.rolls_back is None:
+            content.rolls_back = (self.plan(rollback).get("instantToRollback") or {}).get("commitTime", "")
+        return content.rolls_back
 
     @cached_property
     def _by_requested(self) -> dict[str, Instant]:

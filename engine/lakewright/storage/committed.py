@@ -10,6 +10,13 @@ from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.storage.base import Storage
 
 
+def gone(where: str) -> CorruptTableError:
+    return CorruptTableError(
+        f"{where} is gone, though a commit wrote it. If a cleaning ran during this read, read again and retain more; "
+        "otherwise restore the file from a backup."
+    )
+
+
 @contextmanager
 def blaming(storage: Storage, path: str) -> Iterator[None]:
     """Parsers raise ValueError for damage, and NotImplementedError for what they know of but cannot read."""
@@ -17,10 +24,7 @@ def blaming(storage: Storage, path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        raise CorruptTableError(
-            f"{where} is gone. If a cleaning ran during this read, read again and retain more; "
-            "otherwise restore the file from a backup."
-        ) from error
+        raise gone(where) from error
     except (OSError, ValueError, pa.ArrowException) as error:
         raise CorruptTableError(f"{where} is damaged: {error}. Restore it from a backup.") from error
     except NotImplementedError as error:

@@ -1,6 +1,7 @@
 """Hudi's bucket index: a key's file group within its partition follows from Java's hash of the key."""
 
 from collections.abc import Sequence
+from itertools import count
 from uuid import UUID
 
 import numpy as np
@@ -13,18 +14,23 @@ from lakewright.errors import DataError
 from lakewright.execution.batches import Positions, flat, resized, split_by
 from lakewright.execution.shards import gather
 from lakewright.execution.spool import Piece, Spool
+from lakewright.format.file_names import file_id
 from lakewright.schema.keys import as_text
 from lakewright.schema.meta import RECORD_KEY
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup
 
 _CHUNK_BYTES = 32 * 2**20
 
 
-def bucket_of_group(file_id: str) -> int:
-    return int(file_id[:8])
-
-
 def new_group_of(bucket: int, unique: UUID) -> UUID:
     return UUID(f"{bucket:08}{str(unique)[8:]}")
+
+
+def shared_group_of(bucket: int, partition: str, snapshot: Snapshot) -> str:
+    """Under non-blocking concurrency all writers give a new bucket one id: Hudi's, or the next if it was replaced."""
+    ids = (file_id(new_group_of(bucket, UUID(int=0)), generation) for generation in count())
+    return next(each for each in ids if not snapshot.inventory.replaced_at(FileGroup(partition, each), snapshot.moment))
 
 
 def by_bucket(pieces: Sequence[Piece], contract: TableContract, spool: Spool) -> dict[int, list[Piece]]:

@@ -17,7 +17,7 @@ from lakewright.format import layout
 from lakewright.format.checksum import ChecksumSink
 from lakewright.format.commits import FileNotes, WriteStat
 from lakewright.format.delete_block import encode_deletes
-from lakewright.format.file_names import DataFileName, file_id
+from lakewright.format.file_names import DataFileName, file_id, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter
 from lakewright.read.slices import SliceReader
@@ -74,21 +74,23 @@ class SliceWriter:
     instant: str
     schema: pa.Schema
     log_schema: str
+    token: str
 
     @classmethod
-    def of(cls, snapshot: Snapshot, instant: str, memory_budget: int) -> Self:
+    def of(cls, snapshot: Snapshot, instant: str, memory_budget: int, attempt: int = 0) -> Self:
         # The two meta columns that name a file are filled anew for each file.
         reader = SliceReader.of(
             snapshot, [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names], memory_budget
         )
         schema = with_meta_columns(with_derived_columns(snapshot.schema, snapshot.contract))
-        return cls(replace(reader, keep_order=True), instant, schema, to_avro(schema, snapshot.properties.name))
+        log_schema = to_avro(schema, snapshot.properties.name)
+        return cls(replace(reader, keep_order=True), instant, schema, log_schema, write_token(attempt))
 
     def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
         changes = self._stamped(load_all(pieces))
         deletes, updates = changes.filter(changes[DELETED]), changes.filter(pc.invert(changes[DELETED]))
         moves = flat(deletes[MOVED]).true_count if deletes.num_rows else 0
-        name = DataFileName(file_slice.file_id, self.instant, log_version=1)
+        name = DataFileName(file_slice.file_id, self.instant, 1, self.token)
         header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         with self._create(file_slice.partition, name, "CREATE") as sink:
             sink.begin_tail()
@@ -123,7 +125,7 @@ class SliceWriter:
         """The group's next base file: its rows after its logs or after `pieces`, then new rows up to `max_size`."""
         changes = self._stamped(load_all(pieces)) if pieces else None
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
-        name = DataFileName(file_slice.file_id, self.instant)
+        name = DataFileName(file_slice.file_id, self.instant, token=self.token)
         with self._create(file_slice.partition, name, "MERGE") as sink:
             with self._rows(sink, file_slice.partition, str(name)) as writer:
                 for rows in resized(self.reader.rows(file_slice, changes), ROW_GROUP_BYTES):
@@ -150,7 +152,7 @@ class SliceWriter:
         stats = []
         numbers = count()
         while new_rows:
-            name = DataFileName(file_id(unique, next(numbers)), self.instant)
+            name = DataFileName(file_id(unique, next(numbers)), self.instant, token=self.token)
             with self._create(partition, name, "CREATE") as sink:
                 with self._rows(sink, partition, str(name)) as writer:
                     self._fill(writer, new_rows, max_size)

@@ -13,10 +13,11 @@ from lakewright.config.table import TablePolicy
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
+from lakewright.format.file_names import bucket_of
 from lakewright.format.properties import partition_metadata
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.write.buckets import bucket_of_group, by_bucket, new_group_of
+from lakewright.write.buckets import by_bucket, new_group_of, shared_group_of
 from lakewright.write.route import Routes
 from lakewright.write.slices import FULL, NewRows, SliceWriter
 
@@ -42,13 +43,22 @@ class _Insertion:
 
     def __call__(self) -> list[WriteStat]:
         if self.new_partition:
-            path = layout.join(self.partition, layout.PARTITION_METADATA)
-            self.writer.reader.storage.put_if_absent(path, partition_metadata(self.partition, self.writer.instant))
+            _mark_partition(self.writer, self.partition)
         new_rows, stats = NewRows(self.pieces), []
         for file_slice, changes in self.small_files:
             if new_rows or changes:
                 stats += self.writer.rewrite(file_slice, changes, new_rows, self.max_size)
         return stats + self.writer.create_groups(self.partition, new_rows, self.unique, self.max_size)
+
+
+def _mark_partition(writer: SliceWriter, partition: str) -> None:
+    path = layout.join(partition, layout.PARTITION_METADATA)
+    writer.reader.storage.put_if_absent(path, partition_metadata(partition, writer.instant))
+
+
+def _first_log(writer: SliceWriter, partition: str, file_id: str, pieces: Sequence[Piece]) -> list[WriteStat]:
+    _mark_partition(writer, partition)
+    return writer.append_log(FileSlice(partition, file_id, writer.instant, None, ()), pieces)
 
 
 def plan_tasks(
@@ -60,8 +70,9 @@ def plan_tasks(
     policy: TablePolicy,
     clock: Clock,
     workers: int,
+    blocking: bool,
 ) -> list[Task]:
-    """`slices` are those that `routes` numbers."""
+    """`slices` are those that `routes` numbers. A write that is not `blocking` makes only logs."""
     by_partition = defaultdict(list)
     for number, file_slice in enumerate(slices):
         by_partition[file_slice.partition].append(number)
@@ -72,10 +83,14 @@ def plan_tasks(
         is_new = not by_partition[partition]
         if snapshot.contract.buckets:
             # A bucket is one file group, of any size. Its new keys may go to its logs, since no index looks for them.
-            groups = {bucket_of_group(slices[number].file_id): number for number in by_partition[partition]}
+            groups = {bucket_of(slices[number].file_id): number for number in by_partition[partition]}
             for bucket, rows in sorted(by_bucket(pieces, snapshot.contract, spool).items()):
                 if bucket in groups:
                     changes[groups[bucket]] = [*changes.get(groups[bucket], ()), *rows]
+                elif not blocking:
+                    tasks.append(
+                        partial(_first_log, writer, partition, shared_group_of(bucket, partition, snapshot), rows)
+                    )
                 else:
                     tasks.append(
                         _Insertion(

@@ -8,10 +8,11 @@ from typing import Literal
 import pyarrow as pa
 
 from lakewright.commit.checkpoints import CheckpointMove, moved, side_file_path
-from lakewright.commit.conflicts import check_write
-from lakewright.commit.transaction import Committer, Transaction
+from lakewright.commit.committer import Committer
+from lakewright.commit.conflicts import Footprint
+from lakewright.commit.transaction import Transaction
 from lakewright.config.table import CUSTOM_RULE, TablePolicy
-from lakewright.errors import ContractError, WriteConflictError
+from lakewright.errors import ContractError
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import Carried, encode_commit
@@ -25,8 +26,10 @@ from lakewright.schema.roles import check_roles
 from lakewright.schema.widen import widened
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import FileGroup, Timeline
+from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.write.conform import ArrowStream, Conformer, data_fields, read_input
+from lakewright.write.overlap import Overlap
+from lakewright.write.retry import Contention
 from lakewright.write.route import Router, Routes
 from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
@@ -54,6 +57,7 @@ class Writer:
     executor: Executor
     policy: TablePolicy
     rule: MergeRule | None
+    contention: Contention
 
     def write(
         self,
@@ -91,19 +95,14 @@ class Writer:
         return self._commit(_Staged("delete_partition", snapshot.schema, replaces=snapshot.within(paths).covers))
 
     def _commit(self, staged: _Staged) -> Instant:
-        try:
-            return self._attempt(staged)
-        except WriteConflictError:
-            # Holding the lock throughout, the second attempt cannot lose: a slow writer never starves.
-            with self.committer.locked():
-                return self._attempt(staged)
+        return self.contention.run(self.committer, lambda: self._attempt(staged))
 
     def _attempt(self, staged: _Staged) -> Instant:
         with self.committer.locked():
             snapshot = self.committer.snapshot()
             moved(snapshot.timeline, staged.moves)  # no use writing files for a commit that cannot complete
             action = "deltacommit" if snapshot.contract.type == "merge_on_read" else "commit"
-            transaction = self.committer.request(snapshot, "replacecommit" if staged.replaces else action)
+            transaction = Transaction.request(self.committer, snapshot, "replacecommit" if staged.replaces else action)
         with transaction, Spool(self.policy.memory_budget // 2) as spool:
             # Another writer may have changed the schema since the rows were staged.
             snapshot = snapshot.evolved(_schema_for(snapshot, staged.schema))
@@ -124,10 +123,11 @@ class Writer:
         routes = self._route(staged, snapshot, slices, tombstones, instant, self._expiry(memory), spool)
 
         writer = SliceWriter.of(snapshot, instant, policy.memory_budget)
-        tasks = plan_tasks(routes, snapshot, slices, spool, writer, policy, self.committer.clock, self.executor.workers)
+        blocking = snapshot.contract.concurrency == "optimistic" or staged.replaces is not None
+        clock, workers = self.committer.clock, self.executor.workers
+        tasks = plan_tasks(routes, snapshot, slices, spool, writer, policy, clock, workers, blocking)
         for name, content in (item for move in staged.moves for item in move.side_files.items()):
             transaction.put_side_file(side_file_path(name), content)
-        tombstone_files = tombstones.adding([*staged.tombstones, *routes.tombstones], instant)
         stats = [stat for stats in self.executor.run(tasks) for stat in stats]
 
         inserted, updated, deleted = (routes.counts[name] for name in ("inserted", "updated", "deleted"))
@@ -137,10 +137,16 @@ class Writer:
             staged.operation, inserted, updated, deleted, ignored, len(stats), size, routes.counts["losers_kept"]
         )
 
+        groups = {*replaced, *(FileGroup(stat.partition, stat.name.file_id) for stat in stats)}
+
         def metadata(now: Timeline) -> bytes:
-            carried = Carried(moved(now, staged.moves), tombstone_files)
-            groups = {*replaced, *(FileGroup(stat.partition, stat.name.file_id) for stat in stats)}
-            check_write(snapshot.timeline, now, transaction.instant, groups)
+            checkpoints = moved(now, staged.moves)
+            current = replace(snapshot, moment=Moment(now), next_schema=snapshot.schema)
+            for theirs in Footprint(snapshot, groups, staged.replaces, blocking).rivals(now):
+                Overlap(current, staged.chunks, instant, policy.memory_budget).check(theirs, blocking)
+            # Written last, since they merge with those of every commit before this one.
+            buried = replace(tombstones, snapshot=current).adding([*staged.tombstones, *routes.tombstones], instant)
+            carried = Carried(checkpoints, buried)
             return encode_commit(summary, stats, snapshot.avro_schema, carried, replaced if staged.replaces else None)
 
         return replace(transaction.complete(metadata), summary=summary)

@@ -1,0 +1,71 @@
+"""A table's timeline, as one operation changes it: only under the lock, and only by publishing through it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from lakewright.clock import Clock
+from lakewright.errors import BusyError
+from lakewright.format.instants import Instant
+from lakewright.snapshot.snapshot import Snapshot, load_properties
+from lakewright.snapshot.timeline import Moment, Timeline
+from lakewright.storage import Storage
+
+_LOCK_WAIT_MINUTES = 15
+
+
+class Committer:
+    """For one thread."""
+
+    def __init__(self, storage: Storage, clock: Clock, expiry: timedelta) -> None:
+        self.storage = storage
+        self.clock = clock
+        self.expiry = expiry
+        self._lock = storage.table_lock(clock, expiry)
+        self._depth = 0
+        self._held = self._in_doubt = False
+
+    @property
+    def waited(self) -> bool:
+        return self._lock.waited
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """May be nested. After a failed `publish` it takes the lock afresh, which settles what became of that."""
+        if self._in_doubt:
+            self._release()
+        if not self._held and not self._lock.acquire(timeout=_LOCK_WAIT_MINUTES * 60):
+            raise BusyError(
+                f"Another process has held the lock of {self.storage.location} for {_LOCK_WAIT_MINUTES} minutes. "
+                "Let it finish, or end it if it hangs, then run this again."
+            )
+        self._held = True
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self._release()
+
+    def snapshot(self) -> Snapshot:
+        """The table as it is now, if we may change it. Unless the lock is held, it may lack a commit under way."""
+        properties = load_properties(self.storage)
+        properties.require_writable()
+        return Snapshot(properties, Moment(Timeline.load(self.storage, properties.version, at_rest=True)))
+
+    def next_time(self, timeline: Timeline) -> str:
+        # The last instant may have been taken back, by a process that is still deleting what bears its time.
+        last = Instant.parse(self._lock.last_published.rpartition("/")[2])
+        return timeline.next_time(self.clock.now(), after=last.requested if last else "")
+
+    def publish(self, path: str, content: bytes) -> None:
+        """Make a file appear, if nobody else has held the lock since the caller loaded its snapshot."""
+        self._in_doubt = True
+        self._lock.publish(path, content)
+        self._in_doubt = False
+
+    def _release(self) -> None:
+        held, self._held, self._in_doubt = self._held, False, False
+        if held:
+            self._lock.release()
