@@ -1,10 +1,30 @@
 import os
 
+import pytest
 from hypothesis import settings
+
+from tests.s3.server import running_minio
 
 # Nothing under test may call out: set before Dagster or an AWS client is imported.
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_ENDPOINT_URL"] = "http://127.0.0.1:1"  # until the `s3` fixture names its server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with running_minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A fresh URL, with the environment set to reach it. Mark the test `s3`."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server.new_url()

@@ -22,8 +22,14 @@ def open_storage(location: Location, storage_options: Mapping[str, object] | Non
             raise ConfigError(f"A table's location is a path or a URL, not {type(location).__name__}.")
         return location
     protocol, path = split_protocol(os.fspath(location))
+    if protocol and protocol.lower() in ("s3", "s3a"):
+        from lakewright.storage.s3 import S3Storage  # s3fs is slow to import, and local tables need none of it
+
+        return S3Storage(path, storage_options)
     if protocol not in (None, "file", "local"):
-        raise ConfigError(f"Tables on '{protocol}://' are not supported. Give a folder on a local disk.")
+        raise ConfigError(
+            f"Tables on '{protocol}://' are not supported. Give a folder on a local disk, or an s3:// URL."
+        )
     if storage_options:
         raise ConfigError("A local disk takes no storage_options. Leave them out.")
     if not path or "\0" in path:

@@ -1,0 +1,205 @@
+"""`Storage` on S3, or on any store that speaks its protocol and enforces conditional writes."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from lakewright.clock import Clock
+from lakewright.errors import ConfigError, StorageError
+from lakewright.storage.base import Entry, TableLock, Versioned
+from lakewright.storage.lease import LeaseLock
+from lakewright.storage.s3_blocks import BlockCache
+from lakewright.storage.s3_client import RefusedError, Reply, S3Client, client_for, refusal
+from lakewright.storage.s3_upload import Upload, new_token, version_written_with
+
+_PROBES = ".hoodie/lakewright/probes"
+
+_blocks = BlockCache()
+os.register_at_fork(after_in_child=_blocks.__init__)  # type: ignore[misc]  # another thread may hold its lock
+
+
+class S3Storage:
+    """An `ObjectStore` under `bucket/prefix`. `options` are those of `s3fs.S3FileSystem`."""
+
+    parallel_calls = 16
+
+    def __init__(self, bucket_and_prefix: str, options: Mapping[str, object] | None = None) -> None:
+        self._bucket, _, prefix = bucket_and_prefix.partition("/")
+        folders = [name for name in prefix.split("/") if name]
+        # The URL is never quoted back: what is wrong with it may be a secret.
+        if re.search("[:@]", self._bucket) or "?" in prefix:
+            raise ConfigError(
+                "An S3 URL may hold no credentials, port or query. Write s3://bucket/folder, and give the rest in "
+                "the AWS_ variables or in storage_options."
+            )
+        if not re.fullmatch(r"[\w.-]{3,255}", self._bucket, re.ASCII) or {".", ".."} & set(folders):
+            raise ConfigError("An S3 URL is s3://bucket/folder, with a valid bucket name and no '.' or '..' folder.")
+        self.location = "/".join((f"s3://{self._bucket}", *folders))
+        self._prefix = "".join(f"{name}/" for name in folders)
+        self._options = dict(options or {})
+        self._client_of_process = {os.getpid(): client_for(self._options)}
+        self._id = uuid.uuid4()  # blocks are cached by handle, as a table may be dropped and made again
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return S3Storage, (self.location.removeprefix("s3://"), self._options)
+
+    def now(self) -> float:
+        if not self._client.time.is_known:
+            self._call("list", "", "list_objects_v2", Prefix=self._prefix, MaxKeys=1)
+        return self._client.time.now()
+
+    def get(self, path: str) -> bytes:
+        return self._get(path).content
+
+    def get_versioned(self, path: str) -> Versioned | None:
+        with suppress(FileNotFoundError):
+            return self._get(path)
+        return None
+
+    def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
+        return pa.py_buffer(_blocks.read((self._id, path), start, size, partial(self._fetch, path)) if size else b"")
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[pa.NativeFile]:
+        self._before_changing(path)
+        upload = Upload(partial(self._on_object, "write", path))
+        try:
+            with pa.PythonFile(upload, "w") as sink:
+                yield sink
+            upload.finish()
+        except BaseException:
+            upload.abort()
+            raise
+
+    def touch(self, path: str, content: bytes = b"") -> None:
+        self._before_changing(path)
+        self._on_object("write", path, "put_object", Body=content)
+
+    def put_if_absent(self, path: str, content: bytes) -> bool:
+        return self.replace_if_match(path, content, None) is not None
+
+    def replace_if_match(self, path: str, content: bytes, version: str | None) -> str | None:
+        self._before_changing(path)
+        return self._put_if(path, content, version)
+
+    def make_folder(self, folder: str) -> None:
+        self.touch(f"{folder}/")  # as Hadoop's s3a marks one
+
+    def list(self, folder: str) -> list[Entry]:
+        start, entries = len(self._folder_key(folder)), []
+        for page in self._pages(folder, Delimiter="/"):
+            entries += [Entry(each["Prefix"][start:-1], True, 0, 0.0) for each in page.get("CommonPrefixes", ())]
+            entries += [
+                Entry(each["Key"][start:], False, each["Size"], each["LastModified"].timestamp())
+                for each in page.get("Contents", ())
+                if not each["Key"].endswith("/")
+            ]
+        return [entry for entry in entries if entry.name]
+
+    def delete(self, path: str) -> None:
+        self._before_changing(path)
+        self._on_object("delete", path, "delete_object")
+
+    def delete_folder(self, folder: str) -> None:
+        self._before_changing(folder)
+        for page in self._pages(folder):  # a page holds at most 1,000 keys, as does a batch
+            if keys := [{"Key": each["Key"]} for each in page.get("Contents", ())]:
+                reply = self._call("delete", folder, "delete_objects", Delete={"Objects": keys, "Quiet": True})
+                for failed in reply.get("Errors", ()):
+                    if failed["Code"] != "NoSuchKey":
+                        raise refusal(f"delete s3://{self._bucket}/{failed['Key']}", failed["Code"])
+
+    def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
+        return LeaseLock(self, clock, expiry)
+
+    def process_lock(self, path: str) -> None:
+        return None
+
+    @property
+    def _client(self) -> S3Client:
+        if os.getpid() not in self._client_of_process:  # connections do not survive a fork
+            self._client_of_process[os.getpid()] = client_for(self._options)
+        return self._client_of_process[os.getpid()]
+
+    def _call(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
+        return self._client.call(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments)
+
+    def _on_object(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
+        return self._call(verb, path, method, Key=self._prefix + path, **arguments)
+
+    def _get(self, path: str, **arguments: str) -> Versioned:
+        try:
+            reply = self._on_object("read", path, "get_object", **arguments)
+        except RefusedError as error:
+            if error.code == "NoSuchKey":
+                raise FileNotFoundError(f"{self.location}/{path}") from None
+            raise
+        return Versioned(reply["Body"], reply["ETag"])
+
+    def _fetch(self, path: str, start: int, size: int) -> bytes:
+        try:
+            return self._get(path, Range=f"bytes={start}-{start + size - 1}").content
+        except RefusedError as error:
+            if error.code == "InvalidRange":  # it starts past the end
+                return b""
+            raise
+
+    def _folder_key(self, folder: str) -> str:
+        return f"{self._prefix}{folder}/" if folder else self._prefix
+
+    def _pages(self, folder: str, **arguments: str) -> Iterator[Reply]:
+        while True:
+            page = self._call("list", folder, "list_objects_v2", Prefix=self._folder_key(folder), **arguments)
+            yield page
+            if not page["IsTruncated"]:
+                return
+            arguments["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _put_if(self, path: str, content: bytes, version: str | None) -> str | None:
+        call, token = partial(self._on_object, "write", path), new_token()
+        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+        try:
+            return str(call("put_object", Body=content, Metadata=token, **condition)["ETag"])
+        except RefusedError as error:
+            if error.code not in ("PreconditionFailed", "NoSuchKey"):
+                raise
+        # It may have lost to its own first try. Even one that we never retried: aiohttp can resend a put unasked.
+        return version_written_with(token, call)
+
+    def _before_changing(self, path: str) -> None:
+        _blocks.forget((self._id, path))
+        if self._bucket not in self._client.probed_buckets:
+            if fault := self._probe():
+                raise StorageError(
+                    f"Cannot write to {self.location}: the store {fault}, and without conditional writes two writers "
+                    "could overwrite each other's commits. Tables there can be read. To write, upgrade the store or "
+                    "use another."
+                )
+            self._client.probed_buckets.add(self._bucket)
+
+    def _probe(self) -> str | None:
+        """What is wrong with the store's conditional writes, if anything."""
+        path, first = f"{_PROBES}/{uuid.uuid4().hex}", None
+        try:
+            if not (first := self._put_if(path, b"1", None)):
+                return "refuses If-None-Match for a new object"
+            if self._put_if(path, b"2", None):
+                return "ignores If-None-Match"
+            if not self._put_if(path, b"3", first):
+                return "refuses If-Match for the current version"
+            return "ignores If-Match" if self._put_if(path, b"4", first) else None
+        except RefusedError as error:
+            if error.code not in ("NotImplemented", "501"):
+                raise
+            return f"does not implement {'If-Match' if first else 'If-None-Match'}"
+        finally:
+            if first:
+                with suppress(StorageError):
+                    self._on_object("delete", path, "delete_object")

@@ -1,0 +1,192 @@
+"""Requests to an S3 endpoint: bounded retries, the store's time, and errors that name a remedy but no secret."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import s3fs
+from aiohttp import ClientError as TransferError
+from botocore import exceptions as boto
+from fsspec.asyn import sync
+from fsspec.utils import tokenize
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_exponential, wait_random
+
+from lakewright.errors import ConfigError, LakewrightError, StorageError
+
+Reply = dict[str, Any]
+
+_ATTEMPTS, _RETRY_SECONDS = 6, 15
+_CONFIG = {"connect_timeout": 5, "read_timeout": 10, "max_pool_connections": 32, "retries": {"total_max_attempts": 1}}
+# No other timeout ends an upload to a store that has stopped reading.
+_UPLOAD_SECONDS, _SLOWEST_BYTES_PER_SECOND = 20, 256 * 1024
+
+_BROKEN_TRANSFER = (
+    boto.ConnectionError,
+    boto.HTTPClientError,
+    boto.IncompleteReadError,
+    s3fs.core.ResponseParserError,
+    TransferError,
+    TimeoutError,
+    ConnectionError,
+)
+_PASSING = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
+_FULL = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "InsufficientStorage", "507"}
+_GIVE_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or pass them in storage_options."
+_EXPLANATIONS = {
+    "NoSuchBucket": "the bucket does not exist. Create it, or correct its name or the endpoint.",
+    "RequestTimeTooSkewed": "this machine's clock is too far from the store's. Set it right.",
+    **dict.fromkeys(
+        ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "ExpiredToken"),
+        f"the store rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}",
+    ),
+    **dict.fromkeys(
+        ("AccessDenied", "AllAccessDisabled", "403"),
+        "access is denied. Use credentials that may list the bucket, and get, put and delete the table's objects.",
+    ),
+    **dict.fromkeys(
+        ("PermanentRedirect", "AuthorizationHeaderMalformed"),
+        "the bucket is in another region. Set AWS_DEFAULT_REGION to the bucket's.",
+    ),
+    **dict.fromkeys(_FULL, "the store is full. Free some space or raise the bucket's quota, then run this again."),
+}
+
+
+class RefusedError(StorageError):
+    """The store answered with an error, whose `code` may mean something to the caller."""
+
+    code = ""
+
+
+def refusal(doing: str, code: str) -> RefusedError:
+    explanation = _EXPLANATIONS.get(code, "the store refused. Check its health and settings, then run this again.")
+    error = RefusedError(f"Cannot {doing} ({code}): {explanation}")
+    error.code = code
+    return error
+
+
+class StoreTime:
+    """The store's clock, as an offset from our monotonic one. A Date header has whole seconds, so it only bounds it."""
+
+    def __init__(self) -> None:
+        self.is_known = False
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset
+
+    def observe(self, reply: Reply, sent: float) -> None:
+        with suppress(KeyError, ValueError):
+            date = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
+            self._offset = min(max(self._offset, date - time.monotonic()), date + 1 - sent)
+            self.is_known = True
+
+
+class S3Client:
+    """Shared by all tables, and threads, of a process that have the same settings."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.time = StoreTime()
+        self.probed_buckets: set[str] = set()
+        self._options = options
+        self._filesystem: Any = None
+        self._connecting = threading.Lock()
+
+    def call(self, doing: str, method: str, **arguments: Any) -> Reply:
+        """`doing` completes "Cannot ...". A reply's `Body` is bytes."""
+        filesystem = self._connected()
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass),
+            stop=stop_after_attempt(_ATTEMPTS) | stop_after_delay(_RETRY_SECONDS),
+            wait=wait_exponential(0.1) + wait_random(0, 0.1),
+            reraise=True,
+        )
+        try:
+            reply: Reply = retrying(sync, filesystem.loop, self._request, filesystem, method, arguments)
+        except Exception as error:
+            failure = _explained(doing, filesystem.s3.meta.endpoint_url, error)
+            if _GIVE_CREDENTIALS in str(failure):
+                self._filesystem = None  # so that the next call looks them up again
+        else:
+            return reply
+        raise failure  # out here it has no chain: a store's reply can quote keys and tokens
+
+    async def _request(self, filesystem: Any, method: str, arguments: dict[str, Any]) -> Reply:
+        # Not through s3fs's call_s3, which has a retry loop of its own and flattens errors into OSError.
+        send = getattr(filesystem.s3, method)
+        model = filesystem.s3.meta.service_model.operation_model(filesystem.s3.meta.method_to_api_mapping[method])
+        defaults = {**filesystem.s3_additional_kwargs, **filesystem.req_kw}
+        arguments = {name: value for name, value in defaults.items() if name in model.input_shape.members} | arguments
+        body, sent = arguments.get("Body"), time.monotonic()
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS + len(body) / _SLOWEST_BYTES_PER_SECOND if body else None):
+                reply: Reply = await send(**arguments)
+        except boto.ClientError as error:
+            self.time.observe(error.response, sent)
+            raise
+        self.time.observe(reply, sent)
+        if "Body" in reply:
+            async with (stream := reply["Body"]):
+                reply["Body"] = await stream.read()
+        return reply
+
+    def _connected(self) -> Any:
+        with self._connecting:
+            if filesystem := self._filesystem:
+                return filesystem
+            try:
+                config = {**_CONFIG, **self._options.get("config_kwargs", {})}
+                filesystem = s3fs.S3FileSystem(
+                    **{**self._options, "config_kwargs": config, "skip_instance_cache": True}
+                )
+                filesystem.connect()
+            except Exception as error:
+                kind = type(error).__name__
+            else:
+                self._filesystem = filesystem
+                return filesystem
+        raise ConfigError(
+            f"Cannot set up S3 ({kind}). Check the endpoint, profile and credentials in the AWS_ variables, and that "
+            f"s3fs takes the storage_options given: {', '.join(self._options) or 'none'}."
+        )
+
+
+def client_for(options: Mapping[str, Any]) -> S3Client:
+    """A client takes a tenth of a second to make. s3fs's own cache would miss a change of the environment."""
+    environment = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    return _clients(os.getpid()).setdefault(tokenize(dict(options), environment), S3Client(options))
+
+
+@cache
+def _clients(process: int) -> dict[str, S3Client]:
+    return {}
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, boto.ClientError):
+        code, status = _code(error), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        return code not in _FULL and (code in _PASSING or status in (429, 500, 502, 503, 504))
+    return isinstance(error, _BROKEN_TRANSFER)
+
+
+def _code(error: Any) -> str:
+    return str(error.response.get("Error", {}).get("Code"))
+
+
+def _explained(doing: str, endpoint: str, error: Exception) -> LakewrightError:
+    if isinstance(error, boto.ClientError):
+        return refusal(doing, _code(error))
+    if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError | boto.TokenRetrievalError):
+        cause = f"no credentials were found. {_GIVE_CREDENTIALS}"
+    elif isinstance(error, _BROKEN_TRANSFER):
+        host = urlsplit(endpoint).netloc.rpartition("@")[2]
+        cause = f"the endpoint {host} is unreachable or does not answer. Check AWS_ENDPOINT_URL and the network."
+    else:
+        cause = "the request could not be made. Check the credentials, the AWS_ variables and storage_options."
+    return StorageError(f"Cannot {doing} ({type(error).__name__}): {cause}")
