@@ -58,10 +58,14 @@ class WriteStat:
     base_file: str | None = None
     notes: FileNotes = field(default_factory=FileNotes)
 
+    @property
+    def path(self) -> str:
+        return layout.join(self.partition, str(self.name))
+
     def to_record(self) -> records.Record:
         record: records.Record = {
             "fileId": self.name.file_id,
-            "path": layout.join(self.partition, str(self.name)),
+            "path": self.path,
             "partitionPath": self.partition,
             "prevCommit": self.previous or "null",
             "numWrites": self.rows,
@@ -107,7 +111,7 @@ def encode_commit(
                 "schema": avro_schema,
                 _CHECKPOINTS: json.dumps(carried.checkpoints, sort_keys=True),
                 _TOMBSTONES: json.dumps(carried.tombstone_files),
-                _FILE_NOTES: json.dumps({str(stat.name): asdict(stat.notes) for stat in stats}),
+                _FILE_NOTES: json.dumps({stat.path: asdict(stat.notes) for stat in stats}),
                 _ROW_COUNTS: json.dumps({**counts, "losers_kept": summary.losers_kept}),
             },
         },
@@ -170,9 +174,9 @@ class CommitMetadata:
 def _written_file(partition: str, stat: records.Record, notes: Mapping[str, Any]) -> WrittenFile:
     name, start, previous = stat["path"].rpartition("/")[2], int(stat.get("logOffset") or 0), stat.get("prevCommit")
     end = start + int(stat.get("totalWriteBytes") or 0)
-    return WrittenFile(
-        partition, name, start, end, previous if (previous or "").isdigit() else None, FileNotes.of(notes.get(name, {}))
-    )
+    # By path, as shared buckets have one name in every partition. Older commits have them by name.
+    noted = FileNotes.of(notes.get(stat["path"]) or notes.get(name, {}))
+    return WrittenFile(partition, name, start, end, previous if (previous or "").isdigit() else None, noted)
 
 
 def _summary(record: records.Record, stats: Sequence[records.Record], extra: Mapping[str, str]) -> CommitSummary:
