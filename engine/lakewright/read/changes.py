@@ -1,13 +1,13 @@
 """Incremental reads: the rows that commits changed, by completion time."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
+from lakewright.execution.lazy import lazy
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 from lakewright.read.request import Request
@@ -54,13 +54,13 @@ class Span:
             bounds.append((unfinished.requested, ""))
         return cls(start, snapshot.at(Moment(timeline, completed_by=min(bounds, default=None))))
 
-    @cached_property
+    @lazy
     def commits(self) -> list[Instant]:
         """In order of completion, services too."""
         timeline, moment = self.end.timeline, self.end.moment
         return [c for c in timeline.by_completion if c.completion[0] > self.since and moment.shows(c.requested)]
 
-    @cached_property
+    @lazy
     def writes(self) -> list[Instant]:
         timeline = self.end.timeline
         for commit in self.commits:

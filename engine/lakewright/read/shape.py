@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Self
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from lakewright.errors import UnsupportedTableError
 from lakewright.execution.batches import flat
+from lakewright.execution.lazy import lazy
 from lakewright.format.merge_settings import BINLOG_PARTS, MergeSettings
 from lakewright.format.properties import TableProperties
 from lakewright.merge.filling import ABSENT, Merger
@@ -40,17 +41,17 @@ class Shape:
     def only(self, names: Iterable[str]) -> Self:
         return replace(self, names=tuple(dict.fromkeys(names)))
 
-    @cached_property
+    @lazy
     def for_merging(self) -> Self:
         return self.only([*self.names, RECORD_KEY, *self.merger.rule.ordering])
 
-    @cached_property
+    @lazy
     def merger(self) -> Merger:
         settings = self.properties.merging
         # Older writers record their default ordering field even when the table has no such column.
         return Merger(precedence_of(tuple(name for name in settings.ordering if self._type_of(name))), settings)
 
-    @cached_property
+    @lazy
     def schema(self) -> pa.Schema:
         return pa.schema([*((name, self._type_of(name)) for name in self.names), (DELETED, pa.bool_())])
 
@@ -82,13 +83,13 @@ class Shape:
         columns = [keys[f.name] if f.name in known else pa.nulls(keys.num_rows, f.type) for f in fields]
         return pa.Table.from_arrays([*columns, pa.repeat(True, keys.num_rows)], schema=self.schema)
 
-    @cached_property
+    @lazy
     def _sources(self) -> list[str]:
         """The top-level columns that `names` come from."""
         names = [part for name in self.names for part in (self._key_columns if self._is_spelt(name) else [name])]
         return list(dict.fromkeys(name.partition(".")[0] for name in names))
 
-    @cached_property
+    @lazy
     def _markers(self) -> list[str]:
         custom = self.merger.settings.delete_marker
         return [HUDI_DELETE_MARKER, OPERATION, *(custom[:1] if custom else ())]

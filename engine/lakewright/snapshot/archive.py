@@ -2,11 +2,12 @@
 
 import json
 import re
-from functools import cached_property, partial
+from functools import partial
 from typing import Protocol
 
 import pyarrow as pa
 
+from lakewright.execution.lazy import lazy
 from lakewright.format import layout, parquet, records
 from lakewright.format.avro_block import decode_records
 from lakewright.format.commits import CommitMetadata
@@ -42,7 +43,7 @@ class History:
         self._places: dict[str, tuple[str, int, int, int]] = {}
         self._last_read: tuple[tuple[str, int], pa.ChunkedArray] | None = None
 
-    @cached_property
+    @lazy
     def instants(self) -> dict[str, Instant]:
         instants = {}
         for path, size in self._files:
@@ -76,7 +77,7 @@ class History:
             last = self._last_read = (path, group), file.read_row_group(group, ["metadata"], use_threads=False)[0]
         return records.decode(last[1][row].as_py() or b"")
 
-    @cached_property
+    @lazy
     def _files(self) -> list[tuple[str, int]]:
         path = layout.join(layout.HISTORY, "_version_")
         if not any(entry.name == "_version_" for entry in self._storage.list(layout.HISTORY)):
@@ -98,7 +99,7 @@ class ArchiveLog:
         self._commits: dict[str, CommitMetadata] = {}
         self._retained: dict[str, str] = {}
 
-    @cached_property
+    @lazy
     def instants(self) -> dict[str, Instant]:
         instants: dict[str, Instant] = {}
         for path, size in self._files:
@@ -110,7 +111,7 @@ class ArchiveLog:
     def size(self) -> int:
         return sum(size for _, size in self._files)
 
-    @cached_property
+    @lazy
     def _files(self) -> list[tuple[str, int]]:
         found = (entry for entry in self._storage.list(layout.ARCHIVE) if _ARCHIVE_LOG.fullmatch(entry.name))
         return [(layout.join(layout.ARCHIVE, entry.name), entry.size) for entry in found]

@@ -1,9 +1,9 @@
 """Hudi's schema-on-read: columns have ids, so they can be renamed, and a name can be dropped and used again."""
 
 import json
-from functools import cached_property
 from typing import Any
 
+from lakewright.execution.lazy import lazy
 from lakewright.format import layout, records
 from lakewright.schema.evolve import Renames
 from lakewright.snapshot.timeline import Timeline
@@ -34,7 +34,7 @@ class ColumnIds:
         earlier = [schema for schema in self._history if schema["version_id"] <= int(instant)]
         return earlier[-1] if earlier else next(iter(self._history), None)
 
-    @cached_property
+    @lazy
     def _history(self) -> list[records.Record]:
         storage = self._timeline.storage
         saved = (entry.name for entry in storage.list(layout.SCHEMAS) if entry.name.endswith(".schemacommit"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain
 from typing import Self
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from lakewright.config.table import TableContract
 from lakewright.errors import CorruptTableError, TableNotFoundError, TimeRangeError, UnsupportedTableError
+from lakewright.execution.lazy import lazy
 from lakewright.format import layout, parquet
 from lakewright.format.commits import CommitMetadata
 from lakewright.format.properties import TableProperties
@@ -92,14 +92,14 @@ class Snapshot:
     def contract(self) -> TableContract:
         return self.properties.contract
 
-    @cached_property
+    @lazy
     def avro_schema(self) -> str:
         if self.next_schema is not None:
             return to_avro(with_derived_columns(self.next_schema, self.contract), self.properties.name)
         recorded = self._defining_commit.avro_schema if self._defining_commit else self.properties.create_schema
         return recorded or to_avro(self._schema_of_a_file(), self.properties.name)
 
-    @cached_property
+    @lazy
     def schema(self) -> pa.Schema:
         """The columns that a read gives, without Hudi's own."""
         partitioning = self.properties.partitioning
@@ -112,17 +112,17 @@ class Snapshot:
                 fields[name] = fields[name].with_type(pa.string())  # as Spark reads it
         return pa.schema(fields.values())
 
-    @cached_property
+    @lazy
     def column_ids(self) -> ColumnIds:
         with blaming(self.storage, layout.META):
             return ColumnIds(self.timeline, self._defining_commit.id_schema if self._defining_commit else None)
 
-    @cached_property
+    @lazy
     def inventory(self) -> Inventory:
         timeline = self.timeline.reaching("") if self.timeline.archive.size <= _MOST_ARCHIVE_CHECKED else self.timeline
         return Inventory(list_data_files(self.storage, self._leads_to_wanted), timeline, self.covers)
 
-    @cached_property
+    @lazy
     def file_groups(self) -> dict[FileGroup, list[FileSlice]]:
         """Every stored slice of each group that the table has, oldest first."""
         return {stored[0].group: stored for stored, replaced_at in self.stored_groups() if stored and not replaced_at}
@@ -138,17 +138,17 @@ class Snapshot:
             ends = [*(later.instant for later in stored[1:]), replaced_at]
             yield from ((each, end) for each, end in zip(stored, ends, strict=False) if end)
 
-    @cached_property
+    @lazy
     def latest_slices(self) -> list[FileSlice]:
         """The slices that should hold the table's rows. Pass each through `checked` before reading it."""
         return [slices[-1] for group in self.inventory.groups if (slices := self.inventory.slices(group, self.moment))]
 
-    @cached_property
+    @lazy
     def file_slices(self) -> list[FileSlice]:
         """The slices that hold the table's rows, all found whole."""
         return list(map(self.checked, self.latest_slices))
 
-    @cached_property
+    @lazy
     def compacting(self) -> frozenset[FileGroup]:
         """The groups that a pending compaction has claimed."""
         return frozenset().union(*map(self.timeline.compacted_groups, self.timeline.pending("compaction")))
@@ -194,7 +194,7 @@ class Snapshot:
             f"and the latest is {readable[-1]}."
         )
 
-    @cached_property
+    @lazy
     def _defining_commit(self) -> CommitMetadata | None:
         """The last commit to record a schema. A service may record a stale one, so it comes second."""
         views = (self.moment, Moment(self.timeline))

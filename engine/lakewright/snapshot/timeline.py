@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
+from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.commits import Carried, CommitMetadata
@@ -100,12 +101,12 @@ class Timeline:
     def get(self, requested: str) -> Instant | None:
         return self._by_requested.get(requested)
 
-    @cached_property
+    @lazy
     def commits(self) -> dict[str, Instant]:
         """The completed instants that wrote data files, by requested time and in that order."""
         return {i.requested: i for i in self.instants if i.state == "completed" and i.action in WRITE_ACTIONS}
 
-    @cached_property
+    @lazy
     def by_completion(self) -> list[Instant]:
         return sorted(self.commits.values(), key=lambda commit: commit.completion)
 
@@ -124,7 +125,7 @@ class Timeline:
     def pending(self, *actions: str) -> list[Instant]:
         return [i for i in self.instants if i.state != "completed" and (not actions or i.action in actions)]
 
-    @cached_property
+    @lazy
     def unfinished_writes(self) -> list[Instant]:
         """Clustering aside, which version 6 files as a replace: it changes no row."""
         pending = self.pending(*WRITE_ACTIONS)
@@ -170,12 +171,12 @@ class Timeline:
         unread = [partial(self.metadata, commit) for commit, content in contents if content and not content.commit]
         Executor(self.storage.parallel_calls).run(unread)
 
-    @cached_property
+    @lazy
     def carried(self) -> Carried:
         """Where each source stands, and the tombstone files. Other engines' commits have neither, so look behind."""
         return next(filter(None, (self.metadata(commit).carried for commit in self._newest_first())), Carried())
 
-    @cached_property
+    @lazy
     def earliest_retained(self) -> str | None:
         """The oldest commit that cleaning has left readable. A cleaning counts from the moment it is planned."""
         last = next((instant for instant in reversed(self.instants) if instant.action == "clean"), None)
@@ -206,7 +207,7 @@ class Timeline:
         yield from reversed(self.by_completion)
         yield from reversed(self.reaching("").by_completion)
 
-    @cached_property
+    @lazy
     def _rollbacks(self) -> list[Instant]:
         return [instant for instant in self.instants if instant.action == "rollback"]
 
@@ -216,7 +217,7 @@ class Timeline:
             content.rolls_back = (self.plan(rollback).get("instantToRollback") or {}).get("commitTime", "")
         return content.rolls_back
 
-    @cached_property
+    @lazy
     def _by_requested(self) -> dict[str, Instant]:
         return {instant.requested: instant for instant in self.instants}
 

@@ -1,0 +1,54 @@
+"""A quick set of seeds, and proof that they can fail. `python -m tests.simulation` plays many more."""
+
+import pytest
+
+from lakewright.commit.conflicts import Footprint
+from lakewright.commit.transaction import Transaction
+from lakewright.storage.lease import LeaseLock
+from tests.simulation.history import History
+
+SEEDS = range(150)
+
+
+def test_nothing_acknowledged_is_lost_whatever_the_faults():
+    for seed in SEEDS:
+        try:
+            History(seed).play()
+        except Exception as failure:
+            failure.add_note(f"Replay it: python -m tests.simulation --first {seed} --seeds 1 --trace")
+            raise
+
+
+def test_a_seed_replays_exactly():
+    for seed in SEEDS[:5]:
+        first, second = History(seed), History(seed)
+        assert first.play() == second.play()
+        assert (first.world.time, first.world.objects.keys()) == (second.world.time, second.world.objects.keys())
+
+
+def first_wrong_rows():
+    for seed in range(1000):
+        try:
+            History(seed).play()
+        except AssertionError as failure:
+            if "differs from the model" in str(failure):
+                return seed
+        except Exception:
+            continue
+    return None
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in"),
+    [
+        pytest.param(Footprint, "rivals", lambda self, now: [], id="the conflict check"),
+        pytest.param(
+            LeaseLock, "publish", lambda self, path, content: self._store.put_if_absent(path, content), id="the fencing"
+        ),
+        pytest.param(Transaction, "_is_ours", lambda self, timeline: True, id="the check for a rollback"),
+    ],
+)
+def test_it_finds_wrong_rows_once_a_safeguard_is_taken_out(monkeypatch, owner, name, stand_in):
+    monkeypatch.setattr(owner, name, stand_in)
+    monkeypatch.setattr(History, "check_order", lambda *_: None)  # it would fail before the rows do
+    assert first_wrong_rows() is not None
