@@ -36,6 +36,6 @@ def inspect_timeline(project: Project, table: str) -> Verdict:
     more = f" and {len(stuck) - _MOST_NAMED} more" if stuck[_MOST_NAMED:] else ""
     return Verdict(
         False,
-        f"Stuck: {named}{more}. If its process is dead, `lakewright clean {table}` rolls back a write, "
-        f"and `lakewright compact {table}` finishes a compaction.",
+        f"Stuck: {named}{more}. If its process is dead, `lakewright rollback {table}` removes a write, "
+        f"`lakewright compact {table}` finishes a compaction, and `lakewright clean {table}` a cleaning.",
     )

@@ -94,7 +94,12 @@ windows:
         ("tables: {a-b: {key: id}, A_b: {key: id}}", "differs from 'a-b' only"),
         ("tables: {a: {key: id}, b: {key: id, path: lake/a}}", "folder of table 'a'"),
         ("tables: {a: {key: id, path: lake/b/a}, b: {key: id}}", "folder of table 'b'"),
-        ("tables: {a: {key: id, path: 's3://lake/a'}}", "local disk"),
+        ("tables: {a: {key: id, path: 'gs://lake/a'}}", "s3:// or s3a:// URL"),
+        ("tables: {a: {key: id, path: 's3:/lake/a'}}", "s3:// or s3a:// URL"),
+        ("tables: {a: {key: id, path: 's3:///a'}}", "s3://BUCKET/FOLDER"),
+        ("tables: {a: {key: id, path: 's3://b/a'}, b: {key: id, path: 's3a://b//a/b'}}", "folder of table 'a'"),
+        ("tables: {a: {key: id, sources: {s: {files: 's3://b/*.csv'}}}}", "source files must be on a local disk"),
+        ("tables: {a: {key: id, concurrency: non_blocking}}", "needs type 'merge_on_read'"),
         ("tables: {a: {key: id, merge: event_time}}", "set `ordering`"),
         ("tables: {a: {key: id, columns: {n: number}}}", "field columns.n: not a column type"),
         ("tables: {a: {key: id, columns: {n: decimal(12,2)}}}", "quotes around a type"),
@@ -127,6 +132,37 @@ cleaning: {cron: "${SECRET}", timezone: "${SECRET}", retain: "${SECRET}"}
     assert len(problems(load, wrong).splitlines()) == 7
     assert "hunter" not in problems(load, wrong)
     assert "hunter" not in problems(load, "control: 'postgresql://u:hunter2@db/x\ntables: {}")
+
+
+def test_a_tables_storage_options_go_over_the_projects_and_are_never_shown(load):
+    project = load("""
+root: s3a://lake/cdc/
+storage_options: {endpoint_url: "http://127.0.0.1:9", secret: hunter2, token: hunter3}
+tables:
+  a: {key: id}
+  b: {key: id, path: s3://other/b, storage_options: {secret: hunter4, token: null}}
+""")
+    a, b = project.tables.values()
+    assert (a.location, b.location) == ("s3a://lake/cdc/a", "s3://other/b")
+    assert a.storage_options.get_secret_value()["token"] == "hunter3"
+    assert b.storage_options.get_secret_value() == {"endpoint_url": "http://127.0.0.1:9", "secret": "hunter4"}
+    assert "hunter" not in repr(project)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ONE_TABLE + "storage_options: secret=hunter2",
+        ONE_TABLE + "storage_options: {secret:hunter2}",
+        ONE_TABLE + "storage_options: {secret: *hunter2}",
+        ONE_TABLE + "storage_options: {secret: !hunter2 }",
+        ONE_TABLE + "defaults: {storage_options: hunter2}",
+        ONE_TABLE + "root: s3://ann:hunter2@lake/cdc",
+        "tables: {a: {key: id, storage_options: hunter2}}",
+    ],
+)
+def test_a_misplaced_secret_is_refused_and_not_repeated(load, text):
+    assert "hunter" not in problems(load, text)
 
 
 def test_a_missing_file_says_how_to_start(tmp_path):

@@ -36,6 +36,7 @@ for command in (
     services.window,
     services.compact,
     services.clean,
+    services.rollback,
     migrate.migrate,
     read.read,
     read.changes,

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def migrate(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")],
     to: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The new table's folder.  [default: the old one's + -migrated]")
+        str | None,
+        typer.Option(metavar="PATH", help="The new table's folder or URL.  [default: the old one's + -migrated]"),
     ] = None,
     dry_run: DryRun = False,
     forget_deletes: Annotated[
@@ -37,7 +38,7 @@ def migrate(
     with open_project(project_file) as project, progress(f"Migrating {table}") as show:
         report = project.migrate(table, to, forget_deletes=forget_deletes, dry_run=dry_run, on_step=show)
     file = project.config.file
-    line = _path_line(Path(report.destination), file.parent)
+    line = _path_line(report.destination, file.parent)
     if as_json:
         print_json({"table": table, "dry_run": dry_run, **asdict(report), "path_line": line})
     else:
@@ -70,9 +71,11 @@ def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> str:
     return "\n  ".join([f"{table}: {built} {report.destination} from {report.source}", *lines])
 
 
-def _path_line(folder: Path, project_folder: Path) -> str:
+def _path_line(location: str, project_folder: Path) -> str:
     """Quoted unless YAML is sure to read it as this text."""
-    inside = folder.is_relative_to(project_folder)
-    path = f"./{folder.relative_to(project_folder)}" if inside else str(folder)
+    inside = Path(location).is_relative_to(project_folder)
+    path = f"./{Path(location).relative_to(project_folder)}" if inside else location
     path = re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", path)
-    return f"path: {path if re.fullmatch(r'[A-Za-z0-9_./-]+', path) else json.dumps(path, ensure_ascii=False)}"
+    return (
+        f"path: {path if re.fullmatch(r'(s3a?://)?[A-Za-z0-9_./-]+', path) else json.dumps(path, ensure_ascii=False)}"
+    )

@@ -1,5 +1,6 @@
-"""`window`, `compact` and `clean`: a table's upkeep, run now."""
+"""`window`, `compact`, `clean` and `rollback`: a table's upkeep, run now."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,7 +15,7 @@ from lakewright.errors import ConfigError
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from lakewright import CleaningReport, CompactionReport
+    from lakewright import CleaningReport, CompactionReport, RollbackReport
     from lakewright.project import TableMaintenance
 
 
@@ -92,6 +93,24 @@ def clean(
         say(f"{table}: {_cleaning_as_text(report)}")
 
 
+def rollback(
+    table: TableArgument, dry_run: DryRun = False, as_json: AsJson = False, project_file: ProjectFile = None
+) -> None:
+    """Remove the writes whose process has died.
+
+    None of their rows was ever visible. A write that shows life is left alone.
+    """
+    with open_target(table, project_file) as target, progress(f"Rolling back {table}"):
+        if target.project:
+            report = target.project.rollback(table, dry_run=dry_run)
+        else:
+            report = target.table.maintenance.rollback(dry_run=dry_run)
+    if as_json:
+        print_json({"table": table, **asdict(report), "instant": report.instant and report.instant.requested})
+    else:
+        say(f"{table}: {_rollback_as_text(report)}")
+
+
 def _duration(text: str) -> "timedelta":
     from pydantic import TypeAdapter, ValidationError
 
@@ -126,6 +145,14 @@ def _cleaning_as_text(report: "CleaningReport") -> str:
         if report.earliest_retained:
             parts.append(f"the earliest commit kept is {report.earliest_retained}")
     return "; ".join(parts) or "nothing to clean"
+
+
+def _rollback_as_text(report: "RollbackReport") -> str:
+    roll_back, delete = ("would roll back", "would delete") if report.dry_run else ("rolled back", "deleted")
+    parts = [f"{roll_back} the dead write {instant}" for instant in report.rolled_back] or ["nothing to roll back"]
+    if report.files:
+        parts.append(f"{delete} {counted(report.files, 'file')}")
+    return "; ".join([*parts, *(f"left the write {instant} alone, as it shows life" for instant in report.live)])
 
 
 def _maintenance_as_json(done: "TableMaintenance") -> dict[str, object]:

@@ -1,5 +1,6 @@
 """What the command line points at: a project, or a table by its name, path or URL."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lakewright.cli.options import DEFAULT_PROJECT_FILE
-from lakewright.errors import TableNotFoundError
+from lakewright.errors import ConfigError, TableNotFoundError
 
 if TYPE_CHECKING:
+    from lakewright.config.project import ProjectConfig
     from lakewright.project import Project
     from lakewright.table import Table
 
@@ -30,23 +32,22 @@ def open_project(file: Path | None) -> "Project":
 
 def name_in_project(table: str, project_file: Path | None) -> str:
     """The project's name for the table at this location, or else `table` as it was given."""
-    from lakewright.config.project import load_project
-    from lakewright.table import Table
+    project = _project_if_any(project_file)
+    return name_in(project, table) if project else table
 
-    if not (project_file or DEFAULT_PROJECT_FILE.exists()):
+
+def name_in(project: "ProjectConfig", table: str) -> str:
+    from lakewright.config.location import identity
+
+    if table in project.tables or not (_is_location(table) or Path(table).is_dir()):
         return table
-    tables = load_project(project_file or DEFAULT_PROJECT_FILE).tables
-    if table in tables or not (_is_location(table) or Path(table).is_dir()):
-        return table
-    folder = Path(Table.open(table).location).resolve()
-    return next((name for name, config in tables.items() if Path(config.location).resolve() == folder), table)
+    wanted = identity(_location(table))
+    return next((name for name, config in project.tables.items() if identity(config.location) == wanted), table)
 
 
 @contextmanager
 def open_target(table: str, project_file: Path | None) -> Iterator[Target]:
     """Text with a slash is a location. A bare word is a table of the project or, failing that, a folder."""
-    from lakewright.table import Table
-
     if not _is_location(table):
         is_folder = bool(table) and Path(table).is_dir()
         if project_file or DEFAULT_PROJECT_FILE.exists():
@@ -59,7 +60,35 @@ def open_target(table: str, project_file: Path | None) -> Iterator[Target]:
                 f"{table!r} is not a folder, and there is no {DEFAULT_PROJECT_FILE} here to look it up in. "
                 "Give the table's path, or name the project file with --project."
             )
-    yield Target(Table.open(table))
+    yield Target(_open_location(table, project_file))
+
+
+def _open_location(table: str, project_file: Path | None) -> "Table":
+    """A URL is reached as the project reaches it: with its own table's storage options, or else the common ones."""
+    from lakewright.config.location import is_url
+    from lakewright.table import Table
+
+    location = _location(table)
+    if is_url(location) and (project := _project_if_any(project_file)):
+        owner = project.tables.get(name_in(project, location)) or project
+        return Table.open(location, storage_options=owner.storage_options.get_secret_value())
+    return Table.open(location)
+
+
+def _project_if_any(file: Path | None) -> "ProjectConfig | None":
+    from lakewright.config.project import load_project
+
+    return load_project(file or DEFAULT_PROJECT_FILE) if file or DEFAULT_PROJECT_FILE.exists() else None
+
+
+def _location(table: str) -> str:
+    from lakewright.config.location import checked_location, is_url
+
+    try:
+        location = checked_location(table)
+    except ValueError as error:
+        raise ConfigError(f"The table's location: {error}.") from None
+    return location if is_url(location) else os.path.expanduser(location)  # noqa: PTH111 (pathlib raises for an unknown user)
 
 
 def _is_location(table: str) -> bool:

@@ -9,11 +9,11 @@ import typer
 
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, ProjectFile
-from lakewright.cli.targets import open_project
+from lakewright.cli.targets import name_in, open_project
 from lakewright.cli.terminal import counted, print_json, progress, say
 
 TableNames = Annotated[
-    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Names from the project file.  [default: all]")
+    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Tables of the project file.  [default: all]")
 ]
 
 
@@ -38,7 +38,8 @@ def _write(
 
     reports: list[dict[str, Any]] = []
     with open_project(project_file) as project:
-        tables = [project.table_config(name) for name in dict.fromkeys(names or project.config.tables)]
+        named = (name_in(project.config, name) for name in names or project.config.tables)
+        tables = [project.table_config(name) for name in dict.fromkeys(named)]
         project.check_control()
         write = project.load if is_load else project.ingest
         for table in tables:

@@ -45,7 +45,9 @@ def read_document(file: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise ConfigError(f"{file}{line}: not valid YAML: {error.problem}{began}.") from None
+        # A password that starts with * or ! reads as an alias or a tag, which PyYAML would quote.
+        problem = re.sub(r"\b(alias|tag|handle) ['\"].*", r"\1; put quotes around the value", str(error.problem))
+        raise ConfigError(f"{file}{line}: not valid YAML: {problem}{began}.") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{file}: not valid YAML. Save it as UTF-8 text, with quotes around any date.") from None
     if not isinstance(document, dict):

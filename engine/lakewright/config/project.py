@@ -13,7 +13,8 @@ import pyarrow as pa
 from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError, model_validator
 
 from lakewright.config.document import Place, expand, read_document
-from lakewright.config.source import DeclaredColumns, LocalPath, SourceConfig, SourceSettings
+from lakewright.config.location import GivenOptions, StorageOptions, TableLocation, absolute, enclosing, identity
+from lakewright.config.source import DeclaredColumns, SourceConfig, SourceSettings
 from lakewright.config.table import Settings, TableContract, TablePolicy
 from lakewright.config.values import Cron, Duration, Name, TimeZone, identifier, one_or_many
 from lakewright.errors import ConfigError
@@ -70,7 +71,8 @@ class WindowConfig(_WindowSettings):
 class _TableSettings(Settings):
     """What a table's entry holds beside its contract and its policy."""
 
-    path: LocalPath | None = None
+    path: TableLocation | None = None
+    storage_options: GivenOptions = Field(default_factory=dict)
     columns: DeclaredColumns = Field(default_factory=dict)
     workload: Workload = "burst"
     initial_load: SourceSettings | None = None
@@ -78,7 +80,8 @@ class _TableSettings(Settings):
 
 
 class _ProjectSettings(Settings):
-    root: LocalPath = "lake"
+    root: TableLocation = "lake"
+    storage_options: GivenOptions = Field(default_factory=dict)
     control: SecretStr | None = None
     defaults: dict[str, Any] = Field(default_factory=dict)
     tables: dict[Name, dict[str, Any]]
@@ -93,6 +96,7 @@ class TableConfig:
     name: str
     folder: Path  # the project file's
     location: str
+    storage_options: StorageOptions  # its own, over the project's
     contract: TableContract
     policy: TablePolicy
     columns: dict[str, pa.DataType]
@@ -105,6 +109,7 @@ class TableConfig:
 class ProjectConfig:
     file: Path
     root: str
+    storage_options: StorageOptions
     control: SecretStr | None
     tables: dict[str, TableConfig]
     windows: dict[str, WindowConfig]
@@ -122,13 +127,14 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     problems = _Problems(written, unset)
 
     settings = problems.validate(_ProjectSettings, document, ())
-    root = _absolute(file.parent, settings.root if settings else "lake")
+    root = absolute(file.parent, settings.root if settings else "lake")
+    options = settings.storage_options if settings else {}
     entries = _mapping(document.get("tables"))
     defaults = _mapping(document.get("defaults"))
-    found = (_table(name, entry, defaults, file.parent, root, problems) for name, entry in entries.items())
+    found = (_table(name, entry, defaults, file.parent, root, options, problems) for name, entry in entries.items())
     tables = {table.name: table for table in found if table}
     _check_names(entries, ("tables",), problems)
-    _check_locations(tables.values(), problems)
+    _check_locations(tables, problems)
     _check_windows(_mapping(document.get("windows")), entries, problems)
     if settings is None or problems.lines:
         raise ConfigError("\n".join(f"{file}: {line}" for line in problems.lines.values()))
@@ -140,7 +146,15 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
         for name, window in settings.windows.items()
     }
     return ProjectConfig(
-        file, root, settings.control, tables, windows, settings.cleaning, settings.ingestion, settings.alerts
+        file,
+        root,
+        _kept_secret(options),
+        settings.control,
+        tables,
+        windows,
+        settings.cleaning,
+        settings.ingestion,
+        settings.alerts,
     )
 
 
@@ -184,7 +198,8 @@ class _Problems:
         place = self._origin(place)
         value = self._value(place)
         # A URL may hold a password.
-        quotable = isinstance(value, str | int | float) and place[0] != "control" and "://" not in str(value)
+        is_secret = place[0] == "control" or "storage_options" in place or ":/" in str(value)
+        quotable = isinstance(value, str | int | float) and not is_secret
         self.add(place, f"{message} (found {value!r:.80})" if quotable else message)
 
     def validate(self, model: type[_Model], given: dict[str, Any], at: Place) -> _Model | None:
@@ -224,12 +239,18 @@ def _mapping(value: object) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _absolute(folder: Path, path: str) -> str:
-    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
+def _kept_secret(options: dict[str, Any]) -> StorageOptions:
+    return StorageOptions({name: value for name, value in options.items() if value is not None})
 
 
 def _table(
-    name: str, entry: object, defaults: dict[str, Any], folder: Path, root: str, problems: _Problems
+    name: str,
+    entry: object,
+    defaults: dict[str, Any],
+    folder: Path,
+    root: str,
+    options: dict[str, Any],
+    problems: _Problems,
 ) -> TableConfig | None:
     if not isinstance(entry, dict):
         return None
@@ -255,7 +276,8 @@ def _table(
     return TableConfig(
         name=name,
         folder=folder,
-        location=_absolute(folder, settings.path) if settings.path else str(Path(root, name)),
+        location=absolute(folder, settings.path or f"{root.rstrip('/')}/{name}"),
+        storage_options=_kept_secret(options | settings.storage_options),
         contract=contract,
         policy=policy,
         columns=settings.columns,
@@ -273,11 +295,10 @@ def _check_names(names: Iterable[str], at: Place, problems: _Problems) -> None:
             problems.add((*at, name), f"differs from {other!r} only in letter case, dots or hyphens; rename one")
 
 
-def _check_locations(tables: Iterable[TableConfig], problems: _Problems) -> None:
-    folders = [(Path(os.path.realpath(table.location)), table.name) for table in tables]
-    owners = dict(reversed(folders))
-    for folder, name in folders:
-        others = (owners[above] for above in (folder, *folder.parents) if above in owners)
+def _check_locations(tables: dict[str, TableConfig], problems: _Problems) -> None:
+    owners = {identity(table.location): name for name, table in reversed(tables.items())}
+    for name, table in tables.items():
+        others = (owners[folder] for folder in enclosing(table.location) if folder in owners)
         if other := next((other for other in others if other != name), None):
             problems.add(("tables", name, "path"), f"is, or is inside, the folder of table {other!r}; give it its own")
 

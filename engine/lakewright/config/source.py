@@ -13,10 +13,10 @@ from lakewright.config.values import one_or_many
 FileFormat = Literal["parquet", "csv", "json"]
 
 
-def local_path(path: str) -> str:
+def _local_path(path: str) -> str:
     path = path.removeprefix("file://")
     if "://" in path:
-        raise ValueError("only paths on a local disk are supported")
+        raise ValueError("source files must be on a local disk; copy them there, as only tables may be on S3")
     if not path.strip() or "\0" in path:
         raise ValueError("not a path")
     return path
@@ -46,7 +46,7 @@ def _time_format(text: str) -> str:
     return text
 
 
-LocalPath = Annotated[str, AfterValidator(local_path)]
+LocalPath = Annotated[str, AfterValidator(_local_path)]
 DeclaredColumns = Annotated[dict[str, ColumnType], AfterValidator(_distinct_in_any_case)]
 
 

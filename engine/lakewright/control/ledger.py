@@ -15,7 +15,7 @@ from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.models import runs
 from lakewright.errors import LakewrightError, StorageError
 
-RunKind = Literal["load", "ingest", "window", "compaction", "cleaning"]
+RunKind = Literal["load", "ingest", "window", "compaction", "cleaning", "rollback"]
 Outcome = Literal["running", "succeeded", "failed", "interrupted", "lost"]
 
 _MAX_ERROR_LENGTH = 4000

@@ -3,17 +3,20 @@
 import random
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.errors import (
+    BusyError,
     CheckpointConflictError,
+    CommitUnknownError,
     ConfigError,
     DataError,
     LakewrightError,
+    StorageError,
     TableExistsError,
     TableNotFoundError,
     WriteConflictError,
@@ -107,10 +110,11 @@ def _drain(config: TableConfig, source: Source) -> Iterator[BatchResult]:
                 result = _commit_next(config, source)
         except SourceChangedError:
             continue
-        except (CheckpointConflictError, WriteConflictError, TableNotFoundError):
+        except (CheckpointConflictError, WriteConflictError, TableNotFoundError) as error:
             # Another run took some of our input first, or withdrew the table that it had just created.
             lost += 1
-            if lost == MAX_ATTEMPTS:
+            # A checkpoint that moved is progress, however long the other run keeps ahead of this one.
+            if lost >= MAX_ATTEMPTS and not isinstance(error, CheckpointConflictError):
                 raise
             time.sleep(random.uniform(0, min(2, 0.05 * lost)))
             continue
@@ -138,11 +142,12 @@ def _commit_next(config: TableConfig, source: Source) -> BatchResult | None:
         raise WriteConflictError(f"Another run created table {config.name!r} first.") from None
     try:
         return _commit(config, table, source, batch)
-    except (CheckpointConflictError, WriteConflictError):
+    except (BusyError, CheckpointConflictError, CommitUnknownError, WriteConflictError):
         raise
     except BaseException:
         # Its types came from input that has just failed, and would outlive a corrected file or project.
-        table.discard_if_unwritten()
+        with suppress(StorageError):  # the first failure is the one to report
+            table.discard_if_unwritten()
         raise
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.errors import ContractError, DataError, TableNotFoundError
 from lakewright.ingest.evolution import clash_differences, settled
@@ -11,6 +12,7 @@ from lakewright.ingest.inference import widen
 from lakewright.ingest.names import by_folded_name, fold, tidy
 from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
 from lakewright.ingest.source import Source, Survey
+from lakewright.merge.custom import MergeRule
 from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
 from lakewright.table import Table
@@ -18,8 +20,8 @@ from lakewright.table import Table
 
 def open_table(config: TableConfig) -> Table:
     """Raise TableNotFoundError before its first load, and ContractError if the project file now says otherwise."""
-    rule, policy = load_rule(config), config.policy.model_dump()
-    table = Table.open(config.location, **policy)
+    rule = load_rule(config)
+    table = open_unchecked(config)
     differences = table.contract.differences(recorded_contract(config, rule))
     if config.columns:
         differences += clash_differences(config, table.schema)
@@ -28,7 +30,13 @@ def open_table(config: TableConfig) -> Table:
             f"The project file disagrees with the table at {config.location}: its {'; its '.join(differences)}. "
             f"Restore those settings, or build a new table under them with `lakewright migrate {config.name}`."
         )
-    return Table.open(config.location, merge=rule, **policy) if rule else table
+    return open_unchecked(config, rule) if rule else table
+
+
+def open_unchecked(config: TableConfig, rule: MergeRule | None = None) -> Table:
+    """The table as it is, whatever contract the project file gives it."""
+    options = options_for(config.location, config.storage_options)
+    return Table.open(config.location, merge=rule, storage_options=options, **config.policy.model_dump())
 
 
 def open_if_created(config: TableConfig) -> Table | None:
@@ -40,7 +48,8 @@ def open_if_created(config: TableConfig) -> Table | None:
 
 def create_table(config: TableConfig, schema: pa.Schema) -> Table:
     # The policy is not stored with the table, where it would outlive a change to the project file.
-    Table.create(config.location, schema, **contract_arguments(config))
+    options = options_for(config.location, config.storage_options)
+    Table.create(config.location, schema, storage_options=options, **contract_arguments(config))
     return open_table(config)
 
 

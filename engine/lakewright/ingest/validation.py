@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from lakewright.config.column_types import type_name
+from lakewright.config.location import is_url, options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.errors import ConfigError, LakewrightError
 from lakewright.ingest.batches import all_sources, blaming, no_match, no_side_file
@@ -16,6 +17,7 @@ from lakewright.ingest.files import FilesSource
 from lakewright.ingest.source import Batch, OutgrownError
 from lakewright.ingest.tables import new_schema, open_if_created
 from lakewright.ingest.transform import check_query
+from lakewright.storage import open_storage
 from lakewright.table import Table
 
 SAMPLE_ROWS = 1_000_000
@@ -46,7 +48,7 @@ def check_table(config: TableConfig) -> TableCheck:
     try:
         table = open_if_created(config)
         check.exists = table is not None
-        check.problems += _folder_problems(Path(config.location), check.exists)
+        check.problems += (_bucket_problems if is_url(config.location) else _folder_problems)(config, check.exists)
         schema = with_declared(config, table.schema) if table else new_schema(config, sources)
     except LakewrightError as error:
         check.problems.append(str(error))
@@ -64,7 +66,15 @@ def check_table(config: TableConfig) -> TableCheck:
     return check
 
 
-def _folder_problems(folder: Path, is_table: bool) -> list[str]:
+def _bucket_problems(config: TableConfig, is_table: bool) -> list[str]:
+    entries = open_storage(config.location, options_for(config.location, config.storage_options)).list("")
+    if not is_table and any(entry.name != ".hoodie" for entry in entries):
+        return [f"{config.location} holds files, but no Hudi table. Give the table an empty folder."]
+    return []
+
+
+def _folder_problems(config: TableConfig, is_table: bool) -> list[str]:
+    folder = Path(config.location)
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
         return [f"{nearest} is not a folder that we may write in. Change its permissions, or the table's `path`."]

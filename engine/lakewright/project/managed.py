@@ -1,12 +1,12 @@
 """One table of a project, with each piece of work on it under its lease and in the run ledger."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from datetime import timedelta
 
-from lakewright import CleaningReport, CompactionReport, Table
+from lakewright import CleaningReport, CompactionReport, RollbackReport, Table
 from lakewright.clock import Clock
+from lakewright.config.location import identity
 from lakewright.config.project import TableConfig
 from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import OnWait, TableLeases
@@ -17,8 +17,8 @@ from lakewright.ingest.batches import BatchResult
 class ManagedTable:
     def __init__(self, config: TableConfig, database: ControlDatabase, clock: Clock, run_id: str | None) -> None:
         self.config = config
-        # Processes that reach one folder through different links must meet at the same leases.
-        location = os.path.realpath(config.location)
+        # Processes that reach one table by different spellings must meet at the same leases.
+        location = identity(config.location)
         self.leases = TableLeases(database, config.name, location, clock)
         self.ledger = TableLedger(database, config.name, location, clock, run_id)
 
@@ -46,6 +46,13 @@ class ManagedTable:
             report = table.maintenance.clean(retain_commits=retain_commits, retain=retain)
             run.instant = report.instant.requested if report.instant else None
             run.counts = cleaning_counts(report)
+        return report
+
+    def rollback(self, table: Table) -> RollbackReport:
+        with self.ledger.record("rollback") as run:
+            report = table.maintenance.rollback()
+            run.instant = report.instant.requested if report.instant else None
+            run.counts = {"rolled_back": len(report.rolled_back), "files": report.files, "live": len(report.live)}
         return report
 
 

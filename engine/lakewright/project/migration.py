@@ -4,27 +4,31 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from lakewright import MigrationReport, Table
+from lakewright import MigrationReport
 from lakewright.config.column_types import type_name
+from lakewright.config.location import absolute, checked_location, enclosing, identity, options_for
 from lakewright.config.project import ProjectConfig, TableConfig
-from lakewright.config.source import local_path
 from lakewright.errors import ConfigError, TableExistsError
 from lakewright.format import layout
 from lakewright.ingest.evolution import clashes, with_declared
 from lakewright.ingest.rules import contract_arguments
+from lakewright.ingest.tables import open_unchecked
+from lakewright.storage import open_storage
 
 
-def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLike[str] | None) -> Path:
+def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLike[str] | None) -> str:
     """A folder that the project file can name afterwards. By default it lies beside the table's."""
     try:
-        given = f"{config.location}-migrated" if to is None else local_path(os.fspath(to))
+        given = checked_location(_beside(config.location) if to is None else os.fspath(to))
     except ValueError as error:
         raise ConfigError(f"The new table's location: {error}. Name a folder.") from None
-    folder = Path(os.path.normpath(Path(given).absolute()))
+    folder = absolute(Path.cwd(), given)
+    around = enclosing(folder)
     for table in project.tables.values():
-        if folder.resolve().is_relative_to(Path(table.location).resolve()):
+        if identity(table.location) in around:
             raise ConfigError(f"{folder} is, or is inside, the folder of table {table.name!r}. Name another with --to.")
-    if (folder / layout.PROPERTIES).exists():
+    storage = open_storage(folder, options_for(folder, config.storage_options))
+    if any(layout.join(layout.META, entry.name) == layout.PROPERTIES for entry in storage.list(layout.META)):
         raise TableExistsError(
             f"{folder} already holds a table. If an earlier migration made it, set the table's `path` to it or "
             "remove it. Otherwise name another folder with --to."
@@ -32,14 +36,24 @@ def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLi
     return folder
 
 
-def migrate(config: TableConfig, folder: Path, *, forget_deletes: bool, dry_run: bool) -> MigrationReport:
+def _beside(location: str) -> str:
+    if len(enclosing(location)) == 1:
+        # The name with a suffix would be another bucket, and perhaps a stranger's.
+        raise ConfigError(f"The table fills {location}, so nothing lies beside it. Name the new one's place with --to.")
+    return f"{location}-migrated"
+
+
+def migrate(config: TableConfig, folder: str, *, forget_deletes: bool, dry_run: bool) -> MigrationReport:
     # Opened with no check of its contract, and without its own rule: its rows are merged already.
-    old = Table.open(config.location, **config.policy.model_dump())
+    old = open_unchecked(config)
     stored = old.schema
     wanted = {field.name: field.type for field in with_declared(config, stored)} | clashes(config, stored)
     columns = {field.name: wanted[field.name] for field in stored if wanted[field.name] != field.type}
     contract = contract_arguments(config)
-    report = old.migrate(folder, columns=columns, forget_deletes=forget_deletes, dry_run=dry_run, **contract)
+    options = options_for(folder, config.storage_options)
+    report = old.migrate(
+        folder, storage_options=options, columns=columns, forget_deletes=forget_deletes, dry_run=dry_run, **contract
+    )
     retyped = (
         f"column {name!r} is {type_name(stored.field(name).type)}, not {type_name(kind)}"
         for name, kind in columns.items()

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Self, TypeVar
 
-from lakewright import CleaningReport, CompactionReport, Instant, MigrationReport, Table
+from lakewright import CleaningReport, CompactionReport, Instant, MigrationReport, RollbackReport, Table
 from lakewright.clock import Clock
 from lakewright.config.project import ProjectConfig, TableConfig, WindowConfig, load_project
 from lakewright.control.database import ControlDatabase
@@ -116,6 +116,11 @@ class Project:
         if dry_run:
             return table.maintenance.clean(retain_commits=retain_commits, retain=retain, dry_run=True)
         return self._managed(name).clean(table, retain_commits, retain)
+
+    def rollback(self, name: str, *, dry_run: bool = False) -> RollbackReport:
+        """Remove the writes whose process has died, with no pause. A live one is left alone."""
+        table = self.table(name)
+        return table.maintenance.rollback(dry_run=True) if dry_run else self._managed(name).rollback(table)
 
     def migrate(
         self,
