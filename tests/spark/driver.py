@@ -27,6 +27,7 @@ SETTINGS = {
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
 }
 NO_TIMELINE_SERVER = {"hoodie.embed.timeline.server": "false"}
+HELD_LOCKS = {}
 
 
 def read(spark, path, options, where, output):
@@ -48,6 +49,27 @@ def sql(spark, statement, options):
             spark.conf.unset(name)
 
 
+def lock(spark, path):
+    hudi, properties = spark._jvm.org.apache.hudi, spark._jvm.java.util.Properties()
+    properties.setProperty("hoodie.base.path", path)
+    provider = hudi.client.transaction.lock.StorageBasedLockProvider(
+        hudi.common.config.LockConfiguration(properties),
+        hudi.storage.hadoop.HadoopStorageConfiguration(spark._jsc.hadoopConfiguration()),
+    )
+    if not provider.tryLock():
+        raise RuntimeError(f"The lock of {path} is taken.")
+    HELD_LOCKS[path] = provider
+
+
+def unlock(spark, path):
+    provider = HELD_LOCKS.pop(path)
+    provider.unlock()
+    provider.close()
+
+
+VERBS = {verb.__name__: verb for verb in (read, write, sql, lock, unlock)}
+
+
 def main(bundle, settings):
     # The JVM shares our standard output, so replies go through a copy of it.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
@@ -59,7 +81,7 @@ def main(bundle, settings):
     for line in sys.stdin:
         request = json.loads(line)
         try:
-            {"read": read, "write": write, "sql": sql}[request.pop("verb")](spark, **request)
+            VERBS[request.pop("verb")](spark, **request)
             print(json.dumps({"error": None}), file=replies)
         except Exception as error:
             print(json.dumps({"error": str(error)}), file=replies)

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,24 +31,28 @@ class SparkError(Exception):
     pass
 
 
-def fetch_bundle(release):
-    artifact = RELEASES[release].artifact
-    bundle = CACHE / f"{artifact}-{release}.jar"
-    if not bundle.exists():
-        coordinates = f"-Dartifact=org.apache.hudi:{artifact}:{release}"
+def fetch_jar(group, artifact, version):
+    jar = CACHE / f"{artifact}-{version}.jar"
+    if not jar.exists():
+        coordinates = f"-Dartifact={group}:{artifact}:{version}"
         subprocess.run(["mvn", "-q", "-B", "dependency:copy", coordinates, f"-DoutputDirectory={CACHE}"], check=True)
-    return bundle
+    return jar
+
+
+def fetch_bundle(release):
+    return fetch_jar("org.apache.hudi", RELEASES[release].artifact, release)
 
 
 class Judge:
     """One Spark process, started by the first request. That takes seconds: share it."""
 
-    def __init__(self, scratch, release=REFERENCE, settings=None):
+    def __init__(self, scratch, release=REFERENCE, settings=None, environment=None):
+        self._environment = environment or {}
         self._settings = json.dumps(settings or {})
         self.release = release
         self._scratch = Path(scratch)
         self._numbers = itertools.count()
-        self._log = self._scratch / "spark.log"
+        self.log = self._scratch / "spark.log"
         self._process = None
 
     def __enter__(self):
@@ -83,14 +88,23 @@ class Judge:
         """The options hold for this statement only."""
         self._ask(verb="sql", statement=statement, options=options or {})
 
+    @contextmanager
+    def holding_lock(self, path):
+        """Hold the table's lock through Hudi's `StorageBasedLockProvider`."""
+        self._ask(verb="lock", path=path)
+        try:
+            yield
+        finally:
+            self._ask(verb="unlock", path=path)
+
     def _start(self):
         pyspark = f"pyspark=={RELEASES[self.release].pyspark}"
         command = ["uv", "run", "--no-project", "--isolated", "--python", "3.11", "--with", pyspark, "python"]
-        with self._log.open("a") as log:
+        with self.log.open("a") as log:
             return subprocess.Popen(
                 [*command, Path(__file__).with_name("driver.py"), fetch_bundle(self.release), self._settings],
                 cwd=self._scratch,
-                env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"},
+                env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC", **self._environment},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -105,7 +119,7 @@ class Judge:
         print(json.dumps(request), file=self._process.stdin, flush=True)
         reply = self._process.stdout.readline()
         if not reply:
-            raise SparkError(f"Spark has ended:\n{self._log.read_text()[-4000:]}")
+            raise SparkError(f"Spark has ended:\n{self.log.read_text()[-4000:]}")
         if error := json.loads(reply)["error"]:
             causes = [line for line in error.splitlines() if not line.startswith("\t")]
             raise SparkError("\n".join(causes)[:4000])
