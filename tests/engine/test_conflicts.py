@@ -135,6 +135,13 @@ def test_non_blocking_writers_still_respect_deletes(tmp_path, ours, theirs):
     assert state(table) == [("a", 1)]
 
 
+def test_a_non_blocking_bucket_has_one_id_in_every_partition(tmp_path):
+    table = create_orders(tmp_path, **NON_BLOCKING)
+    table.upsert(batch(order("a", 1), order("b", 1, region="us")))
+    assert len({each.file_id for each in table.file_slices()}) == 1
+    assert state(table) == [("a", 1), ("b", 1)]
+
+
 def test_non_blocking_writes_go_on_in_a_partition_that_was_replaced(tmp_path):
     table = create_orders(tmp_path, **NON_BLOCKING)
     for seq in (1, 2):

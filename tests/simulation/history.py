@@ -81,7 +81,6 @@ class History:
         settings = LAYOUTS[layout_number]
         rule = rng.choice(list(RULES)[: 2 if settings is NON_BLOCKING else 3])
         self._model = Model(rule, "buckets" in settings)
-        self._regions = ["eu"] if "buckets" in settings else ["eu", "eu", "us"]
         objects, commits = _prepared(layout_number, rule, rng.choice([0, 2, 2]))
         self.world.objects.update(objects)
         for rows, requested in commits:
@@ -117,7 +116,7 @@ class History:
                 {
                     "id": id,
                     "seq": rng.randrange(3),
-                    "region": rng.choice(self._regions),
+                    "region": rng.choice(["eu", "eu", "eu", "us"]),
                     "n": rng.randrange(1, 1000),
                     "gone": rng.random() < 0.2,
                 }

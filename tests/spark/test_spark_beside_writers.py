@@ -172,9 +172,6 @@ def test_writes_after_an_overwrite_of_shared_groups(spark, tmp_path, rule):
 
 
 @full
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="Hudi gives an empty bucket its fixed id, even if that was replaced"
-)
 @pytest.mark.parametrize("operation", ["insert_overwrite", "delete_partitions"])
 def test_spark_fills_a_bucket_that_we_emptied(spark, tmp_path, operation):
     table = create_non_blocking(tmp_path, "event_time")

@@ -174,8 +174,8 @@ class CommitMetadata:
 def _written_file(partition: str, stat: records.Record, notes: Mapping[str, Any]) -> WrittenFile:
     name, start, previous = stat["path"].rpartition("/")[2], int(stat.get("logOffset") or 0), stat.get("prevCommit")
     end = start + int(stat.get("totalWriteBytes") or 0)
-    # By path, as shared buckets have one name in every partition. Older commits have them by name.
-    noted = FileNotes.of(notes.get(stat["path"]) or notes.get(name, {}))
+    # By path, as shared buckets have one name in every partition.
+    noted = FileNotes.of(notes.get(stat["path"], {}))
     return WrittenFile(partition, name, start, end, previous if (previous or "").isdigit() else None, noted)
 
 

@@ -4,7 +4,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from uuid import UUID
 
@@ -13,10 +13,11 @@ from lakewright.config.table import TablePolicy
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
-from lakewright.format.file_names import bucket_of
+from lakewright.format.file_names import bucket_of, file_id
 from lakewright.format.properties import partition_metadata
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup
 from lakewright.write.buckets import by_bucket, new_group_of, shared_group_of
 from lakewright.write.route import Routes
 from lakewright.write.slices import FULL, NewRows, SliceWriter
@@ -117,6 +118,20 @@ def plan_tasks(
         ]
     apply = writer.append_log if snapshot.contract.type == "merge_on_read" else writer.rewrite
     return tasks + [partial(apply, slices[number], pieces) for number, pieces in changes.items()]
+
+
+def keep_buckets(
+    replaced: Sequence[FileGroup], written: Sequence[WriteStat], writer: SliceWriter, clock: Clock
+) -> list[Task]:
+    """Give each emptied bucket an empty group. Else Spark would write under the replaced id, and lose its rows."""
+
+    def empty_group(partition: str, unique: UUID) -> list[WriteStat]:
+        stats = writer.rewrite(FileSlice(partition, file_id(unique, 0), writer.instant, None, ()))
+        return [replace(stat, previous=None) for stat in stats]
+
+    filled = {(stat.partition, bucket_of(stat.name.file_id)) for stat in written}
+    emptied = {(group.partition, bucket_of(group.file_id)) for group in replaced} - filled
+    return [partial(empty_group, path, new_group_of(bucket, clock.new_id())) for path, bucket in sorted(emptied)]
 
 
 def _small_files(

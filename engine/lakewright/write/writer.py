@@ -34,7 +34,7 @@ from lakewright.write.route import Router, Routes
 from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
 from lakewright.write.stage import Chunk, stage
-from lakewright.write.tasks import plan_tasks
+from lakewright.write.tasks import keep_buckets, plan_tasks
 
 Operation = Literal["bulk_insert", "upsert", "delete", "insert_overwrite", "insert_overwrite_table", "delete_partition"]
 
@@ -129,6 +129,8 @@ class Writer:
         for name, content in (item for move in staged.moves for item in move.side_files.items()):
             transaction.put_side_file(side_file_path(name), content)
         stats = [stat for stats in self.executor.run(tasks) for stat in stats]
+        if snapshot.contract.concurrency == "non_blocking":
+            stats += [stat for some in self.executor.run(keep_buckets(replaced, stats, writer, clock)) for stat in some]
 
         inserted, updated, deleted = (routes.counts[name] for name in ("inserted", "updated", "deleted"))
         ignored = (staged.chunks[-1].arrivals.stop if staged.chunks else 0) - inserted - updated - deleted
