@@ -14,8 +14,7 @@ PARTITION_METADATA = ".hoodie_partition_metadata"
 
 # Ours. Hudi neither reads nor tidies this folder.
 SIDE_FILES = f"{META}/lakewright"
-LOCKS = f"{SIDE_FILES}/locks"
-TABLE_LOCK = f"{LOCKS}/table"
+ATTEMPTS = f"{SIDE_FILES}/attempts"
 TOMBSTONES = f"{SIDE_FILES}/tombstones"
 CHECKPOINTS = f"{SIDE_FILES}/checkpoints"
 
@@ -29,6 +28,10 @@ def join(folder: str, name: str) -> str:
 
 def marker(instant: str, path: str, kind: MarkerKind) -> str:
     return f"{MARKERS}/{instant}/{path}.marker.{kind}"
+
+
+def attempts(instant: str) -> str:
+    return f"{ATTEMPTS}/{instant}"
 
 
 def tombstone_file(instant: str) -> str:
