@@ -166,6 +166,9 @@ class History:
         """With the faults over, the next run of each service leaves nothing pending."""
         self.world.time += 3600
         maintenance = self._table.maintenance
+        lock = self._judge.storage.table_lock(self._judge, timedelta(seconds=EXPIRY_SECONDS))
+        assert lock.acquire(60), "a dead process keeps the lock"
+        lock.release()
         if pending := {each.action for each in self._table.history() if each.state != "completed"}:
             if "compaction" in pending:
                 maintenance.compact()

@@ -1,12 +1,12 @@
 """A table's timeline, as one operation changes it: only under the lock, and only by publishing through it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from lakewright.clock import Clock
 from lakewright.errors import BusyError
-from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
@@ -56,11 +56,14 @@ class Committer:
 
     def next_time(self, timeline: Timeline) -> str:
         # The last instant may have been taken back, by a process that is still deleting what bears its time.
-        last = Instant.parse(self._lock.last_published.rpartition("/")[2])
-        return timeline.next_time(self.clock.now(), after=last.requested if last else "")
+        last = re.split("[._]", self._lock.last_published.rpartition("/")[2])[0]
+        return timeline.next_time(self.clock.now(), after=last)
 
     def publish(self, path: str, content: bytes) -> None:
-        """Make a file appear, if nobody else has held the lock since the caller loaded its snapshot."""
+        """Make a file appear, if nobody else has held the lock since the caller loaded its snapshot.
+
+        Its name holds a time from `next_time`.
+        """
         self._in_doubt = True
         self._lock.publish(path, content)
         self._in_doubt = False

@@ -102,9 +102,8 @@ def await_verdict(storage: Storage, clock: Clock, instant: Instant) -> None:
 
 
 def last_attempt(storage: Storage, requested: str) -> int:
-    """A service's plan is run first as attempt 0. Each process that takes it over publishes the next number."""
-    names = (entry.name for entry in storage.list(layout.attempts(requested)))
-    return max((int(name) for name in names if name.isdigit()), default=0)
+    """A service's plan is run first as attempt 0. Each process that takes it over publishes one more file."""
+    return sum(entry.name.isdigit() for entry in storage.list(layout.attempts(requested)))
 
 
 def _lock_path(requested: str) -> str:

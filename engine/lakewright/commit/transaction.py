@@ -57,7 +57,8 @@ class Transaction:
         if not is_abandoned(committer.storage, instant):
             raise _busy(snapshot, instant)
         attempt = last_attempt(committer.storage, instant.requested) + 1
-        return cls(committer, snapshot, instant, attempt)._begun_by(f"{layout.attempts(instant.requested)}/{attempt}")
+        path = layout.join(layout.attempts(instant.requested), committer.next_time(snapshot.timeline))
+        return cls(committer, snapshot, instant, attempt)._begun_by(path)
 
     def __enter__(self) -> Self:
         try:

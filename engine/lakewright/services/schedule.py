@@ -44,3 +44,5 @@ def runs(committer: Committer, action: str, planner: Planner) -> Iterator[Transa
     yield from unfinished(committer, action)
     if transaction := schedule(committer, action, planner):
         yield transaction
+    else:  # taking the lock may have brought out a plan whose process died while publishing it
+        yield from unfinished(committer, action)
