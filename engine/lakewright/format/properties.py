@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, timedelta, tzinfo
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import javaproperties
@@ -111,6 +111,7 @@ class TableProperties:
         return cls(location, {key: value for key, value in values.items() if value})
 
     @classmethod
+    @lru_cache(maxsize=64)  # a write reads the file several times, and parsing it is a fifth of a small one
     def decode(cls, location: str, content: bytes) -> Self:
         try:
             return cls(location, javaproperties.loads(content.decode("latin-1")))
