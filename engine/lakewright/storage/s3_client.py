@@ -172,7 +172,12 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, boto.ClientError):
         code, status = _code(error), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         return code not in _FULL and (code in _PASSING or status in (429, 500, 502, 503, 504))
-    return isinstance(error, _BROKEN_TRANSFER)
+    return _is_broken_transfer(error)
+
+
+def _is_broken_transfer(error: BaseException) -> bool:
+    # A header that cannot be sent, such as a key with a line break, comes wrapped as an HTTPClientError.
+    return isinstance(error, _BROKEN_TRANSFER) and not isinstance(getattr(error, "kwargs", {}).get("error"), ValueError)
 
 
 def _code(error: Any) -> str:
@@ -184,7 +189,7 @@ def _explained(doing: str, endpoint: str, error: Exception) -> LakewrightError:
         return refusal(doing, _code(error))
     if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError | boto.TokenRetrievalError):
         cause = f"no credentials were found. {_GIVE_CREDENTIALS}"
-    elif isinstance(error, _BROKEN_TRANSFER):
+    elif _is_broken_transfer(error):
         host = urlsplit(endpoint).netloc.rpartition("@")[2]
         cause = f"the endpoint {host} is unreachable or does not answer. Check AWS_ENDPOINT_URL and the network."
     else:
