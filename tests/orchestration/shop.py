@@ -1,5 +1,6 @@
 """A small project of two tables, and the things that tests do to it."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 import yaml
@@ -62,9 +63,12 @@ class Shop:
 
     def plant_inflight(self, table):
         """Leave what a writer that died two hours ago leaves. Returns its instant."""
-        instant = (datetime.now(UTC) - timedelta(hours=2)).strftime("%Y%m%d%H%M%S000")
+        died = datetime.now(UTC) - timedelta(hours=2)
+        instant = died.strftime("%Y%m%d%H%M%S000")
         for state in ("requested", "inflight"):
-            (self.folder / "lake" / table / ".hoodie" / "timeline" / f"{instant}.deltacommit.{state}").touch()
+            path = self.folder / "lake" / table / ".hoodie" / "timeline" / f"{instant}.deltacommit.{state}"
+            path.touch()
+            os.utime(path, (died.timestamp(), died.timestamp()))
         return instant
 
     def damage_logs(self, table):
