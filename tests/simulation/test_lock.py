@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 import lakewright as lw
+from lakewright.format import records
 from lakewright.storage.base import LEASE_FILE
 from tests.simulation.world import EXPIRY_SECONDS, Process, World
 from tests.tables import ORDERS, batch, order, state
@@ -53,7 +54,7 @@ def on_call(process, when, action, after=False):
 
 
 def is_data(verb, path):
-    return verb == "touch" and not path.startswith(".hoodie")
+    return verb == "create" and not path.startswith(".hoodie")
 
 
 def is_completion(verb, path):
@@ -178,3 +179,37 @@ def test_a_commit_whose_outcome_cannot_be_learnt_is_reported_as_unknown(world, t
         opened(process).upsert(batch(order("a", 4)))
     assert table.maintenance.rollback().rolled_back == ()
     assert state(table) == [("a", 4)]
+
+
+def test_an_upload_that_lands_after_a_first_write_failed_is_invisible_and_cleaned(world):
+    process, late = Process(world, "writer"), {}
+    table = lw.Table.create(process.storage, ORDERS, key="id", clock=process)
+
+    def time_out():
+        late.update({path: stored for path, stored in world.objects.items() if is_data("create", path)})
+        raise lw.StorageError("The request timed out.")
+
+    on_call(process, is_data, time_out, after=True)
+    with pytest.raises(lw.StorageError):
+        table.upsert(batch(order("a", 1)))
+    table.upsert(batch(order("a", 2)))
+    ghosts = [path for path in late if path.endswith(".parquet")]
+    world.objects.update(late)
+    assert (len(ghosts), state(table)) == (1, [("a", 2)])
+    table.maintenance.clean()
+    assert ghosts[0] not in world.objects
+
+
+@pytest.mark.parametrize("of", ["a dead compaction", "a completed commit"])
+def test_a_rollback_that_another_engine_planned_deletes_no_live_file(world, table, of):
+    if of == "a dead compaction":
+        with pytest.raises(ZeroDivisionError):
+            table.maintenance.compact(before_commit=lambda: 1 / 0)
+    target = table.history()[-1]
+    plan = {"instantToRollback": {"commitTime": target.requested, "action": target.action}, "RollbackRequests": []}
+    planned = f".hoodie/timeline/{int(target.requested) + 5}.rollback.requested"
+    Process(world, "spark").storage.touch(planned, records.encode(records.ROLLBACK_PLAN, plan))
+    table.maintenance.compact()
+    table.maintenance.clean()
+    assert state(table, view="read_optimized") == [("a", 3)]
+    assert {instant.state for instant in table.history()} == {"completed"}

@@ -249,7 +249,8 @@ class SimulatedStore:
     def create(self, path):
         sink = pa.BufferOutputStream()
         yield sink
-        self.touch(path, sink.getvalue().to_pybytes())
+        content = sink.getvalue().to_pybytes()
+        self._process.call("create", path, lambda: self._put(path, content), True)
 
     def touch(self, path, content=b""):
         self._process.call("touch", path, lambda: self._put(path, content))
@@ -261,7 +262,7 @@ class SimulatedStore:
         return self._process.call("replace_if_match", path, lambda: self._put_over(version, path, content), True)
 
     def delete(self, path):
-        self._process.call("delete", path, lambda: self._put(path, None))
+        self._process.call("delete", path, lambda: self._put(path, None), True)
 
     def delete_folder(self, folder):
         doomed = self._process.call("list", folder, lambda: [p for p in self._objects if p.startswith(f"{folder}/")])

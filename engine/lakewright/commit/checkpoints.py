@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from lakewright.errors import CheckpointConflictError, ConfigError
 from lakewright.format import layout
 from lakewright.snapshot.timeline import Timeline
+from lakewright.storage import Storage
 
 
 def side_file_path(name: str) -> str:
@@ -37,3 +38,10 @@ def moved(timeline: Timeline, moves: Sequence[CheckpointMove]) -> dict[str, str]
                 "None of this batch was written; read the source again from its new checkpoint."
             )
     return {**timeline.carried.checkpoints, **{move.source: move.end for move in moves}}
+
+
+def put_side_files(storage: Storage, moves: Sequence[CheckpointMove]) -> None:
+    """A failed commit's stay, since a retry may have taken them over."""
+    for name, content in (item for move in moves for item in move.side_files.items()):
+        if not storage.put_if_absent(path := side_file_path(name), content) and storage.get(path) != content:
+            raise ConfigError(f"{storage.location}/{path} exists with other content. Give each side file a new name.")

@@ -1,5 +1,7 @@
 """What a process leaves behind if it dies while tidying, or wakes after others took its work away."""
 
+from collections.abc import Iterable
+
 from lakewright.commit.committer import Committer
 from lakewright.commit.ownership import forget_owner
 from lakewright.format import layout
@@ -23,12 +25,10 @@ def remove_unnamed_files(timeline: Timeline, completed: Instant) -> None:
                 timeline.storage.delete(file.path)
 
 
-def remove_uncommitted(storage: Storage, requested: str) -> list[DataFile]:
-    """The files of a write that can no longer commit."""
-    files = files_written_by(storage, requested)
+def remove_uncommitted(storage: Storage, requested: str, files: Iterable[DataFile]) -> None:
+    """Of a write that can no longer commit."""
     for path in (*(file.path for file in files), layout.tombstone_file(requested)):
         storage.delete(path)
-    return files
 
 
 def sweep(committer: Committer) -> None:
@@ -42,10 +42,10 @@ def sweep(committer: Committer) -> None:
     for time in sorted(times - {instant.requested for instant in timeline.pending()}):
         if completed := timeline.get(time):
             remove_unnamed_files(timeline, completed)
-        elif timeline.is_rolled_back(time):
-            remove_uncommitted(storage, time)
         elif time > max((instant.requested for instant in timeline.instants), default=""):
             continue  # never requested, so the time may yet be taken
+        elif not timeline.is_committed(time) and time not in timeline.archive.instants:
+            remove_uncommitted(storage, time, files_written_by(storage, time))
         storage.delete_folder(layout.join(layout.MARKERS, time))
         storage.delete_folder(layout.attempts(time))
         forget_owner(storage, time)

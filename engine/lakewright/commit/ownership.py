@@ -5,7 +5,7 @@ A wrong verdict costs only work: what may commit is decided on the timeline, und
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Self
 
@@ -43,7 +43,12 @@ class Claim:
         beat()
         return cls(lock, clock.every(min(expiry.total_seconds() / RENEWALS_PER_EXPIRY, _HUDIS_BEAT_SECONDS), beat))
 
+    @property
+    def is_local(self) -> bool:
+        return self._lock is not None
+
     def release(self) -> None:
+        self.stop_beating()
         if self._lock:
             self._lock.release()
 
@@ -52,18 +57,21 @@ class Claim:
 class _Heartbeat:
     time: float
     our_expiry: float | None
+    asked_at: float = field(compare=False)  # before the listing, which may be slow
 
     @classmethod
     def of(cls, storage: Storage, requested: str) -> Self | None:
+        now = storage.now()
         for entry in storage.list(layout.HEARTBEATS):
             if entry.name == requested:
                 with suppress(FileNotFoundError, ValueError):
-                    return cls(entry.modified, float(storage.get(layout.join(layout.HEARTBEATS, requested))))
-                return cls(entry.modified, None)
+                    return cls(entry.modified, float(storage.get(layout.join(layout.HEARTBEATS, requested))), now)
+                return cls(entry.modified, None, now)
         return None
 
-    def has_stopped(self, storage: Storage) -> bool:
-        return storage.now() - self.time > (self.our_expiry or _HUDIS_SILENCE_SECONDS)
+    @property
+    def has_stopped(self) -> bool:
+        return self.asked_at - self.time > (self.our_expiry or _HUDIS_SILENCE_SECONDS)
 
 
 def forget_owner(storage: Storage, requested: str) -> None:
@@ -83,11 +91,12 @@ def is_abandoned(storage: Storage, instant: Instant) -> bool:
         storage.touch(_lock_path(instant.requested))
         return True
     if heartbeat := _Heartbeat.of(storage, instant.requested):
-        return heartbeat.has_stopped(storage)
+        return heartbeat.has_stopped
     if instant.state == "requested" and instant.action in ("compaction", "clean", "rollback"):
         return True  # a plan that waits for someone to execute it
+    now = storage.now()
     began = (entry.modified for entry in storage.list(layout.TIMELINE) if entry.name.startswith(instant.requested))
-    return _Heartbeat(max(began, default=storage.now()), None).has_stopped(storage)
+    return _Heartbeat(max(began, default=now), None, now).has_stopped
 
 
 def await_verdict(storage: Storage, clock: Clock, instant: Instant) -> None:
@@ -95,10 +104,10 @@ def await_verdict(storage: Storage, clock: Clock, instant: Instant) -> None:
     if storage.process_lock(_lock_path(instant.requested)):
         return
     last = _Heartbeat.of(storage, instant.requested)
-    while last and last.our_expiry and not last.has_stopped(storage):
+    while last and last.our_expiry and not last.has_stopped:
         clock.sleep(last.our_expiry / RENEWALS_PER_EXPIRY / 2)
-        if _Heartbeat.of(storage, instant.requested) != last:
-            return
+        latest = _Heartbeat.of(storage, instant.requested)
+        last = latest if latest == last else None
 
 
 def last_attempt(storage: Storage, requested: str) -> int:

@@ -38,7 +38,6 @@ class Transaction:
         self.attempt = attempt
         self._committer = committer
         self._storage = committer.storage
-        self._side_files: list[str] = []
         self._proposed: Instant | None = None
         self._completed = False
         if not (claim := Claim.take(self._storage, committer.clock, instant.requested, committer.expiry)):
@@ -54,7 +53,8 @@ class Transaction:
     @classmethod
     def resume(cls, committer: Committer, snapshot: Snapshot, instant: Instant) -> Self:
         """Take over a pending service. The caller has held the lock since it loaded `snapshot`."""
-        if not is_abandoned(committer.storage, instant):
+        undoing = any(each.state != "completed" for each in snapshot.timeline.rollbacks_of(instant.requested))
+        if undoing or not is_abandoned(committer.storage, instant):
             raise _busy(snapshot, instant)
         attempt = last_attempt(committer.storage, instant.requested) + 1
         path = layout.join(layout.attempts(instant.requested), committer.next_time(snapshot.timeline))
@@ -72,7 +72,6 @@ class Transaction:
         return self
 
     def __exit__(self, _: object = None, error: BaseException | None = None, __: object = None) -> None:
-        self._claim.stop_beating()
         still_ours = True
         try:
             # What cannot be tidied now is invisible, and the next cleaning removes it.
@@ -80,17 +79,12 @@ class Transaction:
                 if self._completed:
                     self._forget(finished=True)
                 else:
-                    still_ours = self._take_back()
+                    still_ours = self._take_back(isinstance(error, StorageError))
         finally:
             self._claim.release()
         # Cleaning spares the files of live work only.
         if not still_ours and isinstance(error, CorruptTableError):
             raise self._disowned() from error
-
-    def put_side_file(self, path: str, content: bytes) -> None:
-        if not self._storage.put_if_absent(path, content):
-            raise WriteConflictError(f"{self._storage.location}/{path} exists. Give each side file a new name.")
-        self._side_files.append(path)
 
     def complete(self, metadata: Callable[[Timeline], bytes]) -> Instant:
         """Commit. `metadata` is called under the lock with the current timeline, and raises on a conflict."""
@@ -106,12 +100,11 @@ class Transaction:
         try:
             self._committer.publish(path, content)
         except BaseException:
-            self._claim.stop_beating()
             try:
                 with suppress(LakewrightError), self._committer.locked():
                     # If it is on the timeline, it may be another process's that chose the same time.
                     if not self._timeline_now().get(self.instant.requested):
-                        forget_owner(self._storage, self.instant.requested)
+                        self._forget_owner()
             finally:
                 self._claim.release()
             raise
@@ -126,7 +119,7 @@ class Transaction:
             self._proposed = done = self.instant.completed_at(self._committer.next_time(timeline))
             try:
                 self._committer.publish(path_of(done), content)
-            except (StorageError, LockLostError) as error:
+            except LakewrightError as error:
                 if not self._landed(done, error):
                     raise
         return done
@@ -145,7 +138,7 @@ class Transaction:
         )
         try:
             return patiently(look)
-        except (StorageError, BusyError):
+        except LakewrightError:
             raise CommitUnknownError(
                 f"Storage failed while {done.requested} was completing: {error} Once it works, run `lakewright "
                 f"rollback` on {self._storage.location}. If the timeline then lacks that commit, run this again."
@@ -157,8 +150,11 @@ class Transaction:
         if current is None or current.state == "completed":
             return False
         if self.instant.action in WRITE_ACTIONS:
-            return not timeline.is_rolled_back(self.instant.requested)
-        return last_attempt(self._storage, self.instant.requested) == self.attempt
+            return not timeline.rollbacks_of(self.instant.requested)
+        # Hudi rolls back a service's attempt before it runs the plan again.
+        began = self.snapshot.timeline
+        undone = any(began.get(each.requested) != each for each in timeline.rollbacks_of(self.instant.requested))
+        return not undone and last_attempt(self._storage, self.instant.requested) == self.attempt
 
     def _disowned(self) -> WriteConflictError:
         return WriteConflictError(
@@ -166,7 +162,7 @@ class Transaction:
             "one had been silent for too long. Nothing of this attempt is visible; run it again."
         )
 
-    def _take_back(self) -> bool:
+    def _take_back(self, storage_failed: bool) -> bool:
         """Return whether the instant was still ours."""
         if self._proposed:  # only holding the lock shows what became of that
             with self._committer.locked():
@@ -180,23 +176,32 @@ class Transaction:
             return False
         is_write, still_ours = self.instant.action in WRITE_ACTIONS, self._is_ours(timeline)
         self._delete_data_files(lambda attempt: attempt == self.attempt)
-        for path in (*self._side_files, layout.tombstone_file(self.instant.requested)):
-            self._storage.delete(path)
+        self._storage.delete(layout.tombstone_file(self.instant.requested))
         if is_write or still_ours:
             self._storage.delete(path_of(self.instant.pending("inflight")))
             if is_write:  # a service's plan stays, for the next run to execute
                 self._storage.delete(path_of(self.instant.pending("requested")))
-            self._forget(finished=False)
+            if storage_failed and not self._claim.is_local:
+                # An upload that timed out may yet land. Its markers lead the next cleaning to it.
+                self._forget_owner()
+            else:
+                self._forget(finished=False)
         return still_ours
 
     def _forget(self, finished: bool) -> None:
         self._storage.delete_folder(layout.join(layout.MARKERS, self.instant.requested))
-        forget_owner(self._storage, self.instant.requested)
+        self._forget_owner()
         if finished and self.attempt:
             self._storage.delete_folder(layout.attempts(self.instant.requested))
 
+    def _forget_owner(self) -> None:
+        self._claim.stop_beating()
+        forget_owner(self._storage, self.instant.requested)
+
     def _timeline_now(self) -> Timeline:
-        return Timeline.load(self._storage, self.snapshot.timeline.version, at_rest=True)
+        timeline = Timeline.load(self._storage, self.snapshot.timeline.version, at_rest=True)
+        # It may have completed and been archived while this process stood still.
+        return timeline if timeline.get(self.instant.requested) else timeline.reaching(self.instant.requested)
 
     def _delete_data_files(self, of: Callable[[int], bool]) -> None:
         for file in files_written_by(self._storage, self.instant.requested):

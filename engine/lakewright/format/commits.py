@@ -16,6 +16,7 @@ _CHECKPOINTS = "lakewright.checkpoints"
 _ROW_COUNTS = "lakewright.rows"
 _TOMBSTONES = "lakewright.tombstones"
 _FILE_NOTES = "lakewright.files"
+_FIRST = "lakewright.first"
 _COUNTED = ("inserted", "updated", "deleted", "ignored")
 
 
@@ -92,6 +93,7 @@ def encode_commit(
     avro_schema: str,
     carried: Carried,
     replaced: Iterable[tuple[str, str]] | None = None,
+    is_first: bool = False,
 ) -> bytes:
     """With `replaced`, the partitions and ids of file groups, it is a replace commit."""
     by_partition, replaced_ids = defaultdict(list), defaultdict(list)
@@ -112,6 +114,7 @@ def encode_commit(
                 _CHECKPOINTS: json.dumps(carried.checkpoints, sort_keys=True),
                 _TOMBSTONES: json.dumps(carried.tombstone_files),
                 _FILE_NOTES: json.dumps({stat.path: asdict(stat.notes) for stat in stats}),
+                **({_FIRST: "true"} if is_first else {}),
                 _ROW_COUNTS: json.dumps({**counts, "losers_kept": summary.losers_kept}),
             },
         },
@@ -140,6 +143,7 @@ class CommitMetadata:
     avro_schema: str | None
     id_schema: str | None  # the schema with column ids, if columns can be renamed
     carried: Carried | None  # None for another engine's commit
+    is_first: bool  # of ours: no commit completed before it
 
     @classmethod
     def of(cls, record: records.Record) -> Self:
@@ -160,6 +164,7 @@ class CommitMetadata:
                 Carried(*(dict(json.loads(extra[key])) for key in (_CHECKPOINTS, _TOMBSTONES)))
                 if _CHECKPOINTS in extra
                 else None,
+                _FIRST in extra,
             )
 
     @property

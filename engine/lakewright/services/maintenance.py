@@ -34,6 +34,9 @@ class Maintenance:
         report = CompactionReport(dry_run=dry_run)
         if dry_run:
             return report.including([each for each in committer.snapshot().file_slices if each.logs])
+        timeline = committer.snapshot().timeline
+        if any(timeline.rollbacks_of(each.requested) for each in timeline.pending(compaction.ACTION)):
+            rollback.finish_planned(committer, RollbackReport())
         for transaction in runs(committer, compaction.ACTION, lambda now: compaction.encode(compaction.plan(now))):
             with transaction:
                 slices = compaction.scheduled_slices(transaction.snapshot, transaction.instant)

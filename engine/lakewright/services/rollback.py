@@ -13,7 +13,7 @@ from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.services.schedule import unfinished
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import path_of
+from lakewright.snapshot.timeline import Timeline, path_of
 
 ACTION = "rollback"
 
@@ -36,11 +36,16 @@ def preview(committer: Committer) -> RollbackReport:
     return RollbackReport(None, True, tuple(write.requested for write in dead), files, live)
 
 
+def finish_planned(committer: Committer, report: RollbackReport) -> RollbackReport:
+    for transaction in unfinished(committer, ACTION):
+        report = _execute(transaction, committer.clock, report)
+    return report
+
+
 def run(committer: Committer) -> RollbackReport:
     report = RollbackReport()
     while True:
-        for transaction in unfinished(committer, ACTION):
-            report = _execute(transaction, committer.clock, report)
+        report = finish_planned(committer, report)
         with committer.locked():
             snapshot = committer.snapshot()
             if snapshot.timeline.pending(ACTION):
@@ -84,20 +89,26 @@ def _execute(transaction: Transaction, clock: Clock, report: RollbackReport) -> 
 def _remove(transaction: Transaction, clock: Clock) -> records.Record:
     started, storage = clock.now(), transaction.snapshot.storage
     target = transaction.snapshot.timeline.plan(transaction.instant)["instantToRollback"]
-    write = Instant(target["commitTime"], target["action"])
-    deleted = defaultdict(list)
-    for file in remove_uncommitted(storage, write.requested):
-        deleted[file.partition].append(f"{storage.location}/{file.path}")
-    storage.delete_folder(layout.join(layout.MARKERS, write.requested))
-    # The timeline's files go last: while they stand, a crash here leaves the write for the next rollback.
-    storage.delete(path_of(write.pending("inflight")))
-    storage.delete(path_of(write))
-    forget_owner(storage, write.requested)
+    requested, deleted = target["commitTime"], defaultdict(list)
+    files = files_written_by(storage, requested)
+    # Another engine's plan may name a compaction, which runs again once this rollback is over, or a finished commit.
+    now = Timeline.load(storage, transaction.snapshot.timeline.version, at_rest=True)
+    if now.get(transaction.instant.requested) in now.pending() and not now.is_committed(requested):
+        remove_uncommitted(storage, requested, files)
+        for file in files:
+            deleted[file.partition].append(f"{storage.location}/{file.path}")
+        storage.delete_folder(layout.join(layout.MARKERS, requested))
+        # The timeline's files go last: while they stand, a crash here leaves the write for the next rollback.
+        if pending := now.get(requested):
+            storage.delete(path_of(pending.pending("inflight")))
+            if pending in now.unfinished_writes:  # a service's plan stays
+                storage.delete(path_of(pending.pending("requested")))
+        forget_owner(storage, requested)
     return {
         "startRollbackTime": transaction.instant.requested,
         "timeTakenInMillis": (clock.now() - started) // timedelta(milliseconds=1),
         "totalFilesDeleted": sum(map(len, deleted.values())),
-        "commitsRollback": [write.requested],
+        "commitsRollback": [requested],
         "instantsRollback": [target],
         "partitionMetadata": {
             name: {"partitionPath": name, "successDeleteFiles": files, "failedDeleteFiles": []}

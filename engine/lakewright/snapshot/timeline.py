@@ -111,11 +111,14 @@ class Timeline:
         return sorted(self.commits.values(), key=lambda commit: commit.completion)
 
     def is_committed(self, time: str) -> bool:
-        return time in self.commits or (time < self.start and not self.get(time) and not self.is_rolled_back(time))
+        if time >= self.start or self.get(time):
+            return time in self.commits
+        # A failed first write may have left files, which would pass for an archived commit's.
+        return time in self.archive.instants if self.rollbacks_of(time) or self._began_here else True
 
-    def is_rolled_back(self, time: str) -> bool:
-        """From the moment that a rollback is planned. Files may stay, and a first write's would pass for archived."""
-        return any(self._target(each) == time for each in self._rollbacks if each.requested > time)
+    def rollbacks_of(self, time: str) -> list[Instant]:
+        """Planned ones too."""
+        return [each for each in self._rollbacks if each.requested > time and self._target(each) == time]
 
     def completion_of(self, time: str) -> str:
         """When a committed write completed. If nothing records it, its requested time stands in."""
@@ -206,6 +209,10 @@ class Timeline:
     def _newest_first(self) -> Iterator[Instant]:
         yield from reversed(self.by_completion)
         yield from reversed(self.reaching("").by_completion)
+
+    @lazy
+    def _began_here(self) -> bool:
+        return any(self.metadata(commit).is_first for commit in self.by_completion[:1])
 
     @lazy
     def _rollbacks(self) -> list[Instant]:

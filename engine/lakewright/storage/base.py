@@ -40,7 +40,7 @@ class TableLock(Lock, Protocol):
 
     @property
     def last_published(self) -> str:
-        """The path that any holder last published, if the lock remembers it."""
+        """The name of what any holder last published, at least for as long as that process works on it."""
 
     def publish(self, path: str, content: bytes) -> None:
         """Make a file appear, but only if the lock has been ours ever since it was acquired.

@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import Self
 
 from lakewright.clock import Clock
-from lakewright.errors import CorruptTableError, LockLostError, StorageError
+from lakewright.errors import CorruptTableError, LakewrightError, LockLostError, StorageError
 from lakewright.storage.base import LEASE_FILE, ObjectStore
 
 RENEWALS_PER_EXPIRY = 6
@@ -22,6 +22,7 @@ RENEWALS_PER_EXPIRY = 6
 _OURS = "lakewright"
 _CLOCK_DRIFT_MS = 500  # Hudi's
 _FAULTS_BORNE = 3
+_MOST_REFUSALS = 200  # each waiter causes one
 # A free lease is left this long for each waiter ahead, which may have died. It must be well above a poll.
 _TURN_SECONDS = 1.0
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
@@ -84,10 +85,10 @@ class LeaseLock:
         self._owner, self.waited = str(self._clock.new_id()), False
         if not self._take_in_turn(timeout):
             return False
-        self._former_owner = self._owner
+        found, self._former_owner, self._unfinished = self._lease, self._owner, True
         self._stop_renewing = self._clock.every(self._seconds / RENEWALS_PER_EXPIRY, self._renew)
         try:
-            self._finish()
+            self._finish(found.path, found.content)
         except BaseException:
             self.release()
             raise
@@ -97,26 +98,25 @@ class LeaseLock:
         with self._writing:
             self._unfinished = True
             self._change(lambda lease: replace(lease, valid_until=self._end(), path=path, content=content))
-        self._finish()
+        self._finish(path, content)
 
     def release(self) -> None:
         self._stop_renewing()
         # It then expires by itself, and what was published stands.
-        with self._writing, suppress(StorageError, LockLostError):
+        with self._writing, suppress(LakewrightError):
             self._change(lambda lease: replace(self._tidied(lease), expired=True))
 
     def _renew(self) -> None:
         if self._writing.acquire(blocking=False):  # any other write renews it too
             try:
-                with suppress(StorageError, LockLostError):
+                with suppress(LakewrightError):
                     self._change(lambda lease: replace(self._tidied(lease), valid_until=self._end()))
             finally:
                 self._writing.release()
 
-    def _finish(self) -> None:
-        self._unfinished = True
-        if (lease := self._lease).content is not None:
-            self._store.put_if_absent(lease.path, lease.content)
+    def _finish(self, path: str, content: bytes | None) -> None:
+        if content is not None:
+            self._store.put_if_absent(path, content)
         self._unfinished = False
 
     def _tidied(self, lease: _Lease) -> _Lease:
@@ -125,7 +125,12 @@ class LeaseLock:
     def _change(self, changed: Callable[[_Lease], _Lease]) -> None:
         """A refusal is not yet a loss: a waiter may have signed in, or our own write landed unanswered."""
         faults = 0
-        while self._lease.owner == self._owner:
+        for _ in range(_MOST_REFUSALS):
+            if self._lease.owner != self._owner:
+                raise LockLostError(
+                    f"The lock of {self._store.location} expired while this process stood still, and another took it. "
+                    "Run this again."
+                )
             try:
                 if faults:
                     self._read()
@@ -135,9 +140,8 @@ class LeaseLock:
                     self._read()
             except StorageError as error:
                 faults = self._bear(error, faults)
-        raise LockLostError(
-            f"The lock of {self._store.location} expired while this process stood still, and another took it. "
-            "Run this again."
+        raise StorageError(
+            f"The store refuses every conditional write to the lock of {self._store.location}. Check it."
         )
 
     def _take_in_turn(self, timeout: float) -> bool:
@@ -156,12 +160,11 @@ class LeaseLock:
                     taken = _Lease(self._owner, self._end(), False, True, lease.waiting[ahead + 1 :])
                     if self._write(replace(taken, path=lease.path, content=lease.content)):
                         return True
-                    continue
                 self.waited = True
                 if now - started >= timeout:
                     return False
                 # Any write to a lease that Spark holds would make it lose the lock.
-                if lease.is_ours and self._owner not in lease.waiting:
+                if lease.is_ours and (ahead or not self._is_free(lease)) and self._owner not in lease.waiting:
                     self._write(replace(lease, waiting=(*lease.waiting, self._owner)))
                 faults = 0
                 poll = (_FIRST_POLL_SECONDS + (now - since) / 20) * (1 + 3 * ahead)

@@ -66,12 +66,15 @@ class _FileLock:
 class _TableFileLock:
     """Nobody can take it from a live holder, so publishing needs no fence."""
 
-    last_published = ""
-
     def __init__(self, storage: Storage, folder: Path) -> None:
         self.waited = False
         self._storage = storage
         self._turn, self._table = _FileLock(folder / "turn"), _FileLock(folder / "table")
+
+    @property
+    def last_published(self) -> str:
+        # An instant's own lock outlasts its timeline files.
+        return max((entry.name for entry in self._storage.list(LOCK_FILES) if entry.name.isdigit()), default="")
 
     def acquire(self, timeout: float) -> bool:
         # Whoever is next holds the turn, so that a writer which has just let go cannot come straight back.
@@ -86,10 +89,11 @@ class _TableFileLock:
             raise WriteConflictError(f"A writer that ignores our lock made {self._storage.location}/{path}. Retry.")
 
     def _pass(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
         if not self._turn.acquire(timeout):
             return False
         try:
-            return self._table.acquire(timeout)
+            return self._table.acquire(max(0, deadline - time.monotonic()))
         finally:
             self._turn.release()
 

@@ -151,7 +151,8 @@ class S3Client:
             else:
                 self._filesystem = filesystem
                 return filesystem
-        raise ConfigError(
+        # Settings that have worked are not at fault, and a write may be under way.
+        raise (StorageError if self.time.is_known else ConfigError)(
             f"Cannot set up S3 ({kind}). Check the endpoint, profile and credentials in the AWS_ variables, and that "
             f"s3fs takes the storage_options given: {', '.join(self._options) or 'none'}."
         )

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from lakewright.commit.checkpoints import CheckpointMove, moved, side_file_path
+from lakewright.commit.checkpoints import CheckpointMove, moved, put_side_files, side_file_path
 from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import Footprint
 from lakewright.commit.transaction import Transaction
@@ -78,6 +78,8 @@ class Writer:
                 f"{snapshot.storage.location} merges by the rule {name}, which this writer lacks. "
                 f"Open it with Table.open(location, merge={name}())."
             )
+        for name in (name for move in moves for name in move.side_files):
+            side_file_path(name)  # refuses a bad name before anything is written
         tables = read_input(data)
         given = next(tables).schema
         schema = snapshot.schema if operation == "delete" else _schema_for(snapshot, data_fields(given))
@@ -138,8 +140,6 @@ class Writer:
         blocking = snapshot.contract.concurrency == "optimistic" or staged.replaces is not None
         clock, workers = self.committer.clock, self.executor.workers
         tasks = plan_tasks(routes, snapshot, slices, spool, writer, policy, clock, workers, blocking)
-        for name, content in (item for move in staged.moves for item in move.side_files.items()):
-            transaction.put_side_file(side_file_path(name), content)
         stats = [stat for stats in self.executor.run(tasks) for stat in stats]
         if snapshot.contract.concurrency == "non_blocking":
             stats += [stat for some in self.executor.run(keep_buckets(replaced, stats, writer, clock)) for stat in some]
@@ -160,8 +160,9 @@ class Writer:
                 Overlap(current, staged.chunks, instant, policy.memory_budget).check(theirs, blocking)
             # Written last, since they merge with those of every commit before this one.
             buried = replace(tombstones, snapshot=current).adding([*staged.tombstones, *routes.tombstones], instant)
-            carried = Carried(checkpoints, buried)
-            return encode_commit(summary, stats, snapshot.avro_schema, carried, replaced if staged.replaces else None)
+            put_side_files(snapshot.storage, staged.moves)
+            carried, taken_out = Carried(checkpoints, buried), replaced if staged.replaces else None
+            return encode_commit(summary, stats, snapshot.avro_schema, carried, taken_out, is_first=not now.commits)
 
         return replace(transaction.complete(metadata), summary=summary)
 
