@@ -3,6 +3,8 @@
 import json
 from datetime import timedelta
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
@@ -213,3 +215,29 @@ def test_a_rollback_that_another_engine_planned_deletes_no_live_file(world, tabl
     table.maintenance.clean()
     assert state(table, view="read_optimized") == [("a", 3)]
     assert {instant.state for instant in table.history()} == {"completed"}
+
+
+def test_a_commit_that_was_archived_before_its_writer_woke_is_not_taken_back(world):
+    writer, other = Process(world, "writer"), Process(world, "other")
+    table = lw.Table.create(other.storage, ORDERS, key="id", type="merge_on_read", small_file_limit=0, clock=other)
+
+    def archive_and_fail():
+        world.time += 100
+        table.upsert(batch(order("b", 1)))
+        first, folder = table.history()[0], ".hoodie/timeline"
+        entry = {"instantTime": first.requested, "completionTime": first.completed, "action": first.action}
+        entry |= {"metadata": other.storage.get(f"{folder}/{first.file_name}"), "plan": b"", "version": 1}
+        name = f"{first.requested}_{first.requested}_0.parquet"
+        with other.storage.create(f"{folder}/history/{name}") as sink:
+            pq.write_table(pa.Table.from_pylist([entry]), sink)
+        files = [{"fileName": name, "fileLen": len(other.storage.get(f"{folder}/history/{name}"))}]
+        other.storage.touch(f"{folder}/history/manifest_1", json.dumps({"files": files}).encode())
+        other.storage.touch(f"{folder}/history/_version_", b"1")
+        for path in [path for path in world.objects if path.startswith(f"{folder}/{first.requested}")]:
+            other.storage.delete(path)
+        raise lw.StorageError("The connection was reset.")
+
+    on_call(writer, is_completion, archive_and_fail, after=True)
+    commit = opened(writer).upsert(batch(order("a", 1)))
+    assert commit not in table.history()
+    assert state(table) == [("a", 1), ("b", 1)]
