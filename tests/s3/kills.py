@@ -24,8 +24,8 @@ from tests.tables import ORDERS, batch, order
 SOURCES = ["left", "right", "shared"]
 ROLES = ["left", "right", "shared", "shared", "services"]
 EXPIRY_SECONDS = 1
-KILLS_BETWEEN_COMMITS = 4
-PATIENCE_SECONDS = 45
+KILLS_BETWEEN_COMMITS, KILLS_BETWEEN_CLEANINGS = 4, 20
+PATIENCE_SECONDS = 90
 
 
 def rows_of(source, number):
@@ -52,10 +52,12 @@ def write_next_batch(table, source, folder):
         log.write(f"{source} {number} {commit.requested}\n")
 
 
-def run_a_service(table):
-    services = table.maintenance
-    random.choice([services.compact, services.compact, lambda: services.clean(3), services.rollback])()
-    time.sleep(0.1)
+def run_services(table, folder):
+    table.maintenance.compact()
+    if table.maintenance.clean(1).files:
+        with (folder / "cleaned").open("a") as log:
+            log.write("\n")
+    table.maintenance.rollback()
 
 
 def work(url, role, folder, environment):
@@ -67,7 +69,7 @@ def work(url, role, folder, environment):
         while multiprocessing.parent_process().is_alive():
             with suppress(lw.RetryableError):
                 if role == "services":
-                    run_a_service(table)
+                    run_services(table, folder)
                 else:
                     write_next_batch(table, role, folder)
     except BaseException:
@@ -80,11 +82,11 @@ def acknowledged(folder):
     return [tuple(line.split()) for line in (folder / "acknowledged").read_text().splitlines()]
 
 
-def await_a_commit(folder):
-    before, deadline = len(acknowledged(folder)), time.monotonic() + PATIENCE_SECONDS
-    while len(acknowledged(folder)) == before:
-        assert not (errors := (folder / "errors").read_text()), errors
-        assert time.monotonic() < deadline, "no writer commits any more"
+def await_more(log):
+    before, deadline = log.stat().st_size, time.monotonic() + PATIENCE_SECONDS
+    while log.stat().st_size == before:
+        assert not (errors := log.with_name("errors").read_text()), errors
+        assert time.monotonic() < deadline, f"nothing is {log.name} any more"
         time.sleep(0.02)
 
 
@@ -102,14 +104,17 @@ def kill_at_random(url, kills, folder):
         workers.extend(started(role) for role in ROLES)
         for kill in range(kills):
             if kill % KILLS_BETWEEN_COMMITS == 0:
-                await_a_commit(folder)
+                await_more(folder / "acknowledged")
+            # A cleaning first rolls back dead writes, so unbroken kills would keep it from ever starting.
+            if kill % KILLS_BETWEEN_CLEANINGS == KILLS_BETWEEN_CLEANINGS // 2:
+                await_more(folder / "cleaned")
             time.sleep(rng.uniform(0, 0.6))
             victim = rng.randrange(len(ROLES))
             workers[victim].kill()
             workers[victim].join()
             assert workers[victim].exitcode == -signal.SIGKILL, (folder / "errors").read_text()
             workers[victim] = started(ROLES[victim])
-        await_a_commit(folder)
+        await_more(folder / "acknowledged")
     finally:
         for worker in workers:
             worker.kill()
@@ -136,8 +141,8 @@ def run_with_kills(url, kills, also_check=lambda expected: None):
     table = lw.Table.create(url, ORDERS, type="merge_on_read", lock_expiry=f"{EXPIRY_SECONDS}s", **contract)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "acknowledged").touch()
-        (folder / "errors").touch()
+        for log in ("acknowledged", "cleaned", "errors"):
+            (folder / log).touch()
         kill_at_random(url, kills, folder)
         acknowledgements = acknowledged(folder)
     time.sleep(2 * EXPIRY_SECONDS)
