@@ -1,4 +1,4 @@
-"""The facade that users hold. It keeps no state of the table: every call starts from the timeline as it is then."""
+"""The facade that users hold. Every call starts from the timeline as it is then."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

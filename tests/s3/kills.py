@@ -65,7 +65,7 @@ def work(url, role, folder, environment):
     os.environ.clear()  # the fork server has that of its first use
     os.environ.update(environment)
     try:
-        table = lw.Table.open(url, lock_expiry=f"{EXPIRY_SECONDS}s")
+        table = lw.Table.open(url)
         while multiprocessing.parent_process().is_alive():
             with suppress(lw.RetryableError):
                 if role == "services":

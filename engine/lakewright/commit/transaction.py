@@ -72,7 +72,7 @@ class Transaction:
         return self
 
     def __exit__(self, _: object = None, error: BaseException | None = None, __: object = None) -> None:
-        still_ours = True
+        still_ours = False  # if that cannot be learnt, another attempt will tell
         try:
             # What cannot be tidied now is invisible, and the next cleaning removes it.
             with suppress(LakewrightError):

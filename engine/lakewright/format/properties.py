@@ -26,6 +26,7 @@ _STRATEGIES = "lakewright.merge.strategies"
 _PARTITION_BY = "lakewright.partition.by"
 _KEEP_LATE_UPDATES = "lakewright.keep.late.updates"
 _TTL = "lakewright.{}.ttl.seconds"
+_LOCK_EXPIRY = "lakewright.lock.expiry.seconds"
 _INDEX = "hoodie.index.type"
 _BUCKETS = "hoodie.bucket.index.num.buckets"
 _MAX_FILE_SIZE = "hoodie.parquet.max.file.size"
@@ -106,6 +107,7 @@ class TableProperties:
             _STRATEGIES: json.dumps(contract.strategies) if contract.strategies else "",
             _PARTITION_BY: ",".join(contract.partition_by),
             _KEEP_LATE_UPDATES: "" if policy.keep_late_updates else "false",
+            _LOCK_EXPIRY: str(policy.lock_expiry.total_seconds()),
             **{_TTL.format(what): str(span.total_seconds()) for what, span in spans.items() if span},
         }
         return cls(location, {key: value for key, value in values.items() if value})
@@ -214,15 +216,16 @@ class TableProperties:
     def policy(self) -> PolicyOptions:
         """What the table was created with."""
 
-        def span(what: str) -> timedelta | None:
-            return timedelta(seconds=float(text)) if (text := self.values.get(_TTL.format(what))) else None
+        def span(key: str) -> timedelta | None:
+            return timedelta(seconds=float(text)) if (text := self.values.get(key)) else None
 
         return {
             "max_file_size": self.values.get(_MAX_FILE_SIZE),
             "small_file_limit": self.values.get(_SMALL_FILE_LIMIT),
             "keep_late_updates": self.values.get(_KEEP_LATE_UPDATES) != "false",
-            "tombstone_ttl": span("tombstone"),
-            "first_wins_ttl": span("first.wins"),
+            "tombstone_ttl": span(_TTL.format("tombstone")),
+            "first_wins_ttl": span(_TTL.format("first.wins")),
+            "lock_expiry": span(_LOCK_EXPIRY),
         }
 
     def require_writable(self) -> None:

@@ -26,6 +26,8 @@ Task = Callable[[], list[WriteStat]]
 
 # On merge-on-read a file below this takes new keys however few they are: rewriting it costs milliseconds.
 _CHEAP_REWRITE_BYTES = 2 * 2**20
+# On merge-on-read no file above this takes new keys.
+_LARGEST_REWRITE_BYTES = 8 * 2**20
 # New rows are shared among workers only if each gets several files, as each leaves its last one part full.
 _ARROW_BYTES_PER_SHARE = 4
 
@@ -116,8 +118,19 @@ def plan_tasks(
             )
             for start in range(0, len(pieces), step)
         ]
-    apply = writer.append_log if snapshot.contract.type == "merge_on_read" else writer.rewrite
-    return tasks + [partial(apply, slices[number], pieces) for number, pieces in changes.items()]
+    for number, pieces in changes.items():
+        apply = writer.append_log if _takes_a_log(slices[number], snapshot) else writer.rewrite
+        tasks.append(partial(apply, slices[number], pieces))
+    return tasks
+
+
+def _takes_a_log(file_slice: FileSlice, snapshot: Snapshot) -> bool:
+    """Spark misses a log that follows an uncommitted base file, so none goes where a pending write may put one."""
+    if snapshot.contract.type == "copy_on_write":
+        return False
+    if snapshot.contract.buckets or file_slice.logs or file_slice.size >= _LARGEST_REWRITE_BYTES:
+        return True
+    return all(write.requested < file_slice.instant for write in snapshot.timeline.unfinished_writes)
 
 
 def keep_buckets(
@@ -145,8 +158,10 @@ def _small_files(
     """Which slices take `nbytes` of new rows: those that are rewritten anyway, then the smallest."""
     limit = min(policy.small_file_limit, FULL * policy.max_file_size)
     if snapshot.contract.type == "merge_on_read":
+        if snapshot.timeline.unfinished_writes:
+            return []  # it may be logging to any of them: see `_takes_a_log`
         # Rewriting a slice that has logs, or gets one now, would be a compaction inside a write.
-        limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES))
+        limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES), _LARGEST_REWRITE_BYTES)
         numbers = [number for number in numbers if not slices[number].logs and number not in routes.changes]
     chosen = []
     for number in sorted(numbers, key=lambda number: (number not in routes.changes, slices[number].size)):
