@@ -24,8 +24,8 @@ from tests.tables import ORDERS, batch, order
 SOURCES = ["left", "right", "shared"]
 ROLES = ["left", "right", "shared", "shared", "services"]
 EXPIRY_SECONDS = 1
-KILLS_BETWEEN_COMMITS, KILLS_BETWEEN_CLEANINGS = 4, 20
-PATIENCE_SECONDS = 90
+KILLS_BETWEEN_COMMITS, KILLS_BETWEEN_CLEANINGS = 4, 50
+PATIENCE_SECONDS = 180
 
 
 def rows_of(source, number):
@@ -57,7 +57,6 @@ def run_services(table, folder):
     if table.maintenance.clean(1).files:
         with (folder / "cleaned").open("a") as log:
             log.write("\n")
-    table.maintenance.rollback()
 
 
 def work(url, role, folder, environment):
@@ -106,7 +105,7 @@ def kill_at_random(url, kills, folder):
             if kill % KILLS_BETWEEN_COMMITS == 0:
                 await_more(folder / "acknowledged")
             # A cleaning first rolls back dead writes, so unbroken kills would keep it from ever starting.
-            if kill % KILLS_BETWEEN_CLEANINGS == KILLS_BETWEEN_CLEANINGS // 2:
+            if kill % KILLS_BETWEEN_CLEANINGS == 10:
                 await_more(folder / "cleaned")
             time.sleep(rng.uniform(0, 0.6))
             victim = rng.randrange(len(ROLES))

@@ -241,3 +241,12 @@ def test_a_commit_that_was_archived_before_its_writer_woke_is_not_taken_back(wor
     commit = opened(writer).upsert(batch(order("a", 1)))
     assert commit not in table.history()
     assert state(table) == [("a", 1), ("b", 1)]
+
+
+def test_many_dead_writes_are_rolled_back_in_one_run(world, table):
+    dead = [str(int(table.history()[-1].completed) + number) for number in range(1, 26)]
+    for time in dead:
+        Process(world, "spark").storage.touch(f".hoodie/timeline/{time}.deltacommit.requested")
+    world.time += 601
+    assert table.maintenance.rollback().rolled_back == tuple(dead)
+    assert {instant.state for instant in table.history()} == {"completed"}

@@ -1,6 +1,8 @@
 """Rollback: removes a write whose process died. None of it was ever visible."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -16,6 +18,8 @@ from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline, path_of
 
 ACTION = "rollback"
+
+_MOST_AT_ONCE = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,25 +42,31 @@ def preview(committer: Committer) -> RollbackReport:
 
 def finish_planned(committer: Committer, report: RollbackReport) -> RollbackReport:
     for transaction in unfinished(committer, ACTION):
-        report = _execute(transaction, committer.clock, report)
+        with transaction:
+            report = _execute([transaction], committer, report)
     return report
 
 
 def run(committer: Committer) -> RollbackReport:
+    """Dead writes go together, since each turn at the lock may mean waiting for every writer."""
     report = RollbackReport()
     while True:
         report = finish_planned(committer, report)
-        with committer.locked():
-            snapshot = committer.snapshot()
-            if snapshot.timeline.pending(ACTION):
-                continue
-            dead, live = _dead_and_live(snapshot)
-            if not dead:
-                break
-            transaction = Transaction.request(committer, snapshot, ACTION, _encode(snapshot, dead[0]))
-        report = _execute(transaction, committer.clock, report)
-    sweep(committer)
-    return replace(report, live=live)
+        with ExitStack() as running:
+            with committer.locked():
+                snapshot = committer.snapshot()
+                if snapshot.timeline.pending(ACTION):
+                    continue
+                dead, live = _dead_and_live(snapshot)
+                transactions = [
+                    running.enter_context(Transaction.request(committer, snapshot, ACTION, _encode(snapshot, write)))
+                    for write in dead[:_MOST_AT_ONCE]
+                ]
+            if transactions:
+                report = _execute(transactions, committer, report)
+        if len(dead) <= _MOST_AT_ONCE:
+            sweep(committer)
+            return replace(report, live=live)
 
 
 def _dead_and_live(snapshot: Snapshot) -> tuple[list[Instant], tuple[str, ...]]:
@@ -78,12 +88,18 @@ def _encode(snapshot: Snapshot, write: Instant) -> bytes:
     )
 
 
-def _execute(transaction: Transaction, clock: Clock, report: RollbackReport) -> RollbackReport:
-    with transaction:
-        metadata = _remove(transaction, clock)
-        instant = transaction.complete(lambda _: records.encode(records.ROLLBACK, metadata))
-    rolled_back = (*report.rolled_back, *metadata["commitsRollback"])
-    return RollbackReport(instant, False, rolled_back, report.files + metadata["totalFilesDeleted"])
+def _execute(transactions: Sequence[Transaction], committer: Committer, report: RollbackReport) -> RollbackReport:
+    results = [_remove(transaction, committer.clock) for transaction in transactions]
+    with committer.locked():
+        for transaction, result in zip(transactions, results, strict=True):
+            instant = _complete(transaction, result)
+            rolled_back = (*report.rolled_back, *result["commitsRollback"])
+            report = RollbackReport(instant, False, rolled_back, report.files + result["totalFilesDeleted"])
+    return report
+
+
+def _complete(transaction: Transaction, result: records.Record) -> Instant:
+    return transaction.complete(lambda _: records.encode(records.ROLLBACK, result))
 
 
 def _remove(transaction: Transaction, clock: Clock) -> records.Record:
