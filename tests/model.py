@@ -53,7 +53,8 @@ class ModelledTable:
     def write(self, verb, rows):
         rows = [{name: row.get(name, row.get("status")) for name in self.columns} for row in rows]
         if self.scoped:  # a delete with a null partition that finds no row there may be refused
-            rows = [row for row in rows if not row["deleted"] or row["region"] or self._key(row) in self.live]
+            found = () if verb == "insert_overwrite" else self.live
+            rows = [row for row in rows if not row["deleted"] or row["region"] or self._key(row) in found]
         before = len(self.live)
         commit = getattr(self.table, verb)(pa.Table.from_pylist(rows, pa.schema(self.columns)))
         if verb == "insert_overwrite":

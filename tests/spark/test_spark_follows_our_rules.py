@@ -123,6 +123,7 @@ def test_partitions_by_time(spark, tmp_path, type, layout):
     [
         pa.array([1.0, -2.5, 1e20, None]),
         pa.array([0.1, None], pa.float32()),
+        pa.array(["__HIVE_DEFAULT_PARTITION__", None]),
         pa.array([Decimal("1.50"), Decimal("-0.01"), None]),
         pa.array([datetime(2026, 3, 1, 10, 0, 0, 5, tzinfo=UTC), datetime(2026, 3, 1, tzinfo=UTC), None]),
     ],

@@ -175,13 +175,14 @@ def test_spark_executes_the_compaction_that_we_planned(spark, tmp_path):
 def test_spark_ignores_a_killed_write_and_accepts_our_rollback_and_cleaning(spark, tmp_path):
     table = create_orders(tmp_path)
     table.bulk_insert(batch(order("a", 1), order("b", 1)))
-    run_and_kill_before_commit(table, "table.upsert(batch(order('a', 9), order('c', 9, region='us')))")
+    run_and_kill_before_commit(table, "table.upsert(batch(order('d', 9), order('c', 9, region='us')))")
+    table.upsert(batch(order("b", 1)))
     table.upsert(batch(order("b", 2)))
     assert_spark_agrees(spark, table)
 
     table.maintenance.compact()
     report = table.maintenance.clean(retain_commits=1)
-    assert (len(report.rolled_back), report.files) == (1, 2)
+    assert (len(report.rolled_back), report.files) == (1, 3)
     # Archiving makes Spark decode every one of our timeline files.
     archive = {"hoodie.keep.min.commits": "2", "hoodie.keep.max.commits": "3", "hoodie.clean.commits.retained": "1"}
     for seq in (3, 4, 5):

@@ -212,7 +212,7 @@ class Timeline:
 
     @lazy
     def _began_here(self) -> bool:
-        return any(self.metadata(commit).is_first for commit in self.by_completion[:1])
+        return all(self.metadata(commit).is_first for commit in self.by_completion[:1])
 
     @lazy
     def _rollbacks(self) -> list[Instant]:
