@@ -5,8 +5,6 @@
 Every step runs in a new process, so nothing is cached between steps and each has its own peak memory.
 """
 
-import argparse
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +12,7 @@ import orders
 import pyarrow as pa
 import pyarrow.parquet as pq
 from expected import check_rows, expected_rows
-from measuring import CORES, Measure, in_new_process, measure, typical
+from measuring import CORES, Measure, in_new_process, measure, run_from_command_line, typical
 
 from lakewright.table import Table
 
@@ -74,10 +72,4 @@ def run(folder: Path, rows: int, batches: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--batches", type=int, default=10)
-    parser.add_argument("--scratch", type=Path)
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
-        run(Path(scratch), given.rows, given.batches)
+    run_from_command_line(run, __doc__)

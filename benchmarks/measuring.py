@@ -1,13 +1,16 @@
 """Runs a step in a new process on two cores, and takes its time and peak memory."""
 
+import argparse
 import multiprocessing
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -52,3 +55,14 @@ def typical(measures: list[Measure]) -> Measure:
 def warm(step: Callable[..., None], *arguments: object) -> Measure:
     """The typical of five runs in this process, after one that is not counted."""
     return typical([timed(step, *arguments) for _ in range(6)][1:])
+
+
+def run_from_command_line(run: Callable[[Path, int, int], None], description: str | None) -> None:
+    """Call `run` with a scratch folder, and the workload's rows and batches."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--batches", type=int, default=10)
+    parser.add_argument("--scratch", type=Path)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
+        run(Path(scratch), given.rows, given.batches)

@@ -3,12 +3,11 @@
 uv run python benchmarks/through_dagster.py [--rows 10000000] [--batches 10] [--scratch FOLDER]
 """
 
-import argparse
-import tempfile
 from pathlib import Path
 
 import orders
 from expected import check_rows, expected_rows
+from measuring import run_from_command_line
 
 from dagster_lakewright.local.runs import run_all_jobs
 
@@ -40,10 +39,4 @@ def run(folder: Path, rows: int, batches: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--batches", type=int, default=10)
-    parser.add_argument("--scratch", type=Path)
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
-        run(Path(scratch), given.rows, given.batches)
+    run_from_command_line(run, __doc__)

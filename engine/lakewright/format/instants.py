@@ -89,10 +89,6 @@ class Instant:
         """Sorts completed instants in the order in which readers came to see them."""
         return self.completed or "", self.requested
 
-    @property
-    def requested_at(self) -> datetime:
-        return parse_time(self.requested)
-
     def pending(self, state: State) -> Self:
         return replace(self, state=state, completed=None)
 
