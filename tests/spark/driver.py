@@ -42,8 +42,12 @@ def read(spark, path, options, where, output):
     (rows.where(where) if where else rows).write.parquet(output)
 
 
-def write(spark, path, options, rows, mode):
-    spark.read.parquet(rows).write.format("hudi").options(**NO_TIMELINE_SERVER, **options).mode(mode).save(path)
+def consume(spark, path):
+    spark.read.format("hudi").load(path).write.format("noop").mode("overwrite").save()
+
+
+def write(spark, path, options, files, mode):
+    spark.read.parquet(*files).write.format("hudi").options(**NO_TIMELINE_SERVER, **options).mode(mode).save(path)
 
 
 def sql(spark, statement, options):
@@ -93,7 +97,7 @@ def unlock(spark, path):
     provider.close()
 
 
-VERBS = {verb.__name__: verb for verb in (read, write, sql, listings, lock, unlock)}
+VERBS = {verb.__name__: verb for verb in (read, consume, write, sql, listings, lock, unlock)}
 
 
 def compiled_file_system():

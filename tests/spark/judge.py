@@ -78,11 +78,18 @@ class Judge:
         rows = pq.read_table(output)
         return rows if meta else rows.drop_columns([name for name in rows.column_names if name.startswith("_hoodie_")])
 
+    def consume(self, path):
+        """Read every column of the snapshot, and keep nothing."""
+        self._ask(verb="consume", path=str(path))
+
     def write(self, path, rows, operation="upsert", options=None, mode="append"):
         given = self._new_path()
         pq.write_table(rows, given)
+        self.write_files(path, [given], operation, options, mode)
+
+    def write_files(self, path, files, operation="upsert", options=None, mode="append"):
         options = {"hoodie.datasource.write.operation": operation, **(options or {})}
-        self._ask(verb="write", path=str(path), options=options, rows=given, mode=mode)
+        self._ask(verb="write", path=str(path), options=options, files=list(map(str, files)), mode=mode)
 
     def sql(self, statement, options=None):
         """The rows, as lists of text. The options hold for this statement only."""
