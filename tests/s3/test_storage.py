@@ -164,7 +164,7 @@ def test_a_large_file_goes_up_in_parts_though_the_last_reply_is_lost(s3, s3_serv
     proxy.cause(drop_reply, lambda request: request.method == "POST" and "uploadId" in request.path, times=1)
     with storage.create("big") as sink:
         sink.write(content)
-        assert (sink.tell(), len(unfinished_uploads(s3_server, s3))) == (len(content), 1)
+        assert (sink.tell(), s3_server.keys(s3)) == (len(content), [])
     assert proxy.faults_caused == 1
     assert storage.get("big") == content
 

@@ -1,16 +1,17 @@
 """Reads base files and log blocks as versions."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lakewright.execution.hashing import KeyFinder
 from lakewright.format import parquet
 from lakewright.format.avro_block import decode_rows
 from lakewright.format.delete_block import decode_deletes
 from lakewright.format.log_file import BlockType, Header
+from lakewright.read.fetching import ParquetSource, opened
 from lakewright.read.filters import Filter
 from lakewright.read.logs import Block
 from lakewright.read.shape import Shape
@@ -28,20 +29,15 @@ class FileReader:
 
     def base(self, file: DataFile, skipping: Filter | None = None) -> Generator[pa.Table, None, None]:
         """`skipping` leaves out the row groups in which no row can match it."""
-        with blaming(self.storage, file.path):
-            source = self._open(file)
+        with blaming(self.storage, file.path), opened(self.storage, file) as source:
             yield from self._parquet(source, file, file.instant, self._row_groups(source, file, skipping))
 
     def base_holding(self, file: DataFile, keys: KeyFinder) -> Iterator[pa.Table]:
         """Only the row groups that hold one of `keys`, which are found by reading that column first."""
         probe = FileReader(self.storage, self.shape.only([RECORD_KEY]))
-        with blaming(self.storage, file.path):
-            source = self._open(file)
-            for group in ([number] for number in range(source.num_row_groups)):
-                if any(
-                    len(keys.find(rows[RECORD_KEY])[0]) for rows in probe._parquet(source, file, file.instant, group)
-                ):
-                    yield from self._parquet(source, file, file.instant, group)
+        with blaming(self.storage, file.path), opened(self.storage, file) as source:
+            groups = probe._groups_with(lambda rows: len(keys.find(rows[RECORD_KEY])[0]), source, file, None)
+            yield from self._parquet(source, file, file.instant, groups)
 
     def block(self, block: Block) -> Generator[pa.Table, None, None]:
         """The shape must be one for merging."""
@@ -49,7 +45,7 @@ class FileReader:
         partial = frame.header.get(Header.IS_PARTIAL) == "true"
         with blaming(self.storage, file.path):
             if frame.type == BlockType.PARQUET:
-                source = parquet.open_file(self._content(block))
+                source = ParquetSource(parquet.open_file(self._content(block)))
                 found = self._parquet(source, file, block.instant, None, partial)
             elif frame.type == BlockType.AVRO:
                 schema = frame.header.get(Header.SCHEMA, "")
@@ -68,10 +64,6 @@ class FileReader:
                     raise ValueError("a log's row has no record key")
                 yield versions
 
-    def _open(self, base: DataFile) -> pq.ParquetFile:
-        base.verify(self.storage)
-        return parquet.open_file(open_range(self.storage, base.path, base.size))
-
     def _content(self, block: Block) -> pa.NativeFile:
         path, frame = block.file.path, block.frame
         if frame.size > parquet.ROW_GROUP_BYTES:
@@ -79,25 +71,34 @@ class FileReader:
         return pa.BufferReader(self.storage.read_range(path, frame.start, frame.size))
 
     def _parquet(
-        self, source: pq.ParquetFile, file: DataFile, instant: str, groups: list[int] | None, partial: bool = False
+        self, source: ParquetSource, file: DataFile, instant: str, groups: list[int] | None, partial: bool = False
     ) -> Iterator[pa.Table]:
-        available = source.schema_arrow.names
-        # With none of the wanted columns in the file, any other will count its rows.
-        columns = self.shape.names_in_file(instant, file.is_log, available) or available[:1]
-        for rows in parquet.read_rows(source, columns, groups):
-            yield self.shape.versions(rows, file.partition, instant, file.is_log, partial)
+        with closing(source.groups(self._columns(source, file, instant), groups)) as found:
+            for rows in (rows for _, group in found for rows in group):
+                yield self.shape.versions(rows, file.partition, instant, file.is_log, partial)
 
-    def _row_groups(self, source: pq.ParquetFile, file: DataFile, skipping: Filter | None) -> list[int] | None:
+    def _columns(self, source: ParquetSource, file: DataFile, instant: str) -> Sequence[str]:
+        available: list[str] = source.file.schema_arrow.names
+        # With none of the wanted columns in the file, any other will count its rows.
+        return self.shape.names_in_file(instant, file.is_log, available) or available[:1]
+
+    def _groups_with(
+        self, matches: Callable[[pa.Table], int], source: ParquetSource, base: DataFile, among: list[int] | None
+    ) -> list[int]:
+        with closing(source.groups(self._columns(source, base, base.instant), among)) as found:
+            return [
+                number
+                for number, group in found
+                if any(matches(self.shape.versions(rows, base.partition, base.instant, False, False)) for rows in group)
+            ]
+
+    def _row_groups(self, source: ParquetSource, file: DataFile, skipping: Filter | None) -> list[int] | None:
         if skipping is None:
             return None
         renamed = self.shape.column_ids.renames(file.instant)
-        groups = [n for n in range(source.num_row_groups) if skipping.may_match_row_group(source, n, renamed)]
+        groups = [n for n in range(source.file.num_row_groups) if skipping.may_match_row_group(source.file, n, renamed)]
         if not skipping.is_look_up:
             return groups
         # Keys are rarely sorted, so statistics say little. Reading them first is cheap, and spares the rest.
         keys = FileReader(self.storage, self.shape.only(skipping.columns))
-        return [
-            n
-            for n in groups
-            if any(skipping.apply(rows).num_rows for rows in keys._parquet(source, file, file.instant, [n]))
-        ]
+        return keys._groups_with(lambda rows: skipping.apply(rows).num_rows, source, file, groups)

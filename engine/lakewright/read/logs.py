@@ -1,13 +1,16 @@
 """Which blocks of a slice's logs count at a moment, and in what order."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
 from lakewright.format.log_file import BlockType, Damage, Header, LogBlock, find_blocks
+from lakewright.read.fetching import HELD_LOG_BYTES, whole_logs
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.inventory import commit_vouches_for
 from lakewright.snapshot.timeline import Moment
+from lakewright.storage.ahead import Span, in_turn
 from lakewright.storage.committed import blaming
 
 
@@ -22,11 +25,17 @@ class Block:
         """The instants whose blocks a log compaction joined into this one."""
         return [time for time in self.frame.header.get(Header.COMPACTED_INSTANTS, "").split(",") if time]
 
+    def content(self) -> list[Span]:
+        """Nothing for one so large that it is streamed."""
+        return [Span(self.file.path, self.frame.start, self.frame.size)] if self.frame.size <= HELD_LOG_BYTES else []
+
 
 def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:
     """In the order they were written, less those of failed and rolled back writes."""
     by_instant: dict[str, list[Block]] = {}
-    for block in (block for log in logs for block in _blocks_of(log, moment)):
+    with closing(in_turn(moment.timeline.storage, logs, lambda log: whole_logs([log]))) as fetched:
+        found = [block for log in fetched for block in _blocks_of(log, moment)]
+    for block in found:
         if block.frame.type == BlockType.COMMAND:
             by_instant.pop(block.frame.header.get(Header.ROLLED_BACK, ""), None)
         elif moment.shows(block.instant):

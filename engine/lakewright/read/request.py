@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError
 from lakewright.execution.threads import Executor
+from lakewright.read.fetching import interleaved
 from lakewright.read.scan import Rows
 from lakewright.read.slices import SliceReader
 from lakewright.read.where import parse_where
@@ -72,7 +73,7 @@ class Request:
         slices.sort(key=largest_first)
 
         def read(columns: Sequence[str]) -> Generator[pa.Table, None, None]:
-            return self.executor.interleave(map(self.reading(columns).rows, slices))
+            return interleaved(self.executor, self.snapshot.storage, slices, self.reading(columns).rows)
 
         return read
 

@@ -1,6 +1,7 @@
 """Merges a file slice: its logs among themselves first, as Hudi does, then into the streaming base file."""
 
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,15 +14,17 @@ from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.merge.filling import ABSENT, Merger
+from lakewright.read.fetching import footer, whole_logs
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
-from lakewright.read.logs import after_log_compaction, before_log_compaction, committed_blocks
+from lakewright.read.logs import Block, after_log_compaction, before_log_compaction, committed_blocks
 from lakewright.read.shape import Shape
 from lakewright.schema.meta import DELETED, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment
 from lakewright.storage import Storage
+from lakewright.storage.ahead import hold, in_turn
 
 
 @dataclass(frozen=True)
@@ -81,18 +84,20 @@ class SliceReader:
             rows = (
                 FileReader(self.storage, self.shape).base(file_slice.base, self.where) if file_slice.base else iter(())
             )
-        for some in rows:
-            if (matching := self.where.apply(some) if self.where else some).num_rows:
-                yield matching
+        with hold(self.storage, footer(file_slice.base)):  # it comes along with the logs
+            for some in rows:
+                if (matching := self.where.apply(some) if self.where else some).num_rows:
+                    yield matching
 
     def log_versions(self, file_slice: FileSlice) -> Iterator[pa.Table]:
         """What the slice's logs hold, in order of arrival."""
-        if self.original_blocks:
-            blocks = before_log_compaction(committed_blocks(file_slice.logs, self.moment))
-        else:
-            blocks = after_log_compaction(committed_blocks(file_slice.logs_to_merge, self.moment))
-        for block in blocks:
-            yield from self.merging.block(block)
+        logs = file_slice.logs if self.original_blocks else file_slice.logs_to_merge
+        chosen = before_log_compaction if self.original_blocks else after_log_compaction
+        with hold(self.storage, whole_logs(logs)):
+            blocks = chosen(committed_blocks(logs, self.moment))
+            with closing(in_turn(self.storage, blocks, Block.content)) as fetched:
+                for block in fetched:
+                    yield from self.merging.block(block)
 
     def _merged(self, file_slice: FileSlice) -> Iterator[pa.Table]:
         merger, limit = self.shape.merger, self.memory_budget // 2

@@ -1,8 +1,9 @@
 """Reads a file that a commit vouches for, so that whatever goes wrong names the file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 
@@ -35,20 +36,25 @@ def blaming(storage: Storage, path: str) -> Iterator[None]:
 
 def open_range(storage: Storage, path: str, size: int, start: int = 0) -> pa.NativeFile:
     """Some of a file's bytes, as a file of their own that holds nothing open."""
-    return pa.PythonFile(_Range(storage, path, start, size), "r")
+    return reading_from(partial(storage.read_range, path), size, start)
+
+
+def reading_from(read: Callable[[int, int], pa.Buffer], size: int, start: int = 0) -> pa.NativeFile:
+    """As `open_range`, for a function that takes a start and a size."""
+    return pa.PythonFile(_Range(read, start, size), "r")
 
 
 class _Range:
     closed = False
 
-    def __init__(self, storage: Storage, path: str, start: int, size: int) -> None:
-        self._storage, self._path, self._start, self._size = storage, path, start, size
+    def __init__(self, read: Callable[[int, int], pa.Buffer], start: int, size: int) -> None:
+        self._read, self._start, self._size = read, start, size
         self._position = 0
 
     def read_buffer(self, size: int) -> pa.Buffer:
         # Bounded by the size, so that a length which lies allocates nothing beyond the file.
         size = max(0, min(size, self._size - self._position))
-        content = self._storage.read_range(self._path, self._start + self._position, size)
+        content = self._read(self._start + self._position, size)
         self._position += content.size
         return content
 

@@ -3,7 +3,8 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -15,14 +16,16 @@ from lakewright.clock import Clock
 from lakewright.errors import ConfigError, StorageError
 from lakewright.storage.base import Entry, TableLock, Versioned
 from lakewright.storage.lease import LeaseLock
-from lakewright.storage.s3_blocks import BlockCache
-from lakewright.storage.s3_client import RefusedError, Reply, S3Client, client_for, refusal
+from lakewright.storage.s3_blocks import BLOCK_BYTES, BlockCache
+from lakewright.storage.s3_client import RefusedError, Reply, S3Client, awaited, client_for, refusal
+from lakewright.storage.s3_held import HeldRanges
 from lakewright.storage.s3_upload import Upload, new_token, version_written_with
 
 _PROBES = ".hoodie/lakewright/probes"
 
-_blocks = BlockCache()
+_blocks, _held = BlockCache(), HeldRanges()
 os.register_at_fork(after_in_child=_blocks.__init__)  # type: ignore[misc]  # another thread may hold its lock
+os.register_at_fork(after_in_child=_held.__init__)  # type: ignore[misc]  # no reply will come to the child
 
 
 class S3Storage:
@@ -64,12 +67,28 @@ class S3Storage:
         return None
 
     def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
-        return pa.py_buffer(_blocks.read((self._id, path), start, size, partial(self._fetch, path)) if size else b"")
+        if not size:
+            return pa.py_buffer(b"")
+        file, fetch = (self._id, path), partial(self._fetch, path)
+        if held := _held.covering(file, start, size):
+            with suppress(CancelledError):  # another reader held it, and has let go
+                content = self._range(path, held.request.result)
+                if (held.start, held.size) == (0, BLOCK_BYTES):
+                    _blocks.keep(file, {0: content})  # each commit of a stream reads the same small logs
+                return pa.py_buffer(memoryview(content)[start - held.start :][:size])
+        return pa.py_buffer(_blocks.read(file, start, size, fetch))
+
+    def hold(self, path: str, start: int, size: int) -> Callable[[], None]:
+        file = (self._id, path)
+        if _blocks.has(file, start, size):
+            return lambda: None
+        size = size if start else max(size, BLOCK_BYTES)
+        return _held.hold(file, start, size, partial(self._ask, path, start, size))
 
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
         self._before_changing(path)
-        upload = Upload(partial(self._on_object, "write", path))
+        upload = Upload(partial(self._start, "write", path))
         try:
             with pa.PythonFile(upload, "w") as sink:
                 yield sink
@@ -132,26 +151,43 @@ class S3Storage:
         return self._client_of_process[os.getpid()]
 
     def _call(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
-        return self._client.call(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments)
+        return awaited(self._client.start(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments))
+
+    def _start(self, verb: str, path: str, method: str, **arguments: Any) -> Future[Reply]:
+        doing = f"{verb} {self.location}/{path}"
+        return self._client.start(doing, method, Bucket=self._bucket, Key=self._prefix + path, **arguments)
 
     def _on_object(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
-        return self._call(verb, path, method, Key=self._prefix + path, **arguments)
+        return awaited(self._start(verb, path, method, **arguments))
 
-    def _get(self, path: str, **arguments: str) -> Versioned:
-        try:
-            reply = self._on_object("read", path, "get_object", **arguments)
-        except RefusedError as error:
-            if error.code == "NoSuchKey":
-                raise FileNotFoundError(f"{self.location}/{path}") from None
-            raise
+    def _get(self, path: str) -> Versioned:
+        with self._missing_as_such(path):
+            reply = self._on_object("read", path, "get_object")
         return Versioned(reply["Body"], reply["ETag"])
 
+    def _ask(self, path: str, start: int, size: int) -> Future[Reply]:
+        return self._start("read", path, "get_object", Range=f"bytes={start}-{start + size - 1}")
+
     def _fetch(self, path: str, start: int, size: int) -> bytes:
+        return self._range(path, partial(awaited, self._ask(path, start, size)))
+
+    def _range(self, path: str, reply: Callable[[], Reply]) -> bytes:
         try:
-            return self._get(path, Range=f"bytes={start}-{start + size - 1}").content
+            with self._missing_as_such(path):
+                content: bytes = reply()["Body"]
         except RefusedError as error:
             if error.code == "InvalidRange":  # it starts past the end
                 return b""
+            raise
+        return content
+
+    @contextmanager
+    def _missing_as_such(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as error:
+            if error.code == "NoSuchKey":
+                raise FileNotFoundError(f"{self.location}/{path}") from None
             raise
 
     def _folder_key(self, folder: str) -> str:
@@ -166,15 +202,15 @@ class S3Storage:
             arguments["ContinuationToken"] = page["NextContinuationToken"]
 
     def _put_if(self, path: str, content: bytes, version: str | None) -> str | None:
-        call, token = partial(self._on_object, "write", path), new_token()
+        start, token = partial(self._start, "write", path), new_token()
         condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         try:
-            return str(call("put_object", Body=content, Metadata=token, **condition)["ETag"])
+            return str(awaited(start("put_object", Body=content, Metadata=token, **condition))["ETag"])
         except RefusedError as error:
             if error.code not in ("PreconditionFailed", "NoSuchKey"):
                 raise
         # It may have lost to its own first try. Even one that we never retried: aiohttp can resend a put unasked.
-        return version_written_with(token, call)
+        return version_written_with(token, start)
 
     def _before_changing(self, path: str) -> None:
         _blocks.forget((self._id, path))

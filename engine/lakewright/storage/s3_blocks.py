@@ -2,10 +2,14 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 BLOCK_BYTES = 256 * 1024
 _BLOCKS_KEPT = 128
+
+
+def _numbers(start: int, size: int) -> range:
+    return range(start // BLOCK_BYTES, (start + size - 1) // BLOCK_BYTES + 1)
 
 
 class BlockCache:
@@ -17,20 +21,26 @@ class BlockCache:
         """`fetch` takes a start and a size, and is called at most once."""
         if size > BLOCK_BYTES:
             return fetch(start, size)
-        numbers = range(start // BLOCK_BYTES, (start + size - 1) // BLOCK_BYTES + 1)
+        numbers = _numbers(start, size)
         with self._lock:
             blocks = {n: self._blocks[file, n] for n in numbers if (file, n) in self._blocks}
         if missing := [n for n in numbers if n not in blocks]:
             content = fetch(missing[0] * BLOCK_BYTES, len(missing) * BLOCK_BYTES)
             blocks |= {n: content[i * BLOCK_BYTES : (i + 1) * BLOCK_BYTES] for i, n in enumerate(missing)}
+        self.keep(file, blocks)
+        offset = start % BLOCK_BYTES
+        return b"".join(blocks[n] for n in numbers)[offset : offset + size]
+
+    def keep(self, file: Hashable, blocks: Mapping[int, bytes]) -> None:
         with self._lock:
             for number, block in blocks.items():
                 self._blocks[file, number] = block
                 self._blocks.move_to_end((file, number))
             while len(self._blocks) > _BLOCKS_KEPT:
                 self._blocks.popitem(last=False)
-        offset = start % BLOCK_BYTES
-        return b"".join(blocks[n] for n in numbers)[offset : offset + size]
+
+    def has(self, file: Hashable, start: int, size: int) -> bool:
+        return size <= BLOCK_BYTES and all((file, n) in self._blocks for n in _numbers(start, size))
 
     def forget(self, file: Hashable) -> None:
         with self._lock:

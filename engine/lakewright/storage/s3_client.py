@@ -1,10 +1,12 @@
 """Requests to an S3 endpoint: bounded retries, the store's time, and errors that name a remedy but no secret."""
 
 import asyncio
+import io
 import os
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -14,18 +16,25 @@ from urllib.parse import urlsplit
 import s3fs
 from aiohttp import ClientError as TransferError
 from botocore import exceptions as boto
-from fsspec.asyn import sync
 from fsspec.utils import tokenize
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_exponential, wait_random
+from tenacity import (
+    AsyncRetrying,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_exponential,
+    wait_random,
+)
 
 from lakewright.errors import ConfigError, LakewrightError, StorageError
 
 Reply = dict[str, Any]
 
 _ATTEMPTS, _RETRY_SECONDS = 6, 15
-_CONFIG = {"connect_timeout": 5, "read_timeout": 10, "max_pool_connections": 32, "retries": {"total_max_attempts": 1}}
+_CONFIG = {"connect_timeout": 5, "read_timeout": 10, "max_pool_connections": 64, "retries": {"total_max_attempts": 1}}
 # No other timeout ends an upload to a store that has stopped reading.
 _UPLOAD_SECONDS, _SLOWEST_BYTES_PER_SECOND = 20, 256 * 1024
+_SMALL_BODY_BYTES = 2**20
 
 _BROKEN_TRANSFER = (
     boto.ConnectionError,
@@ -98,17 +107,23 @@ class S3Client:
         self._filesystem: Any = None
         self._connecting = threading.Lock()
 
-    def call(self, doing: str, method: str, **arguments: Any) -> Reply:
-        """`doing` completes "Cannot ...". A reply's `Body` is bytes."""
+    def start(self, doing: str, method: str, **arguments: Any) -> Future[Reply]:
+        """Make a request in the background. `doing` completes "Cannot ...". A reply's `Body` is bytes."""
         filesystem = self._connected()
-        retrying = Retrying(
+        return asyncio.run_coroutine_threadsafe(self._retried(doing, filesystem, method, arguments), filesystem.loop)
+
+    async def _retried(self, doing: str, filesystem: Any, method: str, arguments: dict[str, Any]) -> Reply:
+        retrying = AsyncRetrying(
             retry=retry_if_exception(_may_pass),
             stop=stop_after_attempt(_ATTEMPTS) | stop_after_delay(_RETRY_SECONDS),
             wait=wait_exponential(0.1) + wait_random(0, 0.1),
             reraise=True,
         )
         try:
-            reply: Reply = retrying(sync, filesystem.loop, self._request, filesystem, method, arguments)
+            reply: Reply
+            async for attempt in retrying:
+                with attempt:
+                    reply = await self._request(filesystem, method, arguments)
         except Exception as error:
             failure = _explained(doing, filesystem.s3.meta.endpoint_url, error)
             if _GIVE_CREDENTIALS in str(failure):
@@ -146,6 +161,7 @@ class S3Client:
                     **{**self._options, "config_kwargs": config, "skip_instance_cache": True}
                 )
                 filesystem.connect()
+                filesystem.s3.meta.events.register_last("before-call.s3", _send_small_bodies_at_once)
             except Exception as error:
                 kind = type(error).__name__
             else:
@@ -156,6 +172,20 @@ class S3Client:
             f"Cannot set up S3 ({kind}). Check the endpoint, profile and credentials in the AWS_ variables, and that "
             f"s3fs takes the storage_options given: {', '.join(self._options) or 'none'}."
         )
+
+
+def awaited(request: Future[Reply]) -> Reply:
+    """An interrupt ends its retries too."""
+    try:
+        return request.result()
+    finally:
+        request.cancel()
+
+
+def _send_small_bodies_at_once(params: dict[str, Any], **_: object) -> None:
+    """botocore asks leave to send every body, which takes a round trip of its own."""
+    if isinstance(body := params["body"], io.BytesIO) and len(body.getvalue()) <= _SMALL_BODY_BYTES:
+        params["headers"].pop("Expect", None)
 
 
 def client_for(options: Mapping[str, Any]) -> S3Client:

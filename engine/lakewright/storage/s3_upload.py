@@ -1,15 +1,25 @@
-"""Streams into one object: by a single put if it is small, and in parts if not."""
+"""Streams into one object: by a single put if it is small, and if not in parts, sent while the next are written."""
 
+import io
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 
+import pyarrow as pa
+
 from lakewright.errors import StorageError
-from lakewright.storage.s3_client import RefusedError, Reply
+from lakewright.storage.s3_client import RefusedError, Reply, awaited
 
-PART_BYTES = 16 * 1024 * 1024
+PART_BYTES = 8 * 2**20
 
+_PARTS_AT_ONCE = 2
+# An object has at most 10,000 parts, so the later ones are larger.
+_SMALL_PARTS, _LARGE_PART_BYTES = 5000, 3 * PART_BYTES
 _TOKEN = "lakewright-token"
+
+# Begins a request on the object.
+Start = Callable[..., Future[Reply]]
 
 
 def new_token() -> dict[str, str]:
@@ -17,10 +27,10 @@ def new_token() -> dict[str, str]:
     return {_TOKEN: uuid.uuid4().hex}
 
 
-def version_written_with(token: dict[str, str], call: Callable[..., Reply]) -> str | None:
+def version_written_with(token: dict[str, str], start: Start) -> str | None:
     """The object's version, if it is the one that bears the token."""
     try:
-        found = call("head_object")
+        found = awaited(start("head_object"))
     except RefusedError as error:
         if error.code in ("404", "NoSuchKey"):
             return None
@@ -30,24 +40,31 @@ def version_written_with(token: dict[str, str], call: Callable[..., Reply]) -> s
 
 
 class Upload:
-    """A file for Arrow to write to. Only `finish` makes the object appear."""
+    """A file for Arrow to write to. Only `finish` makes the object appear, and only if every part has arrived."""
 
     closed = False
 
-    def __init__(self, call: Callable[..., Reply]) -> None:
-        self._call = call
+    def __init__(self, start: Start) -> None:
+        self._start = start
         self._token = new_token()
-        self._unsent = bytearray()
-        self._id: str | None = None
-        self._parts: list[dict[str, object]] = []
+        self._size = 0
+        self._filling = io.BytesIO()
+        self._full: list[bytes] = []  # these wait for the upload's id
+        self._creation: Future[Reply] | None = None
+        self._parts: list[Future[Reply]] = []
+        self._failure: BaseException | None = None
 
-    def write(self, content: bytes) -> None:
-        self._unsent += content
-        while len(self._unsent) >= PART_BYTES:
-            self._send_part()
+    def write(self, content: bytes | pa.Buffer) -> None:
+        if self._failure:  # Arrow goes on to write a footer
+            raise self._failure
+        try:
+            self._take(memoryview(content))
+        except BaseException as error:
+            self._failure = error
+            raise
 
     def tell(self) -> int:
-        return len(self._parts) * PART_BYTES + len(self._unsent)
+        return self._size
 
     def flush(self) -> None:
         pass
@@ -56,27 +73,57 @@ class Upload:
         pass
 
     def finish(self) -> None:
-        if self._id is None:
-            self._call("put_object", Body=bytes(self._unsent))
+        if self._failure:
+            raise self._failure
+        if self._creation is None:
+            awaited(self._start("put_object", Body=self._filled()))
             return
-        while self._unsent:
-            self._send_part()
+        if self._filling.tell():
+            self._full.append(self._filled())
+        self._send_full_parts(at_once=_PARTS_AT_ONCE + 1)
+        parts = [{"PartNumber": n, "ETag": part.result()["ETag"]} for n, part in enumerate(self._parts, 1)]
         try:
-            self._call("complete_multipart_upload", UploadId=self._id, MultipartUpload={"Parts": self._parts})
+            awaited(self._start("complete_multipart_upload", UploadId=self._id, MultipartUpload={"Parts": parts}))
         except RefusedError as error:
             # A first try that was never answered may have completed it.
-            if error.code != "NoSuchUpload" or not version_written_with(self._token, self._call):
+            if error.code != "NoSuchUpload" or not version_written_with(self._token, self._start):
                 raise
 
     def abort(self) -> None:
-        if self._id is not None:
+        if self._creation is None:
+            return
+        try:
+            # A part that is under way could be stored after the abort, and then be billed for good.
+            wait(self._parts)
             with suppress(StorageError):  # the fault that led here is the one to report
-                self._call("abort_multipart_upload", UploadId=self._id)
+                awaited(self._start("abort_multipart_upload", UploadId=self._id))
+        finally:
+            for request in (self._creation, *self._parts):
+                request.cancel()
 
-    def _send_part(self) -> None:
-        if self._id is None:
-            self._id = self._call("create_multipart_upload", Metadata=self._token)["UploadId"]
-        number = len(self._parts) + 1
-        reply = self._call("upload_part", UploadId=self._id, PartNumber=number, Body=bytes(self._unsent[:PART_BYTES]))
-        self._parts.append({"PartNumber": number, "ETag": reply["ETag"]})
-        del self._unsent[:PART_BYTES]
+    @property
+    def _id(self) -> str:
+        assert self._creation
+        return str(self._creation.result()["UploadId"])
+
+    def _take(self, content: memoryview) -> None:
+        while content:
+            limit = PART_BYTES if len(self._parts) + len(self._full) < _SMALL_PARTS else _LARGE_PART_BYTES
+            taken = self._filling.write(content[: limit - self._filling.tell()])
+            content, self._size = content[taken:], self._size + taken
+            if self._filling.tell() == limit:
+                self._full.append(self._filled())
+                self._creation = self._creation or self._start("create_multipart_upload", Metadata=self._token)
+            if self._full and self._creation and (self._creation.done() or len(self._full) > 1):
+                self._send_full_parts(at_once=_PARTS_AT_ONCE)
+
+    def _filled(self) -> bytes:
+        filled, self._filling = self._filling, io.BytesIO()
+        return filled.getvalue()
+
+    def _send_full_parts(self, at_once: int) -> None:
+        while self._full:
+            if len(self._parts) >= at_once:
+                self._parts[-at_once].result()
+            number = len(self._parts) + 1
+            self._parts.append(self._start("upload_part", UploadId=self._id, PartNumber=number, Body=self._full.pop(0)))
