@@ -1,6 +1,6 @@
 """Measures a fleet: how fast its definitions load, how soon a streamed row is readable, and whether memory is level.
 
-uv run python benchmarks/fleet.py [load] [stream] [cycle] [--tables 200] [--seconds 330] [--scratch FOLDER]
+uv run python -m benchmarks.fleet [load] [stream] [cycle] [--tables 200] [--seconds 330] [--scratch FOLDER]
 
 `stream` needs Java, Maven and PostgreSQL, as the tests do. It starts Kafka, and Dagster as deploy/ configures it.
 """
@@ -28,8 +28,6 @@ from lakewright import Table
 from lakewright.format.instants import parse_time
 from lakewright.ingest.kafka.checkpoint import Checkpoint
 from lakewright.project import Project
-
-sys.path.append(str(Path(__file__).parents[1]))
 from tests.orchestration.stack import NO_CALLS_OUT, Deployment, eventually
 from tests.postgres import running_postgres
 from tests.streams.servers import running_kafka

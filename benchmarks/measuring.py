@@ -1,11 +1,11 @@
-"""Runs a step in a new process on two cores, and takes its time and peak memory."""
+"""Runs a step in a new process on two cores, takes its time and peak memory, and prints tables of them."""
 
-import argparse
 import multiprocessing
+import os
+import re
 import resource
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 CORES = 2
+_STARTED = time.monotonic()
 
 
 @dataclass(frozen=True)
@@ -25,21 +26,33 @@ class Measure:
     peak_mb: float
 
 
-def timed(step: Callable[..., None], *arguments: object) -> Measure:
+def _peak_mb() -> float:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux, `ru_maxrss` starts from the peak of the parent process.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+
+def timed_cold(step: Callable[..., object], *arguments: object) -> Measure:
+    """The step pays for whatever it is the first to import."""
     pa.set_cpu_count(CORES)
-    pa.array([0])  # pyarrow imports pandas at its first conversion, if pandas is installed
     started, cpu_started = time.perf_counter(), time.process_time()
     step(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measure(time.perf_counter() - started, time.process_time() - cpu_started, peak / 1e6)
+    return Measure(time.perf_counter() - started, time.process_time() - cpu_started, _peak_mb())
+
+
+def timed(step: Callable[..., object], *arguments: object) -> Measure:
+    pa.array([0])  # pyarrow imports pandas at its first conversion, if pandas is installed
+    return timed_cold(step, *arguments)
 
 
 def in_new_process(step: Callable[..., Any], *arguments: object) -> Any:
+    os.sync()  # or the last step's dirty pages would be written in this one's time
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(step, *arguments).result()
 
 
-def measure(step: Callable[..., None], *arguments: object) -> Measure:
+def measure(step: Callable[..., object], *arguments: object) -> Measure:
     return in_new_process(timed, step, *arguments)
 
 
@@ -52,17 +65,28 @@ def typical(measures: list[Measure]) -> Measure:
     )
 
 
-def warm(step: Callable[..., None], *arguments: object) -> Measure:
-    """The typical of five runs in this process, after one that is not counted."""
-    return typical([timed(step, *arguments) for _ in range(6)][1:])
+def warm(runs: int, step: Callable[..., object], *arguments: object) -> list[Measure]:
+    """That many runs in this process, after one that is not counted."""
+    return [timed(step, *arguments) for _ in range(runs + 1)][1:]
 
 
-def run_from_command_line(run: Callable[[Path, int, int], None], description: str | None) -> None:
-    """Call `run` with a scratch folder, and the workload's rows and batches."""
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--batches", type=int, default=10)
-    parser.add_argument("--scratch", type=Path)
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
-        run(Path(scratch), given.rows, given.batches)
+def progress(text: str) -> None:
+    minutes, seconds = divmod(int(time.monotonic() - _STARTED), 60)
+    print(f"[{minutes:2}:{seconds:02}] {text}", file=sys.stderr, flush=True)
+
+
+def print_header(*names: str) -> None:
+    print(f"\n| {' | '.join(names)} |\n|{' --- |' * len(names)}")
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def verdict(target: object, is_met: bool) -> str:
+    return f"{target}{'' if is_met else ' MISSED'}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, and no exponent."""
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f}"

@@ -1,23 +1,19 @@
 """Times a `partial` upsert of `orders`, and an upsert beside a million tombstones.
 
-uv run python benchmarks/merge_rules.py [--rows 10000000] [--scratch FOLDER]
+uv run python -m benchmarks.merge_rules
 """
 
-import argparse
 import shutil
-import tempfile
 from pathlib import Path
 
-import orders
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from measuring import in_new_process, measure, typical
 
-import engine
+from benchmarks import steps
+from benchmarks.measuring import in_new_process, measure, typical
+from benchmarks.workload import change_files, load_files, run_from_command_line
 from lakewright.table import Table
-
-BATCHES = 5
 
 
 def partial_upsert(folder: Path, batch: Path) -> None:
@@ -27,7 +23,7 @@ def partial_upsert(folder: Path, batch: Path) -> None:
 def bury(folder: Path, count: int) -> None:
     """Add keys and delete them, ten commits each, so that both tables have the same live rows."""
     table = Table.open(folder / "buried")
-    rows = pq.read_table(engine.load_files(folder)[0]).slice(0, count)
+    rows = pq.read_table(load_files(folder)[0]).slice(0, count)
     rows = rows.set_column(0, "order_id", pc.binary_join_element_wise(rows["order_id"], "x", ""))
     table.upsert(rows)
     for keys in rows.select(["order_id"]).to_batches(count // 10):
@@ -35,17 +31,19 @@ def bury(folder: Path, count: int) -> None:
     table.maintenance.compact()
 
 
-def run(folder: Path, rows: int) -> None:
-    in_new_process(orders.write, folder / "workload", rows, BATCHES, rows // 100, 7)
-    batches = sorted((folder / "workload/changes").glob("*.parquet"))
-    copy = typical([measure(engine.bare_copy, folder) for _ in range(3)])
-    in_new_process(engine.load, folder)
+def run(folder: Path) -> None:
+    rows = sum(pq.read_metadata(file).num_rows for file in load_files(folder))
+    batches = change_files(folder)
+    copy = typical([steps.measure_bare_copy(folder) for _ in range(3)])
+    in_new_process(steps.load, folder, folder / "table")
     shutil.copytree(folder / "table", folder / "buried")
     in_new_process(bury, folder, rows // 10)
-    in_new_process(engine.load, folder, "partial", {"merge": "partial", "strategies": {"quantity": "increment"}})
+    in_new_process(
+        steps.load, folder, folder / "partial", {"merge": "partial", "strategies": {"quantity": "increment"}}
+    )
 
     # In turns, so that a busy moment of the machine falls on both.
-    turns = [[measure(engine.upsert, folder, batch, name) for name in ("table", "buried")] for batch in batches]
+    turns = [[measure(steps.upsert, folder / name, batch) for name in ("table", "buried")] for batch in batches]
     plain, buried = (typical(list(each)) for each in zip(*turns, strict=True))
     partial = typical([measure(partial_upsert, folder, batch) for batch in batches])
     print("| Step | Seconds | Ratio | Target | Peak MB |\n" + "| --- " * 5 + "|")
@@ -61,9 +59,4 @@ def run(folder: Path, rows: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--scratch", type=Path)
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
-        run(Path(scratch), given.rows)
+    run_from_command_line(run, __doc__, batches=5)

@@ -1,18 +1,18 @@
 """Times the upserts of the `orders` workload on a table with a metadata table, beside one without.
 
-    uv run python benchmarks/metadata_table.py [--rows 10000000] [--batches 10] [--scratch FOLDER]
+    uv run python -m benchmarks.metadata_table
 
 The tables take each batch in turn, each in a new process. The tenth batch compacts the metadata table.
 """
 
 from pathlib import Path
 
-import orders
 import pyarrow as pa
-from expected import check_rows, expected_rows
-from measuring import Measure, in_new_process, measure, run_from_command_line, timed
 
-from engine import load, upsert
+from benchmarks.expected import check_rows, expected_rows
+from benchmarks.measuring import Measure, in_new_process, measure, timed
+from benchmarks.steps import load, upsert
+from benchmarks.workload import change_files, run_from_command_line
 from lakewright.table import Table
 
 TABLES = ("without", "with")
@@ -41,14 +41,13 @@ def small_upserts(folder: Path) -> dict[str, list[Measure]]:
     return took
 
 
-def run(folder: Path, rows: int, batches: int) -> None:
-    in_new_process(orders.write, folder / "workload", rows, batches, rows // 100, 7)
+def run(folder: Path) -> None:
     for name in TABLES:
-        in_new_process(load, folder, name, {"metadata_table": name == "with"})
+        in_new_process(load, folder, folder / name, {"metadata_table": name == "with"})
     took = dict[str, list[Measure]]()
-    for number, batch in enumerate(sorted((folder / "workload/changes").glob("*.parquet"))):
+    for number, batch in enumerate(change_files(folder)):
         for name in TABLES[:: -1 if number % 2 else 1]:
-            took.setdefault(name, []).append(measure(upsert, folder, batch, name))
+            took.setdefault(name, []).append(measure(upsert, folder / name, batch))
     print(f"| Upsert, mean | Without, seconds | With | Ratio | By CPU | Target |\n|{' --- |' * 6}")
     report("A batch of the workload", took, TARGET)
     report("One row", in_new_process(small_upserts, folder))

@@ -1,6 +1,6 @@
 """Sets the table services against their targets: clustering, a table's ageing, and cleaning a backlog.
 
-    uv run python benchmarks/services.py [clustering] [ageing] [cleaning] [--scratch FOLDER]
+    uv run python -m benchmarks.services [clustering] [ageing] [cleaning] [--scratch FOLDER]
 
 With no step named, all three run. `ageing` needs `minio` on PATH.
 """
@@ -20,19 +20,18 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-import orders
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from expected import check_rows, expected_rows
-from measuring import Measure, in_new_process, measure, typical
 
-import engine
 import lakewright as lw
+from benchmarks import orders
+from benchmarks.expected import check_rows, expected_rows
+from benchmarks.measuring import Measure, in_new_process, measure, print_header, print_row, typical, verdict
+from benchmarks.steps import load, measure_bare_copy
+from benchmarks.workload import SEED, load_files
 from lakewright.format.instants import format_time, parse_time
 from lakewright.storage import LocalStorage
-
-sys.path.append(str(Path(__file__).parents[1]))
 from tests.s3.proxy import running_proxy
 from tests.s3.server import BUCKET, S3Server, running_minio
 from tests.tables import SteppingClock
@@ -40,18 +39,7 @@ from tests.tables import SteppingClock
 YOUNG_COMMITS, SERVICES_EVERY = 100, 20
 KEYS, KEYS_PER_COMMIT = 1000, 20
 GROUPS, RETAINED = 1000, 10
-
-
-def print_header(*names: str) -> None:
-    print(f"\n| {' | '.join(names)} |\n|{' --- |' * len(names)}")
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def verdict(target: object, is_met: bool) -> str:
-    return f"{target}{'' if is_met else ' MISSED'}"
+MEMORY_LIMIT_MB = 1000
 
 
 def stepping_clock() -> SteppingClock:
@@ -79,7 +67,7 @@ def cluster(folder: Path) -> None:
 def query_customers(folder: Path) -> tuple[float, list[list[str]]]:
     """The mean bytes that a new handle reads for one customer's orders, and those orders."""
     read, found = 0, []
-    customers = pq.read_table(engine.load_files(folder)[0], columns=["customer_id"])["customer_id"][:5].to_pylist()
+    customers = pq.read_table(load_files(folder)[0], columns=["customer_id"])["customer_id"][:5].to_pylist()
     for customer in customers:
         storage = CountingStorage(folder / "table")
         rows = lw.Table.open(storage).scan(where=pc.field("customer_id") == customer).to_arrow()
@@ -89,19 +77,19 @@ def query_customers(folder: Path) -> tuple[float, list[list[str]]]:
 
 
 def clustering(folder: Path, given: argparse.Namespace) -> None:
-    in_new_process(orders.write, folder / "workload", given.rows, 0, 0, 7)
-    in_new_process(engine.load, folder)
+    in_new_process(orders.write, folder / "workload", given.rows, 0, 0, SEED)
+    in_new_process(load, folder, folder / "table")
     read_before, found_before = in_new_process(query_customers, folder)
-    copies = [measure(engine.bare_copy, folder) for _ in range(2)]
+    copies = [measure_bare_copy(folder) for _ in range(2)]
     took = measure(cluster, folder)
-    copy = typical([*copies, measure(engine.bare_copy, folder)])
+    copy = typical([*copies, measure_bare_copy(folder)])
     read_after, found_after = in_new_process(query_customers, folder)
     if found_after != found_before or not all(found_after):
         raise RuntimeError("Clustering changed what a customer's query finds.")
     in_new_process(check_rows, folder / "table", in_new_process(expected_rows, folder / "workload"))
 
     print_header("Step", "Seconds", "CPU seconds", "Times the copy", "Target", "Peak MB")
-    is_met = took.seconds <= 5 * copy.seconds and took.peak_mb < engine.MEMORY_LIMIT_MB
+    is_met = took.seconds <= 5 * copy.seconds and took.peak_mb < MEMORY_LIMIT_MB
     for name, each, target in (("The copy", copy, ""), ("Clustering", took, verdict(5, is_met))):
         times = (f"{value:.2f}" for value in (each.seconds, each.cpu_seconds, each.seconds / copy.seconds))
         print_row(name, *times, target, f"{each.peak_mb:.0f}")

@@ -1,14 +1,12 @@
 """Takes the `orders` workload through load, ingest, window and clean as Dagster runs, and checks the table.
 
-uv run python benchmarks/through_dagster.py [--rows 10000000] [--batches 10] [--scratch FOLDER]
+uv run python -m benchmarks.through_dagster
 """
 
 from pathlib import Path
 
-import orders
-from expected import check_rows, expected_rows
-from measuring import run_from_command_line
-
+from benchmarks.expected import check_rows, expected_rows
+from benchmarks.workload import run_from_command_line
 from dagster_lakewright.local.runs import run_all_jobs
 
 PROJECT = """
@@ -29,8 +27,7 @@ cleaning: {retain_commits: 1}
 """
 
 
-def run(folder: Path, rows: int, batches: int) -> None:
-    orders.write(folder / "workload", rows, batches, rows // 100, 7)
+def run(folder: Path) -> None:
     (folder / "lakewright.yaml").write_text(PROJECT)
     run_all_jobs(folder / "lakewright.yaml", lambda run: print(f"{run.title}: {run.seconds:.1f} s, {run.totals}"))
     expected = expected_rows(folder / "workload")

@@ -1,6 +1,6 @@
 """Times the upserts of the `orders` workload on table version 6, beside version 9, for both types of table.
 
-    uv run python benchmarks/versions.py [--rows 10000000] [--batches 10] [--scratch FOLDER]
+    uv run python -m benchmarks.versions
 
 The versions take each batch in turn, each in a new process. Nothing is compacted, so each batch meets more logs.
 """
@@ -8,11 +8,10 @@ The versions take each batch in turn, each in a new process. Nothing is compacte
 import shutil
 from pathlib import Path
 
-import orders
-from expected import check_rows, expected_rows
-from measuring import Measure, in_new_process, measure, run_from_command_line, typical
-
-from engine import load, upsert
+from benchmarks.expected import check_rows, expected_rows
+from benchmarks.measuring import Measure, in_new_process, measure, typical
+from benchmarks.steps import load, upsert
+from benchmarks.workload import change_files, run_from_command_line
 
 VERSIONS = (9, 6)
 TARGET = 2
@@ -25,15 +24,14 @@ def report(name: str, newest: Measure, oldest: Measure) -> None:
     print("|", " | ".join([*cells, f"{oldest.peak_mb:.0f}"]), "|", flush=True)
 
 
-def run(folder: Path, rows: int, batches: int) -> None:
-    in_new_process(orders.write, folder / "workload", rows, batches, rows // 100, 7)
-    changes = sorted((folder / "workload/changes").glob("*.parquet"))
+def run(folder: Path) -> None:
+    changes = change_files(folder)
     expected = in_new_process(expected_rows, folder / "workload")
     print(f"| Upsert | Version 9, seconds | Version 6 | Ratio | By CPU | Target | Peak MB |\n|{' --- |' * 7}")
     for kind in ("merge_on_read", "copy_on_write"):
         for version in VERSIONS:
-            in_new_process(load, folder, str(version), {"type": kind, "version": version})
-        turns = [[measure(upsert, folder, batch, str(version)) for version in VERSIONS] for batch in changes]
+            in_new_process(load, folder, folder / str(version), {"type": kind, "version": version})
+        turns = [[measure(upsert, folder / str(version), batch) for version in VERSIONS] for batch in changes]
         report(f"`{kind}`, median batch", *(typical(list(each)) for each in zip(*turns, strict=True)))
         if kind == "merge_on_read":
             report(f"`{kind}`, last batch", *turns[-1])
