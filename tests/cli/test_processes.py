@@ -122,3 +122,21 @@ def test_commands_load_only_what_they_use(shop, project):
 
     assert imported_by("window", "nightly", "--project", shop.file) & heavy == {"sqlalchemy"}
     assert imported_by("timeline", shop.folder / "lake/orders") & heavy == set()
+
+
+def test_engine_commands_never_import_dagster(shop):
+    shop.drop("orders", "a,2,paid")
+    on_a_table = ["load", "ingest", "status", "doctor", "read", "compact", "clean", "maintain"]
+    commands = [["validate"], *([name, "orders"] for name in on_a_table), ["window", "nightly"]]
+    code = f"""
+import sys
+from lakewright.cli.main import app
+for command in {commands}:
+    assert not app(command, standalone_mode=False), command
+print(*sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=shop.folder, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    packages = {name.partition(".")[0] for name in done.stdout.splitlines()[-1].split()}
+    assert packages & {"pyarrow", "dagster", "dagster_lakewright"} == {"pyarrow"}
