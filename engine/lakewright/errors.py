@@ -52,6 +52,10 @@ class CatalogError(LakewrightError):
     """A catalog could not be brought up to date. The table itself is unharmed, and syncing again is safe."""
 
 
+class ClusterError(LakewrightError):
+    """The Dask cluster could not do the work. Nothing of it is visible, and running it again is safe."""
+
+
 class HookError(LakewrightError):
     """A hook of the user's did not stop a table's outside writers, or did not restart them."""
 

@@ -25,6 +25,7 @@ from lakewright.config.table import (
     validated,
 )
 from lakewright.errors import ConfigError, ContractError, DataError
+from lakewright.execution.choice import GivenExecutor, executor_of
 from lakewright.execution.threads import Executor
 from lakewright.format.instants import Instant
 from lakewright.index.tombstones import Tombstones
@@ -65,14 +66,20 @@ class Table:
     """A Hudi table. Get one from `Table.create` or `Table.open`."""
 
     def __init__(
-        self, storage: Storage, contract: TableContract, policy: TablePolicy, rule: MergeRule | None, clock: Clock
+        self,
+        storage: Storage,
+        contract: TableContract,
+        policy: TablePolicy,
+        rule: MergeRule | None,
+        clock: Clock,
+        executor: Executor,
     ) -> None:
         self.contract = contract
         self.policy = policy
         self._storage = storage
         self._rule = rule
         self._clock = clock
-        self._executor = Executor()
+        self._executor = executor
         self._contention = Contention()
         self.maintenance = Maintenance(storage, clock, self._executor, policy)
 
@@ -93,6 +100,7 @@ class Table:
         buckets: int | None = None,
         concurrency: Concurrency | None = None,
         version: int = 9,
+        executor: GivenExecutor = None,
         storage_options: Mapping[str, object] | None = None,
         clock: Clock | None = None,
         **policy: Unpack[PolicyOptions],
@@ -110,7 +118,9 @@ class Table:
             key_scope: A key is unique in the `table` (the default), or in its `partition`.
             buckets: Hash keys into this many file groups in each partition.
             concurrency: `optimistic` (the default), or `non_blocking` for merge-on-read tables with buckets.
+            executor: `{"dask": ADDRESS}` sends this handle's heavy work to a Dask cluster. It is not stored.
         """
+        chosen = executor_of(executor)
         contract, rule = _contract(
             key=key,
             ordering=ordering,
@@ -129,7 +139,7 @@ class Table:
         check_policy(checked, schema, contract)
         storage = open_storage(location, storage_options)
         create_table(storage, schema, contract, checked)
-        return cls(storage, contract, checked, rule, clock or Clock())
+        return cls(storage, contract, checked, rule, clock or Clock(), chosen)
 
     @classmethod
     def open(
@@ -137,6 +147,7 @@ class Table:
         location: Location,
         *,
         merge: MergeRule | None = None,
+        executor: GivenExecutor = None,
         storage_options: Mapping[str, object] | None = None,
         clock: Clock | None = None,
         **policy: Unpack[PolicyOptions],
@@ -154,6 +165,7 @@ class Table:
             validated(TablePolicy, **{**properties.policy, **given}),
             None,
             clock or Clock(),
+            executor_of(executor),
         )
         if merge is not None:
             table.check_contract(table.contract.model_copy(update={"merge": _name_of(merge)}))

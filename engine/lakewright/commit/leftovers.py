@@ -6,18 +6,22 @@ from collections.abc import Iterable
 from lakewright.commit.committer import Committer
 from lakewright.commit.ownership import forget_owner
 from lakewright.format import layout, records
-from lakewright.format.instants import Instant
+from lakewright.format.file_names import DataFileName
+from lakewright.format.instants import WRITE_ACTIONS, Instant
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.timeline import Timeline
 
 
 def remove_unnamed_files(timeline: Timeline, completed: Instant) -> None:
-    """Those of a compaction's other attempts."""
-    if completed.action == "commit" and (commit := timeline.metadata(completed)).is_service and commit.carried:
-        named = {file.name for file in commit.files}
+    """Those of a compaction's other attempts, and of the other runs of a task."""
+    if completed.action not in WRITE_ACTIONS or not (commit := timeline.metadata(completed)).carried:
+        return
+    named = {file.name for file in commit.files}
+    is_compaction = completed.action == "commit" and commit.is_service
+    if is_compaction or any(name and name.is_of_a_run for name in map(DataFileName.parse, named)):
         for file in files_written_by(timeline, {completed.requested}, ours=True):
-            if file.name not in named:
+            if file.name not in named and (is_compaction or file.parsed.is_of_a_run):
                 timeline.storage.delete(file.path)
 
 

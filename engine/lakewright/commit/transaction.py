@@ -74,6 +74,8 @@ class Transaction:
         try:
             self._storage.put_if_absent(self._path("inflight"), self._inflight_content())
             if self.attempt and self.instant.action == "compaction":
+                for earlier in range(self.attempt):  # their workers may still be running
+                    self._storage.delete(layout.gate(self.instant.requested, earlier))
                 # An earlier attempt can no longer commit, but to Hudi the name alone would make its files count.
                 for file in self._data_files():
                     if file.parsed.attempt <= self.attempt:

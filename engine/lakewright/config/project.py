@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError
 from lakewright.config.alerts import CHECKS, AlertsConfig, Check
 from lakewright.config.catalog import CatalogConfig, CatalogSettings
 from lakewright.config.document import Place, expand, read_document
+from lakewright.config.executor import ExecutorConfig
 from lakewright.config.hooks import OutsideWriters
 from lakewright.config.location import GivenOptions, StorageOptions, TableLocation, absolute, enclosing, identity
 from lakewright.config.readers import Reader, Readers, newest_version, why_not_type, why_not_version
@@ -52,6 +53,7 @@ class _TableSettings(Settings):
     verify: SourceSettings | None = None
     readers: Readers = ()
     catalog: CatalogSettings | None = None
+    executor: ExecutorConfig | None = None
 
 
 class ProjectSettings(Settings):
@@ -60,6 +62,7 @@ class ProjectSettings(Settings):
     control: SecretStr | None = None
     readers: Readers = ()
     catalog: CatalogSettings | None = None
+    executor: ExecutorConfig | None = None
     defaults: dict[str, Any] = Field(default_factory=dict)
     tables: dict[Name, dict[str, Any]]
     windows: dict[Name, WindowSettings] = Field(default_factory=dict)
@@ -89,6 +92,7 @@ class TableConfig:
     readers: tuple[Reader, ...]
     names_version: bool  # otherwise the contract's is only for a new table
     catalog: CatalogConfig | None
+    executor: ExecutorConfig | None
 
     @property
     def checks(self) -> dict[Check, str]:
@@ -124,7 +128,7 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     options = settings.storage_options if settings else {}
     entries = _mapping(document.get("tables"))
     defaults = _mapping(document.get("defaults"))
-    defaults = {"readers": settings.readers, **defaults} if settings else defaults
+    defaults = {"readers": settings.readers, "executor": settings.executor, **defaults} if settings else defaults
     found = (_table(name, entry, defaults, file.parent, root, settings, problems) for name, entry in entries.items())
     tables = {table.name: table for table in found if table}
     _check_names(entries, ("tables",), problems)
@@ -176,6 +180,7 @@ _ALL_SETTINGS = sorted(
             AlertsConfig,
             CatalogSettings,
             OutsideWriters,
+            ExecutorConfig,
         )
         for name in model.model_fields
     }
@@ -332,6 +337,7 @@ def _table(
         readers=settings.readers,
         names_version="version" in given_contract,
         catalog=catalog,
+        executor=settings.executor,
     )
 
 

@@ -21,6 +21,7 @@ class Piece:
     num_rows: int
     nbytes: int
     load: Callable[[], pa.Table]
+    is_shared: bool = False  # it lies in the table's storage, and pickles without its rows
 
 
 def load_all(pieces: Iterable[Piece]) -> pa.Table:

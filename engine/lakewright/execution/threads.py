@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from lakewright.execution.cluster import Cluster
+
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
@@ -32,6 +34,14 @@ class Executor:
     """Results come in a fixed order. When a call ends, by an error too, none of its tasks is still running."""
 
     workers: int = field(default_factory=lambda: min(pa.cpu_count(), _MOST_WORKERS))
+    cluster: Cluster | None = None  # for the callers whose tasks pickle; the methods below always use threads
+
+    def ships(self, nbytes: int) -> bool:
+        """Whether work of this size goes to the cluster."""
+        return self.cluster is not None and nbytes >= self.cluster.min_size
+
+    def slots_for(self, nbytes: int) -> int:
+        return self.cluster.slots() if self.cluster and nbytes and self.ships(nbytes) else self.workers
 
     def run(self, tasks: Iterable[Callable[[], _Out]]) -> list[_Out]:
         """Run every task, and stop starting new ones at the first failure."""

@@ -8,6 +8,7 @@ from uuid import UUID
 _BASE = re.compile(r"(?P<file_id>[^._][^_]*)_(?P<token>[^_]+)_(?P<instant>\d+)\.(?P<format>parquet|orc|hfile|lance)")
 _LOG = re.compile(r"\.(?P<file_id>[^._][^_]*)_(?P<instant>\d+)\.log\.(?P<version>\d+)(?:_(?P<token>\d+-\d+-\d+))?")
 _TIMED_TOKEN = re.compile(r"\d+-(\d{8})-(\d{9})")
+_RUN_TOKEN = re.compile(r"\d+-0-(?:1\d|20)\d{8}")
 
 
 def file_id(unique: UUID, number: int) -> str:
@@ -21,6 +22,11 @@ def bucket_of(file_id: str) -> int:
 def write_token(attempt: int) -> str:
     """Hudi skips a log silently unless its token is three integers."""
     return f"{attempt}-0-0"
+
+
+def run_token(attempt: int, run: int) -> str:
+    """For one run of a task on a cluster. `run` has 30 bits: the last number fits Java's int, and no Spark job's."""
+    return f"{attempt}-0-{10**9 + run}"
 
 
 def timed_token(instant: str) -> str:
@@ -56,8 +62,12 @@ class DataFileName:
     @property
     def attempt(self) -> int:
         """Which attempt of ours wrote it. Another engine's counts as the first."""
-        number = self.token.removesuffix("-0-0")
+        number = self.token.partition("-")[0] if self.is_of_a_run else self.token.removesuffix("-0-0")
         return int(number) if number.isdigit() else 0
+
+    @property
+    def is_of_a_run(self) -> bool:
+        return len(self.token) >= len("0-0-1000000000") and _RUN_TOKEN.fullmatch(self.token) is not None
 
     def __str__(self) -> str:
         if self.log_version is None:

@@ -18,6 +18,7 @@ ATTEMPTS = f"{SIDE_FILES}/attempts"
 TOMBSTONES = f"{SIDE_FILES}/tombstones"
 CHECKPOINTS = f"{SIDE_FILES}/checkpoints"
 DIGESTS = f"{SIDE_FILES}/digests"
+SCRATCH = f"{SIDE_FILES}/scratch"
 SPARE_PROPERTIES = f"{SIDE_FILES}/spare.properties"
 
 MarkerKind = Literal["CREATE", "MERGE", "APPEND"]
@@ -38,6 +39,10 @@ def marker(instant: str, path: str, kind: MarkerKind) -> str:
 
 def attempts(instant: str) -> str:
     return f"{ATTEMPTS}/{instant}"
+
+
+def gate(instant: str, attempt: int) -> str:
+    return f"{attempts(instant)}/open-{attempt}"
 
 
 def tombstone_file(instant: str) -> str:

@@ -67,7 +67,7 @@ def open_table(config: TableConfig) -> Table:
 
 def open_unchecked(config: TableConfig, rule: MergeRule | None = None) -> Table:
     """The table as it is, whatever contract the project file gives it."""
-    return Table.open(storage_of(config), merge=rule, **config.policy.model_dump())
+    return Table.open(storage_of(config), merge=rule, executor=config.executor, **config.policy.model_dump())
 
 
 def storage_of(config: TableConfig) -> Storage:

@@ -25,11 +25,15 @@ from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
+from lakewright.write.dispatch import behind, gated
+from lakewright.write.scratch import remove_dead_scratch
 
 ACTION = "clean"
 
 FILES_PER_STEP = 10_000
 _MOST_ORPHANS_NAMED = 100
+# To a cluster, a delete is as much work as this many bytes, whatever the file's size.
+_BYTES_PER_DELETE, _DELETES_PER_TASK = 2**16, 250
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,11 +106,16 @@ def preview(committer: Committer, retention: Retention, all_orphans: bool) -> Cl
 
 
 def run(
-    committer: Committer, retention: Retention, budget: Budget, all_orphans: bool, follow: Callable[[], None]
+    committer: Committer,
+    executor: Executor,
+    retention: Retention,
+    budget: Budget,
+    all_orphans: bool,
+    follow: Callable[[], None],
 ) -> CleaningReport:
     """`follow` stores what only old files can tell of the commits that other engines have made by then."""
     report = CleaningReport(rolled_back=rollback.run(committer).rolled_back)
-    report = _finish_planned(committer, report, follow)
+    report = _finish_planned(committer, executor, report, follow)
     with committer.locked():
         began = committer.snapshot()
     walk, follow_once = Walk(began.timeline), cache(follow)
@@ -124,10 +133,11 @@ def run(
             )
             transaction = Transaction.request(committer, snapshot, ACTION, _encode(plan, snapshot.timeline))
         with transaction:
-            report = report.including(plan, _execute(plan, transaction, committer))
+            report = report.including(plan, _execute(plan, transaction, committer, executor))
     report = _with_orphans(report, committer, walk.suspects, all_orphans)
     empty_partitions.remove(committer, walk.vacated)
     _delete_side_files(committer)
+    remove_dead_scratch(committer.storage)
     return report
 
 
@@ -165,12 +175,14 @@ def _with_orphans(
     return replace(report, orphans=len(failed), unexplained=tuple(spared))
 
 
-def _finish_planned(committer: Committer, report: CleaningReport, follow: Callable[[], None]) -> CleaningReport:
+def _finish_planned(
+    committer: Committer, executor: Executor, report: CleaningReport, follow: Callable[[], None]
+) -> CleaningReport:
     for transaction in unfinished(committer, lambda timeline: timeline.pending(ACTION)):
         with transaction:
             follow()
             plan = _saved_plan(transaction.snapshot, transaction.instant)
-            report = report.including(plan, _execute(plan, transaction, committer))
+            report = report.including(plan, _execute(plan, transaction, committer, executor))
     return report
 
 
@@ -210,11 +222,11 @@ def _encode(plan: CleaningPlan, timeline: Timeline) -> bytes:
     )
 
 
-def _execute(plan: CleaningPlan, transaction: Transaction, committer: Committer) -> Instant:
+def _execute(plan: CleaningPlan, transaction: Transaction, committer: Committer, executor: Executor) -> Instant:
     started = committer.clock.now()
     # Logs first: without their base file they would pass for an older slice's, which a savepoint may keep.
     for is_log in (True, False):
-        delete_all(committer.storage, (file.path for file in plan.files if file.is_log == is_log))
+        _delete([file.path for file in plan.files if file.is_log == is_log], transaction, executor)
     partitions = {
         partition: {
             "partitionPath": partition,
@@ -235,6 +247,16 @@ def _execute(plan: CleaningPlan, transaction: Transaction, committer: Committer)
         "partitionMetadata": partitions,
     }
     return transaction.complete(lambda _: records.encode(records.CLEAN, metadata))
+
+
+def _delete(paths: Sequence[str], transaction: Transaction, executor: Executor) -> None:
+    storage = transaction.snapshot.storage
+    if not (paths and executor.cluster and executor.ships(len(paths) * _BYTES_PER_DELETE)):
+        delete_all(storage, paths)
+        return
+    shares = (paths[start : start + _DELETES_PER_TASK] for start in range(0, len(paths), _DELETES_PER_TASK))
+    with gated(transaction) as gate:
+        list(executor.cluster.stream(partial(behind, gate, partial(delete_all, storage, share)) for share in shares))
 
 
 def _by_partition(plan: CleaningPlan) -> Mapping[str, list[DataFile]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -184,15 +184,8 @@ def encode(snapshot: Snapshot, rewrites: Sequence[Rewrite], sorting: Sorting, ma
 
 
 def execute(
-    rewrite: Rewrite,
-    writer: SliceWriter,
-    unique: UUID,
-    sorting: Sorting,
-    policy: TablePolicy,
-    go_on: Callable[[], None],
+    rewrite: Rewrite, unique: UUID, sorting: Sorting, policy: TablePolicy, writer: SliceWriter
 ) -> list[WriteStat]:
-    """`go_on` raises if the work has become useless."""
-    go_on()
     reader = replace(writer.reader, keep_order=False)
     names = list(reader.shape.names)
     tables: Iterator[pa.Table] = (rows.select(names) for rows in chain.from_iterable(map(reader.rows, rewrite.slices)))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 
 from lakewright.commit.outsiders import unavailable
 from lakewright.config.table import ServicePolicy
@@ -14,8 +13,7 @@ from lakewright.format.instants import Instant, time_before
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
-from lakewright.write.slices import SliceWriter
-from lakewright.write.tasks import Task
+from lakewright.write.task import Task
 
 ACTION = "compaction"
 
@@ -122,5 +120,5 @@ def _is_needed(log: str, group: FileGroup, snapshot: Snapshot) -> bool:
     return is_named or not any(each.action == "rollback" for each in timeline.instants)
 
 
-def tasks(slices: Sequence[FileSlice], writer: SliceWriter) -> list[Task]:
-    return [partial(writer.rewrite, each) for each in slices]
+def tasks(slices: Sequence[FileSlice]) -> list[Task]:
+    return [Task.rewriting(each) for each in slices]

@@ -13,7 +13,7 @@ from lakewright.services.compaction import operations
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.write.slices import SliceWriter
-from lakewright.write.tasks import Task
+from lakewright.write.task import Task
 
 ACTION = "logcompaction"
 
@@ -56,5 +56,5 @@ def encode(_: Snapshot, slices: Sequence[FileSlice]) -> bytes:
     )
 
 
-def tasks(slices: Sequence[FileSlice], writer: SliceWriter) -> list[Task]:
-    return [partial(writer.join_logs, each) for each in slices]
+def tasks(slices: Sequence[FileSlice]) -> list[Task]:
+    return [Task(partial(SliceWriter.join_logs, file_slice=each), [as_read(each)], logs=True) for each in slices]

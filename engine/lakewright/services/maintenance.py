@@ -146,7 +146,7 @@ class Maintenance:
             return cleaning.preview(self._committer(), retention, all_orphans)
         restore.finish(committer := self._committer())
         writer = Writer(committer, self._executor, self._policy, None, Contention())
-        return cleaning.run(committer, retention, budget, all_orphans, writer.follow)
+        return cleaning.run(committer, self._executor, retention, budget, all_orphans, writer.follow)
 
     def archive(
         self, keep_commits: int | None = None, *, max_time: Span | None = None, dry_run: bool = False

@@ -46,5 +46,7 @@ def _is_unnamed(file: DataFile, timeline: Timeline, stored: Callable[[str], set[
     if not (commit := timeline.commits.get(file.instant)) or not (metadata := timeline.metadata(commit)).carried:
         return False
     named = {each.name for each in metadata.files if each.partition == file.partition}
+    if file.parsed.is_of_a_run:
+        return file.name not in named
     rivals = {name for name in named if name.startswith(f"{file.parsed.file_id}_")}
     return file.name not in named and bool(rivals) and rivals <= stored(file.partition)

@@ -1,6 +1,7 @@
 """Runs the services that move rows between files: compaction, log compaction and clustering."""
 
 from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +9,7 @@ from lakewright.commit.committer import Committer
 from lakewright.commit.outside_checkpoints import passed_on
 from lakewright.commit.transaction import Transaction
 from lakewright.config.table import TablePolicy
-from lakewright.errors import WriteConflictError
+from lakewright.errors import CorruptTableError, WriteConflictError
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import encode_commit
 from lakewright.format.instants import CommitSummary, Instant
@@ -21,8 +22,9 @@ from lakewright.services.sorting import Sorting
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
+from lakewright.write.dispatch import Dispatcher
 from lakewright.write.slices import SliceWriter
-from lakewright.write.tasks import Task
+from lakewright.write.task import Task
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,18 @@ class Rewriter:
         for transaction in unfinished(self.committer, self._waiting_plans):
             with transaction:
                 slices = compaction.scheduled_slices(transaction.snapshot, transaction.instant)
-                commit = self._commit(transaction, "compact", partial(compaction.tasks, slices))
+                commit = self._commit(transaction, "compact", compaction.tasks(slices))
             self.budget.spend(sum(each.size for each in slices))
             report = report.including(slices, commit)
         return report
 
     def compact(self) -> CompactionReport:
         report = self.execute_compactions(CompactionReport())
-        workers = self.executor.workers
+        workers = self._workers(self._plan_compaction)
         steps = Steps(self.committer, compaction.ACTION, self._plan_compaction, compaction.encode, self.budget, workers)
         for transaction, slices in steps:
             with transaction:
-                commit = self._commit(transaction, "compact", partial(compaction.tasks, slices))
+                commit = self._commit(transaction, "compact", compaction.tasks(slices))
             report = report.including(slices, commit)
         # Taking the lock may have brought out a plan whose process died while publishing it.
         return replace(report if report.instant else self.execute_compactions(report), left=len(steps.left))
@@ -85,7 +87,7 @@ class Rewriter:
         )
         for transaction, slices in steps:
             with transaction:
-                commit = self._commit(transaction, "log_compact", partial(log_compaction.tasks, slices))
+                commit = self._commit(transaction, "log_compact", log_compaction.tasks(slices))
             report = report.including(list(map(log_compaction.as_read, slices)), commit)
         return replace(report, left=len(steps.left))
 
@@ -102,17 +104,25 @@ class Rewriter:
             return replace(report.including(rewrites[:count]), left=len(_groups(rewrites[count:])))
         self._recover()
         encode = partial(clustering.encode, sorting=sorting, max_file_size=self.policy.max_file_size)
-        workers, most = self.executor.workers, clustering.MOST_BYTES_AT_ONCE
+        workers, most = self._workers(plan), clustering.MOST_BYTES_AT_ONCE
         steps = Steps(self.committer, clustering.ACTION, plan, encode, self.budget, workers, most)
         for transaction, rewrites in steps:
             try:
                 with transaction:
-                    tasks = partial(self._clustering_tasks, rewrites, sorting, transaction)
+                    tasks = self._clustering_tasks(rewrites, sorting, transaction)
                     report = report.including(rewrites, self._commit(transaction, "cluster", tasks, _groups(rewrites)))
             except WriteConflictError:
                 report = replace(report, gave_way=report.gave_way + len(_groups(rewrites)))
                 self._recover()
         return replace(report, left=len(_groups(steps.left)))
+
+    def _workers(self, plan: Callable[[Snapshot], Sequence[FileSlice | Rewrite]]) -> int:
+        """Asked before any plan is saved, so a cluster that is down leaves nothing on the timeline."""
+        size = 0
+        if self.executor.cluster:
+            with suppress(CorruptTableError):  # a cleaning may have run meanwhile; true damage shows again
+                size = sum(each.size for each in plan(self.committer.snapshot()))
+        return self.executor.slots_for(size)
 
     def _plan_compaction(self, snapshot: Snapshot) -> list[FileSlice]:
         if (only := self.only) is not None:
@@ -144,20 +154,14 @@ class Rewriter:
         if undoing or rollback.planned(timeline):
             rollback.run(self.committer)
 
-    def _clustering_tasks(
-        self, rewrites: Sequence[Rewrite], sorting: Sorting, transaction: Transaction, writer: SliceWriter
-    ) -> list[Task]:
+    def _clustering_tasks(self, rewrites: Sequence[Rewrite], sorting: Sorting, transaction: Transaction) -> list[Task]:
         new_id = self.committer.clock.new_id
         # Each look at the timeline is a request, which a small task is not worth.
         return [
-            partial(
-                clustering.execute,
-                each,
-                writer,
-                new_id(),
-                sorting,
-                self.policy,
-                transaction.check if each.size > 2**23 else lambda: None,
+            Task(
+                partial(clustering.execute, each, new_id(), sorting, self.policy),
+                each.slices,
+                before=transaction.check if each.size > 2**23 else lambda: None,
             )
             for each in sorted(rewrites, key=lambda each: -each.size)
         ]
@@ -166,12 +170,13 @@ class Rewriter:
         self,
         transaction: Transaction,
         operation: str,
-        tasks: Callable[[SliceWriter], list[Task]],
+        tasks: Sequence[Task],
         replaced: Sequence[FileGroup] | None = None,
     ) -> Instant:
         snapshot = transaction.snapshot
         writer = SliceWriter.of(snapshot, transaction.instant.requested, self.policy.memory_budget, transaction.attempt)
-        stats = [stat for stats in self.executor.run(tasks(writer)) for stat in stats]
+        with Dispatcher(self.executor, snapshot.storage, self.committer.clock) as dispatcher:
+            stats = dispatcher.write(tasks, writer, transaction)
         summary = CommitSummary(operation, files_written=len(stats), bytes_written=sum(stat.size for stat in stats))
         if self.before_commit:
             self.before_commit()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from lakewright.format import layout
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices, by_group, list_folders
 from lakewright.snapshot.log_writers import attributed
+from lakewright.snapshot.surplus import Surplus
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 
@@ -20,7 +21,7 @@ class Walk:
 
     def __iter__(self) -> Iterator[tuple[list[FileSlice], str | None]]:
         """Each group's slices, and when it was replaced."""
-        timeline, moment = self.timeline, Moment(self.timeline)
+        timeline, moment, surplus = self.timeline, Moment(self.timeline), Surplus(self.timeline)
         replacing = (each for each in timeline.commits.values() if each.action == "replacecommit")
         replaced = {FileGroup(*g): each.requested for each in replacing for g in timeline.metadata(each).replaced}
         for folder, entries in list_folders(timeline.storage):
@@ -29,6 +30,7 @@ class Walk:
                 files = [attributed(file, timeline) for file in listed]
                 bases = Counter(file.instant for file in files if not file.is_log)
                 committed = [f for f in files if timeline.is_committed(f.instant) and not timeline.is_stray(f.instant)]
+                committed = [file for file in committed if file not in surplus]
                 counted = {file.name for file in committed}
                 self.suspects += [f for f in files if f.name not in counted or (not f.is_log and bases[f.instant] > 1)]
                 is_live |= bool(committed) and group not in replaced

@@ -18,6 +18,11 @@ class ColumnIds:
         self._current = _schemas(current)[0] if current else None
         self._known: dict[str, Renames] = {}
 
+    def on(self, timeline: Timeline) -> "ColumnIds":
+        moved = ColumnIds(timeline, None)
+        moved._current = self._current
+        return moved
+
     def renames(self, instant: str) -> Renames:
         """How the current columns were called in what `instant` wrote."""
         if self._current is None:

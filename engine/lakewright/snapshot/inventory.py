@@ -14,6 +14,7 @@ from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices
 from lakewright.snapshot.log_writers import attributed
+from lakewright.snapshot.surplus import Surplus
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 # With no digest, files are checked against archived commits too, unless reading those would slow every plan.
@@ -42,6 +43,7 @@ class Inventory:
         self.uncommitted: list[DataFile] = []
         self._files: dict[FileGroup, dict[str, DataFile]] = defaultdict(dict)
         self._replaced_at: dict[FileGroup, str] = {}
+        runs: list[DataFile] = []
         for file in listed:
             if wanted(file.partition):
                 file = attributed(file, timeline)
@@ -53,6 +55,8 @@ class Inventory:
                     self.uncommitted.append(file)
                 if not is_stray:
                     self._files[file.group][file.name] = file
+                    if file.parsed.is_of_a_run:
+                        runs.append(file)
         for written in timeline.digest.files if timeline.digest else ():
             if wanted(written.partition):
                 self._note(written)
@@ -70,6 +74,10 @@ class Inventory:
                     self._replaced_at.setdefault(group, commit.requested)
                     if not self._files[group]:
                         self._note_lost_base(group, "0")
+        surplus = Surplus(timeline)
+        for file in runs:
+            if self._files[file.group][file.name].committed_size is None and file in surplus:
+                self.uncommitted.append(self._files[file.group].pop(file.name))
 
     def files(self, group: FileGroup) -> Iterable[DataFile]:
         """Missing and uncommitted ones too."""

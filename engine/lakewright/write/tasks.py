@@ -3,14 +3,14 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from uuid import UUID
 
 from lakewright.clock import Clock
 from lakewright.config.table import TablePolicy
-from lakewright.execution.spool import Piece, Spool
+from lakewright.execution.spool import Piece
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import bucket_of, file_id
@@ -18,11 +18,10 @@ from lakewright.format.properties import partition_metadata
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
-from lakewright.write.buckets import by_bucket, new_group_of, shared_group_of
+from lakewright.write.buckets import new_group_of, shared_group_of
 from lakewright.write.route import Routes
 from lakewright.write.slices import FULL, NewRows, SliceWriter
-
-Task = Callable[[], list[WriteStat]]
+from lakewright.write.task import Task
 
 # On merge-on-read a file below this takes new keys however few they are: rewriting it costs milliseconds.
 _CHEAP_REWRITE_BYTES = 2 * 2**20
@@ -36,22 +35,22 @@ _ARROW_BYTES_PER_SHARE = 4
 class _Insertion:
     """New rows of one partition: first into small files, along with those files' own changes, then into new groups."""
 
-    writer: SliceWriter
     partition: str
-    pieces: Sequence[Piece]
-    small_files: Sequence[tuple[FileSlice, Sequence[Piece]]]
+    small_files: Sequence[FileSlice]
     unique: UUID
     max_size: int
     new_partition: bool
 
-    def __call__(self) -> list[WriteStat]:
+    def __call__(
+        self, writer: SliceWriter, pieces: Sequence[Piece], *changes_by_file: Sequence[Piece]
+    ) -> list[WriteStat]:
         if self.new_partition:
-            _mark_partition(self.writer, self.partition)
-        new_rows, stats = NewRows(piece.load() for piece in self.pieces), []
-        for file_slice, changes in self.small_files:
+            _mark_partition(writer, self.partition)
+        new_rows, stats = NewRows(piece.load() for piece in pieces), []
+        for file_slice, changes in zip(self.small_files, changes_by_file, strict=True):
             if new_rows or changes:
-                stats += self.writer.rewrite(file_slice, changes, new_rows, self.max_size)
-        return stats + self.writer.create_groups(self.partition, new_rows, self.unique, self.max_size)
+                stats += writer.rewrite(file_slice, changes, new_rows, self.max_size)
+        return stats + writer.create_groups(self.partition, new_rows, self.unique, self.max_size)
 
 
 def _mark_partition(writer: SliceWriter, partition: str) -> None:
@@ -59,7 +58,7 @@ def _mark_partition(writer: SliceWriter, partition: str) -> None:
     writer.reader.storage.put_if_absent(path, partition_metadata(partition, writer.instant))
 
 
-def _first_log(writer: SliceWriter, partition: str, file_id: str, pieces: Sequence[Piece]) -> list[WriteStat]:
+def _first_log(partition: str, file_id: str, writer: SliceWriter, pieces: Sequence[Piece]) -> list[WriteStat]:
     _mark_partition(writer, partition)
     return writer.append_log(FileSlice(partition, file_id, writer.instant, None, ()), pieces)
 
@@ -68,14 +67,16 @@ def plan_tasks(
     routes: Routes,
     snapshot: Snapshot,
     slices: Sequence[FileSlice],
-    spool: Spool,
-    writer: SliceWriter,
+    bucketed: Mapping[str, Mapping[int, Sequence[Piece]]],
     policy: TablePolicy,
     clock: Clock,
     workers: int,
     blocking: bool,
 ) -> list[Task]:
-    """`slices` are those that `routes` numbers. A write that is not `blocking` makes only logs."""
+    """`slices` are those that `routes` numbers, and `bucketed` its new rows by bucket, if the table has those.
+
+    A write that is not `blocking` makes only logs.
+    """
     by_partition = defaultdict(list)
     for number, file_slice in enumerate(slices):
         by_partition[file_slice.partition].append(number)
@@ -87,41 +88,30 @@ def plan_tasks(
         if snapshot.contract.buckets:
             # A bucket is one file group, of any size. Its new keys may go to its logs, since no index looks for them.
             groups = {bucket_of(slices[number].file_id): number for number in by_partition[partition]}
-            for bucket, rows in sorted(by_bucket(pieces, snapshot.contract, spool).items()):
+            for bucket, rows in sorted(bucketed[partition].items()):
                 if bucket in groups:
                     changes[groups[bucket]] = [*changes.get(groups[bucket], ()), *rows]
                 elif not blocking:
-                    tasks.append(
-                        partial(_first_log, writer, partition, shared_group_of(bucket, partition, snapshot), rows)
-                    )
+                    first_log = partial(_first_log, partition, shared_group_of(bucket, partition, snapshot))
+                    tasks.append(Task(first_log, (), [rows], logs=True))
                 else:
-                    tasks.append(
-                        _Insertion(
-                            writer, partition, rows, [], new_group_of(bucket, clock.new_id()), sys.maxsize, is_new
-                        )
-                    )
+                    unique = new_group_of(bucket, clock.new_id())
+                    tasks.append(Task(_Insertion(partition, [], unique, sys.maxsize, is_new), (), [rows]))
             continue
         nbytes = sum(piece.nbytes for piece in pieces)
         chosen = _small_files(snapshot, slices, by_partition[partition], routes, nbytes, policy)
-        small_files = [(slices[number], changes.pop(number, [])) for number in chosen]
         shares = max(1, min(workers, nbytes // (_ARROW_BYTES_PER_SHARE * policy.max_file_size)))
         step = math.ceil(len(pieces) / shares)
-        tasks += [
-            _Insertion(
-                writer,
-                partition,
-                pieces[start : start + step],
-                [] if start else small_files,
-                clock.new_id(),
-                policy.max_file_size,
-                is_new,
-            )
-            for start in range(0, len(pieces), step)
-        ]
+        for start in range(0, len(pieces), step):
+            filled = [] if start else chosen
+            small_files = [slices[number] for number in filled]
+            insertion = _Insertion(partition, small_files, clock.new_id(), policy.max_file_size, is_new)
+            own_changes = (changes.pop(number, []) for number in filled)
+            tasks.append(Task(insertion, small_files, [pieces[start : start + step], *own_changes]))
     for number, pieces in changes.items():
         needs_base = blocking and number in routes.unordered and not slices[number].logs
-        apply = writer.append_log if _takes_a_log(slices[number], snapshot) and not needs_base else writer.rewrite
-        tasks.append(partial(apply, slices[number], pieces))
+        task = Task.logging if _takes_a_log(slices[number], snapshot) and not needs_base else Task.rewriting
+        tasks.append(task(slices[number], pieces))
     return tasks
 
 
@@ -134,18 +124,16 @@ def _takes_a_log(file_slice: FileSlice, snapshot: Snapshot) -> bool:
     return all(write.requested < file_slice.instant for write in snapshot.timeline.unfinished_writes)
 
 
-def keep_buckets(
-    replaced: Sequence[FileGroup], written: Sequence[WriteStat], writer: SliceWriter, clock: Clock
-) -> list[Task]:
+def keep_buckets(replaced: Sequence[FileGroup], written: Sequence[WriteStat], clock: Clock) -> list[Task]:
     """Give each emptied bucket an empty group. Else Spark would write under the replaced id, and lose its rows."""
 
-    def empty_group(partition: str, unique: UUID) -> list[WriteStat]:
+    def empty_group(partition: str, unique: UUID, writer: SliceWriter) -> list[WriteStat]:
         stats = writer.rewrite(FileSlice(partition, file_id(unique, 0), writer.instant, None, ()))
         return [replace(stat, previous=None) for stat in stats]
 
     filled = {(stat.partition, bucket_of(stat.name.file_id)) for stat in written}
     emptied = {(group.partition, bucket_of(group.file_id)) for group in replaced} - filled
-    return [partial(empty_group, path, new_group_of(bucket, clock.new_id())) for path, bucket in sorted(emptied)]
+    return [Task(partial(empty_group, path, new_group_of(bucket, clock.new_id()))) for path, bucket in sorted(emptied)]
 
 
 def _small_files(

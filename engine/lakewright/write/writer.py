@@ -33,7 +33,9 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.write.backdating import Backdated
+from lakewright.write.buckets import by_bucket
 from lakewright.write.conform import ArrowStream, Conformer, data_fields, read_input
+from lakewright.write.dispatch import Dispatcher
 from lakewright.write.hints import ORIGIN
 from lakewright.write.log_changes import TRUNCATED, LogChanges, truncated_at
 from lakewright.write.overlap import Overlap
@@ -207,11 +209,15 @@ class Writer:
 
         writer = SliceWriter.of(snapshot, instant, policy.memory_budget)
         blocking = snapshot.contract.concurrency == "optimistic" or staged.replaces is not None
-        clock, workers = self.committer.clock, self.executor.workers
-        tasks = plan_tasks(routes, snapshot, slices, spool, writer, policy, clock, workers, blocking)
-        stats = [stat for stats in self.executor.run(tasks) for stat in stats]
-        if snapshot.contract.concurrency == "non_blocking":
-            stats += [stat for some in self.executor.run(keep_buckets(replaced, stats, writer, clock)) for stat in some]
+        clock, contract = self.committer.clock, snapshot.contract
+        new_rows = routes.new_rows
+        workers = self.executor.slots_for(sum(piece.nbytes for rows in new_rows.values() for piece in rows) * blocking)
+        bucketed = {path: by_bucket(rows, contract, spool) for path, rows in new_rows.items() if contract.buckets}
+        tasks = plan_tasks(routes, snapshot, slices, bucketed, policy, clock, workers, blocking)
+        with Dispatcher(self.executor, snapshot.storage, clock) as dispatcher:
+            stats = dispatcher.write(tasks, writer, transaction)
+        if contract.concurrency == "non_blocking":
+            stats += [stat for task in keep_buckets(replaced, stats, clock) for stat in task.run(writer)]
 
         inserted, updated, deleted = (routes.counts[name] for name in ("inserted", "updated", "deleted"))
         ignored = staged.row_count - inserted - updated - deleted

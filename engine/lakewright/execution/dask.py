@@ -1,0 +1,187 @@
+"""A `Cluster` on Dask distributed."""
+
+import asyncio
+import os
+import pickle
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from typing import Any, TypeVar
+
+from lakewright.config.executor import ExecutorConfig
+from lakewright.errors import ClusterError, ConfigError, LakewrightError
+
+_Out = TypeVar("_Out")
+
+_POLL_SECONDS = 1.0
+# One waits behind each that runs, so that no worker idles while its result travels.
+_TASKS_PER_SLOT = 2
+
+_clients: dict[tuple[int, str], Any] = {}
+_connecting = threading.Lock()
+
+
+@cache
+def _version() -> str:
+    return metadata.version("lakewright")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A task as Dask sees it. Dask logs a task's `repr`, and the content may hold storage options."""
+
+    version: str
+    content: bytes = field(repr=False)
+
+
+def lakewright_task(parcel: Parcel) -> bytes:
+    """Runs on a worker. An error comes back as a result, or Dask would log it with the values that it quotes."""
+    try:
+        if parcel.version != _version():
+            raise ClusterError(
+                f"A Dask worker has lakewright {_version()}, and this process has {parcel.version}. "
+                "Install the same version on both, then run this again."
+            )
+        return pickle.dumps((pickle.loads(parcel.content)(), None))
+    except Exception as error:
+        if not isinstance(error, LakewrightError):
+            error.add_note(f"On a Dask worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
+        try:
+            pickle.loads(outcome := pickle.dumps((None, error)))
+        except Exception:
+            return pickle.dumps((None, ClusterError(f"A task failed on a Dask worker: {error!r}")))
+        return outcome
+
+
+@dataclass(frozen=True)
+class DaskCluster:
+    """It connects when first used. A process has one connection to each scheduler."""
+
+    config: ExecutorConfig
+
+    @property
+    def min_size(self) -> int:
+        return self.config.min_size
+
+    def slots(self) -> int:
+        deadline = time.monotonic() + self._timeout
+        while not (count := self._threads(self._client())):
+            if time.monotonic() > deadline:
+                raise self._deserted()
+            time.sleep(0.1)
+        return count
+
+    def stream(self, tasks: Iterable[Callable[[], _Out]]) -> Generator[_Out, None, None]:
+        slots, client, waiting = self.slots(), self._client(), iter(tasks)
+        in_order: deque[Future[bytes]] = deque()
+        running: set[Future[bytes]] = set()
+        staffed = asked = time.monotonic()
+        try:
+            while True:
+                while len(running) < _TASKS_PER_SLOT * max(slots, 1) and (task := next(waiting, None)):
+                    in_order.append(self._submit(client, task))
+                    running.add(in_order[-1])
+                if not in_order:
+                    return
+                running = wait(running, _POLL_SECONDS, FIRST_COMPLETED).not_done
+                while in_order and in_order[0] not in running:
+                    yield self._result(in_order.popleft())
+                if running and time.monotonic() - asked >= _POLL_SECONDS:
+                    slots, asked = self._threads(client), time.monotonic()
+                    staffed = asked if slots else staffed
+                    if asked - staffed > self._timeout:
+                        raise self._deserted()
+        finally:
+            for future in running:
+                future.cancel()
+
+    @property
+    def _timeout(self) -> float:
+        return self.config.timeout.total_seconds()
+
+    def _client(self) -> Any:
+        try:
+            from distributed import Client  # slow to import, and an extra
+        except ImportError:
+            raise ConfigError(
+                "`executor: {dask: ...}` needs Dask. Install it with: pip install 'lakewright[dask]'"
+            ) from None
+        key = os.getpid(), self.config.dask
+        with _connecting:
+            if (client := _clients.get(key)) is None or client.status != "running":
+                if client := _clients.pop(key, None):
+                    with suppress(Exception):  # it has lost its scheduler, and may still be looking for it
+                        client.close(timeout=1)
+                try:
+                    client = Client(self.config.dask, timeout=self._timeout, set_as_default=False)  # type: ignore[no-untyped-call]
+                except Exception as error:
+                    raise self._unreachable(error) from None
+                _clients[key] = client
+        return client
+
+    def _threads(self, client: Any) -> int:
+        try:
+            return int(sum(client.sync(client.scheduler.ncores, callback_timeout=self._timeout).values()))
+        except Exception as error:
+            raise self._unreachable(error) from None
+
+    def _submit(self, client: Any, task: Callable[[], object]) -> Future[bytes]:
+        import cloudpickle
+
+        try:
+            parcel = Parcel(_version(), cloudpickle.dumps(task))
+        except (pickle.PicklingError, TypeError) as error:
+            raise ConfigError(
+                f"A task cannot be sent to Dask: {error}. The storage and its options must be such as pickle takes."
+            ) from None
+        try:
+            submitted = client.submit(lakewright_task, parcel, pure=False)  # a random key, and no hash of the content
+        except Exception as error:
+            raise self._unreachable(error) from None
+
+        # Not through Dask's own executor, whose `cancel` waits for a scheduler that may be gone.
+        async def outcome() -> Any:
+            try:
+                return await submitted
+            finally:
+                submitted.release()
+
+        return asyncio.run_coroutine_threadsafe(outcome(), client.loop.asyncio_loop)
+
+    def _result(self, future: Future[bytes]) -> Any:
+        if future.cancelled() or isinstance(future.exception(), CancelledError):
+            raise ClusterError(
+                f"The Dask scheduler at {self.config.dask} went away, or dropped a task. Run this again once it is up."
+            )
+        if failure := future.exception():
+            is_killed = type(failure).__name__ == "KilledWorker"
+            raise ClusterError(
+                f"Several workers of {self.config.dask} died on one task. Give each of their threads more memory, or "
+                "lower `memory_budget`, then run this again."
+                if is_killed
+                else f"The Dask cluster at {self.config.dask} could not run a task ({type(failure).__name__}). Check "
+                f"its logs, and that its scheduler and workers have lakewright {_version()} and this process's Dask."
+            ) from failure
+        result, error = pickle.loads(future.result())
+        if error:
+            raise error
+        return result
+
+    def _unreachable(self, error: Exception) -> ClusterError:
+        return ClusterError(
+            f"The Dask scheduler at {self.config.dask} cannot be reached ({type(error).__name__}). Check the address, "
+            "that it runs, and for tls:// the certificates in Dask's `distributed.comm.tls` settings."
+        )
+
+    def _deserted(self) -> ClusterError:
+        return ClusterError(
+            f"The Dask cluster at {self.config.dask} has had no worker for {self._timeout:g} s. Start one, or raise "
+            "the executor's `timeout`, then run this again."
+        )
