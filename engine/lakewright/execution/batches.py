@@ -22,6 +22,13 @@ def as_mask(column: pa.Array | pa.ChunkedArray) -> Mask:
     return np.asarray(flat(column).to_numpy(zero_copy_only=False), dtype=np.bool_)
 
 
+def offsets_and_bytes(texts: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
+    """Of a `string` or `binary` array. The bytes begin at the first offset."""
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, texts.offset * 4)
+    return offsets, np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
 def split_by(rows: pa.Table, labels: Positions) -> dict[int, pa.Table]:
     """Group rows by a non-negative label each, keeping their order within a group."""
     counts = np.bincount(labels)

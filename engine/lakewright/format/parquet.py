@@ -1,6 +1,6 @@
 """Parquet as Hudi expects it, for base files and for the data blocks of logs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -29,8 +29,9 @@ class RowWriter:
         sink: pa.NativeFile,
         schema: pa.Schema,
         constants: Mapping[str, str | None],
-        key: Sequence[str],
+        key: Sequence[str] = (),
         with_bloom_filter: bool = False,
+        watch: Callable[[pa.Table], None] | None = None,
     ) -> None:
         self._sink = sink
         self._constants = constants
@@ -39,7 +40,9 @@ class RowWriter:
         self._footer_per_group = _FOOTER_PER_COLUMN * len(self._schema)
         self._row_groups = 0
         self._record_keys: list[pa.ChunkedArray] | None = [] if with_bloom_filter else None
+        self._watch = watch
         self.rows = 0
+        self.size = 0  # once it is closed
         self.keys = KeyBounds(key)
 
     @property
@@ -55,6 +58,7 @@ class RowWriter:
         writer = self._writer or self._open(self._schema.empty_table())
         writer.add_key_value_metadata(bloom.footer(self._record_keys or ()))
         writer.close()
+        self.size = int(self._sink.tell())
 
     def write(self, rows: pa.Table) -> None:
         if not rows.num_rows:
@@ -68,6 +72,8 @@ class RowWriter:
         self._writer.write_table(table, row_group_size=table.num_rows)
         self._row_groups += 1
         self.keys.including(rows)
+        if self._watch:
+            self._watch(rows)
         if self._record_keys is not None:
             self._record_keys.append(rows[RECORD_KEY].drop_null())
         self.rows += table.num_rows

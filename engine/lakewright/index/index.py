@@ -1,4 +1,4 @@
-"""Finds keys by reading the key and ordering columns of the table's files.
+"""Finds keys: in large base files through their key files, and in the rest by reading the key and ordering columns.
 
 An entry has the reader's columns, `DELETED`, `SLICE` and its partition, and is one of:
 
@@ -7,28 +7,40 @@ An entry has the reader's columns, `DELETED`, `SLICE` and its partition, and is 
 - a tombstone, whose slice is `NO_SLICE`.
 """
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import as_mask, resized
+from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder
+from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
-from lakewright.index.small_logs import log_versions
+from lakewright.index import key_files
+from lakewright.index.key_files import Found, KeyFiles
+from lakewright.index.remembered import Recollection, Versions
 from lakewright.index.tombstones import Tombstones
-from lakewright.read.slices import SliceReader, merge_by_key
+from lakewright.read.fetching import interleaved
+from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
-from lakewright.snapshot.files import FileSlice, largest_first
+from lakewright.snapshot.files import DataFile, FileSlice, largest_first
 
 SLICE = "lakewright.slice"
 NO_SLICE = -1
 
-# Small files are joined, since each search has a fixed cost.
-_PROBE_BYTES = 4 * 2**20
+# Small parts are joined, since each search and each merge has a fixed cost.
+_STEP_BYTES = 8 * 2**20
+
+
+class _Met(NamedTuple):
+    """Versions from a slice's base file, or from its logs."""
+
+    slice: int
+    is_logged: bool
+    rows: pa.Table
 
 
 @dataclass(frozen=True)
@@ -50,40 +62,115 @@ class Index:
         return pa.concat_tables([self.schema.empty_table(), *self.entries(KeyFinder(pc.unique(keys)))])
 
     def entries(self, keys: KeyFinder | None = None) -> Iterator[pa.Table]:
-        """Stream the entries of some keys, or of all, a slice at a time."""
-        numbers = sorted(range(len(self.slices)), key=lambda number: largest_first(self.slices[number]))
-        slices = (self._of_slice(number, keys) for number in numbers)
-        return self.executor.interleave(chain(slices, [self._of_tombstones(keys)]))
-
-    def _of_slice(self, number: int, keys: KeyFinder | None) -> Generator[pa.Table, None, None]:
-        file_slice, files = self.slices[number], self.reader.merging
-        merger, contract = files.shape.merger, files.shape.properties.contract
-        parts: list[pa.Table] = []
-        if base := file_slice.base:
-            parts += _among(keys, files.base_holding(base, keys) if keys and self.reads_values else files.base(base))
-        in_base = sum(part.num_rows for part in parts)
-        if logged := list(_among(keys, log_versions(self.reader, file_slice))):
-            parts.append(merge_by_key(pa.concat_tables(logged, promote_options="default"), merger))
-        if not parts:
-            return
-        versions = pa.concat_tables(part.select(files.shape.schema.names) for part in parts)
-        if versions.num_rows > in_base:
-            versions = merge_by_key(versions, merger)
-            if not contract.buckets:
-                # Keys stay in the order in which they first appear, so those of the base file come first.
-                versions = versions.filter((np.arange(versions.num_rows) < in_base) | ~as_mask(versions[DELETED]))
-        yield _placed(versions, number, pa.repeat(file_slice.partition, versions.num_rows))
-
-    def _of_tombstones(self, keys: KeyFinder | None) -> Generator[pa.Table, None, None]:
+        """Stream the entries of some keys, or of all, a few slices at a time."""
+        held: list[_Met] = []
+        size = 0
+        for met in self._by_slice(keys):
+            held += met
+            if (size := size + sum(each.rows.get_total_buffer_size() for each in met)) >= _STEP_BYTES:
+                yield self._merged(held)
+                held, size = [], 0
+        if held:
+            yield self._merged(held)
         for rows in _among(keys, (rows for _, rows in self.tombstones.read())):
-            yield _placed(self.reader.merging.shape.deletes(rows), NO_SLICE, rows[PARTITION_PATH])
+            slices = np.full(rows.num_rows, NO_SLICE)
+            yield _placed(self.reader.merging.shape.deletes(rows), slices, rows[PARTITION_PATH])
+
+    @lazy
+    def _key_files(self) -> KeyFiles | None:
+        return KeyFiles.of(self.reader.storage, self.reader.shape)
+
+    @lazy
+    def _partitions(self) -> pa.Array:
+        return pa.array([each.partition for each in self.slices], pa.string())
+
+    def _by_slice(self, keys: KeyFinder | None) -> Iterator[list[_Met]]:
+        """A base file that is large, or whose wide columns are wanted, is searched apart from its logs."""
+        found, work = self._in_key_files(keys) if keys else {}, {}
+        for number, each in sorted(enumerate(self.slices), key=lambda pair: largest_first(pair[1])):
+            is_apart = each.base and (self.reads_values or _is_large(each.base))
+            known = Recollection.of(self.reader, replace(each, base=None) if is_apart else each)
+            work[each.group] = number, each.base if is_apart else None, known
+
+        def search(unread: FileSlice) -> Generator[list[_Met], None, None]:
+            number, base, known = work.pop(unread.group)
+            met = [_Met(number, False, rows) for rows in self._in_base(base, keys, found.get(number))] if base else []
+            for versions in known.versions():
+                rows, in_base = _matching(versions, keys) if keys else (versions.rows, versions.in_base)
+                met += [_Met(number, False, rows.slice(0, in_base)), _Met(number, True, rows.slice(in_base))]
+            yield [each for each in met if each.rows.num_rows]
+
+        return interleaved(self.executor, self.reader.storage, [known.unread for *_, known in work.values()], search)
+
+    def _in_key_files(self, keys: KeyFinder) -> dict[int, Found | None]:
+        bases = {number: each.base for number, each in enumerate(self.slices) if each.base and _is_large(each.base)}
+        if not bases or not self._key_files:
+            return {}
+        found = self._key_files.find(list(bases.values()), keys, self.executor.workers)
+        return dict(zip(bases, found, strict=True))
+
+    def _in_base(self, base: DataFile, keys: KeyFinder | None, found: Found | None) -> Iterable[pa.Table]:
+        files, stored = self.reader.merging, self._key_files
+        shape = files.shape
+        if not keys:
+            return files.base(base)
+        if not stored or not _is_large(base):
+            return _among(keys, files.base_holding(base, keys) if self.reads_values else files.base(base))
+        if not found:
+            wider = replace(files, shape=shape.only([*shape.names, *stored.schema.names]))
+            return (rows.select(shape.schema.names) for rows in _among(keys, stored.rebuilding(base, wider.base(base))))
+        if not len(found.rows):
+            return ()
+        if set(shape.names) <= set(stored.schema.names):
+            return [found.values.select(shape.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
+        return _among(keys, files.base_around(base, found.rows))
+
+    def _merged(self, met: Sequence[_Met]) -> pa.Table:
+        """The entries of whole slices. Only the keys that have been logged need merging."""
+        shape = self.reader.merging.shape
+        stored, slices = _joined([each for each in met if not each.is_logged], shape.schema)
+        logged, logged_slices = _joined([each for each in met if each.is_logged], shape.schema)
+        if not logged.num_rows:
+            return _placed(stored, slices, self._partitions.take(slices))
+        keys = pc.dictionary_encode(flat(logged[RECORD_KEY]))
+        pairs, numbers = np.unique(logged_slices << 32 | keys.indices.to_numpy(), return_inverse=True)
+        changes = shape.merger.merge(logged, numbers, len(pairs)).select(shape.schema.names)
+
+        rows, positions = KeyFinder(keys.dictionary).find(stored[RECORD_KEY])
+        theirs = slices[rows] << 32 | positions
+        numbers = np.searchsorted(pairs, theirs)
+        is_changed = pairs.take(numbers, mode="clip") == theirs
+        rows, numbers = rows[is_changed], numbers[is_changed]
+        versions = pa.concat_tables([stored.take(rows), changes])
+        changes = shape.merger.merge(versions, np.concatenate([numbers, np.arange(len(pairs))]), len(pairs))
+
+        unchanged = np.ones(stored.num_rows, np.bool_)
+        unchanged[rows] = False
+        counts = ~as_mask(changes[DELETED]) | bool(shape.properties.contract.buckets)
+        counts[numbers] = True
+        slices = np.concatenate([slices[unchanged], pairs[counts] >> 32])
+        entries = pa.concat_tables([stored.filter(unchanged), changes.filter(counts)])
+        return _placed(entries, slices, self._partitions.take(slices))
+
+
+def _is_large(base: DataFile) -> bool:
+    return base.size >= key_files.LEAST_BASE_BYTES
+
+
+def _matching(versions: Versions, keys: KeyFinder) -> tuple[pa.Table, int]:
+    rows, _ = keys.find(versions.rows[RECORD_KEY], versions.hashes)
+    return versions.rows.take(rows) if len(rows) else versions.rows[:0], int(np.searchsorted(rows, versions.in_base))
 
 
 def _among(keys: KeyFinder | None, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    for table in resized(tables, _PROBE_BYTES):
+    for table in resized(tables, _STEP_BYTES // 2):
         yield table if keys is None else table.take(keys.find(table[RECORD_KEY])[0])
 
 
-def _placed(versions: pa.Table, number: int, partitions: pa.Array) -> pa.Table:
-    slices = pa.repeat(pa.scalar(number, pa.int32()), versions.num_rows)
-    return versions.append_column(SLICE, slices).append_column(PARTITION_PATH, partitions)
+def _joined(met: Sequence[_Met], schema: pa.Schema) -> tuple[pa.Table, Positions]:
+    rows = pa.concat_tables([schema.empty_table(), *(each.rows for each in met)], promote_options="default")
+    return rows, np.repeat(np.array([each.slice for each in met], np.int64), [each.rows.num_rows for each in met])
+
+
+def _placed(versions: pa.Table, slices: Positions, partitions: pa.Array) -> pa.Table:
+    return versions.append_column(SLICE, pa.array(slices, pa.int32())).append_column(PARTITION_PATH, partitions)

@@ -4,8 +4,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
+from lakewright.execution.batches import Positions
 from lakewright.execution.hashing import KeyFinder
 from lakewright.format import parquet
 from lakewright.format.avro_block import decode_rows
@@ -37,6 +39,13 @@ class FileReader:
         probe = FileReader(self.storage, self.shape.only([RECORD_KEY]))
         with blaming(self.storage, file.path), opened(self.storage, file) as source:
             groups = probe._groups_with(lambda rows: len(keys.find(rows[RECORD_KEY])[0]), source, file, None)
+            yield from self._parquet(source, file, file.instant, groups)
+
+    def base_around(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
+        """Only the row groups that hold the rows of these numbers."""
+        with blaming(self.storage, file.path), opened(self.storage, file) as source:
+            ends = np.cumsum([source.file.metadata.row_group(n).num_rows for n in range(source.file.num_row_groups)])
+            groups = np.flatnonzero(np.bincount(np.searchsorted(ends, rows, "right"))).tolist()
             yield from self._parquet(source, file, file.instant, groups)
 
     def block(self, block: Block) -> Generator[pa.Table, None, None]:

@@ -1,7 +1,7 @@
 """Writes one file group's share of a commit: a log file, a rewritten base file, or new base files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Self
@@ -20,6 +20,7 @@ from lakewright.format.delete_block import encode_deletes
 from lakewright.format.file_names import DataFileName, file_id, timed_token, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter
+from lakewright.index.key_files import KeyFiles
 from lakewright.merge.precedence import unordered_deletes
 from lakewright.read.logs import committed_blocks
 from lakewright.read.slices import SliceReader, merge_by_key
@@ -121,19 +122,16 @@ class SliceWriter:
         changes = self._stamped(load_all(pieces)) if pieces else None
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
         name, order = DataFileName(file_slice.file_id, self.instant, token=self.token), KeptOrder(file_slice.base)
-        with self._create(file_slice.partition, name, "MERGE") as sink:
-            with self._rows(sink, file_slice.partition, str(name)) as writer:
-                for rows in resized(self.reader.rows(file_slice, changes), order.row_group_bytes):
-                    writer.write(order.watching(rows))
-                inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
-                sink.begin_tail()
-            size = sink.tell()
+        with self._base_file(file_slice.partition, name, "MERGE") as (writer, sink):
+            for rows in resized(self.reader.rows(file_slice, changes), order.row_group_bytes):
+                writer.write(order.watching(rows))
+            inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
         updates = sum(piece.num_rows for piece in pieces) - deletes
         return [
             WriteStat(
                 file_slice.partition,
                 name,
-                size,
+                writer.size,
                 writer.rows,
                 inserts,
                 updates,
@@ -154,20 +152,10 @@ class SliceWriter:
         numbers = count()
         while new_rows:
             name = DataFileName(file_id(unique, next(numbers)), self.instant, token=self.token)
-            with self._create(partition, name, "CREATE") as sink:
-                with self._rows(sink, partition, str(name)) as writer:
-                    self._fill(writer, new_rows, max_size)
-                    sink.begin_tail()
-                stats.append(
-                    WriteStat(
-                        partition,
-                        name,
-                        sink.tell(),
-                        writer.rows,
-                        inserts=writer.rows,
-                        notes=FileNotes(writer.keys.as_text(), sink.checksum),
-                    )
-                )
+            with self._base_file(partition, name, "CREATE") as (writer, sink):
+                self._fill(writer, new_rows, max_size)
+            notes = FileNotes(writer.keys.as_text(), sink.checksum)
+            stats.append(WriteStat(partition, name, writer.size, writer.rows, inserts=writer.rows, notes=notes))
         return stats
 
     @property
@@ -202,7 +190,7 @@ class SliceWriter:
             }
             return BlockType.AVRO, encode_avro_block(pa.table(columns), self.log_schema)
         content = pa.BufferOutputStream()
-        with self._rows(content, file_slice.partition, file_slice.file_id, is_log=True) as writer:
+        with RowWriter(content, self.schema, self._constants(file_slice.partition, file_slice.file_id)) as writer:
             writer.write(rows)
         return BlockType.PARQUET, content.getvalue()
 
@@ -241,9 +229,23 @@ class SliceWriter:
         derived = {name: folders[name] for name in properties.contract.derived_columns}
         return {PARTITION_PATH: partition, FILE_NAME: file_name, **derived}
 
-    def _rows(self, sink: pa.NativeFile, partition: str, file_name: str, is_log: bool = False) -> RowWriter:
-        with_bloom_filter = not is_log and self.reader.shape.properties.index_type.upper().endswith("BLOOM")
-        return RowWriter(sink, self.schema, self._constants(partition, file_name), self._key, with_bloom_filter)
+    @contextmanager
+    def _base_file(
+        self, partition: str, name: DataFileName, kind: layout.MarkerKind
+    ) -> Iterator[tuple[RowWriter, ChecksumSink]]:
+        """With its key file."""
+        shape, constants = self.reader.shape, self._constants(partition, str(name))
+        with_bloom_filter = shape.properties.index_type.upper().endswith("BLOOM")
+        key_files = KeyFiles.of(self.reader.storage, shape)
+        with (
+            self._create(partition, name, kind) as sink,
+            key_files.writer(layout.join(partition, str(name)), self.instant) if key_files else nullcontext() as keys,
+        ):
+            with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, keys and keys.add) as writer:
+                yield writer, sink
+                sink.begin_tail()
+            if keys:
+                keys.finish(writer.size)
 
     def _fill(self, writer: RowWriter, new_rows: NewRows, max_size: int) -> int:
         before = writer.rows

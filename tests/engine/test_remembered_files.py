@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from lakewright.index import small_logs
+from lakewright.index import remembered
 from lakewright.read.files import FileReader
 from tests.tables import batch, create_orders, order, state
 
@@ -32,9 +32,9 @@ def test_a_write_opens_only_the_logs_that_came_since_the_last(tmp_path, opened):
     assert (len(opened), late.summary.rows_ignored) == (1, 1)
 
 
-@pytest.mark.parametrize("limit", ["_MOST_BYTES_OF_A_SLICE", "_MOST_BYTES", "_MOST_SLICES"])
+@pytest.mark.parametrize("limit", ["_MOST_BYTES_OF_A_SLICE", "_reads.most_bytes", "_reads.most_entries"])
 def test_nothing_is_remembered_past_a_limit(tmp_path, opened, monkeypatch, limit):
-    monkeypatch.setattr(small_logs, limit, 0)
+    monkeypatch.setattr(f"{remembered.__name__}.{limit}", 0)
     table = with_logs(tmp_path, 2, 30, 4)
     opened.clear()
 

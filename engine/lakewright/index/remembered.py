@@ -1,0 +1,102 @@
+"""Remembers what the index has read of logs and of small base files.
+
+A stream adds such files with each commit, and opening one costs far more than its few rows do. Without this, each
+commit would open all that have come since the last compaction.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from lakewright.execution.hashing import Hashes, hash_text
+from lakewright.index.recent import Recent
+from lakewright.read.slices import SliceReader
+from lakewright.schema.meta import RECORD_KEY
+from lakewright.snapshot.files import FileSlice
+
+_MOST_BYTES_OF_A_SLICE = 16 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Versions:
+    """In order of arrival. The first `in_base` are a base file's."""
+
+    rows: pa.Table
+    in_base: int = 0
+    hashes: Hashes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Read:
+    meaning: object  # all that decides which versions a file gives
+    files: list[object]
+    versions: Versions
+
+
+_reads: Recent[_Read] = Recent(most_bytes=96 * 2**20, most_entries=2**14)
+
+
+@dataclass(frozen=True)
+class Recollection:
+    """What is remembered of a slice, and the files that are still `unread`."""
+
+    reader: SliceReader
+    unread: FileSlice
+    files: list[object] | None  # None if it cannot be remembered
+    known: Versions | None = None
+
+    @classmethod
+    def of(cls, reader: SliceReader, file_slice: FileSlice) -> Self:
+        """Another engine's log may grow, or be rolled back by a later one, so its slice is read every time."""
+        file_slice = replace(file_slice, logs=file_slice.logs_to_merge)
+        if not file_slice.files or not all(log.notes.checksum for log in file_slice.logs):
+            return cls(reader, file_slice, None)
+        files: list[object] = [(file.name, file.size, file.notes.checksum) for file in file_slice.files]
+        read = _reads.take(reader.storage, (file_slice.group, reader.shape.names))
+        if read and read.meaning == _meaning(reader) and read.files == files[: len(read.files)]:
+            later = file_slice.files[len(read.files) :]
+            if not any(log.notes.joins for log in later):
+                return cls(reader, replace(file_slice, base=None, logs=later), files, read.versions)
+        return cls(reader, file_slice, files)
+
+    def versions(self) -> Iterator[Versions]:
+        reader, held = self.reader, [self.known] if self.known else []
+        size, unread = sum(map(_size, held)), _read(reader, self.unread)
+        for versions in unread:
+            held.append(versions)
+            if not self.files or (size := size + _size(versions)) > _MOST_BYTES_OF_A_SLICE:
+                yield from chain(held, unread)
+                return
+        if held and self.files:
+            read = _Read(_meaning(reader), self.files, _joined(held))
+            _reads.put(reader.storage, (self.unread.group, reader.shape.names), read, size)
+            yield read.versions
+
+
+def _meaning(reader: SliceReader) -> object:
+    return reader.shape.for_merging.schema, reader.shape.properties.merging
+
+
+def _read(reader: SliceReader, file_slice: FileSlice) -> Iterator[Versions]:
+    if file_slice.base:
+        yield from (Versions(rows, rows.num_rows) for rows in reader.merging.base(file_slice.base))
+    if file_slice.logs:
+        yield from map(Versions, reader.log_versions(file_slice))
+
+
+def _size(versions: Versions) -> int:
+    return int(versions.rows.get_total_buffer_size() + 8 * versions.rows.num_rows)
+
+
+def _joined(parts: list[Versions]) -> Versions:
+    known = parts[0].hashes
+    if known is not None and len(parts) == 1:
+        return parts[0]
+    rows = pa.concat_tables(part.rows for part in parts).combine_chunks()
+    known = np.empty(0, np.uint64) if known is None else known
+    hashes = np.concatenate([known, hash_text(rows[RECORD_KEY][len(known) :])])
+    return Versions(rows, sum(part.in_base for part in parts), hashes)
