@@ -62,4 +62,4 @@ def print_report(figures: Figures) -> None:
         print_header("`lakewright --help`, seconds", "`import pyarrow`", "Ratio (target)")
         print_row(figure(ours), figure(bare), _against(ours / bare, START_UP_TARGET, at_most=True))
     for engine, trace in figures.failures.items():
-        print(f"\n{ENGINES[engine]} FAILED: {trace.strip().splitlines()[-1]}")
+        print(f"\n{ENGINES[engine]} FAILED, so some of its figures are missing:\n\n{trace}")

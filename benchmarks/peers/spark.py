@@ -74,7 +74,7 @@ def _newest_base_rows(table: Path) -> str:
     """A query for the rows of a table that has no unmerged logs. A base file is named GROUP_TOKEN_INSTANT."""
     files = sorted(table.glob("[!.]*/[!.]*.parquet"), key=lambda file: file.stem.rpartition("_")[2])
     newest = {(file.parent, file.name.partition("_")[0]): file for file in files}
-    return f"SELECT COLUMNS(c -> NOT starts_with(c, '_hoodie_')) FROM {rows_of(list(newest.values()))}"
+    return f"SELECT COLUMNS(lambda c: NOT starts_with(c, '_hoodie_')) FROM {rows_of(list(newest.values()))}"
 
 
 def run(spark: Judge, engine: str, work: Work, tables: Path, figures: Figures) -> None:
