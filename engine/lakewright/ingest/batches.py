@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pyarrow as pa
 
@@ -36,6 +37,9 @@ from lakewright.ingest.sources import all_sources, blaming, open_source
 from lakewright.ingest.tables import create_table, new_schema, open_if_created, open_unchecked
 from lakewright.schema.meta import nullable
 from lakewright.table import Table
+from lakewright.write.dispatch import Dispatcher
+from lakewright.write.divisible import Divisible, Stager
+from lakewright.write.stage import Chunk
 
 MAX_ATTEMPTS = 100
 # How long an idle source goes by the checkpoint that it last saw. Someone may have moved it, or restored the table.
@@ -284,6 +288,15 @@ def write_batch(
         rejects.check()
         moves += moves_for(rejects)
 
+    def shares(
+        schema: pa.Schema, moves: list[CheckpointMove], stager: Stager, dispatcher: Dispatcher
+    ) -> Iterator[list[Chunk]]:
+        assert batch.shares
+        rejects = Rejects(limits)
+        yield from batch.shares(schema, rejects, stager, dispatcher)
+        rejects.check()
+        moves += moves_for(rejects)
+
     schema = with_declared(config, table.schema)
     while True:
         moves: list[CheckpointMove] = []
@@ -293,6 +306,7 @@ def write_batch(
                 if batch.write:
                     return batch.write(table, reader, moves, arrived_after)
                 write = table.bulk_insert if arrived_after == "" else table.upsert
-                return write(reader, checkpoint=moves, arrived_after=arrived_after)
+                data = Divisible(reader, batch.nbytes, partial(shares, schema, moves)) if batch.shares else reader
+                return write(data, checkpoint=moves, arrived_after=arrived_after)
         except OutgrownError as outgrown:
             schema = outgrown.schema  # a write takes all its input before it touches the table

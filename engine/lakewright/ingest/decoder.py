@@ -72,15 +72,23 @@ class Decoder:
         self._workspace.close()
 
     def rows(
-        self, parts: Sequence[Part], schema: pa.Schema, rejects: Rejects, extra: Sequence[pa.Field] = ()
+        self,
+        parts: Sequence[Part],
+        schema: pa.Schema,
+        rejects: Rejects,
+        extra: Sequence[pa.Field] = (),
+        later: Sequence[Part] = (),
     ) -> Generator[pa.RecordBatch, None, None]:
-        """The rows in order, with the table's columns and types, and then the notes that `extra` names."""
+        """The rows in order, with the table's columns and types, and then the notes that `extra` names.
+
+        `later` is the rest of the batch, if that is read elsewhere.
+        """
         for number, part in enumerate(parts):
             try:
                 yield from self._rows(part, schema, rejects, extra)
             except NewColumnError as error:
                 # Only a new column costs a survey. It covers the rest of the batch, so that the type suits every part.
-                survey = self.survey(parts[number:], schema)
+                survey = self.survey([*parts[number:], *later], schema)
                 try:
                     needed = with_surveyed(schema, survey, self._table)
                 except DoubtError:

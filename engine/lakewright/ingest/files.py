@@ -2,45 +2,38 @@
 
 import hashlib
 import logging
-import tempfile
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from itertools import islice
-from pathlib import Path, PurePath
 
 import pyarrow as pa
 
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
-from lakewright.errors import DataError, StorageError
+from lakewright.errors import DataError
+from lakewright.execution.choice import executor_of
 from lakewright.ingest import dms
 from lakewright.ingest.decoder import Decoder
-from lakewright.ingest.formats import can_hide_a_cut, open_rows
+from lakewright.ingest.files_apart import FilesApart
+from lakewright.ingest.formats import can_hide_a_cut
 from lakewright.ingest.listing import ListedFile, LocalFile, list_files
+from lakewright.ingest.new_files import NewFile, part_of
 from lakewright.ingest.rejects import Rejected, Rejects
-from lakewright.ingest.rows import Known, Part, Rows
 from lakewright.ingest.source import Batch, ReadSideFile, SourceChangedError, Survey, moved_past
-from lakewright.ingest.sql import Workspace
 from lakewright.ingest.taken import TakenFile, TakenFiles
 from lakewright.merge.strategies import counts_repeats
+from lakewright.write.dispatch import Dispatcher
+from lakewright.write.divisible import OutOfReachError, Stager
+from lakewright.write.stage import Chunk
 
 LOAD_BATCH_BYTES = 16 * 2**30
 INGEST_BATCH_BYTES = 256 * 2**20
 SETTLE_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(slots=True)
-class _NewFile:
-    listed: ListedFile
-    sha256: str = ""  # of a new object on S3, known once it has been fetched
-    bytes_taken: int = 0  # above zero if the file has only grown since it was taken
-    position: int = 0  # of its first row, if it holds changes
 
 
 class FilesSource:
@@ -80,12 +73,17 @@ class FilesSource:
             return self._taken.move(added, max(self._taken.position, *(file.position for file in files)))
 
         names = tuple(file.listed.name for file in files)
-        return Batch(partial(self._rows, files), move, names, is_load=self._is_load(files[0].listed))
+        rows, shares = partial(self._rows, files), partial(self._shares, files)
+        return Batch(rows, move, names, is_load=self._is_load(files[0].listed), shares=shares, nbytes=_size(files))
 
     def survey(self) -> Survey:
-        files = self._first_batch(map(_NewFile, self.files), mixed=True)
+        files = self._first_batch(map(NewFile, self.files), mixed=True)
+        executor = executor_of(self._table.executor)
+        if executor.cluster and files and executor.ships(_size(files)):
+            with suppress(OutOfReachError):
+                return FilesApart.of(self._table, self.config).survey(files, executor.cluster)
         with Decoder(self._table, self.config) as decoder:
-            return decoder.survey(map(self._part, files))
+            return decoder.survey(part_of(file, self._table, self.config) for file in files)
 
     def committed(self, checkpoint: str) -> None:
         """No one watches files."""
@@ -136,10 +134,10 @@ class FilesSource:
             self._touched = {}
         return self._taken.load(checkpoint, read_side_file)
 
-    def _first_batch(self, files: Iterable[_NewFile], mixed: bool = False) -> list[_NewFile]:
+    def _first_batch(self, files: Iterable[NewFile], mixed: bool = False) -> list[NewFile]:
         """A load is written differently from changes, so a batch holds one or the other."""
         room = self.config.max_batch_size or (LOAD_BATCH_BYTES if self.name == INITIAL_LOAD else INGEST_BATCH_BYTES)
-        batch: list[_NewFile] = []
+        batch: list[NewFile] = []
         highest = self._taken.position
         for file in files:
             is_alike = mixed or not batch or self._is_load(file.listed) == self._is_load(batch[0].listed)
@@ -157,7 +155,7 @@ class FilesSource:
         known = ((file, self._touched.get(file.name) or taken.get(file.name)) for file in self.files)
         return [file for file, before in known if not before or before.stamp != file.stamp]
 
-    def _new_files(self, taken: Mapping[str, TakenFile]) -> Iterator[_NewFile]:
+    def _new_files(self, taken: Mapping[str, TakenFile]) -> Iterator[NewFile]:
         unknown = [file for file in self._unknown(taken) if file.name not in self._left]
         # All are sought first: a new file under the old name would erase what a renamed one is known by.
         vacated = self._vacated(taken) if unknown else {}
@@ -198,18 +196,26 @@ class FilesSource:
         _log.warning("Table %r: %s is being written, and is left for the next run.", self._table.name, file.name)
         self._left.add(file.name)
 
-    def _rows(
-        self, files: list[_NewFile], schema: pa.Schema, rejects: Rejects
-    ) -> Generator[pa.RecordBatch, None, None]:
+    def _rows(self, files: list[NewFile], schema: pa.Schema, rejects: Rejects) -> Generator[pa.RecordBatch, None, None]:
+        with self._unchanged(files), Decoder(self._table, self.config) as decoder:
+            yield from decoder.rows([part_of(file, self._table, self.config) for file in files], schema, rejects)
+
+    def _shares(
+        self, files: list[NewFile], schema: pa.Schema, rejects: Rejects, stager: Stager, dispatcher: Dispatcher
+    ) -> Iterator[list[Chunk]]:
+        with self._unchanged(files):
+            yield from FilesApart.of(self._table, self.config).shares(files, schema, rejects, stager, dispatcher)
+
+    @contextmanager
+    def _unchanged(self, files: list[NewFile]) -> Iterator[None]:
         try:
-            with Decoder(self._table, self.config) as decoder:
-                yield from decoder.rows([self._part(file) for file in files], schema, rejects)
+            yield
         except DataError:
             self._check_unchanged(files)
             raise
         self._check_unchanged(files)
 
-    def _check_unchanged(self, files: Iterable[_NewFile]) -> None:
+    def _check_unchanged(self, files: Iterable[NewFile]) -> None:
         """The rows must be those of the bytes that the checkpoint describes."""
         changed = [file.listed for file in files if file.listed.has_changed()]
         for file in changed:
@@ -217,47 +223,16 @@ class FilesSource:
         if changed:
             raise SourceChangedError(f"{changed[0].name} changed while it was read.")
 
-    def _part(self, file: _NewFile) -> Part:
-        @contextmanager
-        def opened(known: Known, workspace: Workspace) -> Iterator[Rows]:
-            try:
-                with (
-                    _on_disk(file, workspace) as path,
-                    open_rows(path, self.config, known, workspace, file.bytes_taken) as rows,
-                ):
-                    is_dms, marker = self.config.format == "dms", self._table.contract.conventions.delete_when
-                    yield dms.as_changes(rows, file.position, keep_operation=bool(marker)) if is_dms else rows
-            except FileNotFoundError as error:
-                raise DataError("was removed while it was read.") from error
-            except OSError as error:
-                raise StorageError(f"{file.listed.name} cannot be read: {error.strerror or error}.") from error
 
-        return Part(file.listed.name, opened)
+def _size(files: Iterable[NewFile]) -> int:
+    return sum(file.listed.stamp.size for file in files)
 
 
-@contextmanager
-def _on_disk(file: _NewFile, workspace: Workspace) -> Iterator[Path]:
-    if isinstance(file.listed, LocalFile):
-        yield file.listed.path
-        return
-    with tempfile.TemporaryDirectory(dir=workspace.scratch) as folder:
-        # The name tells the format.
-        path, digest = Path(folder, PurePath(file.listed.name).name[-60:]), hashlib.sha256()
-        with path.open("wb") as copy:
-            for block in file.listed.blocks():
-                digest.update(block)
-                copy.write(block)
-        if file.listed.has_changed():
-            raise FileNotFoundError
-        file.sha256 = digest.hexdigest()
-        yield path
-
-
-def _examine(file: ListedFile, before: TakenFile | None, needs_line_end: bool) -> _NewFile | None:
+def _examine(file: ListedFile, before: TakenFile | None, needs_line_end: bool) -> NewFile | None:
     """None means that the file has changed since it was listed."""
     is_local = isinstance(file, LocalFile)
     if not (is_local or before):
-        return _NewFile(file)
+        return NewFile(file)
     new, ending = _hashed(file, before)
     if is_local and needs_line_end and ending != b"\n":
         # A fresh file that stops inside a line may be half a row short: see whether its writer goes on.
@@ -266,7 +241,7 @@ def _examine(file: ListedFile, before: TakenFile | None, needs_line_end: bool) -
     return None if file.has_changed() else new
 
 
-def _hashed(file: ListedFile, before: TakenFile | None) -> tuple[_NewFile, bytes]:
+def _hashed(file: ListedFile, before: TakenFile | None) -> tuple[NewFile, bytes]:
     """With the file's last byte."""
     digest, seen, bytes_taken, block = hashlib.sha256(), 0, 0, b""
     for block in file.blocks():
@@ -275,4 +250,4 @@ def _hashed(file: ListedFile, before: TakenFile | None) -> tuple[_NewFile, bytes
             bytes_taken = before.stamp.size if start.hexdigest() == before.sha256 else 0
         digest.update(block)
         seen += len(block)
-    return _NewFile(file, digest.hexdigest(), bytes_taken), block[-1:]
+    return NewFile(file, digest.hexdigest(), bytes_taken), block[-1:]

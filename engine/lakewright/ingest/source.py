@@ -1,6 +1,6 @@
 """What the batch loop needs from any source: rows since a checkpoint, and the next checkpoint."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -13,6 +13,9 @@ from lakewright.format.instants import Instant
 from lakewright.ingest.inference import filled
 from lakewright.ingest.rejects import Rejected, Rejects
 from lakewright.table import Table
+from lakewright.write.dispatch import Dispatcher
+from lakewright.write.divisible import Stager
+from lakewright.write.stage import Chunk
 
 ReadSideFile = Callable[[str], bytes]
 
@@ -48,6 +51,9 @@ class Batch:
     write: Callable[[Table, pa.RecordBatchReader, list[CheckpointMove], str | None], Instant] | None = None
     extra: tuple[pa.Field, ...] = ()  # what the rows hold for `write`, after the table's columns
     is_load: bool = False  # its rows are older than any change
+    # In place of `rows`, if a cluster's workers can read the batch's `nbytes` themselves.
+    shares: Callable[[pa.Schema, Rejects, Stager, Dispatcher], Iterator[list[Chunk]]] | None = None
+    nbytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

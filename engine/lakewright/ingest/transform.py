@@ -1,7 +1,7 @@
 """A source's `transform`: one DuckDB query over the rows of a file or a batch, which it calls `source`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import duckdb
 import pyarrow as pa
@@ -11,6 +11,9 @@ from lakewright.ingest.rows import Rows
 from lakewright.ingest.sql import BATCH_ROWS, Workspace, cause
 
 _SHORTEST_SECRET = 4
+
+# On a cluster's worker: the names of the variables that other processes filled into their queries, by value.
+_filled_elsewhere: dict[str, str] = {}
 
 
 class _Input:
@@ -31,12 +34,21 @@ class _Input:
             raise
 
 
+def variables_in(query: str) -> dict[str, str]:
+    """The names of the variables whose values it holds, by value."""
+    known = _filled_elsewhere | {value: name for name, value in os.environ.items()}
+    return {value: name for value, name in known.items() if len(value) >= _SHORTEST_SECRET and value in query}
+
+
+def never_quote(variables: Mapping[str, str]) -> None:
+    _filled_elsewhere.update(variables)
+
+
 def _cause(error: Exception, query: str) -> str:
     """DuckDB quotes parts of the query, and what `${VARIABLE}` put there may be a secret."""
     message = str(error)
-    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
-        if len(value) >= _SHORTEST_SECRET and value in query:
-            message = message.replace(value, f"${{{name}}}")
+    for value, name in sorted(variables_in(query).items(), key=lambda variable: -len(variable[0])):
+        message = message.replace(value, f"${{{name}}}")
     return cause(message)
 
 

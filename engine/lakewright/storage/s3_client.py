@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from urllib.parse import urlsplit
 import s3fs
 from aiohttp import ClientError as TransferError
 from botocore import exceptions as boto
+from botocore.utils import parse_timestamp
 from fsspec.utils import tokenize
 from tenacity import (
     AsyncRetrying,
@@ -107,6 +109,9 @@ class S3Client:
         self._filesystem: Any = None
         self._connecting = threading.Lock()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return client_for, (dict(self._options),)
+
     def start(self, doing: str, method: str, **arguments: Any) -> Future[Reply]:
         """Make a request in the background. `doing` completes "Cannot ...". A reply's `Body` is bytes."""
         filesystem = self._connected()
@@ -162,6 +167,7 @@ class S3Client:
                 )
                 filesystem.connect()
                 filesystem.s3.meta.events.register_last("before-call.s3", _send_small_bodies_at_once)
+                filesystem.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
             except Exception as error:
                 kind = type(error).__name__
             else:
@@ -186,6 +192,17 @@ def _send_small_bodies_at_once(params: dict[str, Any], **_: object) -> None:
     """botocore asks leave to send every body, which takes a round trip of its own."""
     if isinstance(body := params["body"], io.BytesIO) and len(body.getvalue()) <= _SMALL_BODY_BYTES:
         params["headers"].pop("Expect", None)
+
+
+def _time(text: Any) -> datetime:
+    """botocore's own parser guesses the format, which takes most of the time of a listing."""
+    with suppress(ValueError, AttributeError):
+        if text.endswith("Z"):
+            return datetime.fromisoformat(text)
+        if text.endswith(" GMT"):
+            return parsedate_to_datetime(text)
+    guessed: datetime = parse_timestamp(text)
+    return guessed
 
 
 def client_for(options: Mapping[str, Any]) -> S3Client:

@@ -7,6 +7,7 @@ those, and they go straight to base files. The rest is cut into shards by key, a
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -28,8 +29,8 @@ from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
 class Routes:
     """Where rows go: `changes` by position in the index's slices, `new_rows` by partition."""
 
-    changes: dict[int, list[Piece]] = field(default_factory=lambda: defaultdict(list))
-    new_rows: dict[str, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    changes: dict[int, list[Piece]] = field(default_factory=partial(defaultdict, list))
+    new_rows: dict[str, list[Piece]] = field(default_factory=partial(defaultdict, list))
     tombstones: list[Piece] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     # Spark cannot merge a log with a null ordering value, so these slices are rewritten.
@@ -68,7 +69,7 @@ class Router:
             stored_bytes = sum(file_slice.size for file_slice in self.index.slices)
             return self._route_in_shards(chunks, shards_for(staged_bytes + stored_bytes, self.shard_bytes))
         rows = pa.concat_tables(chunk.load() for chunk in chunks)
-        return self._settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
+        return self.settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
 
     def _route_in_shards(self, chunks: Sequence[Chunk], shard_count: int) -> Routes:
         def by_key(table: pa.Table) -> dict[int, Piece]:
@@ -85,46 +86,46 @@ class Router:
             return load_all(stored[shard]) if stored[shard] else self.index.schema.empty_table()
 
         contested = np.zeros(chunks[-1].arrivals.stop, np.bool_)
-        for arrivals in self.executor.stream(lambda shard: _contested(load_all(hashes[shard]), entries(shard)), hashes):
+        for arrivals in self.executor.stream(
+            lambda shard: contested_arrivals(load_all(hashes[shard]), entries(shard)), hashes
+        ):
             contested[arrivals] = True
 
         def sift(chunk: Chunk) -> tuple[Routes, dict[int, Piece]]:
             if not chunk.has_deletes and not contested[chunk.arrivals].any():
-                return _all_new(chunk.by_partition), {}
+                return all_new(chunk.by_partition), {}
             rows = chunk.load()
             doubtful: Mask = contested[rows[ARRIVAL].to_numpy()] | as_mask(rows[DELETED])
-            return _all_new(self._by_partition(rows.filter(~doubtful))), by_key(rows.filter(doubtful))
+            return all_new(self.by_partition(rows.filter(~doubtful))), by_key(rows.filter(doubtful))
 
         routes = Routes()
         sifted = list(self.executor.stream(sift, chunks))
         for uncontested, _ in sifted:
             routes.extend(uncontested)
         shards = gather(doubtful for _, doubtful in sifted)
-        for settled in self.executor.stream(
-            lambda shard: self._settle(load_all(shards[shard]), entries(shard)), shards
-        ):
+        for settled in self.executor.stream(lambda shard: self.settle(load_all(shards[shard]), entries(shard)), shards):
             routes.extend(settled)
         return routes
 
-    def _settle(self, rows: pa.Table, entries: pa.Table) -> Routes:
+    def settle(self, rows: pa.Table, entries: pa.Table) -> Routes:
         settled = self.settler.settle(rows, entries)
         routes = Routes(counts=settled.counts, unordered=settled.unordered)
         changes = split_by(settled.changes.drop_columns([SLICE, PARTITION_PATH]), settled.changes[SLICE].to_numpy())
         for number, piece in zip(changes, self.spool.put_all(changes.values()), strict=True):
             routes.changes[number].append(piece)
-        for partition, piece in self._by_partition(settled.new_rows):
+        for partition, piece in self.by_partition(settled.new_rows):
             routes.new_rows[partition].append(piece)
         if settled.tombstones.num_rows:
             routes.tombstones += self.spool.put_all([settled.tombstones])
         return routes
 
-    def _by_partition(self, rows: pa.Table) -> list[tuple[str, Piece]]:
+    def by_partition(self, rows: pa.Table) -> list[tuple[str, Piece]]:
         paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
         parts = split_by(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
         return list(zip(paths.dictionary.to_pylist(), self.spool.put_all(parts.values()), strict=True))
 
 
-def _contested(hashes: pa.Table, entries: pa.Table) -> np.ndarray:
+def contested_arrivals(hashes: pa.Table, entries: pa.Table) -> np.ndarray:
     """The arrival numbers of rows whose key may occur twice in the input, or be known to the table."""
     ours = hashes[KEY_HASH].to_numpy()
     in_order = np.sort(ours)
@@ -132,7 +133,7 @@ def _contested(hashes: pa.Table, entries: pa.Table) -> np.ndarray:
     return np.asarray(hashes[ARRIVAL].filter(pc.is_in(hashes[KEY_HASH], pa.array(suspects))))
 
 
-def _all_new(by_partition: Iterable[tuple[str, Piece]]) -> Routes:
+def all_new(by_partition: Iterable[tuple[str, Piece]]) -> Routes:
     routes = Routes()
     for partition, piece in by_partition:
         routes.new_rows[partition].append(piece)

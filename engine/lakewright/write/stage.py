@@ -53,16 +53,16 @@ class Chunk:
 
     def evolved(self, schema: pa.Schema) -> "Chunk":
         """The same rows for a table that has gained or widened columns since they were staged."""
-
-        def load(piece: Piece) -> pa.Table:
-            rows = piece.load()
-            given = {name: flat(rows[name]) for name in rows.column_names}
-            columns = {field.name: evolve_field(given, rows.num_rows, field, {}) for field in schema}
-            others = (*HINTS, RECORD_KEY, DELETED, ARRIVAL)
-            return pa.table(columns | {name: given[name] for name in others if name in given})
-
-        pieces = [(partition, replace(piece, load=partial(load, piece))) for partition, piece in self.by_partition]
+        pieces = [(path, replace(piece, load=partial(_evolved, piece, schema))) for path, piece in self.by_partition]
         return replace(self, by_partition=pieces)
+
+
+def _evolved(piece: Piece, schema: pa.Schema) -> pa.Table:
+    rows = piece.load()
+    given = {name: flat(rows[name]) for name in rows.column_names}
+    columns = {field.name: evolve_field(given, rows.num_rows, field, {}) for field in schema}
+    others = (*HINTS, RECORD_KEY, DELETED, ARRIVAL)
+    return pa.table(columns | {name: given[name] for name in others if name in given})
 
 
 def stage(

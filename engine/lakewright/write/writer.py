@@ -1,9 +1,10 @@
 """One write, from a user's rows to its commit."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Literal
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from lakewright.commit.conflicts import Footprint, conflict
 from lakewright.commit.outside_checkpoints import passed_on
 from lakewright.commit.transaction import Transaction
 from lakewright.config.source import POSITION
-from lakewright.config.table import CUSTOM_RULE, TablePolicy
+from lakewright.config.table import CUSTOM_RULE, TableContract, TablePolicy
 from lakewright.errors import ContractError
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
@@ -35,13 +36,15 @@ from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.write.backdating import Backdated
 from lakewright.write.buckets import by_bucket
 from lakewright.write.conform import ArrowStream, Conformer, data_fields, read_input
+from lakewright.write.datasets import with_files_known
 from lakewright.write.dispatch import Dispatcher
-from lakewright.write.hints import ORIGIN
+from lakewright.write.divisible import Divisible, Stager
 from lakewright.write.log_changes import TRUNCATED, LogChanges, truncated_at
 from lakewright.write.overlap import Overlap
 from lakewright.write.retry import Contention
 from lakewright.write.revivals import CompactFirstError, refuse_unreadable
 from lakewright.write.route import Router, Routes
+from lakewright.write.route_apart import route_apart
 from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
 from lakewright.write.stage import Chunk, stage
@@ -65,6 +68,7 @@ class _Staged:
     backdated: Backdated | None = None
     floor: int = 0  # the position of a truncate
     read_the_table: bool = False  # whether its rows were made from stored ones
+    dispatcher: Dispatcher | None = None  # if its rows were staged by a cluster, which then routes them too
 
     @property
     def row_count(self) -> int:
@@ -106,7 +110,11 @@ class Writer:
             )
         for name in (name for move in moves for name in move.side_files):
             side_file_path(name)  # refuses a bad name before anything is written
-        tables = read_input(data)
+        # The rows of logs, and those that a user's rule merges, must come to this process anyway.
+        logs = contract.type == "merge_on_read" and operation in ("upsert", "delete")
+        may_divide = bool(self.executor.cluster) and not (logs or self.rule or contract.concurrency == "non_blocking")
+        data = with_files_known(data, may_divide)
+        tables = read_input(data.whole if isinstance(data, Divisible) else data)
         given = next(tables).schema
         schema = snapshot.schema if operation == "delete" else _schema_for(snapshot, data_fields(given))
         conformer = Conformer(schema, contract, deleting=operation == "delete")
@@ -114,12 +122,16 @@ class Writer:
         if truncate_below and POSITION not in schema.names:
             raise ContractError(f"{snapshot.storage.location} has no column {POSITION}, by which to truncate it.")
         backdated = None if arrived_after is None else Backdated(arrived_after)
-        if backdated:
-            tables = (_with_origin(rows, backdated.origin) for rows in tables)
-        with Spool(budget // 2) as spool:
-            chunks = stage(tables, conformer.conform, contract, spool, self.executor, budget // 8)
+        stager = Stager(conformer, backdated.origin if backdated else None, budget // 8)
+        with Spool(budget // 2) as spool, self._dispatcher() as dispatcher:
+            shared = None
+            if may_divide and isinstance(data, Divisible) and self.executor.ships(data.nbytes):
+                shared = data.staged(stager, dispatcher)
+            chunks = stager.stage(tables, spool, self.executor) if shared is None else shared
             inherited = [piece for table in tombstones for piece in spool.put_all([table])]
             staged = _Staged(operation, schema, chunks, moves, inherited, backdated=backdated, floor=truncate_below)
+            if shared:
+                staged = replace(staged, dispatcher=dispatcher)
             if operation == "insert_overwrite" and contract.partition_by:
                 staged = replace(staged, replaces=frozenset().union(*(c.live_partitions for c in chunks)).__contains__)
             elif operation in ("insert_overwrite", "insert_overwrite_table"):
@@ -183,7 +195,7 @@ class Writer:
             return staged, snapshot
         schema, tables = changed
         chunks = stage(tables, lambda rows, _: rows, snapshot.contract, spool, self.executor, budget // 8)
-        return replace(staged, chunks=chunks, read_the_table=True), snapshot.evolved(schema)
+        return replace(staged, chunks=chunks, read_the_table=True, dispatcher=None), snapshot.evolved(schema)
 
     def _write_and_complete(
         self, staged: _Staged, snapshot: Snapshot, transaction: Transaction, spool: Spool
@@ -212,9 +224,9 @@ class Writer:
         clock, contract = self.committer.clock, snapshot.contract
         new_rows = routes.new_rows
         workers = self.executor.slots_for(sum(piece.nbytes for rows in new_rows.values() for piece in rows) * blocking)
-        bucketed = {path: by_bucket(rows, contract, spool) for path, rows in new_rows.items() if contract.buckets}
+        bucketed = _by_bucket(new_rows, contract, spool, staged.dispatcher) if contract.buckets else {}
         tasks = plan_tasks(routes, snapshot, slices, bucketed, policy, clock, workers, blocking)
-        with Dispatcher(self.executor, snapshot.storage, clock) as dispatcher:
+        with self._dispatcher() as dispatcher:
             stats = dispatcher.write(tasks, writer, transaction)
         if contract.concurrency == "non_blocking":
             stats += [stat for task in keep_buckets(replaced, stats, clock) for stat in task.run(writer)]
@@ -280,15 +292,25 @@ class Writer:
             floor=staged.floor,
         )
         index = Index(slices, reader, tombstones, self.executor, reads_values=contract.combines_rows)
-        return Router(settler, index, spool, self.executor, shard_bytes=budget // 4).route(staged.chunks)
+        router = Router(settler, index, spool, self.executor, shard_bytes=budget // 4)
+        return (
+            route_apart(router, staged.chunks, staged.dispatcher) if staged.dispatcher else router.route(staged.chunks)
+        )
+
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher(self.executor, self.committer.storage, self.committer.clock)
 
     def _expiry(self, snapshot: Snapshot, time_to_live: timedelta | None) -> str:
         return time_before(self.committer.clock.now(), time_to_live, snapshot.properties.zone) if time_to_live else ""
 
 
-def _with_origin(rows: pa.Table, origin: int) -> pa.Table:
-    others = [name for name in rows.column_names if name != ORIGIN]
-    return rows.select(others).append_column(ORIGIN, pa.repeat(origin, rows.num_rows))
+def _by_bucket(
+    new_rows: Mapping[str, Sequence[Piece]], contract: TableContract, spool: Spool, dispatcher: Dispatcher | None
+) -> dict[str, dict[int, list[Piece]]]:
+    jobs = (
+        partial(by_bucket, rows, contract, dispatcher.scratch if dispatcher else spool) for rows in new_rows.values()
+    )
+    return dict(zip(new_rows, dispatcher.stream(jobs) if dispatcher else (job() for job in jobs), strict=True))
 
 
 def _schema_for(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Schema:
