@@ -49,6 +49,12 @@ class S3Server:
         return sorted(each["Key"].removeprefix(prefix) for page in pages for each in page.get("Contents", ()))
 
 
+def unfinished_uploads(server, url):
+    """Of the object `big` under a URL."""
+    uploads = server.client.list_multipart_uploads(Bucket=BUCKET, Prefix=f"{url.rpartition('/')[2]}/big")
+    return uploads.get("Uploads", [])
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -18,25 +18,11 @@ from lakewright.storage.base import LEASE_FILE
 from lakewright.storage.committed import open_range
 from lakewright.storage.s3_blocks import BLOCK_BYTES
 from lakewright.storage.s3_upload import PART_BYTES
-from tests.s3.proxy import Reply, drop_reply, refuse, running_proxy
-from tests.s3.server import BUCKET, KEY, SECRET, free_port
+from tests.s3.proxy import Reply, drop_reply, refuse
+from tests.s3.server import BUCKET, KEY, SECRET, free_port, unfinished_uploads
 from tests.tables import ORDERS, batch, order, state
 
 pytestmark = pytest.mark.s3
-
-
-@pytest.fixture(scope="module")
-def shared_proxy(s3_server):
-    with running_proxy(s3_server.endpoint) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def proxy(shared_proxy, s3, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", shared_proxy.endpoint)
-    shared_proxy.heal()
-    shared_proxy.requests, shared_proxy.faults_caused = [], 0
-    return shared_proxy
 
 
 @pytest.fixture
@@ -49,11 +35,6 @@ def orders_at(url, **settings):
     table = lw.Table.create(url, ORDERS, key="id", ordering="seq", type="merge_on_read", **settings)
     table.upsert(batch(order("a", 1)))
     return table
-
-
-def unfinished_uploads(server, url):
-    uploads = server.client.list_multipart_uploads(Bucket=BUCKET, Prefix=f"{url.rpartition('/')[2]}/big")
-    return uploads.get("Uploads", [])
 
 
 def assert_no_secret(error, *secrets):

@@ -11,6 +11,7 @@ from lakewright.format.instants import WRITE_ACTIONS, Instant
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.timeline import Timeline
+from lakewright.storage.deleting import delete_all
 
 
 def remove_unnamed_files(timeline: Timeline, completed: Instant) -> None:
@@ -34,11 +35,13 @@ def planned_logs(timeline: Timeline) -> set[str]:
 def remove_uncommitted(timeline: Timeline, requested: str, files: Iterable[DataFile]) -> None:
     """Of a write that can no longer commit. A log that a plan names is only emptied, or Spark could never run that."""
     storage, planned = timeline.storage, planned_logs(timeline)
+    doomed = []
     for file in files:
         if file.name in planned:
             storage.touch(file.path)
         else:
-            storage.delete(file.path)
+            doomed.append(file.path)
+    delete_all(storage, doomed)
     storage.delete(layout.tombstone_file(requested))
 
 

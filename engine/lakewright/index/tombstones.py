@@ -22,6 +22,7 @@ from lakewright.schema.evolve import evolve
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.storage.ahead import in_turn, whole
 from lakewright.storage.committed import blaming, open_range
 
 # Merging takes place in memory, so files stop growing here.
@@ -71,7 +72,8 @@ class Tombstones:
         """Each file's path with its rows, oldest first. Of a key's tombstones, the last counts."""
         storage, schema = self.snapshot.storage, self.schema
         sizes = {layout.join(layout.TOMBSTONES, entry.name): entry.size for entry in storage.list(layout.TOMBSTONES)}
-        for path in map(layout.tombstone_file, self.files if instants is None else instants):
+        paths = list(map(layout.tombstone_file, self.files if instants is None else instants))
+        for path in in_turn(storage, paths, lambda path: whole(path, sizes.get(path, 0))):
             with blaming(storage, path):
                 if path not in sizes:
                     raise FileNotFoundError(path)

@@ -19,11 +19,11 @@ from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, digest_path
 from lakewright.format.instants import Instant
 from lakewright.services.budget import Budget
-from lakewright.services.cleaning import delete_all
 from lakewright.snapshot.archive import ArchivedInstant, archive_of
 from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
+from lakewright.storage.deleting import delete_all
 
 # A step holds the table's lock, and its instants' contents in memory.
 _INSTANTS_PER_STEP = 200

@@ -24,7 +24,7 @@ from lakewright.services.walk import Walk
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment, Timeline
-from lakewright.storage import Storage
+from lakewright.storage.deleting import delete_all
 from lakewright.write.dispatch import behind, gated
 from lakewright.write.scratch import remove_dead_scratch
 
@@ -149,11 +149,6 @@ def _delete_side_files(committer: Committer) -> None:
             named = "\n".join(now.carried.checkpoints.values())  # a retry may have taken an old file over
             if not now.keeps_more_than(began):
                 delete_all(committer.storage, (path for path in paths if path.rpartition("/")[2] not in named))
-
-
-def delete_all(storage: Storage, paths: Iterable[str]) -> None:
-    """The first delete that fails ends it, with that error."""
-    Executor(storage.parallel_calls).run(partial(storage.delete, path) for path in paths)
 
 
 def _with_orphans(

@@ -19,7 +19,6 @@ from lakewright.format.instants import Instant
 from lakewright.read.times import Time
 from lakewright.services import savepoints
 from lakewright.services.archival import bring_back
-from lakewright.services.cleaning import delete_all
 from lakewright.services.rollback import rollback_result
 from lakewright.services.schedule import unfinished
 from lakewright.services.side_files import stored_tombstones
@@ -27,6 +26,7 @@ from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
+from lakewright.storage.deleting import delete_all
 
 ACTION = "restore"
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.commits import WrittenFile
 from lakewright.format.file_names import DataFileName
@@ -34,6 +35,15 @@ def _undigested(timeline: Timeline) -> tuple[Timeline, list[Instant]]:
     if timeline.digests.stored or timeline.archive.size <= _MOST_ARCHIVE_CHECKED:
         timeline = timeline.reaching("")
     return timeline, list(timeline.commits.values())
+
+
+def while_reading_commits(listing: Iterable[DataFile], timeline: Timeline) -> Iterable[DataFile]:
+    """Where calls wait on a network, list and meanwhile read what `Inventory` will need of the timeline."""
+    if timeline.storage.parallel_calls == 1:
+        return listing
+    listed: list[DataFile] = []
+    Executor(2).run([lambda: listed.extend(listing), lambda: Timeline.read_ahead(*_undigested(timeline))])
+    return listed
 
 
 class Inventory:

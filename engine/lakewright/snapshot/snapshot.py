@@ -21,7 +21,7 @@ from lakewright.schema.partitions import with_derived_columns
 from lakewright.schema.types import storable_schema
 from lakewright.snapshot.column_ids import ColumnIds
 from lakewright.snapshot.files import FileSlice, list_data_files
-from lakewright.snapshot.inventory import Inventory
+from lakewright.snapshot.inventory import Inventory, while_reading_commits
 from lakewright.snapshot.listed import inventory_without_listing
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
@@ -31,6 +31,12 @@ from lakewright.storage.committed import blaming, gone, open_range
 # It may go, or be half written, just after it was listed.
 @retry(retry=retry_if_exception_type(CorruptTableError), stop=stop_after_attempt(3), reraise=True)
 def load_properties(storage: Storage) -> TableProperties:
+    if storage.parallel_calls > 1:  # a listing is a round trip, and seldom needed
+        with blaming(storage, layout.PROPERTIES), suppress(FileNotFoundError):
+            properties = TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
+            if not properties.may_be_stripped:
+                properties.require_readable()
+                return properties
     # Hudi rewrites the file through a backup, which is all there is for a moment or after a crash.
     found = {layout.join(layout.META, entry.name) for entry in storage.list(layout.META)}
     for path in (layout.PROPERTIES, f"{layout.PROPERTIES}.backup"):
@@ -140,7 +146,10 @@ class Snapshot:
     @lazy
     def inventory(self) -> Inventory:
         known = None if self.lists_storage else inventory_without_listing(self.properties, self.timeline, self.covers)
-        return known or Inventory(list_data_files(self.storage, self._leads_to_wanted), self.timeline, self.covers)
+        if known:
+            return known
+        listed = list_data_files(self.storage, self._leads_to_wanted)
+        return Inventory(while_reading_commits(listed, self.timeline), self.timeline, self.covers)
 
     @lazy
     def file_groups(self) -> dict[FileGroup, list[FileSlice]]:

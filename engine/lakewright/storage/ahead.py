@@ -18,6 +18,11 @@ class Span(NamedTuple):
     size: int
 
 
+def whole(path: str, size: int) -> list[Span]:
+    """Nothing for a file so large that it must be streamed."""
+    return [Span(path, 0, size)] if size <= _BYTES_AHEAD else []
+
+
 class Remote(Protocol):
     def hold(self, path: str, start: int, size: int) -> Callable[[], None]:
         """Start to fetch a range, from which `read_range` is served. Return what lets go of it, to be called once.

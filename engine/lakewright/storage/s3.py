@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -22,6 +22,7 @@ from lakewright.storage.s3_held import HeldRanges
 from lakewright.storage.s3_upload import Upload, new_token, version_written_with
 
 _PROBES = ".hoodie/lakewright/probes"
+_KEYS_PER_BATCH = 1000
 
 _blocks, _held = BlockCache(), HeldRanges()
 os.register_at_fork(after_in_child=_blocks.__init__)  # type: ignore[misc]  # another thread may hold its lock
@@ -31,7 +32,7 @@ os.register_at_fork(after_in_child=_held.__init__)  # type: ignore[misc]  # no r
 class S3Storage:
     """An `ObjectStore` under `bucket/prefix`. `options` are those of `s3fs.S3FileSystem`."""
 
-    parallel_calls = 16
+    parallel_calls = 32
 
     def __init__(self, bucket_and_prefix: str, options: Mapping[str, object] | None = None) -> None:
         self._bucket, _, prefix = bucket_and_prefix.partition("/")
@@ -131,12 +132,12 @@ class S3Storage:
 
     def delete_folder(self, folder: str) -> None:
         self._before_changing(folder)
-        for page in self._pages(folder):  # a page holds at most 1,000 keys, as does a batch
-            if keys := [{"Key": each["Key"]} for each in page.get("Contents", ())]:
-                reply = self._call("delete", folder, "delete_objects", Delete={"Objects": keys, "Quiet": True})
-                for failed in reply.get("Errors", ()):
-                    if failed["Code"] != "NoSuchKey":
-                        raise refusal(f"delete s3://{self._bucket}/{failed['Key']}", failed["Code"])
+        for page in self._pages(folder):
+            self._delete_keys(folder, [each["Key"] for each in page.get("Contents", ())])
+
+    def delete_batches(self, paths: Sequence[str]) -> None:
+        self._before_changing(*paths)
+        self._delete_keys("", [self._prefix + path for path in paths])
 
     def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
         return LeaseLock(self, clock, expiry)
@@ -190,6 +191,13 @@ class S3Storage:
                 raise FileNotFoundError(f"{self.location}/{path}") from None
             raise
 
+    def _delete_keys(self, folder: str, keys: Sequence[str]) -> None:
+        for start in range(0, len(keys), _KEYS_PER_BATCH):
+            batch = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_BATCH]], "Quiet": True}
+            for failed in self._call("delete", folder, "delete_objects", Delete=batch).get("Errors", ()):
+                if failed["Code"] != "NoSuchKey":
+                    raise refusal(f"delete s3://{self._bucket}/{failed['Key']}", failed["Code"])
+
     def _folder_key(self, folder: str) -> str:
         return f"{self._prefix}{folder}/" if folder else self._prefix
 
@@ -202,18 +210,23 @@ class S3Storage:
             arguments["ContinuationToken"] = page["NextContinuationToken"]
 
     def _put_if(self, path: str, content: bytes, version: str | None) -> str | None:
-        start, token = partial(self._start, "write", path), new_token()
+        token = new_token()
+        # It may lose to its own first try. Even one that we never retried: aiohttp can resend a put unasked.
+        return self._try_put(path, content, version, token) or version_written_with(
+            token, partial(self._start, "write", path)
+        )
+
+    def _try_put(self, path: str, content: bytes, version: str | None, token: dict[str, str]) -> str | None:
         condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         try:
-            return str(awaited(start("put_object", Body=content, Metadata=token, **condition))["ETag"])
+            return str(self._on_object("write", path, "put_object", Body=content, Metadata=token, **condition)["ETag"])
         except RefusedError as error:
             if error.code not in ("PreconditionFailed", "NoSuchKey"):
                 raise
-        # It may have lost to its own first try. Even one that we never retried: aiohttp can resend a put unasked.
-        return version_written_with(token, start)
+        return None
 
-    def _before_changing(self, path: str) -> None:
-        _blocks.forget((self._id, path))
+    def _before_changing(self, *paths: str) -> None:
+        _blocks.forget({(self._id, path) for path in paths})
         if self._bucket not in self._client.probed_buckets:
             if fault := self._probe():
                 raise StorageError(
@@ -229,11 +242,11 @@ class S3Storage:
         try:
             if not (first := self._put_if(path, b"1", None)):
                 return "refuses If-None-Match for a new object"
-            if self._put_if(path, b"2", None):
+            if self._try_put(path, b"2", None, {}):
                 return "ignores If-None-Match"
             if not self._put_if(path, b"3", first):
                 return "refuses If-Match for the current version"
-            return "ignores If-Match" if self._put_if(path, b"4", first) else None
+            return "ignores If-Match" if self._try_put(path, b"4", first, {}) else None
         except RefusedError as error:
             if error.code not in ("NotImplemented", "501"):
                 raise

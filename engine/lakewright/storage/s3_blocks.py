@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 
 BLOCK_BYTES = 256 * 1024
 _BLOCKS_KEPT = 128
@@ -42,7 +42,7 @@ class BlockCache:
     def has(self, file: Hashable, start: int, size: int) -> bool:
         return size <= BLOCK_BYTES and all((file, n) in self._blocks for n in _numbers(start, size))
 
-    def forget(self, file: Hashable) -> None:
+    def forget(self, files: Container[Hashable]) -> None:
         with self._lock:
-            for key in [key for key in self._blocks if key[0] == file]:
+            for key in [key for key in self._blocks if key[0] in files]:
                 del self._blocks[key]

@@ -27,6 +27,9 @@ from lakewright.write.task import Task, Work
 
 _Out = TypeVar("_Out")
 
+# The memory of one small task, and of all that run at once.
+_SMALL_TASK_BYTES, _SMALL_TASKS_BYTES = 4 * 2**20, 64 * 2**20
+
 
 class Dispatcher:
     """For one write or one step of a service, as a `with` block. With no cluster it touches no storage."""
@@ -64,7 +67,16 @@ class Dispatcher:
         return self._on_cluster(far, writer, transaction) + self._here([task for task in tasks if task.logs], writer)
 
     def _here(self, tasks: Sequence[Task], writer: SliceWriter) -> list[WriteStat]:
-        return [stat for stats in self._executor.run(partial(task.run, writer) for task in tasks) for stat in stats]
+        """A small task's time goes in round trips, so as many run at once as the storage takes."""
+        is_far = self._storage.parallel_calls > self._executor.workers
+        small = [n for n, task in enumerate(tasks) if is_far and _memory(task) <= _SMALL_TASK_BYTES]
+        large = sorted(set(range(len(tasks))).difference(small))
+        fitting = _SMALL_TASKS_BYTES // max(1, max((_memory(tasks[n]) for n in small), default=0))
+        wide = Executor(min(self._storage.parallel_calls, max(fitting, self._executor.workers), len(small)))
+        stats: dict[int, list[WriteStat]] = {}
+        for executor, numbers in ((wide, small), (self._executor, large)):
+            stats.update(zip(numbers, executor.run(partial(tasks[n].run, writer) for n in numbers), strict=True))
+        return [stat for number in sorted(stats) for stat in stats[number]]
 
     def _on_cluster(self, tasks: Sequence[Task], writer: SliceWriter, transaction: Transaction) -> list[WriteStat]:
         cluster = self._executor.cluster
@@ -84,6 +96,11 @@ class Dispatcher:
                 written = [stat for stats in cluster.stream(jobs) for stat in stats]
         remove_other_runs(self._storage, writer.instant, transaction.attempt, written)
         return written
+
+
+def _memory(task: Task) -> int:
+    """A guess, as files are compressed."""
+    return task.size + 7 * sum(each.size for each in task.slices)
 
 
 @contextmanager
