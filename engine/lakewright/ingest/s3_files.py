@@ -12,7 +12,7 @@ from fsspec.utils import glob_translate
 
 from lakewright.format import layout
 from lakewright.ingest.listing import NOT_DATA, Stamp, has_no_wildcard
-from lakewright.storage.s3_client import RefusedError, S3Client, client_for
+from lakewright.storage.s3_client import RefusedError, S3Client, awaited, client_for
 
 _BLOCK_BYTES = 16 * 2**20
 _CHANGED = ("PreconditionFailed", "412", "NoSuchKey", "404", "InvalidRange")
@@ -37,7 +37,9 @@ class S3File:
         for start in range(0, self.stamp.size, _BLOCK_BYTES):
             wanted = {"Range": f"bytes={start}-{start + _BLOCK_BYTES - 1}", "IfMatch": self.etag}
             try:
-                reply = self.client.call(f"read {self.name}", "get_object", Bucket=self.bucket, Key=self.key, **wanted)
+                reply = awaited(
+                    self.client.start(f"read {self.name}", "get_object", Bucket=self.bucket, Key=self.key, **wanted)
+                )
             except RefusedError as error:
                 if error.code not in _CHANGED:
                     raise
@@ -71,7 +73,9 @@ def list_objects(pattern: str, options: Mapping[str, Any]) -> list[S3File]:
 def _objects(client: S3Client, bucket: str, prefix: str) -> Iterator[dict[str, Any]]:
     page: dict[str, str] = {}
     while True:
-        reply = client.call(f"list s3://{bucket}/{prefix}", "list_objects_v2", Bucket=bucket, Prefix=prefix, **page)
+        reply = awaited(
+            client.start(f"list s3://{bucket}/{prefix}", "list_objects_v2", Bucket=bucket, Prefix=prefix, **page)
+        )
         yield from reply.get("Contents", ())
         if not reply.get("IsTruncated"):
             return
