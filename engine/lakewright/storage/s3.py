@@ -152,7 +152,7 @@ class S3Storage:
         return self._client_of_process[os.getpid()]
 
     def _call(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
-        return awaited(self._client.start(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments))
+        return self._client.call(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments)
 
     def _start(self, verb: str, path: str, method: str, **arguments: Any) -> Future[Reply]:
         doing = f"{verb} {self.location}/{path}"

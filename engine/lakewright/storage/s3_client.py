@@ -112,8 +112,12 @@ class S3Client:
     def __reduce__(self) -> tuple[object, ...]:
         return client_for, (dict(self._options),)
 
+    def call(self, doing: str, method: str, **arguments: Any) -> Reply:
+        """`doing` completes "Cannot ...". A reply's `Body` is bytes."""
+        return awaited(self.start(doing, method, **arguments))
+
     def start(self, doing: str, method: str, **arguments: Any) -> Future[Reply]:
-        """Make a request in the background. `doing` completes "Cannot ...". A reply's `Body` is bytes."""
+        """As `call`, in the background."""
         filesystem = self._connected()
         return asyncio.run_coroutine_threadsafe(self._retried(doing, filesystem, method, arguments), filesystem.loop)
 
