@@ -29,15 +29,25 @@ def offsets_and_bytes(texts: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
     return offsets, np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
-def split_by(rows: pa.Table, labels: Positions) -> dict[int, pa.Table]:
-    """Group rows by a non-negative label each, keeping their order within a group."""
+def grouped(rows: pa.Table, labels: Positions) -> tuple[pa.Table, Positions, Positions]:
+    """The rows in the order of a non-negative label each, the labels that occur, and the bounds of their rows."""
     counts = np.bincount(labels)
     present = np.flatnonzero(counts)
     if len(present) > 1:
         # On 16 bits NumPy's stable sort is a radix sort.
         rows = rows.take(np.argsort(labels.astype(np.uint16) if len(counts) <= 2**16 else labels, kind="stable"))
-    starts = np.cumsum(counts) - counts
-    return {int(label): rows.slice(starts[label], counts[label]) for label in present}
+    return rows, present, np.concatenate([[0], np.cumsum(counts[present])])
+
+
+def split_by(rows: pa.Table, labels: Positions) -> dict[int, pa.Table]:
+    """Group rows by a non-negative label each, keeping their order within a group."""
+    rows, present, bounds = grouped(rows, labels)
+    return {label: rows[bounds[n] : bounds[n + 1]] for n, label in enumerate(present.tolist())}
+
+
+def cut(rows: pa.Table, nbytes: int) -> Iterator[pa.Table]:
+    """As `resized`, of one table that is most likely small enough. An exact size is slow to find."""
+    return iter([rows]) if rows.num_rows and rows.get_total_buffer_size() < nbytes else resized([rows], nbytes)
 
 
 def resized(tables: Iterable[pa.Table], nbytes: int) -> Iterator[pa.Table]:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lakewright.execution.batches import split_by
 from lakewright.execution.spool import Piece, Spool
 
 # Past this, keeping track of the pieces would itself outgrow memory, so shards grow instead.
@@ -20,8 +19,7 @@ def shards_for(nbytes: int, shard_bytes: int) -> int:
 
 
 def spread(rows: pa.Table, hashes: NDArray[np.uint64], shard_count: int, spool: Spool) -> dict[int, Piece]:
-    parts = split_by(rows, ((hashes >> np.uint64(32)) * np.uint64(shard_count) >> np.uint64(32)).view(np.int64))
-    return dict(zip(parts, spool.put_all(parts.values()), strict=True))
+    return spool.put_split(rows, ((hashes >> np.uint64(32)) * np.uint64(shard_count) >> np.uint64(32)).view(np.int64))
 
 
 def gather(spreads: Iterable[dict[int, Piece]]) -> defaultdict[int, list[Piece]]:

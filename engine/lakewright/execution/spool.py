@@ -1,17 +1,24 @@
 """Rows set aside for a later step: in memory up to a budget, then in a scratch file."""
 
 import os
-import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from itertools import pairwise
+from operator import call
+from tempfile import TemporaryFile, gettempdir
 from typing import IO, Self
 
+import numpy as np
 import pyarrow as pa
 
 from lakewright.errors import StorageError
+from lakewright.execution.batches import Positions, grouped
+
+_LEAST_PARTS_BUNDLED, _BUNDLES_KEPT = 16, 256
+_RUN_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,17 +35,34 @@ def load_all(pieces: Iterable[Piece]) -> pa.Table:
     return pa.concat_tables((piece.load() for piece in pieces), promote_options="default")
 
 
+def load_in_runs(pieces: Iterable[Piece]) -> Iterator[pa.Table]:
+    """Small neighbours are joined, since all that is done to a table costs something for each of its chunks."""
+    runs: list[list[Piece]] = []
+    size = 0
+    for piece in pieces:
+        if not runs or (size := size + piece.nbytes) > _RUN_BYTES:
+            runs.append([])
+            size = piece.nbytes
+        runs[-1].append(piece)
+    return (load_all(run).combine_chunks() if len(run) > 1 else run[0].load() for run in runs)
+
+
 class Spool:
+    # Setting a table aside has a fixed cost, so the parts of a split that are far smaller than this go together.
+    bundle_bytes = 2**18
+
     def __init__(self, memory_budget: int) -> None:
         self._memory_left = memory_budget
         self._guard = threading.Lock()
         self._closing = ExitStack()
-        self._file: IO[bytes] | None = None
+        self._idle_files: list[IO[bytes]] = []  # one each, as threads that write to one file wait for each other
+        self._bundle = lru_cache(_BUNDLES_KEPT)(call)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._bundle.cache_clear()
         self._closing.close()
 
     def put_all(self, tables: Iterable[pa.Table]) -> list[Piece]:
@@ -53,19 +77,45 @@ class Spool:
             for table, nbytes in sized
         ]
 
+    def put_split(self, rows: pa.Table, labels: Positions) -> dict[int, Piece]:
+        """As `split_by`. Parts whose labels are close should be loaded close in time."""
+        rows, present, bounds = grouped(rows, labels)
+        row_bytes = rows.nbytes / max(1, rows.num_rows)
+        firsts = np.arange(len(present))
+        if len(present) > _LEAST_PARTS_BUNDLED and self.bundle_bytes:
+            is_large = np.diff(bounds) * row_bytes > self.bundle_bytes
+            firsts = np.flatnonzero(is_large | (np.diff(bounds[:-1] * row_bytes // self.bundle_bytes, prepend=-1) > 0))
+        starts, spans = bounds.tolist(), list(pairwise([*firsts.tolist(), len(present)]))
+        pieces = []
+        for bundle, (first, last) in zip(
+            self.put_all(rows[starts[a] : starts[b]] for a, b in spans), spans, strict=True
+        ):
+            if last - first == 1:
+                pieces.append(bundle)
+                continue
+            for start, end in pairwise(starts[first : last + 1]):
+                load = partial(self._part, bundle.load, start - starts[first], end - start)
+                pieces.append(Piece(end - start, bundle.nbytes * (end - start) // bundle.num_rows, load))
+        return dict(zip(present.tolist(), pieces, strict=True))
+
+    def _part(self, load: Callable[[], pa.Table], start: int, count: int) -> pa.Table:
+        return self._bundle(load).slice(start, count)
+
     def _spill(self, table: pa.Table) -> Callable[[], pa.Table]:
         try:
             with self._guard:
                 # The file has no name, so not even a killed process leaves it behind.
-                self._file = file = self._file or self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-                start = file.seek(0, os.SEEK_END)
-                with pa.ipc.new_stream(file, table.schema) as writer:
-                    writer.write_table(table)
-                file.flush()
-                return partial(self._read, file, start, file.tell() - start)
+                file = self._idle_files.pop() if self._idle_files else self._closing.enter_context(TemporaryFile())  # noqa: SIM115
+            start = file.seek(0, os.SEEK_END)
+            with pa.ipc.new_stream(file, table.schema) as writer:
+                writer.write_table(table)
+            file.flush()
+            size = file.tell() - start
+            self._idle_files.append(file)
+            return partial(self._read, file, start, size)
         except OSError as error:
             raise StorageError(
-                f"Cannot set rows aside in {tempfile.gettempdir()}: {error}. "
+                f"Cannot set rows aside in {gettempdir()}: {error}. "
                 "Free some space there, or point TMPDIR at a larger disk."
             ) from error
 

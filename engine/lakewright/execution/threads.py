@@ -72,7 +72,8 @@ class Executor:
                         opened.add(stream)
                         running.append((stream, pool.submit(next, stream, None)))
 
-                advance(islice(waiting, self.workers))
+                # With one to spare, no worker idles while the caller waits for another's item.
+                advance(islice(waiting, self.workers + (self.workers > 1)))
                 while running:
                     stream, future = running.popleft()
                     if (item := future.result()) is None:

@@ -11,6 +11,8 @@ Longs = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
 _LONGEST_VARINT = 10
+_SHIFTS = np.arange(0, 7 * _LONGEST_VARINT, 7, dtype=np.uint64)
+_DIGITS_UP_TO = np.tri(_LONGEST_VARINT, dtype=np.uint8) * np.uint8(0x7F)
 
 
 def concatenate(*parts: pa.Array | bytes) -> pa.Array:
@@ -56,15 +58,14 @@ def encode_bytes(values: pa.Array) -> pa.Array:
 def decode_longs(data: Bytes, at: Longs) -> tuple[Longs, Longs]:
     """The value at each position, and where the next begins. Past the end of `data`, its last byte repeats."""
     digits = data.take(at, mode="clip")
-    zigzag, after = (digits & 0x7F).astype(np.uint64), at + 1
-    unfinished = np.flatnonzero(digits > 0x7F)
-    for shift in range(7, 7 * _LONGEST_VARINT, 7):
-        if not len(unfinished):
-            break
-        digits = data.take(after[unfinished], mode="clip")
-        zigzag[unfinished] |= (digits & 0x7F).astype(np.uint64) << np.uint64(shift)
-        after[unfinished] += 1
-        unfinished = unfinished[digits > 0x7F]
+    zigzag, after = digits.astype(np.uint64), at + 1
+    if len(longer := np.flatnonzero(digits > 0x7F)):
+        digits = decode_fixed(data, at[longer], _LONGEST_VARINT)
+        is_last = digits <= 0x7F
+        is_last[:, -1] = True
+        lasts = is_last.argmax(axis=1)
+        zigzag[longer] = ((digits & _DIGITS_UP_TO[lasts]).astype(np.uint64) << _SHIFTS).sum(axis=1)
+        after[longer] += lasts
     return (zigzag >> np.uint64(1)).view(np.int64) ^ -(zigzag & np.uint64(1)).view(np.int64), after
 
 
@@ -76,10 +77,15 @@ def decode_fixed(data: Bytes, at: Longs, width: int) -> Bytes:
 def decode_bytes(data: Bytes, at: Longs) -> pa.Array:
     """The values at ascending positions, which the caller has found to lie within `data`."""
     lengths, starts = decode_longs(data, at)
+    return spans(data, starts, starts + lengths)
+
+
+def spans(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.Array:
+    """The bytes from each start to its end. They ascend, and do not overlap."""
     # Seen as one binary array, the data alternates between values and the gaps between them.
-    bounds = np.append(np.column_stack([starts, starts + lengths]), len(data))
-    spans = pa.Array.from_buffers(pa.large_binary(), 2 * len(at), [None, pa.py_buffer(bounds), pa.py_buffer(data)])
-    return spans.take(np.arange(0, 2 * len(at), 2)).cast(pa.binary())
+    bounds = np.append(np.column_stack([starts, ends]), len(data))
+    whole = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts), [None, pa.py_buffer(bounds), pa.py_buffer(data)])
+    return whole.take(np.arange(0, 2 * len(starts), 2)).cast(pa.binary())
 
 
 def from_lengths(lengths: NDArray[Any], raw: Bytes) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from lakewright.execution.batches import Mask, flat
+from lakewright.execution.batches import Mask, flat, offsets_and_bytes
 from lakewright.format import avro_binary as avro
 from lakewright.format.avro_binary import Bytes, Longs
 from lakewright.schema.meta import RECORD_KEY
@@ -57,11 +57,10 @@ def encode_deletes(deletes: pa.Table, partition: str, ordering: Sequence[str]) -
     rows = avro.concatenate(
         _PRESENT,
         avro.encode_bytes(flat(deletes[RECORD_KEY])),
-        _PRESENT + avro.encode_bytes(pa.array([partition]))[0].as_py(),
+        _PRESENT + avro.long(len(path := partition.encode())) + path,
         _encode_ordering([flat(deletes[name]) for name in ordering]),
     )
-    size = pc.sum(pc.binary_length(rows)).as_py()
-    array = b"".join([avro.long(len(rows)), rows.buffers()[2][:size], _END_OF_ARRAY])
+    array = b"".join([avro.long(len(rows)), offsets_and_bytes(rows)[1].data, _END_OF_ARRAY])
     return pa.py_buffer(_HEAD.pack(_VERSION, len(array)) + array)
 
 
@@ -125,7 +124,7 @@ class _Records:
         partition = _skip_sized(data, key)
         value = np.where(_byte(data, partition) == 0, partition + 1, _skip_sized(data, partition + 1))
         in_array = _byte(data, value) == _Branch.ARRAY * 2
-        listed, first = avro.decode_longs(data, value + 2)
+        listed, first = avro.decode_longs(data, value + 2) if in_array.any() else (value, value)
         counts = np.where(in_array, listed, 1)
         sound = (counts >= 1) & (counts <= _MOST_ORDERING_FIELDS) & (_byte(data, partition) <= _PRESENT[0])
         at, values = np.where(in_array, first, value), []
@@ -181,8 +180,7 @@ def _skip_sized(data: Bytes, at: Longs) -> Longs:
 
 def _skip_value(data: Bytes, at: Longs) -> Longs:
     tags, end = _byte(data, at), np.full(len(at), len(data))
-    present = np.bincount(tags, minlength=256)
-    for branch in (branch for branch in _Branch if present[branch * 2]):
+    for branch in map(_Branch, np.flatnonzero(np.bincount(tags)[: 2 * len(_Branch) : 2]).tolist()):
         chosen = tags == branch * 2
         start = at[chosen] + 1
         if branch in _VARINTS:
@@ -205,7 +203,8 @@ def _decode_values(data: Bytes, at: Longs, present: Mask, kind: pa.DataType, alo
             continue  # as in Hudi, a value that cannot be compared is none
         if types.is_temporal(kind) and types.is_integer(values.type):
             values = values.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
-        column = pc.replace_with_mask(column, pa.array(chosen), values.cast(kind))
+        values = values.cast(kind)
+        column = values if len(values) == len(at) else pc.replace_with_mask(column, pa.array(chosen), values)
     return column
 
 

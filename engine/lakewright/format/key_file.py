@@ -19,14 +19,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lakewright.execution.batches import Positions, as_mask, flat, offsets_and_bytes
+from lakewright.execution.batches import Positions, as_mask, offsets_and_bytes
 from lakewright.execution.hashing import Hashes, hash_text
+from lakewright.format.avro_binary import Bytes, spans
 from lakewright.format.log_file import ReadRange
 
 BLOCK_BYTES = 2**16
 MOST_ROWS = 2**26
 
-Bytes = NDArray[np.uint8]
 # Gives the whole file, of which only the bytes from each start to its end need be there.
 Load = Callable[[Positions, Positions], Bytes]
 
@@ -233,9 +233,6 @@ def _items(load: Load, starts: Positions, width: int) -> Bytes:
 
 
 def _texts(load: Load, starts: Positions, ends: Positions) -> pa.Array:
-    """Seen as one array in which every second value is a gap, the file gives them all to one `take`."""
     is_new = np.diff(starts, prepend=-1) + np.diff(ends, prepend=-1) > 0  # two keys may have one candidate
-    offsets = np.column_stack([starts[is_new], ends[is_new]]).ravel()
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(load(starts, ends))]
-    whole = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-    return flat(whole.take(2 * np.cumsum(is_new) - 2).cast(pa.binary()))
+    texts = spans(load(starts, ends), starts[is_new], ends[is_new])
+    return texts if is_new.all() else texts.take(np.cumsum(is_new) - 1)

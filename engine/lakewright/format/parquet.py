@@ -11,12 +11,14 @@ import pyarrow.parquet as pq
 from lakewright.execution.batches import flat
 from lakewright.format import bloom
 from lakewright.schema.keys import KeyBounds
-from lakewright.schema.meta import RECORD_KEY
+from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
 
 ROW_GROUP_BYTES = 32 * 2**20
 
 _FOOTER_PER_COLUMN = 160
 _SAMPLE_ROWS = 1024
+_WRITE_BATCH_ROWS = 4096
+_TINY_ROWS, _TINY_BYTES = 256, 2**15
 _MOST_BATCH_ROWS = 2**18
 _CONSTANT = pa.dictionary(pa.int32(), pa.string())
 
@@ -35,7 +37,7 @@ class RowWriter:
     ) -> None:
         self._sink = sink
         self._constants = constants
-        self._schema = pa.schema(field.with_type(_CONSTANT) if field.name in constants else field for field in schema)
+        self._schema = _as_written(schema, constants)
         self._writer: pq.ParquetWriter | None = None
         self._footer_per_group = _FOOTER_PER_COLUMN * len(self._schema)
         self._row_groups = 0
@@ -63,11 +65,7 @@ class RowWriter:
     def write(self, rows: pa.Table) -> None:
         if not rows.num_rows:
             return
-        columns = [
-            _repeated(self._constants[name], rows.num_rows) if name in self._constants else rows[name]
-            for name in self._schema.names
-        ]
-        table = pa.Table.from_arrays(columns, schema=self._schema)
+        table = _completed(rows, self._schema, self._constants)
         self._writer = self._writer or self._open(table)
         self._writer.write_table(table, row_group_size=table.num_rows)
         self._row_groups += 1
@@ -79,28 +77,75 @@ class RowWriter:
         self.rows += table.num_rows
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
-        sample = first.slice(0, _SAMPLE_ROWS)
-        return pq.ParquetWriter(
-            self._sink,
-            self._schema,
-            compression="zstd",
-            compression_level=1,
-            # Trying a dictionary on a column of many values costs time, and is thrown away.
-            use_dictionary=[name for name in sample.column_names if _has_few_values(flat(sample[name]))],
-            write_page_checksum=True,
-            store_schema=False,
-        )
+        # Nobody filters by sequence number, and comparing so many long texts is slow.
+        return _writer(self._sink, first, [path for path in _leaves(self._schema) if path != COMMIT_SEQNO])
 
 
-def _repeated(text: str | None, count: int) -> pa.Array:
+def encode_block(rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Buffer:
+    """For a log. A block is always read whole, so it has no statistics."""
+    table, content = _completed(rows, _as_written(schema, constants), constants), pa.BufferOutputStream()
+    # In so few bytes, dictionaries and compression save less than they take to set up.
+    is_tiny = rows.num_rows <= _TINY_ROWS and rows.nbytes <= _TINY_BYTES
+    with _writer(content, table, statistics=False, is_plain=is_tiny) as writer:
+        writer.write_table(table, row_group_size=table.num_rows)
+    return content.getvalue()
+
+
+def _as_written(schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Schema:
+    for name in (*constants, COMMIT_TIME):
+        if (at := schema.get_field_index(name)) >= 0:
+            schema = schema.set(at, schema.field(at).with_type(_CONSTANT))
+    return schema
+
+
+def _completed(rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Table:
+    def column(name: str) -> pa.Array | pa.ChunkedArray:
+        if name in constants:
+            return repeated(constants[name], rows.num_rows)
+        return pc.dictionary_encode(rows[name]) if name == COMMIT_TIME else rows[name]
+
+    return pa.Table.from_arrays(list(map(column, schema.names)), schema=schema)
+
+
+def _leaves(schema: pa.Schema) -> list[str]:
+    """The paths of the columns in a file. Only Arrow knows how it names those in lists and maps."""
+    if not any(map(pa.types.is_nested, schema.types)):
+        return list(schema.names)
+    content = pa.BufferOutputStream()
+    pq.write_metadata(schema, content)
+    return [column.path for column in pq.read_metadata(pa.BufferReader(content.getvalue())).schema]
+
+
+def _writer(
+    sink: pa.NativeFile, first: pa.Table, statistics: list[str] | bool, is_plain: bool = False
+) -> pq.ParquetWriter:
+    sample = first.slice(0, _SAMPLE_ROWS)
+    # Trying a dictionary on a column of many values costs time, and is thrown away.
+    few = (name for name in sample.column_names if _has_few_values(flat(sample[name])))
+    return pq.ParquetWriter(
+        sink,
+        first.schema,
+        compression="none" if is_plain else "zstd",
+        compression_level=None if is_plain else 1,
+        use_dictionary=[field.name for field in first.schema if field.type == _CONSTANT] if is_plain else list(few),
+        write_statistics=statistics,
+        write_batch_size=_WRITE_BATCH_ROWS,
+        write_page_checksum=True,
+        store_schema=False,
+    )
+
+
+def repeated(text: str | None, count: int) -> pa.Array:
     if text is None:
         return pa.nulls(count, _CONSTANT)
-    return pa.DictionaryArray.from_arrays(pa.array(np.zeros(count, np.int32)), [text], safe=False)
+    return pa.DictionaryArray.from_arrays(
+        pa.array(np.zeros(count, np.int32)), pa.array([text], pa.string()), safe=False
+    )
 
 
 def _has_few_values(sample: pa.Array) -> bool:
-    if pa.types.is_nested(sample.type):
-        return False
+    if pa.types.is_nested(sample.type) or sample.type == _CONSTANT:
+        return bool(sample.type == _CONSTANT)
     return bool(len(pc.unique(sample)) <= 0.9 * (len(sample) - sample.null_count))
 
 
@@ -111,9 +156,14 @@ def open_file(source: pa.NativeFile) -> pq.ParquetFile:
     )
 
 
+def column_names(file: pq.ParquetFile) -> list[str]:
+    """As `schema_arrow.names`, which converts the whole schema each time."""
+    return list(dict.fromkeys(path[0] for path in file.reader.column_paths))
+
+
 def read_rows(file: pq.ParquetFile, columns: Sequence[str], groups: Iterable[int] | None = None) -> Iterator[pa.Table]:
     """Stream those of `columns` that the file has, from some row groups or from all."""
-    present = set(file.schema_arrow.names)
+    present = set(column_names(file))
     wanted = [name for name in columns if name in present]
     for number in range(file.num_row_groups) if groups is None else groups:
         group = file.metadata.row_group(number)

@@ -23,7 +23,8 @@ from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
-from lakewright.format.key_file import BLOCK_BYTES, MOST_ROWS, Bytes, KeyFile, KeyFileEncoder, Sought, block_sums
+from lakewright.format.avro_binary import Bytes
+from lakewright.format.key_file import BLOCK_BYTES, MOST_ROWS, KeyFile, KeyFileEncoder, Sought, block_sums
 from lakewright.index.recent import Recent
 from lakewright.read.shape import Shape
 from lakewright.schema.meta import RECORD_KEY

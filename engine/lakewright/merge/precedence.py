@@ -18,6 +18,8 @@ from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, Positions, as_mask, flat
 from lakewright.schema.meta import DELETED
 
+_LOWEST = -(2**63)
+
 
 class Precedence(ABC):
     """Picks one version for each key."""
@@ -78,7 +80,7 @@ class EventTime(Precedence):
             rows = rows[rows >= last_rows(rows[unordered], keys, key_count)[keys]]
         for name in self.columns:
             values, their_keys = self.ranks(versions[name])[rows], keys[rows]
-            highest = np.full(key_count, np.iinfo(np.int64).min)
+            highest = np.full(key_count, _LOWEST)
             np.maximum.at(highest, their_keys, values)
             rows = rows[values == highest[their_keys]]
         return last_rows(rows, keys, key_count)
@@ -135,8 +137,12 @@ def unordered_deletes(versions: pa.Table, ordering: tuple[str, ...]) -> Mask:
 
 def comparable(values: pa.Array) -> NDArray[Any]:
     """Integers that order as the values do."""
-    if not values.null_count and (types.is_signed_integer(values.type) or types.is_timestamp(values.type)):
-        return np.asarray(values.cast(pa.int64()))
+    if types.is_signed_integer(values.type) or types.is_timestamp(values.type):
+        numbers = values.cast(pa.int64())
+        if not values.null_count:
+            return np.asarray(numbers)
+        if pc.min(numbers).as_py() != _LOWEST:
+            return np.asarray(numbers.fill_null(_LOWEST))
     if types.is_boolean(values.type):
         values = values.cast(pa.int8())
     ranks = pc.rank(values, sort_keys="ascending", tiebreaker="dense").cast(pa.int64())

@@ -87,7 +87,7 @@ class FileReader:
                 yield self.shape.versions(rows, file.partition, instant, file.is_log, partial)
 
     def _columns(self, source: ParquetSource, file: DataFile, instant: str) -> Sequence[str]:
-        available: list[str] = source.file.schema_arrow.names
+        available = parquet.column_names(source.file)
         # With none of the wanted columns in the file, any other will count its rows.
         return self.shape.names_in_file(instant, file.is_log, available) or available[:1]
 

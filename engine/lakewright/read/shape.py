@@ -72,7 +72,7 @@ class Shape:
 
     def versions(self, rows: pa.Table, partition: str, instant: str, in_log: bool, partial: bool = False) -> pa.Table:
         """`instant` wrote `rows`. Only a log's rows can be deletes, or `partial`."""
-        given = {name: flat(rows[name]) for name in rows.column_names}
+        given = dict(zip(rows.column_names, map(flat, rows.columns), strict=True))
         renames = self.column_ids.renames(instant)
         columns = {name: self._column(name, given, rows.num_rows, partition, renames) for name in self._sources}
         deleted = self._deleted(given, rows.num_rows) if in_log else pa.repeat(False, rows.num_rows)
@@ -87,8 +87,8 @@ class Shape:
     def deletes(self, keys: pa.Table) -> pa.Table:
         """Versions from a delete block, which has only record keys and ordering values."""
         known = keys.column_names if self.merger.settings.deletes_are_ordered else [RECORD_KEY]
-        fields = list(self.schema)[:-1]
-        columns = [keys[f.name] if f.name in known else pa.nulls(keys.num_rows, f.type) for f in fields]
+        kinds = zip(self.names, self.schema.types, strict=False)
+        columns = [keys[name] if name in known else pa.nulls(keys.num_rows, kind) for name, kind in kinds]
         return pa.Table.from_arrays([*columns, pa.repeat(True, keys.num_rows)], schema=self.schema)
 
     @lazy
@@ -102,7 +102,7 @@ class Shape:
         custom = self.merger.settings.delete_marker
         return [HUDI_DELETE_MARKER, OPERATION, *(custom[:1] if custom else ())]
 
-    @property
+    @lazy
     def _key_columns(self) -> tuple[str, ...]:
         if not (key := self.properties.contract.key) or not all(map(self._type_of, key)):
             raise UnsupportedTableError(
@@ -112,16 +112,22 @@ class Shape:
         return key
 
     def _is_spelt(self, name: str) -> bool:
+        return name == RECORD_KEY and self._spells_keys
+
+    @lazy
+    def _spells_keys(self) -> bool:
         """Whether the record key is made from the key columns: if files lack it, or if it would only repeat one."""
         properties, key = self.properties, self.properties.contract.key
         is_plain = properties.is_ours and not properties.adopted and not is_composite(properties.contract)
         repeats = is_plain and key[0] in self.names
-        return name == RECORD_KEY and (
-            not properties.has_meta_columns or (repeats and self._type_of(key[0]) == pa.string())
-        )
+        return not properties.has_meta_columns or (repeats and self._type_of(key[0]) == pa.string())
+
+    @lazy
+    def _row_type(self) -> pa.DataType:
+        return pa.struct(self.stored)
 
     def _type_of(self, name: str) -> pa.DataType | None:
-        kind = pa.struct(self.stored)
+        kind = self._row_type
         for part in name.split("."):
             if not pa.types.is_struct(kind) or kind.get_field_index(part) < 0:
                 return None

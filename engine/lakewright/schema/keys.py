@@ -32,9 +32,16 @@ class KeyBounds:
 
     def as_text(self) -> dict[str, list[str]]:
         """Columns with long values are left out, to keep commits small."""
-        found = {name: pc.min_max(pa.array(bounds)).values() for name, bounds in self._bounds.items() if bounds}
-        texts = {name: as_text(pa.array(list(bounds))).to_pylist() for name, bounds in found.items()}
-        return {name: pair for name, pair in texts.items() if max(map(len, pair)) <= _LONGEST_BOUND}
+        texts = {name: _extremes(bounds) for name, bounds in self._bounds.items() if bounds}
+        return {name: pair for name, pair in texts.items() if pair and max(map(len, pair)) <= _LONGEST_BOUND}
+
+
+def _extremes(bounds: list[pa.Scalar]) -> list[str]:
+    """Of pairs of a lowest and a highest value. Python's text sorts as Arrow's does, and is quicker for so few."""
+    if bounds[0].type == pa.string() or types.is_integer(bounds[0].type):
+        values = [bound.as_py() for bound in bounds if bound.is_valid]
+        return [str(min(values)), str(max(values))] if values else []
+    return list(as_text(pa.array(list(pc.min_max(pa.array(bounds)).values()))).to_pylist())
 
 
 def is_composite(contract: TableContract) -> bool:

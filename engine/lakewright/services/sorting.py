@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lakewright.config.table import SortOrder
 from lakewright.errors import ConfigError
-from lakewright.execution.batches import Positions, resized, split_by
+from lakewright.execution.batches import Positions, resized
 from lakewright.execution.shards import gather
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.services.curves import hilbert_order, z_order
@@ -61,8 +61,7 @@ class Sorter:
                 if borders is None:
                     borders = self._borders(self._sample, rows.nbytes / rows.num_rows * self._count / limit)
                 keys = rows.select(self._by).append_column(_LOT, self._lots(rows))
-                parts = split_by(rows, _borders_before(keys, borders))
-                spreads.append(dict(zip(parts, spool.put_all(parts.values()), strict=True)))
+                spreads.append(spool.put_split(rows, _borders_before(keys, borders)))
             ranges = gather(spreads)
             for pieces in _joined((ranges[number] for number in sorted(ranges)), limit):
                 yield load_all(pieces).combine_chunks().sort_by([(name, "ascending") for name in self._by])

@@ -5,8 +5,9 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,9 +18,11 @@ from lakewright.clock import Clock
 from lakewright.errors import StorageError, WriteConflictError
 from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock
 
+_SYNCS_AT_ONCE = 8
+
 
 @contextmanager
-def _explained(verb: str, path: Path) -> Iterator[None]:
+def _explained(verb: str, path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -42,6 +45,38 @@ def _make_durable_folder(folder: Path) -> None:
         _make_durable_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         _sync(folder.parent)
+
+
+class _Syncs:
+    """Files are synced in the background, where they share the disk's flushes, and each folder once at the end."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(_SYNCS_AT_ONCE, thread_name_prefix="lakewright")
+        self._syncs: list[Future[None]] = []
+        self.folders: set[Path] = set()
+
+    def begin(self, path: Path) -> None:
+        self._syncs.append(self._pool.submit(_explained("write", path)(_sync), path))
+
+    def finish(self) -> None:
+        for folder in self.folders:
+            self.begin(folder)
+        for sync in self._syncs:
+            sync.result()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def durable_at_the_end(storage: Storage) -> Iterator[Storage]:
+    """The same storage, except that what is written through it survives a crash only once the block has ended."""
+    if type(storage) is not LocalStorage:
+        yield storage
+        return
+    with closing(_Syncs()) as syncs:
+        yield replace(storage, _syncs=syncs)
+        syncs.finish()
 
 
 class _FileLock:
@@ -104,6 +139,7 @@ class _TableFileLock:
 @dataclass(frozen=True)
 class LocalStorage:
     root: Path
+    _syncs: _Syncs | None = field(default=None, compare=False, repr=False)
     parallel_calls = 1
 
     @property
@@ -118,10 +154,13 @@ class LocalStorage:
             return (self.root / path).read_bytes()
 
     def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
-        file = self.root / path
-        with _explained("read", file), pa.OSFile(str(file)) as source:
-            source.seek(start)
-            return source.read_buffer(size)
+        file = f"{self.root}/{path}"  # a slice with many logs is many calls, and Path is slow
+        with _explained("read", file), open(file, "rb", buffering=0) as source:  # noqa: PTH123
+            content = pa.allocate_buffer(max(0, min(size, os.fstat(source.fileno()).st_size - start)))
+            done, view = 0, memoryview(content)
+            while done < content.size and (count := os.preadv(source.fileno(), [view[done:]], start + done)):
+                done += count
+            return content.slice(0, done)
 
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
@@ -130,8 +169,8 @@ class LocalStorage:
             _make_durable_folder(target.parent)
             with pa.OSFile(str(target), "wb") as sink:
                 yield sink
-            _sync(target)
-            _sync(target.parent)
+            (self._syncs.begin if self._syncs else _sync)(target)
+            self._sync_folder(target.parent)
 
     def touch(self, path: str, content: bytes = b"") -> None:
         target = self.root / path
@@ -152,7 +191,7 @@ class LocalStorage:
                     os.link(draft, target)
                 except FileExistsError:
                     return False
-            _sync(target.parent)
+            self._sync_folder(target.parent)
         return True
 
     def make_folder(self, folder: str) -> None:
@@ -193,3 +232,6 @@ class LocalStorage:
 
     def process_lock(self, path: str) -> Lock:
         return _FileLock(self.root / path)
+
+    def _sync_folder(self, folder: Path) -> None:
+        (self._syncs.folders.add if self._syncs else _sync)(folder)

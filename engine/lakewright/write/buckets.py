@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lakewright.config.table import TableContract
 from lakewright.errors import DataError
-from lakewright.execution.batches import Mask, Positions, as_mask, flat, resized, split_by
+from lakewright.execution.batches import Mask, Positions, as_mask, flat, resized
 from lakewright.execution.shards import gather
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format.file_names import file_id
@@ -35,8 +35,7 @@ def shared_group_of(bucket: int, partition: str, snapshot: Snapshot) -> str:
 
 def by_bucket(pieces: Sequence[Piece], contract: TableContract, spool: Spool) -> dict[int, list[Piece]]:
     chunks = resized((piece.load() for piece in pieces), _CHUNK_BYTES)
-    splits = (split_by(rows, buckets_of(rows, contract)) for rows in chunks)
-    return gather(dict(zip(parts, spool.put_all(parts.values()), strict=True)) for parts in splits)
+    return gather(spool.put_split(rows, buckets_of(rows, contract)) for rows in chunks)
 
 
 def buckets_of(rows: pa.Table, contract: TableContract) -> Positions:

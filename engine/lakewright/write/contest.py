@@ -73,8 +73,11 @@ class Contest:
         live = last_rows(
             self._positions[: self._first_row][~self._deleted[: self._first_row]], self._keys, self._key_count
         )
-        behind = (live[self._keys] >= 0) & (self._places < self._places[live[self._keys]])
-        return np.asarray((behind & ~self._deleted)[self._first_row :])
+        rivals, behind = live[self._keys[self._first_row :]], np.False_
+        for ranks in (self._precedence.ranks(self._versions[name]) for name in reversed(self._precedence.ordering)):
+            ours, theirs = ranks[self._first_row :], ranks[rivals]
+            behind = (ours < theirs) | ((ours == theirs) & behind)
+        return np.asarray((rivals >= 0) & behind & ~self._deleted[self._first_row :])
 
     def highest_deletes(self) -> tuple[pa.Table, Mask]:
         """For each key the batch's highest delete, won or lost, and whether it has one."""

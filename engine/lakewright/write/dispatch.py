@@ -21,6 +21,7 @@ from lakewright.snapshot.excerpt import Excerpt
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
+from lakewright.storage.local import durable_at_the_end
 from lakewright.write.scratch import Scratch, opened_scratch
 from lakewright.write.slices import SliceWriter
 from lakewright.write.task import Task, Work
@@ -74,8 +75,10 @@ class Dispatcher:
         fitting = _SMALL_TASKS_BYTES // max(1, max((_memory(tasks[n]) for n in small), default=0))
         wide = Executor(min(self._storage.parallel_calls, max(fitting, self._executor.workers), len(small)))
         stats: dict[int, list[WriteStat]] = {}
-        for executor, numbers in ((wide, small), (self._executor, large)):
-            stats.update(zip(numbers, executor.run(partial(tasks[n].run, writer) for n in numbers), strict=True))
+        with durable_at_the_end(writer.storage) as target:
+            writer = replace(writer, target=target)
+            for executor, numbers in ((wide, small), (self._executor, large)):
+                stats.update(zip(numbers, executor.run(partial(tasks[n].run, writer) for n in numbers), strict=True))
         return [stat for number in sorted(stats) for stat in stats[number]]
 
     def _on_cluster(self, tasks: Sequence[Task], writer: SliceWriter, transaction: Transaction) -> list[WriteStat]:

@@ -5,7 +5,7 @@ those, and they go straight to base files. The rest is cut into shards by key, a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import Mask, as_mask, flat, resized, split_by
-from lakewright.execution.hashing import hash_text
+from lakewright.execution.batches import Mask, as_mask, flat, resized
+from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.execution.threads import Executor
@@ -23,6 +23,8 @@ from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.write.origins import numbered_by_origin
 from lakewright.write.settle import Settler
 from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
+
+_BYTES_TO_SEEK_A_KEY = 200
 
 
 @dataclass
@@ -64,14 +66,24 @@ class Router:
         if not chunks:
             return Routes()
         staged_bytes = sum(chunk.nbytes for chunk in chunks)
-        if staged_bytes > self.shard_bytes:
-            # A row's compressed size is about that of its index entry in memory.
-            stored_bytes = sum(file_slice.size for file_slice in self.index.slices)
-            return self._route_in_shards(chunks, shards_for(staged_bytes + stored_bytes, self.shard_bytes))
-        rows = pa.concat_tables(chunk.load() for chunk in chunks)
-        return self.settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
+        if staged_bytes <= self.shard_bytes:
+            rows = pa.concat_tables(chunk.load() for chunk in chunks)
+            return self.settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
+        # A row's compressed size is about that of its index entry in memory.
+        stored_bytes = sum(file_slice.size for file_slice in self.index.slices)
+        if (sought_bytes := chunks[-1].arrivals.stop * _BYTES_TO_SEEK_A_KEY) < stored_bytes:
+            found = self._looked_up(chunks, shards_for(sought_bytes, self.shard_bytes))
+            return self._route_in_shards(chunks, found, shards_for(2 * staged_bytes, self.shard_bytes))
+        shard_count = shards_for(staged_bytes + stored_bytes, self.shard_bytes)
+        return self._route_in_shards(chunks, self.index.entries(), shard_count)
 
-    def _route_in_shards(self, chunks: Sequence[Chunk], shard_count: int) -> Routes:
+    def _looked_up(self, chunks: Sequence[Chunk], rounds: int) -> Iterator[pa.Table]:
+        """The entries of an input that has few keys beside the table's."""
+        keys = (pa.table({RECORD_KEY: flat(chunk.load()[RECORD_KEY])}) for chunk in chunks)
+        for pieces in gather(spread(some, hash_text(some[RECORD_KEY]), rounds, self.spool) for some in keys).values():
+            yield from self.index.entries(KeyFinder(pc.unique(load_all(pieces)[RECORD_KEY])))
+
+    def _route_in_shards(self, chunks: Sequence[Chunk], found: Iterable[pa.Table], shard_count: int) -> Routes:
         def by_key(table: pa.Table) -> dict[int, Piece]:
             return spread(table, hash_text(table[RECORD_KEY]), shard_count, self.spool)
 
@@ -79,7 +91,7 @@ class Router:
             hashes = chunk.hashes.load()
             return spread(hashes, hashes[KEY_HASH].to_numpy(), shard_count, self.spool)
 
-        stored = gather(map(by_key, resized(self.index.entries(), self.shard_bytes // 2)))
+        stored = gather(map(by_key, resized(found, self.shard_bytes // 2)))
         hashes = gather(self.executor.stream(by_hash, chunks))
 
         def entries(shard: int) -> pa.Table:
@@ -110,8 +122,8 @@ class Router:
     def settle(self, rows: pa.Table, entries: pa.Table) -> Routes:
         settled = self.settler.settle(rows, entries)
         routes = Routes(counts=settled.counts, unordered=settled.unordered)
-        changes = split_by(settled.changes.drop_columns([SLICE, PARTITION_PATH]), settled.changes[SLICE].to_numpy())
-        for number, piece in zip(changes, self.spool.put_all(changes.values()), strict=True):
+        changes = settled.changes.drop_columns([SLICE, PARTITION_PATH])
+        for number, piece in self.spool.put_split(changes, settled.changes[SLICE].to_numpy()).items():
             routes.changes[number].append(piece)
         for partition, piece in self.by_partition(settled.new_rows):
             routes.new_rows[partition].append(piece)
@@ -121,8 +133,8 @@ class Router:
 
     def by_partition(self, rows: pa.Table) -> list[tuple[str, Piece]]:
         paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
-        parts = split_by(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
-        return list(zip(paths.dictionary.to_pylist(), self.spool.put_all(parts.values()), strict=True))
+        pieces = self.spool.put_split(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
+        return list(zip(paths.dictionary.to_pylist(), pieces.values(), strict=True))
 
 
 def contested_arrivals(hashes: pa.Table, entries: pa.Table) -> np.ndarray:

@@ -21,6 +21,8 @@ _BEAT_SECONDS, _DEAD_AFTER_SECONDS = 60, 3600
 class Scratch(Spool):
     """One write's folder. It pickles, and so do its pieces. No two calls write the same file."""
 
+    bundle_bytes = 0  # a worker would fetch the whole bundle for each part
+
     def __init__(self, storage: Storage, folder: str) -> None:
         super().__init__(0)
         self._storage, self._folder = storage, folder

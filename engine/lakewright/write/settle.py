@@ -151,10 +151,13 @@ class Settler:
         in_partition = as_mask(
             pc.equal(stored.entries[PARTITION_PATH], latest[PARTITION_PATH].take(stored.keys)).fill_null(False)
         )
-        dead = stored.at(stored.last(stored.deleted & (stored.slices != NO_SLICE) & in_partition))
-        home = dead[SLICE].fill_null(NO_SLICE).to_numpy()
-        # After an overwrite, or once its tombstone has expired, a row can be older than that delete.
-        return home, (home != NO_SLICE) & _beats(latest, dead, self.in_files)
+        graves = stored.last(stored.deleted & (stored.slices != NO_SLICE) & in_partition)
+        home, welcome = np.full(stored.key_count, NO_SLICE, np.int32), np.zeros(stored.key_count, np.bool_)
+        if len(keys := np.flatnonzero(graves >= 0)):
+            home[keys] = stored.slices[graves[keys]]
+            # After an overwrite, or once its tombstone has expired, a row can be older than that delete.
+            welcome[keys] = _beats(latest.take(keys), stored.at(graves[keys]), self.in_files)
+        return home, welcome
 
     def _tombstones(self, deletes: pa.Table, buried: Mask, stored: "_Stored") -> pa.Table:
         contract = self.conformer.contract

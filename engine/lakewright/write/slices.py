@@ -10,7 +10,7 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import flat, resized
+from lakewright.execution.batches import cut, flat, resized
 from lakewright.execution.spool import Piece, load_all
 from lakewright.format import layout
 from lakewright.format.avro_block import encode_avro_block
@@ -19,7 +19,7 @@ from lakewright.format.commits import FileNotes, WriteStat
 from lakewright.format.delete_block import encode_deletes
 from lakewright.format.file_names import DataFileName, file_id, timed_token, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
-from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter
+from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter, encode_block, repeated
 from lakewright.index.key_files import KeyFiles
 from lakewright.merge.precedence import unordered_deletes
 from lakewright.read.logs import committed_blocks
@@ -38,6 +38,7 @@ from lakewright.schema.partitions import stored_columns
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
+from lakewright.storage import Storage
 from lakewright.write.kept_order import KeptOrder
 from lakewright.write.settle import MOVED
 from lakewright.write.stage import ARRIVAL
@@ -82,6 +83,7 @@ class SliceWriter:
     token: str
     compacting: Mapping[FileGroup, str]  # in version 6, the times of the slices that pending compactions will begin
     row_group_bytes: int = ROW_GROUP_BYTES
+    target: Storage | None = None  # where files go, if not straight to the reader's storage
 
     @classmethod
     def of(cls, snapshot: Snapshot, instant: str, memory_budget: int, attempt: int = 0) -> Self:
@@ -98,8 +100,7 @@ class SliceWriter:
 
     def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
         changes = self._stamped(load_all(pieces))
-        deletes = changes.filter(changes[DELETED])
-        moves = flat(deletes[MOVED]).true_count if deletes.num_rows else 0
+        moves = flat(changes[MOVED]).true_count if flat(changes[DELETED]).true_count else 0
         notes = FileNotes(KeyBounds(self._key).including(changes).as_text(), moves=moves)
         return [self._write_log(file_slice, changes, notes)]
 
@@ -159,6 +160,10 @@ class SliceWriter:
         return stats
 
     @property
+    def storage(self) -> Storage:
+        return self.target or self.reader.storage
+
+    @property
     def _key(self) -> tuple[str, ...]:
         shape = self.reader.shape
         return tuple(name for name in shape.properties.contract.key if name in shape.names)
@@ -182,33 +187,32 @@ class SliceWriter:
 
     def _data_block(self, rows: pa.Table, file_slice: FileSlice) -> tuple[BlockType, pa.Buffer]:
         """Version 6 gets Avro, the one kind that all its readers know. So does a table that is ordered by text."""
+        constants = self._constants(file_slice.partition, file_slice.file_id)
         if self._version < 8 or self._orders_by_text:
-            constants = self._constants(file_slice.partition, file_slice.file_id)
             columns = {
                 name: pa.repeat(pa.scalar(constants[name], pa.string()), len(rows)) if name in constants else rows[name]
                 for name in self.schema.names
             }
             return BlockType.AVRO, encode_avro_block(pa.table(columns), self.log_schema)
-        content = pa.BufferOutputStream()
-        with RowWriter(content, self.schema, self._constants(file_slice.partition, file_slice.file_id)) as writer:
-            writer.write(rows)
-        return BlockType.PARQUET, content.getvalue()
+        return BlockType.PARQUET, encode_block(rows, self.schema, constants)
 
     def _write_log(self, file_slice: FileSlice, changes: pa.Table, notes: FileNotes) -> WriteStat:
-        deletes, updates = changes.filter(changes[DELETED]), changes.filter(pc.invert(changes[DELETED]))
         name = self._next_log(file_slice)
         header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         if notes.joins:
             header[Header.COMPACTED_INSTANTS] = ",".join(notes.joins)
         ordering = () if self.reader.shape.merger.settings.by_binlog else self.reader.shape.merger.rule.ordering
+        deleted = flat(changes[DELETED])
+        deletes = changes.select(list(dict.fromkeys([RECORD_KEY, *ordering, DELETED]))).filter(deleted)
+        updates = changes.filter(pc.invert(deleted)) if deletes.num_rows else changes
         unordered = unordered_deletes(deletes, ordering)
         with self._create(file_slice.partition, name, "CREATE" if self._version >= 8 else "APPEND") as sink:
             sink.begin_tail()
-            for rows in resized([updates], ROW_GROUP_BYTES):
+            for rows in cut(updates, ROW_GROUP_BYTES):
                 kind, content = self._data_block(rows, file_slice)
                 write_block(sink, kind, header, content)
             for chosen, columns in ((~unordered, ordering), (unordered, ())):
-                for rows in resized([deletes.filter(chosen)], ROW_GROUP_BYTES):
+                for rows in cut(deletes.filter(chosen), ROW_GROUP_BYTES) if chosen.any() else ():
                     write_block(sink, BlockType.DELETE, header, encode_deletes(rows, file_slice.partition, columns))
             size = sink.tell()
         return WriteStat(
@@ -236,7 +240,7 @@ class SliceWriter:
         """With its key file."""
         shape, constants = self.reader.shape, self._constants(partition, str(name))
         with_bloom_filter = shape.properties.index_type.upper().endswith("BLOOM")
-        key_files = KeyFiles.of(self.reader.storage, shape)
+        key_files = KeyFiles.of(self.storage, shape)
         with (
             self._create(partition, name, kind) as sink,
             key_files.writer(layout.join(partition, str(name)), self.instant) if key_files else nullcontext() as keys,
@@ -256,20 +260,19 @@ class SliceWriter:
             rows = new_rows.take(min(self.row_group_bytes, max_size / 2, FULL * room / new_rows.compression))
             start = writer.next_size
             # Rows that a service moves keep their commit's time.
-            writer.write(rows if COMMIT_TIME in rows.column_names else self._stamped(rows))
+            writer.write(rows if COMMIT_TIME in rows.column_names else self._stamped(rows, for_parquet=True))
             new_rows.compression = (writer.next_size - start) / rows.nbytes
         return writer.rows - before
 
-    def _stamped(self, rows: pa.Table) -> pa.Table:
-        numbers = pc.binary_join_element_wise(f"{self.instant}_0_", rows[ARRIVAL].cast(pa.string()), "")
-        return rows.append_column(COMMIT_TIME, pa.repeat(self.instant, rows.num_rows)).append_column(
-            COMMIT_SEQNO, numbers
-        )
+    def _stamped(self, rows: pa.Table, for_parquet: bool = False) -> pa.Table:
+        numbers = pc.binary_replace_slice(rows[ARRIVAL].cast(pa.string()), 0, 0, f"{self.instant}_0_")
+        times = repeated(self.instant, rows.num_rows) if for_parquet else pa.repeat(self.instant, rows.num_rows)
+        return rows.append_column(COMMIT_TIME, times).append_column(COMMIT_SEQNO, numbers)
 
     @contextmanager
     def _create(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[ChecksumSink]:
         path = layout.join(partition, str(name))
         # Marker first: Spark's rollback finds a dead writer's files by their markers.
-        self.reader.storage.touch(layout.marker(self.instant, path, kind))
-        with self.reader.storage.create(path) as sink:
+        self.storage.touch(layout.marker(self.instant, path, kind))
+        with self.storage.create(path) as sink:
             yield ChecksumSink(sink)

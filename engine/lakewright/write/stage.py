@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from lakewright.config.source import POSITION
 from lakewright.config.table import TableContract
-from lakewright.execution.batches import as_mask, flat, resized, split_by
+from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
 from lakewright.schema.evolve import evolve_field
+from lakewright.schema.keys import is_composite
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import lacks_partition_value, partition_paths
 from lakewright.write.hints import HINTS, ORIGIN, UNCHANGED
@@ -86,10 +87,8 @@ def stage(
         arrivals = np.arange(first_row, first_row + given.num_rows)
         rows = conform(given, first_row).append_column(ARRIVAL, pa.array(arrivals))
         paths, labels = partition_paths(rows, contract.partition_by, contract.conventions)
-        parts = split_by(rows, labels)
-        hashes = pa.table({KEY_HASH: hash_text(rows[RECORD_KEY]), ARRIVAL: arrivals})
-        *pieces, hash_piece = spool.put_all([*parts.values(), hashes])
-        by_partition = [(paths[label], piece) for label, piece in zip(parts, pieces, strict=True)]
+        by_partition = _by_partition(rows, paths, labels, contract, spool)
+        (hash_piece,) = spool.put_all([pa.table({KEY_HASH: hash_text(rows[RECORD_KEY]), ARRIVAL: arrivals})])
         deleted = as_mask(rows[DELETED])
         lacking = lacks_partition_value(rows, contract)
         unplaced = lacking & ~deleted & (contract.merge == "partial")
@@ -110,3 +109,21 @@ def stage(
         )
 
     return list(executor.stream(set_aside, numbered()))
+
+
+def _by_partition(
+    rows: pa.Table, paths: Sequence[str], labels: Positions, contract: TableContract, spool: Spool
+) -> list[tuple[str, Piece]]:
+    """In the order of their paths, which every chunk then shares."""
+    ordered, places = np.unique(np.array(paths, object), return_inverse=True)
+    key, at = contract.key[0], rows.schema.get_field_index(RECORD_KEY)
+    repeats = not is_composite(contract) and rows[key].type == pa.string()
+    pieces = spool.put_split(rows.remove_column(at) if repeats else rows, places[labels])
+    if repeats:
+        pieces = {place: replace(each, load=partial(_keyed, each.load, at, key)) for place, each in pieces.items()}
+    return [(str(ordered[place]), piece) for place, piece in pieces.items()]
+
+
+def _keyed(load: Callable[[], pa.Table], at: int, key: str) -> pa.Table:
+    rows = load()
+    return rows.add_column(at, RECORD_KEY, rows[key])

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from lakewright.clock import Clock
 from lakewright.config.table import TablePolicy
-from lakewright.execution.spool import Piece
+from lakewright.execution.spool import Piece, load_in_runs
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import bucket_of, file_id
@@ -46,7 +46,7 @@ class _Insertion:
     ) -> list[WriteStat]:
         if self.new_partition:
             _mark_partition(writer, self.partition)
-        new_rows, stats = NewRows(piece.load() for piece in pieces), []
+        new_rows, stats = NewRows(load_in_runs(pieces)), []
         for file_slice, changes in zip(self.small_files, changes_by_file, strict=True):
             if new_rows or changes:
                 stats += writer.rewrite(file_slice, changes, new_rows, self.max_size)
@@ -55,7 +55,7 @@ class _Insertion:
 
 def _mark_partition(writer: SliceWriter, partition: str) -> None:
     path = layout.join(partition, layout.PARTITION_METADATA)
-    writer.reader.storage.put_if_absent(path, partition_metadata(partition, writer.instant))
+    writer.storage.put_if_absent(path, partition_metadata(partition, writer.instant))
 
 
 def _first_log(partition: str, file_id: str, writer: SliceWriter, pieces: Sequence[Piece]) -> list[WriteStat]:
