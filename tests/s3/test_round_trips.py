@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +18,7 @@ import lakewright as lw
 from lakewright.format.file_names import DataFileName
 from lakewright.read import fetching
 from lakewright.snapshot.files import DataFile
-from lakewright.storage import chunks, open_storage, s3_upload
+from lakewright.storage import chunks, open_storage, s3_client, s3_upload
 from lakewright.storage import s3 as s3_storage
 from lakewright.storage.ahead import Span, hold
 from lakewright.storage.deleting import delete_all
@@ -309,6 +310,19 @@ def test_a_write_whose_part_is_refused_commits_nothing(s3, proxy, small_parts):
     with pytest.raises(lw.StorageError, match="is full"):
         table.bulk_insert(rows)
     assert (list(table.history()), table.scan().count()) == ([], 0)
+
+
+def test_bodies_that_share_the_link_get_more_time_than_one_alone(s3, proxy, monkeypatch):
+    storage = open_storage(s3)
+    storage.touch("probed")
+    monkeypatch.setattr(s3_client, "_UPLOAD_SECONDS", 0)
+    monkeypatch.setattr(s3_client, "_SLOWEST_BYTES_PER_SECOND", 5)
+    proxy.cause(lambda _: time.sleep(0.4) or Reply(200))
+    with ThreadPoolExecutor(30) as threads:
+        list(threads.map(lambda number: storage.touch(str(number), b"x"), range(30)))
+    monkeypatch.setattr(s3_client, "_ATTEMPTS", 1)
+    with pytest.raises(lw.StorageError, match="does not answer"):
+        storage.touch("alone", b"x")
 
 
 def test_many_files_are_deleted_by_one_request_and_no_other_file_is(s3, s3_server, proxy):

@@ -5,9 +5,9 @@ import io
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -99,6 +99,26 @@ class StoreTime:
             self.is_known = True
 
 
+class _Sending:
+    """The bodies on their way. They share one link, so each gets more time the more there are."""
+
+    def __init__(self) -> None:
+        self._bodies: dict[asyncio.Timeout, tuple[float, int]] = {}
+
+    @asynccontextmanager
+    async def in_time(self, size: int) -> AsyncIterator[None]:
+        async with asyncio.timeout(None) as own:
+            self._bodies[own] = asyncio.get_running_loop().time(), size
+            try:
+                for timeout, (began, each) in self._bodies.items():
+                    due = began + _UPLOAD_SECONDS + len(self._bodies) * each / _SLOWEST_BYTES_PER_SECOND
+                    if not timeout.expired() and due > (timeout.when() or 0):
+                        timeout.reschedule(due)
+                yield
+            finally:
+                del self._bodies[own]
+
+
 class S3Client:
     """Shared by all tables, and threads, of a process that have the same settings."""
 
@@ -108,6 +128,7 @@ class S3Client:
         self._options = options
         self._filesystem: Any = None
         self._connecting = threading.Lock()
+        self._sending = _Sending()
 
     def __reduce__(self) -> tuple[object, ...]:
         return client_for, (dict(self._options),)
@@ -149,7 +170,7 @@ class S3Client:
         arguments = {name: value for name, value in defaults.items() if name in model.input_shape.members} | arguments
         body, sent = arguments.get("Body"), time.monotonic()
         try:
-            async with asyncio.timeout(_UPLOAD_SECONDS + len(body) / _SLOWEST_BYTES_PER_SECOND if body else None):
+            async with self._sending.in_time(len(body)) if body else nullcontext():
                 reply: Reply = await send(**arguments)
         except boto.ClientError as error:
             self.time.observe(error.response, sent)
