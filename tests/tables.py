@@ -4,10 +4,12 @@ import math
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow as pa
 
 import lakewright as lw
+from lakewright.index import key_writer
 
 TABLE_TYPES = ["copy_on_write", "merge_on_read"]
 ORDERS = pa.schema(
@@ -117,3 +119,8 @@ def typed_rows(ids, seq, shift=0):
 STORED_TYPES = pa.schema(
     {"id": pa.int64(), "seq": pa.int64(), **{name: stored for name, (_, stored, _) in COLUMN_TYPES.items()}}
 )
+
+
+def key_files_from(size):
+    """While it is entered, base files of this size or more have key files."""
+    return patch.object(key_writer, "LEAST_BASE_BYTES", size)

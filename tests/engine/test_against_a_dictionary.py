@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from tests.model import LAYOUTS, RULES, ModelledTable, play, spelt
-from tests.tables import TABLE_TYPES
+from tests.tables import TABLE_TYPES, key_files_from
 
 
 class History(RuleBasedStateMachine):
@@ -26,7 +26,9 @@ class History(RuleBasedStateMachine):
 
     @rule(seed=st.integers(0, 2**32))
     def write_evolve_maintain_or_reopen(self, seed):
-        play(self.model, random.Random(f"{seed} {self.steps}"), self.steps // 2)
+        # So key files are used, lacking and made again within one history.
+        with key_files_from(2**20 if self.steps % 5 == 0 else 0):
+            play(self.model, random.Random(f"{seed} {self.steps}"), self.steps // 2)
         self.steps += 1
 
     @invariant()

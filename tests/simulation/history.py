@@ -1,7 +1,7 @@
 """One seeded history of writers, services and a reader on a table, judged against a dictionary after every step."""
 
 import random
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,6 +20,7 @@ from lakewright.metadata.table import FOLDER
 from lakewright.snapshot.snapshot import Snapshot
 from tests.listings import latest_listed_files
 from tests.simulation.world import EXPIRY_SECONDS, Faults, Process, World
+from tests.tables import key_files_from
 
 SCHEMA = pa.schema({"id": pa.int64(), "seq": pa.int64(), "region": pa.string(), "n": pa.int64(), "gone": pa.bool_()})
 RULES = {
@@ -111,6 +112,7 @@ class History:
     def __init__(self, seed, version=9, metadata_table=False):
         """In every third history with a metadata table, the first commit builds it."""
         self._metadata_table = metadata_table
+        self._key_files = key_files_from(0) if seed % 4 == 2 else nullcontext()
         self._version, self._timeline = version, layout.timeline(version)
         self._random = rng = random.Random(seed)
         self.world = World(seed, self._changed)
@@ -141,7 +143,7 @@ class History:
         faults = Faults(**chances, skew_seconds=rng.choice([0, 1, 3600]))
         plans = [("writer 1", self._write), ("writer 2", self._write), ("services 1", self._maintain)]
         others = [("writer 3", self._write), ("services 2", self._maintain)]
-        with self._one_worker(), self._busy_metadata_table():
+        with self._one_worker(), self._busy_metadata_table(), self._key_files:
             self._table = self._open(self._judge)
             for name, work in plans + rng.sample([*others, ("reader", self._read)], rng.choice([1, 2])):
                 delay = (

@@ -19,8 +19,8 @@ from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
-from lakewright.index import key_files
 from lakewright.index.key_files import Found, KeyFiles
+from lakewright.index.key_writer import has_key_file
 from lakewright.index.remembered import Recollection, Versions
 from lakewright.index.tombstones import Tombstones
 from lakewright.read.fetching import interleaved
@@ -52,6 +52,7 @@ class Index:
     tombstones: Tombstones
     executor: Executor
     reads_values: bool
+    instant: str = ""  # of the write that may store the key files which it finds missing
 
     @property
     def schema(self) -> pa.Schema:
@@ -77,53 +78,47 @@ class Index:
             yield _placed(self.reader.merging.shape.deletes(rows), slices, rows[PARTITION_PATH])
 
     @lazy
-    def _key_files(self) -> KeyFiles | None:
-        return KeyFiles.of(self.reader.storage, self.reader.shape)
-
-    @lazy
     def _partitions(self) -> pa.Array:
         return pa.array([each.partition for each in self.slices], pa.string())
 
     def _by_slice(self, keys: KeyFinder | None) -> Iterator[list[_Met]]:
         """A base file that is large, or whose wide columns are wanted, is searched apart from its logs."""
-        found, work = self._in_key_files(keys) if keys else {}, {}
+        stored = KeyFiles.of(self.reader.storage, self.reader.shape)
+        found, work = self._in_key_files(stored, keys) if stored and keys else {}, {}
         for number, each in sorted(enumerate(self.slices), key=lambda pair: largest_first(pair[1])):
-            is_apart = each.base and (self.reads_values or _is_large(each.base))
+            is_apart = each.base and (self.reads_values or has_key_file(each.base.size))
             known = Recollection.of(self.reader, replace(each, base=None) if is_apart else each)
             work[each.group] = number, each.base if is_apart else None, known
 
         def search(unread: FileSlice) -> Generator[list[_Met], None, None]:
             number, base, known = work.pop(unread.group)
-            met = [_Met(number, False, rows) for rows in self._in_base(base, keys, found.get(number))] if base else []
+            in_base = self._in_base(base, keys, stored if number in found else None, found.get(number)) if base else ()
+            met = [_Met(number, False, rows) for rows in in_base]
             for versions in known.versions():
-                rows, in_base = _matching(versions, keys) if keys else (versions.rows, versions.in_base)
-                met += [_Met(number, False, rows.slice(0, in_base)), _Met(number, True, rows.slice(in_base))]
+                rows, unlogged = _matching(versions, keys) if keys else (versions.rows, versions.in_base)
+                met += [_Met(number, False, rows.slice(0, unlogged)), _Met(number, True, rows.slice(unlogged))]
             yield [each for each in met if each.rows.num_rows]
 
         return interleaved(self.executor, self.reader.storage, [known.unread for *_, known in work.values()], search)
 
-    def _in_key_files(self, keys: KeyFinder) -> dict[int, Found | None]:
-        bases = {number: each.base for number, each in enumerate(self.slices) if each.base and _is_large(each.base)}
-        if not bases or not self._key_files:
-            return {}
-        found = self._key_files.find(list(bases.values()), keys, self.executor.workers)
+    def _in_key_files(self, stored: KeyFiles, keys: KeyFinder) -> dict[int, Found | None]:
+        bases = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base.size)}
+        found = stored.find(list(bases.values()), keys, self.executor.workers) if bases else []
         return dict(zip(bases, found, strict=True))
 
-    def _in_base(self, base: DataFile, keys: KeyFinder | None, found: Found | None) -> Iterable[pa.Table]:
-        files, stored = self.reader.merging, self._key_files
-        shape = files.shape
-        if not keys:
-            return files.base(base)
-        if not stored or not _is_large(base):
-            return _among(keys, files.base_holding(base, keys) if self.reads_values else files.base(base))
-        if not found:
-            wider = replace(files, shape=shape.only([*shape.names, *stored.schema.names]))
-            return (rows.select(shape.schema.names) for rows in _among(keys, stored.rebuilding(base, wider.base(base))))
-        if not len(found.rows):
-            return ()
-        if set(shape.names) <= set(stored.schema.names):
+    def _in_base(
+        self, base: DataFile, keys: KeyFinder | None, stored: KeyFiles | None, found: Found | None
+    ) -> Iterable[pa.Table]:
+        files, shape = self.reader.merging, self.reader.merging.shape
+        if found and set(shape.names) <= set(found.values.column_names):
             return [found.values.select(shape.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
-        return _among(keys, files.base_around(base, found.rows))
+        if found:
+            return _among(keys, files.base_around(base, found.rows)) if len(found.rows) else ()
+        if stored and self.instant:
+            wider = replace(files, shape=shape.only([*shape.names, *stored.schema.names]))
+            rebuilt = stored.rebuilding(base, wider.base(base), self.instant)
+            return (rows.select(shape.schema.names) for rows in _among(keys, rebuilt))
+        return _among(keys, files.base_holding(base, keys) if keys and self.reads_values else files.base(base))
 
     def _merged(self, met: Sequence[_Met]) -> pa.Table:
         """The entries of whole slices. Only the keys that have been logged need merging."""
@@ -151,10 +146,6 @@ class Index:
         slices = np.concatenate([slices[unchanged], pairs[counts] >> 32])
         entries = pa.concat_tables([stored.filter(unchanged), changes.filter(counts)])
         return _placed(entries, slices, self._partitions.take(slices))
-
-
-def _is_large(base: DataFile) -> bool:
-    return base.size >= key_files.LEAST_BASE_BYTES
 
 
 def _matching(versions: Versions, keys: KeyFinder) -> tuple[pa.Table, int]:

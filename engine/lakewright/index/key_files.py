@@ -7,24 +7,22 @@ names one. A write that finds none, or a damaged one, reads the base file instea
 import hashlib
 import logging
 import threading
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from lakewright.errors import StorageError
 from lakewright.execution.batches import Positions
 from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.avro_binary import Bytes
-from lakewright.format.key_file import BLOCK_BYTES, MOST_ROWS, KeyFile, KeyFileEncoder, Sought, block_sums
+from lakewright.format.key_file import BLOCK_BYTES, KeyFile, Sought, block_sums
+from lakewright.index.key_writer import KeyFileWriter
 from lakewright.index.recent import Recent
 from lakewright.read.shape import Shape
 from lakewright.schema.meta import RECORD_KEY
@@ -35,10 +33,6 @@ from lakewright.storage.mapped import MappedFile
 
 _log = logging.getLogger(__name__)
 
-# A smaller base file is quickly read, and is remembered instead.
-LEAST_BASE_BYTES = 2 * 2**20
-
-_PART_BYTES = 4 * 2**20
 # Blocks with fewer than this between them are fetched by one request.
 _LEAST_GAP = 4
 
@@ -129,20 +123,18 @@ class KeyFiles:
         _opened.put(self.storage, base.group, opened, opened.size)
         return found
 
-    def writer(self, base_path: str, instant: str) -> "KeyFileWriter":
-        # Two processes may make one at once, and a third may be reading the first.
-        name = f"{instant}_{self._tag(base_path)}_{uuid.uuid4().hex[:12]}"
-        return KeyFileWriter(self, layout.join(layout.KEYS, name), base_path)
+    def writer(self, base_path: str, instant: str) -> KeyFileWriter:
+        """`instant` is the work that writes it, so no two processes ever write one name."""
+        create = partial(self.storage.create, layout.join(layout.KEYS, f"{instant}_{self._tag(base_path)}"))
+        return KeyFileWriter(create, self.schema, partial(self._subject, base_path))
 
-    def rebuilding(self, base: DataFile, versions: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """Pass on all of a base file's rows. Another process's cleaning may take the key file even as it is written."""
-        with self.writer(base.path, base.instant) as writer:
+    def rebuilding(self, base: DataFile, versions: Iterable[pa.Table], instant: str) -> Iterator[pa.Table]:
+        """Pass on all of a base file's rows."""
+        with self.writer(base.path, instant) as writer:
             for rows in versions:
+                writer.add(rows)
                 yield rows
-                with suppress(StorageError):
-                    writer.add(rows)
-            with suppress(StorageError):
-                writer.finish(base.size)
+            writer.finish(base.size)
 
     def unneeded(self, snapshot: Snapshot) -> list[str]:
         """All but the newest of each current base file, and those of work that is under way."""
@@ -150,67 +142,22 @@ class KeyFiles:
             return []
         bases = (each.base for each in snapshot.latest_slices if each.base)
         kept = {entry.name for base in bases if (entry := self._newest.get(self._tag(base.path)))}
-        timeline = snapshot.timeline
-        pending = {each.requested for each in timeline.pending()}
+        pending, latest = {each.requested for each in snapshot.timeline.pending()}, snapshot.timeline.latest
         times = {entry.name: entry.name.partition("_")[0] for entry in self._listed if entry.name not in kept}
-        done = (name for name, time in times.items() if time <= timeline.latest and time not in pending)
-        return [layout.join(layout.KEYS, name) for name in done]
+        return [
+            layout.join(layout.KEYS, name) for name, time in times.items() if time <= latest and time not in pending
+        ]
 
     @lazy
     def _listed(self) -> list[Entry]:
-        return [entry for entry in self.storage.list(layout.KEYS) if entry.name.count("_") == 2]
+        return sorted(self.storage.list(layout.KEYS), key=lambda entry: entry.name)
 
     @lazy
     def _newest(self) -> dict[str, Entry]:
-        return {entry.name.split("_")[1]: entry for entry in sorted(self._listed, key=lambda entry: entry.modified)}
+        return {entry.name.partition("_")[2]: entry for entry in self._listed}
 
     def _tag(self, base_path: str) -> str:
         return hashlib.sha256(self._subject(base_path).encode()).hexdigest()[:32]
 
     def _subject(self, base_path: str, *size: int) -> str:
         return " ".join([base_path, *(f"{each.name}:{each.type}" for each in self.schema), *map(str, size)])
-
-
-class KeyFileWriter:
-    """A `with` block that is given a base file's rows. Without `finish`, what it leaves is never used."""
-
-    def __init__(self, files: KeyFiles, path: str, base_path: str) -> None:
-        self._files, self._path, self._base_path = files, path, base_path
-        self._closing = ExitStack()
-        self._encoder: KeyFileEncoder | None = None
-        self._held: list[pa.Table] = []
-        self._held_bytes = self._rows = 0
-        self._is_whole = True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._closing.__exit__(*error)
-
-    def add(self, rows: pa.Table) -> None:
-        self._rows += rows.num_rows
-        self._is_whole &= self._rows <= MOST_ROWS
-        if self._is_whole and rows.num_rows:
-            self._held.append(pa.table(rows.select(self._files.schema.names).columns, schema=self._files.schema))
-            self._held_bytes += self._held[-1].nbytes
-            if self._held_bytes >= _PART_BYTES:
-                self._flush()
-
-    def finish(self, base_size: int) -> None:
-        if self._is_whole and self._rows and base_size >= LEAST_BASE_BYTES:
-            encoder = self._flush()
-            with self._closing:
-                encoder.finish(self._files._subject(self._base_path, base_size))
-
-    def _flush(self) -> KeyFileEncoder:
-        self._is_whole = False
-        with self._closing as closing:  # so that a failure abandons the upload
-            self._encoder = self._encoder or KeyFileEncoder(
-                closing.enter_context(self._files.storage.create(self._path))
-            )
-            if self._held:
-                self._encoder.add_part(pa.concat_tables(self._held))
-            self._closing = closing.pop_all()
-        self._held, self._held_bytes, self._is_whole = [], 0, True
-        return self._encoder

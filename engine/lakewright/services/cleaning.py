@@ -16,6 +16,8 @@ from lakewright.commit.transaction import Transaction
 from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
+from lakewright.index.key_files import KeyFiles
+from lakewright.read.shape import Shape
 from lakewright.services import empty_partitions, orphans, rollback, side_files
 from lakewright.services.budget import Budget
 from lakewright.services.retention import Horizon, Retention
@@ -142,7 +144,11 @@ def run(
 
 
 def _delete_side_files(committer: Committer) -> None:
-    began = committer.snapshot().timeline
+    snapshot = committer.snapshot()
+    # A key file can always be made again, so no lock is needed.
+    if key_files := KeyFiles.of(committer.storage, Shape.of(snapshot, [])):
+        delete_all(committer.storage, key_files.unneeded(snapshot))
+    began = snapshot.timeline
     if paths := side_files.unneeded(began, began.earliest_retained):
         with committer.locked():
             now = committer.snapshot().timeline

@@ -291,7 +291,7 @@ class Writer:
             buries_every_delete=bool(staged.moves) and staged.backdated != Backdated(""),
             floor=staged.floor,
         )
-        index = Index(slices, reader, tombstones, self.executor, reads_values=contract.combines_rows)
+        index = Index(slices, reader, tombstones, self.executor, contract.combines_rows, instant)
         router = Router(settler, index, spool, self.executor, shard_bytes=budget // 4)
         return (
             route_apart(router, staged.chunks, staged.dispatcher) if staged.dispatcher else router.route(staged.chunks)

@@ -1,0 +1,59 @@
+"""Streams a base file's keys into its key file."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Self
+
+import pyarrow as pa
+
+from lakewright.format.key_file import MOST_ROWS, KeyFileEncoder
+
+# A smaller base file has no key file. It is quickly read, and is remembered instead.
+LEAST_BASE_BYTES = 2 * 2**20
+
+_PART_BYTES = 4 * 2**20
+
+
+def has_key_file(base_size: int) -> bool:
+    return base_size >= LEAST_BASE_BYTES
+
+
+class KeyFileWriter:
+    """A `with` block that is given all the rows. Without `finish`, what it leaves is never used."""
+
+    def __init__(
+        self,
+        create: Callable[[], AbstractContextManager[pa.NativeFile]],
+        schema: pa.Schema,
+        subject: Callable[[int], str],
+    ) -> None:
+        self._create, self._schema, self._subject = create, schema, subject
+        self._closing = ExitStack()
+        self._encoder: KeyFileEncoder | None = None
+        self._held: list[pa.Table] = []
+        self._held_bytes = self._rows = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._closing.__exit__(*error)
+
+    def add(self, rows: pa.Table) -> None:
+        self._rows += rows.num_rows
+        if rows.num_rows and self._rows <= MOST_ROWS:
+            self._held.append(pa.table(rows.select(self._schema.names).columns, schema=self._schema))
+            self._held_bytes += self._held[-1].nbytes
+            if self._held_bytes >= _PART_BYTES:
+                self._flush()
+
+    def finish(self, base_size: int) -> None:
+        if 0 < self._rows <= MOST_ROWS and has_key_file(base_size):
+            self._flush().finish(self._subject(base_size))
+
+    def _flush(self) -> KeyFileEncoder:
+        self._encoder = self._encoder or KeyFileEncoder(self._closing.enter_context(self._create()))
+        if self._held:
+            self._encoder.add_part(pa.concat_tables(self._held))
+        self._held, self._held_bytes = [], 0
+        return self._encoder

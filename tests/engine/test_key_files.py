@@ -1,0 +1,260 @@
+import shutil
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lakewright as lw
+from lakewright.execution.hashing import hash_text
+from lakewright.format import key_file, layout
+from lakewright.read.files import FileReader
+from lakewright.storage import LocalStorage
+from tests.tables import TABLE_TYPES, batch, create_orders, key_files_from, order, state
+
+VALUES = {
+    pa.int32(): st.integers(-(2**31), 2**31 - 1),
+    pa.float64(): st.floats(allow_nan=False),
+    pa.bool_(): st.booleans(),
+    pa.date32(): st.dates(date(1900, 1, 1)),
+    pa.decimal128(20, 2): st.integers(-(10**19), 10**19).map(lambda cents: Decimal(cents).scaleb(-2)),
+    pa.string(): st.text("aé", max_size=3),
+}
+KEYS = st.text("abc", min_size=1, max_size=3)
+
+
+@pytest.fixture(autouse=True)
+def _for_every_base_file():
+    with key_files_from(0):
+        yield
+
+
+@pytest.fixture
+def bases_read(monkeypatch):
+    names, read = [], FileReader.base
+    monkeypatch.setattr(
+        FileReader, "base", lambda self, file, *more: names.append(file.name) or read(self, file, *more)
+    )
+    return names
+
+
+def stored(table):
+    return sorted(Path(table.location, layout.KEYS).glob("*"))
+
+
+def loaded(folder, **settings):
+    table = create_orders(folder, **settings)
+    table.bulk_insert(batch(order("a", 10), order("b", 10), order("c", 10, region="us")))
+    return table
+
+
+def assert_settles_rightly(table):
+    summary = table.upsert(batch(order("a", 9), order("b", 11), order("c", 9))).summary
+    assert (summary.rows_inserted, summary.rows_updated, summary.rows_ignored) == (0, 1, 2)
+
+
+def looked_up(parts, keys):
+    sink = pa.BufferOutputStream()
+    encoder = key_file.KeyFileEncoder(sink)
+    for part in parts:
+        encoder.add_part(part)
+    encoder.finish("subject")
+    content = sink.getvalue()
+    whole, fetched = np.frombuffer(content, np.uint8), np.full(content.size, 0xAB, np.uint8)
+
+    def load(starts, ends):  # gives no byte that was not asked for
+        for start, end in zip(starts, ends, strict=True):
+            fetched[start:end] = whole[start:end]
+        return fetched
+
+    file, keys = key_file.KeyFile.open(content.slice, content.size, "subject"), pa.array(keys, pa.string())
+    rows, positions = file.find(load, key_file.Sought(keys, hash_text(keys)))
+    values = file.take(load, 1, parts[0].field(1).type, rows).to_pylist() if len(rows) else []
+    return list(zip(rows.tolist(), keys.take(positions).to_pylist(), values, strict=True))
+
+
+@given(st.data(), st.sampled_from(list(VALUES)), st.lists(KEYS, unique=True, min_size=1))
+def test_a_key_file_gives_every_row_of_the_keys_and_no_other(data, kind, keys):
+    row = st.tuples(st.none() | KEYS, st.none() | VALUES[kind])
+    parts = data.draw(st.lists(st.lists(row, min_size=1, max_size=12), min_size=1, max_size=3))
+    schema = pa.schema({"key": pa.string(), "value": kind})
+    tables = [pa.table(list(zip(part[0], *part, strict=True)), schema)[1:] for part in parts]
+    rows = enumerate(row for part in parts for row in part)
+    assert looked_up(tables, keys) == [(number, key, value) for number, (key, value) in rows if key in keys]
+
+
+def test_keys_are_found_among_more_rows_than_one_step_builds():
+    rows = pa.table({"key": pa.array(np.arange(150_000)).cast(pa.string()), "value": np.arange(150_000)})
+    wanted = range(0, 300_000, 97)
+    found = looked_up([rows[:70_000], rows[70_000:]], list(map(str, wanted)))
+    assert found == [(number, str(number), number) for number in wanted if number < 150_000]
+
+
+def test_keys_with_one_hash_are_told_apart(monkeypatch):
+    def alike(column):
+        return np.zeros(len(column), np.uint64)
+
+    monkeypatch.setattr(key_file, "hash_text", alike)
+    monkeypatch.setitem(globals(), "hash_text", alike)
+    rows = pa.table({"key": ["a", "bb", "c"], "value": [1, 2, 3]})
+    assert looked_up([rows], ["c", "x", "a"]) == [(0, "a", 1), (2, "c", 3)]
+
+
+def test_an_upsert_reads_no_base_file(tmp_path, bases_read):
+    table = loaded(tmp_path)
+    assert_settles_rightly(lw.Table.open(table.location))
+    assert (bases_read, len(stored(table))) == ([], 2)
+
+
+@pytest.mark.parametrize("service", ["compact", "cluster"])
+def test_a_service_writes_the_key_files_of_its_base_files(tmp_path, bases_read, service):
+    table = loaded(tmp_path, small_file_limit=0)
+    table.upsert(batch(order("a", 10, "paid") if service == "compact" else order("d", 10)))
+    assert getattr(table.maintenance, service)().instant
+    bases_read.clear()
+
+    assert_settles_rightly(table)
+    assert bases_read == []
+
+
+def flipped(at):
+    def flip(path):
+        content = bytearray(path.read_bytes())
+        content[at] ^= 1
+        path.write_bytes(content)
+
+    return flip
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(Path.unlink, id="gone"),
+        pytest.param(lambda path: path.write_bytes(b""), id="empty"),
+        pytest.param(lambda path: path.write_bytes(path.read_bytes()[:-9]), id="cut short"),
+        pytest.param(lambda path: path.write_bytes(path.read_bytes()[key_file.BLOCK_BYTES :]), id="a block less"),
+        pytest.param(flipped(0), id="a key"),
+        pytest.param(flipped(2), id="an ordering value"),
+        pytest.param(flipped(key_file.BLOCK_BYTES + 4), id="the directory"),
+        pytest.param(flipped(2 * key_file.BLOCK_BYTES), id="an entry"),
+        pytest.param(flipped(-30), id="the footer"),
+    ],
+)
+def test_a_lost_or_damaged_key_file_is_made_again(tmp_path, bases_read, damage):
+    table = loaded(tmp_path)
+    for path in stored(table):
+        damage(path)
+
+    assert_settles_rightly(table)
+    assert len(bases_read) == 2
+    assert table.upsert(batch(order("c", 8))).summary.rows_ignored == 1
+    table.maintenance.clean()
+    assert (len(bases_read), len(stored(table))) == (2, 2)
+
+
+def test_the_key_file_of_another_base_file_is_not_believed(tmp_path):
+    table = loaded(tmp_path)
+    first, second = stored(table)
+    contents = first.read_bytes(), second.read_bytes()
+    first.write_bytes(contents[1])
+    second.write_bytes(contents[0])
+
+    assert_settles_rightly(table)
+    assert state(table, ["id", "seq", "region"]) == [("a", 10, "eu"), ("b", 11, "eu"), ("c", 10, "us")]
+
+
+def test_key_files_may_go_while_a_handle_knows_them(tmp_path):
+    table = loaded(tmp_path)
+    table.upsert(batch(order("a", 1)))
+    shutil.rmtree(Path(table.location, layout.KEYS))
+
+    assert_settles_rightly(table)
+
+
+def test_a_wider_ordering_column_gets_new_key_files(tmp_path):
+    narrow = pa.table({"id": ["a", "b"], "seq": pa.array([10, 10], pa.int32())})
+    table = lw.Table.create(tmp_path, narrow.schema, key="id", ordering="seq", type="merge_on_read")
+    table.bulk_insert(narrow)
+    before = stored(table)
+
+    table.upsert(pa.table({"id": ["a", "b"], "seq": [9, 2**40]}))
+    table.maintenance.clean()
+
+    assert state(table) == [("a", 10), ("b", 2**40)]
+    assert len(stored(table)) == 1
+    assert stored(table) != before
+
+
+@pytest.mark.parametrize("type", TABLE_TYPES)
+def test_cleaning_keeps_only_those_of_current_base_files(tmp_path, bases_read, type):
+    table = loaded(tmp_path, type=type)
+    table.upsert(batch(order("a", 10, "paid")))
+    table.maintenance.compact()
+    assert len(stored(table)) == 3
+
+    table.maintenance.clean()
+
+    assert len(stored(table)) == 2
+    bases_read.clear()
+    assert table.upsert(batch(order("z", 1, deleted=True))).summary.rows_ignored == 1
+    assert bases_read == []
+
+
+def test_cleaning_spares_those_of_a_write_under_way(tmp_path):
+    table = loaded(tmp_path, type="copy_on_write")
+
+    class CleanedMeanwhile(LocalStorage):
+        def table_lock(self, clock, expiry):
+            lock = super().table_lock(clock, expiry)
+            acquire = lock.acquire
+            lock.acquire = lambda timeout: (table.maintenance.clean(), acquire(timeout))[1]
+            return lock
+
+    commit = lw.Table.open(CleanedMeanwhile(Path(table.location))).upsert(batch(order("a", 11)))
+
+    assert [path for path in stored(table) if path.name.startswith(commit.requested)]
+
+
+def test_a_restored_base_file_is_searched_rightly(tmp_path):
+    table = loaded(tmp_path, type="copy_on_write")
+    saved = table.history()[-1].requested
+    table.maintenance.savepoint(saved)
+    table.upsert(batch(order("b", 50)))
+    table.maintenance.clean()
+    table.upsert(batch(order("b", 1)))
+    table.maintenance.restore(saved)
+
+    assert_settles_rightly(table)
+
+
+@pytest.mark.parametrize("keys", [3, 700])
+def test_an_input_beyond_memory_with_few_keys_is_looked_up(tmp_path, bases_read, keys):
+    noise = np.random.default_rng(1)
+    table = create_orders(tmp_path, memory_budget=2**18)
+    table.bulk_insert(batch(*(order(str(n), 10, noise.bytes(100).hex()) for n in range(2000))))
+
+    rows = (order(str(3 * n), 9 + n % 2 * 2, "x" * (200_000 // keys)) for n in range(keys))
+    summary = table.upsert(batch(*rows)).summary
+
+    known = min(keys, 667)
+    assert (summary.rows_updated, summary.rows_inserted, bases_read) == (known // 2, keys - known, [])
+
+
+@pytest.mark.s3
+def test_on_s3_few_keys_fetch_few_blocks(s3, monkeypatch):
+    from lakewright.storage.s3 import S3Storage
+
+    rows = pa.table({"id": np.arange(400_000), "seq": np.ones(400_000, np.int64)})
+    lw.Table.create(s3, rows.schema, key="id", ordering="seq", type="merge_on_read").bulk_insert(rows)
+    sizes, read = [], S3Storage.read_range
+    monkeypatch.setattr(S3Storage, "read_range", lambda *given: sizes.append(given[-1]) or read(*given))
+    table = lw.Table.open(s3)
+
+    assert table.upsert(pa.table({"id": [123_456], "seq": [2]})).summary.rows_updated == 1
+    assert sum(sizes) <= 8 * key_file.BLOCK_BYTES
+    late = table.upsert(pa.table({"id": np.arange(0, 400_000, 7), "seq": np.zeros(57_143, np.int64)}))
+    assert late.summary.rows_ignored == 57_143
