@@ -222,6 +222,18 @@ def test_neither_rows_nor_secrets_pass_where_they_should_not(cluster, s3, s3_ser
     assert SECRET not in story + cluster.log.read_text()
 
 
+def test_the_command_line_uses_the_projects_cluster_and_ends_quietly(cluster, tmp_path):
+    (tmp_path / "export.csv").write_text("id,seq\na,1\nb,1\na,2\n")
+    orders = {"key": "id", "ordering": "seq", "initial_load": {"files": "export.csv"}}
+    (tmp_path / "lakewright.yaml").write_text(yaml.safe_dump({"executor": on(cluster), "tables": {"orders": orders}}))
+    command = [Path(sys.executable).with_name("lakewright"), "load", "orders"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "distributed" in done.stderr) == (0, False), done.stderr
+    table = lw.Table.open(tmp_path / "lake" / "orders")
+    assert sorted(table.scan().to_arrow()["seq"].to_pylist()) == [1, 2]
+    assert [each.base.parsed.is_of_a_run for each in table.file_slices()] == [True]
+
+
 def test_a_worker_of_another_version_is_refused(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("lakewright.execution.dask._version", lambda: "0.0.1")
     table = create(tmp_path / "table", on(cluster))

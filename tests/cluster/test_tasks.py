@@ -1,6 +1,7 @@
 """What holds on any cluster: every task pickles, is small, and may run twice or late. None of this needs Dask."""
 
 import os
+import pickle
 import shutil
 import sys
 import time
@@ -16,6 +17,8 @@ import pytest
 import lakewright as lw
 from lakewright.commit.runs import Gate
 from lakewright.format.file_names import file_id, run_token
+from lakewright.snapshot.excerpt import Excerpt
+from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import LocalStorage
 from tests.cluster.doubling import Doubling
 from tests.cluster.work import changes, create, dataset, life, rows_of, strays
@@ -72,6 +75,30 @@ def test_a_task_does_not_grow_with_the_table(tmp_path, cluster):
 
     assert abs(largest_compaction_task() - young) < 50
     assert young < 12_000
+
+
+def test_an_excerpt_knows_other_commits_as_they_stood_when_it_was_made(tmp_path):
+    """Another engine's log of version 6 has such times in its blocks alone."""
+    table, excerpts = create(tmp_path / "table", type="merge_on_read"), []
+    earlier = [table.upsert(batch(order("a", seq))) for seq in (1, 2)]
+
+    def excerpt():
+        excerpts.append(pickle.dumps(Excerpt.of(Timeline.load(LocalStorage(tmp_path / "table"), 9), [])))
+
+    pending, later = table.maintenance.compact(before_commit=excerpt).instant, table.upsert(batch(order("a", 3)))
+    known = pickle.loads(excerpts[0])
+    assert [known.is_committed(each.requested) for each in (*earlier, pending, later)] == [True, True, False, False]
+
+
+def test_a_damaged_log_is_named_as_on_threads(tmp_path, cluster):
+    table = create(tmp_path / "table", cluster.executor, type="merge_on_read")
+    for seq in (1, 2):
+        table.upsert(batch(order("a", seq)))
+    (log,) = Path(table.location).glob("*/.*.log.*")
+    log.write_bytes(bytes(log.stat().st_size))
+    with pytest.raises(lw.CorruptTableError, match=f"{log.name} is damaged"):
+        table.maintenance.compact()
+    assert strays(table) == []
 
 
 def test_a_merge_on_read_upsert_that_only_logs_and_a_small_write_stay_here(tmp_path, cluster):

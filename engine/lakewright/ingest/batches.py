@@ -17,6 +17,7 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import (
     BusyError,
     CheckpointConflictError,
+    ClusterError,
     CommitUnknownError,
     ConfigError,
     DataError,
@@ -102,7 +103,7 @@ def ingest_table(config: TableConfig) -> Iterator[BatchResult]:
             with closing(Intake(config, source)) as intake:
                 intake.source.refresh()
                 yield from iter(intake.commit_next, None)
-        except (ConfigError, DataError, RetryableError, StorageError) as error:
+        except (ClusterError, ConfigError, DataError, RetryableError, StorageError) as error:
             errors.append(error)
     if errors:
         raise errors[0] if len(errors) == 1 else type(errors[0])("\n".join(dict.fromkeys(map(str, errors))))

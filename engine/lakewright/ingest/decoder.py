@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from lakewright.config.project import TableConfig
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
-from lakewright.errors import ConfigError, DataError
+from lakewright.errors import ConfigError, DataError, InputError
 from lakewright.ingest.evolution import brings_new, extended, with_surveyed
-from lakewright.ingest.inference import Guess, widen
+from lakewright.ingest.glances import Glance, survey_of
+from lakewright.ingest.inference import Guess
 from lakewright.ingest.names import by_folded_name, check_distinct, fold
 from lakewright.ingest.parsing import COMMA_REMEDY, BadValueError, ColumnParser, is_text
 from lakewright.ingest.rejects import Rejected, Rejects, TooManyRejectsError
@@ -160,12 +161,10 @@ class Decoder:
 
     def survey(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> Survey:
         """`stored` are the table's columns, if it exists."""
-        known = self._table_types | {fold(field.name): field.type for field in stored}
-        texts: dict[str, pa.DataType] = {}
-        columns: dict[str, pa.Field] = {}
-        doubts: dict[str, str] = {}
-        as_text: dict[str, str] = {}
-        errors, has_rows, guessed = [], False, False
+        return survey_of(self.glances(parts, stored))
+
+    def glances(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> Iterator[Glance | InputError]:
+        known, has_rows = self._table_types | {fold(field.name): field.type for field in stored}, False
         for part in parts:
             try:
                 with self._open(part, known) as rows:
@@ -176,21 +175,19 @@ class Decoder:
                     check_distinct(schema.names)
                     has_rows = has_rows or any(batch.num_rows for batch in rows.batches())
             except (ConfigError, DataError) as error:
-                errors.append(error)
+                yield error
                 continue
-            guessed |= rows.is_text
+            fields, as_text = [], {}
             for field in schema:
                 if self._is_note(field.name):
                     continue
                 if self._is_undeclared_text_ordering(field):
                     field = field.with_type(pa.string())
                     as_text[fold(field.name)] = f"{part.name}: the ordering column {field.name!r} {_AS_TEXT}"
-                seen = columns.setdefault(fold(field.name), field)
-                columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=rows.is_text))
-            for name, guess in () if self._source.transform else reading.guesses.items():
-                texts[name] = widen(texts.get(name, pa.null()), guess.type(keep_text=True))
-            doubts = dict(self._doubts(part, reading)) | doubts
-        return Survey(pa.schema(columns.values()), has_rows, guessed, as_text | doubts, tuple(errors), texts)
+                fields.append(field)
+            guesses = {} if self._source.transform else reading.guesses
+            texts = {name: guess.type(keep_text=True) for name, guess in guesses.items()}
+            yield Glance(fields, rows.is_text, has_rows, texts, dict(self._doubts(part, reading)), as_text)
 
     @contextmanager
     def _open(self, part: Part, types: Mapping[str, pa.DataType]) -> Iterator[Rows]:

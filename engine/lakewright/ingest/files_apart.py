@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Self
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from lakewright.execution.spool import Spool
 from lakewright.execution.threads import Executor
 from lakewright.ingest import transform
 from lakewright.ingest.decoder import Decoder
+from lakewright.ingest.glances import Glance, survey_of
 from lakewright.ingest.listing import LocalFile
 from lakewright.ingest.new_files import NewFile, part_of
 from lakewright.ingest.rejects import Rejected, Rejects, TooManyRejectsError
@@ -59,8 +61,8 @@ class FilesApart:
         return cls(table, source, transform.variables_in(source.transform or ""))
 
     def survey(self, files: Sequence[NewFile], cluster: Cluster) -> Survey:
-        (survey,) = cluster.stream([partial(self._survey, files)])
-        return survey
+        shares = in_shares(files, lambda file: file.listed.stamp.size, cluster.min_size)
+        return survey_of(chain.from_iterable(cluster.stream(partial(self._glances, share) for share in shares)))
 
     def shares(
         self, files: Sequence[NewFile], schema: pa.Schema, rejects: Rejects, stager: Stager, dispatcher: Dispatcher
@@ -87,10 +89,10 @@ class FilesApart:
             raise OutOfReachError
         transform.never_quote(self.variables)
 
-    def _survey(self, files: Sequence[NewFile]) -> Survey:
+    def _glances(self, files: Sequence[NewFile]) -> list[Glance | InputError]:
         self._prepare(files)
         with Decoder(self.table, self.source) as decoder:
-            return decoder.survey(part_of(file, self.table, self.source) for file in files)
+            return list(decoder.glances(part_of(file, self.table, self.source) for file in files))
 
     def _stage(
         self, schema: pa.Schema, stager: Stager, spool: Spool, files: Sequence[NewFile], later: Sequence[NewFile] = ()

@@ -27,7 +27,7 @@ class _Part:
     stamp: tuple[int, int]  # its file's size and time
 
 
-def with_files_known(data: ArrowStream, is_for_cluster: bool) -> ArrowStream:
+def with_files_known(data: ArrowStream, is_for_cluster: bool) -> ArrowStream | pa.RecordBatchReader:
     """Anything but a dataset is left as it is."""
     datasets = sys.modules.get("pyarrow.dataset")  # whoever has one has imported it
     if not (datasets and isinstance(data, datasets.Dataset)):

@@ -33,7 +33,7 @@ class Task:
 
     @classmethod
     def logging(cls, file_slice: FileSlice, changes: Sequence[Piece]) -> Self:
-        return cls(lambda writer, pieces: writer.append_log(file_slice, pieces), (), [changes], logs=True)
+        return cls(partial(_append_log, file_slice), (), [changes], logs=True)
 
     @property
     def size(self) -> int:
@@ -43,6 +43,10 @@ class Task:
     def run(self, writer: SliceWriter) -> list[WriteStat]:
         self.before()
         return self.work(writer, *self.rows)
+
+
+def _append_log(file_slice: FileSlice, writer: SliceWriter, changes: Sequence[Piece]) -> list[WriteStat]:
+    return writer.append_log(file_slice, changes)
 
 
 def _rewrite(file_slice: FileSlice, writer: SliceWriter, changes: Sequence[Piece]) -> list[WriteStat]:
