@@ -10,7 +10,7 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY engine engine
 COPY orchestration orchestration
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir ".[deploy,hive,kafka,postgres]"
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir ".[dask,deploy,hive,kafka,postgres]"
 
 FROM python:3.12-slim-bookworm
 ENV PATH=/opt/venv/bin:$PATH \

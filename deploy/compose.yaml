@@ -16,16 +16,18 @@ x-dagster: &dagster
   DAGSTER_CODE_HOST: code
   DAGSTER_CODE_PORT: "4000"
 
+x-s3: &s3
+  AWS_ENDPOINT_URL: http://s3:9000
+  AWS_REGION: us-east-1
+  AWS_ACCESS_KEY_ID: lakewright
+  AWS_SECRET_ACCESS_KEY: ${LAKEWRIGHT_S3_PASSWORD:?set it in deploy/.env}
+  AWS_EC2_METADATA_DISABLED: "true"
+
 x-project: &project
   env_file: [{path: project.env, required: false}]
   environment:
-    <<: *dagster
+    <<: [*dagster, *s3]
     CONTROL_DB_URL: postgresql://lakewright@postgres/lakewright
-    AWS_ENDPOINT_URL: http://s3:9000
-    AWS_REGION: us-east-1
-    AWS_ACCESS_KEY_ID: lakewright
-    AWS_SECRET_ACCESS_KEY: ${LAKEWRIGHT_S3_PASSWORD:?set it in deploy/.env}
-    AWS_EC2_METADATA_DISABLED: "true"
 
 x-minio: &minio
   MINIO_ROOT_USER: root
@@ -36,6 +38,7 @@ services:
   code:
     <<: [*lakewright, *project]
     command: [dagster, api, grpc, -m, dagster_lakewright.workspace, -h, 0.0.0.0, -p, "4000"]
+    networks: [default, dask]
     healthcheck: {test: [CMD, dagster, api, grpc-health-check, -p, "4000"], interval: 30s, start_period: 2m}
     depends_on:
       postgres: {condition: service_healthy}
@@ -63,6 +66,20 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
 
+  # Dask has no login, and runs any code that it is sent. Hence a network of its own.
+  lakewright-dask:
+    <<: *lakewright
+    command: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
+    networks: [dask]
+
+  dask-worker:
+    <<: *lakewright
+    command: [dask, worker, "tcp://lakewright-dask:8786", --nthreads, "1", --no-dashboard]
+    environment: *s3
+    networks: [dask]
+    deploy: {replicas: 2}
+    depends_on: [lakewright-dask]
+
   postgres:
     image: postgres:17
     restart: unless-stopped
@@ -81,6 +98,7 @@ services:
     image: &minio-image quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     restart: unless-stopped
     command: [server, /data]
+    networks: [default, dask]
     environment: {<<: *minio, MINIO_UPDATE: "off", MINIO_BROWSER: "off"}
     volumes: ["s3:/data"]
     healthcheck: {test: [CMD, mc, ready, local], interval: 5s, start_period: 1m}
@@ -147,6 +165,9 @@ services:
       - http://debezium:8083/connectors/shop/config
     volumes: ["./compose/connector.json:/connector.json:ro"]
     depends_on: [debezium]
+
+networks:
+  dask:
 
 volumes:
   kafka:

@@ -1,5 +1,5 @@
 # Values for Dagster's own chart, dagster/dagster. Each run gets a pod, sized by its kind of work.
-# Set the image (twice) and the database's host. docs/deploy.md has the commands and the two secrets.
+# Set the image (four times) and the database's host. docs/deploy.md has the commands and the two secrets.
 
 dagster-user-deployments:
   enabled: true
@@ -97,6 +97,59 @@ extraManifests:
               ports: [{name: metrics, containerPort: 9464}]
               resources: {requests: {cpu: 50m}, limits: {memory: 512Mi}}
 
+  # For `executor: {dask: "tcp://lakewright-dask:8786"}`.
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: lakewright-dask}
+    spec:
+      strategy: {type: Recreate}
+      selector:
+        matchLabels: {lakewright/role: dask-scheduler}
+      template:
+        metadata:
+          labels: {lakewright/role: dask-scheduler}
+        spec:
+          automountServiceAccountToken: false
+          containers:
+            - name: scheduler
+              image: registry.example.com/lakewright:0.1.0
+              command: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
+              ports: [{name: dask, containerPort: 8786}]
+              resources: {requests: {cpu: 500m}, limits: {memory: 2Gi}}
+
+  - apiVersion: v1
+    kind: Service
+    metadata: {name: lakewright-dask}
+    spec:
+      selector: {lakewright/role: dask-scheduler}
+      ports: [{port: 8786}]
+
+  - apiVersion: v1
+    kind: ServiceAccount
+    metadata:
+      name: lakewright-dask-worker
+      annotations: {}  # on EKS, the same role as above
+
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: lakewright-dask-worker}
+    spec:
+      replicas: 4
+      selector:
+        matchLabels: {lakewright/role: dask-worker}
+      template:
+        metadata:
+          labels: {lakewright/role: dask-worker}
+        spec:
+          serviceAccountName: lakewright-dask-worker
+          automountServiceAccountToken: false
+          containers:
+            - name: worker
+              image: registry.example.com/lakewright:0.1.0
+              command: [dask, worker, "tcp://lakewright-dask:8786", --nthreads, "1", --no-dashboard]
+              envFrom: [{secretRef: {name: lakewright}}]
+              resources: {requests: {cpu: "1", memory: 2Gi}, limits: {memory: 2Gi}}
+
   # Nothing here has a login, so no pod may connect but as allowed below. `kubectl port-forward` still reaches the UI.
   - apiVersion: networking.k8s.io/v1
     kind: NetworkPolicy
@@ -117,6 +170,20 @@ extraManifests:
             - podSelector:
                 matchExpressions: [{key: lakewright/role, operator: In, values: [webserver, daemon]}]
           ports: [{port: 4000}]
+
+  # Dask runs any code that it is sent.
+  - apiVersion: networking.k8s.io/v1
+    kind: NetworkPolicy
+    metadata: {name: lakewright-dask}
+    spec:
+      podSelector:
+        matchExpressions: [{key: lakewright/role, operator: In, values: [dask-scheduler, dask-worker]}]
+      ingress:
+        - from:
+            - podSelector:
+                matchExpressions: [{key: lakewright/role, operator: In, values: [dask-scheduler, dask-worker, code]}]
+            - podSelector:
+                matchLabels: {app.kubernetes.io/component: run_worker}
 
   - apiVersion: networking.k8s.io/v1
     kind: NetworkPolicy

@@ -1,6 +1,7 @@
 # The Compose stack's example: a PostgreSQL table, through Debezium and Kafka, into S3.
 root: s3://lake/tables
 control: ${CONTROL_DB_URL}
+executor: {dask: "tcp://lakewright-dask:8786"}
 defaults: {type: merge_on_read}
 
 tables:

@@ -75,6 +75,24 @@ def test_the_example_project_reads_the_topic_that_the_connector_writes(monkeypat
     assert source.kafka.topic == f"{connector['topic.prefix']}.public.orders"
 
 
+def test_dask_takes_its_commands_and_all_name_one_scheduler(monkeypatch):
+    from distributed.cli import dask_scheduler, dask_worker
+
+    monkeypatch.setenv("CONTROL_DB_URL", "postgresql://127.0.0.1/lakewright")
+    address = load_project(DEPLOY / "project").tables["orders"].executor.dask
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    manifests = {(each["kind"], each["metadata"]["name"]): each.get("spec") for each in VALUES["extraManifests"]}
+    host, port = address.removeprefix("tcp://").split(":")
+    pods = [manifests["Deployment", name]["template"] for name in (host, "lakewright-dask-worker")]
+    scheduler, worker = commands = [pod["spec"]["containers"][0]["command"] for pod in pods]
+
+    assert commands == [services[host]["command"], services["dask-worker"]["command"]]
+    assert manifests["Service", host] == {"selector": pods[0]["metadata"]["labels"], "ports": [{"port": int(port)}]}
+    assert str(dask_scheduler.main.make_context("scheduler", scheduler[2:]).params["port"]) == port
+    assert dask_worker.main.make_context("worker", worker[2:]).params["scheduler"] == address
+    assert "[dask," in (DEPLOY / "Dockerfile").read_text()
+
+
 def test_all_that_the_dockerfile_copies_exists_and_is_sent_to_the_build():
     copies = re.findall(r"^COPY (?!--from)(.*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
     sources = {source for line in copies for source in line.split()}

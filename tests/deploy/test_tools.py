@@ -44,6 +44,13 @@ def test_compose_publishes_on_loopback_alone_and_mounts_what_exists():
     assert {value for name, value in variables if "PASSWORD" in name or "SECRET" in name} == set(ENVIRONMENT.values())
 
 
+def test_only_the_runs_and_the_store_share_a_network_with_dask():
+    services = json.loads(compose(**ENVIRONMENT))["services"]
+    networks = {name: set(each["networks"]) for name, each in services.items() if "dask" in each["networks"]}
+    both = {"dask", "default"}
+    assert networks == {"lakewright-dask": {"dask"}, "dask-worker": {"dask"}, "code": both, "s3": both}
+
+
 @pytest.mark.parametrize("missing", ENVIRONMENT)
 def test_compose_refuses_to_start_without_a_password(missing):
     assert missing in compose(status=1, **{name: value for name, value in ENVIRONMENT.items() if name != missing})
