@@ -18,6 +18,7 @@ from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
 from lakewright.storage import Storage
+from lakewright.storage.ahead import is_remote
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class RunStorage:
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
         self._made.append(path)
+        if not is_remote(self._gate.storage):  # a disk shows a file while it is written
+            self._gate.check()
         with self._gate.storage.create(path) as sink:
             yield sink
             self._gate.check()  # on an object store, a late file then never appears

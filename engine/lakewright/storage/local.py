@@ -79,6 +79,16 @@ def durable_at_the_end(storage: Storage) -> Iterator[Storage]:
         syncs.finish()
 
 
+class _NoSyncs(_Syncs):
+    def begin(self, path: Path) -> None:
+        pass
+
+
+def never_durable(storage: Storage) -> Storage:
+    """The same storage, for files that are of no use after a crash."""
+    return replace(storage, _syncs=_NoSyncs()) if type(storage) is LocalStorage else storage
+
+
 class _FileLock:
     """The kernel's own lock: a crash frees it at once, and a paused holder never loses it."""
 
