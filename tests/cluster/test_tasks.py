@@ -69,6 +69,7 @@ def test_a_task_does_not_grow_with_the_table(tmp_path, cluster):
 
     table = create(tmp_path / "table", cluster.executor, type="merge_on_read")
     table.upsert(batch(order("first", 1)))
+    largest_compaction_task()  # from now on its base file is a compaction's
     young = largest_compaction_task()
     for commit in range(8):
         lw.Table.open(table.location).upsert(batch(*(order(f"{commit}/{n}", 1, region=f"{commit}-{n}") for n in "abc")))
