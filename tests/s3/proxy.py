@@ -1,5 +1,6 @@
 """A loopback proxy in front of the S3 server, which counts requests and causes faults."""
 
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing, contextmanager
@@ -55,6 +56,10 @@ class Proxy(ThreadingHTTPServer):
     def cause(self, fault, when=lambda request: True, times=float("inf")):
         """`fault` takes a request and gives its reply, or None to hang up. It replaces any earlier one."""
         self._fault, self._matches, self._left = fault, when, times
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # a read that is dropped hangs up
+            super().handle_error(request, client_address)
 
     def heal(self):
         self._left = 0
