@@ -32,7 +32,8 @@ class Piece:
 
 
 def load_all(pieces: Iterable[Piece]) -> pa.Table:
-    return pa.concat_tables((piece.load() for piece in pieces), promote_options="default")
+    tables = [piece.load() for piece in pieces]
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="default")
 
 
 def load_in_runs(pieces: Iterable[Piece]) -> Iterator[pa.Table]:
@@ -44,7 +45,11 @@ def load_in_runs(pieces: Iterable[Piece]) -> Iterator[pa.Table]:
             runs.append([])
             size = piece.nbytes
         runs[-1].append(piece)
-    return (load_all(run).combine_chunks() if len(run) > 1 else run[0].load() for run in runs)
+    return (load_all(run).combine_chunks() for run in runs)
+
+
+def _itself(table: pa.Table) -> pa.Table:
+    return table
 
 
 class Spool:
@@ -73,7 +78,7 @@ class Spool:
             fits = total <= self._memory_left
             self._memory_left -= total if fits else 0
         return [
-            Piece(table.num_rows, nbytes, partial(pa.table, table) if fits else self._spill(table))
+            Piece(table.num_rows, nbytes, partial(_itself, table) if fits else self._spill(table))
             for table, nbytes in sized
         ]
 

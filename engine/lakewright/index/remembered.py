@@ -4,7 +4,7 @@ A stream adds such files with each commit, and opening one costs far more than i
 commit would open all that have come since the last compaction.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Self
@@ -13,10 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from lakewright.execution.hashing import Hashes, hash_text
+from lakewright.format.commits import WriteStat
 from lakewright.index.recent import Recent
+from lakewright.read.shape import Shape
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import FileSlice
+from lakewright.storage import Storage
 
 _MOST_BYTES_OF_A_SLICE = 16 * 2**20
 
@@ -38,6 +41,7 @@ class _Read:
 
 
 _reads: Recent[_Read] = Recent(most_bytes=96 * 2**20, most_entries=2**14)
+_just_written: Recent[tuple[object, pa.Table]] = Recent(most_bytes=32 * 2**20, most_entries=2**14)
 
 
 @dataclass(frozen=True)
@@ -47,24 +51,28 @@ class Recollection:
     reader: SliceReader
     unread: FileSlice
     files: list[object] | None  # None if it cannot be remembered
-    known: Versions | None = None
+    known: Sequence[Versions] = ()
 
     @classmethod
     def of(cls, reader: SliceReader, file_slice: FileSlice) -> Self:
         """Another engine's log may grow, or be rolled back by a later one, so its slice is read every time."""
-        file_slice = replace(file_slice, logs=file_slice.logs_to_merge)
-        if not file_slice.files or not all(log.notes.checksum for log in file_slice.logs):
+        base, logs = file_slice.base, file_slice.logs_to_merge
+        if not (base or logs) or not all(log.notes.checksum for log in logs):
             return cls(reader, file_slice, None)
-        files: list[object] = [(file.name, file.size, file.notes.checksum) for file in file_slice.files]
-        read = _reads.take(reader.storage, (file_slice.group, reader.shape.names))
-        if read and read.meaning == _meaning(reader) and read.files == files[: len(read.files)]:
-            later = file_slice.files[len(read.files) :]
+        files: list[object] = [(file.name, file.size, file.notes.checksum) for file in (base, *logs) if file]
+        read, known = _reads.take(reader.storage, (file_slice.group, reader.shape.names)), []
+        if read and read.meaning == _meaning(reader.shape) and read.files == files[: len(read.files)]:
+            later = logs[len(read.files) - bool(base) :]
             if not any(log.notes.joins for log in later):
-                return cls(reader, replace(file_slice, base=None, logs=later), files, read.versions)
-        return cls(reader, file_slice, files)
+                base, logs, known = None, later, [read.versions]
+        if not base and len(logs) == 1:
+            written = _just_written.take(reader.storage, (logs[0].path, logs[0].size, logs[0].notes.checksum))
+            if written and written[0] == _meaning(reader.shape):
+                logs, known = (), [*known, Versions(written[1])]
+        return cls(reader, replace(file_slice, base=base, logs=logs), files, known)
 
     def versions(self) -> Iterator[Versions]:
-        reader, held = self.reader, [self.known] if self.known else []
+        reader, held = self.reader, list(self.known)
         size, unread = sum(map(_size, held)), _read(reader, self.unread)
         for versions in unread:
             held.append(versions)
@@ -72,13 +80,32 @@ class Recollection:
                 yield from chain(held, unread)
                 return
         if held and self.files:
-            read = _Read(_meaning(reader), self.files, _joined(held))
+            read = _Read(_meaning(reader.shape), self.files, _joined(held))
             _reads.put(reader.storage, (self.unread.group, reader.shape.names), read, size)
             yield read.versions
 
 
-def _meaning(reader: SliceReader) -> object:
-    return reader.shape.for_merging.schema, reader.shape.properties.merging
+def note_log(storage: Storage, shape: Shape, log: WriteStat, updates: pa.Table, deletes: pa.Table) -> None:
+    """Spare the next write reading a log of this one. `shape` has the record key, and is one for merging."""
+    # A delete block gives back exactly what it was given only for these.
+    if shape.merger.settings.by_binlog or not all(map(_survives_a_delete_block, shape.schema.types[:-1])):
+        return
+    if deletes.num_rows and any(column.null_count for column in deletes.columns):
+        return
+    versions = pa.table(updates.select(shape.schema.names).columns, schema=shape.schema)
+    if deletes.num_rows:
+        versions = pa.concat_tables([versions, shape.deletes(deletes)])
+    versions = versions.take(np.arange(versions.num_rows))  # a copy, as these are parts of a whole batch
+    key = log.path, log.size, log.notes.checksum
+    _just_written.put(storage, key, (_meaning(shape), versions), versions.get_total_buffer_size())
+
+
+def _survives_a_delete_block(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.int64()) or pa.types.is_timestamp(kind)
+
+
+def _meaning(shape: Shape) -> object:
+    return shape.for_merging.schema, shape.properties.merging
 
 
 def _read(reader: SliceReader, file_slice: FileSlice) -> Iterator[Versions]:

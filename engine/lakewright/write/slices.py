@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import cut, flat, resized
+from lakewright.execution.lazy import lazy
 from lakewright.execution.spool import Piece, load_all
 from lakewright.format import layout
 from lakewright.format.avro_block import encode_avro_block
@@ -21,8 +22,10 @@ from lakewright.format.file_names import DataFileName, file_id, timed_token, wri
 from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter, encode_block, repeated
 from lakewright.index.key_files import KeyFiles
+from lakewright.index.remembered import note_log
 from lakewright.merge.precedence import unordered_deletes
 from lakewright.read.logs import committed_blocks
+from lakewright.read.shape import Shape
 from lakewright.read.slices import SliceReader, merge_by_key
 from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import (
@@ -168,7 +171,11 @@ class SliceWriter:
         shape = self.reader.shape
         return tuple(name for name in shape.properties.contract.key if name in shape.names)
 
-    @property
+    @lazy
+    def _index_shape(self) -> Shape:
+        return self.reader.shape.only([RECORD_KEY]).for_merging
+
+    @lazy
     def _orders_by_text(self) -> bool:
         """Spark takes a Parquet block's ordering text from a buffer that the next row overwrites."""
         shape = self.reader.shape.for_merging
@@ -215,7 +222,7 @@ class SliceWriter:
                 for rows in cut(deletes.filter(chosen), ROW_GROUP_BYTES) if chosen.any() else ():
                     write_block(sink, BlockType.DELETE, header, encode_deletes(rows, file_slice.partition, columns))
             size = sink.tell()
-        return WriteStat(
+        written = WriteStat(
             file_slice.partition,
             name,
             size,
@@ -226,6 +233,9 @@ class SliceWriter:
             base_file=file_slice.base.name if file_slice.base and file_slice.group not in self.compacting else None,
             notes=replace(notes, checksum=sink.checksum, deletes=deletes.num_rows),
         )
+        if not notes.joins:
+            note_log(self.reader.storage, self._index_shape, written, updates, deletes)
+        return written
 
     def _constants(self, partition: str, file_name: str) -> dict[str, str | None]:
         properties = self.reader.shape.properties
