@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import steps
 from benchmarks.expected import check_rows, database, expected_rows, rows_of
-from benchmarks.measuring import Measure, figure, in_new_process, measure, print_header, print_row, typical, warm
+from benchmarks.measuring import Measure, figure, in_new_process, measure, print_header, print_row, typical
 from benchmarks.workload import change_files, command_line, load_files, scratch_with_orders
 
 LOAD_FILES = 4  # so that the bare copy has work for every core
@@ -27,6 +27,7 @@ class Shape:
     key: tuple[str, ...] = ("order_id",)
     settings: dict[str, object] = field(default_factory=dict)
     fewer_rows_by: int = 1
+    most_batches: int | None = None
 
 
 _FILLERS = ("({} % 100000)::BIGINT", "({} % 1000000) / 100", "'v' || {} % 1000", "({} % 100)::INTEGER")
@@ -51,7 +52,10 @@ SHAPES = {
         key=("region", "shop", "number"),
     ),
     "partitions": Shape(
-        "5,000 partitions", "*, (hash(order_id) % 5000)::INTEGER AS shop", settings={"partition_by": "shop"}
+        "5,000 partitions",
+        "*, (hash(order_id) % 5000)::INTEGER AS shop",
+        settings={"partition_by": "shop"},
+        most_batches=1,
     ),
     "hot": Shape("One hot key", f"* REPLACE ({_HOT})"),
 }
@@ -61,8 +65,8 @@ def write(shape: Shape, source: Path, folder: Path) -> None:
     for part in ("initial", "changes"):
         (folder / "workload" / part).mkdir(parents=True)
     with database() as sql:
-        for file in (*load_files(source), *change_files(source)):
-            rows = sql.execute(f"SELECT {shape.columns} FROM {rows_of([file])}").to_arrow_table()
+        for file in (*load_files(source), *change_files(source)[: shape.most_batches]):
+            rows = sql.sql(f"SELECT {shape.columns} FROM {rows_of([file])}").to_arrow_table()
             size = -(-len(rows) // (LOAD_FILES if file.parent.name == "initial" else 1))
             for number, first in enumerate(range(0, len(rows), size)):
                 name = f"workload/{file.parent.name}/{file.stem}-{number}.parquet"
@@ -70,7 +74,7 @@ def write(shape: Shape, source: Path, folder: Path) -> None:
 
 
 def run(shape: Shape, source: Path) -> tuple[Measure, list[Measure]]:
-    """The bare copy; and the load, the median upsert, the warm read and the compaction."""
+    """The bare copy; and the load, the median upsert, the read and the compaction."""
     folder = source / "shaped"
     table = folder / "table"
     in_new_process(write, shape, source, folder)
@@ -79,7 +83,7 @@ def run(shape: Shape, source: Path) -> tuple[Measure, list[Measure]]:
     took = [
         measure(steps.load, folder, table, {"key": shape.key, **shape.settings}),
         typical(in_new_process(steps.warm_upserts, table, change_files(folder))),
-        typical(in_new_process(warm, 1, steps.read, table)),
+        measure(steps.read, table),
         measure(steps.compact, table),
     ]
     in_new_process(check_rows, table, expected)
