@@ -60,7 +60,19 @@ def encode_deletes(deletes: pa.Table, partition: str, ordering: Sequence[str]) -
         _PRESENT + avro.long(len(path := partition.encode())) + path,
         _encode_ordering([flat(deletes[name]) for name in ordering]),
     )
-    array = b"".join([avro.long(len(rows)), offsets_and_bytes(rows)[1].data, _END_OF_ARRAY])
+    return _block(len(rows), [offsets_and_bytes(rows)[1].data])
+
+
+def join_deletes(contents: Sequence[pa.Buffer]) -> tuple[pa.Buffer, list[int]]:
+    """One block's content for those of several that are known to be sound, and the records in each."""
+    data, bounds = np.frombuffer(b"".join(contents), np.uint8), np.cumsum([0, *map(len, contents)])
+    counts, starts = avro.decode_longs(data, bounds[:-1] + _HEAD.size)
+    records = [data[start : end - len(_END_OF_ARRAY)].data for start, end in zip(starts, bounds[1:], strict=True)]
+    return _block(int(counts.sum()), records), counts.tolist()
+
+
+def _block(count: int, records: Sequence[memoryview]) -> pa.Buffer:
+    array = b"".join([avro.long(count), *records, _END_OF_ARRAY])
     return pa.py_buffer(_HEAD.pack(_VERSION, len(array)) + array)
 
 

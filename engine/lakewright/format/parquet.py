@@ -149,10 +149,14 @@ def _has_few_values(sample: pa.Array) -> bool:
     return bool(len(pc.unique(sample)) <= 0.9 * (len(sample) - sample.null_count))
 
 
-def open_file(source: pa.NativeFile) -> pq.ParquetFile:
-    # Buffered, so that a row group of any size streams. Spark's old INT96 times do not fit in nanoseconds.
+def open_file(source: pa.NativeFile, streams: bool = True) -> pq.ParquetFile:
+    """With `streams`, a row group may be of any size. That costs a copy."""
     return pq.ParquetFile(
-        source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
+        source,
+        buffer_size=2**20 if streams else 0,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # Spark's old times do not fit in nanoseconds
     )
 
 

@@ -15,10 +15,11 @@ from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, resized, rows_differ
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format.instants import Instant
+from lakewright.read.applying import merge_by_key
 from lakewright.read.changes import Changes, Span, groups_changed_by
 from lakewright.read.logs import committed_blocks
 from lakewright.read.request import Request
-from lakewright.read.slices import SliceReader, merge_by_key
+from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.timeline import FileGroup, Moment

@@ -93,7 +93,8 @@ def opened(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
             fetcher = ChunkFetcher(storage, base.path, base.size)
             yield ParquetSource(parquet.open_file(reading_from(fetcher.read, base.size)), fetcher)
         else:
-            yield ParquetSource(parquet.open_file(open_range(storage, base.path, base.size)))
+            # Our own row groups are small.
+            yield ParquetSource(parquet.open_file(open_range(storage, base.path, base.size), not base.notes.checksum))
 
 
 def _chunks(file: pq.ParquetFile, columns: Sequence[str], numbers: Iterable[int]) -> Iterator[Chunks]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from lakewright.execution.batches import Positions
 from lakewright.execution.hashing import KeyFinder
 from lakewright.format import parquet
 from lakewright.format.avro_block import decode_rows
-from lakewright.format.delete_block import decode_deletes
+from lakewright.format.delete_block import decode_deletes, join_deletes
 from lakewright.format.log_file import BlockType, Header
 from lakewright.read.fetching import ParquetSource, opened
 from lakewright.read.filters import Filter
@@ -22,6 +23,8 @@ from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.storage import Storage
 from lakewright.storage.committed import blaming, open_range
+
+_SMALL_DELETES_BYTES = 2**15
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ class FileReader:
         partial = frame.header.get(Header.IS_PARTIAL) == "true"
         with blaming(self.storage, file.path):
             if frame.type == BlockType.PARQUET:
-                source = ParquetSource(parquet.open_file(self._content(block)))
+                source = ParquetSource(
+                    parquet.open_file(self._content(block), streams=frame.size > parquet.ROW_GROUP_BYTES)
+                )
                 found = self._parquet(source, file, block.instant, None, partial)
             elif frame.type == BlockType.AVRO:
                 schema = frame.header.get(Header.SCHEMA, "")
@@ -63,15 +68,33 @@ class FileReader:
                 rows = decode_rows(self.storage.read_range(file.path, frame.start, frame.size), schema, columns)
                 found = iter([self.shape.versions(rows, file.partition, block.instant, True, partial)])
             elif frame.type == BlockType.DELETE:
-                ordering = [self.shape.schema.field(name) for name in self.shape.merger.rule.ordering]
-                content = self.storage.read_range(file.path, frame.start, frame.size)
-                found = iter([self.shape.deletes(decode_deletes(content, ordering))])
+                found = iter([self._deletes(self.storage.read_range(file.path, frame.start, frame.size))])
             else:
                 raise NotImplementedError(f"a log block of type {frame.type.name}")
             for versions in found:
                 if versions[RECORD_KEY].null_count:
                     raise ValueError("a log's row has no record key")
                 yield versions
+
+    def small_deletes(self, blocks: Sequence[Block]) -> dict[int, pa.Table]:
+        """By position, the versions of our own small delete blocks, which take about as long together as one does."""
+        contents = {}
+        for number, block in enumerate(blocks):
+            file, frame = block.file, block.frame
+            if frame.type == BlockType.DELETE and frame.size <= _SMALL_DELETES_BYTES and file.notes.checksum:
+                with blaming(self.storage, file.path):
+                    contents[number] = self.storage.read_range(file.path, frame.start, frame.size)
+        if len(contents) < 2:
+            return {}
+        joined, counts = join_deletes(list(contents.values()))
+        with blaming(self.storage, blocks[min(contents)].file.path):
+            deletes = self._deletes(joined)
+        starts = accumulate(counts, initial=0)
+        return {number: deletes.slice(next(starts), count) for number, count in zip(contents, counts, strict=True)}
+
+    def _deletes(self, content: pa.Buffer) -> pa.Table:
+        ordering = [self.shape.schema.field(name) for name in self.shape.merger.rule.ordering]
+        return self.shape.deletes(decode_deletes(content, ordering))
 
     def _content(self, block: Block) -> pa.NativeFile:
         path, frame = block.file.path, block.frame

@@ -5,15 +5,15 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import as_mask, flat, resized
-from lakewright.execution.hashing import KeyFinder, hash_text
+from lakewright.execution.batches import resized
+from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
-from lakewright.merge.filling import ABSENT, Merger
+from lakewright.merge.filling import ABSENT
+from lakewright.read.applying import applied
 from lakewright.read.fetching import footer, whole_logs
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
@@ -95,21 +95,22 @@ class SliceReader:
         chosen = before_log_compaction if self.original_blocks else after_log_compaction
         with hold(self.storage, whole_logs(logs)):
             blocks = chosen(committed_blocks(logs, self.moment))
+            deletes = self.merging.small_deletes(blocks)
             with closing(in_turn(self.storage, blocks, Block.content)) as fetched:
-                for block in fetched:
-                    yield from self.merging.block(block)
+                for number, block in enumerate(fetched):
+                    yield from [deletes[number]] if number in deletes else self.merging.block(block)
 
     def _merged(self, file_slice: FileSlice) -> Iterator[pa.Table]:
-        merger, limit = self.shape.merger, self.memory_budget // 2
+        limit = self.memory_budget // 2
         with Spool(limit) as spool:
             pieces = [piece for versions in self.log_versions(file_slice) for piece in spool.put_all([versions])]
             size = sum(piece.nbytes for piece in pieces)
             if size > limit:
                 yield from self._merged_in_shards(pieces, file_slice.base, shards_for(size, limit // 2), spool)
                 return
-        changes = merge_by_key(self._joined(pieces), merger)
+        rows = self._applied(self._joined(pieces), file_slice.base)
         del pieces
-        yield from self._applied(changes, file_slice.base)
+        yield from rows
 
     def _applied(self, changes: pa.Table, base: DataFile | None) -> Iterator[pa.Table]:
         merger, skipping = self.shape.merger, self.where
@@ -118,7 +119,7 @@ class SliceReader:
             merger.combines(changes) or skipping.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
         ):
             skipping = skipping.by_record_key if _absences(changes) else skipping.by_key
-        return _apply(changes, self.merging.base(base, skipping) if base else (), merger, self.keep_order)
+        return applied(changes, self.merging.base(base, skipping) if base else (), merger, self.keep_order)
 
     def _merged_in_shards(
         self, logs: list[Piece], base: DataFile | None, count: int, spool: Spool
@@ -131,9 +132,7 @@ class SliceReader:
         stored = by_key(self.merging.base(base, self.where.by_record_key if self.where else None) if base else ())
         for shard in range(count):
             rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
-            yield from _apply(
-                merge_by_key(self._joined(changes[shard]), self.shape.merger), rows, self.shape.merger, False
-            )
+            yield from applied(self._joined(changes[shard]), rows, self.shape.merger, keep_order=False)
 
     def _joined(self, pieces: list[Piece]) -> pa.Table:
         return load_all(pieces) if pieces else self.merging.shape.schema.empty_table()
@@ -141,45 +140,3 @@ class SliceReader:
 
 def _absences(versions: pa.Table) -> list[str]:
     return [name for name in versions.column_names if name.startswith(ABSENT)]
-
-
-def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
-    """One version for each key, deletes included, in the order in which the keys first appear."""
-    keys = pc.dictionary_encode(flat(versions[RECORD_KEY]))
-    return merger.merge(versions, keys.indices.to_numpy(), len(keys.dictionary))
-
-
-def _apply(changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> Iterator[pa.Table]:
-    """The base rows with their changes, then the new keys."""
-    changes = changes.combine_chunks()
-    finder, live = KeyFinder(flat(changes[RECORD_KEY])), ~as_mask(changes[DELETED])
-    unmatched = np.ones(changes.num_rows, np.bool_)
-    # Unless versions are combined, the comparison needs no other column, and the winner is taken whole.
-    compared = None if merger.combines(changes) else [*merger.rule.ordering, DELETED]
-    for rows in base:
-        targets, sources = finder.find(rows[RECORD_KEY])
-        if not len(targets):
-            yield rows
-            continue
-        unmatched[sources] = False
-        sides = ((rows, targets), (changes, sources))
-        pairs = pa.concat_tables(
-            (side.select(compared or side.column_names).take(some) for side, some in sides), promote_options="default"
-        )
-        numbers = np.tile(np.arange(len(targets)), 2)
-        if compared:
-            won = merger.winners(pairs, numbers, len(targets)) >= len(targets)
-            targets, alive = targets[won], live[sources[won]]
-            replacements = changes.take(sources[won][alive])
-        else:
-            merged = merger.merge(pairs, numbers, len(targets))
-            alive = ~as_mask(merged[DELETED])
-            replacements = merged.filter(alive).select(rows.column_names)
-        order = np.arange(rows.num_rows)
-        order[targets] = -1
-        if keep_order:
-            order[targets[alive]] = rows.num_rows + np.arange(replacements.num_rows)
-            yield pa.concat_tables([rows, replacements]).take(order[order >= 0])
-        else:
-            yield pa.concat_tables([rows.filter(order >= 0), replacements])
-    yield changes.filter(unmatched & live)

@@ -24,9 +24,10 @@ from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter, encode_block, 
 from lakewright.index.key_files import KeyFiles
 from lakewright.index.remembered import note_log
 from lakewright.merge.precedence import unordered_deletes
+from lakewright.read.applying import merge_by_key
 from lakewright.read.logs import committed_blocks
 from lakewright.read.shape import Shape
-from lakewright.read.slices import SliceReader, merge_by_key
+from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import (
     COMMIT_SEQNO,
