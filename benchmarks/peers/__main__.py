@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.measuring import CORES, progress
 from benchmarks.peers import ours, spark
-from benchmarks.peers.figures import DELTA, ENGINES, LIMIT, OURS, SPARK_BUCKET, SPARK_DEFAULT, Figures
+from benchmarks.peers.figures import DELTA, ENGINES, LIMIT, OURS, SIZE, SPARK_BUCKET, SPARK_DEFAULT, Figures
 from benchmarks.peers.report import print_report
 from benchmarks.peers.work import Work
 from benchmarks.workload import command_line, scratch_with_orders
@@ -85,12 +85,12 @@ def main() -> None:
     parser.add_argument("--engines", type=_engines, default=set(ENGINES), help=f"some of: {','.join(ENGINES)}")
     parser.add_argument("--full", action="store_true", help="time every batch on every table; takes over an hour")
     parser.add_argument("--save", type=Path, metavar="JSON", help="for the raw figures (default: in .cache/benchmarks)")
-    parser.add_argument("--show", type=Path, metavar="JSON", help="measure nothing, and report a saved run")
+    parser.add_argument("--show", type=Path, nargs="+", metavar="JSON", help="measure nothing, and report saved runs")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="default: the README's, if the run is whole")
     given = parser.parse_args()
-    figures = Figures.read(given.show) if given.show else _measure(given)
+    figures = Figures.read(*given.show) if given.show else _measure(given)
     print_report(figures)
-    is_default_size = all(figures.setting[name] == parser.get_default(name) for name in ("rows", "batches"))
+    is_default_size = all(figures.setting[name] == parser.get_default(name) for name in SIZE)
     is_whole = is_default_size and set(figures.runs) == set(ENGINES) and not figures.failures
     if file := given.chart or (README_CHART if is_whole else None):
         from benchmarks.peers.chart import draw

@@ -11,6 +11,7 @@ from benchmarks.measuring import Measure, figure, progress
 
 OURS, LIMIT, DELTA = "lakewright", "pyarrow", "delta-rs"
 SPARK_BUCKET, SPARK_DEFAULT = "spark-bucket", "spark-default"
+SIZE = ("rows", "batches")
 ENGINES = {
     OURS: "lakewright",
     LIMIT: "Bare pyarrow",
@@ -52,8 +53,17 @@ class Figures:
     failures: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, file: Path) -> Self:
-        return cls(None, **json.loads(file.read_text()))
+    def read(cls, *files: Path) -> Self:
+        """Of several runs, each engine's figures come from the last that has it."""
+        figures = cls(None)
+        for run in (json.loads(file.read_text()) for file in files):
+            if any(figures.setting[name] != run["setting"][name] for name in SIZE if name in figures.setting):
+                raise SystemExit("Those runs are of different workloads, so they cannot be compared.")
+            figures.failures = {name: trace for name, trace in figures.failures.items() if name not in run["runs"]}
+            for name, part in run.items():
+                getattr(figures, name).update(part)
+        figures.setting["separate runs"] = len(files)
+        return figures
 
     def add_runs(self, engine: str, step: str, runs: Sequence[Measure | float]) -> None:
         """A bare number is seconds, of a process whose memory was not measured."""
