@@ -216,6 +216,8 @@ class KeyFile:
         directory = load(at, at + 12)[self.directory :][: 8 * (2**self.bits + 1)].view(np.uint32)
         filters = (directory.view(np.uint64).take(buckets) >> np.uint64(32)).astype(np.uint32)
         passed = np.flatnonzero(filters & sought.filter_bits == sought.filter_bits)
+        if not len(passed):
+            return passed, passed
         firsts, lasts = (directory.take(2 * buckets[passed] + step).astype(np.int64) for step in (0, 2))
         counts = lasts - firsts
         owners = np.repeat(passed, counts)
