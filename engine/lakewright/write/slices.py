@@ -174,7 +174,8 @@ class SliceWriter:
 
     @lazy
     def _index_shape(self) -> Shape:
-        return self.reader.shape.only([RECORD_KEY]).for_merging
+        shape: Shape = self.reader.shape.only([RECORD_KEY]).for_merging
+        return shape
 
     @lazy
     def _orders_by_text(self) -> bool:
@@ -256,7 +257,8 @@ class SliceWriter:
             self._create(partition, name, kind) as sink,
             key_files.writer(layout.join(partition, str(name)), self.instant) if key_files else nullcontext() as keys,
         ):
-            with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, keys and keys.add) as writer:
+            watch = keys.add if keys else None
+            with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, watch) as writer:
                 yield writer, sink
                 sink.begin_tail()
             if keys:
