@@ -106,5 +106,5 @@ def run(spark: Judge, engine: str, work: Work, tables: Path, figures: Figures) -
 def warm_up(spark: Judge, engine: str, folder: Path) -> None:
     """Every step on a small table, so that the JVM has loaded and compiled their code."""
     orders.write(folder / "workload", WARM_UP_ROWS, 1, WARM_UP_ROWS // 10, SEED)
-    run(spark, engine, Work(folder), folder, Figures(None))
+    run(spark, engine, Work(folder, full=True), folder, Figures(None))
     progress(f"{engine}: the JVM is warm")
