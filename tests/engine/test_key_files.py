@@ -22,7 +22,7 @@ VALUES = {
     pa.bool_(): st.booleans(),
     pa.date32(): st.dates(date(1900, 1, 1)),
     pa.decimal128(20, 2): st.integers(-(10**19), 10**19).map(lambda cents: Decimal(cents).scaleb(-2)),
-    pa.string(): st.text("aé", max_size=3),
+    pa.string(): st.text("aé", max_size=3) | st.just("long" * 30),
 }
 KEYS = st.text("abc", min_size=1, max_size=3)
 
@@ -94,13 +94,14 @@ def test_keys_are_found_among_more_rows_than_one_step_builds():
     assert found == [(number, str(number), number) for number in wanted if number < 150_000]
 
 
-def test_keys_with_one_hash_are_told_apart(monkeypatch):
+@pytest.mark.parametrize("length", [1, 2, 100])
+def test_keys_with_one_hash_are_told_apart(monkeypatch, length):
     def alike(column):
         return np.zeros(len(column), np.uint64)
 
     monkeypatch.setattr(key_file, "hash_text", alike)
     monkeypatch.setitem(globals(), "hash_text", alike)
-    rows = pa.table({"key": ["a", "bb", "c"], "value": [1, 2, 3]})
+    rows = pa.table({"key": ["a", "b" * length, "c"], "value": [1, 2, 3]})
     assert looked_up([rows], ["c", "x", "a"]) == [(0, "a", 1), (2, "c", 3)]
 
 

@@ -1,5 +1,6 @@
 """Runs tasks on threads. Arrow and NumPy release the interpreter lock, so threads use every core."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor as Pool
@@ -45,7 +46,8 @@ class Executor:
 
     def run(self, tasks: Iterable[Callable[[], _Out]]) -> list[_Out]:
         """Run every task, and stop starting new ones at the first failure."""
-        with self._pool() as pool:
+        tasks = list(tasks)
+        with self._pool(len(tasks)) as pool:
             return list(pool.map(lambda task: task(), tasks))
 
     def stream(self, work: Callable[[_In], _Out], items: Iterable[_In]) -> Generator[_Out, None, None]:
@@ -87,8 +89,9 @@ class Executor:
                 stream.close()
 
     @contextmanager
-    def _pool(self) -> Iterator[Pool]:
-        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright") if self.workers > 1 else _Inline()
+    def _pool(self, tasks: int = sys.maxsize) -> Iterator[Pool]:
+        is_inline = min(self.workers, tasks) <= 1
+        pool = _Inline() if is_inline else ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright")
         try:
             yield pool
         finally:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from lakewright.execution.batches import Positions, as_mask, offsets_and_bytes
 from lakewright.execution.hashing import Hashes, hash_text
-from lakewright.format.avro_binary import Bytes, spans
+from lakewright.format.avro_binary import Bytes, from_lengths, spans
 from lakewright.format.log_file import ReadRange
 
 BLOCK_BYTES = 2**16
@@ -36,6 +36,7 @@ _TAIL_GUESS = 2**15
 _ROW_BITS = np.uint32(MOST_ROWS - 1)
 _NOWHERE = -1
 _STEP = 2**16
+_SHORT_TEXT = 64
 
 
 class _Place(NamedTuple):
@@ -211,7 +212,8 @@ class KeyFile:
         return found
 
     def _candidates(self, load: Load, sought: Sought) -> tuple[Positions, Positions]:
-        buckets = _buckets(sought.hashes, self.bits)
+        if not len(buckets := _buckets(sought.hashes, self.bits)):
+            return buckets, buckets
         at = self.directory + 8 * buckets
         directory = load(at, at + 12)[self.directory :][: 8 * (2**self.bits + 1)].view(np.uint32)
         filters = (directory.view(np.uint64).take(buckets) >> np.uint64(32)).astype(np.uint32)
@@ -230,11 +232,19 @@ class KeyFile:
 
 
 def _items(load: Load, starts: Positions, width: int) -> Bytes:
-    content = load(starts, starts + width)
+    return _gathered(load(starts, starts + width), starts, width)
+
+
+def _gathered(content: Bytes, starts: Positions, width: int) -> Bytes:
     return np.ndarray((len(content) - width + 1,), f"V{width}", content, strides=(1,))[starts].view(np.uint8)
 
 
 def _texts(load: Load, starts: Positions, ends: Positions) -> pa.Array:
+    content, lengths = load(starts, ends), ends - starts
+    if 0 < (longest := lengths.max()) <= _SHORT_TEXT:
+        # Equal windows are quick to gather. What one has beyond its value is dropped, so it need not be loaded.
+        windows = _gathered(content, starts, longest)
+        is_even = lengths.min() == longest
+        return from_lengths(lengths, windows if is_even else windows[(np.arange(longest) < lengths[:, None]).ravel()])
     is_new = np.diff(starts, prepend=-1) + np.diff(ends, prepend=-1) > 0  # two keys may have one candidate
-    texts = spans(load(starts, ends), starts[is_new], ends[is_new])
-    return texts if is_new.all() else texts.take(np.cumsum(is_new) - 1)
+    return spans(content, starts[is_new], ends[is_new]).take(np.cumsum(is_new) - 1)

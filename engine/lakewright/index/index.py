@@ -33,6 +33,7 @@ NO_SLICE = -1
 
 # Small parts are joined, since each search and each merge has a fixed cost.
 _STEP_BYTES = 8 * 2**20
+_LIGHT_BYTES = 2 * 2**20
 
 
 class _Met(NamedTuple):
@@ -99,18 +100,25 @@ class Index:
                 met += [_Met(number, False, rows.slice(0, unlogged)), _Met(number, True, rows.slice(unlogged))]
             yield [each for each in met if each.rows.num_rows]
 
-        return interleaved(self.executor, self.reader.storage, [known.unread for *_, known in work.values()], search)
+        unread = [known.unread for *_, known in work.values()]
+        # Small files cost mostly Python, in which threads only wait for each other.
+        scanned = (base for number, base, _ in work.values() if base and not self._is_answered(found.get(number)))
+        is_light = sum(each.size for each in [*unread, *scanned]) < _LIGHT_BYTES
+        return interleaved(Executor(1) if is_light else self.executor, self.reader.storage, unread, search)
 
     def _in_key_files(self, stored: KeyFiles, keys: KeyFinder) -> dict[int, Found | None]:
         bases = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base.size)}
         found = stored.find(list(bases.values()), keys, self.executor.workers) if bases else []
         return dict(zip(bases, found, strict=True))
 
+    def _is_answered(self, found: Found | None) -> bool:
+        return found is not None and set(self.reader.merging.shape.names) <= set(found.values.column_names)
+
     def _in_base(
         self, base: DataFile, keys: KeyFinder | None, stored: KeyFiles | None, found: Found | None
     ) -> Iterable[pa.Table]:
         files, shape = self.reader.merging, self.reader.merging.shape
-        if found and set(shape.names) <= set(found.values.column_names):
+        if found and self._is_answered(found):
             return [found.values.select(shape.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
         if found:
             return _among(keys, files.base_around(base, found.rows)) if len(found.rows) else ()

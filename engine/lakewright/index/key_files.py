@@ -35,6 +35,7 @@ _log = logging.getLogger(__name__)
 
 # Blocks with fewer than this between them are fetched by one request.
 _LEAST_GAP = 4
+_FEW_KEYS = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ class _Opened:
         return Found(rows, pa.table([sought.keys.take(positions), *others], schema=schema))
 
     def _load(self, storage: Storage, content: Bytes, starts: Positions, ends: Positions) -> Bytes:
-        if not self._unchecked.any():
+        if not self._unchecked[starts.min() // BLOCK_BYTES : ends.max() // BLOCK_BYTES + 1].any():
             return content
         count = len(self._unchecked)
         opening = np.bincount(starts // BLOCK_BYTES, minlength=count + 1)
@@ -104,6 +105,8 @@ class KeyFiles:
 
     def find(self, bases: Sequence[DataFile], keys: KeyFinder, workers: int) -> list[Found | None]:
         """None for a base file that has no key file that can be used."""
+        # A few keys are found so fast that threads would only wait for each other.
+        workers = workers if len(keys.keys) > _FEW_KEYS else 1
         executor = Executor(min(max(workers, self.storage.parallel_calls // 2), len(bases)))
         return list(executor.stream(partial(self._find, Sought(keys.keys, keys.hashes)), bases))
 

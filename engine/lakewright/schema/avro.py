@@ -125,6 +125,7 @@ def _value(field: pa.Field, name: str, namespace: str) -> Any:
     return ["null", avro] if field.nullable else avro
 
 
+@lru_cache(maxsize=256)
 def from_avro(text: str) -> pa.Schema:
     """Raise ValueError if `text` is no record's schema."""
     return pa.schema(_field("", plain_avro(text)).type)

@@ -47,6 +47,15 @@ def _make_durable_folder(folder: Path) -> None:
         _sync(folder.parent)
 
 
+def _link_whole(target: Path, content: bytes) -> None:
+    """An exclusive create would show a half-written file; a link shows it whole or fails."""
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as drafts:
+        draft = Path(drafts, "content")
+        draft.write_bytes(content)
+        _sync(draft)
+        os.link(draft, target)
+
+
 class _Syncs:
     """Files are synced in the background, where they share the disk's flushes, and each folder once at the end."""
 
@@ -192,15 +201,13 @@ class LocalStorage:
         target = self.root / path
         with _explained("write", target):
             _make_durable_folder(target.parent)
-            # An exclusive create would show a half-written file; a link shows it whole or fails.
-            with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as drafts:
-                draft = Path(drafts, "content")
-                draft.write_bytes(content)
-                _sync(draft)
-                try:
-                    os.link(draft, target)
-                except FileExistsError:
-                    return False
+            try:
+                if content:
+                    _link_whole(target, content)
+                else:
+                    target.touch(exist_ok=False)
+            except FileExistsError:
+                return False
             self._sync_folder(target.parent)
         return True
 
