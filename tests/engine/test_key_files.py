@@ -1,3 +1,4 @@
+import os
 import shutil
 from datetime import date
 from decimal import Decimal
@@ -12,9 +13,10 @@ from hypothesis import strategies as st
 import lakewright as lw
 from lakewright.execution.hashing import hash_text
 from lakewright.format import key_file, layout
+from lakewright.index import key_writer
 from lakewright.read.files import FileReader
-from lakewright.storage import LocalStorage
-from tests.tables import TABLE_TYPES, batch, create_orders, key_files_from, order, state
+from lakewright.storage import LocalStorage, open_storage
+from tests.tables import ORDERS, TABLE_TYPES, batch, create_orders, key_files_from, order, state
 
 VALUES = {
     pa.int32(): st.integers(-(2**31), 2**31 - 1),
@@ -259,3 +261,30 @@ def test_on_s3_few_keys_fetch_few_blocks(s3, monkeypatch):
     assert sum(sizes) <= 8 * key_file.BLOCK_BYTES
     late = table.upsert(pa.table({"id": np.arange(0, 400_000, 7), "seq": np.zeros(57_143, np.int64)}))
     assert late.summary.rows_ignored == 57_143
+
+
+def test_a_small_base_file_with_many_keys_has_a_key_file(tmp_path, bases_read):
+    rows = pa.table({"id": np.arange(300_000), "seq": np.ones(300_000, np.int64)})
+    table = lw.Table.create(tmp_path, rows.schema, key="id", ordering="seq", type="merge_on_read")
+    with key_files_from(2**30):
+        table.bulk_insert(rows)
+        late = table.upsert(pa.table({"id": [7], "seq": [0]}))
+    assert (late.summary.rows_ignored, bases_read) == (1, [])
+
+
+def test_a_base_file_with_too_many_rows_is_read_and_nothing_is_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(key_file, "MOST_ROWS", 1)
+    monkeypatch.setattr(key_writer, "_PART_BYTES", 1)
+    table = loaded(tmp_path)
+    monkeypatch.setattr(key_writer.KeyFileWriter, "add", lambda *_: pytest.fail("a key file was begun"))
+    assert_settles_rightly(table)
+
+
+@pytest.mark.s3
+def test_without_scratch_space_the_base_files_are_read(s3, monkeypatch, bases_read, caplog):
+    table = lw.Table.create(s3, ORDERS, key="id", ordering="seq", partition_by="region", type="merge_on_read")
+    table.bulk_insert(batch(order("a", 10), order("b", 10), order("c", 10, region="us")))
+    monkeypatch.setattr(os, "pwrite", lambda *_: 0)
+    assert_settles_rightly(table)
+    assert (len(bases_read), len(open_storage(s3).list(layout.KEYS))) == (2, 2)
+    assert "TMPDIR" in caplog.text

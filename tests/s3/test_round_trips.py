@@ -334,3 +334,31 @@ def test_many_files_are_deleted_by_one_request_and_no_other_file_is(s3, s3_serve
     delete_all(storage, [*doomed, *map(str, range(storage.parallel_calls))])
     assert s3_server.keys(s3) == ["line\nbreak", "spaced"]
     assert Counter(request.verb for request in proxy.requests) == {"POST": 1, "DELETE": 2}
+
+
+def test_bytes_that_could_not_be_fetched_ahead_are_asked_for_again(s3, proxy):
+    storage = open_storage(s3)
+    storage.touch("a", b"content")
+    proxy.cause(refuse(400, "Outage"), times=1)
+    with hold(storage, [Span("a", 0, 7)]):
+        assert held()[0].request.exception(PATIENCE)
+        assert storage.read_range("a", 0, 7) == b"content"
+
+
+def test_held_bytes_do_not_outlive_their_file(s3):
+    storage = open_storage(s3)
+    storage.touch("a", b"old")
+    with hold(storage, [Span("a", 0, 3)]):
+        held()[0].request.result(PATIENCE)
+        storage.touch("a", b"new")
+        assert storage.read_range("a", 0, 3) == b"new"
+
+
+def test_a_heartbeat_does_not_wait_behind_data(s3, proxy):
+    storage, beaten = open_storage(s3), threading.Event()
+    storage.touch("a")
+    proxy.cause(lambda _: beaten.wait(PATIENCE) and None, lambda request: "Range" in request.headers)
+    with hold(storage, [Span(str(number), 0, 1) for number in range(100)]):
+        storage.touch("heartbeat", b"60")
+        assert not any(each.request.done() for each in held())
+        beaten.set()

@@ -99,9 +99,21 @@ def test_a_key_that_a_batch_could_not_delete_is_an_error(s3, proxy):
     storage = open_storage(s3)
     storage.touch("d/a")
     result = b"<DeleteResult><Error><Key>d/a</Key><Code>AccessDenied</Code></Error></DeleteResult>"
-    proxy.cause(lambda _: Reply(200, result), lambda request: request.method == "POST")
+    proxy.cause(
+        lambda request: Reply(200, result) if request.method == "POST" else refuse(403, "AccessDenied")(request),
+        lambda request: request.method in ("POST", "DELETE"),
+    )
     with pytest.raises(lw.StorageError, match=r"d/a.*access is denied"):
         storage.delete_folder("d")
+
+
+def test_a_key_that_a_batch_was_too_busy_to_delete_is_tried_alone(s3, s3_server, proxy):
+    storage = open_storage(s3)
+    storage.touch("d/a")
+    result = f"<DeleteResult><Error><Key>{s3.split('/', 3)[3]}/d/a</Key><Code>SlowDown</Code></Error></DeleteResult>"
+    proxy.cause(lambda _: Reply(200, result.encode()), lambda request: request.method == "POST")
+    storage.delete_folder("d")
+    assert s3_server.keys(s3) == []
 
 
 def test_one_of_many_racing_puts_of_equal_content_wins(s3):

@@ -3,7 +3,6 @@
 Spark's restore counts on that: it goes back to such a compaction, or else builds the metadata table again.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
 from lakewright.commit.history import archive_writer
@@ -11,6 +10,7 @@ from lakewright.execution.threads import Executor
 from lakewright.format.instants import Instant
 from lakewright.metadata.table import MetadataTable
 from lakewright.snapshot.archive import ArchivedInstant
+from lakewright.storage.deleting import delete_all
 
 # The slice before the newest stays for reads that are under way.
 _SLICES_KEPT, _MOST_SLICES = 2, 4
@@ -37,7 +37,7 @@ def retire(table: MetadataTable) -> bool:
         [table.listed[each] for each in leaving],
         [base.path for base in table.bases if base.time < start],
     ):
-        _delete_all(table, paths)
+        delete_all(table.storage, paths)
     writer.merge()
     return True
 
@@ -46,7 +46,3 @@ def _read(table: MetadataTable, completed: Instant) -> ArchivedInstant:
     requested = completed.as_requested("compact" if completed.action == "commit" else "")
     plan = table.storage.get(table.listed[requested]) if requested in table.listed else b""
     return ArchivedInstant(requested, plan, completed, table.storage.get(table.listed[completed]))
-
-
-def _delete_all(table: MetadataTable, paths: Sequence[str]) -> None:
-    Executor(table.storage.parallel_calls).run(partial(table.storage.delete, path) for path in paths)

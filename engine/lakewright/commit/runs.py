@@ -19,6 +19,7 @@ from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
 from lakewright.storage import Storage
 from lakewright.storage.ahead import is_remote
+from lakewright.storage.deleting import delete_all
 
 
 @dataclass(frozen=True)
@@ -98,4 +99,4 @@ def remove_other_runs(storage: Storage, instant: str, attempt: int, written: Seq
 
     executor = Executor(storage.parallel_calls)
     found = executor.run(partial(surplus, partition) for partition in sorted({stat.partition for stat in written}))
-    executor.run(partial(storage.delete, path) for paths in found for path in paths)
+    delete_all(storage, (path for paths in found for path in paths))

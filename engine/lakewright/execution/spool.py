@@ -17,7 +17,7 @@ import pyarrow as pa
 from lakewright.errors import StorageError
 from lakewright.execution.batches import Positions, grouped
 
-_LEAST_PARTS_BUNDLED, _BUNDLES_KEPT = 16, 256
+_LEAST_PARTS_BUNDLED = 16
 _RUN_BYTES = 2**20
 
 
@@ -61,7 +61,7 @@ class Spool:
         self._guard = threading.Lock()
         self._closing = ExitStack()
         self._idle_files: list[IO[bytes]] = []  # one each, as threads that write to one file wait for each other
-        self._bundle = lru_cache(_BUNDLES_KEPT)(call)
+        self._bundle = lru_cache(max(1, memory_budget // 2 // Spool.bundle_bytes))(call)
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 """Runs tasks on threads. Arrow and NumPy release the interpreter lock, so threads use every core."""
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor as Pool
@@ -47,12 +48,12 @@ class Executor:
     def run(self, tasks: Iterable[Callable[[], _Out]]) -> list[_Out]:
         """Run every task, and stop starting new ones at the first failure."""
         tasks = list(tasks)
-        with self._pool(len(tasks)) as pool:
+        with _ending(self._pool(len(tasks))) as pool:
             return list(pool.map(lambda task: task(), tasks))
 
     def stream(self, work: Callable[[_In], _Out], items: Iterable[_In]) -> Generator[_Out, None, None]:
         """Map lazily, holding only as many items as there are workers."""
-        with self._pool() as pool:
+        with _ending(self._pool()) as pool:
             running: deque[Future[_Out]] = deque()
             for item in items:
                 running.append(pool.submit(work, item))
@@ -63,36 +64,47 @@ class Executor:
 
     def interleave(self, streams: Iterable[Generator[_Out, None, None]]) -> Generator[_Out, None, None]:
         """Advance a few generators at once, each one item ahead of the caller. Their items are never None."""
-        waiting = iter(streams)
+        waiting, pool, caller = iter(streams), self._pool(), None
         opened: set[Generator[_Out, None, None]] = set()
-        try:
-            with self._pool() as pool:
-                running: deque[tuple[Generator[_Out, None, None], Future[_Out | None]]] = deque()
+        running: deque[tuple[Generator[_Out, None, None], Future[_Out | None]]] = deque()
 
-                def advance(some: Iterable[Generator[_Out, None, None]]) -> None:
-                    for stream in some:
-                        opened.add(stream)
-                        running.append((stream, pool.submit(next, stream, None)))
+        def advance(some: Iterable[Generator[_Out, None, None]]) -> None:
+            for stream in some:
+                opened.add(stream)
+                running.append((stream, pool.submit(next, stream, None)))
 
-                # With one to spare, no worker idles while the caller waits for another's item.
-                advance(islice(waiting, self.workers + (self.workers > 1)))
-                while running:
-                    stream, future = running.popleft()
-                    if (item := future.result()) is None:
-                        opened.remove(stream)
-                        advance(islice(waiting, 1))
-                    else:
-                        advance([stream])
-                        yield item
-        finally:
+        def end() -> None:
+            pool.shutdown(cancel_futures=True)
             for stream in opened:
                 stream.close()
 
-    @contextmanager
-    def _pool(self, tasks: int = sys.maxsize) -> Iterator[Pool]:
-        is_inline = min(self.workers, tasks) <= 1
-        pool = _Inline() if is_inline else ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright")
         try:
-            yield pool
+            # With one to spare, no worker idles while the caller waits for another's item.
+            advance(islice(waiting, self.workers + (self.workers > 1)))
+            while running:
+                stream, future = running.popleft()
+                if (item := future.result()) is None:
+                    opened.remove(stream)
+                    advance(islice(waiting, 1))
+                else:
+                    advance([stream])
+                    caller = threading.get_ident()
+                    yield item
+                    caller = None
         finally:
-            pool.shutdown(cancel_futures=True)
+            if caller in (None, threading.get_ident()) or self.workers == 1 or sys.is_finalizing():
+                end()
+            else:  # the garbage collector may close it on any thread, even one that the workers wait for
+                threading.Thread(target=end, name="lakewright").start()
+
+    def _pool(self, tasks: int = sys.maxsize) -> Pool:
+        is_inline = min(self.workers, tasks) <= 1
+        return _Inline() if is_inline else ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright")
+
+
+@contextmanager
+def _ending(pool: Pool) -> Iterator[Pool]:
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)

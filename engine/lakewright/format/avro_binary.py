@@ -11,8 +11,6 @@ Longs = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
 _LONGEST_VARINT = 10
-_SHIFTS = np.arange(0, 7 * _LONGEST_VARINT, 7, dtype=np.uint64)
-_DIGITS_UP_TO = np.tri(_LONGEST_VARINT, dtype=np.uint8) * np.uint8(0x7F)
 
 
 def concatenate(*parts: pa.Array | bytes) -> pa.Array:
@@ -58,14 +56,15 @@ def encode_bytes(values: pa.Array) -> pa.Array:
 def decode_longs(data: Bytes, at: Longs) -> tuple[Longs, Longs]:
     """The value at each position, and where the next begins. Past the end of `data`, its last byte repeats."""
     digits = data.take(at, mode="clip")
-    zigzag, after = digits.astype(np.uint64), at + 1
-    if len(longer := np.flatnonzero(digits > 0x7F)):
-        digits = decode_fixed(data, at[longer], _LONGEST_VARINT)
-        is_last = digits <= 0x7F
-        is_last[:, -1] = True
-        lasts = is_last.argmax(axis=1)
-        zigzag[longer] = ((digits & _DIGITS_UP_TO[lasts]).astype(np.uint64) << _SHIFTS).sum(axis=1)
-        after[longer] += lasts
+    zigzag, after = (digits & 0x7F).astype(np.uint64), at + 1
+    unfinished = np.flatnonzero(digits > 0x7F)
+    for shift in range(7, 7 * _LONGEST_VARINT, 7):
+        if not len(unfinished):
+            break
+        digits = data.take(after[unfinished], mode="clip")
+        zigzag[unfinished] |= (digits & 0x7F).astype(np.uint64) << np.uint64(shift)
+        after[unfinished] += 1
+        unfinished = unfinished[digits > 0x7F]
     return (zigzag >> np.uint64(1)).view(np.int64) ^ -(zigzag & np.uint64(1)).view(np.int64), after
 
 

@@ -36,6 +36,7 @@ class FileNotes:
     sized_for: int = 0  # and the limit of size that it aimed at
     joins: tuple[str, ...] = ()  # of a log compaction's file: the instants whose logs it stands for
     commit: str = ""  # of another engine's log of version 6: the instant that began it, once that is known
+    has_key_file: bool = False
 
     @classmethod
     def of(cls, recorded: Mapping[str, Any]) -> Self:
@@ -51,6 +52,7 @@ class FileNotes:
             int(recorded.get("sized_for", 0)),
             tuple(recorded.get("joins", ())),
             recorded.get("commit", ""),
+            bool(recorded.get("has_key_file")),
         )
 
     def to_json(self) -> dict[str, Any]:

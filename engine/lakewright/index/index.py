@@ -19,6 +19,7 @@ from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
+from lakewright.format import key_file
 from lakewright.index.key_files import Found, KeyFiles
 from lakewright.index.key_writer import has_key_file
 from lakewright.index.remembered import Recollection, Versions
@@ -79,6 +80,12 @@ class Index:
             yield _placed(self.reader.merging.shape.deletes(rows), slices, rows[PARTITION_PATH])
 
     @lazy
+    def needs_no_base_file(self) -> bool:
+        """Whether key files have all of the reader's columns."""
+        stored = KeyFiles.of(self.reader.storage, self.reader.shape)
+        return stored is not None and set(self.reader.merging.shape.names) <= set(stored.schema.names)
+
+    @lazy
     def _partitions(self) -> pa.Array:
         return pa.array([each.partition for each in self.slices], pa.string())
 
@@ -87,7 +94,7 @@ class Index:
         stored = KeyFiles.of(self.reader.storage, self.reader.shape)
         found, work = self._in_key_files(stored, keys) if stored and keys else {}, {}
         for number, each in sorted(enumerate(self.slices), key=lambda pair: largest_first(pair[1])):
-            is_apart = each.base and (self.reads_values or has_key_file(each.base.size))
+            is_apart = each.base and (self.reads_values or has_key_file(each.base))
             known = Recollection.of(self.reader, replace(each, base=None) if is_apart else each)
             work[each.group] = number, each.base if is_apart else None, known
 
@@ -102,27 +109,25 @@ class Index:
 
         unread = [known.unread for *_, known in work.values()]
         # Small files cost mostly Python, in which threads only wait for each other.
-        scanned = (base for number, base, _ in work.values() if base and not self._is_answered(found.get(number)))
-        is_light = sum(each.size for each in [*unread, *scanned]) < _LIGHT_BYTES
+        scanned = (
+            base for number, base, _ in work.values() if base and not (found.get(number) and self.needs_no_base_file)
+        )
+        is_light = sum(each.size for each in unread) + sum(base.size for base in scanned) < _LIGHT_BYTES
         return interleaved(Executor(1) if is_light else self.executor, self.reader.storage, unread, search)
 
     def _in_key_files(self, stored: KeyFiles, keys: KeyFinder) -> dict[int, Found | None]:
-        bases = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base.size)}
-        found = stored.find(list(bases.values()), keys, self.executor.workers) if bases else []
-        return dict(zip(bases, found, strict=True))
-
-    def _is_answered(self, found: Found | None) -> bool:
-        return found is not None and set(self.reader.merging.shape.names) <= set(found.values.column_names)
+        bases = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base)}
+        return stored.find(bases, keys, self.executor.workers) if bases else {}
 
     def _in_base(
         self, base: DataFile, keys: KeyFinder | None, stored: KeyFiles | None, found: Found | None
     ) -> Iterable[pa.Table]:
         files, shape = self.reader.merging, self.reader.merging.shape
-        if found and self._is_answered(found):
+        if found and self.needs_no_base_file:
             return [found.values.select(shape.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
         if found:
             return _among(keys, files.base_around(base, found.rows)) if len(found.rows) else ()
-        if stored and self.instant:
+        if stored and self.instant and files.row_count(base) <= key_file.MOST_ROWS:
             wider = replace(files, shape=shape.only([*shape.names, *stored.schema.names]))
             rebuilt = stored.rebuilding(base, wider.base(base), self.instant)
             return (rows.select(shape.schema.names) for rows in _among(keys, rebuilt))

@@ -4,10 +4,12 @@ A base file never changes, so its key file is right whatever any engine commits,
 names one. A write that finds none, or a damaged one, reads the base file instead, and stores a new one as it does.
 """
 
+import errno
 import hashlib
 import logging
+import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -28,7 +30,8 @@ from lakewright.read.shape import Shape
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.storage import Entry, Storage
+from lakewright.storage import Entry, LocalStorage, Storage
+from lakewright.storage.local import never_durable
 from lakewright.storage.mapped import MappedFile
 
 _log = logging.getLogger(__name__)
@@ -36,6 +39,7 @@ _log = logging.getLogger(__name__)
 # Blocks with fewer than this between them are fetched by one request.
 _LEAST_GAP = 4
 _FEW_KEYS = 2048
+_FILES_AT_ONCE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +85,9 @@ class _Opened:
         return content
 
 
-# The sizes bound the scratch copies of remote files, each of which holds a file descriptor.
-_opened: Recent[_Opened] = Recent(most_bytes=8 * 2**30, most_entries=128)
+_in_place: Recent[_Opened] = Recent(most_bytes=sys.maxsize, most_entries=2**14)
+# Each of these has a scratch copy, which holds a file descriptor.
+_copied: Recent[_Opened] = Recent(most_bytes=8 * 2**30, most_entries=128)
 
 
 @dataclass(frozen=True)
@@ -103,32 +108,47 @@ class KeyFiles:
         schema = pa.schema((name, shape.stored.field(name).type) for name in dict.fromkeys(names))
         return None if any(map(pa.types.is_nested, schema.types)) else cls(storage, schema)
 
-    def find(self, bases: Sequence[DataFile], keys: KeyFinder, workers: int) -> list[Found | None]:
-        """None for a base file that has no key file that can be used."""
-        # A few keys are found so fast that threads would only wait for each other.
-        workers = workers if len(keys.keys) > _FEW_KEYS else 1
-        executor = Executor(min(max(workers, self.storage.parallel_calls // 2), len(bases)))
-        return list(executor.stream(partial(self._find, Sought(keys.keys, keys.hashes)), bases))
+    def find(self, bases: Mapping[int, DataFile], keys: KeyFinder, workers: int) -> dict[int, Found | None]:
+        """None for a base file whose key file is missing or damaged. One that scratch space cannot take is left out."""
+        location, recent = self.storage.location, _in_place if isinstance(self.storage, LocalStorage) else _copied
+        # All are taken first. Else, with more files than are kept, each would push out the next that is needed.
+        known = {number: recent.take(self.storage, base.group) for number, base in bases.items()}
+        sought, found = Sought(keys.keys, keys.hashes), dict[int, Found | None]()
 
-    def _find(self, sought: Sought, base: DataFile) -> Found | None:
-        subject, opened = self._subject(base.path, base.size), _opened.take(self.storage, base.group)
-        try:
-            if not opened or opened.subject != subject:
-                with self._listing:
-                    entry = self._newest.get(self._tag(base.path))
-                if not entry:
-                    return None
-                opened = _Opened(self.storage, entry, subject)
-            found = opened.find(self.storage, sought, self.schema)
-        except (OSError, ValueError) as error:
-            _log.info("The key file of %s/%s is made again: %s", self.storage.location, base.path, error)
-            return None
-        _opened.put(self.storage, base.group, opened, opened.size)
+        def search(number: int) -> None:
+            base = bases[number]
+            try:
+                opened = self._opened(base, known.pop(number))
+                found[number] = opened.find(self.storage, sought, self.schema) if opened else None
+            except (OSError, ValueError) as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE):
+                    _log.warning("Writes to %s read its keys, as TMPDIR cannot hold its index: %s", location, error)
+                else:
+                    _log.info("The key file of %s/%s is made again: %s", location, base.path, error)
+                    found[number] = None
+            else:
+                if opened:
+                    recent.put(self.storage, base.group, opened, opened.size)
+
+        # A few keys are found so fast that threads would only wait for each other.
+        workers = max(workers if len(keys.keys) > _FEW_KEYS else 1, min(self.storage.parallel_calls, _FILES_AT_ONCE))
+        Executor(workers).run(partial(search, number) for number in bases)
         return found
+
+    def _opened(self, base: DataFile, known: _Opened | None) -> _Opened | None:
+        subject = self._subject(base.path, base.size)
+        if known and known.subject == subject:
+            return known
+        with self._listing:
+            entry = self._newest.get(self._tag(base.path))
+        return _Opened(self.storage, entry, subject) if entry else None
 
     def writer(self, base_path: str, instant: str) -> KeyFileWriter:
         """`instant` is the work that writes it, so no two processes ever write one name."""
-        create = partial(self.storage.create, layout.join(layout.KEYS, f"{instant}_{self._tag(base_path)}"))
+        # Its sums show if a crash has torn it.
+        create = partial(
+            never_durable(self.storage).create, layout.join(layout.KEYS, f"{instant}_{self._tag(base_path)}")
+        )
         return KeyFileWriter(create, self.schema, partial(self._subject, base_path))
 
     def rebuilding(self, base: DataFile, versions: Iterable[pa.Table], instant: str) -> Iterator[pa.Table]:
@@ -137,7 +157,7 @@ class KeyFiles:
             for rows in versions:
                 writer.add(rows)
                 yield rows
-            writer.finish(base.size)
+            writer.finish(base.size, is_wanted=True)
 
     def unneeded(self, snapshot: Snapshot) -> list[str]:
         """All but the newest of each current base file, and those of work that is under way."""

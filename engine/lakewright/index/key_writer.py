@@ -6,16 +6,19 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from lakewright.format.key_file import MOST_ROWS, KeyFileEncoder
+from lakewright.format import key_file
+from lakewright.format.key_file import KeyFileEncoder
+from lakewright.snapshot.files import DataFile
 
-# A smaller base file has no key file. It is quickly read, and is remembered instead.
+# A smaller base file is quickly read, and is remembered instead, unless its keys fill a part.
 LEAST_BASE_BYTES = 2 * 2**20
 
 _PART_BYTES = 4 * 2**20
 
 
-def has_key_file(base_size: int) -> bool:
-    return base_size >= LEAST_BASE_BYTES
+def has_key_file(base: DataFile) -> bool:
+    """Or should have."""
+    return base.size >= LEAST_BASE_BYTES or base.notes.has_key_file
 
 
 class KeyFileWriter:
@@ -41,15 +44,18 @@ class KeyFileWriter:
 
     def add(self, rows: pa.Table) -> None:
         self._rows += rows.num_rows
-        if rows.num_rows and self._rows <= MOST_ROWS:
+        if rows.num_rows and self._rows <= key_file.MOST_ROWS:
             self._held.append(pa.table(rows.select(self._schema.names).columns, schema=self._schema))
             self._held_bytes += self._held[-1].nbytes
             if self._held_bytes >= _PART_BYTES:
                 self._flush()
 
-    def finish(self, base_size: int) -> None:
-        if 0 < self._rows <= MOST_ROWS and has_key_file(base_size):
+    def finish(self, base_size: int, is_wanted: bool = False) -> bool:
+        """Return whether there is a key file."""
+        is_wanted = is_wanted or self._encoder is not None or base_size >= LEAST_BASE_BYTES
+        if is_whole := is_wanted and 0 < self._rows <= key_file.MOST_ROWS:
             self._flush().finish(self._subject(base_size))
+        return is_whole
 
     def _flush(self) -> KeyFileEncoder:
         self._encoder = self._encoder or KeyFileEncoder(self._closing.enter_context(self._create()))

@@ -4,12 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import pyarrow as pa
 
 from lakewright.errors import LakewrightError
-from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
@@ -19,6 +17,7 @@ from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.properties import partition_metadata
 from lakewright.metadata.properties import FILES
 from lakewright.metadata.table import BEGINNING, File, MetadataTable
+from lakewright.storage.deleting import delete_all
 
 _FILE_ID = "files-0000-0"
 _FIRST_SUFFIX, _LAST_SUFFIX = 100, 999  # Hudi gives lower ones meanings of their own
@@ -58,7 +57,7 @@ class MetadataWriter:
         self._publish(stat.path, content)
         self._complete(Instant(time, "deltacommit"), "BULK_INSERT", stat, self.now)
         old = (*table.listed.values(), *(file.path for file in files))
-        Executor(storage.parallel_calls).run(partial(storage.delete, path) for path in old)
+        delete_all(storage, old)
         for folder in (layout.HISTORY, layout.ARCHIVE, layout.MARKERS) if used else ():
             storage.delete_folder(folder)
 

@@ -51,6 +51,10 @@ class FileReader:
             groups = np.flatnonzero(np.bincount(np.searchsorted(ends, rows, "right"))).tolist()
             yield from self._parquet(source, file, file.instant, groups)
 
+    def row_count(self, base: DataFile) -> int:
+        with blaming(self.storage, base.path), opened(self.storage, base) as source:
+            return int(source.file.metadata.num_rows)
+
     def block(self, block: Block) -> Generator[pa.Table, None, None]:
         """The shape must be one for merging."""
         file, frame = block.file, block.frame

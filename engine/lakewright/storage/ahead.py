@@ -27,7 +27,7 @@ class Remote(Protocol):
     def hold(self, path: str, start: int, size: int) -> Callable[[], None]:
         """Start to fetch a range, from which `read_range` is served. Return what lets go of it, to be called once.
 
-        A failure is raised by the read that needs those bytes.
+        If that has failed by the time that the bytes are read, they are asked for again.
         """
 
 
@@ -64,7 +64,7 @@ class Lookahead(Generic[_Item]):
         self._storage, self._items, self._needs = storage, items, needs
         self._next = 0
         self._waiting: dict[int, tuple[Sequence[Span], ExitStack]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a dropped read is closed whenever garbage is collected
 
     @contextmanager
     def turn(self, number: int) -> Iterator[None]:
@@ -75,19 +75,21 @@ class Lookahead(Generic[_Item]):
                     self._hold_next()
                 if number in self._waiting:
                     held.push(self._waiting.pop(number)[1])
-                while self._next < len(self._items) and self._has_room():
+                while self._next < len(self._items) and self._has_room(self._needs(self._items[self._next])):
                     self._hold_next()
             yield
 
     def close(self) -> None:
-        while self._waiting:
-            self._waiting.popitem()[1][1].close()
+        with self._lock:
+            self._next = len(self._items)
+            while self._waiting:
+                self._waiting.popitem()[1][1].close()
 
-    def _has_room(self) -> bool:
+    def _has_room(self, more: Sequence[Span]) -> bool:
         sizes = [span.size for spans, _ in self._waiting.values() for span in spans]
-        return len(sizes) < _SPANS_AHEAD and sum(sizes) < _BYTES_AHEAD
+        return not sizes or (len(sizes) < _SPANS_AHEAD and sum(sizes) + sum(span.size for span in more) <= _BYTES_AHEAD)
 
     def _hold_next(self) -> None:
-        spans = self._needs(self._items[self._next])
-        self._waiting[self._next] = spans, hold(self._storage, spans)
+        if spans := self._needs(self._items[self._next]):
+            self._waiting[self._next] = spans, hold(self._storage, spans)
         self._next += 1

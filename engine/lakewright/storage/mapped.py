@@ -1,5 +1,6 @@
 """A file that never changes, as memory: where it lies on a local disk, or else as a scratch copy of what is needed."""
 
+import errno
 import os
 import tempfile
 import weakref
@@ -33,8 +34,11 @@ class MappedFile:
 
         def copy(piece: tuple[int, int]) -> None:
             start, size = piece
-            if os.pwrite(self._copy.fileno(), storage.read_range(self._path, start, size), start) != size:
-                raise OSError("it could not be copied whole")
+            content = memoryview(storage.read_range(self._path, start, size))
+            if len(content) != size:
+                raise OSError("it is cut short")
+            if os.pwrite(self._copy.fileno(), content, start) != size:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         if not self._local:
             pieces = [

@@ -17,7 +17,7 @@ from lakewright.errors import ConfigError, StorageError
 from lakewright.storage.base import Entry, TableLock, Versioned
 from lakewright.storage.lease import LeaseLock
 from lakewright.storage.s3_blocks import BLOCK_BYTES, BlockCache
-from lakewright.storage.s3_client import RefusedError, Reply, S3Client, awaited, client_for, refusal
+from lakewright.storage.s3_client import RefusedError, Reply, S3Client, awaited, client_for
 from lakewright.storage.s3_held import HeldRanges
 from lakewright.storage.s3_upload import Upload, new_token, version_written_with
 
@@ -195,8 +195,8 @@ class S3Storage:
         for start in range(0, len(keys), _KEYS_PER_BATCH):
             batch = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_BATCH]], "Quiet": True}
             for failed in self._call("delete", folder, "delete_objects", Delete=batch).get("Errors", ()):
-                if failed["Code"] != "NoSuchKey":
-                    raise refusal(f"delete s3://{self._bucket}/{failed['Key']}", failed["Code"])
+                if failed["Code"] != "NoSuchKey":  # alone it is retried, or refused by name
+                    self._on_object("delete", failed["Key"].removeprefix(self._prefix), "delete_object")
 
     def _folder_key(self, folder: str) -> str:
         return f"{self._prefix}{folder}/" if folder else self._prefix
@@ -226,7 +226,9 @@ class S3Storage:
         return None
 
     def _before_changing(self, *paths: str) -> None:
-        _blocks.forget({(self._id, path) for path in paths})
+        files = {(self._id, path) for path in paths}
+        _held.forget(files)
+        _blocks.forget(files)
         if self._bucket not in self._client.probed_buckets:
             if fault := self._probe():
                 raise StorageError(

@@ -37,6 +37,8 @@ _CONFIG = {"connect_timeout": 5, "read_timeout": 10, "max_pool_connections": 64,
 # No other timeout ends an upload to a store that has stopped reading.
 _UPLOAD_SECONDS, _SLOWEST_BYTES_PER_SECOND = 20, 256 * 1024
 _SMALL_BODY_BYTES = 2**20
+# Fewer than the connections, so that a heartbeat or a lock's renewal never queues behind data.
+_BULK_AT_ONCE, _BULK_BODY_BYTES = 48, 2**14
 
 _BROKEN_TRANSFER = (
     boto.ConnectionError,
@@ -129,6 +131,7 @@ class S3Client:
         self._filesystem: Any = None
         self._connecting = threading.Lock()
         self._sending = _Sending()
+        self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
 
     def __reduce__(self) -> tuple[object, ...]:
         return client_for, (dict(self._options),)
@@ -151,9 +154,11 @@ class S3Client:
         )
         try:
             reply: Reply
-            async for attempt in retrying:
-                with attempt:
-                    reply = await self._request(filesystem, method, arguments)
+            is_bulk = "Range" in arguments or len(arguments.get("Body", b"")) > _BULK_BODY_BYTES
+            async with self._bulk if is_bulk else nullcontext():
+                async for attempt in retrying:
+                    with attempt:
+                        reply = await self._request(filesystem, method, arguments)
         except Exception as error:
             failure = _explained(doing, filesystem.s3.meta.endpoint_url, error)
             if _GIVE_CREDENTIALS in str(failure):

@@ -1,7 +1,7 @@
 """Ranges of objects that were asked for ahead of their use, and are kept until whoever asked lets go."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +15,11 @@ class Held:
     size: int
     request: Future[Reply]
     holders: int = 0
+
+    def covers(self, start: int, size: int) -> bool:
+        """One that has failed covers nothing, or an outage that is over would go on failing reads."""
+        has_failed = self.request.done() and (self.request.cancelled() or self.request.exception())
+        return self.start <= start and start + size <= self.start + self.size and not has_failed
 
 
 class HeldRanges:
@@ -34,13 +39,17 @@ class HeldRanges:
         return partial(self._release, file, held)
 
     def covering(self, file: Hashable, start: int, size: int) -> Held | None:
-        ranges = tuple(self._files.get(file, ()))
-        return next((each for each in ranges if each.start <= start and start + size <= each.start + each.size), None)
+        return next((each for each in tuple(self._files.get(file, ())) if each.covers(start, size)), None)
+
+    def forget(self, files: Iterable[Hashable]) -> None:
+        with self._lock:
+            for file in files:
+                self._files.pop(file, None)
 
     def _release(self, file: Hashable, held: Held) -> None:
         with self._lock:
             held.holders -= 1
-            if held.holders or held not in self._files.get(file, ()):  # it may be from before a fork
+            if held.holders or held not in self._files.get(file, ()):  # forgotten, or from before a fork
                 return
             self._files[file].remove(held)
             if not self._files[file]:

@@ -71,11 +71,13 @@ class Router:
             return self.settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
         # A row's compressed size is about that of its index entry in memory.
         stored_bytes = sum(file_slice.size for file_slice in self.index.slices)
-        if (sought_bytes := chunks[-1].arrivals.stop * _BYTES_TO_SEEK_A_KEY) < stored_bytes:
-            found = self._looked_up(chunks, shards_for(sought_bytes, self.shard_bytes))
-            return self._route_in_shards(chunks, found, shards_for(2 * staged_bytes, self.shard_bytes))
-        shard_count = shards_for(staged_bytes + stored_bytes, self.shard_bytes)
-        return self._route_in_shards(chunks, self.index.entries(), shard_count)
+        sought_bytes = chunks[-1].arrivals.stop * _BYTES_TO_SEEK_A_KEY
+        rounds = shards_for(sought_bytes, self.shard_bytes)
+        # Each round would read the row groups again for what the key files lack.
+        is_looked_up = sought_bytes < stored_bytes and (rounds == 1 or self.index.needs_no_base_file)
+        found = self._looked_up(chunks, rounds) if is_looked_up else self.index.entries()
+        found_bytes = staged_bytes if is_looked_up and not self.index.reads_values else stored_bytes
+        return self._route_in_shards(chunks, found, shards_for(staged_bytes + found_bytes, self.shard_bytes))
 
     def _looked_up(self, chunks: Sequence[Chunk], rounds: int) -> Iterator[pa.Table]:
         """The entries of an input that has few keys beside the table's."""

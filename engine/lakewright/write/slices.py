@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Self
 from uuid import UUID
@@ -76,6 +76,12 @@ class NewRows:
         return pa.concat_tables(taken)
 
 
+@dataclass
+class _BaseFile:
+    writer: RowWriter
+    notes: FileNotes = field(default_factory=FileNotes)  # once it is closed
+
+
 @dataclass(frozen=True)
 class SliceWriter:
     """Writes the files of one instant."""
@@ -127,40 +133,27 @@ class SliceWriter:
         changes = self._stamped(load_all(pieces)) if pieces else None
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
         name, order = DataFileName(file_slice.file_id, self.instant, token=self.token), KeptOrder(file_slice.base)
-        with self._base_file(file_slice.partition, name, "MERGE") as (writer, sink):
+        with self._base_file(file_slice.partition, name, "MERGE") as base:
             for rows in resized(self.reader.rows(file_slice, changes), order.row_group_bytes):
-                writer.write(order.watching(rows))
-            inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
+                base.writer.write(order.watching(rows))
+            inserts = self._fill(base.writer, new_rows, max_size) if new_rows else 0
         updates = sum(piece.num_rows for piece in pieces) - deletes
-        return [
-            WriteStat(
-                file_slice.partition,
-                name,
-                writer.size,
-                writer.rows,
-                inserts,
-                updates,
-                deletes,
-                file_slice.instant,
-                notes=FileNotes(
-                    writer.keys.as_text(),
-                    sink.checksum,
-                    is_empty=not writer.rows,
-                    last_write="" if pieces or inserts else file_slice.last_write,
-                    sorted_by="" if inserts else order.sorted_by,
-                ),
-            )
-        ]
+        notes = replace(
+            base.notes,
+            last_write="" if pieces or inserts else file_slice.last_write,
+            sorted_by="" if inserts else order.sorted_by,
+        )
+        counts = base.writer.size, base.writer.rows, inserts, updates, deletes
+        return [WriteStat(file_slice.partition, name, *counts, file_slice.instant, notes=notes)]
 
     def create_groups(self, partition: str, new_rows: NewRows, unique: UUID, max_size: int) -> list[WriteStat]:
         stats = []
         numbers = count()
         while new_rows:
             name = DataFileName(file_id(unique, next(numbers)), self.instant, token=self.token)
-            with self._base_file(partition, name, "CREATE") as (writer, sink):
-                self._fill(writer, new_rows, max_size)
-            notes = FileNotes(writer.keys.as_text(), sink.checksum)
-            stats.append(WriteStat(partition, name, writer.size, writer.rows, inserts=writer.rows, notes=notes))
+            with self._base_file(partition, name, "CREATE") as base:
+                inserts = self._fill(base.writer, new_rows, max_size)
+            stats.append(WriteStat(partition, name, base.writer.size, inserts, inserts, notes=base.notes))
         return stats
 
     @property
@@ -246,9 +239,7 @@ class SliceWriter:
         return {PARTITION_PATH: partition, FILE_NAME: file_name, **derived}
 
     @contextmanager
-    def _base_file(
-        self, partition: str, name: DataFileName, kind: layout.MarkerKind
-    ) -> Iterator[tuple[RowWriter, ChecksumSink]]:
+    def _base_file(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[_BaseFile]:
         """With its key file."""
         shape, constants = self.reader.shape, self._constants(partition, str(name))
         with_bloom_filter = shape.properties.index_type.upper().endswith("BLOOM")
@@ -259,10 +250,10 @@ class SliceWriter:
         ):
             watch = keys.add if keys else None
             with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, watch) as writer:
-                yield writer, sink
+                yield (base := _BaseFile(writer))
                 sink.begin_tail()
-            if keys:
-                keys.finish(writer.size)
+            has_keys = keys is not None and keys.finish(writer.size)
+        base.notes = FileNotes(writer.keys.as_text(), sink.checksum, is_empty=not writer.rows, has_key_file=has_keys)
 
     def _fill(self, writer: RowWriter, new_rows: NewRows, max_size: int) -> int:
         before = writer.rows
