@@ -234,6 +234,22 @@ def test_the_command_line_uses_the_projects_cluster_and_ends_quietly(cluster, tm
     assert [each.base.parsed.is_of_a_run for each in table.file_slices()] == [True]
 
 
+def test_a_worker_survives_garbage_that_falls_due_while_dask_samples_its_stacks():
+    """Without the guard that each task sets up, Python 3.11 hangs here."""
+    script = """
+import gc, sys, threading
+from lakewright.execution.dask import Parcel, lakewright_task
+lakewright_task(Parcel("", b""))
+for number in range(3000):
+    gc.set_threshold(1 + number % 7)
+    cycle = [threading.local()]
+    cycle.append(cycle)
+    del cycle
+    (lambda: sys._current_frames())()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=20).returncode == 0
+
+
 def test_a_worker_of_another_version_is_refused(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("lakewright.execution.dask._version", lambda: "0.0.1")
     table = create(tmp_path / "table", on(cluster))

@@ -1,8 +1,10 @@
 """A `Cluster` on Dask distributed."""
 
 import asyncio
+import gc
 import os
 import pickle
+import sys
 import threading
 import time
 import traceback
@@ -13,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
+from itertools import islice
 from typing import Any, TypeVar
 
 from lakewright.config.executor import ExecutorConfig
@@ -21,8 +24,6 @@ from lakewright.errors import ClusterError, ConfigError, LakewrightError
 _Out = TypeVar("_Out")
 
 _POLL_SECONDS = 1.0
-# One waits behind each that runs, so that no worker idles while its result travels.
-_TASKS_PER_SLOT = 2
 
 _clients: dict[tuple[int, str], Any] = {}
 _connecting = threading.Lock()
@@ -31,6 +32,26 @@ _connecting = threading.Lock()
 @cache
 def _version() -> str:
     return metadata.version("lakewright")
+
+
+@cache
+def _guard_the_profiler() -> None:
+    """Python 3.11 deadlocks if it collects garbage inside `sys._current_frames`, which a worker calls every 10 ms."""
+    if sys.version_info >= (3, 12):
+        return
+    current_frames, turn = sys._current_frames, threading.Lock()
+
+    def without_collecting() -> dict[int, Any]:
+        with turn:
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                return current_frames()
+            finally:
+                if collects:
+                    gc.enable()
+
+    sys._current_frames = without_collecting
 
 
 @dataclass(frozen=True)
@@ -43,6 +64,7 @@ class Parcel:
 
 def lakewright_task(parcel: Parcel) -> bytes:
     """Runs on a worker. An error comes back as a result, or Dask would log it with the values that it quotes."""
+    _guard_the_profiler()
     try:
         if parcel.version != _version():
             raise ClusterError(
@@ -80,13 +102,19 @@ class DaskCluster:
 
     def stream(self, tasks: Iterable[Callable[[], _Out]]) -> Generator[_Out, None, None]:
         slots, client, waiting = self.slots(), self._client(), iter(tasks)
+        unsent: deque[Callable[[], _Out]] = deque()
         in_order: deque[Future[bytes]] = deque()
         running: set[Future[bytes]] = set()
         staffed = asked = time.monotonic()
         try:
             while True:
-                while len(running) < _TASKS_PER_SLOT * max(slots, 1) and (task := next(waiting, None)):
-                    in_order.append(self._submit(client, task))
+                while True:
+                    unsent += islice(waiting, max(0, slots + 1 - len(unsent)))
+                    # One waits behind each that runs, so that no worker idles while its result travels. But Dask
+                    # gives a task its worker at once, so the last ones are kept for whichever is free first.
+                    if not unsent or len(running) >= max(slots, 1) * (2 if len(unsent) > slots else 1):
+                        break
+                    in_order.append(self._submit(client, unsent.popleft()))
                     running.add(in_order[-1])
                 if not in_order:
                     return
