@@ -1,3 +1,4 @@
+import random
 import tempfile
 import threading
 from datetime import datetime, timedelta, timezone
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
+from lakewright.read import lanes
 from tests.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, create_orders, order, state
 
 
@@ -138,3 +140,15 @@ def test_logs_beyond_the_memory_budget_merge_and_compact_to_the_same_rows(tmp_pa
             small.scan().count()
     small.maintenance.compact()
     assert state(table, view="read_optimized") == expected
+
+
+def test_small_slices_read_in_runs_beside_large_ones_give_every_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(lanes, "_SMALL_BYTES", 30_000)
+    monkeypatch.setattr(lanes, "_STEPS_A_RUN", 2)
+    noise, table = random.Random(1), create_orders(tmp_path)
+    large = [order(f"large {n}", 1, noise.randbytes(50_000).hex(), f"large {n}") for n in range(3)]
+    table.bulk_insert(batch(*large, *(order(str(n), 1, region=str(n)) for n in range(40))))
+    table.upsert(batch(*(order(str(n), 2, region=str(n), deleted=n < 14) for n in range(30))))
+
+    kept = [(row["id"], 1) for row in large] + [(str(n), 1 + (n < 30)) for n in range(14, 40)]
+    assert state(table) == sorted(kept, key=repr)

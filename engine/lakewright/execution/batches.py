@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Positions = NDArray[np.signedinteger[Any]]
@@ -22,6 +23,11 @@ def as_mask(column: pa.Array | pa.ChunkedArray) -> Mask:
     return np.asarray(flat(column).to_numpy(zero_copy_only=False), dtype=np.bool_)
 
 
+def all_false(count: int) -> pa.Array:
+    """`pa.repeat` sets one bit at a time."""
+    return pa.Array.from_buffers(pa.bool_(), count, [None, pa.py_buffer(bytes((count + 7) // 8))])
+
+
 def offsets_and_bytes(texts: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
     """Of a `string` or `binary` array. The bytes begin at the first offset."""
     _, offset_buffer, data = texts.buffers()
@@ -35,7 +41,8 @@ def grouped(rows: pa.Table, labels: Positions) -> tuple[pa.Table, Positions, Pos
     present = np.flatnonzero(counts)
     if len(present) > 1:
         # On 16 bits NumPy's stable sort is a radix sort.
-        rows = rows.take(np.argsort(labels.astype(np.uint16) if len(counts) <= 2**16 else labels, kind="stable"))
+        order = np.argsort(labels.astype(np.uint16) if len(counts) <= 2**16 else labels, kind="stable")
+        rows = pc.take(rows, order, boundscheck=False)
     return rows, present, np.concatenate([[0], np.cumsum(counts[present])])
 
 

@@ -129,6 +129,7 @@ def _writer(
         compression_level=None if is_plain else 1,
         use_dictionary=[field.name for field in first.schema if field.type == _CONSTANT] if is_plain else list(few),
         write_statistics=statistics,
+        max_rows_per_page=_MOST_BATCH_ROWS,  # each page has a fixed cost, and no reader skips ours
         write_batch_size=_WRITE_BATCH_ROWS,
         write_page_checksum=True,
         store_schema=False,
@@ -166,9 +167,8 @@ def column_names(file: pq.ParquetFile) -> list[str]:
 
 
 def read_rows(file: pq.ParquetFile, columns: Sequence[str], groups: Iterable[int] | None = None) -> Iterator[pa.Table]:
-    """Stream those of `columns` that the file has, from some row groups or from all."""
-    present = set(column_names(file))
-    wanted = [name for name in columns if name in present]
+    """Stream columns that the file has, from some row groups or from all."""
+    wanted = list(columns)
     for number in range(file.num_row_groups) if groups is None else groups:
         group = file.metadata.row_group(number)
         # Dictionaries hide how large rows are, so the row count is bounded too.

@@ -24,7 +24,7 @@ from lakewright.index.key_files import Found, KeyFiles
 from lakewright.index.key_writer import has_key_file
 from lakewright.index.remembered import Recollection, Versions
 from lakewright.index.tombstones import Tombstones
-from lakewright.read.fetching import interleaved
+from lakewright.read.fetching import interleaved, opening
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice, largest_first
@@ -113,7 +113,7 @@ class Index:
             base for number, base, _ in work.values() if base and not (found.get(number) and self.needs_no_base_file)
         )
         is_light = sum(each.size for each in unread) + sum(base.size for base in scanned) < _LIGHT_BYTES
-        return interleaved(Executor(1) if is_light else self.executor, self.reader.storage, unread, search)
+        return interleaved(Executor(1) if is_light else self.executor, self.reader.storage, unread, search, opening)
 
     def _in_key_files(self, stored: KeyFiles, keys: KeyFinder) -> dict[int, Found | None]:
         bases = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base)}

@@ -53,7 +53,8 @@ class Merger:
         return _taking(merged, versions, last_giver, COMMIT_TIME, COMMIT_SEQNO)
 
     def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
-        rows = self._contenders(versions, keys, key_count)
+        if len(rows := self._contenders(versions, keys, key_count)) == len(keys):
+            return self.rule.winners(versions, keys, key_count)
         return np.asarray(rows[self.rule.winners(versions.take(rows), keys[rows], key_count)])
 
     def combines(self, versions: pa.Table) -> bool:

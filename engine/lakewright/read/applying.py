@@ -35,7 +35,7 @@ def _selected(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep
     changes = versions.select(compared).combine_chunks()
     latest = merger.winners(changes, keys.indices.to_numpy(), len(keys.dictionary))
     finder, live = KeyFinder(keys.dictionary), ~as_mask(changes[DELETED])
-    unmatched, due = np.ones(len(latest), np.bool_), np.zeros(versions.num_rows, np.int32)
+    unmatched, winning = np.ones(len(latest), np.bool_), []
     for rows in base:
         targets, matched = finder.find(rows[RECORD_KEY])
         if not len(targets):
@@ -49,13 +49,13 @@ def _selected(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep
         if keep_order:
             yield _replaced(rows, targets, alive, versions.take(sources[alive]))
         else:
-            np.add.at(due, sources[alive], 1)
+            winning.append(sources[alive])
             yield _without(rows, targets)
     new = latest[unmatched & live[latest]]
     if keep_order:
         yield versions.take(new)
         return
-    due[new] = 1
+    due = np.bincount(np.concatenate([*winning, new]), minlength=versions.num_rows)
     # Another engine's base file may hold a key twice.
     yield versions.filter(due > 0) if due.max(initial=0) <= 1 else versions.take(np.repeat(np.arange(len(due)), due))
 
@@ -82,11 +82,11 @@ def _combined(changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_
 def _without(rows: pa.Table, targets: Positions) -> pa.Table:
     kept = np.ones(rows.num_rows, np.bool_)
     kept[targets] = False
-    return rows.take(np.flatnonzero(kept))
+    return pc.take(rows, np.flatnonzero(kept), boundscheck=False)
 
 
 def _replaced(rows: pa.Table, targets: Positions, alive: Mask, replacements: pa.Table) -> pa.Table:
     order = np.arange(rows.num_rows)
     order[targets] = -1
     order[targets[alive]] = rows.num_rows + np.arange(replacements.num_rows)
-    return pa.concat_tables([rows, replacements]).take(order[order >= 0])
+    return pc.take(pa.concat_tables([rows, replacements]), order[order >= 0], boundscheck=False)

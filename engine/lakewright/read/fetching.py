@@ -17,6 +17,7 @@ from lakewright.storage.ahead import Lookahead, Span, hold, is_remote
 from lakewright.storage.chunks import ChunkFetcher, Chunks
 from lakewright.storage.committed import open_range, reading_from
 
+_In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 # Logs are read twice, to check them and to decode them. Up to this much of a slice's is fetched only once.
@@ -49,10 +50,11 @@ def opening(file_slice: FileSlice) -> list[Span]:
 def interleaved(
     executor: Executor,
     storage: Storage,
-    slices: Sequence[FileSlice],
-    read: Callable[[FileSlice], Generator[_Out, None, None]],
+    slices: Sequence[_In],
+    read: Callable[[_In], Generator[_Out, None, None]],
+    needs: Callable[[_In], Sequence[Span]],
 ) -> Generator[_Out, None, None]:
-    """As `executor.interleave`, fetching the openings of the next slices while these are read."""
+    """As `executor.interleave`, fetching what the next ones need first while these are read."""
     if not is_remote(storage):
         yield from executor.interleave(map(read, slices))
         return
@@ -61,7 +63,7 @@ def interleaved(
         with ahead.turn(number):
             yield from read(slices[number])
 
-    with closing(Lookahead(storage, slices, opening)) as ahead:
+    with closing(Lookahead(storage, slices, needs)) as ahead:
         yield from executor.interleave(map(read_in_turn, range(len(slices))))
 
 
@@ -88,8 +90,10 @@ class ParquetSource:
 @contextmanager
 def opened(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
     with hold(storage, footer(base)):
-        base.verify(storage)
-        if is_remote(storage):
+        read = base.checked_bytes(storage)
+        if base.size <= _SMALL_FILE_BYTES:
+            yield ParquetSource(parquet.open_file(pa.BufferReader(read(0, base.size)), streams=False))
+        elif is_remote(storage):
             fetcher = ChunkFetcher(storage, base.path, base.size)
             yield ParquetSource(parquet.open_file(reading_from(fetcher.read, base.size)), fetcher)
         else:

@@ -69,10 +69,10 @@ class FileReader:
                 schema = frame.header.get(Header.SCHEMA, "")
                 available = (field["name"] for field in plain_avro(schema)["fields"])
                 columns = self.shape.names_in_file(block.instant, True, available)
-                rows = decode_rows(self.storage.read_range(file.path, frame.start, frame.size), schema, columns)
+                rows = decode_rows(block.load(), schema, columns)
                 found = iter([self.shape.versions(rows, file.partition, block.instant, True, partial)])
             elif frame.type == BlockType.DELETE:
-                found = iter([self._deletes(self.storage.read_range(file.path, frame.start, frame.size))])
+                found = iter([self._deletes(block.load())])
             else:
                 raise NotImplementedError(f"a log block of type {frame.type.name}")
             for versions in found:
@@ -87,7 +87,7 @@ class FileReader:
             file, frame = block.file, block.frame
             if frame.type == BlockType.DELETE and frame.size <= _SMALL_DELETES_BYTES and file.notes.checksum:
                 with blaming(self.storage, file.path):
-                    contents[number] = self.storage.read_range(file.path, frame.start, frame.size)
+                    contents[number] = block.load()
         if len(contents) < 2:
             return {}
         joined, counts = join_deletes(list(contents.values()))
@@ -104,7 +104,7 @@ class FileReader:
         path, frame = block.file.path, block.frame
         if frame.size > parquet.ROW_GROUP_BYTES:
             return open_range(self.storage, path, frame.size, frame.start)
-        return pa.BufferReader(self.storage.read_range(path, frame.start, frame.size))
+        return pa.BufferReader(block.load())
 
     def _parquet(
         self, source: ParquetSource, file: DataFile, instant: str, groups: list[int] | None, partial: bool = False

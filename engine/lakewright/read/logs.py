@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 
-from lakewright.format.log_file import BlockType, Damage, Header, LogBlock, find_blocks
+import pyarrow as pa
+
+from lakewright.format.log_file import BlockType, Damage, Header, LogBlock, ReadRange, find_blocks
 from lakewright.read.fetching import HELD_LOG_BYTES, whole_logs
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.inventory import commit_vouches_for
@@ -19,11 +20,15 @@ class Block:
     file: DataFile
     instant: str
     frame: LogBlock
+    read: ReadRange = field(compare=False)  # of its file
 
     @property
     def stands_for(self) -> list[str]:
         """The instants whose blocks a log compaction joined into this one."""
         return [time for time in self.frame.header.get(Header.COMPACTED_INSTANTS, "").split(",") if time]
+
+    def load(self) -> pa.Buffer:
+        return self.read(self.frame.start, self.frame.size)
 
     def content(self) -> list[Span]:
         """Nothing for one so large that it is streamed."""
@@ -68,10 +73,8 @@ def after_log_compaction(blocks: Sequence[Block]) -> list[Block]:
 def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
     timeline = moment.timeline
     with blaming(timeline.storage, log.path):
-        log.verify(timeline.storage)
-        found = list(find_blocks(partial(timeline.storage.read_range, log.path), log.size)) or [
-            Damage(0, "it is empty")
-        ]
+        read = log.checked_bytes(timeline.storage)
+        found = list(find_blocks(read, log.size)) or [Damage(0, "it is empty")]
         for frame in found:
             if isinstance(frame, Damage):
                 if commit_vouches_for(timeline, log, frame.start):
@@ -82,4 +85,4 @@ def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
             is_stray = frame.type == BlockType.COMMAND or not timeline.is_committed(instant) or instant < log.instant
             if is_stray and log.committed_size is not None and commit_vouches_for(timeline, log, frame.start):
                 raise ValueError(f"a committed block says that it is a {frame.type.name} of the time {instant!r}")
-            yield Block(log, instant, frame)
+            yield Block(log, instant, frame, read)

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError
 from lakewright.execution.threads import Executor
-from lakewright.read.fetching import interleaved
+from lakewright.read.lanes import side_by_side
 from lakewright.read.scan import Rows
 from lakewright.read.slices import SliceReader
 from lakewright.read.where import parse_where
 from lakewright.schema.meta import with_meta_columns
-from lakewright.snapshot.files import FileSlice, largest_first
+from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
 Where: TypeAlias = pc.Expression | str
@@ -70,10 +70,9 @@ class Request:
         """Plan now, so that what is missing is an error before any row. `chosen` may drop a slice, or its logs."""
         wanted = filter(None, map(chosen, self.snapshot.latest_slices))
         slices = [self.snapshot.checked(each) for each in self.reader.pruned(wanted)]
-        slices.sort(key=largest_first)
 
         def read(columns: Sequence[str]) -> Generator[pa.Table, None, None]:
-            return interleaved(self.executor, self.snapshot.storage, slices, self.reading(columns).rows)
+            return side_by_side(self.executor, self.reading(columns), slices)
 
         return read
 

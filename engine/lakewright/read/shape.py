@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.errors import UnsupportedTableError
-from lakewright.execution.batches import flat
+from lakewright.execution.batches import all_false, flat
 from lakewright.execution.lazy import lazy
 from lakewright.format.merge_settings import MergeSettings
 from lakewright.format.properties import TableProperties
@@ -72,10 +72,12 @@ class Shape:
 
     def versions(self, rows: pa.Table, partition: str, instant: str, in_log: bool, partial: bool = False) -> pa.Table:
         """`instant` wrote `rows`. Only a log's rows can be deletes, or `partial`."""
-        given = dict(zip(rows.column_names, map(flat, rows.columns), strict=True))
         renames = self.column_ids.renames(instant)
+        if (plain := self._plain) and not renames and rows.schema == plain[0]:
+            return rows.select(plain[1]).rename_columns(self.names).append_column(DELETED, all_false(rows.num_rows))
+        given = dict(zip(rows.column_names, map(flat, rows.columns), strict=True))
         columns = {name: self._column(name, given, rows.num_rows, partition, renames) for name in self._sources}
-        deleted = self._deleted(given, rows.num_rows) if in_log else pa.repeat(False, rows.num_rows)
+        deleted = self._deleted(given, rows.num_rows) if in_log else all_false(rows.num_rows)
         versions = pa.Table.from_arrays(
             [*(self._derived(name, columns) for name in self.names), deleted], schema=self.schema
         )
@@ -96,6 +98,17 @@ class Shape:
         """The top-level columns that `names` come from."""
         names = [part for name in self.names for part in (self._key_columns if self._is_spelt(name) else [name])]
         return list(dict.fromkeys(name.partition(".")[0] for name in names))
+
+    @lazy
+    def _plain(self) -> tuple[pa.Schema, list[int]] | None:
+        """What most files give, of which versions only pick columns; and their places in it."""
+        if self.properties.partitioning.dropped or not self.names or not set(self._markers).isdisjoint(self._sources):
+            return None
+        names = [self._key_columns if self._is_spelt(name) else (name,) for name in self.names]
+        given = pa.schema(field for field in self.stored if field.name in self._sources)
+        places = [given.get_field_index(name[0]) if len(name) == 1 else -1 for name in names]
+        is_plain = min(places) >= 0 and [given.types[place] for place in places] == self.schema.types[:-1]
+        return (given, places) if is_plain else None
 
     @lazy
     def _markers(self) -> list[str]:
@@ -163,4 +176,4 @@ class Shape:
             for name, texts in marks.items()
             if name in given
         )
-        return reduce(pc.or_, found, pa.repeat(False, length))
+        return reduce(pc.or_, found, all_false(length))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lakewright.execution.batches import resized
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
-from lakewright.execution.spool import Piece, Spool, load_all
+from lakewright.execution.spool import Piece, Spool
 from lakewright.merge.filling import ABSENT
 from lakewright.read.applying import applied
 from lakewright.read.fetching import footer, whole_logs
@@ -101,15 +101,20 @@ class SliceReader:
                     yield from [deletes[number]] if number in deletes else self.merging.block(block)
 
     def _merged(self, file_slice: FileSlice) -> Iterator[pa.Table]:
-        limit = self.memory_budget // 2
-        with Spool(limit) as spool:
-            pieces = [piece for versions in self.log_versions(file_slice) for piece in spool.put_all([versions])]
-            size = sum(piece.nbytes for piece in pieces)
-            if size > limit:
-                yield from self._merged_in_shards(pieces, file_slice.base, shards_for(size, limit // 2), spool)
+        limit, logged = self.memory_budget // 2, self.log_versions(file_slice)
+        held, size = [], 0
+        for versions in logged:
+            held.append(versions)
+            if (size := size + versions.get_total_buffer_size()) > limit:
+                with Spool(0) as spool:
+                    pieces = spool.put_all(held)
+                    held.clear()
+                    pieces += (piece for later in logged for piece in spool.put_all([later]))
+                    count = shards_for(sum(piece.nbytes for piece in pieces), limit // 2)
+                    yield from self._merged_in_shards(pieces, file_slice.base, count, spool)
                 return
-        rows = self._applied(self._joined(pieces), file_slice.base)
-        del pieces
+        rows = self._applied(self._joined(held), file_slice.base)
+        del held
         yield from rows
 
     def _applied(self, changes: pa.Table, base: DataFile | None) -> Iterator[pa.Table]:
@@ -132,10 +137,12 @@ class SliceReader:
         stored = by_key(self.merging.base(base, self.where.by_record_key if self.where else None) if base else ())
         for shard in range(count):
             rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
-            yield from applied(self._joined(changes[shard]), rows, self.shape.merger, keep_order=False)
+            yield from applied(
+                self._joined([piece.load() for piece in changes[shard]]), rows, self.shape.merger, keep_order=False
+            )
 
-    def _joined(self, pieces: list[Piece]) -> pa.Table:
-        return load_all(pieces) if pieces else self.merging.shape.schema.empty_table()
+    def _joined(self, tables: list[pa.Table]) -> pa.Table:
+        return pa.concat_tables(tables or [self.merging.shape.schema.empty_table()], promote_options="default")
 
 
 def _absences(versions: pa.Table) -> list[str]:

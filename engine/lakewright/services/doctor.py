@@ -117,7 +117,7 @@ class Doctor:
             else:
                 try:
                     with blaming(self.snapshot.storage, file.path):
-                        file.verify(self.snapshot.storage)
+                        file.checked_bytes(self.snapshot.storage)
                 except CorruptTableError:
                     self._found.append(Finding("damaged_file", file.path, "It fails its checksum.", remedy))
         return len(self._found) == before

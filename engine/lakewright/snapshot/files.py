@@ -8,12 +8,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
+import pyarrow as pa
+
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.commits import FileNotes
 from lakewright.format.file_names import DataFileName
+from lakewright.format.log_file import ReadRange
 from lakewright.snapshot.timeline import FileGroup, Moment
 from lakewright.storage import Entry, Storage
+
+TINY_FILE_BYTES = 2**15
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +61,18 @@ class DataFile:
         """When its rows last changed, which a service of ours leaves as it was."""
         return self.notes.last_write or self.instant
 
-    def verify(self, storage: Storage) -> None:
-        """Raise ValueError if it differs from the checksum that its commit has, if any."""
+    def checked_bytes(self, storage: Storage) -> ReadRange:
+        """How to read it. Raise ValueError if it differs from the checksum that its commit has, if any."""
+        read: ReadRange = partial(storage.read_range, self.path)
+        if self.size <= TINY_FILE_BYTES:  # each read would cost more than all of its bytes
+            read = partial(_part, read(0, self.size))
         if self.notes.checksum:
-            self.notes.checksum.verify(partial(storage.read_range, self.path), self.size)
+            self.notes.checksum.verify(read, self.size)
+        return read
+
+
+def _part(content: pa.Buffer, start: int, size: int) -> pa.Buffer:
+    return content[start : start + size]
 
 
 @dataclass(frozen=True, slots=True)
