@@ -74,7 +74,7 @@ services:
 
   dask-worker:
     <<: *lakewright
-    command: [dask, worker, "tcp://lakewright-dask:8786", --nthreads, "1", --no-dashboard]
+    command: [dask, worker, "tcp://lakewright-dask:8786", --nthreads, "1", --memory-limit, 2GiB, --no-dashboard]
     environment: *s3
     networks: [dask]
     deploy: {replicas: 2}

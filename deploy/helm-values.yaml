@@ -146,8 +146,23 @@ extraManifests:
           containers:
             - name: worker
               image: registry.example.com/lakewright:0.1.0
-              command: [dask, worker, "tcp://lakewright-dask:8786", --nthreads, "1", --no-dashboard]
-              envFrom: [{secretRef: {name: lakewright}}]
+              command: [dask, worker, "tcp://lakewright-dask:8786", --nthreads, "1", --memory-limit, 2GiB, --no-dashboard]
+              # Of the secret, only what reaches S3.
+              env:
+                - name: AWS_ACCESS_KEY_ID
+                  valueFrom: {secretKeyRef: {name: lakewright, key: AWS_ACCESS_KEY_ID, optional: true}}
+                - name: AWS_SECRET_ACCESS_KEY
+                  valueFrom: {secretKeyRef: {name: lakewright, key: AWS_SECRET_ACCESS_KEY, optional: true}}
+                - name: AWS_SESSION_TOKEN
+                  valueFrom: {secretKeyRef: {name: lakewright, key: AWS_SESSION_TOKEN, optional: true}}
+                - name: AWS_REGION
+                  valueFrom: {secretKeyRef: {name: lakewright, key: AWS_REGION, optional: true}}
+                - name: AWS_DEFAULT_REGION
+                  valueFrom: {secretKeyRef: {name: lakewright, key: AWS_DEFAULT_REGION, optional: true}}
+                - name: AWS_ENDPOINT_URL
+                  valueFrom: {secretKeyRef: {name: lakewright, key: AWS_ENDPOINT_URL, optional: true}}
+                - name: AWS_ENDPOINT_URL_S3
+                  valueFrom: {secretKeyRef: {name: lakewright, key: AWS_ENDPOINT_URL_S3, optional: true}}
               resources: {requests: {cpu: "1", memory: 2Gi}, limits: {memory: 2Gi}}
 
   # Nothing here has a login, so no pod may connect but as allowed below. `kubectl port-forward` still reaches the UI.

@@ -21,6 +21,7 @@ import yaml
 from tornado.iostream import IOStream
 
 import lakewright as lw
+from lakewright.execution.dask import Parcel
 from lakewright.project import Project
 from lakewright.storage.s3_client import S3Client
 from lakewright.write import dispatch
@@ -220,6 +221,31 @@ def test_neither_rows_nor_secrets_pass_where_they_should_not(cluster, s3, s3_ser
     story = cluster.client.run_on_scheduler(lambda dask_scheduler: str(dask_scheduler.transition_log))
     assert "lakewright_task-" in story
     assert SECRET not in story + cluster.log.read_text()
+    assert SECRET not in repr(Parcel("1", SECRET.encode()))
+
+
+def test_paused_workers_are_waited_for_only_while_they_work(cluster, tmp_path):
+    def set_status(name, dask_worker):
+        from distributed import Status
+
+        dask_worker.status = Status[name]
+
+    def slowly(run):
+        (tmp_path / "begun").touch()
+        time.sleep(3.5)
+        return run()
+
+    table = create(tmp_path / "table", on(cluster, timeout="1s"))
+    try:
+        with around_each_run(cluster, slowly), ThreadPoolExecutor(1) as background:
+            upsert = background.submit(table.upsert, changes(1).slice(1, 1))
+            wait_for(tmp_path / "begun")
+            cluster.client.run(set_status, "paused")
+            assert upsert.result(30).summary.rows_inserted == 1
+        with pytest.raises(lw.ClusterError, match="paused for lack of memory"):
+            table.upsert(changes(2))
+    finally:
+        cluster.client.run(set_status, "running")
 
 
 def test_the_command_line_uses_the_projects_cluster_and_ends_quietly(cluster, tmp_path):

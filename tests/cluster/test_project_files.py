@@ -6,6 +6,7 @@ import yaml
 import lakewright as lw
 from lakewright.config.project import load_project
 from lakewright.execution.dask import DaskCluster
+from lakewright.ingest.lookups import digest_of_lookups
 from lakewright.project import Project
 from tests.cluster.doubling import Doubling
 from tests.tables import canonical
@@ -66,10 +67,52 @@ def test_the_first_broken_file_is_the_one_that_is_named(tmp_path, cluster):
     assert "0-b.csv: the key column" in on_both(tmp_path, cluster, [HEADER + GOOD, "seq\n1\n", "seq\n2\n"])
 
 
-def test_files_that_the_workers_cannot_see_are_read_here(tmp_path, cluster):
+def test_files_that_the_workers_cannot_see_are_read_here_with_one_warning(tmp_path, cluster, caplog):
     run = cluster.run
     cluster.run = lambda content: run(content.replace(b"0-a.csv", b"0-z.csv"))
     assert len(on_both(tmp_path, cluster, [HEADER + GOOD])[2]) == 30
+    assert caplog.text.count("not by the cluster: a worker does not find the same files") == 1
+
+
+@pytest.mark.parametrize("theirs", ["fresh", "stale"])
+def test_a_workers_stale_lookup_is_never_joined(tmp_path, cluster, caplog, theirs):
+    def run_with_its_own(content, run=cluster.run):
+        lookup.write_text(f"label\n{theirs}\n")
+        try:
+            return run(content)
+        finally:
+            lookup.write_text("label\nfresh\n")
+
+    (lookup := tmp_path / "lookup.csv").write_text("label\nfresh\n")
+    cluster.run = run_with_its_own
+    query = "SELECT * FROM source, read_csv('../lookup.csv', header = true)"
+    assert "fresh" in on_both(tmp_path, cluster, [HEADER + GOOD], transform=query)[2][0]
+    assert ("another version of it" in caplog.text) == (theirs == "stale")
+
+
+@pytest.mark.parametrize("name", ["'a.csv'", "a.csv", "read_csv(['*.csv'])", '(FROM read_csv("a.csv"))'])
+def test_a_lookup_is_found_however_it_is_named(tmp_path, name):
+    digests = set()
+    for text in "ab":
+        (tmp_path / "a.csv").write_text(text)
+        digests.add(digest_of_lookups(f"FROM source, {name}", tmp_path))
+    assert len(digests - {None}) == 2
+
+
+def test_a_computed_path_has_no_digest(tmp_path):
+    assert digest_of_lookups("FROM source, read_csv('a' || '.csv')", tmp_path) is None
+
+
+def test_no_task_holds_the_settings_of_other_systems(tmp_path, cluster):
+    database = {"url": "postgresql://user:telltale@127.0.0.1:1/shop", "table": "orders"}
+    table = {"key": "id", "sources": {"drops": {"files": "*.csv"}}, "verify": {"database": database}}
+    project = {"executor": {"dask": "tcp://127.0.0.1:1", "min_size": 0}, "tables": {"orders": table}}
+    (tmp_path / "lakewright.yaml").write_text(yaml.safe_dump(project))
+    (tmp_path / "a.csv").write_text(HEADER + GOOD)
+    with Project.open(tmp_path) as opened:
+        assert [each.rows for each in opened.ingest("orders")] == [30]
+    assert any(b"a.csv" in task for task in cluster.sent)
+    assert not any(b"telltale" in task for task in cluster.sent)
 
 
 def test_a_workers_error_does_not_quote_a_variable_that_only_this_process_has(tmp_path, cluster, monkeypatch):

@@ -15,11 +15,15 @@ import pyarrow.dataset as ds
 import pytest
 
 import lakewright as lw
+from lakewright.commit.outsiders import Outsiders
 from lakewright.commit.runs import Gate
+from lakewright.format import layout
 from lakewright.format.file_names import file_id, run_token
+from lakewright.services import rollback
 from lakewright.snapshot.excerpt import Excerpt
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import LocalStorage
+from lakewright.write.scratch import Scratch
 from tests.cluster.doubling import Doubling
 from tests.cluster.work import changes, create, dataset, life, rows_of, strays
 from tests.tables import batch, files_in, order
@@ -76,6 +80,51 @@ def test_a_task_does_not_grow_with_the_table(tmp_path, cluster):
 
     assert abs(largest_compaction_task() - young) < 50
     assert young < 12_000
+
+
+@pytest.mark.parametrize("memory_budget", [2**26, 40_000], ids=["at once", "in rounds"])
+def test_scratch_follows_the_batch_and_workers_store_no_missing_key_file(tmp_path, cluster, monkeypatch, memory_budget):
+    def put_all(scratch, tables, put_all=Scratch.put_all):
+        staged.extend(pieces := put_all(scratch, tables))
+        return pieces
+
+    monkeypatch.setattr(Scratch, "put_all", put_all)
+    monkeypatch.setattr("lakewright.index.index.has_key_file", lambda base: True)
+    rows, sizes = batch(*(order(f"k{n}", 2) for n in range(300))), []
+    for count in (4_000, 16_000):
+        staged, location = [], tmp_path / str(count)
+        create(location).upsert(batch(*(order(f"k{n}", 1, os.urandom(16).hex()) for n in range(count))))
+        shutil.rmtree(location / layout.KEYS, ignore_errors=True)
+        table = lw.Table.open(location, executor=cluster.executor, memory_budget=memory_budget)
+        with monkeypatch.context() as patched:
+            patched.setattr("lakewright.index.key_files.KeyFiles.rebuilding", lambda *_: pytest.fail("stored"))
+            done = table.upsert(dataset(tmp_path / f"input-{count}", rows)).summary
+        assert (done.rows_updated, done.rows_inserted) == (300, 0)
+        sizes.append(sum(piece.nbytes for piece in staged))
+    assert 0 < sizes[1] < 1.1 * sizes[0]
+
+
+def test_a_rollback_stops_a_run_in_flight_before_it_lists_the_files(tmp_path, cluster, monkeypatch):
+    table, run, stopped = create(tmp_path / "table", cluster.executor), cluster.run, []
+
+    def list_then_run(*arguments, listed=rollback.files_written_by):
+        files = listed(*arguments)
+        try:
+            run(cluster.sent[-1])
+        except lw.ClusterError:
+            stopped.append(True)
+        return files
+
+    def given_up_for_dead(content):
+        cluster.run = run
+        assert lw.Table.open(table.location).maintenance.rollback().rolled_back
+        return run(content)
+
+    monkeypatch.setattr(Outsiders, "is_abandoned", lambda *_: True)
+    monkeypatch.setattr(rollback, "files_written_by", list_then_run)
+    cluster.run = given_up_for_dead
+    table.upsert(batch(order("a", 1)))  # it tries again
+    assert (stopped, strays(table), len(rows_of(table))) == ([True], [], 1)
 
 
 def test_an_excerpt_knows_other_commits_as_they_stood_when_it_was_made(tmp_path):

@@ -90,6 +90,11 @@ def test_dask_takes_its_commands_and_all_name_one_scheduler(monkeypatch):
     assert manifests["Service", host] == {"selector": pods[0]["metadata"]["labels"], "ports": [{"port": int(port)}]}
     assert str(dask_scheduler.main.make_context("scheduler", scheduler[2:]).params["port"]) == port
     assert dask_worker.main.make_context("worker", worker[2:]).params["scheduler"] == address
+    assert dask_worker.main.make_context("worker", worker[2:]).params["memory_limit"] == "2GiB"
+    container = pods[1]["spec"]["containers"][0]
+    assert container["resources"]["limits"]["memory"] == "2Gi"
+    assert "envFrom" not in container
+    assert {each["valueFrom"]["secretKeyRef"]["key"][:4] for each in container["env"]} == {"AWS_"}
     assert "[dask," in (DEPLOY / "Dockerfile").read_text()
 
 

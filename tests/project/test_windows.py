@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from lakewright.errors import BusyError, CorruptTableError, RetryableError, StorageError
+from lakewright.errors import BusyError, ClusterError, CorruptTableError, RetryableError, StorageError
 from lakewright.project import Project
 from tests.control.clocks import wait_until
 from tests.project.shop import fill, statuses
@@ -221,7 +221,7 @@ def test_a_passing_fault_is_retried_with_backoff_and_the_writers_run_meanwhile(
     def flaky(step):
         steps.append(step)
         if step.startswith("orders: Running") and steps.count(step) <= failures:
-            raise StorageError("The store is slow.")
+            raise StorageError("The store is slow.") if steps.count(step) == 1 else ClusterError("No worker.")
 
     report = project.run_window("nightly", flaky)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from lakewright.commit.committer import Committer
 from lakewright.commit.ownership import forget_owner
+from lakewright.commit.runs import open_gates
 from lakewright.format import layout, records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import WRITE_ACTIONS, Instant
@@ -69,16 +70,19 @@ def never_committed(timeline: Timeline, time: str) -> bool:
 def sweep(committer: Committer) -> None:
     """Remove the traces of instants that are no longer pending."""
     storage = committer.storage
-    traces = (entry.name for f in (layout.MARKERS, layout.HEARTBEATS, layout.ATTEMPTS) for entry in storage.list(f))
+    traces = {entry.name for folder in (layout.MARKERS, layout.HEARTBEATS) for entry in storage.list(folder)}
+    attempted = {entry.name for entry in storage.list(layout.ATTEMPTS)}
     # Taking the lock also finishes a commit whose process died at the commit point.
-    times = {name for name in traces if name.isdigit()}
+    times = {name for name in traces | attempted if name.isdigit()}
     with committer.locked():
         timeline = committer.snapshot().timeline
     for time in sorted(times - {instant.requested for instant in timeline.pending()}):
-        if completed := timeline.find(time):
-            remove_unnamed_files(timeline, completed)
-        elif time > timeline.latest:
+        if not (completed := timeline.find(time)) and time > timeline.latest:
             continue  # never requested, so the time may yet be taken
+        if time in attempted:
+            delete_all(storage, open_gates(storage, time))
+        if completed:
+            remove_unnamed_files(timeline, completed)
         elif never_committed(timeline, time):
             remove_uncommitted(timeline, time, files_written_by(timeline, {time}))
         storage.delete_folder(layout.join(layout.MARKERS, time))

@@ -45,6 +45,12 @@ class Gate:
             ) from None
 
 
+def open_gates(storage: Storage, instant: str) -> list[str]:
+    """Whoever takes an instant away deletes these before it looks for the instant's files."""
+    folder = layout.attempts(instant)
+    return [layout.join(folder, entry.name) for entry in storage.list(folder) if not entry.name.isdigit()]
+
+
 class RunStorage:
     """The gate's storage for one run, as a `with` block. If the run fails or comes too late, its files are deleted."""
 

@@ -155,8 +155,12 @@ class DaskCluster:
         return client
 
     def _threads(self, client: Any) -> int:
+        """Dask pauses a worker that is short of memory. It starts no task, but goes on with one that it has begun."""
         try:
-            return int(sum(client.sync(client.scheduler.ncores, callback_timeout=self._timeout).values()))
+            if running := sum(client.sync(client.scheduler.ncores_running, callback_timeout=self._timeout).values()):
+                return int(running)
+            workers = client.sync(client.scheduler.identity, callback_timeout=self._timeout)["workers"].values()
+            return sum(each["metrics"].get("task_counts", {}).get("executing", 0) for each in workers)
         except Exception as error:
             raise self._unreachable(error) from None
 
@@ -210,6 +214,7 @@ class DaskCluster:
 
     def _deserted(self) -> ClusterError:
         return ClusterError(
-            f"The Dask cluster at {self.config.dask} has had no worker for {self._timeout:g} s. Start one, or raise "
-            "the executor's `timeout`, then run this again."
+            f"The Dask cluster at {self.config.dask} has had no worker for {self._timeout:g} s, or only such as are "
+            "paused for lack of memory. Start one, raise their `--memory-limit` or raise the executor's `timeout`, "
+            "then run this again."
         )

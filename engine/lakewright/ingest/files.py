@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import islice
 
@@ -26,7 +26,7 @@ from lakewright.ingest.source import Batch, ReadSideFile, SourceChangedError, Su
 from lakewright.ingest.taken import TakenFile, TakenFiles
 from lakewright.merge.strategies import counts_repeats
 from lakewright.write.dispatch import Dispatcher
-from lakewright.write.divisible import OutOfReachError, Stager
+from lakewright.write.divisible import OutOfReachError, Stager, warn_once_of_reading_here
 from lakewright.write.stage import Chunk
 
 LOAD_BATCH_BYTES = 16 * 2**30
@@ -80,8 +80,10 @@ class FilesSource:
         files = self._first_batch(map(NewFile, self.files), mixed=True)
         executor = executor_of(self._table.executor)
         if executor.cluster and files and executor.ships(_size(files)):
-            with suppress(OutOfReachError):
+            try:
                 return FilesApart.of(self._table, self.config).survey(files, executor.cluster)
+            except OutOfReachError as error:
+                warn_once_of_reading_here(self._table.location, str(error))
         with Decoder(self._table, self.config) as decoder:
             return decoder.survey(part_of(file, self._table, self.config) for file in files)
 

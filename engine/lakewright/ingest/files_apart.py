@@ -1,7 +1,7 @@
 """Reads a batch of files on a cluster's workers, with the outcome that reading them in order here would have."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Self
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
+from lakewright.config.table import TablePolicy
 from lakewright.errors import InputError
 from lakewright.execution.cluster import Cluster
 from lakewright.execution.spool import Spool
@@ -18,6 +19,7 @@ from lakewright.ingest import transform
 from lakewright.ingest.decoder import Decoder
 from lakewright.ingest.glances import Glance, survey_of
 from lakewright.ingest.listing import LocalFile
+from lakewright.ingest.lookups import digest_of_lookups
 from lakewright.ingest.new_files import NewFile, part_of
 from lakewright.ingest.rejects import Rejected, Rejects, TooManyRejectsError
 from lakewright.ingest.source import OutgrownError, Survey
@@ -55,10 +57,19 @@ class FilesApart:
     table: TableConfig
     source: SourceConfig
     variables: Mapping[str, str] = field(repr=False)  # those in its transform, which no error may quote
+    lookups: str | None  # the digest of the files that its transform reads
 
     @classmethod
     def of(cls, table: TableConfig, source: SourceConfig) -> Self:
-        return cls(table, source, transform.variables_in(source.transform or ""))
+        lookups = digest_of_lookups(source.transform, source.folder) if source.transform else None
+        if source.transform and not lookups:
+            raise OutOfReachError("its `transform` computes a path, or names a file that cannot be read")
+        # The rest may hold the passwords of other systems.
+        sources = {source.name: source} if source.name in table.sources else {}
+        needed = replace(
+            table, policy=TablePolicy(), initial_load=None, sources=sources, verify=None, catalog=None, executor=None
+        )
+        return cls(needed, source, transform.variables_in(source.transform or ""), lookups)
 
     def survey(self, files: Sequence[NewFile], cluster: Cluster) -> Survey:
         shares = in_shares(files, lambda file: file.listed.stamp.size, cluster.min_size)
@@ -84,9 +95,10 @@ class FilesApart:
 
     def _prepare(self, files: Sequence[NewFile]) -> None:
         """On a worker. A transform may read the files beside the project's."""
-        lacks_folder = self.source.transform and not self.source.folder.is_dir()
-        if lacks_folder or any(isinstance(file.listed, LocalFile) and file.listed.has_changed() for file in files):
-            raise OutOfReachError
+        if any(isinstance(file.listed, LocalFile) and file.listed.has_changed() for file in files):
+            raise OutOfReachError("a worker does not find the same files at their paths")
+        if self.source.transform and digest_of_lookups(self.source.transform, self.source.folder) != self.lookups:
+            raise OutOfReachError("a worker lacks a file that its `transform` reads, or has another version of it")
         transform.never_quote(self.variables)
 
     def _glances(self, files: Sequence[NewFile]) -> list[Glance | InputError]:

@@ -13,7 +13,7 @@ from lakewright.clock import Clock
 from lakewright.config.project import TableConfig
 from lakewright.config.upkeep import WindowConfig
 from lakewright.control.ledger import TableLedger
-from lakewright.errors import BusyError, CommitUnknownError, RetryableError, StorageError
+from lakewright.errors import BusyError, ClusterError, CommitUnknownError, RetryableError, StorageError
 from lakewright.hooks.running import Hooks
 from lakewright.ingest.tables import open_if_created, open_table
 from lakewright.project import planner
@@ -138,7 +138,7 @@ class WindowRun:
         """After a table's failure, the seconds until it is worth trying again. None if it is not."""
         error, attempts = self._failures.get(table), self._attempts[table]
         seconds = min(_FIRST_RETRY_SECONDS << (attempts - 1), _LONGEST_RETRY_SECONDS) if attempts else 0
-        may_pass = isinstance(error, RetryableError | StorageError | CommitUnknownError)
+        may_pass = isinstance(error, RetryableError | StorageError | ClusterError | CommitUnknownError)
         has_time = self._clock.now() + timedelta(seconds=seconds) < self._deadline
         # Another process's service or pause is waited for as long as the window lasts.
         if may_pass and has_time and (attempts <= self.window.retries or isinstance(error, BusyError)):

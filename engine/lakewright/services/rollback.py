@@ -12,6 +12,7 @@ from lakewright.commit.leftovers import never_committed, remove_uncommitted, rol
 from lakewright.commit.metadata_keeper import take_back
 from lakewright.commit.outsiders import Outsiders
 from lakewright.commit.ownership import forget_owner, is_abandoned
+from lakewright.commit.runs import open_gates
 from lakewright.commit.transaction import Transaction
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
@@ -22,6 +23,7 @@ from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
 from lakewright.storage import Storage
 from lakewright.storage.committed import gone
+from lakewright.storage.deleting import delete_all
 
 ACTION = "rollback"
 
@@ -128,10 +130,17 @@ def _remove(transaction: Transaction, clock: Clock, outside: bool) -> records.Re
         transaction.check()  # its plan is gone only if another process has finished it
         raise gone(f"{storage.location}/{began.path_of(transaction.instant.pending('requested'))}")
     requested = target["commitTime"]
+
+    def if_still_due() -> Timeline | None:
+        """Another engine's plan may name a finished commit, or a compaction, which runs again after this rollback."""
+        now = Timeline.load(storage, began.version, at_rest=True)
+        is_pending = now.get(transaction.instant.requested) in now.pending()
+        return now if is_pending and never_committed(now, requested) else None
+
+    if (gates := open_gates(storage, requested)) and if_still_due():
+        delete_all(storage, gates)  # its workers may still be running
     files, deleted = files_written_by(began, {requested}), []
-    # Another engine's plan may name a compaction, which runs again once this rollback is over, or a finished commit.
-    now = Timeline.load(storage, began.version, at_rest=True)
-    if now.get(transaction.instant.requested) in now.pending() and never_committed(now, requested):
+    if now := if_still_due():
         take_back(storage, requested)
         remove_uncommitted(now, requested, files)
         deleted = files

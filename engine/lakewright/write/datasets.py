@@ -103,5 +103,5 @@ def _stage(
     except OSError:
         is_in_reach = False
     if not is_in_reach:
-        raise OutOfReachError
+        raise OutOfReachError("a worker does not find the same files, or lacks the credentials for them")
     return stager.stage(read_input(_reader(schema, fragments)), spool, Executor(1), rows_before)

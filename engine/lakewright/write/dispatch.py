@@ -54,6 +54,14 @@ class Dispatcher:
         assert self._executor.cluster
         return self._executor.cluster.min_size
 
+    @property
+    def location(self) -> str:
+        return self._storage.location
+
+    def slots(self) -> int:
+        assert self._executor.cluster
+        return self._executor.cluster.slots()
+
     def stream(self, jobs: Iterable[Callable[[], _Out]]) -> Iterator[_Out]:
         """Run on the cluster what writes only to the scratch folder, where a second run's files are never read."""
         assert self._executor.cluster

@@ -1,8 +1,9 @@
 """Input in files, which a cluster's workers read and stage themselves."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import pyarrow as pa
@@ -18,9 +19,16 @@ from lakewright.write.stage import ARRIVAL, Chunk, stage
 
 _File = TypeVar("_File")
 
+_log = logging.getLogger(__name__)
+
 
 class OutOfReachError(Exception):
-    """A worker cannot read the input, as on this machine's own disk. It is read here, and the user never sees this."""
+    """A worker cannot read the input, as on this machine's own disk. It is read here instead."""
+
+
+@lru_cache(4096)
+def warn_once_of_reading_here(location: str, reason: str) -> None:
+    _log.warning("The input for %s is read by this process, and not by the cluster: %s.", location, reason)
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,8 @@ class Divisible:
             for share in self.shares(stager, dispatcher):
                 before = chunks[-1].arrivals.stop if chunks else 0
                 chunks += [_after(before, chunk) for chunk in share]
-        except OutOfReachError:
+        except OutOfReachError as error:
+            warn_once_of_reading_here(dispatcher.location, str(error))
             return None
         return chunks
 

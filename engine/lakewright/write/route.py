@@ -65,19 +65,26 @@ class Router:
     def route(self, chunks: Sequence[Chunk]) -> Routes:
         if not chunks:
             return Routes()
-        staged_bytes = sum(chunk.nbytes for chunk in chunks)
-        if staged_bytes <= self.shard_bytes:
+        if sum(chunk.nbytes for chunk in chunks) <= self.shard_bytes:
             rows = pa.concat_tables(chunk.load() for chunk in chunks)
             return self.settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
+        rounds, shard_count = self.rounds_and_shards(chunks)
+        found = self._looked_up(chunks, rounds) if rounds else self.index.entries()
+        return self._route_in_shards(chunks, found, shard_count)
+
+    def rounds_and_shards(self, chunks: Sequence[Chunk]) -> tuple[int, int]:
+        """In how many rounds the keys are looked up, or 0 to read all entries, and in how many shards rows settle."""
+        staged_bytes = sum(chunk.nbytes for chunk in chunks)
+        if staged_bytes <= self.shard_bytes:
+            return 1, 1
         # A row's compressed size is about that of its index entry in memory.
         stored_bytes = sum(file_slice.size for file_slice in self.index.slices)
         sought_bytes = chunks[-1].arrivals.stop * _BYTES_TO_SEEK_A_KEY
         rounds = shards_for(sought_bytes, self.shard_bytes)
         # Each round would read the row groups again for what the key files lack.
         is_looked_up = sought_bytes < stored_bytes and (rounds == 1 or self.index.needs_no_base_file)
-        found = self._looked_up(chunks, rounds) if is_looked_up else self.index.entries()
         found_bytes = staged_bytes if is_looked_up and not self.index.reads_values else stored_bytes
-        return self._route_in_shards(chunks, found, shards_for(staged_bytes + found_bytes, self.shard_bytes))
+        return rounds if is_looked_up else 0, shards_for(staged_bytes + found_bytes, self.shard_bytes)
 
     def _looked_up(self, chunks: Sequence[Chunk], rounds: int) -> Iterator[pa.Table]:
         """The entries of an input that has few keys beside the table's."""

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import as_mask, replacing, resized, split_by
-from lakewright.execution.hashing import hash_text
-from lakewright.execution.shards import gather, shards_for, spread
+from lakewright.execution.hashing import KeyFinder, hash_text
+from lakewright.execution.shards import gather, spread
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.execution.threads import Executor
 from lakewright.index.index import SLICE, Index
@@ -28,16 +28,11 @@ def route_apart(router: Router, chunks: Sequence[Chunk], dispatcher: Dispatcher)
     if not chunks:
         return Routes()
     index, size, scratch = router.index, router.shard_bytes, dispatcher.scratch
-    count = shards_for(sum(chunk.nbytes for chunk in chunks) + sum(each.size for each in index.slices), size)
+    rounds, count = router.rounds_and_shards(chunks)
     # A worker's router is handed the entries, and has no use for an index.
     far = replace(router, index=cast(Any, None), spool=scratch, executor=Executor(1))
 
-    numbers = in_shares(range(len(index.slices)), lambda number: index.slices[number].size, 4 * size)
-    found = dispatcher.stream(
-        partial(_spread_entries, _cut(index, some), some[0], count, size, scratch) for some in numbers
-    )
-    tombstones = _by_key(replace(index, slices=()).entries(), count, size, scratch)
-    stored = gather([*(each for spreads in found for each in spreads), *tombstones])
+    stored = gather(_stored(router, chunks, rounds, count, dispatcher))
 
     pieces = in_shares((chunk.hashes for chunk in chunks), lambda piece: piece.nbytes, size)
     hashes = gather(dispatcher.stream(partial(_spread_hashes, some, count, scratch) for some in pieces))
@@ -57,6 +52,27 @@ def route_apart(router: Router, chunks: Sequence[Chunk], dispatcher: Dispatcher)
     return routes
 
 
+def _stored(router: Router, chunks: Sequence[Chunk], rounds: int, count: int, dispatcher: Dispatcher) -> _Spreads:
+    """The entries of the input's keys, or with no `rounds` all entries."""
+    index, size, scratch = router.index, router.shard_bytes, dispatcher.scratch
+    has_tombstones = any(True for _ in index.tombstones.read())
+    if not (index.slices or has_tombstones):
+        return []
+    sought, share_bytes = None, 4 * size
+    if rounds:
+        shares = in_shares(chunks, lambda chunk: chunk.nbytes, size)
+        keys = gather(dispatcher.stream(partial(_spread_keys, some, rounds, scratch) for some in shares))
+        sought = list(keys.values())
+        # Each task reads all of the keys, so their number follows the cluster, and not the table.
+        share_bytes = max(share_bytes, sum(each.size for each in index.slices) // (2 * dispatcher.slots()))
+    numbers = in_shares(range(len(index.slices)), lambda number: index.slices[number].size, share_bytes)
+    jobs = (partial(_spread_entries, _cut(index, some), some[0], sought, count, size, scratch) for some in numbers)
+    found = [each for spreads in dispatcher.stream(jobs) for each in spreads]
+    if has_tombstones:
+        found += _spread_entries(replace(index, slices=()), 0, sought, count, size, scratch)
+    return found
+
+
 class _NoTombstones:
     def read(self) -> Iterable[tuple[str, pa.Table]]:
         return ()
@@ -65,18 +81,25 @@ class _NoTombstones:
 def _cut(index: Index, numbers: Sequence[int]) -> Index:
     slices = [index.slices[number] for number in numbers]
     reader = excerpted(index.reader, slices)
-    return replace(index, slices=slices, reader=reader, tombstones=cast(Any, _NoTombstones()), executor=Executor(1))
+    tombstones = cast(Any, _NoTombstones())
+    # With no instant it stores no missing key file, which two runs of a task would write under one name.
+    return replace(index, slices=slices, reader=reader, tombstones=tombstones, executor=Executor(1), instant="")
 
 
-def _by_key(tables: Iterable[pa.Table], count: int, nbytes: int, spool: Spool) -> _Spreads:
-    return [spread(rows, hash_text(rows[RECORD_KEY]), count, spool) for rows in resized(tables, nbytes)]
+def _spread_keys(chunks: Sequence[Chunk], rounds: int, spool: Spool) -> dict[int, Piece]:
+    keys = pa.concat_tables(chunk.load().select([RECORD_KEY]) for chunk in chunks)
+    return spread(keys, hash_text(keys[RECORD_KEY]), rounds, spool)
 
 
-def _spread_entries(index: Index, first: int, count: int, nbytes: int, spool: Spool) -> _Spreads:
-    """`first` is the number that its first slice has in the whole index."""
+def _spread_entries(
+    index: Index, first: int, sought: Sequence[Sequence[Piece]] | None, count: int, nbytes: int, spool: Spool
+) -> _Spreads:
+    """`first` is the number that its first slice has in the whole index. `sought` has the keys of each round."""
     offset = pa.scalar(first, pa.int32())
-    entries = (replacing(rows, {SLICE: pc.add(rows[SLICE], offset)}) for rows in index.entries())
-    return _by_key(entries, count, nbytes, spool)
+    finders = [None] if sought is None else (KeyFinder(pc.unique(load_all(each)[RECORD_KEY])) for each in sought)
+    found = (rows for keys in finders for rows in index.entries(keys))
+    entries = (replacing(rows, {SLICE: pc.add(rows[SLICE], offset)}) for rows in found)
+    return [spread(rows, hash_text(rows[RECORD_KEY]), count, spool) for rows in resized(entries, nbytes)]
 
 
 def _spread_hashes(pieces: Sequence[Piece], count: int, spool: Spool) -> dict[int, Piece]:
