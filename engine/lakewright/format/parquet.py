@@ -147,7 +147,7 @@ def repeated(text: str | None, count: int) -> pa.Array:
 def _has_few_values(sample: pa.Array) -> bool:
     if pa.types.is_nested(sample.type) or sample.type == _CONSTANT:
         return bool(sample.type == _CONSTANT)
-    return bool(len(pc.unique(sample)) <= 0.9 * (len(sample) - sample.null_count))
+    return bool(len(sample.unique()) <= 0.9 * (len(sample) - sample.null_count))
 
 
 def open_file(source: pa.NativeFile, streams: bool = True) -> pq.ParquetFile:

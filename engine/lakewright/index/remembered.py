@@ -92,7 +92,9 @@ def note_log(storage: Storage, shape: Shape, log: WriteStat, updates: pa.Table, 
         return
     if deletes.num_rows and any(column.null_count for column in deletes.columns):
         return
-    versions = pa.table(updates.select(shape.schema.names).columns, schema=shape.schema)
+    versions = updates.select(shape.schema.names)
+    if versions.schema != shape.schema:
+        return
     if deletes.num_rows:
         versions = pa.concat_tables([versions, shape.deletes(deletes)])
     versions = versions.take(np.arange(versions.num_rows))  # a copy, as these are parts of a whole batch

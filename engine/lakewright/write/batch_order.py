@@ -14,7 +14,7 @@ from lakewright.write.stage import ARRIVAL
 def in_batch_order(rows: pa.Table, contract: TableContract) -> pa.Table:
     """Hudi's payloads that let the latest write win still settle one batch by the ordering field."""
     if (np.diff(arrivals := rows[ARRIVAL].to_numpy()) < 0).any():
-        rows = rows.take(np.argsort(arrivals, kind="stable"))
+        rows = pc.take(rows, np.argsort(arrivals, kind="stable"), boundscheck=False)
     if not (columns := contract.conventions.batch_order) or not rows.num_rows:
         return rows
     keys, places = pc.dictionary_encode(flat(identities(rows, contract))), np.arange(rows.num_rows)

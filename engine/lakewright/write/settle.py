@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from lakewright.config.source import POSITION
 from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing
+from lakewright.execution.hashing import KeyFinder
 from lakewright.index.index import NO_SLICE, SLICE
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.precedence import Precedence, last_rows, precedence_under, unordered_deletes
@@ -67,9 +68,7 @@ class Settler:
         numbered = pc.dictionary_encode(flat(identities(rows, contract)))
         keys = numbered.indices.to_numpy()
         stored = _Stored(
-            entries,
-            flat(pc.index_in(identities(entries, contract), value_set=numbered.dictionary)),
-            len(numbered.dictionary),
+            entries, *KeyFinder(numbered.dictionary).find(identities(entries, contract)), len(numbered.dictionary)
         )
         if ORIGIN in rows.column_names and not self.backdated:
             refuse_moved_keys(rows, keys, stored.entries, stored.keys)
@@ -220,10 +219,10 @@ def _placed(rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None 
 class _Stored:
     """The index's entries, by the number that the batch gave each key."""
 
-    def __init__(self, entries: pa.Table, numbers: pa.Array, key_count: int) -> None:
+    def __init__(self, entries: pa.Table, known: Positions, numbers: Positions, key_count: int) -> None:
         self.key_count = key_count
-        self.entries = entries.filter(numbers.is_valid()).combine_chunks()
-        self.keys: Positions = numbers.drop_null().to_numpy()
+        self.entries = (entries if len(known) == entries.num_rows else entries.take(known)).combine_chunks()
+        self.keys = numbers
         self.slices: Positions = flat(self.entries[SLICE]).to_numpy()
         self.deleted = as_mask(self.entries[DELETED])
         self.live = self.last(~self.deleted)
