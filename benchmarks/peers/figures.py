@@ -68,7 +68,7 @@ class Figures:
     def add_runs(self, engine: str, step: str, runs: Sequence[Measure | float]) -> None:
         """A bare number is seconds, of a process whose memory was not measured."""
         saved = [asdict(run) if isinstance(run, Measure) else {"seconds": run} for run in runs]
-        self.runs.setdefault(engine, {})[step] = saved
+        self.runs.setdefault(engine, {}).setdefault(step, []).extend(saved)
         self._save(f"{engine}, {step}: {' '.join(figure(run['seconds']) for run in saved)} s")
 
     def add_rows(self, engine: str, state: str, differences: dict[str, int]) -> None:

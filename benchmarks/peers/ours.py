@@ -12,7 +12,7 @@ from benchmarks.peers.figures import LIMIT, OURS, Figures
 from benchmarks.peers.work import ONE_ROW_SEQ, Work
 from lakewright.table import Table
 
-READS, STARTS = 5, 11
+ROUNDS, READS, STARTS = 3, 3, 11
 
 
 def _compare(work: Work, batches: int, table: Path) -> dict[str, int]:
@@ -38,6 +38,12 @@ def _start_up(figures: Figures) -> None:
 
 
 def run(work: Work, tables: Path, figures: Figures) -> None:
+    for _ in range(ROUNDS):
+        _round(work, tables, figures)
+    _start_up(figures)
+
+
+def _round(work: Work, tables: Path, figures: Figures) -> None:
     def copy_for(*names: str) -> None:
         copy = steps.measure_bare_copy(work.folder)
         for name in names:
@@ -78,4 +84,4 @@ def run(work: Work, tables: Path, figures: Figures) -> None:
     copy_for("copy_on_write")
     figures.add_runs(OURS, "copy_on_write", in_new_process(steps.warm_upserts, table, batches))
     check(table, "copy-on-write", batches)
-    _start_up(figures)
+    shutil.rmtree(table)

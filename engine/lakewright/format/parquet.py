@@ -78,17 +78,27 @@ class RowWriter:
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
         # Nobody filters by sequence number, and comparing so many long texts is slow.
-        return _writer(self._sink, first, [path for path in _leaves(self._schema) if path != COMMIT_SEQNO])
+        with_statistics = [path for path in _leaves(self._schema) if path != COMMIT_SEQNO]
+        return _writer(self._sink, self._schema, _with_few_values(first), with_statistics)
 
 
-def encode_block(rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Buffer:
-    """For a log. A block is always read whole, so it has no statistics."""
-    table, content = _completed(rows, _as_written(schema, constants), constants), pa.BufferOutputStream()
-    # In so few bytes, dictionaries and compression save less than they take to set up.
-    is_tiny = rows.num_rows <= _TINY_ROWS and rows.nbytes <= _TINY_BYTES
-    with _writer(content, table, statistics=False, is_plain=is_tiny) as writer:
-        writer.write_table(table, row_group_size=table.num_rows)
-    return content.getvalue()
+class BlockEncoder:
+    """For the logs of one commit. A block is always read whole, so it has no statistics."""
+
+    def __init__(self) -> None:
+        self._dictionaries: list[str] | None = None  # the first large block decides for all
+
+    def encode(self, rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Buffer:
+        table, content = _completed(rows, _as_written(schema, constants), constants), pa.BufferOutputStream()
+        # In so few bytes, dictionaries and compression save less than they take to set up.
+        if is_tiny := rows.num_rows <= _TINY_ROWS and rows.nbytes <= _TINY_BYTES:
+            dictionaries = [COMMIT_TIME, *constants]
+        else:
+            dictionaries = self._dictionaries or _with_few_values(table)
+            self._dictionaries = dictionaries if rows.num_rows >= _SAMPLE_ROWS else self._dictionaries
+        with _writer(content, table.schema, dictionaries, statistics=False, compresses=not is_tiny) as writer:
+            writer.write_table(table, row_group_size=table.num_rows)
+        return content.getvalue()
 
 
 def _as_written(schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Schema:
@@ -116,18 +126,25 @@ def _leaves(schema: pa.Schema) -> list[str]:
     return [column.path for column in pq.read_metadata(pa.BufferReader(content.getvalue())).schema]
 
 
+def _with_few_values(rows: pa.Table) -> list[str]:
+    """Trying a dictionary on a column of many values costs time, and is thrown away."""
+    sample = rows.slice(0, _SAMPLE_ROWS)
+    return [name for name in sample.column_names if _has_few_values(flat(sample[name]))]
+
+
 def _writer(
-    sink: pa.NativeFile, first: pa.Table, statistics: list[str] | bool, is_plain: bool = False
+    sink: pa.NativeFile,
+    schema: pa.Schema,
+    dictionaries: list[str],
+    statistics: list[str] | bool,
+    compresses: bool = True,
 ) -> pq.ParquetWriter:
-    sample = first.slice(0, _SAMPLE_ROWS)
-    # Trying a dictionary on a column of many values costs time, and is thrown away.
-    few = (name for name in sample.column_names if _has_few_values(flat(sample[name])))
     return pq.ParquetWriter(
         sink,
-        first.schema,
-        compression="none" if is_plain else "zstd",
-        compression_level=None if is_plain else 1,
-        use_dictionary=[field.name for field in first.schema if field.type == _CONSTANT] if is_plain else list(few),
+        schema,
+        compression="zstd" if compresses else "none",
+        compression_level=1 if compresses else None,
+        use_dictionary=dictionaries,
         write_statistics=statistics,
         max_rows_per_page=_MOST_BATCH_ROWS,  # each page has a fixed cost, and no reader skips ours
         write_batch_size=_WRITE_BATCH_ROWS,

@@ -35,7 +35,7 @@ from lakewright.ingest.quarantine import Quarantine, QuarantinedRow
 from lakewright.ingest.rejects import Rejects
 from lakewright.ingest.source import Batch, ChunkedSource, OutgrownError, SourceChangedError
 from lakewright.ingest.sources import all_sources, blaming, open_source
-from lakewright.ingest.tables import create_table, new_schema, open_if_created, open_unchecked
+from lakewright.ingest.tables import create_table, kept_warm, new_schema, open_if_created, open_unchecked
 from lakewright.schema.meta import nullable
 from lakewright.table import Table
 from lakewright.write.dispatch import Dispatcher
@@ -89,7 +89,7 @@ def load_table(config: TableConfig, chunks: Sequence[str] | None = None) -> Iter
     """Commit, one batch for each `next`, what the initial load has not yet taken of `chunks` (default: all)."""
     if config.initial_load is None:
         return
-    with closing(Intake(config, config.initial_load)) as intake:
+    with kept_warm([config]), closing(Intake(config, config.initial_load)) as intake:
         with blaming(config, INITIAL_LOAD):
             intake.narrow(chunks)
         yield from iter(intake.commit_next, None)
@@ -100,7 +100,7 @@ def ingest_table(config: TableConfig) -> Iterator[BatchResult]:
     errors: list[LakewrightError] = []
     for source in config.sources.values():
         try:
-            with closing(Intake(config, source)) as intake:
+            with kept_warm([config]), closing(Intake(config, source)) as intake:
                 intake.source.refresh()
                 yield from iter(intake.commit_next, None)
         except (ClusterError, ConfigError, DataError, RetryableError, StorageError) as error:

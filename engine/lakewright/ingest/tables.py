@@ -31,13 +31,14 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def kept_warm(configs: Sequence[TableConfig]) -> Iterator[None]:
-    """In the block, each commit of these tables is read once, however often they are opened."""
-    _warm.update(dict.fromkeys(map(id, configs)))
+    """In the block, each commit and key file of these tables is read once, however often they are opened."""
+    added = [number for number in map(id, configs) if number not in _warm]
+    _warm.update(dict.fromkeys(added))
     try:
         yield
     finally:
-        for config in configs:
-            _warm.pop(id(config), None)
+        for number in added:
+            _warm.pop(number, None)
 
 
 def open_table(config: TableConfig) -> Table:

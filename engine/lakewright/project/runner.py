@@ -207,7 +207,7 @@ def ingest_many(
     pool = ThreadPoolExecutor(workers * _THREADS_PER_WORKER, thread_name_prefix="lakewright-ingest")
     warmth = ExitStack()
     try:
-        warmth.enter_context(kept_warm([feed.config for feed in feeds[:MOST_TABLES_CONNECTED]] if continuous else []))
+        warmth.enter_context(kept_warm([feed.config for feed in feeds[:MOST_TABLES_CONNECTED]]))
         while True:
             now = time.monotonic()
             if stop.is_set() or now >= deadline:

@@ -5,6 +5,7 @@ Deciding here, and writing no row that they would misjudge, is what lets a stock
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import lacks_partition_value
 from lakewright.write.backdating import Backdated
-from lakewright.write.batch_order import in_batch_order
+from lakewright.write.batch_order import in_batch_order, number_keys
 from lakewright.write.conform import Conformer
 from lakewright.write.contest import Contest
 from lakewright.write.hints import ORIGIN
@@ -58,14 +59,14 @@ class Settler:
     def settle(self, rows: pa.Table, entries: pa.Table) -> Settled:
         """`rows` are staged rows with their partition, in any order; `entries` are the index's for their keys."""
         contract = self.conformer.contract
-        rows = in_batch_order(rows, contract)
+        rows, numbered = in_batch_order(rows, contract)
         on_top = rows[:0]
         if self.backdated:
             rows, on_top = self.backdated.sift(rows, entries, contract)
             rows = pa.concat_tables([rows, on_top])
+            numbered = number_keys(rows, contract)
         if not rows.num_rows:
             return Settled(_placed(rows, np.zeros(0, np.int32), np.zeros(0, np.bool_)), rows, rows, Counter())
-        numbered = pc.dictionary_encode(flat(identities(rows, contract)))
         keys = numbered.indices.to_numpy()
         stored = _Stored(
             entries, *KeyFinder(numbered.dictionary).find(identities(entries, contract)), len(numbered.dictionary)
@@ -94,7 +95,10 @@ class Settler:
 
         # From here on, position k of every array speaks of key k.
         latest, won, live = outcome.latest, outcome.won, stored.live >= 0
-        deletes, former = as_mask(latest[DELETED]), stored.at(stored.live)
+        deletes, former = (
+            as_mask(latest[DELETED]),
+            stored.at(stored.live, [PARTITION_PATH, SLICE, *self.in_files.ordering]),
+        )
         stays = as_mask(pc.equal(former[PARTITION_PATH], latest[PARTITION_PATH]).fill_null(False))
         home, welcome = self._former_home(stored, latest)
         if contract.buckets:  # its bucket is the only place for a key, so a delete in its logs has the last word
@@ -147,10 +151,9 @@ class Settler:
 
         Spark's index looks only in base files, so a key that one still holds should return to that group.
         """
-        in_partition = as_mask(
-            pc.equal(stored.entries[PARTITION_PATH], latest[PARTITION_PATH].take(stored.keys)).fill_null(False)
-        )
-        graves = stored.last(stored.deleted & (stored.slices != NO_SLICE) & in_partition)
+        dead = np.flatnonzero(stored.deleted & (stored.slices != NO_SLICE))
+        paths = stored.entries[PARTITION_PATH].take(dead), latest[PARTITION_PATH].take(stored.keys[dead])
+        graves = last_rows(dead[as_mask(pc.equal(*paths).fill_null(False))], stored.keys, stored.key_count)
         home, welcome = np.full(stored.key_count, NO_SLICE, np.int32), np.zeros(stored.key_count, np.bool_)
         if len(keys := np.flatnonzero(graves >= 0)):
             home[keys] = stored.slices[graves[keys]]
@@ -232,6 +235,6 @@ class _Stored:
         """For each key, the position of its last such entry, or -1."""
         return last_rows(np.flatnonzero(among), self.keys, self.key_count)
 
-    def at(self, positions: Positions) -> pa.Table:
+    def at(self, positions: Positions, columns: Sequence[str] | None = None) -> pa.Table:
         """Those entries, with a row of nulls for -1."""
-        return self.entries.take(pa.array(positions, mask=positions < 0))
+        return self.entries.select(columns or self.entries.column_names).take(pa.array(positions, mask=positions < 0))

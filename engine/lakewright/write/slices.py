@@ -20,7 +20,7 @@ from lakewright.format.commits import FileNotes, WriteStat
 from lakewright.format.delete_block import encode_deletes
 from lakewright.format.file_names import DataFileName, file_id, timed_token, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
-from lakewright.format.parquet import ROW_GROUP_BYTES, RowWriter, encode_block, repeated
+from lakewright.format.parquet import ROW_GROUP_BYTES, BlockEncoder, RowWriter, repeated
 from lakewright.index.key_files import KeyFiles
 from lakewright.index.remembered import note_log
 from lakewright.merge.precedence import unordered_deletes
@@ -166,6 +166,10 @@ class SliceWriter:
         return tuple(name for name in shape.properties.contract.key if name in shape.names)
 
     @lazy
+    def _blocks(self) -> BlockEncoder:
+        return BlockEncoder()
+
+    @lazy
     def _index_shape(self) -> Shape:
         shape: Shape = self.reader.shape.only([RECORD_KEY]).for_merging
         return shape
@@ -196,7 +200,7 @@ class SliceWriter:
                 for name in self.schema.names
             }
             return BlockType.AVRO, encode_avro_block(pa.table(columns), self.log_schema)
-        return BlockType.PARQUET, encode_block(rows, self.schema, constants)
+        return BlockType.PARQUET, self._blocks.encode(rows, self.schema, constants)
 
     def _write_log(self, file_slice: FileSlice, changes: pa.Table, notes: FileNotes) -> WriteStat:
         name = self._next_log(file_slice)
