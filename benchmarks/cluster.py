@@ -10,6 +10,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -27,6 +28,7 @@ from lakewright.table import Table
 from tests.cluster.servers import LoopbackCluster
 
 TARGET = 1.7
+LOADS = 3  # its time depends most on how fast the kernel finds pages for the scratch files
 
 
 def timed(step: Callable[[], object]) -> tuple[float, float]:
@@ -38,9 +40,12 @@ def timed(step: Callable[[], object]) -> tuple[float, float]:
 
 
 def a_tables_life(folder: Path, executor: dict[str, object], expected: Fingerprint) -> dict[str, tuple[float, float]]:
-    files, took = ds.dataset(load_files(folder)), {}
-    table = Table.create(folder / "table", files.schema, executor=executor, **steps.CONTRACT)
-    took["Load from files"] = timed(lambda: table.bulk_insert(files))
+    files, loads = ds.dataset(load_files(folder)), []
+    for _ in range(LOADS):
+        shutil.rmtree(folder / "table", ignore_errors=True)
+        table = Table.create(folder / "table", files.schema, executor=executor, **steps.CONTRACT)
+        loads.append(timed(partial(table.bulk_insert, files)))
+    took = {"Load from files": sorted(loads)[LOADS // 2]}
     for batch in change_files(folder):
         steps.upsert(table.location, batch)
     took["Compaction"] = timed(table.maintenance.compact)
