@@ -56,3 +56,11 @@ def postgres_server():
 def postgres(postgres_server):
     """A fresh database. Mark the test `postgres`, or `kafka`."""
     return postgres_server.new_database()
+
+
+@pytest.fixture
+def every_base_file_has_a_key_file():
+    from tests.tables import key_files_from
+
+    with key_files_from(0):
+        yield

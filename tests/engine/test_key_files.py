@@ -28,11 +28,7 @@ VALUES = {
 }
 KEYS = st.text("abc", min_size=1, max_size=3)
 
-
-@pytest.fixture(autouse=True)
-def _for_every_base_file():
-    with key_files_from(0):
-        yield
+pytestmark = pytest.mark.usefixtures("every_base_file_has_a_key_file")
 
 
 @pytest.fixture

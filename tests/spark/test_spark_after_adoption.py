@@ -28,7 +28,7 @@ from tests.spark.scenarios.writing import (
 )
 from tests.tables import canonical
 
-pytestmark = pytest.mark.spark
+pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("every_base_file_has_a_key_file")]
 
 MOMENT = datetime(2026, 3, 1, 23, 30, 0, 120000, tzinfo=UTC)
 TOAST = "__debezium_unavailable_value"

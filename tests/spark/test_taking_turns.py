@@ -17,7 +17,7 @@ from tests.spark.scenarios.writing import SparkTable
 from tests.spark.turns import Turns, rows
 from tests.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, canonical
 
-pytestmark = pytest.mark.spark
+pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("every_base_file_has_a_key_file")]
 
 AT_ONCE = {"hoodie.compact.inline.max.delta.commits": "1", "hoodie.clustering.inline.max.commits": "1"}
 COMPACT = AT_ONCE | {"hoodie.compact.inline": "true"}
