@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lakewright as lw
+from lakewright.commit.transaction import Transaction
 from lakewright.execution.hashing import hash_text
 from lakewright.format import key_file, layout
 from lakewright.index import key_writer
@@ -284,3 +285,17 @@ def test_without_scratch_space_the_base_files_are_read(s3, monkeypatch, bases_re
     assert_settles_rightly(table)
     assert (len(bases_read), len(open_storage(s3).list(layout.KEYS))) == (2, 2)
     assert "TMPDIR" in caplog.text
+
+
+def test_a_write_that_fails_leaves_no_key_file(tmp_path, monkeypatch):
+    table = loaded(tmp_path, type="copy_on_write")
+    before = stored(table)
+
+    def refuse(*_):
+        assert len(stored(table)) > len(before)
+        raise lw.DataError("refused")
+
+    monkeypatch.setattr(Transaction, "complete", refuse)
+    with pytest.raises(lw.DataError, match="refused"):
+        table.upsert(batch(order("a", 11)))
+    assert stored(table) == before

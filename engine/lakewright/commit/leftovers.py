@@ -44,6 +44,8 @@ def remove_uncommitted(timeline: Timeline, requested: str, files: Iterable[DataF
             doomed.append(file.path)
     delete_all(storage, doomed)
     storage.delete(layout.tombstone_file(requested))
+    key_files = (entry.name for entry in storage.list(layout.KEYS) if entry.name.startswith(f"{requested}_"))
+    delete_all(storage, (layout.join(layout.KEYS, name) for name in key_files))
 
 
 def rollback_plan(timeline: Timeline, instant: Instant, gave_way: bool = False) -> bytes:
