@@ -8,10 +8,14 @@ The tables lie on a local disk. The scheduler and this process run on whichever 
 import os
 import re
 import shutil
+import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 from unittest.mock import patch
 
 import psutil
@@ -28,39 +32,92 @@ from lakewright.table import Table
 from tests.cluster.servers import LoopbackCluster
 
 TARGET = 1.7
-LOADS = 3  # its time depends most on how fast the kernel finds pages for the scratch files
+LOAD, COMPACTION, CLUSTERING, UPSERT = "Load from files", "Compaction", "Clustering, sorted", "Copy-on-write upsert"
 
 
-def timed(step: Callable[[], object]) -> tuple[float, float]:
-    """Seconds, and this process's CPU seconds."""
+class Took(NamedTuple):
+    seconds: float
+    coordinator_cpu: float
+    workers_cpu: float
+
+
+def timed(step: Callable[[], object], cluster: LoopbackCluster) -> Took:
+    workers = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
+
+    def clocks() -> tuple[float, float, float]:
+        return time.perf_counter(), time.process_time(), sum(sum(each.cpu_times()[:2]) for each in workers)
+
     os.sync()
-    started, cpu_started = time.perf_counter(), time.process_time()
+    started = clocks()
     step()
-    return time.perf_counter() - started, time.process_time() - cpu_started
+    return Took(*(now - then for now, then in zip(clocks(), started, strict=True)))
 
 
-def a_tables_life(folder: Path, executor: dict[str, object], expected: Fingerprint) -> dict[str, tuple[float, float]]:
-    files, loads = ds.dataset(load_files(folder)), []
-    for _ in range(LOADS):
-        shutil.rmtree(folder / "table", ignore_errors=True)
-        table = Table.create(folder / "table", files.schema, executor=executor, **steps.CONTRACT)
-        loads.append(timed(partial(table.bulk_insert, files)))
-    took = {"Load from files": sorted(loads)[LOADS // 2]}
-    for batch in change_files(folder):
-        steps.upsert(table.location, batch)
-    took["Compaction"] = timed(table.maintenance.compact)
-    took["Clustering, sorted"] = timed(lambda: table.maintenance.cluster("customer_id"))
-    in_new_process(check_rows, table.location, expected)
-    shutil.rmtree(table.location)
+@contextmanager
+def stopped(cluster: LoopbackCluster) -> Iterator[None]:
+    """Even an idle one takes a tenth of a core."""
+    with ExitStack() as waking:
+        for process in (*cluster.workers.values(), cluster.scheduler):
+            process.send_signal(signal.SIGSTOP)
+            waking.callback(process.send_signal, signal.SIGCONT)
+        yield
 
-    table = Table.open(steps.clone(folder / "copy-on-write", folder / "table"), executor=executor)
-    first, *rest = map(pq.read_table, change_files(folder))
-    took["Copy-on-write upsert"] = timed(lambda: table.upsert(first))
-    if rest:
-        Table.open(table.location).upsert(pa.concat_tables(rest))
-    in_new_process(check_rows, table.location, expected)
-    shutil.rmtree(table.location)
+
+def on(cluster: LoopbackCluster) -> dict[str, object]:
+    return {"dask": cluster.address, "min_size": 0}
+
+
+def a_round(folder: Path, clusters: Sequence[LoopbackCluster], expected: Fingerprint | None) -> dict[str, list[Took]]:
+    """Two clusters take each step in turn, so that the machine's speed drifts little between them."""
+    files, (first, *rest) = ds.dataset(load_files(folder)), map(pq.read_table, change_files(folder))
+    places = [folder / f"table-{number}" for number in range(len(clusters))]
+
+    def in_turn(step: Callable[[Table], object]) -> list[Took]:
+        took = []
+        for place, cluster, other in zip(places, clusters, reversed(clusters), strict=True):
+            with stopped(other):
+                took.append(timed(partial(step, Table.open(place, executor=on(cluster))), cluster))
+        return took
+
+    def check_and_remove(changes_left: Sequence[pa.Table]) -> None:
+        for place in places:
+            if expected:
+                if changes_left:
+                    Table.open(place).upsert(pa.concat_tables(changes_left))
+                in_new_process(check_rows, place, expected)
+            shutil.rmtree(place)
+
+    for place in places:
+        Table.create(place, files.schema, **steps.CONTRACT)
+    took = {LOAD: in_turn(lambda table: table.bulk_insert(files))}
+    for place in places:
+        steps.warm_upserts(place, change_files(folder))
+    took[COMPACTION] = in_turn(lambda table: table.maintenance.compact())
+    took[CLUSTERING] = in_turn(lambda table: table.maintenance.cluster("customer_id"))
+    check_and_remove(())
+
+    for place in places:
+        steps.clone(folder / "copy-on-write", place)
+    took[UPSERT] = in_turn(lambda table: table.upsert(first))
+    check_and_remove(rest)
     return took
+
+
+def print_speed_ups(rounds: Sequence[dict[str, list[Took]]]) -> None:
+    names = "One worker, s", "Two workers, s", "Speed-up", "Target", "Workers' CPU s", "Workers busy"
+    print_header("Step", *names, "Coordinator CPU s")
+    for step in rounds[0]:
+        pairs = [each[step] for each in rounds]
+        one, two = (Took(*map(median, zip(*runs, strict=True))) for runs in zip(*pairs, strict=True))
+        speed_up = median(alone.seconds / together.seconds for alone, together in pairs)
+        print_row(
+            step,
+            *map(figure, (one.seconds, two.seconds, speed_up)),
+            verdict(TARGET, speed_up >= TARGET),
+            f"{figure(one.workers_cpu)}, {figure(two.workers_cpu)}",
+            f"{one.workers_cpu / one.seconds:.0%}, {two.workers_cpu / two.seconds / 2:.0%}",
+            figure(two.coordinator_cpu),
+        )
 
 
 def with_tiny_slices(location: Path, count: int, executor: dict[str, object]) -> Table:
@@ -82,8 +139,8 @@ def warm_up(folder: Path, executor: dict[str, object]) -> None:
     shutil.rmtree(table.location)
 
 
-def cost_per_task(folder: Path, cluster: LoopbackCluster, executor: dict[str, object], count: int) -> None:
-    table, scheduler = with_tiny_slices(folder / "tiny", count, executor), psutil.Process(cluster.scheduler.pid)
+def cost_per_task(folder: Path, cluster: LoopbackCluster, count: int) -> None:
+    table, scheduler = with_tiny_slices(folder / "tiny", count, on(cluster)), psutil.Process(cluster.scheduler.pid)
     sizes, submit = [], cluster.client.__class__.submit
 
     def measuring_size(client: object, function: object, parcel: dask.Parcel, **options: object) -> object:
@@ -92,40 +149,40 @@ def cost_per_task(folder: Path, cluster: LoopbackCluster, executor: dict[str, ob
 
     before = sum(scheduler.cpu_times()[:2])
     with patch.object(cluster.client.__class__, "submit", measuring_size):
-        seconds, cpu_seconds = timed(table.maintenance.compact)
+        seconds, cpu_seconds, _ = timed(table.maintenance.compact, cluster)
     assert len(sizes) == table.scan().to_arrow().num_rows == count
     print_header("Tasks", "Coordinator CPU ms a task", "Scheduler CPU ms a task", "Wall ms a task", "Bytes a task")
     totals = cpu_seconds, sum(scheduler.cpu_times()[:2]) - before, seconds
     print_row(count, *(figure(1000 * total / count) for total in totals), max(sizes))
 
 
-def run(folder: Path, tasks: int) -> None:
+def run(folder: Path, rounds: int, tasks: int) -> None:
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         raise SystemExit("This needs two cores.")
     expected = in_new_process(expected_rows_of_large, folder / "workload")
     in_new_process(steps.load, folder, folder / "copy-on-write", {"type": "copy_on_write"})
-    with LoopbackCluster(folder) as cluster:
-        executor, took = {"dask": cluster.address, "min_size": 0}, []
-        for count, core in enumerate(cores, 1):
-            progress(f"Workers: {count}")
-            cluster.staff(count, [core])
-            warm_up(folder, executor)
-            took.append(a_tables_life(folder, executor, expected))
-        print_header("Step", "One worker, s", "Two workers, s", "Speed-up", "Target", "Coordinator CPU s")
-        for name, (one, _) in took[0].items():
-            two, cpu = took[1][name]
-            print_row(name, *map(figure, (one, two, one / two)), verdict(TARGET, one / two >= TARGET), figure(cpu))
-        statuses = (Path(f"/proc/{worker.pid}/status").read_text() for worker in cluster.workers.values())
+    with LoopbackCluster(folder) as one, LoopbackCluster(folder) as two:
+        for count, cluster in enumerate((one, two), 1):
+            cluster.staff(count, cores)
+            warm_up(folder, on(cluster))
+        took = []
+        for number in range(rounds):
+            progress(f"Round {number + 1}")
+            took.append(a_round(folder, (one, two), None if number else expected))
+        print_speed_ups(took)
+        workers = *one.workers.values(), *two.workers.values()
+        statuses = (Path(f"/proc/{worker.pid}/status").read_text() for worker in workers)
         peak_mb = max(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) for status in statuses) * 1024 / 1e6
         print(f"\nThe table has {steps.size_mb(folder / 'copy-on-write'):.0f} MB. A worker's peak: {peak_mb:.0f} MB.")
-        cost_per_task(folder, cluster, executor, tasks)
-    print("\nWith one worker and with two, both tables equal the expected rows.")
+        cost_per_task(folder, two, tasks)
+    print("\nWith one worker and with two, the first round's tables equal the expected rows.")
 
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--tasks", type=int, default=500, help="for the cost of one (default: %(default)s)")
+    parser.add_argument("--rounds", type=int, default=3, help="whose medians count (default: %(default)s)")
     given = parser.parse_args()
     with scratch_with_orders(given) as scratch:
-        run(scratch, given.tasks)
+        run(scratch, given.rounds, given.tasks)
