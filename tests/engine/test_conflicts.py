@@ -168,6 +168,14 @@ def test_no_log_is_committed_behind_a_dead_writes_base_file(tmp_path):
     assert (state(table), [len(each.logs) for each in table.file_slices()]) == ([("a", 3)], [1])
 
 
+def test_no_log_is_committed_behind_the_base_file_of_a_write_that_began_meanwhile(tmp_path):
+    table = create_orders(tmp_path)
+    table.upsert(batch(order("a", 1)))
+    dies = once(is_data_file, lambda: run_and_kill_before_commit(table, "table.upsert(batch(order('a', 3)))"))
+    lw.Table.open(Intercepted(table.location, dies)).upsert(batch(order("a", 2)))
+    assert (state(table), [each.logs for each in table.file_slices()]) == ([("a", 2)], [()])
+
+
 def test_no_small_file_is_rewritten_under_a_write_that_may_log_to_it(tmp_path):
     table = create_orders(tmp_path)
     table.upsert(batch(order("a", 1)))

@@ -134,6 +134,7 @@ class History:
             [*SERVICES, "archive", "archive", "compact", "clean", "cluster"], rng.choice([2, 4])
         )
         self._writing, self._write_of, self._live_files, self._last_time = {}, {}, set(), ""
+        self._logged_between = {}
         self._judge = Process(self.world, "judge")
 
     def play(self):
@@ -243,6 +244,7 @@ class History:
         elif path.startswith(FOLDER) or path == layout.PROPERTIES:
             self._check_metadata_table(Snapshot.load(self._judge.storage))
         elif parsed := DataFileName.parse(name):
+            self._check_no_log_is_hidden([path] if exists else [])
             if not exists:
                 self._removals += 1
             elif parsed.commit not in self._write_of or self._write_of[parsed.commit].over:
@@ -314,7 +316,23 @@ class History:
         self._live_files = {file.path for each in snapshot.file_slices for file in each.files}
         self._live_files |= set(map(layout.tombstone_file, snapshot.timeline.carried.tombstone_files))
         assert self._live_files <= self.world.objects.keys(), "a live file is gone"
+        commits = snapshot.timeline.commits if self._version >= 8 else {}
+        self._logged_between = {
+            each.group: (each.instant, commits[log.instant].completed)
+            for each in snapshot.latest_slices
+            for log in each.logs
+            if log.instant in commits
+        }
+        self._check_no_log_is_hidden(self.world.objects)
         self._check_metadata_table(snapshot)
+
+    def _check_no_log_is_hidden(self, paths):
+        """Spark gives a log to the last base file begun before it completed, even if that one is not committed."""
+        for partition, _, name in (path.rpartition("/") for path in paths if path.endswith(".parquet")):
+            if (base := DataFileName.parse(name)) and (times := self._logged_between.get((partition, base.file_id))):
+                # `_write_of` forgets a write at its rollback, and what it stores after that is a known gap.
+                is_in_the_way = times[0] < base.instant < times[1] and base.instant in self._write_of
+                assert not is_in_the_way, "a log is behind a pending write's base file"
 
     def _check_metadata_table(self, snapshot):
         if has_metadata_table(snapshot.properties):

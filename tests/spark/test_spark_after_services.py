@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.faults import run_and_kill_before_commit
+import lakewright as lw
+from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.spark.judge import SparkError
 from tests.spark.sample import full
 from tests.spark.shared_table import SharedTable
@@ -151,6 +152,14 @@ def test_log_compaction_of_file_groups_that_have_no_base_file(spark, tmp_path):
     assert shared.maintenance.compact_logs().slices
     shared.take_turns(COMPACT)
     shared.assert_sound()
+
+
+def test_a_write_beside_a_later_one_that_was_killed(spark, tmp_path):
+    shared = loaded(spark, tmp_path)
+    dies = once(is_data_file, lambda: run_and_kill_before_commit(shared.table, "table.upsert(batch(order('a', 30)))"))
+    shared.write(order("a", 20), handle=lw.Table.open(Intercepted(shared.table.location, dies)))
+    assert shared.pending() == ["deltacommit"]
+    shared.assert_both_read()
 
 
 @full

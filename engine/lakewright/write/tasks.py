@@ -6,18 +6,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from uuid import UUID
 
 from lakewright.clock import Clock
+from lakewright.commit.conflicts import conflict
 from lakewright.config.table import TablePolicy
 from lakewright.execution.spool import Piece, load_in_runs
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import bucket_of, file_id
+from lakewright.format.instants import Instant
 from lakewright.format.properties import partition_metadata
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import FileGroup
+from lakewright.snapshot.timeline import FileGroup, Timeline
 from lakewright.write.buckets import new_group_of, shared_group_of
 from lakewright.write.route import Routes
 from lakewright.write.slices import FULL, NewRows, SliceWriter
@@ -119,9 +122,23 @@ def _takes_a_log(file_slice: FileSlice, snapshot: Snapshot) -> bool:
     """Spark misses a log that follows an uncommitted base file, so none goes where a pending write may put one."""
     if snapshot.contract.type == "copy_on_write":
         return False
-    if snapshot.contract.buckets or file_slice.logs or file_slice.size >= _LARGEST_REWRITE_BYTES:
-        return True
-    return all(write.requested < file_slice.instant for write in snapshot.timeline.unfinished_writes)
+    pending = snapshot.timeline.unfinished_writes
+    return bool(snapshot.contract.buckets) or not any(_may_rewrite(write, file_slice) for write in pending)
+
+
+def _may_rewrite(write: Instant, file_slice: FileSlice) -> bool:
+    return not file_slice.logs and file_slice.size < _LARGEST_REWRITE_BYTES and write.requested >= file_slice.instant
+
+
+def refuse_hidden_logs(snapshot: Snapshot, instant: str, written: Sequence[WriteStat], now: Timeline) -> None:
+    """As `_takes_a_log`, for writes that began meanwhile. They have seen this one pending, and so do rewrite."""
+    others = [write for write in now.unfinished_writes if write.requested != instant]
+    if snapshot.contract.buckets or not others:
+        return
+    logged = {FileGroup(stat.partition, stat.name.file_id) for stat in written if stat.name.log_version is not None}
+    for theirs, file_slice in product(others, snapshot.latest_slices):
+        if file_slice.group in logged and _may_rewrite(theirs, file_slice):
+            raise conflict(now, theirs, "began, and may rewrite a small file that it logs to")
 
 
 def keep_buckets(replaced: Sequence[FileGroup], written: Sequence[WriteStat], clock: Clock) -> list[Task]:

@@ -48,7 +48,7 @@ from lakewright.write.route_apart import route_apart
 from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
 from lakewright.write.stage import Chunk, stage
-from lakewright.write.tasks import keep_buckets, plan_tasks
+from lakewright.write.tasks import keep_buckets, plan_tasks, refuse_hidden_logs
 
 _log = logging.getLogger(__name__)
 
@@ -251,6 +251,7 @@ class Writer:
                 if truncates or truncated_at(checkpoints) != floor_before:
                     raise conflict(now, theirs, "wrote to it, and one of the two is a truncate")
                 Overlap(current, staged.chunks, instant, policy.memory_budget).check(theirs, needs_its_keys)
+            refuse_hidden_logs(snapshot, instant, stats, now)
             outside = passed_on(followed_by(instant, tombstones, now), now, instant, streamer_end(staged.moves))
             footprint.clear_the_way(self.committer, now)
             if truncates:
