@@ -21,12 +21,14 @@ import yaml
 from tornado.iostream import IOStream
 
 import lakewright as lw
+from dagster_lakewright.local.runs import run_all_jobs
 from lakewright.execution.dask import Parcel
 from lakewright.project import Project
 from lakewright.storage.s3_client import S3Client
 from lakewright.write import dispatch
 from tests.cluster.servers import LoopbackCluster
 from tests.cluster.work import changes, create, life, rows_of, strays
+from tests.orchestration.shop import Shop
 from tests.s3.server import BUCKET, KEY, SECRET, free_port
 
 pytestmark = pytest.mark.dask
@@ -323,3 +325,17 @@ def test_over_tls_from_no_workers_to_the_loss_of_the_last_and_of_the_scheduler(t
         with pytest.raises(lw.ClusterError, match="scheduler"):
             table.upsert(changes(3, keys=10_000))
         assert rows_of(table) == expected
+
+
+def test_dagsters_runs_use_the_projects_cluster(cluster, tmp_path):
+    def tasks_run():
+        return sum(cluster.client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    shop, before = Shop(tmp_path, tables=["orders"], executor=on(cluster)), tasks_run()
+    shop.export("orders", "a.csv", (1, 1, "new"), (2, 1, "new"))
+    shop.change("orders", "1.csv", (1, 2, "paid"), (3, 1, "new"))
+
+    run_all_jobs(shop.file)
+
+    assert shop.rows("orders", "read_optimized") == [(1, 2, "paid"), (2, 1, "new"), (3, 1, "new")]
+    assert tasks_run() > before
