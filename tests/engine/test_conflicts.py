@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.faults import Intercepted, is_data_file, once
 from tests.tables import TABLE_TYPES, batch, create_orders, order, state
 
 NON_BLOCKING = {"buckets": 1, "concurrency": "non_blocking"}
@@ -155,25 +155,6 @@ def test_non_blocking_writes_go_on_in_a_partition_that_was_replaced(tmp_path):
 def test_non_blocking_concurrency_is_refused_where_readers_could_not_merge(tmp_path, lacking):
     with pytest.raises(lw.ConfigError, match="non_blocking"):
         create_orders(tmp_path, **NON_BLOCKING | lacking)
-
-
-def test_no_log_is_committed_behind_a_dead_writes_base_file(tmp_path):
-    """Spark would not see it."""
-    table = create_orders(tmp_path)
-    table.upsert(batch(order("a", 1)))
-    run_and_kill_before_commit(table, "table.upsert(batch(order('new', 1)))")
-    table.upsert(batch(order("a", 2)))
-    assert (state(table), [each.logs for each in table.file_slices()]) == ([("a", 2)], [()])
-    table.upsert(batch(order("a", 3)))
-    assert (state(table), [len(each.logs) for each in table.file_slices()]) == ([("a", 3)], [1])
-
-
-def test_no_log_is_committed_behind_the_base_file_of_a_write_that_began_meanwhile(tmp_path):
-    table = create_orders(tmp_path)
-    table.upsert(batch(order("a", 1)))
-    dies = once(is_data_file, lambda: run_and_kill_before_commit(table, "table.upsert(batch(order('a', 3)))"))
-    lw.Table.open(Intercepted(table.location, dies)).upsert(batch(order("a", 2)))
-    assert (state(table), [each.logs for each in table.file_slices()]) == ([("a", 2)], [()])
 
 
 def test_no_small_file_is_rewritten_under_a_write_that_may_log_to_it(tmp_path):

@@ -1,14 +1,17 @@
 """Spark loads a table. It then changes one copy, and we adopt and change another: Spark must find the two alike."""
 
+import random
 import shutil
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
+from tests.faults import run_and_kill_before_commit
 from tests.foreign import avro_record, foreign_table
 from tests.spark.judge import RELEASES
 from tests.spark.sample import full
@@ -204,6 +207,21 @@ def test_a_stored_row_with_no_ordering_value_loses(spark, type, tmp_path):
     lw.Table.open(theirs.path).upsert(pa.Table.from_pylist([row("3", 1, status="y")], pa.schema(COLUMNS)))
 
     assert sorted(spark.read(theirs.path)["status"].to_pylist()) == ["y", "z"]
+
+
+@full
+def test_a_write_beside_a_killed_rewrite_of_a_row_with_no_ordering_value(spark, tmp_path):
+    theirs = SparkTable(spark, tmp_path / "orders" / "a", type=MERGE_ON_READ)
+    large = random.Random(0).randbytes(9 * 2**20).hex()
+    theirs.write("bulk_insert", [row("3", 1, status="x") | {"seq": None}, row("4", 1, status=large)])
+    lw.adopt(theirs.path)
+    table = lw.Table.open(theirs.path)
+    pq.write_table(pa.Table.from_pylist([row("3", 1, status="dead")], pa.schema(COLUMNS)), tmp_path / "dead")
+    run_and_kill_before_commit(table, f"import pyarrow.parquet as pq; table.upsert(pq.read_table('{tmp_path}/dead'))")
+
+    table.upsert(pa.Table.from_pylist([row("4", 2, status="y")], pa.schema(COLUMNS)))
+
+    assert sorted(status[:4] for status in spark.read(theirs.path)["status"].to_pylist()) == ["x", "y"]
 
 
 @full

@@ -46,6 +46,10 @@ class Committer:
     def waited(self) -> bool:
         return self._lock.waited
 
+    @property
+    def holds_the_lock(self) -> bool:
+        return self._held
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """May be nested. After a failed `publish` it takes the lock afresh, which settles what became of that."""

@@ -6,30 +6,26 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from uuid import UUID
 
 from lakewright.clock import Clock
-from lakewright.commit.conflicts import conflict
 from lakewright.config.table import TablePolicy
 from lakewright.execution.spool import Piece, load_in_runs
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import bucket_of, file_id
-from lakewright.format.instants import Instant
 from lakewright.format.properties import partition_metadata
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import FileGroup, Timeline
+from lakewright.snapshot.timeline import FileGroup
 from lakewright.write.buckets import new_group_of, shared_group_of
+from lakewright.write.hidden_logs import LARGE_FILE_BYTES, LogGuard
 from lakewright.write.route import Routes
 from lakewright.write.slices import FULL, NewRows, SliceWriter
 from lakewright.write.task import Task
 
 # On merge-on-read a file below this takes new keys however few they are: rewriting it costs milliseconds.
 _CHEAP_REWRITE_BYTES = 2 * 2**20
-# On merge-on-read no file above this takes new keys.
-_LARGEST_REWRITE_BYTES = 8 * 2**20
 # New rows are shared among workers only if each gets several files, as each leaves its last one part full.
 _ARROW_BYTES_PER_SHARE = 4
 
@@ -111,34 +107,12 @@ def plan_tasks(
             insertion = _Insertion(partition, small_files, clock.new_id(), policy.max_file_size, is_new)
             own_changes = (changes.pop(number, []) for number in filled)
             tasks.append(Task(insertion, small_files, [pieces[start : start + step], *own_changes]))
+    guard = LogGuard(snapshot)
     for number, pieces in changes.items():
         needs_base = blocking and number in routes.unordered and not slices[number].logs
-        task = Task.logging if _takes_a_log(slices[number], snapshot) and not needs_base else Task.rewriting
+        task = Task.logging if guard.allows_a_log(slices[number]) and not needs_base else Task.rewriting
         tasks.append(task(slices[number], pieces))
     return tasks
-
-
-def _takes_a_log(file_slice: FileSlice, snapshot: Snapshot) -> bool:
-    """Spark misses a log that follows an uncommitted base file, so none goes where a pending write may put one."""
-    if snapshot.contract.type == "copy_on_write":
-        return False
-    pending = snapshot.timeline.unfinished_writes
-    return bool(snapshot.contract.buckets) or not any(_may_rewrite(write, file_slice) for write in pending)
-
-
-def _may_rewrite(write: Instant, file_slice: FileSlice) -> bool:
-    return not file_slice.logs and file_slice.size < _LARGEST_REWRITE_BYTES and write.requested >= file_slice.instant
-
-
-def refuse_hidden_logs(snapshot: Snapshot, instant: str, written: Sequence[WriteStat], now: Timeline) -> None:
-    """As `_takes_a_log`, for writes that began meanwhile. They have seen this one pending, and so do rewrite."""
-    others = [write for write in now.unfinished_writes if write.requested != instant]
-    if snapshot.contract.buckets or not others:
-        return
-    logged = {FileGroup(stat.partition, stat.name.file_id) for stat in written if stat.name.log_version is not None}
-    for theirs, file_slice in product(others, snapshot.latest_slices):
-        if file_slice.group in logged and _may_rewrite(theirs, file_slice):
-            raise conflict(now, theirs, "began, and may rewrite a small file that it logs to")
 
 
 def keep_buckets(replaced: Sequence[FileGroup], written: Sequence[WriteStat], clock: Clock) -> list[Task]:
@@ -165,9 +139,9 @@ def _small_files(
     limit = min(policy.small_file_limit, FULL * policy.max_file_size)
     if snapshot.contract.type == "merge_on_read":
         if snapshot.timeline.unfinished_writes:
-            return []  # it may be logging to any of them: see `_takes_a_log`
+            return []  # it may be logging to any of them: see `hidden_logs`
         # Rewriting a slice that has logs, or gets one now, would be a compaction inside a write.
-        limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES), _LARGEST_REWRITE_BYTES)
+        limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES), LARGE_FILE_BYTES)
         numbers = [number for number in numbers if not slices[number].logs and number not in routes.changes]
     chosen = []
     for number in sorted(numbers, key=lambda number: (number not in routes.changes, slices[number].size)):

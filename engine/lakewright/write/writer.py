@@ -39,6 +39,7 @@ from lakewright.write.conform import ArrowStream, Conformer, data_fields, read_i
 from lakewright.write.datasets import with_files_known
 from lakewright.write.dispatch import Dispatcher
 from lakewright.write.divisible import Divisible, Stager
+from lakewright.write.hidden_logs import LogGuard
 from lakewright.write.log_changes import TRUNCATED, LogChanges, truncated_at
 from lakewright.write.overlap import Overlap
 from lakewright.write.retry import Contention
@@ -48,7 +49,7 @@ from lakewright.write.route_apart import route_apart
 from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
 from lakewright.write.stage import Chunk, stage
-from lakewright.write.tasks import keep_buckets, plan_tasks, refuse_hidden_logs
+from lakewright.write.tasks import keep_buckets, plan_tasks
 
 _log = logging.getLogger(__name__)
 
@@ -226,6 +227,9 @@ class Writer:
         workers = self.executor.slots_for(sum(piece.nbytes for rows in new_rows.values() for piece in rows) * blocking)
         bucketed = _by_bucket(new_rows, contract, spool, staged.dispatcher) if contract.buckets else {}
         tasks = plan_tasks(routes, snapshot, slices, bucketed, policy, clock, workers, blocking)
+        guard = LogGuard(snapshot)
+        if not self.committer.holds_the_lock:
+            guard.require_the_lock_for(each for task in tasks for each in task.slices)
         with self._dispatcher() as dispatcher:
             stats = dispatcher.write(tasks, writer, transaction)
         if contract.concurrency == "non_blocking":
@@ -251,7 +255,7 @@ class Writer:
                 if truncates or truncated_at(checkpoints) != floor_before:
                     raise conflict(now, theirs, "wrote to it, and one of the two is a truncate")
                 Overlap(current, staged.chunks, instant, policy.memory_budget).check(theirs, needs_its_keys)
-            refuse_hidden_logs(snapshot, instant, stats, now)
+            guard.refuse_hidden_logs(instant, stats, now)
             outside = passed_on(followed_by(instant, tombstones, now), now, instant, streamer_end(staged.moves))
             footprint.clear_the_way(self.committer, now)
             if truncates:
