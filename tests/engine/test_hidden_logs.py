@@ -1,11 +1,18 @@
 """Spark misses a log that follows an uncommitted base file in its group, so no commit may leave one there."""
 
 import random
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import lakewright as lw
+from tests.cluster.doubling import Doubling
 from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.foreign import foreign_table
 from tests.tables import batch, create_orders, order, state
@@ -21,6 +28,20 @@ def change(id, seq):
 
 def log_counts(table):
     return [len(each.logs) for each in table.file_slices()]
+
+
+@contextmanager
+def paused_at_its_first_file(table, work):
+    """Gives the function that lets `work` go on, and waits for its end."""
+    arrived, released = threading.Event(), threading.Event()
+    pause = once(is_data_file, lambda: (arrived.set(), released.wait(60)))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(work, lw.Table.open(Intercepted(table.location, pause)))
+        assert arrived.wait(60)
+        try:
+            yield lambda: (released.set(), running.result())
+        finally:
+            released.set()
 
 
 @pytest.fixture(params=["large", "bucket"])
@@ -84,3 +105,56 @@ def test_no_log_is_committed_behind_the_base_file_of_a_write_that_began_meanwhil
     dies = once(is_data_file, lambda: run_and_kill_before_commit(table, "table.upsert(batch(order('a', 3)))"))
     lw.Table.open(Intercepted(table.location, dies)).upsert(batch(order("a", 2)))
     assert (state(table), [each.logs for each in table.file_slices()]) == ([("a", 2)], [()])
+
+
+def test_a_rewrite_that_needs_the_lock_never_goes_to_a_worker(unordered):
+    cluster = Doubling()
+    unordered._executor = replace(unordered._executor, cluster=cluster)
+    unordered.upsert(change(1, 1))
+    assert (cluster.sent, state(unordered), log_counts(unordered)) == ([], [(1, 1), (2, 1)], [0])
+
+
+def test_a_file_that_was_compacted_meanwhile_and_then_rewritten_by_a_dead_write(tmp_path):
+    table = create_orders(tmp_path)
+    table.upsert(batch(order("a", 1)))
+    table.upsert(batch(order("a", 2)))
+    with paused_at_its_first_file(table, lambda handle: handle.maintenance.compact()) as finish:
+
+        def meanwhile():
+            finish()
+            run_and_kill_before_commit(table, "table.upsert(batch(order('a', 9)))")
+
+        lw.Table.open(Intercepted(table.location, once(is_data_file, meanwhile))).upsert(batch(order("a", 3)))
+    assert (state(table), log_counts(table)) == ([("a", 3)], [0])
+
+
+def test_a_file_that_was_small_when_a_pending_write_began(tmp_path):
+    table = lw.Table.create(tmp_path / "t", COLUMNS, key="id", ordering="seq", type="merge_on_read")
+    table.upsert(change(1, 1))
+    large = pa.table({"id": [2], "seq": [1], "value": [random.Random(0).randbytes(9 * 2**20).hex()]})
+    with (
+        paused_at_its_first_file(table, lambda handle: handle.upsert(large)) as finish_growing,
+        paused_at_its_first_file(table, lambda handle: handle.upsert(change(1, 3))) as finish_rewriting,
+    ):
+        finish_growing()
+        table.upsert(change(1, 2))
+        assert (state(table), log_counts(table)) == ([(1, 2), (2, 1)], [0])
+        finish_rewriting()
+    assert state(table) == [(1, 3), (2, 1)]
+
+
+def test_a_base_file_that_arrived_after_its_write_was_taken_back(tmp_path):
+    table, late = create_orders(tmp_path), []
+    table.upsert(batch(order("a", 1)))
+
+    def time_out(method, path):
+        if is_data_file(method, path):
+            late.append(path)
+            raise lw.StorageError("timed out")
+
+    with pytest.raises(lw.StorageError):
+        lw.Table.open(Intercepted(table.location, time_out)).upsert(batch(order("new", 1)))
+    shutil.copy(Path(table.location, table.file_slices()[0].base.path), Path(table.location, late[0]))
+
+    table.upsert(batch(order("a", 2)))
+    assert (state(table), log_counts(table)) == ([("a", 2)], [0])

@@ -69,11 +69,11 @@ class Dispatcher:
         return self._closing.enter_context(closing(results))
 
     def write(self, tasks: Sequence[Task], writer: SliceWriter, transaction: Transaction) -> list[WriteStat]:
-        # A reader applies every log that has a commit's time, so only one process may ever write one.
-        far = [task for task in tasks if not task.logs] if self._executor.cluster else []
+        far = [task for task in tasks if task.may_travel] if self._executor.cluster else []
         if not (far and self._executor.ships(sum(task.size for task in far))):
             return self._here(tasks, writer)
-        return self._on_cluster(far, writer, transaction) + self._here([task for task in tasks if task.logs], writer)
+        near = [task for task in tasks if not task.may_travel]
+        return self._on_cluster(far, writer, transaction) + self._here(near, writer)
 
     def _here(self, tasks: Sequence[Task], writer: SliceWriter) -> list[WriteStat]:
         """A small task's time goes in round trips, so as many run at once as the storage takes."""

@@ -25,6 +25,7 @@ class Task:
     slices: Sequence[FileSlice] = ()
     rows: Sequence[Sequence[Piece]] = ()
     logs: bool = False  # whether it writes a log
+    needs_the_lock: bool = False
     before: Callable[[], None] = _nothing  # called in this process, and raises if the work has become useless
 
     @classmethod
@@ -34,6 +35,11 @@ class Task:
     @classmethod
     def logging(cls, file_slice: FileSlice, changes: Sequence[Piece]) -> Self:
         return cls(partial(_append_log, file_slice), (), [changes], logs=True)
+
+    @property
+    def may_travel(self) -> bool:
+        """Readers apply every log of a commit's time, so only one process may write it. A worker outlives our lock."""
+        return not (self.logs or self.needs_the_lock)
 
     @property
     def size(self) -> int:

@@ -110,8 +110,10 @@ def plan_tasks(
     guard = LogGuard(snapshot)
     for number, pieces in changes.items():
         needs_base = blocking and number in routes.unordered and not slices[number].logs
-        task = Task.logging if guard.allows_a_log(slices[number]) and not needs_base else Task.rewriting
-        tasks.append(task(slices[number], pieces))
+        if guard.allows_a_log(file_slice := slices[number]) and not needs_base:
+            tasks.append(Task.logging(file_slice, pieces))
+        else:
+            tasks.append(replace(Task.rewriting(file_slice, pieces), needs_the_lock=guard.needs_the_lock(file_slice)))
     return tasks
 
 

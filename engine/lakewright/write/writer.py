@@ -16,7 +16,7 @@ from lakewright.commit.outside_checkpoints import passed_on
 from lakewright.commit.transaction import Transaction
 from lakewright.config.source import POSITION
 from lakewright.config.table import CUSTOM_RULE, TableContract, TablePolicy
-from lakewright.errors import ContractError
+from lakewright.errors import ContractError, WriteConflictError
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import Carried, encode_commit
@@ -227,9 +227,8 @@ class Writer:
         workers = self.executor.slots_for(sum(piece.nbytes for rows in new_rows.values() for piece in rows) * blocking)
         bucketed = _by_bucket(new_rows, contract, spool, staged.dispatcher) if contract.buckets else {}
         tasks = plan_tasks(routes, snapshot, slices, bucketed, policy, clock, workers, blocking)
-        guard = LogGuard(snapshot)
-        if not self.committer.holds_the_lock:
-            guard.require_the_lock_for(each for task in tasks for each in task.slices)
+        if any(task.needs_the_lock for task in tasks) and not self.committer.holds_the_lock:
+            raise WriteConflictError(f"This write to {snapshot.storage.location} must be redone under the lock.")
         with self._dispatcher() as dispatcher:
             stats = dispatcher.write(tasks, writer, transaction)
         if contract.concurrency == "non_blocking":
@@ -255,7 +254,7 @@ class Writer:
                 if truncates or truncated_at(checkpoints) != floor_before:
                     raise conflict(now, theirs, "wrote to it, and one of the two is a truncate")
                 Overlap(current, staged.chunks, instant, policy.memory_budget).check(theirs, needs_its_keys)
-            guard.refuse_hidden_logs(instant, stats, now)
+            LogGuard(snapshot).refuse_hidden_logs(instant, stats, now)
             outside = passed_on(followed_by(instant, tombstones, now), now, instant, streamer_end(staged.moves))
             footprint.clear_the_way(self.committer, now)
             if truncates:
