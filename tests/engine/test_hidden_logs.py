@@ -158,3 +158,15 @@ def test_a_base_file_that_arrived_after_its_write_was_taken_back(tmp_path):
 
     table.upsert(batch(order("a", 2)))
     assert (state(table), log_counts(table)) == ([("a", 2)], [0])
+
+
+def test_a_write_that_a_restore_discarded_may_still_be_rewriting(tmp_path):
+    table = create_orders(tmp_path)
+    first = table.upsert(batch(order("a", 1)))
+    table.maintenance.savepoint(first.requested)
+    with paused_at_its_first_file(table, lambda handle: handle.upsert(batch(order("new", 1)))) as finish:
+        table.maintenance.restore(first.requested)
+        table.upsert(batch(order("a", 2)))
+        assert log_counts(table) == [0]
+        finish()
+    assert state(table) == [("a", 2), ("new", 1)]

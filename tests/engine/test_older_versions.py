@@ -1,7 +1,8 @@
 """What is particular to writing table versions 6 and 8. Spark judges them in tests/spark."""
 
 import json
-from datetime import timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,6 +12,9 @@ import lakewright as lw
 from lakewright.format import records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.log_file import BlockType, find_blocks
+from lakewright.services import compaction
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.storage import LocalStorage
 from tests.faults import Intercepted, Killed, dying_at, is_commit_point, is_data_file, once
 from tests.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, create_orders, order, state
 
@@ -156,11 +160,12 @@ def test_a_rollback_finds_another_engines_log_by_its_blocks_and_spares_the_rest(
 
 def test_a_log_that_holds_a_commit_is_no_orphan_whatever_its_name_says(table):
     """Spark continues a slice under the token of its last log, which we may have deleted meanwhile."""
+    table.upsert(batch(order("b", 2)))
     die_in(table, lambda dying: dying.upsert(batch(order("a", 9))))
-    (dead,) = logs(table)
+    _, dead = logs(table)
     table.maintenance.rollback()
     commit = Path(table.location, f".hoodie/{table.upsert(batch(order('a', 2))).requested}.deltacommit")
-    (log,) = logs(table)
+    _, log = logs(table)
     commit.write_text(commit.read_text().replace(log.name, dead.name))
     log.rename(dead)
 
@@ -183,6 +188,21 @@ def test_a_dead_log_that_sparks_plan_names_stays_as_an_empty_file_until_the_plan
     table.maintenance.compact()
     assert table.maintenance.clean().orphans == 1
     assert state(table, view="read_optimized")[0] == ("a", 2)
+
+
+def test_logs_follow_a_rewrite_that_overtook_sparks_plan_for_a_dead_log(table):
+    die_in(table, lambda dying: dying.upsert(batch(order("a", 9))))
+    snapshot = Snapshot.load(LocalStorage(Path(table.location)))
+    planned = replace(snapshot.latest_slices[0], logs=tuple(snapshot.inventory.uncommitted))
+    time = snapshot.timeline.next_time(datetime.now(UTC), "", snapshot.properties.zone)
+    Path(table.location, f".hoodie/{time}.compaction.requested").write_bytes(compaction.encode(snapshot, [planned]))
+
+    table.upsert(batch(order("a", 2)))
+    table.upsert(batch(order("a", 3)))
+
+    assert state(table)[0] == ("a", 3)
+    table.maintenance.compact()
+    assert state(table)[0] == ("a", 3)
 
 
 def test_a_killed_clustering_is_a_replace_that_stops_no_writer(table):

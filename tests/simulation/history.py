@@ -330,9 +330,9 @@ class History:
         """Spark gives a log to the last base file begun before it completed, even if that one is not committed."""
         for partition, _, name in (path.rpartition("/") for path in paths if path.endswith(".parquet")):
             if (base := DataFileName.parse(name)) and (times := self._logged_between.get((partition, base.file_id))):
-                # `_write_of` forgets a write at its rollback, and what it stores after that is a known gap.
-                is_in_the_way = times[0] < base.instant < times[1] and base.instant in self._write_of
-                assert not is_in_the_way, "a log is behind a pending write's base file"
+                is_compacted = f"{self._timeline}/{base.instant}.compaction.requested" in self._seen
+                is_in_the_way = times[0] < base.instant < times[1] and not is_compacted
+                assert not is_in_the_way, "a log is behind an uncommitted write's base file"
 
     def _check_metadata_table(self, snapshot):
         if has_metadata_table(snapshot.properties):

@@ -1,6 +1,6 @@
 """Spark misses a log that follows an uncommitted base file in its group. These rules keep every log clear of one.
 
-A write may rewrite a file that it sees small and without logs at any time, so nobody logs to one while that is pending.
+A write may rewrite a file that it sees small and without logs at any time, so nobody logs to one while that may go on.
 A large file or a bucket is rewritten only under the lock, so whoever commits a log can see the base file in its way.
 """
 
@@ -13,7 +13,6 @@ from lakewright.errors import WriteConflictError
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import WriteStat
-from lakewright.format.instants import Instant
 from lakewright.snapshot.files import DataFile, FileSlice, data_files
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
@@ -30,18 +29,18 @@ class LogGuard:
     def allows_a_log(self, file_slice: FileSlice) -> bool:
         if self.snapshot.contract.type == "copy_on_write":
             return False
-        return not self._is_at_risk(file_slice, self.snapshot.timeline.unfinished_writes, self._uncommitted)
+        return not self._is_at_risk(file_slice, self._running, self._uncommitted)
 
     def needs_the_lock(self, rewritten: FileSlice) -> bool:
         return self.snapshot.contract.type == "merge_on_read" and not self._is_small(rewritten)
 
     def refuse_hidden_logs(self, instant: str, written: Sequence[WriteStat], now: Timeline) -> None:
         """As `allows_a_log`, for what has happened meanwhile. Call it under the lock."""
-        others = [write for write in now.unfinished_writes if write.requested != instant]
+        others = _may_be_running(now, discarded_after=instant) - {instant}
         logged = {FileGroup(stat.partition, stat.name.file_id) for stat in written if stat.name.log_version is not None}
         if not others or not logged or not self._writes_rewrite:
             return
-        if others[-1].requested > instant:
+        if max(others) > instant:
             self._refuse_compacted(logged, now)
         bare = [each for each in self.snapshot.latest_slices if each.group in logged and not each.logs]
         folders = sorted({each.partition for each in bare if not self._is_small(each)})
@@ -61,6 +60,10 @@ class LogGuard:
                 raise conflict(now, planned, "left a file that it logs to, and that a later write may rewrite")
 
     @lazy
+    def _running(self) -> set[str]:
+        return _may_be_running(self.snapshot.timeline)
+
+    @lazy
     def _uncommitted(self) -> dict[FileGroup, str]:
         return _newest_bases(self.snapshot.inventory.uncommitted)
 
@@ -68,24 +71,30 @@ class LogGuard:
     def _writes_rewrite(self) -> bool:
         return self.snapshot.contract.concurrency == "optimistic"
 
-    def _is_at_risk(self, file_slice: FileSlice, pending: Sequence[Instant], newest: Mapping[FileGroup, str]) -> bool:
+    def _is_at_risk(self, file_slice: FileSlice, running: Set[str], newest: Mapping[FileGroup, str]) -> bool:
         if file_slice.logs or not self._writes_rewrite:
             return False
         is_overlaid = newest.get(file_slice.group, "") > file_slice.instant
-        return is_overlaid or any(self._may_rewrite(write, file_slice) for write in pending)
+        return is_overlaid or any(self._may_rewrite(write, file_slice) for write in running)
 
-    def _may_rewrite(self, write: Instant, file_slice: FileSlice) -> bool:
-        if write.requested < file_slice.instant or self.snapshot.contract.buckets:
+    def _may_rewrite(self, write: str, file_slice: FileSlice) -> bool:
+        if write < file_slice.instant or self.snapshot.contract.buckets:
             return False
         if self._is_small(file_slice):
             return True
         # It may have been small when that write began.
-        began = Moment(self.snapshot.timeline, completed_by=(write.requested, ""))
+        began = Moment(self.snapshot.timeline, completed_by=(write, ""))
         seen = self.snapshot.inventory.slices(file_slice.group, began)[-1:]
         return any(self._is_small(each) and not each.logs for each in seen)
 
     def _is_small(self, file_slice: FileSlice) -> bool:
         return file_slice.size < LARGE_FILE_BYTES and not self.snapshot.contract.buckets
+
+
+def _may_be_running(timeline: Timeline, discarded_after: str = "") -> set[str]:
+    """A write that a rollback or a restore has discarded learns of it only when it tries to commit."""
+    undoings = (i for i in timeline.instants if i.action in ("rollback", "restore") and i.requested > discarded_after)
+    return {write.requested for write in timeline.unfinished_writes}.union(*map(timeline.undone_by, undoings))
 
 
 def _newest_bases(files: Iterable[DataFile]) -> dict[FileGroup, str]:

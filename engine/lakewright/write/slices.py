@@ -184,10 +184,14 @@ class SliceWriter:
     def _version(self) -> int:
         return self.reader.moment.timeline.version
 
+    def _start_of_logs(self, file_slice: FileSlice) -> str:
+        """A write may have rewritten the group since its compaction was planned."""
+        return max(self.compacting.get(file_slice.group, ""), file_slice.instant)
+
     def _next_log(self, file_slice: FileSlice) -> DataFileName:
         if self._version >= 8:
             return DataFileName(file_slice.file_id, self.instant, 1, self.token)
-        start = self.compacting.get(file_slice.group, file_slice.instant)
+        start = self._start_of_logs(file_slice)
         last = max((log.parsed.log_version or 0 for log in file_slice.logs if log.parsed.instant == start), default=0)
         return DataFileName(file_slice.file_id, start, last + 1, timed_token(self.instant))
 
@@ -203,7 +207,7 @@ class SliceWriter:
         return BlockType.PARQUET, self._blocks.encode(rows, self.schema, constants)
 
     def _write_log(self, file_slice: FileSlice, changes: pa.Table, notes: FileNotes) -> WriteStat:
-        name = self._next_log(file_slice)
+        name, start = self._next_log(file_slice), self._start_of_logs(file_slice)
         header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         if notes.joins:
             header[Header.COMPACTED_INSTANTS] = ",".join(notes.joins)
@@ -228,8 +232,8 @@ class SliceWriter:
             rows=updates.num_rows,
             updates=updates.num_rows,
             deletes=deletes.num_rows,
-            previous=self.compacting.get(file_slice.group, file_slice.instant),
-            base_file=file_slice.base.name if file_slice.base and file_slice.group not in self.compacting else None,
+            previous=start,
+            base_file=file_slice.base.name if file_slice.base and start == file_slice.instant else None,
             notes=replace(notes, checksum=sink.checksum, deletes=deletes.num_rows),
         )
         if not notes.joins:
