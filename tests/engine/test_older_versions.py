@@ -190,12 +190,16 @@ def test_a_dead_log_that_sparks_plan_names_stays_as_an_empty_file_until_the_plan
     assert state(table, view="read_optimized")[0] == ("a", 2)
 
 
-def test_logs_follow_a_rewrite_that_overtook_sparks_plan_for_a_dead_log(table):
+def plan_as_spark_for_a_dead_log(table):
     die_in(table, lambda dying: dying.upsert(batch(order("a", 9))))
     snapshot = Snapshot.load(LocalStorage(Path(table.location)))
     planned = replace(snapshot.latest_slices[0], logs=tuple(snapshot.inventory.uncommitted))
     time = snapshot.timeline.next_time(datetime.now(UTC), "", snapshot.properties.zone)
     Path(table.location, f".hoodie/{time}.compaction.requested").write_bytes(compaction.encode(snapshot, [planned]))
+
+
+def test_logs_follow_a_rewrite_that_overtook_sparks_plan_for_a_dead_log(table):
+    plan_as_spark_for_a_dead_log(table)
 
     table.upsert(batch(order("a", 2)))
     table.upsert(batch(order("a", 3)))

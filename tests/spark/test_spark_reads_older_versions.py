@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
+from tests.engine.test_older_versions import plan_as_spark_for_a_dead_log
 from tests.faults import Intercepted, Killed, dying_at, is_commit_point, is_data_file
 from tests.model import RULES, ModelledTable, play, spelt
 from tests.spark.judge import RELEASES
@@ -85,6 +86,17 @@ def test_spark_rolls_back_our_dead_write_and_we_go_on(judge, version, tmp_path):
     shared.maintenance.clean()
     shared.maintenance.compact()
     shared.assert_both_read("read_optimized")
+
+
+def test_logs_follow_a_rewrite_that_overtook_a_plan_of_version_6(judge, tmp_path):
+    shared = SharedTable(judge, tmp_path, version=6)
+    shared.update("ab")
+    plan_as_spark_for_a_dead_log(shared.table)
+    shared.update("a")
+    shared.update("b")
+    shared.assert_both_read()
+    shared.maintenance.compact()
+    shared.assert_both_read()
 
 
 def test_spark_runs_the_compaction_that_it_planned_in_the_middle_of_our_write(judge, version, tmp_path):
