@@ -26,11 +26,11 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from lakewright import Table
 from lakewright.format.instants import parse_time
-from lakewright.ingest.kafka.checkpoint import Checkpoint
 from lakewright.project import Project
+from lakewright.sources.kafka.checkpoint import Checkpoint
 from tests.orchestration.stack import NO_CALLS_OUT, Deployment, eventually
 from tests.postgres import running_postgres
-from tests.streams.servers import running_kafka
+from tests.sources.servers import running_kafka
 
 DEFAULTS = {"type": "merge_on_read", "key": "id", "ordering": "seq"}
 RARELY = {"cron": "0 0 29 2 *"}

@@ -16,9 +16,9 @@ import yaml
 
 from benchmarks.measuring import Measure, measure, typical
 from lakewright.project import Project
-from tests.streams.events import decimal, field
-from tests.streams.servers import running_kafka
-from tests.streams.topics import RealTopic
+from tests.sources.events import decimal, field
+from tests.sources.servers import running_kafka
+from tests.sources.topics import RealTopic
 
 PARTITIONS = 4
 COLUMNS = [

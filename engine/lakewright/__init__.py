@@ -29,8 +29,8 @@ from lakewright.errors import (
 if TYPE_CHECKING:
     from lakewright.adoption.adoption import Adoption, adopt
     from lakewright.commit.checkpoints import CheckpointMove
-    from lakewright.commit.outsiders import OutsideWriter
     from lakewright.format.instants import CommitSummary, Instant
+    from lakewright.interop.writers import OutsideWriter
     from lakewright.merge.custom import MergeRule
     from lakewright.read.changes import Changes
     from lakewright.read.explanation import Explanation

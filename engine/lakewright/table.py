@@ -7,11 +7,11 @@ from typing import Any, Literal, Self, Unpack, get_args
 
 import pyarrow as pa
 
+from lakewright.cdc.apply import TRUNCATED
 from lakewright.clock import Clock
 from lakewright.commit.checkpoints import STREAMER, CheckpointMove, side_file_path
 from lakewright.commit.committer import Committer
 from lakewright.commit.creation import create_table, discard_if_unwritten
-from lakewright.commit.outside_checkpoints import streamer_checkpoint
 from lakewright.config.table import (
     CUSTOM_RULE,
     Concurrency,
@@ -29,6 +29,7 @@ from lakewright.execution.choice import GivenExecutor, executor_of
 from lakewright.execution.threads import Executor
 from lakewright.format.instants import Instant
 from lakewright.index.tombstones import Tombstones
+from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.merge.custom import MergeRule
 from lakewright.read.cdc import change_data
 from lakewright.read.changes import Changes, Span, latest_changes
@@ -50,9 +51,8 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.storage import Location, Storage, open_storage
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 from lakewright.write.conform import ArrowStream
-from lakewright.write.log_changes import TRUNCATED
 from lakewright.write.retry import Contention
 from lakewright.write.writer import Writer
 
@@ -327,7 +327,7 @@ class Table:
         """Where each source stands, by its name. With `streamer`, also Hudi Streamer, as `hudi:streamer`."""
         timeline = Snapshot.load(self._storage).timeline
         theirs = streamer_checkpoint(timeline) if streamer else None
-        return _of_sources(timeline.carried.checkpoints) | ({STREAMER: theirs} if theirs else {})
+        return _of_sources(timeline.extra_metadata.checkpoints) | ({STREAMER: theirs} if theirs else {})
 
     def checkpoint_history(self, *, archived: bool = False) -> dict[str, dict[str, str]]:
         """The checkpoints that each commit changed, by its requested time."""
@@ -337,7 +337,7 @@ class Table:
         changes: dict[str, dict[str, str]] = {}
         before: Mapping[str, str] = {}
         for commit in timeline.by_completion:
-            if carried := timeline.metadata(commit).carried:
+            if carried := timeline.metadata(commit).extra_metadata:
                 now = _of_sources(carried.checkpoints)
                 changes[commit.requested] = {name: now[name] for name in now if now[name] != before.get(name)}
                 before = now
@@ -345,7 +345,7 @@ class Table:
 
     def read_side_file(self, name: str) -> bytes:
         """A file that came with a `CheckpointMove`."""
-        with blaming(self._storage, path := side_file_path(name)):
+        with error_context(self._storage, path := side_file_path(name)):
             return self._storage.get(path)
 
     def check_contract(self, wanted: TableContract) -> None:

@@ -5,7 +5,7 @@ import yaml
 
 from lakewright.config.project import load_project
 from lakewright.ingest.batches import ingest_table, load_table
-from lakewright.ingest.replay import quarantined_rows
+from lakewright.ingest.quarantine.replay import quarantined_rows
 from lakewright.ingest.tables import open_table
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lakewright.errors import ConfigError, DataError
-from lakewright.ingest.replay import replay_quarantine
+from lakewright.ingest.quarantine.replay import replay_quarantine
 
 FIRST, SECOND = "dms/20260301-090005100.csv", "dms/20260301-090006200.csv"
 LOAD = "dms/LOAD00000001.csv"

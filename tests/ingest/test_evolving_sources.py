@@ -263,7 +263,7 @@ def test_a_parquet_ordering_column_stays_text_only_if_declared(shop, text, load)
 
 @pytest.mark.parametrize("changed", ["id,seq,n\n1,1,5\n2,1,2\n", "id,seq,n\n1,1,5\n2,1,10\n"])
 def test_a_changed_file_never_increments_twice(shop, changed, monkeypatch):
-    monkeypatch.setattr("lakewright.ingest.files.SETTLE_SECONDS", 0)
+    monkeypatch.setattr("lakewright.sources.files.source.SETTLE_SECONDS", 0)
     shop.configure(merge="partial", strategies={"n": "increment"})
     shop.put("changes/a.csv", "id,seq,n\n1,1,5\n")
     shop.ingest()

@@ -8,11 +8,11 @@ import pytest
 
 from lakewright.errors import ConfigError, ContractError, DataError, TableNotFoundError
 from lakewright.ingest.batches import ingest_table, load_chunks
-from lakewright.ingest.files import FilesSource
 from lakewright.ingest.positions import move_source, source_positions
-from lakewright.ingest.rejects import Rejects
-from lakewright.ingest.source import SourceChangedError
+from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.validation import check_table
+from lakewright.sources.files.source import FilesSource
+from lakewright.sources.source import SourceChangedError
 
 HEADER = "id,seq,status\n"
 CHANGES = ["changes/a.csv", "changes/b.csv", "changes/c.csv"]

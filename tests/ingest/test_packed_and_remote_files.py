@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from lakewright.errors import DataError, StorageError
-from lakewright.ingest.files import FilesSource
-from lakewright.ingest.rejects import Rejects
-from lakewright.ingest.source import SourceChangedError
+from lakewright.ingest.quarantine.rejects import Rejects
+from lakewright.sources.files.source import FilesSource
+from lakewright.sources.source import SourceChangedError
 
 TEXT = b"id,seq,zip\n1,1,01234\n"
 

@@ -4,7 +4,7 @@ import pytest
 
 from lakewright.errors import DataError, StorageError
 from lakewright.ingest.batches import ingest_table
-from lakewright.ingest.replay import drop_quarantine, quarantined_rows, replay_quarantine
+from lakewright.ingest.quarantine.replay import drop_quarantine, quarantined_rows, replay_quarantine
 from lakewright.ingest.validation import check_table
 
 HEADER = "id,seq,n\n"

@@ -6,8 +6,8 @@ import pytest
 
 from lakewright.config.alerts import CHECKS
 from lakewright.errors import ConfigError
-from lakewright.ingest.files import FilesSource
 from lakewright.monitoring.status import FIGURES
+from lakewright.sources.files.source import FilesSource
 from lakewright.storage.local import LocalStorage
 from tests.control.clocks import wait_until
 from tests.monitoring.watched import rows

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from lakewright.errors import BusyError, DataError
-from lakewright.ingest.batches import Intake
-from lakewright.ingest.files import FilesSource
+from lakewright.ingest.batches import Ingestor
 from lakewright.project import Project, SourceFailure
+from lakewright.sources.files.source import FilesSource
 from lakewright.storage import LocalStorage
 from lakewright.table import Table
 from tests.project.shop import Shop, statuses
@@ -141,7 +141,7 @@ def test_an_idle_source_does_not_even_open_its_table(fleet, monkeypatch):
     shop, project = fleet("orders")
     shop.drop("orders", "a,1,new")
     config = project.table_config("orders")
-    with project, closing(Intake(config, config.sources["drops"])) as intake:
+    with project, closing(Ingestor(config, config.sources["drops"])) as intake:
         assert intake.commit_next()
         monkeypatch.delattr(Table, "open")
         intake.source.refresh()

@@ -314,7 +314,7 @@ class History:
         assert _rows(self._table) == self._states[-1], "the table differs from the model"
         snapshot = Snapshot.load(self._judge.storage)
         self._live_files = {file.path for each in snapshot.file_slices for file in each.files}
-        self._live_files |= set(map(layout.tombstone_file, snapshot.timeline.carried.tombstone_files))
+        self._live_files |= set(map(layout.tombstone_file, snapshot.timeline.extra_metadata.tombstone_files))
         assert self._live_files <= self.world.objects.keys(), "a live file is gone"
         commits = snapshot.timeline.commits if self._version >= 8 else {}
         self._logged_between = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakewright.commit.conflicts import Footprint
+from lakewright.commit.conflicts import WriteSet
 from lakewright.commit.transaction import Transaction
 from lakewright.storage.lease import LeaseLock
 from tests.simulation.history import History
@@ -47,7 +47,7 @@ def first_wrong_rows():
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in"),
     [
-        pytest.param(Footprint, "rivals", lambda self, now: [], id="the conflict check"),
+        pytest.param(WriteSet, "rivals", lambda self, now: [], id="the conflict check"),
         pytest.param(
             LeaseLock, "publish", lambda self, path, content: self._store.put_if_absent(path, content), id="the fencing"
         ),

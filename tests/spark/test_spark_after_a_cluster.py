@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cluster.doubling import Doubling
-from tests.cluster.work import changes, create, dataset
+from tests.execution.doubling import Doubling
+from tests.execution.work import changes, create, dataset
 from tests.spark.sample import full
 from tests.tables import canonical
 

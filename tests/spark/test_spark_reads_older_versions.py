@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.engine.test_older_versions import plan_as_spark_for_a_dead_log
 from tests.faults import Intercepted, Killed, dying_at, is_commit_point, is_data_file
+from tests.format.test_older_versions import plan_as_spark_for_a_dead_log
 from tests.model import RULES, ModelledTable, play, spelt
 from tests.spark.judge import RELEASES
 from tests.spark.sample import full

@@ -4,10 +4,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lakewright.ingest.kafka.cluster import Cluster
+from lakewright.sources.kafka.cluster import Cluster
+from tests.sources.events import TOAST, Connector
+from tests.sources.topics import Follower, MemoryTopic
 from tests.spark.sample import full
-from tests.streams.events import TOAST, Connector
-from tests.streams.topics import Follower, MemoryTopic
 from tests.tables import canonical
 
 pytestmark = pytest.mark.spark

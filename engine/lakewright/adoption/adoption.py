@@ -9,11 +9,11 @@ from lakewright.adoption.inspection import inspect
 from lakewright.adoption.job import by_present_name
 from lakewright.clock import Clock
 from lakewright.commit.committer import Committer
-from lakewright.commit.outside_checkpoints import streamer_checkpoint
 from lakewright.commit.properties_file import update_properties
 from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import UnsupportedTableError, WriteConflictError
 from lakewright.format.outside import TopicOffsets
+from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, open_storage
 

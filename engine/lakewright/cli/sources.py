@@ -15,8 +15,8 @@ from lakewright.cli.terminal import aligned, counted, note, print_json, progress
 from lakewright.errors import ConfigError
 
 if TYPE_CHECKING:
-    from lakewright.ingest.quarantine import QuarantinedRow
-    from lakewright.ingest.replay import QuarantineReport
+    from lakewright.ingest.quarantine.replay import QuarantineReport
+    from lakewright.ingest.quarantine.store import QuarantinedRow
 
 TableName = Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")]
 SourceName = Annotated[str | None, typer.Option("--source", metavar="NAME", help="One source, or initial_load.")]

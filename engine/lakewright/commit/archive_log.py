@@ -8,7 +8,7 @@ from lakewright.format import archive_log
 from lakewright.format.archive_log import ArchiveFile, Block
 from lakewright.snapshot.archive import ArchivedInstant, ArchiveLog
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 
 _FILES_PER_MERGE = 10  # Hudi's
 # A merge holds the table's lock, and rewrites what earlier ones wrote, so files stop growing here.
@@ -48,7 +48,7 @@ class ArchiveLogWriter:
 
     def remove(self, times: Set[str]) -> None:
         for file in self.found.files_holding(times):
-            with blaming(self._storage, file.path):
+            with error_context(self._storage, file.path):
                 blocks = [_without(block, times) for block in archive_log.decode_file(self._storage.get(file.path))]
             if blocks := [block for block in blocks if block.entries]:
                 content, edition = archive_log.encode_file(blocks), file
@@ -63,7 +63,7 @@ class ArchiveLogWriter:
         files = list(takewhile(lambda file: file.size < _SMALL_BYTES, reversed(self.found.files)))
         small: dict[ArchiveFile, list[Block]] = {}
         for file in files if len(files) >= _FILES_PER_MERGE - 1 else ():
-            with blaming(self._storage, file.path):
+            with error_context(self._storage, file.path):
                 blocks = archive_log.decode_file(self._storage.get(file.path))
             if {block.schema for block in blocks} != {archive_log.SCHEMA}:
                 break

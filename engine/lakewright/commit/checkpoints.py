@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lakewright.commit.outside_checkpoints import streamer_checkpoint
 from lakewright.errors import CheckpointConflictError, ConfigError
 from lakewright.format import layout
+from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
 
@@ -37,14 +37,19 @@ def moved(timeline: Timeline, moves: Sequence[CheckpointMove]) -> dict[str, str]
     """Every source's checkpoint after these moves."""
     for move in moves:
         stands = (
-            streamer_checkpoint(timeline) if move.source == STREAMER else timeline.carried.checkpoints.get(move.source)
+            streamer_checkpoint(timeline)
+            if move.source == STREAMER
+            else timeline.extra_metadata.checkpoints.get(move.source)
         )
         if stands != move.start:
             raise CheckpointConflictError(
                 f"Another process took rows from source {move.source!r} into {timeline.storage.location} first. "
                 "None of this batch was written; read the source again from its new checkpoint."
             )
-    return {**timeline.carried.checkpoints, **{move.source: move.end for move in moves if move.source != STREAMER}}
+    return {
+        **timeline.extra_metadata.checkpoints,
+        **{move.source: move.end for move in moves if move.source != STREAMER},
+    }
 
 
 def streamer_end(moves: Sequence[CheckpointMove]) -> str | None:

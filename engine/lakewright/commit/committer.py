@@ -6,9 +6,9 @@ from datetime import UTC, timedelta, tzinfo
 from typing import Self
 
 from lakewright.clock import Clock
-from lakewright.commit.outsiders import Outsiders
 from lakewright.config.table import TablePolicy
 from lakewright.errors import BusyError
+from lakewright.interop.writers import Outsiders
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage

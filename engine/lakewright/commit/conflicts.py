@@ -14,7 +14,7 @@ from lakewright.snapshot.timeline import FileGroup, Timeline
 
 
 @dataclass(frozen=True)
-class Footprint:
+class WriteSet:
     """What a write changes. `snapshot` is the one that it began from, with the schema that it will record."""
 
     instant: str

@@ -15,7 +15,7 @@ from lakewright.format import history, parquet
 from lakewright.format.history import REQUESTED, HistoryFile
 from lakewright.snapshot.archive import ArchivedInstant, History
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming, open_range
+from lakewright.storage.committed import error_context, open_range
 
 _FILES_PER_MERGE = 10  # Hudi's
 _MANIFESTS_KEPT = 3  # Hudi's; a read that began with an older one goes on
@@ -64,7 +64,7 @@ class HistoryWriter:
         return next((files for files in batches if sum(file.size for file in files) <= _MOST_MERGED_BYTES), [])
 
     def _read(self, file: HistoryFile) -> Iterator[pa.Table]:
-        with blaming(self._storage, file.path):
+        with error_context(self._storage, file.path):
             source = parquet.open_file(open_range(self._storage, file.path, file.size))
             for rows in parquet.read_rows(source, history.SCHEMA.names):
                 yield rows.select(history.SCHEMA.names).cast(history.SCHEMA)
@@ -105,7 +105,7 @@ class HistoryWriter:
     def _named_by(self, manifests: Sequence[int]) -> set[HistoryFile]:
         files: set[HistoryFile] = set()
         for path in map(history.manifest_path, manifests):
-            with blaming(self._storage, path), suppress(FileNotFoundError):
+            with error_context(self._storage, path), suppress(FileNotFoundError):
                 files.update(history.decode_manifest(self._storage.get(path)))
         return files
 

@@ -17,7 +17,7 @@ from lakewright.storage.deleting import delete_all
 
 def remove_unnamed_files(timeline: Timeline, completed: Instant) -> None:
     """Those of a compaction's other attempts, and of the other runs of a task."""
-    if completed.action not in WRITE_ACTIONS or not (commit := timeline.metadata(completed)).carried:
+    if completed.action not in WRITE_ACTIONS or not (commit := timeline.metadata(completed)).extra_metadata:
         return
     named = {file.name for file in commit.files}
     is_compaction = completed.action == "commit" and commit.is_service

@@ -60,7 +60,7 @@ class FileNotes:
 
 
 @dataclass(frozen=True, slots=True)
-class Carried:
+class ExtraMetadata:
     """What every commit of ours carries forward."""
 
     checkpoints: Mapping[str, str] = field(default_factory=dict)
@@ -116,7 +116,7 @@ def encode_commit(
     summary: CommitSummary,
     stats: Sequence[WriteStat],
     avro_schema: str,
-    carried: Carried,
+    extra_metadata: ExtraMetadata,
     replaced: Iterable[tuple[str, str]] | None = None,
     is_first: bool = False,
     completed: str = "",
@@ -135,9 +135,9 @@ def encode_commit(
         **({} if replaced is None else {"partitionToReplaceFileIds": replaced_ids}),
         "extraMetadata": {
             "schema": avro_schema,
-            _CHECKPOINTS: json.dumps(carried.checkpoints, sort_keys=True),
-            _TOMBSTONES: json.dumps(carried.tombstone_files),
-            **carried.outside.to_extra(),
+            _CHECKPOINTS: json.dumps(extra_metadata.checkpoints, sort_keys=True),
+            _TOMBSTONES: json.dumps(extra_metadata.tombstone_files),
+            **extra_metadata.outside.to_extra(),
             _FILE_NOTES: json.dumps({stat.path: stat.notes.to_json() for stat in stats}),
             **({_FIRST: "true"} if is_first else {}),
             **({_COMPLETED: completed} if completed else {}),
@@ -170,7 +170,7 @@ class CommitMetadata:
     replaced: tuple[tuple[str, str], ...]  # partition and file id
     avro_schema: str | None
     id_schema: str | None  # the schema with column ids, if columns can be renamed
-    carried: Carried | None  # None for another engine's commit
+    extra_metadata: ExtraMetadata | None  # None for another engine's commit
     is_first: bool  # of ours: no commit completed before it
     completed: str = ""  # of ours in version 6, whose timeline does not say when
     outside_checkpoints: Mapping[str, str] = field(default_factory=dict)
@@ -191,7 +191,9 @@ class CommitMetadata:
                 # Every commit repeats the schema, and one copy is enough.
                 sys.intern(extra["schema"]) if (extra.get("schema") or "").lstrip().startswith("{") else None,
                 extra.get("latest_schema") or None,
-                Carried(dict(json.loads(extra[_CHECKPOINTS])), dict(json.loads(extra[_TOMBSTONES])), Outside.of(extra))
+                ExtraMetadata(
+                    dict(json.loads(extra[_CHECKPOINTS])), dict(json.loads(extra[_TOMBSTONES])), Outside.of(extra)
+                )
                 if _CHECKPOINTS in extra
                 else None,
                 _FIRST in extra,

@@ -20,9 +20,9 @@ from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import key_file
+from lakewright.index.cache import CachedSlice, Versions
 from lakewright.index.key_files import Found, KeyFiles
 from lakewright.index.key_writer import has_key_file
-from lakewright.index.remembered import Recollection, Versions
 from lakewright.index.tombstones import Tombstones
 from lakewright.read.fetching import interleaved, opening
 from lakewright.read.slices import SliceReader
@@ -95,7 +95,7 @@ class Index:
         found, work = self._in_key_files(stored, keys) if stored and keys else {}, {}
         for number, each in sorted(enumerate(self.slices), key=lambda pair: largest_first(pair[1])):
             is_apart = each.base and (self.reads_values or has_key_file(each.base))
-            known = Recollection.of(self.reader, replace(each, base=None) if is_apart else each)
+            known = CachedSlice.of(self.reader, replace(each, base=None) if is_apart else each)
             work[each.group] = number, each.base if is_apart else None, known
 
         def search(unread: FileSlice) -> Generator[list[_Met], None, None]:

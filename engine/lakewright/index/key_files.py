@@ -26,7 +26,7 @@ from lakewright.format.avro_binary import Bytes
 from lakewright.format.key_file import BLOCK_BYTES, KeyFile, Sought, block_sums
 from lakewright.index.key_writer import KeyFileWriter
 from lakewright.index.recent import Recent
-from lakewright.read.shape import Shape
+from lakewright.read.projection import Projection
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
@@ -99,7 +99,7 @@ class KeyFiles:
     _listing: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
-    def of(cls, storage: Storage, shape: Shape) -> Self | None:
+    def of(cls, storage: Storage, shape: Projection) -> Self | None:
         """None for a table whose rows we cannot write."""
         properties = shape.properties
         names = [RECORD_KEY, *properties.contract.compared, *shape.merger.rule.ordering]

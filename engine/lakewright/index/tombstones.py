@@ -23,7 +23,7 @@ from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage.ahead import in_turn, whole
-from lakewright.storage.committed import blaming, open_range
+from lakewright.storage.committed import error_context, open_range
 
 # Merging takes place in memory, so files stop growing here.
 _MOST_ROWS_MERGED = 2_000_000
@@ -57,7 +57,7 @@ class Tombstones:
 
     @property
     def files(self) -> Mapping[str, int]:
-        return self.snapshot.timeline.carried.tombstone_files if self.snapshot.properties.is_ours else {}
+        return self.snapshot.timeline.extra_metadata.tombstone_files if self.snapshot.properties.is_ours else {}
 
     @property
     def count(self) -> int:
@@ -74,7 +74,7 @@ class Tombstones:
         sizes = {layout.join(layout.TOMBSTONES, entry.name): entry.size for entry in storage.list(layout.TOMBSTONES)}
         paths = list(map(layout.tombstone_file, self.files if instants is None else instants))
         for path in in_turn(storage, paths, lambda path: whole(path, sizes.get(path, 0))):
-            with blaming(storage, path):
+            with error_context(storage, path):
                 if path not in sizes:
                     raise FileNotFoundError(path)
                 source = parquet.open_file(open_range(storage, path, sizes[path]))

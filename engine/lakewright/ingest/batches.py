@@ -29,17 +29,17 @@ from lakewright.errors import (
     WriteConflictError,
 )
 from lakewright.format.instants import Instant
-from lakewright.ingest.evolution import with_declared
-from lakewright.ingest.kafka.streamer import Standing
-from lakewright.ingest.quarantine import Quarantine, QuarantinedRow
-from lakewright.ingest.rejects import Rejects
-from lakewright.ingest.source import Batch, ChunkedSource, OutgrownError, SourceChangedError
-from lakewright.ingest.sources import all_sources, blaming, open_source
+from lakewright.ingest.quarantine.rejects import Rejects
+from lakewright.ingest.quarantine.store import Quarantine, QuarantinedRow
 from lakewright.ingest.tables import create_table, kept_warm, new_schema, open_if_created, open_unchecked
+from lakewright.ingest.typing.evolution import with_declared
 from lakewright.schema.meta import nullable
+from lakewright.sources.kafka.streamer import Standing
+from lakewright.sources.registry import all_sources, error_context, open_source
+from lakewright.sources.source import Batch, ChunkedSource, OutgrownError, SourceChangedError
 from lakewright.table import Table
 from lakewright.write.dispatch import Dispatcher
-from lakewright.write.divisible import Divisible, Stager
+from lakewright.write.splits import SplitInput, Stager
 from lakewright.write.stage import Chunk
 
 MAX_ATTEMPTS = 100
@@ -70,7 +70,7 @@ def load_chunks(config: TableConfig) -> list[str]:
     """The parts of the initial load that can be loaded apart, by ids that do not change."""
     if config.initial_load is None:
         return []
-    with closing(Intake(config, config.initial_load)) as intake, blaming(config, INITIAL_LOAD):
+    with closing(Ingestor(config, config.initial_load)) as intake, error_context(config, INITIAL_LOAD):
         return intake.chunks()
 
 
@@ -89,8 +89,8 @@ def load_table(config: TableConfig, chunks: Sequence[str] | None = None) -> Iter
     """Commit, one batch for each `next`, what the initial load has not yet taken of `chunks` (default: all)."""
     if config.initial_load is None:
         return
-    with kept_warm([config]), closing(Intake(config, config.initial_load)) as intake:
-        with blaming(config, INITIAL_LOAD):
+    with kept_warm([config]), closing(Ingestor(config, config.initial_load)) as intake:
+        with error_context(config, INITIAL_LOAD):
             intake.narrow(chunks)
         yield from iter(intake.commit_next, None)
 
@@ -100,7 +100,7 @@ def ingest_table(config: TableConfig) -> Iterator[BatchResult]:
     errors: list[LakewrightError] = []
     for source in config.sources.values():
         try:
-            with kept_warm([config]), closing(Intake(config, source)) as intake:
+            with kept_warm([config]), closing(Ingestor(config, source)) as intake:
                 intake.source.refresh()
                 yield from iter(intake.commit_next, None)
         except (ClusterError, ConfigError, DataError, RetryableError, StorageError) as error:
@@ -118,7 +118,7 @@ def no_side_file(name: str) -> bytes:
     raise LakewrightError(f"A table that does not exist has no side file {name!r}.")
 
 
-class Intake:
+class Ingestor:
     """One source of one table. It holds on to the source between batches, and to nothing of the table."""
 
     def __init__(self, table: TableConfig, source: SourceConfig) -> None:
@@ -149,7 +149,7 @@ class Intake:
 
     def has_input(self) -> bool:
         """Ask the source, and seldom the table. What it offers is kept for `commit_next`."""
-        with blaming(self._config, self.source.name):
+        with error_context(self._config, self.source.name):
             try:
                 checkpoint = self._known_checkpoint()
                 batch = self.source.next_batch(checkpoint, self._read_side_file)
@@ -166,7 +166,7 @@ class Intake:
         lost, began = 0, time.monotonic()
         while True:
             try:
-                with blaming(self._config, self.source.name):
+                with error_context(self._config, self.source.name):
                     result = self._attempt()
             except SourceChangedError:
                 continue
@@ -307,7 +307,7 @@ def write_batch(
                 if batch.write:
                     return batch.write(table, reader, moves, arrived_after)
                 write = table.bulk_insert if arrived_after == "" else table.upsert
-                data = Divisible(reader, batch.nbytes, partial(shares, schema, moves)) if batch.shares else reader
+                data = SplitInput(reader, batch.nbytes, partial(shares, schema, moves)) if batch.shares else reader
                 return write(data, checkpoint=moves, arrived_after=arrived_after)
         except OutgrownError as outgrown:
             schema = outgrown.schema  # a write takes all its input before it touches the table

@@ -13,27 +13,27 @@ import pyarrow.compute as pc
 from lakewright.config.project import TableConfig
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.errors import ConfigError, DataError, InputError
-from lakewright.ingest.evolution import brings_new, extended, with_surveyed
-from lakewright.ingest.glances import Glance, survey_of
-from lakewright.ingest.inference import Guess
-from lakewright.ingest.names import by_folded_name, check_distinct, fold
-from lakewright.ingest.parsing import COMMA_REMEDY, BadValueError, ColumnParser, is_text
-from lakewright.ingest.rejects import Rejected, Rejects, TooManyRejectsError
-from lakewright.ingest.rows import NOTE_PREFIX, Part, Rows
-from lakewright.ingest.sifting import BadRowsError, NewColumnError, rejection, replayed_parts, sift
-from lakewright.ingest.source import DoubtError, OutgrownError, Survey
-from lakewright.ingest.sql import Workspace
-from lakewright.ingest.times import FORMAT_REMEDY, has_clock
-from lakewright.ingest.tracing import TracedQuery
-from lakewright.ingest.transform import transform
+from lakewright.execution.sql import Workspace
+from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, rejection, replayed_parts, sift
+from lakewright.ingest.quarantine.rejects import Rejected, Rejects, TooManyRejectsError
+from lakewright.ingest.transform.query import transform
+from lakewright.ingest.transform.tracing import TracedQuery
+from lakewright.ingest.typing.evolution import brings_new, extended, with_surveyed
+from lakewright.ingest.typing.inference import Guess
+from lakewright.ingest.typing.parsing import COMMA_REMEDY, BadValueError, ColumnParser, is_text
+from lakewright.ingest.typing.samples import Sample, survey_of
+from lakewright.ingest.typing.times import FORMAT_REMEDY, has_clock
 from lakewright.merge.strategies import counts_repeats
 from lakewright.schema.cast import cast_column, decoded
 from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS
+from lakewright.schema.names import by_folded_name, check_distinct, fold
 from lakewright.schema.partitions import partition_paths
 from lakewright.schema.roles import delete_markers
 from lakewright.schema.times import INSTANT
 from lakewright.schema.widen import widened
 from lakewright.schema.zones import in_utc, zoneless
+from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
+from lakewright.sources.source import DoubtError, InferredSchema, OutgrownError
 from lakewright.write.conform import Conformer
 
 _MOST_VALUES_SOUGHT = 2_000
@@ -159,11 +159,11 @@ class Decoder:
             raise DoubtError(f"row {start + index + 1}, {reason}.")
         rejects.add(rejection(part.name, rows, start + index, batch.slice(index, 1), reason), was_seen=True)
 
-    def survey(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> Survey:
+    def survey(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> InferredSchema:
         """`stored` are the table's columns, if it exists."""
         return survey_of(self.glances(parts, stored))
 
-    def glances(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> Iterator[Glance | InputError]:
+    def glances(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> Iterator[Sample | InputError]:
         known, has_rows = self._table_types | {fold(field.name): field.type for field in stored}, False
         for part in parts:
             try:
@@ -187,7 +187,7 @@ class Decoder:
                 fields.append(field)
             guesses = {} if self._source.transform else reading.guesses
             texts = {name: guess.type(keep_text=True) for name, guess in guesses.items()}
-            yield Glance(fields, rows.is_text, has_rows, texts, dict(self._doubts(part, reading)), as_text)
+            yield Sample(fields, rows.is_text, has_rows, texts, dict(self._doubts(part, reading)), as_text)
 
     @contextmanager
     def _open(self, part: Part, types: Mapping[str, pa.DataType]) -> Iterator[Rows]:

@@ -15,10 +15,10 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, LakewrightError, TableNotFoundError
 from lakewright.format.instants import Instant
 from lakewright.ingest.batches import no_side_file
-from lakewright.ingest.kafka.streamer import Standing
-from lakewright.ingest.quarantine import Quarantine
-from lakewright.ingest.sources import all_sources, blaming, open_source, source_configs
+from lakewright.ingest.quarantine.store import Quarantine
 from lakewright.ingest.tables import create_table, new_schema, open_if_created
+from lakewright.sources.kafka.streamer import Standing
+from lakewright.sources.registry import all_sources, error_context, open_source, source_configs
 from lakewright.table import Table
 
 _MOVED = ":moved"
@@ -77,7 +77,7 @@ def move_source(config: TableConfig, name: str | None, to: str, *, dry_run: bool
     """A table that does not exist yet is created, so that a stream can start anywhere."""
     table, settings = open_if_created(config), find_source(config, name)
     checkpoints, read = (table.checkpoints(), table.read_side_file) if table else ({}, no_side_file)
-    with closing(open_source(config, settings)) as source, blaming(config, settings.name):
+    with closing(open_source(config, settings)) as source, error_context(config, settings.name):
         source.refresh()
         standing = Standing.of(table, config, settings)
         before = source.describe(standing.checkpoint, read)

@@ -11,15 +11,15 @@ from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.readers import what_lags, why_not_version, why_not_zoneless
 from lakewright.config.source import POSITION
 from lakewright.errors import ContractError, DataError, LakewrightError, TableNotFoundError
-from lakewright.ingest.evolution import as_held, clash_differences, settled
-from lakewright.ingest.inference import widen
-from lakewright.ingest.names import by_folded_name, fold, tidy
 from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
-from lakewright.ingest.source import Source, Survey
+from lakewright.ingest.typing.evolution import as_held, clash_differences, settled
+from lakewright.ingest.typing.inference import widen
 from lakewright.merge.custom import MergeRule
+from lakewright.schema.names import by_folded_name, fold, tidy
 from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
 from lakewright.schema.zones import zoneless
+from lakewright.sources.source import InferredSchema, Source
 from lakewright.storage import Storage, open_storage
 from lakewright.table import Table
 
@@ -118,7 +118,7 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
     may_not_be_float = set(map(fold, (*contract.key, *contract.partition_columns)))
 
     types: dict[str, pa.DataType] = {}
-    deciders: dict[str, Survey] = {}
+    deciders: dict[str, InferredSchema] = {}
     for survey in surveys:
         for field in survey.schema:
             name = fold(field.name)

@@ -16,14 +16,14 @@ from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import POSITION
 from lakewright.errors import ConfigError, LakewrightError
 from lakewright.ingest.batches import no_match, no_side_file
-from lakewright.ingest.comparability import Extent, mismatch
-from lakewright.ingest.evolution import with_declared
-from lakewright.ingest.kafka.streamer import Standing
-from lakewright.ingest.rejects import Rejects
-from lakewright.ingest.source import Batch, ChunkedSource, OutgrownError, Source
-from lakewright.ingest.sources import all_sources, blaming
+from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.tables import new_schema, open_if_created
-from lakewright.ingest.transform import check_query
+from lakewright.ingest.transform.query import check_query
+from lakewright.ingest.typing.comparability import Extent, mismatch
+from lakewright.ingest.typing.evolution import with_declared
+from lakewright.sources.kafka.streamer import Standing
+from lakewright.sources.registry import all_sources, error_context
+from lakewright.sources.source import Batch, ChunkedSource, OutgrownError, Source
 from lakewright.storage import open_storage
 from lakewright.table import Table
 
@@ -89,7 +89,7 @@ def check_table(config: TableConfig) -> TableCheck:
             return check
         for source in sources:
             try:
-                with blaming(config, source.name):
+                with error_context(config, source.name):
                     found = SourceCheck(source.name)
                     if (batch := _next_batch(config, source, table, found)) and schema:
                         samples[repr(source.name)], schema = _sample(config, source, batch, schema, found)

@@ -19,18 +19,18 @@ import pyarrow.parquet as pq
 from lakewright.config.project import TableConfig
 from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, StorageError
-from lakewright.ingest.database.source import DatabaseSource
-from lakewright.ingest.evolution import with_declared
-from lakewright.ingest.names import fold
-from lakewright.ingest.rejects import Rejects
-from lakewright.ingest.rows import NOTE_PREFIX
-from lakewright.ingest.source import OutgrownError
-from lakewright.ingest.sources import blaming
-from lakewright.ingest.sql import Workspace, cause, path_literal
+from lakewright.execution.sql import Workspace, cause, path_literal
+from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.tables import open_table
+from lakewright.ingest.typing.evolution import with_declared
 from lakewright.schema.evolve import evolve_field
 from lakewright.schema.meta import HUDI_DELETE_MARKER
+from lakewright.schema.names import fold
 from lakewright.schema.roles import delete_markers
+from lakewright.sources.database.source import DatabaseSource
+from lakewright.sources.registry import error_context
+from lakewright.sources.rows import NOTE_PREFIX
+from lakewright.sources.source import OutgrownError
 
 Kind = Literal["missing", "extra", "changed"]
 
@@ -71,7 +71,7 @@ def verify_table(config: TableConfig, limit: int = 100) -> Verification:
             "table: ...}}`, or an `initial_load` from a database."
         )
     table, contract, source = open_table(config), config.contract, DatabaseSource(config, config.verify)
-    with closing(Workspace(config.folder)) as workspace, blaming(config, config.verify.name):
+    with closing(Workspace(config.folder)) as workspace, error_context(config, config.verify.name):
         theirs, ours = workspace.scratch / "source.parquet", workspace.scratch / "table.parquet"
         if (survey := source.survey()).errors:
             raise survey.errors[0]

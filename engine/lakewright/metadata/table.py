@@ -23,7 +23,7 @@ from lakewright.format.listings import Listing, decode_listings
 from lakewright.format.log_file import BlockType, Header, LogBlock, find_blocks
 from lakewright.metadata.properties import FILES
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 from lakewright.storage.subfolder import Subfolder
 
 FOLDER = f"{layout.META}/metadata"
@@ -113,10 +113,10 @@ class MetadataTable:
         """Each wanted key's files and their sizes, without the outer table's `pending` instants."""
         changes: dict[str, list[Listing | None]] = defaultdict(list)
         for block in self._valid_blocks(pending, before):
-            with blaming(self.storage, block.path):
+            with error_context(self.storage, block.path):
                 for key, change in _changes(block, wanted):
                     changes[key].append(change)
-        with blaming(self.storage, self.base.path):
+        with error_context(self.storage, self.base.path):
             for key, listing in decode_listings(self.storage.get(self.base.path), wanted):
                 yield key, _merged([listing, *changes.pop(key, ())])
         for key, some in changes.items():
@@ -124,7 +124,7 @@ class MetadataTable:
 
     def blocks(self, log: File) -> list[Block]:
         """Less what a write that failed left of one."""
-        with blaming(self.storage, log.path):
+        with error_context(self.storage, log.path):
             content = pa.py_buffer(self.storage.get(log.path))
             frames = list(find_blocks(content.slice, content.size))
             whole = [frame for frame in frames if isinstance(frame, LogBlock)]

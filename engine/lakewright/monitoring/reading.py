@@ -10,19 +10,16 @@ from datetime import datetime, timedelta
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from lakewright.commit.checkpoints import STREAMER
-from lakewright.commit.outside_checkpoints import streamer_checkpoint
-from lakewright.commit.outsiders import Outsiders
 from lakewright.config.alerts import AlertsConfig
 from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import CorruptTableError, TableNotFoundError, TimeRangeError
 from lakewright.format.instants import Instant, format_time, parse_time
-from lakewright.ingest.kafka import streamer
-from lakewright.ingest.quarantine import SUFFIX, Quarantine
-from lakewright.ingest.source import ReadSideFile
-from lakewright.ingest.sources import open_source
+from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.tables import open_if_created
+from lakewright.interop.checkpoints import streamer_checkpoint
+from lakewright.interop.writers import Outsiders
 from lakewright.monitoring.parallel import Steps
 from lakewright.monitoring.rollbacks import Rollback, rollbacks_after, settled_until
 from lakewright.monitoring.words import cause_of, span
@@ -30,6 +27,9 @@ from lakewright.services.clustering import is_small
 from lakewright.services.health import Examination, Health
 from lakewright.services.retention import Retention
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.sources.kafka import streamer
+from lakewright.sources.registry import open_source
+from lakewright.sources.source import ReadSideFile
 from lakewright.storage import open_storage
 from lakewright.table import Table
 
@@ -99,7 +99,7 @@ def read(
             for attempt in Retrying(retry=races, stop=stop_after_attempt(2), reraise=True):
                 with attempt:
                     examination = Examination(load_snapshot(config), table.policy, retention, now)
-                    checkpoints = dict(examination.snapshot.timeline.carried.checkpoints)
+                    checkpoints = dict(examination.snapshot.timeline.extra_metadata.checkpoints)
                     if any(source.kafka for source in config.sources.values()):
                         checkpoints[STREAMER] = streamer_checkpoint(examination.snapshot.timeline) or ""
                     stored = _stored(table, examination, alerts.limits(config.name).stuck_after, rollbacks_until)
@@ -118,7 +118,7 @@ def _stored(table: Table, examination: Examination, stuck_after: timedelta, roll
     snapshot, now, health = examination.snapshot, examination.now, examination.health(stuck_after)
     timeline, zone, slices = snapshot.timeline, snapshot.properties.zone, snapshot.file_slices
     small = Counter(each.partition for each in slices if health.small_files and is_small(each, table.policy))
-    checkpoints, outsiders = timeline.carried.checkpoints, Outsiders(timeline)
+    checkpoints, outsiders = timeline.extra_metadata.checkpoints, Outsiders(timeline)
     with_quarantine = (name.removesuffix(SUFFIX) for name in checkpoints if name.endswith(SUFFIX))
     return Stored(
         health=health,

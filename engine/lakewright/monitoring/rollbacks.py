@@ -7,7 +7,7 @@ from lakewright.format import records
 from lakewright.format.instants import Instant, format_time, parse_time
 from lakewright.snapshot.archive import archive_of
 from lakewright.snapshot.timeline import Timeline
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +46,6 @@ def _gave_way(timeline: Timeline, rollback: Instant) -> bool:
         # It may have been archived since the timeline's own view of the archive was read.
         archives = timeline.archive, archive_of(timeline.storage, timeline.version)
         if archive := next((each for each in archives if each.find(rollback.requested)), None):
-            with blaming(timeline.storage, timeline.path_of(rollback)):
+            with error_context(timeline.storage, timeline.path_of(rollback)):
                 plan = records.decode(archive.contents(rollback)[0])
     return records.GAVE_WAY in ((plan or {}).get("extraMetadata") or {})

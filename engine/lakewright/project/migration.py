@@ -11,9 +11,9 @@ from lakewright.config.project import ProjectConfig, TableConfig
 from lakewright.config.readers import why_not_version
 from lakewright.errors import ConfigError, TableExistsError
 from lakewright.format import layout
-from lakewright.ingest.evolution import clashes, with_declared
 from lakewright.ingest.rules import contract_arguments
 from lakewright.ingest.tables import open_unchecked
+from lakewright.ingest.typing.evolution import clashes, with_declared
 from lakewright.storage import open_storage
 
 

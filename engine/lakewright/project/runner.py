@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from lakewright.errors import BusyError, ConfigError
-from lakewright.ingest.batches import BatchResult, Intake
+from lakewright.ingest.batches import BatchResult, Ingestor
 from lakewright.ingest.tables import kept_warm
 from lakewright.project.managed import ManagedTable
 
@@ -61,7 +61,7 @@ def _refuse_to_wait(step: str) -> None:
 class _Lane:
     """One source of a table."""
 
-    intake: Intake
+    intake: Ingestor
     is_fresh: bool = False
     failures: int = 0
     retry_at: float = float("-inf")
@@ -101,7 +101,7 @@ class _Feed:
         if not self._round:
             self._began = time.monotonic()
             self._managed.catalog.retry()
-            self._lanes = self._lanes or [_Lane(Intake(config, source)) for source in config.sources.values()]
+            self._lanes = self._lanes or [_Lane(Ingestor(config, source)) for source in config.sources.values()]
             self._round.extend(lane for lane in self._lanes if lane.retry_at <= self._began)
         try:
             while self._round:
@@ -151,7 +151,7 @@ class _Feed:
             self._round.popleft().is_fresh = False
         return outcome
 
-    def _commit(self, intake: Intake) -> BatchResult | None:
+    def _commit(self, intake: Ingestor) -> BatchResult | None:
         try:
             return next(self._managed.write("ingest", iter(intake.commit_next, None), _refuse_to_wait), None)
         except BusyError:

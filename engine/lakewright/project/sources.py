@@ -7,8 +7,8 @@ from lakewright.control.leases import OnWait
 from lakewright.control.ledger import OpenRun
 from lakewright.ingest.batches import awaits_load
 from lakewright.ingest.positions import MoveReport, SourcePosition, move_source, source_positions
-from lakewright.ingest.quarantine import QuarantinedRow
-from lakewright.ingest.replay import QuarantineReport, drop_quarantine, quarantined_rows, replay_quarantine
+from lakewright.ingest.quarantine.replay import QuarantineReport, drop_quarantine, quarantined_rows, replay_quarantine
+from lakewright.ingest.quarantine.store import QuarantinedRow
 from lakewright.ingest.verification import Verification, verify_table
 from lakewright.project.managed import ManagedTable
 

@@ -17,12 +17,12 @@ from lakewright.format.log_file import BlockType, Header
 from lakewright.read.fetching import ParquetSource, opened
 from lakewright.read.filters import Filter
 from lakewright.read.logs import Block
-from lakewright.read.shape import Shape
+from lakewright.read.projection import Projection
 from lakewright.schema.avro import plain_avro
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming, open_range
+from lakewright.storage.committed import error_context, open_range
 
 _SMALL_DELETES_BYTES = 2**15
 
@@ -30,36 +30,36 @@ _SMALL_DELETES_BYTES = 2**15
 @dataclass(frozen=True)
 class FileReader:
     storage: Storage
-    shape: Shape
+    shape: Projection
 
     def base(self, file: DataFile, skipping: Filter | None = None) -> Generator[pa.Table, None, None]:
         """`skipping` leaves out the row groups in which no row can match it."""
-        with blaming(self.storage, file.path), opened(self.storage, file) as source:
+        with error_context(self.storage, file.path), opened(self.storage, file) as source:
             yield from self._parquet(source, file, file.instant, self._row_groups(source, file, skipping))
 
     def base_holding(self, file: DataFile, keys: KeyFinder) -> Iterator[pa.Table]:
         """Only the row groups that hold one of `keys`, which are found by reading that column first."""
         probe = FileReader(self.storage, self.shape.only([RECORD_KEY]))
-        with blaming(self.storage, file.path), opened(self.storage, file) as source:
+        with error_context(self.storage, file.path), opened(self.storage, file) as source:
             groups = probe._groups_with(lambda rows: len(keys.find(rows[RECORD_KEY])[0]), source, file, None)
             yield from self._parquet(source, file, file.instant, groups)
 
     def base_around(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
         """Only the row groups that hold the rows of these numbers."""
-        with blaming(self.storage, file.path), opened(self.storage, file) as source:
+        with error_context(self.storage, file.path), opened(self.storage, file) as source:
             ends = np.cumsum([source.file.metadata.row_group(n).num_rows for n in range(source.file.num_row_groups)])
             groups = np.flatnonzero(np.bincount(np.searchsorted(ends, rows, "right"))).tolist()
             yield from self._parquet(source, file, file.instant, groups)
 
     def row_count(self, base: DataFile) -> int:
-        with blaming(self.storage, base.path), opened(self.storage, base) as source:
+        with error_context(self.storage, base.path), opened(self.storage, base) as source:
             return int(source.file.metadata.num_rows)
 
     def block(self, block: Block) -> Generator[pa.Table, None, None]:
         """The shape must be one for merging."""
         file, frame = block.file, block.frame
         partial = frame.header.get(Header.IS_PARTIAL) == "true"
-        with blaming(self.storage, file.path):
+        with error_context(self.storage, file.path):
             if frame.type == BlockType.PARQUET:
                 source = ParquetSource(
                     parquet.open_file(self._content(block), streams=frame.size > parquet.ROW_GROUP_BYTES)
@@ -86,12 +86,12 @@ class FileReader:
         for number, block in enumerate(blocks):
             file, frame = block.file, block.frame
             if frame.type == BlockType.DELETE and frame.size <= _SMALL_DELETES_BYTES and file.notes.checksum:
-                with blaming(self.storage, file.path):
+                with error_context(self.storage, file.path):
                     contents[number] = block.load()
         if len(contents) < 2:
             return {}
         joined, counts = join_deletes(list(contents.values()))
-        with blaming(self.storage, blocks[min(contents)].file.path):
+        with error_context(self.storage, blocks[min(contents)].file.path):
             deletes = self._deletes(joined)
         starts = accumulate(counts, initial=0)
         return {number: deletes.slice(next(starts), count) for number, count in zip(contents, counts, strict=True)}

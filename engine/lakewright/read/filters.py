@@ -18,7 +18,7 @@ from pyarrow import types
 from lakewright.config.table import PartitionField
 from lakewright.errors import ConfigError
 from lakewright.format.properties import TableProperties
-from lakewright.read.shape import Shape
+from lakewright.read.projection import Projection
 from lakewright.schema.keys import from_text
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import TIME_FOLDERS
@@ -39,7 +39,7 @@ class Filter:
     properties: TableProperties
 
     @classmethod
-    def of(cls, expression: pc.Expression, shape: Shape) -> Self:
+    def of(cls, expression: pc.Expression, shape: Projection) -> Self:
         empty = shape.stored.empty_table()
         try:
             empty.filter(expression)

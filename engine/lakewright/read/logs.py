@@ -12,7 +12,7 @@ from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.inventory import commit_vouches_for
 from lakewright.snapshot.timeline import Moment
 from lakewright.storage.ahead import Span, in_turn
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ def after_log_compaction(blocks: Sequence[Block]) -> list[Block]:
 
 def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
     timeline = moment.timeline
-    with blaming(timeline.storage, log.path):
+    with error_context(timeline.storage, log.path):
         read = log.checked_bytes(timeline.storage)
         found = list(find_blocks(read, log.size)) or [Damage(0, "it is empty")]
         for frame in found:

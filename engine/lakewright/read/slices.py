@@ -18,7 +18,7 @@ from lakewright.read.fetching import footer, whole_logs
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
 from lakewright.read.logs import Block, after_log_compaction, before_log_compaction, committed_blocks
-from lakewright.read.shape import Shape
+from lakewright.read.projection import Projection
 from lakewright.schema.meta import DELETED, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -32,7 +32,7 @@ class SliceReader:
     """Reads some columns of a table's slices at a moment. Logs beyond `memory_budget` are merged in shards."""
 
     moment: Moment
-    shape: Shape
+    shape: Projection
     memory_budget: int
     where: Filter | None = None
     # Hudi 1.2.1 stamps the rows of a compacted block with the log compaction's time, so they would look changed.
@@ -42,7 +42,7 @@ class SliceReader:
 
     @classmethod
     def of(cls, snapshot: Snapshot, columns: Iterable[str], memory_budget: int) -> Self:
-        return cls(snapshot.moment, Shape.of(snapshot, columns), memory_budget)
+        return cls(snapshot.moment, Projection.of(snapshot, columns), memory_budget)
 
     def matching(self, expression: pc.Expression) -> Self:
         where = Filter.of(expression, self.shape)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
-from lakewright.commit import outside_checkpoints
 from lakewright.commit.committer import Committer
 from lakewright.commit.history import archive_writer
 from lakewright.commit.metadata_keeper import MetadataKeeper
@@ -18,6 +17,7 @@ from lakewright.execution.threads import Executor
 from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, digest_path
 from lakewright.format.instants import Instant
+from lakewright.interop import checkpoints as outside_checkpoints
 from lakewright.services.budget import Budget
 from lakewright.snapshot.archive import ArchivedInstant, archive_of
 from lakewright.snapshot.digests import Digests
@@ -76,7 +76,7 @@ def _obstacles(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
         yield time, f"The commit {time} has a savepoint."
     # A stream of another engine's may keep its place under a key that we do not know, and so do not repeat.
     for commit in reversed(timeline.by_completion):
-        if (metadata := timeline.metadata(commit)).carried or not metadata.is_service:
+        if (metadata := timeline.metadata(commit)).extra_metadata or not metadata.is_service:
             yield commit.requested, f"The commit {commit.requested} is the last that can hold a stream's checkpoint."
             break
     for time in outside_checkpoints.holders(timeline):

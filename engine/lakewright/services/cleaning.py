@@ -17,7 +17,7 @@ from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.index.key_files import KeyFiles
-from lakewright.read.shape import Shape
+from lakewright.read.projection import Projection
 from lakewright.services import empty_partitions, orphans, rollback, side_files
 from lakewright.services.budget import Budget
 from lakewright.services.retention import Horizon, Retention
@@ -146,13 +146,13 @@ def run(
 def _delete_side_files(committer: Committer) -> None:
     snapshot = committer.snapshot()
     # A key file can always be made again, so no lock is needed.
-    if key_files := KeyFiles.of(committer.storage, Shape.of(snapshot, [])):
+    if key_files := KeyFiles.of(committer.storage, Projection.of(snapshot, [])):
         delete_all(committer.storage, key_files.unneeded(snapshot))
     began = snapshot.timeline
     if paths := side_files.unneeded(began, began.earliest_retained):
         with committer.locked():
             now = committer.snapshot().timeline
-            named = "\n".join(now.carried.checkpoints.values())  # a retry may have taken an old file over
+            named = "\n".join(now.extra_metadata.checkpoints.values())  # a retry may have taken an old file over
             if not now.keeps_more_than(began):
                 delete_all(committer.storage, (path for path in paths if path.rpartition("/")[2] not in named))
 

@@ -11,12 +11,12 @@ from uuid import UUID
 import pyarrow as pa
 
 from lakewright.commit.conflicts import conflict
-from lakewright.commit.outsiders import Outsiders, unavailable
 from lakewright.config.table import TablePolicy
 from lakewright.format import layout, records
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
+from lakewright.interop.writers import Outsiders, unavailable
 from lakewright.read.changes import groups_changed_by
 from lakewright.services.sorting import Sorter, Sorting
 from lakewright.snapshot.files import FileSlice

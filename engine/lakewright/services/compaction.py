@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from lakewright.commit.outsiders import unavailable
 from lakewright.config.table import ServicePolicy
 from lakewright.errors import CorruptTableError
 from lakewright.format import records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant, time_before
+from lakewright.interop.writers import unavailable
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline

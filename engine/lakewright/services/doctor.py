@@ -8,7 +8,6 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.commit.outsiders import Outsiders, unlocked_writer
 from lakewright.config.table import TablePolicy
 from lakewright.errors import CorruptTableError
 from lakewright.execution.batches import flat, resized
@@ -20,6 +19,7 @@ from lakewright.format import layout
 from lakewright.format.digest import digest_path
 from lakewright.format.file_names import DataFileName
 from lakewright.index.tombstones import Tombstones
+from lakewright.interop.writers import Outsiders, unlocked_writer
 from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY, with_meta_columns
@@ -27,7 +27,7 @@ from lakewright.services import metadata_check, orphans
 from lakewright.services.health import stuck_instants
 from lakewright.snapshot.files import FileSlice, list_folders
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 
 Kind = Literal[
     "missing_file",
@@ -116,7 +116,7 @@ class Doctor:
                 self._found.append(Finding("damaged_file", file.path, problem, remedy))
             else:
                 try:
-                    with blaming(self.snapshot.storage, file.path):
+                    with error_context(self.snapshot.storage, file.path):
                         file.checked_bytes(self.snapshot.storage)
                 except CorruptTableError:
                     self._found.append(Finding("damaged_file", file.path, "It fails its checksum.", remedy))

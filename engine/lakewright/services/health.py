@@ -8,10 +8,10 @@ from functools import partial
 from statistics import median
 from typing import Literal
 
-from lakewright.commit.outsiders import Outsiders, OutsideWriter, unlocked_writer
 from lakewright.config.table import TablePolicy
 from lakewright.execution.lazy import lazy
 from lakewright.format.instants import Instant, parse_time
+from lakewright.interop.writers import Outsiders, OutsideWriter, unlocked_writer
 from lakewright.services import archival, clustering, compaction, expiry, log_compaction
 from lakewright.services.retention import Horizon, Retention
 from lakewright.services.sorting import Sorting

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from lakewright.commit.outsiders import unavailable
 from lakewright.format import records
+from lakewright.interop.writers import unavailable
 from lakewright.services.compaction import operations
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot

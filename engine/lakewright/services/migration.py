@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from lakewright.commit.checkpoints import STREAMER, CheckpointMove, side_file_path
 from lakewright.commit.creation import create_table, discard_if_unwritten
-from lakewright.commit.outside_checkpoints import streamer_checkpoint
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.batches import flat, replacing
@@ -17,8 +16,9 @@ from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, spread
 from lakewright.execution.spool import Spool, load_all
 from lakewright.format import layout
-from lakewright.index.following import followed
 from lakewright.index.tombstones import Amendment, Tombstones
+from lakewright.interop.checkpoints import streamer_checkpoint
+from lakewright.interop.external_deletes import followed
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.precedence import precedence_under
 from lakewright.read.request import Request
@@ -178,7 +178,7 @@ def _checkpoint_moves(old: Snapshot) -> list[CheckpointMove]:
     names = (entry.name for entry in storage.list(layout.CHECKPOINTS) if not entry.is_folder)
     side_files = {name: storage.get(side_file_path(name)) for name in names}
     theirs = streamer_checkpoint(old.timeline)
-    checkpoints = {**old.timeline.carried.checkpoints, **({STREAMER: theirs} if theirs else {})}.items()
+    checkpoints = {**old.timeline.extra_metadata.checkpoints, **({STREAMER: theirs} if theirs else {})}.items()
     return [
         CheckpointMove(source, None, end, {} if number else side_files)
         for number, (source, end) in enumerate(checkpoints)

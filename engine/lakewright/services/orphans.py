@@ -43,7 +43,7 @@ def _is_unnamed(file: DataFile, timeline: Timeline, stored: Callable[[str], set[
     """Whether a commit of ours has its time, and names another attempt's file in its place."""
     if file.is_log:
         return False
-    if not (commit := timeline.commits.get(file.instant)) or not (metadata := timeline.metadata(commit)).carried:
+    if not (commit := timeline.commits.get(file.instant)) or not (metadata := timeline.metadata(commit)).extra_metadata:
         return False
     named = {each.name for each in metadata.files if each.partition == file.partition}
     if file.parsed.is_of_a_run:

@@ -60,7 +60,7 @@ def preview(snapshot: Snapshot, commit: Instant) -> RestoreReport:
         files=len(sizes),
         bytes=sum(sizes),
         savepoints=tuple(sorted(timeline.savepoints & times)),
-        checkpoints=dict(timeline.carried_at(commit.last_time).checkpoints),
+        checkpoints=dict(timeline.extra_metadata_at(commit.last_time).checkpoints),
     )
 
 

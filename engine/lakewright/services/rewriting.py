@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.outside_checkpoints import passed_on
 from lakewright.commit.transaction import Transaction
 from lakewright.config.table import TablePolicy
 from lakewright.errors import CorruptTableError, WriteConflictError
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import encode_commit
 from lakewright.format.instants import CommitSummary, Instant
+from lakewright.interop.checkpoints import passed_on
 from lakewright.services import clustering, compaction, log_compaction, rollback
 from lakewright.services.budget import Budget
 from lakewright.services.clustering import ClusteringReport, Rewrite
@@ -185,7 +185,7 @@ class Rewriter:
             if replaced:
                 clustering.check_untouched(snapshot.timeline, now, replaced)
             # The schema and checkpoints are those of now, as writers went on. Version 6 has us before those writes.
-            carried = now.carried if now.version >= 8 else now.carried_at(transaction.instant.requested)
+            carried = now.extra_metadata if now.version >= 8 else now.extra_metadata_at(transaction.instant.requested)
             carried = replace(carried, outside=passed_on(carried.outside, now, transaction.instant.requested))
             schema, completed = snapshot.at(Moment(now)).avro_schema, self.committer.time_of_completion(now)
             return encode_commit(now.version, summary, stats, schema, carried, replaced, completed=completed)

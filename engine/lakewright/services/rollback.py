@@ -10,12 +10,12 @@ from lakewright.clock import Clock
 from lakewright.commit.committer import Committer
 from lakewright.commit.leftovers import never_committed, remove_uncommitted, rollback_plan, sweep
 from lakewright.commit.metadata_keeper import take_back
-from lakewright.commit.outsiders import Outsiders
 from lakewright.commit.ownership import forget_owner, is_abandoned
 from lakewright.commit.runs import open_gates
 from lakewright.commit.transaction import Transaction
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
+from lakewright.interop.writers import Outsiders
 from lakewright.services.schedule import unfinished
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by

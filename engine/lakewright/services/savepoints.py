@@ -14,7 +14,7 @@ from lakewright.services.side_files import stored_tombstones
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment, Timeline
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 
 ACTION = "savepoint"
 
@@ -65,7 +65,7 @@ def slices_at(snapshot: Snapshot, commit: Instant) -> list[FileSlice]:
     past = snapshot.at(Moment(timeline, completed_by=commit.completion))
     is_kept = commit.requested in timeline.savepoints or commit == timeline.by_completion[-1]
     has_tombstones = stored_tombstones(snapshot.storage).issuperset(
-        timeline.carried_at(commit.last_time).tombstone_files
+        timeline.extra_metadata_at(commit.last_time).tombstone_files
     )
     if not has_tombstones or (commit.requested < (timeline.earliest_retained or "") and not is_kept):
         raise past.cleaned_error(f"as of {commit.requested}")
@@ -128,7 +128,7 @@ def listed(timeline: Timeline) -> list[Savepoint]:
     savepoints = {time: Savepoint(time, None, "", 0) for time in sorted(timeline.savepoints)}
     for each in timeline.files.listed:
         if each.action == ACTION and each.state == "completed" and each.requested in savepoints:
-            with blaming(timeline.storage, path := timeline.files.path(each)):
+            with error_context(timeline.storage, path := timeline.files.path(each)):
                 saved = records.decode(timeline.storage.get(path))
             made = datetime.fromtimestamp(saved["savepointedAt"] / 1000, UTC) if saved else None
             files = sum(len(names["savepointDataFile"]) for names in saved.get("partitionMetadata", {}).values())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lakewright.format import layout
-from lakewright.format.commits import Carried
+from lakewright.format.commits import ExtraMetadata
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
 
@@ -24,11 +24,11 @@ def unneeded(timeline: Timeline, earliest: str | None) -> list[str]:
     retained = [each.last_time for each in timeline.by_completion if each.requested >= earliest]
     retained = retained or [timeline.by_completion[-1].last_time]
     saved = [timeline.completion_of(time) for time in timeline.savepoints]
-    ends = [timeline.carried_at(time) for time in (retained[0], retained[-1], *saved)]
+    ends = [timeline.extra_metadata_at(time) for time in (retained[0], retained[-1], *saved)]
     return [*_tombstones(timeline, retained[0], ends), *_checkpoints(timeline, retained[0], ends)]
 
 
-def _tombstones(timeline: Timeline, horizon: str, ends: list[Carried]) -> Iterator[str]:
+def _tombstones(timeline: Timeline, horizon: str, ends: list[ExtraMetadata]) -> Iterator[str]:
     """A file that has been merged into a later one is never named again."""
     kept = {time for carried in ends for time in carried.tombstone_files}
     for time in sorted(stored_tombstones(timeline.storage) - kept):
@@ -36,8 +36,8 @@ def _tombstones(timeline: Timeline, horizon: str, ends: list[Carried]) -> Iterat
             yield layout.tombstone_file(time)
 
 
-def _checkpoints(timeline: Timeline, horizon: str, ends: list[Carried]) -> Iterator[str]:
-    def unnamed(names: list[str], by: list[Carried]) -> list[str]:
+def _checkpoints(timeline: Timeline, horizon: str, ends: list[ExtraMetadata]) -> Iterator[str]:
+    def unnamed(names: list[str], by: list[ExtraMetadata]) -> list[str]:
         texts = "\n".join({text for carried in by for text in carried.checkpoints.values()})
         return [name for name in names if name not in texts]
 
@@ -46,5 +46,5 @@ def _checkpoints(timeline: Timeline, horizon: str, ends: list[Carried]) -> Itera
     if names := unnamed(stored, ends):
         later = [commit for commit in timeline.by_completion if commit.last_time > horizon]
         timeline.read_ahead(later)
-        names = unnamed(names, [carried for commit in later if (carried := timeline.metadata(commit).carried)])
+        names = unnamed(names, [carried for commit in later if (carried := timeline.metadata(commit).extra_metadata)])
     return (layout.join(layout.CHECKPOINTS, name) for name in names)

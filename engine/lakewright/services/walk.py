@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lakewright.format import layout
+from lakewright.snapshot.duplicate_output import DuplicateOutput
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices, by_group, list_folders
 from lakewright.snapshot.log_writers import attributed
-from lakewright.snapshot.surplus import Surplus
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 
@@ -21,7 +21,7 @@ class Walk:
 
     def __iter__(self) -> Iterator[tuple[list[FileSlice], str | None]]:
         """Each group's slices, and when it was replaced."""
-        timeline, moment, surplus = self.timeline, Moment(self.timeline), Surplus(self.timeline)
+        timeline, moment, surplus = self.timeline, Moment(self.timeline), DuplicateOutput(self.timeline)
         replacing = (each for each in timeline.commits.values() if each.action == "replacecommit")
         replaced = {FileGroup(*g): each.requested for each in replacing for g in timeline.metadata(each).replaced}
         for folder, entries in list_folders(timeline.storage):

@@ -17,7 +17,7 @@ from lakewright.format.commits import CommitMetadata
 from lakewright.format.history import ACTION, COMPLETED, METADATA, PLAN, REQUESTED, HistoryFile
 from lakewright.format.instants import WRITE_ACTIONS, Instant
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming, open_range
+from lakewright.storage.committed import error_context, open_range
 
 _TIMES = pa.schema(list(history.SCHEMA)[:3])
 
@@ -57,17 +57,17 @@ class Archive(ABC):
         """Newest first, each with a row for an instant's times and action, in order of request."""
 
     def metadata(self, commit: Instant) -> CommitMetadata:
-        with blaming(self._storage, self._file_of(commit)):
+        with error_context(self._storage, self._file_of(commit)):
             return CommitMetadata.of(records.decode(self._stored(commit, METADATA)))
 
     def result(self, instant: Instant) -> records.Record:
         """What a cleaning, a rollback or a restore recorded."""
-        with blaming(self._storage, self._file_of(instant)):
+        with error_context(self._storage, self._file_of(instant)):
             return records.decode(self._stored(instant, METADATA))
 
     def contents(self, instant: Instant) -> tuple[bytes, bytes]:
         """Of its requested file, and of its completed one."""
-        with blaming(self._storage, self._file_of(instant)):
+        with error_context(self._storage, self._file_of(instant)):
             return self._stored(instant, PLAN), self._stored(instant, METADATA)
 
     def find(self, requested: str) -> Instant | None:
@@ -143,7 +143,7 @@ class History(Archive):
     def files(self) -> list[HistoryFile]:
         if not self.manifests:
             return []
-        with blaming(self._storage, path := history.manifest_path(self.manifests[-1])):
+        with error_context(self._storage, path := history.manifest_path(self.manifests[-1])):
             return history.decode_manifest(self._storage.get(path))
 
     @property
@@ -163,7 +163,7 @@ class History(Archive):
 
     def _read_index(self, number: int) -> pa.Table:
         parts, stored = [_placed(_TIMES.empty_table(), 0, 0)], self.files[number]
-        with blaming(self._storage, stored.path):
+        with error_context(self._storage, stored.path):
             file = parquet.open_file(open_range(self._storage, stored.path, stored.size))
             for group in range(file.num_row_groups):
                 rows = file.read_row_group(group, _TIMES.names, use_threads=False).cast(_TIMES)
@@ -257,7 +257,7 @@ class ArchiveLog(Archive):
         unread = list(self.files)
         while unread:
             if (file := unread.pop()) not in self._read:
-                with blaming(self._storage, file.path):
+                with error_context(self._storage, file.path):
                     try:
                         self._read[file] = self._read_index(file)
                     except FileNotFoundError:

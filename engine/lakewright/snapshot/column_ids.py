@@ -7,7 +7,7 @@ from lakewright.execution.lazy import lazy
 from lakewright.format import layout, records
 from lakewright.schema.evolve import Renames
 from lakewright.snapshot.timeline import Timeline
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 
 
 class ColumnIds:
@@ -48,7 +48,7 @@ class ColumnIds:
         )
         if name is None:
             return []
-        with blaming(storage, path := layout.join(layout.SCHEMAS, name)):
+        with error_context(storage, path := layout.join(layout.SCHEMAS, name)):
             return sorted(_schemas(storage.get(path).decode()), key=lambda schema: schema["version_id"])
 
 

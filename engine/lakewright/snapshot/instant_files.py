@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from lakewright.format import layout
 from lakewright.format.instants import WRITE_ACTIONS, Instant, State
 from lakewright.storage import Entry, Storage
-from lakewright.storage.committed import blaming
+from lakewright.storage.committed import error_context
 
 _Value = TypeVar("_Value")
 
@@ -50,7 +50,7 @@ class InstantFiles:
             return None
         if parse in self._known[entry]:
             return cast(_Value, self._known[entry][parse])
-        with blaming(self._storage, path := layout.join(self._folder, entry.name)):
+        with error_context(self._storage, path := layout.join(self._folder, entry.name)):
             try:
                 value = parse(self._storage.get(path))
             except FileNotFoundError:

@@ -13,9 +13,9 @@ from lakewright.format import layout
 from lakewright.format.commits import WrittenFile
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
+from lakewright.snapshot.duplicate_output import DuplicateOutput
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices
 from lakewright.snapshot.log_writers import attributed
-from lakewright.snapshot.surplus import Surplus
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 # With no digest, files are checked against archived commits too, unless reading those would slow every plan.
@@ -84,7 +84,7 @@ class Inventory:
                     self._replaced_at.setdefault(group, commit.requested)
                     if not self._files[group]:
                         self._note_lost_base(group, "0")
-        surplus = Surplus(timeline)
+        surplus = DuplicateOutput(timeline)
         for file in runs:
             if self._files[file.group][file.name].committed_size is None and file in surplus:
                 self.uncommitted.append(self._files[file.group].pop(file.name))

@@ -25,14 +25,14 @@ from lakewright.snapshot.inventory import Inventory, while_reading_commits
 from lakewright.snapshot.listed import inventory_without_listing
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming, gone, open_range
+from lakewright.storage.committed import error_context, gone, open_range
 
 
 # It may go, or be half written, just after it was listed.
 @retry(retry=retry_if_exception_type(CorruptTableError), stop=stop_after_attempt(3), reraise=True)
 def load_properties(storage: Storage) -> TableProperties:
     if storage.parallel_calls > 1:  # a listing is a round trip, and seldom needed
-        with blaming(storage, layout.PROPERTIES), suppress(FileNotFoundError):
+        with error_context(storage, layout.PROPERTIES), suppress(FileNotFoundError):
             properties = TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
             if not properties.may_be_stripped:
                 properties.require_readable()
@@ -41,10 +41,10 @@ def load_properties(storage: Storage) -> TableProperties:
     found = {layout.join(layout.META, entry.name) for entry in storage.list(layout.META)}
     for path in (layout.PROPERTIES, f"{layout.PROPERTIES}.backup"):
         if path in found:
-            with blaming(storage, path):
+            with error_context(storage, path):
                 properties = TableProperties.decode(storage.location, storage.get(path))
             if properties.may_be_stripped and layout.SIDE_FILES in found:
-                with blaming(storage, layout.SPARE_PROPERTIES), suppress(FileNotFoundError):
+                with error_context(storage, layout.SPARE_PROPERTIES), suppress(FileNotFoundError):
                     properties = properties.mended(storage.get(layout.SPARE_PROPERTIES))
             properties.require_readable()
             return properties
@@ -140,7 +140,7 @@ class Snapshot:
 
     @lazy
     def column_ids(self) -> ColumnIds:
-        with blaming(self.storage, layout.META):
+        with error_context(self.storage, layout.META):
             return ColumnIds(self.timeline, self._defining_commit.id_schema if self._defining_commit else None)
 
     @lazy
@@ -234,13 +234,15 @@ class Snapshot:
     def _completed_after(self, ours: CommitMetadata) -> CommitMetadata | None:
         """In version 6, another engine's write that sorts before ours, if ours only repeated the older schema."""
         timeline = self.timeline
-        for time in reversed(ours.carried.outside.pending) if ours.carried and timeline.version < 8 else ():
+        for time in (
+            reversed(ours.extra_metadata.outside.pending) if ours.extra_metadata and timeline.version < 8 else ()
+        ):
             if time in timeline.commits and self.moment.shows(time):
                 theirs = timeline.metadata(timeline.commits[time])
                 earlier = Moment(timeline, requested_by=time, without=time).newest_first()
                 older = next((c.avro_schema for c in earlier if c.avro_schema and not c.is_service), None)
                 is_repeated = older and ours.avro_schema and self._parsed(older) == self._parsed(ours.avro_schema)
-                if is_repeated and theirs.avro_schema and not theirs.carried:
+                if is_repeated and theirs.avro_schema and not theirs.extra_metadata:
                     return theirs
         return None
 
@@ -249,11 +251,11 @@ class Snapshot:
         if not bases:
             raise CorruptTableError(f"{self.storage.location} records no schema. Write to it once, then read it.")
         newest = max(bases, key=lambda base: base.instant)
-        with blaming(self.storage, newest.path):
+        with error_context(self.storage, newest.path):
             return storable_schema(parquet.open_file(open_range(self.storage, newest.path, newest.size)).schema_arrow)
 
     def _parsed(self, avro_schema: str) -> pa.Schema:
-        with blaming(self.storage, layout.META):
+        with error_context(self.storage, layout.META):
             return from_avro(avro_schema)
 
     def covers(self, folder: str) -> bool:

@@ -10,14 +10,14 @@ from lakewright.errors import WriteConflictError
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
-from lakewright.format.commits import Carried, CommitMetadata
+from lakewright.format.commits import CommitMetadata, ExtraMetadata
 from lakewright.format.digest import Digest
 from lakewright.format.instants import STATES, WRITE_ACTIONS, Instant, format_time, parse_time
 from lakewright.snapshot.archive import Archive, archive_of
 from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.instant_files import InstantFiles
 from lakewright.storage import Storage
-from lakewright.storage.committed import blaming, gone
+from lakewright.storage.committed import error_context, gone
 
 WRITING = WRITE_ACTIONS | {"compaction", "logcompaction", "clustering"}
 
@@ -225,7 +225,7 @@ class Timeline:
         """Of an instant on this timeline, or of one that we have requested since. Empty if it is gone."""
         if self.get(instant.requested):
             return self.files.read(instant.requested, "requested", records.decode) or {}
-        with blaming(self.storage, self.path_of(instant)):
+        with error_context(self.storage, self.path_of(instant)):
             return records.decode(self.storage.get(self.path_of(instant)))
 
     def planned_groups(self, service: Instant) -> set[FileGroup]:
@@ -255,18 +255,20 @@ class Timeline:
         Executor(self.storage.parallel_calls).run(unread)
 
     @lazy
-    def carried(self) -> Carried:
+    def extra_metadata(self) -> ExtraMetadata:
         """Where each source stands, and the tombstone files."""
-        return self.carried_at(_AFTER_EVERY_TIME)
+        return self.extra_metadata_at(_AFTER_EVERY_TIME)
 
-    def carried_at(self, completed_by: str) -> Carried:
+    def extra_metadata_at(self, completed_by: str) -> ExtraMetadata:
         """Other engines' commits carry nothing, so look behind them."""
         commits = (commit for commit in self._newest_first() if commit.last_time <= completed_by)
         for metadata in map(self.metadata, commits):
             # A service only passes on what a write left, and another engine may have rolled that write back.
-            if (found := metadata.carried) and not (metadata.is_service and self._was_undone(found.outside.followed)):
+            if (found := metadata.extra_metadata) and not (
+                metadata.is_service and self._was_undone(found.outside.followed)
+            ):
                 return found
-        return Carried()
+        return ExtraMetadata()
 
     @lazy
     def earliest_retained(self) -> str | None:

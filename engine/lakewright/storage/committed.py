@@ -19,7 +19,7 @@ def gone(where: str) -> CorruptTableError:
 
 
 @contextmanager
-def blaming(storage: Storage, path: str) -> Iterator[None]:
+def error_context(storage: Storage, path: str) -> Iterator[None]:
     """Parsers raise ValueError for damage, and NotImplementedError for what they know of but cannot read."""
     where = f"{storage.location}/{path}"
     try:

@@ -13,7 +13,7 @@ from lakewright.execution.spool import Spool
 from lakewright.execution.threads import Executor
 from lakewright.write.conform import ArrowStream, read_input
 from lakewright.write.dispatch import Dispatcher
-from lakewright.write.divisible import Divisible, OutOfReachError, Stager, in_shares
+from lakewright.write.splits import OutOfReachError, SplitInput, Stager, in_shares
 from lakewright.write.stage import Chunk
 
 # A larger Parquet file is shared out by its row groups.
@@ -47,7 +47,7 @@ def with_files_known(data: ArrowStream, is_for_cluster: bool) -> ArrowStream | p
     except OSError:
         return whole  # reading it will say what is wrong
     files = [_Part(fragment, stamp[0], stamp) for fragment, stamp in zip(fragments, stamps, strict=True)]
-    return Divisible(whole, sum(file.nbytes for file in files), partial(_shares, dataset.schema, files))
+    return SplitInput(whole, sum(file.nbytes for file in files), partial(_shares, dataset.schema, files))
 
 
 def _reader(schema: pa.Schema, sources: Sequence[Any], whole: bool = False) -> pa.RecordBatchReader:

@@ -17,9 +17,9 @@ from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import run_token
 from lakewright.read.slices import SliceReader
-from lakewright.snapshot.excerpt import Excerpt
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.timeline import Moment, Timeline
+from lakewright.snapshot.timeline_view import TimelineView
 from lakewright.storage import Storage
 from lakewright.storage.local import durable_at_the_end
 from lakewright.write.scratch import Scratch, opened_scratch
@@ -141,7 +141,7 @@ def behind(gate: Gate, job: Callable[[], _Out]) -> _Out:
 
 def excerpted(reader: SliceReader, slices: Iterable[FileSlice]) -> SliceReader:
     """A reader of these slices, small enough to send."""
-    return _reading(reader, Excerpt.of(reader.moment.timeline, slices))
+    return _reading(reader, TimelineView.of(reader.moment.timeline, slices))
 
 
 def _reading(reader: SliceReader, timeline: Timeline) -> SliceReader:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.cdc.origins import numbered_by_origin
 from lakewright.execution.batches import Mask, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
@@ -20,9 +21,8 @@ from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.execution.threads import Executor
 from lakewright.index.index import SLICE, Index
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
-from lakewright.write.origins import numbered_by_origin
-from lakewright.write.settle import Settler
 from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
+from lakewright.write.tag import Tagger
 
 _BYTES_TO_SEEK_A_KEY = 200
 
@@ -56,7 +56,7 @@ class Routes:
 class Router:
     """`shard_bytes` is how much input is settled at once."""
 
-    settler: Settler
+    tagger: Tagger
     index: Index
     spool: Spool
     executor: Executor
@@ -129,7 +129,7 @@ class Router:
         return routes
 
     def settle(self, rows: pa.Table, entries: pa.Table) -> Routes:
-        settled = self.settler.settle(rows, entries)
+        settled = self.tagger.settle(rows, entries)
         routes = Routes(counts=settled.counts, unordered=settled.unordered)
         changes = settled.changes.drop_columns([SLICE, PARTITION_PATH])
         for number, piece in self.spool.put_split(changes, settled.changes[SLICE].to_numpy()).items():

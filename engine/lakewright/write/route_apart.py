@@ -17,8 +17,8 @@ from lakewright.execution.threads import Executor
 from lakewright.index.index import SLICE, Index
 from lakewright.schema.meta import DELETED, RECORD_KEY
 from lakewright.write.dispatch import Dispatcher, excerpted
-from lakewright.write.divisible import in_shares
 from lakewright.write.route import Router, Routes, all_new, contested_arrivals
+from lakewright.write.splits import in_shares
 from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
 
 _Spreads = list[dict[int, Piece]]

@@ -21,12 +21,12 @@ from lakewright.format.delete_block import encode_deletes
 from lakewright.format.file_names import DataFileName, file_id, timed_token, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, BlockEncoder, RowWriter, repeated
+from lakewright.index.cache import note_log
 from lakewright.index.key_files import KeyFiles
-from lakewright.index.remembered import note_log
 from lakewright.merge.precedence import unordered_deletes
 from lakewright.read.applying import merge_by_key
 from lakewright.read.logs import committed_blocks
-from lakewright.read.shape import Shape
+from lakewright.read.projection import Projection
 from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import (
@@ -44,8 +44,8 @@ from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.storage import Storage
 from lakewright.write.kept_order import KeptOrder
-from lakewright.write.settle import MOVED
 from lakewright.write.stage import ARRIVAL
+from lakewright.write.tag import MOVED
 
 # A file this close to its limit is full: the row groups that would still fit are too small to be worth it.
 FULL = 0.9
@@ -170,8 +170,8 @@ class SliceWriter:
         return BlockEncoder()
 
     @lazy
-    def _index_shape(self) -> Shape:
-        shape: Shape = self.reader.shape.only([RECORD_KEY]).for_merging
+    def _index_shape(self) -> Projection:
+        shape: Projection = self.reader.shape.only([RECORD_KEY]).for_merging
         return shape
 
     @lazy

@@ -15,10 +15,10 @@ from lakewright.execution.hashing import hash_text
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
 from lakewright.schema.evolve import evolve_field
+from lakewright.schema.hints import HINTS, ORIGIN, UNCHANGED
 from lakewright.schema.keys import is_composite
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import lacks_partition_value, partition_paths
-from lakewright.write.hints import HINTS, ORIGIN, UNCHANGED
 
 ARRIVAL = "lakewright.arrival"
 KEY_HASH = "lakewright.key_hash"

@@ -15,11 +15,11 @@ from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import bucket_of, file_id
 from lakewright.format.properties import partition_metadata
+from lakewright.interop.log_visibility import LARGE_FILE_BYTES, LogVisibility
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.write.buckets import new_group_of, shared_group_of
-from lakewright.write.hidden_logs import LARGE_FILE_BYTES, LogGuard
 from lakewright.write.route import Routes
 from lakewright.write.slices import FULL, NewRows, SliceWriter
 from lakewright.write.task import Task
@@ -107,7 +107,7 @@ def plan_tasks(
             insertion = _Insertion(partition, small_files, clock.new_id(), policy.max_file_size, is_new)
             own_changes = (changes.pop(number, []) for number in filled)
             tasks.append(Task(insertion, small_files, [pieces[start : start + step], *own_changes]))
-    guard = LogGuard(snapshot)
+    guard = LogVisibility(snapshot)
     for number, pieces in changes.items():
         needs_base = blocking and number in routes.unordered and not slices[number].logs
         if guard.allows_a_log(file_slice := slices[number]) and not needs_base:

@@ -9,21 +9,25 @@ from typing import Literal
 
 import pyarrow as pa
 
+from lakewright.cdc.apply import TRUNCATED, LogChanges, truncated_at
+from lakewright.cdc.backfill import Backfill
 from lakewright.commit.checkpoints import CheckpointMove, moved, put_side_files, side_file_path, streamer_end
 from lakewright.commit.committer import Committer
-from lakewright.commit.conflicts import Footprint, conflict
-from lakewright.commit.outside_checkpoints import passed_on
+from lakewright.commit.conflicts import WriteSet, conflict
 from lakewright.commit.transaction import Transaction
 from lakewright.config.source import POSITION
 from lakewright.config.table import CUSTOM_RULE, TableContract, TablePolicy
 from lakewright.errors import ContractError, WriteConflictError
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
-from lakewright.format.commits import Carried, encode_commit
+from lakewright.format.commits import ExtraMetadata, encode_commit
 from lakewright.format.instants import CommitSummary, Instant, time_before
-from lakewright.index.following import followed, followed_by
 from lakewright.index.index import Index
 from lakewright.index.tombstones import Tombstones
+from lakewright.interop.checkpoints import passed_on
+from lakewright.interop.external_deletes import followed, followed_by
+from lakewright.interop.log_visibility import LogVisibility
+from lakewright.interop.unordered_deletes import CompactFirstError, refuse_unreadable
 from lakewright.merge.custom import MergeRule
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
@@ -33,22 +37,18 @@ from lakewright.schema.zones import refuse_zoneless
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
-from lakewright.write.backdating import Backdated
 from lakewright.write.buckets import by_bucket
 from lakewright.write.conform import ArrowStream, Conformer, data_fields, read_input
 from lakewright.write.datasets import with_files_known
 from lakewright.write.dispatch import Dispatcher
-from lakewright.write.divisible import Divisible, Stager
-from lakewright.write.hidden_logs import LogGuard
-from lakewright.write.log_changes import TRUNCATED, LogChanges, truncated_at
-from lakewright.write.overlap import Overlap
+from lakewright.write.key_conflicts import KeyConflicts
 from lakewright.write.retry import Contention
-from lakewright.write.revivals import CompactFirstError, refuse_unreadable
 from lakewright.write.route import Router, Routes
 from lakewright.write.route_apart import route_apart
-from lakewright.write.settle import Settler
 from lakewright.write.slices import SliceWriter
+from lakewright.write.splits import SplitInput, Stager
 from lakewright.write.stage import Chunk, stage
+from lakewright.write.tag import Tagger
 from lakewright.write.tasks import keep_buckets, plan_tasks
 
 _log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class _Staged:
     moves: Sequence[CheckpointMove] = ()
     tombstones: Sequence[Piece] = ()
     replaces: Callable[[str], bool] | None = None
-    backdated: Backdated | None = None
+    backfill: Backfill | None = None
     floor: int = 0  # the position of a truncate
     read_the_table: bool = False  # whether its rows were made from stored ones
     dispatcher: Dispatcher | None = None  # if its rows were staged by a cluster, which then routes them too
@@ -115,22 +115,22 @@ class Writer:
         logs = contract.type == "merge_on_read" and operation in ("upsert", "delete")
         may_divide = bool(self.executor.cluster) and not (logs or self.rule or contract.concurrency == "non_blocking")
         data = with_files_known(data, may_divide)
-        tables = read_input(data.whole if isinstance(data, Divisible) else data)
+        tables = read_input(data.whole if isinstance(data, SplitInput) else data)
         given = next(tables).schema
         schema = snapshot.schema if operation == "delete" else _schema_for(snapshot, data_fields(given))
         conformer = Conformer(schema, contract, deleting=operation == "delete")
         conformer.check_columns(given)
         if truncate_below and POSITION not in schema.names:
             raise ContractError(f"{snapshot.storage.location} has no column {POSITION}, by which to truncate it.")
-        backdated = None if arrived_after is None else Backdated(arrived_after)
-        stager = Stager(conformer, backdated.origin if backdated else None, budget // 8)
+        backfill = None if arrived_after is None else Backfill(arrived_after)
+        stager = Stager(conformer, backfill.origin if backfill else None, budget // 8)
         with Spool(budget // 2) as spool, self._dispatcher() as dispatcher:
             shared = None
-            if may_divide and isinstance(data, Divisible) and self.executor.ships(data.nbytes):
+            if may_divide and isinstance(data, SplitInput) and self.executor.ships(data.nbytes):
                 shared = data.staged(stager, dispatcher)
             chunks = stager.stage(tables, spool, self.executor) if shared is None else shared
             inherited = [piece for table in tombstones for piece in spool.put_all([table])]
-            staged = _Staged(operation, schema, chunks, moves, inherited, backdated=backdated, floor=truncate_below)
+            staged = _Staged(operation, schema, chunks, moves, inherited, backfill=backfill, floor=truncate_below)
             if shared:
                 staged = replace(staged, dispatcher=dispatcher)
             if operation == "insert_overwrite" and contract.partition_by:
@@ -155,7 +155,8 @@ class Writer:
             return
         # What we carry would be looked for ever further back in the archive.
         is_far = (
-            not any(timeline.metadata(c).carried for c in reversed(timeline.by_completion)) and timeline.archive.size
+            not any(timeline.metadata(c).extra_metadata for c in reversed(timeline.by_completion))
+            and timeline.archive.size
         )
         with Spool(budget // 2) as spool:
             is_due = is_far or followed(Tombstones(snapshot), self.executor, spool, budget).amendment
@@ -187,11 +188,11 @@ class Writer:
 
     def _with_log_changes(self, staged: _Staged, snapshot: Snapshot, spool: Spool) -> tuple[_Staged, Snapshot]:
         floor, budget = (
-            max(staged.floor, truncated_at(snapshot.timeline.carried.checkpoints)),
+            max(staged.floor, truncated_at(snapshot.timeline.extra_metadata.checkpoints)),
             self.policy.memory_budget,
         )
         staged = replace(staged, floor=floor)
-        changed = LogChanges(snapshot, self.executor, spool, budget, floor, staged.backdated).applied(staged.chunks)
+        changed = LogChanges(snapshot, self.executor, spool, budget, floor, staged.backfill).applied(staged.chunks)
         if changed is None:
             return staged, snapshot
         schema, tables = changed
@@ -242,27 +243,27 @@ class Writer:
         )
 
         groups = {*replaced, *(FileGroup(stat.partition, stat.name.file_id) for stat in stats)}
-        floor_before = truncated_at(snapshot.timeline.carried.checkpoints)
+        floor_before = truncated_at(snapshot.timeline.extra_metadata.checkpoints)
         truncates = staged.floor > floor_before
-        needs_its_keys = blocking or staged.read_the_table or staged.backdated is not None
+        needs_its_keys = blocking or staged.read_the_table or staged.backfill is not None
 
         def metadata(now: Timeline) -> bytes:
             checkpoints = moved(now, staged.moves)
             current = replace(snapshot, moment=Moment(now), next_schema=snapshot.schema)
-            footprint = Footprint(instant, snapshot, groups, staged.replaces, blocking)
-            for theirs in footprint.rivals(now):
+            write_set = WriteSet(instant, snapshot, groups, staged.replaces, blocking)
+            for theirs in write_set.rivals(now):
                 if truncates or truncated_at(checkpoints) != floor_before:
                     raise conflict(now, theirs, "wrote to it, and one of the two is a truncate")
-                Overlap(current, staged.chunks, instant, policy.memory_budget).check(theirs, needs_its_keys)
-            LogGuard(snapshot).refuse_hidden_logs(instant, stats, now)
+                KeyConflicts(current, staged.chunks, instant, policy.memory_budget).check(theirs, needs_its_keys)
+            LogVisibility(snapshot).refuse_hidden_logs(instant, stats, now)
             outside = passed_on(followed_by(instant, tombstones, now), now, instant, streamer_end(staged.moves))
-            footprint.clear_the_way(self.committer, now)
+            write_set.clear_the_way(self.committer, now)
             if truncates:
                 checkpoints[TRUNCATED] = str(staged.floor)
             # Written last, since they merge with those of every commit before this one.
             buried = replace(tombstones, snapshot=current).adding([*staged.tombstones, *routes.tombstones], instant)
             put_side_files(snapshot.storage, staged.moves)
-            carried, taken_out = Carried(checkpoints, buried, outside), replaced if staged.replaces else None
+            carried, taken_out = ExtraMetadata(checkpoints, buried, outside), replaced if staged.replaces else None
             schema, completed = snapshot.avro_schema, self.committer.time_of_completion(now)
             return encode_commit(now.version, summary, stats, schema, carried, taken_out, not now.commits, completed)
 
@@ -280,10 +281,10 @@ class Writer:
     ) -> Routes:
         contract, budget = snapshot.contract, self.policy.memory_budget
         columns = [RECORD_KEY, *(snapshot.schema.names if contract.combines_rows else contract.compared)]
-        columns += [COMMIT_TIME] * bool(remembered_since or staged.backdated) + [COMMIT_SEQNO] * staged.has_origins
+        columns += [COMMIT_TIME] * bool(remembered_since or staged.backfill) + [COMMIT_SEQNO] * staged.has_origins
         reader = SliceReader.of(snapshot, columns, budget)
         logs_late_updates = (contract.type, contract.merge) == ("merge_on_read", "event_time")
-        settler = Settler(
+        tagger = Tagger(
             Conformer(snapshot.schema, contract, deleting=False),
             self.rule,
             reader.shape.merger.rule,
@@ -291,12 +292,12 @@ class Writer:
             logs_late_updates and self.policy.keep_late_updates,
             remembered_since,
             overwriting=staged.replaces is not None,
-            backdated=staged.backdated,
-            buries_every_delete=bool(staged.moves) and staged.backdated != Backdated(""),
+            backfill=staged.backfill,
+            buries_every_delete=bool(staged.moves) and staged.backfill != Backfill(""),
             floor=staged.floor,
         )
         index = Index(slices, reader, tombstones, self.executor, contract.combines_rows, instant)
-        router = Router(settler, index, spool, self.executor, shard_bytes=budget // 4)
+        router = Router(tagger, index, spool, self.executor, shard_bytes=budget // 4)
         return (
             route_apart(router, staged.chunks, staged.dispatcher) if staged.dispatcher else router.route(staged.chunks)
         )

@@ -1,0 +1,1 @@
+"""This package gives a change log what it needs from stored rows."""

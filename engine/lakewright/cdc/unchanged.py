@@ -1,0 +1,126 @@
+"""Fills in the values that a change left out because they did not change, as PostgreSQL does with large ones.
+
+A value comes from the key's version before, or from the row whose key was changed into this one. If there is none
+it is null, and `UNAVAILABLE` names its column until a change or a load brings it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.config.source import LOAD_POSITION, POSITION
+from lakewright.config.table import TableContract
+from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing
+from lakewright.schema.hints import NAMES, UNCHANGED
+from lakewright.schema.keys import identities
+from lakewright.schema.meta import DELETED, RECORD_KEY
+
+UNAVAILABLE = "_lakewright_unavailable"
+
+
+def named_in(lists: pa.ChunkedArray) -> list[str]:
+    return sorted(pc.unique(pc.list_flatten(lists)).to_pylist())
+
+
+def concerned(rows: pa.Table) -> tuple[pa.Array, Mask]:
+    """The keys that may have been changed into one another, and the rows of those and of the keys that lack a value."""
+
+    def sharing(name: str, chosen: Mask) -> Mask:
+        return as_mask(pc.is_in(rows[name], flat(rows[name].filter(chosen))))
+
+    lacking = as_mask(rows[UNCHANGED].is_valid())
+    former = as_mask(rows[DELETED]) & sharing(POSITION, lacking)
+    renamed = flat(rows[RECORD_KEY].filter(former | (lacking & sharing(POSITION, former))))
+    return renamed, sharing(RECORD_KEY, lacking | former)
+
+
+def filled(rows: pa.Table, stored: pa.Table, columns: Sequence[str], contract: TableContract) -> pa.Table:
+    """`rows` with `columns` filled in. `UNAVAILABLE` then names what is still missing. `stored` are live rows."""
+    count = stored.num_rows
+
+    def both(name: str, stored_name: str | None = None) -> pa.ChunkedArray:
+        return pa.chunked_array([*stored[stored_name or name].chunks, *rows[name].chunks], rows[name].type)
+
+    keys = pa.chunked_array([*identities(stored, contract).chunks, *identities(rows, contract).chunks], pa.string())
+    numbers = pc.dictionary_encode(flat(keys)).indices.to_numpy()
+    positions = flat(both(POSITION)).fill_null(LOAD_POSITION).to_numpy()
+    order = np.lexsort([positions, numbers]) if POSITION in contract.compared else np.argsort(numbers, kind="stable")
+    earlier = _earlier_versions(numbers, positions, as_mask(both(DELETED)), order)
+    # A key may be updated thousands of times in a batch. Versions that are sure to lose get no copy of its values.
+    loses = np.zeros(len(order), np.bool_)
+    if contract.merge in ("event_time", "commit_time") and contract.compared in ((), (POSITION,)):
+        loses[order[:-1]] = numbers[order[:-1]] == numbers[order[1:]]
+    lacks, values, missing = both(UNCHANGED, UNAVAILABLE), {}, {}
+    for name in columns:
+        lacking = _holds(lacks, name)
+        sources = np.where(lacking & (earlier >= 0), earlier, np.arange(len(earlier)))
+        sources[:count] = np.arange(count)
+        for _ in range(len(sources).bit_length()):  # each round doubles the length of the chains that are followed
+            sources = sources[sources]
+        is_lost, is_spared = lacking[sources], lacking & loses
+        missing[name] = (is_lost & ~loses)[count:]
+        values[name] = both(name).take(pa.array(sources, mask=is_lost | is_spared)[count:])
+    rows, flags = replacing(rows, values), names_where(missing, rows.num_rows)
+    if UNAVAILABLE in rows.column_names:
+        return replacing(rows, {UNAVAILABLE: flags})
+    return rows.append_column(UNAVAILABLE, flags) if flags.null_count < len(flags) else rows
+
+
+def completed(stored: pa.Table, older: pa.Table) -> pa.Table:
+    """The stored rows that gain a value which they lack from the older, whole row beside them."""
+    missing, values = {}, {}
+    for name in named_in(stored[UNAVAILABLE]):
+        values[name] = older[name], _holds(stored[UNAVAILABLE], name)
+        missing[name] = values[name][1] & (_holds(older[UNCHANGED], name) if UNCHANGED in older.column_names else False)
+    count = stored.num_rows
+    columns = {
+        name: pa.chunked_array([*stored[name].chunks, *given.chunks], given.type).take(np.arange(count) + count * lacks)
+        for name, (given, lacks) in values.items()
+    }
+    return replacing(stored, columns | {UNAVAILABLE: names_where(missing, count)})
+
+
+def reflagged(rows: pa.Table) -> pa.Table:
+    """Versions that are combined pass on their flags with their values. Keep those of values that are still null."""
+    if UNAVAILABLE not in rows.column_names:
+        return rows
+    flags = rows[UNAVAILABLE]
+    missing = {name: _holds(flags, name) for name in named_in(flags)}
+    missing |= {name: missing[name] & as_mask(rows[name].is_null()) for name in missing if name in rows.column_names}
+    return replacing(rows, {UNAVAILABLE: names_where(missing, rows.num_rows)})
+
+
+def names_where(masks: dict[str, Mask], count: int) -> pa.Array:
+    """For each row the names whose mask is set, or null if none is."""
+    if not masks:
+        return pa.nulls(count, NAMES)
+    table = np.column_stack(list(masks.values()))
+    lengths = table.sum(axis=1)
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    names = pa.array(list(masks), pa.string()).take(np.nonzero(table)[1])
+    return pa.ListArray.from_arrays(offsets, names, NAMES, mask=pa.array(lengths == 0))
+
+
+def _holds(lists: pa.ChunkedArray, name: str) -> Mask:
+    lists, holds = flat(lists), np.zeros(len(lists), np.bool_)
+    holds[pc.list_parent_indices(lists).filter(pc.equal(pc.list_flatten(lists), name)).to_numpy()] = True
+    return holds
+
+
+def _earlier_versions(keys: Positions, positions: Positions, deleted: Mask, order: Positions) -> Positions:
+    """For each version, the live one that it changes, or -1. `order` sorts them by key, and then by age."""
+    earlier = np.full(len(keys), -1)
+    follows = (keys[order[1:]] == keys[order[:-1]]) & ~deleted[order[:-1]]
+    earlier[order[1:][follows]] = order[:-1][follows]
+
+    # A key change is a delete and an insert at one position. If it is sent again, its first insert has the values.
+    deletes = np.flatnonzero(deleted & (earlier >= 0) & (positions > 0))
+    if not len(deletes):
+        return earlier
+    at, first = np.unique(positions[deletes], return_index=True)
+    found = np.minimum(np.searchsorted(at, positions), len(at) - 1)
+    # So has a loaded row with the new key, which was read later: by then the old key may have been another row's.
+    has_own = (earlier >= 0) & ((positions[earlier] == positions) | (positions[earlier] == LOAD_POSITION))
+    return np.where((at[found] == positions) & ~deleted & ~has_own, earlier[deletes[first[found]]], earlier)

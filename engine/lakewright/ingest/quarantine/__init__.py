@@ -1,0 +1,1 @@
+"""The quarantine keeps the rows that a table could not take."""

@@ -1,0 +1,98 @@
+"""Parts a batch's good rows from its bad ones, and keeps a bad one in a form that can be replayed."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from lakewright.errors import DataError
+from lakewright.ingest.quarantine.rejects import Rejected, Rejects
+from lakewright.schema.cast import decoded
+from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
+
+_IS_TEXT = b"lakewright.is_text"
+# What a write says of its whole input is not true of a row that is set aside.
+_ABOUT_THE_WRITE = re.compile(r" in row 1 \(counted from 1\)| Nothing was written.*")
+
+
+class NewColumnError(DataError):
+    """The rows have a column or a nested field that the schema lacks. A survey tells its type."""
+
+
+class BadRowsError(DataError):
+    """Certain rows of a batch cannot be stored. `reasons` looks for them, and gives at least one by its index."""
+
+    def __init__(self, reasons: Callable[[], dict[int, str]]) -> None:
+        self.reasons = reasons
+
+
+def sift(
+    batch: pa.RecordBatch, work: Callable[[pa.RecordBatch], pa.Table], set_aside: Callable[[int, str], None]
+) -> Iterator[pa.Table]:
+    """What `work` makes of the rows that it takes, in order. Where its error names no row, halving finds them."""
+    waiting = [(batch, np.arange(batch.num_rows))]
+    while waiting:
+        rows, indexes = waiting.pop()
+        try:
+            done = work(rows)
+        except NewColumnError:
+            raise
+        except BadRowsError as error:
+            good = np.ones(len(indexes), bool)
+            for index, reason in sorted(error.reasons().items()):
+                set_aside(int(indexes[index]), reason)
+                good[index] = False
+            assert not good.all()
+            waiting += [(rows.filter(good), indexes[good])] if good.any() else []
+        except DataError as error:
+            if middle := len(indexes) // 2:
+                waiting += [(rows[middle:], indexes[middle:]), (rows[:middle], indexes[:middle])]
+            else:
+                set_aside(int(indexes[0]), _ABOUT_THE_WRITE.sub("", str(error)).rstrip("."))
+        else:
+            yield done
+
+
+def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, reason: str) -> Rejected:
+    if rows.origin:
+        return replace(rows.origin(index), reason=reason)
+    # A slice would bring its whole dictionary along.
+    fields = [field.with_type(decoded(values).type) for field, values in zip(row.schema, row.columns, strict=True)]
+    schema = pa.schema(fields, {_IS_TEXT: b"true"} if rows.is_text else None)
+    row = pa.record_batch([pa.concat_arrays([decoded(values)]) for values in row.columns], schema=schema)
+    with pa.ipc.new_stream(context := pa.BufferOutputStream(), schema) as writer:
+        writer.write(row)
+    raw = rows.raw(index) if rows.raw else _as_json(row)
+    return Rejected(f"{part}: row {index + 1}", raw, reason, context.getvalue().to_pybytes())
+
+
+def replayed_parts(rejected: Sequence[Rejected], rejects: Rejects) -> list[Part]:
+    """Undo `rejection`. What never was a row, such as a line with too few fields, goes straight back to `rejects`."""
+    kept = []
+    for each in rejected:
+        if each.context:
+            kept.append((each, pa.ipc.open_stream(each.context).read_all()))
+        else:
+            rejects.add(each)
+    parts = []
+    for _, run in groupby(kept, key=lambda pair: pair[1].schema.serialize().to_pybytes()):
+        origins, tables = zip(*run, strict=True)
+        rows = pa.concat_tables(tables).combine_chunks()
+        is_text = _IS_TEXT in (rows.schema.metadata or {})
+        parts.append(Part.of(origins[0].position, rows, is_text=is_text, origin=origins.__getitem__))
+    return parts
+
+
+def _as_json(row: pa.RecordBatch) -> bytes:
+    def plain(value: pa.Scalar) -> object:
+        try:
+            return value.as_py()
+        except (ValueError, OverflowError):  # a time that Python cannot hold
+            return repr(value)
+
+    values = {name: plain(row[name][0]) for name in row.schema.names if not name.startswith(NOTE_PREFIX)}
+    return json.dumps(values, default=str, ensure_ascii=False).encode()

@@ -1,0 +1,128 @@
+"""What can be done with a table's quarantine: list it, replay it under today's settings, or give it up."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from lakewright.commit.checkpoints import CheckpointMove
+from lakewright.config.project import TableConfig
+from lakewright.errors import BusyError, ConfigError
+from lakewright.format.instants import Instant
+from lakewright.ingest.batches import write_batch
+from lakewright.ingest.quarantine.rejects import Rejected, Rejects
+from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow
+from lakewright.ingest.tables import open_table
+from lakewright.ingest.typing.evolution import with_declared
+from lakewright.sources.registry import error_context, open_source, source_configs
+from lakewright.sources.source import Batch, OutgrownError
+from lakewright.table import Table
+
+
+@dataclass(frozen=True, slots=True)
+class QuarantineReport:
+    """`released` rows have left the quarantine. Of a replay's, the `ignored` ones lost to a newer row or delete."""
+
+    source: str
+    released: int
+    ignored: int
+    remaining: int
+    instants: tuple[Instant, ...]
+
+
+def quarantined_rows(config: TableConfig, source: str | None = None) -> Iterator[QuarantinedRow]:
+    table = open_table(config)
+    for name in _sources(config, table, source):
+        yield from _quarantine(table, name)
+
+
+def replay_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
+    """A row counts as having arrived when it was set aside, so it never beats one that came after it."""
+    table, settings = open_table(config), source_configs(config)
+    names = _sources(config, table, source)
+    if source and source not in settings:
+        raise ConfigError(f"The project file no longer has source {source!r}. Restore it, or drop its rows.")
+    return _replay(config, table, [name for name in names if name in settings])
+
+
+def drop_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
+    table, reports = open_table(config), []
+    for name in _sources(config, table, source):
+        quarantine = _quarantine(table, name)
+        instant = table.upsert(table.schema.empty_table(), checkpoint=quarantine.holding([]))
+        reports.append(QuarantineReport(name, len(quarantine), 0, 0, (instant,)))
+    return reports
+
+
+def _quarantine(table: Table, source: str) -> Quarantine:
+    return Quarantine(source, table.checkpoints(), table.read_side_file)
+
+
+def _sources(config: TableConfig, table: Table, wanted: str | None) -> list[str]:
+    """Those with any rows, even if the project file has lost them."""
+    names = [name.removesuffix(SUFFIX) for name in table.checkpoints() if name.endswith(SUFFIX)]
+    if wanted and wanted not in (*names, *source_configs(config)):
+        known = ", ".join(source_configs(config))
+        raise ConfigError(f"Table {config.name!r} has no source {wanted!r}. Name one of these: {known}.")
+    return [name for name in names if wanted in (None, name) and len(_quarantine(table, name))]
+
+
+def _replay(config: TableConfig, table: Table, names: Sequence[str]) -> list[QuarantineReport]:
+    """Oldest first, whatever the source: among replayed rows, a tie goes to the later commit."""
+    arrivals: dict[tuple[str, str], list[Rejected]] = {}
+    for name in names:
+        for row in _quarantine(table, name):
+            arrivals.setdefault((row.after, name), []).append(row.rejected)
+    instants: dict[str, list[Instant]] = {name: [] for name in names}
+    released = dict.fromkeys(names, 0)
+    with ExitStack() as stack:
+        settings = source_configs(config)
+        sources = {name: stack.enter_context(closing(open_source(config, settings[name]))) for name in names}
+        for (after, name), rejected in sorted(arrivals.items()):
+            with error_context(config, name):
+                batch = sources[name].replay(rejected)
+                if (still_bad := _count_bad(config, table, batch)) < len(rejected):
+                    moves = partial(_released, table, name, after, rejected)
+                    instants[name].append(write_batch(config, table, batch, None, moves, after))
+                    released[name] += len(rejected) - still_bad
+    return [
+        QuarantineReport(
+            name,
+            released[name],
+            sum(instant.summary.rows_ignored for instant in commits if instant.summary),
+            len(_quarantine(table, name)),
+            tuple(commits),
+        )
+        for name, commits in instants.items()
+    ]
+
+
+def _count_bad(config: TableConfig, table: Table, batch: Batch) -> int:
+    """A dry run, so that rows which are as bad as ever cost no commit."""
+    schema = with_declared(config, table.schema)
+    while True:
+        try:
+            for _ in batch.rows(schema, rejects := Rejects()):
+                pass
+        except OutgrownError as outgrown:
+            schema = outgrown.schema
+        else:
+            return len(rejects.rows)
+
+
+def _released(
+    table: Table, source: str, after: str, replayed: Sequence[Rejected], rejects: Rejects
+) -> list[CheckpointMove]:
+    """The quarantine as it is now, which may have grown, less the rows that went in."""
+    quarantine, tried = _quarantine(table, source), {each.position for each in replayed}
+    rows = list(quarantine)
+    if not tried <= {row.rejected.position for row in rows if row.after == after}:
+        raise BusyError(f"Another process is replaying or dropping the quarantine of {source!r}. Run this again.")
+    reasons = {each.position: each.reason for each in rejects.rows}
+    kept = []
+    for row in rows:
+        if row.after != after or row.rejected.position not in tried:
+            kept.append(row)
+        elif reason := reasons.get(row.rejected.position):
+            kept.append(replace(row, rejected=replace(row.rejected, reason=reason)))
+    return [quarantine.holding(kept)]

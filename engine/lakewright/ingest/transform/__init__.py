@@ -1,0 +1,1 @@
+"""This package runs a source's SQL transform."""

@@ -1,0 +1,132 @@
+"""How a table's columns grow: by what the project file declares, and by what later files bring."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import pyarrow as pa
+
+from lakewright.config.column_types import type_name
+from lakewright.config.location import options_for
+from lakewright.config.project import TableConfig
+from lakewright.config.readers import why_not_zoneless
+from lakewright.errors import TableNotFoundError
+from lakewright.schema.names import fold, tidy
+from lakewright.schema.types import is_any_list, storable_type
+from lakewright.schema.widen import widened
+from lakewright.schema.zones import in_utc
+from lakewright.snapshot.snapshot import load_properties
+from lakewright.sources.source import InferredSchema
+from lakewright.storage import open_storage
+
+
+def with_declared(config: TableConfig, schema: pa.Schema) -> pa.Schema:
+    """The table's columns, and the declared ones that are new or wider."""
+    names = {fold(name): name for name in schema.names}
+    given = [pa.field(names.get(fold(name), name), storable_type(kind, name)) for name, kind in config.columns.items()]
+    return widened(schema, given) if given else schema
+
+
+def clashes(config: TableConfig, schema: pa.Schema) -> dict[str, pa.DataType]:
+    """The declared types that the table cannot grow into, by its name for the column."""
+    stored = {fold(field.name): field for field in schema}
+    declared = {fold(name): storable_type(kind, name) for name, kind in config.columns.items()}
+    return {
+        stored[name].name: kind
+        for name, kind in declared.items()
+        if name in stored and not _agree(stored[name].type, kind)
+    }
+
+
+def clash_differences(config: TableConfig, schema: pa.Schema) -> list[str]:
+    return [
+        f"column {name!r} is {type_name(schema.field(name).type)}, not {type_name(kind)}"
+        for name, kind in clashes(config, schema).items()
+    ]
+
+
+def as_held(kind: pa.DataType, config: TableConfig) -> pa.DataType:
+    """A source's times with no zone get UTC, unless the table's version and all its readers can do without."""
+    if in_utc(kind) == kind:
+        return kind
+    version = config.contract.version
+    with suppress(TableNotFoundError):
+        storage = open_storage(config.location, options_for(config.location, config.storage_options))
+        version = load_properties(storage).version
+    return in_utc(kind) if version < 9 or why_not_zoneless(config.readers) else kind
+
+
+def with_surveyed(schema: pa.Schema, survey: InferredSchema, config: TableConfig) -> pa.Schema:
+    """The table's columns, and those at any depth that only the survey has. No stored type changes."""
+    stored = {fold(field.name): field for field in schema}
+    fields = []
+    for field in survey.schema:
+        name = fold(field.name)
+        kind = as_held(settled(survey.or_text(name, field.type)), config)
+        if name in stored:
+            fields.append(stored[name].with_type(extended(stored[name].type, kind)))
+        else:
+            survey.refuse_doubt(name, kind)
+            fields.append(pa.field(tidy(field.name), kind))
+    return widened(schema, fields)
+
+
+def extended(
+    stored: pa.DataType, given: pa.DataType, as_added: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
+) -> pa.DataType:
+    """`stored`, with the nested fields that only `given` has."""
+    if pa.types.is_struct(stored) and pa.types.is_struct(given):
+        fields = {fold(field.name): field for field in stored}
+        for field in given:
+            if known := fields.get(fold(field.name)):
+                fields[fold(field.name)] = known.with_type(extended(known.type, field.type, as_added))
+            else:
+                fields[fold(field.name)] = pa.field(field.name, as_added(field.type))
+        return pa.struct(fields.values())
+    if pa.types.is_map(stored) and pa.types.is_map(given):
+        item = extended(stored.item_type, given.item_type, as_added)
+        return pa.map_(stored.key_type, stored.item_field.with_type(item))
+    if pa.types.is_list(stored) and is_any_list(given):
+        return pa.list_(stored.value_field.with_type(extended(stored.value_type, given.value_type, as_added)))
+    return stored
+
+
+def settled(kind: pa.DataType) -> pa.DataType:
+    """A struct's field that has had no value waits for one. A place that cannot be left out is text."""
+
+    def or_text(inner: pa.DataType) -> pa.DataType:
+        return pa.string() if pa.types.is_null(inner) else settled(inner)
+
+    if pa.types.is_struct(kind):
+        fields = [field for field in kind if not pa.types.is_null(field.type)] or kind
+        return pa.struct([(field.name, or_text(field.type)) for field in fields])
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, or_text(kind.item_type))
+    return pa.list_(or_text(kind.value_type)) if is_any_list(kind) else kind
+
+
+def brings_new(values: pa.Array, stored: pa.DataType | None, says_something: Callable[[pa.Array], bool]) -> bool:
+    """Whether any place that the table lacks `says_something`: it has a type, or a value to tell one by."""
+    if stored is None:
+        return says_something(values)
+    if pa.types.is_struct(stored) and pa.types.is_struct(values.type):
+        known = {fold(field.name): field.type for field in stored}
+        children = zip(values.type, values.flatten(), strict=True)
+        return any(brings_new(child, known.get(fold(field.name)), says_something) for field, child in children)
+    if pa.types.is_map(stored) and pa.types.is_map(values.type):
+        return brings_new(values.items, stored.item_type, says_something)
+    if pa.types.is_list(stored) and is_any_list(values.type):
+        return brings_new(values.flatten(), stored.value_type, says_something)
+    return False
+
+
+def _agree(stored: pa.DataType, declared: pa.DataType, nested: bool = False) -> bool:
+    """Either may be the wider, and either may have more fields: files make a table outgrow its declaration."""
+    if pa.types.is_struct(stored) and pa.types.is_struct(declared):
+        known = {fold(field.name): field.type for field in stored}
+        return all(_agree(known.get(fold(field.name), field.type), field.type, nested=True) for field in declared)
+    if pa.types.is_map(stored) and pa.types.is_map(declared):
+        return _agree(stored.item_type, declared.item_type, nested=True)
+    if pa.types.is_list(stored) and pa.types.is_list(declared):
+        return _agree(stored.value_type, declared.value_type, nested=True)
+    first, second = pa.schema({"column": stored}), pa.schema({"column": declared})
+    return bool(first == second if nested else widened(first, second) == widened(second, first))

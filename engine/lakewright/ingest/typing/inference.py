@@ -1,0 +1,148 @@
+"""The type of a column of text: the narrowest that holds every value seen, exactly."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.ingest.typing.parsing import COMMA_REMEDY, NUMBER_WITH_COMMA, ColumnParser
+from lakewright.ingest.typing.times import DAY_OR_MONTH_FIRST, readings
+from lakewright.schema.names import fold
+from lakewright.schema.times import INSTANT
+from lakewright.sources.rows import QUOTED
+
+# The parser takes more spellings than should suggest a type: `1` is a fine boolean, but no sign of one.
+_SIGNS = {
+    pa.bool_(): r"(?i)^(true|false)$",
+    pa.int64(): r"^-?\d+$",
+    pa.float64(): r"^(-?\d{1,18}|-?\d*[.,]\d+|-?\d([.,]\d+)?[eE][-+]?\d+|(?i:[-+]?(nan|inf|infinity)))$",
+    pa.decimal128(38, 18): r"^-?(\d{1,18}|\d*[.,]\d+)$",
+    pa.date32(): r"^[^:T]*$",
+    INSTANT: "",
+}
+_NUMBER_OR_TIME = r"^([-+]?\d+(\.\d+)?$|\d{4}-\d\d-\d\d)"
+# With more different words than this among its numbers, a column is one of codes.
+_MOST_STRAYS = 3
+
+
+class Guess:
+    """One column, or one place in a nested one. It learns from any number of batches and files."""
+
+    def __init__(self, parser: ColumnParser) -> None:
+        self._parser = parser
+        self._candidates = list(_SIGNS)
+        self._shape: pa.DataType = pa.null()
+        self._children: dict[str, tuple[str, Guess]] = {}
+        self._has_words = False
+        self._unclear: str | None = None
+        self._has_text = False
+        self._strays: dict[str, int] = {}  # the values that are no number or time, and how often each occurs
+        self._value_count = 0
+        self.example: str | None = None
+
+    def learn(self, values: pa.Array, field: pa.Field) -> None:
+        if pa.types.is_nested(field.type):
+            self._shape = field.type
+            for inner, inner_values in _children(values, field.type):
+                _, guess = self._children.setdefault(fold(inner.name), (inner.name, Guess(self._parser)))
+                guess.learn(inner_values, inner)
+            return
+        self._has_text = self._has_text or self._parser.has_text(values)
+        if not self._candidates and self._has_words and len(self._strays) > _MOST_STRAYS:
+            return
+        distinct, counts = pc.value_counts(values).flatten()
+        present = self._parser.present(distinct)
+        present, counts = present.drop_null(), counts.filter(present.is_valid())
+        if not len(present):
+            return
+        self.example = self.example or present[0].as_py()
+        self._value_count += pc.sum(counts).as_py()
+        self._candidates = [
+            candidate
+            for candidate in self._candidates
+            if (field.metadata != QUOTED or pa.types.is_temporal(candidate))
+            and pc.all(pc.match_substring_regex(present, _SIGNS[candidate])).as_py()
+            and self._parser.fits(present, candidate)
+        ]
+        if not self._candidates:
+            self._note_strays(present, counts, quoted=field.metadata == QUOTED)
+        if not self._candidates and not self._has_words:
+            unclear = f"{DAY_OR_MONTH_FIRST}|{NUMBER_WITH_COMMA}"
+            self._has_words = not pc.all(pc.match_substring_regex(present, f"{unclear}|{_NUMBER_OR_TIME}")).as_py()
+            self._unclear = self._unclear or _first_match(present, unclear)
+
+    def _note_strays(self, present: pa.Array, counts: pa.Array, quoted: bool) -> None:
+        stray = pc.or_(pc.invert(pc.match_substring_regex(present, _NUMBER_OR_TIME)), quoted)
+        for position in pc.indices_nonzero(stray)[: _MOST_STRAYS + 1].to_pylist():
+            value = present[position].as_py()
+            self._strays[value] = self._strays.get(value, 0) + counts[position].as_py()
+
+    def type(self, keep_text: bool) -> pa.DataType:
+        """The null type if there is nothing to go by. With `keep_text`, a column of only `NA` is text instead."""
+        if not self._children and self._value_count:
+            return next(iter(self._candidates), pa.string())
+        if not self._children:
+            return pa.string() if keep_text and self._has_text else pa.null()
+        fields = [pa.field(name, guess.type(keep_text)) for name, guess in self._children.values()]
+        if pa.types.is_struct(self._shape):
+            return pa.struct(fields)
+        return pa.map_(pa.string(), fields[0].type) if pa.types.is_map(self._shape) else pa.list_(fields[0].type)
+
+    @property
+    def doubt(self) -> str | None:
+        """Set for dates or numbers in a spelling that has more than one meaning, or with a few stray words."""
+        if (
+            self._has_words
+            and 0 < len(self._strays) <= _MOST_STRAYS
+            and 2 * sum(self._strays.values()) < self._value_count
+        ):
+            return (
+                f"most values are numbers or times, but not {next(iter(self._strays))!r:.80}. "
+                "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
+            )
+        if self._has_words or self._unclear is None:
+            return None
+        if "," in self._unclear and ":" not in self._unclear:
+            return f"{self._unclear!r} has a comma. {COMMA_REMEDY}"
+        return f"{self._unclear!r} {meanings}" if (meanings := readings(self._unclear)) else None
+
+
+def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.DataType:
+    """A type for the values of both. Where there is none: text if `or_text`, else `first`."""
+    if pa.types.is_null(first) or pa.types.is_null(other) or first == other:
+        return other if pa.types.is_null(first) else first
+    if pa.types.is_struct(first) and pa.types.is_struct(other):
+        fields = {fold(field.name): field for field in first}
+        for field in other:
+            seen = fields.setdefault(fold(field.name), field)
+            fields[fold(field.name)] = pa.field(seen.name, widen(seen.type, field.type, or_text))
+        return pa.struct(fields.values())
+    if pa.types.is_map(first) and pa.types.is_map(other):
+        return pa.map_(first.key_type, widen(first.item_type, other.item_type, or_text))
+    if pa.types.is_list(first) and pa.types.is_list(other):
+        return pa.list_(widen(first.value_type, other.value_type, or_text))
+    for ladder in ([pa.int64(), pa.float64(), pa.decimal128(38, 18)], [pa.date32(), INSTANT]):
+        if first in ladder and other in ladder:
+            return max(first, other, key=ladder.index)
+    try:
+        both = [pa.schema({"column": first}), pa.schema({"column": other})]
+        return pa.unify_schemas(both, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return pa.string() if or_text else first
+
+
+def filled(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """`kind`, with the type that `other` has at each place where it has none."""
+    if pa.types.is_struct(kind) and pa.types.is_struct(other):
+        others = {fold(field.name): field.type for field in other}
+        return pa.struct(field.with_type(filled(field.type, others.get(fold(field.name), pa.null()))) for field in kind)
+    return other if pa.types.is_null(kind) else kind
+
+
+def _children(values: pa.Array, shape: pa.DataType) -> list[tuple[pa.Field, pa.Array]]:
+    if pa.types.is_struct(shape):
+        return list(zip(shape, values.flatten(), strict=True))
+    return [(shape.item_field, values.items) if pa.types.is_map(shape) else (shape.value_field, values.flatten())]
+
+
+def _first_match(text: pa.Array, pattern: str) -> str | None:
+    matches = text.filter(pc.match_substring_regex(text, pattern))
+    return str(matches[0].as_py()) if len(matches) else None

@@ -1,0 +1,227 @@
+"""Text to a column's type. A value is stored exactly or refused, never rounded."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.config.column_types import type_name
+from lakewright.execution.sql import Workspace
+from lakewright.ingest.typing.times import parse_instants, readings
+from lakewright.schema.convert import significant_digits
+from lakewright.schema.names import fold
+
+# In a column that is not text, these mean that there is no value.
+_NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "None", "\\N")
+_TRUE = ("true", "t", "yes", "y", "1")
+_FALSE = ("false", "f", "no", "n", "0")
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
+_NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
+_PADDED = r"^-?0\d"
+NUMBER_WITH_COMMA = r"^[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+)$"
+COMMA_REMEDY = "For a decimal comma set `decimal_separator: ','`; remove thousands separators in a `transform`"
+
+
+class BadValueError(Exception):
+    """A value does not fit its column. The decoder adds the file and the column."""
+
+    def __init__(self, problem: Callable[[], str]) -> None:
+        self._problem = problem
+
+    @property
+    def problem(self) -> str:
+        """Worked out only when asked for: most callers only test whether values fit."""
+        return self._problem()
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnParser:
+    """Parses one column. A `declared` type is the user's word that `007` is 7, or that a float is near enough."""
+
+    workspace: Workspace
+    declared: bool = False
+    time_format: str | None = None
+    null_values: tuple[str, ...] = ()
+    decimal_separator: str = "."
+
+    def parse(self, values: pa.Array, target: pa.DataType) -> pa.Array:
+        """Parse the text in `values`, at any depth. What is not text is left as it is."""
+        return self._parse(values, target)
+
+    def problems(self, values: pa.Array, target: pa.DataType, most: int) -> dict[int, str]:
+        """Why rows do not fit, by index. Stops after `most` different values."""
+        if pa.types.is_nested(values.type):
+            return dict(islice(self._refused(values, target, 0), most))
+        distinct = values.dictionary_encode()
+        found = dict(islice(self._refused(distinct.dictionary, target, 0), most))
+        rows = pc.indices_nonzero(pc.is_in(distinct.indices, pa.array(list(found), pa.int32())))
+        return dict(zip(rows.to_pylist(), map(found.__getitem__, distinct.indices.take(rows).to_pylist()), strict=True))
+
+    def _refused(self, values: pa.Array, target: pa.DataType, start: int) -> Iterator[tuple[int, str]]:
+        try:
+            self._parse(values[:16], target)
+            self._parse(values, target)
+        except BadValueError as error:
+            if len(values) == 1:
+                yield start, error.problem
+                return
+        else:
+            return
+        middle = len(values) // 2
+        yield from self._refused(values[:middle], target, start)
+        yield from self._refused(values[middle:], target, start + middle)
+
+    def holds(self, values: pa.Array, target: pa.DataType) -> bool:
+        try:
+            self._parse(values[:16], target)
+            self._parse(values, target)
+        except BadValueError:
+            return False
+        return True
+
+    def present(self, text: pa.Array) -> pa.Array:
+        """The values as a column that is not text sees them."""
+        text = pc.utf8_trim_whitespace(self._without_declared_nulls(text))
+        return pc.if_else(pc.is_in(text, pa.array(_NO_VALUE)), None, text)
+
+    def has_text(self, values: pa.Array) -> bool:
+        """Whether a text column would hold anything but nulls."""
+        values = self._without_declared_nulls(values) if is_text(values.type) else values
+        return bool(values.null_count < len(values))
+
+    def fits(self, present: pa.Array, target: pa.DataType) -> bool:
+        try:
+            self._scalars(present[:16], target)  # most types fail at once, and failing on many values is slow
+            self._scalars(present, target)
+        except ValueError:
+            return False
+        return True
+
+    def _without_declared_nulls(self, text: pa.Array) -> pa.Array:
+        return pc.if_else(pc.is_in(text, pa.array(self.null_values)), None, text) if self.null_values else text
+
+    def _parse(self, values: pa.Array, target: pa.DataType) -> pa.Array:
+        given = values.type
+        if pa.types.is_null(target) and values.null_count == len(values):
+            return pa.nulls(len(values))
+        if pa.types.is_struct(given) and pa.types.is_struct(target):
+            fields = {fold(field.name): field for field in target}
+            wanted = [fields.get(fold(field.name), field) for field in given]
+            children = [self._parse(child, field.type) for child, field in zip(values.flatten(), wanted, strict=True)]
+            return pa.StructArray.from_arrays(children, [field.name for field in wanted], mask=values.is_null())
+        if pa.types.is_map(given) and pa.types.is_map(target):
+            values = pa.concat_arrays([values])  # drops what lies outside a slice
+            items = self._parse(values.items, target.item_type)
+            return pa.MapArray.from_arrays(values.offsets, values.keys, items, mask=values.is_null())
+        if pa.types.is_list(given) and pa.types.is_list(target):
+            values = pa.concat_arrays([values])
+            items = self._parse(values.values, target.value_type)
+            return pa.ListArray.from_arrays(values.offsets, items, mask=values.is_null())
+        if not is_text(given):
+            return values
+        if is_text(target):
+            return self._without_declared_nulls(values)
+        present = self.present(values.cast(pa.string()))
+        try:
+            return self._scalars(present, target)
+        except ValueError:
+            raise BadValueError(lambda: self._problem(self._culprit(present, target), target)) from None
+
+    def _culprit(self, text: pa.Array, target: pa.DataType) -> str:
+        while len(text) > 1:
+            half = text[: len(text) // 2]
+            text = text[len(half) :] if self.fits(half, target) else half
+        return str(text[0].as_py())
+
+    def _scalars(self, text: pa.Array, target: pa.DataType) -> pa.Array:
+        """Raise ValueError, as Arrow's casts do, if any value does not fit."""
+        if text.null_count == len(text):
+            return pa.nulls(len(text), target)
+        if pa.types.is_boolean(target):
+            words = pc.utf8_lower(text)
+            true = pc.is_in(words, pa.array(_TRUE))
+            _require(pc.or_(pc.or_(true, pc.is_in(words, pa.array(_FALSE))), text.is_null()))
+            return pc.if_else(text.is_null(), None, true)
+        if pa.types.is_integer(target) or pa.types.is_floating(target) or pa.types.is_decimal(target):
+            return self._numbers(text, target)
+        if pa.types.is_timestamp(target):
+            return parse_instants(text, self.time_format, self.workspace).cast(target)
+        if pa.types.is_date(target):
+            instants = parse_instants(text, self.time_format, self.workspace).cast(pa.timestamp("us"))
+            _require(pc.equal(pc.floor_temporal(instants, unit="day"), instants))
+            return instants.cast(target)
+        if pa.types.is_nested(target):
+            _require(pc.match_substring_regex(text, r"^\{\s*\}$"))  # JSON that only ever held an empty object here
+            empty: object = {} if pa.types.is_struct(target) else []
+            return pc.if_else(text.is_null(), pa.scalar(None, target), pa.scalar(empty, target))
+        raise ValueError("no spelling as text")
+
+    def _numbers(self, text: pa.Array, target: pa.DataType) -> pa.Array:
+        if self.decimal_separator == ",":
+            _forbid(pc.match_substring(text, "."))
+            text = pc.replace_substring(text, ",", ".")
+        if not self.declared:
+            _forbid(pc.match_substring_regex(text, _PADDED))
+        if pa.types.is_integer(target) and pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py():
+            return text.cast(target)
+        is_number = pc.match_substring_regex(text, _NUMBER)
+        if pa.types.is_floating(target):
+            _require(pc.or_(is_number, pc.match_substring_regex(text, _NOT_FINITE)))
+            floats = text.cast(target)
+            _forbid(pc.and_(is_number, pc.is_inf(floats)))
+            if not self.declared:
+                _require_same_digits(text, floats)
+            return floats
+        _require(is_number)
+        # Arrow's parser wraps round on overflow, so it gets only what is in range, and the widest type.
+        scale = target.scale if pa.types.is_decimal(target) else 0
+        _require(pc.less(pc.abs(text.cast(pa.float64())), 1e39))
+        _require(pc.less_equal(pc.binary_length(text), 76))
+        _forbid(pc.match_substring_regex(text, r"[eE][-+]?([4-9]\d|[1-9]\d\d)$"))
+        return text.cast(pa.decimal256(76, scale)).cast(target)
+
+    def _problem(self, value: str, target: pa.DataType) -> str:
+        shown, wanted = f"{value!r:.80}", type_name(target)
+        if pa.types.is_temporal(target):
+            if self.time_format:
+                return f"{shown} is not a {wanted} in the format {self.time_format!r}"
+            return f"{shown} " + (
+                readings(value)
+                or f"is not a {wanted} such as 2026-03-01T10:00:00Z, to the microsecond at most. "
+                "For another spelling, or an epoch number, set the source's `time_formats`"
+            )
+        if pa.types.is_nested(target) or pa.types.is_binary(target):
+            return f"{shown} is text, and the column is {wanted}. Convert it in a `transform`"
+        if re.match(NUMBER_WITH_COMMA, value):
+            return f"{shown} is not a plain {wanted}. {COMMA_REMEDY}"
+        if not self.declared and ColumnParser(self.workspace, declared=True).fits(pa.array([value]), target):
+            return f"{shown} would lose digits as {wanted}. If that is right, declare the type under `columns`"
+        own = next((kind for kind in (pa.int64(), pa.float64()) if self.fits(pa.array([value]), kind)), pa.string())
+        return (
+            f"{shown} does not fit the column's type, {wanted}: it reads as {type_name(own)}. "
+            "Correct the file, or see `columns` and `transform`"
+        )
+
+
+def is_text(data_type: pa.DataType) -> bool:
+    return data_type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _require(condition: pa.Array) -> None:
+    if not pc.all(condition, min_count=0).as_py():
+        raise ValueError("a value does not fit")
+
+
+def _forbid(condition: pa.Array) -> None:
+    _require(pc.invert(condition))
+
+
+def _require_same_digits(text: pa.Array, floats: pa.Array) -> None:
+    """A float holds any 15 digits (6 for float32), and longer ones only if they are its own."""
+
+    safe = 15 if floats.type == pa.float64() else 6
+    long = pc.or_(pc.greater(pc.binary_length(text), safe), pc.match_substring(text, "e", ignore_case=True))
+    _require(pc.equal(significant_digits(text.filter(long)), significant_digits(floats.filter(long).cast(pa.string()))))

@@ -1,0 +1,82 @@
+"""Keeps the checkpoints of Hudi Streamer and of Spark's streams findable: they look only at the active timeline.
+
+Our commits repeat them, and archival stops at the last commit that has them.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from lakewright.format.instants import Instant
+from lakewright.format.outside import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, Outside
+from lakewright.interop.writers import Outsiders, last_outside_commit
+from lakewright.snapshot.timeline import Timeline
+
+# Our first commit searches under the lock, and most tables have years of commits with no checkpoint.
+_ARCHIVED_COMMITS_SEARCHED = 500
+
+
+def streamer_checkpoint(timeline: Timeline) -> str | None:
+    recorded = _of_streamer(timeline)
+    return next((recorded[key] for key in STREAMER_CHECKPOINT if key in recorded), None)
+
+
+def passed_on(outside: Outside, now: Timeline, instant: str, streamer_at: str | None = None) -> Outside:
+    """What the commit `instant` records of other engines. With `streamer_at`, it moves Hudi Streamer's checkpoint."""
+    found = dict(_newest_first(now, now.commits.values()))
+    checkpoints = _of_streamer(now)
+    if streamer_at:
+        keys = [key for key in STREAMER_CHECKPOINT if key in checkpoints] or STREAMER_CHECKPOINT[-1:]
+        checkpoints |= dict.fromkeys(keys, streamer_at)
+    batches: dict[str, object] = {}
+    for each in reversed(found.values()):
+        with suppress(KeyError, ValueError, TypeError):
+            batches |= json.loads(each[SINK_KEY])
+    if batches:
+        checkpoints[SINK_KEY] = json.dumps(batches)
+    # They go by requested time, so they would take ours for the newer and read a batch twice.
+    movers = [*Outsiders(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
+    is_overtaking = any(each.requested < instant for each in movers)
+    # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
+    is_overtaken = any(time > instant and each for time, each in found.items())
+    is_undecided = (is_overtaking or is_overtaken) and not streamer_at
+    return replace(outside, last_commit=last_outside_commit(now), checkpoints=None if is_undecided else checkpoints)
+
+
+def holders(timeline: Timeline) -> set[str]:
+    """The commits that must stay active. On merge-on-read, Hudi Streamer looks only at delta commits, if any is."""
+    commits, kept = list(timeline.commits.values()), set()
+    deltas = [commit for commit in commits if commit.action == "deltacommit"]
+    for among, keys in ((deltas or commits, STREAMER_KEYS), (commits, (SINK_KEY,))):
+        having = (time for time, found in _newest_first(timeline, among) if not found.keys().isdisjoint(keys))
+        kept.add(next(having, ""))
+    return kept - {""}
+
+
+def _of_streamer(timeline: Timeline) -> dict[str, str]:
+    """Until a commit of ours repeats them, other commits may have pushed its keys into the archive."""
+
+    def recorded() -> Iterator[Mapping[str, str]]:
+        yield from (found for _, found in _newest_first(timeline, timeline.by_completion))
+        carried = (timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
+        if timeline.commits and not any(each and each.outside.checkpoints is not None for each in carried):
+            past = timeline.reaching(_how_far_back(timeline))
+            yield from (found for _, found in _newest_first(past, past.by_completion))
+
+    newest = next((each for each in recorded() if not each.keys().isdisjoint(STREAMER_KEYS)), {})
+    return {key: newest[key] for key in STREAMER_KEYS if key in newest}
+
+
+def _how_far_back(timeline: Timeline) -> str:
+    times = sorted(commit.last_time for commit in timeline.archive.last_commits(_ARCHIVED_COMMITS_SEARCHED))
+    return min(times[-_ARCHIVED_COMMITS_SEARCHED:], default=timeline.start)
+
+
+def _newest_first(timeline: Timeline, commits: Iterable[Instant]) -> Iterator[tuple[str, Mapping[str, str]]]:
+    """As far back as a commit of ours that repeats all before it."""
+    for commit in reversed(list(commits)):
+        metadata = timeline.metadata(commit)
+        yield commit.requested, metadata.outside_checkpoints
+        if metadata.extra_metadata and metadata.extra_metadata.outside.checkpoints is not None:
+            return

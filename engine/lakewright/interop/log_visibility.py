@@ -1,0 +1,101 @@
+"""Spark misses a log that follows an uncommitted base file in its group. These rules keep every log clear of one.
+
+A write may rewrite a file that it sees small and without logs at any time, so nobody logs to one while that may go on.
+A large file or a bucket is rewritten only under the lock, so whoever commits a log can see the base file in its way.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from itertools import chain
+
+from lakewright.commit.conflicts import conflict
+from lakewright.errors import WriteConflictError
+from lakewright.execution.lazy import lazy
+from lakewright.execution.threads import Executor
+from lakewright.format.commits import WriteStat
+from lakewright.snapshot.files import DataFile, FileSlice, data_files
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
+
+LARGE_FILE_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class LogVisibility:
+    """For one write, which began from `snapshot`."""
+
+    snapshot: Snapshot
+
+    def allows_a_log(self, file_slice: FileSlice) -> bool:
+        if self.snapshot.contract.type == "copy_on_write":
+            return False
+        return not self._is_at_risk(file_slice, self._running, self._uncommitted)
+
+    def needs_the_lock(self, rewritten: FileSlice) -> bool:
+        return self.snapshot.contract.type == "merge_on_read" and not self._is_small(rewritten)
+
+    def refuse_hidden_logs(self, instant: str, written: Sequence[WriteStat], now: Timeline) -> None:
+        """As `allows_a_log`, for what has happened meanwhile. Call it under the lock."""
+        others = _may_be_running(now, discarded_after=instant) - {instant}
+        logged = {FileGroup(stat.partition, stat.name.file_id) for stat in written if stat.name.log_version is not None}
+        if not others or not logged or not self._writes_rewrite:
+            return
+        if max(others) > instant:
+            self._refuse_compacted(logged, now)
+        bare = [each for each in self.snapshot.latest_slices if each.group in logged and not each.logs]
+        folders = sorted({each.partition for each in bare if not self._is_small(each)})
+        listings = Executor(now.storage.parallel_calls).stream(lambda f: data_files(f, now.storage.list(f)), folders)
+        newest = _newest_bases(chain.from_iterable(listings))
+        if any(self._is_at_risk(each, others, newest) for each in bare):
+            raise WriteConflictError(
+                f"During this write to {now.storage.location}, another began that may rewrite a file that it logs to. "
+                "None of this write is visible; run it again."
+            )
+
+    def _refuse_compacted(self, logged: Set[FileGroup], now: Timeline) -> None:
+        """A later write may have seen those groups without logs."""
+        for planned in self.snapshot.timeline.pending("compaction"):
+            is_over = planned.requested not in {each.requested for each in now.pending("compaction")}
+            if is_over and not logged.isdisjoint(self.snapshot.timeline.planned_groups(planned)):
+                raise conflict(now, planned, "left a file that it logs to, and that a later write may rewrite")
+
+    @lazy
+    def _running(self) -> set[str]:
+        return _may_be_running(self.snapshot.timeline)
+
+    @lazy
+    def _uncommitted(self) -> dict[FileGroup, str]:
+        return _newest_bases(self.snapshot.inventory.uncommitted)
+
+    @property
+    def _writes_rewrite(self) -> bool:
+        return self.snapshot.contract.concurrency == "optimistic"
+
+    def _is_at_risk(self, file_slice: FileSlice, running: Set[str], newest: Mapping[FileGroup, str]) -> bool:
+        if file_slice.logs or not self._writes_rewrite:
+            return False
+        is_overlaid = newest.get(file_slice.group, "") > file_slice.instant
+        return is_overlaid or any(self._may_rewrite(write, file_slice) for write in running)
+
+    def _may_rewrite(self, write: str, file_slice: FileSlice) -> bool:
+        if write < file_slice.instant or self.snapshot.contract.buckets:
+            return False
+        if self._is_small(file_slice):
+            return True
+        # It may have been small when that write began.
+        began = Moment(self.snapshot.timeline, completed_by=(write, ""))
+        seen = self.snapshot.inventory.slices(file_slice.group, began)[-1:]
+        return any(self._is_small(each) and not each.logs for each in seen)
+
+    def _is_small(self, file_slice: FileSlice) -> bool:
+        return file_slice.size < LARGE_FILE_BYTES and not self.snapshot.contract.buckets
+
+
+def _may_be_running(timeline: Timeline, discarded_after: str = "") -> set[str]:
+    """A write that a rollback or a restore has discarded learns of it only when it tries to commit."""
+    undoings = (i for i in timeline.instants if i.action in ("rollback", "restore") and i.requested > discarded_after)
+    return {write.requested for write in timeline.unfinished_writes}.union(*map(timeline.undone_by, undoings))
+
+
+def _newest_bases(files: Iterable[DataFile]) -> dict[FileGroup, str]:
+    return {file.group: file.instant for file in sorted(files, key=lambda file: file.instant) if not file.is_log}

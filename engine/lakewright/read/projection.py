@@ -1,0 +1,179 @@
+"""Turns what any file holds into versions: the wanted columns in the table's present types, and `DELETED`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.errors import UnsupportedTableError
+from lakewright.execution.batches import all_false, flat
+from lakewright.execution.lazy import lazy
+from lakewright.format.merge_settings import MergeSettings
+from lakewright.format.properties import TableProperties
+from lakewright.merge.filling import ABSENT, Merger
+from lakewright.merge.precedence import precedence_of
+from lakewright.schema.evolve import Renames, evolve, evolve_field
+from lakewright.schema.keys import is_composite, spell_keys
+from lakewright.schema.meta import (
+    DELETED,
+    HUDI_DELETE_MARKER,
+    OPERATION,
+    RECORD_KEY,
+    nullable,
+    with_meta_columns,
+)
+from lakewright.snapshot.column_ids import ColumnIds
+from lakewright.snapshot.snapshot import Snapshot
+
+_FLINK_DELETES = ("D", "-D", "-U")
+
+
+@dataclass(frozen=True)
+class Projection:
+    """`names` are columns of `stored`, or paths into them (`source.lsn`), which keys and orderings may be."""
+
+    properties: TableProperties
+    stored: pa.Schema
+    column_ids: ColumnIds
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, names: Iterable[str]) -> Self:
+        stored = nullable(with_meta_columns(snapshot.schema))
+        return cls(snapshot.properties, stored, snapshot.column_ids).only(names)
+
+    def only(self, names: Iterable[str]) -> Self:
+        return replace(self, names=tuple(dict.fromkeys(names)))
+
+    @lazy
+    def for_merging(self) -> Self:
+        return self.only([*self.names, RECORD_KEY, *self.merger.rule.ordering])
+
+    @lazy
+    def merger(self) -> Merger:
+        settings = self.properties.merging
+        # Older writers record their default ordering field even when the table has no such column.
+        ordering = tuple(name for name in settings.ordering if self._type_of(name))
+        return Merger(precedence_of(ordering, settings.by_binlog), settings)
+
+    @lazy
+    def schema(self) -> pa.Schema:
+        return pa.schema([*((name, self._type_of(name)) for name in self.names), (DELETED, pa.bool_())])
+
+    def names_in_file(self, instant: str, in_log: bool, available: Iterable[str]) -> list[str]:
+        """Which of a file's columns to read."""
+        renames = self.column_ids.renames(instant)
+        needed = (renames.get(name, (name, {}))[0] for name in [*self._sources, *(self._markers if in_log else ())])
+        wanted = {name.lower() for name in needed if name}
+        return [name for name in available if name.lower() in wanted]
+
+    def versions(self, rows: pa.Table, partition: str, instant: str, in_log: bool, partial: bool = False) -> pa.Table:
+        """`instant` wrote `rows`. Only a log's rows can be deletes, or `partial`."""
+        renames = self.column_ids.renames(instant)
+        if (plain := self._plain) and not renames and rows.schema == plain[0]:
+            return rows.select(plain[1]).rename_columns(self.names).append_column(DELETED, all_false(rows.num_rows))
+        given = dict(zip(rows.column_names, map(flat, rows.columns), strict=True))
+        columns = {name: self._column(name, given, rows.num_rows, partition, renames) for name in self._sources}
+        deleted = self._deleted(given, rows.num_rows) if in_log else all_false(rows.num_rows)
+        versions = pa.Table.from_arrays(
+            [*(self._derived(name, columns) for name in self.names), deleted], schema=self.schema
+        )
+        for name in self.names if partial else ():
+            if renames.get(name, (name, {}))[0] not in given and name not in self._from_path(partition):
+                versions = versions.append_column(ABSENT + name, pa.repeat(True, rows.num_rows))
+        return versions
+
+    def deletes(self, keys: pa.Table) -> pa.Table:
+        """Versions from a delete block, which has only record keys and ordering values."""
+        known = keys.column_names if self.merger.settings.deletes_are_ordered else [RECORD_KEY]
+        kinds = zip(self.names, self.schema.types, strict=False)
+        columns = [keys[name] if name in known else pa.nulls(keys.num_rows, kind) for name, kind in kinds]
+        return pa.Table.from_arrays([*columns, pa.repeat(True, keys.num_rows)], schema=self.schema)
+
+    @lazy
+    def _sources(self) -> list[str]:
+        """The top-level columns that `names` come from."""
+        names = [part for name in self.names for part in (self._key_columns if self._is_spelt(name) else [name])]
+        return list(dict.fromkeys(name.partition(".")[0] for name in names))
+
+    @lazy
+    def _plain(self) -> tuple[pa.Schema, list[int]] | None:
+        """What most files give, of which versions only pick columns; and their places in it."""
+        if self.properties.partitioning.dropped or not self.names or not set(self._markers).isdisjoint(self._sources):
+            return None
+        names = [self._key_columns if self._is_spelt(name) else (name,) for name in self.names]
+        given = pa.schema(field for field in self.stored if field.name in self._sources)
+        places = [given.get_field_index(name[0]) if len(name) == 1 else -1 for name in names]
+        is_plain = min(places) >= 0 and [given.types[place] for place in places] == self.schema.types[:-1]
+        return (given, places) if is_plain else None
+
+    @lazy
+    def _markers(self) -> list[str]:
+        custom = self.merger.settings.delete_marker
+        return [HUDI_DELETE_MARKER, OPERATION, *(custom[:1] if custom else ())]
+
+    @lazy
+    def _key_columns(self) -> tuple[str, ...]:
+        if not (key := self.properties.contract.key) or not all(map(self._type_of, key)):
+            raise UnsupportedTableError(
+                f"{self.properties.location} has neither meta columns nor key columns, so its rows have no keys "
+                "to be matched by. Only its plain rows can be read."
+            )
+        return key
+
+    def _is_spelt(self, name: str) -> bool:
+        return name == RECORD_KEY and self._spells_keys
+
+    @lazy
+    def _spells_keys(self) -> bool:
+        """Whether the record key is made from the key columns: if files lack it, or if it would only repeat one."""
+        properties, key = self.properties, self.properties.contract.key
+        is_plain = properties.is_ours and not properties.adopted and not is_composite(properties.contract)
+        repeats = is_plain and key[0] in self.names
+        return not properties.has_meta_columns or (repeats and self._type_of(key[0]) == pa.string())
+
+    @lazy
+    def _row_type(self) -> pa.DataType:
+        return pa.struct(self.stored)
+
+    def _type_of(self, name: str) -> pa.DataType | None:
+        kind = self._row_type
+        for part in name.split("."):
+            if not pa.types.is_struct(kind) or kind.get_field_index(part) < 0:
+                return None
+            kind = kind.field(part).type
+        return kind
+
+    def _from_path(self, partition: str) -> Mapping[str, str | None]:
+        partitioning = self.properties.partitioning
+        return partitioning.values(partition) if partitioning.dropped else {}
+
+    def _column(
+        self, name: str, given: Mapping[str, pa.Array], length: int, partition: str, renames: Renames
+    ) -> pa.Array:
+        field = self.stored.field(name)
+        if name in (from_path := self._from_path(partition)):
+            return pa.repeat(evolve(pa.array([from_path[name]], pa.string()), field.type, {})[0], length)
+        return evolve_field(given, length, field, renames)
+
+    def _derived(self, name: str, columns: Mapping[str, pa.Array]) -> pa.Array:
+        if self._is_spelt(name):
+            parts = pa.table({part: self._derived(part, columns) for part in self._key_columns})
+            return flat(spell_keys(parts, self._key_columns, composite=len(self._key_columns) > 1))
+        top, *path = name.split(".")
+        return pc.struct_field(columns[top], path) if path else columns[top]
+
+    def _deleted(self, given: Mapping[str, pa.Array], length: int) -> pa.Array:
+        settings: MergeSettings = self.merger.settings
+        marks = {HUDI_DELETE_MARKER: ("true",), OPERATION: _FLINK_DELETES}
+        if settings.delete_marker:
+            marks[settings.delete_marker[0]] = settings.delete_marker[1:]
+        found = (
+            pc.is_in(evolve(given[name], pa.string(), {}), pa.array(texts))
+            for name, texts in marks.items()
+            if name in given
+        )
+        return reduce(pc.or_, found, all_false(length))

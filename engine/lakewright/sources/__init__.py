@@ -1,0 +1,1 @@
+"""Sources read changes from files, topics and databases. They know no table."""

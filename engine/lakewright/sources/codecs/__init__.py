@@ -1,0 +1,1 @@
+"""A codec turns the bytes of a file or a message into rows."""

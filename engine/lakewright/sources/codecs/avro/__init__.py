@@ -1,0 +1,1 @@
+"""This codec reads Avro messages whose schemas are in a registry."""

@@ -1,0 +1,1 @@
+"""This codec reads Debezium's change events."""

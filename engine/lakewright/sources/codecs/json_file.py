@@ -1,0 +1,191 @@
+"""JSON lines as columns that keep their nesting, with text at every leaf."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+from duckdb.sqltypes import VARCHAR, DuckDBPyType
+
+from lakewright.config.column_types import MAX_NESTING
+from lakewright.config.source import SourceConfig
+from lakewright.errors import DataError
+from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
+from lakewright.ingest.quarantine.rejects import MAX_ROWS, Rejected
+from lakewright.schema.names import check_distinct, fold
+from lakewright.sources.rows import QUOTED, Known, Rows, Spellings
+
+MAX_FIELDS = 2_000
+MAX_OBJECT_BYTES = 16 * 2**20
+
+# DuckDB describes an empty object as it does a clash of types.
+_STRUCTURE = r"json_structure(regexp_replace(json, '\{\s*\}', 'null', 'g'))"
+
+# DuckDB reads a fraction as a double, so one of over 15 digits is put in quotes first. The added last number lets
+# every search end in a match: a search that failed would start again inside a string.
+_LONG_FRACTION = r"-?(?:" + "|".join(rf"\d{{{n}}}\d*\.\d{{{16 - n}}}" for n in range(1, 16)) + r")\d*(?:[eE][-+]?\d+)?"
+_LAST = "0." + "0" * 15
+_EXACT = rf"""
+    CASE WHEN regexp_matches(json, '[0-9.]{{17}}')
+    THEN regexp_replace(
+        json || ',{_LAST}', '((?:"(?:[^"\\]|\\.)*"|[^"])*?[:,\[]\s*)({_LONG_FRACTION})', '\1"\2"', 'g'
+    )[:-{len(_LAST) + 4}]
+    ELSE json END
+"""
+
+
+@dataclass
+class _Shape:
+    """All that a file holds at one place: `kinds` are "object", "array" and DuckDB's names for the scalars."""
+
+    kinds: set[str] = field(default_factory=set)
+    fields: dict[str, "_Shape"] = field(default_factory=dict)
+    item: "_Shape | None" = None
+
+    def add(self, structure: object, known: pa.DataType | None, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise DataError(f"nests over {MAX_NESTING} deep. Declare the column as a string, to keep it as JSON text.")
+        if isinstance(structure, str):
+            self.kinds |= {structure} - {"NULL"}
+        elif known == pa.string():
+            self.kinds.add("JSON")
+        elif isinstance(structure, dict) and not (known and pa.types.is_map(known)):
+            self.kinds.add("object")
+            for name, inner in structure.items():
+                self.fields.setdefault(name, _Shape()).add(inner, _inner_type(known, name), depth + 1)
+            if len(self.fields) > MAX_FIELDS:
+                raise DataError(f"has an object with over {MAX_FIELDS:,} different keys. Declare the column as a map.")
+        elif isinstance(structure, dict | list):
+            self.kinds.add("map" if isinstance(structure, dict) else "array")
+            self.item = self.item or _Shape()
+            for inner in structure.values() if isinstance(structure, dict) else structure:
+                self.item.add(inner, _inner_type(known, ""), depth + 1)
+
+    def text_field(self, name: str) -> pa.Field:
+        if self.kinds == {"object"} and self.fields:
+            check_distinct(self.fields)
+            return pa.field(name, pa.struct([shape.text_field(inner) for inner, shape in self.fields.items()]))
+        if self.item and self.kinds == {"array"}:
+            return pa.field(name, pa.list_(self.item.text_field("item")))
+        if self.item and self.kinds == {"map"}:
+            return pa.field(name, pa.map_(pa.string(), self.item.text_field("value")))
+        return pa.field(name, pa.string(), metadata=QUOTED if self.kinds == {"VARCHAR"} else None)
+
+    def keeps_json_text(self) -> bool:
+        if "JSON" in self.kinds or (len(self.kinds) > 1 and bool(self.fields or self.item)):
+            return True
+        return any(shape.keeps_json_text() for shape in (*self.fields.values(), self.item) if shape)
+
+
+class _NotRowsError(DataError):
+    """Some of the text is not JSON, or not an object."""
+
+
+@contextmanager
+def open_json(path: Path, config: SourceConfig, known: Known, workspace: Workspace) -> Iterator[Rows]:
+    """Where each line is a row, a broken line spoils only itself."""
+    try:
+        rows = read_json(path, config, known, workspace)
+    except _NotRowsError as error:
+        with tempfile.NamedTemporaryFile(dir=workspace.scratch) as copy:
+            if not (broken := _copy_whole_lines(path, copy.write)):
+                raise error from None
+            copy.flush()
+            yield replace(read_json(Path(copy.name), config, known, workspace), unreadable=lambda: broken)
+    else:
+        yield rows
+
+
+def _copy_whole_lines(path: Path, write: Callable[[bytes], object]) -> list[Rejected]:
+    """Return the other lines; none if the fault is the whole file's, which may be unfinished or not in lines."""
+    broken, whole = list[Rejected](), 0
+    with path.open("rb") as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_OBJECT_BYTES), b""), start=1):
+            try:
+                text = line.decode("utf-8-sig")
+                if text.strip() and not isinstance(json.loads(text, parse_int=str), dict):
+                    raise ValueError("each row is one JSON object")
+            except UnicodeError:
+                return []
+            except (ValueError, RecursionError) as error:
+                if not line.endswith(b"\n") or len(broken) > MAX_ROWS:
+                    return []
+                reason = f"not a valid row of JSON: {getattr(error, 'msg', error)}"
+                broken.append(Rejected(f"line {number}", line.rstrip(b"\r\n"), reason))
+            else:
+                whole += bool(text.strip())
+                write(text.encode())
+    return broken if whole >= len(broken) else []
+
+
+def read_json(path: Path, _: SourceConfig, known: Mapping[str, pa.DataType | None], workspace: Workspace) -> Rows:
+    objects = f"""read_json_objects(
+        {path_literal(path)}, format = 'auto', compression = 'uncompressed', hive_partitioning = false,
+        maximum_object_size = {MAX_OBJECT_BYTES}
+    )"""
+
+    def run(query: str) -> Iterator[pa.RecordBatch]:
+        with workspace.connect() as connection:
+            try:
+                yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                raise _not_json(error) from error
+
+    row, row_type = _Shape(), pa.struct({name: data_type for name, data_type in known.items() if data_type})
+    for batch in run(f"SELECT DISTINCT json_type(json), {_STRUCTURE} FROM {objects}"):
+        for kind, structure in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            if kind != "OBJECT":
+                raise _NotRowsError(f"holds a value of type {kind} where a row should be. Each row is one JSON object.")
+            try:
+                row.add(json.loads(structure), row_type, depth=0)
+            except RecursionError:
+                raise DataError(f"nests over {MAX_NESTING} deep.") from None
+    check_distinct(row.fields)
+    schema = pa.schema([shape.text_field(name) for name, shape in row.fields.items()])
+
+    # What is kept as JSON text must keep its numbers as numbers.
+    verbatim = [column for column in schema if row.fields[column.name].keeps_json_text()]
+    exact = [column for column in schema if column not in verbatim]
+    parts = ", ".join(
+        f"json_transform({text}, {literal(json.dumps(str(_sql_type(pa.struct(columns)))))})"
+        for text, columns in ((_EXACT, exact), ("json", verbatim))
+        if columns
+    )
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in run(f"SELECT {parts} FROM {objects}") if parts else ():
+            columns = {field.name: part.field(field.name) for part in batch.columns for field in part.type}
+            yield pa.record_batch([columns[name] for name in schema.names], names=schema.names)
+
+    return Rows(schema, batches, is_text=True, raw=Spellings(lambda: run(f"SELECT json::VARCHAR FROM {objects}")).at)
+
+
+def _inner_type(known: pa.DataType | None, name: str) -> pa.DataType | None:
+    if known is None or not pa.types.is_nested(known):
+        return None
+    if pa.types.is_struct(known):
+        return next((inner.type for inner in known if fold(inner.name) == fold(name)), None)
+    return known.item_type if pa.types.is_map(known) else known.value_type
+
+
+def _sql_type(text_type: pa.DataType) -> DuckDBPyType:
+    if pa.types.is_struct(text_type):
+        return duckdb.struct_type({inner.name: _sql_type(inner.type) for inner in text_type})
+    if pa.types.is_map(text_type):
+        return duckdb.map_type(VARCHAR, _sql_type(text_type.item_type))
+    return duckdb.list_type(_sql_type(text_type.value_type)) if pa.types.is_list(text_type) else VARCHAR
+
+
+def _not_json(error: Exception) -> DataError:
+    # DuckDB names the line after the one that it was reading, and does not count empty ones.
+    if found := re.search(r"in (?:line|record/value) (\d+): (.*?)\.(?: |$)", cause(error)):
+        return _NotRowsError(
+            f"not valid JSON near line {max(1, int(found[1]) - 1)}: {found[2]}. "
+            "If the file is still being written, run again when it is done; if it is not UTF-8, set `encoding`."
+        )
+    return _NotRowsError(f"not valid JSON: {cause(error)}")

@@ -1,0 +1,109 @@
+"""Takes JSON apart a column at a time. Every value stays JSON text, so `"1"` is not `1`; JSON's null is null."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.execution.batches import Mask, as_mask, flat
+from lakewright.execution.sql import cause, literal
+from lakewright.schema.cast import offsets_of
+from lakewright.sources.codecs.json_file import MAX_FIELDS
+from lakewright.sources.codecs.messages import grouped
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """Holds no data. Each query runs on its caller's thread, so all sources share it."""
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""})
+
+
+def evaluate(texts: pa.Array, *expressions: str) -> list[pa.Array]:
+    """SQL expressions of `j`, which stands for each of `texts`."""
+    named = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expressions))
+    with _database().cursor() as connection:
+        try:
+            result = connection.from_arrow(pa.table({"j": texts})).project(named).to_arrow_table()
+        except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
+            raise ValueError(cause(error)) from None
+    return list(map(flat, result.columns))
+
+
+def extract(texts: pa.Array, pointers: Sequence[str]) -> tuple[Mask, list[pa.Array]]:
+    """Which texts are JSON, and for those the value at each pointer."""
+    [found] = evaluate(texts, f"try(json_extract(j, [{', '.join(map(literal, pointers))}]))")
+    return as_mask(found.is_valid()), _columns(_with_nulls(found.flatten()), len(pointers))
+
+
+def starts(texts: pa.Array, character: str) -> Mask:
+    return as_mask(pc.starts_with(texts, character).fill_null(False))
+
+
+def all_match(texts: pa.Array, pattern: str) -> bool:
+    # Most columns fail at their first value.
+    return all(pc.all(pc.match_substring_regex(some, pattern), min_count=0).as_py() for some in (texts[:1], texts))
+
+
+def members(objects: pa.Array) -> dict[str, pa.Array]:
+    """A column for each key that any of the objects has."""
+    require(objects, "{", "an object")
+    keys, values = evaluate(objects, "json_keys(j)", "json_extract(j, '$.*')")
+    values = _with_nulls(values.flatten())
+    # As a rule all have the same keys in the same order.
+    are_alike = len(keys) and not keys.null_count and keys[1:].equals(keys[:-1])
+    names = pc.dictionary_encode((keys[:1] if are_alike else keys).flatten())
+    if len(names.dictionary) > MAX_FIELDS:
+        raise ValueError(f"an object has over {MAX_FIELDS:,} different keys")
+    if are_alike:
+        return dict(zip(names.to_pylist(), _columns(values, len(names)), strict=True))
+    owners, columns = pc.list_parent_indices(keys).to_numpy(), {}
+    for code, places in grouped(names.indices.to_numpy().astype(np.uint16)):
+        sources = np.full(len(objects), -1)
+        sources[owners[places]] = places
+        columns[names.dictionary[code].as_py()] = values.take(pa.array(sources, mask=sources < 0))
+    return columns
+
+
+def entries(objects: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """The offsets, keys and values of objects that are maps."""
+    require(objects, "{", "an object")
+    keys, values = evaluate(objects, "json_keys(j)", "json_extract(j, '$.*')")
+    return offsets_of(keys), keys.flatten(), _with_nulls(values.flatten())
+
+
+def elements(arrays: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The offsets and the elements of arrays."""
+    require(arrays, "[", "an array")
+    [lists] = evaluate(arrays, "json_extract(j, '$[*]')")
+    return offsets_of(lists), _with_nulls(lists.flatten())
+
+
+def unquoted(texts: pa.Array) -> pa.Array:
+    """Strings as they read. Any other value stays as it is spelt."""
+    data = texts.buffers()[2]
+    raw = np.frombuffer(data, np.uint8) if data else np.zeros(0, np.uint8)
+    if (raw == ord("\\")).any():
+        return evaluate(texts, "json_extract_string(j, '$')")[0]
+    return pc.ascii_trim(texts, '"')
+
+
+def require(texts: pa.Array, start: str, what: str) -> None:
+    if len(others := texts.filter(pc.invert(pc.starts_with(texts, start)))):
+        raise ValueError(f"{others[0].as_py():.80} is not {what}")
+
+
+def _with_nulls(texts: pa.Array) -> pa.Array:
+    if not (is_null := pc.equal(texts, "null")).true_count:
+        return texts
+    if texts.offset:
+        return pc.if_else(is_null, None, texts)
+    is_valid = pc.invert(is_null).fill_null(False)
+    return pa.Array.from_buffers(texts.type, len(texts), [is_valid.buffers()[1], *texts.buffers()[1:]])
+
+
+def _columns(values: pa.Array, count: int) -> list[pa.Array]:
+    """From rows of `count` values, one after another."""
+    return [pc.take(values, np.arange(number, len(values), count), boundscheck=False) for number in range(count)]

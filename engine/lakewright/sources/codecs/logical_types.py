@@ -1,0 +1,146 @@
+"""Logical types, of Avro, Kafka Connect and Debezium: from the plain value on the wire to what it means."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.schema.cast import as_pairs, decoded, null_mask, offsets_of
+from lakewright.schema.times import INSTANT
+from lakewright.schema.types import MAX_DECIMAL_DIGITS
+from lakewright.sources.codecs.decimals import to_decimal, to_digits
+
+WALL_CLOCK = pa.timestamp("us")
+
+# PostgreSQL's infinities become the ends of the years 1 to 9999, which every reader can show.
+_FIRST_DAY, _LAST_DAY, _DAY = -719_162, 2_932_896, 86_400_000_000
+_INFINITE_DAYS, INFINITE_TICKS = 2_146_000_000, 9_223_372_036_000_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """A schema's type. `plain` is in Connect's words, and `name` is the logical type, if any."""
+
+    plain: str
+    name: str = ""
+    scale: int = 0
+    precision: int = MAX_DECIMAL_DIGITS
+    fields: Mapping[str, "Kind"] = field(default_factory=dict)
+    item: "Kind | None" = None
+
+
+def logical(values: pa.Array, kind: Kind) -> pa.Array:
+    """Raise ValueError for a value that means nothing. Every place in the result may be null."""
+    values = decoded(values)
+    if kind.name in ("decimal", "org.apache.kafka.connect.data.Decimal") and kind.plain == "bytes":
+        if 0 <= kind.scale <= kind.precision <= MAX_DECIMAL_DIGITS:
+            return to_decimal(values.cast(pa.binary()), kind.precision, kind.scale)
+        return to_digits(values.cast(pa.binary()), np.full(len(values), kind.scale))
+    if kind.name == "io.debezium.data.VariableScaleDecimal" and set(kind.fields) == {"scale", "value"}:
+        parts = fields_of(values, kind)
+        return to_digits(parts["value"], parts["scale"].fill_null(0).to_numpy())
+    if convert := _CONVERSIONS.get((kind.plain, kind.name)):
+        return convert(values)
+    if kind.plain == "union":
+        return _members(values, kind)
+    if kind.plain == "struct":
+        children = []
+        for name, child in fields_of(values, kind).items():
+            with naming(name):
+                children.append(logical(child, kind.fields[name]))
+        if not children:
+            return pa.nulls(len(values))
+        return pa.StructArray.from_arrays(children, list(kind.fields), mask=null_mask(values))
+    if kind.item and kind.plain == "array":
+        return pa.ListArray.from_arrays(
+            offsets_of(values), logical(values.flatten(), kind.item), mask=null_mask(values)
+        )
+    if kind.item:
+        keys, items = (pairs := as_pairs(values)).flatten().flatten()
+        return pa.MapArray.from_arrays(offsets_of(pairs), keys, logical(items, kind.item), mask=null_mask(values))
+    return values.cast(pa.binary()) if kind.plain == "bytes" else values
+
+
+def fields_of(values: pa.StructArray, kind: Kind) -> dict[str, pa.Array]:
+    return dict(zip(kind.fields, values.flatten(), strict=True))
+
+
+@contextmanager
+def naming(column: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, pa.ArrowNotImplementedError) as error:
+        raise ValueError(f"column {column!r:.80}: {error}") from None
+
+
+def _members(values: pa.UnionArray, kind: Kind) -> pa.Array:
+    """A union of several types is a struct with a field for each, as in Spark."""
+    codes, offsets = values.type_codes.to_numpy(), values.offsets.to_numpy()
+    children, is_null = [], np.zeros(len(values), np.bool_)
+    for number, inner in enumerate(kind.fields.values()):
+        if inner.plain == "null":
+            is_null = codes == number
+        else:
+            children.append(logical(values.field(number), inner).take(pa.array(offsets, mask=codes != number)))
+    names = [f"member{number}" for number in range(len(children))]
+    return pa.StructArray.from_arrays(children, names, mask=pa.array(is_null))
+
+
+def dates(days: pa.Array) -> pa.Array:
+    return _within(days, _INFINITE_DAYS, _FIRST_DAY, _LAST_DAY, days).cast(pa.int32()).cast(pa.date32())
+
+
+def timestamps(ticks: pa.Array, per_second: int, kind: pa.DataType) -> pa.Array:
+    finite = pc.if_else(pc.and_(pc.less(ticks, INFINITE_TICKS), pc.greater(ticks, -INFINITE_TICKS)), ticks, 0)
+    micros = _micros(finite, per_second)
+    return _within(ticks, INFINITE_TICKS, _FIRST_DAY * _DAY, (_LAST_DAY + 1) * _DAY - 1, micros).cast(kind)
+
+
+def instants(texts: pa.Array) -> pa.Array:
+    for word, time in (("infinity", "9999-12-31T23:59:59.999999Z"), ("-infinity", "0001-01-01T00:00:00Z")):
+        if (is_infinite := pc.equal(texts, word)).true_count:
+            texts = pc.if_else(is_infinite, time, texts)
+    return texts.cast(INSTANT)
+
+
+def _within(values: pa.Array, infinite: int, first: int, last: int, otherwise: pa.Array) -> pa.Array:
+    early = pc.if_else(pc.less_equal(values, -infinite), first, otherwise)
+    return pc.if_else(pc.greater_equal(values, infinite), last, early)
+
+
+def _micros(ticks: pa.Array, per_second: int) -> pa.Array:
+    if per_second <= 10**6:
+        return pc.multiply_checked(ticks.cast(pa.int64()), 10**6 // per_second)
+    return ticks.cast(pa.duration("ns")).cast(pa.duration("us")).cast(pa.int64())  # refuses to round
+
+
+def _timestamps(per_second: int, kind: pa.DataType) -> Callable[[pa.Array], pa.Array]:
+    return partial(timestamps, per_second=per_second, kind=kind)
+
+
+_CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data.", "io.debezium.time."
+_CONVERSIONS: dict[tuple[str, str], Callable[[pa.Array], pa.Array]] = {
+    **{("int32", name): dates for name in ("date", f"{_CONNECT}Date", f"{_DEBEZIUM}Date")},
+    # Hudi has no time of day, so that is a count of microseconds.
+    **{
+        ("int32", n): partial(_micros, per_second=10**3) for n in ("time-millis", f"{_CONNECT}Time", f"{_DEBEZIUM}Time")
+    },
+    ("int64", f"{_DEBEZIUM}NanoTime"): partial(_micros, per_second=10**9),
+    ("int64", "timestamp-millis"): _timestamps(10**3, INSTANT),
+    ("int64", "timestamp-micros"): _timestamps(10**6, INSTANT),
+    ("int64", "timestamp-nanos"): _timestamps(10**9, INSTANT),
+    ("int64", "local-timestamp-millis"): _timestamps(10**3, WALL_CLOCK),
+    ("int64", "local-timestamp-micros"): _timestamps(10**6, WALL_CLOCK),
+    ("int64", "local-timestamp-nanos"): _timestamps(10**9, WALL_CLOCK),
+    ("int64", f"{_CONNECT}Timestamp"): _timestamps(10**3, WALL_CLOCK),
+    ("int64", f"{_DEBEZIUM}Timestamp"): _timestamps(10**3, WALL_CLOCK),
+    ("int64", f"{_DEBEZIUM}MicroTimestamp"): _timestamps(10**6, WALL_CLOCK),
+    ("int64", f"{_DEBEZIUM}NanoTimestamp"): _timestamps(10**9, WALL_CLOCK),
+    ("string", f"{_DEBEZIUM}ZonedTimestamp"): instants,
+    ("string", f"{_DEBEZIUM}IsoTimestamp"): lambda texts: instants(texts).cast(WALL_CLOCK),
+    ("string", f"{_DEBEZIUM}IsoDate"): lambda texts: pc.ascii_rtrim(texts, "Z").cast(pa.date32()),
+}

@@ -1,0 +1,127 @@
+"""Some thousands of messages, as they are read and as they are decoded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.errors import DataError
+from lakewright.execution.batches import Mask, Positions, as_mask
+from lakewright.sources.rows import Known
+
+MAX_MESSAGE_BYTES = 16 * 2**20
+
+# Finding a bad message by halving costs milliseconds, so there must be an end to it.
+_MOST_SOUGHT = 1_000
+
+_Result = TypeVar("_Result")
+
+# Why a message gives no row, by its index in the chunk.
+Problems = dict[int, str]
+# Rows with the same columns, and the index of each one's message.
+Decoded = tuple[Positions, pa.Table]
+
+
+@dataclass(frozen=True, slots=True)
+class Messages:
+    """In order within each partition. A tombstone's value is null."""
+
+    values: pa.Array
+    partitions: Positions
+    offsets: Positions
+    # A message's key, by its index. The answer holds only while the chunk is being decoded.
+    key: Callable[[int], bytes | None]
+    # The tombstones that do not follow another message at once, with their keys.
+    lone_tombstones: dict[int, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """`rows` is given the types that the table and the source declare, and adds to the problems that it is given."""
+
+    rows: Callable[[Known, Problems], list[Decoded]]
+    problems: Problems
+    is_text: bool = False
+    # Of Debezium's messages: the first letter of `op`, the position in the log, and whether values were left out.
+    ops: np.ndarray | None = None
+    positions: Positions | None = None
+    incomplete: Mask | None = None
+    # Each column of those that have no schema, with its values in JSON.
+    untyped: Sequence[tuple[str, pa.Array]] = ()
+
+
+def within_limit(values: pa.Array, problems: Problems) -> Positions:
+    """The indexes of the messages that have a value, and not too large a one."""
+    sizes = pc.binary_length(values).fill_null(-1).to_numpy()
+    for index in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
+        problems[index] = f"it has {sizes[index]:,} bytes, and the limit is {MAX_MESSAGE_BYTES // 2**20} MiB"
+    return np.flatnonzero((sizes >= 0) & (sizes <= MAX_MESSAGE_BYTES))
+
+
+def taking(values: pa.Array, indexes: Positions) -> pa.Array:
+    """Texts or bytes at ascending `indexes`. Nothing is copied if only empty ones, such as tombstones, go."""
+    if len(indexes) == len(values):
+        return values
+    if len(indexes) and values.type in (pa.large_binary(), pa.large_string()):
+        _, offsets, data = values.buffers()
+        bounds = np.frombuffer(offsets, np.int64)[values.offset :]
+        starts, stops = bounds[indexes], bounds[indexes + 1]
+        if np.array_equal(starts[1:], stops[:-1]) and as_mask(values.is_valid())[indexes].all():
+            offsets = pa.py_buffer(np.append(starts, stops[-1]))
+            return pa.Array.from_buffers(values.type, len(indexes), [None, offsets, data])
+    return values.take(indexes)
+
+
+def refuse(indexes: Positions, bad: Mask | Positions, reason: str, problems: Problems) -> None:
+    for index in indexes[bad].tolist():
+        problems.setdefault(index, reason)
+
+
+def as_text(values: pa.Array, indexes: Positions, problems: Problems) -> tuple[Positions, pa.Array]:
+    """Those of the messages that are UTF-8."""
+    values = taking(values, indexes)
+    try:
+        return indexes, values.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        # This pattern reads bytes, and spells out every well-formed sequence.
+        tail = r"[\x80-\xbf]"
+        letter = (
+            rf"[\x00-\x7f]|[\xc2-\xdf]{tail}|(\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef]{tail}){tail}"
+            rf"|(\xf0[\x90-\xbf]|\xf4[\x80-\x8f]|[\xf1-\xf3]{tail}){tail}{tail}"
+        )
+        good = as_mask(pc.match_substring_regex(values, rf"\A({letter})*\z"))
+        refuse(indexes, ~good, "it is not UTF-8 text", problems)
+        return indexes[good], values.filter(good).cast(pa.large_string())
+
+
+def halving(
+    indexes: Positions, convert: Callable[[slice], _Result], problems: Problems
+) -> Iterator[tuple[Positions, _Result]]:
+    """Convert runs of messages, as long as can be. `convert` raises ValueError if a run holds a bad one."""
+    waiting, found = [slice(0, len(indexes))] if len(indexes) else [], 0
+    while waiting:
+        run = waiting.pop()
+        try:
+            result = convert(run)
+        except ValueError as error:
+            if (middle := (run.start + run.stop) // 2) > run.start:
+                waiting += [slice(middle, run.stop), slice(run.start, middle)]
+                continue
+            problems[int(indexes[run.start])], found = f"{error!s:.300}", found + 1
+            if found > _MOST_SOUGHT:
+                raise DataError(
+                    f"over {_MOST_SOUGHT:,} of {len(indexes):,} messages cannot be decoded, so the source has probably "
+                    f"changed. Nothing of this batch was written. One of them: {error!s:.300}"
+                ) from None
+        else:
+            yield indexes[run], result
+
+
+def grouped(labels: Positions) -> Iterator[tuple[int, Positions]]:
+    """Each label with the places that have it, in the order of their first places."""
+    order = np.argsort(labels, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+    return ((int(labels[places[0]]), places) for places in sorted(groups, key=lambda places: int(places[0])))

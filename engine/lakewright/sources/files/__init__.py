@@ -1,0 +1,1 @@
+"""Files on a disk or on S3 are a transport."""

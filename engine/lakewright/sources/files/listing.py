@@ -1,0 +1,134 @@
+"""Which files a source's patterns match, what each is called in a checkpoint, and their order."""
+
+import glob
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from lakewright.config.location import is_url
+from lakewright.config.source import SourceConfig
+from lakewright.errors import StorageError
+from lakewright.format import layout
+
+# What exporters and downloads leave beside their data, or have not finished.
+NOT_DATA = re.compile(r"(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\w+)$|/_temporary/|\.(tmp|part|crc)$")
+
+
+class Stamp(NamedTuple):
+    """Differs whenever the content may. Tools that restore a file's mtime cannot restore its ctime."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int  # on S3, a hash of the ETag
+
+
+class ListedFile(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def stamp(self) -> Stamp: ...
+
+    def has_changed(self) -> bool: ...
+
+    def blocks(self) -> Iterator[bytes]:
+        """Its bytes. They may end early if it has changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class LocalFile:
+    name: str
+    path: Path
+    stamp: Stamp
+
+    def has_changed(self) -> bool:
+        return _stamp(self.path) != self.stamp
+
+    def blocks(self) -> Iterator[bytes]:
+        try:
+            with self.path.open("rb") as stream:
+                while block := stream.read(min(2**20, self.stamp.size - stream.tell())):
+                    yield block
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise StorageError(f"{self.path} cannot be read: {error.strerror}.") from error
+
+
+def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
+    """In name order, with numbers compared as numbers. A file of no bytes is not there yet."""
+    files: dict[str, ListedFile] = {}
+    for pattern in config.files:
+        if is_url(pattern):
+            from lakewright.sources.files.s3 import list_objects  # s3fs is slow to import
+
+            files |= {file.name: file for file in list_objects(pattern, config.s3_options.get_secret_value())}
+            continue
+        for name, path in _matches(pattern, config.folder):
+            # A wide pattern must not feed a table its own files.
+            if not str(path).startswith(table_location + os.sep) and (stamp := _stamp(path)):
+                files[name] = LocalFile(name, path, stamp)
+    for name in _other_names([file for file in files.values() if isinstance(file, LocalFile)]):
+        del files[name]
+    return [files[name] for name in sorted(files, key=_natural_order) if files[name].stamp.size]
+
+
+def _other_names(files: Collection[LocalFile]) -> Iterator[str]:
+    """Those that only lead to another of the files, as a link called `latest` does."""
+    stamps = Counter(file.stamp for file in files)
+    by_target: dict[Path, list[LocalFile]] = {}
+    for file in files:
+        if stamps[file.stamp] > 1:  # resolving every path would slow each idle round
+            by_target.setdefault(file.path.resolve(), []).append(file)
+    for target, same in by_target.items():
+        same.sort(key=lambda file: (file.path != target, file.path.is_symlink(), file.name))
+        yield from (file.name for file in same[1:])
+
+
+def _matches(pattern: str, folder: Path) -> Iterator[tuple[str, Path]]:
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111 (pathlib raises for an unknown user)
+    exact = os.path.isfile(folder / pattern)  # noqa: PTH113 (pathlib raises where it may not look)
+    if os.path.isdir(folder / pattern):  # noqa: PTH112
+        pattern = f"{glob.escape(pattern)}/**"
+    named = Path(os.path.normpath(folder.joinpath(*takewhile(has_no_wildcard, Path(pattern).parts))))
+
+    @cache
+    def in_a_table(directory: Path) -> bool:
+        """A wildcard does not lead into a Hudi table, such as the one that a migration left behind."""
+        if directory == named or not directory.is_relative_to(named):
+            return False
+        return os.path.isfile(directory / layout.PROPERTIES) or in_a_table(directory.parent)  # noqa: PTH113
+
+    # Unlike pathlib's, this glob takes absolute patterns and leaves out hidden files.
+    for match in [pattern] if exact else glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
+        path = Path(os.path.normpath(folder / match))
+        # Names start at the project's folder where they can, so that moving or copying it replays nothing.
+        travels = path.is_relative_to(folder) or not Path(pattern).is_absolute()
+        name = Path(os.path.relpath(path, folder) if travels else path).as_posix()
+        if exact or not (NOT_DATA.search(name) or in_a_table(path.parent)):
+            yield name, path
+
+
+def has_no_wildcard(part: str) -> bool:
+    return glob.escape(part) == part
+
+
+def _stamp(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise StorageError(f"{path} cannot be read: {error.strerror}.") from error
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def _natural_order(name: str) -> tuple[list[str | int], str]:
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", name))], name

@@ -1,0 +1,38 @@
+"""A Kafka source's checkpoint: the offset to read next in each partition."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from lakewright.errors import ConfigError
+from lakewright.sources.codecs.debezium.positions import LogState
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """It names every partition that the topic had. `topic_id` tells a topic from a later one of the same name."""
+
+    topic: str
+    topic_id: str
+    offsets: Mapping[int, int]
+    log: LogState
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            stored = json.loads(text)
+            offsets, highest = ({int(k): v for k, v in stored[name].items()} for name in ("offsets", "positions"))
+            return cls(stored["topic"], stored["topic_id"], offsets, LogState(highest, stored["truncated"]))
+        except (ValueError, KeyError, TypeError):
+            raise ConfigError("its checkpoint is that of another kind of source. Give this one a new name.") from None
+
+    def __str__(self) -> str:
+        stored = {
+            "topic": self.topic,
+            "topic_id": self.topic_id,
+            "offsets": dict(sorted(self.offsets.items())),
+            "positions": dict(sorted(self.log.highest.items())),
+            "truncated": self.log.truncated,
+        }
+        return json.dumps(stored, separators=(",", ":"))

@@ -1,0 +1,76 @@
+"""Rows on their way from a source to a table."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from lakewright.execution.sql import BATCH_ROWS, Workspace
+from lakewright.ingest.quarantine.rejects import Rejected
+
+# The columns to expect, by folded name, with their types where those are known.
+Known = Mapping[str, pa.DataType | None]
+
+# A column whose name starts so is a source's note on the row, and no part of its data.
+NOTE_PREFIX = "_lakewright_"
+
+# On a text field: the file wrote every value in quotes that mean text, so "123" is no number.
+QUOTED = {b"quoted": b"true"}
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """A stream that can be read more than once: each call of `batches` starts at the top."""
+
+    schema: pa.Schema
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+    is_text: bool
+    skip: int = 0  # how many rows at the top were taken before
+    repeats_a_row: bool = False  # the first one not skipped was taken before, cut short
+    # By a row's index from the top: all that its source needs to replay it. Without this, its values are kept.
+    origin: Callable[[int], Rejected] | None = None
+    raw: Callable[[int], bytes] | None = None  # a row as the file spells it, by index
+    unreadable: Callable[[], Sequence[Rejected]] = tuple  # after a pass: what was no row at all
+
+    def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The batches that follow the skipped rows, each with the number of its first row."""
+        seen = 0
+        for batch in self.batches():
+            skipped = max(0, self.skip - seen)
+            if skipped < batch.num_rows:
+                yield seen + skipped + 1, batch.slice(skipped)
+            seen += batch.num_rows
+
+
+class Spellings:
+    """A file's rows as text, from a query of one column. They are asked for nearly in order, so one pass finds all."""
+
+    def __init__(self, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:
+        self._from_the_top = batches
+        self._batches = batches()
+        self._start = 0
+        self._held = pa.array([], pa.string())
+
+    def at(self, index: int) -> bytes:
+        if index < self._start:
+            self._batches, self._start, self._held = self._from_the_top(), 0, self._held[:0]
+        while index >= self._start + len(self._held):
+            if (batch := next(self._batches, None)) is None:
+                return b""  # the file is broken or has changed, and is refused when its last row has been read
+            self._start, self._held = self._start + len(self._held), batch.column(0)
+        return str(self._held[index - self._start].as_py()).encode()
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """Rows that share their columns: a file, a chunk of a database, a run of messages. Errors start with `name`."""
+
+    name: str
+    open: Callable[[Known, Workspace], AbstractContextManager[Rows]]
+
+    @classmethod
+    def of(cls, name: str, table: pa.Table, *, is_text: bool, origin: Callable[[int], Rejected]) -> Self:
+        rows = Rows(table.schema, lambda: iter(table.to_batches(BATCH_ROWS)), is_text, origin=origin)
+        return cls(name, lambda known, workspace: nullcontext(rows))

@@ -1,0 +1,228 @@
+"""Real PostgreSQL, through real Debezium and Kafka, into a table that `lakewright verify` finds equal."""
+
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+from types import SimpleNamespace
+
+import psycopg
+import pytest
+from confluent_kafka.admin import AdminClient
+
+from lakewright.ingest.verification import verify_table
+from tests.sources.servers import wait_until
+from tests.sources.topics import Follower
+
+pytestmark = pytest.mark.kafka
+
+LAKEWRIGHT = Path(sys.executable).with_name("lakewright")
+# Too random to be compressed, so PostgreSQL keeps it out of line, and out of the log while it does not change.
+LARGE = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 200))"
+
+
+@pytest.fixture
+def follow(tmp_path, broker, connect, postgres):
+    """Starts a connector, and gives a project that follows the table `orders`, which must have a row."""
+
+    def start(connector=None, load=False, **settings):
+        prefix = f"db{uuid.uuid4().hex[:8]}"
+        connect.follow(postgres, prefix, connector)
+        topic = SimpleNamespace(name=f"{prefix}.public.orders", address=broker.address)
+        admin = AdminClient({"bootstrap.servers": broker.address})
+        wait_until(lambda: topic.name in admin.list_topics().topics, "the table's topic")
+        (tmp_path / prefix).mkdir()
+        orders, database = Follower(tmp_path / prefix, topic), {"database": {"url": postgres.url, "table": "orders"}}
+        orders.configure(**{"initial_load" if load else "verify": database}, **settings)
+        return orders
+
+    return start
+
+
+def catch_up(orders, postgres):
+    """Ingest until a row that was written last has come. Its partition may be ahead of others, so go on a little."""
+    [(last,)] = postgres.run("INSERT INTO orders (id) SELECT greatest(max(id), 9000) + 1 FROM orders RETURNING id")
+    wait_until(lambda: orders.ingest() and (last,) in orders.rows("id"), "the last row", 90)
+    time.sleep(0.5)
+    orders.ingest()
+
+
+def differences(orders):
+    return list(verify_table(orders.config).differences)
+
+
+class Shop(threading.Thread):
+    """Changes the database at random until it is told to stop."""
+
+    def __init__(self, postgres, seed):
+        super().__init__()
+        self.postgres, self.chance, self.stopping, self.count = postgres, random.Random(seed), threading.Event(), 0
+
+    def run(self):
+        with self.postgres.connect() as connection:
+            while not self.stopping.wait(0.03):
+                try:
+                    with connection.transaction(force_rollback=self.chance.random() < 0.05):
+                        for _ in range(self.chance.randint(1, 4)):
+                            connection.execute(self._statement(connection))
+                except psycopg.errors.UniqueViolation:
+                    continue
+                self.count += 1
+
+    def _statement(self, connection):
+        id, other, region = self.chance.randrange(300), self.chance.randrange(300), self.chance.choice("abc")
+        has_tier = connection.execute("SELECT 1 FROM pg_attribute WHERE attname = 'tier'").fetchone()
+        return self.chance.choice(
+            [
+                f"INSERT INTO orders VALUES ({id}, '{region}', {other} / 7.0, now(), {LARGE})",
+                f"INSERT INTO orders VALUES ({id}, '{region}', {other}, NULL, 'short')",
+                f"UPDATE orders SET price = price + 1, at = now() WHERE id % 60 = {id % 60}",
+                f"UPDATE orders SET region = '{region}' WHERE id = {id}",
+                f"UPDATE orders SET body = {LARGE} WHERE id = {id}",
+                f"UPDATE orders SET id = {other} WHERE id = {id}",
+                f"UPDATE orders SET {'tier' if has_tier else 'price'} = {other} WHERE id = {id}",
+                f"DELETE FROM orders WHERE id = {id}",
+            ]
+        )
+
+
+def test_the_table_equals_its_database_after_ingestion_was_killed_at_random(follow, postgres):
+    postgres.run(
+        "CREATE TABLE orders (id int PRIMARY KEY, region text NOT NULL DEFAULT 'a', price numeric(12,2), "
+        "at timestamptz, body text)",
+        "ALTER TABLE orders ALTER body SET STORAGE EXTERNAL",
+        f"INSERT INTO orders SELECT n, 'a', n, now(), {LARGE} FROM generate_series(0, 299, 2) n",
+    )
+    shop, chance = Shop(postgres, seed=1), random.Random(2)
+    shop.start()
+    try:
+        orders = follow(load=True, partition_by="region", commit_interval="1s", source={"max_batch_rows": 300})
+
+        def start():
+            command = [LAKEWRIGHT, "ingest", "--continuous", "--json"]
+            process = subprocess.Popen(command, cwd=orders.folder, stdout=subprocess.PIPE, stderr=log)
+            assert process.stdout.readline(), Path(log.name).read_text()  # its first commit
+            return process
+
+        with (orders.folder / "errors.log").open("w") as log:
+            for life in range(6):
+                with start() as process:
+                    time.sleep(chance.uniform(0, 1.2))
+                    process.kill()
+                if life == 1:
+                    orders.load()
+                if life == 2:
+                    postgres.run("ALTER TABLE orders ADD COLUMN tier smallint")
+                if life == 4:
+                    orders.table.maintenance.compact()
+            with start() as process:
+                process.send_signal(signal.SIGTERM)
+                process.communicate(timeout=60)
+            assert process.returncode == 0
+    finally:
+        shop.stopping.set()
+        shop.join()
+
+    orders.configure(partition_by="region", verify={"database": {"url": postgres.url, "table": "orders"}})
+    catch_up(orders, postgres)
+    result = subprocess.run([LAKEWRIGHT, "verify", "orders"], cwd=orders.folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    columns = ("id", "region", "price", "at", "body", "tier")
+    assert orders.rows(*columns) == postgres.run(f"SELECT {', '.join(columns)} FROM orders ORDER BY id")
+    assert shop.count > 100
+    assert any(tier for _, tier in orders.rows("id", "tier"))
+    assert orders.quarantined() == []
+
+
+COLUMNS = {
+    "small": ("smallint NOT NULL DEFAULT 0", "1"),
+    "single": ("real", "1.1"),
+    "double": ("float8", "'-Infinity'"),
+    "price": ("numeric(12,2)", "-1234.56"),
+    "ratio": ("numeric", "0.1250"),
+    "no_number": ("numeric", "'NaN'"),
+    "day": ("date", "'2025-03-02'"),
+    "never": ("date", "'infinity'"),
+    "micros": ("timestamp", "'2025-03-02 07:00:05.123456'"),
+    "millis": ("timestamp(3)", "'2025-03-02 07:00:05.123'"),
+    "endless": ("timestamp", "'infinity'"),
+    "zoned": ("timestamptz", "'2025-03-02 07:00:05.123456+02'"),
+    "always": ("timestamptz", "'-infinity'"),
+    "clock": ("time", "'10:00:00.123456'"),
+    "span": ("interval", "'2 days 3 seconds'"),
+    "months": ("interval", "'1 year 2 months'"),
+    "round": ("numeric", "1200"),
+    "zoned_clock": ("timetz", "'10:00:00.5+02'"),
+    "cash": ("money", "12.34"),
+    "padded": ("char(4)", "'ab'"),
+    "yes": ("boolean", "true"),
+    "one_bit": ("bit(1)", "B'1'"),
+    "bits": ("bit(10)", "B'1000000011'"),
+    "address": ("inet", "'10.0.0.1'"),
+    "mood": ("mood", "'glad'"),
+    "spelt": ("json", """'{"a":  1}'"""),
+    "period": ("int4range", "'[1,5)'"),
+    "few_bits": ("bit(20)", "B'00000000000000000011'"),
+    "some_bits": ("varbit(20)", "B'0000000011'"),
+    "no_bits": ("varbit", "B'000'"),
+    "network": ("inet", "'10.0.0.0/8'"),
+    "prices": ("numeric(12,2)[]", "ARRAY[1.5, NULL]"),
+    "moments": ("timestamptz[]", "ARRAY[now()]"),
+    "uid": ("uuid", "gen_random_uuid()"),
+    "document": ("jsonb", f"jsonb_build_object('a', {LARGE})"),
+    "blob": ("bytea", f"{LARGE}::bytea"),
+    "body": ("text", LARGE),
+    "words": ("text[]", f"ARRAY[{LARGE}, NULL]"),
+    "numbers": ("int[]", "(SELECT array_agg(n) FROM generate_series(1, 2000) n)"),
+    "days": ("date[]", "(SELECT array_agg(current_date) FROM generate_series(1, 2000))"),
+    "uids": ("uuid[]", "(SELECT array_agg(gen_random_uuid()) FROM generate_series(1, 500))"),
+}
+
+
+@pytest.mark.parametrize("schemas", [True, False], ids=["with schemas, loaded first", "without, loaded last"])
+def test_every_type_survives_snapshots_updates_key_changes_and_a_truncate(follow, postgres, schemas):
+    insert = f"INSERT INTO orders SELECT n, {', '.join(value for _, value in COLUMNS.values())} FROM unnest(%s) n"
+    large = ("document", "blob", "body", "words", "numbers", "days", "uids")
+    postgres.run(
+        "CREATE TYPE mood AS ENUM ('glad')",
+        f"CREATE TABLE orders (id int PRIMARY KEY, {', '.join(f'{n} {kind}' for n, (kind, _) in COLUMNS.items())})",
+        *(f"ALTER TABLE orders ALTER {name} SET STORAGE EXTERNAL" for name in large),
+        insert % "ARRAY[1, 2, 3]",
+    )
+    source = {} if schemas else {"time_formats": {"millis": "epoch_ms"}}
+    orders = follow({"value.converter.schemas.enable": str(schemas).lower()}, load=True, source=source)
+    if schemas:
+        orders.load()
+    postgres.run("UPDATE orders SET small = 2", "UPDATE orders SET id = id + 10", "DELETE FROM orders WHERE id = 13")
+    with postgres.connect() as connection, connection.cursor().copy("COPY orders (id) FROM STDIN") as copy:
+        copy.write("4\n5\n6\n")
+    catch_up(orders, postgres)
+    orders.load()
+    assert (differences(orders), orders.quarantined()) == ([], [])
+    assert [orders.row(11)[name] for name in large[1:-1]] == list(
+        postgres.run(f"SELECT {', '.join(large[1:-1])} FROM orders WHERE id = 11")[0]
+    )
+
+    postgres.run("TRUNCATE orders", insert % "ARRAY[1, 20]", "ALTER TABLE orders REPLICA IDENTITY FULL")
+    postgres.run("UPDATE orders SET small = 3", "DELETE FROM orders WHERE id = 1")
+    postgres.run("INSERT INTO orders (id) VALUES (9500)")
+    catch_up(orders, postgres)
+    assert (orders.rows("id"), differences(orders)) == ([(20,), (9500,), (9501,)], [])
+
+
+def test_verify_finds_what_debezium_does_not_send(follow, postgres):
+    postgres.run("CREATE TABLE orders (id int PRIMARY KEY, level int DEFAULT 7)", "INSERT INTO orders VALUES (1, NULL)")
+    faithful, lossy = follow(), follow({"value.converter.replace.null.with.default": "true"})
+    for orders in (faithful, lossy):
+        catch_up(orders, postgres)
+    assert (faithful.row(1)["level"], lossy.row(1)["level"]) == (None, 7)
+    assert len(differences(lossy)) == 1
+
+    postgres.run("ALTER TABLE orders ADD COLUMN tier int DEFAULT 5")
+    catch_up(faithful, postgres)
+    assert faithful.rows("id", "tier") == [(1, None), (9001, None), (9002, None), (9003, 5)]
+    assert len(differences(faithful)) == 3
