@@ -1,5 +1,5 @@
 # The whole stack on one machine. Only the UI and the metrics are published, on loopback.
-# It has no password of its own: docs/deploy.md says how to make the .env file.
+# It has no password of its own: docs/guides/deploy.md says how to make the .env file.
 name: lakewright
 
 x-lakewright: &lakewright

@@ -1,5 +1,5 @@
 # Values for Dagster's own chart, dagster/dagster. Each run gets a pod, sized by its kind of work.
-# Set the image (four times) and the database's host. docs/deploy.md has the commands and the two secrets.
+# Set the image (four times) and the database's host. docs/guides/deploy.md has the commands and the two secrets.
 
 dagster-user-deployments:
   enabled: true

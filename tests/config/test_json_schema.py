@@ -23,7 +23,7 @@ def examples():
     table = VALIDATOR.schema["$defs"]["Table"]["properties"].keys()
     for file in sorted([*REPOSITORY.glob("examples/**/lakewright.yaml"), *REPOSITORY.glob("deploy/*/lakewright.yaml")]):
         yield pytest.param(yaml.safe_load(file.read_text()), id=file.parent.name)
-    for page in sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]):
+    for page in sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]):
         for block in map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)):
             if isinstance(block, dict) and block.keys() & top:
                 yield pytest.param({"tables": {}} | block, id=page.name)

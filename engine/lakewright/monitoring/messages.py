@@ -42,7 +42,7 @@ def compose(alerts: Sequence[Alert], cleared: bool, config: AlertsConfig) -> Mes
         unnamed = f" and {len(rest) - _MOST_NAMED:,} others" if rest[_MOST_NAMED:] else ""
         parts.append(f"Likewise: {', '.join(named)}{unnamed}.")
     if not cleared:
-        parts.append(f"Runbook: docs/runbook.md#{kind}")
+        parts.append(f"Runbook: docs/guides/runbook.md#{kind}")
     return Message(
         f"{'Cleared' if cleared else 'Alert'}: {TITLES[kind]}, {who}",
         _MENTION.sub("@\u200b", "\n\n".join(parts)),
