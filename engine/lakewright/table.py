@@ -24,9 +24,9 @@ from lakewright.config.table import (
     TableType,
     validated,
 )
+from lakewright.context import TableContext
 from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.choice import GivenExecutor, executor_of
-from lakewright.execution.threads import Executor
 from lakewright.format.instants import Instant
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
@@ -50,7 +50,7 @@ from lakewright.services.rewriting import Rewriter
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.snapshot.timeline import FileGroup
-from lakewright.storage import Location, Storage, open_storage
+from lakewright.storage import Location, open_storage
 from lakewright.storage.committed import error_context
 from lakewright.write.conform import ArrowStream
 from lakewright.write.retry import Contention
@@ -65,23 +65,12 @@ Moves = CheckpointMove | Sequence[CheckpointMove] | None
 class Table:
     """A Hudi table. Get one from `Table.create` or `Table.open`."""
 
-    def __init__(
-        self,
-        storage: Storage,
-        contract: TableContract,
-        policy: TablePolicy,
-        rule: MergeRule | None,
-        clock: Clock,
-        executor: Executor,
-    ) -> None:
+    def __init__(self, context: TableContext, contract: TableContract, rule: MergeRule | None = None) -> None:
+        self.context = context
         self.contract = contract
-        self.policy = policy
-        self._storage = storage
         self._rule = rule
-        self._clock = clock
-        self._executor = executor
         self._contention = Contention()
-        self.maintenance = Maintenance(storage, clock, self._executor, policy)
+        self.maintenance = Maintenance(context)
 
     @classmethod
     def create(
@@ -139,7 +128,7 @@ class Table:
         check_policy(checked, schema, contract)
         storage = open_storage(location, storage_options)
         create_table(storage, schema, contract, checked)
-        return cls(storage, contract, checked, rule, clock or Clock(), chosen)
+        return cls(TableContext(storage, clock or Clock(), chosen, checked), contract, rule)
 
     @classmethod
     def open(
@@ -159,14 +148,8 @@ class Table:
         storage = open_storage(location, storage_options)
         properties = load_properties(storage)
         given = {name: value for name, value in policy.items() if value is not None}
-        table = cls(
-            storage,
-            properties.contract,
-            validated(TablePolicy, **{**properties.policy, **given}),
-            None,
-            clock or Clock(),
-            executor_of(executor),
-        )
+        checked = validated(TablePolicy, **{**properties.policy, **given})
+        table = cls(TableContext(storage, clock or Clock(), executor_of(executor), checked), properties.contract)
         if merge is not None:
             table.check_contract(table.contract.model_copy(update={"merge": _name_of(merge)}))
             table._rule = merge if isinstance(merge, MergeRule) else None
@@ -177,12 +160,16 @@ class Table:
 
     @property
     def location(self) -> str:
-        return self._storage.location
+        return self.context.storage.location
+
+    @property
+    def policy(self) -> TablePolicy:
+        return self.context.policy
 
     @property
     def schema(self) -> pa.Schema:
         """The columns in the types that the table holds them in, without Hudi's meta columns."""
-        return Snapshot.load(self._storage).schema
+        return Snapshot.load(self.context.storage).schema
 
     def bulk_insert(self, data: ArrowStream, *, checkpoint: Moves = None, arrived_after: str | None = None) -> Instant:
         """Load rows in one commit. They obey the merge rule as an upsert's do; the timeline records a load."""
@@ -216,7 +203,7 @@ class Table:
 
     def delete_partitions(self, partitions: Sequence[str]) -> Instant:
         """Drop partitions, such as `region=eu`, with those nested in them. Their keys leave no tombstones."""
-        snapshot = Snapshot.load(self._storage)
+        snapshot = Snapshot.load(self.context.storage)
         if not snapshot.contract.partition_by:
             raise ConfigError("The table has no partitions. To empty it, use insert_overwrite with no rows.")
         return self._writer().delete_partitions([checked_partition(path, snapshot) for path in listed(partitions)])
@@ -238,11 +225,11 @@ class Table:
             columns: New types for some columns.
             forget_deletes: Go on even if the tombstones cannot be carried over.
         """
-        old = Snapshot.load(self._storage)
+        old = Snapshot.load(self.context.storage)
         new, rule = _contract(**migrated_settings(old.contract, self._rule, contract))
         schema = _checked_schema(migrated_schema(old.schema, new, columns or {}), new)
-        committer = Committer(open_storage(location, storage_options), self._clock, self.policy.lock_expiry)
-        writer = Writer(committer, self._executor, self.policy, rule, Contention())
+        committer = Committer(open_storage(location, storage_options), self.context.clock, self.policy.lock_expiry)
+        writer = Writer(committer, self.context.executor, self.policy, rule, Contention())
         return Migration(old, new, schema, writer).run(forget_deletes, dry_run)
 
     def scan(
@@ -265,10 +252,12 @@ class Table:
         """
         if view not in get_args(View):
             raise ConfigError(f"There is no view {view!r}. Choose one of: {', '.join(get_args(View))}.")
-        snapshot = Snapshot.for_reading(self._storage)
+        snapshot = Snapshot.for_reading(self.context.storage)
         if as_of is not None:
             snapshot = snapshot.as_of(instant_time(as_of, snapshot.properties.zone))
-        ask = partial(Request.of, snapshot, self._executor, self.policy.memory_budget, columns, partitions, where)
+        ask = partial(
+            Request.of, snapshot, self.context.executor, self.policy.memory_budget, columns, partitions, where
+        )
         if view == "all_versions":
             request = ask(extra=[IS_DELETE])
             return Scan(nullable(request.schema), all_versions(request))
@@ -294,19 +283,19 @@ class Table:
         """
         if cdc and where is not None:
             raise ConfigError("`where` cannot tell which image of a change it is meant for. Filter the result instead.")
-        span = Span.of(Snapshot.for_reading(self._storage), since, until, every_commit=cdc)
-        request = Request.of(span.end, self._executor, self.policy.memory_budget, columns, partitions, where)
+        span = Span.of(Snapshot.for_reading(self.context.storage), since, until, every_commit=cdc)
+        request = Request.of(span.end, self.context.executor, self.policy.memory_budget, columns, partitions, where)
         return change_data(span, request) if cdc else latest_changes(span, request)
 
     def explain(self, key: object) -> Explanation:
         """Why a key reads as it does. A key of several columns is a tuple, a dict, or text such as `a:1,b:2`."""
-        snapshot = Snapshot.for_reading(self._storage)
-        request = Request.of(snapshot, self._executor, self.policy.memory_budget)
+        snapshot = Snapshot.for_reading(self.context.storage)
+        request = Request.of(snapshot, self.context.executor, self.policy.memory_budget)
         return explain(request, key, Tombstones(snapshot).of_keys)
 
     def history(self, *, summaries: bool = False, archived: bool = False) -> list[Instant]:
         """The active timeline's instants, oldest first. `summaries` also reads each commit's counts."""
-        timeline = Snapshot.load(self._storage).timeline
+        timeline = Snapshot.load(self.context.storage).timeline
         if archived:
             timeline = timeline.reaching("")
         return [
@@ -318,20 +307,20 @@ class Table:
 
     def file_slices(self, *, all_versions: bool = False) -> list[FileSlice]:
         """Each file group's current slice, or also the older ones that cleaning has not taken."""
-        snapshot = Snapshot.load(self._storage)
+        snapshot = Snapshot.load(self.context.storage)
         if all_versions:
             return [version for versions in snapshot.file_groups.values() for version in versions]
         return [versions[-1] for versions in snapshot.file_groups.values()]
 
     def checkpoints(self, *, streamer: bool = False) -> dict[str, str]:
         """Where each source stands, by its name. With `streamer`, also Hudi Streamer, as `hudi:streamer`."""
-        timeline = Snapshot.load(self._storage).timeline
+        timeline = Snapshot.load(self.context.storage).timeline
         theirs = streamer_checkpoint(timeline) if streamer else None
         return _of_sources(timeline.extra_metadata.checkpoints) | ({STREAMER: theirs} if theirs else {})
 
     def checkpoint_history(self, *, archived: bool = False) -> dict[str, dict[str, str]]:
         """The checkpoints that each commit changed, by its requested time."""
-        timeline = Snapshot.load(self._storage).timeline
+        timeline = Snapshot.load(self.context.storage).timeline
         first = "" if archived else min((commit.completion[0] for commit in timeline.by_completion), default="")
         timeline = timeline.reaching(first)
         changes: dict[str, dict[str, str]] = {}
@@ -345,8 +334,8 @@ class Table:
 
     def read_side_file(self, name: str) -> bytes:
         """A file that came with a `CheckpointMove`."""
-        with error_context(self._storage, path := side_file_path(name)):
-            return self._storage.get(path)
+        with error_context(self.context.storage, path := side_file_path(name)):
+            return self.context.storage.get(path)
 
     def check_contract(self, wanted: TableContract) -> None:
         if differences := self.contract.differences(wanted):
@@ -360,13 +349,13 @@ class Table:
         discard_if_unwritten(self._writer().committer)
 
     def _writer(self) -> Writer:
-        committer = Committer.under(self.policy, self._storage, self._clock)
+        committer = Committer.under(self.policy, self.context.storage, self.context.clock)
 
         def compact(groups: set[FileGroup]) -> None:
-            budget = Budget(self._clock, None, None)
-            Rewriter(committer, self._executor, self.policy, budget, due_only=False, only=groups).compact()
+            budget = Budget(self.context.clock, None, None)
+            Rewriter(committer, self.context.executor, self.policy, budget, due_only=False, only=groups).compact()
 
-        return Writer(committer, self._executor, self.policy, self._rule, self._contention, compact)
+        return Writer(committer, self.context.executor, self.policy, self._rule, self._contention, compact)
 
 
 def _moves(checkpoint: Moves) -> Sequence[CheckpointMove]:

@@ -5,13 +5,13 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import lakewright as lw
+from lakewright.execution.threads import Executor
 from tests.execution.doubling import Doubling
 from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.foreign import foreign_table
@@ -109,7 +109,7 @@ def test_no_log_is_committed_behind_the_base_file_of_a_write_that_began_meanwhil
 
 def test_a_rewrite_that_needs_the_lock_never_goes_to_a_worker(unordered):
     cluster = Doubling()
-    unordered._executor = replace(unordered._executor, cluster=cluster)
+    unordered = lw.Table.open(unordered.location, executor=Executor(cluster=cluster))
     unordered.upsert(change(1, 1))
     assert (cluster.sent, state(unordered), log_counts(unordered)) == ([], [(1, 1), (2, 1)], [0])
 

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
+from lakewright.execution.threads import Executor
 from lakewright.format.file_names import DataFileName
 from lakewright.read import fetching
 from lakewright.snapshot.files import DataFile
@@ -150,8 +151,7 @@ def test_a_fetch_that_fails_in_the_background_fails_the_read_by_name(s3, proxy, 
 
 def test_a_dropped_read_ends_its_fetches_and_frees_their_bytes(s3, proxy):
     with_logs(s3, commits=1)
-    dropped, table = threading.Event(), lw.Table.open(s3)
-    table._executor = type(table._executor)(1)
+    dropped, table = threading.Event(), lw.Table.open(s3, executor=Executor(1))
     proxy.cause(lambda _: dropped.wait(PATIENCE) and None, lambda r: is_log(r) and "region=f" in r.bucket_and_key[1])
     reader = table.scan().to_reader()
     reader.read_next_batch()

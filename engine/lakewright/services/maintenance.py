@@ -8,13 +8,12 @@ from typing import Literal, TypeAlias, get_args
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
-from lakewright.clock import Clock
 from lakewright.commit import metadata_keeper
 from lakewright.commit.committer import Committer
-from lakewright.config.table import PartitionAge, ServicePolicy, SortOrder, TableContract, TablePolicy, validated
+from lakewright.config.table import PartitionAge, ServicePolicy, SortOrder, TableContract, validated
 from lakewright.config.values import Duration
+from lakewright.context import TableContext
 from lakewright.errors import ConfigError
-from lakewright.execution.threads import Executor
 from lakewright.format.instants import Instant
 from lakewright.read.times import Time
 from lakewright.services import archival, cleaning, expiry, restore, rollback, savepoints
@@ -33,7 +32,6 @@ from lakewright.services.rollback import RollbackReport
 from lakewright.services.savepoints import Savepoint, SavepointReport
 from lakewright.services.sorting import Sorting
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.storage import Storage
 from lakewright.write.retry import Contention
 from lakewright.write.writer import Writer
 
@@ -70,11 +68,8 @@ class Maintenance:
         before_commit: Called before each commit, which it stops by raising.
     """
 
-    def __init__(self, storage: Storage, clock: Clock, executor: Executor, policy: TablePolicy) -> None:
-        self._policy = policy
-        self._storage = storage
-        self._clock = clock
-        self._executor = executor
+    def __init__(self, context: TableContext) -> None:
+        self._context = context
 
     def compact(
         self,
@@ -141,19 +136,19 @@ class Maintenance:
         retention = Retention(
             retain_commits, _duration("retain", retain) if isinstance(retain, str) else retain, retain_versions
         )
-        budget = Budget(self._clock, None, max_time)
+        budget = Budget(self._context.clock, None, max_time)
         if dry_run:
             return cleaning.preview(self._committer(), retention, all_orphans)
         restore.finish(committer := self._committer())
-        writer = Writer(committer, self._executor, self._policy, None, Contention())
-        return cleaning.run(committer, self._executor, retention, budget, all_orphans, writer.follow)
+        writer = Writer(committer, self._context.executor, self._context.policy, None, Contention())
+        return cleaning.run(committer, self._context.executor, retention, budget, all_orphans, writer.follow)
 
     def archive(
         self, keep_commits: int | None = None, *, max_time: Span | None = None, dry_run: bool = False
     ) -> ArchivalReport:
         """Move all but the last commits to the history timeline, from which they can still be read and restored."""
         keep = self._given(timeline_commits=keep_commits).timeline_commits
-        return archival.run(self._committer(), keep, Budget(self._clock, None, max_time), dry_run)
+        return archival.run(self._committer(), keep, Budget(self._context.clock, None, max_time), dry_run)
 
     def expire(self, ttl: Span | None = None, *, by: PartitionAge | None = None, dry_run: bool = False) -> ExpiryReport:
         """Drop the partitions whose `last_write`, or whose `date`, lies more than `ttl` back. With no `ttl`, none."""
@@ -161,9 +156,9 @@ class Maintenance:
         if policy.partition_ttl is None:
             return ExpiryReport(dry_run=dry_run)
         if dry_run:
-            snapshot, now = committer.snapshot(), self._clock.now()
+            snapshot, now = committer.snapshot(), self._context.clock.now()
             return ExpiryReport.of(expiry.plan(snapshot, policy.partition_ttl, policy.partition_ttl_by, now))
-        writer = Writer(committer, self._executor, self._policy, None, Contention())
+        writer = Writer(committer, self._context.executor, self._context.policy, None, Contention())
         return expiry.run(writer, policy.partition_ttl, policy.partition_ttl_by)
 
     def rollback(self, *, outside: bool = False, dry_run: bool = False) -> RollbackReport:
@@ -187,7 +182,7 @@ class Maintenance:
         return savepoints.release(self._committer(), at, dry_run)
 
     def savepoints(self) -> list[Savepoint]:
-        return savepoints.listed(Snapshot.load(self._storage).timeline)
+        return savepoints.listed(Snapshot.load(self._context.storage).timeline)
 
     def restore(self, to: Time, *, dry_run: bool = False, agreed: RestoreReport | None = None) -> RestoreReport:
         """Discard for good all that came after a commit which has a savepoint, or is not yet cleaned.
@@ -253,29 +248,35 @@ class Maintenance:
 
     def doctor(self, *, stuck_after: Span = _STUCK_AFTER) -> Diagnosis:
         """Read the whole table, and check its files against its commits, its checksums and its keys."""
-        doctor = Doctor(Snapshot.load(self._storage), self._executor, self._policy)
-        return doctor.examine(_duration("stuck_after", stuck_after), self._clock.now())
+        doctor = Doctor(Snapshot.load(self._context.storage), self._context.executor, self._context.policy)
+        return doctor.examine(_duration("stuck_after", stuck_after), self._context.clock.now())
 
     def stuck_instants(self, after: timedelta) -> list[Instant]:
         """Instants that were requested more than `after` ago, and have not completed."""
-        return stuck_instants(Snapshot.load(self._storage), after, self._clock.now())
+        return stuck_instants(Snapshot.load(self._context.storage), after, self._context.clock.now())
 
     def _given(self, **arguments: object) -> ServicePolicy:
         """The table's policy, under a call's arguments."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        return validated(ServicePolicy, **self._policy.model_dump(include=set(ServicePolicy.model_fields)) | given)
+        return validated(
+            ServicePolicy, **self._context.policy.model_dump(include=set(ServicePolicy.model_fields)) | given
+        )
 
     def _examination(self, retention: Retention | None) -> Examination:
-        return Examination(Snapshot.load(self._storage), self._policy, _checked(retention), self._clock.now())
+        return Examination(
+            Snapshot.load(self._context.storage), self._context.policy, _checked(retention), self._context.clock.now()
+        )
 
     def _rewriter(
         self, due_only: bool, max_bytes: int | str | None, max_time: Span | None, before_commit: Hook | None
     ) -> Rewriter:
-        budget = Budget(self._clock, max_bytes, max_time)
-        return Rewriter(self._committer(), self._executor, self._policy, budget, due_only, before_commit)
+        budget = Budget(self._context.clock, max_bytes, max_time)
+        return Rewriter(
+            self._committer(), self._context.executor, self._context.policy, budget, due_only, before_commit
+        )
 
     def _committer(self) -> Committer:
-        return Committer.under(self._policy, self._storage, self._clock)
+        return Committer.under(self._context.policy, self._context.storage, self._context.clock)
 
 
 def _checked(retention: Retention | None) -> Retention:

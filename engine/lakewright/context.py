@@ -1,0 +1,30 @@
+"""What every operation on a table runs with: its storage, clock, executor, policy and caches."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from lakewright.clock import Clock
+from lakewright.config.table import TablePolicy
+from lakewright.execution.threads import Executor
+from lakewright.storage import Storage
+from lakewright.storage.caches import Caches
+
+_Cache = TypeVar("_Cache")
+
+
+@dataclass(frozen=True, slots=True)
+class TableContext:
+    """The surroundings of one open table. The policy holds its budgets of memory and file size.
+
+    A context pickles, so a task can take it to a worker, where its caches start empty.
+    """
+
+    storage: Storage
+    clock: Clock = field(default_factory=Clock)
+    executor: Executor = field(default_factory=Executor)
+    policy: TablePolicy = field(default_factory=TablePolicy)
+    caches: Caches = field(default_factory=Caches, compare=False, repr=False)
+
+    def cache(self, cache_class: type[_Cache]) -> _Cache:
+        """Return this table's one instance of a cache class, which is made with no arguments on first use."""
+        return self.caches.of(cache_class)
