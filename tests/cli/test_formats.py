@@ -90,6 +90,19 @@ def test_csv_tells_an_empty_string_from_a_null():
     assert written("csv", pa.table({"id": [1, 2], "v": ["", None]})) == b'"id","v"\n1,""\n2,\n'
 
 
+@pytest.mark.parametrize("text", ["=1+1", "+47", "-1", "@A1", "\t1", "\r=1", "  =1", "\uff1d1"])
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string())], ids=str)
+def test_csv_keeps_text_and_headers_from_becoming_formulas(kind, text):
+    table = pa.table({text: pa.array([text, "a=b", None], kind), "n": [-1] * 3, "d": [Decimal("-1.5")] * 3})
+
+    assert list(csv.reader(io.StringIO(written("csv", table).decode(), newline=""))) == [
+        [f"'{text}", "n", "d"],
+        [f"'{text}", "-1", "-1.5"],
+        ["a=b", "-1", "-1.5"],
+        ["", "-1", "-1.5"],
+    ]
+
+
 def test_no_rows_still_give_a_header_or_a_schema():
     empty = pa.schema({"id": pa.int64(), "tags": pa.list_(pa.string())}).empty_table()
 
@@ -110,8 +123,9 @@ def test_a_terminal_is_sent_no_escape_sequence(name):
         def isatty(self):
             return True
 
-    shown = written(name, pa.table({"\x1b[2J": ["\x1b[31m\x9b[bold]red[/bold]"]}), Terminal()).decode()
+    shown = written(name, pa.table({"\x1b[2J": ["\x1b[31m\x9b[bold]red[/bold]\nforged"]}), Terminal()).decode()
 
     assert "[bold]red[/bold]" in shown
     assert "\x1b" not in shown
     assert "\x9b" not in shown
+    assert "\\nforged" in shown

@@ -1,7 +1,6 @@
 """Bring a catalog up to a snapshot. Every step may be repeated, so a sync that stops halfway is simply run again."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -20,8 +19,9 @@ from lakewright.config.readers import what_nulls_do
 from lakewright.errors import ConfigError
 from lakewright.schema.partitions import NULL_PARTITION
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.text import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

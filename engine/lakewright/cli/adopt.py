@@ -10,8 +10,9 @@ import typer
 
 from lakewright.cli.options import DEFAULT_PROJECT_FILE, AsJson, DryRun, ProjectFile, TableArgument
 from lakewright.cli.targets import locate
-from lakewright.cli.terminal import note, print_json, printable, progress, say
+from lakewright.cli.terminal import note, print_json, progress, say
 from lakewright.errors import ConfigError
+from lakewright.text import printable
 
 if TYPE_CHECKING:
     from lakewright.adoption.entry import Entry
@@ -58,7 +59,7 @@ def adopt(
         print_json({"dry_run": dry_run, **asdict(done), "contract": done.contract.model_dump(mode="json")})
     else:
         verdict = "Nothing to change in" if not done.properties else "Would adopt" if dry_run else "Adopted"
-        say(f"# {verdict} {printable(done.location)}.")
+        say(f"# {verdict} {done.location}.")
         _comment("We write no rows", [f"{done.write_refusal}."] if done.write_refusal else [])
         _comment("What changes", done.changes)
         _print([done.entry], done.notes)
@@ -92,12 +93,10 @@ def import_options(
 
 def _comment(title: str, lines: Iterable[str]) -> None:
     """As YAML comments, so that all of the output can be saved as a project file."""
-    wrapped = [
-        textwrap.fill(printable(line), 120, initial_indent="#   - ", subsequent_indent="#     ", break_long_words=False)
-        for line in dict.fromkeys(lines)
-    ]
+    wrapper = textwrap.TextWrapper(120, initial_indent="#   - ", subsequent_indent="#     ", break_long_words=False)
+    wrapped = [part for line in dict.fromkeys(lines) for part in wrapper.wrap(printable(line))]
     if wrapped:
-        say("\n".join(["#", f"# {title}:", *wrapped]))
+        say("#", f"# {title}:", *wrapped)
 
 
 def _print(entries: Sequence["Entry"], notes: Sequence[str] = ()) -> None:
@@ -109,7 +108,7 @@ def _print(entries: Sequence["Entry"], notes: Sequence[str] = ()) -> None:
     _comment("To check", [*notes, *(line for entry in entries for line in entry.notes)])
     _comment("No effect here", (f"{name}: {why}" for entry in entries for name, why in entry.no_effect.items()))
     tables = {entry.name: entry.settings for entry in entries}
-    say(as_yaml({**({"cleaning": cleaning} if cleaning else {}), "tables": tables}).rstrip("\n"))
+    say(*as_yaml({**({"cleaning": cleaning} if cleaning else {}), "tables": tables}).rstrip("\n").split("\n"))
 
 
 def _save(entries: Sequence["Entry"], project_file: Path | None) -> None:

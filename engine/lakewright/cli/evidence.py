@@ -10,7 +10,8 @@ from rich.filesize import decimal as readable_size
 
 from lakewright.cli.options import AsJson, ProjectFile, TableArgument
 from lakewright.cli.targets import open_target
-from lakewright.cli.terminal import aligned, counted, print_json, say
+from lakewright.cli.terminal import aligned, print_json, say
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright import DataFile, FileSlice, Instant
@@ -36,7 +37,7 @@ def timeline(
     header = "requested completed action state operation inserted updated deleted ignored files size"
     notes = {time: f"checkpoint of {move['source']} moved to {move['to']}" for time, move in moves.items()}
     rows = [[*_instant_as_row(instant), notes.get(instant.requested, "")] for instant in instants]
-    say(aligned([*header.split(), "note" if notes else ""], rows))
+    say(*aligned([*header.split(), "note" if notes else ""], rows))
 
 
 def files(
@@ -61,7 +62,7 @@ def files(
         if file
     ]
     rows = [(kind, file.instant, readable_size(file.size), file.path) for kind, file in listed]
-    say(aligned(("kind", "instant", "size", "path"), rows))
+    say(*aligned(("kind", "instant", "size", "path"), rows))
     logs = sum(len(file_slice.logs) for file_slice in slices)
     say(
         f"{counted(len(slices), 'file slice')}: {counted(len(listed) - logs, 'base file')}, "
@@ -83,7 +84,7 @@ def explain(
     if as_json:
         print_json(_plain({**asdict(explanation), "winner": explanation.winner and asdict(explanation.winner)}))
     else:
-        say(str(explanation))
+        say(*str(explanation).splitlines())
 
 
 def _plain(value: object) -> object:

@@ -11,8 +11,9 @@ from rich.filesize import decimal as readable_size
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, ProjectFile, TableArgument
 from lakewright.cli.targets import name_in, open_project, open_target
-from lakewright.cli.terminal import aligned, counted, print_json, printable, progress, say
+from lakewright.cli.terminal import aligned, print_json, progress, say
 from lakewright.errors import LakewrightError
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright import Health
@@ -70,11 +71,11 @@ def status(
         print_json({"tables": entries})
     else:
         rows = [(name, states[name], *_figures(health)) for name, health in found.items()]
-        for line, state in zip(aligned(_HEADER, rows).split("\n"), ("", *states.values()), strict=True):
+        for line, state in zip(aligned(_HEADER, rows), ("", *states.values()), strict=True):
             colour = _COLOURS.get(state) if sys.stdout.isatty() else None
             print(typer.style(line, fg=colour) if colour else line)
         if notes := [f"{name}: {each}" for name, health in found.items() for each in _notes(health, pauses.get(name))]:
-            say("\n".join(["", *notes]))
+            say("", *notes)
     if "broken" in states.values():
         raise typer.Exit(1)
 
@@ -93,8 +94,8 @@ def doctor(table: TableArgument, as_json: AsJson = False, project_file: ProjectF
         print_json({"table": table, "sound": found.is_sound, **reports.as_json(found)})
     else:
         for each in found.findings:
-            say(f"{'Error' if each.is_error else 'Warning'}: {each.kind.replace('_', ' ')} {printable(each.subject)}")
-            say(f"  {each.problem}\n  Remedy: {each.remedy}")
+            say(f"{'Error' if each.is_error else 'Warning'}: {each.kind.replace('_', ' ')} {each.subject}")
+            say(f"  {each.problem}", f"  Remedy: {each.remedy}")
         errors = sum(each.is_error for each in found.findings)
         verdict = f"{counted(errors, 'error')}, {counted(len(found.findings) - errors, 'warning')}"
         more = f", and {found.more:,} more not shown" if found.more else ""

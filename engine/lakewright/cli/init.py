@@ -15,7 +15,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the
     """Start a project, with one table to try."""
     from lakewright.project.starter import write_starter_project
 
-    say(f"Wrote {write_starter_project(folder)}. Try its example table, then describe your own there:\n")
+    say(f"Wrote {write_starter_project(folder)}. Try its example table, then describe your own there:", "")
     if folder != Path():
         say(f"  cd {shlex.quote(str(folder))}")
     for command in _FIRST_COMMANDS:

@@ -10,7 +10,8 @@ import typer
 
 from lakewright.cli.options import AsJson, DryRun, ProjectFile
 from lakewright.cli.targets import name_in_project, open_project
-from lakewright.cli.terminal import counted, note, print_json, progress, say
+from lakewright.cli.terminal import note, print_json, progress, say
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright import MigrationReport
@@ -42,9 +43,9 @@ def migrate(
     if as_json:
         print_json({"table": table, "dry_run": dry_run, **asdict(report), "path_line": line})
     else:
-        say(_as_text(table, report, dry_run))
+        say(*_as_text(table, report, dry_run))
         lead = "Afterwards, to use it," if dry_run else "To use it," if report.identical else "To use it all the same,"
-        say(f"{lead} give table {table!r} this line in {file}:\n    {line}")
+        say(f"{lead} give table {table!r} this line in {file}:", f"    {line}")
     if report.identical is False:
         note(
             f"Error in {table}: the new table's rows differ from the old one's. Rows that the new contract takes for "
@@ -53,7 +54,7 @@ def migrate(
         raise typer.Exit(1)
 
 
-def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> str:
+def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> list[str]:
     built, carried, forgot = (
         ("would build", "would carry", "would forget") if dry_run else ("built", "carried", "forgot")
     )
@@ -68,7 +69,7 @@ def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> str:
     if report.rows_after is not None:
         verdict = "identical" if report.identical else "they differ"
         lines.append(f"compared {counted(report.rows_before, 'old row')} with {report.rows_after:,} new: {verdict}")
-    return "\n  ".join([f"{table}: {built} {report.destination} from {report.source}", *lines])
+    return [f"{table}: {built} {report.destination} from {report.source}", *(f"  {line}" for line in lines)]
 
 
 def _path_line(location: str, project_folder: Path) -> str:

@@ -10,8 +10,9 @@ import typer
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, ProjectFile
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import counted, note, print_json, progress, say
+from lakewright.cli.terminal import note, print_json, progress, say
 from lakewright.errors import ConfigError, LakewrightError
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.monitoring.monitor import Monitor
@@ -43,9 +44,9 @@ def check(tables: Tables = None, as_json: AsJson = False, project_file: ProjectF
     else:
         for status in failing:
             for name, verdict in status.failing.items():
-                say(f"{status.table}: {name}\n  {verdict.cause}\n  Remedy: {verdict.remedy}")
+                say(f"{status.table}: {name}", f"  {verdict.cause}", f"  Remedy: {verdict.remedy}")
         for alert in windows:
-            say(f"{alert.subject}: {alert.kind}\n  {alert.cause}\n  Remedy: {alert.remedy}")
+            say(f"{alert.subject}: {alert.kind}", f"  {alert.cause}", f"  Remedy: {alert.remedy}")
         say(f"{counted(len(found), 'table')} checked, {len(failing):,} failing.")
     for error in errors:
         note(f"Error: {error} Its alerts stay queued.")
@@ -83,9 +84,10 @@ def alerts(
         return
     for alert in found:
         about = alert.subject + (f", table {alert.table}" if alert.table and alert.kind == "run_failed" else "")
-        link = f"\n  Run: {run_link(monitor.config.alerts, alert.run_id)}" if alert.run_id else ""
         say(f"{about}: {alert.kind}, since {alert.started_at:%Y-%m-%d %H:%M} UTC")
-        say(f"  {alert.cause}\n  Remedy: {alert.remedy}{link}")
+        say(f"  {alert.cause}", f"  Remedy: {alert.remedy}")
+        if alert.run_id:
+            say(f"  Run: {run_link(monitor.config.alerts, alert.run_id)}")
     say(f"{counted(len(found), 'open alert')}.")
     for each in backlogs:
         if each.queued:

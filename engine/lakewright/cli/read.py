@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
@@ -11,8 +12,9 @@ import typer
 
 from lakewright.cli.options import ProjectFile, TableArgument
 from lakewright.cli.targets import open_target
-from lakewright.cli.terminal import counted, note, progress
+from lakewright.cli.terminal import note, progress
 from lakewright.errors import ConfigError
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,6 +35,9 @@ _OutputFormat = Annotated[
     _Format | None, typer.Option("--format", help="[default: by the extension of --output, or table]")
 ]
 _Output = Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, whole or not at all.")]
+_Exact = Annotated[
+    bool, typer.Option("--exact", help="In CSV, put no apostrophe before text that a spreadsheet would run, like =1+1.")
+]
 _Limit = Annotated[
     int | None, typer.Option(min=0, metavar="N", help=f"At most N rows.  [default: all; {_ROWS_IN_A_TABLE} as a table]")
 ]
@@ -53,12 +58,13 @@ def read(
     output_format: _OutputFormat = None,
     output: _Output = None,
     limit: _Limit = None,
+    exact: _Exact = False,
     project_file: ProjectFile = None,
 ) -> None:
     """Print or export a table's rows."""
     with open_target(table, project_file) as target:
         scan = target.table.scan(view, as_of=as_of, columns=_names(columns), partitions=_paths(partitions), where=where)
-        _export(scan, table, output_format, output, limit)
+        _export(scan, table, output_format, output, limit, exact)
 
 
 def changes(
@@ -72,6 +78,7 @@ def changes(
     output_format: _OutputFormat = None,
     output: _Output = None,
     limit: _Limit = None,
+    exact: _Exact = False,
     as_json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
     project_file: ProjectFile = None,
 ) -> None:
@@ -80,7 +87,7 @@ def changes(
         scan = target.table.changes(
             since, until, cdc=cdc, columns=_names(columns), partitions=_paths(partitions), where=where
         )
-        if _export(scan, table, "jsonl" if as_json else output_format, output, limit):
+        if _export(scan, table, "jsonl" if as_json else output_format, output, limit, exact):
             note(f"For the next changes, give --since {scan.until}")
 
 
@@ -94,9 +101,11 @@ def _paths(options: list[str] | None) -> list[str] | None:
     ]
 
 
-def _export(scan: "Scan", table: str, output_format: _Format | None, output: Path | None, limit: int | None) -> bool:
-    """Return whether every row was given."""
-    from lakewright.cli.formats import WRITERS
+def _export(
+    scan: "Scan", table: str, output_format: _Format | None, output: Path | None, limit: int | None, exact: bool
+) -> bool:
+    """Write the scan's rows, and return whether the limit let all of them through."""
+    from lakewright.cli.formats import WRITERS, write_csv
 
     output_format = output_format or _format_for(output)
     to_terminal = output is None and sys.stdout.isatty()
@@ -104,10 +113,11 @@ def _export(scan: "Scan", table: str, output_format: _Format | None, output: Pat
         raise ConfigError("Parquet is not for a terminal. Give --output FILE, or redirect the output.")
     if limit is None and output_format == "table":
         limit = _ROWS_IN_A_TABLE
+    write = partial(write_csv, exact=exact) if output_format == "csv" else WRITERS[output_format]
 
     with progress(f"Reading {table}", hidden=to_terminal) as show, _sink(output) as sink, scan:
         rows = _Rows(scan.to_reader(), limit, show)
-        WRITERS[output_format](scan.schema, rows, sink)
+        write(scan.schema, rows, sink)
         sink.flush()
 
     if output:

@@ -50,7 +50,7 @@ def savepoint(
             print_json({"table": table, "savepoints": reports.as_json(saved)})
         else:
             rows = [(e.commit, f"{e.made:%Y-%m-%d %H:%M:%SZ}" if e.made else "", e.files, e.comment) for e in saved]
-            say(aligned(("commit", "made", "files", "comment"), rows) if rows else f"{table}: no savepoints")
+            say(*aligned(("commit", "made", "files", "comment"), rows) if rows else [f"{table}: no savepoints"])
 
 
 def restore(
@@ -77,14 +77,16 @@ def restore(
         report = upkeep_of(target, table).restore(to, (lambda _: False) if dry_run else confirm)
     if as_json:
         print_json({"table": table, **reports.as_json(report)})
+    elif dry_run:
+        say(*_account(table, report))
     else:
-        say("\n".join(_account(table, report)) if dry_run else f"{table}: {reports.as_text('restore', report)}")
+        say(f"{table}: {reports.as_text('restore', report)}")
 
 
 def _confirm(table: str, yes: bool, preview: "RestoreReport") -> bool:
     if not preview.discarded:
         return True
-    note("\n".join(_account(table, preview)))
+    note(*_account(table, preview))
     if yes:
         return True
     if not sys.stdin.isatty():
@@ -102,7 +104,7 @@ def _account(table: str, report: "RestoreReport") -> Iterator[str]:
         for each in report.discarded[:_MOST_SHOWN]
     ]
     if rows:
-        yield aligned(("discarded", "action", "state", "inserted", "updated", "deleted"), rows)
+        yield from aligned(("discarded", "action", "state", "inserted", "updated", "deleted"), rows)
     if more := report.discarded[_MOST_SHOWN:]:
         yield f"and {len(more):,} more, up to {more[-1].requested}"
     if report.savepoints:

@@ -178,7 +178,7 @@ def maintain(
     if as_json:
         print_json({"table": table, "services": reports.as_json(done)})
     else:
-        say("\n".join(f"{table}: {each} (due: {each.reason})" for each in done) or f"{table}: no service is due")
+        say(*[f"{table}: {each} (due: {each.reason})" for each in done] or [f"{table}: no service is due"])
 
 
 def run_service(

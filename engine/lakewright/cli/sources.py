@@ -11,8 +11,9 @@ import typer
 
 from lakewright.cli.options import AsJson, DryRun, ProjectFile
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import aligned, counted, note, print_json, progress, say
+from lakewright.cli.terminal import aligned, note, print_json, progress, say
 from lakewright.errors import ConfigError
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.ingest.quarantine.replay import QuarantineReport
@@ -48,7 +49,7 @@ def checkpoint(
                 print_json({**asdict(move), "instant": instant})
             else:
                 say(f"{'Moved' if instant else 'Would move'} {move.source}{f' in commit {instant}' if instant else ''}")
-                say(f"  from {_spelt(move.before)}\n  to   {_spelt(move.after)}")
+                say(f"  from {_spelt(move.before)}", f"  to   {_spelt(move.after)}")
             return
         wanted = source and find_source(project.table_config(name), source).name
         positions = [each for each in project.sources(name).positions() if wanted in (None, each.source)]
@@ -56,7 +57,7 @@ def checkpoint(
         print_json({"table": name, "sources": [asdict(each) for each in positions]})
     else:
         rows = [(p.source, "?" if p.lag is None else p.lag, p.quarantined, _spelt(p.position)) for p in positions]
-        say(aligned(("source", "lag", "quarantined", "position"), rows))
+        say(*aligned(("source", "lag", "quarantined", "position"), rows))
     for each in positions:
         if each.problem:
             note(f"Warning in {each.source}: {each.problem}")
@@ -89,8 +90,7 @@ def quarantine(
         print_json({"table": name, "count": total, "rows": list(map(_row_as_json, shown))})
         return
     for row in shown:
-        raw = row.rejected.raw
-        say(aligned([f"{row.source}: {row.rejected.position}"], [[f"  reason: {row.rejected.reason}"], [_shown(raw)]]))
+        say(f"{row.source}: {row.rejected.position}", f"  reason: {row.rejected.reason}", _shown(row.rejected.raw))
     say(f"{name}: {counted(total, 'row')} in quarantine{f'; --limit shows more than {limit}' * (total > limit)}")
 
 
@@ -104,7 +104,7 @@ def verify(table: TableName, limit: Limit = 100, as_json: AsJson = False, projec
         say(f"{found.table}: no difference in {counted(found.table_rows, 'row')} of {', '.join(found.columns)}")
     else:
         if found.differences:
-            say(aligned(("difference", "key"), [(each.kind, each.key) for each in found.differences]))
+            say(*aligned(("difference", "key"), [(each.kind, each.key) for each in found.differences]))
         if found.unstorable:
             say(f"{counted(found.unstorable, 'row')} of the database cannot be stored. {found.first_unstorable}")
         say(

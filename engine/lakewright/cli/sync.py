@@ -7,8 +7,9 @@ import typer
 
 from lakewright.cli.options import AsJson, DryRun, ProjectFile
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import counted, print_json, progress, say
+from lakewright.cli.terminal import print_json, progress, say
 from lakewright.errors import CatalogError
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.catalog.sync import EntryReport

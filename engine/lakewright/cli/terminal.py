@@ -1,29 +1,23 @@
-"""All that commands print. Any of it may hold users' text, which never acts as markup or as an escape sequence."""
+"""Everything that commands print. Users' text in it never acts as markup, an escape sequence or a line break."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.cells import cell_len
 
-# Control characters, those that reorder text, and the surrogates that stand for undecodable bytes of a file name.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from lakewright.text import printable
 
 
-def printable(text: str, keep: str = "") -> str:
-    """Spell out the characters that a terminal would obey, but for those in `keep`."""
-    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+def say(*lines: str) -> None:
+    """Print each argument as exactly one line."""
+    print(*map(printable, lines), sep="\n", flush=True)
 
 
-def say(text: str) -> None:
-    print(printable(text, keep="\n"), flush=True)
-
-
-def note(text: str) -> None:
-    """Tell the person, on standard error, what a program that reads the output must not see."""
-    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
+def note(*lines: str) -> None:
+    """Print lines on standard error, where a program that reads the command's output does not see them."""
+    print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -34,23 +28,19 @@ def print_json_line(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def aligned(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+def aligned(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     """Lay rows out in columns, a line each whatever the terminal's width, so that names can be copied whole."""
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
+    return [
         "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
         for line in lines
-    )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    ]
 
 
 @contextmanager
 def progress(title: str, *, hidden: bool = False) -> Iterator[Callable[[str], None]]:
-    """Show a spinner if standard error is a terminal. Gives a function that sets the step beside the title."""
+    """Show a spinner if standard error is a terminal, and yield a function that sets the step beside the title."""
     if hidden or not sys.stderr.isatty():
         yield lambda step: None
         return

@@ -8,8 +8,9 @@ import typer
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, ProjectFile
 from lakewright.cli.targets import open_project
-from lakewright.cli.terminal import counted, note, print_json, progress, say
+from lakewright.cli.terminal import note, print_json, progress, say
 from lakewright.errors import LakewrightError
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.ingest.validation import TableCheck
@@ -42,7 +43,7 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
                 failures.report(context, error, table.name)
             else:
                 if not as_json:
-                    say(_findings(check))
+                    say(*_findings(check))
                 if lag := what_lags(table.readers, table.contract.type):
                     note(f"Note on {table.name}: {lag}")
                 for problem in check.problems:
@@ -58,7 +59,7 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
         raise typer.Exit(1)
 
 
-def _findings(check: "TableCheck") -> str:
+def _findings(check: "TableCheck") -> list[str]:
     state = "" if check.exists or check.problems else " (not created yet)"
     lines = [f"{check.table}: {check.location}{state}"]
     if check.columns:
@@ -73,7 +74,7 @@ def _findings(check: "TableCheck") -> str:
         ]
         if source.rows_bad:
             lines.append(f"    {counted(source.rows_bad, 'row')} would be quarantined. {source.first_bad}")
-    return "\n".join(lines)
+    return lines
 
 
 def _samples(samples: dict[str, list[str]]) -> list[str]:

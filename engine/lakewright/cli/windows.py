@@ -8,7 +8,8 @@ from rich.filesize import decimal as readable_size
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, DryRun, ProjectFile, duration
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import aligned, counted, print_json, progress, say
+from lakewright.cli.terminal import aligned, print_json, progress, say
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.config.upkeep import WindowConfig
@@ -102,13 +103,13 @@ def _print_plan(config: "WindowConfig", plan: "WindowPlan", as_json: bool) -> No
     tables = counted(len({step.work.table for step in plan.steps}), "table")
     work = f"would work on {tables} for about {span(plan.seconds)}" if plan.steps else "has nothing to do"
     say(f"Window {config.name} ({span(config.duration.total_seconds())}) {work}.")
-    for title, steps in (("", plan.steps), ("Carried to the next window:\n", plan.carried)):
+    for title, steps in (([], plan.steps), (["Carried to the next window:"], plan.carried)):
         rows = [
             (s.work.table, s.work.service, readable_size(s.work.bytes) if s.work.bytes else "", s.estimate, s.reason)
             for s in steps
         ]
         if rows:
-            say(f"\n{title}{aligned(('table', 'service', 'reads', 'time', 'why'), rows)}")
+            say("", *title, *aligned(("table", "service", "reads", "time", "why"), rows))
 
 
 def _step_as_json(step: "Step") -> dict[str, object]:

@@ -14,8 +14,9 @@ import typer
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, ProjectFile
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import counted, note, print_json, print_json_line, progress, say
+from lakewright.cli.terminal import note, print_json, print_json_line, progress, say
 from lakewright.errors import ConfigError, LakewrightError
+from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.config.project import TableConfig

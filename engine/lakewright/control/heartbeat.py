@@ -1,19 +1,19 @@
 """Keeps a row of the control database from expiring while its process lives."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from lakewright.errors import StorageError
+from lakewright.text import get_logger
 
 LEASE_TIME = timedelta(seconds=30)
 
 # Several renewals in a row may be late or fail before a lease expires.
 _RENEWALS_PER_LEASE_TIME = 6
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @contextmanager

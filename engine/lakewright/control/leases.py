@@ -7,7 +7,6 @@ A writer and a window each commit their own row first, and look for the other's 
 the other, so they cannot both go ahead.
 """
 
-import logging
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -24,12 +23,13 @@ from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.ledger import storable
 from lakewright.control.models import holds, pauses, writers
 from lakewright.errors import BusyError, RetryableError, StorageError
+from lakewright.text import get_logger
 
 OnWait = Callable[[str], None]
 
 _POLL_SECONDS = 0.25
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

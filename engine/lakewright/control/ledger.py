@@ -1,6 +1,5 @@
 """The run ledger: what ran on a table, when, and how it ended."""
 
-import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from lakewright.control.database import ControlDatabase, table_id
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.models import runs
 from lakewright.errors import LakewrightError, StorageError
+from lakewright.text import get_logger
 
 RunKind = Literal[
     "load", "ingest", "window", "pause", "resume", "compaction", "log_compaction", "clustering", "cleaning", "archival",
@@ -25,7 +25,7 @@ _MAX_TEXT_LENGTH = 4000
 _KEPT = timedelta(days=400)
 _BATCHES_KEPT = timedelta(days=14)
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Which Dagster runs still have a process. After a host's crash, Dagster itself shows them as started for ever."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,8 +10,9 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.models import presence
 from lakewright.errors import StorageError
+from lakewright.text import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @contextmanager

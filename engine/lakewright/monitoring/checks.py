@@ -10,10 +10,11 @@ from typing import NamedTuple
 from lakewright.config.alerts import CHECKS, Check, Limits
 from lakewright.config.project import ProjectConfig, TableConfig
 from lakewright.control.syncs import SyncState
+from lakewright.monitoring.formatting import format_size, one_line
 from lakewright.monitoring.reading import Reading, Stored, Stuck
 from lakewright.monitoring.schedules import at_the_latest, firings
 from lakewright.monitoring.status import Alert, Memory, Spell, TableStatus, Verdict
-from lakewright.monitoring.words import counted, one_line, size, span
+from lakewright.text import counted, format_duration
 
 _LEAST_STREAM_PATIENCE = timedelta(minutes=10)
 _LEAST_LOG_AGE = timedelta(days=2)
@@ -124,7 +125,8 @@ class Judgement:
         return [
             Fault(
                 f"The {each.instant.action} {each.instant.requested} is still {each.instant.state} after "
-                f"{span(each.age)}, and {'no process works' if each.is_abandoned else 'a process may work'} on it. "
+                f"{format_duration(each.age)}, and "
+                f"{'no process works' if each.is_abandoned else 'a process may work'} on it. "
                 "It holds up cleaning and archival.",
                 self._cure(each),
                 each.instant.requested,
@@ -139,7 +141,8 @@ class Judgement:
 
     def _stale(self) -> list[Fault]:
         causes = [
-            f"Source {name!r} holds {self._lag(name)}, and nothing was taken for {span(self.reading.at - spell.since)}."
+            f"Source {name!r} holds {self._lag(name)}, and nothing was taken for "
+            f"{format_duration(self.reading.at - spell.since)}."
             for name, spell in self._memory.waiting.items()
             if self._is_overdue("freshness", spell, self._limits.stale_after)
         ]
@@ -154,7 +157,7 @@ class Judgement:
     def _lagging(self) -> list[Fault]:
         causes = [
             f"Source {name!r} is {self._lag(name)} ahead, and has been over its limit of {self._most_lag(name):,} "
-            f"for {span(self.reading.at - spell.since)}."
+            f"for {format_duration(self.reading.at - spell.since)}."
             for name, spell in self._memory.lagging.items()
             if self._is_overdue("source_lag", spell, self._limits.lag_for or self._limits.stale_after)
         ]
@@ -165,10 +168,10 @@ class Judgement:
         health, causes = stored.health, []
         oldest = self._limits.max_log_age or max(_LEAST_LOG_AGE, 2 * self.table.policy.compact_after)
         if health.read_optimized_age and health.read_optimized_age > oldest:
-            causes.append(f"The read-optimized view is {span(health.read_optimized_age)} behind.")
+            causes.append(f"The read-optimized view is {format_duration(health.read_optimized_age)} behind.")
         if stored.most_log_bytes > self._limits.max_log_size:
-            causes.append(f"One file slice has {size(stored.most_log_bytes)} of logs.")
-        extent = f"Reads merge {counted(health.log_files, 'log file')}, {size(health.log_bytes)} in all."
+            causes.append(f"One file slice has {format_size(stored.most_log_bytes)} of logs.")
+        extent = f"Reads merge {counted(health.log_files, 'log file')}, {format_size(health.log_bytes)} in all."
         remedy = f"Run `lakewright compact {self.table.name}`. If it recurs, give its window more time."
         return [Fault(" ".join([*causes, extent]), remedy)] if causes else []
 
@@ -180,8 +183,9 @@ class Judgement:
         if (waited := self.reading.at - spell.since) <= limit:
             return []
         cause = (
-            f"Cleaning would free {size(health.reclaimable_bytes)} in {counted(health.reclaimable_files, 'file')}, "
-            f"the oldest of them past the retention for {span(waited)}."
+            f"Cleaning would free {format_size(health.reclaimable_bytes)} in "
+            f"{counted(health.reclaimable_files, 'file')}, the oldest of them "
+            f"past the retention for {format_duration(waited)}."
         )
         return [Fault(cause, f"Run `lakewright clean {self.table.name}`, and see that the cleaning schedule is on.")]
 
@@ -213,7 +217,7 @@ class Judgement:
             return [Fault(one_line(cause), f"Fix that. The sync is tried again by itself, or at once by {command}.")]
         if spell is None or (waited := self.reading.at - spell.since) <= _TIME_TO_RUN:
             return []
-        return [Fault(f"A commit has waited for its sync for {span(waited)}.", f"Run {command}.")]
+        return [Fault(f"A commit has waited for its sync for {format_duration(waited)}.", f"Run {command}.")]
 
     def _is_overdue(self, check: Check, spell: Spell, limit: timedelta | None) -> bool:
         """A pause stops the count, which begins again when it ends. It mends nothing that was failing already."""

@@ -1,6 +1,5 @@
 """Sends what is queued. Each destination has its own queue, its own retries, and one sender at a time."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +16,14 @@ from lakewright.monitoring.destination import SEND_SECONDS, Destination
 from lakewright.monitoring.messages import compose
 from lakewright.monitoring.records import ALERT, Records
 from lakewright.monitoring.status import Alert, Kind
+from lakewright.text import get_logger
 
 _FIRST_RETRY, _SLOWEST_RETRY = timedelta(seconds=5), timedelta(minutes=5)
 _GIVEN_UP_AFTER = timedelta(days=7)
 # Past its budget, a sender may still be on its last message. After this long it is taken for dead.
 _LAST_MESSAGE = timedelta(seconds=2 * SEND_SECONDS)
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

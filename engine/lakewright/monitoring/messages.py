@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from lakewright.config.alerts import AlertsConfig
 from lakewright.monitoring.status import TITLES, Alert
-from lakewright.monitoring.words import counted
+from lakewright.text import counted, printable
 
 UI_VARIABLE = "LAKEWRIGHT_UI_URL"
 
@@ -51,7 +51,7 @@ def compose(alerts: Sequence[Alert], cleared: bool, config: AlertsConfig) -> Mes
 
 
 def _name(alert: Alert) -> str:
-    return alert.table or alert.subject
+    return printable(alert.table or alert.subject)
 
 
 def _in_full(alert: Alert, cleared: bool, config: AlertsConfig) -> str:
@@ -65,4 +65,4 @@ def _in_full(alert: Alert, cleared: bool, config: AlertsConfig) -> str:
         "Since": f"{alert.started_at:%Y-%m-%d %H:%M:%S} UTC",
         "Run": run_link(config, alert.run_id) if alert.run_id else "none in Dagster",
     }
-    return "\n".join(f"{label}: {text}" for label, text in lines.items() if text)
+    return "\n".join(f"{label}: {printable(text)}" for label, text in lines.items() if text)

@@ -25,12 +25,13 @@ from lakewright.monitoring import delivery, windows
 from lakewright.monitoring.checks import Judgement
 from lakewright.monitoring.delivery import Backlog, Delivery
 from lakewright.monitoring.destination import Destination
+from lakewright.monitoring.formatting import one_line
 from lakewright.monitoring.parallel import Hurry, Steps, in_parallel
 from lakewright.monitoring.reading import Reading, read
 from lakewright.monitoring.records import Records, Sample
 from lakewright.monitoring.status import Alert, TableStatus
-from lakewright.monitoring.words import one_line, span
 from lakewright.services.retention import Retention
+from lakewright.text import format_duration
 
 _NEVER = datetime.fromtimestamp(0, UTC)
 _WINDOW_RUNS_READ = 20
@@ -206,7 +207,8 @@ class Monitor:
         for name in window.tables if owed and window.outside_writers else ():
             if restart := owed.get(self._ids[name]):
                 why = restart.error or "The process that was to restart them has died."
-                cause = f"The outside writers of table {name} were stopped {span(now - restart.since)} ago. {why}"
+                age = format_duration(now - restart.since)
+                cause = f"The outside writers of table {name} were stopped {age} ago. {why}"
                 remedy = f"Fix the `restart` hook if it fails, then run `lakewright resume {name}`."
                 yield Alert("restart_failed", subject, name, cause, remedy, now)
 

@@ -20,9 +20,9 @@ from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.tables import open_if_created
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.writers import Outsiders
+from lakewright.monitoring.formatting import cause_of
 from lakewright.monitoring.parallel import Steps
 from lakewright.monitoring.rollbacks import Rollback, rollbacks_after, settled_until
-from lakewright.monitoring.words import cause_of, span
 from lakewright.services.clustering import is_small
 from lakewright.services.health import Examination, Health
 from lakewright.services.retention import Retention
@@ -32,6 +32,7 @@ from lakewright.sources.registry import open_source
 from lakewright.sources.source import ReadSideFile
 from lakewright.storage import open_storage
 from lakewright.table import Table
+from lakewright.text import format_duration
 
 # On an object store each partition costs a request, so a large table is slow without being broken.
 LONGEST_LISTING = timedelta(minutes=10)
@@ -93,7 +94,10 @@ def read(
     yield Reading(now, error=_SILENT), timeout
     try:
         if table := open_if_created(config):
-            yield Reading(now, error=f"Listing its files takes more than {span(LONGEST_LISTING)}."), LONGEST_LISTING
+            yield (
+                Reading(now, error=f"Listing its files takes more than {format_duration(LONGEST_LISTING)}."),
+                LONGEST_LISTING,
+            )
             # A service may take files away between the timeline's listing and the data's.
             races = retry_if_exception_type((CorruptTableError, TimeRangeError))
             for attempt in Retrying(retry=races, stop=stop_after_attempt(2), reraise=True):

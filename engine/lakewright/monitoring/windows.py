@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from lakewright.config.upkeep import WindowConfig
 from lakewright.control.ledger import Run
 from lakewright.monitoring.schedules import at_the_latest, firings
-from lakewright.monitoring.words import counted, span
+from lakewright.text import counted, format_duration
 
 # Clocks differ, and a run needs a moment to end.
 _SLACK = timedelta(minutes=1)
@@ -17,23 +17,27 @@ _SLACK = timedelta(minutes=1)
 def why_missed(
     window: WindowConfig, runs: Sequence[Run], known_since: datetime, grace: timedelta, now: datetime
 ) -> str | None:
-    """Any later run makes up for it. A time before the schedule was known does not count."""
+    """Say why the window counts as missed, if it does.
+
+    Any later run makes up for a missed one. A time before the schedule was known does not count.
+    """
     times = takewhile(lambda time: time >= known_since, firings(window.cron, window.timezone, now, backwards=True))
     due = next((time for time in times if at_the_latest(time, window.timezone) + grace <= now), None)
     if due is None or (runs and runs[-1].started_at >= due - _SLACK):
         return None
-    local = due.astimezone(ZoneInfo(window.timezone))
-    return f"It was due at {local:%Y-%m-%d %H:%M %Z} ({window.timezone}), and {span(now - due)} later it has not begun."
+    local, delay = due.astimezone(ZoneInfo(window.timezone)), format_duration(now - due)
+    return f"It was due at {local:%Y-%m-%d %H:%M %Z} ({window.timezone}), and {delay} later it has not begun."
 
 
 def last_overrun(window: WindowConfig, runs: Sequence[Run], now: datetime) -> tuple[Run, str] | None:
-    """With its cause. It stands until a later run gets through its work in time."""
+    """Return the last run that overran, and the cause, unless a later run has got through its work in time."""
+    allowed = format_duration(window.duration)
     for run in reversed(runs):
-        late = (run.ended_at or now) - run.started_at - window.duration
+        excess = (run.ended_at or now) - run.started_at - window.duration
         if tables := run.counts.get("overran"):
-            return run, f"Its {span(window.duration)} ran out before its work on {counted(tables, 'table')} was done."
-        if late > _SLACK and run.outcome != "lost":
-            return run, f"It {'ran' if run.ended_at else 'has run'} for {span(late)} past its {span(window.duration)}."
+            return run, f"Its {allowed} ran out before its work on {counted(tables, 'table')} was done."
+        if excess > _SLACK and run.outcome != "lost":
+            return run, f"It {'ran' if run.ended_at else 'has run'} for {format_duration(excess)} past its {allowed}."
         if run.outcome in ("succeeded", "failed"):
             break
     return None

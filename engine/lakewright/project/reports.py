@@ -18,8 +18,7 @@ from lakewright import (
     RollbackReport,
     SavepointReport,
 )
-from lakewright.monitoring import words
-from lakewright.monitoring.words import counted
+from lakewright.text import counted, format_duration
 
 Report: TypeAlias = (
     ArchivalReport
@@ -102,7 +101,7 @@ def as_text(service: str, report: Report) -> str:
 
 def span(seconds: float) -> str:
     """In its two largest units: `3h 20m`."""
-    return f"{seconds:.1f}s".replace(".0", "") if seconds < 10 else words.span(round(seconds))
+    return f"{seconds:.1f}s".replace(".0", "") if seconds < 10 else format_duration(round(seconds))
 
 
 def _compaction(report: CompactionReport) -> list[str]:

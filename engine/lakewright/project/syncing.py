@@ -1,6 +1,5 @@
 """When a table's catalog is synced: after its commits, on request, and again after a failure."""
 
-import logging
 from dataclasses import replace
 from datetime import timedelta
 
@@ -13,13 +12,14 @@ from lakewright.control.leases import OnWait
 from lakewright.control.syncs import Claim, TableSyncs
 from lakewright.errors import LakewrightError
 from lakewright.ingest.tables import open_if_created, storage_of
-from lakewright.monitoring.words import cause_of
+from lakewright.monitoring.formatting import cause_of
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.text import get_logger
 
 _POLL_SECONDS = 0.25
 _MOST_ROUNDS = 3
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 def catalog_problems(config: TableConfig, exists: bool) -> list[str]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from lakewright.text import printable
+
 Row = dict[str, Any]
 Outcome = Literal["won", "lost", "superseded"]
 
@@ -44,7 +46,8 @@ class Explanation:
                 f"  {version.instant}  {version.outcome:10}  {what}: {version.reason}",
                 f"      in {version.file}",
             ]
-        return "\n".join([*lines, f"Read-optimized view: {self.read_optimized_reason}"])
+        lines.append(f"Read-optimized view: {self.read_optimized_reason}")
+        return "\n".join(map(printable, lines))
 
 
 def spell_ordering(ordering: Row) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from math import ceil
 
+from lakewright.monitoring.formatting import format_size
 from lakewright.monitoring.records import Sample
 from lakewright.monitoring.report.picture import Event
-from lakewright.monitoring.words import size
 
 _MOST_POINTS = 96
 _LANES = ("write", "compaction", "clustering", "cleaning", "rollback")
@@ -18,8 +18,8 @@ def _count(value: float) -> str:
 
 
 _TRENDS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "bytes": ("Size", size),
-    "log_bytes": ("Log backlog", size),
+    "bytes": ("Size", format_size),
+    "log_bytes": ("Log backlog", format_size),
     "lag": ("Source lag", _count),
     "small_files": ("Small files", _count),
     "timeline_instants": ("Instants on the timeline", _count),

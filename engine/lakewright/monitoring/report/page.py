@@ -11,13 +11,14 @@ import jinja2
 from lakewright.config.alerts import CHECKS
 from lakewright.config.project import TableConfig
 from lakewright.errors import StorageError
-from lakewright.monitoring import words
+from lakewright.monitoring.formatting import format_size
 from lakewright.monitoring.monitor import Monitor
 from lakewright.monitoring.parallel import Steps, in_parallel
 from lakewright.monitoring.reading import LONGEST_LISTING, load_snapshot
 from lakewright.monitoring.report import charts
 from lakewright.monitoring.report.picture import SIZE_STEPS, Picture
 from lakewright.monitoring.status import TITLES, Alert, TableStatus
+from lakewright.text import counted, format_duration, printable
 
 # The tables share so many rows, so that a large fleet's page still opens at once.
 _ROWS_IN_ALL, _FEWEST_ROWS = 6000, 15
@@ -89,18 +90,24 @@ def _fair_share(wanted: Sequence[int], most: int) -> int:
     return max(share, min(_FEWEST_ROWS, most))
 
 
+def _escape_controls(value: object) -> object:
+    # A macro's output is Markup, a subclass of str, and its values have been through here already.
+    return printable(value) if type(value) is str else value
+
+
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
+        finalize=_escape_controls,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "size": words.size,
-        "span": words.span,
-        "counted": words.counted,
+        "size": format_size,
+        "span": format_duration,
+        "counted": counted,
         "number": lambda value: f"{value:,.0f}",
         "short": lambda count: f"{count / 1000:.1f}k".replace(".0", "") if count >= 1000 else str(count),
         "time": lambda time: f"{time:%Y-%m-%d %H:%M:%S}",
