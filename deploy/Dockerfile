@@ -7,10 +7,12 @@ COPY deploy/project /
 
 FROM python:3.12-slim-bookworm AS build
 WORKDIR /source
+COPY deploy/requirements.txt ./
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir --no-deps --requirement requirements.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY engine engine
 COPY orchestration orchestration
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir ".[dask,deploy,hive,kafka,postgres]"
+RUN /opt/venv/bin/pip install --no-cache-dir --no-deps . && /opt/venv/bin/pip check
 
 FROM python:3.12-slim-bookworm
 ENV PATH=/opt/venv/bin:$PATH \

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import kubernetes
@@ -10,6 +11,8 @@ import yaml
 from dagster._core.instance.config import dagster_instance_config
 from dagster_k8s.job import get_user_defined_k8s_config
 from dagster_k8s.models import k8s_model_from_dict, k8s_snake_case_dict
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from dagster_lakewright import build_definitions
 from dagster_lakewright.instance import SETTINGS
@@ -95,7 +98,34 @@ def test_dask_takes_its_commands_and_all_name_one_scheduler(monkeypatch):
     assert container["resources"]["limits"]["memory"] == "2Gi"
     assert "envFrom" not in container
     assert {each["valueFrom"]["secretKeyRef"]["key"][:4] for each in container["env"]} == {"AWS_"}
-    assert "[dask," in (DEPLOY / "Dockerfile").read_text()
+    assert "distributed" in pinned_versions()
+
+
+def pinned_versions():
+    lines = [line for line in (DEPLOY / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+", line)] == [], "only pins: no URL or option"
+    return dict(line.split("==") for line in lines)
+
+
+def test_the_pinned_versions_satisfy_the_project_with_every_extra():
+    project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
+    extras = [line for extra in project["optional-dependencies"].values() for line in extra]
+    pinned = pinned_versions()
+
+    def is_met(requirement):
+        version = pinned.get(canonicalize_name(requirement.name))
+        return version is not None and version in requirement.specifier
+
+    unmet = [line for line in [*project["dependencies"], *extras] if not is_met(Requirement(line))]
+    assert unmet == [], "Run deploy/renew-requirements."
+
+
+def test_the_image_installs_only_the_pinned_versions_which_are_for_its_python():
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    installs = re.findall(r"pip install --no-cache-dir (.*?)(?: &&|$)", dockerfile, re.MULTILINE)
+    assert installs == ["--no-deps --requirement requirements.txt", "--no-deps ."]
+    (python,) = set(re.findall(r"FROM python:([\d.]+)", dockerfile))
+    assert f"--python-version {python} " in (DEPLOY / "renew-requirements").read_text()
 
 
 def test_all_that_the_dockerfile_copies_exists_and_is_sent_to_the_build():
