@@ -82,8 +82,8 @@ def test_a_jobs_options_become_a_project_file_with_no_secret(lakewright, job):
     "save",
     [
         lambda text: text.replace("\n", " \r\n").encode("utf-8-sig"),
-        lambda text: text.replace("\n", "\r").encode("utf-16"),
-        lambda text: text.strip().encode("cp1252"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.strip().encode(),
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(lakewright, job, save):
@@ -92,6 +92,13 @@ def test_a_file_reads_the_same_however_it_was_saved(lakewright, job, save):
         file.write_bytes(save(file.read_text()))
 
     assert lakewright("import-options", job).output == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_file_in_another_encoding_is_refused_and_not_guessed_at(lakewright, job, encoding):
+    job.write_text("hoodie.datasource.write.recordkey.field=größe", encoding)
+
+    assert "Save it as UTF-8" in lakewright("import-options", job, status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 No message here quotes a line, which may hold a password.
 """
 
-import codecs
 import re
 import shlex
 from collections.abc import Iterator
@@ -71,7 +70,7 @@ class _Reader:
         self._files += 1
         if file.resolve() in includers or self._files > MAX_FILES:
             raise ConfigError(f"{file} includes itself, or is among over {MAX_FILES} included files. Take it out.")
-        for line in _LOGICAL_LINE.findall(_text(file, includers)):
+        for line in _LOGICAL_LINE.findall(_read_text(file, includers)):
             for name, value in _arguments(line, file) if _COMMAND.match(line) else _properties(line):
                 if name in ("include", "--props"):
                     yield from self.options(_beside(file, value.strip()), (*includers, file.resolve()))
@@ -79,23 +78,21 @@ class _Reader:
                     yield name, value
 
 
-def _text(file: Path, includers: tuple[Path, ...]) -> str:
+def _read_text(file: Path, includers: tuple[Path, ...]) -> str:
     try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(MAX_BYTES + 1)
     except OSError as error:
         remedy = f"{includers[-1]} names it: copy it there" if includers else "Check the path"
         raise ConfigError(f"{file} cannot be read: {error.strerror}. {remedy}.") from None
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"{file} is larger than {MAX_BYTES // 2**20} MiB, so it is no file of options.")
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
-        text = content.decode("latin-1")  # Java's own encoding for these files
+        raise ConfigError(f"{file} is not text in UTF-8. Save it as UTF-8.") from None
+    if len(text) > MAX_BYTES:
+        raise ConfigError(f"{file} is larger than {MAX_BYTES // 2**20} MiB, so it is no file of options.")
     if "\0" in text:
         raise ConfigError(f"{file} is not text. Save it as UTF-8.")
-    return "".join(line.rstrip(" \t") + "\n" for line in re.split(r"\r\n?|\n", text))
+    # A space after a backslash would otherwise keep a line from being continued.
+    return "".join(line.rstrip(" \t") + "\n" for line in text.split("\n"))
 
 
 def _beside(file: Path, named: str) -> Path:
