@@ -1,7 +1,10 @@
 """Every error that a user can cause, classed by what the caller does next.
 
-An error holds only its message, so it survives pickling. The message names the cause and the remedy.
+An error holds only text, so it survives pickling. The message names the cause and the remedy. It is stored and sent in
+alerts, so it never quotes a secret or a row's value: see `DataError`.
 """
+
+from typing import Self
 
 
 class LakewrightError(Exception):
@@ -21,7 +24,24 @@ class TimeRangeError(ConfigError):
 
 
 class DataError(InputError):
-    """Rows, or a file of rows, cannot be stored as they are."""
+    """Rows, or a file of rows, cannot be stored as they are.
+
+    The message says where the fault is: file, row and column. Whatever quotes the rows goes in `values`, which no
+    traceback prints, and which only a terminal and the quarantine are given. A library's message about rows may quote
+    them, so it goes in `values` too, and its exception is left out of the chain with `from None`.
+    """
+
+    def __init__(self, *lines: str, values: object = None) -> None:
+        super().__init__(*lines)
+        self.values = None if values is None else str(values)[:400]
+
+    def prefixed(self, prefix: str) -> Self:
+        """Return the same error with more said of where it arose."""
+        return type(self)(f"{prefix}{self.args[0]}", *self.args[1:], values=self.values)
+
+
+class AmbiguityError(DataError):
+    """A column's values have more than one reading, and the project file must say which."""
 
 
 class ContractError(InputError):

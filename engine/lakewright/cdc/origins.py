@@ -62,7 +62,8 @@ def refuse_moved_keys(rows: pa.Table, keys: Positions, entries: pa.Table, entry_
         key = rows[RECORD_KEY][order[moved[0] + 1] - entries.num_rows].as_py()
         was, now = (each[moved[0]] % _TOPIC // _PARTITION for each in (first, second))
         raise DataError(
-            f"the key {key!r:.200} is in partition {was} and in partition {now} of its topic, so offsets cannot tell "
+            f"a key is in partition {was} and in partition {now} of its topic, so offsets cannot tell "
             "which message is newer. Nothing was written. Give the table an `ordering` column, or have the producer "
-            "partition by this key. If partitions were added, set `keys_may_move: true`: the message read last wins."
+            "partition by this key. If partitions were added, set `keys_may_move: true`: the message read last wins.",
+            values=f"key {key!r}",
         )

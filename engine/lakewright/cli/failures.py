@@ -11,7 +11,7 @@ from types import FrameType
 import typer
 
 from lakewright.cli.terminal import note
-from lakewright.errors import LakewrightError
+from lakewright.errors import DataError, LakewrightError
 
 
 def describe(error: Exception) -> str:
@@ -26,6 +26,15 @@ def report(context: typer.Context, error: Exception, table: str | None = None) -
     if context.find_root().params["debug"]:
         note("".join(traceback.format_exception(error)).rstrip())
     note(f"Error in {table}: {describe(error)}" if table else f"Error: {describe(error)}")
+    # Standard error that is not a terminal is as a rule a log.
+    if sys.stderr.isatty() and (values := _values(error)):
+        note(f"Values: {values}")
+
+
+def _values(error: BaseException | None) -> str | None:
+    if isinstance(error, DataError) and error.values:
+        return error.values
+    return _values(error.__cause__) if error else None
 
 
 @contextmanager

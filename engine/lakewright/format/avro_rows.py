@@ -58,8 +58,8 @@ def _parts(values: pa.Array, place: _Place) -> Parts:
         return _plain(values.cast(place.kind), place.avro)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise DataError(
-            f"Column {place.path!r} has a value that the table's type for it cannot hold ({error}). Correct it."
-        ) from error
+            f"Column {place.path!r} has a value that the table's type for it cannot hold. Correct it.", values=error
+        ) from None
 
 
 def _optional(values: pa.Array, place: _Place) -> Parts:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lakewright.config.project import TableConfig
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
-from lakewright.errors import ConfigError, DataError, InputError
+from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.sql import Workspace
 from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, rejection, replayed_parts, sift
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects, TooManyRejectsError
@@ -20,9 +20,9 @@ from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TracedQuery
 from lakewright.ingest.typing.evolution import brings_new, extended, with_surveyed
 from lakewright.ingest.typing.inference import Guess
-from lakewright.ingest.typing.parsing import COMMA_REMEDY, BadValueError, ColumnParser, is_text
+from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, is_text
 from lakewright.ingest.typing.samples import Sample, survey_of
-from lakewright.ingest.typing.times import FORMAT_REMEDY, has_clock
+from lakewright.ingest.typing.times import has_clock
 from lakewright.merge.strategies import counts_repeats
 from lakewright.schema.cast import cast_column, decoded
 from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS
@@ -33,7 +33,7 @@ from lakewright.schema.times import INSTANT
 from lakewright.schema.widen import widened
 from lakewright.schema.zones import in_utc, zoneless
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
-from lakewright.sources.source import DoubtError, InferredSchema, OutgrownError
+from lakewright.sources.source import InferredSchema, OutgrownError
 from lakewright.write.conform import Conformer
 
 _MOST_VALUES_SOUGHT = 2_000
@@ -92,7 +92,7 @@ class Decoder:
                 survey = self.survey([*parts[number:], *later], schema)
                 try:
                     needed = with_surveyed(schema, survey, self._table)
-                except DoubtError:
+                except AmbiguityError:
                     raise
                 except DataError as unstorable:
                     raise DataError(f"{part.name}: in it or later in its batch: {unstorable}") from unstorable
@@ -152,12 +152,12 @@ class Decoder:
                 rejects.add(replace(line, position=f"{part.name}: {line.position}"))
 
     def _set_aside(
-        self, part: Part, rows: Rows, batch: pa.RecordBatch, start: int, rejects: Rejects, index: int, reason: str
+        self, part: Part, rows: Rows, batch: pa.RecordBatch, start: int, rejects: Rejects, index: int, error: DataError
     ) -> None:
         # A file's spelling holds for all its rows, so those that happen to parse prove nothing.
-        if not rows.origin and (FORMAT_REMEDY in reason or COMMA_REMEDY in reason):
-            raise DoubtError(f"row {start + index + 1}, {reason}.")
-        rejects.add(rejection(part.name, rows, start + index, batch.slice(index, 1), reason), was_seen=True)
+        if not rows.origin and isinstance(error, AmbiguityError):
+            raise AmbiguityError(f"row {start + index + 1}, {error}.", values=error.values)
+        rejects.add(rejection(part.name, rows, start + index, batch.slice(index, 1), error), was_seen=True)
 
     def survey(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> InferredSchema:
         """`stored` are the table's columns, if it exists."""
@@ -199,7 +199,7 @@ class Decoder:
         except TooManyRejectsError:
             raise
         except DataError as error:
-            raise type(error)(f"{part.name}: {error}") from error
+            raise error.prefixed(f"{part.name}: ") from error
 
     def _is_note(self, name: str) -> bool:
         return name.startswith(NOTE_PREFIX) or (self._source.is_change_stream and name == HUDI_DELETE_MARKER)
@@ -246,8 +246,8 @@ class Decoder:
         for name, guess in reading.guesses.items():
             if guess.doubt:
                 yield name, f"{part.name}: column {name!r}: {guess.doubt}"
-            elif name in self._ordering and guess.example:
-                yield name, f"{part.name}: the ordering column {name!r} holds {guess.example!r:.80}, but {_AS_TEXT}"
+            elif name in self._ordering and guess.value_count:
+                yield name, f"{part.name}: the ordering column {name!r} {_AS_TEXT}"
 
     def _transformed(
         self, rows: Rows, reading: _Reading, stored: Mapping[str, pa.DataType]
@@ -306,9 +306,7 @@ class Decoder:
         ordering = () if deletes and POSITION not in self._ordering else self._contract.ordering
         for role, required in (("key", self._contract.key), ("ordering", ordering)):
             if missing := [name for name in required if fold(name) not in given]:
-                raise DataError(
-                    f"the {role} column {missing[0]!r} is missing. Its columns are {', '.join(names):.300}."
-                )
+                raise DataError(f"the {role} column {missing[0]!r} is missing.", values=f"columns {', '.join(names)}")
 
     def _check_known(self, batch: pa.RecordBatch, stored: Mapping[str, pa.DataType], untyped: bool) -> None:
         """Untyped text tells of a new column only by a value, so one that stays empty costs no survey."""
@@ -369,11 +367,8 @@ class Decoder:
             bad = pc.indices_nonzero(null if name in key else reduce(pc.and_not, markers, null))
             if not len(bad):
                 continue
-            if name in key:
-                reasons = [f"the key column {name!r} is null"] * len(bad)
-            else:
-                keys = zip(*(columns[part].take(bad).to_pylist() for part in key), strict=True)
-                reasons = [f"key {', '.join(map(str, k)):.80}: the ordering column {name!r} is null" for k in keys]
+            role = "key" if name in key else "ordering"
+            reasons = [DataError(f"the {role} column {name!r} is null")] * len(bad)
             raise BadRowsError(partial(dict, list(zip(bad.to_pylist(), reasons, strict=True))))
 
     def _column(self, values: pa.Array, field: pa.Field, as_text: bool) -> pa.Array:
@@ -406,12 +401,12 @@ def _refusing(first_row: int, row: str) -> Iterator[None]:
         yield
     except BadRowsError as error:
         index, reason = min(error.reasons().items())
-        raise DataError(f"{row.format(first_row + index)}, {reason}.") from None
+        raise DataError(f"{row.format(first_row + index)}, {reason}.", values=reason.values) from None
 
 
-def _problems(parser: ColumnParser, values: pa.Array, target: pa.DataType, name: str) -> dict[int, str]:
+def _problems(parser: ColumnParser, values: pa.Array, target: pa.DataType, name: str) -> dict[int, DataError]:
     problems = parser.problems(values, target, _MOST_VALUES_SOUGHT)
-    return {index: f"column {name!r}: {problem}" for index, problem in problems.items()}
+    return {index: problem.prefixed(f"column {name!r}: ") for index, problem in problems.items()}
 
 
 def _has_type(values: pa.Array) -> bool:

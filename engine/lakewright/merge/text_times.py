@@ -43,9 +43,10 @@ def refuse_unsortable_times(texts: pa.Array, keys: Positions, key_count: int, re
     if len(found := np.flatnonzero(either_is(_NEVER_SORTED) | (unlike & either_is(_YEAR_FIRST)))):
         pair = found[0]
         raise DataError(
-            f"Ordering column {name!r} is text, and for the key {record_keys[rows[pair]].as_py()!r} holds the times "
-            f"{earlier[pair].as_py()!r} and {later[pair].as_py()!r}, which do not sort as text. Nothing was written: "
-            "spell all alike, year first and on a 24-hour clock, or migrate the table with a timestamp there."
+            f"Ordering column {name!r} is text, and for one key holds times which do not sort as text. "
+            "Nothing was written: spell all alike, year first and on a 24-hour clock, or migrate the table with a "
+            "timestamp there.",
+            values=f"key {record_keys[rows[pair]].as_py()!r}: {earlier[pair].as_py()!r} and {later[pair].as_py()!r}",
         )
 
 

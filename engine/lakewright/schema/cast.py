@@ -48,9 +48,10 @@ def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
         return _cast_plain(values, target)
     except pa.ArrowInvalid as error:
         raise DataError(
-            f"Column {path!r} is {source}, and has a value that the table's {target} cannot hold exactly ({error}). "
-            "Round or correct it, or migrate the table to a wider type."
-        ) from error
+            f"Column {path!r} is {source}, and has a value that the table's {target} cannot hold exactly. "
+            "Round or correct it, or migrate the table to a wider type.",
+            values=error,
+        ) from None
 
 
 def refuse_nulls(null_count: int, field: pa.Field, path: str) -> None:

@@ -24,8 +24,9 @@ def convert(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
         shown = _first_refused(values, target)
     spelling = ", such as 2026-03-01 10:00:00" if types.is_string(source) and types.is_timestamp(target) else ""
     raise DataError(
-        f"Column {name!r} holds {shown!r:.80}, which is not exactly a value of {target}{spelling}. "
-        "Correct it, or choose another type."
+        f"Column {name!r} holds a value that is not exactly a value of {target}{spelling}. "
+        "Correct it, or choose another type.",
+        values=repr(shown),
     )
 
 

@@ -75,7 +75,7 @@ def _wall_clock(values: pa.Array, rule: TimeFolders) -> pa.Array:
         times = pc.replace_with_mask(times, fits, _parsed(parts.drop_null(), rule))
         left = pc.and_not(left, fits)
     if left.true_count:
-        raise ValueError(f"{values.filter(left)[0].as_py()!r:.80} is not spelt as {' or '.join(rule.input_patterns)}")
+        raise ValueError(f"a value is not spelt as {' or '.join(rule.input_patterns)}")
     return times
 
 
@@ -83,8 +83,8 @@ def _millis(values: pa.Array, tick_ns: int) -> pa.Array:
     ticks = (values.cast(pa.int32()) if types.is_date(values.type) else values).cast(pa.int64(), safe=False)
     millis = pc.multiply_checked(ticks, tick_ns // 10**6) if tick_ns >= 10**6 else pc.divide(ticks, 10**6 // tick_ns)
     # Arrow's years wrap around, so a number in the wrong unit could get any folder.
-    if len(far := ticks.filter(pc.or_(pc.less(millis, _FIRST_MILLI), pc.greater(millis, _LAST_MILLI)))):
-        raise ValueError(f"{far[0]} is no time in the years 1 to 9999")
+    if pc.or_(pc.less(millis, _FIRST_MILLI), pc.greater(millis, _LAST_MILLI)).true_count:
+        raise ValueError("a value is no time in the years 1 to 9999")
     return millis
 
 

@@ -122,7 +122,7 @@ def _refuse_ambiguous(keys: pa.ChunkedArray, text: pa.ChunkedArray, name: str, f
         ambiguous = pc.or_(ambiguous, pc.match_substring(text, f",{next_name}:"))
     if len(found := text.filter(ambiguous)):
         raise DataError(
-            f"Key column {name!r} holds {found[0].as_py()!r}, with which two different keys would be stored alike, "
-            f"as {keys.filter(ambiguous)[0].as_py()!r}. "
-            "Change that value, or key the table on other columns."
+            f"Key column {name!r} holds a value with which two different keys would be stored alike. "
+            "Change that value, or key the table on other columns.",
+            values=f"{found[0].as_py()!r}, stored as {keys.filter(ambiguous)[0].as_py()!r}",
         )

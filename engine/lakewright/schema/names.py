@@ -23,8 +23,12 @@ def by_folded_name(named: Mapping[str, _Value]) -> dict[str, _Value]:
 
 
 def check_distinct(names: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in names:
-        if fold(name) in seen:
-            raise DataError(f"{seen[fold(name)]!r} and {name!r} name the same column. Rename or remove one.")
-        seen[fold(name)] = name
+    """Refuse two names of one column. They are given by place: in a file that lacks its header, they are values."""
+    seen: dict[str, tuple[int, str]] = {}
+    for place, name in enumerate(names, start=1):
+        first_place, first = seen.setdefault(fold(name), (place, name))
+        if first_place != place:
+            raise DataError(
+                f"fields {first_place} and {place} name the same column. Rename or remove one.",
+                values=f"{first!r} and {name!r}",
+            )

@@ -117,24 +117,25 @@ def lacks_partition_value(rows: pa.Table, contract: TableContract) -> Mask:
 def _as_times(values: pa.Array, name: str) -> pa.Array:
     try:
         return values.cast(pa.timestamp("us"))
-    except pa.ArrowInvalid as error:
+    except pa.ArrowInvalid:
         raise DataError(
             f"Partition column {name!r} holds a date too far from today to have a folder, as `infinity` is. "
             "Nothing was written: correct it, or make it null."
-        ) from error
+        ) from None
 
 
 def _texts(rows: pa.Table, field: PartitionField, conventions: Conventions) -> pa.DictionaryArray:
     column = flat(rows[field.column])
     if rule := conventions.time_folders.get(field.column):
+        refusal = f"Partition column {field.column!r} gives no folder: {{}}. Nothing was written: correct it."
+        if not rule.pattern:
+            raise DataError(refusal.format("the key generator's output.dateformat is not known"))
         try:
-            if not rule.pattern:
-                raise ValueError("the key generator's output.dateformat is not known")
             return time_folders(column, rule)
+        except pa.ArrowInvalid as error:
+            raise DataError(refusal.format("a value is not a valid time"), values=error) from None
         except ValueError as error:
-            raise DataError(
-                f"Partition column {field.column!r} gives no folder: {error}. Nothing was written: correct it."
-            ) from error
+            raise DataError(refusal.format(error)) from None
     if field.unit:
         column = pc.floor_temporal(_as_times(column, field.column), unit=field.unit)
     encoded = pc.dictionary_encode(column, null_encoding="encode")
@@ -158,14 +159,16 @@ def _folder(name: str, text: str | None, conventions: Conventions, is_alone: boo
     parts = folder.split("/")
     if max(len(part.encode()) for part in parts) > MAX_FOLDER_BYTES:
         raise DataError(
-            f"Partition column {name!r} holds {value[:40]!r}…, too long for a folder's name "
-            f"({MAX_FOLDER_BYTES} bytes). Shorten it, or partition by another column."
+            f"Partition column {name!r} holds a value too long for a folder's name "
+            f"({MAX_FOLDER_BYTES} bytes). Shorten it, or partition by another column.",
+            values=f"{value[:40]!r}…",
         )
     # Where the path alone holds the values, a slash would also shift them to other columns.
     is_ambiguous = len(parts) > 1 and len(conventions.dropped_columns) > 1
     if is_ambiguous or any(map(_UNSAFE.search, parts)):
         raise DataError(
-            f"Partition column {name!r} holds {text!r:.80}, which this table would use as a path, and no safe one. "
-            "Nothing was written: correct it, or migrate the table, whose copy escapes such values."
+            f"Partition column {name!r} holds a value which this table would use as a path, and no safe one. "
+            "Nothing was written: correct it, or migrate the table, whose copy escapes such values.",
+            values=repr(text),
         )
     return folder

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.source import SourceConfig
-from lakewright.errors import ConfigError, DataError, InputError, RetryableError
+from lakewright.errors import AmbiguityError, ConfigError, InputError, RetryableError
 from lakewright.format.instants import Instant
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects
 from lakewright.ingest.typing.inference import filled
@@ -22,10 +22,6 @@ ReadSideFile = Callable[[str], bytes]
 
 class SourceChangedError(RetryableError):
     """The input moved under a batch that was being read. Ask the source for its next batch again."""
-
-
-class DoubtError(DataError):
-    """A column's values have more than one reading, and the project file must say which."""
 
 
 class OutgrownError(Exception):
@@ -73,7 +69,7 @@ class InferredSchema:
 
     def refuse_doubt(self, name: str, kind: pa.DataType) -> None:
         if kind == pa.string() and name in self.doubts:
-            raise DoubtError(f"{self.doubts[name]}. To keep it as text, declare it as a string under `columns`.")
+            raise AmbiguityError(f"{self.doubts[name]}. To keep it as text, declare it as a string under `columns`.")
 
 
 class Source(Protocol):

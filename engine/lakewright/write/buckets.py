@@ -42,9 +42,10 @@ def buckets_of(rows: pa.Table, contract: TableContract) -> Positions:
     hashes, doubtful = key_hashes(rows, contract)
     if doubtful.any():
         raise DataError(
-            f"The key {rows[RECORD_KEY].filter(doubtful)[0].as_py()!r} has a comma "
+            f"A key in {', '.join(contract.key)} has a comma "
             f"{'and' if contract.version >= 8 else 'or'} a colon, so Spark would look for it in another bucket. "
-            "Change it, or use a table without buckets."
+            "Change it, or use a table without buckets.",
+            values=repr(rows[RECORD_KEY].filter(doubtful)[0].as_py()),
         )
     return hashes % (contract.buckets or 1)
 

@@ -51,7 +51,9 @@ def read_input(data: ArrowStream) -> Iterator[pa.Table]:
     except Exception as error:
         if is_reader and not isinstance(error, pa.ArrowException):
             raise
-        raise DataError(f"The input could not be read as Arrow: {error}. Nothing was written.") from error
+        raise DataError(
+            f"The input could not be read as Arrow: {type(error).__name__}. Nothing was written.", values=error
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -157,11 +159,8 @@ def _refuse_rows(faulty: pa.ChunkedArray, first_row: int, fault: str, keys: pa.C
         rows = ", ".join(str(first_row + row + 1) for row in first.to_pylist()) + " and more" * (
             len(found) > _ROWS_NAMED
         )
-        named = (
-            ""
-            if keys is None
-            else f", with the key{plural} {', '.join(f'{key!r:.80}' for key in keys.take(first).to_pylist())}"
-        )
+        named = None if keys is None else f"key{plural} {', '.join(map(repr, keys.take(first).to_pylist()))}"
         raise DataError(
-            f"{fault} in row{plural} {rows} (counted from 1){named}. Nothing was written: correct or drop such rows."
+            f"{fault} in row{plural} {rows} (counted from 1). Nothing was written: correct or drop such rows.",
+            values=named,
         )

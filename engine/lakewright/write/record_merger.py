@@ -173,10 +173,10 @@ class RecordMerger:
             ):
                 raise DataError("its result must have a row for each key that it was given, in the same order")
         except Exception as error:
-            cause = error if isinstance(error, DataError) else f"{type(error).__name__}: {error}"
+            cause, values = (error, error.values) if isinstance(error, DataError) else (type(error).__name__, error)
             raise DataError(
-                f"The merge rule {rule.name} failed: {cause}. Nothing was written: correct the rule."
-            ) from error
+                f"The merge rule {rule.name} failed: {cause}. Nothing was written: correct the rule.", values=values
+            ).with_traceback(error.__traceback__) from None
         return merged
 
     @cached_property

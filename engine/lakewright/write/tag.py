@@ -198,10 +198,11 @@ class Tagger:
         for table in (entries, rows):
             if (found := table.filter(pc.and_not(pc.is_in(table[RECORD_KEY], suspects), table[DELETED]))).num_rows:
                 raise DataError(
-                    f"A delete of the key {found[RECORD_KEY][0].as_py()!r} has a null partition value, but that key "
-                    f"is in {found[PARTITION_PATH][0].as_py()!r}, and keys are unique only within a partition here. "
+                    "A delete has a null partition value, but its key is in another partition, "
+                    "and keys are unique only within a partition here. "
                     f"Nothing was written: give deletes their {', '.join(contract.partition_columns)} (in Postgres, "
-                    "with REPLICA IDENTITY FULL), or migrate the table to key_scope 'table'."
+                    "with REPLICA IDENTITY FULL), or migrate the table to key_scope 'table'.",
+                    values=f"key {found[RECORD_KEY][0].as_py()!r} in {found[PARTITION_PATH][0].as_py()!r}",
                 )
 
 

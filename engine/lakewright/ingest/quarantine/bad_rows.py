@@ -26,12 +26,13 @@ class NewColumnError(DataError):
 class BadRowsError(DataError):
     """Certain rows of a batch cannot be stored. `reasons` looks for them, and gives at least one by its index."""
 
-    def __init__(self, reasons: Callable[[], dict[int, str]]) -> None:
+    def __init__(self, reasons: Callable[[], dict[int, DataError]]) -> None:
+        super().__init__("some rows cannot be stored")
         self.reasons = reasons
 
 
 def sift(
-    batch: pa.RecordBatch, work: Callable[[pa.RecordBatch], pa.Table], set_aside: Callable[[int, str], None]
+    batch: pa.RecordBatch, work: Callable[[pa.RecordBatch], pa.Table], set_aside: Callable[[int, DataError], None]
 ) -> Iterator[pa.Table]:
     """What `work` makes of the rows that it takes, in order. Where its error names no row, halving finds them."""
     waiting = [(batch, np.arange(batch.num_rows))]
@@ -52,14 +53,15 @@ def sift(
             if middle := len(indexes) // 2:
                 waiting += [(rows[middle:], indexes[middle:]), (rows[:middle], indexes[:middle])]
             else:
-                set_aside(int(indexes[0]), _ABOUT_THE_WRITE.sub("", str(error)).rstrip("."))
+                message = _ABOUT_THE_WRITE.sub("", str(error)).rstrip(".")
+                set_aside(int(indexes[0]), DataError(message, values=error.values))
         else:
             yield done
 
 
-def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, reason: str) -> Rejected:
+def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: DataError) -> Rejected:
     if rows.origin:
-        return replace(rows.origin(index), reason=reason)
+        return replace(rows.origin(index), reason=str(error), values=error.values)
     # A slice would bring its whole dictionary along.
     fields = [field.with_type(decoded(values).type) for field, values in zip(row.schema, row.columns, strict=True)]
     schema = pa.schema(fields, {_IS_TEXT: b"true"} if rows.is_text else None)
@@ -67,7 +69,7 @@ def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, reason: st
     with pa.ipc.new_stream(context := pa.BufferOutputStream(), schema) as writer:
         writer.write(row)
     raw = rows.raw(index) if rows.raw else _as_json(row)
-    return Rejected(f"{part}: row {index + 1}", raw, reason, context.getvalue().to_pybytes())
+    return Rejected(f"{part}: row {index + 1}", raw, str(error), context.getvalue().to_pybytes(), error.values)
 
 
 def replayed_parts(rejected: Sequence[Rejected], rejects: Rejects) -> list[Part]:

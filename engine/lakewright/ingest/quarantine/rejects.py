@@ -23,6 +23,7 @@ class Rejected:
     raw: bytes
     reason: str
     context: bytes = b""  # whatever else its source needs to replay it
+    values: str | None = None  # as in `DataError`: for the quarantine, and for no message
 
     @property
     def size(self) -> int:
@@ -62,5 +63,6 @@ class Rejects:
         first = self.rows[0]
         return TooManyRejectsError(
             f"{first.position}, {first.reason.rstrip('.')}. The source stopped, and nothing of this batch was written: "
-            f"{len(self.rows):,} of the {self._seen:,} rows read cannot be stored, which is {limit}."
+            f"{len(self.rows):,} of the {self._seen:,} rows read cannot be stored, which is {limit}.",
+            values=first.values or first.raw[:200].decode(errors="replace"),
         )

@@ -118,11 +118,11 @@ def _released(
     rows = list(quarantine)
     if not tried <= {row.rejected.position for row in rows if row.after == after}:
         raise BusyError(f"Another process is replaying or dropping the quarantine of {source!r}. Run this again.")
-    reasons = {each.position: each.reason for each in rejects.rows}
+    still_bad = {each.position: each for each in rejects.rows}
     kept = []
     for row in rows:
         if row.after != after or row.rejected.position not in tried:
             kept.append(row)
-        elif reason := reasons.get(row.rejected.position):
-            kept.append(replace(row, rejected=replace(row.rejected, reason=reason)))
+        elif again := still_bad.get(row.rejected.position):
+            kept.append(replace(row, rejected=replace(row.rejected, reason=again.reason, values=again.values)))
     return [quarantine.holding(kept)]

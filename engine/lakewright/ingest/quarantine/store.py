@@ -115,9 +115,10 @@ def _as_table(rows: Sequence[QuarantinedRow]) -> pa.Table:
     def text(value: str) -> str:
         return value.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
-    values = [
-        (text(r.position), r.raw, text(r.reason), r.context, row.after, row.set_aside_at)
-        for row in rows
-        for r in [row.rejected]
-    ]
+    def record(row: QuarantinedRow) -> tuple[object, ...]:
+        rejected = row.rejected
+        reason = f"{rejected.reason} ({rejected.values})" if rejected.values else rejected.reason
+        return text(rejected.position), rejected.raw, text(reason), rejected.context, row.after, row.set_aside_at
+
+    values = list(map(record, rows))
     return pa.table(list(zip(*values, strict=True)), schema=_SCHEMA) if values else _SCHEMA.empty_table()

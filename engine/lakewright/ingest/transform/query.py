@@ -1,6 +1,7 @@
 """A source's `transform`: one DuckDB query over the rows of a file or a batch, which it calls `source`."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 
 import duckdb
@@ -52,6 +53,13 @@ def _cause(error: Exception, query: str) -> str:
     return cause(message)
 
 
+def _failed_on_rows(error: Exception, query: str) -> DataError:
+    """DuckDB's message quotes the values that it failed on, so ours takes only its opening words, the kind of error."""
+    message = _cause(error, query)
+    kind = "".join(re.findall(r"\A[A-Za-z ]+? Error(?=:)", message)) or type(error).__name__
+    return DataError(f"its `transform` failed on a value: {kind}", values=message)
+
+
 def check_query(query: str) -> None:
     """Refuse anything but one query. This needs no rows."""
     try:
@@ -65,9 +73,6 @@ def check_query(query: str) -> None:
 def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
     """Raise DataError at once if the query does not suit the columns."""
 
-    def failed(error: Exception) -> DataError:
-        return DataError(f"its `transform` failed: {_cause(error, query)}")
-
     def batches() -> Iterator[pa.RecordBatch]:
         source = _Input(rows)
         with workspace.connect() as connection:
@@ -75,7 +80,7 @@ def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
                 connection.register("source", source)
                 yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
-                raise source.error or failed(error) from None
+                raise source.error or _failed_on_rows(error, query) from None
 
     check_query(query)
     with workspace.connect() as connection:
@@ -85,5 +90,7 @@ def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
             schema = relation.limit(0).to_arrow_table().schema
             schema = pa.schema([field.with_name(name) for field, name in zip(schema, relation.columns, strict=True)])
         except (duckdb.Error, pa.ArrowException) as error:
-            raise failed(error) from None
+            # The names that DuckDB suggests are values, if the file lacks its header.
+            message = _cause(error, query)
+            raise DataError(f"its `transform` failed: {message.partition(' Candidate ')[0]}", values=message) from None
     return Rows(schema, batches, is_text=False)

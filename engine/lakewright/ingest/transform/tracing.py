@@ -84,7 +84,7 @@ class TracedQuery:
             return after(result)
         except BadRowsError as error:
             found = error.reasons()
-            reasons = {int(origins[row]): f"in the transform's result, {reason}" for row, reason in found.items()}
+            reasons = {int(origins[row]): found[row].prefixed("in the transform's result, ") for row in found}
             raise BadRowsError(lambda: reasons) from None
 
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.ingest.typing.parsing import COMMA_REMEDY, NUMBER_WITH_COMMA, ColumnParser
-from lakewright.ingest.typing.times import DAY_OR_MONTH_FIRST, readings
+from lakewright.ingest.typing.times import DAY_OR_MONTH_FIRST, possible_formats
 from lakewright.schema.names import fold
 from lakewright.schema.times import INSTANT
 from lakewright.sources.rows import QUOTED
@@ -26,7 +26,10 @@ _MOST_STRAYS = 3
 class Guess:
     """One column, or one place in a nested one. It learns from any number of batches and files."""
 
-    def __init__(self, parser: ColumnParser) -> None:
+    def __init__(self, parser: ColumnParser, is_nested: bool = False) -> None:
+        self._is_nested = is_nested
+        self._rows_seen = 0
+        self._first_stray = ""  # where it is
         self._parser = parser
         self._candidates = list(_SIGNS)
         self._shape: pa.DataType = pa.null()
@@ -35,16 +38,16 @@ class Guess:
         self._unclear: str | None = None
         self._has_text = False
         self._strays: dict[str, int] = {}  # the values that are no number or time, and how often each occurs
-        self._value_count = 0
-        self.example: str | None = None
+        self.value_count = 0
 
     def learn(self, values: pa.Array, field: pa.Field) -> None:
         if pa.types.is_nested(field.type):
             self._shape = field.type
             for inner, inner_values in _children(values, field.type):
-                _, guess = self._children.setdefault(fold(inner.name), (inner.name, Guess(self._parser)))
+                _, guess = self._children.setdefault(fold(inner.name), (inner.name, Guess(self._parser, True)))
                 guess.learn(inner_values, inner)
             return
+        self._rows_seen += len(values)
         self._has_text = self._has_text or self._parser.has_text(values)
         if not self._candidates and self._has_words and len(self._strays) > _MOST_STRAYS:
             return
@@ -53,8 +56,7 @@ class Guess:
         present, counts = present.drop_null(), counts.filter(present.is_valid())
         if not len(present):
             return
-        self.example = self.example or present[0].as_py()
-        self._value_count += pc.sum(counts).as_py()
+        self.value_count += pc.sum(counts).as_py()
         self._candidates = [
             candidate
             for candidate in self._candidates
@@ -64,6 +66,9 @@ class Guess:
         ]
         if not self._candidates:
             self._note_strays(present, counts, quoted=field.metadata == QUOTED)
+        if self._strays and not self._first_stray:
+            row = self._rows_seen - len(values) + pc.index(self._parser.present(values), min(self._strays)).as_py() + 1
+            self._first_stray = "all" if self._is_nested else f"that of row {row}"
         if not self._candidates and not self._has_words:
             unclear = f"{DAY_OR_MONTH_FIRST}|{NUMBER_WITH_COMMA}"
             self._has_words = not pc.all(pc.match_substring_regex(present, f"{unclear}|{_NUMBER_OR_TIME}")).as_py()
@@ -77,7 +82,7 @@ class Guess:
 
     def type(self, keep_text: bool) -> pa.DataType:
         """The null type if there is nothing to go by. With `keep_text`, a column of only `NA` is text instead."""
-        if not self._children and self._value_count:
+        if not self._children and self.value_count:
             return next(iter(self._candidates), pa.string())
         if not self._children:
             return pa.string() if keep_text and self._has_text else pa.null()
@@ -92,17 +97,17 @@ class Guess:
         if (
             self._has_words
             and 0 < len(self._strays) <= _MOST_STRAYS
-            and 2 * sum(self._strays.values()) < self._value_count
+            and 2 * sum(self._strays.values()) < self.value_count
         ):
             return (
-                f"most values are numbers or times, but not {next(iter(self._strays))!r:.80}. "
+                f"most values are numbers or times, but not {self._first_stray}. "
                 "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
             )
         if self._has_words or self._unclear is None:
             return None
         if "," in self._unclear and ":" not in self._unclear:
-            return f"{self._unclear!r} has a comma. {COMMA_REMEDY}"
-        return f"{self._unclear!r} {meanings}" if (meanings := readings(self._unclear)) else None
+            return f"a number has a comma. {COMMA_REMEDY}"
+        return f"a date {formats}" if (formats := possible_formats(self._unclear)) else None
 
 
 def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.DataType:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.column_types import type_name
+from lakewright.errors import AmbiguityError, DataError
 from lakewright.execution.sql import Workspace
-from lakewright.ingest.typing.times import parse_instants, readings
+from lakewright.ingest.typing.times import parse_instants, possible_formats
 from lakewright.schema.convert import significant_digits
 from lakewright.schema.names import fold
 
@@ -28,11 +29,11 @@ COMMA_REMEDY = "For a decimal comma set `decimal_separator: ','`; remove thousan
 class BadValueError(Exception):
     """A value does not fit its column. The decoder adds the file and the column."""
 
-    def __init__(self, problem: Callable[[], str]) -> None:
+    def __init__(self, problem: Callable[[], DataError]) -> None:
         self._problem = problem
 
     @property
-    def problem(self) -> str:
+    def problem(self) -> DataError:
         """Worked out only when asked for: most callers only test whether values fit."""
         return self._problem()
 
@@ -51,7 +52,7 @@ class ColumnParser:
         """Parse the text in `values`, at any depth. What is not text is left as it is."""
         return self._parse(values, target)
 
-    def problems(self, values: pa.Array, target: pa.DataType, most: int) -> dict[int, str]:
+    def problems(self, values: pa.Array, target: pa.DataType, most: int) -> dict[int, DataError]:
         """Why rows do not fit, by index. Stops after `most` different values."""
         if pa.types.is_nested(values.type):
             return dict(islice(self._refused(values, target, 0), most))
@@ -60,7 +61,7 @@ class ColumnParser:
         rows = pc.indices_nonzero(pc.is_in(distinct.indices, pa.array(list(found), pa.int32())))
         return dict(zip(rows.to_pylist(), map(found.__getitem__, distinct.indices.take(rows).to_pylist()), strict=True))
 
-    def _refused(self, values: pa.Array, target: pa.DataType, start: int) -> Iterator[tuple[int, str]]:
+    def _refused(self, values: pa.Array, target: pa.DataType, start: int) -> Iterator[tuple[int, DataError]]:
         try:
             self._parse(values[:16], target)
             self._parse(values, target)
@@ -183,25 +184,34 @@ class ColumnParser:
         _forbid(pc.match_substring_regex(text, r"[eE][-+]?([4-9]\d|[1-9]\d\d)$"))
         return text.cast(pa.decimal256(76, scale)).cast(target)
 
-    def _problem(self, value: str, target: pa.DataType) -> str:
-        shown, wanted = f"{value!r:.80}", type_name(target)
+    def _problem(self, value: str, target: pa.DataType) -> DataError:
+        ambiguity = self._ambiguity(value, target)
+        error = AmbiguityError if ambiguity else DataError
+        return error(f"the value {ambiguity or self._misfit(value, target)}", values=f"{value!r:.80}")
+
+    def _ambiguity(self, value: str, target: pa.DataType) -> str | None:
         if pa.types.is_temporal(target):
-            if self.time_format:
-                return f"{shown} is not a {wanted} in the format {self.time_format!r}"
-            return f"{shown} " + (
-                readings(value)
-                or f"is not a {wanted} such as 2026-03-01T10:00:00Z, to the microsecond at most. "
+            return None if self.time_format else possible_formats(value)
+        if re.match(NUMBER_WITH_COMMA, value) and not (pa.types.is_nested(target) or pa.types.is_binary(target)):
+            return f"is not a plain {type_name(target)}. {COMMA_REMEDY}"
+        return None
+
+    def _misfit(self, value: str, target: pa.DataType) -> str:
+        wanted = type_name(target)
+        if pa.types.is_temporal(target) and self.time_format:
+            return f"is not a {wanted} in the format {self.time_format!r}"
+        if pa.types.is_temporal(target):
+            return (
+                f"is not a {wanted} such as 2026-03-01T10:00:00Z, to the microsecond at most. "
                 "For another spelling, or an epoch number, set the source's `time_formats`"
             )
         if pa.types.is_nested(target) or pa.types.is_binary(target):
-            return f"{shown} is text, and the column is {wanted}. Convert it in a `transform`"
-        if re.match(NUMBER_WITH_COMMA, value):
-            return f"{shown} is not a plain {wanted}. {COMMA_REMEDY}"
+            return f"is text, and the column is {wanted}. Convert it in a `transform`"
         if not self.declared and ColumnParser(self.workspace, declared=True).fits(pa.array([value]), target):
-            return f"{shown} would lose digits as {wanted}. If that is right, declare the type under `columns`"
+            return f"would lose digits as {wanted}. If that is right, declare the type under `columns`"
         own = next((kind for kind in (pa.int64(), pa.float64()) if self.fits(pa.array([value]), kind)), pa.string())
         return (
-            f"{shown} does not fit the column's type, {wanted}: it reads as {type_name(own)}. "
+            f"does not fit the column's type, {wanted}: it reads as {type_name(own)}. "
             "Correct the file, or see `columns` and `transform`"
         )
 

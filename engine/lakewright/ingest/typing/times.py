@@ -13,7 +13,6 @@ from lakewright.schema.times import INSTANT, from_year_first
 
 # A day and a month that are both numbers, in an order that the text does not tell.
 DAY_OR_MONTH_FIRST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)(?:[ T,]+\d{1,2}:\d\d.*)?$"
-FORMAT_REMEDY = "Give the column's format under the source's `time_formats`"
 
 _NAMED_MONTH = r"^(\d{1,2}[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9} \d{1,2},? )\d{4}"
 _NAMED_MONTH_FORMATS = [
@@ -45,25 +44,23 @@ def has_clock(time_format: str) -> bool:
     return bool(re.search(r"^epoch_|%-?[HIMSTXc]", time_format))
 
 
-def readings(value: str) -> str | None:
-    """For a date such as 01/03/2026: what it may mean, and the `time_formats` entry for each meaning."""
+def possible_formats(value: str) -> str | None:
+    """Say which `time_formats` entries could read a date such as 01/03/2026, or return None if none could."""
     found = re.match(DAY_OR_MONTH_FIRST, value.strip())
     if not found:
         return None
     first, separator, second, year = int(found[1]), found[2], int(found[3]), found[4]
     rest = "%Y" if len(year) == 4 else "%y"
     rest += {0: "", 1: " %H:%M"}.get(value.count(":"), " %H:%M:%S")
+    orders = (("day", first, second, ("%d", "%m")), ("month", second, first, ("%m", "%d")))
     options = [
-        f"{day} {_MONTHS[month - 1]} {year} ('{separator.join([*order, rest])}')"
-        for day, month, order in ((first, second, ("%d", "%m")), (second, first, ("%m", "%d")))
+        f"its {leader} first ('{separator.join([*order, rest])}')"
+        for leader, day, month, order in orders
         if 1 <= month <= 12 and 1 <= day <= 31
     ]
     if not options:
         return None
-    return f"may be {' or '.join(options)}. {FORMAT_REMEDY}"
-
-
-_MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+    return f"may have {' or '.join(options)}. Give the column's format under the source's `time_formats`"
 
 
 def _from_epoch(text: pa.Array, unit: str) -> pa.Array:

@@ -14,10 +14,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import TextIO
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
@@ -25,21 +25,28 @@ from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path
 from lakewright.ingest.quarantine.rejects import Rejected
 from lakewright.schema.names import check_distinct, fold
 from lakewright.sources.codecs.dms import DMS_OPERATION, is_dms_load
-from lakewright.sources.codecs.line_ends import ends_inside, mixes_line_ends, split_rows, with_line_feeds
+from lakewright.sources.codecs.line_ends import (
+    MAX_LINE_BYTES,
+    TOO_LONG,
+    UNCLOSED_QUOTE,
+    ends_inside,
+    has_regular_line_ends,
+    split_rows,
+    with_line_feeds,
+)
 from lakewright.sources.rows import Rows, Spellings
 
-MAX_LINE_BYTES = 16 * 2**20
 MAX_LINES_ABOVE_HEADER = 30
 _DELIMITERS = ",;\t|"
 _OPERATIONS = (["I"], ["U"], ["D"])
 _MAX_REJECTS = 10_000
 _UNNAMED = "has more fields a row than the source's `columns` name. Add the new ones."
 _REMEDIES = {
-    "INVALID ENCODING": "is not UTF-8. Set the source's `encoding`, such as cp1252",
+    "INVALID ENCODING": "is not UTF-8. Set the source's `encoding`, such as cp1252 or utf-16",
     "MISSING COLUMNS": "has fewer fields than the header. If it is still being written, run again when it is done",
     "TOO MANY COLUMNS": "has more fields than the header. Put quotes around a value that holds the separator",
-    "UNQUOTED VALUE": 'has a quote that is not closed. Inside quotes, write a quote as ""',
-    "LINE SIZE OVER MAXIMUM": f"is longer than {MAX_LINE_BYTES // 2**20} MiB, or has a quote that is not closed",
+    "UNQUOTED VALUE": UNCLOSED_QUOTE,
+    "LINE SIZE OVER MAXIMUM": TOO_LONG,
 }
 
 
@@ -55,11 +62,6 @@ class _Header:
     top: list[str]  # the file's lines, to the header's last
     spare: tuple[str, ...] = ()  # where there is no header: the last columns, which the first row lacks
     is_padded: bool = False  # a row may lack the last fields
-
-    @property
-    def delimiter_bytes(self) -> str:
-        """For a file that is read as Latin-1, which lets any byte through."""
-        return self.delimiter.encode().decode("latin-1")
 
     @property
     def spaced(self) -> bool:
@@ -86,22 +88,39 @@ def open_csv(
     header = _find_header(path, config.delimiter or _DELIMITERS, known)
     if config.format == "dms":
         header = _dms_header(path, header, config, known)
+    elif header and known and not config.transform and not any(fold(name) in known for name in header.names):
+        # What was taken for the header may be a row, whose values must not pass for names in later errors.
+        raise DataError(
+            f"has no header that names any of the columns {', '.join(known):.300}. Add one, or correct the `key`.",
+            values=header.fields,
+        )
     if header is None:
         yield Rows(pa.schema([]), lambda: iter(()), is_text=True)
-    elif header.is_plain and not mixes_line_ends(path):
+    elif header.is_plain and has_regular_line_ends(path, header.delimiter):
         yield _read_below(header, path, workspace)
     else:
         # A stray quote or line break in the lines that DuckDB skips makes it skip the whole file, with no error.
-        with (
-            path.open(encoding="latin-1", newline="") as lines,
-            tempfile.NamedTemporaryFile("w", encoding="latin-1", newline="", dir=workspace.scratch) as copy,
-        ):
+        with tempfile.NamedTemporaryFile(dir=workspace.scratch) as copy, _open_text(path) as lines:
             for _ in header.top:
                 lines.readline()
-            copy.write("-\n" * header.line)
-            copy.writelines(with_line_feeds(lines, header.delimiter_bytes, MAX_LINE_BYTES))
+            copy.write(b"-\n" * header.line)
+            copy.writelines(map(_as_bytes, with_line_feeds(lines, header.delimiter, header.line + 1)))
             copy.flush()
             yield _read_below(header, Path(copy.name), workspace)
+
+
+def _open_text(path: Path) -> TextIO:
+    """The file is in UTF-8 by now. Bytes that are not pass through, so that the parser can name their line."""
+    return path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _top_lines(path: Path) -> list[str]:
+    with _open_text(path) as stream:
+        return io.StringIO(stream.read(2**17 - 1), newline="").readlines()  # the csv module's longest field
 
 
 def _read_below(header: _Header, path: Path, workspace: Workspace) -> Rows:
@@ -110,14 +129,15 @@ def _read_below(header: _Header, path: Path, workspace: Workspace) -> Rows:
     header_again = " AND ".join(f"coalesce(trim({column}), '') = {literal(name)}" for column, name in columns.items())
 
     def scan(file: Path, skip: int, fields: list[str], longest: int) -> str:
+        # The parallel reader takes a line break inside quotes for a row's end, at the edges of its buffers.
         return f"""
             FROM read_csv(
                 {path_literal(file)}, auto_detect = false, header = false, skip = {skip},
                 columns = {{{", ".join(f"{field}: 'VARCHAR'" for field in fields)}}},
                 delim = {literal(header.delimiter)}, quote = '"', escape = '"', allow_quoted_nulls = false,
                 compression = 'none', hive_partitioning = false, max_line_size = {longest},
-                buffer_size = {2 * longest}, store_rejects = true, rejects_limit = {_MAX_REJECTS}
-                {", null_padding = true, parallel = false" * header.is_padded}
+                buffer_size = {2 * longest}, store_rejects = true, rejects_limit = {_MAX_REJECTS},
+                null_padding = {header.is_padded}, parallel = false
             )
             WHERE NOT ({empty_row}) AND NOT ({header_again if len(columns) > 1 else "false"})
         """
@@ -130,7 +150,7 @@ def _read_below(header: _Header, path: Path, workspace: Workspace) -> Rows:
             try:
                 yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
-                raise DataError(f"not valid CSV: {cause(error)}") from error
+                raise DataError("not valid CSV. Check its quotes and its `encoding`.", values=cause(error)) from None
             unreadable[:] = _rejects(connection, header, path)
 
     spelt = cache(lambda: _with_spellings(header, path, workspace.scratch / "spelt.csv"))
@@ -169,16 +189,12 @@ def _read_below(header: _Header, path: Path, workspace: Workspace) -> Rows:
 
 def _with_spellings(header: _Header, path: Path, copy: Path) -> Path:
     """A copy of the rows, each with its own text as an added first field."""
-    with path.open(encoding="latin-1", newline="") as lines, copy.open("w", encoding="latin-1", newline="") as target:
-        if lines.read(3) != "\xef\xbb\xbf":
-            lines.seek(0)
+    with _open_text(path) as lines, copy.open("wb") as target:
         for _ in range(header.line):
             lines.readline()
-        for rows in split_rows(lines, header.delimiter_bytes, MAX_LINE_BYTES):
-            text = pa.array(rows, pa.string())
-            quoted = pc.replace_substring(text, '"', '""')
-            both = pc.binary_join_element_wise('"', quoted, f'"{header.delimiter_bytes}', text, "\n", "")
-            target.writelines(both.to_pylist())
+        for rows in split_rows(lines, header.delimiter, header.line + 1):
+            quoted = (row.replace('"', '""') for row in rows)
+            target.write(_as_bytes("".join(map('"{}"{}{}\n'.format, quoted, itertools.repeat(header.delimiter), rows))))
     return copy
 
 
@@ -186,8 +202,7 @@ def _dms_header(path: Path, found: _Header | None, config: SourceConfig, known: 
     """DMS writes a header only if asked to. Without one, the source's `columns` are the file's, in order."""
     if found is None:
         return None
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
-        lines = io.StringIO(stream.read(2**17 - 1), newline="").readlines()
+    lines = _top_lines(path)
     rows = {each: next(filter(any, csv.reader(lines, delimiter=each)), []) for each in config.delimiter or _DELIMITERS}
     delimiter, first = max(rows.items(), key=lambda row: (row[1][:1] in _OPERATIONS, len(row[1])))
     names = [name for name in config.columns if name != DMS_OPERATION]
@@ -213,11 +228,7 @@ def _dms_header(path: Path, found: _Header | None, config: SourceConfig, known: 
 
 def _find_header(path: Path, delimiters: str, known: Container[str]) -> _Header | None:
     """The first of the lines that name the most known columns, or of the widest if none names any."""
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
-        top = stream.read(2**17 - 1)  # the csv module's longest field
-    if 4 * top[:200].count("\0") > len(top[:200]):
-        raise DataError("not UTF-8 text. If it is UTF-16, set the source's `encoding` to utf-16.")
-    lines = io.StringIO(top, newline="").readlines()
+    lines = _top_lines(path)
     headers = []
     for delimiter in delimiters:
         reader = csv.reader(lines, delimiter=delimiter)
@@ -231,17 +242,20 @@ def _find_header(path: Path, delimiters: str, known: Container[str]) -> _Header 
         # A row can hold a column's name, as the country `ID` does, and be wider than the header above it.
         return named, min(width, 2) if named else width, -header.line, len(header.fields)
 
-    if not headers and top.strip(f"{delimiters} \t\r\n"):
+    if not headers and "".join(lines).strip(f"{delimiters} \t\r\n"):
         raise DataError(f"has no header in its first {MAX_LINES_ABOVE_HEADER} lines.")
     header = max(headers, key=rank, default=None)
-    if header and any("\ufffd" in name for name in header.names):
+    if header and re.search("[\0\udc80-\udcff]", "".join(header.names)):
         raise DataError(f"line {header.line} {_REMEDIES['INVALID ENCODING']}.")
     return header
 
 
 def _rejects(connection: duckdb.DuckDBPyConnection, header: _Header, path: Path) -> list[Rejected]:
     """The lines with too few or too many fields. Any other fault puts the whole file in doubt, and is raised."""
-    rejects = connection.sql("SELECT line, error_type::VARCHAR, csv_line FROM reject_errors ORDER BY line").fetchall()
+    # A line that is too long also seems to have too many fields, so that fault comes last.
+    rejects = connection.sql(
+        "SELECT line, error_type::VARCHAR AS kind, csv_line FROM reject_errors ORDER BY line, kind LIKE '%COLUMNS'"
+    ).fetchall()
     lines = {}  # a line is listed once for each field that it lacks
     for line, kind, text in rejects:
         if not text.strip(f"{header.delimiter} \t\r\n") and len(rejects) < _MAX_REJECTS:
@@ -250,6 +264,6 @@ def _rejects(connection: duckdb.DuckDBPyConnection, header: _Header, path: Path)
         if kind == "TOO MANY COLUMNS" and not header.top:
             raise _WidenedError(f"line {line} {_UNNAMED}")
         if "COLUMNS" not in kind or len(rejects) >= _MAX_REJECTS or ends_inside(path, raw):
-            raise DataError(f"line {line} ({text.strip()[:80]!r}) {remedy}.")
-        lines[line] = Rejected(f"line {line}", raw, f"{text.strip()[:80]!r} {remedy}")
+            raise DataError(f"line {line} {remedy}.", values=f"{text.strip()!r:.80}")
+        lines[line] = Rejected(f"line {line}", raw, f"it {remedy}")
     return list(lines.values())

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Positions
-from lakewright.sources.codecs.messages import grouped
+from lakewright.sources.codecs.messages import DecodeError, grouped
 
 _WIDEST = 31  # bytes that always fit in Arrow's 76 digits
 _MOST_BYTES, _MOST_PLACES = 2**16, 2**17  # above what PostgreSQL's numeric holds
@@ -25,7 +25,7 @@ def to_digits(unscaled: pa.Array, scales: Positions) -> pa.Array:
     """Plain text with no exponent, for numbers that no decimal type holds."""
     sizes = pc.binary_length(unscaled).fill_null(0).to_numpy()
     if sizes.max(initial=0) > _MOST_BYTES or np.abs(scales).max(initial=0) > _MOST_PLACES:
-        raise ValueError(f"a decimal has over {_MOST_PLACES:,} digits")
+        raise DecodeError(f"a decimal has over {_MOST_PLACES:,} digits")
     is_long = sizes > _WIDEST
     integers = _widened(pc.if_else(is_long, None, unscaled), pa.decimal256(76, 0)).cast(pa.string())
     if is_long.any():  # Arrow has no arithmetic for these
@@ -51,10 +51,10 @@ def _widened(unscaled: pa.Array, kind: pa.DataType) -> pa.Array:
     sizes = pc.binary_length(unscaled).fill_null(0).to_numpy()
     if not (longest := sizes.max(initial=0)):
         if unscaled.null_count < len(unscaled):
-            raise ValueError("a decimal has no bytes")
+            raise DecodeError("a decimal has no bytes")
         return pa.nulls(len(unscaled), kind)
     if longest > kind.byte_width:
-        raise ValueError(f"a number is too large for {kind}")
+        raise DecodeError(f"a number is too large for {kind}")
     _, offsets, data = unscaled.buffers()
     starts, raw = np.frombuffer(offsets, np.int32)[unscaled.offset :][: len(sizes)], np.frombuffer(data, np.uint8)
     little = np.empty((len(sizes), kind.byte_width), np.uint8)
@@ -65,5 +65,5 @@ def _widened(unscaled: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
         values.validate(full=True)
     except pa.ArrowInvalid:
-        raise ValueError(f"a number is too large for {kind}") from None
+        raise DecodeError(f"a number is too large for {kind}") from None
     return pc.if_else(unscaled.is_null(), None, values) if unscaled.null_count else values

@@ -64,8 +64,9 @@ def as_changes(rows: Rows, start: int, keep_operation: bool = False) -> Rows:
             operations = pc.utf8_upper(pc.utf8_trim_whitespace(given.cast(pa.string()))).fill_null("")
             if (bad := pc.index(pc.is_in(operations, pa.array(["I", "U", "D", ""])), False).as_py()) >= 0:
                 raise DataError(
-                    f"row {seen + bad + 1} has the operation {operations[bad].as_py()!r:.80}, not I, U or D. "
-                    "Is this a file of DMS, and are the source's `columns` in its order?"
+                    f"row {seen + bad + 1} has an operation that is not I, U or D. "
+                    "Is this a file of DMS, and are the source's `columns` in its order?",
+                    values=repr(operations[bad].as_py()),
                 )
             positions = start + np.arange(seen, seen + batch.num_rows) if start else LOAD_POSITION
             notes = pc.if_else(pc.equal(operations, ""), pa.repeat(LOAD_POSITION, batch.num_rows), positions)

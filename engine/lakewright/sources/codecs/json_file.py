@@ -134,7 +134,7 @@ def read_json(path: Path, _: SourceConfig, known: Mapping[str, pa.DataType | Non
             try:
                 yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
-                raise _not_json(error) from error
+                raise _not_json(error) from None
 
     row, row_type = _Shape(), pa.struct({name: data_type for name, data_type in known.items() if data_type})
     for batch in run(f"SELECT DISTINCT json_type(json), {_STRUCTURE} FROM {objects}"):
@@ -182,10 +182,12 @@ def _sql_type(text_type: pa.DataType) -> DuckDBPyType:
 
 
 def _not_json(error: Exception) -> DataError:
+    """DuckDB's message may quote the file, so ours takes only the line from it."""
     # DuckDB names the line after the one that it was reading, and does not count empty ones.
-    if found := re.search(r"in (?:line|record/value) (\d+): (.*?)\.(?: |$)", cause(error)):
-        return _NotRowsError(
-            f"not valid JSON near line {max(1, int(found[1]) - 1)}: {found[2]}. "
-            "If the file is still being written, run again when it is done; if it is not UTF-8, set `encoding`."
-        )
-    return _NotRowsError(f"not valid JSON: {cause(error)}")
+    lines = re.findall(r"in (?:line|record/value) (\d+):", cause(error))[:1]
+    near = "".join(f" near line {max(1, int(line) - 1)}" for line in lines)
+    return _NotRowsError(
+        f"not valid JSON{near}, or has a row of over {MAX_OBJECT_BYTES // 2**20} MiB. "
+        "If the file is still being written, run again when it is done; if it is not UTF-8, set `encoding`.",
+        values=cause(error),
+    )

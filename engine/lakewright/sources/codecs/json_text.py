@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, as_mask, flat
-from lakewright.execution.sql import cause, literal
+from lakewright.execution.sql import literal
 from lakewright.schema.cast import offsets_of
 from lakewright.sources.codecs.json_file import MAX_FIELDS
-from lakewright.sources.codecs.messages import grouped
+from lakewright.sources.codecs.messages import DecodeError, grouped
 
 
 @cache
@@ -27,8 +27,8 @@ def evaluate(texts: pa.Array, *expressions: str) -> list[pa.Array]:
     with _database().cursor() as connection:
         try:
             result = connection.from_arrow(pa.table({"j": texts})).project(named).to_arrow_table()
-        except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
-            raise ValueError(cause(error)) from None
+        except (duckdb.InvalidInputException, duckdb.ConversionException):
+            raise DecodeError("a value is not valid JSON, or not valid base64") from None
     return list(map(flat, result.columns))
 
 
@@ -56,7 +56,7 @@ def members(objects: pa.Array) -> dict[str, pa.Array]:
     are_alike = len(keys) and not keys.null_count and keys[1:].equals(keys[:-1])
     names = pc.dictionary_encode((keys[:1] if are_alike else keys).flatten())
     if len(names.dictionary) > MAX_FIELDS:
-        raise ValueError(f"an object has over {MAX_FIELDS:,} different keys")
+        raise DecodeError(f"an object has over {MAX_FIELDS:,} different keys")
     if are_alike:
         return dict(zip(names.to_pylist(), _columns(values, len(names)), strict=True))
     owners, columns = pc.list_parent_indices(keys).to_numpy(), {}
@@ -91,8 +91,8 @@ def unquoted(texts: pa.Array) -> pa.Array:
 
 
 def require(texts: pa.Array, start: str, what: str) -> None:
-    if len(others := texts.filter(pc.invert(pc.starts_with(texts, start)))):
-        raise ValueError(f"{others[0].as_py():.80} is not {what}")
+    if pc.starts_with(texts, start).false_count:
+        raise DecodeError(f"a value is not {what}")
 
 
 def _with_nulls(texts: pa.Array) -> pa.Array:

@@ -13,6 +13,7 @@ from lakewright.schema.cast import as_pairs, decoded, null_mask, offsets_of
 from lakewright.schema.times import INSTANT
 from lakewright.schema.types import MAX_DECIMAL_DIGITS
 from lakewright.sources.codecs.decimals import to_decimal, to_digits
+from lakewright.sources.codecs.messages import DecodeError, reason_for
 
 WALL_CLOCK = pa.timestamp("us")
 
@@ -34,7 +35,7 @@ class Kind:
 
 
 def logical(values: pa.Array, kind: Kind) -> pa.Array:
-    """Raise ValueError for a value that means nothing. Every place in the result may be null."""
+    """Raise DecodeError for a value that means nothing. Every place in the result may be null."""
     values = decoded(values)
     if kind.name in ("decimal", "org.apache.kafka.connect.data.Decimal") and kind.plain == "bytes":
         if 0 <= kind.scale <= kind.precision <= MAX_DECIMAL_DIGITS:
@@ -74,7 +75,7 @@ def naming(column: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, pa.ArrowNotImplementedError) as error:
-        raise ValueError(f"column {column!r:.80}: {error}") from None
+        raise DecodeError(f"column {column!r:.80}: {reason_for(error)}") from None
 
 
 def _members(values: pa.UnionArray, kind: Kind) -> pa.Array:

@@ -25,6 +25,15 @@ Problems = dict[int, str]
 Decoded = tuple[Positions, pa.Table]
 
 
+class DecodeError(ValueError):
+    """A message cannot be decoded. The text quotes none of its values."""
+
+
+def reason_for(error: Exception) -> str:
+    """Say why a message cannot be decoded. Arrow's own errors quote the value, so their text is not used."""
+    return f"{error!s:.300}" if isinstance(error, DecodeError) else "a value does not fit its type"
+
+
 @dataclass(frozen=True, slots=True)
 class Messages:
     """In order within each partition. A tombstone's value is null."""
@@ -110,11 +119,11 @@ def halving(
             if (middle := (run.start + run.stop) // 2) > run.start:
                 waiting += [slice(middle, run.stop), slice(run.start, middle)]
                 continue
-            problems[int(indexes[run.start])], found = f"{error!s:.300}", found + 1
+            problems[int(indexes[run.start])], found = reason_for(error), found + 1
             if found > _MOST_SOUGHT:
                 raise DataError(
                     f"over {_MOST_SOUGHT:,} of {len(indexes):,} messages cannot be decoded, so the source has probably "
-                    f"changed. Nothing of this batch was written. One of them: {error!s:.300}"
+                    f"changed. Nothing of this batch was written. One of them: {reason_for(error)}"
                 ) from None
         else:
             yield indexes[run], result

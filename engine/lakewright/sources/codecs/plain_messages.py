@@ -25,6 +25,7 @@ from lakewright.sources.codecs.logical_types import Kind, logical
 from lakewright.sources.codecs.messages import (
     Chunk,
     Decoded,
+    DecodeError,
     Messages,
     Problems,
     as_text,
@@ -89,13 +90,13 @@ class JsonFormat:
                 rows = read_json(Path(file.name), self.config, known, _workspace())
                 batches = [batch.cast(rows.schema) for batch in rows.batches()]
             except DataError as error:
-                raise ValueError(f"it {error}".rstrip(".")) from None
+                raise DecodeError(f"it {error}".rstrip(".")) from None
         if not rows.schema:
-            raise ValueError("it is an empty object")
+            raise DecodeError("it is an empty object")
         table = pa.Table.from_batches(batches, rows.schema)
         # One message with a number where the others have an object would spoil the column for them all.
         if table.num_rows > 1 and any(_is_spoilt(table[name], known.get(fold(name))) for name in table.column_names):
-            raise ValueError("a column holds both objects and other values")
+            raise DecodeError("a column holds both objects and other values")
         return table
 
 

@@ -46,8 +46,9 @@ class Column:
             return pa.array(map(_as_text, values), pa.string())
         except (pa.ArrowException, OverflowError, TypeError) as error:
             raise DataError(
-                f"column {self.name!r} holds a value that is no {self.type} ({error!s:.100}). "
-                "To keep it as text, declare it as a string under the source's `columns`."
+                f"column {self.name!r} holds a value that is no {self.type}. "
+                "To keep it as text, declare it as a string under the source's `columns`.",
+                values=error,
             ) from None
 
 

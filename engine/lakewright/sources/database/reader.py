@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from lakewright.config.database_url import database_url, public_name, sqlite_file, without_passwords
 from lakewright.config.source import SourceConfig
-from lakewright.errors import ConfigError, StorageError
+from lakewright.errors import ConfigError, DataError, StorageError
 from lakewright.schema.names import fold
 from lakewright.sources.database.columns import Column, read_column
 
@@ -149,6 +149,12 @@ class DatabaseTable:
                 for statement in _SESSION.get(connection.dialect.name, ()):
                     connection.exec_driver_sql(statement)
                 yield connection
+        except sa.exc.DataError as error:
+            raise DataError(
+                f"Database {public_name(self._url)} holds a value that cannot be read in its column's type. "
+                "Correct it, or declare the column as a string under the source's `columns`.",
+                values=error.orig,
+            ) from None
         except (sa.exc.SQLAlchemyError, OSError) as error:
             cause = without_passwords(str(getattr(error, "orig", error)), self._url).strip().partition("\n")[0]
             # Not chained: the driver's own error could carry the password into a traceback.

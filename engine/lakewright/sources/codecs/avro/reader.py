@@ -17,7 +17,7 @@ from lakewright.format import avro_binary
 from lakewright.sources.codecs.avro.registry import Registry
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema
 from lakewright.sources.codecs.logical_types import Kind
-from lakewright.sources.codecs.messages import Problems, grouped, halving, refuse
+from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, halving, reason_for, refuse
 
 _HEAD_BYTES = 5
 _MOST_UNKNOWN_IDS = 20
@@ -50,10 +50,10 @@ class AvroReader:
             try:
                 # Bytes that only look framed have an id each, and must not flood the registry.
                 if unknown >= _MOST_UNKNOWN_IDS and schema_id not in self._schemas:
-                    raise ValueError(f"schema {schema_id} was not looked up, after {unknown} others that are unusable")
+                    raise DecodeError(f"schema {schema_id} was not looked up, after {unknown} others that are unusable")
                 schema = self.schema(schema_id)
             except ValueError as error:
-                refuse(indexes, places, str(error), problems)
+                refuse(indexes, places, reason_for(error), problems)
                 unknown += 1
                 continue
             decode = partial(_decode, values.take(places), schema, schema_id)
@@ -82,7 +82,7 @@ def _decode(values: pa.Array, schema: WriterSchema, schema_id: int, run: slice) 
     except Exception:  # on damaged bytes it raises nearly anything
         rows = None
     if rows is None or pc.equal(rows["mark"], pa.scalar(mark, rows["mark"].type)).true_count != len(values):
-        raise ValueError(f"its bytes are not a record of schema {schema_id}")
+        raise DecodeError(f"its bytes are not a record of schema {schema_id}")
     return rows["body"]
 
 

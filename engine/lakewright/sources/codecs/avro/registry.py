@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from lakewright.config.kafka import RegistrySettings
 from lakewright.errors import ConfigError, StorageError
+from lakewright.sources.codecs.messages import DecodeError
 
 _MOST_BYTES = 4 * 2**20
 _MOST_REFERENCES = 200
@@ -29,18 +30,18 @@ class Registry:
     timeout: float
 
     def schemas(self, schema_id: int) -> list[str]:
-        """The Avro schemas that this one refers to, and then itself. Raise ValueError if there is no such schema."""
+        """The Avro schemas that this one refers to, and then itself. Raise DecodeError if there is no such schema."""
         texts: list[str] = []
         seen: set[str] = set()
 
         def add(path: str) -> None:
             seen.add(path)
             if len(seen) > _MOST_REFERENCES:
-                raise ValueError(f"schema {schema_id} refers to over {_MOST_REFERENCES} others")
+                raise DecodeError(f"schema {schema_id} refers to over {_MOST_REFERENCES} others")
             if (answer := self._get(path)) is None:
-                raise ValueError(f"the schema registry has no schema {schema_id}, or lacks one that it refers to")
+                raise DecodeError(f"the schema registry has no schema {schema_id}, or lacks one that it refers to")
             if (kind := answer.get("schemaType") or "AVRO") != "AVRO":
-                raise ValueError(f"schema {schema_id} is of type {kind!s:.20}, not Avro")
+                raise DecodeError(f"schema {schema_id} is of type {kind!s:.20}, not Avro")
             for reference in answer.get("references") or ():
                 # A version that was deleted since still describes old messages.
                 inner = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
@@ -85,7 +86,7 @@ class Registry:
         if status == 429 or status >= 500:
             raise self._unreachable(f"HTTP {status}")
         if len(body) > _MOST_BYTES:
-            raise ValueError(f"its schema has over {_MOST_BYTES // 2**20} MiB")
+            raise DecodeError(f"its schema has over {_MOST_BYTES // 2**20} MiB")
         try:
             answer = json.loads(body)
         except (ValueError, RecursionError):

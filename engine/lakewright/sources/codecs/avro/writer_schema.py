@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING
 from lakewright.sources.codecs.logical_types import Kind
+from lakewright.sources.codecs.messages import DecodeError
 
 _MAX_TYPES = 100_000
 _PRIMITIVES = {"int": "int32", "long": "int64"} | {
@@ -23,14 +24,14 @@ class WriterSchema:
 
     @classmethod
     def parse(cls, texts: Sequence[str]) -> Self:
-        """The last text is the schema, and the others define names that it uses. Raise ValueError for a bad one."""
+        """The last text is the schema, and the others define names that it uses. Raise DecodeError for a bad one."""
         parser = _Parser()
         try:
             layout, kind = [parser.parse(json.loads(text), "", 0) for text in texts][-1]
         except (KeyError, TypeError, AttributeError, RecursionError, json.JSONDecodeError) as error:
-            raise ValueError(f"its Avro schema is malformed ({error!r:.80})") from None
+            raise DecodeError(f"its Avro schema is malformed ({error!r:.80})") from None
         if kind.plain != "struct" or not kind.fields:
-            raise ValueError("its Avro schema is not that of a record with fields")
+            raise DecodeError("its Avro schema is not that of a record with fields")
         return cls(layout, kind)
 
 
@@ -43,7 +44,7 @@ class _Parser:
         # A name can stand for a type that is made of names, so a short text can describe a vast schema.
         self._count += 1
         if depth > MAX_NESTING or self._count > _MAX_TYPES:
-            raise ValueError(f"its Avro schema is recursive, nests over {MAX_NESTING} deep or has too many types")
+            raise DecodeError(f"its Avro schema is recursive, nests over {MAX_NESTING} deep or has too many types")
         if isinstance(avro, list):
             return self._union(avro, namespace, depth)
         if isinstance(avro, str):
@@ -64,7 +65,7 @@ class _Parser:
             part = "items" if plain == "array" else "values"
             layout, item = self.parse(avro[part], namespace, depth + 1)
             if plain == "array" and _takes_no_bytes(layout):  # a few bytes could then stand for endless items
-                raise ValueError("its Avro schema has an array of items that hold nothing")
+                raise DecodeError("its Avro schema has an array of items that hold nothing")
             return {"type": plain, part: layout}, Kind(plain, item=item)
         if plain == "enum":
             return {"type": plain, "name": own_name, "symbols": avro["symbols"]}, Kind("string")

@@ -26,20 +26,20 @@ def doubt(name: str, texts: pa.Array) -> str | None:
     texts = texts.drop_null()
     if not len(texts):
         return None
-    if all_match(texts, _BASE64) and len(odd := texts.filter(pc.match_substring_regex(texts, _NO_WORD))):
-        return _reason(name, odd[0], "decimal(p,s) with the database's scale, or binary", "string")
+    if all_match(texts, _BASE64) and pc.match_substring_regex(texts, _NO_WORD).true_count:
+        return _reason(name, "what looks like base64", "decimal(p,s) with the database's scale, or binary", "string")
     words = set(map(str.lower, _WORDS.findall(name)))
     for kind, telling, per_second in _READINGS:
         if words & telling and all_match(texts, r"^-?\d+$"):
             seconds = texts.cast(pa.float64()).to_numpy() / per_second
-            recent = texts.filter((seconds > _SECONDS[0]) & (seconds < _SECONDS[1]))
-            if len(recent) > len(texts) / 10:  # the others may be older, or stand for "never"
-                return _reason(name, recent[0], kind, "int64")
+            recent = (seconds > _SECONDS[0]) & (seconds < _SECONDS[1])
+            if recent.mean() > 0.1:  # the others may be older, or stand for "never"
+                return _reason(name, f"numbers that look like a {kind}", kind, "int64")
     return None
 
 
-def _reason(name: str, example: pa.Scalar, meant: str, plain: str) -> str:
+def _reason(name: str, content: str, meant: str, plain: str) -> str:
     return (
-        f"column {name!r} holds {example.as_py():.40}, and its messages have no schema to tell what that means. "
+        f"column {name!r} holds {content}, and its messages have no schema to tell what that means. "
         f"Declare it under `columns`: as {meant} if it is one in the database, or else as {plain}."
     )

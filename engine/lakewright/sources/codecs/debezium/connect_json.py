@@ -21,7 +21,7 @@ from lakewright.sources.codecs.decimals import to_decimal, to_digits
 from lakewright.sources.codecs.json_file import MAX_FIELDS
 from lakewright.sources.codecs.json_text import all_match
 from lakewright.sources.codecs.logical_types import INFINITE_TICKS, Kind, dates, instants, logical, naming, timestamps
-from lakewright.sources.codecs.messages import Problems, grouped, refuse, taking
+from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, reason_for, refuse, taking
 
 NOT_JSON = "it is not valid JSON"
 
@@ -52,10 +52,10 @@ def by_schema(
     for schema, places, payloads in _unwrapped(texts, wrapped):
         try:
             if payloads is None:
-                raise ValueError(NOT_JSON)
+                raise DecodeError(NOT_JSON)
             kind = None if schema is None else _parsed(schema)
         except ValueError as error:
-            refuse(indexes, places, str(error), problems)
+            refuse(indexes, places, reason_for(error), problems)
         else:
             yield kind, indexes[places], payloads
 
@@ -98,13 +98,13 @@ def _parsed(schema: str) -> Kind:
     try:
         return _kind(json.loads(schema), 0)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise ValueError(f"its schema is not one of Kafka Connect's ({error!r:.80})") from None
+        raise DecodeError(f"its schema is not one of Kafka Connect's ({error!r:.80})") from None
 
 
 def _kind(schema: Any, depth: int) -> Kind:
     plain, parameters = schema["type"], schema.get("parameters") or {}
     if depth > MAX_NESTING or len(schema.get("fields") or ()) > MAX_FIELDS:
-        raise ValueError(f"its schema nests over {MAX_NESTING} deep, or has over {MAX_FIELDS:,} fields in a struct")
+        raise DecodeError(f"its schema nests over {MAX_NESTING} deep, or has over {MAX_FIELDS:,} fields in a struct")
     if plain not in (*_PLAIN, "bytes", "struct", "array", "map"):
         raise KeyError(plain)
     item = {"array": "items", "map": "values"}.get(plain)
@@ -119,11 +119,11 @@ def _kind(schema: Any, depth: int) -> Kind:
 
 
 def typed(texts: pa.Array, kind: Kind) -> pa.Array:
-    """JSON texts as values of `kind`. Raise ValueError if one is not."""
+    """JSON texts as values of `kind`. Raise DecodeError if one is not."""
     if kind.plain == "bytes" and kind.name.endswith(".Decimal") and not _are_quoted(texts):
         # The converter's `decimal.format=NUMERIC`. Such a number has been through a double.
         if pc.any(pc.match_substring_regex(texts, r"[1-9](\.?\d){14}\.?\d*[1-9]")).as_py():
-            raise ValueError("a decimal of over 15 digits is exact only with the converter's decimal.format=BASE64")
+            raise DecodeError("a decimal of over 15 digits is exact only with the converter's decimal.format=BASE64")
         return texts.cast(pa.decimal128(min(kind.precision, MAX_DECIMAL_DIGITS), kind.scale))
     return logical(_plain(texts, kind), kind)
 
@@ -151,7 +151,7 @@ def _plain(texts: pa.Array, kind: Kind) -> pa.Array:
 def untyped(texts: pa.Array, wanted: pa.DataType | None, depth: int = 0) -> pa.Array:
     """JSON texts that have no schema. `wanted` is the column's type, by which a number may be a date."""
     if depth > MAX_NESTING:
-        raise ValueError(f"it nests over {MAX_NESTING} deep")
+        raise DecodeError(f"it nests over {MAX_NESTING} deep")
     if texts.null_count == len(texts):
         return pa.nulls(len(texts))
     present, wanted = texts.drop_null(), wanted or pa.null()
@@ -204,7 +204,7 @@ def _scalars(texts: pa.Array, present: pa.Array, wanted: pa.DataType) -> pa.Arra
         integers = texts.cast(pa.int64())
     except pa.ArrowInvalid:
         if not all_match(present, r'^(-?\d+[.eE].*|-?\d{1,15}|"(NaN|-?Infinity)")$'):
-            raise ValueError("its values are not all of one JSON type, or one is too large a number") from None
+            raise DecodeError("its values are not all of one JSON type, or one is too large a number") from None
         return json_text.unquoted(texts).cast(pa.float64())
     if types.is_date(wanted):
         return dates(integers)
@@ -223,7 +223,7 @@ def _epoch_times(ticks: pa.Array, wanted: pa.DataType) -> pa.Array:
     sizes = sizes[(sizes > 0) & (sizes < INFINITE_TICKS)]
     if len(sizes) and not _SURELY_MICROS[0] <= sizes.max() < _SURELY_MICROS[1]:
         raise UnitError(
-            f"its messages have no schema to tell the unit of the time {int(sizes.max())}. "
+            "its messages have no schema to tell the unit of its times. "
             "Give it under the source's `time_formats`: epoch_ms, epoch_us or epoch_ns."
         )
     return timestamps(ticks, 10**6, wanted)
@@ -237,7 +237,7 @@ def _quoted_decimals(texts: pa.Array, wanted: pa.DataType) -> pa.Array:
     if not all_match(present, r'^"(\d{4})+"$'):
         return json_text.unquoted(texts)
     if not wanted.scale:
-        raise ValueError(f"{present[0].as_py()} may be digits or base64, and the message has no schema to tell")
+        raise DecodeError("a value may be digits or base64, and the message has no schema to tell")
     return to_decimal(_from_base64(texts), wanted.precision, wanted.scale)
 
 
