@@ -51,7 +51,7 @@ def commits_of_each(location: str, writers: int, seconds: float) -> list[int]:
     for _ in range(WRITERS - writers):  # so that every run starts from as many commits
         table.upsert(rows())
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lakewright.table", "lakewright.storage.s3", "pandas", "polars"])
+    context.set_forkserver_preload(["lakewright.table", "lakewright.storage.s3.storage", "pandas", "polars"])
     with context.Manager() as manager, ProcessPoolExecutor(writers, context) as processes:
         start = manager.Barrier(writers)
         running = [processes.submit(write_for, location, seconds, start) for _ in range(writers)]

@@ -8,19 +8,32 @@ import sys
 from pathlib import Path
 
 import lakewright as lw
-from lakewright.storage import LocalStorage
+from lakewright.storage import LocalStorage, Storage
 
 
-class Intercepted:
+def _intercepted(method):
+    def call(self, path, *arguments):
+        if self._before:
+            self._before(method, path)
+        result = getattr(self._storage, method)(path, *arguments)
+        if self._after:
+            self._after(method, path)
+        return result
+
+    return call
+
+
+class Intercepted(Storage):
     """A table's storage that calls `before(method, path)` ahead of each call, and `after` behind it."""
 
     def __init__(self, location, before=None, after=None):
-        self.location = str(location)
         self.root = Path(location)
         self._storage = LocalStorage(self.root)
         self._before, self._after = before, after
 
-    parallel_calls = 1
+    @property
+    def location(self):
+        return str(self.root)
 
     def now(self):
         return self._storage.now()
@@ -28,16 +41,11 @@ class Intercepted:
     def table_lock(self, clock, expiry):
         return LocalStorage.table_lock(self, clock, expiry)
 
-    def __getattr__(self, method):
-        def call(path, *arguments):
-            if self._before:
-                self._before(method, path)
-            result = getattr(self._storage, method)(path, *arguments)
-            if self._after:
-                self._after(method, path)
-            return result
-
-        return call
+    list, get, get_versioned, read_range = map(_intercepted, ("list", "get", "get_versioned", "read_range"))
+    create, touch, put_if_absent = map(_intercepted, ("create", "touch", "put_if_absent"))
+    replace_if_match, process_lock = map(_intercepted, ("replace_if_match", "process_lock"))
+    make_folder, remove_folder = map(_intercepted, ("make_folder", "remove_folder"))
+    delete, delete_folder = map(_intercepted, ("delete", "delete_folder"))
 
 
 def is_commit_point(method, path):

@@ -7,7 +7,6 @@ from lakewright.clock import Clock
 from lakewright.config.table import TablePolicy
 from lakewright.execution.threads import Executor
 from lakewright.storage import Storage
-from lakewright.storage.caches import Caches
 
 _Cache = TypeVar("_Cache")
 
@@ -16,6 +15,7 @@ _Cache = TypeVar("_Cache")
 class TableContext:
     """The surroundings of one open table. The policy holds its budgets of memory and file size.
 
+    The caches go with the storage handle, so they stay warm when a table is opened again through the same one.
     A context pickles, so a task can take it to a worker, where its caches start empty.
     """
 
@@ -23,8 +23,7 @@ class TableContext:
     clock: Clock = field(default_factory=Clock)
     executor: Executor = field(default_factory=Executor)
     policy: TablePolicy = field(default_factory=TablePolicy)
-    caches: Caches = field(default_factory=Caches, compare=False, repr=False)
 
     def cache(self, cache_class: type[_Cache]) -> _Cache:
         """Return this table's one instance of a cache class, which is made with no arguments on first use."""
-        return self.caches.of(cache_class)
+        return self.storage.caches.of(cache_class)

@@ -24,7 +24,7 @@ import lakewright as lw
 from dagster_lakewright.local.runs import run_all_jobs
 from lakewright.execution.dask import Parcel
 from lakewright.project import Project
-from lakewright.storage.s3_client import S3Client
+from lakewright.storage.s3.client import S3Client
 from lakewright.write import dispatch
 from tests.execution.servers import LoopbackCluster
 from tests.execution.work import changes, create, life, rows_of, strays

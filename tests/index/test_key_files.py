@@ -246,7 +246,7 @@ def test_an_input_beyond_memory_with_few_keys_is_looked_up(tmp_path, bases_read,
 
 @pytest.mark.s3
 def test_on_s3_few_keys_fetch_few_blocks(s3, monkeypatch):
-    from lakewright.storage.s3 import S3Storage
+    from lakewright.storage.s3.storage import S3Storage
 
     rows = pa.table({"id": np.arange(400_000), "seq": np.ones(400_000, np.int64)})
     lw.Table.create(s3, rows.schema, key="id", ordering="seq", type="merge_on_read").bulk_insert(rows)

@@ -91,7 +91,7 @@ def await_more(log):
 
 def kill_at_random(url, kills, folder):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "lakewright.table", "lakewright.storage.s3", "pandas", "polars"])
+    context.set_forkserver_preload([__name__, "lakewright.table", "lakewright.storage.s3.storage", "pandas", "polars"])
     rng, workers = random.Random(kills), []
 
     def started(role):

@@ -139,7 +139,7 @@ def test_dagster_runs_every_job_and_sees_a_stuck_instant(shop, root, s3_server):
 
 @pytest.mark.parametrize("cause", ["bucket does not exist", "rejected the credentials", "unreachable"])
 def test_a_store_that_cannot_be_used_is_a_clear_error_with_no_secret(shop, monkeypatch, cause):
-    monkeypatch.setattr("lakewright.storage.s3_client._ATTEMPTS", 1)  # the retries take seconds
+    monkeypatch.setattr("lakewright.storage.s3.client._ATTEMPTS", 1)  # the retries take seconds
     if cause == "bucket does not exist":
         shop.configure(root="s3://no-such-bucket/cdc", storage_options=OPTIONS)
     elif cause == "rejected the credentials":

@@ -19,10 +19,10 @@ from lakewright.execution.threads import Executor
 from lakewright.format.file_names import DataFileName
 from lakewright.read import fetching
 from lakewright.snapshot.files import DataFile
-from lakewright.storage import chunks, open_storage, s3_client, s3_upload
-from lakewright.storage import s3 as s3_storage
-from lakewright.storage.ahead import Span, hold
-from lakewright.storage.deleting import delete_all
+from lakewright.storage import chunks, open_storage
+from lakewright.storage.prefetch import ByteRange, prefetch
+from lakewright.storage.s3 import client as s3_client
+from lakewright.storage.s3 import upload as s3_upload
 from tests.s3.proxy import Reply, refuse
 from tests.s3.server import unfinished_uploads
 from tests.tables import ORDERS, batch, order, state
@@ -34,7 +34,8 @@ REGIONS = ("a", "e", "f")
 
 
 def held():
-    return [each for ranges in s3_storage._held._files.values() for each in ranges]
+    clients = s3_client._clients(os.getpid()).values()
+    return [each for client in clients for ranges in client.prefetched._files.values() for each in ranges]
 
 
 @pytest.fixture(autouse=True)
@@ -209,7 +210,7 @@ def test_a_reader_outlives_the_one_whose_fetch_it_waited_for(s3, proxy):
     storage.touch("a", b"content")
     proxy.cause(lambda _: arrived.set() or (released.wait(PATIENCE) and None), times=1)
     with ThreadPoolExecutor(1) as thread:
-        with hold(storage, [Span("a", 0, 7)]):
+        with prefetch(storage, [ByteRange("a", 0, 7)]):
             other = thread.submit(storage.read_range, "a", 1, 3)
             assert arrived.wait(PATIENCE)
         assert other.result(PATIENCE).to_pybytes() == b"ont"
@@ -221,7 +222,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_fetch(s3, proxy):
     storage, arrived, ended = open_storage(s3), threading.Event(), threading.Event()
     storage.touch("a", b"content")
     proxy.cause(lambda request: arrived.set() or (ended.wait(PATIENCE) and request.forward()), times=1)
-    with hold(storage, [Span("a", 0, 7)]) as holding:
+    with prefetch(storage, [ByteRange("a", 0, 7)]) as holding:
         assert arrived.wait(PATIENCE)
         if not (child := os.fork()):
             try:
@@ -331,7 +332,7 @@ def test_many_files_are_deleted_by_one_request_and_no_other_file_is(s3, s3_serve
     for path in (*doomed, "spaced", "line\nbreak"):
         storage.touch(path)
     proxy.requests.clear()
-    delete_all(storage, [*doomed, *map(str, range(storage.parallel_calls))])
+    storage.delete_all([*doomed, *map(str, range(storage.parallel_calls))])
     assert s3_server.keys(s3) == ["line\nbreak", "spaced"]
     assert Counter(request.verb for request in proxy.requests) == {"POST": 1, "DELETE": 2}
 
@@ -340,7 +341,7 @@ def test_bytes_that_could_not_be_fetched_ahead_are_asked_for_again(s3, proxy):
     storage = open_storage(s3)
     storage.touch("a", b"content")
     proxy.cause(refuse(400, "Outage"), times=1)
-    with hold(storage, [Span("a", 0, 7)]):
+    with prefetch(storage, [ByteRange("a", 0, 7)]):
         assert held()[0].request.exception(PATIENCE)
         assert storage.read_range("a", 0, 7) == b"content"
 
@@ -348,7 +349,7 @@ def test_bytes_that_could_not_be_fetched_ahead_are_asked_for_again(s3, proxy):
 def test_held_bytes_do_not_outlive_their_file(s3):
     storage = open_storage(s3)
     storage.touch("a", b"old")
-    with hold(storage, [Span("a", 0, 3)]):
+    with prefetch(storage, [ByteRange("a", 0, 3)]):
         held()[0].request.result(PATIENCE)
         storage.touch("a", b"new")
         assert storage.read_range("a", 0, 3) == b"new"
@@ -358,7 +359,7 @@ def test_a_heartbeat_does_not_wait_behind_data(s3, proxy):
     storage, beaten = open_storage(s3), threading.Event()
     storage.touch("a")
     proxy.cause(lambda _: beaten.wait(PATIENCE) and None, lambda request: "Range" in request.headers)
-    with hold(storage, [Span(str(number), 0, 1) for number in range(100)]):
+    with prefetch(storage, [ByteRange(str(number), 0, 1) for number in range(100)]):
         storage.touch("heartbeat", b"60")
         assert not any(each.request.done() for each in held())
         beaten.set()

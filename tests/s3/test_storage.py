@@ -16,8 +16,8 @@ import lakewright as lw
 from lakewright.storage import open_storage
 from lakewright.storage.base import LEASE_FILE
 from lakewright.storage.committed import open_range
-from lakewright.storage.s3_blocks import BLOCK_BYTES
-from lakewright.storage.s3_upload import PART_BYTES
+from lakewright.storage.s3.blocks import BLOCK_BYTES
+from lakewright.storage.s3.upload import PART_BYTES
 from tests.s3.proxy import Reply, drop_reply, refuse
 from tests.s3.server import BUCKET, KEY, SECRET, free_port, unfinished_uploads
 from tests.tables import ORDERS, batch, order, state
@@ -206,9 +206,9 @@ def test_passing_faults_are_retried(s3, proxy, fault):
     assert (storage.get("a"), proxy.faults_caused) == (b"content", 2)
 
 
-def test_retries_are_bounded(s3, proxy):
-    proxy.cause(refuse(503, "SlowDown"))
-    with pytest.raises(lw.StorageError, match="SlowDown"):
+def test_retries_of_a_failing_store_are_bounded(s3, proxy):
+    proxy.cause(refuse(500, "InternalError"))
+    with pytest.raises(lw.StorageError, match="InternalError"):
         open_storage(s3).get("a")
     assert 2 < len(proxy.requests) <= 6
 

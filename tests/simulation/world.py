@@ -16,7 +16,7 @@ import pyarrow as pa
 
 import lakewright as lw
 from lakewright.storage.base import Entry, Versioned
-from lakewright.storage.lease import LeaseLock
+from lakewright.storage.object_store import ObjectStore
 
 EXPIRY_SECONDS = 6
 
@@ -189,23 +189,16 @@ class Process(lw.Clock):
         return result
 
 
-class SimulatedStore:
+class SimulatedStore(ObjectStore):
     """An `ObjectStore`, as one process reaches it."""
 
     location = "s3://lake/table"
-    parallel_calls = 1
 
     def __init__(self, process):
         self._process, self._world, self._objects = process, process.world, process.world.objects
 
     def now(self):
         return self._world.time
-
-    def table_lock(self, clock, expiry):
-        return LeaseLock(self, clock, expiry)
-
-    def process_lock(self, path):
-        return None
 
     def make_folder(self, folder):
         pass

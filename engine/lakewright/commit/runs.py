@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Self
 
 import pyarrow as pa
 
@@ -18,8 +18,7 @@ from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
 from lakewright.storage import Storage
-from lakewright.storage.ahead import is_remote
-from lakewright.storage.deleting import delete_all
+from lakewright.storage.subfolder import Subfolder
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,15 @@ def open_gates(storage: Storage, instant: str) -> list[str]:
     return [layout.join(folder, entry.name) for entry in storage.list(folder) if not entry.name.isdigit()]
 
 
-class RunStorage:
+class RunStorage(Subfolder):
     """The gate's storage for one run, as a `with` block. If the run fails or comes too late, its files are deleted."""
 
     def __init__(self, gate: Gate) -> None:
+        super().__init__(gate.storage)
         self._gate = gate
         self._made: list[str] = []
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._gate.storage, name)
-
-    def __enter__(self) -> Any:
+    def __enter__(self) -> Self:
         self._gate.check()
         return self
 
@@ -81,7 +78,7 @@ class RunStorage:
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
         self._made.append(path)
-        if not is_remote(self._gate.storage):  # a disk shows a file while it is written
+        if not self.uploads_whole_files:  # a disk shows a file while it is written
             self._gate.check()
         with self._gate.storage.create(path) as sink:
             yield sink
@@ -105,4 +102,4 @@ def remove_other_runs(storage: Storage, instant: str, attempt: int, written: Seq
 
     executor = Executor(storage.parallel_calls)
     found = executor.run(partial(surplus, partition) for partition in sorted({stat.partition for stat in written}))
-    delete_all(storage, (path for paths in found for path in paths))
+    storage.delete_all(path for paths in found for path in paths)

@@ -30,8 +30,7 @@ from lakewright.read.projection import Projection
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.storage import Entry, LocalStorage, Storage
-from lakewright.storage.local import never_durable
+from lakewright.storage import Entry, Storage
 from lakewright.storage.mapped import MappedFile
 
 _log = logging.getLogger(__name__)
@@ -110,7 +109,7 @@ class KeyFiles:
 
     def find(self, bases: Mapping[int, DataFile], keys: KeyFinder, workers: int) -> dict[int, Found | None]:
         """None for a base file whose key file is missing or damaged. One that scratch space cannot take is left out."""
-        location, recent = self.storage.location, _in_place if isinstance(self.storage, LocalStorage) else _copied
+        location, recent = self.storage.location, _in_place if self.storage.local_path(layout.KEYS) else _copied
         # All are taken first. Else, with more files than are kept, each would push out the next that is needed.
         known = {number: recent.take(self.storage, base.group) for number, base in bases.items()}
         sought, found = Sought(keys.keys, keys.hashes), dict[int, Found | None]()
@@ -147,7 +146,7 @@ class KeyFiles:
         """`instant` is the work that writes it, so no two processes ever write one name."""
         # Its sums show if a crash has torn it.
         create = partial(
-            never_durable(self.storage).create, layout.join(layout.KEYS, f"{instant}_{self._tag(base_path)}")
+            self.storage.never_durable().create, layout.join(layout.KEYS, f"{instant}_{self._tag(base_path)}")
         )
         return KeyFileWriter(create, self.schema, partial(self._subject, base_path))
 

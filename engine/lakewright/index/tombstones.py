@@ -22,8 +22,8 @@ from lakewright.schema.evolve import evolve
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.storage.ahead import in_turn, whole
 from lakewright.storage.committed import error_context, open_range
+from lakewright.storage.prefetch import whole_file, with_prefetch
 
 # Merging takes place in memory, so files stop growing here.
 _MOST_ROWS_MERGED = 2_000_000
@@ -73,7 +73,7 @@ class Tombstones:
         storage, schema = self.snapshot.storage, self.schema
         sizes = {layout.join(layout.TOMBSTONES, entry.name): entry.size for entry in storage.list(layout.TOMBSTONES)}
         paths = list(map(layout.tombstone_file, self.files if instants is None else instants))
-        for path in in_turn(storage, paths, lambda path: whole(path, sizes.get(path, 0))):
+        for path in with_prefetch(storage, paths, lambda path: whole_file(path, sizes.get(path, 0))):
             with error_context(storage, path):
                 if path not in sizes:
                     raise FileNotFoundError(path)

@@ -1,20 +1,18 @@
 """The check behind `lakewright validate`: a table's folder, contract and sources, with nothing written."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import combinations
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.column_types import type_name
-from lakewright.config.location import is_url, options_for
+from lakewright.config.location import options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import POSITION
-from lakewright.errors import ConfigError, LakewrightError
+from lakewright.errors import ConfigError, LakewrightError, StorageError
 from lakewright.ingest.batches import no_match, no_side_file
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.tables import new_schema, open_if_created
@@ -79,7 +77,7 @@ def check_table(config: TableConfig) -> TableCheck:
         try:
             table = open_if_created(config)
             check.exists = table is not None
-            check.problems += (_bucket_problems if is_url(config.location) else _folder_problems)(config, check.exists)
+            check.problems += _location_problems(config, check.exists)
             schema = with_declared(config, table.schema) if table else new_schema(config, sources)
             if table:
                 samples["the table"] = _stored_sample(config, table)
@@ -111,20 +109,14 @@ def _mismatches(samples: dict[str, _Sample]) -> Iterator[str]:
                 )
 
 
-def _bucket_problems(config: TableConfig, is_table: bool) -> list[str]:
-    entries = open_storage(config.location, options_for(config.location, config.storage_options)).list("")
-    if not is_table and any(entry.name != ".hoodie" for entry in entries):
+def _location_problems(config: TableConfig, is_table: bool) -> list[str]:
+    storage = open_storage(config.location, options_for(config.location, config.storage_options))
+    try:
+        storage.check_access()
+    except StorageError as error:
+        return [str(error)]
+    if not is_table and any(entry.name != ".hoodie" for entry in storage.list("")):
         return [f"{config.location} holds files, but no Hudi table. Give the table an empty folder."]
-    return []
-
-
-def _folder_problems(config: TableConfig, is_table: bool) -> list[str]:
-    folder = Path(config.location)
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
-        return [f"{nearest} is not a folder that we may write in. Change its permissions, or the table's `path`."]
-    if nearest == folder and not is_table and any(path.name != ".hoodie" for path in folder.iterdir()):
-        return [f"{folder} holds files, but no Hudi table. Give the table an empty folder."]
     return []
 
 

@@ -13,9 +13,9 @@ from lakewright.execution.threads import Executor
 from lakewright.format import parquet
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.storage import Storage
-from lakewright.storage.ahead import Lookahead, Span, hold, is_remote
 from lakewright.storage.chunks import ChunkFetcher, Chunks
 from lakewright.storage.committed import open_range, reading_from
+from lakewright.storage.prefetch import ByteRange, Lookahead, prefetch
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -27,22 +27,24 @@ _SMALL_FILE_BYTES = 256 * 2**10
 _ARROWS_FOOTER_BYTES = 64 * 2**10  # what it reads before it knows the footer's size
 
 
-def whole_logs(logs: Sequence[DataFile]) -> list[Span]:
+def whole_logs(logs: Sequence[DataFile]) -> list[ByteRange]:
     """As many as are held at once."""
     totals = accumulate(log.size for log in logs)
-    return [Span(log.path, 0, log.size) for log, total in zip(logs, totals, strict=True) if total <= HELD_LOG_BYTES]
+    return [
+        ByteRange(log.path, 0, log.size) for log, total in zip(logs, totals, strict=True) if total <= HELD_LOG_BYTES
+    ]
 
 
-def footer(base: DataFile | None) -> list[Span]:
+def footer(base: DataFile | None) -> list[ByteRange]:
     """All of a small file. Only our own commits say how long a footer is."""
     if base is None:
         return []
     size = max(base.notes.checksum.size, _ARROWS_FOOTER_BYTES) if base.notes.checksum else _SMALL_FILE_BYTES
     start = 0 if base.size <= max(size, _SMALL_FILE_BYTES) else base.size - size
-    return [Span(base.path, start, base.size - start)]
+    return [ByteRange(base.path, start, base.size - start)]
 
 
-def opening(file_slice: FileSlice) -> list[Span]:
+def opening(file_slice: FileSlice) -> list[ByteRange]:
     """What a read of a slice needs first."""
     return [*footer(file_slice.base), *whole_logs(file_slice.logs_to_merge)]
 
@@ -52,15 +54,12 @@ def interleaved(
     storage: Storage,
     slices: Sequence[_In],
     read: Callable[[_In], Generator[_Out, None, None]],
-    needs: Callable[[_In], Sequence[Span]],
+    needs: Callable[[_In], Sequence[ByteRange]],
 ) -> Generator[_Out, None, None]:
     """As `executor.interleave`, fetching what the next ones need first while these are read."""
-    if not is_remote(storage):
-        yield from executor.interleave(map(read, slices))
-        return
 
     def read_in_turn(number: int) -> Generator[_Out, None, None]:
-        with ahead.turn(number):
+        with ahead.reading(number):
             yield from read(slices[number])
 
     with closing(Lookahead(storage, slices, needs)) as ahead:
@@ -89,11 +88,11 @@ class ParquetSource:
 
 @contextmanager
 def opened(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
-    with hold(storage, footer(base)):
+    with prefetch(storage, footer(base)):
         read = base.checked_bytes(storage)
         if base.size <= _SMALL_FILE_BYTES:
             yield ParquetSource(parquet.open_file(pa.BufferReader(read(0, base.size)), streams=False))
-        elif is_remote(storage):
+        elif storage.has_round_trips:
             fetcher = ChunkFetcher(storage, base.path, base.size)
             yield ParquetSource(parquet.open_file(reading_from(fetcher.read, base.size)), fetcher)
         else:

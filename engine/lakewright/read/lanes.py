@@ -12,7 +12,7 @@ from lakewright.execution.threads import Executor
 from lakewright.read.fetching import interleaved, opening
 from lakewright.read.slices import SliceReader
 from lakewright.snapshot.files import FileSlice, largest_first
-from lakewright.storage.ahead import Span
+from lakewright.storage.prefetch import ByteRange
 
 _SMALL_BYTES = 2**18
 # Reading this many small files takes about as long as one step through a large one.
@@ -39,7 +39,7 @@ def side_by_side(
     return interleaved(executor, reader.storage, mixed, read, _openings)
 
 
-def _openings(run: Sequence[FileSlice]) -> list[Span]:
+def _openings(run: Sequence[FileSlice]) -> list[ByteRange]:
     return [span for each in run for span in opening(each)]
 
 

@@ -11,8 +11,8 @@ from lakewright.read.fetching import HELD_LOG_BYTES, whole_logs
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.inventory import commit_vouches_for
 from lakewright.snapshot.timeline import Moment
-from lakewright.storage.ahead import Span, in_turn
 from lakewright.storage.committed import error_context
+from lakewright.storage.prefetch import ByteRange, with_prefetch
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +30,17 @@ class Block:
     def load(self) -> pa.Buffer:
         return self.read(self.frame.start, self.frame.size)
 
-    def content(self) -> list[Span]:
+    def content(self) -> list[ByteRange]:
         """Nothing for one so large that it is streamed."""
-        return [Span(self.file.path, self.frame.start, self.frame.size)] if self.frame.size <= HELD_LOG_BYTES else []
+        return (
+            [ByteRange(self.file.path, self.frame.start, self.frame.size)] if self.frame.size <= HELD_LOG_BYTES else []
+        )
 
 
 def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:
     """In the order they were written, less those of failed and rolled back writes."""
     by_instant: dict[str, list[Block]] = {}
-    with closing(in_turn(moment.timeline.storage, logs, lambda log: whole_logs([log]))) as fetched:
+    with closing(with_prefetch(moment.timeline.storage, logs, lambda log: whole_logs([log]))) as fetched:
         found = [block for log in fetched for block in _blocks_of(log, moment)]
     for block in found:
         if block.frame.type == BlockType.COMMAND:

@@ -24,7 +24,7 @@ from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment
 from lakewright.storage import Storage
-from lakewright.storage.ahead import hold, in_turn
+from lakewright.storage.prefetch import prefetch, with_prefetch
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class SliceReader:
             rows = (
                 FileReader(self.storage, self.shape).base(file_slice.base, self.where) if file_slice.base else iter(())
             )
-        with hold(self.storage, footer(file_slice.base)):  # it comes along with the logs
+        with prefetch(self.storage, footer(file_slice.base)):  # it comes along with the logs
             for some in rows:
                 if (matching := self.where.apply(some) if self.where else some).num_rows:
                     yield matching
@@ -93,10 +93,10 @@ class SliceReader:
         """What the slice's logs hold, in order of arrival."""
         logs = file_slice.logs if self.original_blocks else file_slice.logs_to_merge
         chosen = before_log_compaction if self.original_blocks else after_log_compaction
-        with hold(self.storage, whole_logs(logs)):
+        with prefetch(self.storage, whole_logs(logs)):
             blocks = chosen(committed_blocks(logs, self.moment))
             deletes = self.merging.small_deletes(blocks)
-            with closing(in_turn(self.storage, blocks, Block.content)) as fetched:
+            with closing(with_prefetch(self.storage, blocks, Block.content)) as fetched:
                 for number, block in enumerate(fetched):
                     yield from [deletes[number]] if number in deletes else self.merging.block(block)
 

@@ -1,15 +1,17 @@
 """Finds the digest that goes with a timeline."""
 
 from contextlib import suppress
-from weakref import WeakKeyDictionary
 
 from lakewright.execution.lazy import lazy
 from lakewright.format import layout
 from lakewright.format.digest import Digest, digest_path, digest_time
 from lakewright.storage import Entry, Storage
 
-# A digest never changes, so it is read once for as long as its table is open.
-_LAST_READ: WeakKeyDictionary[Storage, tuple[Entry, Digest]] = WeakKeyDictionary()
+
+class _DigestCache:
+    """A digest never changes, so the latest is read once for as long as its table is open."""
+
+    last: tuple[Entry, Digest] | None = None
 
 
 class Digests:
@@ -28,11 +30,12 @@ class Digests:
         time = max((time for time in self.stored if time <= self._latest), default=None)
         if time is None:
             return None
-        if (last := _LAST_READ.get(self._storage)) and last[0] == self.stored[time]:
+        cache = self._storage.caches.of(_DigestCache)
+        if (last := cache.last) and last[0] == self.stored[time]:
             return last[1]
         # If it is damaged, or a later one has just replaced it, the commits say the same more slowly.
         with suppress(FileNotFoundError, ValueError):
             digest = Digest.decode(self._storage.get(digest_path(time)))
-            _LAST_READ[self._storage] = self.stored[time], digest
+            cache.last = self.stored[time], digest
             return digest
         return None

@@ -17,13 +17,13 @@ Location = str | os.PathLike[str] | Storage
 
 def open_storage(location: Location, storage_options: Mapping[str, object] | None = None) -> Storage:
     """Turn a path or a URL into storage. A `Storage` of the caller's own is taken as it is."""
-    if not isinstance(location, str | os.PathLike):
-        if not hasattr(location, "put_if_absent"):
-            raise ConfigError(f"A table's location is a path or a URL, not {type(location).__name__}.")
+    if isinstance(location, Storage):
         return location
+    if not isinstance(location, str | os.PathLike):
+        raise ConfigError(f"A table's location is a path or a URL, not {type(location).__name__}.")
     protocol, path = split_protocol(os.fspath(location))
     if protocol and protocol.lower() in ("s3", "s3a"):
-        from lakewright.storage.s3 import S3Storage  # s3fs is slow to import, and local tables need none of it
+        from lakewright.storage.s3.storage import S3Storage  # s3fs is slow to import.
 
         return S3Storage(path, storage_options)
     if protocol not in (None, "file", "local"):

@@ -1,15 +1,22 @@
-"""What the engine needs from a place that holds bytes."""
+"""The interface between the engine and a place that holds bytes."""
 
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
 
 from lakewright.clock import Clock
+from lakewright.execution.lazy import lazy
+from lakewright.execution.threads import Executor
+from lakewright.storage.caches import Caches
 
-LEASE_FILE = ".hoodie/.locks/table_lock.json"  # Hudi's
+LEASE_FILE = ".hoodie/.locks/table_lock.json"  # Hudi's storage-based lock uses this path too.
 LOCK_FILES = ".hoodie/lakewright/locks"
 
 
@@ -23,8 +30,16 @@ class Entry:
     modified: float
 
 
+@dataclass(frozen=True, slots=True)
+class Versioned:
+    """A file's content, and the version that a conditional write must name to replace it."""
+
+    content: bytes
+    version: str
+
+
 class Lock(Protocol):
-    """Excludes every other holder of the same path, and is freed when its process dies."""
+    """A lock excludes every other holder of the same path, and is freed when its process dies."""
 
     def acquire(self, timeout: float) -> bool: ...
 
@@ -32,11 +47,11 @@ class Lock(Protocol):
 
 
 class TableLock(Lock, Protocol):
-    """The lock under which a table's timeline changes. Waiters take turns."""
+    """The lock under which a table's timeline changes. Waiters get it in the order of their arrival."""
 
     @property
     def waited(self) -> bool:
-        """Whether someone else held it when it was last asked for."""
+        """Whether someone else held the lock when it was last asked for."""
 
     @property
     def latest_published(self) -> str:
@@ -52,71 +67,136 @@ class TableLock(Lock, Protocol):
         """
 
 
-class Storage(Protocol):
+class Storage(ABC):
     """Bytes by path, from one table's root. Paths use `/`, and folders need no creating.
 
     Reading a missing file raises `FileNotFoundError`; any other failure is a `StorageError`, after which a write
-    may or may not have happened. What a write has returned from survives a crash of the machine.
+    may or may not have happened. A write that has returned survives a crash of the machine.
     """
 
     @property
+    @abstractmethod
     def location(self) -> str:
         """The table's root, as users and Hudi's plans name it."""
 
     @property
     def parallel_calls(self) -> int:
         """How many small calls are worth making at once."""
+        return 1
 
+    @property
+    def has_round_trips(self) -> bool:
+        """Whether each call waits on a network, so that it pays to make fewer, earlier or smaller ones."""
+        return self.parallel_calls > 1
+
+    @property
+    def uploads_whole_files(self) -> bool:
+        """Whether a file is sent by a request: it is never seen half written, but may land after that has failed."""
+        return False
+
+    @property
+    def shares_hudis_lock(self) -> bool:
+        """Whether Hudi's own writers can take the same table lock as we do."""
+        return False
+
+    @lazy
+    def caches(self) -> Caches:
+        """What has been read through this handle. It lives as long as the handle does."""
+        return Caches()
+
+    @abstractmethod
     def now(self) -> float:
-        """The time by the storage's clock: the one that all of a table's writers share."""
+        """Return the time by the storage's clock, which all of a table's writers share."""
 
+    @abstractmethod
+    def list(self, folder: str) -> list[Entry]:
+        """Return what a folder directly holds, in no order. A missing folder holds nothing."""
+
+    @abstractmethod
     def get(self, path: str) -> bytes: ...
 
-    def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
-        """Of a file that never changes. Fewer bytes only at its end. An unfinished read holds nothing open."""
+    @abstractmethod
+    def get_versioned(self, path: str) -> Versioned | None:
+        """Return a file with its version, or None if it is missing."""
 
+    @abstractmethod
+    def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
+        """Read part of a file that never changes. The result is shorter than `size` only at the file's end."""
+
+    def prefetch(self, path: str, start: int, size: int) -> Callable[[], None]:
+        """Start to fetch a range for `read_range`, and return the function that releases it, to be called once.
+
+        If the fetch has failed by the time that the bytes are read, they are asked for again.
+        """
+        return lambda: None
+
+    def local_path(self, path: str) -> Path | None:
+        """Return where a file can be mapped into memory, or None if it would have to be copied first."""
+        return None
+
+    def check_access(self) -> None:
+        """Raise StorageError if it is plain that a table cannot be kept here. Nothing is written."""
+        self.list("")
+
+    @abstractmethod
     def create(self, path: str) -> AbstractContextManager[pa.NativeFile]:
         """Stream into a file. Others may see it half written, so a commit must be what makes it count."""
 
+    @abstractmethod
     def touch(self, path: str, content: bytes = b"") -> None:
         """Write a small file, or renew its modification time. It may be lost in a crash of the machine."""
 
+    @abstractmethod
     def put_if_absent(self, path: str, content: bytes) -> bool:
         """Make a file appear whole. Of several racing callers, exactly one gets True."""
 
+    @abstractmethod
+    def replace_if_match(self, path: str, content: bytes, version: str | None) -> str | None:
+        """Replace a file in one step if it still has that version, or with None create it if it is missing.
+
+        Return the new version, or None if the condition failed. Only an `ObjectStore` decides between racing
+        callers, so elsewhere the caller must hold the table's lock.
+        """
+
+    def durable_at_the_end(self) -> AbstractContextManager["Storage"]:
+        """Give a storage whose files need survive a crash only once the block has ended, which may be faster."""
+        return nullcontext(self)
+
+    def never_durable(self) -> "Storage":
+        """Return a storage for files that are of no use after a crash, which may be faster."""
+        return self
+
+    @abstractmethod
     def make_folder(self, folder: str) -> None:
         """Make an empty folder, for a reader that insists on finding one."""
 
+    @abstractmethod
     def remove_folder(self, folder: str) -> None:
-        """Only if it is empty."""
+        """Remove a folder if it is empty."""
 
-    def list(self, folder: str) -> list[Entry]:
-        """What a folder directly holds, in no order; nothing if it is missing."""
-
+    @abstractmethod
     def delete(self, path: str) -> None:
         """Remove a file, if it is there."""
 
+    def delete_all(self, paths: Iterable[str]) -> None:
+        """Remove files in no order and in few round trips. The first request that fails ends the work."""
+        Executor(self.parallel_calls).run(partial(self.delete, path) for path in paths)
+
+    @abstractmethod
     def delete_folder(self, folder: str) -> None:
         """Remove a folder and all that it holds, if it is there."""
 
+    @abstractmethod
     def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
-        """`expiry` is for a lock that cannot tell when its holder dies."""
+        """Return the table's lock. `expiry` frees it where nothing can tell that its holder has died."""
 
     def process_lock(self, path: str) -> Lock | None:
-        """None where nothing can tell that a process has died."""
+        """Return a lock that its holder's death frees, or None where nothing can tell that a process has died."""
+        return None
+
+    def last_locked_by_outsider(self) -> float:
+        """Return when another engine last held the table's lock, by the storage's clock, or zero if none did."""
+        return 0
 
 
-@dataclass(frozen=True, slots=True)
-class Versioned:
-    content: bytes
-    version: str
-
-
-class ObjectStore(Storage, Protocol):
-    """Storage with no locks of its own, whose conditional writes must serve instead."""
-
-    def get_versioned(self, path: str) -> Versioned | None:
-        """None if the file is missing."""
-
-    def replace_if_match(self, path: str, content: bytes, version: str | None) -> str | None:
-        """Write only over that version, or with None only where there is no file. Return the new version, or None."""
+ObjectStore = Storage

@@ -20,7 +20,7 @@ def gone(where: str) -> CorruptTableError:
 
 @contextmanager
 def error_context(storage: Storage, path: str) -> Iterator[None]:
-    """Parsers raise ValueError for damage, and NotImplementedError for what they know of but cannot read."""
+    """Name the file in a parser's error: ValueError means damage, and NotImplementedError an unsupported feature."""
     where = f"{storage.location}/{path}"
     try:
         yield
@@ -35,16 +35,16 @@ def error_context(storage: Storage, path: str) -> Iterator[None]:
 
 
 def open_range(storage: Storage, path: str, size: int, start: int = 0) -> pa.NativeFile:
-    """Some of a file's bytes, as a file of their own that holds nothing open."""
+    """Present some of a file's bytes as a file of their own, which holds no descriptor or connection."""
     return reading_from(partial(storage.read_range, path), size, start)
 
 
 def reading_from(read: Callable[[int, int], pa.Buffer], size: int, start: int = 0) -> pa.NativeFile:
-    """As `open_range`, for a function that takes a start and a size."""
-    return pa.PythonFile(_Range(read, start, size), "r")
+    """Present as a file the bytes of `read`, which takes a start and a size."""
+    return pa.PythonFile(_RangeFile(read, start, size), "r")
 
 
-class _Range:
+class _RangeFile:
     closed = False
 
     def __init__(self, read: Callable[[int, int], pa.Buffer], start: int, size: int) -> None:
@@ -52,7 +52,7 @@ class _Range:
         self._position = 0
 
     def read_buffer(self, size: int) -> pa.Buffer:
-        # Bounded by the size, so that a length which lies allocates nothing beyond the file.
+        # A damaged length must not allocate more than the file holds.
         size = max(0, min(size, self._size - self._position))
         content = self._read(self._start + self._position, size)
         self._position += content.size

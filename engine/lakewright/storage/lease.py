@@ -16,14 +16,15 @@ from typing import Self
 
 from lakewright.clock import Clock
 from lakewright.errors import CorruptTableError, LakewrightError, LockLostError, StorageError
-from lakewright.storage.base import LEASE_FILE, ObjectStore, Storage
+from lakewright.storage.base import LEASE_FILE, Storage
+from lakewright.storage.throttling import LONGEST_BACKOFF_SECONDS, ThrottledError, patience
 
 RENEWALS_PER_EXPIRY = 6
 
 _OURS = "lakewright"
-_CLOCK_DRIFT_MS = 500  # Hudi's
-_FAULTS_BORNE = 3
-_MOST_REFUSALS = 200  # each waiter causes one
+_CLOCK_DRIFT_MS = 500  # Hudi allows the same.
+_MOST_FAULTS = 3
+_MOST_REFUSALS = 200  # Each waiter that joins the queue causes one.
 # A free lease is left this long for each waiter ahead, which may have died. It must be well above a poll.
 _TURN_SECONDS = 1.0
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
@@ -31,17 +32,25 @@ _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
 
 @dataclass(frozen=True, slots=True)
 class _Lease:
-    """The file's content. Hudi has the first three fields, and ignores the rest."""
+    """The lock file's content. Hudi knows the first three fields, and ignores the rest.
+
+    Attributes:
+        waiting: The owners that queue for the lock, in order.
+        path: The file that was last published.
+        content: That file's content, for as long as it may not exist yet.
+        outsider: When another engine last held the lock, by the store's clock.
+        latest: The latest instant time in any name that was published.
+    """
 
     owner: str = ""
     valid_until: int = 0
     expired: bool = True
     is_ours: bool = True
     waiting: tuple[str, ...] = ()
-    path: str = ""  # the file last published
-    content: bytes | None = None  # while that file may not exist yet
-    outsider: float = 0  # when another engine last held it, by the store's clock
-    latest: str = ""  # the latest time in any name that was published
+    path: str = ""
+    content: bytes | None = None
+    outsider: float = 0
+    latest: str = ""
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
@@ -74,8 +83,8 @@ class _Lease:
 
 
 def last_locked_by_outsider(storage: Storage) -> float:
-    """When another engine last held the table's lock, by the storage's clock. Zero if none is known to have."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):  # taking the lock names damage
+    """Return when another engine last held the table's lock, by the storage's clock, or zero if none did."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):  # Locking reports damage.
         return _last_held_by_outsider(storage, _Lease.decode(storage.get(LEASE_FILE)))
     return 0
 
@@ -87,17 +96,32 @@ def _last_held_by_outsider(storage: Storage, lease: _Lease) -> float:
     return max((entry.modified for entry in storage.list(folder) if entry.name == name), default=0)
 
 
+class _Faults:
+    """Counts the failed calls of one change of the lease, and waits before each new try."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.count = 0
+        self._clock, self._started = clock, clock.elapsed()
+
+    def wait_or_raise(self, error: StorageError) -> None:
+        self.count += 1
+        is_patient = isinstance(error, ThrottledError) and patience.allows(self._clock.elapsed() - self._started)
+        if self.count >= _MOST_FAULTS and not is_patient:
+            raise error
+        self._clock.sleep(min(0.05 * 2.0 ** min(self.count, 10), LONGEST_BACKOFF_SECONDS))
+
+
 class LeaseLock:
     """A `TableLock`. Times are the store's, so writers agree on them whatever their own clocks say."""
 
-    def __init__(self, store: ObjectStore, clock: Clock, expiry: timedelta) -> None:
+    def __init__(self, store: Storage, clock: Clock, expiry: timedelta) -> None:
         self.waited = False
         self._store, self._clock = store, clock
         self._seconds = expiry.total_seconds()
         self._lease = _Lease()
         self._version: str | None = None
         self._owner = self._former_owner = "nobody"
-        self._unfinished = False
+        self._is_publishing = False
         self._writing = threading.Lock()
         self._stop_renewing: Callable[[], None] = lambda: None
 
@@ -110,10 +134,10 @@ class LeaseLock:
         self._owner, self.waited = str(self._clock.new_id()), False
         if not self._take_in_turn(timeout):
             return False
-        found, self._former_owner, self._unfinished = self._lease, self._owner, True
+        found, self._former_owner, self._is_publishing = self._lease, self._owner, True
         self._stop_renewing = self._clock.every(self._seconds / RENEWALS_PER_EXPIRY, self._renew)
         try:
-            self._finish(found.path, found.content)
+            self._write_published_file(found.path, found.content)
         except BaseException:
             self.release()
             raise
@@ -121,42 +145,47 @@ class LeaseLock:
 
     def confirm(self) -> None:
         with self._writing:
-            self._change(lambda lease: replace(lease, valid_until=self._end()))
+            self._change(lambda lease: replace(lease, valid_until=self._new_expiry()))
 
     def publish(self, path: str, content: bytes) -> None:
         latest = max([self._lease.latest, *re.findall(r"\d{17}", path.rpartition("/")[2])])
         with self._writing:
-            self._unfinished = True
+            self._is_publishing = True
             self._change(
-                lambda lease: replace(lease, valid_until=self._end(), path=path, content=content, latest=latest)
+                lambda lease: replace(lease, valid_until=self._new_expiry(), path=path, content=content, latest=latest)
             )
-        self._finish(path, content)
+        self._write_published_file(path, content)
 
     def release(self) -> None:
         self._stop_renewing()
-        # It then expires by itself, and what was published stands.
+        # If this fails, the lease expires by itself, and what was published stands.
         with self._writing, suppress(LakewrightError):
-            self._change(lambda lease: replace(self._tidied(lease), expired=True))
+            self._change(lambda lease: replace(self._without_finished_file(lease), expired=True))
 
     def _renew(self) -> None:
-        if self._writing.acquire(blocking=False):  # any other write renews it too
+        if self._writing.acquire(blocking=False):  # Any other write that is under way renews it too.
             try:
                 with suppress(LakewrightError):
-                    self._change(lambda lease: replace(self._tidied(lease), valid_until=self._end()))
+                    self._change(
+                        lambda lease: replace(self._without_finished_file(lease), valid_until=self._new_expiry())
+                    )
             finally:
                 self._writing.release()
 
-    def _finish(self, path: str, content: bytes | None) -> None:
+    def _write_published_file(self, path: str, content: bytes | None) -> None:
         if content is not None:
             self._store.put_if_absent(path, content)
-        self._unfinished = False
+        self._is_publishing = False
 
-    def _tidied(self, lease: _Lease) -> _Lease:
-        return lease if self._unfinished else replace(lease, content=None)
+    def _without_finished_file(self, lease: _Lease) -> _Lease:
+        return lease if self._is_publishing else replace(lease, content=None)
 
-    def _change(self, changed: Callable[[_Lease], _Lease]) -> None:
-        """A refusal is not yet a loss: a waiter may have signed in, or our own write landed unanswered."""
-        faults = 0
+    def _change(self, edit: Callable[[_Lease], _Lease]) -> None:
+        """Write the edited lease, or raise LockLostError.
+
+        A refused write is not yet a loss: a waiter may have joined the queue, or our own write landed unanswered.
+        """
+        faults = _Faults(self._clock)
         for _ in range(_MOST_REFUSALS):
             if self._lease.owner != self._owner:
                 raise LockLostError(
@@ -164,60 +193,57 @@ class LeaseLock:
                     "Run this again."
                 )
             try:
-                if faults:
+                if faults.count:
                     self._read()
                 if self._lease.owner == self._owner:
-                    if self._write(changed(self._lease)):
+                    if self._write(edit(self._lease)):
                         return
                     self._read()
             except StorageError as error:
-                faults = self._bear(error, faults)
+                faults.wait_or_raise(error)
         raise StorageError(
             f"The store refuses every conditional write to the lock of {self._store.location}. Check it."
         )
 
     def _take_in_turn(self, timeout: float) -> bool:
-        started, faults = self._clock.elapsed(), 0
-        seen, since = None, started
+        started, faults = self._clock.elapsed(), _Faults(self._clock)
+        last_state, unchanged_since = None, started
         while True:
             try:
                 self._read()
                 lease, now = self._lease, self._clock.elapsed()
                 if lease.owner == self._owner:
-                    return True  # our write landed, though we were not told so
-                if (state := (lease.owner, self._is_free(lease))) != seen:
-                    seen, since = state, now
+                    return True  # Our write landed, though we were not told so.
+                if (state := (lease.owner, self._is_free(lease))) != last_state:
+                    last_state, unchanged_since = state, now
                 ahead = lease.waiting.index(self._owner) if self._owner in lease.waiting else len(lease.waiting)
-                if self._is_free(lease) and now - since >= ahead * _TURN_SECONDS:
-                    taken = _Lease(self._owner, self._end(), False, True, lease.waiting[ahead + 1 :])
-                    outsider = _last_held_by_outsider(self._store, lease)
-                    taken = replace(taken, path=lease.path, content=lease.content, latest=lease.latest)
-                    if self._write(replace(taken, outsider=outsider)):
-                        return True
+                is_our_turn = self._is_free(lease) and now - unchanged_since >= ahead * _TURN_SECONDS
+                if is_our_turn and self._take(lease, ahead):
+                    return True
                 self.waited = True
                 if now - started >= timeout:
                     return False
                 # Any write to a lease that Spark holds would make it lose the lock.
                 if lease.is_ours and (ahead or not self._is_free(lease)) and self._owner not in lease.waiting:
                     self._write(replace(lease, waiting=(*lease.waiting, self._owner)))
-                faults = 0
-                poll = (_FIRST_POLL_SECONDS + (now - since) / 20) * (1 + 3 * ahead)
+                faults = _Faults(self._clock)
+                poll = (_FIRST_POLL_SECONDS + (now - unchanged_since) / 20) * (1 + 3 * ahead)
                 self._clock.sleep(min(poll, _LONGEST_POLL_SECONDS))
             except StorageError as error:
-                faults = self._bear(error, faults)
+                faults.wait_or_raise(error)
+
+    def _take(self, free: _Lease, waiters_ahead: int) -> bool:
+        """Try to become the owner. Those ahead in the queue have missed their turn, and lose their places."""
+        outsider = _last_held_by_outsider(self._store, free)
+        ours = replace(free, owner=self._owner, valid_until=self._new_expiry(), expired=False, is_ours=True)
+        return self._write(replace(ours, waiting=free.waiting[waiters_ahead + 1 :], outsider=outsider))
 
     def _is_free(self, lease: _Lease) -> bool:
         overdue = self._store.now() * 1000 > lease.valid_until + _CLOCK_DRIFT_MS
         return lease.expired or overdue or lease.owner == self._former_owner
 
-    def _end(self) -> int:
+    def _new_expiry(self) -> int:
         return round((self._store.now() + self._seconds) * 1000)
-
-    def _bear(self, error: StorageError, faults: int) -> int:
-        if faults + 1 >= _FAULTS_BORNE:
-            raise error
-        self._clock.sleep(0.1 * 2**faults)
-        return faults + 1
 
     def _read(self) -> None:
         found = self._store.get_versioned(LEASE_FILE)

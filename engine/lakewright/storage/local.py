@@ -1,5 +1,6 @@
 """`Storage` on a local disk."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -16,13 +17,14 @@ import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.errors import StorageError, WriteConflictError
-from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock
+from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock, Versioned
+from lakewright.storage.caches import Caches
 
 _SYNCS_AT_ONCE = 8
 
 
 @contextmanager
-def _explained(verb: str, path: Path | str) -> Iterator[None]:
+def _explaining_errors(verb: str, path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -47,16 +49,27 @@ def _make_durable_folder(folder: Path) -> None:
         _sync(folder.parent)
 
 
-def _link_whole(target: Path, content: bytes) -> None:
-    """An exclusive create would show a half-written file; a link shows it whole or fails."""
+@contextmanager
+def _draft(target: Path, content: bytes) -> Iterator[Path]:
+    """Write a durable file beside the target, to be linked or moved there, so that nobody sees half of it."""
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as drafts:
         draft = Path(drafts, "content")
         draft.write_bytes(content)
         _sync(draft)
-        os.link(draft, target)
+        yield draft
 
 
-class _Syncs:
+def _delete_hadoops_checksum(target: Path) -> None:
+    """Hadoop keeps a checksum beside each local file, and would hold it against a new file of that name."""
+    with suppress(OSError):
+        target.with_name(f".{target.name}.crc").unlink()
+
+
+def _version(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+class _BackgroundSyncs:
     """Files are synced in the background, where they share the disk's flushes, and each folder once at the end."""
 
     def __init__(self) -> None:
@@ -65,7 +78,7 @@ class _Syncs:
         self.folders: set[Path] = set()
 
     def begin(self, path: Path) -> None:
-        self._syncs.append(self._pool.submit(_explained("write", path)(_sync), path))
+        self._syncs.append(self._pool.submit(_explaining_errors("write", path)(_sync), path))
 
     def finish(self) -> None:
         for folder in self.folders:
@@ -77,36 +90,20 @@ class _Syncs:
         self._pool.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def durable_at_the_end(storage: Storage) -> Iterator[Storage]:
-    """The same storage, except that what is written through it survives a crash only once the block has ended."""
-    if type(storage) is not LocalStorage:
-        yield storage
-        return
-    with closing(_Syncs()) as syncs:
-        yield replace(storage, _syncs=syncs)
-        syncs.finish()
-
-
-class _NoSyncs(_Syncs):
+class _SkippedSyncs(_BackgroundSyncs):
     def begin(self, path: Path) -> None:
         pass
 
 
-def never_durable(storage: Storage) -> Storage:
-    """The same storage, for files that are of no use after a crash."""
-    return replace(storage, _syncs=_NoSyncs()) if type(storage) is LocalStorage else storage
-
-
 class _FileLock:
-    """The kernel's own lock: a crash frees it at once, and a paused holder never loses it."""
+    """This is the kernel's own lock: a crash frees it at once, and a paused holder never loses it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = filelock.FileLock(path)
 
     def acquire(self, timeout: float) -> bool:
-        with _explained("lock", self._path):
+        with _explaining_errors("lock", self._path):
             try:
                 self._lock.acquire(timeout=timeout, poll_interval=0.002)
             except filelock.Timeout:
@@ -118,7 +115,7 @@ class _FileLock:
 
 
 class _TableFileLock:
-    """Nobody can take it from a live holder, so publishing needs no fence."""
+    """A `TableLock` on a disk. Nobody can take it from a live holder, so publishing needs no fence."""
 
     def __init__(self, storage: Storage, folder: Path) -> None:
         self.waited = False
@@ -132,8 +129,8 @@ class _TableFileLock:
 
     def acquire(self, timeout: float) -> bool:
         # Whoever is next holds the turn, so that a writer which has just let go cannot come straight back.
-        self.waited = not self._pass(0)
-        return not self.waited or self._pass(timeout)
+        self.waited = not self._acquire_in_turn(0)
+        return not self.waited or self._acquire_in_turn(timeout)
 
     def release(self) -> None:
         self._table.release()
@@ -145,7 +142,7 @@ class _TableFileLock:
         if not self._storage.put_if_absent(path, content):
             raise WriteConflictError(f"A writer that ignores our lock made {self._storage.location}/{path}. Retry.")
 
-    def _pass(self, timeout: float) -> bool:
+    def _acquire_in_turn(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         if not self._turn.acquire(timeout):
             return False
@@ -156,10 +153,10 @@ class _TableFileLock:
 
 
 @dataclass(frozen=True)
-class LocalStorage:
+class LocalStorage(Storage):
     root: Path
-    _syncs: _Syncs | None = field(default=None, compare=False, repr=False)
-    parallel_calls = 1
+    _syncs: _BackgroundSyncs | None = field(default=None, compare=False, repr=False)
+    caches: Caches = field(default_factory=Caches, compare=False, repr=False)
 
     @property
     def location(self) -> str:
@@ -169,22 +166,37 @@ class LocalStorage:
         return time.time()
 
     def get(self, path: str) -> bytes:
-        with _explained("read", self.root / path):
+        with _explaining_errors("read", self.root / path):
             return (self.root / path).read_bytes()
 
+    def get_versioned(self, path: str) -> Versioned | None:
+        with suppress(FileNotFoundError):
+            return Versioned(content := self.get(path), _version(content))
+        return None
+
     def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
-        file = f"{self.root}/{path}"  # a slice with many logs is many calls, and Path is slow
-        with _explained("read", file), open(file, "rb", buffering=0) as source:  # noqa: PTH123
+        file = f"{self.root}/{path}"  # Path is slow, and a slice with many logs makes many calls.
+        with _explaining_errors("read", file), open(file, "rb", buffering=0) as source:  # noqa: PTH123
             content = pa.allocate_buffer(max(0, min(size, os.fstat(source.fileno()).st_size - start)))
             done, view = 0, memoryview(content)
             while done < content.size and (count := os.preadv(source.fileno(), [view[done:]], start + done)):
                 done += count
             return content.slice(0, done)
 
+    def local_path(self, path: str) -> Path:
+        return self.root / path
+
+    def check_access(self) -> None:
+        nearest = next(path for path in (self.root, *self.root.parents) if os.path.lexists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
+            raise StorageError(
+                f"{nearest} is not a folder that we may write in. Change its permissions, or the table's `path`."
+            )
+
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
         target = self.root / path
-        with _explained("write", target):
+        with _explaining_errors("write", target):
             _make_durable_folder(target.parent)
             with pa.OSFile(str(target), "wb") as sink:
                 yield sink
@@ -193,17 +205,18 @@ class LocalStorage:
 
     def touch(self, path: str, content: bytes = b"") -> None:
         target = self.root / path
-        with _explained("write", target):
+        with _explaining_errors("write", target):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)
 
     def put_if_absent(self, path: str, content: bytes) -> bool:
         target = self.root / path
-        with _explained("write", target):
+        with _explaining_errors("write", target):
             _make_durable_folder(target.parent)
             try:
                 if content:
-                    _link_whole(target, content)
+                    with _draft(target, content) as draft:
+                        os.link(draft, target)
                 else:
                     target.touch(exist_ok=False)
             except FileExistsError:
@@ -211,8 +224,29 @@ class LocalStorage:
             self._sync_folder(target.parent)
         return True
 
+    def replace_if_match(self, path: str, content: bytes, version: str | None) -> str | None:
+        target, found = self.root / path, self.get_versioned(path)
+        if version != (found.version if found else None):
+            return None
+        with _explaining_errors("write", target):
+            _make_durable_folder(target.parent)
+            with _draft(target, content) as draft:
+                _delete_hadoops_checksum(target)
+                draft.replace(target)
+            self._sync_folder(target.parent)
+        return _version(content)
+
+    @contextmanager
+    def durable_at_the_end(self) -> Iterator[Storage]:
+        with closing(_BackgroundSyncs()) as syncs:
+            yield replace(self, _syncs=syncs)
+            syncs.finish()
+
+    def never_durable(self) -> Storage:
+        return replace(self, _syncs=_SkippedSyncs())
+
     def make_folder(self, folder: str) -> None:
-        with _explained("create", self.root / folder):
+        with _explaining_errors("create", self.root / folder):
             _make_durable_folder(self.root / folder)
 
     def remove_folder(self, folder: str) -> None:
@@ -222,26 +256,24 @@ class LocalStorage:
     def list(self, folder: str) -> list[Entry]:
         entries = []
         with (
-            _explained("list", self.root / folder),
+            _explaining_errors("list", self.root / folder),
             suppress(FileNotFoundError, NotADirectoryError),
             os.scandir(self.root / folder) as found,
         ):
             for entry in found:
-                with suppress(FileNotFoundError):  # deleted since the folder was read
+                with suppress(FileNotFoundError):  # It was deleted after the folder was read.
                     status = entry.stat()
                     entries.append(Entry(entry.name, entry.is_dir(), status.st_size, status.st_mtime))
         return entries
 
     def delete(self, path: str) -> None:
         target = self.root / path
-        with _explained("delete", target):
+        with _explaining_errors("delete", target):
             target.unlink(missing_ok=True)
-            # Hadoop keeps a checksum beside each local file, and would hold it against a new file of that name.
-            with suppress(OSError):
-                target.with_name(f".{target.name}.crc").unlink()
+            _delete_hadoops_checksum(target)
 
     def delete_folder(self, folder: str) -> None:
-        with _explained("delete", self.root / folder), suppress(FileNotFoundError):
+        with _explaining_errors("delete", self.root / folder), suppress(FileNotFoundError):
             shutil.rmtree(self.root / folder)
 
     def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:

@@ -1,4 +1,4 @@
-"""A file that never changes, as memory: where it lies on a local disk, or else as a scratch copy of what is needed."""
+"""Maps a file that never changes into memory: in place on a local disk, or else through a sparse scratch copy."""
 
 import errno
 import os
@@ -12,17 +12,19 @@ from numpy.typing import NDArray
 
 from lakewright.execution.threads import Executor
 from lakewright.storage.base import Storage
-from lakewright.storage.local import LocalStorage
 
 _FETCH_BYTES, _FETCHES_AT_ONCE = 2 * 2**20, 4
 
 
 class MappedFile:
-    """It keeps no hold on its storage. Raises OSError if the file is gone or cut short, or scratch space runs out."""
+    """Its methods raise OSError if the file is gone or cut short, or if scratch space runs out.
+
+    It is kept in its storage's caches, so it holds no reference back, which would delay closing the copy.
+    """
 
     def __init__(self, storage: Storage, path: str, size: int) -> None:
         self._path, self._size = path, size
-        self._local = storage.root / path if isinstance(storage, LocalStorage) else None
+        self._local = storage.local_path(path)
         if not self._local:
             # It has no name, so not even a killed process leaves it behind. What is not fetched takes no space.
             self._copy = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -47,7 +49,7 @@ class MappedFile:
             list(Executor(min(_FETCHES_AT_ONCE, storage.parallel_calls, len(pieces))).stream(copy, pieces))
 
     def view(self) -> NDArray[np.uint8]:
-        """Drop it soon: what it touches counts as the process's memory until then."""
+        """Map the file. Drop the result soon: until then, the pages that it touches count as the process's memory."""
         if not self._local:
             return np.asarray(np.memmap(self._copy, np.uint8, "r", shape=self._size))
         with pa.memory_map(str(self._local)) as file:

@@ -21,7 +21,6 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.snapshot.timeline_view import TimelineView
 from lakewright.storage import Storage
-from lakewright.storage.local import durable_at_the_end
 from lakewright.write.scratch import Scratch, opened_scratch
 from lakewright.write.slices import SliceWriter
 from lakewright.write.task import Task, Work
@@ -83,7 +82,7 @@ class Dispatcher:
         fitting = _SMALL_TASKS_BYTES // max(1, max((_memory(tasks[n]) for n in small), default=0))
         wide = Executor(min(self._storage.parallel_calls, max(fitting, self._executor.workers), len(small)))
         stats: dict[int, list[WriteStat]] = {}
-        with durable_at_the_end(writer.storage) as target:
+        with writer.storage.durable_at_the_end() as target:
             writer = replace(writer, target=target)
             for executor, numbers in ((wide, small), (self._executor, large)):
                 stats.update(zip(numbers, executor.run(partial(tasks[n].run, writer) for n in numbers), strict=True))

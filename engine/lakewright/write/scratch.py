@@ -14,7 +14,6 @@ from lakewright.errors import StorageError
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format import layout
 from lakewright.storage import Storage
-from lakewright.storage.local import never_durable
 
 _BEAT_SECONDS, _DEAD_AFTER_SECONDS = 60, 3600
 
@@ -38,8 +37,8 @@ class Scratch(Spool):
             return []
         path, pieces = layout.join(self._folder, uuid.uuid4().hex), []
         # It pays over a network, and not on a disk.
-        options = pa.ipc.IpcWriteOptions(compression="lz4" if self._storage.parallel_calls > 1 else None)
-        with never_durable(self._storage).create(path) as sink:
+        options = pa.ipc.IpcWriteOptions(compression="lz4" if self._storage.has_round_trips else None)
+        with self._storage.never_durable().create(path) as sink:
             for table in chain([first], tables):
                 start = sink.tell()
                 with pa.ipc.new_stream(sink, table.schema, options=options) as writer:

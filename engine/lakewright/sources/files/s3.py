@@ -12,7 +12,7 @@ from fsspec.utils import glob_translate
 
 from lakewright.format import layout
 from lakewright.sources.files.listing import NOT_DATA, Stamp, has_no_wildcard
-from lakewright.storage.s3_client import RefusedError, S3Client, awaited, client_for
+from lakewright.storage.s3.client import RefusedError, S3Client, awaited, client_for
 
 _BLOCK_BYTES = 16 * 2**20
 _CHANGED = ("PreconditionFailed", "412", "NoSuchKey", "404", "InvalidRange")

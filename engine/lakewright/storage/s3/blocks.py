@@ -1,4 +1,4 @@
-"""The blocks of objects last read, so that the many small reads of a log or a footer share one request."""
+"""Caches the blocks of objects last read, so that the many small reads of a log or a footer share one request."""
 
 import threading
 from collections import OrderedDict
@@ -8,7 +8,7 @@ BLOCK_BYTES = 256 * 1024
 _BLOCKS_KEPT = 128
 
 
-def _numbers(start: int, size: int) -> range:
+def _block_numbers(start: int, size: int) -> range:
     return range(start // BLOCK_BYTES, (start + size - 1) // BLOCK_BYTES + 1)
 
 
@@ -18,10 +18,10 @@ class BlockCache:
         self._lock = threading.Lock()
 
     def read(self, file: Hashable, start: int, size: int, fetch: Callable[[int, int], bytes]) -> bytes:
-        """`fetch` takes a start and a size, and is called at most once."""
+        """Return a range of a file. `fetch` takes a start and a size, and is called at most once."""
         if size > BLOCK_BYTES:
             return fetch(start, size)
-        numbers = _numbers(start, size)
+        numbers = _block_numbers(start, size)
         with self._lock:
             blocks = {n: self._blocks[file, n] for n in numbers if (file, n) in self._blocks}
         if missing := [n for n in numbers if n not in blocks]:
@@ -40,7 +40,7 @@ class BlockCache:
                 self._blocks.popitem(last=False)
 
     def has(self, file: Hashable, start: int, size: int) -> bool:
-        return size <= BLOCK_BYTES and all((file, n) in self._blocks for n in _numbers(start, size))
+        return size <= BLOCK_BYTES and all((file, n) in self._blocks for n in _block_numbers(start, size))
 
     def forget(self, files: Container[Hashable]) -> None:
         with self._lock:

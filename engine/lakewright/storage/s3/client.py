@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import random
 import threading
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -19,25 +20,20 @@ from aiohttp import ClientError as TransferError
 from botocore import exceptions as boto
 from botocore.utils import parse_timestamp
 from fsspec.utils import tokenize
-from tenacity import (
-    AsyncRetrying,
-    retry_if_exception,
-    stop_after_attempt,
-    stop_after_delay,
-    wait_exponential,
-    wait_random,
-)
 
 from lakewright.errors import ConfigError, LakewrightError, StorageError
+from lakewright.storage.s3.blocks import BlockCache
+from lakewright.storage.s3.prefetched import PrefetchedRanges
+from lakewright.storage.throttling import LONGEST_BACKOFF_SECONDS, ThrottledError, patience
 
 Reply = dict[str, Any]
 
-_ATTEMPTS, _RETRY_SECONDS = 6, 15
+_ATTEMPTS, _RETRY_SECONDS, _CREDENTIAL_RENEWALS = 6, 15, 2
 _CONFIG = {"connect_timeout": 5, "read_timeout": 10, "max_pool_connections": 64, "retries": {"total_max_attempts": 1}}
 # No other timeout ends an upload to a store that has stopped reading.
 _UPLOAD_SECONDS, _SLOWEST_BYTES_PER_SECOND = 20, 256 * 1024
 _SMALL_BODY_BYTES = 2**20
-# Fewer than the connections, so that a heartbeat or a lock's renewal never queues behind data.
+# These are fewer than the connections, so that a heartbeat or a lock's renewal never queues behind data.
 _BULK_AT_ONCE, _BULK_BODY_BYTES = 48, 2**14
 
 _BROKEN_TRANSFER = (
@@ -49,15 +45,21 @@ _BROKEN_TRANSFER = (
     TimeoutError,
     ConnectionError,
 )
-_PASSING = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
+_TRANSIENT = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
+# The reply to a HEAD request has no body, so an expired token shows there only as the status.
+_EXPIRED = {"ExpiredToken", "TokenRefreshRequired", "400"}
 _FULL = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "InsufficientStorage", "507"}
 _GIVE_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or pass them in storage_options."
 _EXPLANATIONS = {
     "NoSuchBucket": "the bucket does not exist. Create it, or correct its name or the endpoint.",
     "RequestTimeTooSkewed": "this machine's clock is too far from the store's. Set it right.",
     **dict.fromkeys(
-        ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "ExpiredToken"),
+        ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId"),
         f"the store rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}",
+    ),
+    **dict.fromkeys(
+        ("ExpiredToken", "TokenRefreshRequired"),
+        f"the store rejected the credentials as expired, and no newer ones were found. {_GIVE_CREDENTIALS}",
     ),
     **dict.fromkeys(
         ("AccessDenied", "AllAccessDisabled", "403"),
@@ -101,14 +103,14 @@ class StoreTime:
             self.is_known = True
 
 
-class _Sending:
-    """The bodies on their way. They share one link, so each gets more time the more there are."""
+class _UploadTimeouts:
+    """Limits the time of each body that is being sent. They share one link, so each gets longer the more there are."""
 
     def __init__(self) -> None:
         self._bodies: dict[asyncio.Timeout, tuple[float, int]] = {}
 
     @asynccontextmanager
-    async def in_time(self, size: int) -> AsyncIterator[None]:
+    async def limit(self, size: int) -> AsyncIterator[None]:
         async with asyncio.timeout(None) as own:
             self._bodies[own] = asyncio.get_running_loop().time(), size
             try:
@@ -121,61 +123,87 @@ class _Sending:
                 del self._bodies[own]
 
 
+class _RetryPolicy:
+    """Decides, for one request, whether each failure is worth another try."""
+
+    def __init__(self, backs_off: bool) -> None:
+        self._backs_off = backs_off
+        self._started = self._failing_since = time.monotonic()
+        self._attempts = self._failures = self._renewals = 0
+
+    def pause_after(self, error: Exception) -> float | None:
+        """Return the seconds to wait before the next try, or None to give up."""
+        now = time.monotonic()
+        pause = min(0.1 * 2.0 ** min(self._attempts, 10), LONGEST_BACKOFF_SECONDS) * random.uniform(0.8, 1.2)
+        self._attempts += 1
+        if _code(error) in _EXPIRED:
+            self._renewals += 1
+            return pause if self._renewals <= _CREDENTIAL_RENEWALS else None
+        if _is_throttled(error) and self._backs_off and patience.allows(now - self._started):
+            self._failures, self._failing_since = 0, now
+            return pause
+        if _is_throttled(error) and self._attempts >= _ATTEMPTS:
+            return None
+        self._failures += 1
+        is_early = self._failures < _ATTEMPTS and now - self._failing_since < _RETRY_SECONDS
+        return pause if is_early and _is_transient(error) else None
+
+
 class S3Client:
-    """Shared by all tables, and threads, of a process that have the same settings."""
+    """One is shared by all the tables and threads of a process that have the same settings."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.time = StoreTime()
         self.probed_buckets: set[str] = set()
+        self.blocks = BlockCache()
+        self.prefetched = PrefetchedRanges()
         self._options = options
         self._filesystem: Any = None
         self._connecting = threading.Lock()
-        self._sending = _Sending()
+        self._upload_timeouts = _UploadTimeouts()
         self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
 
     def __reduce__(self) -> tuple[object, ...]:
         return client_for, (dict(self._options),)
 
     def call(self, doing: str, method: str, **arguments: Any) -> Reply:
-        """`doing` completes "Cannot ...". A reply's `Body` is bytes."""
+        """Make a request. `doing` completes "Cannot ..." in an error. A reply's `Body` is bytes."""
         return awaited(self.start(doing, method, **arguments))
 
-    def start(self, doing: str, method: str, **arguments: Any) -> Future[Reply]:
-        """As `call`, in the background."""
+    def start(self, doing: str, method: str, backs_off: bool = True, /, **arguments: Any) -> Future[Reply]:
+        """Make a request in the background. Unless it `backs_off`, throttling gets only the usual few retries."""
         filesystem = self._connected()
-        return asyncio.run_coroutine_threadsafe(self._retried(doing, filesystem, method, arguments), filesystem.loop)
+        request = self._with_retries(doing, filesystem, method, arguments, _RetryPolicy(backs_off))
+        return asyncio.run_coroutine_threadsafe(request, filesystem.loop)
 
-    async def _retried(self, doing: str, filesystem: Any, method: str, arguments: dict[str, Any]) -> Reply:
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(_may_pass),
-            stop=stop_after_attempt(_ATTEMPTS) | stop_after_delay(_RETRY_SECONDS),
-            wait=wait_exponential(0.1) + wait_random(0, 0.1),
-            reraise=True,
-        )
-        try:
-            reply: Reply
-            is_bulk = "Range" in arguments or len(arguments.get("Body", b"")) > _BULK_BODY_BYTES
-            async with self._bulk if is_bulk else nullcontext():
-                async for attempt in retrying:
-                    with attempt:
-                        reply = await self._request(filesystem, method, arguments)
-        except Exception as error:
-            failure = _explained(doing, filesystem.s3.meta.endpoint_url, error)
-            if _GIVE_CREDENTIALS in str(failure):
-                self._filesystem = None  # so that the next call looks them up again
-        else:
-            return reply
-        raise failure  # out here it has no chain: a store's reply can quote keys and tokens
+    async def _with_retries(
+        self, doing: str, filesystem: Any, method: str, arguments: dict[str, Any], policy: _RetryPolicy
+    ) -> Reply:
+        is_bulk = "Range" in arguments or len(arguments.get("Body", b"")) > _BULK_BODY_BYTES
+        async with self._bulk if is_bulk else nullcontext():
+            while True:
+                try:
+                    return await self._request(filesystem, method, arguments)
+                except Exception as error:
+                    failure = _explained(doing, filesystem.s3.meta.endpoint_url, error)
+                    has_expired, pause = _code(error) in _EXPIRED, policy.pause_after(error)
+                if self._filesystem is filesystem and (has_expired or _GIVE_CREDENTIALS in str(failure)):
+                    self._filesystem = None  # The next connection looks the credentials up again.
+                if pause is None:
+                    raise failure  # Out here it has no cause attached: a store's reply can quote keys and tokens.
+                await asyncio.sleep(pause)
+                if has_expired:
+                    filesystem = await asyncio.to_thread(self._connected)
 
     async def _request(self, filesystem: Any, method: str, arguments: dict[str, Any]) -> Reply:
-        # Not through s3fs's call_s3, which has a retry loop of its own and flattens errors into OSError.
+        # s3fs's call_s3 is avoided, as it has a retry loop of its own and flattens errors into OSError.
         send = getattr(filesystem.s3, method)
         model = filesystem.s3.meta.service_model.operation_model(filesystem.s3.meta.method_to_api_mapping[method])
         defaults = {**filesystem.s3_additional_kwargs, **filesystem.req_kw}
         arguments = {name: value for name, value in defaults.items() if name in model.input_shape.members} | arguments
         body, sent = arguments.get("Body"), time.monotonic()
         try:
-            async with self._sending.in_time(len(body)) if body else nullcontext():
+            async with self._upload_timeouts.limit(len(body)) if body else nullcontext():
                 reply: Reply = await send(**arguments)
         except boto.ClientError as error:
             self.time.observe(error.response, sent)
@@ -197,7 +225,9 @@ class S3Client:
                 )
                 filesystem.connect()
                 filesystem.s3.meta.events.register_last("before-call.s3", _send_small_bodies_at_once)
-                filesystem.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
+                filesystem.session.get_component("response_parser_factory").set_parser_defaults(
+                    timestamp_parser=_parse_time
+                )
             except Exception as error:
                 kind = type(error).__name__
             else:
@@ -211,9 +241,12 @@ class S3Client:
 
 
 def awaited(request: Future[Reply]) -> Reply:
-    """An interrupt ends its retries too."""
+    """Wait for a reply. An interrupt ends the request's retries too."""
     try:
         return request.result()
+    except (KeyboardInterrupt, SystemExit):
+        patience.end()
+        raise
     finally:
         request.cancel()
 
@@ -224,7 +257,7 @@ def _send_small_bodies_at_once(params: dict[str, Any], **_: object) -> None:
         params["headers"].pop("Expect", None)
 
 
-def _time(text: Any) -> datetime:
+def _parse_time(text: Any) -> datetime:
     """botocore's own parser guesses the format, which takes most of the time of a listing."""
     with suppress(ValueError, AttributeError):
         if text.endswith("Z"):
@@ -236,21 +269,24 @@ def _time(text: Any) -> datetime:
 
 
 def client_for(options: Mapping[str, Any]) -> S3Client:
-    """A client takes a tenth of a second to make. s3fs's own cache would miss a change of the environment."""
+    """Return this process's client for these settings. s3fs's own cache would miss a change of the environment."""
     environment = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
     return _clients(os.getpid()).setdefault(tokenize(dict(options), environment), S3Client(options))
 
 
 @cache
 def _clients(process: int) -> dict[str, S3Client]:
+    """The pool belongs to the process, as its connections do: tables share them, and each takes 0.1 s to set up."""
     return {}
 
 
-def _may_pass(error: BaseException) -> bool:
-    if isinstance(error, boto.ClientError):
-        code, status = _code(error), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        return code not in _FULL and (code in _PASSING or status in (429, 500, 502, 503, 504))
-    return _is_broken_transfer(error)
+def _is_throttled(error: Exception) -> bool:
+    return _status(error) in (429, 503) and _code(error) not in _FULL
+
+
+def _is_transient(error: Exception) -> bool:
+    is_servers_fault = _status(error) in (500, 502, 504) and _code(error) not in _FULL
+    return is_servers_fault or _is_throttled(error) or _code(error) in _TRANSIENT or _is_broken_transfer(error)
 
 
 def _is_broken_transfer(error: BaseException) -> bool:
@@ -258,13 +294,22 @@ def _is_broken_transfer(error: BaseException) -> bool:
     return isinstance(error, _BROKEN_TRANSFER) and not isinstance(getattr(error, "kwargs", {}).get("error"), ValueError)
 
 
-def _code(error: Any) -> str:
-    return str(error.response.get("Error", {}).get("Code"))
+def _code(error: Any) -> str | None:
+    return str(error.response.get("Error", {}).get("Code")) if isinstance(error, boto.ClientError) else None
+
+
+def _status(error: Any) -> int | None:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") if _code(error) else None
 
 
 def _explained(doing: str, endpoint: str, error: Exception) -> LakewrightError:
-    if isinstance(error, boto.ClientError):
-        return refusal(doing, _code(error))
+    if _is_throttled(error):
+        return ThrottledError(
+            f"Cannot {doing} ({_code(error)}): the store is overloaded, and goes on refusing requests. "
+            "Run this again later, or with fewer writers at once."
+        )
+    if code := _code(error):
+        return refusal(doing, code)
     if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError | boto.TokenRetrievalError):
         cause = f"no credentials were found. {_GIVE_CREDENTIALS}"
     elif _is_broken_transfer(error):

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from lakewright.errors import StorageError
-from lakewright.storage.s3_client import RefusedError, Reply, awaited
+from lakewright.storage.s3.client import RefusedError, Reply, awaited
 
 PART_BYTES = 8 * 2**20
 
@@ -18,17 +18,17 @@ _PARTS_AT_ONCE = 2
 _SMALL_PARTS, _LARGE_PART_BYTES = 5000, 3 * PART_BYTES
 _TOKEN = "lakewright-token"
 
-# Begins a request on the object.
-Start = Callable[..., Future[Reply]]
+# Such a function starts a request on the object.
+StartRequest = Callable[..., Future[Reply]]
 
 
 def new_token() -> dict[str, str]:
-    """Metadata that tells one write from every other, even of equal content."""
+    """Return metadata that tells one write from every other, even of equal content."""
     return {_TOKEN: uuid.uuid4().hex}
 
 
-def version_written_with(token: dict[str, str], start: Start) -> str | None:
-    """The object's version, if it is the one that bears the token."""
+def version_written_with(token: dict[str, str], start: StartRequest) -> str | None:
+    """Return the object's version, if it is the one that bears the token."""
     try:
         found = awaited(start("head_object"))
     except RefusedError as error:
@@ -44,21 +44,21 @@ class Upload:
 
     closed = False
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: StartRequest) -> None:
         self._start = start
         self._token = new_token()
         self._size = 0
-        self._filling = io.BytesIO()
-        self._full: list[bytes] = []  # these wait for the upload's id
+        self._buffer = io.BytesIO()
+        self._full_parts: list[bytes] = []  # These parts wait for the upload's id.
         self._creation: Future[Reply] | None = None
         self._parts: list[Future[Reply]] = []
         self._failure: BaseException | None = None
 
     def write(self, content: bytes | pa.Buffer) -> None:
-        if self._failure:  # Arrow goes on to write a footer
+        if self._failure:  # After an error, Arrow goes on to write a footer.
             raise self._failure
         try:
-            self._take(memoryview(content))
+            self._append(memoryview(content))
         except BaseException as error:
             self._failure = error
             raise
@@ -76,10 +76,10 @@ class Upload:
         if self._failure:
             raise self._failure
         if self._creation is None:
-            awaited(self._start("put_object", Body=self._filled()))
+            awaited(self._start("put_object", Body=self._take_buffer()))
             return
-        if self._filling.tell():
-            self._full.append(self._filled())
+        if self._buffer.tell():
+            self._full_parts.append(self._take_buffer())
         self._send_full_parts(at_once=_PARTS_AT_ONCE + 1)
         parts = [{"PartNumber": n, "ETag": part.result()["ETag"]} for n, part in enumerate(self._parts, 1)]
         try:
@@ -95,7 +95,7 @@ class Upload:
         try:
             # A part that is under way could be stored after the abort, and then be billed for good.
             wait(self._parts)
-            with suppress(StorageError):  # the fault that led here is the one to report
+            with suppress(StorageError):  # The fault that led here is the one to report.
                 awaited(self._start("abort_multipart_upload", UploadId=self._id))
         finally:
             for request in (self._creation, *self._parts):
@@ -106,24 +106,26 @@ class Upload:
         assert self._creation
         return str(self._creation.result()["UploadId"])
 
-    def _take(self, content: memoryview) -> None:
+    def _append(self, content: memoryview) -> None:
         while content:
-            limit = PART_BYTES if len(self._parts) + len(self._full) < _SMALL_PARTS else _LARGE_PART_BYTES
-            taken = self._filling.write(content[: limit - self._filling.tell()])
+            limit = PART_BYTES if len(self._parts) + len(self._full_parts) < _SMALL_PARTS else _LARGE_PART_BYTES
+            taken = self._buffer.write(content[: limit - self._buffer.tell()])
             content, self._size = content[taken:], self._size + taken
-            if self._filling.tell() == limit:
-                self._full.append(self._filled())
+            if self._buffer.tell() == limit:
+                self._full_parts.append(self._take_buffer())
                 self._creation = self._creation or self._start("create_multipart_upload", Metadata=self._token)
-            if self._full and self._creation and (self._creation.done() or len(self._full) > 1):
+            if self._full_parts and self._creation and (self._creation.done() or len(self._full_parts) > 1):
                 self._send_full_parts(at_once=_PARTS_AT_ONCE)
 
-    def _filled(self) -> bytes:
-        filled, self._filling = self._filling, io.BytesIO()
-        return filled.getvalue()
+    def _take_buffer(self) -> bytes:
+        buffer, self._buffer = self._buffer, io.BytesIO()
+        return buffer.getvalue()
 
     def _send_full_parts(self, at_once: int) -> None:
-        while self._full:
+        while self._full_parts:
             if len(self._parts) >= at_once:
                 self._parts[-at_once].result()
             number = len(self._parts) + 1
-            self._parts.append(self._start("upload_part", UploadId=self._id, PartNumber=number, Body=self._full.pop(0)))
+            self._parts.append(
+                self._start("upload_part", UploadId=self._id, PartNumber=number, Body=self._full_parts.pop(0))
+            )

@@ -1,35 +1,28 @@
-"""`Storage` on S3, or on any store that speaks its protocol and enforces conditional writes."""
+"""Maps the calls of `Storage` to S3's requests."""
 
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from lakewright.clock import Clock
 from lakewright.errors import ConfigError, StorageError
-from lakewright.storage.base import Entry, TableLock, Versioned
-from lakewright.storage.lease import LeaseLock
-from lakewright.storage.s3_blocks import BLOCK_BYTES, BlockCache
-from lakewright.storage.s3_client import RefusedError, Reply, S3Client, awaited, client_for
-from lakewright.storage.s3_held import HeldRanges
-from lakewright.storage.s3_upload import Upload, new_token, version_written_with
+from lakewright.storage.base import LEASE_FILE, Entry, Versioned
+from lakewright.storage.object_store import ObjectStore
+from lakewright.storage.s3.blocks import BLOCK_BYTES
+from lakewright.storage.s3.client import RefusedError, Reply, S3Client, awaited, client_for
+from lakewright.storage.s3.upload import Upload, new_token, version_written_with
 
 _PROBES = ".hoodie/lakewright/probes"
 _KEYS_PER_BATCH = 1000
 
-_blocks, _held = BlockCache(), HeldRanges()
-os.register_at_fork(after_in_child=_blocks.__init__)  # type: ignore[misc]  # another thread may hold its lock
-os.register_at_fork(after_in_child=_held.__init__)  # type: ignore[misc]  # no reply will come to the child
 
-
-class S3Storage:
+class S3Storage(ObjectStore):
     """An `ObjectStore` under `bucket/prefix`. `options` are those of `s3fs.S3FileSystem`."""
 
     parallel_calls = 32
@@ -45,14 +38,18 @@ class S3Storage:
             )
         if not re.fullmatch(r"[\w.-]{3,255}", self._bucket, re.ASCII) or {".", ".."} & set(folders):
             raise ConfigError("An S3 URL is s3://bucket/folder, with a valid bucket name and no '.' or '..' folder.")
-        self.location = "/".join((f"s3://{self._bucket}", *folders))
+        self._location = "/".join((f"s3://{self._bucket}", *folders))
         self._prefix = "".join(f"{name}/" for name in folders)
         self._options = dict(options or {})
         self._client_of_process = {os.getpid(): client_for(self._options)}
-        self._id = uuid.uuid4()  # blocks are cached by handle, as a table may be dropped and made again
+        self._id = uuid.uuid4()  # Blocks are cached by handle, as a table may be dropped and made again.
 
     def __reduce__(self) -> tuple[object, ...]:
         return S3Storage, (self.location.removeprefix("s3://"), self._options)
+
+    @property
+    def location(self) -> str:
+        return self._location
 
     def now(self) -> float:
         if not self._client.time.is_known:
@@ -71,20 +68,20 @@ class S3Storage:
         if not size:
             return pa.py_buffer(b"")
         file, fetch = (self._id, path), partial(self._fetch, path)
-        if held := _held.covering(file, start, size):
-            with suppress(CancelledError):  # another reader held it, and has let go
-                content = self._range(path, held.request.result)
-                if (held.start, held.size) == (0, BLOCK_BYTES):
-                    _blocks.keep(file, {0: content})  # each commit of a stream reads the same small logs
-                return pa.py_buffer(memoryview(content)[start - held.start :][:size])
-        return pa.py_buffer(_blocks.read(file, start, size, fetch))
+        if prefetched := self._client.prefetched.covering(file, start, size):
+            with suppress(CancelledError):  # Another reader prefetched it, and has released it.
+                content = self._range_content(path, prefetched.request.result)
+                if (prefetched.start, prefetched.size) == (0, BLOCK_BYTES):
+                    self._client.blocks.keep(file, {0: content})  # Each commit of a stream reads the same logs.
+                return pa.py_buffer(memoryview(content)[start - prefetched.start :][:size])
+        return pa.py_buffer(self._client.blocks.read(file, start, size, fetch))
 
-    def hold(self, path: str, start: int, size: int) -> Callable[[], None]:
+    def prefetch(self, path: str, start: int, size: int) -> Callable[[], None]:
         file = (self._id, path)
-        if _blocks.has(file, start, size):
+        if self._client.blocks.has(file, start, size):
             return lambda: None
         size = size if start else max(size, BLOCK_BYTES)
-        return _held.hold(file, start, size, partial(self._ask, path, start, size))
+        return self._client.prefetched.add(file, start, size, partial(self._request_range, path, start, size))
 
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
@@ -102,18 +99,9 @@ class S3Storage:
         self._before_changing(path)
         self._on_object("write", path, "put_object", Body=content)
 
-    def put_if_absent(self, path: str, content: bytes) -> bool:
-        return self.replace_if_match(path, content, None) is not None
-
     def replace_if_match(self, path: str, content: bytes, version: str | None) -> str | None:
         self._before_changing(path)
         return self._put_if(path, content, version)
-
-    def make_folder(self, folder: str) -> None:
-        self.touch(f"{folder}/")  # as Hadoop's s3a marks one
-
-    def remove_folder(self, folder: str) -> None:
-        self.delete(f"{folder}/")
 
     def list(self, folder: str) -> list[Entry]:
         start, entries = len(self._folder_key(folder)), []
@@ -135,19 +123,19 @@ class S3Storage:
         for page in self._pages(folder):
             self._delete_keys(folder, [each["Key"] for each in page.get("Contents", ())])
 
-    def delete_batches(self, paths: Sequence[str]) -> None:
-        self._before_changing(*paths)
-        self._delete_keys("", [self._prefix + path for path in paths])
-
-    def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
-        return LeaseLock(self, clock, expiry)
-
-    def process_lock(self, path: str) -> None:
-        return None
+    def delete_all(self, paths: Iterable[str]) -> None:
+        singly = list(paths)
+        if len(singly) > self.parallel_calls:
+            # A batch is XML, which cannot hold every name.
+            in_batches = [path for path in singly if path.isprintable()]
+            singly = [path for path in singly if not path.isprintable()]
+            self._before_changing(*in_batches)
+            self._delete_keys("", [self._prefix + path for path in in_batches])
+        super().delete_all(singly)
 
     @property
     def _client(self) -> S3Client:
-        if os.getpid() not in self._client_of_process:  # connections do not survive a fork
+        if os.getpid() not in self._client_of_process:  # Connections and locks do not survive a fork.
             self._client_of_process[os.getpid()] = client_for(self._options)
         return self._client_of_process[os.getpid()]
 
@@ -156,34 +144,36 @@ class S3Storage:
 
     def _start(self, verb: str, path: str, method: str, **arguments: Any) -> Future[Reply]:
         doing = f"{verb} {self.location}/{path}"
-        return self._client.start(doing, method, Bucket=self._bucket, Key=self._prefix + path, **arguments)
+        # A lease says when it ends, so a copy sent minutes later would be stale. The lock backs off by itself.
+        backs_off = (path, method) != (LEASE_FILE, "put_object")
+        return self._client.start(doing, method, backs_off, Bucket=self._bucket, Key=self._prefix + path, **arguments)
 
     def _on_object(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
         return awaited(self._start(verb, path, method, **arguments))
 
     def _get(self, path: str) -> Versioned:
-        with self._missing_as_such(path):
+        with self._raising_file_not_found(path):
             reply = self._on_object("read", path, "get_object")
         return Versioned(reply["Body"], reply["ETag"])
 
-    def _ask(self, path: str, start: int, size: int) -> Future[Reply]:
+    def _request_range(self, path: str, start: int, size: int) -> Future[Reply]:
         return self._start("read", path, "get_object", Range=f"bytes={start}-{start + size - 1}")
 
     def _fetch(self, path: str, start: int, size: int) -> bytes:
-        return self._range(path, partial(awaited, self._ask(path, start, size)))
+        return self._range_content(path, partial(awaited, self._request_range(path, start, size)))
 
-    def _range(self, path: str, reply: Callable[[], Reply]) -> bytes:
+    def _range_content(self, path: str, reply: Callable[[], Reply]) -> bytes:
         try:
-            with self._missing_as_such(path):
+            with self._raising_file_not_found(path):
                 content: bytes = reply()["Body"]
         except RefusedError as error:
-            if error.code == "InvalidRange":  # it starts past the end
+            if error.code == "InvalidRange":  # The range starts past the end of the file.
                 return b""
             raise
         return content
 
     @contextmanager
-    def _missing_as_such(self, path: str) -> Iterator[None]:
+    def _raising_file_not_found(self, path: str) -> Iterator[None]:
         try:
             yield
         except RefusedError as error:
@@ -195,7 +185,7 @@ class S3Storage:
         for start in range(0, len(keys), _KEYS_PER_BATCH):
             batch = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_BATCH]], "Quiet": True}
             for failed in self._call("delete", folder, "delete_objects", Delete=batch).get("Errors", ()):
-                if failed["Code"] != "NoSuchKey":  # alone it is retried, or refused by name
+                if failed["Code"] != "NoSuchKey":  # On its own, the key is retried, or named in an error.
                     self._on_object("delete", failed["Key"].removeprefix(self._prefix), "delete_object")
 
     def _folder_key(self, folder: str) -> str:
@@ -211,7 +201,7 @@ class S3Storage:
 
     def _put_if(self, path: str, content: bytes, version: str | None) -> str | None:
         token = new_token()
-        # It may lose to its own first try. Even one that we never retried: aiohttp can resend a put unasked.
+        # A put can lose to its own first try, even if we never retried it, since aiohttp can resend one unasked.
         return self._try_put(path, content, version, token) or version_written_with(
             token, partial(self._start, "write", path)
         )
@@ -227,8 +217,8 @@ class S3Storage:
 
     def _before_changing(self, *paths: str) -> None:
         files = {(self._id, path) for path in paths}
-        _held.forget(files)
-        _blocks.forget(files)
+        self._client.prefetched.forget(files)
+        self._client.blocks.forget(files)
         if self._bucket not in self._client.probed_buckets:
             if fault := self._probe():
                 raise StorageError(
@@ -239,7 +229,7 @@ class S3Storage:
             self._client.probed_buckets.add(self._bucket)
 
     def _probe(self) -> str | None:
-        """What is wrong with the store's conditional writes, if anything."""
+        """Return what is wrong with the store's conditional writes, if anything."""
         path, first = f"{_PROBES}/{uuid.uuid4().hex}", None
         try:
             if not (first := self._put_if(path, b"1", None)):
