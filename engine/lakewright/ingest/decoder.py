@@ -21,7 +21,7 @@ from lakewright.ingest.transform.tracing import TracedQuery
 from lakewright.ingest.typing.evolution import brings_new, extended, with_surveyed
 from lakewright.ingest.typing.inference import Guess
 from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, is_text
-from lakewright.ingest.typing.samples import Sample, survey_of
+from lakewright.ingest.typing.samples import InferredSchema, Sample, SchemaOutgrownError, merge_samples
 from lakewright.ingest.typing.times import has_clock
 from lakewright.merge.strategies import counts_repeats
 from lakewright.schema.cast import cast_column, decoded
@@ -33,7 +33,6 @@ from lakewright.schema.times import INSTANT
 from lakewright.schema.widen import widened
 from lakewright.schema.zones import in_utc, zoneless
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
-from lakewright.sources.source import InferredSchema, OutgrownError
 from lakewright.write.conform import Conformer
 
 _MOST_VALUES_SOUGHT = 2_000
@@ -98,7 +97,7 @@ class Decoder:
                     raise DataError(f"{part.name}: in it or later in its batch: {unstorable}") from unstorable
                 if needed == schema:
                     raise next(iter(survey.errors), error) from None
-                raise OutgrownError(needed) from None
+                raise SchemaOutgrownError(needed) from None
 
     @classmethod
     def replayed(
@@ -161,7 +160,7 @@ class Decoder:
 
     def survey(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> InferredSchema:
         """`stored` are the table's columns, if it exists."""
-        return survey_of(self.glances(parts, stored))
+        return merge_samples(self.glances(parts, stored))
 
     def glances(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> Iterator[Sample | InputError]:
         known, has_rows = self._table_types | {fold(field.name): field.type for field in stored}, False
@@ -341,7 +340,7 @@ class Decoder:
                     raise
                 wider.append(needed)
         if wider:
-            raise OutgrownError(widened(schema, wider))
+            raise SchemaOutgrownError(widened(schema, wider))
         if self._is_load and POSITION in schema.names:
             columns.setdefault(POSITION, pa.repeat(LOAD_POSITION, batch.num_rows))
         for name in (*self._contract.key, *self._contract.ordering):

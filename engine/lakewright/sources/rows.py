@@ -8,7 +8,6 @@ from typing import Self
 import pyarrow as pa
 
 from lakewright.execution.sql import BATCH_ROWS, Workspace
-from lakewright.ingest.quarantine.rejects import Rejected
 
 # The columns to expect, by folded name, with their types where those are known.
 Known = Mapping[str, pa.DataType | None]
@@ -18,6 +17,34 @@ NOTE_PREFIX = "_lakewright_"
 
 # On a text field: the file wrote every value in quotes that mean text, so "123" is no number.
 QUOTED = {b"quoted": b"true"}
+
+# The most rows that one source's quarantine holds.
+MAX_REJECTED_ROWS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnRoles:
+    """All that a codec may know of what the columns are for."""
+
+    key: tuple[str, ...] = ()
+    identity: tuple[str, ...] = ()  # the key, and the partition columns if a key is unique only within them
+    ordering: tuple[str, ...] = ()
+    keeps_operation: bool = False  # the column that names a change's operation is stored too
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A row, line or message that cannot be stored, as its source wrote it."""
+
+    position: str
+    raw: bytes
+    reason: str
+    context: bytes = b""  # whatever else its source needs to replay it
+    values: str | None = None  # as in `DataError`: for the quarantine, and for no message
+
+    @property
+    def size(self) -> int:
+        return len(self.raw) + len(self.context)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,28 +8,22 @@ import pyarrow as pa
 
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.source import SourceConfig
-from lakewright.errors import AmbiguityError, ConfigError, InputError, RetryableError
+from lakewright.errors import ConfigError, RetryableError
 from lakewright.format.instants import Instant
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects
-from lakewright.ingest.typing.inference import filled
+from lakewright.ingest.typing.samples import InferredSchema as InferredSchema
+from lakewright.ingest.typing.samples import SchemaOutgrownError
 from lakewright.table import Table
 from lakewright.write.dispatch import Dispatcher
 from lakewright.write.splits import Stager
 from lakewright.write.stage import Chunk
 
+OutgrownError = SchemaOutgrownError
 ReadSideFile = Callable[[str], bytes]
 
 
 class SourceChangedError(RetryableError):
     """The input moved under a batch that was being read. Ask the source for its next batch again."""
-
-
-class OutgrownError(Exception):
-    """The rows need more columns, or wider ones. Read the batch again from its start, with `schema`."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        super().__init__(schema)
-        self.schema = schema
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,26 +44,6 @@ class Batch:
     # In place of `rows`, if a cluster's workers can read the batch's `nbytes` themselves.
     shares: Callable[[pa.Schema, Rejects, Stager, Dispatcher], Iterator[list[Chunk]]] | None = None
     nbytes: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class InferredSchema:
-    """The columns that a source brings. One that holds no value yet has the null type."""
-
-    schema: pa.Schema
-    has_rows: bool
-    guessed: bool  # the types were inferred from text
-    doubts: dict[str, str]  # by column: why it may not be the text that it was taken for
-    errors: tuple[InputError, ...]  # of the inputs that could not be read, and were left out
-    texts: dict[str, pa.DataType]  # by column: its type, were `NA` and its like taken for text
-
-    def or_text(self, name: str, kind: pa.DataType) -> pa.DataType:
-        """A place that has held only `NA` cannot wait for a value: that may be one, and would be lost."""
-        return filled(kind, self.texts.get(name, pa.null()))
-
-    def refuse_doubt(self, name: str, kind: pa.DataType) -> None:
-        if kind == pa.string() and name in self.doubts:
-            raise AmbiguityError(f"{self.doubts[name]}. To keep it as text, declare it as a string under `columns`.")
 
 
 class Source(Protocol):

@@ -1,12 +1,11 @@
 """The rows that a batch sets aside, and how many of them mean that the source has changed."""
 
-from dataclasses import dataclass
-
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
+from lakewright.sources.rows import MAX_REJECTED_ROWS
+from lakewright.sources.rows import Rejected as Rejected
 
 FEW_ROWS = 10  # so that one bad message alone in its batch does not stop a stream
-MAX_ROWS = 100_000
 MAX_BYTES = 256 * 2**20
 
 # With fewer bad rows than this a batch is read to its end, as they may all lie at its start.
@@ -15,19 +14,6 @@ _ENOUGH_TO_JUDGE = 1_000
 
 class TooManyRejectsError(DataError):
     """So much of a batch is bad that its source has probably changed."""
-
-
-@dataclass(frozen=True, slots=True)
-class Rejected:
-    position: str
-    raw: bytes
-    reason: str
-    context: bytes = b""  # whatever else its source needs to replay it
-    values: str | None = None  # as in `DataError`: for the quarantine, and for no message
-
-    @property
-    def size(self) -> int:
-        return len(self.raw) + len(self.context)
 
 
 class Rejects:
@@ -48,8 +34,8 @@ class Rejects:
         self.rows.append(rejected)
         self._seen += not was_seen
         self._bytes += rejected.size
-        if len(self.rows) > MAX_ROWS or self._bytes > MAX_BYTES:
-            raise self._stop(f"more than a quarantine holds ({MAX_ROWS:,} rows or {MAX_BYTES // 2**20} MiB)")
+        if len(self.rows) > MAX_REJECTED_ROWS or self._bytes > MAX_BYTES:
+            raise self._stop(f"more than a quarantine holds ({MAX_REJECTED_ROWS:,} rows or {MAX_BYTES // 2**20} MiB)")
         # A stream's undecodable messages come before any of its good ones has been counted.
         if not self._share or (was_seen and len(self.rows) > _ENOUGH_TO_JUDGE):
             self.check()

@@ -18,7 +18,8 @@ import pyarrow.parquet as pq
 
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.errors import CorruptTableError, DataError, UnsupportedTableError
-from lakewright.ingest.quarantine.rejects import MAX_BYTES, MAX_ROWS, Rejected
+from lakewright.ingest.quarantine.rejects import MAX_BYTES
+from lakewright.sources.rows import MAX_REJECTED_ROWS, Rejected
 from lakewright.sources.source import ReadSideFile
 
 SUFFIX = ":quarantine"  # no source's name has a colon
@@ -78,10 +79,13 @@ class Quarantine:
 
     def adding(self, rows: Sequence[QuarantinedRow]) -> CheckpointMove:
         size = sum(row.rejected.size for row in rows)
-        if len(self) + len(rows) > MAX_ROWS or size + sum(segment.size for segment in self._segments) > MAX_BYTES:
+        if (
+            len(self) + len(rows) > MAX_REJECTED_ROWS
+            or size + sum(segment.size for segment in self._segments) > MAX_BYTES
+        ):
             raise DataError(
-                f"its quarantine is full ({MAX_ROWS:,} rows or {MAX_BYTES // 2**20} MiB), so nothing of this batch was "
-                "written. Empty it with `lakewright quarantine`, by --replay or --drop."
+                f"its quarantine is full ({MAX_REJECTED_ROWS:,} rows or {MAX_BYTES // 2**20} MiB), so nothing of this "
+                "batch was written. Empty it with `lakewright quarantine`, by --replay or --drop."
             )
         kept, table = list(self._segments), _as_table(rows)
         while kept and (len(kept) >= _MOST_SEGMENTS or kept[-1].rows < _GROWTH * table.num_rows):

@@ -10,12 +10,12 @@ from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.config.readers import why_not_zoneless
 from lakewright.errors import TableNotFoundError
+from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.schema.names import fold, tidy
 from lakewright.schema.types import is_any_list, storable_type
 from lakewright.schema.widen import widened
 from lakewright.schema.zones import in_utc
 from lakewright.snapshot.snapshot import load_properties
-from lakewright.sources.source import InferredSchema
 from lakewright.storage import open_storage
 
 

@@ -1,44 +1,73 @@
-"""What each part of a batch says of its columns, and the survey that they make together."""
+"""What each part of a batch says of its columns, and the schema that is inferred from them all."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lakewright.errors import InputError
-from lakewright.ingest.typing.inference import widen
+from lakewright.errors import AmbiguityError, InputError
+from lakewright.ingest.typing.inference import filled, widen
 from lakewright.schema.names import fold
-from lakewright.sources.source import InferredSchema
+
+
+class SchemaOutgrownError(Exception):
+    """The rows need more columns, or wider ones. Read the batch again from its start, with `schema`."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        super().__init__(schema)
+        self.schema = schema
+
+
+@dataclass(frozen=True, slots=True)
+class InferredSchema:
+    """The columns that a source brings. One that holds no value yet has the null type."""
+
+    schema: pa.Schema
+    has_rows: bool
+    guessed: bool  # the types were inferred from text
+    ambiguities: dict[str, str]  # by column: why it may not be the text that it was taken for
+    errors: tuple[InputError, ...]  # of the inputs that could not be read, and were left out
+    texts: dict[str, pa.DataType]  # by column: its type, were `NA` and its like taken for text
+
+    def or_text(self, name: str, kind: pa.DataType) -> pa.DataType:
+        """A place that has held only `NA` cannot wait for a value: that may be one, and would be lost."""
+        return filled(kind, self.texts.get(name, pa.null()))
+
+    def refuse_doubt(self, name: str, kind: pa.DataType) -> None:
+        if kind == pa.string() and name in self.ambiguities:
+            raise AmbiguityError(
+                f"{self.ambiguities[name]}. To keep it as text, declare it as a string under `columns`."
+            )
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """`texts` and `doubts` are as in `InferredSchema`."""
+    """What one part says of its columns. `texts` and `ambiguities` are as in `InferredSchema`."""
 
     fields: list[pa.Field]
     is_text: bool
     has_rows: bool  # or an earlier part has
     texts: dict[str, pa.DataType]
-    doubts: dict[str, str]
-    orders_by_text: dict[str, str]  # a doubt that any other outweighs
+    ambiguities: dict[str, str]
+    orders_by_text: dict[str, str]  # an ambiguity that any other outweighs
 
 
-def survey_of(glances: Iterable[Sample | InputError]) -> InferredSchema:
-    """Of the parts in their order. One that could not be read has its error instead."""
+def merge_samples(samples: Iterable[Sample | InputError]) -> InferredSchema:
+    """Merge the samples in the order of their parts. A part that could not be read has its error instead."""
     texts: dict[str, pa.DataType] = {}
     columns: dict[str, pa.Field] = {}
-    doubts: dict[str, str] = {}
+    ambiguities: dict[str, str] = {}
     as_text: dict[str, str] = {}
     errors, has_rows, guessed = [], False, False
-    for glance in glances:
-        if isinstance(glance, InputError):
-            errors.append(glance)
+    for sample in samples:
+        if isinstance(sample, InputError):
+            errors.append(sample)
             continue
-        has_rows, guessed = has_rows or glance.has_rows, guessed or glance.is_text
-        for field in glance.fields:
+        has_rows, guessed = has_rows or sample.has_rows, guessed or sample.is_text
+        for field in sample.fields:
             seen = columns.setdefault(fold(field.name), field)
-            columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=glance.is_text))
-        for name, kind in glance.texts.items():
+            columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=sample.is_text))
+        for name, kind in sample.texts.items():
             texts[name] = widen(texts.get(name, pa.null()), kind)
-        doubts, as_text = glance.doubts | doubts, as_text | glance.orders_by_text
-    return InferredSchema(pa.schema(columns.values()), has_rows, guessed, as_text | doubts, tuple(errors), texts)
+        ambiguities, as_text = sample.ambiguities | ambiguities, as_text | sample.orders_by_text
+    return InferredSchema(pa.schema(columns.values()), has_rows, guessed, as_text | ambiguities, tuple(errors), texts)

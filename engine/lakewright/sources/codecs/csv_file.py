@@ -22,7 +22,6 @@ import pyarrow as pa
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
-from lakewright.ingest.quarantine.rejects import Rejected
 from lakewright.schema.names import check_distinct, fold
 from lakewright.sources.codecs.dms import DMS_OPERATION, is_dms_load
 from lakewright.sources.codecs.line_ends import (
@@ -34,7 +33,7 @@ from lakewright.sources.codecs.line_ends import (
     split_rows,
     with_line_feeds,
 )
-from lakewright.sources.rows import Rows, Spellings
+from lakewright.sources.rows import Rejected, Rows, Spellings
 
 MAX_LINES_ABOVE_HEADER = 30
 _DELIMITERS = ",;\t|"

@@ -16,9 +16,8 @@ from lakewright.config.column_types import MAX_NESTING
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
-from lakewright.ingest.quarantine.rejects import MAX_ROWS, Rejected
 from lakewright.schema.names import check_distinct, fold
-from lakewright.sources.rows import QUOTED, Known, Rows, Spellings
+from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, Rejected, Rows, Spellings
 
 MAX_FIELDS = 2_000
 MAX_OBJECT_BYTES = 16 * 2**20
@@ -113,7 +112,7 @@ def _copy_whole_lines(path: Path, write: Callable[[bytes], object]) -> list[Reje
             except UnicodeError:
                 return []
             except (ValueError, RecursionError) as error:
-                if not line.endswith(b"\n") or len(broken) > MAX_ROWS:
+                if not line.endswith(b"\n") or len(broken) > MAX_REJECTED_ROWS:
                     return []
                 reason = f"not a valid row of JSON: {getattr(error, 'msg', error)}"
                 broken.append(Rejected(f"line {number}", line.rstrip(b"\r\n"), reason))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +60,11 @@ class Chunk:
     incomplete: Mask | None = None
     # Each column of those that have no schema, with its values in JSON.
     untyped: Sequence[tuple[str, pa.Array]] = ()
+
+
+class MessageDecoder(Protocol):
+    def decode(self, messages: Messages) -> Chunk:
+        """Decode the messages. One that cannot be decoded is among the chunk's problems, and raises no error."""
 
 
 def within_limit(values: pa.Array, problems: Problems) -> Positions:

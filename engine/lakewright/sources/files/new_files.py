@@ -11,10 +11,9 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError, StorageError
 from lakewright.execution.sql import Workspace
-from lakewright.sources.codecs import dms
-from lakewright.sources.codecs.formats import open_rows
+from lakewright.sources.codecs.registry import open_file
 from lakewright.sources.files.listing import ListedFile, LocalFile
-from lakewright.sources.rows import Known, Part, Rows
+from lakewright.sources.rows import ColumnRoles, Known, Part, Rows
 
 
 @dataclass(slots=True)
@@ -26,15 +25,18 @@ class NewFile:
 
 
 def part_of(file: NewFile, table: TableConfig, config: SourceConfig) -> Part:
+    roles = ColumnRoles(keeps_operation=bool(table.contract.conventions.delete_when))
+
     @contextmanager
     def opened(known: Known, workspace: Workspace) -> Iterator[Rows]:
         try:
             with (
                 _on_disk(file, workspace) as path,
-                open_rows(path, config, known, workspace, file.bytes_taken) as rows,
+                open_file(
+                    path, config, roles, known, workspace, after_bytes=file.bytes_taken, first_position=file.position
+                ) as rows,
             ):
-                is_dms, marker = config.format == "dms", table.contract.conventions.delete_when
-                yield dms.as_changes(rows, file.position, keep_operation=bool(marker)) if is_dms else rows
+                yield rows
         except FileNotFoundError as error:
             raise DataError("was removed while it was read.") from error
         except OSError as error:

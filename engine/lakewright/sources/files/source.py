@@ -19,7 +19,7 @@ from lakewright.ingest.decoder import Decoder
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects
 from lakewright.merge.strategies import counts_repeats
 from lakewright.sources.codecs import dms
-from lakewright.sources.codecs.formats import can_hide_a_cut
+from lakewright.sources.codecs.registry import can_hide_a_cut
 from lakewright.sources.files.checkpoint import TakenFile, TakenFiles
 from lakewright.sources.files.listing import ListedFile, LocalFile, list_files
 from lakewright.sources.files.new_files import NewFile, part_of

@@ -19,7 +19,7 @@ from lakewright.ingest.decoder import Decoder
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects, TooManyRejectsError
 from lakewright.ingest.transform import query as transform
 from lakewright.ingest.transform.lookups import digest_of_lookups
-from lakewright.ingest.typing.samples import Sample, survey_of
+from lakewright.ingest.typing.samples import Sample, merge_samples
 from lakewright.sources.files.listing import LocalFile
 from lakewright.sources.files.new_files import NewFile, part_of
 from lakewright.sources.source import InferredSchema, OutgrownError
@@ -73,7 +73,7 @@ class FilesApart:
 
     def survey(self, files: Sequence[NewFile], cluster: Cluster) -> InferredSchema:
         shares = in_shares(files, lambda file: file.listed.stamp.size, cluster.min_size)
-        return survey_of(chain.from_iterable(cluster.stream(partial(self._glances, share) for share in shares)))
+        return merge_samples(chain.from_iterable(cluster.stream(partial(self._glances, share) for share in shares)))
 
     def shares(
         self, files: Sequence[NewFile], schema: pa.Schema, rejects: Rejects, stager: Stager, dispatcher: Dispatcher

@@ -21,7 +21,7 @@ _READINGS = (("date", _OF_DAYS, 1 / 86_400), *(("timestamp", _OF_TIMES, ticks) f
 _SECONDS = (631_152_000, 4_102_444_800)  # the years 1990 to 2100
 
 
-def doubt(name: str, texts: pa.Array) -> str | None:
+def ambiguity(name: str, texts: pa.Array) -> str | None:
     """Why a column that has no type yet must be given one. `texts` are its values in JSON."""
     texts = texts.drop_null()
     if not len(texts):
@@ -36,6 +36,9 @@ def doubt(name: str, texts: pa.Array) -> str | None:
             if recent.mean() > 0.1:  # the others may be older, or stand for "never"
                 return _reason(name, f"numbers that look like a {kind}", kind, "int64")
     return None
+
+
+doubt = ambiguity
 
 
 def _reason(name: str, content: str, meant: str, plain: str) -> str:

@@ -20,7 +20,7 @@ from lakewright.sources.codecs.debezium.placeholders import Placeholder, is_fill
 from lakewright.sources.codecs.debezium.streamer import as_streamer_reads, as_streamer_stores, origin_columns
 from lakewright.sources.codecs.logical_types import logical, naming
 from lakewright.sources.codecs.messages import Chunk, Decoded, Messages, Problems, halving, refuse, taking, within_limit
-from lakewright.sources.rows import Known
+from lakewright.sources.rows import ColumnRoles, Known
 
 # The op of a tombstone whose delete is gone, as after compaction.
 TOMBSTONE = b"x"
@@ -38,8 +38,8 @@ class _Changes:
 
 
 @dataclass(frozen=True)
-class DebeziumFormat:
-    contract: TableContract
+class DebeziumDecoder:
+    roles: ColumnRoles
     config: SourceConfig
     envelopes: Envelopes
     placeholder: Placeholder
@@ -93,7 +93,7 @@ class DebeziumFormat:
             for found in self.envelopes.open(pa.array([key], pa.large_binary()), deletes[:1], {}, are_keys=True):
                 if names := set(map(fold, found.columns)) & set(map(fold, events.columns)):
                     return names
-        return set(map(fold, self.contract.key))
+        return set(map(fold, self.roles.key))
 
     def _runs(self, changes: _Changes, known: Known, problems: Problems) -> Iterator[Decoded]:
         return halving(changes.events.indexes, partial(self._rows, changes, known), problems)
@@ -139,13 +139,20 @@ class DebeziumFormat:
         """
         if not deletes.any():
             return columns
-        contract, others = self.contract, [name for name in columns if fold(name) not in key]
-        needed = (*contract.key, *(contract.partition_columns if contract.key_scope == "partition" else ()))
+        others = [name for name in columns if fold(name) not in key]
+        identity = set(map(fold, self.roles.identity))
         bare = deletes
-        if not set(map(fold, needed)) <= key:  # only a full row will do, so keep those that look like one
+        if not identity <= key:  # only a full row will do, so keep those that look like one
             bare = reduce(np.logical_and, (is_filler(columns[name]) for name in others), deletes)
-        ordering = set(map(fold, contract.ordering)) - set(map(fold, needed))
+        ordering = set(map(fold, self.roles.ordering)) - identity
         return columns | {name: _nulled(columns[name], deletes if fold(name) in ordering else bare) for name in others}
+
+
+def DebeziumFormat(  # noqa: N802
+    contract: TableContract, config: SourceConfig, envelopes: Envelopes, placeholder: Placeholder
+) -> DebeziumDecoder:
+    identity = (*contract.key, *(contract.partition_columns if contract.key_scope == "partition" else ()))
+    return DebeziumDecoder(ColumnRoles(contract.key, identity, contract.ordering), config, envelopes, placeholder)
 
 
 def _only(events: Events, chosen: Mask) -> Events:

@@ -1,0 +1,146 @@
+"""Every format that a source can read, and how it is read from a file and from messages."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lakewright.config.kafka import KafkaSettings
+from lakewright.config.source import SourceConfig
+from lakewright.errors import ConfigError, DataError
+from lakewright.execution.sql import Workspace
+from lakewright.schema.meta import STREAMER_COLUMNS
+from lakewright.sources.codecs import dms
+from lakewright.sources.codecs.avro.reader import AvroReader
+from lakewright.sources.codecs.avro.registry import Registry
+from lakewright.sources.codecs.compression import compression_of, format_suffix, unpacked
+from lakewright.sources.codecs.csv_file import open_csv
+from lakewright.sources.codecs.debezium.changes import DebeziumDecoder
+from lakewright.sources.codecs.debezium.envelopes import Envelopes
+from lakewright.sources.codecs.debezium.placeholders import Placeholder
+from lakewright.sources.codecs.json_file import open_json
+from lakewright.sources.codecs.messages import MessageDecoder
+from lakewright.sources.codecs.parquet_file import open_parquet
+from lakewright.sources.codecs.plain_messages import AvroFormat, JsonFormat
+from lakewright.sources.rows import ColumnRoles, Known, Rows
+
+FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextManager[Rows]]
+
+
+@dataclass(frozen=True, slots=True)
+class Codec:
+    """One format. A file of a codec that has no `open_file` is read as messages, one for each line."""
+
+    suffixes: tuple[str, ...] = ()
+    open_file: FileReader | None = None
+    message_decoder: Callable[[SourceConfig, ColumnRoles], MessageDecoder] | None = None
+    is_text: bool = False  # its files have an encoding, and may grow
+
+
+def _avro_reader(config: SourceConfig) -> AvroReader | None:
+    if not (config.kafka and config.kafka.schema_registry):
+        return None
+    return AvroReader(Registry(config.kafka.schema_registry, config.folder, config.kafka.timeout.total_seconds()))
+
+
+def _avro_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
+    if (reader := _avro_reader(config)) is None:
+        raise ConfigError("Avro messages only name their schemas. Give `kafka` a `schema_registry`.")
+    return AvroFormat(reader)
+
+
+def _debezium_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecoder:
+    envelopes = Envelopes(_avro_reader(config), with_origins=not set(STREAMER_COLUMNS).isdisjoint(roles.ordering))
+    text = config.kafka.unavailable_value if config.kafka else KafkaSettings.model_fields["unavailable_value"].default
+    return DebeziumDecoder(roles, config, envelopes, Placeholder(text))
+
+
+CODECS = {
+    "parquet": Codec((".parquet", ".pq"), open_parquet),
+    "csv": Codec((".csv", ".tsv", ".psv"), open_csv, is_text=True),
+    "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda config, _: JsonFormat(config), is_text=True),
+    "avro": Codec(message_decoder=_avro_decoder),
+    "debezium": Codec(message_decoder=_debezium_decoder),
+    "dms": Codec(),
+}
+
+
+def message_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecoder:
+    if (make := CODECS[config.format or "json"].message_decoder) is None:
+        raise ConfigError(f"messages cannot be read as {config.format}. Correct its `format`.")
+    return make(config, roles)
+
+
+def reads_lines(config: SourceConfig) -> bool:
+    """Tell whether the source's files are read as messages, one for each line."""
+    return config.format not in (None, "dms") and CODECS[str(config.format)].open_file is None
+
+
+def _file_codec(name: str, config: SourceConfig) -> Codec | None:
+    """DMS writes its changes in other formats, so the name of its file tells which."""
+    if config.format and config.format != "dms":
+        return CODECS[config.format]
+    return next((codec for codec in CODECS.values() if format_suffix(name) in codec.suffixes), None)
+
+
+def can_hide_a_cut(name: str, config: SourceConfig) -> bool:
+    """Plain CSV that stops inside a value is still valid. No other format is."""
+    return _file_codec(name, config) is CODECS["csv"] and not compression_of(name)
+
+
+def is_load_file(name: str, config: SourceConfig) -> bool:
+    """Tell whether the file holds the load that a change stream begins with."""
+    return config.format == "dms" and dms.is_dms_load(name)
+
+
+def first_position(name: str, config: SourceConfig, highest: int) -> int:
+    """Return the position of the file's first row, or 0 if its format takes none from the file."""
+    return dms.first_position(name, highest) if config.format == "dms" else 0
+
+
+@contextmanager
+def open_file(
+    path: Path,
+    config: SourceConfig,
+    roles: ColumnRoles,
+    known: Known,
+    workspace: Workspace,
+    *,
+    after_bytes: int = 0,
+    first_position: int = 0,
+) -> Iterator[Rows]:
+    """Open a file's rows. Those within the first `after_bytes` of a text file are skipped."""
+    codec = _file_codec(path.name, config)
+    if codec is None or codec.open_file is None:
+        raise DataError("its name does not tell its format. Set `format` to parquet, csv or json, or narrow `files`.")
+    if codec.is_text:
+        opened: AbstractContextManager[Rows] = _open_text(codec.open_file, path, config, known, workspace, after_bytes)
+    else:
+        opened = codec.open_file(path, config, known, workspace)
+    with opened as rows:
+        yield dms.as_changes(rows, first_position, roles.keeps_operation) if config.format == "dms" else rows
+
+
+@contextmanager
+def _open_text(
+    read: FileReader, path: Path, config: SourceConfig, known: Known, workspace: Workspace, after_bytes: int
+) -> Iterator[Rows]:
+    rows_taken = bytes_taken = lines_set_aside = 0
+    if after_bytes:
+        with (
+            unpacked(path, config.encoding, workspace, after_bytes) as old,
+            read(old, config, known, workspace) as rows,
+        ):
+            rows_taken, bytes_taken = sum(batch.num_rows for batch in rows.batches()), old.stat().st_size
+            lines_set_aside = len(rows.unreadable())
+    with unpacked(path, config.encoding, workspace) as text, read(text, config, known, workspace) as rows:
+        cut = bool(rows_taken) and _cuts_a_line(text, bytes_taken)
+        yield replace(
+            rows, skip=rows_taken - cut, repeats_a_row=cut, unreadable=lambda: rows.unreadable()[lines_set_aside:]
+        )
+
+
+def _cuts_a_line(path: Path, offset: int) -> bool:
+    with path.open("rb") as stream:
+        stream.seek(offset - 1)
+        return set(stream.read(2)).isdisjoint(b"\r\n")
