@@ -11,7 +11,7 @@ from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.resource import LakewrightResource
 
 if TYPE_CHECKING:
-    from lakewright.monitoring.status import TableStatus, Verdict
+    from lakewright.monitoring.status import CheckResult, TableStatus
 
 _TABLES_PER_OP = 50  # Dagster's time to load an op grows with the square of its checks
 _TABLES_PER_QUERY, _CHECKS_PER_QUERY = 25, 200
@@ -87,11 +87,11 @@ def replaced(instance: dg.DagsterInstance, run_id: str, keys: Sequence[dg.AssetC
         yield from (key for key, record in records.items() if record.run_id != run_id)
 
 
-def evaluation(key: dg.AssetCheckKey, verdict: "Verdict") -> dg.AssetCheckEvaluation:
+def evaluation(key: dg.AssetCheckKey, verdict: "CheckResult") -> dg.AssetCheckEvaluation:
     return dg.AssetCheckEvaluation(asset_key=key.asset_key, check_name=key.name, **_shown_as(verdict))
 
 
-def _shown_as(verdict: "Verdict") -> dict[str, Any]:
+def _shown_as(verdict: "CheckResult") -> dict[str, Any]:
     # The UI reads a description as Markdown. Indented, users' text in it stays text.
     text = "\n".join(filter(None, (verdict.cause, verdict.remedy)))
     return {
@@ -101,5 +101,5 @@ def _shown_as(verdict: "Verdict") -> dict[str, Any]:
     }
 
 
-def _since(verdict: "Verdict") -> dg.TimestampMetadataValue:
+def _since(verdict: "CheckResult") -> dg.TimestampMetadataValue:
     return dg.MetadataValue.timestamp(verdict.since.timestamp())

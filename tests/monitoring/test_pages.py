@@ -3,13 +3,13 @@ from pathlib import Path
 from typing import get_args
 
 from lakewright.config.alerts import CHECKS, AlertsConfig
-from lakewright.monitoring.status import FIGURES, TITLES, Kind
+from lakewright.monitoring.status import FIGURES, TITLES, AlertKind
 
 GUIDES = Path(__file__).parents[2] / "docs/guides"
 
 
 def test_the_runbook_has_an_entry_for_each_alert():
-    kinds = [kind for literal in get_args(Kind) for kind in get_args(literal)]
+    kinds = [kind for literal in get_args(AlertKind) for kind in get_args(literal)]
     assert re.findall(r"^## (.*)", (GUIDES / "runbook.md").read_text(), re.MULTILINE) == kinds == list(TITLES)
 
 

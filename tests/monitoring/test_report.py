@@ -46,7 +46,7 @@ def test_the_report_shows_every_table_keeps_text_as_text_and_changes_nothing(fle
 
 
 def test_a_table_with_many_files_shows_the_worst_and_counts_them_all(fleet, monkeypatch):
-    monkeypatch.setattr(report, "_MOST_SLICES", 1)
+    monkeypatch.setattr(report, "_MAX_SLICES", 1)
     html = "".join(report.render(fleet.monitor, ["regions"]))
     slices = html[html.index("File slices") :]
     assert "1 of 3" in slices

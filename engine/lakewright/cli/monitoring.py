@@ -28,7 +28,7 @@ def check(tables: Tables = None, as_json: AsJson = False, project_file: ProjectF
 
     Dagster's sensors do the same all the time. It fails if a check does, or if an alert cannot be delivered.
     """
-    from lakewright.monitoring.records import ALERT, STATUS
+    from lakewright.monitoring.store import ALERT, STATUS
 
     with open_project(project_file) as project, progress("Checking the tables"):
         monitor = project.monitor
@@ -67,7 +67,7 @@ def alerts(
     from dataclasses import asdict
 
     from lakewright.monitoring.messages import run_link
-    from lakewright.monitoring.records import ALERT
+    from lakewright.monitoring.store import ALERT
 
     with open_project(project_file) as project:
         monitor = project.monitor

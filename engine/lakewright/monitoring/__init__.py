@@ -1,1 +1,1 @@
-"""Watching a fleet: checks on each table, alerts, metrics and the report. None of it changes a table."""
+"""Monitoring checks each table, and gives alerts, metrics and a report. None of it changes a table."""

@@ -1,4 +1,4 @@
-"""Sends what is queued. Each destination has its own queue, its own retries, and one sender at a time."""
+"""Queued alerts are sent from here. Each destination has its own queue, its own retries, and one sender at a time."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,21 +14,21 @@ from lakewright.control.monitoring_models import destinations, notices
 from lakewright.errors import ConfigError, RetryableError
 from lakewright.monitoring.destination import SEND_SECONDS, Destination
 from lakewright.monitoring.messages import compose
-from lakewright.monitoring.records import ALERT, Records
-from lakewright.monitoring.status import Alert, Kind
+from lakewright.monitoring.status import Alert, AlertKind
+from lakewright.monitoring.store import ALERT, MonitorStore
 from lakewright.text import get_logger
 
-_FIRST_RETRY, _SLOWEST_RETRY = timedelta(seconds=5), timedelta(minutes=5)
-_GIVEN_UP_AFTER = timedelta(days=7)
+_FIRST_RETRY_WAIT, _MAX_RETRY_WAIT = timedelta(seconds=5), timedelta(minutes=5)
+_NOTICE_RETENTION = timedelta(days=7)
 # Past its budget, a sender may still be on its last message. After this long it is taken for dead.
-_LAST_MESSAGE = timedelta(seconds=2 * SEND_SECONDS)
+_LAST_MESSAGE_TIME = timedelta(seconds=2 * SEND_SECONDS)
 
 _log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """Counts of messages."""
+    """One round of delivery sent, and failed to send, this many messages."""
 
     sent: int = 0
     failed: int = 0
@@ -36,7 +36,7 @@ class Delivery:
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
-    """What one destination has yet to be told, and why its last message failed, if it did."""
+    """One destination has `queued` notices still to get. It has an `error` if its last message failed."""
 
     number: int
     queued: int
@@ -49,44 +49,46 @@ class _Notice(NamedTuple):
     alert: Alert
 
 
-def deliver(records: Records, config: AlertsConfig, to: Sequence[Destination], budget: timedelta) -> Delivery:
-    """No message is begun after `budget`."""
-    with ThreadPoolExecutor(max(1, len(to))) as threads:
-        done = list(threads.map(lambda destination: _Sender(records, config, destination).run(budget), to))
+def deliver(store: MonitorStore, config: AlertsConfig, targets: Sequence[Destination], budget: timedelta) -> Delivery:
+    """Send to every destination at once. No message is started after `budget`."""
+    with ThreadPoolExecutor(max(1, len(targets))) as threads:
+        done = list(threads.map(lambda destination: _Sender(store, config, destination).run(budget), targets))
     return Delivery(sum(each.sent for each in done), sum(each.failed for each in done))
 
 
-def backlogs(records: Records, to: Sequence[Destination]) -> list[Backlog]:
-    counts = sa.select(notices.c.destination, sa.func.count()).where(records.ours(notices))
-    with records.database.transaction() as connection:
+def backlogs(store: MonitorStore, targets: Sequence[Destination]) -> list[Backlog]:
+    counts = sa.select(notices.c.destination, sa.func.count()).where(store.in_project(notices))
+    with store.database.transaction() as connection:
         queued = {row[0]: row[1] for row in connection.execute(counts.group_by(notices.c.destination))}
-        rows = connection.execute(destinations.select().where(records.ours(destinations)))
+        rows = connection.execute(destinations.select().where(store.in_project(destinations)))
         errors = {row.destination: row.error for row in rows}
-    return [Backlog(each.number, queued.get(each.id, 0), errors.get(each.id)) for each in to]
+    return [Backlog(each.number, queued.get(each.id, 0), errors.get(each.id)) for each in targets]
 
 
 class _Sender:
-    def __init__(self, records: Records, config: AlertsConfig, destination: Destination) -> None:
-        self._records = records
+    def __init__(self, store: MonitorStore, config: AlertsConfig, destination: Destination) -> None:
+        self._store = store
         self._config = config
         self._destination = destination
-        self._now = records.clock.now
-        self._its_row = records.ours(destinations) & (destinations.c.destination == destination.id)
-        self._its_notices = records.ours(notices) & (notices.c.destination == destination.id)
+        self._now = store.clock.now
+        self._destination_row = store.in_project(destinations) & (destinations.c.destination == destination.id)
+        self._its_notices = store.in_project(notices) & (notices.c.destination == destination.id)
 
     def run(self, budget: timedelta) -> Delivery:
-        stop = self._now() + budget
-        with self._records.turn() as connection:
-            state = connection.execute(destinations.select().where(self._its_row)).one()
-            queue = self._queue(connection) if state.free_at <= self._now() else []
-            if not (groups := self._due(queue, state.last_sent)):
+        deadline = self._now() + budget
+        with self._store.locked() as connection:
+            state = connection.execute(destinations.select().where(self._destination_row)).one()
+            queue = self._pending_notices(connection) if state.free_at <= self._now() else []
+            if not (groups := self._due_messages(queue, state.last_sent)):
                 return Delivery()
-            connection.execute(destinations.update().where(self._its_row).values(free_at=stop + _LAST_MESSAGE))
+            connection.execute(
+                destinations.update().where(self._destination_row).values(free_at=deadline + _LAST_MESSAGE_TIME)
+            )
 
-        last_sent, sent, errors = dict(state.last_sent), 0, dict[Kind, str]()
+        last_sent, sent, errors = dict(state.last_sent), 0, dict[AlertKind, str]()
         # A message that is always refused must not hold back those of other kinds.
         for (kind, cleared), group in groups.items():
-            if kind in errors or ((sent or errors) and self._now() >= stop):
+            if kind in errors or ((sent or errors) and self._now() >= deadline):
                 continue
             try:
                 self._destination.send(compose([notice.alert for notice in group], cleared, self._config))
@@ -95,49 +97,61 @@ class _Sender:
                 errors[kind] = str(error)
                 continue
             sent += 1
-            last_sent[_label(kind, cleared)] = self._now().isoformat()
-            with self._records.turn() as connection:
+            last_sent[_message_label(kind, cleared)] = self._now().isoformat()
+            with self._store.locked() as connection:
                 _remove(connection, group)
-                connection.execute(destinations.update().where(self._its_row).values(last_sent=last_sent))
+                connection.execute(destinations.update().where(self._destination_row).values(last_sent=last_sent))
 
-        failures = state.failures + 1 if errors else 0
-        wait = min(_FIRST_RETRY * 2 ** min(failures - 1, 10), _SLOWEST_RETRY) if errors else timedelta(0)
-        outcome = {"free_at": self._now() + wait, "failures": failures, "error": next(iter(errors.values()), None)}
-        with self._records.turn() as connection:
-            connection.execute(destinations.update().where(self._its_row).values(outcome))
+        self._release(state.failures, list(errors.values()))
         return Delivery(sent, len(errors))
 
-    def _queue(self, connection: sa.Connection) -> list[_Notice]:
-        """An alert that cleared and began again before anyone heard is, to this destination, still open."""
-        too_old = notices.c.queued_at < self._now() - _GIVEN_UP_AFTER
-        connection.execute(notices.delete().where(self._records.ours(notices), too_old))
-        by_key, moot = defaultdict[str, list[_Notice]](list), []
+    def _release(self, earlier_failures: int, errors: Sequence[str]) -> None:
+        """Free the destination for the next sender: at once, or after a wait that grows with each failure."""
+        failures = earlier_failures + 1 if errors else 0
+        wait = min(_FIRST_RETRY_WAIT * 2 ** min(failures - 1, 10), _MAX_RETRY_WAIT) if errors else timedelta(0)
+        retry_state = {"free_at": self._now() + wait, "failures": failures, "error": errors[0] if errors else None}
+        with self._store.locked() as connection:
+            connection.execute(destinations.update().where(self._destination_row).values(retry_state))
+
+    def _pending_notices(self, connection: sa.Connection) -> list[_Notice]:
+        """Read the queue, and drop from it what is too old or cancels out.
+
+        An alert that cleared and began again before anyone heard is, to this destination, still open.
+        """
+        too_old = notices.c.queued_at < self._now() - _NOTICE_RETENTION
+        connection.execute(notices.delete().where(self._store.in_project(notices), too_old))
+        by_key, cancelled = defaultdict[str, list[_Notice]](list), []
         for row in connection.execute(notices.select().where(self._its_notices).order_by(notices.c.id)).all():
             notice = _Notice(row.id, row.cleared, ALERT.validate_python(row.alert))
             earlier = by_key[notice.alert.key]
             if earlier and earlier[-1].cleared and not notice.cleared:
-                moot += [earlier.pop(), notice]
+                cancelled += [earlier.pop(), notice]
             else:
                 earlier.append(notice)
-        _remove(connection, moot)
+        _remove(connection, cancelled)
         return [notice for queued in by_key.values() for notice in queued]
 
-    def _due(self, queue: list[_Notice], last_sent: dict[str, str]) -> dict[tuple[Kind, bool], list[_Notice]]:
-        """A message for each kind that has had none for `group_for`. No alert clears before it has started."""
+    def _due_messages(
+        self, queue: list[_Notice], last_sent: dict[str, str]
+    ) -> dict[tuple[AlertKind, bool], list[_Notice]]:
+        """Group the notices into a message for each kind that has had none for `group_for`.
 
-        def is_held(notice: _Notice) -> bool:
-            last = last_sent.get(_label(notice.alert.kind, notice.cleared))
+        No alert is announced as cleared before it has been announced as started.
+        """
+
+        def is_throttled(notice: _Notice) -> bool:
+            last = last_sent.get(_message_label(notice.alert.kind, notice.cleared))
             return last is not None and self._now() - datetime.fromisoformat(last) < self._config.group_for
 
-        unheard = {notice.alert.key for notice in queue if not notice.cleared and is_held(notice)}
+        unannounced = {notice.alert.key for notice in queue if not notice.cleared and is_throttled(notice)}
         groups = defaultdict(list)
         for notice in sorted(queue, key=lambda notice: (notice.cleared, notice.id)):
-            if not is_held(notice) and notice.alert.key not in unheard:
+            if not is_throttled(notice) and notice.alert.key not in unannounced:
                 groups[notice.alert.kind, notice.cleared].append(notice)
         return groups
 
 
-def _label(kind: Kind, cleared: bool) -> str:
+def _message_label(kind: AlertKind, cleared: bool) -> str:
     return f"{kind} cleared" if cleared else kind
 
 

@@ -1,4 +1,4 @@
-"""One entry of `alerts.notify`, reached through Apprise. Its URL is a secret, and never leaves this module."""
+"""A destination is one entry of `alerts.notify`. Its URL is a secret, which only this module and Apprise see."""
 
 import hashlib
 import logging
@@ -26,7 +26,7 @@ class Destination:
 
     @cached_property
     def id(self) -> str:
-        # A slow hash, as the URL may hold a password that could be guessed.
+        # The hash is slow, as the URL may hold a password that could be guessed.
         secret = self.url.get_secret_value().encode(errors="surrogateescape")
         return hashlib.pbkdf2_hmac("sha256", secret, b"lakewright", 20_000).hex()
 
@@ -69,7 +69,7 @@ class Destination:
 
 
 def _as_webhook(url: str) -> str:
-    """A plain web address, in Apprise's spelling for posting JSON to it."""
+    """Rewrite a plain web address as the URL by which Apprise posts JSON to it."""
     parts = urlsplit(url)
     query = "&".join(f"-{pair}" for pair in parts.query.split("&") if pair)
     scheme = {"http": "json", "https": "jsons"}.get(parts.scheme)

@@ -1,4 +1,4 @@
-"""Sizes, errors and outside text, in the form in which alerts and the report show them."""
+"""Alerts and the report show sizes, errors and outside text in these forms."""
 
 from pydantic import ByteSize
 

@@ -1,4 +1,4 @@
-"""The text of a message: about one alert, or about all those of one kind that started, or cleared, together."""
+"""A message tells of one alert, or of all those of one kind that started, or cleared, together."""
 
 import os
 import re
@@ -13,15 +13,15 @@ from lakewright.text import counted, printable
 
 UI_VARIABLE = "LAKEWRIGHT_UI_URL"
 
-_MOST_IN_FULL = 5
-_MOST_NAMED = 200
+_MAX_DETAILED = 5
+_MAX_NAMED = 200
 # Chat services page whoever a text mentions, even in plain text.
 _MENTION = re.compile(r"(?<![\w.])@(?=\S)")
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """Plain text."""
+    """A message's title and body are plain text."""
 
     title: str
     body: str
@@ -35,16 +35,16 @@ def run_link(config: AlertsConfig, run_id: str) -> str:
 
 def compose(alerts: Sequence[Alert], cleared: bool, config: AlertsConfig) -> Message:
     kind, names = alerts[0].kind, list(dict.fromkeys(map(_name, alerts)))
-    who = names[0] if len(names) == 1 else counted(len(names), "table" if all(a.table for a in alerts) else "alert")
-    parts = [_in_full(alert, cleared, config) for alert in alerts[:_MOST_IN_FULL]]
-    if rest := alerts[_MOST_IN_FULL:]:
-        named = [f"{_name(each)} ({each.instant})" if each.instant else _name(each) for each in rest[:_MOST_NAMED]]
-        unnamed = f" and {len(rest) - _MOST_NAMED:,} others" if rest[_MOST_NAMED:] else ""
+    about = names[0] if len(names) == 1 else counted(len(names), "table" if all(a.table for a in alerts) else "alert")
+    parts = [_details(alert, cleared, config) for alert in alerts[:_MAX_DETAILED]]
+    if rest := alerts[_MAX_DETAILED:]:
+        named = [f"{_name(each)} ({each.instant})" if each.instant else _name(each) for each in rest[:_MAX_NAMED]]
+        unnamed = f" and {len(rest) - _MAX_NAMED:,} others" if rest[_MAX_NAMED:] else ""
         parts.append(f"Likewise: {', '.join(named)}{unnamed}.")
     if not cleared:
         parts.append(f"Runbook: docs/guides/runbook.md#{kind}")
     return Message(
-        f"{'Cleared' if cleared else 'Alert'}: {TITLES[kind]}, {who}",
+        f"{'Cleared' if cleared else 'Alert'}: {TITLES[kind]}, {about}",
         _MENTION.sub("@\u200b", "\n\n".join(parts)),
         "success" if cleared else "warning" if kind == "rollback" else "failure",
     )
@@ -54,7 +54,7 @@ def _name(alert: Alert) -> str:
     return printable(alert.table or alert.subject)
 
 
-def _in_full(alert: Alert, cleared: bool, config: AlertsConfig) -> str:
+def _details(alert: Alert, cleared: bool, config: AlertsConfig) -> str:
     kind, _, name = alert.subject.partition(" ")
     lines = {
         kind.capitalize(): name,

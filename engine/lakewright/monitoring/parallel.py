@@ -1,4 +1,4 @@
-"""Looks at many tables at once. It gives up on one that hangs, and lets one that is only slow go on."""
+"""Many tables are probed at once. A probe that hangs is given up, and one that is only slow goes on."""
 
 import queue
 import threading
@@ -13,16 +13,16 @@ from typing import Any, Generic, TypeVar
 
 _Result = TypeVar("_Result")
 
-# A look yields what it knows so far, and how long its next step may take.
+# A probe yields what it knows so far, and how long its next step may take.
 Steps = Iterator[tuple[_Result, timedelta]]
 
-# Most of a look is spent waiting for storage or a broker.
-_AT_ONCE = 8
+# Most of a probe is spent waiting for storage or a broker.
+_MAX_RUNNING = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Hurry:
-    """No look is begun after `budget`, and none is waited for longer than `wait`.
+class TimeLimits:
+    """No probe starts after `budget`, and none is waited for longer than `wait`.
 
     One that takes longer goes on, and a later call in this process finds it by its table's `key`.
     """
@@ -32,52 +32,56 @@ class Hurry:
     key: Callable[[str], Hashable]
 
 
-class _Look(threading.Thread, Generic[_Result]):
-    """A daemon, since a call that hangs cannot be stopped, and must not keep the process from ending."""
+class _Probe(threading.Thread, Generic[_Result]):
+    """A probe's thread is a daemon: a call that hangs cannot be stopped, and must not keep the process alive."""
 
     def __init__(self, steps: Steps[_Result], changes: queue.SimpleQueue[None]) -> None:
-        super().__init__(name="lakewright-look", daemon=True)
+        super().__init__(name="lakewright-probe", daemon=True)
         self._steps, self._changes = steps, changes
-        self.began = time.monotonic()
-        self._note(*next(steps))
+        self.started_at = time.monotonic()
+        self._publish(*next(steps))
 
     def run(self) -> None:
         try:
-            for result, patience in self._steps:
-                self._note(result, patience)
+            for result, timeout in self._steps:
+                self._publish(result, timeout)
         finally:
-            self._note(self.result, timedelta(0))
+            self._publish(self.result, timedelta(0))
 
-    def _note(self, result: _Result, patience: timedelta) -> None:
+    def _publish(self, result: _Result, timeout: timedelta) -> None:
         self.result = result
-        self.settled_at = time.monotonic() + patience.total_seconds()
+        self.final_at = time.monotonic() + timeout.total_seconds()
         self._changes.put(None)
 
 
-_left_running: dict[Hashable, _Look[Any]] = {}
+_left_running: dict[Hashable, _Probe[Any]] = {}
 
 
 def in_parallel(
-    tables: Iterable[str], look: Callable[[str], Steps[_Result]], hurry: Hurry | None = None
+    tables: Iterable[str], probe: Callable[[str], Steps[_Result]], limits: TimeLimits | None = None
 ) -> Iterator[tuple[str, _Result]]:
-    """Each table with the last that its look yielded in time. The first step is taken here, and must not wait."""
-    stop, wait = (time.monotonic() + hurry.budget.total_seconds(), hurry.wait.total_seconds()) if hurry else (inf, inf)
-    waiting, running, changes = deque(tables), dict[str, _Look[_Result]](), queue.SimpleQueue[None]()
+    """Yield each table with the last result that its probe gave in time.
+
+    A probe's first step runs on the caller's thread, so it must not block.
+    """
+    last_start = time.monotonic() + limits.budget.total_seconds() if limits else inf
+    wait = limits.wait.total_seconds() if limits else inf
+    waiting, running, changes = deque(tables), dict[str, _Probe[_Result]](), queue.SimpleQueue[None]()
     while waiting or running:
-        while waiting and len(running) < _AT_ONCE:
+        while waiting and len(running) < _MAX_RUNNING:
             table = waiting.popleft()
-            if hurry and (earlier := _left_running.pop(hurry.key(table), None)):
+            if limits and (earlier := _left_running.pop(limits.key(table), None)):
                 running[table] = earlier
             else:
-                running[table] = _Look(look(table), changes)
+                running[table] = _Probe(probe(table), changes)
                 running[table].start()
         with suppress(queue.Empty):
-            soonest = min(min(each.settled_at, each.began + wait) for each in running.values())
-            changes.get(timeout=max(0, soonest - time.monotonic()))
-        for table, each in list(running.items()):
-            if time.monotonic() >= each.settled_at:
+            next_deadline = min(min(thread.final_at, thread.started_at + wait) for thread in running.values())
+            changes.get(timeout=max(0, next_deadline - time.monotonic()))
+        for table, thread in list(running.items()):
+            if time.monotonic() >= thread.final_at:
                 yield table, running.pop(table).result
-            elif hurry and time.monotonic() >= each.began + wait:
-                _left_running[hurry.key(table)] = running.pop(table)
-        if time.monotonic() >= stop:
+            elif limits and time.monotonic() >= thread.started_at + wait:
+                _left_running[limits.key(table)] = running.pop(table)
+        if time.monotonic() >= last_start:
             waiting.clear()

@@ -1,4 +1,4 @@
-"""The dead instants that were rolled back, by any process of any engine, as the timeline records them."""
+"""The timeline records which dead instants were rolled back, by any process of any engine."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,7 +19,7 @@ class Rollback:
 
 
 def rollbacks_after(timeline: Timeline, time: str) -> list[Rollback]:
-    """Those that completed after `time`, in the archive too."""
+    """Return the rollbacks that completed after `time`, those in the archive too."""
     timeline, found = timeline.reaching(time), []
     for instant in timeline.instants:
         is_new = instant.action == "rollback" and instant.state == "completed" and instant.last_time > time
@@ -33,7 +33,7 @@ def rollbacks_after(timeline: Timeline, time: str) -> list[Rollback]:
 
 
 def settled_until(timeline: Timeline) -> str:
-    """No rollback can still complete at this time or before it."""
+    """Return the latest instant time at or before which no rollback can still complete."""
     pending = timeline.pending("rollback")
     if pending and timeline.version < 8:  # it will record no time but that of its request
         return format_time(parse_time(pending[0].requested) - timedelta(milliseconds=1))
@@ -41,6 +41,7 @@ def settled_until(timeline: Timeline) -> str:
 
 
 def _gave_way(timeline: Timeline, rollback: Instant) -> bool:
+    """Tell whether the rollback removed a live service that yielded to a writer, which is no cause for an alert."""
     plan = timeline.files.read(rollback.requested, "requested", records.decode)
     if plan is None:
         # It may have been archived since the timeline's own view of the archive was read.

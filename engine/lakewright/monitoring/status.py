@@ -1,4 +1,7 @@
-"""What is known of a table after a check, and what an alert says. Both are stored as JSON, so fields are only added."""
+"""These values hold a table's status after a check, and an alert.
+
+They are stored as JSON in the control database, so a field may be added, but never renamed or removed.
+"""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -8,9 +11,9 @@ from typing import Literal
 from lakewright.config.alerts import Check
 from lakewright.services.health import Need
 
-Kind = Check | Literal["rollback", "run_failed", "window_missed", "window_overrun", "restart_failed"]
+AlertKind = Check | Literal["rollback", "run_failed", "window_missed", "window_overrun", "restart_failed"]
 
-TITLES: dict[Kind, str] = {
+TITLES: dict[AlertKind, str] = {
     "reachable": "unreachable",
     "stuck_instant": "stuck instant",
     "freshness": "stale",
@@ -48,8 +51,8 @@ FIGURES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    """One check of one table, as plain text. It has had this outcome, for this instant, `since` then."""
+class CheckResult:
+    """One check of one table has had this result, for this instant, `since` that time. Its texts are plain."""
 
     passed: bool
     cause: str
@@ -59,24 +62,24 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Spell:
-    """Something has lasted `since` then. Another `mark` would show that there was progress meanwhile."""
+class Streak:
+    """A condition has held without a break `since` that time. A different `mark` shows progress, and ends it."""
 
     since: datetime
     mark: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
-    """What one check leaves for the next, since a single look cannot tell how long a thing has lasted."""
+class CheckState:
+    """One check leaves this for the next, since a single observation cannot tell how long a thing has lasted."""
 
     last_write: str | None = None
     existed: bool = False
     paused_at: datetime | None = None
-    waiting: dict[str, Spell] = field(default_factory=dict)  # by source
-    lagging: dict[str, Spell] = field(default_factory=dict)
-    reclaimable: Spell | None = None
-    unsynced: Spell | None = None
+    waiting: dict[str, Streak] = field(default_factory=dict)  # by source
+    lagging: dict[str, Streak] = field(default_factory=dict)
+    reclaimable: Streak | None = None
+    unsynced: Streak | None = None
     # Every rollback up to this instant time has been alerted, and so have the later ones that are listed.
     rollbacks_until: str | None = None
     rollbacks_later: tuple[str, ...] = ()
@@ -84,19 +87,22 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class TableStatus:
-    """A check that could not be made keeps its last verdict. A figure that is unknown is absent."""
+    """A table had this status at its last check.
+
+    A check that could not be made keeps its earlier result. A figure that is unknown is absent.
+    """
 
     table: str
     checked_at: datetime
-    checks: dict[Check, Verdict]
+    checks: dict[Check, CheckResult]
     figures: dict[str, float]
     due: tuple[Need, ...] = ()
     paused_by: str | None = None
-    memory: Memory = field(default_factory=Memory)
+    memory: CheckState = field(default_factory=CheckState)
 
     @property
-    def failing(self) -> dict[Check, Verdict]:
-        return {name: verdict for name, verdict in self.checks.items() if not verdict.passed}
+    def failing(self) -> dict[Check, CheckResult]:
+        return {name: result for name, result in self.checks.items() if not result.passed}
 
     @property
     def passed(self) -> bool:
@@ -105,9 +111,9 @@ class TableStatus:
 
 @dataclass(frozen=True, slots=True)
 class Alert:
-    """`subject` is what it is about: `table NAME`, `job NAME` or `window NAME`."""
+    """An alert reports trouble with its `subject`, which is `table NAME`, `job NAME` or `window NAME`."""
 
-    kind: Kind
+    kind: AlertKind
     subject: str
     table: str | None
     cause: str
@@ -118,6 +124,6 @@ class Alert:
 
     @property
     def key(self) -> str:
-        """The same for as long as it is the same trouble."""
+        """Identify the trouble, so that an alert that is found again is not announced again."""
         instant = self.instant if self.kind in ("stuck_instant", "rollback") else None
         return hashlib.sha256(repr((self.kind, self.subject, self.table, instant)).encode()).hexdigest()

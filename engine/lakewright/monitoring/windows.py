@@ -1,4 +1,4 @@
-"""Whether a window was missed or overran, from its schedule and the ledger's entries for it."""
+"""A window's schedule and its entries in the ledger tell whether it was missed or overran."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from lakewright.config.upkeep import WindowConfig
 from lakewright.control.ledger import Run
-from lakewright.monitoring.schedules import at_the_latest, firings
+from lakewright.monitoring.schedules import firings, latest_occurrence
 from lakewright.text import counted, format_duration
 
 # Clocks differ, and a run needs a moment to end.
@@ -22,7 +22,7 @@ def why_missed(
     Any later run makes up for a missed one. A time before the schedule was known does not count.
     """
     times = takewhile(lambda time: time >= known_since, firings(window.cron, window.timezone, now, backwards=True))
-    due = next((time for time in times if at_the_latest(time, window.timezone) + grace <= now), None)
+    due = next((time for time in times if latest_occurrence(time, window.timezone) + grace <= now), None)
     if due is None or (runs and runs[-1].started_at >= due - _SLACK):
         return None
     local, delay = due.astimezone(ZoneInfo(window.timezone)), format_duration(now - due)

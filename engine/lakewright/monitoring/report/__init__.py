@@ -1,1 +1,1 @@
-"""`lakewright report`: the fleet and each of its tables, as one HTML page that needs nothing else."""
+"""`lakewright report` shows the fleet and each of its tables on one HTML page that needs nothing else."""

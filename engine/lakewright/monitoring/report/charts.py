@@ -1,4 +1,4 @@
-"""Where things go in the report's charts, in hundredths of a chart's width and height."""
+"""The report's charts are laid out here, in hundredths of a chart's width and height."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,29 +6,29 @@ from datetime import datetime
 from math import ceil
 
 from lakewright.monitoring.formatting import format_size
-from lakewright.monitoring.records import Sample
-from lakewright.monitoring.report.picture import Event
+from lakewright.monitoring.report.overview import Event
+from lakewright.monitoring.store import Sample
 
-_MOST_POINTS = 96
+_MAX_POINTS = 96
 _LANES = ("write", "compaction", "clustering", "cleaning", "rollback")
 
 
-def _count(value: float) -> str:
+def _format_count(value: float) -> str:
     return f"{value:,.0f}"
 
 
 _TRENDS: dict[str, tuple[str, Callable[[float], str]]] = {
     "bytes": ("Size", format_size),
     "log_bytes": ("Log backlog", format_size),
-    "lag": ("Source lag", _count),
-    "small_files": ("Small files", _count),
-    "timeline_instants": ("Instants on the timeline", _count),
+    "lag": ("Source lag", _format_count),
+    "small_files": ("Small files", _format_count),
+    "timeline_instants": ("Instants on the timeline", _format_count),
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Trend:
-    """Its axis starts at zero."""
+    """A trend is one figure over time, on an axis that starts at zero."""
 
     title: str
     latest: str
@@ -55,31 +55,33 @@ class Lanes:
 def trends(samples: Sequence[Sample], events: Sequence[Event]) -> Iterator[Trend]:
     writes = [(each.began, float(each.rows)) for each in events if each.lane == "write" and each.summary]
     if writes:
-        yield _trend("Rows in each write", writes, _count)
-    for name, (title, spell) in _TRENDS.items():
+        yield _trend("Rows in each write", writes, _format_count)
+    for name, (title, format_value) in _TRENDS.items():
         if values := [(time, figures[name]) for time, figures in samples if name in figures]:
-            yield _trend(title, values, spell)
+            yield _trend(title, values, format_value)
 
 
 def lanes(events: Sequence[Event], now: datetime) -> Lanes:
-    """A pending instant reaches to the present."""
+    """Place the events on a lane for each kind. A pending instant reaches to the present."""
     start, end = min(each.began for each in events), max(each.ended or max(now, each.began) for each in events)
     marks: dict[str, list[Mark]] = {lane: [] for lane in _LANES}
     for each in events:
-        left = _share(each.began, start, end)
-        marks[each.lane].append(Mark(each, left, round(_share(each.ended or end, start, end) - left, 1)))
-    return Lanes(start, end, {lane: its for lane, its in marks.items() if its})
+        left = _percent_between(each.began, start, end)
+        marks[each.lane].append(Mark(each, left, round(_percent_between(each.ended or end, start, end) - left, 1)))
+    return Lanes(start, end, {lane: in_lane for lane, in_lane in marks.items() if in_lane})
 
 
-def _trend(title: str, values: Sequence[tuple[datetime, float]], spell: Callable[[float], str]) -> Trend:
+def _trend(title: str, values: Sequence[tuple[datetime, float]], format_value: Callable[[float], str]) -> Trend:
     start, end, highest = values[0][0], values[-1][0], max(value for _, value in values)
-    # Of the values that must share a point, the highest: a peak is what one looks for.
-    step = ceil(len(values) / _MOST_POINTS)
+    # Where values must share a point it shows the highest, since a peak is what one looks for.
+    step = ceil(len(values) / _MAX_POINTS)
     peaks = [max(values[first : first + step], key=lambda each: each[1]) for first in range(0, len(values), step)]
     kept = dict.fromkeys([values[0], *peaks, values[-1]])
-    points = tuple((_share(time, start, end), round(100 - 100 * value / (highest or 1), 1)) for time, value in kept)
-    return Trend(title, spell(values[-1][1]), spell(highest), start, end, points)
+    points = tuple(
+        (_percent_between(time, start, end), round(100 - 100 * value / (highest or 1), 1)) for time, value in kept
+    )
+    return Trend(title, format_value(values[-1][1]), format_value(highest), start, end, points)
 
 
-def _share(time: datetime, start: datetime, end: datetime) -> float:
+def _percent_between(time: datetime, start: datetime, end: datetime) -> float:
     return round(100 * (time - start) / (end - start), 1) if end > start else 0

@@ -1,4 +1,4 @@
-"""Gathers what the report shows, and fills in its templates. Nothing is stored, and no alert is sent."""
+"""This module gathers what the report shows, and fills in its templates. It stores nothing and sends no alert."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -14,22 +14,22 @@ from lakewright.errors import StorageError
 from lakewright.monitoring.formatting import format_size
 from lakewright.monitoring.monitor import Monitor
 from lakewright.monitoring.parallel import Steps, in_parallel
-from lakewright.monitoring.reading import LONGEST_LISTING, load_snapshot
+from lakewright.monitoring.probe import MAX_LISTING_TIME, load_snapshot
 from lakewright.monitoring.report import charts
-from lakewright.monitoring.report.picture import SIZE_STEPS, Picture
+from lakewright.monitoring.report.overview import SIZE_STEPS, TableOverview
 from lakewright.monitoring.status import TITLES, Alert, TableStatus
 from lakewright.text import counted, format_duration, printable
 
 # The tables share so many rows, so that a large fleet's page still opens at once.
-_ROWS_IN_ALL, _FEWEST_ROWS = 6000, 15
-_MOST_EVENTS, _MOST_SLICES = 300, 1000
+_TOTAL_ROWS, _MIN_ROWS = 6000, 15
+_MAX_EVENTS, _MAX_SLICES = 300, 1000
 
 
 @dataclass(frozen=True, slots=True)
 class _Section:
     config: TableConfig
     status: TableStatus
-    picture: Picture | None
+    overview: TableOverview | None
     trends: tuple[charts.Trend, ...]
 
     @property
@@ -46,14 +46,14 @@ def render(monitor: Monitor, tables: Sequence[str]) -> Iterator[str]:
     except StorageError as error:
         control_error = str(error)
     statuses = {status.table: status for status in monitor.preview(known, tables)}
-    pictures = _pictures(monitor, statuses.values())
+    overviews = _overviews(monitor, statuses.values())
 
     sections, failing, totals = [], defaultdict(list), Counter[str]()
     for name in sorted(statuses, key=lambda name: (-len(statuses[name].failing), name.lower())):
-        status, picture = statuses[name], pictures.get(name)
+        status, overview = statuses[name], overviews.get(name)
         samples = [*([] if control_error else monitor.history(name)), (status.checked_at, status.figures)]
-        trends = tuple(charts.trends(samples, picture.events if picture else ()))
-        sections.append(_Section(monitor.config.tables[name], status, picture, trends))
+        trends = tuple(charts.trends(samples, overview.events if overview else ()))
+        sections.append(_Section(monitor.config.tables[name], status, overview, trends))
         totals.update(status.figures)
         for check in status.failing:
             failing[check].append(status)
@@ -70,24 +70,24 @@ def render(monitor: Monitor, tables: Sequence[str]) -> Iterator[str]:
     )
 
 
-def _pictures(monitor: Monitor, statuses: Iterable[TableStatus]) -> dict[str, Picture | None]:
+def _overviews(monitor: Monitor, statuses: Iterable[TableStatus]) -> dict[str, TableOverview | None]:
     figures = {status.table: status.figures for status in statuses if "bytes" in status.figures}
-    most_events = _fair_share([int(each["timeline_instants"]) for each in figures.values()], _MOST_EVENTS)
-    most_slices = _fair_share([int(each["file_groups"]) for each in figures.values()], _MOST_SLICES)
+    max_events = _fair_share([int(each["timeline_instants"]) for each in figures.values()], _MAX_EVENTS)
+    max_slices = _fair_share([int(each["file_groups"]) for each in figures.values()], _MAX_SLICES)
 
-    def look(name: str) -> Steps[Picture | None]:
-        yield None, LONGEST_LISTING
+    def probe(name: str) -> Steps[TableOverview | None]:
+        yield None, MAX_LISTING_TIME
         # It was read a moment ago. If it cannot be now, its section says so, and the other tables are shown.
         with suppress(Exception):
-            yield Picture.of(load_snapshot(monitor.config.tables[name]), most_events, most_slices), LONGEST_LISTING
+            yield TableOverview.of(load_snapshot(monitor.config.tables[name]), max_events, max_slices), MAX_LISTING_TIME
 
-    return dict(in_parallel(figures, look))
+    return dict(in_parallel(figures, probe))
 
 
-def _fair_share(wanted: Sequence[int], most: int) -> int:
-    """The rows that a table may show. What small tables leave unused goes to the large ones."""
-    share = bisect_right(range(1, most + 1), _ROWS_IN_ALL, key=lambda rows: sum(min(rows, each) for each in wanted))
-    return max(share, min(_FEWEST_ROWS, most))
+def _fair_share(wanted: Sequence[int], limit: int) -> int:
+    """Return how many rows a table may show. What small tables leave unused goes to the large ones."""
+    share = bisect_right(range(1, limit + 1), _TOTAL_ROWS, key=lambda rows: sum(min(rows, each) for each in wanted))
+    return max(share, min(_MIN_ROWS, limit))
 
 
 def _escape_controls(value: object) -> object:

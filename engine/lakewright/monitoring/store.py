@@ -1,4 +1,4 @@
-"""What the control database holds of a project's health: statuses, their history, open alerts and the queue."""
+"""The control database holds a project's statuses, their history, its open alerts and the queue of messages."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,14 +16,14 @@ from lakewright.monitoring.status import Alert, TableStatus
 
 STATUS, ALERT = TypeAdapter(TableStatus), TypeAdapter(Alert)
 
-# A sample every five minutes for a day, and every hour for two weeks: 600 for each table.
-_SAMPLE_MINUTES, _FINE_KEPT, _HOURLY_KEPT = 5, timedelta(days=1), timedelta(days=14)
+# One sample in five minutes is kept for a day, and one in an hour for two weeks, which makes 600 for each table.
+_SAMPLE_MINUTES, _FINE_RETENTION, _HOURLY_RETENTION = 5, timedelta(days=1), timedelta(days=14)
 
 Sample = tuple[datetime, dict[str, float]]
 
 
-class Records:
-    """Each change is made in a `turn`, which one process has at a time. So an alert starts once, and clears once."""
+class MonitorStore:
+    """Every change is made under `locked`, which one process has at a time, so an alert starts and clears once."""
 
     def __init__(
         self, database: ControlDatabase, project_id: str, destination_ids: Sequence[str], clock: Clock
@@ -34,12 +34,15 @@ class Records:
         self._destination_ids = destination_ids
 
     @contextmanager
-    def turn(self) -> Iterator[sa.Connection]:
+    def locked(self) -> Iterator[sa.Connection]:
+        """Open a transaction that holds the project's row, and create that row if it is missing."""
         now = self.clock.now()
         while True:
             with self.database.transaction() as connection:
-                if connection.execute(monitors.update().where(self.ours(monitors)).values(changed_at=now)).rowcount:
-                    self._enrol_destinations(connection)
+                if connection.execute(
+                    monitors.update().where(self.in_project(monitors)).values(changed_at=now)
+                ).rowcount:
+                    self._register_destinations(connection)
                     yield connection
                     return
                 try:
@@ -48,74 +51,78 @@ class Records:
                 except sa.exc.IntegrityError:
                     connection.rollback()
 
-    def ours(self, table: sa.Table) -> sa.ColumnElement[bool]:
+    def in_project(self, table: sa.Table) -> sa.ColumnElement[bool]:
         return table.c.project_id == self.project_id
 
     def statuses(self) -> dict[str, TableStatus]:
-        """By table id."""
+        """Return the stored statuses by table id."""
         with self.database.transaction() as connection:
-            rows = connection.execute(statuses.select().where(self.ours(statuses))).all()
+            rows = connection.execute(statuses.select().where(self.in_project(statuses))).all()
         return {row.table_id: STATUS.validate_python(row.status) for row in rows}
 
     def status(self, connection: sa.Connection, table_id: str) -> TableStatus | None:
         found = connection.scalar(
-            sa.select(statuses.c.status).where(self.ours(statuses), statuses.c.table_id == table_id)
+            sa.select(statuses.c.status).where(self.in_project(statuses), statuses.c.table_id == table_id)
         )
         return STATUS.validate_python(found) if found else None
 
-    def keep(self, connection: sa.Connection, table_id: str, status: TableStatus) -> None:
-        connection.execute(statuses.delete().where(self.ours(statuses), statuses.c.table_id == table_id))
+    def save_status(self, connection: sa.Connection, table_id: str, status: TableStatus) -> None:
+        connection.execute(statuses.delete().where(self.in_project(statuses), statuses.c.table_id == table_id))
         row = {"project_id": self.project_id, "table_id": table_id, "status": STATUS.dump_python(status, mode="json")}
         connection.execute(statuses.insert(), row)
+        self._save_sample(connection, table_id, status)
 
-        now, its = status.checked_at, samples.c.table_id == table_id
-        last: datetime | None = connection.scalar(sa.select(sa.func.max(samples.c.taken_at)).where(its))
+    def _save_sample(self, connection: sa.Connection, table_id: str, status: TableStatus) -> None:
+        """Sample the figures once in each slot of five minutes. The first sample of an hour is kept longer."""
+        now, of_table = status.checked_at, samples.c.table_id == table_id
+        last: datetime | None = connection.scalar(sa.select(sa.func.max(samples.c.taken_at)).where(of_table))
         hour = now.replace(minute=0, second=0, microsecond=0)
         slot = hour.replace(minute=now.minute - now.minute % _SAMPLE_MINUTES)
         if status.figures and (last is None or last < slot):
-            expiry = now + (_FINE_KEPT if last and last >= hour else _HOURLY_KEPT)
-            connection.execute(samples.delete().where(its, samples.c.expires_at <= now))
+            expiry = now + (_FINE_RETENTION if last and last >= hour else _HOURLY_RETENTION)
+            connection.execute(samples.delete().where(of_table, samples.c.expires_at <= now))
             sample = {"table_id": table_id, "taken_at": now, "expires_at": expiry, "figures": status.figures}
             connection.execute(samples.insert(), sample)
 
     def samples(self, table_id: str) -> list[Sample]:
-        """Oldest first."""
+        """Return a table's sampled figures, oldest first."""
         query = sa.select(samples.c.taken_at, samples.c.figures).where(samples.c.table_id == table_id)
         with self.database.transaction() as connection:
             return [(row.taken_at, row.figures) for row in connection.execute(query.order_by(samples.c.taken_at))]
 
     def open_alerts(self, connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Alert]:
-        found = connection.scalars(sa.select(alerts.c.alert).where(self.ours(alerts), *conditions))
+        found = connection.scalars(sa.select(alerts.c.alert).where(self.in_project(alerts), *conditions))
         return sorted(map(ALERT.validate_python, found), key=lambda alert: (alert.started_at, alert.subject))
 
-    def settle(self, connection: sa.Connection, were: Collection[Alert], are: Collection[Alert]) -> None:
-        """Of the alerts that `were` open, clear those that `are` no longer. Start the new ones."""
-        before, now = {alert.key: alert for alert in were}, {alert.key: alert for alert in are}
+    def reconcile(self, connection: sa.Connection, previous: Collection[Alert], current: Collection[Alert]) -> None:
+        """Replace the alerts that were open by the current ones, and queue a notice of each that starts or clears."""
+        before, after = {alert.key: alert for alert in previous}, {alert.key: alert for alert in current}
         for key, alert in before.items():
-            its_row = self.ours(alerts), alerts.c.subject == alert.subject, alerts.c.key == key
+            its_row = self.in_project(alerts), alerts.c.subject == alert.subject, alerts.c.key == key
             connection.execute(alerts.delete().where(*its_row))
-        for key, alert in now.items():
+        for key, alert in after.items():
             if key in before:
                 alert = replace(alert, started_at=before[key].started_at, run_id=alert.run_id or before[key].run_id)
             row = {"project_id": self.project_id, "subject": alert.subject, "key": key, "seen_at": self.clock.now()}
             connection.execute(alerts.insert(), row | {"alert": ALERT.dump_python(alert, mode="json")})
-        self.announce(connection, [alert for key, alert in before.items() if key not in now], cleared=True)
-        self.announce(connection, [alert for key, alert in now.items() if key not in before])
+        self.enqueue(connection, [alert for key, alert in before.items() if key not in after], cleared=True)
+        self.enqueue(connection, [alert for key, alert in after.items() if key not in before])
 
-    def announce(
-        self, connection: sa.Connection, news: Iterable[Alert], *, cleared: bool = False, to: Sequence[str] = ()
+    def enqueue(
+        self, connection: sa.Connection, changed: Iterable[Alert], *, cleared: bool = False, to: Sequence[str] = ()
     ) -> None:
+        """Queue a notice of each alert for the destinations in `to`, or for all."""
         common = {"project_id": self.project_id, "queued_at": self.clock.now(), "cleared": cleared}
         rows = [
             common | {"destination": destination, "alert": ALERT.dump_python(alert, mode="json")}
-            for alert in news
+            for alert in changed
             for destination in to or self._destination_ids
         ]
         if rows:
             connection.execute(notices.insert(), rows)
 
     def run_at(self, connection: sa.Connection, table_id: str, time: datetime | None) -> str | None:
-        """The Dagster run that was at work on the table then, or with no time the last one that was."""
+        """Find the Dagster run that was at work on the table at `time`, or with no time the last one that was."""
         query = sa.select(runs.c.dagster_run_id).where(runs.c.table_id == table_id, runs.c.dagster_run_id.is_not(None))
         if time:
             # A run that died has no end, but stopped renewing its entry.
@@ -123,10 +130,10 @@ class Records:
         run_id: str | None = connection.scalar(query.order_by(runs.c.id.desc()).limit(1))
         return run_id
 
-    def _enrol_destinations(self, connection: sa.Connection) -> None:
+    def _register_destinations(self, connection: sa.Connection) -> None:
         """A new destination, such as one whose URL was corrected, hears of what is open already."""
-        known = set(connection.scalars(sa.select(destinations.c.destination).where(self.ours(destinations))))
+        known = set(connection.scalars(sa.select(destinations.c.destination).where(self.in_project(destinations))))
         for destination in set(self._destination_ids) - known:
             row = {"project_id": self.project_id, "destination": destination, "failures": 0, "last_sent": {}}
             connection.execute(destinations.insert(), row | {"free_at": self.clock.now()})
-            self.announce(connection, self.open_alerts(connection), to=[destination])
+            self.enqueue(connection, self.open_alerts(connection), to=[destination])

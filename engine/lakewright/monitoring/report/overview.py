@@ -1,4 +1,4 @@
-"""What the report shows of one table, cut down to a size that a page can hold."""
+"""An overview is what the report shows of one table, cut down to a size that a page can hold."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -16,8 +16,8 @@ from lakewright.snapshot.snapshot import Snapshot
 # Each is four times the last, up to the default `max_file_size` and beyond.
 SIZE_STEPS = tuple(2**power for power in range(14, 31, 2))
 
-_MOST_LOGS_DRAWN = 24
-_MOST_PARTITIONS = 12
+_MAX_LOGS_DRAWN = 24
+_MAX_PARTITIONS = 12
 _LANES = {
     "compaction": "compaction",
     "logcompaction": "compaction",
@@ -70,7 +70,7 @@ class Slice:
     @classmethod
     def of(cls, stored: FileSlice) -> Self:
         sizes = [log.size for log in stored.logs_to_merge]
-        parts = [*sizes[:_MOST_LOGS_DRAWN], sum(sizes[_MOST_LOGS_DRAWN:])]
+        parts = [*sizes[:_MAX_LOGS_DRAWN], sum(sizes[_MAX_LOGS_DRAWN:])]
         base = stored.base.size if stored.base else 0
         return cls(stored.partition, stored.file_id, stored.instant, base, len(sizes), tuple(filter(None, parts)))
 
@@ -96,8 +96,8 @@ class Partition:
 
 
 @dataclass(frozen=True, slots=True)
-class Picture:
-    """The counts of files are by `SIZE_STEPS`: how many are below each, and then how many are above all."""
+class TableOverview:
+    """`base_files` and `log_files` are histograms: a count below each of `SIZE_STEPS`, then one above them all."""
 
     contract: TableContract
     version: int
@@ -108,11 +108,9 @@ class Picture:
     partitions: tuple[Partition, ...]  # the largest
 
     @classmethod
-    def of(cls, snapshot: Snapshot, most_events: int, most_slices: int) -> Self:
+    def of(cls, snapshot: Snapshot, max_events: int, max_slices: int) -> Self:
         timeline, zone = snapshot.timeline, snapshot.properties.zone
-        shown = sorted(
-            {*timeline.instants[-most_events:], *timeline.pending()[:most_events]}, key=lambda i: i.requested
-        )
+        shown = sorted({*timeline.instants[-max_events:], *timeline.pending()[:max_events]}, key=lambda i: i.requested)
         timeline.read_ahead(each for each in shown if each.requested in timeline.commits)
         events = (
             Event(
@@ -128,21 +126,21 @@ class Picture:
         for each in slices:
             by_partition[each.partition].append(each)
         partitions = (
-            Partition(name, len(its), sum(each.base for each in its), sum(each.log_bytes for each in its))
-            for name, its in by_partition.items()
+            Partition(name, len(members), sum(each.base for each in members), sum(each.log_bytes for each in members))
+            for name, members in by_partition.items()
         )
         return cls(
             contract=snapshot.contract,
             version=snapshot.properties.version,
             events=tuple(events),
-            base_files=_counts([each.base.size for each in stored if each.base]),
-            log_files=_counts([log.size for each in stored for log in each.logs_to_merge]),
-            slices=tuple(nlargest(most_slices, slices, key=lambda each: (each.log_bytes, each.base))),
-            partitions=tuple(nlargest(_MOST_PARTITIONS, partitions, key=lambda each: each.size)),
+            base_files=_histogram([each.base.size for each in stored if each.base]),
+            log_files=_histogram([log.size for each in stored for log in each.logs_to_merge]),
+            slices=tuple(nlargest(max_slices, slices, key=lambda each: (each.log_bytes, each.base))),
+            partitions=tuple(nlargest(_MAX_PARTITIONS, partitions, key=lambda each: each.size)),
         )
 
 
-def _counts(sizes: Sequence[int]) -> tuple[int, ...]:
+def _histogram(sizes: Sequence[int]) -> tuple[int, ...]:
     counts = [0] * (len(SIZE_STEPS) + 1)
     for size in sizes:
         counts[bisect_right(SIZE_STEPS, size)] += 1

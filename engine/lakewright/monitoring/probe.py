@@ -1,4 +1,4 @@
-"""One look at a table and its sources. It changes nothing, opens no data file, and judges nothing."""
+"""A probe observes one table and its sources. It changes nothing, opens no data file, and judges nothing."""
 
 import hashlib
 from collections import Counter
@@ -35,15 +35,16 @@ from lakewright.table import Table
 from lakewright.text import format_duration
 
 # On an object store each partition costs a request, so a large table is slow without being broken.
-LONGEST_LISTING = timedelta(minutes=10)
+MAX_LISTING_TIME = timedelta(minutes=10)
 
 # A table's first check reports no older rollback than this.
 _FIRST_LOOK_BACK = timedelta(days=1)
-_SILENT = "It did not answer within `alerts.check_timeout`."
+_SLOW_LISTING = f"Listing its files takes more than {format_duration(MAX_LISTING_TIME)}."
+_NO_ANSWER = "It did not answer within `alerts.check_timeout`."
 
 
 @dataclass(frozen=True, slots=True)
-class Stuck:
+class StuckInstant:
     instant: Instant
     age: timedelta
     is_abandoned: bool
@@ -51,103 +52,104 @@ class Stuck:
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
-    """What a table's own folder says."""
+class TableState:
+    """The checks need these facts from a table's own folder."""
 
     health: Health
-    stuck: tuple[Stuck, ...]
-    most_log_bytes: int  # of one slice
-    most_small_files: tuple[str, int]  # a partition, and how many it has
-    quarantined: dict[str, int]  # by source
+    stuck: tuple[StuckInstant, ...]
+    max_slice_log_bytes: int
+    worst_small_files: tuple[str, int]  # the partition with the most small files, and their number
+    quarantined: dict[str, int]  # rows by source
     rollbacks: tuple[Rollback, ...]
     rollbacks_until: str
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    """Where a source stands. It has an `error` if it could not say."""
+class SourceLag:
+    """A source holds `lag` files or messages that the table lacks. If it could not say, it has an `error`."""
 
     lag: int | None = None
-    checkpoint: str = ""  # a hash of it
+    checkpoint_hash: str = ""
     error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """With neither `stored` nor `error`, there is no table yet."""
+class Observation:
+    """One probe found this at one time. With neither `state` nor `error`, there is no table yet."""
 
     at: datetime
-    stored: Stored | None = None
+    state: TableState | None = None
     error: str | None = None
-    sources: dict[str, Standing] = field(default_factory=dict)
+    sources: dict[str, SourceLag] = field(default_factory=dict)
 
 
 def load_snapshot(config: TableConfig) -> Snapshot:
     return Snapshot.load(open_storage(config.location, options_for(config.location, config.storage_options)))
 
 
-def read(
+def probe_table(
     config: TableConfig, retention: Retention, alerts: AlertsConfig, rollbacks_until: str | None, now: datetime
-) -> Steps[Reading]:
-    """Ever fuller readings, so that a source which hangs does not hide what the table has said."""
-    stored, checkpoints, timeout = None, dict[str, str](), alerts.check_timeout
-    yield Reading(now, error=_SILENT), timeout
+) -> Steps[Observation]:
+    """Yield ever fuller observations, so that a source which hangs does not hide what the table has said."""
+    state, checkpoints, timeout = None, dict[str, str](), alerts.check_timeout
+    yield Observation(now, error=_NO_ANSWER), timeout
     try:
         if table := open_if_created(config):
-            yield (
-                Reading(now, error=f"Listing its files takes more than {format_duration(LONGEST_LISTING)}."),
-                LONGEST_LISTING,
-            )
+            yield Observation(now, error=_SLOW_LISTING), MAX_LISTING_TIME
             # A service may take files away between the timeline's listing and the data's.
-            races = retry_if_exception_type((CorruptTableError, TimeRangeError))
-            for attempt in Retrying(retry=races, stop=stop_after_attempt(2), reraise=True):
+            on_race = retry_if_exception_type((CorruptTableError, TimeRangeError))
+            for attempt in Retrying(retry=on_race, stop=stop_after_attempt(2), reraise=True):
                 with attempt:
                     examination = Examination(load_snapshot(config), table.policy, retention, now)
                     checkpoints = dict(examination.snapshot.timeline.extra_metadata.checkpoints)
                     if any(source.kafka for source in config.sources.values()):
                         checkpoints[STREAMER] = streamer_checkpoint(examination.snapshot.timeline) or ""
-                    stored = _stored(table, examination, alerts.limits(config.name).stuck_after, rollbacks_until)
+                    state = _table_state(table, examination, alerts.limits(config.name).stuck_after, rollbacks_until)
     except Exception as error:  # whatever is wrong with one table, the others are checked
-        yield Reading(now, error=cause_of(error)), timeout
+        yield Observation(now, error=cause_of(error)), timeout
         return
-    reading = Reading(now, stored, sources=dict.fromkeys(config.sources, Standing(error=_SILENT)))
-    yield reading, timeout
+    observation = Observation(now, state, sources=dict.fromkeys(config.sources, SourceLag(error=_NO_ANSWER)))
+    yield observation, timeout
     for name, source in config.sources.items():
-        standing = _standing(config, source, checkpoints, table.read_side_file if table else _no_side_file)
-        reading = replace(reading, sources=reading.sources | {name: standing})
-        yield reading, timeout
+        source_lag = _source_lag(config, source, checkpoints, table.read_side_file if table else _no_side_file)
+        observation = replace(observation, sources=observation.sources | {name: source_lag})
+        yield observation, timeout
 
 
-def _stored(table: Table, examination: Examination, stuck_after: timedelta, rollbacks_until: str | None) -> Stored:
+def _table_state(
+    table: Table, examination: Examination, stuck_after: timedelta, rollbacks_until: str | None
+) -> TableState:
     snapshot, now, health = examination.snapshot, examination.now, examination.health(stuck_after)
     timeline, zone, slices = snapshot.timeline, snapshot.properties.zone, snapshot.file_slices
     small = Counter(each.partition for each in slices if health.small_files and is_small(each, table.policy))
     checkpoints, outsiders = timeline.extra_metadata.checkpoints, Outsiders(timeline)
     with_quarantine = (name.removesuffix(SUFFIX) for name in checkpoints if name.endswith(SUFFIX))
-    return Stored(
+    return TableState(
         health=health,
         stuck=tuple(
-            Stuck(each, now - parse_time(each.requested, zone), outsiders.is_abandoned(each), each in outsiders.live)
+            StuckInstant(
+                each, now - parse_time(each.requested, zone), outsiders.is_abandoned(each), each in outsiders.live
+            )
             for each in health.stuck
         ),
-        most_log_bytes=max((sum(log.size for log in each.logs_to_merge) for each in slices), default=0),
-        most_small_files=small.most_common(1)[0] if small else ("", 0),
+        max_slice_log_bytes=max((sum(log.size for log in each.logs_to_merge) for each in slices), default=0),
+        worst_small_files=small.most_common(1)[0] if small else ("", 0),
         quarantined={name: len(Quarantine(name, checkpoints, table.read_side_file)) for name in with_quarantine},
         rollbacks=tuple(rollbacks_after(timeline, rollbacks_until or format_time(now - _FIRST_LOOK_BACK, zone))),
         rollbacks_until=settled_until(timeline),
     )
 
 
-def _standing(
+def _source_lag(
     table: TableConfig, config: SourceConfig, checkpoints: Mapping[str, str], read_side_file: ReadSideFile
-) -> Standing:
+) -> SourceLag:
     try:
         checkpoint = streamer.Standing.among(checkpoints, table, config).checkpoint
         with closing(open_source(table, config)) as source:
             lag = source.lag(checkpoint, read_side_file)
     except Exception as error:
-        return Standing(error=cause_of(error))
-    return Standing(lag, hashlib.sha256(repr(checkpoint).encode()).hexdigest()[:16])
+        return SourceLag(error=cause_of(error))
+    return SourceLag(lag, hashlib.sha256(repr(checkpoint).encode()).hexdigest()[:16])
 
 
 def _no_side_file(name: str) -> bytes:
