@@ -1,4 +1,4 @@
-"""Time and new ids. Both are passed in, so that a test can replay any history."""
+"""The source of time and of new ids. Both are passed in, so that a test can replay any history."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ class Clock:
         return datetime.now(UTC)
 
     def elapsed(self) -> float:
-        """Seconds from any start, which never step back."""
+        """Return the seconds since an arbitrary start. They never step back."""
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:

@@ -94,7 +94,7 @@ def stored(url, rows, **settings):
 
 
 def read(storage, file, columns, groups=None):
-    with fetching.opened(storage, file) as source:
+    with fetching.open_base_file(storage, file) as source:
         for _, group in source.groups(columns, groups):
             yield from group
 
@@ -114,7 +114,7 @@ def test_a_read_asks_for_all_small_slices_at_once_and_for_each_file_once(s3, pro
 
 def test_logs_beyond_what_is_held_are_read_too(s3, monkeypatch):
     table = with_logs(s3, commits=3)
-    monkeypatch.setattr(fetching, "HELD_LOG_BYTES", table.file_slices()[0].logs[0].size + 100)
+    monkeypatch.setattr(fetching, "PREFETCHED_LOG_BYTES", table.file_slices()[0].logs[0].size + 100)
     assert state(lw.Table.open(s3)) == [(region, 3) for region in REGIONS]
 
 
@@ -177,7 +177,7 @@ def test_only_the_wanted_columns_of_the_wanted_row_groups_are_fetched(s3, proxy)
 def test_row_groups_are_fetched_side_by_side(s3, proxy):
     rows = numbers(200_000)
     storage, file = stored(s3, rows, row_group_size=50_000)
-    with fetching.opened(storage, file) as source:
+    with fetching.open_base_file(storage, file) as source:
         proxy.cause(only_together(4))
         assert pa.concat_tables(table for _, group in source.groups(["a"], None) for table in group) == rows.select([0])
 

@@ -15,78 +15,93 @@ _LEAST_CHUNK_ROWS = 4096
 
 
 def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
-    """One version for each key, deletes included, in the order in which the keys first appear."""
+    """Return one version for each key, deletes included, in the order in which the keys first appear."""
     keys = pc.dictionary_encode(flat(versions[RECORD_KEY]))
     return merger.merge(versions, keys.indices.to_numpy(), len(keys.dictionary))
 
 
-def applied(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> Iterator[pa.Table]:
-    """The base rows and the new keys. With `keep_order`, a changed row stays where the old one was."""
+def merge_into_base(
+    versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool
+) -> Iterator[pa.Table]:
+    """Yield the base rows as the versions change them, then the new keys.
+
+    With `keep_order`, a changed row stays where the old one was.
+    """
     if merger.combines(versions):
-        return _combined(merge_by_key(versions, merger).combine_chunks(), base, merger, keep_order)
+        return _merge_by_column(merge_by_key(versions, merger).combine_chunks(), base, merger, keep_order)
     if keep_order or versions.num_rows < _LEAST_CHUNK_ROWS * versions[RECORD_KEY].num_chunks:
         versions = versions.combine_chunks()
-    return _selected(versions, base, merger, keep_order)
+    return _merge_by_winner(versions, base, merger, keep_order)
 
 
-def _selected(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> Iterator[pa.Table]:
-    """A winner is taken whole, so only the compared columns are merged, and the rest are copied once."""
+def _merge_by_winner(
+    versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool
+) -> Iterator[pa.Table]:
+    """Merge where a winning version is taken whole: only the ordering is compared, and the rest is copied once."""
     keys, compared = pc.dictionary_encode(flat(versions[RECORD_KEY])), [*merger.rule.ordering, DELETED]
     changes = versions.select(compared).combine_chunks()
     latest = merger.winners(changes, keys.indices.to_numpy(), len(keys.dictionary))
     finder, live = KeyFinder(keys.dictionary), ~as_mask(changes[DELETED])
     unmatched, winning = np.ones(len(latest), np.bool_), []
-    for rows in base:
-        targets, matched = finder.find(rows[RECORD_KEY])
-        if not len(targets):
-            yield rows
+    for batch in base:
+        base_rows, matched = finder.find(batch[RECORD_KEY])
+        if not len(base_rows):
+            yield batch
             continue
-        unmatched[matched], sources = False, latest[matched]
-        pairs = pa.concat_tables([rows.select(compared).take(targets), changes.take(sources)])
-        won = merger.winners(pairs, np.tile(np.arange(len(targets)), 2), len(targets)) >= len(targets)
-        targets, sources = targets[won], sources[won]
-        alive = live[sources]
+        unmatched[matched], change_rows = False, latest[matched]
+        pairs = pa.concat_tables([batch.select(compared).take(base_rows), changes.take(change_rows)])
+        won = merger.winners(pairs, np.tile(np.arange(len(base_rows)), 2), len(base_rows)) >= len(base_rows)
+        base_rows, change_rows = base_rows[won], change_rows[won]
+        is_live = live[change_rows]
         if keep_order:
-            yield _replaced(rows, targets, alive, versions.take(sources[alive]))
+            yield _replace_rows(batch, base_rows, is_live, versions.take(change_rows[is_live]))
         else:
-            winning.append(sources[alive])
-            yield _without(rows, targets)
+            winning.append(change_rows[is_live])
+            yield _drop_rows(batch, base_rows)
     new = latest[unmatched & live[latest]]
     if keep_order:
         yield versions.take(new)
         return
-    due = np.bincount(np.concatenate([*winning, new]), minlength=versions.num_rows)
+    times_wanted = np.bincount(np.concatenate([*winning, new]), minlength=versions.num_rows)
     # Another engine's base file may hold a key twice.
-    yield versions.filter(due > 0) if due.max(initial=0) <= 1 else versions.take(np.repeat(np.arange(len(due)), due))
+    yield (
+        versions.filter(times_wanted > 0)
+        if times_wanted.max(initial=0) <= 1
+        else versions.take(np.repeat(np.arange(len(times_wanted)), times_wanted))
+    )
 
 
-def _combined(changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> Iterator[pa.Table]:
+def _merge_by_column(
+    changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool
+) -> Iterator[pa.Table]:
+    """Merge where a row takes values from several versions. `changes` has one version for each key."""
     finder, unmatched = KeyFinder(flat(changes[RECORD_KEY])), np.ones(changes.num_rows, np.bool_)
-    for rows in base:
-        targets, sources = finder.find(rows[RECORD_KEY])
-        if not len(targets):
-            yield rows
+    for batch in base:
+        base_rows, change_rows = finder.find(batch[RECORD_KEY])
+        if not len(base_rows):
+            yield batch
             continue
-        unmatched[sources] = False
-        pairs = pa.concat_tables([rows.take(targets), changes.take(sources)], promote_options="default")
-        merged = merger.merge(pairs, np.tile(np.arange(len(targets)), 2), len(targets))
-        alive = ~as_mask(merged[DELETED])
-        replacements = merged.filter(alive).select(rows.column_names)
+        unmatched[change_rows] = False
+        pairs = pa.concat_tables([batch.take(base_rows), changes.take(change_rows)], promote_options="default")
+        merged = merger.merge(pairs, np.tile(np.arange(len(base_rows)), 2), len(base_rows))
+        is_live = ~as_mask(merged[DELETED])
+        replacements = merged.filter(is_live).select(batch.column_names)
         if keep_order:
-            yield _replaced(rows, targets, alive, replacements)
+            yield _replace_rows(batch, base_rows, is_live, replacements)
         else:
-            yield pa.concat_tables([_without(rows, targets), replacements])
+            yield pa.concat_tables([_drop_rows(batch, base_rows), replacements])
     yield changes.filter(unmatched & ~as_mask(changes[DELETED]))
 
 
-def _without(rows: pa.Table, targets: Positions) -> pa.Table:
-    kept = np.ones(rows.num_rows, np.bool_)
-    kept[targets] = False
-    return pc.take(rows, np.flatnonzero(kept), boundscheck=False)
+def _drop_rows(batch: pa.Table, base_rows: Positions) -> pa.Table:
+    is_kept = np.ones(batch.num_rows, np.bool_)
+    is_kept[base_rows] = False
+    return pc.take(batch, np.flatnonzero(is_kept), boundscheck=False)
 
 
-def _replaced(rows: pa.Table, targets: Positions, alive: Mask, replacements: pa.Table) -> pa.Table:
-    order = np.arange(rows.num_rows)
-    order[targets] = -1
-    order[targets[alive]] = rows.num_rows + np.arange(replacements.num_rows)
-    return pc.take(pa.concat_tables([rows, replacements]), order[order >= 0], boundscheck=False)
+def _replace_rows(batch: pa.Table, base_rows: Positions, is_live: Mask, replacements: pa.Table) -> pa.Table:
+    """Put the replacements in the places of the base rows that stay live, and drop the other `base_rows`."""
+    order = np.arange(batch.num_rows)
+    order[base_rows] = -1
+    order[base_rows[is_live]] = batch.num_rows + np.arange(replacements.num_rows)
+    return pc.take(pa.concat_tables([batch, replacements]), order[order >= 0], boundscheck=False)

@@ -1,6 +1,7 @@
 """Gathers every stored version of one key, and says which won."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from operator import and_
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError
 from lakewright.merge.filling import Merger
-from lakewright.read.explanation import Explanation, Row, StoredVersion, spell_ordering
+from lakewright.read.explanation import Explanation, Row, StoredVersion, describe_ordering
 from lakewright.read.request import Request, base_only
 from lakewright.read.scan import Scan
 from lakewright.read.slices import SliceReader
@@ -21,74 +22,51 @@ from lakewright.schema.meta import COMMIT_TIME, DELETED, RECORD_KEY
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
-# For some record keys, each tombstone file that has one: its path, and its rows of those keys.
-Tombstones = Callable[[pa.Array], Iterable[tuple[str, pa.Table]]]
+# Such a function takes record keys, and gives the path and the matching rows of each tombstone file that has any.
+FindTombstones = Callable[[pa.Array], Iterable[tuple[str, pa.Table]]]
 
 
-def explain(request: Request, key: object, tombstones: Tombstones) -> Explanation:
+def explain(request: Request, key: object, tombstones: FindTombstones) -> Explanation:
     snapshot = request.snapshot
-    spellings, by_columns = _understand(key, snapshot)
+    spellings, by_columns = _parse_key(key, snapshot)
     by_record_key = request.matching(pc.field(RECORD_KEY).isin(spellings))
     request = by_record_key if by_columns is None else by_record_key.matching(by_columns)
     # Key columns spare more files, but only the record key is in every version.
     reader = by_record_key.reading([*snapshot.schema.names, COMMIT_TIME])
     rows, base_rows = (
-        tuple(_as_python(Scan(snapshot.schema, request.rows(chosen)).to_arrow()))
-        for chosen in (lambda each: each, base_only)
+        tuple(_as_python(Scan(snapshot.schema, request.rows(select)).to_arrow()))
+        for select in (lambda each: each, base_only)
     )
     versions = [
         version
         for slices, replaced_at in snapshot.stored_groups()
         for each in request.reader.pruned(slices)
-        for version in _versions_in(each, reader, snapshot, _superseded_by(each, slices[-1], replaced_at))
+        for version in _versions_in(each, reader, snapshot, _why_superseded(each, slices[-1], replaced_at))
     ]
     versions += [
         StoredVersion(path, "tombstone", row[COMMIT_TIME], _ordering(row, reader.shape.merger), True, None, "won", "")
         for path, found in tombstones(spellings)
         for row in _as_python(found)
     ]
-    versions = _with_one_verdict(sorted(versions, key=lambda version: version.instant), alive=bool(rows))
+    versions = _with_one_winner(sorted(versions, key=lambda version: version.instant), alive=bool(rows))
     return Explanation(
         spellings[0].as_py(),
         rows,
         tuple(versions),
         _summary(versions, len(rows), snapshot),
         base_rows,
-        _about_base_files(versions, rows, base_rows),
+        _read_optimized_summary(versions, rows, base_rows),
     )
 
 
-def _understand(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expression | None]:
-    """The record keys that `key` may be stored as, and the same as a condition on the key columns."""
+def _parse_key(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expression | None]:
+    """Return the record keys that `key` may be stored as, and the same as a condition on the key columns."""
     columns = snapshot.contract.key
     if not columns or not set(columns) <= set(snapshot.schema.names):
         return pa.array([str(key)]), None
-    shown = ",".join(f"{name}:VALUE" for name in columns)
-    mistake = ConfigError(
-        f"{key!r} is not a key of this table. Give a value for each of {', '.join(columns)}, or {shown!r}."
-    )
-    try:
-        if isinstance(key, str) and len(columns) == 1 and key.startswith(f"{columns[0]}:"):
-            return pa.array([key]), None
-        if isinstance(key, str) and (len(columns) > 1 or snapshot.schema.field(columns[0]).type != pa.string()):
-            texts = key_parts(pa.chunked_array([[key]]), columns)
-        else:
-            given = (
-                [key[n] for n in columns]
-                if isinstance(key, Mapping)
-                else key
-                if isinstance(key, list | tuple)
-                else [key]
-            )
-            texts = {
-                name: as_text(pa.chunked_array([pa.array([value]).cast(snapshot.schema.field(name).type)]))
-                for name, value in zip(columns, given, strict=True)
-            }
-        values = pa.table({name: from_text(text, snapshot.schema.field(name).type) for name, text in texts.items()})
-    except (KeyError, ValueError, TypeError, OverflowError, pa.ArrowException):
-        raise mistake from None
-    if all(column.null_count for column in values.columns):
-        raise mistake
+    if isinstance(key, str) and len(columns) == 1 and key.startswith(f"{columns[0]}:"):
+        return pa.array([key]), None
+    values = _key_values(key, pa.schema(map(snapshot.schema.field, columns)))
     # Releases of Hudi disagree on whether a single key column is spelt with its name.
     spellings = [
         spell_keys(values, columns, composite, snapshot.contract.conventions.key_times)[0]
@@ -98,8 +76,33 @@ def _understand(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expressio
     return pa.array(spellings), reduce(and_, equal)
 
 
+def _key_values(key: object, schema: pa.Schema) -> pa.Table:
+    """Return a user's key as one row of the key columns."""
+    with suppress(KeyError, ValueError, TypeError, OverflowError, pa.ArrowException):
+        texts = _key_texts(key, schema)
+        values = pa.table({name: from_text(text, schema.field(name).type) for name, text in texts.items()})
+        if not all(column.null_count for column in values.columns):
+            return values
+    example = ",".join(f"{name}:VALUE" for name in schema.names)
+    raise ConfigError(
+        f"{key!r} is not a key of this table. Give a value for each of {', '.join(schema.names)}, or {example!r}."
+    )
+
+
+def _key_texts(key: object, schema: pa.Schema) -> Mapping[str, pa.ChunkedArray]:
+    if isinstance(key, str) and schema.types != [pa.string()]:
+        return key_parts(pa.chunked_array([[key]]), schema.names)
+    if isinstance(key, Mapping):
+        key = [key[name] for name in schema.names]
+    values = key if isinstance(key, list | tuple) else [key]
+    return {
+        column.name: as_text(pa.chunked_array([pa.array([value]).cast(column.type)]))
+        for column, value in zip(schema, values, strict=True)
+    }
+
+
 def _as_python(rows: pa.Table) -> list[Row]:
-    """A time beyond Python's years is given as text."""
+    """Convert rows to Python's values. A time beyond Python's years becomes text."""
 
     def value(scalar: pa.Scalar) -> object:
         try:
@@ -114,7 +117,7 @@ def _ordering(row: Row, merger: Merger) -> Row:
     return {name: row[name] for name in merger.rule.ordering}
 
 
-def _superseded_by(file_slice: FileSlice, last: FileSlice, replaced_at: str | None) -> str | None:
+def _why_superseded(file_slice: FileSlice, last: FileSlice, replaced_at: str | None) -> str | None:
     if file_slice.instant != last.instant:
         return "a newer base file has replaced this file slice"
     return replaced_at and f"{replaced_at} replaced this file group: an overwrite, a dropped partition or a clustering"
@@ -123,6 +126,7 @@ def _superseded_by(file_slice: FileSlice, last: FileSlice, replaced_at: str | No
 def _versions_in(
     file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot, superseded: str | None
 ) -> list[StoredVersion]:
+    """Return the key's versions in one slice. `superseded` says why the slice no longer counts, if it does not."""
     assert reader.where
     merger = reader.shape.merger
     found = [
@@ -147,13 +151,16 @@ def _versions_in(
     if superseded or not versions:
         return versions
     compared = pa.concat_tables(rows.select([*merger.rule.ordering, DELETED]) for _, rows in found)
+    return _with_outcomes(versions, compared, merger)
+
+
+def _with_outcomes(versions: list[StoredVersion], compared: pa.Table, merger: Merger) -> list[StoredVersion]:
+    """Mark the winner of one slice as a read finds it: first among the logs, then against the base file."""
 
     def best(positions: list[int]) -> list[int]:
-        return (
-            [positions[merger.winners(compared.take(positions), np.zeros(len(positions), int), 1)[0]]]
-            if positions
-            else []
-        )
+        if not positions:
+            return []
+        return [positions[merger.winners(compared.take(positions), np.zeros(len(positions), int), 1)[0]]]
 
     in_base, in_logs = ([n for n, version in enumerate(versions) if version.kind == kind] for kind in ("base", "log"))
     (winner,) = best(in_base + best(in_logs))
@@ -176,19 +183,17 @@ def _why_won(version: StoredVersion, count: int) -> str:
 def _why_lost(version: StoredVersion, winner: StoredVersion, earlier: bool) -> str:
     if version.ordering == winner.ordering:
         return f"{winner.instant} came later" + (" with the same ordering value" if version.ordering else "")
-    if not spell_ordering(winner.ordering):
+    if not describe_ordering(winner.ordering):
         return f"the delete of {winner.instant} has no ordering value, and always wins"
-    return (
-        f"{'it is older than' if earlier else 'it arrived late, behind'} the version{spell_ordering(winner.ordering)}"
-    )
+    return f"{'it is older than' if earlier else 'it arrived late, behind'} the version{describe_ordering(winner.ordering)}"
 
 
-def _with_one_verdict(versions: list[StoredVersion], alive: bool) -> list[StoredVersion]:
+def _with_one_winner(versions: list[StoredVersion], alive: bool) -> list[StoredVersion]:
     """Each file group has a winner of its own. A delete there may only mean that the key moved or came back."""
     deletes = [version for version in versions if version.outcome == "won" and version.deleted]
     last = None if alive else max(deletes, key=lambda v: (v.instant, v.kind != "tombstone"), default=None)
 
-    def judged(version: StoredVersion) -> StoredVersion:
+    def judge(version: StoredVersion) -> StoredVersion:
         if version.kind == "tombstone" and not alive:
             reason = "it remembers the delete, so that older rows stay out"
             return replace(version, outcome="won" if version is last else "superseded", reason=reason)
@@ -197,7 +202,7 @@ def _with_one_verdict(versions: list[StoredVersion], alive: bool) -> list[Stored
             return replace(version, outcome="superseded", reason=reason)
         return version
 
-    return list(map(judged, versions))
+    return list(map(judge, versions))
 
 
 def _summary(versions: Sequence[StoredVersion], rows: int, snapshot: Snapshot) -> str:
@@ -210,17 +215,15 @@ def _summary(versions: Sequence[StoredVersion], rows: int, snapshot: Snapshot) -
         return f"it has {rows} rows, since this table does not keep a key unique."
     winner, rule = winners[-1], snapshot.contract.merge
     state = "deleted by" if winner.deleted else "it reads as the row of"
-    filled = (
-        " It takes the values that it lacks from the others."
-        if snapshot.properties.merging.fills != "nothing" and rows
-        else ""
-    )
-    return f"{state} {winner.instant}{spell_ordering(winner.ordering)}, under {rule}: {winner.reason}.{filled}"
+    summary = f"{state} {winner.instant}{describe_ordering(winner.ordering)}, under {rule}: {winner.reason}."
+    if snapshot.properties.merging.fills != "nothing" and rows:
+        return f"{summary} It takes the values that it lacks from the others."
+    return summary
 
 
-def _about_base_files(versions: Sequence[StoredVersion], rows: Sequence[Row], base_rows: Sequence[Row]) -> str:
+def _read_optimized_summary(versions: Sequence[StoredVersion], rows: Sequence[Row], base_rows: Sequence[Row]) -> str:
     if sorted(map(repr, rows)) == sorted(map(repr, base_rows)):
         return "the same as the snapshot."
     bases = (version for version in versions if version.kind == "base" and version.outcome != "superseded")
-    shown = " and ".join(f"the row of {base.instant}{spell_ordering(base.ordering)}" for base in bases) or "no row"
+    shown = " and ".join(f"the row of {base.instant}{describe_ordering(base.ordering)}" for base in bases) or "no row"
     return f"it shows {shown}. It reads base files only, and the later changes wait in log files until compaction."

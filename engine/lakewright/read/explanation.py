@@ -41,7 +41,7 @@ class Explanation:
     def __str__(self) -> str:
         lines = [f"Key {self.key}: {self.reason}"]
         for version in self.versions:
-            what = ("delete" if version.deleted else "row") + spell_ordering(version.ordering)
+            what = ("delete" if version.deleted else "row") + describe_ordering(version.ordering)
             lines += [
                 f"  {version.instant}  {version.outcome:10}  {what}: {version.reason}",
                 f"      in {version.file}",
@@ -50,6 +50,6 @@ class Explanation:
         return "\n".join(map(printable, lines))
 
 
-def spell_ordering(ordering: Row) -> str:
+def describe_ordering(ordering: Row) -> str:
     values = ", ".join(f"{name}={value}" for name, value in ordering.items() if value is not None)
     return f" with {values}" if values else ""

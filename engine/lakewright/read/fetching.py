@@ -1,4 +1,4 @@
-"""Which bytes a read will need, so that a remote store is asked for them ahead, and in few requests."""
+"""Says which bytes a read will need, so that a remote store is asked for them early, and in few requests."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -21,22 +21,24 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 # Logs are read twice, to check them and to decode them. Up to this much of a slice's is fetched only once.
-HELD_LOG_BYTES = 16 * 2**20
+PREFETCHED_LOG_BYTES = 16 * 2**20
 
 _SMALL_FILE_BYTES = 256 * 2**10
-_ARROWS_FOOTER_BYTES = 64 * 2**10  # what it reads before it knows the footer's size
+_ARROWS_FOOTER_BYTES = 64 * 2**10  # Arrow reads this much before it knows the footer's size.
 
 
-def whole_logs(logs: Sequence[DataFile]) -> list[ByteRange]:
-    """As many as are held at once."""
+def log_ranges(logs: Sequence[DataFile]) -> list[ByteRange]:
+    """Return the first logs whole, as many as may be prefetched at once."""
     totals = accumulate(log.size for log in logs)
     return [
-        ByteRange(log.path, 0, log.size) for log, total in zip(logs, totals, strict=True) if total <= HELD_LOG_BYTES
+        ByteRange(log.path, 0, log.size)
+        for log, total in zip(logs, totals, strict=True)
+        if total <= PREFETCHED_LOG_BYTES
     ]
 
 
-def footer(base: DataFile | None) -> list[ByteRange]:
-    """All of a small file. Only our own commits say how long a footer is."""
+def footer_range(base: DataFile | None) -> list[ByteRange]:
+    """Return a base file's footer, or all of a small file. Only our own commits say how long a footer is."""
     if base is None:
         return []
     size = max(base.notes.checksum.size, _ARROWS_FOOTER_BYTES) if base.notes.checksum else _SMALL_FILE_BYTES
@@ -45,8 +47,8 @@ def footer(base: DataFile | None) -> list[ByteRange]:
 
 
 def opening(file_slice: FileSlice) -> list[ByteRange]:
-    """What a read of a slice needs first."""
-    return [*footer(file_slice.base), *whole_logs(file_slice.logs_to_merge)]
+    """Return the ranges that a read of a slice needs first."""
+    return [*footer_range(file_slice.base), *log_ranges(file_slice.logs_to_merge)]
 
 
 def interleaved(
@@ -54,41 +56,43 @@ def interleaved(
     storage: Storage,
     slices: Sequence[_In],
     read: Callable[[_In], Generator[_Out, None, None]],
-    needs: Callable[[_In], Sequence[ByteRange]],
+    ranges_of: Callable[[_In], Sequence[ByteRange]],
 ) -> Generator[_Out, None, None]:
-    """As `executor.interleave`, fetching what the next ones need first while these are read."""
+    """Read the slices side by side, and meanwhile prefetch the ranges of the next ones."""
 
-    def read_in_turn(number: int) -> Generator[_Out, None, None]:
-        with ahead.reading(number):
+    def read_prefetched(number: int) -> Generator[_Out, None, None]:
+        with lookahead.reading(number):
             yield from read(slices[number])
 
-    with closing(Lookahead(storage, slices, needs)) as ahead:
-        yield from executor.interleave(map(read_in_turn, range(len(slices))))
+    with closing(Lookahead(storage, slices, ranges_of)) as lookahead:
+        yield from executor.interleave(map(read_prefetched, range(len(slices))))
 
 
 @dataclass(frozen=True)
 class ParquetSource:
+    """An open Parquet file, with the fetcher of its column chunks if it is on a remote store."""
+
     file: pq.ParquetFile
     fetcher: ChunkFetcher | None = None
 
     def groups(
         self, columns: Sequence[str], numbers: Sequence[int] | None
     ) -> Generator[tuple[int, Iterator[pa.Table]], None, None]:
-        """Some row groups or all, each with its rows, which need not be read to their end."""
+        """Yield the numbered row groups, or all, each with its rows. Those need not be read to their end."""
         numbers = range(self.file.num_row_groups) if numbers is None else numbers
         groups = ((number, parquet.read_rows(self.file, columns, [number])) for number in numbers)
         if self.fetcher is None:
             yield from groups
             return
-        with self.fetcher.expecting(_chunks(self.file, columns, numbers)):
+        with self.fetcher.expecting(_column_chunks(self.file, columns, numbers)):
             for group in groups:
                 yield group
                 self.fetcher.next_group()
 
 
 @contextmanager
-def opened(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
-    with prefetch(storage, footer(base)):
+def open_base_file(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
+    with prefetch(storage, footer_range(base)):
         read = base.checked_bytes(storage)
         if base.size <= _SMALL_FILE_BYTES:
             yield ParquetSource(parquet.open_file(pa.BufferReader(read(0, base.size)), streams=False))
@@ -100,7 +104,8 @@ def opened(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
             yield ParquetSource(parquet.open_file(open_range(storage, base.path, base.size), not base.notes.checksum))
 
 
-def _chunks(file: pq.ParquetFile, columns: Sequence[str], numbers: Iterable[int]) -> Iterator[Chunks]:
+def _column_chunks(file: pq.ParquetFile, columns: Sequence[str], numbers: Iterable[int]) -> Iterator[Chunks]:
+    """Yield, for each row group, where the wanted columns lie in the file."""
     wanted = set(columns)
     leaves = [number for number, path in enumerate(file.reader.column_paths) if path[0] in wanted]
     for group in map(file.metadata.row_group, numbers):

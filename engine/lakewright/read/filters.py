@@ -1,4 +1,4 @@
-"""A read's condition on rows, and what it rules out unread: partitions, files and row groups."""
+"""A read's condition on rows, and the pruning of the partitions, files and row groups that cannot match it."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -24,35 +24,35 @@ from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import TIME_FOLDERS
 from lakewright.snapshot.files import DataFile
 
-# For a column, conditions of which each of its values meets at least one.
+# These conditions cover a column: each of its values meets at least one of them.
 _Cases = list[pc.Expression]
 _MOST_COMBINATIONS = 16
 
 
 @dataclass(frozen=True)
 class Filter:
-    """`telling` are the columns whose values may rule something out."""
+    """A condition on the columns in `schema`. Only what is known of the `pruning_columns` may rule rows out unread."""
 
     expression: pc.Expression
     schema: pa.Schema
-    telling: frozenset[str]
+    pruning_columns: frozenset[str]
     properties: TableProperties
 
     @classmethod
-    def of(cls, expression: pc.Expression, shape: Projection) -> Self:
-        empty = shape.stored.empty_table()
+    def of(cls, expression: pc.Expression, projection: Projection) -> Self:
+        empty = projection.stored.empty_table()
         try:
             empty.filter(expression)
         except (pa.ArrowException, TypeError) as error:
             reason = str(error).partition("\n")[0].partition(" in _hoodie_commit_time")[0]
             columns = ", ".join(
-                f"{field.name} ({field.type})" for field in shape.stored if not field.name.startswith("_hoodie_")
+                f"{field.name} ({field.type})" for field in projection.stored if not field.name.startswith("_hoodie_")
             )
             raise ConfigError(f"`where` does not fit the table: {reason}. Its columns are {columns}.") from None
         if "FieldPath(" in str(expression):
             raise ConfigError("`where` refers to a column by its position. Give its name.")
-        used = _columns_of(expression, empty)
-        return cls(expression, pa.schema(map(shape.stored.field, used)), frozenset(used), shape.properties)
+        used = _columns_used_by(expression, empty)
+        return cls(expression, pa.schema(map(projection.stored.field, used)), frozenset(used), projection.properties)
 
     @property
     def columns(self) -> list[str]:
@@ -60,17 +60,18 @@ class Filter:
 
     @property
     def by_key(self) -> Self:
-        """Before a merge, only what all versions of a key share may rule one out."""
-        return replace(self, telling=self.telling & {RECORD_KEY, *self.properties.contract.key})
+        """The filter that is safe before a merge: only the key, which all versions share, may prune."""
+        return replace(self, pruning_columns=self.pruning_columns & {RECORD_KEY, *self.properties.contract.key})
 
     @property
     def by_record_key(self) -> Self:
-        """A partial update lacks even the key columns."""
-        return replace(self, telling=self.telling & {RECORD_KEY})
+        """The filter that is safe beside partial updates, which lack even the key columns."""
+        return replace(self, pruning_columns=self.pruning_columns & {RECORD_KEY})
 
     @property
-    def is_look_up(self) -> bool:
-        return bool(self.columns) and self.by_key.telling == set(self.columns)
+    def is_key_lookup(self) -> bool:
+        """Whether the condition is on the key alone."""
+        return bool(self.columns) and self.by_key.pruning_columns == set(self.columns)
 
     def apply(self, rows: pa.Table) -> pa.Table:
         try:
@@ -82,13 +83,15 @@ class Filter:
         partitioning = self.properties.partitioning
         cases = {PARTITION_PATH: [pc.field(PARTITION_PATH) == path]} if self.properties.has_meta_columns else {}
         for name, text in partitioning.values(path).items():
-            if (derived := self.properties.contract.derived_columns.get(name)) and derived.column in self.telling:
-                cases[derived.column] = _period(derived, self.schema.field(derived.column).type, text)
-            if name not in self.telling or name not in partitioning.literal:
+            if (
+                derived := self.properties.contract.derived_columns.get(name)
+            ) and derived.column in self.pruning_columns:
+                cases[derived.column] = _time_folder_cases(derived, self.schema.field(derived.column).type, text)
+            if name not in self.pruning_columns or name not in partitioning.literal:
                 continue
             column, kind = pc.field(name), self.schema.field(name).type
             is_foreign = self.properties.adopted or not self.properties.is_ours
-            if text is None or (text == "default" and is_foreign):  # Hudi's old name for null
+            if text is None or (text == "default" and is_foreign):  # Hudi once named the null partition so.
                 cases[name] = [
                     column.is_null(),
                     *(column == each for each in ("", text or "", path.rpartition("=")[2]) if types.is_string(kind)),
@@ -99,8 +102,8 @@ class Filter:
         return self._may_match(cases)
 
     def may_match_file(self, file: DataFile) -> bool:
-        """By the range of keys that its commit recorded, so without opening it."""
-        ranges = {name: bounds for name, bounds in file.notes.key_ranges.items() if name in self.telling}
+        """Judge a file without opening it, by the range of keys that its commit recorded."""
+        ranges = {name: bounds for name, bounds in file.notes.key_ranges.items() if name in self.pruning_columns}
         return self._may_match(
             {
                 name: [_between(name, *from_text(pa.array(bounds), self.schema.field(name).type))]
@@ -117,35 +120,40 @@ class Filter:
         for chunk in map(group.column, range(group.num_columns)):
             name = chunk.path_in_schema
             if (
-                name in self.telling
+                name in self.pruning_columns
                 and name not in unusable
                 and stored.field(name).type == self.schema.field(name).type
             ):
-                with suppress(OverflowError, ValueError):  # a bound that Python cannot hold tells nothing
-                    cases[name] = _cases(name, stored.field(name).type, chunk.statistics, group.num_rows)
+                with suppress(OverflowError, ValueError):  # A bound that Python cannot hold tells nothing.
+                    cases[name] = _statistics_cases(name, stored.field(name).type, chunk.statistics, group.num_rows)
         return self._may_match(cases)
 
     def _may_match(self, cases: Mapping[str, _Cases]) -> bool:
+        """Whether a row could match, given the cases of as many columns as are cheap to combine."""
         chosen: list[_Cases] = []
-        for each in sorted((cases[name] for name in cases if name in self.telling and cases[name]), key=len):
+        for each in sorted((cases[name] for name in cases if name in self.pruning_columns and cases[name]), key=len):
             if prod(map(len, chosen)) * len(each) <= _MOST_COMBINATIONS:
                 chosen.append(each)
-        return not chosen or _satisfiable(
+        return not chosen or _is_satisfiable(
             self.expression, (reduce(and_, facts) for facts in product(*chosen)), self.schema
         )
 
 
-def _columns_of(expression: pc.Expression, empty: pa.Table) -> list[str]:
+def _columns_used_by(expression: pc.Expression, empty: pa.Table) -> list[str]:
     """Arrow does not show what an expression reads, so find the columns that it cannot do without."""
 
-    def search(names: list[str]) -> list[str]:
+    def needed_among(names: list[str]) -> list[str]:
         try:
             empty.drop_columns(names).append_column("lakewright.spare", pa.nulls(0)).filter(expression)
         except pa.ArrowException:
-            return names if len(names) == 1 else search(names[: len(names) // 2]) + search(names[len(names) // 2 :])
+            return (
+                names
+                if len(names) == 1
+                else needed_among(names[: len(names) // 2]) + needed_among(names[len(names) // 2 :])
+            )
         return []
 
-    return search(empty.column_names)
+    return needed_among(empty.column_names)
 
 
 def _between(name: str, lowest: pa.Scalar, highest: pa.Scalar) -> pc.Expression:
@@ -153,8 +161,8 @@ def _between(name: str, lowest: pa.Scalar, highest: pa.Scalar) -> pc.Expression:
     return column == lowest if lowest == highest else (column >= lowest) & (column <= highest)
 
 
-def _period(field: PartitionField, kind: pa.DataType, text: str | None) -> _Cases:
-    """What the folder of a year, month, day or hour may hold."""
+def _time_folder_cases(field: PartitionField, kind: pa.DataType, text: str | None) -> _Cases:
+    """Return what the folder of a year, month, day or hour may hold."""
     column, folder = pc.field(field.column), TIME_FOLDERS[field.unit or ""]
     if text is None:
         return [column.is_null()]
@@ -166,7 +174,8 @@ def _period(field: PartitionField, kind: pa.DataType, text: str | None) -> _Case
     return [(column >= first) & (column < last) if first != last else column == first]
 
 
-def _cases(name: str, kind: pa.DataType, statistics: pq.Statistics | None, rows: int) -> _Cases:
+def _statistics_cases(name: str, kind: pa.DataType, statistics: pq.Statistics | None, rows: int) -> _Cases:
+    """Return what a column chunk may hold, or no cases if its statistics do not say."""
     if statistics is None or not statistics.has_null_count:
         return []
     if statistics.null_count == rows:
@@ -175,7 +184,7 @@ def _cases(name: str, kind: pa.DataType, statistics: pq.Statistics | None, rows:
         return []
     lowest, highest = pa.scalar(statistics.min, kind), pa.scalar(statistics.max, kind)
     cases = [pc.field(name).is_null()] if statistics.null_count else []
-    if types.is_floating(kind):  # statistics leave NaN out
+    if types.is_floating(kind):  # Statistics leave NaN out.
         return [
             *cases,
             (pc.field(name) >= lowest) & (pc.field(name) <= highest),
@@ -184,9 +193,9 @@ def _cases(name: str, kind: pa.DataType, statistics: pq.Statistics | None, rows:
     return [*cases, _between(name, lowest, highest)]
 
 
-def _satisfiable(expression: pc.Expression, facts: Iterable[pc.Expression], schema: pa.Schema) -> bool:
+def _is_satisfiable(expression: pc.Expression, facts: Iterable[pc.Expression], schema: pa.Schema) -> bool:
     """Whether a row of which one of `facts` is true could match. Arrow reasons so about a dataset's partitions."""
-    import pyarrow.dataset as ds  # slow to import, and only a filtered read needs it
+    import pyarrow.dataset as ds  # It is slow to import, and only a filtered read needs it.
 
     kind = ds.IpcFileFormat()
     parts = [kind.make_fragment(pa.py_buffer(b""), partition_expression=fact) for fact in facts]

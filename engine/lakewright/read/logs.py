@@ -1,4 +1,4 @@
-"""Which blocks of a slice's logs count at a moment, and in what order."""
+"""Decides which blocks of a slice's logs count at a moment, and in what order."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from lakewright.format.log_file import BlockType, Damage, Header, LogBlock, ReadRange, find_blocks
-from lakewright.read.fetching import HELD_LOG_BYTES, whole_logs
+from lakewright.read.fetching import PREFETCHED_LOG_BYTES, log_ranges
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.inventory import commit_vouches_for
 from lakewright.snapshot.timeline import Moment
@@ -17,32 +17,36 @@ from lakewright.storage.prefetch import ByteRange, with_prefetch
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """A block of a log file, whose content is not yet loaded. `read` reads a range of that file."""
+
     file: DataFile
     instant: str
     frame: LogBlock
-    read: ReadRange = field(compare=False)  # of its file
+    read: ReadRange = field(compare=False)
 
     @property
-    def stands_for(self) -> list[str]:
+    def compacted_instants(self) -> list[str]:
         """The instants whose blocks a log compaction joined into this one."""
         return [time for time in self.frame.header.get(Header.COMPACTED_INSTANTS, "").split(",") if time]
 
     def load(self) -> pa.Buffer:
         return self.read(self.frame.start, self.frame.size)
 
-    def content(self) -> list[ByteRange]:
-        """Nothing for one so large that it is streamed."""
+    def ranges(self) -> list[ByteRange]:
+        """Return what to prefetch of the block, which is nothing if it is so large that it is streamed."""
         return (
-            [ByteRange(self.file.path, self.frame.start, self.frame.size)] if self.frame.size <= HELD_LOG_BYTES else []
+            [ByteRange(self.file.path, self.frame.start, self.frame.size)]
+            if self.frame.size <= PREFETCHED_LOG_BYTES
+            else []
         )
 
 
 def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:
-    """In the order they were written, less those of failed and rolled back writes."""
+    """Return the blocks in the order they were written, without those of failed and rolled back writes."""
     by_instant: dict[str, list[Block]] = {}
-    with closing(with_prefetch(moment.timeline.storage, logs, lambda log: whole_logs([log]))) as fetched:
-        found = [block for log in fetched for block in _blocks_of(log, moment)]
-    for block in found:
+    with closing(with_prefetch(moment.timeline.storage, logs, lambda log: log_ranges([log]))) as fetched:
+        blocks = [block for log in fetched for block in _blocks_of(log, moment)]
+    for block in blocks:
         if block.frame.type == BlockType.COMMAND:
             by_instant.pop(block.frame.header.get(Header.ROLLED_BACK, ""), None)
         elif moment.shows(block.instant):
@@ -53,7 +57,7 @@ def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:
 def before_log_compaction(blocks: Sequence[Block]) -> list[Block]:
     """Leave out each compacted block, while the blocks that it stands for are there."""
     instants = {block.instant for block in blocks}
-    return [block for block in blocks if instants.isdisjoint(block.stands_for)]
+    return [block for block in blocks if instants.isdisjoint(block.compacted_instants)]
 
 
 def after_log_compaction(blocks: Sequence[Block]) -> list[Block]:
@@ -65,19 +69,20 @@ def after_log_compaction(blocks: Sequence[Block]) -> list[Block]:
     newest_first: dict[str, None] = {}
     for instant in reversed(by_instant):
         final = successor.get(instant, instant)
-        joined = by_instant[instant][0].stands_for
-        successor |= dict.fromkeys(joined, final)
-        if not any(time in by_instant for time in joined):
+        compacted = by_instant[instant][0].compacted_instants
+        successor |= dict.fromkeys(compacted, final)
+        if not any(time in by_instant for time in compacted):
             newest_first.setdefault(final)
     return [block for instant in reversed(newest_first) for block in by_instant[instant]]
 
 
 def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
+    """Yield a log's blocks. Damage is an error where a commit vouches for the bytes, and is skipped elsewhere."""
     timeline = moment.timeline
     with error_context(timeline.storage, log.path):
         read = log.checked_bytes(timeline.storage)
-        found = list(find_blocks(read, log.size)) or [Damage(0, "it is empty")]
-        for frame in found:
+        frames = list(find_blocks(read, log.size)) or [Damage(0, "it is empty")]
+        for frame in frames:
             if isinstance(frame, Damage):
                 if commit_vouches_for(timeline, log, frame.start):
                     raise ValueError(frame.reason)

@@ -33,7 +33,10 @@ _FLINK_DELETES = ("D", "-D", "-U")
 
 @dataclass(frozen=True)
 class Projection:
-    """`names` are columns of `stored`, or paths into them (`source.lsn`), which keys and orderings may be."""
+    """The columns that a read wants, and how each is made from a file's columns.
+
+    `names` are columns of `stored`, or paths into them, such as `source.lsn`, which keys and orderings may be.
+    """
 
     properties: TableProperties
     stored: pa.Schema
@@ -50,6 +53,7 @@ class Projection:
 
     @lazy
     def for_merging(self) -> Self:
+        """This projection with the record key and the ordering columns added."""
         return self.only([*self.names, RECORD_KEY, *self.merger.rule.ordering])
 
     @lazy
@@ -64,54 +68,63 @@ class Projection:
         return pa.schema([*((name, self._type_of(name)) for name in self.names), (DELETED, pa.bool_())])
 
     def names_in_file(self, instant: str, in_log: bool, available: Iterable[str]) -> list[str]:
-        """Which of a file's columns to read."""
+        """Choose which of the `available` columns to read from a file that `instant` wrote."""
         renames = self.column_ids.renames(instant)
-        needed = (renames.get(name, (name, {}))[0] for name in [*self._sources, *(self._markers if in_log else ())])
+        needed = (
+            renames.get(name, (name, {}))[0]
+            for name in [*self._source_columns, *(self._delete_markers if in_log else ())]
+        )
         wanted = {name.lower() for name in needed if name}
         return [name for name in available if name.lower() in wanted]
 
     def versions(self, rows: pa.Table, partition: str, instant: str, in_log: bool, partial: bool = False) -> pa.Table:
-        """`instant` wrote `rows`. Only a log's rows can be deletes, or `partial`."""
+        """Turn rows that `instant` wrote into versions. Only a log's rows can be deletes, or `partial`."""
         renames = self.column_ids.renames(instant)
-        if (plain := self._plain) and not renames and rows.schema == plain[0]:
-            return rows.select(plain[1]).rename_columns(self.names).append_column(DELETED, all_false(rows.num_rows))
-        given = dict(zip(rows.column_names, map(flat, rows.columns), strict=True))
-        columns = {name: self._column(name, given, rows.num_rows, partition, renames) for name in self._sources}
-        deleted = self._deleted(given, rows.num_rows) if in_log else all_false(rows.num_rows)
+        if (shortcut := self._shortcut) and not renames and rows.schema == shortcut[0]:
+            return rows.select(shortcut[1]).rename_columns(self.names).append_column(DELETED, all_false(rows.num_rows))
+        in_file = dict(zip(rows.column_names, map(flat, rows.columns), strict=True))
+        columns = {
+            name: self._source_column(name, in_file, rows.num_rows, partition, renames) for name in self._source_columns
+        }
+        deleted = self._delete_flags(in_file, rows.num_rows) if in_log else all_false(rows.num_rows)
         versions = pa.Table.from_arrays(
-            [*(self._derived(name, columns) for name in self.names), deleted], schema=self.schema
+            [*(self._output_column(name, columns) for name in self.names), deleted], schema=self.schema
         )
         for name in self.names if partial else ():
-            if renames.get(name, (name, {}))[0] not in given and name not in self._from_path(partition):
+            if renames.get(name, (name, {}))[0] not in in_file and name not in self._path_values(partition):
                 versions = versions.append_column(ABSENT + name, pa.repeat(True, rows.num_rows))
         return versions
 
     def deletes(self, keys: pa.Table) -> pa.Table:
-        """Versions from a delete block, which has only record keys and ordering values."""
+        """Turn a delete block's record keys and ordering values into versions."""
         known = keys.column_names if self.merger.settings.deletes_are_ordered else [RECORD_KEY]
         kinds = zip(self.names, self.schema.types, strict=False)
         columns = [keys[name] if name in known else pa.nulls(keys.num_rows, kind) for name, kind in kinds]
         return pa.Table.from_arrays([*columns, pa.repeat(True, keys.num_rows)], schema=self.schema)
 
     @lazy
-    def _sources(self) -> list[str]:
+    def _source_columns(self) -> list[str]:
         """The top-level columns that `names` come from."""
-        names = [part for name in self.names for part in (self._key_columns if self._is_spelt(name) else [name])]
+        names = [part for name in self.names for part in (self._key_columns if self._is_rebuilt_key(name) else [name])]
         return list(dict.fromkeys(name.partition(".")[0] for name in names))
 
     @lazy
-    def _plain(self) -> tuple[pa.Schema, list[int]] | None:
-        """What most files give, of which versions only pick columns; and their places in it."""
-        if self.properties.partitioning.dropped or not self.names or not set(self._markers).isdisjoint(self._sources):
+    def _shortcut(self) -> tuple[pa.Schema, list[int]] | None:
+        """The schema that most files give, if versions only pick columns from it, and those columns' positions."""
+        if (
+            self.properties.partitioning.dropped
+            or not self.names
+            or not set(self._delete_markers).isdisjoint(self._source_columns)
+        ):
             return None
-        names = [self._key_columns if self._is_spelt(name) else (name,) for name in self.names]
-        given = pa.schema(field for field in self.stored if field.name in self._sources)
-        places = [given.get_field_index(name[0]) if len(name) == 1 else -1 for name in names]
-        is_plain = min(places) >= 0 and [given.types[place] for place in places] == self.schema.types[:-1]
-        return (given, places) if is_plain else None
+        names = [self._key_columns if self._is_rebuilt_key(name) else (name,) for name in self.names]
+        in_file = pa.schema(field for field in self.stored if field.name in self._source_columns)
+        positions = [in_file.get_field_index(name[0]) if len(name) == 1 else -1 for name in names]
+        is_plain = min(positions) >= 0 and [in_file.types[position] for position in positions] == self.schema.types[:-1]
+        return (in_file, positions) if is_plain else None
 
     @lazy
-    def _markers(self) -> list[str]:
+    def _delete_markers(self) -> list[str]:
         custom = self.merger.settings.delete_marker
         return [HUDI_DELETE_MARKER, OPERATION, *(custom[:1] if custom else ())]
 
@@ -124,11 +137,11 @@ class Projection:
             )
         return key
 
-    def _is_spelt(self, name: str) -> bool:
-        return name == RECORD_KEY and self._spells_keys
+    def _is_rebuilt_key(self, name: str) -> bool:
+        return name == RECORD_KEY and self._rebuilds_keys
 
     @lazy
-    def _spells_keys(self) -> bool:
+    def _rebuilds_keys(self) -> bool:
         """Whether the record key is made from the key columns: if files lack it, or if it would only repeat one."""
         properties, key = self.properties, self.properties.contract.key
         is_plain = properties.is_ours and not properties.adopted and not is_composite(properties.contract)
@@ -147,33 +160,34 @@ class Projection:
             kind = kind.field(part).type
         return kind
 
-    def _from_path(self, partition: str) -> Mapping[str, str | None]:
+    def _path_values(self, partition: str) -> Mapping[str, str | None]:
         partitioning = self.properties.partitioning
         return partitioning.values(partition) if partitioning.dropped else {}
 
-    def _column(
-        self, name: str, given: Mapping[str, pa.Array], length: int, partition: str, renames: Renames
+    def _source_column(
+        self, name: str, in_file: Mapping[str, pa.Array], length: int, partition: str, renames: Renames
     ) -> pa.Array:
+        """Return a top-level column in its present type, from the file or else from the partition's path."""
         field = self.stored.field(name)
-        if name in (from_path := self._from_path(partition)):
+        if name in (from_path := self._path_values(partition)):
             return pa.repeat(evolve(pa.array([from_path[name]], pa.string()), field.type, {})[0], length)
-        return evolve_field(given, length, field, renames)
+        return evolve_field(in_file, length, field, renames)
 
-    def _derived(self, name: str, columns: Mapping[str, pa.Array]) -> pa.Array:
-        if self._is_spelt(name):
-            parts = pa.table({part: self._derived(part, columns) for part in self._key_columns})
+    def _output_column(self, name: str, columns: Mapping[str, pa.Array]) -> pa.Array:
+        if self._is_rebuilt_key(name):
+            parts = pa.table({part: self._output_column(part, columns) for part in self._key_columns})
             return flat(spell_keys(parts, self._key_columns, composite=len(self._key_columns) > 1))
         top, *path = name.split(".")
         return pc.struct_field(columns[top], path) if path else columns[top]
 
-    def _deleted(self, given: Mapping[str, pa.Array], length: int) -> pa.Array:
+    def _delete_flags(self, in_file: Mapping[str, pa.Array], length: int) -> pa.Array:
         settings: MergeSettings = self.merger.settings
-        marks = {HUDI_DELETE_MARKER: ("true",), OPERATION: _FLINK_DELETES}
+        markers = {HUDI_DELETE_MARKER: ("true",), OPERATION: _FLINK_DELETES}
         if settings.delete_marker:
-            marks[settings.delete_marker[0]] = settings.delete_marker[1:]
+            markers[settings.delete_marker[0]] = settings.delete_marker[1:]
         found = (
-            pc.is_in(evolve(given[name], pa.string(), {}), pa.array(texts))
-            for name, texts in marks.items()
-            if name in given
+            pc.is_in(evolve(in_file[name], pa.string(), {}), pa.array(texts))
+            for name, texts in markers.items()
+            if name in in_file
         )
         return reduce(pc.or_, found, all_false(length))

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError
 from lakewright.execution.threads import Executor
-from lakewright.read.lanes import side_by_side
 from lakewright.read.scan import Rows
+from lakewright.read.scan_order import read_slices
 from lakewright.read.slices import SliceReader
 from lakewright.read.where import parse_where
 from lakewright.schema.meta import with_meta_columns
@@ -24,6 +24,8 @@ Where: TypeAlias = pc.Expression | str
 
 @dataclass(frozen=True)
 class Request:
+    """A read of one snapshot. `schema` has the columns that it gives, and `reader` holds its condition."""
+
     snapshot: Snapshot
     schema: pa.Schema
     reader: SliceReader
@@ -40,11 +42,11 @@ class Request:
         where: Where | None = None,
         extra: Sequence[pa.Field] = (),
     ) -> Self:
-        """`extra` are columns that this kind of read adds to the table's."""
+        """Check a user's arguments. `extra` are the columns that this kind of read adds to the table's."""
         if partitions is not None:
             snapshot = snapshot.within([checked_partition(path, snapshot) for path in listed(partitions)])
         schema = pa.schema([*snapshot.schema, *extra])
-        request = cls(snapshot, _project(schema, columns), SliceReader.of(snapshot, [], memory_budget), executor)
+        request = cls(snapshot, _output_schema(schema, columns), SliceReader.of(snapshot, [], memory_budget), executor)
         if isinstance(where, str):
             where = parse_where(where, with_meta_columns(snapshot.schema))
         if where is not None and not isinstance(where, pc.Expression):
@@ -58,21 +60,23 @@ class Request:
         return replace(self, reader=self.reader.matching(reduce(and_, [*earlier, expression])))
 
     def with_original_times(self) -> Self:
-        return replace(self, reader=replace(self.reader, original_blocks=True))
+        """Read the blocks that a log compaction joined, whose rows still have their own commit times."""
+        return replace(self, reader=replace(self.reader, reads_original_blocks=True))
 
     def reading(self, columns: Sequence[str]) -> SliceReader:
+        """Return the reader of these columns, and of those that the condition needs."""
         shape = self.reader.shape
         return replace(
             self.reader, shape=shape.only([*(name for name in columns if name in shape.stored.names), *shape.names])
         )
 
-    def rows(self, chosen: Callable[[FileSlice], FileSlice | None] = lambda each: each) -> Rows:
-        """Plan now, so that what is missing is an error before any row. `chosen` may drop a slice, or its logs."""
-        wanted = filter(None, map(chosen, self.snapshot.latest_slices))
+    def rows(self, select: Callable[[FileSlice], FileSlice | None] = lambda each: each) -> Rows:
+        """Plan the read now, so that a missing file fails before any row. `select` may drop a slice or its logs."""
+        wanted = filter(None, map(select, self.snapshot.latest_slices))
         slices = [self.snapshot.checked(each) for each in self.reader.pruned(wanted)]
 
         def read(columns: Sequence[str]) -> Generator[pa.Table, None, None]:
-            return side_by_side(self.executor, self.reading(columns), slices)
+            return read_slices(self.executor, self.reading(columns), slices)
 
         return read
 
@@ -88,7 +92,7 @@ def listed(names: Sequence[str]) -> list[str]:
     return given
 
 
-def _project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
+def _output_schema(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
     if columns is None:
         return schema
     columns, stored = listed(columns), with_meta_columns(schema)
@@ -101,7 +105,7 @@ def _project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
 
 
 def checked_partition(path: str, snapshot: Snapshot) -> str:
-    """A partition that does not exist has no rows, but one that cannot exist is a mistake."""
+    """Refuse a path that this table cannot have. A partition that merely does not exist has no rows."""
     partitioning = snapshot.properties.partitioning
     columns, path = partitioning.columns, path.strip("/")
     if not columns and path:

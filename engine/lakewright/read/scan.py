@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from lakewright.errors import ConfigError
 
-# Gives tables that have at least these columns.
+# Such a function gives tables that have at least these columns.
 Rows = Callable[[Sequence[str]], Generator[pa.Table, None, None]]
 
 
 class Scan:
-    """Rows of one moment of a table. It can be read again, and gives the same rows.
+    """The rows of one moment of a table. It can be read again, and gives the same rows.
 
     No data file stays open between batches. Threads and scratch space go when a read ends or is dropped, or at `close`.
     """

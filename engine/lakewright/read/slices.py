@@ -13,8 +13,8 @@ from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool
 from lakewright.merge.filling import ABSENT
-from lakewright.read.applying import applied
-from lakewright.read.fetching import footer, whole_logs
+from lakewright.read.applying import merge_into_base
+from lakewright.read.fetching import footer_range, log_ranges
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
 from lakewright.read.logs import Block, after_log_compaction, before_log_compaction, committed_blocks
@@ -36,7 +36,7 @@ class SliceReader:
     memory_budget: int
     where: Filter | None = None
     # Hudi 1.2.1 stamps the rows of a compacted block with the log compaction's time, so they would look changed.
-    original_blocks: bool = False
+    reads_original_blocks: bool = False
     # A rewritten file should keep its order, for its statistics. A read need not, and saves a copy.
     keep_order: bool = False
 
@@ -54,81 +54,83 @@ class SliceReader:
 
     @property
     def merging(self) -> FileReader:
-        """Reads the columns that were asked for, and those that a merge needs."""
+        """The reader of the columns that were asked for, and of those that a merge needs."""
         return FileReader(self.storage, self.shape.for_merging)
 
     def pruned(self, slices: Iterable[FileSlice]) -> Iterator[FileSlice]:
-        """Less the partitions and files that cannot hold a matching key. Nothing is opened."""
+        """Yield the slices without the partitions and files that cannot hold a matching key. Nothing is opened."""
         if (where := self.where) is None:
             yield from slices
             return
-        partitions: dict[str, bool] = {}
+        may_match: dict[str, bool] = {}
         for each in slices:
-            if each.partition not in partitions:
-                partitions[each.partition] = where.may_match_partition(each.partition)
-            if partitions[each.partition]:
+            if each.partition not in may_match:
+                may_match[each.partition] = where.may_match_partition(each.partition)
+            if may_match[each.partition]:
                 base = each.base if each.base and where.may_match_file(each.base) else None
                 logs = tuple(filter(where.may_match_file, each.logs))
                 if base or logs:
                     yield replace(each, base=base, logs=logs)
 
     def rows(self, file_slice: FileSlice, changes: pa.Table | None = None) -> Generator[pa.Table, None, None]:
-        """The slice's live rows, after `changes` in place of its logs if given. They may have extra columns."""
+        """Yield the slice's live rows, which may have extra columns. If given, `changes` stand in for its logs."""
         if changes is not None:
-            rows = self._applied(
-                changes.select([*self.merging.shape.schema.names, *_absences(changes)]), file_slice.base
-            )
+            columns = [*self.merging.shape.schema.names, *_absence_columns(changes)]
+            rows = self._merge_changes(changes.select(columns), file_slice.base)
         elif file_slice.logs:
-            rows = self._merged(file_slice)
+            rows = self._merge_logs(file_slice)
+        elif file_slice.base:
+            rows = FileReader(self.storage, self.shape).base(file_slice.base, self.where)
         else:
-            rows = (
-                FileReader(self.storage, self.shape).base(file_slice.base, self.where) if file_slice.base else iter(())
-            )
-        with prefetch(self.storage, footer(file_slice.base)):  # it comes along with the logs
-            for some in rows:
-                if (matching := self.where.apply(some) if self.where else some).num_rows:
+            return
+        with prefetch(self.storage, footer_range(file_slice.base)):  # It is fetched while the logs are.
+            for batch in rows:
+                if (matching := self.where.apply(batch) if self.where else batch).num_rows:
                     yield matching
 
     def log_versions(self, file_slice: FileSlice) -> Iterator[pa.Table]:
-        """What the slice's logs hold, in order of arrival."""
-        logs = file_slice.logs if self.original_blocks else file_slice.logs_to_merge
-        chosen = before_log_compaction if self.original_blocks else after_log_compaction
-        with prefetch(self.storage, whole_logs(logs)):
-            blocks = chosen(committed_blocks(logs, self.moment))
+        """Yield what the slice's logs hold, in order of arrival."""
+        logs = file_slice.logs if self.reads_original_blocks else file_slice.logs_to_merge
+        select_blocks = before_log_compaction if self.reads_original_blocks else after_log_compaction
+        with prefetch(self.storage, log_ranges(logs)):
+            blocks = select_blocks(committed_blocks(logs, self.moment))
             deletes = self.merging.small_deletes(blocks)
-            with closing(with_prefetch(self.storage, blocks, Block.content)) as fetched:
+            with closing(with_prefetch(self.storage, blocks, Block.ranges)) as fetched:
                 for number, block in enumerate(fetched):
                     yield from [deletes[number]] if number in deletes else self.merging.block(block)
 
-    def _merged(self, file_slice: FileSlice) -> Iterator[pa.Table]:
-        limit, logged = self.memory_budget // 2, self.log_versions(file_slice)
-        held, size = [], 0
-        for versions in logged:
-            held.append(versions)
+    def _merge_logs(self, file_slice: FileSlice) -> Iterator[pa.Table]:
+        """Merge the logs in memory, unless they turn out to be larger than half the budget."""
+        limit, log_versions = self.memory_budget // 2, self.log_versions(file_slice)
+        in_memory, size = [], 0
+        for versions in log_versions:
+            in_memory.append(versions)
             if (size := size + versions.get_total_buffer_size()) > limit:
                 with Spool(0) as spool:
-                    pieces = spool.put_all(held)
-                    held.clear()
-                    pieces += (piece for later in logged for piece in spool.put_all([later]))
+                    pieces = spool.put_all(in_memory)
+                    in_memory.clear()
+                    pieces += (piece for later in log_versions for piece in spool.put_all([later]))
                     count = shards_for(sum(piece.nbytes for piece in pieces), limit // 2)
-                    yield from self._merged_in_shards(pieces, file_slice.base, count, spool)
+                    yield from self._merge_in_shards(pieces, file_slice.base, count, spool)
                 return
-        rows = self._applied(self._joined(held), file_slice.base)
-        del held
+        rows = self._merge_changes(self._concatenate(in_memory), file_slice.base)
+        del in_memory
         yield from rows
 
-    def _applied(self, changes: pa.Table, base: DataFile | None) -> Iterator[pa.Table]:
-        merger, skipping = self.shape.merger, self.where
+    def _merge_changes(self, changes: pa.Table, base: DataFile | None) -> Iterator[pa.Table]:
+        merger, pruning = self.shape.merger, self.where
         # A base row that does not match may still beat a log's row that does, or complete it.
-        if skipping and (
-            merger.combines(changes) or skipping.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
+        if pruning and (
+            merger.combines(changes) or pruning.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
         ):
-            skipping = skipping.by_record_key if _absences(changes) else skipping.by_key
-        return applied(changes, self.merging.base(base, skipping) if base else (), merger, self.keep_order)
+            pruning = pruning.by_record_key if _absence_columns(changes) else pruning.by_key
+        return merge_into_base(changes, self.merging.base(base, pruning) if base else (), merger, self.keep_order)
 
-    def _merged_in_shards(
+    def _merge_in_shards(
         self, logs: list[Piece], base: DataFile | None, count: int, spool: Spool
     ) -> Iterator[pa.Table]:
+        """Spill the logs and the base file by the hash of the key, then merge one shard at a time."""
+
         def by_key(tables: Iterable[pa.Table]) -> dict[int, list[Piece]]:
             chunks = resized(tables, self.memory_budget // 8)
             return gather(spread(rows, hash_text(rows[RECORD_KEY]), count, spool) for rows in chunks)
@@ -137,13 +139,13 @@ class SliceReader:
         stored = by_key(self.merging.base(base, self.where.by_record_key if self.where else None) if base else ())
         for shard in range(count):
             rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
-            yield from applied(
-                self._joined([piece.load() for piece in changes[shard]]), rows, self.shape.merger, keep_order=False
+            yield from merge_into_base(
+                self._concatenate([piece.load() for piece in changes[shard]]), rows, self.shape.merger, keep_order=False
             )
 
-    def _joined(self, tables: list[pa.Table]) -> pa.Table:
+    def _concatenate(self, tables: list[pa.Table]) -> pa.Table:
         return pa.concat_tables(tables or [self.merging.shape.schema.empty_table()], promote_options="default")
 
 
-def _absences(versions: pa.Table) -> list[str]:
+def _absence_columns(versions: pa.Table) -> list[str]:
     return [name for name in versions.column_names if name.startswith(ABSENT)]

@@ -1,4 +1,4 @@
-"""Times as users give them, turned into a table's instant times."""
+"""Turns times, as users give them, into a table's instant times."""
 
 import re
 from datetime import UTC, datetime, tzinfo
@@ -10,7 +10,7 @@ Time = str | datetime
 
 
 def instant_time(moment: Time, zone: tzinfo | None) -> str:
-    """From an instant time, a datetime with a zone, or ISO text (UTC unless it has an offset)."""
+    """Accept an instant time, a datetime with a zone, or ISO text, which is in UTC unless it has an offset."""
     try:
         if isinstance(moment, datetime):
             if moment.tzinfo is None:

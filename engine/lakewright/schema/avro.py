@@ -1,4 +1,4 @@
-"""A table's schema as Avro JSON, the form in which Hudi records it."""
+"""Converts between a table's Arrow schema and Avro JSON, the form in which Hudi records it."""
 
 import json
 import math
@@ -49,67 +49,70 @@ def avro_name(text: str) -> str:
 
 
 def to_avro(schema: pa.Schema, table_name: str) -> str:
-    """Nested records are named as Spark names them, because Avro matches a union's records by name."""
+    """Return Avro JSON. Nested records are named as Spark names them, because Avro matches a union's by name."""
     name = avro_name(table_name)
-    return json.dumps(_record(schema, f"{name}_record", f"hoodie.{name}"), separators=(",", ":"))
+    return json.dumps(_avro_record(schema, f"{name}_record", f"hoodie.{name}"), separators=(",", ":"))
 
 
 @lru_cache(maxsize=16)
 def evolved_avro(recorded: str, schema: pa.Schema, left_out: tuple[str, ...] = ()) -> str:
-    """`schema` in the words of `recorded`, wherever that has any. No column of `left_out` is added."""
+    """Return `schema` as Avro that keeps the names and types of `recorded`. No column of `left_out` is added."""
     before, avro = from_avro(recorded), json.loads(recorded)
     after = pa.schema(field for field in schema if field.name in before.names or field.name not in left_out)
-    text = json.dumps(_evolved(avro, pa.field("", pa.struct(before)), pa.field("", pa.struct(after)), ""))
+    text = json.dumps(_evolve_type(avro, pa.field("", pa.struct(before)), pa.field("", pa.struct(after)), ""))
     with suppress(ValueError):
         if from_avro(text) == after:
             return text
     # A record that changed was also used by name elsewhere.
-    return json.dumps(_record(after, avro["name"], avro.get("namespace", "")))
+    return json.dumps(_avro_record(after, avro["name"], avro.get("namespace", "")))
 
 
-def _evolved(avro: Any, before: pa.Field, after: pa.Field, namespace: str) -> Any:
+def _evolve_type(avro: Any, before: pa.Field, after: pa.Field, namespace: str) -> Any:
     if before.type == after.type:
         return avro
     if isinstance(avro, list):
-        return [each if each == "null" else _evolved(each, before, after, namespace) for each in avro]
+        return [each if each == "null" else _evolve_type(each, before, after, namespace) for each in avro]
     match avro:
         case {"type": "record", "name": name, "fields": fields}:
-            own = name if "." in name else ".".join(filter(None, [avro.get("namespace", namespace), name]))
-            known, members = {field["name"]: field for field in fields}, _record(after.type, "", "")["fields"]
+            full_name = name if "." in name else ".".join(filter(None, [avro.get("namespace", namespace), name]))
+            recorded_fields, members = (
+                {field["name"]: field for field in fields},
+                _avro_record(after.type, "", "")["fields"],
+            )
             for position, field in enumerate(after.type):
-                if old := known.get(field.name):
-                    was = before.type.field(field.name)
-                    members[position] = old | {"type": _evolved(old["type"], was, field, own)}
+                if old := recorded_fields.get(field.name):
+                    old_field = before.type.field(field.name)
+                    members[position] = old | {"type": _evolve_type(old["type"], old_field, field, full_name)}
                 else:
-                    members[position]["type"] = _value(field, field.name, own)
+                    members[position]["type"] = _avro_type(field, field.name, full_name)
             return avro | {"fields": members}
         case {"type": "array", "items": items}:
             element = after.type.value_field.with_name(after.name)
-            return avro | {"items": _evolved(items, before.type.value_field, element, namespace)}
+            return avro | {"items": _evolve_type(items, before.type.value_field, element, namespace)}
         case {"type": "map", "values": values}:
             value = after.type.item_field.with_name(after.name)
-            return avro | {"values": _evolved(values, before.type.item_field, value, namespace)}
-    return _value(after.with_nullable(False), after.name, namespace)
+            return avro | {"values": _evolve_type(values, before.type.item_field, value, namespace)}
+    return _avro_type(after.with_nullable(False), after.name, namespace)
 
 
-def _record(fields: Iterable[pa.Field], name: str, namespace: str) -> dict[str, Any]:
+def _avro_record(fields: Iterable[pa.Field], name: str, namespace: str) -> dict[str, Any]:
     members = [
-        {"name": field.name, "type": _value(field, field.name, f"{namespace}.{name}")}
+        {"name": field.name, "type": _avro_type(field, field.name, f"{namespace}.{name}")}
         | ({"default": None} if field.nullable else {})
         for field in fields
     ]
     return {"type": "record", "name": name, "namespace": namespace, "fields": members}
 
 
-def _value(field: pa.Field, name: str, namespace: str) -> Any:
+def _avro_type(field: pa.Field, name: str, namespace: str) -> Any:
     kind = field.type
     avro: Any
     if types.is_struct(kind):
-        avro = _record(kind, name, namespace)
+        avro = _avro_record(kind, name, namespace)
     elif types.is_map(kind):
-        avro = {"type": "map", "values": _value(kind.item_field, name, namespace)}
+        avro = {"type": "map", "values": _avro_type(kind.item_field, name, namespace)}
     elif types.is_list(kind):
-        avro = {"type": "array", "items": _value(kind.value_field, name, namespace)}
+        avro = {"type": "array", "items": _avro_type(kind.value_field, name, namespace)}
     elif types.is_decimal(kind):
         avro = {
             "type": "fixed",
@@ -127,12 +130,12 @@ def _value(field: pa.Field, name: str, namespace: str) -> Any:
 
 @lru_cache(maxsize=256)
 def from_avro(text: str) -> pa.Schema:
-    """Raise ValueError if `text` is no record's schema."""
-    return pa.schema(_field("", plain_avro(text)).type)
+    """Return the Arrow schema of Avro JSON. Raise ValueError if `text` is no record's schema."""
+    return pa.schema(_arrow_field("", plain_avro(text)).type)
 
 
 def plain_avro(text: str) -> dict[str, Any]:
-    """The same bytes, described in few ways: each type inline and a dict, or a union of one such and "null"."""
+    """Rewrite a schema, for the same bytes, so that each type is an inline dict or a union of one and "null"."""
     try:
         record = _Simplifier().simplify(json.loads(text), "", 0)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -143,14 +146,16 @@ def plain_avro(text: str) -> dict[str, Any]:
 
 
 class _Simplifier:
+    """Inlines named types, and drops what does not affect decoding. It refuses a schema that has no bound."""
+
     def __init__(self) -> None:
         self._named: dict[str, Any] = {}
-        self._types = 0
+        self._type_count = 0
 
     def simplify(self, avro: Any, column: str, depth: int) -> Any:
         # A name can stand for a type that is itself made of names, so short text can describe a vast schema.
-        self._types += 1
-        if depth > 2 * _MAX_NESTING or self._types > _MAX_TYPES:
+        self._type_count += 1
+        if depth > 2 * _MAX_NESTING or self._type_count > _MAX_TYPES:
             raise UnsupportedTableError(
                 f"Column {column!r} is recursive, or the schema is more than {_MAX_NESTING} deep or has more than "
                 f"{_MAX_TYPES:,} types. Read the table with the engine that wrote it."
@@ -168,7 +173,7 @@ class _Simplifier:
         plain = {"type": kind}
         if kind in ("record", "enum", "fixed"):
             self._named[avro["name"].rpartition(".")[2]] = self._named[self._full_name(avro)] = avro
-            plain["name"] = f"type{self._types}"
+            plain["name"] = f"type{self._type_count}"
         if kind == "record":
             plain["fields"] = [
                 {"name": field["name"], "type": self.simplify(field["type"], field["name"], depth + 1)}
@@ -196,20 +201,20 @@ class _Simplifier:
         return ".".join(filter(None, [avro.get("namespace"), avro["name"]]))
 
 
-def _field(name: str, avro: Any) -> pa.Field:
+def _arrow_field(name: str, avro: Any) -> pa.Field:
     if isinstance(avro, list):
-        return _field(name, next(branch for branch in avro if branch != "null")).with_nullable(True)
-    return pa.field(name, _type(avro), nullable=avro["type"] == "null")
+        return _arrow_field(name, next(branch for branch in avro if branch != "null")).with_nullable(True)
+    return pa.field(name, _arrow_type(avro), nullable=avro["type"] == "null")
 
 
-def _type(avro: dict[str, Any]) -> pa.DataType:
+def _arrow_type(avro: dict[str, Any]) -> pa.DataType:
     match avro:
         case {"type": "record", "fields": fields}:
-            return pa.struct([_field(field["name"], field["type"]) for field in fields])
+            return pa.struct([_arrow_field(field["name"], field["type"]) for field in fields])
         case {"type": "array", "items": items}:
-            return pa.list_(_field("element", items))
+            return pa.list_(_arrow_field("element", items))
         case {"type": "map", "values": values}:
-            return pa.map_(pa.string(), _field("value", values))
+            return pa.map_(pa.string(), _arrow_field("value", values))
         case {"logicalType": "decimal", "precision": precision, "scale": scale}:
             return (pa.decimal128 if precision <= MAX_DECIMAL_DIGITS else pa.decimal256)(precision, scale)
         case {"type": base, "logicalType": logical}:

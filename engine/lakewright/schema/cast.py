@@ -11,7 +11,7 @@ from lakewright.schema.types import is_any_list, storable_type, typed_part
 
 
 def match_names(given: Iterable[pa.Field], wanted: list[str], prefix: str = "") -> dict[str, int]:
-    """For each wanted name that was given, in any letter case, its position. Any other with a type is refused."""
+    """Return the position of each wanted name that was given, in any letter case. Refuse other typed columns."""
     by_lower = {name.lower(): name for name in wanted}
     positions: dict[str, int] = {}
     for position, field in enumerate(given):
@@ -27,6 +27,7 @@ def match_names(given: Iterable[pa.Field], wanted: list[str], prefix: str = "") 
 
 
 def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
+    """Cast values to the table's type, or raise DataError if one would change. `path` names the column."""
     values = decoded(values)
     if values.null_count == len(values):
         return pa.nulls(len(values), target)
@@ -40,7 +41,7 @@ def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
         return pa.ListArray.from_arrays(offsets_of(values), elements, target, mask=null_mask(values))
     if source == target:
         return values
-    if not _same_kind(source, target, path):
+    if not _is_same_kind(source, target, path):
         lacks_zone = types.is_timestamp(source) and types.is_timestamp(target) and not source.tz
         hint = "Say which zone its times are in" if lacks_zone else "Cast it"
         raise DataError(f"Column {path!r} is {source}, but the table holds {target}. {hint}, then write again.")
@@ -60,11 +61,12 @@ def refuse_nulls(null_count: int, field: pa.Field, path: str) -> None:
 
 
 def decoded(values: pa.Array) -> pa.Array:
+    """Return the plain values of an extension, dictionary or run-end encoded array."""
     if isinstance(values, pa.ExtensionArray):
         return decoded(values.storage)
     if types.is_dictionary(values.type):
         dictionary = values.dictionary
-        if types.is_string_view(dictionary.type):  # as Polars hands it over; `take` has no kernel for it
+        if types.is_string_view(dictionary.type):  # Polars gives this type, and `take` has no kernel for it.
             dictionary = dictionary.cast(pa.string())
         return decoded(dictionary.take(values.indices))
     if types.is_run_end_encoded(values.type):
@@ -72,7 +74,7 @@ def decoded(values: pa.Array) -> pa.Array:
     return values
 
 
-def _same_kind(source: pa.DataType, target: pa.DataType, path: str) -> bool:
+def _is_same_kind(source: pa.DataType, target: pa.DataType, path: str) -> bool:
     if is_number(target):
         return is_number(source)
     if types.is_timestamp(target):
@@ -104,10 +106,10 @@ def _cast_plain(values: pa.Array, target: pa.DataType) -> pa.Array:
     return converted
 
 
-def _cast_field(values: pa.Array, field: pa.Field, path: str, absent: int = 0) -> pa.Array:
-    """`absent` counts the nulls that only stand under a null parent."""
+def _cast_field(values: pa.Array, field: pa.Field, path: str, null_parents: int = 0) -> pa.Array:
+    """Cast a nested field. A required one may be null only under its `null_parents`."""
     converted = cast_column(values, field.type, path)
-    refuse_nulls(converted.null_count - absent, field, path)
+    refuse_nulls(converted.null_count - null_parents, field, path)
     return converted
 
 
@@ -119,7 +121,7 @@ def _cast_struct(values: pa.StructArray, target: pa.StructType, path: str) -> pa
             given[positions[field.name]] if field.name in positions else pa.nulls(len(values)),
             field,
             f"{path}.{field.name}",
-            absent=values.null_count,
+            null_parents=values.null_count,
         )
         for field in target
     ]
@@ -139,11 +141,12 @@ def _cast_map(values: pa.MapArray, target: pa.MapType, path: str) -> pa.Array:
 
 
 def as_pairs(maps: pa.MapArray) -> pa.Array:
+    """View maps as lists of key and value structs, for which Arrow has more kernels."""
     return maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
 
 
 def offsets_of(lists: pa.Array) -> pa.Array:
-    """Offsets into `lists.flatten()`, which leaves out whatever a slice or a null list hides."""
+    """Return offsets into `lists.flatten()`, which leaves out whatever a slice or a null list hides."""
     lengths = pc.list_value_length(lists).fill_null(0).cast(pa.int32())
     return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(lengths)])
 

@@ -12,16 +12,16 @@ _PADDED = r"^[-+]?0[\dxX]"
 
 
 def convert(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
-    """Plain types become text, and text becomes them. A time with no zone is in UTC."""
+    """Cast as a write would, and also between text and plain types. A time with no zone is taken to be in UTC."""
     source = values.type
     if source == target or types.is_nested(source) or types.is_nested(target):
         return cast_column(values, target, name)
     if not (pa.string() in (source, target) or (types.is_temporal(source) and types.is_temporal(target))):
         return cast_column(values, target, name)
     try:
-        return _converted(values, target)
+        return _convert_exactly(values, target)
     except (ValueError, pa.ArrowNotImplementedError):
-        shown = _first_refused(values, target)
+        shown = _first_inconvertible(values, target)
     spelling = ", such as 2026-03-01 10:00:00" if types.is_string(source) and types.is_timestamp(target) else ""
     raise DataError(
         f"Column {name!r} holds a value that is not exactly a value of {target}{spelling}. "
@@ -31,11 +31,11 @@ def convert(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
 
 
 def significant_digits(numbers: pa.Array) -> pa.Array:
-    """Of numbers as text: no sign, point, exponent or outer zeros."""
+    """Strip numbers, given as text, of their sign, point, exponent and outer zeros."""
     return pc.ascii_trim(pc.replace_substring_regex(numbers, r"[eE].*|\D", ""), "0")
 
 
-def _converted(values: pa.Array, target: pa.DataType) -> pa.Array:
+def _convert_exactly(values: pa.Array, target: pa.DataType) -> pa.Array:
     """Raise ValueError, as Arrow's casts do, if any value would change."""
     if types.is_temporal(target):
         times = (from_year_first(values) if types.is_string(values.type) else values).cast(pa.timestamp("us"))
@@ -52,11 +52,12 @@ def _converted(values: pa.Array, target: pa.DataType) -> pa.Array:
     return converted
 
 
-def _first_refused(values: pa.Array, target: pa.DataType) -> object:
+def _first_inconvertible(values: pa.Array, target: pa.DataType) -> object:
+    """Find the first value that fails, by bisection."""
     while len(values) > 1:
         half = len(values) // 2
         try:
-            _converted(values[:half], target)
+            _convert_exactly(values[:half], target)
             values = values[half:]
         except (ValueError, pa.ArrowNotImplementedError):
             values = values[:half]

@@ -10,13 +10,13 @@ from pyarrow import types
 from lakewright.schema.cast import as_pairs, decoded, null_mask, offsets_of
 from lakewright.schema.types import is_any_list
 
-# For each field, its name in the file (None if it was added since) and the same for its own fields.
+# This maps each field to its name in the file (None if it was added since), and to the renames of its own fields.
 # A field that is not listed has kept its name. Lists and maps pass this on to their values.
 Renames = Mapping[str, tuple[str | None, "Renames"]]
 
 
 def evolve(values: pa.Array, target: pa.DataType, renames: Renames) -> pa.Array:
-    """Raise ValueError where no evolution leads from the one type to the other."""
+    """Return stored values in the `target` type. Raise ValueError where no evolution leads there."""
     if values.type == target and not renames:
         return values
     values = decoded(values)
@@ -41,8 +41,9 @@ def evolve(values: pa.Array, target: pa.DataType, renames: Renames) -> pa.Array:
 
 
 def evolve_field(given: Mapping[str, pa.Array], length: int, field: pa.Field, renames: Renames) -> pa.Array:
+    """Find a field among a file's columns and evolve it. One that the file lacks is null."""
     name, inner = renames.get(field.name, (field.name, {}))
-    if name and name not in given:  # Spark ignores letter case
+    if name and name not in given:  # Spark ignores letter case.
         name = next((other for other in given if other.lower() == name.lower()), None)
     return evolve(given[name], field.type, inner) if name else pa.nulls(length, field.type)
 
@@ -63,14 +64,14 @@ def _promote(values: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def java_text(numbers: pa.Array) -> pa.Array:
-    """Java always shows a fraction, and an exponent outside 0.001 to 10 million."""
+    """Print floats as Java does: always with a fraction, and with an exponent outside 0.001 to 10 million."""
     texts = pc.replace_substring_regex(numbers.cast(pa.string()), r"^(-?\d+)$", r"\1.0")
     size = pc.abs(numbers)
     ordinary = pc.or_(pc.equal(size, 0), pc.and_(pc.greater_equal(size, 1e-3), pc.less(size, 1e7)))
     unusual = pc.invert(ordinary.fill_null(True))
     distinct = pc.dictionary_encode(texts.filter(unusual))
-    respelt = pa.array([_with_exponent(Decimal(text)) for text in distinct.dictionary.to_pylist()], pa.string())
-    return pc.replace_with_mask(texts, unusual, respelt.take(distinct.indices))
+    scientific = pa.array([_with_exponent(Decimal(text)) for text in distinct.dictionary.to_pylist()], pa.string())
+    return pc.replace_with_mask(texts, unusual, scientific.take(distinct.indices))
 
 
 def _with_exponent(number: Decimal) -> str:

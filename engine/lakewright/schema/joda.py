@@ -13,7 +13,8 @@ from lakewright.config.conventions import TimeFolders
 
 _TOKEN = re.compile(r"'(?P<quoted>(?:[^']|'')*)'|(?P<letters>([A-Za-z])\3*)|(?P<other>.)", re.DOTALL)
 _WALL_CLOCK = pa.timestamp("ms")
-_FIRST_MILLI, _LAST_MILLI = -62_136_000_000_000, 253_402_400_000_000  # with room for zones and the Julian calendar
+# These are the years 1 and 9999, with room for zones and the Julian calendar.
+_FIRST_MILLI, _LAST_MILLI = -62_136_000_000_000, 253_402_400_000_000
 # Arrow knows no summer time after 2037.
 _LAST_KNOWN_TO_ARROW, _LAST_KNOWN_TO_PYTHON = 2_114_380_800_000, 253_402_000_000_000
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
@@ -31,22 +32,31 @@ _NUMBERS: dict[str, Callable[[pa.Array], pa.Array]] = {
     "m": pc.minute,
     "s": pc.second,
 }
-_PARSED = {"y": "year", "Y": "year", "M": "month", "d": "day", "H": "hour", "h": "half", "m": "minute", "s": "second"}
-_ABSENT = {"year": "1970", "month": "01", "day": "01", "hour": "00", "minute": "00", "second": "00"}
+_GROUP_NAMES = {
+    "y": "year",
+    "Y": "year",
+    "M": "month",
+    "d": "day",
+    "H": "hour",
+    "h": "half",
+    "m": "minute",
+    "s": "second",
+}
+_DEFAULT_PARTS = {"year": "1970", "month": "01", "day": "01", "hour": "00", "minute": "00", "second": "00"}
 
 
 def time_folders(values: pa.Array, rule: TimeFolders) -> pa.DictionaryArray:
-    """Raise ValueError for a pattern that we do not know, and for a value that is no time."""
+    """Return each value's folder. Raise ValueError for an unknown pattern, or for a value that is no time."""
     letters = {token[0] for token, is_text in _tokens(rule.pattern) if not is_text}
     unit = next((unit for unit, own in [("second", "s"), ("minute", "m"), ("hour", "Hh")] if letters & set(own)), "day")
     times = pc.dictionary_encode(pc.floor_temporal(_wall_clock(values, rule), unit=unit))
-    parts = [token if is_text else _spelt(times.dictionary, token) for token, is_text in _tokens(rule.pattern)]
+    parts = [token if is_text else _format_token(times.dictionary, token) for token, is_text in _tokens(rule.pattern)]
     texts = pc.binary_join_element_wise(pa.repeat("", len(times.dictionary)), *parts, "")
     return pa.DictionaryArray.from_arrays(times.indices, texts)
 
 
 def _tokens(pattern: str) -> Iterator[tuple[str, bool]]:
-    """Each piece, and whether it stands for itself."""
+    """Yield each piece of a pattern, and whether it is literal text."""
     for match in _TOKEN.finditer(pattern):
         if match["letters"]:
             yield match["letters"], False
@@ -54,7 +64,7 @@ def _tokens(pattern: str) -> Iterator[tuple[str, bool]]:
             yield match["other"] or match["quoted"].replace("''", "'") or "'", True
 
 
-def _spelt(times: pa.Array, token: str) -> pa.Array:
+def _format_token(times: pa.Array, token: str) -> pa.Array:
     if token.startswith("MMM"):
         return pa.array(["", *(name[:3] if token == "MMM" else name for name in _MONTHS)]).take(pc.month(times))
     if token[0] not in _NUMBERS:
@@ -64,17 +74,17 @@ def _spelt(times: pa.Array, token: str) -> pa.Array:
 
 
 def _wall_clock(values: pa.Array, rule: TimeFolders) -> pa.Array:
-    """Hudi puts a null in the folder of the first moment of 1970."""
+    """Return the values as local times in the rule's zone. Hudi takes a null for the first moment of 1970."""
     if rule.tick_ns:
         return _in_zone(_millis(values, rule.tick_ns).fill_null(0), rule.zone)
     times = _in_zone(pa.repeat(0, len(values)), rule.zone or rule.input_zone)
-    left = values.is_valid()
+    unparsed = values.is_valid()
     for pattern in rule.input_patterns:
-        parts = pc.extract_regex(values.filter(left), _regex(pattern))
-        fits = pc.replace_with_mask(left, left, parts.is_valid())
-        times = pc.replace_with_mask(times, fits, _parsed(parts.drop_null(), rule))
-        left = pc.and_not(left, fits)
-    if left.true_count:
+        parts = pc.extract_regex(values.filter(unparsed), _input_regex(pattern))
+        fits = pc.replace_with_mask(unparsed, unparsed, parts.is_valid())
+        times = pc.replace_with_mask(times, fits, _parse_parts(parts.drop_null(), rule))
+        unparsed = pc.and_not(unparsed, fits)
+    if unparsed.true_count:
         raise ValueError(f"a value is not spelt as {' or '.join(rule.input_patterns)}")
     return times
 
@@ -107,7 +117,7 @@ def _zone_name(zone: str) -> str:
     return zone or "UTC"
 
 
-def _regex(pattern: str) -> str:
+def _input_regex(pattern: str) -> str:
     tokens, parts = list(_tokens(pattern)), []
     for (token, is_text), (_, precedes_text) in zip(tokens, [*tokens[1:], ("", True)], strict=True):
         if is_text:
@@ -118,18 +128,18 @@ def _regex(pattern: str) -> str:
             parts.append(r"(?P<offset>Z|[-+]\d\d(?::?\d\d)?)")
         elif token[0] in "yY" and len(token) == 4:
             parts.append(r"(?P<year>\d{4})")
-        elif token[0] in _PARSED and token[0] not in "yY" and len(token) <= 2:
-            parts.append(rf"(?P<{_PARSED[token[0]]}>\d\d{'?' * precedes_text})")
+        elif token[0] in _GROUP_NAMES and token[0] not in "yY" and len(token) <= 2:
+            parts.append(rf"(?P<{_GROUP_NAMES[token[0]]}>\d\d{'?' * precedes_text})")
         else:
             raise ValueError(f"we do not know {token} in an input pattern")
     return f"(?i)^{''.join(parts)}$"
 
 
-def _parsed(parts: pa.StructArray, rule: TimeFolders) -> pa.Array:
+def _parse_parts(parts: pa.StructArray, rule: TimeFolders) -> pa.Array:
     given = {name: pc.utf8_lpad(text, 2, "0") for name, text in zip(parts.type.names, parts.flatten(), strict=True)}
-    if "half" in given:  # with no AM or PM, Joda-Time takes it for the morning
+    if "half" in given:  # With no AM or PM, Joda-Time takes the hour for the morning.
         given["hour"] = pc.replace_substring(given["half"], "12", "00")
-    year, month, day, hour, minute, second = (given.get(name, absent) for name, absent in _ABSENT.items())
+    year, month, day, hour, minute, second = (given.get(name, default) for name, default in _DEFAULT_PARTS.items())
     pieces = (pa.repeat("", len(parts)), year, "-", month, "-", day, "T", hour, ":", minute, ":", second)
     zone = rule.zone or rule.input_zone
     if zone and "offset" in given:

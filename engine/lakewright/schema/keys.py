@@ -31,13 +31,13 @@ class KeyBounds:
         return self
 
     def as_text(self) -> dict[str, list[str]]:
-        """Columns with long values are left out, to keep commits small."""
+        """Return each column's bounds, except where they are long, to keep commits small."""
         texts = {name: _extremes(bounds) for name, bounds in self._bounds.items() if bounds}
         return {name: pair for name, pair in texts.items() if pair and max(map(len, pair)) <= _LONGEST_BOUND}
 
 
 def _extremes(bounds: list[pa.Scalar]) -> list[str]:
-    """Of pairs of a lowest and a highest value. Python's text sorts as Arrow's does, and is quicker for so few."""
+    """Return the lowest and highest bound. Python's text sorts as Arrow's does, and is quicker for so few."""
     if bounds[0].type == pa.string() or types.is_integer(bounds[0].type):
         values = [bound.as_py() for bound in bounds if bound.is_valid]
         return [str(min(values)), str(max(values))] if values else []
@@ -48,12 +48,12 @@ def is_composite(contract: TableContract) -> bool:
     """Whether keys read `a:1,b:2`. In version 9 so does one key field, beside several partition fields."""
     if len(contract.key) > 1:
         return True
-    learnt = contract.conventions.names_single_key
-    return len(contract.partition_by) > 1 and contract.version >= 9 if learnt is None else learnt
+    names_single_key = contract.conventions.names_single_key
+    return len(contract.partition_by) > 1 and contract.version >= 9 if names_single_key is None else names_single_key
 
 
 def identities(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
-    """What no two live rows share: the record key, with the partition if keys are unique only within one."""
+    """Return what no two live rows share: the record key, and the partition if keys are unique only in one."""
     if contract.key_scope == "table":
         return rows[RECORD_KEY]
     return pc.binary_join_element_wise(rows[PARTITION_PATH], rows[RECORD_KEY], "\n")
@@ -62,6 +62,7 @@ def identities(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
 def spell_keys(
     rows: pa.Table, columns: Sequence[str], composite: bool, times: TimeSpelling = "number"
 ) -> pa.ChunkedArray:
+    """Build record keys from key columns, as `1` or, if `composite`, as `a:1,b:2`."""
     if not composite:
         return as_text(rows[columns[0]], times)
     parts = []
@@ -74,7 +75,7 @@ def spell_keys(
 
 
 def key_parts(keys: pa.ChunkedArray, columns: Sequence[str]) -> dict[str, pa.ChunkedArray]:
-    """Each key column's text, from record keys. One column may be spelt with its name or without."""
+    """Split record keys into each key column's text. A single column's may or may not begin with its name."""
     if len(columns) == 1:
         return {columns[0]: pc.replace_substring_regex(keys, f"^{re.escape(columns[0])}:", "")}
     pattern = ",".join(f"{re.escape(name)}:(?P<part{number}>.*?)" for number, name in enumerate(columns))
@@ -86,7 +87,7 @@ def key_parts(keys: pa.ChunkedArray, columns: Sequence[str]) -> dict[str, pa.Chu
 
 
 def record_keys(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
-    """The keys of rows that are to be written. The key columns must hold no nulls."""
+    """Build and check the keys of rows that are to be written. The key columns must hold no nulls."""
     keys = spell_keys(rows, contract.key, is_composite(contract), contract.conventions.key_times)
     for position, name in enumerate(contract.key):
         if is_composite(contract) and types.is_string(rows[name].type):
@@ -100,12 +101,13 @@ def record_keys(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
 
 
 def as_text(values: pa.ChunkedArray, times: TimeSpelling = "number") -> pa.ChunkedArray:
+    """Return values as Hudi writes them in a key or a folder's name."""
     if not types.is_timestamp(values.type):
         return values.cast(pa.string())
     if times == "number":
         return values.cast(pa.int64()).cast(pa.string())
     if times == "padded":
-        return values.cast(pa.timestamp("us")).cast(pa.string())  # Spark reads no zone in a folder's name
+        return values.cast(pa.timestamp("us")).cast(pa.string())  # Spark reads no zone in a folder's name.
     millis = values.cast(pa.timestamp("ms"), safe=False).cast(pa.string())
     return pc.replace_substring_regex(millis, r"(\.\d+?)0*$", r"\1")
 
@@ -115,10 +117,10 @@ def from_text(texts: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return (texts.cast(pa.int64()) if types.is_timestamp(kind) else texts).cast(kind)
 
 
-def _refuse_ambiguous(keys: pa.ChunkedArray, text: pa.ChunkedArray, name: str, following: tuple[str, ...]) -> None:
+def _refuse_ambiguous(keys: pa.ChunkedArray, text: pa.ChunkedArray, name: str, next_columns: tuple[str, ...]) -> None:
     """Hudi escapes nothing in a composite key, so these values could spell another row's key."""
     ambiguous = pc.is_in(text, pa.array([_EMPTY, _NULL]))
-    for next_name in following:
+    for next_name in next_columns:
         ambiguous = pc.or_(ambiguous, pc.match_substring(text, f",{next_name}:"))
     if len(found := text.filter(ambiguous)):
         raise DataError(

@@ -20,10 +20,10 @@ DEBEZIUM_OPERATION = "_change_operation_type"
 LSN = "_event_lsn"
 BINLOG_COLUMNS = ("_event_bin_file", "_event_pos")
 BINLOG_SEQUENCE = "_event_seq"
-# Those of them by which a table may be ordered.
+# A table may be ordered by these columns of Hudi Streamer's.
 STREAMER_COLUMNS = (LSN, *BINLOG_COLUMNS, BINLOG_SEQUENCE, "_event_origin_ts_ms", "_upstream_event_processed_ts_ms")
 
-# Never stored in a data file. A dot is not valid in a column's name, so no user's column can clash.
+# This one is never stored. A dot is not valid in a column's name, so no user's column can clash.
 DELETED = "lakewright.deleted"
 
 
@@ -32,5 +32,5 @@ def with_meta_columns(schema: pa.Schema) -> pa.Schema:
 
 
 def nullable(schema: pa.Schema) -> pa.Schema:
-    """The form that rows have on their way: a delete has no value even for a required column."""
+    """Make every column nullable, as rows are in transit: a delete has no value even for a required column."""
     return pa.schema([field.with_nullable(True) for field in schema])

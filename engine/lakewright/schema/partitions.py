@@ -41,17 +41,23 @@ _UNSAFE = re.compile(r"^\.{0,2}\Z|^\.hoodie|[\x00-\x1f\x7f]")
 
 @dataclass(frozen=True, slots=True)
 class Partitioning:
-    """How any engine's table spells its paths."""
+    """How a table, of any engine, builds its partition paths.
+
+    Attributes:
+        literal: The columns whose folder is their value.
+        from_time: The columns whose folder is a formatted time.
+        dropped: Whether the columns are in the path alone, and not in the files.
+    """
 
     columns: tuple[str, ...]
-    literal: frozenset[str]  # the columns whose folder is their value
-    from_time: frozenset[str]  # those whose folder is a formatted time
+    literal: frozenset[str]
+    from_time: frozenset[str]
     hive_style: bool
     escaped: bool
-    dropped: bool  # the columns are in the path alone, not in the files
+    dropped: bool
 
     def values(self, path: str) -> dict[str, str | None]:
-        """Each column's folder as text, None for the null partition. Empty if the path can be read in several ways."""
+        """Return each column's text, with None for null. A path that can be read in several ways gives nothing."""
         if len(self.columns) == 1:
             folders = [path]
         elif self.hive_style:
@@ -68,7 +74,7 @@ class Partitioning:
 
 
 def escape(value: str) -> str:
-    """As Hive spells a value in a folder's name."""
+    """Escape a value for a folder's name, as Hive does."""
     return _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", value)
 
 
@@ -77,7 +83,7 @@ def with_derived_columns(schema: pa.Schema, contract: TableContract) -> pa.Schem
 
 
 def stored_columns(schema: pa.Schema, contract: TableContract) -> pa.Schema:
-    """Those that a data file has."""
+    """Return the columns that a data file has."""
     dropped = contract.conventions.dropped_columns
     return pa.schema(field for field in with_derived_columns(schema, contract) if field.name not in dropped)
 
@@ -85,25 +91,25 @@ def stored_columns(schema: pa.Schema, contract: TableContract) -> pa.Schema:
 def partition_paths(
     rows: pa.Table, partition_by: Sequence[str], conventions: Conventions
 ) -> tuple[list[str], Positions]:
-    """Paths, and for each row the position of its path. A path may come twice, as for null and empty text."""
-    paths, labels = [""], np.zeros(rows.num_rows, np.int64)
+    """Return the rows' paths, and each row's position among them. Null and empty text give one path twice."""
+    paths, path_numbers = [""], np.zeros(rows.num_rows, np.int64)
     for depth, field in enumerate(map(PartitionField.parse, partition_by)):
-        values = _texts(rows, field, conventions)
+        values = _folder_values(rows, field, conventions)
         texts = values.dictionary.to_pylist()
         folders = [_folder(field.name, text, conventions, len(partition_by) == 1) for text in texts]
         if depth:
-            pairs = pc.dictionary_encode(pa.array(labels * len(folders) + values.indices.to_numpy()))
+            pairs = pc.dictionary_encode(pa.array(path_numbers * len(folders) + values.indices.to_numpy()))
             found = (divmod(pair, len(folders)) for pair in pairs.dictionary.to_pylist())
             paths = [f"{paths[parent]}/{folders[child]}" for parent, child in found]
-            labels = pairs.indices.to_numpy().astype(np.int64)
+            path_numbers = pairs.indices.to_numpy().astype(np.int64)
         else:
-            paths, labels = folders, values.indices.to_numpy().astype(np.int64)
-    return paths, labels
+            paths, path_numbers = folders, values.indices.to_numpy().astype(np.int64)
+    return paths, path_numbers
 
 
 def path_column(rows: pa.Table, partition_by: Sequence[str], conventions: Conventions) -> pa.Array:
-    paths, labels = partition_paths(rows, partition_by, conventions)
-    return pa.array(paths, pa.string()).take(labels)
+    paths, path_numbers = partition_paths(rows, partition_by, conventions)
+    return pa.array(paths, pa.string()).take(path_numbers)
 
 
 def lacks_partition_value(rows: pa.Table, contract: TableContract) -> Mask:
@@ -124,7 +130,7 @@ def _as_times(values: pa.Array, name: str) -> pa.Array:
         ) from None
 
 
-def _texts(rows: pa.Table, field: PartitionField, conventions: Conventions) -> pa.DictionaryArray:
+def _folder_values(rows: pa.Table, field: PartitionField, conventions: Conventions) -> pa.DictionaryArray:
     column = flat(rows[field.column])
     if rule := conventions.time_folders.get(field.column):
         refusal = f"Partition column {field.column!r} gives no folder: {{}}. Nothing was written: correct it."
@@ -152,7 +158,7 @@ def _folder(name: str, text: str | None, conventions: Conventions, is_alone: boo
     if conventions.escaped:
         value = escape(value)
     if text == NULL_PARTITION and conventions.escapes_null_name:
-        value = f"%5F{text[1:]}"  # the text itself is no null
+        value = f"%5F{text[1:]}"  # This text must not be read back as null.
     if conventions.slashed_dates and is_alone:
         value = value.replace("-", "/")
     folder = f"{name}={value}" if conventions.hive_style else value

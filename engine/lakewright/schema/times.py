@@ -1,4 +1,4 @@
-"""Times written year first, in any of the usual spellings, to instants. One with no zone is in UTC."""
+"""Parses times that are written year first, in any of the usual forms. One with no zone is in UTC."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ _ISO_BASIC = r"^(\d{4})(\d\d)(\d\d)T"
 
 
 def from_year_first(text: pa.Array) -> pa.Array:
-    """Raise ValueError if any value is no such time."""
+    """Return the instants of the texts. Raise ValueError if any is no such time."""
     parts = pc.extract_regex(pc.replace_substring_regex(text, _ISO_BASIC, r"\1-\2-\3T"), _YEAR_FIRST)
     if parts.null_count > text.null_count:
         raise ValueError("not a time")

@@ -1,4 +1,4 @@
-"""Which Arrow types a Hudi table can hold, and as what."""
+"""Says which Arrow types a Hudi table can hold, and as what."""
 
 import re
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ def is_any_list(kind: pa.DataType) -> bool:
 
 
 def typed_part(kind: pa.DataType, depth: int = 0) -> pa.DataType | None:
-    """`kind` without the places that have the null type, or None if that leaves nothing."""
+    """Return `kind` without the places that have the null type, or None if that leaves nothing."""
     if depth > MAX_NESTING:
         return kind
     if types.is_struct(kind) and kind.num_fields:
@@ -52,7 +52,7 @@ def typed_part(kind: pa.DataType, depth: int = 0) -> pa.DataType | None:
 
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:
-    """The schema that a table made from `schema` has. Hudi's meta columns are left out: we fill them."""
+    """Return the schema that a table made from `schema` has. Hudi's meta columns are left out: we fill them."""
     fields = [field for field in schema if field.name not in META_COLUMNS]
     if not fields:
         raise DataError("The schema has no columns. A table needs at least its key.")
@@ -77,7 +77,7 @@ def _storable_fields(fields: Iterable[pa.Field], prefix: str, depth: int) -> lis
 
 
 def storable_type(kind: pa.DataType, path: str, depth: int = 0) -> pa.DataType:
-    """The type in which a table holds values of `kind`. `path` names the column in errors."""
+    """Return the type in which a table holds values of `kind`. `path` names the column in errors."""
     if depth > MAX_NESTING:
         raise DataError(
             f"Column {path!r} is nested more than {MAX_NESTING} deep. Flatten it, or store it as JSON text."

@@ -1,4 +1,4 @@
-"""The schema that a table needs in order to take a batch: added columns at any depth, and wider types at the top."""
+"""Finds the schema that a table needs to take a batch: added columns at any depth, and wider types at the top."""
 
 from collections.abc import Collection, Iterable
 
@@ -9,11 +9,11 @@ from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING, is_any_list
 
 
 def widened(schema: pa.Schema, given: Iterable[pa.Field], fixed: Collection[str] = ()) -> pa.Schema:
-    """No column is dropped or narrowed, and the `fixed` ones keep their type.
+    """Return a schema that also holds the `given` columns. None is dropped or narrowed, and `fixed` ones stay.
 
     Where no wider type holds both, the table's stays: each value must then fit it exactly.
     """
-    fields = _fields(schema, [field for field in given if field.name.lower() not in map(str.lower, fixed)], 0)
+    fields = _widen_fields(schema, [field for field in given if field.name.lower() not in map(str.lower, fixed)], 0)
     return pa.schema(_in_stored_units(storable_schema(pa.schema(fields)), schema))
 
 
@@ -34,31 +34,31 @@ def _in_unit_of(stored: pa.DataType, field: pa.Field) -> pa.Field:
     return field.with_type(pa.list_(_in_unit_of(stored.value_type, kind.value_field))) if types.is_list(kind) else field
 
 
-def _fields(stored: Iterable[pa.Field], given: Iterable[pa.Field], depth: int) -> list[pa.Field]:
+def _widen_fields(stored: Iterable[pa.Field], given: Iterable[pa.Field], depth: int) -> list[pa.Field]:
     fields = {field.name.lower(): field for field in stored}
     for field in given:
         if known := fields.get(field.name.lower()):
-            fields[field.name.lower()] = known.with_type(_wider(known.type, field.type, depth))
-        elif (kind := typed_part(field.type)) is not None:  # a column with no values waits until it has some
+            fields[field.name.lower()] = known.with_type(_wider_type(known.type, field.type, depth))
+        elif (kind := typed_part(field.type)) is not None:  # A column with no values waits until it has some.
             fields[field.name.lower()] = field.with_type(kind).with_nullable(True)
     return list(fields.values())
 
 
-def _wider(stored: pa.DataType, given: pa.DataType, depth: int) -> pa.DataType:
+def _wider_type(stored: pa.DataType, given: pa.DataType, depth: int) -> pa.DataType:
     if types.is_dictionary(given):
         given = given.value_type
     if depth > MAX_NESTING:
         return stored
     if types.is_struct(stored) and types.is_struct(given):
-        return pa.struct(_fields(stored, given, depth + 1))
+        return pa.struct(_widen_fields(stored, given, depth + 1))
     if types.is_map(stored) and types.is_map(given):
         return pa.map_(
-            stored.key_type, stored.item_field.with_type(_wider(stored.item_type, given.item_type, depth + 1))
+            stored.key_type, stored.item_field.with_type(_wider_type(stored.item_type, given.item_type, depth + 1))
         )
     if types.is_list(stored) and is_any_list(given):
-        return pa.list_(stored.value_field.with_type(_wider(stored.value_type, given.value_type, depth + 1)))
+        return pa.list_(stored.value_field.with_type(_wider_type(stored.value_type, given.value_type, depth + 1)))
     if depth:
-        return stored  # Spark's default reader fails on older files if a nested type has changed
+        return stored  # Spark's default reader fails on older files if a nested type has changed.
     if types.is_decimal(stored) and types.is_decimal(given):
         holds_more = given.scale >= stored.scale and given.precision - given.scale >= stored.precision - stored.scale
         return given if holds_more and given.precision <= MAX_DECIMAL_DIGITS else stored
