@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakewright.format import layout, records
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import Instant
 from lakewright.schema.avro import to_avro
 from lakewright.schema.meta import META_COLUMNS
@@ -39,7 +40,7 @@ def foreign_table(folder, schema, stored=(), values=None, *, version=9, type="ME
         "hoodie.record.merge.mode": "EVENT_TIME_ORDERING" if version >= 8 else "",
         "hoodie.table.create.schema": avro,
     } | (values or {})
-    (path / layout.timeline(version)).mkdir(parents=True)
+    (path / DIALECTS[version].timeline_folder).mkdir(parents=True)
     (path / layout.PROPERTIES).write_text(javaproperties.dumps({k: v for k, v in properties.items() if v}), "latin-1")
     files, stats = defaultdict(list), defaultdict(list)
     for key, partition, row, *file_id in stored:
@@ -60,9 +61,9 @@ def foreign_commit(path, time, extra, stats=None):
     properties = properties_of(path)
     version, on_read = int(properties["hoodie.table.version"]), properties["hoodie.table.type"] == "MERGE_ON_READ"
     record = {"operationType": "UPSERT", "partitionToWriteStats": stats or {}, "extraMetadata": extra}
-    name = Instant(time, "deltacommit" if on_read else "commit", "completed", time).file_name(version)
+    name = DIALECTS[version].file_name(Instant(time, "deltacommit" if on_read else "commit", "completed", time))
     content = records.encode(records.COMMIT, record) if version >= 8 else json.dumps(record).encode()
-    (Path(path) / layout.timeline(version) / name).write_bytes(content)
+    (Path(path) / DIALECTS[version].timeline_folder / name).write_bytes(content)
 
 
 def avro_record(**fields):

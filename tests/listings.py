@@ -32,7 +32,7 @@ def _merge(older, newer):
 
 def hudis_listing(timeline):
     """Each partition's files and their sizes. Logs merge among themselves first, then with the base file."""
-    table, blocks, logged = MetadataTable.load(timeline.storage, timeline.version), [], {}
+    table, blocks, logged = MetadataTable.load(timeline.storage, timeline.dialect), [], {}
     for block in (block for log in table.newest_logs for block in table.blocks(log)):
         if block.frame.type == BlockType.COMMAND:
             blocks = [each for each in blocks if each.time != block.frame.header[Header.ROLLED_BACK]]

@@ -10,6 +10,7 @@ import javaproperties
 
 import lakewright as lw
 from lakewright.format import layout, records
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import Instant
 from tests.faults import Intercepted
 from tests.foreign import properties_of
@@ -51,7 +52,7 @@ class _Unordered(Intercepted):
 class Outsider:
     def __init__(self, table):
         self.root, self._version = Path(table.location), table.contract.version
-        self._timeline = self.root / layout.timeline(self._version)
+        self._timeline = self.root / DIALECTS[self._version].timeline_folder
         self._settings = {"outside_writers": "take_turns", "small_file_limit": table.policy.small_file_limit}
 
     def upsert(self, *orders, extra=None):
@@ -94,7 +95,7 @@ class Outsider:
         stats = {partition: [{"fileId": file_id}] for partition, file_id in groups}
         profile = json.dumps({"partitionToWriteStats": stats}) if groups else ""
         for state, content in (("requested", ""), ("inflight", profile)):
-            (self._timeline / Instant(requested, action, state).file_name(self._version)).write_text(content)
+            (self._timeline / DIALECTS[self._version].file_name(Instant(requested, action, state))).write_text(content)
         if heartbeat:
             (self.root / layout.HEARTBEATS).mkdir(exist_ok=True)
             (self.root / layout.HEARTBEATS / requested).touch()

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from lakewright.cdc.apply import TRUNCATED
 from lakewright.clock import Clock
-from lakewright.commit.checkpoints import STREAMER, CheckpointMove, side_file_path
-from lakewright.commit.committer import Committer
+from lakewright.commit.checkpoints import CheckpointMove, side_file_path
 from lakewright.commit.creation import create_table, discard_if_unwritten
 from lakewright.config.table import (
     CUSTOM_RULE,
@@ -27,9 +26,12 @@ from lakewright.config.table import (
 from lakewright.context import TableContext
 from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.choice import GivenExecutor, executor_of
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import Instant
+from lakewright.format.outside import STREAMER
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
+from lakewright.interop.sharing import open_committer
 from lakewright.merge.custom import MergeRule
 from lakewright.read.cdc import change_data
 from lakewright.read.changes import Changes, Span, latest_changes
@@ -40,9 +42,7 @@ from lakewright.read.scan import Scan
 from lakewright.read.times import Time, instant_time
 from lakewright.read.versions import IS_DELETE, all_versions
 from lakewright.schema.meta import nullable
-from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
-from lakewright.schema.zones import refuse_zoneless
 from lakewright.services.budget import Budget
 from lakewright.services.maintenance import Maintenance, check_policy
 from lakewright.services.migration import Migration, MigrationReport, migrated_schema, migrated_settings
@@ -228,7 +228,8 @@ class Table:
         old = Snapshot.load(self.context.storage)
         new, rule = _contract(**migrated_settings(old.contract, self._rule, contract))
         schema = _checked_schema(migrated_schema(old.schema, new, columns or {}), new)
-        committer = Committer(open_storage(location, storage_options), self.context.clock, self.policy.lock_expiry)
+        storage, policy = open_storage(location, storage_options), TablePolicy(lock_expiry=self.policy.lock_expiry)
+        committer = open_committer(TableContext(storage, self.context.clock, policy=policy))
         writer = Writer(committer, self.context.executor, self.policy, rule, Contention())
         return Migration(old, new, schema, writer).run(forget_deletes, dry_run)
 
@@ -349,7 +350,7 @@ class Table:
         discard_if_unwritten(self._writer().committer)
 
     def _writer(self) -> Writer:
-        committer = Committer.under(self.policy, self.context.storage, self.context.clock)
+        committer = open_committer(self.context)
 
         def compact(groups: set[FileGroup]) -> None:
             budget = Budget(self.context.clock, None, None)
@@ -383,7 +384,7 @@ def _checked_schema(schema: pa.Schema, contract: TableContract) -> pa.Schema:
     if isinstance(schema, pa.DataType | pa.Field) or not hasattr(schema, "__arrow_c_schema__"):
         raise DataError(f"The schema must be a pyarrow.Schema, not a {schema.__class__.__name__}.")
     schema = storable_schema(pa.schema(schema))
-    check_roles(schema, contract)
-    refuse_zoneless(contract.version, schema)
+    DIALECTS[contract.version].check_roles(schema, contract)
+    DIALECTS[contract.version].check_new_columns(schema)
     # A partial update may leave any column out, and may be its key's first.
     return nullable(schema) if contract.merge == "partial" else schema

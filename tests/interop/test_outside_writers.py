@@ -8,9 +8,9 @@ import pytest
 
 import lakewright as lw
 from lakewright.format import records
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import path_of
 from lakewright.storage import open_storage
 from tests.faults import Intercepted, is_data_file, once
 from tests.foreign import properties_of
@@ -141,7 +141,7 @@ def test_a_clustering_plan_that_their_retired_job_left_can_be_removed(tmp_path, 
     time = str(int(table.history()[-1].last_time) + 1)
     for each in states:
         content = records.encode(records.CLUSTERING_PLAN, plan) if each == "requested" else b""
-        Path(table.location, path_of(Instant(time, action, each), version)).write_bytes(content)
+        Path(table.location, DIALECTS[version].path_of(Instant(time, action, each))).write_bytes(content)
     assert table.maintenance.rollback(outside=True).rolled_back == ()
     assert any(time in line for line in lw.adopt(disown(table.location)).changes)
 
@@ -220,7 +220,7 @@ def test_a_commit_that_overtakes_their_write_repeats_no_checkpoint(tmp_path):
 def test_a_column_outlives_our_commit_that_overtook_their_write_in_version_6(tmp_path):
     table, they = shared(tmp_path, version=6)
     theirs = they.run(lambda table: table.upsert(batch(order("a", 3)).append_column("tier", pa.array(["gold"]))))
-    commit = Path(table.location, path_of(theirs, 6))
+    commit = Path(table.location, DIALECTS[6].path_of(theirs))
     commit.rename(tmp_path / "not yet")
     for seq in (3, 4):
         taking_turns(table).upsert(batch(order("u", seq, region="us")))

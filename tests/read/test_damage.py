@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import lakewright as lw
 from lakewright.format.avro_block import decode_rows
 from lakewright.format.delete_block import decode_deletes, encode_deletes
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.log_file import LogBlock, find_blocks
 from tests.tables import ORDERS, batch, create_orders, order, state
 
@@ -117,7 +118,7 @@ def test_a_data_file_with_a_wrong_byte_is_read_right_or_refused_by_name(table, m
 @settings(max_examples=150)
 @given(MUTATIONS, st.floats(0, 1))
 def test_a_damaged_commit_raises_only_our_errors(table, mutation, kept):
-    path = f".hoodie/timeline/{table.history()[1].file_name(9)}"
+    path = f".hoodie/timeline/{DIALECTS[9].file_name(table.history()[1])}"
     with changed(table, path, lambda b: mutated(b, mutation) if kept > 0.2 else b[: 1 + int(5 * kept * (len(b) - 20))]):
         try:
             rows = table.scan().count()
@@ -223,7 +224,7 @@ def test_an_incremental_read_without_meta_columns_is_refused(table):
 
 def test_changes_are_not_read_past_a_commit_whose_file_is_empty(table):
     first, second = table.history()[:2]
-    with changed(table, f".hoodie/timeline/{second.file_name(9)}", lambda _: b""):
+    with changed(table, f".hoodie/timeline/{DIALECTS[9].file_name(second)}", lambda _: b""):
         assert state(table) == ROWS
         for cdc in (False, True):
             with pytest.raises(lw.CorruptTableError, match=second.requested):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import lakewright as lw
-from lakewright.format import layout
+from lakewright.format.dialects import DIALECTS
 from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.tables import TABLE_TYPES, batch, create_orders, files_in, order, state
 
@@ -152,8 +152,8 @@ def test_an_instant_that_a_paused_process_puts_back_hides_no_row(tmp_path, versi
     before = files_in(table)
     table.maintenance.archive(1)
     first = table.history(archived=True)[0]
-    for name in (first.pending("requested").file_name(version), first.file_name(version)):
-        path = f"{layout.timeline(version)}/{name}"
+    for name in (DIALECTS[version].file_name(first.pending("requested")), DIALECTS[version].file_name(first)):
+        path = f"{DIALECTS[version].timeline_folder}/{name}"
         Path(table.location, path).write_bytes(before[path])
         assert table.maintenance.clean().rolled_back == ()
         assert state(table) == [(id, 1) for id in "abcd"]

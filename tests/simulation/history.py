@@ -13,6 +13,7 @@ import pyarrow as pa
 import lakewright as lw
 from lakewright.commit import metadata_keeper, metadata_retention
 from lakewright.format import layout, records
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import WRITE_ACTIONS, Instant
 from lakewright.metadata.properties import has_metadata_table
@@ -113,7 +114,7 @@ class History:
         """In every third history with a metadata table, the first commit builds it."""
         self._metadata_table = metadata_table
         self._key_files = key_files_from(0) if seed % 4 == 2 else nullcontext()
-        self._version, self._timeline = version, layout.timeline(version)
+        self._version, self._timeline = version, DIALECTS[version].timeline_folder
         self._random = rng = random.Random(seed)
         self.world = World(seed, self._changed)
         layout_number = rng.randrange(len(LAYOUTS) - (version < 8))

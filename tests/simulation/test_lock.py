@@ -9,6 +9,7 @@ import pytest
 
 import lakewright as lw
 from lakewright.format import records
+from lakewright.format.dialects import DIALECTS
 from lakewright.storage.base import LEASE_FILE
 from tests.simulation.world import EXPIRY_SECONDS, Process, World
 from tests.tables import ORDERS, batch, order, state
@@ -226,7 +227,7 @@ def test_a_commit_that_was_archived_before_its_writer_woke_is_not_taken_back(wor
         table.upsert(batch(order("b", 1)))
         first, folder = table.history()[0], ".hoodie/timeline"
         entry = {"instantTime": first.requested, "completionTime": first.completed, "action": first.action}
-        entry |= {"metadata": other.storage.get(f"{folder}/{first.file_name(9)}"), "plan": b"", "version": 1}
+        entry |= {"metadata": other.storage.get(f"{folder}/{DIALECTS[9].file_name(first)}"), "plan": b"", "version": 1}
         name = f"{first.requested}_{first.requested}_0.parquet"
         with other.storage.create(f"{folder}/history/{name}") as sink:
             pq.write_table(pa.Table.from_pylist([entry]), sink)

@@ -7,10 +7,11 @@ import pytest
 
 import lakewright as lw
 from lakewright.config.alerts import AlertsConfig
-from lakewright.format import layout, records
+from lakewright.format import records
+from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.positions import move_source, source_positions
 from lakewright.interop import checkpoints as outside_checkpoints
-from lakewright.monitoring import reading
+from lakewright.monitoring.probe import probe_table
 from lakewright.services import archival
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import open_storage
@@ -39,7 +40,9 @@ def message(id, region="eu"):
 
 def newest_checkpoint(path, version, key):
     """As Hudi Streamer finds it."""
-    return records.decode(max((path / layout.timeline(version)).glob("*commit")).read_bytes())["extraMetadata"][key]
+    return records.decode(max((path / DIALECTS[version].timeline_folder).glob("*commit")).read_bytes())[
+        "extraMetadata"
+    ][key]
 
 
 def streamer_runs_again(follower, path, checkpoint):
@@ -53,7 +56,7 @@ def test_we_and_hudi_streamer_take_turns_at_a_topic(orders, topic, version, key)
     path = streamed(orders.folder, {key: f"{topic.name},0:1,1:2"}, version=version)
     take_over(orders, path)
     assert source_positions(orders.config)[0].lag == 3
-    *_, (checked, _) = reading.read(orders.config, lw.Retention(), AlertsConfig(), None, datetime.now(UTC))
+    *_, (checked, _) = probe_table(orders.config, lw.Retention(), AlertsConfig(), None, datetime.now(UTC))
     assert checked.sources["cdc"].lag == 3
 
     orders.ingest()

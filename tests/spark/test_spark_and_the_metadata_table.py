@@ -9,7 +9,7 @@ import pytest
 
 import lakewright as lw
 from lakewright.commit.properties_file import update_properties
-from lakewright.format import layout
+from lakewright.format.dialects import DIALECTS
 from lakewright.metadata.properties import unkept_indexes
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.storage import LocalStorage
@@ -189,7 +189,7 @@ def test_we_roll_back_a_write_of_sparks_that_died_between_its_two_commits(judge,
     orders.write("ab")
     rows = dict(orders.rows)
     orders.spark_writes("az")
-    time, timeline = orders.table.history()[-1].requested, layout.timeline(orders.table.contract.version)
+    time, timeline = orders.table.history()[-1].requested, DIALECTS[orders.table.contract.version].timeline_folder
     for path in Path(orders.location, timeline).glob(f"{time}*"):
         if path.suffix == ".deltacommit":
             orders.storage.delete(f"{timeline}/{path.name}")

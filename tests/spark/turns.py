@@ -7,7 +7,7 @@ from pathlib import Path
 
 import lakewright as lw
 from lakewright.commit.checkpoints import CheckpointMove
-from lakewright.format import layout
+from lakewright.format.dialects import DIALECTS
 from lakewright.metadata.properties import has_metadata_table
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.storage import open_storage
@@ -73,7 +73,7 @@ class Turns:
             self.model.upsert(row)
         self.table = lw.Table.open(self.location, small_file_limit=0)
         self.service = self.table.maintenance
-        self.timeline = Path(self.location, layout.timeline(self.table.contract.version))
+        self.timeline = Path(self.location, DIALECTS[self.table.contract.version].timeline_folder)
         self.agree("the first load")
 
     def we_upsert(self, *orders):

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from lakewright.commit.extensions import OtherEngines
 from lakewright.errors import CheckpointConflictError, ConfigError
 from lakewright.format import layout
-from lakewright.interop.checkpoints import streamer_checkpoint
+from lakewright.format.commits import ExtraMetadata
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
-
-# Hudi Streamer's checkpoint moves as a source's does, but is recorded under its own keys. No source has such a name.
-STREAMER = "hudi:streamer"
 
 
 def side_file_path(name: str) -> str:
@@ -33,31 +31,47 @@ class CheckpointMove:
     side_files: Mapping[str, bytes] = field(default_factory=dict)
 
 
-def moved(timeline: Timeline, moves: Sequence[CheckpointMove]) -> dict[str, str]:
-    """Every source's checkpoint after these moves."""
-    for move in moves:
-        stands = (
-            streamer_checkpoint(timeline)
-            if move.source == STREAMER
-            else timeline.extra_metadata.checkpoints.get(move.source)
-        )
-        if stands != move.start:
-            raise CheckpointConflictError(
-                f"Another process took rows from source {move.source!r} into {timeline.storage.location} first. "
-                "None of this batch was written; read the source again from its new checkpoint."
+@dataclass(frozen=True)
+class CheckpointUpdate:
+    """The checkpoint moves of one write, as a check and a contribution for its commit."""
+
+    moves: Sequence[CheckpointMove]
+    other_engines: OtherEngines
+
+    def __post_init__(self) -> None:
+        for name in (name for move in self.moves for name in move.side_files):
+            side_file_path(name)  # refuses a bad name before anything is written
+
+    def check(self, now: Timeline) -> None:
+        """Raise unless each source still stands where its move starts."""
+        for move in self.moves:
+            is_theirs = self.other_engines.owns_checkpoint(move.source)
+            stored = (
+                self.other_engines.checkpoint(now) if is_theirs else now.extra_metadata.checkpoints.get(move.source)
             )
-    return {
-        **timeline.extra_metadata.checkpoints,
-        **{move.source: move.end for move in moves if move.source != STREAMER},
-    }
+            if stored != move.start:
+                raise CheckpointConflictError(
+                    f"Another process took rows from source {move.source!r} into {now.storage.location} first. "
+                    "None of this batch was written; read the source again from its new checkpoint."
+                )
+
+    def contribute(self, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
+        """Store the side files, and record where each move ends."""
+        for move in self.moves:
+            _put_side_files(now.storage, move.side_files)
+            if self.other_engines.owns_checkpoint(move.source):
+                extra = self.other_engines.move_checkpoint(extra, now, move.end)
+            else:
+                extra = replace(extra, checkpoints={**extra.checkpoints, move.source: move.end})
+        return extra
 
 
-def streamer_end(moves: Sequence[CheckpointMove]) -> str | None:
-    return next((move.end for move in moves if move.source == STREAMER), None)
-
-
-def put_side_files(storage: Storage, moves: Sequence[CheckpointMove]) -> None:
-    """A failed commit's stay, since a retry may have taken them over."""
-    for name, content in (item for move in moves for item in move.side_files.items()):
+def _put_side_files(storage: Storage, side_files: Mapping[str, bytes]) -> None:
+    """Those of a failed commit are not deleted, since a retry may have taken them over."""
+    for name, content in side_files.items():
         if not storage.put_if_absent(path := side_file_path(name), content) and storage.get(path) != content:
             raise ConfigError(f"{storage.location}/{path} exists with other content. Give each side file a new name.")
+
+
+# TRANSITIONAL
+STREAMER = "hudi:streamer"

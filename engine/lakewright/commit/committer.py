@@ -1,50 +1,47 @@
 """A table's timeline, as one operation changes it: only under the lock, and only by publishing through it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, timedelta, tzinfo
-from typing import Self
+from datetime import UTC, tzinfo
+from itertools import product
+from typing import Any
 
 from lakewright.clock import Clock
-from lakewright.config.table import TablePolicy
+from lakewright.commit.extensions import CommitListener, OtherEngines
+from lakewright.context import TableContext
 from lakewright.errors import BusyError
-from lakewright.interop.writers import Outsiders
+from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
+from lakewright.text import get_logger
 
 _LOCK_WAIT_MINUTES = 15
 
+_log = get_logger(__name__)
+
 
 class Committer:
-    """For one thread. With `take_turns`, other engines are known not to run meanwhile."""
+    """One thread's access to the table's lock, and to the times and files that only its holder may make."""
 
-    def __init__(
-        self,
-        storage: Storage,
-        clock: Clock,
-        expiry: timedelta,
-        take_turns: bool = False,
-        builds_metadata_table: bool = False,
-    ) -> None:
-        self.storage = storage
-        self.clock = clock
-        self.expiry = expiry
-        self.take_turns = take_turns
-        self.builds_metadata_table = builds_metadata_table
-        self._lock = storage.table_lock(clock, expiry)
+    def __init__(self, context: Any, other_engines: Any, listeners: Any) -> None:
+        if not isinstance(context, TableContext):  # TRANSITIONAL
+            context, listeners = TableContext(context, other_engines), ()
+        self.context: TableContext = context
+        self.storage: Storage = self.context.storage
+        self.clock: Clock = self.context.clock
+        self.other_engines: OtherEngines = other_engines
+        self.listeners: Sequence[CommitListener] = listeners
+        self._lock = self.storage.table_lock(self.clock, self.context.policy.lock_expiry)
+        self._unannounced: list[Instant] = []
         self._depth = 0
         self._last_time = ""
         self._zone: tzinfo | None = UTC
         self._held = self._in_doubt = False
 
-    @classmethod
-    def under(cls, policy: TablePolicy, storage: Storage, clock: Clock) -> Self:
-        return cls(storage, clock, policy.lock_expiry, policy.outside_writers == "take_turns", policy.metadata_table)
-
     @property
     def waited(self) -> bool:
-        return self._lock.waited
+        return bool(self._lock.waited)
 
     @property
     def holds_the_lock(self) -> bool:
@@ -68,6 +65,13 @@ class Committer:
             self._depth -= 1
             if not self._depth:
                 self._release()
+                self._tell_listeners()
+
+    def announce(self, completed: Instant) -> None:
+        """Tell the listeners of a completed instant, as soon as this process no longer holds the lock."""
+        self._unannounced.append(completed)
+        if not self._depth:
+            self._tell_listeners()
 
     def snapshot(self) -> Snapshot:
         """The table as it is now, if we may change it. Unless the lock is held, it may lack a commit under way."""
@@ -76,18 +80,15 @@ class Committer:
         self._zone = properties.zone
         return Snapshot(properties, Moment(Timeline.load(self.storage, properties.version, at_rest=True)))
 
-    def outsiders(self, timeline: Timeline, own: str = "") -> Outsiders:
-        return Outsiders(timeline, own, self.take_turns)
-
     def next_time(self, timeline: Timeline) -> str:
         # The last instant may have been taken back, by a process that is still deleting what bears its time.
         after = max(self._last_time, self._lock.latest_published)
         self._last_time = timeline.next_time(self.clock.now(), after, self._zone)
         return self._last_time
 
-    def time_of_completion(self, timeline: Timeline) -> str:
-        """For a commit of version 6 to record. From version 8, the name of its file has it."""
-        return "" if timeline.version >= 8 else timeline.next_time(self.clock.now(), self._last_time, self._zone)
+    def present_time(self, timeline: Timeline) -> str:
+        """Return a time after all that are taken, without taking it."""
+        return timeline.next_time(self.clock.now(), self._last_time, self._zone)
 
     def publish(self, path: str, content: bytes) -> None:
         """Make a file appear, if nobody else has held the lock since the caller loaded its snapshot.
@@ -104,7 +105,38 @@ class Committer:
         self._lock.confirm()
         self._in_doubt = False
 
+    def _tell_listeners(self) -> None:
+        instants, self._unannounced = self._unannounced, []
+        for completed, listener in product(instants, self.listeners):
+            try:
+                listener.after_commit(completed)
+            except Exception as error:  # the commit stands, and a caller that saw a failure would repeat it
+                _log.warning("%s missed the commit %s: %s", type(listener).__name__, completed.requested, error)
+
     def _release(self) -> None:
         held, self._held, self._in_doubt = self._held, False, False
         if held:
             self._lock.release()
+
+    # TRANSITIONAL
+    @classmethod
+    def under(cls, policy: Any, storage: Storage, clock: Clock) -> "Committer":
+        from lakewright.interop.sharing import open_committer
+
+        return open_committer(TableContext(storage, clock, policy=policy))
+
+    @property
+    def take_turns(self) -> bool:
+        return bool(vars(self.other_engines)["take_turns"])
+
+    @take_turns.setter
+    def take_turns(self, value: bool) -> None:
+        vars(self.other_engines)["take_turns"] = value
+
+    def outsiders(self, timeline: Timeline) -> Any:
+        from lakewright.interop.writers import Outsiders
+
+        return Outsiders(timeline, "", self.take_turns)
+
+    def time_of_completion(self, timeline: Timeline) -> str:
+        return "" if timeline.version >= 8 else self.present_time(timeline)

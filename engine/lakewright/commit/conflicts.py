@@ -23,14 +23,15 @@ class WriteSet:
     replaces: Callable[[str], bool] | None
     blocking: bool  # whether it needs its file groups to itself
 
-    def rivals(self, now: Timeline) -> list[Instant]:
+    def concurrent_writes(self, now: Timeline) -> list[Instant]:
         """The commits of rows that completed meanwhile. Raise if anything but their keys can be in the way."""
         began, rivals = self.snapshot.timeline, []
+        sorts_at = now.dialect.fixed_completion(self.instant)
         for theirs in now.instants:
             if began.knows(theirs):
                 continue
-            # Version 6 has no other order than that of request, in which each commit must build on those before it.
-            if now.version < 8 and theirs.requested > self.instant and theirs.requested in now.commits:
+            # Each commit must build on all those that sort before it.
+            if sorts_at and theirs.requested > sorts_at and theirs.requested in now.commits:
                 raise conflict(now, theirs, "began later and completed first")
             if service := _service(now, theirs):
                 if self._is_spoilt_by(now, theirs, service, is_new=not began.get(theirs.requested)):
@@ -41,7 +42,7 @@ class WriteSet:
                 rivals.append(theirs)
         return rivals
 
-    def clear_the_way(self, committer: Committer, now: Timeline) -> None:
+    def revoke_clusterings(self, committer: Committer, now: Timeline) -> None:
         """Revoke our clusterings of these groups. Else any engine could finish one, and this write would be lost."""
         plans = now.pending("clustering", "replacecommit")
         in_the_way = [each for each in plans if self._meets(now.planned_groups(each))]

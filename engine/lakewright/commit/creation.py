@@ -7,6 +7,7 @@ from lakewright.commit.properties_file import keep_spare
 from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import TableExistsError
 from lakewright.format import layout
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.properties import TableProperties
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.snapshot.timeline import Timeline
@@ -15,14 +16,14 @@ from lakewright.storage import Storage
 
 def create_table(storage: Storage, schema: pa.Schema, contract: TableContract, policy: TablePolicy) -> None:
     in_use = any(not entry.name.startswith(".") for entry in storage.list("")) or any(
-        Timeline.load(storage, version).instants for version in (6, 9)
+        Timeline.load(storage, version).instants for version in DIALECTS
     )
     if not any(layout.join(layout.META, entry.name) == layout.PROPERTIES for entry in storage.list(layout.META)):
         if in_use:
             raise TableExistsError(
                 f"{storage.location} is not a Hudi table, but holds files. Choose a folder that is new or empty."
             )
-        storage.make_folder(layout.timeline(contract.version))
+        storage.make_folder(DIALECTS[contract.version].timeline_folder)
         properties = TableProperties.new(storage.location, schema, contract, policy)
         if storage.put_if_absent(layout.PROPERTIES, properties.encode()):
             keep_spare(storage, properties)

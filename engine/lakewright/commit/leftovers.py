@@ -12,7 +12,6 @@ from lakewright.format.instants import WRITE_ACTIONS, Instant
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.timeline import Timeline
-from lakewright.storage.deleting import delete_all
 
 
 def remove_unnamed_files(timeline: Timeline, completed: Instant) -> None:
@@ -29,7 +28,7 @@ def remove_unnamed_files(timeline: Timeline, completed: Instant) -> None:
 
 def planned_logs(timeline: Timeline) -> set[str]:
     """The names of the logs in pending compactions. In version 6, Spark's have those of unfinished writes too."""
-    plans = map(timeline.plan, timeline.pending("compaction") if timeline.version < 8 else ())
+    plans = map(timeline.plan, timeline.compactions_tied_to_logs)
     return {name for plan in plans for each in plan.get("operations") or () for name in each["deltaFilePaths"]}
 
 
@@ -42,10 +41,10 @@ def remove_uncommitted(timeline: Timeline, requested: str, files: Iterable[DataF
             storage.touch(file.path)
         else:
             doomed.append(file.path)
-    delete_all(storage, doomed)
+    storage.delete_all(doomed)
     storage.delete(layout.tombstone_file(requested))
     key_files = (entry.name for entry in storage.list(layout.KEYS) if entry.name.startswith(f"{requested}_"))
-    delete_all(storage, (layout.join(layout.KEYS, name) for name in key_files))
+    storage.delete_all(layout.join(layout.KEYS, name) for name in key_files)
 
 
 def rollback_plan(timeline: Timeline, instant: Instant, gave_way: bool = False) -> bytes:
@@ -82,7 +81,7 @@ def sweep(committer: Committer) -> None:
         if not (completed := timeline.find(time)) and time > timeline.latest:
             continue  # never requested, so the time may yet be taken
         if time in attempted:
-            delete_all(storage, open_gates(storage, time))
+            storage.delete_all(open_gates(storage, time))
         if completed:
             remove_unnamed_files(timeline, completed)
         elif never_committed(timeline, time):

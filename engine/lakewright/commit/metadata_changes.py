@@ -25,8 +25,10 @@ def stored(properties: TableProperties, timeline: Timeline) -> Iterator[tuple[st
             return False
         if file.committed_size is not None:
             return True
-        if file.is_log:  # in version 6 its name may not tell
-            return timeline.version >= 8 or any(map(timeline.is_committed, writers_of(timeline.storage, file)))
+        if not timeline.dialect.names_its_writer(file.parsed):
+            return any(map(timeline.is_committed, writers_of(timeline.storage, file)))
+        if file.is_log:
+            return True
         rivals = (each for each in inventory.files(file.group) if each.instant == file.instant and not each.is_log)
         return all(each.committed_size is None for each in rivals)
 

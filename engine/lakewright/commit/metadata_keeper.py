@@ -9,16 +9,17 @@ from typing import Self
 
 from lakewright.commit import metadata_changes, metadata_retention
 from lakewright.commit.committer import Committer
+from lakewright.commit.extensions import CommitListener
 from lakewright.commit.properties_file import update_properties
 from lakewright.errors import BusyError, CorruptTableError, UnsupportedTableError
 from lakewright.format import layout
 from lakewright.format.file_names import DataFileName
-from lakewright.format.instants import Instant, format_time, parse_time
+from lakewright.format.instants import Instant, format_time, metadata_time_after, parse_time
 from lakewright.format.listings import PARTITIONS, Listing, key_of
 from lakewright.format.properties import TableProperties
 from lakewright.metadata import properties as declared
 from lakewright.metadata.table import FOLDER, MetadataTable
-from lakewright.metadata.writer import MetadataWriter, discard, stray_logs, time_after
+from lakewright.metadata.writer import MetadataWriter, discard, stray_logs
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
@@ -35,13 +36,13 @@ class MetadataKeeper:
         self._committer, self._storage = committer, committer.storage
         self._timeline, self._properties = timeline, properties
         self._pending = {instant.requested for instant in timeline.pending()}
-        self._table = MetadataTable.load(self._storage, timeline.version)
+        self._table = MetadataTable.load(self._storage, timeline.dialect)
 
     @classmethod
     def of(cls, committer: Committer, timeline: Timeline) -> Self | None:
         """None if the table has no metadata table, and is to have none."""
         properties = _properties_now(committer.storage)
-        is_wanted = committer.builds_metadata_table or declared.wants_metadata_table(properties)
+        is_wanted = committer.context.policy.metadata_table or declared.wants_metadata_table(properties)
         return cls(committer, timeline, properties) if is_wanted or declared.has_metadata_table(properties) else None
 
     def record(self, done: Instant, content: bytes) -> None:
@@ -89,7 +90,7 @@ class MetadataKeeper:
     def _forget(self, doomed: Mapping[str, Set[str]]) -> None:
         if changes := metadata_changes.deletions(self._table, self._pending, doomed):
             self._compact()  # Hudi merges logs among themselves first, where a delete would be spent on a repeated add
-            if time := time_after(max(self._table.latest, self._timeline.latest)):
+            if time := metadata_time_after(max(self._table.latest, self._timeline.latest)):
                 self._writer().append(time, changes)
 
     def _record(self, done: Instant, content: bytes) -> None:
@@ -122,24 +123,13 @@ class MetadataKeeper:
         table = self._table
         if any(table.writes[time].completed for time in self._pending & table.writes.keys()):
             return  # that one's process died between its two commits, and its changes may yet come to count
-        if (time := self._time_to_compact_at()) and time > table.base.time and time not in table.writes:
+        time = table.dialect.metadata_compaction_time(self._timeline.instants, table.writes.values(), table.base.time)
+        if time and time > table.base.time and time not in table.writes:
             self._writer().plan_compaction(time)
             self._execute_compaction(time)
             if metadata_retention.retire(self._table):
                 self._delete_indexes()
                 self._reload()
-
-    def _time_to_compact_at(self) -> str | None:
-        """One that no instant can take."""
-        if self._table.version >= 8:  # it takes the logs that completed before
-            return max((each.completed for each in self._timeline.instants if each.completed), default=None)
-        # In version 6 it promises that every earlier instant is in it. Spark fails on any but its own choice, unless a
-        # later delta commit follows.
-        times = [time for time, each in self._table.writes.items() if each.completed and each.action == "deltacommit"]
-        settled = [time for time in times if time < min(self._pending, default="~")]
-        if settled and (sparks := f"{settled[-1]}001") > self._table.base.time:
-            return sparks
-        return time_after(self._table.base.time) if times != settled else None
 
     def _execute_compaction(self, time: str) -> None:
         self._writer().compact(time, self._compacted(self._table.listings(self._pending, before=time)))
@@ -152,8 +142,7 @@ class MetadataKeeper:
 
         def counts(name: str) -> bool:
             parsed = DataFileName.parse(name)
-            is_dated = parsed and (timeline.version >= 8 or parsed.log_version is None)
-            return not (parsed and is_dated and has_failed(parsed.instant))
+            return not (parsed and timeline.dialect.names_its_writer(parsed) and has_failed(parsed.instant))
 
         for key, files in listings:
             if key == PARTITIONS:
@@ -180,27 +169,34 @@ class MetadataKeeper:
         return MetadataWriter(self._table, self._committer.publish, self._committer.next_time(self._timeline))
 
     def _reload(self) -> None:
-        self._table = MetadataTable.load(self._storage, self._timeline.version)
+        self._table = MetadataTable.load(self._storage, self._timeline.dialect)
 
 
-def take_back(storage: Storage, time: str) -> None:
-    """Of an instant that can no longer complete. Call it while that is still pending, or Hudi would count its files."""
-    if declared.has_metadata_table(properties := _properties_now(storage)):
-        with suppress(CorruptTableError):  # the next commit builds it again
-            discard(MetadataTable.load(storage, properties.version), time)
+class MetadataListener(CommitListener):
+    """Commits each instant to the metadata table first, as Hudi does."""
+
+    def before_commit(self, committer: Committer, now: Timeline, completed: Instant, content: bytes) -> None:
+        if keeper := MetadataKeeper.of(committer, now):
+            keeper.record(completed, content)
+
+    def before_undo(self, committer: Committer, requested: str) -> None:
+        """Once the instant is no longer pending, Hudi would count the files that were listed for it."""
+        if declared.has_metadata_table(properties := _properties_now(committer.storage)):
+            with suppress(CorruptTableError):  # the next commit builds it again
+                discard(MetadataTable.load(committer.storage, properties.dialect), requested)
 
 
 def rebuild(committer: Committer) -> None:
     with committer.locked():
         snapshot = committer.snapshot()
-        committer.outsiders(snapshot.timeline).refuse_if_unlocked()
+        committer.other_engines.refuse_if_unlocked(snapshot.timeline)
         MetadataKeeper(committer, snapshot.timeline, snapshot.properties).rebuild()
 
 
 def drop(committer: Committer) -> None:
     with committer.locked():
         snapshot = committer.snapshot()
-        committer.outsiders(snapshot.timeline).refuse_if_unlocked()
+        committer.other_engines.refuse_if_unlocked(snapshot.timeline)
         update_properties(committer.storage, declared.ABSENT | declared.no_wish(snapshot.properties))
         for folder in (FOLDER, _INDEX_DEFINITIONS):
             committer.storage.delete_folder(folder)
@@ -211,3 +207,10 @@ def _properties_now(storage: Storage) -> TableProperties:
     with suppress(FileNotFoundError):
         return TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
     return load_properties(storage)
+
+
+# TRANSITIONAL
+def take_back(storage: Storage, time: str) -> None:
+    if declared.has_metadata_table(properties := _properties_now(storage)):
+        with suppress(CorruptTableError):
+            discard(MetadataTable.load(storage, properties.dialect), time)

@@ -5,12 +5,10 @@ Spark's restore counts on that: it goes back to such a compaction, or else build
 
 from functools import partial
 
-from lakewright.commit.history import archive_writer
 from lakewright.execution.threads import Executor
+from lakewright.format.archive.readers import ArchivedInstant
 from lakewright.format.instants import Instant
 from lakewright.metadata.table import MetadataTable
-from lakewright.snapshot.archive import ArchivedInstant
-from lakewright.storage.deleting import delete_all
 
 # The slice before the newest stays for reads that are under way.
 _SLICES_KEPT, _MOST_SLICES = 2, 4
@@ -25,7 +23,7 @@ def retire(table: MetadataTable) -> bool:
     completed = sorted((each for each in table.listed if each.completed), key=lambda each: each.requested)
     leaving = [each for each in completed if max(each.requested, each.last_time) < start]
 
-    writer = archive_writer(storage, table.version)
+    writer = table.dialect.archive_writer(storage)
     new = (each for each in leaving if not writer.found.find(each.requested))
     writer.add(executor.run(partial(_read, table, each) for each in new))
     # Base files last, so that a run which dies here is made again.
@@ -37,7 +35,7 @@ def retire(table: MetadataTable) -> bool:
         [table.listed[each] for each in leaving],
         [base.path for base in table.bases if base.time < start],
     ):
-        delete_all(table.storage, paths)
+        table.storage.delete_all(paths)
     writer.merge()
     return True
 

@@ -43,10 +43,6 @@ class Claim:
         beat()
         return cls(lock, clock.every(min(expiry.total_seconds() / RENEWALS_PER_EXPIRY, _HUDIS_BEAT_SECONDS), beat))
 
-    @property
-    def is_local(self) -> bool:
-        return self._lock is not None
-
     def release(self) -> None:
         self.stop_beating()
         if self._lock:

@@ -8,7 +8,6 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 
 from lakewright.commit.committer import Committer
 from lakewright.commit.leftovers import remove_uncommitted, remove_unnamed_files
-from lakewright.commit.metadata_keeper import MetadataKeeper, take_back
 from lakewright.commit.ownership import Claim, forget_owner, last_attempt
 from lakewright.commit.properties_file import update_properties
 from lakewright.errors import (
@@ -42,18 +41,20 @@ class Transaction:
         self.snapshot = snapshot
         self.instant = instant
         self.attempt = attempt
-        self._committer = committer
+        self.committer = committer
         self._storage = committer.storage
         self._proposed: Instant | None = None
-        self._completed = False
-        if not (claim := Claim.take(self._storage, committer.clock, instant.requested, committer.expiry)):
+        self._completed: Instant | None = None
+        if not (
+            claim := Claim.take(self._storage, committer.clock, instant.requested, committer.context.policy.lock_expiry)
+        ):
             raise _busy(snapshot, instant)
         self._claim = claim
 
     @classmethod
     def request(cls, committer: Committer, snapshot: Snapshot, action: str, plan: bytes = b"") -> Self:
         """Put a new instant on the timeline. The caller has held the lock since it loaded `snapshot`."""
-        committer.outsiders(snapshot.timeline).refuse_if_unlocked()
+        committer.other_engines.refuse_if_unlocked(snapshot.timeline)
         if snapshot.properties.is_mended:
             update_properties(committer.storage, {})
         instant = Instant(committer.next_time(snapshot.timeline), action)
@@ -63,8 +64,8 @@ class Transaction:
     def resume(cls, committer: Committer, snapshot: Snapshot, instant: Instant) -> Self:
         """Take over a pending service. The caller has held the lock since it loaded `snapshot`."""
         undoing = any(each.state != "completed" for each in snapshot.timeline.rollbacks_of(instant.requested))
-        (outsiders := committer.outsiders(snapshot.timeline)).refuse_if_unlocked()
-        if undoing or not outsiders.is_abandoned(instant):
+        committer.other_engines.refuse_if_unlocked(snapshot.timeline)
+        if undoing or not committer.other_engines.is_abandoned(snapshot.timeline, instant):
             raise _busy(snapshot, instant)
         attempt = last_attempt(committer.storage, instant.requested) + 1
         path = layout.join(layout.attempts(instant.requested), committer.next_time(snapshot.timeline))
@@ -72,7 +73,8 @@ class Transaction:
 
     def __enter__(self) -> Self:
         try:
-            self._storage.put_if_absent(self._path("inflight"), self._inflight_content())
+            content = self.snapshot.dialect.inflight_content(self.instant, self._read_plan)
+            self._storage.put_if_absent(self._path("inflight"), content)
             if self.attempt and self.instant.action == "compaction":
                 for earlier in range(self.attempt):  # their workers may still be running
                     self._storage.delete(layout.gate(self.instant.requested, earlier))
@@ -96,6 +98,8 @@ class Transaction:
                     still_ours = self._take_back(isinstance(error, StorageError))
         finally:
             self._claim.release()
+        if self._completed:
+            self.committer.announce(self._completed)
         # Cleaning spares the files of live work only.
         if not still_ours and isinstance(error, CorruptTableError):
             raise self._disowned() from error
@@ -107,7 +111,7 @@ class Transaction:
         ):
             with attempt:
                 done = self._publish(metadata)
-        self._completed = True
+        self._completed = done
         return done
 
     def check(self) -> None:
@@ -117,10 +121,10 @@ class Transaction:
 
     def _begun_by(self, path: str, content: bytes = b"") -> Self:
         try:
-            self._committer.publish(path, content)
+            self.committer.publish(path, content)
         except BaseException:
             try:
-                with suppress(LakewrightError), self._committer.locked():
+                with suppress(LakewrightError), self.committer.locked():
                     # If it is on the timeline, it may be another process's that chose the same time.
                     if not self._timeline_now().get(self.instant.requested):
                         self._forget_owner()
@@ -130,19 +134,19 @@ class Transaction:
         return self
 
     def _publish(self, metadata: Callable[[Timeline], bytes]) -> Instant:
-        with self._committer.locked():
+        with self.committer.locked():
             timeline = self._timeline_now()
             if not self._is_ours(timeline):
                 raise self._disowned()
             if self.instant.action in WRITING:  # what the others delete is gone already
-                self._committer.outsiders(timeline, self.instant.requested).refuse_if_unlocked()
+                self.committer.other_engines.refuse_if_unlocked(timeline, self.instant.requested)
             content = metadata(timeline)
-            completed = self._committer.next_time(timeline) if timeline.version >= 8 else self.instant.requested
+            completed = timeline.dialect.fixed_completion(self.instant.requested) or self.committer.next_time(timeline)
             self._proposed = done = self.instant.completed_at(completed)
-            if keeper := MetadataKeeper.of(self._committer, timeline):
-                keeper.record(done, content)
+            for listener in self.committer.listeners:
+                listener.before_commit(self.committer, timeline, done, content)
             try:
-                self._committer.publish(timeline.path_of(done), content)
+                self.committer.publish(timeline.path_of(done), content)
             except LakewrightError as error:
                 if not self._landed(done, error):
                     raise
@@ -150,11 +154,11 @@ class Transaction:
 
     def _landed(self, done: Instant, error: LakewrightError) -> bool:
         def look() -> bool:
-            with self._committer.locked():
+            with self.committer.locked():
                 return self._timeline_now().get(done.requested) == done
 
         patiently = Retrying(
-            sleep=self._committer.clock.sleep,
+            sleep=self.committer.clock.sleep,
             retry=retry_if_exception_type(StorageError),
             stop=stop_after_attempt(3),
             wait=wait_exponential(0.5),
@@ -189,7 +193,7 @@ class Transaction:
     def _take_back(self, storage_failed: bool) -> bool:
         """Return whether the instant was still ours."""
         if self._proposed:  # only holding the lock shows what became of that
-            with self._committer.locked():
+            with self.committer.locked():
                 timeline = self._timeline_now()
         else:
             timeline = self._timeline_now()
@@ -200,14 +204,15 @@ class Transaction:
             return False
         is_write, still_ours = self.instant.action in _NEVER_RESUMED, self._is_ours(timeline)
         if is_write and self._proposed:
-            take_back(self._storage, self.instant.requested)
+            for listener in self.committer.listeners:
+                listener.before_undo(self.committer, self.instant.requested)
         ours = (file for file in self._data_files() if file.parsed.attempt == self.attempt)
         remove_uncommitted(timeline, self.instant.requested, ours)
         if is_write or still_ours:
             self._storage.delete(self._path("inflight"))
             if is_write:  # a service's plan stays, for the next run to execute
                 self._storage.delete(self._path("requested"))
-            if storage_failed and not self._claim.is_local:
+            if storage_failed and self._storage.uploads_whole_files:
                 # An upload that timed out may yet land. Its markers lead the next cleaning to it.
                 self._forget_owner()
             else:
@@ -234,10 +239,9 @@ class Transaction:
     def _path(self, state: State) -> str:
         return self.snapshot.timeline.path_of(self.instant.pending(state))
 
-    def _inflight_content(self) -> bytes:
-        if self.instant.repeats_its_plan(self.snapshot.timeline.version):
-            with suppress(FileNotFoundError):  # another process has finished it, and it has been archived
-                return self._storage.get(self._path("requested"))
+    def _read_plan(self) -> bytes:
+        with suppress(FileNotFoundError):  # another process has finished it, and it has been archived
+            return self._storage.get(self._path("requested"))
         return b""
 
     def _data_files(self) -> list[DataFile]:

@@ -111,8 +111,7 @@ class WriteStat:
         return record
 
 
-def encode_commit(
-    version: int,
+def commit_record(
     summary: CommitSummary,
     stats: Sequence[WriteStat],
     avro_schema: str,
@@ -120,15 +119,15 @@ def encode_commit(
     replaced: Iterable[tuple[str, str]] | None = None,
     is_first: bool = False,
     completed: str = "",
-) -> bytes:
-    """With `replaced`, the partitions and ids of file groups, it is a replace commit."""
+) -> records.Record:
+    """Return a commit's metadata. With `replaced`, the partitions and ids of file groups, it is a replace commit's."""
     by_partition, replaced_ids = defaultdict(list), defaultdict(list)
     for stat in stats:
         by_partition[stat.partition].append(stat.to_record())
     for partition, file_id in replaced or ():
         replaced_ids[partition].append(file_id)
     counts = {name: getattr(summary, f"rows_{name}") for name in _COUNTED}
-    record = {
+    return {
         "operationType": summary.operation.upper(),
         "compacted": summary.operation in ("compact", "log_compact"),
         "partitionToWriteStats": by_partition,
@@ -144,9 +143,6 @@ def encode_commit(
             _ROW_COUNTS: json.dumps({**counts, "losers_kept": summary.losers_kept}),
         },
     }
-    if version < 8:
-        return json.dumps(record).encode()
-    return records.encode(records.COMMIT if replaced is None else records.REPLACE, record)
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,3 +226,22 @@ def _summary(record: records.Record, stats: Sequence[records.Record], extra: Map
         counts = {"inserted": total("numInserts"), "updated": total("numUpdateWrites"), "deleted": total("numDeletes")}
     inserted, updated, deleted, ignored, kept = (counts.get(name, 0) for name in (*_COUNTED, "losers_kept"))
     return CommitSummary(operation, inserted, updated, deleted, ignored, len(stats), total("totalWriteBytes"), kept)
+
+
+# TRANSITIONAL
+def encode_commit(
+    version: int,
+    summary: CommitSummary,
+    stats: Sequence[WriteStat],
+    avro_schema: str,
+    extra: ExtraMetadata,
+    replaced: Any = None,
+    is_first: bool = False,
+    completed: str = "",
+) -> bytes:
+    record = commit_record(summary, stats, avro_schema, extra, replaced, is_first, completed)
+    return (
+        json.dumps(record).encode()
+        if version < 8
+        else records.encode(records.COMMIT if replaced is None else records.REPLACE, record)
+    )

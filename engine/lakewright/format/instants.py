@@ -8,6 +8,8 @@ from typing import Literal, Self
 State = Literal["requested", "inflight", "completed"]
 STATES: tuple[State, ...] = ("requested", "inflight", "completed")
 
+AFTER_EVERY_TIME = "~"  # it sorts after any digit
+
 WRITE_ACTIONS = frozenset({"commit", "deltacommit", "replacecommit"})
 
 # Operations that move rows between files, and change none.
@@ -34,6 +36,12 @@ def parse_time(text: str, zone: tzinfo | None = UTC) -> datetime:
 def time_before(now: datetime, span: timedelta, zone: tzinfo | None = UTC) -> str:
     """However long the span, no earlier than 1970."""
     return format_time(now - min(span, now - datetime.fromtimestamp(0, UTC)), zone)
+
+
+def metadata_time_after(time: str) -> str | None:
+    """Return a time for an instant of the metadata table alone. Three more digits keep it from being a commit's."""
+    suffix = max(100, int(time[17:20] or 0) + 1)  # Hudi gives lower ones meanings of their own
+    return f"{time[:17]:0<17}{suffix}" if suffix <= 999 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,22 +85,12 @@ class Instant:
         completed = match["completed"] or match["requested"] if state == "completed" else None
         return cls(match["requested"], match["action"] or "commit", state, completed)
 
-    def file_name(self, version: int) -> str:
-        if self.state == "completed":
-            return f"{self.requested}{f'_{self.completed}' if version >= 8 else ''}.{self.action}"
-        if self.action == "clustering" and version < 8:
-            return f"{self.requested}.replacecommit.{self.state}"
-        if (self.action, self.state) == ("commit", "inflight"):
-            return f"{self.requested}.inflight"
-        return f"{self.requested}.{self.action}.{self.state}"
-
     @property
     def completion(self) -> tuple[str, str]:
         """Sorts completed instants in the order in which readers came to see them."""
         return self.completed or "", self.requested
 
-    def repeats_its_plan(self, version: int) -> bool:
-        """In its inflight file, which is otherwise empty. Hudi 0.15 fails to archive a cleaning that does not."""
+    def repeats_its_plan(self, version: int) -> bool:  # TRANSITIONAL
         return self.action == "clean" and version < 9
 
     def pending(self, state: State) -> Self:

@@ -30,10 +30,6 @@ def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-def timeline(version: int) -> str:
-    return TIMELINE if version >= 8 else META
-
-
 def marker(instant: str, path: str, kind: MarkerKind) -> str:
     return f"{MARKERS}/{instant}/{path}.marker.{kind}"
 

@@ -10,6 +10,9 @@ from typing import Literal, Self
 from lakewright.errors import UnsupportedTableError
 from lakewright.schema.meta import BINLOG_SEQUENCE, DEBEZIUM_OPERATION, LSN
 
+# Before version 9, Hudi compares a declared field among logs even where the last commit should win.
+UNCOMPARED_ORDERING = "lakewright.ordering.fields"
+
 _TOAST = "__debezium_unavailable_value"
 _DEBEZIUM_DELETE = (DEBEZIUM_OPERATION, "d")
 _MODE_OF_MERGER = {

@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 
 _OUTSIDE = "lakewright.outside"
 
+# Hudi Streamer's checkpoint moves as that of a source with this name, which no real source can have.
+STREAMER = "hudi:streamer"
 # Hudi Streamer's checkpoint, under its newer name and its older one.
 STREAMER_CHECKPOINT = ("streamer.checkpoint.key.v2", "deltastreamer.checkpoint.key")
 # Hudi Streamer reads these together, from the newest active commit that has a checkpoint or a reset.

@@ -14,8 +14,8 @@ import pyarrow as pa
 from lakewright.config.table import PolicyOptions, ServicePolicy, TableContract, TablePolicy
 from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.format.adopted import ADOPTED, Adopted
-from lakewright.format.merge_settings import MergeSettings, names_in
-from lakewright.format.versions import UNCOMPARED_ORDERING, by_version
+from lakewright.format.dialects import DIALECTS, Dialect
+from lakewright.format.merge_settings import UNCOMPARED_ORDERING, MergeSettings, names_in
 from lakewright.schema.avro import avro_name, to_avro
 from lakewright.schema.partitions import Partitioning, with_derived_columns
 
@@ -54,8 +54,7 @@ def partition_metadata(partition: str, instant: str) -> bytes:
 
 def _spark_write_options(location: str, contract: TableContract) -> dict[str, str]:
     """Spark takes write options from this file. These keep a stock Spark writer from harming the table."""
-    # Hudi's storage lock has no client for a local disk, and Hudi 0.15 lacks it: every write of its would fail.
-    lock = "StorageBasedLockProvider" if "://" in location and contract.version >= 8 else "InProcessLockProvider"
+    lock = DIALECTS[contract.version].spark_lock_provider(location)
     return {
         "hoodie.metadata.enable": "false",
         _CONCURRENCY: _NON_BLOCKING if contract.concurrency == "non_blocking" else "optimistic_concurrency_control",
@@ -107,7 +106,7 @@ class TableProperties:
             "hoodie.table.timeline.timezone": "UTC",
             "hoodie.table.recordkey.fields": ",".join(contract.key),
             "hoodie.table.partition.fields": ",".join(field.name for field in contract.partition_fields),
-            **by_version(contract),
+            **DIALECTS[contract.version].table_properties(contract),
             **_index(contract),
             "hoodie.datasource.write.hive_style_partitioning": "true",
             "hoodie.datasource.write.partitionpath.urlencode": "true",
@@ -185,6 +184,10 @@ class TableProperties:
         return int(self._required("hoodie.table.version"))
 
     @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.version]
+
+    @property
     def has_meta_columns(self) -> bool:
         return self.values.get("hoodie.populate.meta.fields", "true").lower() != "false"
 
@@ -250,7 +253,7 @@ class TableProperties:
             value for key, value in self.values.items() if key.startswith("hoodie.table.") and key.endswith("layout")
         )
         for what, found, known in [
-            ("table version", version, ("6", "8", "9")),
+            ("table version", version, tuple(map(str, DIALECTS))),
             ("table type", self.values.get("hoodie.table.type"), ("copy_on_write", "merge_on_read")),
             ("base file format", self.values.get("hoodie.table.base.file.format"), ("parquet",)),
             ("table format", self.values.get("hoodie.table.format"), ("native",)),

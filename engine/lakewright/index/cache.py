@@ -57,7 +57,7 @@ class CachedSlice:
     def of(cls, reader: SliceReader, file_slice: FileSlice) -> Self:
         """Another engine's log may grow, or be rolled back by a later one, so its slice is read every time."""
         base, logs = file_slice.base, file_slice.logs_to_merge
-        if not (base or logs) or not all(log.notes.checksum for log in logs):
+        if not (base or logs) or not all(log.is_ours for log in logs):
             return cls(reader, file_slice, None)
         files: list[object] = [(file.name, file.size, file.notes.checksum) for file in (base, *logs) if file]
         read, known = _reads.take(reader.storage, (file_slice.group, reader.shape.names)), []

@@ -22,26 +22,29 @@ def streamer_checkpoint(timeline: Timeline) -> str | None:
     return next((recorded[key] for key in STREAMER_CHECKPOINT if key in recorded), None)
 
 
-def passed_on(outside: Outside, now: Timeline, instant: str, streamer_at: str | None = None) -> Outside:
-    """What the commit `instant` records of other engines. With `streamer_at`, it moves Hudi Streamer's checkpoint."""
-    found = dict(_newest_first(now, now.commits.values()))
-    checkpoints = _of_streamer(now)
-    if streamer_at:
-        keys = [key for key in STREAMER_CHECKPOINT if key in checkpoints] or STREAMER_CHECKPOINT[-1:]
-        checkpoints |= dict.fromkeys(keys, streamer_at)
-    batches: dict[str, object] = {}
-    for each in reversed(found.values()):
-        with suppress(KeyError, ValueError, TypeError):
-            batches |= json.loads(each[SINK_KEY])
-    if batches:
-        checkpoints[SINK_KEY] = json.dumps(batches)
+def carry_forward(outside: Outside, now: Timeline, instant: str) -> Outside:
+    """Return what the commit `instant` records of other engines: their last commit, and their checkpoints."""
+    checkpoints = current_checkpoints(now)
     # They go by requested time, so they would take ours for the newer and read a batch twice.
-    movers = [*Outsiders(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
-    is_overtaking = any(each.requested < instant for each in movers)
+    pending = [*Outsiders(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
+    is_overtaking = any(each.requested < instant for each in pending)
     # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
-    is_overtaken = any(time > instant and each for time, each in found.items())
-    is_undecided = (is_overtaking or is_overtaken) and not streamer_at
+    is_overtaken = any(time > instant and found for time, found in _newest_first(now, now.commits.values()))
+    is_undecided = is_overtaking or is_overtaken
     return replace(outside, last_commit=last_outside_commit(now), checkpoints=None if is_undecided else checkpoints)
+
+
+def current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]:
+    """Return their checkpoints under their own keys. With `streamer_end`, Hudi Streamer's is moved there."""
+    checkpoints = _of_streamer(now)
+    if streamer_end:
+        keys = [key for key in STREAMER_CHECKPOINT if key in checkpoints] or STREAMER_CHECKPOINT[-1:]
+        checkpoints |= dict.fromkeys(keys, streamer_end)
+    batches: dict[str, object] = {}
+    for _, found in reversed(list(_newest_first(now, now.commits.values()))):
+        with suppress(KeyError, ValueError, TypeError):
+            batches |= json.loads(found[SINK_KEY])
+    return checkpoints | ({SINK_KEY: json.dumps(batches)} if batches else {})
 
 
 def holders(timeline: Timeline) -> set[str]:
@@ -80,3 +83,9 @@ def _newest_first(timeline: Timeline, commits: Iterable[Instant]) -> Iterator[tu
         yield commit.requested, metadata.outside_checkpoints
         if metadata.extra_metadata and metadata.extra_metadata.outside.checkpoints is not None:
             return
+
+
+# TRANSITIONAL
+def passed_on(outside: Outside, now: Timeline, instant: str, streamer_at: str | None = None) -> Outside:
+    outside = carry_forward(outside, now, instant)
+    return replace(outside, checkpoints=current_checkpoints(now, streamer_at)) if streamer_at else outside

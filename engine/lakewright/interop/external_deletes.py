@@ -21,7 +21,7 @@ from lakewright.execution.lazy import lazy
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.execution.threads import Executor
-from lakewright.format.outside import Outside
+from lakewright.format.commits import ExtraMetadata
 from lakewright.index.tombstones import Amendment, Tombstones
 from lakewright.merge.precedence import last_rows, precedence_under, unordered_deletes
 from lakewright.read.changes import groups_changed_by
@@ -40,7 +40,7 @@ _FILE = "lakewright.file"  # of a stored tombstone: its file's place among them
 _NOT_STORED = -1
 
 
-def followed(tombstones: Tombstones, executor: Executor, spool: Spool, memory_budget: int) -> Tombstones:
+def with_external_deletes(tombstones: Tombstones, executor: Executor, spool: Spool, memory_budget: int) -> Tombstones:
     """The tombstones as they are after every completed commit. They can be read until the spool closes."""
     snapshot = tombstones.snapshot
     if not snapshot.properties.is_ours or not (snapshot.contract.compared or snapshot.contract.merge == "first_wins"):
@@ -81,21 +81,32 @@ def followed(tombstones: Tombstones, executor: Executor, spool: Spool, memory_bu
     return replace(tombstones, amendment=Amendment(buried, flat(identities(void, snapshot.contract)), first))
 
 
-def followed_by(instant: str, tombstones: Tombstones, now: Timeline) -> Outside:
-    """How far the tombstones follow other engines, once the write that amends them as given has completed."""
-    began, latest = tombstones.snapshot.timeline, now.extra_metadata.outside
-    if tombstones.amendment and latest.followed != began.extra_metadata.outside.followed:
-        raise WriteConflictError(
-            f"During this write to {now.storage.location}, another stored the tombstones of another engine's "
-            "deletes. None of this write is visible; run it again."
-        )
-    pending = tuple(each.requested for each in began.unfinished_writes)
-    return latest if latest.followed > instant else Outside(instant, pending)
+@dataclass(frozen=True)
+class ExternalDeletesUpdate:
+    """A check and a contribution for the write `instant`, whose `tombstones` include other engines' deletes."""
+
+    instant: str
+    tombstones: Tombstones
+
+    def check(self, now: Timeline) -> None:
+        began = self.tombstones.snapshot.timeline
+        if self.tombstones.amendment and now.extra_metadata.outside.followed != began.extra_metadata.outside.followed:
+            raise WriteConflictError(
+                f"During this write to {now.storage.location}, another stored the tombstones of another engine's "
+                "deletes. None of this write is visible; run it again."
+            )
+
+    def contribute(self, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
+        """Record which commits the tombstones now cover, unless a later write has covered more."""
+        if extra.outside.followed > self.instant:
+            return extra
+        pending = tuple(each.requested for each in self.tombstones.snapshot.timeline.unfinished_writes)
+        return replace(extra, outside=replace(extra.outside, followed=self.instant, pending=pending))
 
 
 @dataclass(frozen=True)
 class _Unfollowed:
-    """The commits that the stored tombstones know nothing of, and their files. Only ours have checksums."""
+    """The commits that the stored tombstones know nothing of, and their files."""
 
     snapshot: Snapshot
 
@@ -114,10 +125,10 @@ class _Unfollowed:
         return time > self.after or time in self.earlier
 
     def is_theirs(self, file: DataFile) -> bool:
-        if file.notes.checksum:
+        if file.is_ours:
             return False
         # Once the commit of a log of version 6 is archived, only its blocks say when it was written.
-        is_undated = self._reaches_the_archive and file.is_log and self.snapshot.timeline.version < 8
+        is_undated = self._reaches_the_archive and not self.snapshot.dialect.names_its_writer(file.parsed)
         return self.has(file.instant) or is_undated or (file.partition, file.name) in self._their_files
 
     @lazy
@@ -204,7 +215,7 @@ class _Evidence:
 
         parts = [dated(files.shape.schema.empty_table(), None)]
         for block in before_log_compaction(committed_blocks(file_slice.logs, self._reader.moment)):
-            is_new = self.unfollowed.has(block.instant) and not block.file.notes.checksum
+            is_new = self.unfollowed.has(block.instant) and not block.file.is_ours
             parts += (dated(rows, block.instant if is_new else None) for rows in files.block(block))
         versions = pa.concat_tables(parts)
         deletes = versions.filter(pc.and_(versions[DELETED], versions[COMMIT_TIME].is_valid()))

@@ -31,7 +31,7 @@ class CompactFirstError(Exception):
 def refuse_unreadable(snapshot: Snapshot, slices: Sequence[FileSlice], routes: Routes, memory_budget: int) -> None:
     if groups := {slices[number].group for number in routes.unordered if slices[number].logs}:
         raise CompactFirstError(groups)  # only a slice with no logs is rewritten by a write
-    if snapshot.timeline.version != 8:
+    if snapshot.dialect.reads_row_after_unordered_delete:
         return
     reader = SliceReader.of(snapshot, [RECORD_KEY], memory_budget)
     if groups := {slices[n].group for n, pieces in routes.changes.items() if _revives(reader, slices[n], pieces)}:
@@ -40,7 +40,7 @@ def refuse_unreadable(snapshot: Snapshot, slices: Sequence[FileSlice], routes: R
 
 def _revives(reader: SliceReader, file_slice: FileSlice, pieces: Sequence[Piece]) -> bool:
     ordering = reader.shape.merger.rule.ordering
-    theirs = replace(file_slice, logs=tuple(log for log in file_slice.logs if not log.notes.checksum))
+    theirs = replace(file_slice, logs=tuple(log for log in file_slice.logs if not log.is_ours))
     logged = reader.log_versions(theirs) if ordering else ()
     deletes = [flat(rows[RECORD_KEY].filter(unordered_deletes(rows, ordering))) for rows in logged]
     if not len(dead := pa.chunked_array(deletes, pa.string())):

@@ -19,7 +19,6 @@ from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, FileGroup, Timeline
 from lakewright.storage import Entry
 from lakewright.storage.base import LOCK_FILES
-from lakewright.storage.lease import last_locked_by_outsider
 
 # Hudi holds the lock just before it requests an instant, and an object store's times are whole seconds.
 _LOCK_LEAD_SECONDS = 5
@@ -125,14 +124,14 @@ class Outsiders:
 
     @property
     def _remedy(self) -> str:
-        return _REMEDY_ON_A_DISK if self._is_on_a_disk else _REMEDY
+        return _REMEDY if self._can_share_the_lock else _REMEDY_ON_A_DISK
 
     @property
-    def _is_on_a_disk(self) -> bool:
-        return self.timeline.storage.process_lock(LOCK_FILES) is not None
+    def _can_share_the_lock(self) -> bool:
+        return self.timeline.storage.shares_hudis_lock
 
     def _held_the_lock(self, file: Entry) -> bool:
-        return not self._is_on_a_disk and self._last_locked >= file.modified - _LOCK_LEAD_SECONDS
+        return self._can_share_the_lock and self._last_locked >= file.modified - _LOCK_LEAD_SECONDS
 
     def _is_claimed(self, pending: Instant) -> bool:
         """Hudi's heartbeats are empty files."""
@@ -185,7 +184,8 @@ class Outsiders:
 
     @lazy
     def _claims(self) -> set[str]:
-        return {entry.name for entry in self.timeline.storage.list(LOCK_FILES)} if self._is_on_a_disk else set()
+        storage = self.timeline.storage
+        return {entry.name for entry in storage.list(LOCK_FILES)} if storage.process_lock(LOCK_FILES) else set()
 
     @lazy
     def _heartbeats(self) -> dict[str, int]:
@@ -193,12 +193,12 @@ class Outsiders:
 
     @lazy
     def _files(self) -> dict[Instant, Entry]:
-        listed = self.timeline.storage.list(layout.timeline(self.timeline.version))
+        listed = self.timeline.storage.list(self.timeline.dialect.timeline_folder)
         return {instant: entry for entry in listed if (instant := Instant.parse(entry.name))}
 
     @lazy
     def _last_locked(self) -> float:
-        return last_locked_by_outsider(self.timeline.storage)
+        return self.timeline.storage.last_locked_by_outsider()
 
     @lazy
     def _flink_writes(self) -> bool:
@@ -222,10 +222,9 @@ def last_outside_commit(timeline: Timeline) -> str:
 def unavailable(snapshot: Snapshot, to_compaction: bool = False) -> Callable[[FileGroup], bool]:
     """The file groups that a new plan must leave out: another service's, and those of another engine's write.
 
-    A plan for one of the latter would make that write fail. Only from version 9 does Hudi bear a compaction.
+    A plan for one of the latter would make that write fail, unless it survives a compaction.
     """
-    is_borne = to_compaction and (snapshot.timeline.version >= 9 or snapshot.contract.concurrency == "non_blocking")
-    if is_borne:
+    if to_compaction and snapshot.dialect.write_survives_compaction(snapshot.contract):
         return snapshot.claimed.__contains__
     in_use = Outsiders(snapshot.timeline).groups_in_use()
     return lambda group: group in snapshot.claimed or in_use(group)

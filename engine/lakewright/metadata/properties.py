@@ -40,30 +40,16 @@ def unkept_indexes(properties: TableProperties) -> list[str]:
 
 
 def own_properties(outer: TableProperties) -> bytes:
-    version = outer.version
     values = {
         **named(f"{outer.name}_metadata"),
         "hoodie.table.type": "MERGE_ON_READ",
-        "hoodie.table.version": str(version),
+        "hoodie.table.version": str(outer.version),
         "hoodie.table.base.file.format": "HFILE",
         "hoodie.table.recordkey.fields": "key",
         "hoodie.populate.meta.fields": "false",
         "hoodie.compaction.payload.class": "org.apache.hudi.metadata.HoodieMetadataPayload",
+        **outer.dialect.metadata_table_properties(),
     }
-    if version >= 8:
-        values |= {
-            "hoodie.table.initial.version": str(version),
-            "hoodie.timeline.layout.version": "2",
-            "hoodie.table.keygenerator.type": "HOODIE_TABLE_METADATA",
-            "hoodie.record.merge.mode": "CUSTOM",
-            "hoodie.record.merge.strategy.id": "00000000-0000-0000-0000-000000000000",
-        }
-    else:
-        values |= {
-            "hoodie.timeline.layout.version": "1",
-            "hoodie.table.keygenerator.class": "org.apache.hudi.metadata.HoodieTableMetadataKeyGenerator",
-            "hoodie.archivelog.folder": "archived",
-        }
     if outer.zone:
         values["hoodie.table.timeline.timezone"] = "UTC"
     return TableProperties(outer.location, values).encode()

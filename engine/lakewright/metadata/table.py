@@ -17,6 +17,7 @@ from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.delete_block import decode_deletes
+from lakewright.format.dialects import Dialect
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import STATES, Instant
 from lakewright.format.listings import Listing, decode_listings
@@ -57,14 +58,14 @@ class Block(NamedTuple):
 @dataclass(frozen=True)
 class MetadataTable:
     storage: Subfolder
-    version: int
+    dialect: Dialect
     bases: list[File]
     logs: list[File]  # in the order they apply
     listed: dict[Instant, str]  # each file of the timeline, with its path
 
     @classmethod
-    def load(cls, outer: Storage, version: int) -> Self:
-        storage, folder = Subfolder(outer, FOLDER), layout.timeline(version)
+    def load(cls, outer: Storage, dialect: Dialect) -> Self:
+        storage, folder = Subfolder(outer, FOLDER), dialect.timeline_folder
         # Files first: one that this timeline does not know then belongs to nobody.
         names = ((DataFileName.parse(entry.name), entry) for entry in storage.list(FILES))
         files = [File(name, layout.join(FILES, entry.name), entry.size) for name, entry in names if name]
@@ -72,7 +73,7 @@ class MetadataTable:
         found = ((Instant.parse(entry.name), entry.name) for entry in storage.list(folder) if not entry.is_folder)
         listed = {instant: layout.join(folder, name) for instant, name in found if instant}
         bases = [file for file in files if file.name.log_version is None]
-        return cls(storage, version, bases, [file for file in files if file.name.log_version is not None], listed)
+        return cls(storage, dialect, bases, [file for file in files if file.name.log_version is not None], listed)
 
     @lazy
     def writes(self) -> dict[str, Instant]:
@@ -99,13 +100,14 @@ class MetadataTable:
 
     def joins_at(self, log: File) -> str:
         """A log belongs to the last base file whose time is not after this."""
-        return self.writes[log.time].last_time if self.version >= 8 and log.time in self.writes else log.time
+        is_dated = self.dialect.names_its_writer(log.name) and log.time in self.writes
+        return self.writes[log.time].last_time if is_dated else log.time
 
     @lazy
     def newest_logs(self) -> list[File]:
         """Those that apply to the base file."""
         later = (log for log in self.logs if self.joins_at(log) >= self.base.time)
-        return [log for log in later if self.version < 8 or self.is_committed(log.time)]
+        return [log for log in later if not self.dialect.names_its_writer(log.name) or self.is_committed(log.time)]
 
     def listings(
         self, pending: Set[str], wanted: Callable[[str], bool] = lambda _: True, before: str = "~"

@@ -1,6 +1,5 @@
 """Writes the metadata table, under the outer table's lock. Whatever makes a change count is published through it."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,18 +16,10 @@ from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.properties import partition_metadata
 from lakewright.metadata.properties import FILES
 from lakewright.metadata.table import BEGINNING, File, MetadataTable
-from lakewright.storage.deleting import delete_all
 
 _FILE_ID = "files-0000-0"
-_FIRST_SUFFIX, _LAST_SUFFIX = 100, 999  # Hudi gives lower ones meanings of their own
 
 Listings = Iterable[tuple[str, Listing]]
-
-
-def time_after(time: str) -> str | None:
-    """A time for an instant of the metadata table alone. Its three more digits keep it from being a commit's."""
-    suffix = max(_FIRST_SUFFIX, int(time[17:20] or 0) + 1)
-    return f"{time[:17]:0<17}{suffix}" if suffix <= _LAST_SUFFIX else None
 
 
 @dataclass(frozen=True)
@@ -44,7 +35,7 @@ class MetadataWriter:
         table, storage = self.table, self.table.storage
         files = [*table.bases, *table.logs]
         used = {*(file.time for file in files), *(instant.requested for instant in table.listed)}
-        numbers = range(0 if table.version >= 8 else 10, 1000)  # as Hudi's begin
+        numbers = range(table.dialect.first_metadata_commit, 1000)
         time = next(time for number in numbers if (time := f"{BEGINNING}{number:03}") not in used)
         with suppress(FileNotFoundError):
             if storage.get(layout.PROPERTIES) != properties:
@@ -57,7 +48,7 @@ class MetadataWriter:
         self._publish(stat.path, content)
         self._complete(Instant(time, "deltacommit"), "BULK_INSERT", stat, self.now)
         old = (*table.listed.values(), *(file.path for file in files))
-        delete_all(storage, old)
+        storage.delete_all(old)
         for folder in (layout.HISTORY, layout.ARCHIVE, layout.MARKERS) if used else ():
             storage.delete_folder(folder)
 
@@ -67,23 +58,26 @@ class MetadataWriter:
         """Complete the delta commit of this time, in place of any that an earlier attempt left."""
         table, instant = self.table, Instant(time, "deltacommit")
         earlier = table.writes.get(time)
-        if table.version >= 8:
+        # Where an earlier attempt's completed file has the name that ours needs, it stays: no lock fences a delete.
+        keeps_earlier = table.dialect.fixed_completion(time) is not None
+        if not keeps_earlier:
             discard(table, time)
         content, count = encode_listings(({PARTITIONS: {}} | dict(changes)).items())
         sink = pa.BufferOutputStream()
-        if earlier and table.version < 8:
-            # Its completed file has the name that ours needs, and no lock fences a delete.
+        if earlier and keeps_earlier:
             header = {Header.INSTANT: time, Header.ROLLED_BACK: time, Header.COMMAND: "0"}
             write_block(sink, BlockType.COMMAND, header, pa.py_buffer(b""))
         write_block(sink, BlockType.HFILE, {Header.INSTANT: time, Header.SCHEMA: SCHEMA}, pa.py_buffer(content))
         log, base = sink.getvalue().to_pybytes(), table.base
         stat = WriteStat(FILES, self._log_name(time), len(log), count, previous=base.time, base_file=str(base.name))
         if may_run_again:  # then Spark must find this log if we die, or it would count once Spark has completed
-            table.storage.put_if_absent(self._path(instant), b"")
-            table.storage.put_if_absent(self._path(instant.pending("inflight")), self._encode("UPSERT_PREPPED", stat))
+            table.storage.put_if_absent(self.table.dialect.path_of(instant), b"")
+            table.storage.put_if_absent(
+                self.table.dialect.path_of(instant.pending("inflight")), self._encode("UPSERT_PREPPED", stat)
+            )
         try:
             self._publish(stat.path, log)
-            if table.version >= 8 or not (earlier and earlier.completed):
+            if not (keeps_earlier and earlier and earlier.completed):
                 self._complete(instant, "UPSERT_PREPPED", stat, completed)
         except LakewrightError:
             with suppress(LakewrightError):
@@ -102,7 +96,7 @@ class MetadataWriter:
             "metrics": {"TOTAL_LOG_FILES_SIZE": float(sum(log.size for log in logs))},
         }
         plan = records.encode(records.COMPACTION_PLAN, {"version": 2, "operations": [operation]})
-        self._publish(self._path(Instant(time, "compaction")), plan)
+        self._publish(self.table.dialect.path_of(Instant(time, "compaction")), plan)
 
     def compact(self, time: str, listings: Listings) -> None:
         """Execute a plan, which may be Spark's."""
@@ -112,23 +106,21 @@ class MetadataWriter:
         stat = WriteStat(FILES, name, len(content), count, previous=base.time)
         for other in (file for file in self.table.bases if file.time == time and file.name != name):
             storage.delete(other.path)
-        storage.touch(self._path(instant.pending("inflight")))
+        storage.touch(self.table.dialect.path_of(instant.pending("inflight")))
         storage.put_if_absent(stat.path, content)  # an earlier attempt's is whole, and says the same
         self._complete(instant, "COMPACT", stat)
 
     def _log_name(self, time: str) -> DataFileName:
         """With a token of its own, so that nobody deletes it in place of another."""
         base = self.table.base
-        name = DataFileName(base.name.file_id, time, 1, f"0-{self.now}-{time}")
-        if self.table.version >= 8:
-            return name
-        versions = (log.name.log_version or 0 for log in self.table.logs if log.time == base.time)
-        return replace(name, instant=base.time, log_version=max(versions, default=0) + 1)
+        earlier_logs = (log.name for log in self.table.logs)
+        name = self.table.dialect.log_name(DataFileName(base.name.file_id, time), base.time, earlier_logs)
+        return replace(name, token=f"0-{self.now}-{time}")
 
     def _complete(self, instant: Instant, operation: str, stat: WriteStat, earliest: str = "") -> None:
         # Hudi disregards a time of completion that is not as long as the base file's time.
         completed = max(earliest, self.table.latest, instant.requested)[:17]
-        self._publish(self._path(instant.completed_at(completed)), self._encode(operation, stat))
+        self._publish(self.table.dialect.path_of(instant.completed_at(completed)), self._encode(operation, stat))
 
     def _encode(self, operation: str, stat: WriteStat) -> bytes:
         # With no schema: ours has only the fields of this partition, and Spark would compact every other by it.
@@ -138,10 +130,7 @@ class MetadataWriter:
             "partitionToWriteStats": {FILES: [stat.to_record()]},
             "extraMetadata": {},
         }
-        return records.encode(records.COMMIT, record) if self.table.version >= 8 else json.dumps(record).encode()
-
-    def _path(self, instant: Instant) -> str:
-        return layout.join(layout.timeline(self.table.version), instant.file_name(self.table.version))
+        return self.table.dialect.encode_commit(records.COMMIT, record)
 
     def _publish(self, path: str, content: bytes) -> None:
         self.publish(self.table.storage.path(path), content)
@@ -150,10 +139,13 @@ class MetadataWriter:
 def discard(table: MetadataTable, time: str) -> None:
     """Take back an instant's work. The logs go first: with no instant, an old one would pass for an archived one's."""
     listed = [each for each in table.listed if each.requested == time and each.action != "rollback"]
-    if table.version >= 8:
-        logs = [log for log in table.logs if log.time == time]
-    else:
-        logs = [log for log in table.logs if log.time <= time and _writers(table, log) == {time}] if listed else []
+
+    def is_its_own(log: File) -> bool:
+        if table.dialect.names_its_writer(log.name):
+            return log.time == time
+        return bool(listed) and log.time <= time and _writers(table, log) == {time}
+
+    logs = list(filter(is_its_own, table.logs))
     for path in (*(log.path for log in logs), *(table.listed[each] for each in listed)):
         table.storage.delete(path)
     if listed:
@@ -162,7 +154,7 @@ def discard(table: MetadataTable, time: str) -> None:
 
 def stray_logs(table: MetadataTable) -> list[File]:
     """Those of a process that died before its delta commit. Hudi 0.15 reads no further than such a block."""
-    if table.version >= 8:
+    if all(table.dialect.names_its_writer(log.name) for log in table.logs):
         return [log for log in table.logs if log.time not in table.writes and not table.is_committed(log.time)]
     last = [(log, _writers(table, log)) for log in table.logs[-1:]]
     known = {instant.requested for instant in table.listed}

@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from lakewright.format import records
 from lakewright.format.instants import Instant, format_time, parse_time
-from lakewright.snapshot.archive import archive_of
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage.committed import error_context
 
@@ -35,8 +34,8 @@ def rollbacks_after(timeline: Timeline, time: str) -> list[Rollback]:
 def settled_until(timeline: Timeline) -> str:
     """Return the latest instant time at or before which no rollback can still complete."""
     pending = timeline.pending("rollback")
-    if pending and timeline.version < 8:  # it will record no time but that of its request
-        return format_time(parse_time(pending[0].requested) - timedelta(milliseconds=1))
+    if pending and (completion := timeline.dialect.fixed_completion(pending[0].requested)):
+        return format_time(parse_time(completion) - timedelta(milliseconds=1))
     return timeline.latest
 
 
@@ -45,7 +44,7 @@ def _gave_way(timeline: Timeline, rollback: Instant) -> bool:
     plan = timeline.files.read(rollback.requested, "requested", records.decode)
     if plan is None:
         # It may have been archived since the timeline's own view of the archive was read.
-        archives = timeline.archive, archive_of(timeline.storage, timeline.version)
+        archives = timeline.archive, timeline.dialect.open_archive(timeline.storage)
         if archive := next((each for each in archives if each.find(rollback.requested)), None):
             with error_context(timeline.storage, timeline.path_of(rollback)):
                 plan = records.decode(archive.contents(rollback)[0])

@@ -86,7 +86,7 @@ def change_data(span: Span, request: Request) -> Changes:
     stored = (file for slices, _ in snapshot.stored_groups() for each in slices for file in each.files)
     for file in stored if span.since < timeline.start else ():
         # A log of version 6 is named after its slice, so only its blocks tell who wrote it.
-        unclaimed = file.is_log and timeline.version < 8 and file.committed_size is None
+        unclaimed = not timeline.dialect.names_its_writer(file.parsed) and file.committed_size is None
         times = [block.instant for block in committed_blocks([file], snapshot.moment)] if unclaimed else [file.instant]
         if lost := [time for time in times if span.since < time < timeline.start and time not in timeline.commits]:
             raise TimeRangeError(

@@ -50,8 +50,9 @@ class Span:
             timeline = timeline.reaching(start if start or every_commit else last or "")
         # A time sorts before the same time with anything after it, so the first bound is exclusive.
         bounds = [(last, "~")] if last else []
-        if timeline.version < 8 and (unfinished := timeline.first_unfinished_write):
-            bounds.append((unfinished.requested, ""))
+        unfinished = timeline.first_unfinished_write
+        if unfinished and (sorts_at := timeline.dialect.fixed_completion(unfinished.requested)):
+            bounds.append((sorts_at, ""))  # a reader that went past it would miss it
         span = cls(start, snapshot.at(Moment(timeline, completed_by=min(bounds, default=None))))
         span._refuse_if_restored()
         if last or every_commit:

@@ -68,7 +68,7 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
                 f"Spark cannot read partitions of {field.column!r}, a timestamp with no zone. "
                 f"Give it a zone, or partition by hour({field.column}) or day({field.column})."
             )
-    _check_ordering_in_logs(schema, contract)
+    check_ordering_in_logs(schema, contract)
     for name, strategy in contract.strategies.items():
         reserved = (*contract.key, *contract.ordering, *contract.partition_columns, *named["delete_marker"])
         if name not in schema.names or name in reserved:
@@ -79,7 +79,7 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
             raise ConfigError(f"The strategy {strategy!r} needs {wanted}, but {name!r} is {kind}. Choose another.")
 
 
-def _check_ordering_in_logs(schema: pa.Schema, contract: TableContract) -> None:
+def check_ordering_in_logs(schema: pa.Schema, contract: TableContract) -> None:
     """Before version 9, Hudi's readers misjudge these, each in the release that goes with the version."""
     if contract.version >= 9 or contract.type != "merge_on_read" or contract.merge not in ("event_time", "partial"):
         return

@@ -32,7 +32,7 @@ def in_utc(kind: pa.DataType) -> pa.DataType:
 
 def refuse_zoneless(version: int, schema: pa.Schema, stored: pa.Schema | None = None) -> None:
     """Those that the table has `stored` already were its earlier engine's choice."""
-    if version < 9 and (added := set(zoneless(pa.struct(schema))) - set(zoneless(pa.struct(stored or [])))):
+    if added := set(zoneless(pa.struct(schema))) - set(zoneless(pa.struct(stored or []))):
         raise DataError(
             f"Column {min(added)!r} is a timestamp with no zone, which Hudi cannot read in table version {version}. "
             "Give it the zone UTC, which keeps its digits, or use version 9."

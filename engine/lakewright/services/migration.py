@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.commit.checkpoints import STREAMER, CheckpointMove, side_file_path
+from lakewright.commit.checkpoints import CheckpointMove, side_file_path
 from lakewright.commit.creation import create_table, discard_if_unwritten
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError, ContractError, DataError
@@ -16,9 +16,10 @@ from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, spread
 from lakewright.execution.spool import Spool, load_all
 from lakewright.format import layout
+from lakewright.format.outside import STREAMER
 from lakewright.index.tombstones import Amendment, Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
-from lakewright.interop.external_deletes import followed
+from lakewright.interop.external_deletes import with_external_deletes
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.precedence import precedence_under
 from lakewright.read.request import Request
@@ -85,7 +86,7 @@ class Migration:
     def run(self, forget_deletes: bool, dry_run: bool) -> MigrationReport:
         budget = self.writer.policy.memory_budget
         with Spool(budget // 4) as spool:
-            amendment = followed(Tombstones(self.old), self.writer.executor, spool, budget).amendment
+            amendment = with_external_deletes(Tombstones(self.old), self.writer.executor, spool, budget).amendment
             return replace(self, amendment=amendment)._run(forget_deletes, dry_run)
 
     @property

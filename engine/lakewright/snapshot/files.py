@@ -47,6 +47,11 @@ class DataFile:
         return self.parsed.log_version is not None
 
     @property
+    def is_ours(self) -> bool:
+        """Whether a commit of ours wrote it. Only those record a checksum."""
+        return self.notes.checksum is not None
+
+    @property
     def instant(self) -> str:
         """The time of its commit. For another engine's log of version 6, its slice's may have to stand in."""
         return self.notes.commit or self.parsed.commit
@@ -159,7 +164,7 @@ def build_slices(group: FileGroup, files: Iterable[DataFile], moment: Moment) ->
     timeline = moment.timeline
 
     def counts(file: DataFile) -> bool:
-        if not file.is_log or timeline.version >= 8:
+        if timeline.dialect.names_its_writer(file.parsed):
             return moment.shows(file.instant)
         # It may be named after a compaction that is still to come. Its blocks say which commits wrote them.
         start = file.parsed.instant

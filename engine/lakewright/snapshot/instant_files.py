@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar, cast
-from weakref import WeakKeyDictionary
 
 from lakewright.format import layout
 from lakewright.format.instants import WRITE_ACTIONS, Instant, State
@@ -12,23 +11,28 @@ from lakewright.storage.committed import error_context
 
 _Value = TypeVar("_Value")
 
-# Timeline files never change, so each is read once for as long as its table is open.
-_KNOWN: WeakKeyDictionary[Storage, dict[Entry, dict[object, Any]]] = WeakKeyDictionary()
-
 _parse = lru_cache(maxsize=2**14)(Instant.parse)
+
+
+class _ParsedFiles:
+    """Timeline files never change, so each is parsed once for as long as its table is open."""
+
+    def __init__(self) -> None:
+        self.by_entry: dict[Entry, dict[object, Any]] = {}
 
 
 class InstantFiles:
     """`at_rest` saves a listing, for a caller that holds the lock or can bear a gap among the newest commits."""
 
-    def __init__(self, storage: Storage, version: int, at_rest: bool) -> None:
-        self._storage, self._folder = storage, layout.timeline(version)
+    def __init__(self, storage: Storage, folder: str, at_rest: bool) -> None:
+        self._storage, self._folder = storage, folder
         files = self._list() if at_rest else self._list_whole()
         self._entries = files
         # A savepoint has the time of the commit that it saves.
         self._states = {(i.requested, i.state): entry for i, entry in files.items() if i.action != "savepoint"}
-        known = _KNOWN.get(storage, {})
-        _KNOWN[storage] = self._known = {entry: known.get(entry, {}) for entry in files.values()}
+        cache = storage.caches.of(_ParsedFiles)
+        earlier = cache.by_entry
+        cache.by_entry = self._known = {entry: earlier.get(entry, {}) for entry in files.values()}
 
     @property
     def listed(self) -> list[Instant]:

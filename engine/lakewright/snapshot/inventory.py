@@ -39,7 +39,7 @@ def _undigested(timeline: Timeline) -> tuple[Timeline, list[Instant]]:
 
 def while_reading_commits(listing: Iterable[DataFile], timeline: Timeline) -> Iterable[DataFile]:
     """Where calls wait on a network, list and meanwhile read what `Inventory` will need of the timeline."""
-    if timeline.storage.parallel_calls == 1:
+    if not timeline.storage.has_round_trips:
         return listing
     listed: list[DataFile] = []
     Executor(2).run([lambda: listed.extend(listing), lambda: Timeline.read_ahead(*_undigested(timeline))])
@@ -57,7 +57,7 @@ class Inventory:
         for file in listed:
             if wanted(file.partition):
                 file = attributed(file, timeline)
-                if timeline.version < 8 and file.is_log and file.parsed.commit == file.parsed.instant:
+                if not timeline.dialect.names_its_writer(file.parsed) and file.parsed.commit == file.parsed.instant:
                     # Unless a commit names it below, that commit has been archived: all that is known of its age.
                     file = replace(file, notes=replace(file.notes, last_write=max(timeline.start, file.instant)))
                 is_stray = timeline.is_stray(file.instant)
@@ -155,7 +155,7 @@ class Inventory:
 
 def commit_vouches_for(timeline: Timeline, log: DataFile, offset: int) -> bool:
     """Whether bytes of a log belong to a completed commit, and not to a write or a task that failed."""
-    if timeline.version >= 8:
+    if timeline.dialect.names_its_writer(log.parsed):
         commit = timeline.commits.get(log.instant)
         return log.committed_size is not None or commit is None or not timeline.metadata(commit).files
     reaching = timeline.reaching(log.instant)

@@ -17,7 +17,7 @@ from lakewright.storage import Entry
 def listed_files(timeline: Timeline, wanted: Callable[[str], bool]) -> dict[str, dict[str, int]]:
     """By key. It is read after the timeline was, so it has every commit of that."""
     pending = {instant.requested for instant in timeline.pending()}
-    table = MetadataTable.load(timeline.storage, timeline.version)
+    table = MetadataTable.load(timeline.storage, timeline.dialect)
     return dict(table.listings(pending, lambda key: wanted(partition_of(key))))
 
 

@@ -35,7 +35,7 @@ def _in_headers(storage: Storage, log: DataFile, key: Header) -> set[str]:
 def attributed(file: DataFile, timeline: Timeline) -> DataFile:
     """With its writer, if its name points at no commit: Spark takes over the name of a log that we have deleted."""
     time = file.instant
-    if timeline.version >= 8 or not file.is_log or timeline.get(time) or time > timeline.latest:
+    if timeline.dialect.names_its_writer(file.parsed) or timeline.get(time) or time > timeline.latest:
         return file
     if timeline.is_committed(time) and not timeline.is_stray(time):
         return file

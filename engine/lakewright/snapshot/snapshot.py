@@ -14,6 +14,7 @@ from lakewright.errors import CorruptTableError, TableNotFoundError, TimeRangeEr
 from lakewright.execution.lazy import lazy
 from lakewright.format import layout, parquet
 from lakewright.format.commits import CommitMetadata
+from lakewright.format.dialects import Dialect
 from lakewright.format.properties import TableProperties
 from lakewright.schema.avro import evolved_avro, from_avro, to_avro
 from lakewright.schema.meta import META_COLUMNS, OPERATION
@@ -31,7 +32,7 @@ from lakewright.storage.committed import error_context, gone, open_range
 # It may go, or be half written, just after it was listed.
 @retry(retry=retry_if_exception_type(CorruptTableError), stop=stop_after_attempt(3), reraise=True)
 def load_properties(storage: Storage) -> TableProperties:
-    if storage.parallel_calls > 1:  # a listing is a round trip, and seldom needed
+    if storage.has_round_trips:  # a listing would be one more, and is seldom needed
         with error_context(storage, layout.PROPERTIES), suppress(FileNotFoundError):
             properties = TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
             if not properties.may_be_stripped:
@@ -103,6 +104,10 @@ class Snapshot:
     @property
     def storage(self) -> Storage:
         return self.timeline.storage
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.timeline.dialect
 
     @property
     def contract(self) -> TableContract:

@@ -9,11 +9,12 @@ from typing import NamedTuple, Self
 from lakewright.errors import WriteConflictError
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
-from lakewright.format import layout, records
+from lakewright.format import records
+from lakewright.format.archive.readers import Archive
 from lakewright.format.commits import CommitMetadata, ExtraMetadata
+from lakewright.format.dialects import DIALECTS, Dialect
 from lakewright.format.digest import Digest
-from lakewright.format.instants import STATES, WRITE_ACTIONS, Instant, format_time, parse_time
-from lakewright.snapshot.archive import Archive, archive_of
+from lakewright.format.instants import AFTER_EVERY_TIME, STATES, WRITE_ACTIONS, Instant, format_time, parse_time
 from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.instant_files import InstantFiles
 from lakewright.storage import Storage
@@ -21,16 +22,10 @@ from lakewright.storage.committed import error_context, gone
 
 WRITING = WRITE_ACTIONS | {"compaction", "logcompaction", "clustering"}
 
-_AFTER_EVERY_TIME = "~"
-
 
 class FileGroup(NamedTuple):
     partition: str
     file_id: str
-
-
-def path_of(instant: Instant, version: int) -> str:
-    return layout.join(layout.timeline(version), instant.file_name(version))
 
 
 def _commit(content: bytes) -> CommitMetadata:
@@ -73,20 +68,20 @@ class Timeline:
     archive: Archive = field(compare=False)
     digests: Digests = field(compare=False)
     # The past is wanted from here on, so a digest, which knows only stored files, cannot stand in for commits.
-    past_from: str = _AFTER_EVERY_TIME
+    past_from: str = AFTER_EVERY_TIME
     _metadata: dict[str, CommitMetadata] = field(compare=False, default_factory=dict)
 
     @classmethod
     def load(cls, storage: Storage, version: int, at_rest: bool = False) -> Self:
         """`at_rest` saves a listing, for a caller that holds the lock or can bear a gap among the newest commits."""
-        files = InstantFiles(storage, version, at_rest)
+        files = InstantFiles(storage, DIALECTS[version].timeline_folder, at_rest)
         savepoints = frozenset(instant.requested for instant in files.listed if instant.action == "savepoint")
         in_order = sorted(
             (i for i in files.listed if i.action != "savepoint"), key=lambda i: (i.requested, STATES.index(i.state))
         )
         instants = tuple({instant.requested: instant for instant in in_order}.values())
         latest = max((instant.last_time for instant in files.listed), default="")
-        archive, digests = archive_of(storage, version), Digests(storage, latest)
+        archive, digests = DIALECTS[version].open_archive(storage), Digests(storage, latest)
         listed = cls(
             instants, savepoints, _start(instants, savepoints), latest, version, storage, files, archive, digests
         )
@@ -95,7 +90,7 @@ class Timeline:
     def reaching(self, time: str) -> Self:
         """With the archived instants that completed after `time`, and the last commit before them."""
         reached = replace(self, past_from=min(self.past_from, time))
-        if self.version < 8 and self._has_commit_by(time):
+        if self.dialect.fixed_completion(time) is not None and self._has_commit_by(time):
             return reached  # instants leave in order, and these record no other time
         if self.digests.usable and self.start <= self.digests.usable.settled and self._has_commit_by(time):
             return reached  # ours was the last archival, and it takes instants in order of completion too
@@ -107,8 +102,12 @@ class Timeline:
         instants = sorted([*added.values(), *self.instants], key=lambda instant: instant.requested)
         return replace(reached, instants=tuple(instants))
 
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.version]
+
     def path_of(self, instant: Instant) -> str:
-        return path_of(instant, self.version)
+        return self.dialect.path_of(instant)
 
     def get(self, requested: str) -> Instant | None:
         return self._by_requested.get(requested)
@@ -183,8 +182,10 @@ class Timeline:
 
     def completion_of(self, time: str) -> str:
         """When a committed write completed. If nothing records it, its requested time stands in."""
-        if time in self.commits or self.version < 8:
-            return self.commits[time].last_time if time in self.commits else time
+        if time in self.commits:
+            return self.commits[time].last_time
+        if fixed := self.dialect.fixed_completion(time):
+            return fixed
         if self.digest and time in self.digest.completions:
             return self.digest.completions[time]
         archived = self.archive.find(time)
@@ -192,12 +193,17 @@ class Timeline:
 
     def shown_from(self, time: str) -> str:
         """When readers began to see a committed write. In version 6, only commits of ours say."""
-        if self.version < 8 and time in self.commits:
+        if self.dialect.fixed_completion(time) and time in self.commits:
             return self.metadata(self.commits[time]).completed or time
         return self.completion_of(time)
 
     def pending(self, *actions: str) -> list[Instant]:
         return [i for i in self.instants if i.state != "completed" and (not actions or i.action in actions)]
+
+    @lazy
+    def compactions_tied_to_logs(self) -> list[Instant]:
+        """The pending compactions that new logs are named after, and whose plans may name uncommitted logs."""
+        return self.dialect.compactions_tied_to_logs(self.pending())
 
     @lazy
     def unfinished_writes(self) -> list[Instant]:
@@ -257,7 +263,7 @@ class Timeline:
     @lazy
     def extra_metadata(self) -> ExtraMetadata:
         """Where each source stands, and the tombstone files."""
-        return self.extra_metadata_at(_AFTER_EVERY_TIME)
+        return self.extra_metadata_at(AFTER_EVERY_TIME)
 
     def extra_metadata_at(self, completed_by: str) -> ExtraMetadata:
         """Other engines' commits carry nothing, so look behind them."""
@@ -323,7 +329,7 @@ class Timeline:
 
     def _archive_of(self, instant: Instant) -> Archive:
         # It may have been archived since this one was read.
-        for archive in (self.archive, archive_of(self.storage, self.version)):
+        for archive in (self.archive, self.dialect.open_archive(self.storage)):
             if archive.find(instant.requested):
                 return archive
         if instant.requested in self.load(self.storage, self.version).reaching(self.latest).discarded:

@@ -14,6 +14,7 @@ from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, resized
 from lakewright.execution.shards import gather
 from lakewright.execution.spool import Piece, Spool
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import file_id
 from lakewright.schema.keys import as_text, is_composite
 from lakewright.schema.meta import RECORD_KEY
@@ -42,8 +43,8 @@ def buckets_of(rows: pa.Table, contract: TableContract) -> Positions:
     hashes, doubtful = key_hashes(rows, contract)
     if doubtful.any():
         raise DataError(
-            f"A key in {', '.join(contract.key)} has a comma "
-            f"{'and' if contract.version >= 8 else 'or'} a colon, so Spark would look for it in another bucket. "
+            f"A key in {', '.join(contract.key)} has "
+            f"{DIALECTS[contract.version].bucket_key_separators}, so Spark would look for it in another bucket. "
             "Change it, or use a table without buckets.",
             values=repr(rows[RECORD_KEY].filter(doubtful)[0].as_py()),
         )
@@ -53,18 +54,17 @@ def buckets_of(rows: pa.Table, contract: TableContract) -> Positions:
 def key_hashes(rows: pa.Table, contract: TableContract) -> tuple[Positions, Mask]:
     """The hash of a Java list of the key's parts, and the rows whose parts Hudi would take otherwise.
 
-    It finds them again by looking for commas and colons in the record key. Hudi 0.15 splits at every one.
+    It finds them again by looking for commas and colons in the record key.
     """
-    conventions, name, is_old = contract.conventions, contract.key[0], contract.version < 8
+    conventions, name = contract.conventions, contract.key[0]
+    misread = DIALECTS[contract.version].misread_bucket_keys(contract, is_composite(contract))
     columns = conventions.bucket_columns or contract.key
     if len(contract.key) > 1:
         parts = [as_text(rows[each], conventions.key_times) for each in columns]
-        misread = "," if is_old else "(?s),.*:"
     elif is_composite(contract) and not conventions.buckets_hash_name:
         parts, misread = [as_text(rows[name], conventions.key_times)], ","
     else:
         parts = [rows[RECORD_KEY]]
-        misread = ":" if is_old and not is_composite(contract) else f"(?s)^{name}:.*,|,{name}:"
     hashes, doubtful = np.ones(rows.num_rows, np.uint32), np.zeros(rows.num_rows, np.bool_)
     for part in parts:
         doubtful |= as_mask(pc.match_substring_regex(part, misread).fill_null(True))

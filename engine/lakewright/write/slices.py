@@ -18,7 +18,8 @@ from lakewright.format.avro_block import encode_avro_block
 from lakewright.format.checksum import ChecksumSink
 from lakewright.format.commits import FileNotes, WriteStat
 from lakewright.format.delete_block import encode_deletes
-from lakewright.format.file_names import DataFileName, file_id, timed_token, write_token
+from lakewright.format.dialects import Dialect
+from lakewright.format.file_names import DataFileName, file_id, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, BlockEncoder, RowWriter, repeated
 from lakewright.index.cache import note_log
@@ -104,7 +105,7 @@ class SliceWriter:
         schema = with_meta_columns(stored_columns(snapshot.schema, snapshot.contract))
         log_schema = snapshot.as_avro(schema)
         timeline = snapshot.timeline
-        plans = timeline.pending("compaction") if timeline.version < 8 else []
+        plans = timeline.compactions_tied_to_logs
         compacting = {group: plan.requested for plan in plans for group in timeline.planned_groups(plan)}
         return cls(replace(reader, keep_order=True), instant, schema, log_schema, write_token(attempt), compacting)
 
@@ -121,7 +122,7 @@ class SliceWriter:
             return []  # another engine's partial rows, which only the base file completes
         # No key ranges: a logged delete has no key columns to take them from.
         joins = [log.instant for log in file_slice.logs]
-        if self._version < 8:
+        if not all(self._dialect.names_its_writer(log.parsed) for log in file_slice.logs):
             joins = [block.instant for block in committed_blocks(file_slice.logs, self.reader.moment)]
         notes = FileNotes(last_write=file_slice.last_write, joins=tuple(dict.fromkeys(joins)))
         return [self._write_log(file_slice, merge_by_key(joined, merger), notes)]
@@ -181,24 +182,20 @@ class SliceWriter:
         return any(shape.schema.field(name).type == pa.string() for name in shape.merger.rule.ordering)
 
     @property
-    def _version(self) -> int:
-        return self.reader.moment.timeline.version
+    def _dialect(self) -> Dialect:
+        return self.reader.moment.timeline.dialect
 
     def _start_of_logs(self, file_slice: FileSlice) -> str:
         """A write may have rewritten the group since its compaction was planned."""
         return max(self.compacting.get(file_slice.group, ""), file_slice.instant)
 
     def _next_log(self, file_slice: FileSlice) -> DataFileName:
-        if self._version >= 8:
-            return DataFileName(file_slice.file_id, self.instant, 1, self.token)
-        start = self._start_of_logs(file_slice)
-        last = max((log.parsed.log_version or 0 for log in file_slice.logs if log.parsed.instant == start), default=0)
-        return DataFileName(file_slice.file_id, start, last + 1, timed_token(self.instant))
+        name = DataFileName(file_slice.file_id, self.instant, token=self.token)
+        return self._dialect.log_name(name, self._start_of_logs(file_slice), (log.parsed for log in file_slice.logs))
 
     def _data_block(self, rows: pa.Table, file_slice: FileSlice) -> tuple[BlockType, pa.Buffer]:
-        """Version 6 gets Avro, the one kind that all its readers know. So does a table that is ordered by text."""
         constants = self._constants(file_slice.partition, file_slice.file_id)
-        if self._version < 8 or self._orders_by_text:
+        if self._dialect.data_block_type(self._orders_by_text) == BlockType.AVRO:
             columns = {
                 name: pa.repeat(pa.scalar(constants[name], pa.string()), len(rows)) if name in constants else rows[name]
                 for name in self.schema.names
@@ -216,7 +213,7 @@ class SliceWriter:
         deletes = changes.select(list(dict.fromkeys([RECORD_KEY, *ordering, DELETED]))).filter(deleted)
         updates = changes.filter(pc.invert(deleted)) if deletes.num_rows else changes
         unordered = unordered_deletes(deletes, ordering)
-        with self._create(file_slice.partition, name, "CREATE" if self._version >= 8 else "APPEND") as sink:
+        with self._create(file_slice.partition, name, self._dialect.log_marker) as sink:
             sink.begin_tail()
             for rows in cut(updates, ROW_GROUP_BYTES):
                 kind, content = self._data_block(rows, file_slice)

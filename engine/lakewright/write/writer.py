@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from lakewright.cdc.apply import TRUNCATED, LogChanges, truncated_at
 from lakewright.cdc.backfill import Backfill
-from lakewright.commit.checkpoints import CheckpointMove, moved, put_side_files, side_file_path, streamer_end
+from lakewright.commit.builder import CommitBuilder
+from lakewright.commit.checkpoints import CheckpointMove, CheckpointUpdate
 from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import WriteSet, conflict
 from lakewright.commit.transaction import Transaction
@@ -20,20 +21,18 @@ from lakewright.config.table import CUSTOM_RULE, TableContract, TablePolicy
 from lakewright.errors import ContractError, WriteConflictError
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
-from lakewright.format.commits import ExtraMetadata, encode_commit
+from lakewright.format.commits import ExtraMetadata
 from lakewright.format.instants import CommitSummary, Instant, time_before
+from lakewright.format.log_file import BlockType
 from lakewright.index.index import Index
 from lakewright.index.tombstones import Tombstones
-from lakewright.interop.checkpoints import passed_on
-from lakewright.interop.external_deletes import followed, followed_by
+from lakewright.interop.external_deletes import ExternalDeletesUpdate, with_external_deletes
 from lakewright.interop.log_visibility import LogVisibility
 from lakewright.interop.unordered_deletes import CompactFirstError, refuse_unreadable
 from lakewright.merge.custom import MergeRule
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
-from lakewright.schema.roles import check_roles
 from lakewright.schema.widen import widened
-from lakewright.schema.zones import refuse_zoneless
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
@@ -109,8 +108,7 @@ class Writer:
                 f"{snapshot.storage.location} merges by the rule {name}, which this writer lacks. "
                 f"Open it with Table.open(location, merge={name}())."
             )
-        for name in (name for move in moves for name in move.side_files):
-            side_file_path(name)  # refuses a bad name before anything is written
+        self._checkpoints(moves)  # refuses a bad name before anything is written
         # The rows of logs, and those that a user's rule merges, must come to this process anyway.
         logs = contract.type == "merge_on_read" and operation in ("upsert", "delete")
         may_divide = bool(self.executor.cluster) and not (logs or self.rule or contract.concurrency == "non_blocking")
@@ -159,7 +157,7 @@ class Writer:
             and timeline.archive.size
         )
         with Spool(budget // 2) as spool:
-            is_due = is_far or followed(Tombstones(snapshot), self.executor, spool, budget).amendment
+            is_due = is_far or with_external_deletes(Tombstones(snapshot), self.executor, spool, budget).amendment
         if is_due:
             self._commit(_Staged("upsert", snapshot.schema))
 
@@ -174,7 +172,7 @@ class Writer:
     def _attempt(self, staged: _Staged) -> Instant:
         with self.committer.locked():
             snapshot = self.committer.snapshot()
-            moved(snapshot.timeline, staged.moves)  # no use writing files for a commit that cannot complete
+            self._checkpoints(staged.moves).check(snapshot.timeline)  # no use writing files that cannot commit
             action = "deltacommit" if snapshot.contract.type == "merge_on_read" else "commit"
             transaction = Transaction.request(self.committer, snapshot, "replacecommit" if staged.replaces else action)
         with transaction, Spool(self.policy.memory_budget // 2) as spool:
@@ -205,7 +203,7 @@ class Writer:
         instant, policy = transaction.instant.requested, self.policy
         memory = policy.first_wins_ttl if snapshot.contract.merge == "first_wins" else None
         tombstones = Tombstones(snapshot, self._expiry(snapshot, memory or policy.tombstone_ttl))
-        tombstones = followed(tombstones, self.executor, spool, policy.memory_budget)
+        tombstones = with_external_deletes(tombstones, self.executor, spool, policy.memory_budget)
         if staged.operation == "insert_overwrite" and any(chunk.has_unplaced_rows for chunk in staged.chunks):
             # Only merging the rows tells whether any stays in a null partition.
             merged = self._route(staged, snapshot, [], replace(tombstones, kept_since=""), instant, "", spool)
@@ -237,9 +235,8 @@ class Writer:
 
         inserted, updated, deleted = (routes.counts[name] for name in ("inserted", "updated", "deleted"))
         ignored = staged.row_count - inserted - updated - deleted
-        size = sum(stat.size for stat in stats)
         summary = CommitSummary(
-            staged.operation, inserted, updated, deleted, ignored, len(stats), size, routes.counts["losers_kept"]
+            staged.operation, inserted, updated, deleted, ignored, losers_kept=routes.counts["losers_kept"]
         )
 
         groups = {*replaced, *(FileGroup(stat.partition, stat.name.file_id) for stat in stats)}
@@ -247,27 +244,47 @@ class Writer:
         truncates = staged.floor > floor_before
         needs_its_keys = blocking or staged.read_the_table or staged.backfill is not None
 
-        def metadata(now: Timeline) -> bytes:
-            checkpoints = moved(now, staged.moves)
-            current = replace(snapshot, moment=Moment(now), next_schema=snapshot.schema)
-            write_set = WriteSet(instant, snapshot, groups, staged.replaces, blocking)
-            for theirs in write_set.rivals(now):
-                if truncates or truncated_at(checkpoints) != floor_before:
+        write_set = WriteSet(instant, snapshot, groups, staged.replaces, blocking)
+        checkpoints, external_deletes = self._checkpoints(staged.moves), ExternalDeletesUpdate(instant, tombstones)
+
+        def at(now: Timeline) -> Snapshot:
+            return replace(snapshot, moment=Moment(now), next_schema=snapshot.schema)
+
+        def check_conflicts(now: Timeline) -> None:
+            current = at(now)
+            for theirs in write_set.concurrent_writes(now):
+                if truncates or truncated_at(now.extra_metadata.checkpoints) != floor_before:
                     raise conflict(now, theirs, "wrote to it, and one of the two is a truncate")
                 KeyConflicts(current, staged.chunks, instant, policy.memory_budget).check(theirs, needs_its_keys)
-            LogVisibility(snapshot).refuse_hidden_logs(instant, stats, now)
-            outside = passed_on(followed_by(instant, tombstones, now), now, instant, streamer_end(staged.moves))
-            write_set.clear_the_way(self.committer, now)
-            if truncates:
-                checkpoints[TRUNCATED] = str(staged.floor)
-            # Written last, since they merge with those of every commit before this one.
-            buried = replace(tombstones, snapshot=current).adding([*staged.tombstones, *routes.tombstones], instant)
-            put_side_files(snapshot.storage, staged.moves)
-            carried, taken_out = ExtraMetadata(checkpoints, buried, outside), replaced if staged.replaces else None
-            schema, completed = snapshot.avro_schema, self.committer.time_of_completion(now)
-            return encode_commit(now.version, summary, stats, schema, carried, taken_out, not now.commits, completed)
 
-        return replace(transaction.complete(metadata), summary=summary)
+        def record_truncate(extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
+            return (
+                replace(extra, checkpoints={**extra.checkpoints, TRUNCATED: str(staged.floor)}) if truncates else extra
+            )
+
+        def store_tombstones(extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
+            """They are written under the lock, since they merge with those of every commit before this one."""
+            files = replace(tombstones, snapshot=at(now)).adding([*staged.tombstones, *routes.tombstones], instant)
+            return replace(extra, tombstone_files=files)
+
+        return CommitBuilder(
+            transaction,
+            summary,
+            stats,
+            snapshot.avro_schema,
+            replaced if staged.replaces else None,
+            checks=[
+                checkpoints.check,
+                check_conflicts,
+                partial(LogVisibility(snapshot).refuse_hidden_logs, instant, stats),
+                external_deletes.check,
+                partial(write_set.revoke_clusterings, self.committer),
+            ],
+            contributions=[external_deletes.contribute, store_tombstones, checkpoints.contribute, record_truncate],
+        ).commit()
+
+    def _checkpoints(self, moves: Sequence[CheckpointMove]) -> CheckpointUpdate:
+        return CheckpointUpdate(moves, self.committer.other_engines)
 
     def _route(
         self,
@@ -330,15 +347,15 @@ def _schema_for(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Schema:
     ]
     # Hudi cannot read an Avro log block's decimal as a wider one.
     by_text = contract.type == "merge_on_read" and any(stored.field(n).type == pa.string() for n in contract.compared)
-    logs_avro = contract.version < 8 or by_text
+    logs_avro = snapshot.dialect.data_block_type(by_text) == BlockType.AVRO
     fixed = [*spelt, *(field.name for field in stored if logs_avro and pa.types.is_decimal(field.type))]
     schema = widened(stored, given, fixed)
     widens_ordering = any(schema.field(name).type != stored.field(name).type for name in contract.ordering)
     # Spark cannot compare a logged delete's ordering value with a wider one. After a compaction there is none.
     if widens_ordering and any(log.notes.deletes for each in snapshot.file_slices for log in each.logs):
         schema = widened(stored, given, [*fixed, *contract.ordering])
-    check_roles(schema, snapshot.contract)
-    refuse_zoneless(contract.version, schema, stored)
+    snapshot.dialect.check_roles(schema, snapshot.contract)
+    snapshot.dialect.check_new_columns(schema, stored)
     return schema
 
 

@@ -10,6 +10,7 @@ from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.config.readers import why_not_zoneless
 from lakewright.errors import TableNotFoundError
+from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.schema.names import fold, tidy
 from lakewright.schema.types import is_any_list, storable_type
@@ -52,7 +53,7 @@ def as_held(kind: pa.DataType, config: TableConfig) -> pa.DataType:
     with suppress(TableNotFoundError):
         storage = open_storage(config.location, options_for(config.location, config.storage_options))
         version = load_properties(storage).version
-    return in_utc(kind) if version < 9 or why_not_zoneless(config.readers) else kind
+    return in_utc(kind) if why_not_zoneless(config.readers) else DIALECTS[version].storable_type(kind)
 
 
 def with_surveyed(schema: pa.Schema, survey: InferredSchema, config: TableConfig) -> pa.Schema:

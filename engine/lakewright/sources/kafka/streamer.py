@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from lakewright.commit.checkpoints import STREAMER, CheckpointMove
+from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
-from lakewright.format.outside import TopicOffsets
+from lakewright.format.outside import STREAMER, TopicOffsets
 from lakewright.sources.codecs.debezium.positions import LogState
 from lakewright.sources.kafka.checkpoint import Checkpoint
 from lakewright.table import Table

@@ -4,9 +4,9 @@ from collections.abc import Sequence, Set
 from itertools import takewhile
 
 from lakewright.errors import WriteConflictError
-from lakewright.format import archive_log
-from lakewright.format.archive_log import ArchiveFile, Block
-from lakewright.snapshot.archive import ArchivedInstant, ArchiveLog
+from lakewright.format.archive import log_files
+from lakewright.format.archive.log_files import ArchiveFile, Block
+from lakewright.format.archive.readers import ArchivedInstant, ArchiveLog
 from lakewright.storage import Storage
 from lakewright.storage.committed import error_context
 
@@ -32,7 +32,7 @@ class ArchiveLogWriter:
         # A process that died in a merge leaves entries twice. An instant's states stay side by side.
         entries = list(dict.fromkeys(entry for block in blocks for entry in block.entries))
         file = ArchiveFile.named(max((file.number for file in self.found.files), default=0) + 1)
-        made = self._storage.put_if_absent(file.path, archive_log.encode_file([Block(archive_log.SCHEMA, entries)]))
+        made = self._storage.put_if_absent(file.path, log_files.encode_file([Block(log_files.SCHEMA, entries)]))
         # The number may have been used and merged away, while this process stood still.
         if not made or ArchiveLog(self._storage).files[-1].number != file.number:
             raise WriteConflictError(
@@ -49,9 +49,9 @@ class ArchiveLogWriter:
     def remove(self, times: Set[str]) -> None:
         for file in self.found.files_holding(times):
             with error_context(self._storage, file.path):
-                blocks = [_without(block, times) for block in archive_log.decode_file(self._storage.get(file.path))]
+                blocks = [_without(block, times) for block in log_files.decode_file(self._storage.get(file.path))]
             if blocks := [block for block in blocks if block.entries]:
-                content, edition = archive_log.encode_file(blocks), file
+                content, edition = log_files.encode_file(blocks), file
                 while True:
                     edition = ArchiveFile.named(file.number, edition.edition + 1)
                     if self._storage.put_if_absent(edition.path, content) or self._storage.get(edition.path) == content:
@@ -64,15 +64,15 @@ class ArchiveLogWriter:
         small: dict[ArchiveFile, list[Block]] = {}
         for file in files if len(files) >= _FILES_PER_MERGE - 1 else ():
             with error_context(self._storage, file.path):
-                blocks = archive_log.decode_file(self._storage.get(file.path))
-            if {block.schema for block in blocks} != {archive_log.SCHEMA}:
+                blocks = log_files.decode_file(self._storage.get(file.path))
+            if {block.schema for block in blocks} != {log_files.SCHEMA}:
                 break
             small[file] = blocks
         return dict(reversed(small.items())) if len(small) >= _FILES_PER_MERGE - 1 else {}
 
 
 def _block(instants: Sequence[ArchivedInstant]) -> Block:
-    return archive_log.new_block(file for each in instants for file in each.files)
+    return log_files.new_block(file for each in instants for file in each.files)
 
 
 def _without(block: Block, times: Set[str]) -> Block:

@@ -1,0 +1,48 @@
+"""Opens a table for commits, under the rules for sharing it with other engines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lakewright.commit.committer import Committer
+from lakewright.commit.extensions import CommitListener
+from lakewright.commit.metadata_keeper import MetadataListener
+from lakewright.context import TableContext
+from lakewright.format.commits import ExtraMetadata
+from lakewright.format.instants import Instant
+from lakewright.format.outside import STREAMER
+from lakewright.interop import checkpoints
+from lakewright.interop.writers import Outsiders
+from lakewright.snapshot.timeline import Timeline
+
+
+def open_committer(
+    context: TableContext, listeners: Sequence[CommitListener] = (), take_turns: bool = False
+) -> Committer:
+    """With `take_turns`, other engines are known not to run meanwhile, whatever the policy says."""
+    rules = SharingRules(take_turns or context.policy.outside_writers == "take_turns")
+    return Committer(context, rules, [MetadataListener(), *listeners])
+
+
+@dataclass(frozen=True)
+class SharingRules:
+    """Implements `OtherEngines` for Spark, Flink and Hudi Streamer."""
+
+    take_turns: bool
+
+    def refuse_if_unlocked(self, timeline: Timeline, own: str = "") -> None:
+        Outsiders(timeline, own, self.take_turns).refuse_if_unlocked()
+
+    def is_abandoned(self, timeline: Timeline, pending: Instant) -> bool:
+        return Outsiders(timeline, take_turns=self.take_turns).is_abandoned(pending)
+
+    def carry_forward(self, extra: ExtraMetadata, now: Timeline, instant: str) -> ExtraMetadata:
+        return replace(extra, outside=checkpoints.carry_forward(extra.outside, now, instant))
+
+    def owns_checkpoint(self, source: str) -> bool:
+        return source == STREAMER
+
+    def checkpoint(self, timeline: Timeline) -> str | None:
+        return checkpoints.streamer_checkpoint(timeline)
+
+    def move_checkpoint(self, extra: ExtraMetadata, now: Timeline, end: str) -> ExtraMetadata:
+        return replace(extra, outside=replace(extra.outside, checkpoints=checkpoints.current_checkpoints(now, end)))
