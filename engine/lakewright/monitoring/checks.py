@@ -11,7 +11,7 @@ from lakewright.config.alerts import CHECKS, Check, Limits
 from lakewright.config.project import ProjectConfig, TableConfig
 from lakewright.control.syncs import SyncState
 from lakewright.monitoring.formatting import format_size, one_line
-from lakewright.monitoring.probe import Observation, StuckInstant, TableState
+from lakewright.monitoring.probe import Observation, StuckInstant, TableFacts
 from lakewright.monitoring.rollbacks import Rollback
 from lakewright.monitoring.schedules import firings, latest_occurrence
 from lakewright.monitoring.status import Alert, CheckResult, CheckState, Streak, TableStatus
@@ -48,13 +48,13 @@ class Evaluation:
         results = earlier | {
             name: self._result(name, found, earlier.get(name)) for name, found in self.findings.items()
         }
-        state = self.observation.state
+        facts = self.observation.facts
         return TableStatus(
             table=self.table.name,
             checked_at=self.observation.at,
             checks={name: results[name] for name in self.table.checks if name in results},
             figures=self._figures(),
-            due=state.health.needs if state and not _has_pending_outside_write(state) else (),
+            due=facts.health.needs if facts and not _has_pending_outside_write(facts) else (),
             paused_by=self.paused_by,
             memory=self._next_state,
         )
@@ -63,7 +63,7 @@ class Evaluation:
     def findings(self) -> dict[Check, list[Finding]]:
         """Map each check that could be made to what it found wrong. A check that passes has an empty list."""
         findings: dict[Check, list[Finding]] = {"reachable": self._check_reachable()}
-        table_checks: dict[Check, Callable[[TableState], list[Finding]]] = {
+        table_checks: dict[Check, Callable[[TableFacts], list[Finding]]] = {
             "stuck_instant": self._check_stuck_instants,
             "compaction_backlog": self._check_compaction_backlog,
             "cleaning_overdue": self._check_cleaning,
@@ -72,8 +72,8 @@ class Evaluation:
             "outside_writer": self._check_outside_writer,
         }
         if not self._table_error:
-            state = self.observation.state
-            findings |= {name: check(state) if state else [] for name, check in table_checks.items()}
+            facts = self.observation.facts
+            findings |= {name: check(facts) if facts else [] for name, check in table_checks.items()}
         if not findings["reachable"]:
             findings |= {"freshness": self._check_freshness(), "source_lag": self._check_source_lag()}
         if self.sync or not self.table.catalog:
@@ -90,10 +90,10 @@ class Evaluation:
 
     def rollback_alerts(self) -> list[Alert]:
         """Return an alert for each rollback that no earlier check has reported."""
-        before, state = self._previous_state, self.observation.state
+        before, facts = self._previous_state, self.observation.facts
         return [
             self._rollback_alert(rollback)
-            for rollback in (state.rollbacks if state else ())
+            for rollback in (facts.rollbacks if facts else ())
             if rollback.instant.last_time > (before.rollbacks_until or "")
             and rollback.instant.requested not in before.rollbacks_later
         ]
@@ -124,7 +124,7 @@ class Evaluation:
         )
         return [Finding(one_line(" ".join(causes)), remedy)] if causes else []
 
-    def _check_stuck_instants(self, state: TableState) -> list[Finding]:
+    def _check_stuck_instants(self, facts: TableFacts) -> list[Finding]:
         return [
             Finding(
                 f"The {each.instant.action} {each.instant.requested} is still {each.instant.state} after "
@@ -134,7 +134,7 @@ class Evaluation:
                 self._stuck_remedy(each),
                 each.instant.requested,
             )
-            for each in state.stuck[:_MAX_STUCK_NAMED]
+            for each in facts.stuck[:_MAX_STUCK_NAMED]
         ]
 
     def _stuck_remedy(self, stuck: StuckInstant) -> str:
@@ -166,19 +166,19 @@ class Evaluation:
         remedy = "Give the table a pool of its own, or its source larger batches. A passing backlog clears by itself."
         return [Finding(" ".join(causes), remedy)] if causes else []
 
-    def _check_compaction_backlog(self, state: TableState) -> list[Finding]:
-        health, causes = state.health, []
+    def _check_compaction_backlog(self, facts: TableFacts) -> list[Finding]:
+        health, causes = facts.health, []
         max_log_age = self._limits.max_log_age or max(_MIN_LOG_AGE_LIMIT, 2 * self.table.policy.compact_after)
         if health.read_optimized_age and health.read_optimized_age > max_log_age:
             causes.append(f"The read-optimized view is {format_duration(health.read_optimized_age)} behind.")
-        if state.max_slice_log_bytes > self._limits.max_log_size:
-            causes.append(f"One file slice has {format_size(state.max_slice_log_bytes)} of logs.")
+        if facts.max_slice_log_bytes > self._limits.max_log_size:
+            causes.append(f"One file slice has {format_size(facts.max_slice_log_bytes)} of logs.")
         summary = f"Reads merge {counted(health.log_files, 'log file')}, {format_size(health.log_bytes)} in all."
         remedy = f"Run `lakewright compact {self.table.name}`. If it recurs, give its window more time."
         return [Finding(" ".join([*causes, summary]), remedy)] if causes else []
 
-    def _check_cleaning(self, state: TableState) -> list[Finding]:
-        streak, cleaning, health = self._next_state.reclaimable, self.project.cleaning, state.health
+    def _check_cleaning(self, facts: TableFacts) -> list[Finding]:
+        streak, cleaning, health = self._next_state.reclaimable, self.project.cleaning, facts.health
         if streak is None:
             return []
         limit = self._limits.clean_within or _time_for_two_runs(cleaning.cron, cleaning.timezone, streak.since)
@@ -191,23 +191,23 @@ class Evaluation:
         )
         return [Finding(cause, f"Run `lakewright clean {self.table.name}`, and see that the cleaning schedule is on.")]
 
-    def _check_small_files(self, state: TableState) -> list[Finding]:
-        partition, most = state.worst_small_files
+    def _check_small_files(self, facts: TableFacts) -> list[Finding]:
+        partition, most = facts.worst_small_files
         if most <= max(1, self._limits.max_small_files):
             return []
-        cause = f"The table has {counted(state.health.small_files, 'small file')}"
+        cause = f"The table has {counted(facts.health.small_files, 'small file')}"
         cause += f", {most:,} of them in partition {partition!r}." if partition else "."
         return [Finding(one_line(cause), f"Run `lakewright cluster {self.table.name}`, or put the table in a window.")]
 
-    def _check_quarantine(self, state: TableState) -> list[Finding]:
-        if sum(state.quarantined.values()) <= self._limits.max_quarantined:
+    def _check_quarantine(self, facts: TableFacts) -> list[Finding]:
+        if sum(facts.quarantined.values()) <= self._limits.max_quarantined:
             return []
-        counts = (f"{counted(rows, 'row')} of source {name!r}" for name, rows in state.quarantined.items() if rows)
+        counts = (f"{counted(rows, 'row')} of source {name!r}" for name, rows in facts.quarantined.items() if rows)
         remedy = f"`lakewright quarantine {self.table.name}` shows why. Fix that, then add --replay, or else --drop."
         return [Finding(one_line(f"Set aside, and not in the table: {', '.join(counts)}."), remedy)]
 
-    def _check_outside_writer(self, state: TableState) -> list[Finding]:
-        other, name = state.health.outside_writer, self.table.name
+    def _check_outside_writer(self, facts: TableFacts) -> list[Finding]:
+        other, name = facts.health.outside_writer, self.table.name
         hooks = (window.outside_writers for window in self.project.windows.values() if name in window.tables)
         is_stopped_for_us = not self.table.sources and any(each and each.covers(name) for each in hooks)
         return [Finding(other.problem, other.remedy)] if other and not is_stopped_for_us else []
@@ -257,8 +257,8 @@ class Evaluation:
 
     def _figures(self) -> dict[str, float]:
         figures: dict[str, float] = {}
-        if state := self.observation.state:
-            health = state.health
+        if facts := self.observation.facts:
+            health = facts.health
             figures = {
                 "bytes": health.bytes,
                 "file_groups": health.file_groups,
@@ -271,7 +271,7 @@ class Evaluation:
                 "reclaimable_bytes": health.reclaimable_bytes,
                 "timeline_instants": health.timeline_length,
                 "stuck_instants": len(health.stuck),
-                "quarantined_rows": sum(state.quarantined.values()),
+                "quarantined_rows": sum(facts.quarantined.values()),
             }
             if health.last_write_age is not None:
                 figures["last_write_age_seconds"] = round(health.last_write_age.total_seconds())
@@ -285,7 +285,7 @@ class Evaluation:
     @cached_property
     def _next_state(self) -> CheckState:
         """Bring the previous state up to date with whatever could be observed."""
-        before, table = self._previous_state, self.observation.state
+        before, table = self._previous_state, self.observation.facts
         after = replace(before, paused_at=self.observation.at) if self.paused_by else before
         if self._table_error:
             return after
@@ -318,24 +318,24 @@ class Evaluation:
                     lagging[name] = _continue_streak(before.lagging.get(name), Streak(now))
         return waiting, lagging
 
-    def _unsynced_streak(self, state: TableState) -> Streak | None:
+    def _unsynced_streak(self, facts: TableFacts) -> Streak | None:
         if self.sync is None:
             return self._previous_state.unsynced
-        if (commit := state.health.last_write) is None or self.sync.has_seen(commit.requested):
+        if (commit := facts.health.last_write) is None or self.sync.has_seen(commit.requested):
             return None
         return _continue_streak(self._previous_state.unsynced, Streak(self.observation.at, str(self.sync.synced_at)))
 
-    def _reclaimable_streak(self, state: TableState) -> Streak | None:
-        if state.health.reclaimable_age is None:
+    def _reclaimable_streak(self, facts: TableFacts) -> Streak | None:
+        if facts.health.reclaimable_age is None:
             return None
-        superseded, period = self.observation.at - state.health.reclaimable_age, self.project.cleaning.retain
+        superseded, period = self.observation.at - facts.health.reclaimable_age, self.project.cleaning.retain
         # Under a count of commits or versions, nothing records when a file passed the retention.
         since = superseded + period if period else self.observation.at
         return _continue_streak(self._previous_state.reclaimable, Streak(since, f"{superseded.isoformat()} {period}"))
 
     @cached_property
     def _table_error(self) -> str | None:
-        if self._previous_state.existed and not (self.observation.state or self.observation.error):
+        if self._previous_state.existed and not (self.observation.facts or self.observation.error):
             return f"It is gone from {self.table.location}, where an earlier check found it."
         return self.observation.error
 
@@ -348,9 +348,9 @@ class Evaluation:
         return self.project.alerts.limits(self.table.name)
 
 
-def _has_pending_outside_write(state: TableState) -> bool:
+def _has_pending_outside_write(facts: TableFacts) -> bool:
     """Tell whether another engine is writing without the lock, so that a service would be refused."""
-    other = state.health.outside_writer
+    other = facts.health.outside_writer
     return other is not None and not other.instant.completed
 
 

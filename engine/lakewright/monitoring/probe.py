@@ -52,7 +52,7 @@ class StuckInstant:
 
 
 @dataclass(frozen=True, slots=True)
-class TableState:
+class TableFacts:
     """The checks need these facts from a table's own folder."""
 
     health: Health
@@ -75,10 +75,10 @@ class SourceLag:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """One probe found this at one time. With neither `state` nor `error`, there is no table yet."""
+    """One probe found this at one time. With neither `facts` nor `error`, there is no table yet."""
 
     at: datetime
-    state: TableState | None = None
+    facts: TableFacts | None = None
     error: str | None = None
     sources: dict[str, SourceLag] = field(default_factory=dict)
 
@@ -91,7 +91,7 @@ def probe_table(
     config: TableConfig, retention: Retention, alerts: AlertsConfig, rollbacks_until: str | None, now: datetime
 ) -> Steps[Observation]:
     """Yield ever fuller observations, so that a source which hangs does not hide what the table has said."""
-    state, checkpoints, timeout = None, dict[str, str](), alerts.check_timeout
+    facts, checkpoints, timeout = None, dict[str, str](), alerts.check_timeout
     yield Observation(now, error=_NO_ANSWER), timeout
     try:
         if table := open_if_created(config):
@@ -104,11 +104,11 @@ def probe_table(
                     checkpoints = dict(examination.snapshot.timeline.extra_metadata.checkpoints)
                     if any(source.kafka for source in config.sources.values()):
                         checkpoints[STREAMER] = streamer_checkpoint(examination.snapshot.timeline) or ""
-                    state = _table_state(table, examination, alerts.limits(config.name).stuck_after, rollbacks_until)
+                    facts = _table_facts(table, examination, alerts.limits(config.name).stuck_after, rollbacks_until)
     except Exception as error:  # whatever is wrong with one table, the others are checked
         yield Observation(now, error=cause_of(error)), timeout
         return
-    observation = Observation(now, state, sources=dict.fromkeys(config.sources, SourceLag(error=_NO_ANSWER)))
+    observation = Observation(now, facts, sources=dict.fromkeys(config.sources, SourceLag(error=_NO_ANSWER)))
     yield observation, timeout
     for name, source in config.sources.items():
         source_lag = _source_lag(config, source, checkpoints, table.read_side_file if table else _no_side_file)
@@ -116,15 +116,15 @@ def probe_table(
         yield observation, timeout
 
 
-def _table_state(
+def _table_facts(
     table: Table, examination: Examination, stuck_after: timedelta, rollbacks_until: str | None
-) -> TableState:
+) -> TableFacts:
     snapshot, now, health = examination.snapshot, examination.now, examination.health(stuck_after)
     timeline, zone, slices = snapshot.timeline, snapshot.properties.zone, snapshot.file_slices
     small = Counter(each.partition for each in slices if health.small_files and is_small(each, table.policy))
     checkpoints, outsiders = timeline.extra_metadata.checkpoints, Outsiders(timeline)
     with_quarantine = (name.removesuffix(SUFFIX) for name in checkpoints if name.endswith(SUFFIX))
-    return TableState(
+    return TableFacts(
         health=health,
         stuck=tuple(
             StuckInstant(
