@@ -1,9 +1,9 @@
-"""Makes another engine's table ours to change, in place. Only `hoodie.properties` is written."""
+"""`adopt` makes another engine's table ours to change, in place. It writes only `hoodie.properties`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lakewright.adoption import consequences
+from lakewright.adoption import effects
 from lakewright.adoption.entry import Entry, adopted_entry
 from lakewright.adoption.inspection import inspect
 from lakewright.adoption.job import by_present_name
@@ -17,13 +17,13 @@ from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, open_storage
 
-_CLEANING = "We clean as the project's `cleaning` says, by default down to 24 hours. Set it if readers need more."
-_UNASKED = "it was adopted for services alone"
+_CLEANING_NOTE = "We clean as the project's `cleaning` says, by default down to 24 hours. Set it if readers need more."
+_SERVICES_ONLY = "it was adopted for services alone"
 
 
 @dataclass(frozen=True, slots=True)
 class Adoption:
-    """What adopting a table does, or in a dry run would do."""
+    """This report says what adopting a table did or, in a dry run, would do."""
 
     location: str
     contract: TableContract
@@ -50,35 +50,37 @@ def adopt(
         options: The `hoodie.*` options of the job that writes it, for what a table does not record, such as its index.
         services_only: Compact, clean, cluster and archive it, but refuse to write rows.
     """
-    storage, given = open_storage(location, storage_options), by_present_name(options or {})
+    storage, job_options = open_storage(location, storage_options), by_present_name(options or {})
     snapshot = Snapshot.load(storage)
     old, where = snapshot.properties, storage.location
     checkpoint = streamer_checkpoint(snapshot.timeline)
     topic = offsets.topic if (offsets := TopicOffsets.parse(checkpoint or "")) else None
     if old.is_ours and not old.adopted:
-        entry = adopted_entry(old.name, where, old.contract, given, topic, writes=True)
+        entry = adopted_entry(old.name, where, old.contract, job_options, topic, writes=True)
         return Adoption(where, old.contract, entry, {}, notes=("We created this table, so it needs no adoption.",))
 
-    inspection = inspect(snapshot, given, services_only)
-    refusal = "; ".join(inspection.write_obstacles)
+    inspection = inspect(snapshot, job_options, services_only)
+    refusal = "; ".join(inspection.write_blockers)
     if refusal and not services_only:
         raise UnsupportedTableError(
             f"We cannot write the rows of {where} as its writer does: {refusal}. Nothing was changed. Give that job's "
             "options (--properties), adopt it for services alone (--services-only), or build a copy that we can write "
             "with `lakewright migrate`."
         )
-    refusal = refusal or _UNASKED * services_only
+    if services_only and not refusal:
+        refusal = _SERVICES_ONLY
     new = old.adopting(inspection.adopted.model_copy(update={"write_refusal": refusal}))
-    entry = adopted_entry(old.name, where, new.contract, given, topic, writes=not refusal)
-    for_spark = {} if old.adopted else consequences.write_options(new, given)  # the user may have removed some since
-    added = {name: value for name, value in new.values.items() if old.values.get(name) != value} | for_spark
+    entry = adopted_entry(old.name, where, new.contract, job_options, topic, writes=not refusal)
+    # Only the first adoption adds Spark's options, since the user may have removed some on purpose.
+    spark_options = {} if old.adopted else effects.write_options(new, job_options)
+    added = {name: value for name, value in new.values.items() if old.values.get(name) != value} | spark_options
     if not dry_run:
         with Committer(storage, clock or Clock(), TablePolicy().lock_expiry).locked():
             if load_properties(storage).version != old.version:
                 raise WriteConflictError(f"{where} was upgraded while we inspected it. Run this again.")
             update_properties(storage, added)
-    changes = consequences.changes(snapshot, new, for_spark, checkpoint)
-    notes = (*inspection.notes, *consequences.of_the_lock(new, given, for_spark))
+    changes = effects.changes(snapshot, new, spark_options, checkpoint)
+    notes = (*inspection.notes, *effects.locking_notes(new, job_options, spark_options))
     if not entry.cleaning:
-        notes += (_CLEANING,)
+        notes += (_CLEANING_NOTE,)
     return Adoption(where, new.contract, entry, added, tuple(changes), notes, refusal or None)

@@ -1,4 +1,4 @@
-"""A table's entry for the project file, from its contract and its former job's options."""
+"""A table's entry for the project file is made from its contract and its former job's options."""
 
 import re
 from collections.abc import Mapping
@@ -22,10 +22,11 @@ from lakewright.adoption.job import (
     RECORD_KEY_FIELDS,
     TABLE_TYPE,
     TIME_BASED,
-    Job,
+    JobOptions,
 )
 from lakewright.adoption.job_source import TOPIC, source_of
-from lakewright.adoption.no_effect import explained
+from lakewright.adoption.no_effect import explain_unused
+from lakewright.config.document import escape_variables
 from lakewright.config.table import TableContract
 from lakewright.schema.meta import STREAMER_COLUMNS
 
@@ -40,7 +41,7 @@ _KEPT_BY_ADOPTION = (
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """`settings` go under `tables`, by `name`. `cleaning` is a setting of the whole project."""
+    """An entry's `settings` go under `tables`, by its `name`. Its `cleaning` is a setting of the whole project."""
 
     name: str
     settings: dict[str, Any]
@@ -50,8 +51,8 @@ class Entry:
 
 
 def imported_entry(options: Mapping[str, str]) -> Entry:
-    """For a table that we will create."""
-    job = Job(options)
+    """Make the entry of a table that we will create."""
+    job = JobOptions(options)
     contract = job_table.contract_of(job)
     if path := job.location(_PATH):
         job.notes.append("If the table exists, give these options to `lakewright adopt`, which makes the entry fit it.")
@@ -62,32 +63,33 @@ def imported_entry(options: Mapping[str, str]) -> Entry:
 def adopted_entry(
     name: str, location: str, contract: TableContract, options: Mapping[str, str], topic: str | None, writes: bool
 ) -> Entry:
-    """`topic` is that of Hudi Streamer's checkpoint."""
-    job = Job({TOPIC: topic, **options} if topic and writes else options)
+    """Make the entry of an existing table. `topic` is the one that Hudi Streamer's checkpoint names."""
+    job = JobOptions({TOPIC: topic, **options} if topic and writes else options)
     job.take(*(option for option in options if option.startswith(_KEPT_BY_ADOPTION)))
     if topic and job.options.get(TOPIC, topic) != topic:
         job.notes.append(
             f"The table's checkpoint is in the topic {topic}, not the job's, which is read from its start."
         )
-    path = re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", location)
+    path = escape_variables(location)
     return _entry(
         name, {"path": path, **_contract_settings(contract), "version": contract.version}, job, contract, writes
     )
 
 
-def _entry(name: str, settings: dict[str, Any], job: Job, contract: TableContract, writes: bool) -> Entry:
+def _entry(name: str, settings: dict[str, Any], job: JobOptions, contract: TableContract, writes: bool) -> Entry:
     is_debezium = not set(STREAMER_COLUMNS).isdisjoint(contract.ordering)
     sources = source_of(job, is_debezium) if writes else {}
     if not contract.ordering and any(each.get("format") in ("debezium", "dms") for each in sources.values()):
         settings |= {"ordering": [], "merge": contract.merge}  # or such a source would order it by its own positions
-    more = {"catalog": job_table.catalog_of(job), "sources": sources}
-    settings |= job_table.policy_of(job) | {key: value for key, value in more.items() if value}
+    connections = {"catalog": job_table.catalog_of(job), "sources": sources}
+    settings |= job_table.policy_of(job) | {key: value for key, value in connections.items() if value}
     cleaning = job_table.cleaning_of(job)
     name = re.sub(r"[^A-Za-z0-9_]+", "_", name)[:128] or "table"
-    return Entry(name, settings, cleaning, explained(job.unused), tuple(job.notes))
+    return Entry(name, settings, cleaning, explain_unused(job.unused), tuple(job.notes))
 
 
 def _contract_settings(contract: TableContract) -> dict[str, Any]:
+    """Write a contract as a person would: no default but `type`, and no list around a single name."""
     settings = contract.model_dump(mode="json", exclude_defaults=True) | {
         "type": contract.type,
         "merge": contract.merge,

@@ -1,11 +1,17 @@
-"""Decides what we would record of another engine's table. It reads, and changes nothing."""
+"""An inspection decides what we would record of another engine's table. It reads, and changes nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lakewright.adoption import obstacles
-from lakewright.adoption.evidence import Evidence, examine
-from lakewright.adoption.indexes import Buckets, has_buckets, index_in_metadata, is_global, shares_buckets
+from lakewright.adoption import compatibility
+from lakewright.adoption.indexes import (
+    BucketInference,
+    Hashing,
+    has_buckets,
+    has_non_blocking_ids,
+    index_in_metadata,
+    is_global,
+)
 from lakewright.adoption.job import (
     BUCKET_COLUMNS,
     BUCKETS,
@@ -18,114 +24,133 @@ from lakewright.adoption.job import (
     by_present_name,
     whole_number,
 )
-from lakewright.adoption.merging import merging_of, unrecorded
+from lakewright.adoption.merge_rule import infer_merge, unrecorded_merge_options
+from lakewright.adoption.row_scan import RowFindings, scan_rows
 from lakewright.config.conventions import Conventions
 from lakewright.errors import ConfigError, UnsupportedTableError
 from lakewright.format.adopted import Adopted
 from lakewright.format.merge_settings import names_in
 from lakewright.schema.meta import RECORD_KEY
+from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
-_REMEMBERED = (INDEX, BUCKETS, BUCKET_COLUMNS, PARTITION_FIELDS, TIME_BASED, "hoodie.index.class")
+_JOB_ONLY_OPTIONS = (INDEX, BUCKETS, BUCKET_COLUMNS, PARTITION_FIELDS, TIME_BASED, "hoodie.index.class")
 # A job that disagrees with the table on one of these is some other table's.
-_DEFINING = (RECORD_KEY_FIELDS, PARTITION_FIELDS)
+_IDENTIFYING_OPTIONS = (RECORD_KEY_FIELDS, PARTITION_FIELDS)
 
 
 @dataclass
 class Inspection:
     adopted: Adopted
-    write_obstacles: list[str]
+    write_blockers: list[str]
     notes: list[str] = field(default_factory=list)
 
 
 def inspect(snapshot: Snapshot, given: Mapping[str, str], services_only: bool) -> Inspection:
-    """`given` are the options of the table's job. Raise UnsupportedTableError if not even services can run."""
+    """Infer the table's settings, with the help of the options that are `given` for its job.
+
+    Raise UnsupportedTableError if not even services can run on it.
+    """
     earlier = snapshot.properties.adopted
     given = {**(earlier.options if earlier else {}), **given}
-    options = _options(snapshot, given)
-    remembered = {name: value for name, value in given.items() if name.startswith(_REMEMBERED)}
-    remembered |= unrecorded(snapshot.properties, snapshot.schema, given)
-    snapshot = _as_if(snapshot, Adopted(options=remembered))
-    if reasons := list(obstacles.to_any_change(snapshot, options)):
+    options = _effective_options(snapshot, given)
+    to_record = {name: value for name, value in given.items() if name.startswith(_JOB_ONLY_OPTIONS)}
+    to_record |= unrecorded_merge_options(snapshot.properties, snapshot.schema, given)
+    snapshot = _as_if_adopted(snapshot, Adopted(options=to_record))
+    _require_supported(snapshot, options)
+
+    properties, slices = snapshot.properties, snapshot.latest_slices
+    merge = infer_merge(properties.merging, snapshot.schema)
+    adopted = Adopted(
+        key=names_in(properties.values, "hoodie.table.recordkey.fields") or (RECORD_KEY,), ordering=merge.ordering
+    )
+    contract = properties.adopting(adopted).contract
+    blockers = list(compatibility.write_blockers(snapshot, contract, options))
+    index = "BUCKET" if has_buckets(slices, options) else options.get(INDEX, "").upper() or index_in_metadata(snapshot)
+    buckets = BucketInference(contract, options) if index == "BUCKET" else None
+
+    # What an earlier adoption learnt still holds, unless that one left the table's rows to its job.
+    known = earlier.conventions if earlier and not earlier.write_refusal else None
+    findings = RowFindings(dict(known or {}))
+    if not blockers and (buckets or not services_only):
+        findings = scan_rows(snapshot, contract, options, findings.conventions, buckets, is_global(index))
+    blockers += findings.blockers
+    if findings.cross_partition_key and is_global(index):
+        if INDEX in options:
+            blockers.append(
+                f"its index is global, yet the key {findings.cross_partition_key!r:.80} is in several partitions"
+            )
+        index = options.get(INDEX, "")
+
+    conventions = findings.conventions | merge.conventions
+    if properties.partitioning.dropped:
+        conventions["dropped_columns"] = contract.partition_columns
+    is_table_wide = not buckets and (is_global(index) or not contract.partition_by)
+    settings: dict[str, object] = {"merge": merge.rule, "key_scope": "table" if is_table_wide else "partition"}
+    settings |= {"buckets": None, "concurrency": "optimistic"}
+    if buckets:
+        settings["buckets"], hashing = _bucket_layout(buckets, slices, options, blockers)
+        conventions |= hashing._asdict() if hashing else {}
+        if hashing and not blockers:
+            to_record |= {BUCKETS: str(settings["buckets"]), BUCKET_COLUMNS: ",".join(hashing.bucket_columns)}
+        if has_non_blocking_ids(slices) or options.get(CONCURRENCY, "").upper().startswith("NON_BLOCKING"):
+            if merge.rule == "partial":
+                blockers.append("its writers fill in columns without blocking each other, which ours cannot")
+            else:
+                settings["concurrency"] = "non_blocking"
+    update = {
+        "version": contract.version,
+        "settings": settings,
+        "conventions": Conventions(**conventions),
+        "options": to_record | ({INDEX: index} if index else {}),
+    }
+    adopted = adopted.model_copy(update=update)
+    notes = [] if services_only else list(_notes(_as_if_adopted(snapshot, adopted), options, index, findings))
+    return Inspection(adopted, blockers, notes)
+
+
+def _bucket_layout(
+    buckets: BucketInference, slices: Sequence[FileSlice], options: Mapping[str, str], blockers: list[str]
+) -> tuple[int, Hashing | None]:
+    """Return the number of buckets and the hashing. If the rows do not tell, add the reason to `blockers`."""
+    conclusion = buckets.conclusion()
+    if not isinstance(conclusion, str):
+        return conclusion
+    blockers.append(conclusion)
+    # Services need only know that there are buckets.
+    return whole_number(options, BUCKETS) or len({each.file_id[:8] for each in slices}) or 1, None
+
+
+def _require_supported(snapshot: Snapshot, options: Mapping[str, str]) -> None:
+    if reasons := list(compatibility.unsupported_features(snapshot, options)):
         raise UnsupportedTableError(
             f"{snapshot.storage.location} cannot be adopted: {'; '.join(reasons)}. Nothing was changed. "
             "It can be read, and `lakewright migrate` builds a copy that we can write."
         )
 
-    properties, slices = snapshot.properties, snapshot.latest_slices
-    merging = merging_of(properties.merging, snapshot.schema)
-    adopted = Adopted(
-        key=names_in(properties.values, "hoodie.table.recordkey.fields") or (RECORD_KEY,), ordering=merging.ordering
-    )
-    contract = properties.adopting(adopted).contract
-    faults = list(obstacles.to_writes(snapshot, contract, options))
-    index = "BUCKET" if has_buckets(slices, options) else options.get(INDEX, "").upper() or index_in_metadata(snapshot)
-    buckets = Buckets(contract, options) if index == "BUCKET" else None
-    known = earlier.conventions if earlier and not earlier.write_refusal else None
-    evidence = Evidence(dict(known or {}))
-    if not faults and (buckets or not services_only):
-        evidence = examine(snapshot, contract, options, evidence.conventions, buckets, is_global(index))
-    faults += evidence.faults
-    if evidence.shared_key and is_global(index):
-        if INDEX in options:
-            faults.append(f"its index is global, yet the key {evidence.shared_key!r:.80} is in several partitions")
-        index = options.get(INDEX, "")
 
-    conventions = evidence.conventions | merging.conventions
-    if properties.partitioning.dropped:
-        conventions["dropped_columns"] = contract.partition_columns
-    is_table_wide = not buckets and (is_global(index) or not contract.partition_by)
-    settings: dict[str, object] = {"merge": merging.merge, "key_scope": "table" if is_table_wide else "partition"}
-    settings |= {"buckets": None, "concurrency": "optimistic"}
-    if buckets:
-        if isinstance(found := buckets.settled(), str):
-            faults.append(found)
-            # Services need only know that there are buckets.
-            settings["buckets"] = whole_number(options, BUCKETS) or len({each.file_id[:8] for each in slices}) or 1
-        else:
-            settings["buckets"], hashing = found
-            conventions |= hashing._asdict()
-            remembered |= (
-                {BUCKETS: str(found[0]), BUCKET_COLUMNS: ",".join(hashing.bucket_columns)} if not faults else {}
-            )
-        if shares_buckets(slices) or options.get(CONCURRENCY, "").upper().startswith("NON_BLOCKING"):
-            settings["concurrency"] = "non_blocking"
-            if merging.merge == "partial":
-                settings["concurrency"] = "optimistic"
-                faults.append("its writers fill in columns without blocking each other, which ours cannot")
-    update = {
-        "version": contract.version,
-        "settings": settings,
-        "conventions": Conventions(**conventions),
-        "options": remembered | ({INDEX: index} if index else {}),
-    }
-    adopted = adopted.model_copy(update=update)
-    notes = [] if services_only else list(_notes(_as_if(snapshot, adopted), options, index, evidence))
-    return Inspection(adopted, faults, notes)
-
-
-def _as_if(snapshot: Snapshot, adopted: Adopted) -> Snapshot:
+def _as_if_adopted(snapshot: Snapshot, adopted: Adopted) -> Snapshot:
     return replace(snapshot, properties=snapshot.properties.adopting(adopted))
 
 
-def _options(snapshot: Snapshot, given: Mapping[str, str]) -> dict[str, str]:
-    """What the table records, and the job's options where it records nothing."""
+def _effective_options(snapshot: Snapshot, given: Mapping[str, str]) -> dict[str, str]:
+    """Combine what the table records with the job's options, which count where it records nothing."""
     recorded = by_present_name(snapshot.properties.values)
-    for name in filter(given.__contains__, _DEFINING):
+    for name in filter(given.__contains__, _IDENTIFYING_OPTIONS):
         ours, theirs = ([each.partition(":")[0] for each in names_in(side, name)] for side in (recorded, given))
         if ours != theirs:
             raise ConfigError(
                 f"The options give {name}={given[name]:.200}, but {snapshot.storage.location} has "
                 f"{','.join(ours) or 'none'}. Give the options of the job that writes this table."
             )
-    of_the_job = {name: value for name, value in given.items() if name.startswith(_REMEMBERED)}
+    of_the_job = {name: value for name, value in given.items() if name.startswith(_JOB_ONLY_OPTIONS)}
     return {**given, **recorded, **of_the_job}
 
 
-def _notes(snapshot: Snapshot, options: Mapping[str, str], index: str, evidence: Evidence) -> Iterator[str]:
-    """What we assumed, and where our writes will differ from the job's."""
+def _notes(snapshot: Snapshot, options: Mapping[str, str], index: str, findings: RowFindings) -> Iterator[str]:
+    """Say what we assumed, and where our writes will differ from the job's."""
     contract, properties = snapshot.contract, snapshot.properties
-    if contract.partition_by and INDEX not in options and index in ("", "BLOOM") and not evidence.shared_key:
+    if contract.partition_by and INDEX not in options and index in ("", "BLOOM") and not findings.cross_partition_key:
         yield (
             "The table does not record its index. We take a key to be unique within its partition, as Spark does by "
             f"default. If the job's index is global, give its {INDEX}."

@@ -1,4 +1,4 @@
-"""The options of the job that wrote a table, under their present names."""
+"""The job that wrote a table has options, many of which Hudi has renamed. We use their present names."""
 
 import re
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ def present_name(name: str) -> str:
 
 
 def by_present_name(options: Mapping[str, object]) -> dict[str, str]:
-    """As in Hudi, an option's present name beats its old one. An empty value is none."""
+    """Rename the options. As in Hudi, the present name beats an old one, and an empty value counts as unset."""
     texts = {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in options.items()}
     old_first = sorted(texts, key=lambda name: present_name(name) == name)
     return {present_name(name): texts[name].strip() for name in old_first if texts[name].strip()}
@@ -73,8 +73,8 @@ def whole_number(options: Mapping[str, str], name: str) -> int | None:
     return int(text)
 
 
-class Job:
-    """Keeps track of the options that were put to use, and of what the user should know about them."""
+class JobOptions:
+    """This hands out a job's options, and keeps track of which were used and of what the user should know."""
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.options = options
@@ -82,12 +82,12 @@ class Job:
         self._used: set[str] = set()
 
     def take(self, *names: str) -> str:
-        """The first of them that is set, or empty text."""
+        """Return the first of these options that is set, or empty text, and mark them all as used."""
         self._used.update(names)
         return next((self.options[name] for name in names if name in self.options), "")
 
     def location(self, name: str) -> str:
-        """Less the keys that an old S3 URL may hold."""
+        """Return a location without the access keys that an old S3 URL may hold."""
         return re.sub(r"^(\w+://)[^:/@]*:[^@]*@", r"\1", self.take(name))
 
     def number(self, *names: str) -> int | None:
@@ -95,7 +95,7 @@ class Job:
         return next((whole_number(self.options, name) for name in names if name in self.options), None)
 
     def limit(self, *names: str) -> int | None:
-        """To Hudi -1 is the same as 0, and Java's largest number is no limit."""
+        """Return a limit. To Hudi -1 is the same as 0, and Java's largest number means that there is none."""
         text = self.take(*names)
         return 0 if text == "-1" else None if text == str(2**63 - 1) else self.number(*names)
 

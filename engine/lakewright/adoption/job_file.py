@@ -1,6 +1,6 @@
-"""Reads a job's options: a properties file with its includes, `spark-defaults.conf`, or Hudi Streamer's command line.
+"""A job's options come from a properties file, `spark-defaults.conf`, or Hudi Streamer's command line.
 
-No message here quotes a line, which may hold a password.
+Files are UTF-8, as Hudi reads them. No message here quotes a line, which may hold a password.
 """
 
 import re
@@ -32,11 +32,11 @@ _OPTION_OF_ARGUMENT = {
 }
 _COMMAND = re.compile(r"\s*(--[a-z]|\S*spark-submit\s)")
 _LOGICAL_LINE = re.compile(r"[ \t]*[#!].*|(?:\\.|\\\n|[^\\\n])+")
-_TABLES = "hoodie.streamer.ingestion."
+_MULTI_TABLE_PREFIX = "hoodie.streamer.ingestion."
 
 
 def read_job(file: Path) -> dict[str, str]:
-    """Later lines win, and a command line's own options win over its `--props` file's."""
+    """Read one job's options. Later lines win, and a command line's own options win over its `--props` file's."""
     options = by_present_name(dict(_Reader().options(file, ())))
     if not any(name.startswith(("hoodie.", "--")) for name in options):
         raise ConfigError(
@@ -46,17 +46,19 @@ def read_job(file: Path) -> dict[str, str]:
 
 
 def read_jobs(file: Path) -> list[dict[str, str]]:
-    """One for each table: the multi-table Hudi Streamer lays a file for each over the common one."""
+    """Read the options of each table. The multi-table Hudi Streamer lays a file for each over the common one."""
     common = read_job(file)
-    own = {name: value for name, value in common.items() if not name.startswith(_TABLES)}
+    shared = {name: value for name, value in common.items() if not name.startswith(_MULTI_TABLE_PREFIX)}
     jobs = []
-    for table in filter(None, map(str.strip, common.get(f"{_TABLES}tablesToBeIngested", "").split(","))):
+    for table in filter(None, map(str.strip, common.get(f"{_MULTI_TABLE_PREFIX}tablesToBeIngested", "").split(","))):
         database, _, name = table.rpartition(".")
         database = database or "default"
-        path = common.get(f"{_TABLES}{database}.{name}.configFile", f"{database}_{name}_config.properties")
-        job = own | {"hoodie.table.name": name} | read_job(_beside(file, path))
+        path = common.get(f"{_MULTI_TABLE_PREFIX}{database}.{name}.configFile", f"{database}_{name}_config.properties")
+        job = shared | {"hoodie.table.name": name} | read_job(_resolve_include(file, path))
         prefix = job.pop("--base-path-prefix", None)
-        if location := job.pop(f"{_TABLES}targetBasePath", prefix and f"{prefix.rstrip('/')}/{database}/{name}"):
+        if location := job.pop(
+            f"{_MULTI_TABLE_PREFIX}targetBasePath", prefix and f"{prefix.rstrip('/')}/{database}/{name}"
+        ):
             job["hoodie.base.path"] = location
         jobs.append(job)
     return jobs or [common]
@@ -64,16 +66,16 @@ def read_jobs(file: Path) -> list[dict[str, str]]:
 
 class _Reader:
     def __init__(self) -> None:
-        self._files = 0
+        self._files_read = 0
 
     def options(self, file: Path, includers: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
-        self._files += 1
-        if file.resolve() in includers or self._files > MAX_FILES:
+        self._files_read += 1
+        if file.resolve() in includers or self._files_read > MAX_FILES:
             raise ConfigError(f"{file} includes itself, or is among over {MAX_FILES} included files. Take it out.")
         for line in _LOGICAL_LINE.findall(_read_text(file, includers)):
-            for name, value in _arguments(line, file) if _COMMAND.match(line) else _properties(line):
+            for name, value in _parse_arguments(line, file) if _COMMAND.match(line) else _parse_properties(line):
                 if name in ("include", "--props"):
-                    yield from self.options(_beside(file, value.strip()), (*includers, file.resolve()))
+                    yield from self.options(_resolve_include(file, value.strip()), (*includers, file.resolve()))
                 else:
                     yield name, value
 
@@ -95,19 +97,19 @@ def _read_text(file: Path, includers: tuple[Path, ...]) -> str:
     return "".join(line.rstrip(" \t") + "\n" for line in text.split("\n"))
 
 
-def _beside(file: Path, named: str) -> Path:
-    """A job names its files where the cluster has them. Here a copy stands in, in the same folder as `file`."""
+def _resolve_include(file: Path, named: str) -> Path:
+    """Find a file that the job names by its place on the cluster. A copy in the folder of `file` stands in for it."""
     path = file.parent / re.sub(r"^file:(//)?", "", named.replace("\0", ""))
     return path if "://" not in named.removeprefix("file://") and path.is_file() else file.parent / path.name
 
 
-def _properties(line: str) -> list[tuple[str, str]]:
+def _parse_properties(line: str) -> list[tuple[str, str]]:
     # Hudi Streamer knows no escapes, so its files may hold a lone `\u`.
     line = re.sub(r"\\(\\|u(?![0-9a-fA-F]{4}))", lambda match: "\\\\" + match[1].strip("\\"), line)
     return list(javaproperties.loads(line).items())
 
 
-def _arguments(line: str, file: Path) -> list[tuple[str, str]]:
+def _parse_arguments(line: str, file: Path) -> list[tuple[str, str]]:
     try:
         words = shlex.split(line.replace("\\\n", " "), comments=True)
     except ValueError:

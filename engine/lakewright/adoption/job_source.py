@@ -1,9 +1,9 @@
-"""Hudi Streamer's source as one of ours. No secret is copied: a variable takes its place."""
+"""Hudi Streamer's source becomes one of ours. No secret is copied: a variable takes its place."""
 
 import re
 from typing import Any
 
-from lakewright.adoption.job import PAYLOAD, Job, is_on
+from lakewright.adoption.job import PAYLOAD, JobOptions, is_on
 
 _SOURCE = "hoodie.streamer.source."
 TOPIC = f"{_SOURCE}kafka.topic"
@@ -13,19 +13,21 @@ _SAME_IN_LIBRDKAFKA = ("security.protocol", "sasl.mechanism", "ssl.endpoint.iden
 _KNOWN_TRANSFORMERS = ("SqlQueryBasedTransformer", "AWSDmsTransformer")
 
 
-def source_of(job: Job, is_debezium: bool) -> dict[str, Any]:
-    """The entry's `sources`, or nothing."""
-    kind = job.options.get("--source-class", "").rpartition(".")[2]
-    stated = next((name for word, name in _FORMAT_OF_CLASS.items() if word in kind), None)
+def source_of(job: JobOptions, is_debezium: bool) -> dict[str, Any]:
+    """Return the entry's `sources`, which are empty if we have no source like the job's."""
+    source_class = job.options.get("--source-class", "").rpartition(".")[2]
+    class_format = next((name for word, name in _FORMAT_OF_CLASS.items() if word in source_class), None)
     transformers = job.options.get("--transformer-class", "")
-    if TOPIC in job.options and (not kind or (stated and "DFS" not in kind)):
+    if TOPIC in job.options and (not source_class or (class_format and "DFS" not in source_class)):
         is_debezium = is_debezium or "Debezium" in job.options.get(PAYLOAD, "")
-        name, source = "stream", _topic(job, "debezium" if is_debezium else stated)
-    elif f"{_SOURCE}dfs.root" in job.options and (not kind or (stated not in (None, "avro") and "DFS" in kind)):
+        name, source = "stream", _kafka_source(job, "debezium" if is_debezium else class_format)
+    elif f"{_SOURCE}dfs.root" in job.options and (
+        not source_class or (class_format not in (None, "avro") and "DFS" in source_class)
+    ):
         is_dms = "AWSDms" in job.options.get(PAYLOAD, "") + transformers
-        name, source = "files", _files(job, "dms" if is_dms else stated)
+        name, source = "files", _files_source(job, "dms" if is_dms else class_format)
     else:
-        if kind:
+        if source_class:
             job.notes.append("We have no source like the job's, so the entry has none.")
         return {}
     job.take("--source-class", "--transformer-class")
@@ -37,7 +39,7 @@ def source_of(job: Job, is_debezium: bool) -> dict[str, Any]:
     return {name: source}
 
 
-def _files(job: Job, format: str | None) -> dict[str, Any]:
+def _files_source(job: JobOptions, format: str | None) -> dict[str, Any]:
     root = job.location(f"{_SOURCE}dfs.root").rstrip("/")
     source: dict[str, Any] = {"files": f"{root}/**/*", "format": format, "max_batch_size": job.limit("--source-limit")}
     if format == "csv":
@@ -45,7 +47,7 @@ def _files(job: Job, format: str | None) -> dict[str, Any]:
     return {name: value for name, value in source.items() if value}
 
 
-def _topic(job: Job, format: str | None) -> dict[str, Any]:
+def _kafka_source(job: JobOptions, format: str | None) -> dict[str, Any]:
     servers = re.sub(r"[^,]*@", "", job.take("bootstrap.servers"))
     kafka = {
         "bootstrap_servers": servers or "${KAFKA_BOOTSTRAP_SERVERS}",
@@ -68,7 +70,7 @@ def _topic(job: Job, format: str | None) -> dict[str, Any]:
     return {name: value for name, value in source.items() if value}
 
 
-def _client_properties(job: Job) -> dict[str, str]:
+def _client_properties(job: JobOptions) -> dict[str, str]:
     properties = {name: job.take(name) for name in _SAME_IN_LIBRDKAFKA if name in job.options}
     if login := job.take("sasl.jaas.config"):
         if re.search(r"(Plain|Scram)LoginModule", login):
@@ -85,12 +87,12 @@ def _client_properties(job: Job) -> dict[str, str]:
     return properties
 
 
-def _registry(job: Job) -> dict[str, str] | str:
+def _registry(job: JobOptions) -> dict[str, str] | str:
     given = job.take("schema.registry.url", "hoodie.streamer.schemaprovider.registry.url")
-    bare = re.sub(r"(?s)(?<=://).*@", "", given)
-    url = re.split(r"/subjects/|[?#,]", bare)[0]
+    without_login = re.sub(r"(?s)(?<=://).*@", "", given)
+    url = re.split(r"/subjects/|[?#,]", without_login)[0]
     login = job.take("basic.auth.user.info", "schema.registry.basic.auth.user.info", "basic.auth.credentials.source")
-    if url and (login or bare != given):
+    if url and (login or without_login != given):
         return {"url": url, "username": "${SCHEMA_REGISTRY_USERNAME}", "password": "${SCHEMA_REGISTRY_PASSWORD}"}
     if url and job.take("bearer.auth.token"):
         return {"url": url, "token": "${SCHEMA_REGISTRY_TOKEN}"}

@@ -1,4 +1,4 @@
-"""A job's options as our settings: the contract, the policy, cleaning and the catalog."""
+"""A job's options become our settings: the contract, the policy, cleaning and the catalog."""
 
 import re
 from typing import Any
@@ -17,9 +17,9 @@ from lakewright.adoption.job import (
     RECORD_KEY_FIELDS,
     TABLE_TYPE,
     TIME_BASED,
-    Job,
+    JobOptions,
 )
-from lakewright.adoption.merging import merging_of
+from lakewright.adoption.merge_rule import infer_merge
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError
 from lakewright.format.merge_settings import MergeSettings
@@ -33,8 +33,8 @@ _RETENTIONS = {
 }
 
 
-def contract_of(job: Job) -> TableContract:
-    """Of a new table that behaves as the job's does."""
+def contract_of(job: JobOptions) -> TableContract:
+    """Return the contract of a new table that behaves as the job's does."""
     if not (key := job.names(RECORD_KEY_FIELDS)):
         raise ConfigError(f"The options name no key. Add {RECORD_KEY_FIELDS}, or give them to `lakewright adopt`.")
     stated = {
@@ -42,7 +42,7 @@ def contract_of(job: Job) -> TableContract:
         PAYLOAD: job.take(PAYLOAD),
         "hoodie.record.merge.mode": job.take(MERGE_MODE),
     }
-    merging = merging_of(MergeSettings.of("The job", 9, {name: value for name, value in stated.items() if value}))
+    merging = infer_merge(MergeSettings.of("The job", 9, {name: value for name, value in stated.items() if value}))
     index, partition_by = job.take(INDEX).upper(), _partition_by(job)
     buckets = (job.number(BUCKETS) or 256) if index == "BUCKET" else None
     is_non_blocking = job.take(CONCURRENCY).upper().startswith("NON_BLOCKING")
@@ -52,7 +52,7 @@ def contract_of(job: Job) -> TableContract:
         ordering=BINLOG_COLUMNS if merging.ordering == (BINLOG_SEQUENCE,) else merging.ordering,  # as in version 9
         partition_by=partition_by,
         type=job.take(TABLE_TYPE).lower() or None,
-        merge=merging.merge,
+        merge=merging.rule,
         key_scope="table" if not buckets and (is_global(index) or not partition_by) else "partition",
         buckets=buckets,
         concurrency="non_blocking" if is_non_blocking else None,
@@ -60,7 +60,7 @@ def contract_of(job: Job) -> TableContract:
     )
 
 
-def _partition_by(job: Job) -> list[str]:
+def _partition_by(job: JobOptions) -> list[str]:
     generator, entries = job.take(KEY_GENERATOR_TYPE, KEY_GENERATOR).upper(), []
     for name, _, kind in (entry.partition(":") for entry in job.names(PARTITION_FIELDS)):
         if "TIMESTAMP" in (kind.upper() or generator):
@@ -73,7 +73,7 @@ def _partition_by(job: Job) -> list[str]:
     return [] if "NONPARTITION" in generator.replace("_", "") else entries
 
 
-def policy_of(job: Job) -> dict[str, Any]:
+def policy_of(job: JobOptions) -> dict[str, Any]:
     def duration(name: str, unit: str) -> str | None:
         count = job.number(name)
         return None if not count else f"{count}{unit}" if count < 10**5 or unit != "s" else f"{count // 3600}h"
@@ -84,8 +84,8 @@ def policy_of(job: Job) -> dict[str, Any]:
         job.notes.append("The job chooses which partitions may expire. `partition_ttl` is for all, so we left it out.")
         expires = False
     policy = {
-        "max_file_size": _size(job.number("hoodie.parquet.max.file.size")),
-        "small_file_limit": _size(job.limit("hoodie.parquet.small.file.limit")),
+        "max_file_size": _size_setting(job.number("hoodie.parquet.max.file.size")),
+        "small_file_limit": _size_setting(job.limit("hoodie.parquet.small.file.limit")),
         "compact_after_commits": job.number("hoodie.compact.inline.max.delta.commits"),
         "compact_after": duration("hoodie.compact.inline.max.delta.seconds", "s"),
         "sort_by": job.names("hoodie.clustering.plan.strategy.sort.columns") or None,
@@ -101,12 +101,12 @@ def policy_of(job: Job) -> dict[str, Any]:
     return {name: value for name, value in policy.items() if value is not None}
 
 
-def _size(count: int | None) -> int | str | None:
+def _size_setting(count: int | None) -> int | str | None:
     return f"{count >> 20}MiB" if count and not count % 2**20 else count
 
 
-def cleaning_of(job: Job) -> dict[str, Any]:
-    """As in Hudi, a count that is given alone implies its policy."""
+def cleaning_of(job: JobOptions) -> dict[str, Any]:
+    """Return the project's `cleaning`. As in Hudi, a count that is given alone implies its policy."""
     if job.options.get("hoodie.clean.automatic", "").lower() == "false":
         job.notes.append("The job does not clean, but our nightly cleaning will. Set `cleaning` to keep enough.")
     implied = next((policy for policy, (_, option, _) in _RETENTIONS.items() if option in job.options), "")
@@ -119,7 +119,7 @@ def cleaning_of(job: Job) -> dict[str, Any]:
     return {name: f"{count}h" if name == "retain" else count}
 
 
-def catalog_of(job: Job) -> dict[str, str]:
+def catalog_of(job: JobOptions) -> dict[str, str]:
     switches = ("hoodie.datasource.meta.sync.enable", f"{_SYNC}enable")
     if not any(job.take(name).lower() == "true" for name in switches):
         return {}

@@ -1,4 +1,4 @@
-"""Why an option of Hudi's has no effect here."""
+"""Many of Hudi's options have no effect here, each for a reason that the user is told."""
 
 import re
 from collections.abc import Iterable
@@ -27,8 +27,8 @@ _REASONS = {
 }
 
 
-def explained(names: Iterable[str]) -> dict[str, str]:
-    """Each option with the reason. Never its value."""
+def explain_unused(names: Iterable[str]) -> dict[str, str]:
+    """Map each option's name to the reason. Values are never shown."""
     names = list(names)
     found = {
         name: next((reason for start, reason in _REASONS.items() if re.match(start, name)), "we have no such setting")

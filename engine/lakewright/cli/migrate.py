@@ -73,10 +73,10 @@ def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> list[str]:
 
 
 def _path_line(location: str, project_folder: Path) -> str:
-    """Quoted unless YAML is sure to read it as this text."""
-    inside = Path(location).is_relative_to(project_folder)
-    path = f"./{Path(location).relative_to(project_folder)}" if inside else location
-    path = re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", path)
-    return (
-        f"path: {path if re.fullmatch(r'(s3a?://)?[A-Za-z0-9_./-]+', path) else json.dumps(path, ensure_ascii=False)}"
-    )
+    """Write the project file's `path` line, in quotes unless YAML is sure to read it as this text."""
+    from lakewright.config.document import escape_variables
+
+    is_inside = Path(location).is_relative_to(project_folder)
+    path = escape_variables(f"./{Path(location).relative_to(project_folder)}" if is_inside else location)
+    is_plain = re.fullmatch(r"(s3a?://)?[A-Za-z0-9_./-]+", path)
+    return f"path: {path if is_plain else json.dumps(path, ensure_ascii=False)}"

@@ -61,6 +61,11 @@ def read_document(file: Path) -> dict[str, Any]:
     return document
 
 
+def escape_variables(text: str) -> str:
+    """Write text so that a project file reads it back unchanged, even if it holds something like `${NAME}`."""
+    return re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", text)
+
+
 def expand(document: dict[str, Any], file: Path) -> tuple[dict[str, Any], dict[Place, str]]:
     """Fill in the variables, and say where one is not set. A variable's value is never read as YAML."""
     unset: dict[Place, str] = {}

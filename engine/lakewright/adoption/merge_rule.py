@@ -1,4 +1,4 @@
-"""A table's payload class or merge mode, as our merge rule."""
+"""A table's payload class or merge mode is translated into our merge rule."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,17 +15,19 @@ _LATEST_WINS = "org.apache.hudi.common.model.OverwriteWithLatestAvroPayload"
 
 
 @dataclass(frozen=True, slots=True)
-class Merging:
-    merge: str
+class InferredMerge:
+    rule: str
     ordering: tuple[str, ...]
     conventions: dict[str, object] = field(default_factory=dict)
 
 
-def unrecorded(properties: TableProperties, schema: pa.Schema, given: Mapping[str, str]) -> dict[str, str]:
-    """The job's options on merging that the table may lack, under the names that it would have for them."""
+def unrecorded_merge_options(
+    properties: TableProperties, schema: pa.Schema, given: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the job's merge options that the table may lack, under the names that it would have for them."""
     # A copy-on-write table leaves merging to its writer, so version 6 does not record how it is done.
-    is_silent = properties.version < 8 and properties.contract.type == "copy_on_write"
-    found = _rule(schema, given) if is_silent else {}
+    is_unrecorded = properties.version < 8 and properties.contract.type == "copy_on_write"
+    found = _writer_merge_options(schema, given) if is_unrecorded else {}
     payload = (found | by_present_name(properties.values)).get(PAYLOAD, "")
     if payload.rpartition(".")[2] in ("", "DefaultHoodieRecordPayload"):  # the others ignore a marker
         names = {f"hoodie.record.merge.property.{name}": name for name in DELETE_MARKER}
@@ -34,7 +36,7 @@ def unrecorded(properties: TableProperties, schema: pa.Schema, given: Mapping[st
     return found
 
 
-def _rule(schema: pa.Schema, given: Mapping[str, str]) -> dict[str, str]:
+def _writer_merge_options(schema: pa.Schema, given: Mapping[str, str]) -> dict[str, str]:
     found = {name: given[name] for name in (PAYLOAD, ORDERING, MERGER) if name in given}
     if given.get(MERGE_MODE, "").upper() == "COMMIT_TIME_ORDERING":
         found.setdefault(PAYLOAD, _LATEST_WINS)
@@ -43,18 +45,18 @@ def _rule(schema: pa.Schema, given: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def merging_of(settings: MergeSettings, schema: pa.Schema | None = None) -> Merging:
-    def present(names: tuple[str, ...]) -> tuple[str, ...]:
+def infer_merge(settings: MergeSettings, schema: pa.Schema | None = None) -> InferredMerge:
+    def existing(names: tuple[str, ...]) -> tuple[str, ...]:
         # Older writers record their default, `ts`, even when the table has no such column.
         return tuple(name for name in names if schema is None or name.partition(".")[0] in schema.names)
 
-    ordering = present(settings.ordering)
-    declared = present(settings.declared_ordering)
+    ordering = existing(settings.ordering)
+    declared = existing(settings.declared_ordering)
     conventions: dict[str, object] = {"by_binlog": settings.by_binlog}
-    if settings.delete_marker and present(settings.delete_marker[:1]):
+    if settings.delete_marker and existing(settings.delete_marker[:1]):
         conventions["delete_when"] = settings.delete_marker
     if not ordering:
         conventions["batch_order"] = declared
     if settings.fills == "nulls":
-        return Merging("partial", ordering, conventions | {"late_rows_fill": bool(ordering)})
-    return Merging("event_time" if ordering else "commit_time", ordering or declared, conventions)
+        return InferredMerge("partial", ordering, conventions | {"late_rows_fill": bool(ordering)})
+    return InferredMerge("event_time" if ordering else "commit_time", ordering or declared, conventions)

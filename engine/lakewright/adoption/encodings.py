@@ -1,4 +1,4 @@
-"""Learns how a table spells keys and folders: of the ways that Hudi has had, the one that gives every stored row's."""
+"""Hudi has had several encodings of keys and partition paths. A table's is the one that fits every stored row."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,8 +18,8 @@ from lakewright.format.merge_settings import names_in
 from lakewright.schema.keys import spell_keys
 from lakewright.schema.partitions import path_column
 
-# Some fields of `Conventions`.
-Way = dict[str, Any]
+# An encoding gives values to some fields of `Conventions`.
+Encoding = dict[str, Any]
 
 _HIVE_STYLE = "hoodie.datasource.write.hive_style_partitioning"
 _URL_ENCODED = "hoodie.datasource.write.partitionpath.urlencode"
@@ -37,70 +37,86 @@ _TICKS_NS = {
 _UNITS = {"UNIX_TIMESTAMP": "SECONDS", "EPOCHMILLISECONDS": "MILLISECONDS", "EPOCHMICROSECONDS": "MICROSECONDS"}
 
 
-class Spelling:
-    """Narrows `ways`, the likeliest first, to those that fit all the rows that it is shown."""
+class EncodingInference:
+    """This narrows the `candidates`, the likeliest first, to those that fit all the rows that it observes.
 
-    def __init__(self, ways: Sequence[Way], spell: Callable[[pa.Table, Way], pa.ChunkedArray], what: str) -> None:
-        self.ways, self.fault = list(ways), ""
-        self._spell, self._what = spell, what
+    If none is left, `mismatch` says what did not fit.
+    """
+
+    def __init__(
+        self, candidates: Sequence[Encoding], encode: Callable[[pa.Table, Encoding], pa.ChunkedArray], noun: str
+    ) -> None:
+        self.candidates, self.mismatch = list(candidates), ""
+        self._encode, self._noun = encode, noun
         self._example: str | None = None
 
     def fits_any(self, rows: pa.Table, stored: pa.ChunkedArray) -> bool:
         with suppress(DataError):
-            return bool(pc.any(pc.equal(self._spell(rows, self.ways[0]), stored)).as_py())
+            return bool(pc.any(pc.equal(self._encode(rows, self.candidates[0]), stored)).as_py())
         return False
 
-    def see(self, rows: pa.Table, stored: pa.ChunkedArray) -> None:
-        if self.fault or not rows.num_rows:
+    def observe(self, rows: pa.Table, stored: pa.ChunkedArray) -> None:
+        if self.mismatch or not rows.num_rows:
             return
         self._example = self._example or stored[0].as_py()
-        misfits = [self._misfit(rows, stored, way) for way in self.ways]
-        if all(misfits):
-            self.fault = max(filter(None, misfits), key=lambda misfit: misfit[0])[1]
+        mismatches = [self._first_mismatch(rows, stored, encoding) for encoding in self.candidates]
+        if all(mismatches):
+            self.mismatch = max(filter(None, mismatches), key=lambda mismatch: mismatch[0])[1]
         else:
-            self.ways = [way for way, misfit in zip(self.ways, misfits, strict=True) if not misfit]
+            self.candidates = [
+                encoding for encoding, mismatch in zip(self.candidates, mismatches, strict=True) if not mismatch
+            ]
 
-    def _misfit(self, rows: pa.Table, stored: pa.ChunkedArray, way: Way) -> tuple[int, str] | None:
-        """How many rows fit before the first that does not, and what is wrong with that."""
+    def _first_mismatch(self, rows: pa.Table, stored: pa.ChunkedArray, encoding: Encoding) -> tuple[int, str] | None:
+        """Return how many rows fit before the first that does not, and what is wrong with that one."""
         try:
-            ours = self._spell(rows, way)
+            encoded = self._encode(rows, encoding)
         except DataError as error:
-            return -1, f"we cannot spell its {self._what}s: {str(error).partition('. ')[0]}"
-        if (row := pc.index(pc.equal(ours, stored).fill_null(False), False).as_py()) < 0:
+            return -1, f"we cannot spell its {self._noun}s: {str(error).partition('. ')[0]}"
+        if (row := pc.index(pc.equal(encoded, stored).fill_null(False), False).as_py()) < 0:
             return None
-        found, expected = stored[row].as_py(), ours[row].as_py()
+        found, expected = stored[row].as_py(), encoded[row].as_py()
         if found != self._example:
             return row, (
-                f"its {self._what}s are spelt in more than one way: beside {self._example!r:.80} it has "
+                f"its {self._noun}s are spelt in more than one way: beside {self._example!r:.80} it has "
                 f"{found!r:.80}, where {expected!r:.80} would match"
             )
-        return row, f"it has the {self._what} {found!r:.80} where that row's columns give {expected!r:.80}"
+        return row, f"it has the {self._noun} {found!r:.80} where that row's columns give {expected!r:.80}"
 
 
-def key_spelling(contract: TableContract, schema: pa.Schema, options: Mapping[str, str], known: Way) -> Spelling:
-    """`known` is what an earlier adoption learnt, which holds even if the table has been emptied since."""
+def key_encodings(
+    contract: TableContract, schema: pa.Schema, options: Mapping[str, str], known: Encoding
+) -> EncodingInference:
+    """List the possible encodings of keys.
+
+    `known` is what an earlier adoption learnt, which holds even if the table has been emptied since.
+    """
     names: list[bool | None] = [None]
     if len(contract.key) == 1:
         # Hudi named the key column up to 0.14.0, then did not, and does again from 1.1 unless told otherwise.
         names_it = contract.version >= 9 or options.get(_BARE_KEYS, "").lower() == "false"
         likely = "COMPLEX" in _generator(options, contract) and names_it
         names = [likely, not likely]
-    times = _time_spellings(schema, contract.key, options) or ["number"]
-    ways = [{"names_single_key": name, "key_times": time} for name, time in product(names, times)]
+    times = _time_encodings(schema, contract.key, options) or ["number"]
+    candidates = [{"names_single_key": name, "key_times": time} for name, time in product(names, times)]
 
-    def spell(rows: pa.Table, way: Way) -> pa.ChunkedArray:
-        return spell_keys(rows, contract.key, way["names_single_key"] is not False, way["key_times"])
+    def encode(rows: pa.Table, encoding: Encoding) -> pa.ChunkedArray:
+        return spell_keys(rows, contract.key, encoding["names_single_key"] is not False, encoding["key_times"])
 
-    return Spelling(_known_first(ways, known), spell, "key")
+    return EncodingInference(_known_first(candidates, known), encode, "key")
 
 
-def folder_spelling(contract: TableContract, schema: pa.Schema, options: Mapping[str, str], known: Way) -> Spelling:
+def path_encodings(
+    contract: TableContract, schema: pa.Schema, options: Mapping[str, str], known: Encoding
+) -> EncodingInference:
+    """List the possible encodings of partition paths."""
+
     def stated_or_either(name: str) -> list[bool]:
         return [is_on(options, name)] if name in options else [False, True]
 
     columns = contract.partition_columns
     rules = product(*(_time_folders(schema.field(name), options, contract) for name in columns))
-    ways = [
+    candidates = [
         {
             "hive_style": hive_style,
             "escaped": escaped,
@@ -113,18 +129,20 @@ def folder_spelling(contract: TableContract, schema: pa.Schema, options: Mapping
             rules,
             stated_or_either(_HIVE_STYLE),
             stated_or_either(_URL_ENCODED),
-            _time_spellings(schema, columns, options) or ["padded"],
+            _time_encodings(schema, columns, options) or ["padded"],
         )
     ]
 
-    def spell(rows: pa.Table, way: Way) -> pa.ChunkedArray:
-        return path_column(rows, contract.partition_by, Conventions(**way))
+    def encode(rows: pa.Table, encoding: Encoding) -> pa.ChunkedArray:
+        return path_column(rows, contract.partition_by, Conventions(**encoding))
 
-    return Spelling(_known_first(ways, known), spell, "folder")
+    return EncodingInference(_known_first(candidates, known), encode, "folder")
 
 
-def _known_first(ways: list[Way], known: Way) -> list[Way]:
-    return sorted(ways, key=lambda way: any(known.get(name, value) != value for name, value in way.items()))
+def _known_first(candidates: list[Encoding], known: Encoding) -> list[Encoding]:
+    return sorted(
+        candidates, key=lambda encoding: any(known.get(name, value) != value for name, value in encoding.items())
+    )
 
 
 def _generator(options: Mapping[str, str], contract: TableContract) -> str:
@@ -132,23 +150,26 @@ def _generator(options: Mapping[str, str], contract: TableContract) -> str:
     return (options.get(KEY_GENERATOR_TYPE) or options.get(KEY_GENERATOR, inferred)).upper()
 
 
-def _time_spellings(schema: pa.Schema, columns: Sequence[str], options: Mapping[str, str]) -> list[str]:
+def _time_encodings(schema: pa.Schema, columns: Sequence[str], options: Mapping[str, str]) -> list[str]:
     if not any(types.is_timestamp(schema.field(name).type) for name in columns):
         return []
     return ["java", "number"] if is_on(options, _TIMES_AS_TEXT) else ["number", "java"]
 
 
 def _time_folders(field: pa.Field, options: Mapping[str, str], contract: TableContract) -> list[TimeFolders | None]:
-    """None stands for the value itself. Version 6 does not say which columns of the custom generator are times."""
+    """List the rules by which this column may name a folder, where None stands for the value itself.
+
+    Version 6 does not say which columns of the custom key generator are times.
+    """
     generator = _generator(options, contract)
     kinds = dict(entry.partition(":")[::2] for entry in names_in(options, PARTITION_FIELDS))
     kind = kinds.get(field.name, "").upper() or generator
     if "TIMESTAMP" in kind:
-        return list(_rules(field, options)) or [TimeFolders(pattern="")]
-    return [None, *_rules(field, options)] if "CUSTOM" in kind else [None]
+        return list(_timestamp_rules(field, options)) or [TimeFolders(pattern="")]
+    return [None, *_timestamp_rules(field, options)] if "CUSTOM" in kind else [None]
 
 
-def _rules(field: pa.Field, options: Mapping[str, str]) -> Iterator[TimeFolders]:
+def _timestamp_rules(field: pa.Field, options: Mapping[str, str]) -> Iterator[TimeFolders]:
     def setting(name: str) -> str:
         return options.get(TIME_BASED + name, "")
 

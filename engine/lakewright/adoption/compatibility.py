@@ -1,4 +1,4 @@
-"""What keeps us from changing another engine's table at all, and what only from writing its rows."""
+"""Some features keep us from changing another engine's table at all, and others only from writing its rows."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,8 +19,8 @@ _KEY_GENERATORS = ("SIMPLE", "COMPLEX", "TIMESTAMP", "CUSTOM", "NONPARTITION", "
 _UNWRITTEN_TYPES = ("enum", "fixed", "null", "time-millis", "time-micros", "timestamp-nanos", "local-timestamp-nanos")
 
 
-def to_any_change(snapshot: Snapshot, options: Mapping[str, str]) -> Iterator[str]:
-    """`options` are the table's own, with its job's."""
+def unsupported_features(snapshot: Snapshot, options: Mapping[str, str]) -> Iterator[str]:
+    """Describe each feature that rules out even services. `options` are the table's own, with its job's."""
     if not snapshot.properties.has_meta_columns:
         yield "it has no meta columns (hoodie.populate.meta.fields=false), in which our files keep each row's key"
     if is_on(options, "hoodie.table.cdc.enabled"):
@@ -40,8 +40,8 @@ def to_any_change(snapshot: Snapshot, options: Mapping[str, str]) -> Iterator[st
             yield f"its column {field['name']!r} holds the Avro type {kind}, which we do not write"
 
 
-def to_writes(snapshot: Snapshot, contract: TableContract, options: Mapping[str, str]) -> Iterator[str]:
-    """Those that show without reading a row."""
+def write_blockers(snapshot: Snapshot, contract: TableContract, options: Mapping[str, str]) -> Iterator[str]:
+    """Describe each reason not to write the table's rows that shows without reading a row."""
     if contract.key == (RECORD_KEY,):
         yield "it has no key columns: Hudi makes up its keys"
         return
