@@ -47,7 +47,7 @@ def test_quarantined_rows_are_counted_listed_replayed_and_dropped(lakewright, sh
     assert "1 inserted, 0 updated, 0 deleted, 0 ignored, 1 quarantined" in lakewright("ingest").stdout
     assert project.runs("orders")[-1].counts["rows_quarantined"] == 1
     listing = lakewright("quarantine", "orders").stdout
-    assert "key c: the ordering column 'seq' is null" in listing
+    assert "reason: the ordering column 'seq' is null" in listing
     assert "raw: c,,\\x1b[31m" in listing
     assert "0 rows replayed" in lakewright("quarantine", "orders", "--replay").stdout
     assert as_json(lakewright("quarantine", "orders", "--json"))["count"] == 1

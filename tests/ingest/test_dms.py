@@ -101,7 +101,8 @@ def test_files_without_a_header_may_lack_a_column_that_was_added_later(shop):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("I,1,a\n", "no header. List its columns"), ("Op,id,v\nX,1,a\n", "operation 'X'")]
+    ("text", "message"),
+    [("I,1,a\n", "no header. List its columns"), ("Op,id,v\nX,1,a\n", "row 1 has an operation that is not")],
 )
 def test_a_file_that_cannot_be_understood_says_why(shop, text, message):
     configure(shop)

@@ -233,7 +233,7 @@ def test_a_time_with_two_readings_is_refused_on_every_path(shop, folder, column)
         shop.load()
     row = {"id": "1", "at": "2026-03-01 11:00:00", column: "01/03/2026 10:00"}
     shop.put(f"{folder}/b.csv", f"{','.join(row)}\n{','.join(row.values())}\n")
-    with pytest.raises(DataError, match=f"b.csv: .*'{column}'.*1 March 2026.*3 January 2026"):
+    with pytest.raises(DataError, match=f"b.csv: .*'{column}'.*day first.*%d/%m.*month first.*%m/%d"):
         shop.ingest() if folder == "changes" else shop.load()
 
 
@@ -254,7 +254,7 @@ def test_times_in_a_parquet_text_column_compare_as_times(shop, kind):
 def test_a_parquet_ordering_column_stays_text_only_if_declared(shop, text, load):
     shop.configure(load=load)
     shop.put("export/a.parquet", {"id": [1], "seq": [text]})
-    with pytest.raises(DataError, match=r"'seq'.*(1 March 2026.*3 January 2026|compared as text)"):
+    with pytest.raises(DataError, match=r"'seq'.*(day first.*%d/%m.*month first.*%m/%d|compared as text)"):
         shop.load()
     shop.configure(load=load, columns={"seq": "string"})
     shop.load()

@@ -213,7 +213,7 @@ def test_validation_finds_types_and_bad_rows_and_writes_nothing(shop):
     check = check_table(shop.config)
     assert check.columns == {"id": "int64", "seq": "int64", "status": "string"}
     (problem,) = check.problems
-    assert "changes/a.csv: row 1, column 'seq': 'soon'" in problem
+    assert "changes/a.csv: row 1, column 'seq': the value does not fit" in problem
     assert set(shop.folder.rglob("*")) == before
 
 

@@ -33,7 +33,7 @@ def test_a_null_ordering_value_is_set_aside_and_the_other_row_lands(shop, kind):
     assert shop.rows() == [(1, 5, "a"), (2, 6, "c")]
     (row,) = quarantined_rows(shop.config)
     assert row.rejected.position == "changes/a.parquet: row 1"
-    assert row.rejected.reason == "key 1: the ordering column 'seq' is null"
+    assert row.rejected.reason == "the ordering column 'seq' is null"
     assert json.loads(row.rejected.raw) == {"id": 1, "seq": None, "v": "b"}
     assert shop.ingest() == []
 
@@ -100,8 +100,9 @@ def test_a_replayed_row_beats_older_rows_but_no_newer_row_or_delete(shop, orderi
 @pytest.mark.parametrize(("bad", "fine"), [(1, 0), (2, 1), (11, 89), (3_000, 0)])
 def test_a_batch_that_is_largely_bad_stops_its_source(loaded, bad, fine):
     loaded.put("changes/a.csv", HEADER + "".join(f"{key},1,x{key}\n" for key in range(bad)) + good(5_000, fine))
-    with pytest.raises(DataError, match=r"a.csv: row 1, column 'n': 'x0'.*max_bad_share"):
+    with pytest.raises(DataError, match=r"a.csv: row 1, column 'n': the value.*max_bad_share") as refusal:
         loaded.ingest()
+    assert refusal.value.values == "'x0'"
     assert (loaded.column("id"), loaded.quarantined()) == ([1], [])
     assert "max_bad_share" in check_table(loaded.config).problems[0]
 

@@ -45,10 +45,10 @@ def test_a_csv_file_as_people_save_it_gives_the_same_rows(shop, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("id,seq,v\n1,1,a\n2,1\n3,1,c\n", "line 3, '2,1' has fewer fields"),
-        ("id,seq,v\n1,1,a\n2,1,b,c\n", "line 3, '2,1,b,c' has more fields"),
+        ("id,seq,v\n1,1,a\n2,1\n3,1,c\n", "line 3, it has fewer fields"),
+        ("id,seq,v\n1,1,a\n2,1,b,c\n", "line 3, it has more fields"),
         ('id,seq,v\n1,1,"a\n2,1,b\n3,1,"c"\n', "quote that is not closed"),
-        ("Orders\n\nid,seq,v\n1,1,a\n2,1\n", "line 5, '2,1' has fewer fields"),
+        ("Orders\n\nid,seq,v\n1,1,a\n2,1\n", "line 5, it has fewer fields"),
         ("id,seq,v,V\n1,1,a,b\n", "name the same column"),
         ("id,seq,v,2nd\n1,1,a,b\n", "Column '2nd' has a name that Hudi cannot store"),
         ("id,v\n1,a\n", "the ordering column 'seq' is missing"),
@@ -120,8 +120,9 @@ def test_a_value_that_the_column_cannot_hold_is_refused_by_row_column_and_value(
     shop.put("export/a.csv", one_column(first))
     shop.load()
     shop.put("changes/a.csv", one_column(first, first, value, first))
-    with pytest.raises(DataError, match=re.escape(f"changes/a.csv: row 3, column 'value': '{value}'")):
+    with pytest.raises(DataError, match=re.escape("changes/a.csv: row 3, column 'value': the value")) as refusal:
         shop.ingest()
+    assert refusal.value.values == repr(value)
 
 
 def test_reader_settings_say_how_text_is_meant(shop):
@@ -158,7 +159,7 @@ def test_a_declared_time_format_is_followed(shop, time_format, value):
 def test_a_date_with_two_readings_is_refused_naming_both(shop, columns):
     shop.configure(columns=columns)
     shop.put("export/a.csv", one_column("01/03/2026 10:00"))
-    with pytest.raises(DataError, match=r"column 'value'.* 1 March 2026 \('%d/%m/%Y %H:%M'\) or 3 January 2026"):
+    with pytest.raises(DataError, match=r"column 'value'.* day first \('%d/%m/%Y %H:%M'\) or its month first"):
         shop.load()
 
 
@@ -175,9 +176,7 @@ def test_an_ordering_is_compared_as_text_only_if_declared_so(shop, values):
 @pytest.mark.parametrize("stray", ["Total", "$12"])
 def test_a_stray_word_does_not_turn_numbers_into_text(shop, stray):
     shop.put("export/a.csv", one_column("7", "7", stray))
-    with pytest.raises(
-        DataError, match=re.escape(f"column 'value': most values are numbers or times, but not '{stray}'")
-    ):
+    with pytest.raises(DataError, match="column 'value': most values are numbers or times, but not that of row 3"):
         shop.load()
     shop.configure(load={"null_values": [stray]})
     shop.load()

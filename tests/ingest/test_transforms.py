@@ -53,8 +53,8 @@ def test_a_transform_may_read_its_source_twice_and_a_file_of_the_project(shop):
         ({"transform": "SELEC 1"}, ConfigError, "not valid SQL"),
         ({"transform": "DROP TABLE source; FROM source"}, ConfigError, "one query"),
         ({"transform": "SELECT id, sqe FROM source"}, DataError, r"a.csv: its `transform` failed: .*sqe"),
-        ({"transform": "SELECT id, v::INT AS seq FROM source"}, DataError, r"a.csv: row 1, .* failed: .*'x'"),
-        ({"transform": "FROM source", "columns": {"v": "date"}}, DataError, r"a.csv: row 1, column 'v': 'x'"),
+        ({"transform": "SELECT id, v::INT AS seq FROM source"}, DataError, r"a.csv: row 1, .* failed on a value: Conv"),
+        ({"transform": "FROM source", "columns": {"v": "date"}}, DataError, r"a.csv: row 1, column 'v': the value"),
     ],
 )
 def test_a_transform_that_fails_says_why_and_creates_nothing(shop, settings, error, message):

@@ -23,7 +23,7 @@ def test_each_path_shows_its_keys_and_ordering_values_as_they_will_be_stored(sho
         ("1772359200", "1772359200000", {}, "differ in unit, seconds and milliseconds"),
         ("2026-03-01 10:00", "1772359200", {"drops": {"time_formats": {"seq": "epoch_ms"}}}, "differ in unit"),
         ("2026-03-01 10:00", "2026-03-01T09:30Z", {"columns": {"seq": "string"}}, "two spellings"),
-        ("2026-03-01 10:00", "1772359200", {}, "'1772359200' is not a timestamp"),
+        ("2026-03-01 10:00", "1772359200", {}, "the value is not a timestamp"),
         ("2026-03-01 10:00", "1772359200", {"drops": {"time_formats": {"seq": "epoch_s"}}}, None),
         ("1", "1772359200000", {}, None),
     ],

@@ -45,8 +45,9 @@ def test_mistakes_with_a_rule_are_named(tmp_path):
 
     with pytest.raises(lw.ConfigError, match=r"Broken\(\), not its class"):
         create_orders(tmp_path, merge=Broken)
-    with pytest.raises(lw.DataError, match="KeyError: 'bid'"):
+    with pytest.raises(lw.DataError, match="Broken failed: KeyError") as refusal:
         create_orders(tmp_path, merge=Broken()).upsert(batch(order("k", 1), order("k", 2)))
+    assert refusal.value.values == "'bid'"
 
 
 def combined(folder, strategy, values):

@@ -153,7 +153,7 @@ def test_a_table_records_its_own_rule_and_a_writer_that_lacks_it_refuses(tmp_pat
 @pytest.mark.parametrize(
     ("merge", "message"),
     [
-        (lambda older, newer: 1 / 0, "division by zero"),
+        (lambda older, newer: 1 / 0, "ZeroDivisionError"),
         (lambda older, newer: newer.take([1, 0]), "in the same order"),
         (lambda older, newer: newer.slice(1), "a row for each key"),
         (lambda older, newer: newer.drop_columns(["status"]), "lacks the column 'status'"),

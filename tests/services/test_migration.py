@@ -152,5 +152,6 @@ def test_a_column_can_take_another_type(tmp_path, value, kind, result):
     ],
 )
 def test_a_conversion_that_changes_a_value_is_refused(tmp_path, value, kind):
-    with pytest.raises(lw.DataError, match=f"'x' holds '{value}'"):
+    with pytest.raises(lw.DataError, match="'x' holds a value that is not exactly") as refusal:
         converted(tmp_path, value, kind)
+    assert refusal.value.values == f"'{value}'"

@@ -434,7 +434,7 @@ def test_without_schemas_an_undeclared_decimal_or_time_stops_the_source(orders, 
         db.send("c", 10, {"id": 1})
         orders.ingest()
     db.send("c", 20, {"id": 2, name: sent})
-    with pytest.raises(lw.ConfigError, match=rf"'{name}'.*{sent}.*`columns`.*{meant.partition('(')[0]}.*{plain}"):
+    with pytest.raises(lw.ConfigError, match=rf"'{name}' holds .*look.*`columns`.*{meant.partition('(')[0]}.*{plain}"):
         orders.ingest()
     orders.configure(columns={name: plain})
     orders.ingest()

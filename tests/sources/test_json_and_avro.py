@@ -110,8 +110,9 @@ def test_a_key_in_two_partitions_stops_a_table_that_has_only_offsets_to_go_by(or
         orders.table.maintenance.compact()
     topic.first = 2
     topic.send({"id": "k-7", "title": "b"}, partition=1)
-    with pytest.raises(lw.DataError, match="'k-7' is in partition 2 and in partition 1"):
+    with pytest.raises(lw.DataError, match="a key is in partition 2 and in partition 1") as refusal:
         orders.ingest()
+    assert refusal.value.values == "key 'k-7'"
 
     orders.configure(kafka={"keys_may_move": True}, **settings)
     orders.ingest()

@@ -28,15 +28,15 @@ BAD_BATCHES = {
     "Key column 'id' is null in row 2": replaced("id", ["a", None]),
     "Key column 'id' holds empty text": replaced("id", ["a", ""]),
     "the limit is 16384": replaced("id", ["a", "x" * 20_000]),
-    "Ordering column 'seq' is null in row 1 .*with the key 'a'": replaced("seq", [None, 1]),
+    "Ordering column 'seq' is null in row 1": replaced("seq", [None, 1]),
     "'seq' is string, but the table holds int64": replaced("seq", ["1", "2"]),
     "'seq' is double, and has a value": replaced("seq", [1.0, 2.5]),
     "'deleted' is int64, but the table holds bool": replaced("deleted", [0, 1]),
-    "'region' holds 'xxx": replaced("region", ["eu", "x" * 300]),
+    "'region' holds a value too long": replaced("region", ["eu", "x" * 300]),
     "'an extra' has a name that Hudi cannot store": GOOD.append_column("an extra", pa.array([1, 2])),
     "'status' is given twice": GOOD.append_column("STATUS", pa.array(["x", "y"])),
     "Cannot read rows from a list": GOOD.to_pylist(),
-    "Duplicate column names": pd.DataFrame([["a", 1, 2]], columns=["id", "seq", "seq"]),
+    "could not be read as Arrow: ValueError": pd.DataFrame([["a", 1, 2]], columns=["id", "seq", "seq"]),
     "could not be read as Arrow": pd.DataFrame({"id": ["a", 1], "seq": [1, 2]}),
 }
 
@@ -47,8 +47,9 @@ def test_a_bad_batch_is_refused_whole(tmp_path, write, message):
     table = create_orders(tmp_path)
     table.upsert(batch(order("a", 1)))
     before = files_in(table)
-    with pytest.raises(lw.DataError, match=message):
+    with pytest.raises(lw.DataError, match=message) as refusal:
         getattr(table, write)(BAD_BATCHES[message])
+    assert "xxx" not in str(refusal.value)
     assert files_in(table) == before
 
 

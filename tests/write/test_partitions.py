@@ -194,8 +194,9 @@ def test_the_null_partitions_name_as_a_value_has_a_partition_of_its_own(tmp_path
 def test_a_delete_that_lost_its_partition_value_is_refused_and_a_retry_is_not(tmp_path, merge, layout):
     table = create_orders(tmp_path, merge=merge, **layout)
     table.upsert(batch(order("a", 1), order("b", 1), order("b", 1, region=None)))
-    with pytest.raises(lw.DataError, match=r"key 'a' has a null partition value.*region=eu"):
+    with pytest.raises(lw.DataError, match="A delete has a null partition value") as refusal:
         table.upsert(batch(order("a", 2, region=None, deleted=True), *(order(f"k{n}", 1) for n in range(20))))
+    assert refusal.value.values == "key 'a' in 'region=eu'"
     for _ in range(2):
         table.delete(batch(order("b", 2, region=None), order("unknown", 2, region=None)))
         table.maintenance.compact()

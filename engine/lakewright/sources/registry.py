@@ -45,4 +45,5 @@ def error_context(table: TableConfig, source: str) -> Iterator[None]:
         yield
     except (ConfigError, DataError) as error:
         part = "initial load" if source == INITIAL_LOAD else f"source {source!r}"
-        raise type(error)(f"Table {table.name!r}, {part}: {error}") from error
+        where = f"Table {table.name!r}, {part}: "
+        raise (error.prefixed(where) if isinstance(error, DataError) else type(error)(f"{where}{error}")) from error

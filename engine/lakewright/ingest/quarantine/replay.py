@@ -11,7 +11,7 @@ from lakewright.errors import BusyError, ConfigError
 from lakewright.format.instants import Instant
 from lakewright.ingest.batches import write_batch
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects
-from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow
+from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow, erase
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.sources.registry import error_context, open_source, source_configs
@@ -46,9 +46,14 @@ def replay_quarantine(config: TableConfig, source: str | None = None) -> list[Qu
 
 
 def drop_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
+    """Give the rows up. Their bytes are gone from the table's folder when this returns."""
     table, reports = open_table(config), []
-    for name in _sources(config, table, source):
-        quarantine = _quarantine(table, name)
+    dropped = {name: _quarantine(table, name) for name in _sources(config, table, source)}
+    if dropped:
+        kept = [_quarantine(table, name) for name in _sources(config, table, None) if name not in dropped]
+        # Erasing comes first, so that after a crash the rows still count, and are dropped again.
+        erase(table.context.storage, list(dropped.values()), kept)
+    for name, quarantine in dropped.items():
         instant = table.upsert(table.schema.empty_table(), checkpoint=quarantine.holding([]))
         reports.append(QuarantineReport(name, len(quarantine), 0, 0, (instant,)))
     return reports

@@ -3,27 +3,33 @@
     checkpoint  {"version": 1, "segments": [["quarantine-<id>.parquet", rows, bytes], ...]}      oldest first
     segment     Parquet: position, raw, reason, context, after, set_aside_at
 
-A new segment swallows those that are not much larger, so there are never more than four.
+A new segment swallows those that are not much larger, so there are never more than four. Dropping erases rows
+from the segments of earlier commits too, so after a restore a segment can hold fewer rows than its checkpoint says.
 """
 
 import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakewright.commit.checkpoints import CheckpointMove
+from lakewright.commit.checkpoints import CheckpointMove, side_file_path
 from lakewright.errors import CorruptTableError, DataError, UnsupportedTableError
+from lakewright.format import layout
 from lakewright.ingest.quarantine.rejects import MAX_BYTES
 from lakewright.sources.rows import MAX_REJECTED_ROWS, Rejected
 from lakewright.sources.source import ReadSideFile
+from lakewright.storage import Storage
 
 SUFFIX = ":quarantine"  # no source's name has a colon
 
+_PREFIX = "quarantine-"
 _VERSION = 1
 _MOST_SEGMENTS = 4
 _GROWTH = 16
@@ -54,7 +60,7 @@ class _Segment(NamedTuple):
 
 
 class Quarantine:
-    """As it stands at one commit."""
+    """One source's quarantine, as it stands at one commit."""
 
     def __init__(self, source: str, checkpoints: Mapping[str, str], read_side_file: ReadSideFile) -> None:
         self._source = source
@@ -71,11 +77,15 @@ class Quarantine:
         return sum(segment.rows for segment in self._segments)
 
     def __iter__(self) -> Iterator[QuarantinedRow]:
-        """Oldest first."""
+        """Yield the rows, oldest first."""
         for segment in self._segments:
             for batch in self._load(segment).to_batches(1024):
                 for *rejected, after, at in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     yield QuarantinedRow(self._source, Rejected(*rejected), after, at)
+
+    @property
+    def paths(self) -> list[str]:
+        return [side_file_path(segment.name) for segment in self._segments]
 
     def adding(self, rows: Sequence[QuarantinedRow]) -> CheckpointMove:
         size = sum(row.rejected.size for row in rows)
@@ -94,25 +104,75 @@ class Quarantine:
         return self._move(kept, table, size)
 
     def holding(self, rows: Sequence[QuarantinedRow]) -> CheckpointMove:
-        """A move to these rows alone."""
+        """Return the move after which the quarantine holds these rows and no others."""
         return self._move([], _as_table(rows), sum(row.rejected.size for row in rows))
 
     def _move(self, segments: list[_Segment], table: pa.Table, size: int) -> CheckpointMove:
         side_files = {}
         if table.num_rows:
-            pq.write_table(table, content := pa.BufferOutputStream(), compression="zstd", write_statistics=False)
-            segments.append(_Segment(f"quarantine-{uuid.uuid4().hex}.parquet", table.num_rows, size))
-            side_files[segments[-1].name] = content.getvalue().to_pybytes()
+            segments.append(_Segment(f"{_PREFIX}{uuid.uuid4().hex}.parquet", table.num_rows, size))
+            side_files[segments[-1].name] = _encode(table)
         end = json.dumps({"version": _VERSION, "segments": segments})
         return CheckpointMove(self._source + SUFFIX, self._checkpoint, end, side_files)
 
     def _load(self, segment: _Segment) -> pa.Table:
         try:
-            return pq.ParquetFile(pa.BufferReader(self._read(segment.name))).read()
+            return _decode(self._read(segment.name))
         except (pa.ArrowException, OSError) as error:
             raise CorruptTableError(
                 f"The side file {segment.name} is damaged. Restore it, or run `lakewright quarantine --drop`."
             ) from error
+
+
+def erase(storage: Storage, dropped: Sequence[Quarantine], kept: Sequence[Quarantine]) -> None:
+    """Take the rows of the `dropped` quarantines out of every side file that holds them.
+
+    Earlier segments hold them too, as may those of commits that failed. A savepoint may need an earlier segment's other
+    rows, so it is written again without these. The current segments go last: until then they say what to erase, so a
+    run that was interrupted can be repeated.
+    """
+    current = [path for quarantine in dropped for path in quarantine.paths]
+    raws = [_SCHEMA.empty_table()["raw"].combine_chunks()]
+    for path in current:
+        with suppress(pa.ArrowException, OSError):  # dropping is the remedy for a damaged one
+            raws += _decode(storage.get(path))["raw"].chunks
+    in_use = {*current, *(path for quarantine in kept for path in quarantine.paths)}
+    earlier = [path for path in _segment_paths(storage) if path not in in_use]
+    for path in (*earlier, *current):
+        _erase_from(storage, path, pa.chunked_array(raws))
+
+
+def _segment_paths(storage: Storage) -> Iterator[str]:
+    for entry in storage.list(layout.CHECKPOINTS):
+        path = layout.join(layout.CHECKPOINTS, entry.name)
+        if entry.is_folder:  # the draft of a writer that was killed
+            yield from (layout.join(path, draft.name) for draft in storage.list(path))
+        elif entry.name.startswith(_PREFIX):
+            yield path
+
+
+def _erase_from(storage: Storage, path: str, raws: pa.ChunkedArray) -> None:
+    while stored := storage.get_versioned(path):
+        try:
+            rows = _decode(stored.content)
+            rest = rows.filter(pc.invert(pc.is_in(rows["raw"], raws)))
+            if rest.num_rows == rows.num_rows:
+                return
+        except (pa.ArrowException, OSError, KeyError):
+            if _PREFIX not in path.rpartition("/")[2]:
+                return  # the draft of another kind of file
+            rest = _SCHEMA.empty_table()
+        if storage.replace_if_match(path, _encode(rest), stored.version):
+            return
+
+
+def _encode(rows: pa.Table) -> bytes:
+    pq.write_table(rows, content := pa.BufferOutputStream(), compression="zstd", write_statistics=False)
+    return bytes(content.getvalue())
+
+
+def _decode(content: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content)).read()
 
 
 def _as_table(rows: Sequence[QuarantinedRow]) -> pa.Table:
