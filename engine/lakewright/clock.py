@@ -6,6 +6,9 @@ import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+# This is set once a signal has told the process to stop, so that the long waits of all its threads end early.
+interrupted = threading.Event()
+
 
 class Clock:
     """The system's clock and randomness. Subclass it to control them."""

@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from lakewright.errors import ConfigError
-from lakewright.project.atomic import atomic_write
+from lakewright.project.atomic import write_if_missing
 
 _PROJECT = b"""\
 # The sample project of `lakewright demo`. Its rows are made up.
@@ -69,17 +69,10 @@ def write_sample_project(folder: str | os.PathLike[str]) -> Path:
                 "Give the demo another folder; to open a project of your own, run `lakewright ui`."
             )
         # First, so that an interrupted attempt is known as ours.
-        _write_if_missing(project_file, _PROJECT)
+        write_if_missing(project_file, _PROJECT)
     for name, content in _data_files():
-        _write_if_missing(folder / name, content)
+        write_if_missing(folder / name, content)
     return project_file
-
-
-def _write_if_missing(path: Path, content: bytes) -> None:
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
-            file.write(content)
 
 
 def _data_files() -> Iterator[tuple[str, bytes]]:

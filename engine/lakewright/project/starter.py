@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lakewright.config.json_schema import schema_text
 from lakewright.errors import ConfigError
+from lakewright.project.atomic import write_if_missing
 
 SCHEMA_FILE = "lakewright.schema.json"
 
@@ -54,19 +55,14 @@ _CHANGES = """\
 
 
 def write_starter_project(folder: Path) -> Path:
-    """Return the new project file. If it or an example exists already, write nothing."""
+    """Return the new project file. If it exists already, or a file of the user's is in the way, write nothing."""
     project_file = folder / "lakewright.yaml"
-    files = {
-        project_file: _PROJECT,
-        folder / "example" / "export.csv": _EXPORT,
-        folder / "example" / "changes" / "0001.jsonl": _CHANGES,
-    }
-    if taken := next(filter(os.path.lexists, files), None):
+    examples = {folder / "example" / "export.csv": _EXPORT, folder / "example" / "changes" / "0001.jsonl": _CHANGES}
+    # An example that is as we would write it is left from an interrupted attempt.
+    changed = (path for path, text in examples.items() if not (path.is_file() and path.read_bytes() == text.encode()))
+    if taken := next(filter(os.path.lexists, (project_file, *changed)), None):
         raise ConfigError(f"{taken} exists already, so nothing was written. Start the project in another folder.")
-    if not os.path.lexists(folder / SCHEMA_FILE):
-        files[folder / SCHEMA_FILE] = schema_text()
-    for path, text in reversed(files.items()):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
+    # The project file comes last, so that it is there only if the rest is.
+    for path, text in {folder / SCHEMA_FILE: schema_text(), **examples, project_file: _PROJECT}.items():
+        write_if_missing(path, text.encode())
     return project_file

@@ -185,7 +185,8 @@ def _why_lost(version: StoredVersion, winner: StoredVersion, earlier: bool) -> s
         return f"{winner.instant} came later" + (" with the same ordering value" if version.ordering else "")
     if not describe_ordering(winner.ordering):
         return f"the delete of {winner.instant} has no ordering value, and always wins"
-    return f"{'it is older than' if earlier else 'it arrived late, behind'} the version{describe_ordering(winner.ordering)}"
+    relation = "it is older than" if earlier else "it arrived late, behind"
+    return f"{relation} the version{describe_ordering(winner.ordering)}"
 
 
 def _with_one_winner(versions: list[StoredVersion], alive: bool) -> list[StoredVersion]:

@@ -3,6 +3,7 @@
 import math
 import time
 
+from lakewright.clock import interrupted
 from lakewright.errors import StorageError
 
 PATIENCE_SECONDS = 300
@@ -32,8 +33,8 @@ class Patience:
     def allows(self, seconds_waited: float) -> bool:
         if seconds_waited >= PATIENCE_SECONDS:
             self.end()
-        return time.monotonic() - self._ended_at > _UNWINDING_SECONDS
+        return time.monotonic() - self._ended_at > _UNWINDING_SECONDS and not interrupted.is_set()
 
 
-# A process has one, because a signal interrupts the whole process.
+# A process has one, because the work that unwinds may use any of its threads and handles.
 patience = Patience()
