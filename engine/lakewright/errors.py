@@ -6,9 +6,15 @@ alerts, so it never quotes a secret or a row's value: see `DataError`.
 
 from typing import Self
 
+from lakewright.text import printable
+
 
 class LakewrightError(Exception):
-    """The base of all our errors."""
+    """All our errors derive from this one. Each argument is one line of the message."""
+
+    def __str__(self) -> str:
+        # A line may quote a user's file or column, whose name must not act on a terminal or forge another line.
+        return "\n".join(printable(str(line)) for line in self.args)
 
 
 class InputError(LakewrightError):
@@ -102,3 +108,8 @@ class BusyError(RetryableError):
 
 class CommitUnknownError(LakewrightError):
     """Storage failed at the commit point. Look at the timeline to see whether the commit landed."""
+
+
+def safe_message(error: BaseException) -> str:
+    """Describe an error for storing or sending. Only our own messages are known to hold no secret."""
+    return str(error) if isinstance(error, LakewrightError) else f"{type(error).__name__} was raised."

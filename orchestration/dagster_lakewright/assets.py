@@ -129,7 +129,7 @@ def _one_by_one(context: dg.OpExecutionContext, key: dg.AssetKey, take: Callable
         else:
             context.log_event(dg.AssetMaterialization(key, partition=chunk))
     if errors:
-        raise DataError("\n".join(dict.fromkeys(errors)))
+        raise DataError(*dict.fromkeys(errors))
 
 
 def _named(prefix: str, keys: Iterable[dg.AssetKey]) -> dict[str, dg.AssetKey]:

@@ -1,5 +1,7 @@
 """Users' text stays text: no formula in a spreadsheet, and no forged line or escape sequence in what we print."""
 
+import pickle
+
 import pyarrow as pa
 import pytest
 
@@ -33,6 +35,14 @@ def test_explain_escapes_the_key(lakewright, notes):
 
 def test_a_note_escapes_a_file_name(lakewright, notes):
     assert lakewright("read", "notes", "--output", f"{FORGED}.csv").stderr == f"Wrote 1 row to {ESCAPED}.csv\n"
+
+
+def test_an_error_escapes_a_name_and_keeps_its_own_lines(lakewright):
+    error = lw.ConfigError(f"{FORGED} is wrong.", "So is this.")
+
+    assert str(pickle.loads(pickle.dumps(error))) == f"{ESCAPED} is wrong.\nSo is this."
+    (line,) = lakewright("read", f"./{FORGED}", status=1).stderr.splitlines()
+    assert ESCAPED in line
 
 
 def test_a_log_message_is_one_line(caplog):

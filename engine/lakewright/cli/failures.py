@@ -1,4 +1,4 @@
-"""How a command ends when it does not end well: a message and an exit status, with a traceback only on request."""
+"""A command that fails ends with a message and an exit status, and shows a traceback only on request."""
 
 import os
 import signal
@@ -12,20 +12,23 @@ import typer
 
 from lakewright.cli.terminal import note
 from lakewright.errors import DataError, LakewrightError
+from lakewright.text import printable
 
 
 def describe(error: Exception) -> str:
+    """Return the message for an error. Its only line breaks are those between our own lines."""
     if isinstance(error, LakewrightError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return f"Unexpected {type(error).__name__}: {error}. `lakewright --debug COMMAND` shows where it arose."
+        return printable(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+    return printable(f"Unexpected {type(error).__name__}: {error}. `lakewright --debug COMMAND` shows where it arose.")
 
 
 def report(context: typer.Context, error: Exception, table: str | None = None) -> None:
     if context.find_root().params["debug"]:
-        note("".join(traceback.format_exception(error)).rstrip())
-    note(f"Error in {table}: {describe(error)}" if table else f"Error: {describe(error)}")
+        note(*"".join(traceback.format_exception(error)).splitlines())
+    first, *rest = describe(error).split("\n")
+    note(f"Error in {table}: {first}" if table else f"Error: {first}", *rest)
     # Standard error that is not a terminal is as a rule a log.
     if sys.stderr.isatty() and (values := _values(error)):
         note(f"Values: {values}")
@@ -39,7 +42,7 @@ def _values(error: BaseException | None) -> str | None:
 
 @contextmanager
 def handled(context: typer.Context) -> Iterator[None]:
-    """The one handler around every command."""
+    """Turn any error of a command into a message and an exit status."""
     try:
         yield
         sys.stdout.flush()
@@ -56,7 +59,7 @@ def handled(context: typer.Context) -> Iterator[None]:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would fail on it once more at exit, with a message and a status of its own."""
+    """Discard output that cannot be written, or Python would fail on it again at exit, with its own status."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -106,7 +106,8 @@ def ingest_table(config: TableConfig) -> Iterator[BatchResult]:
         except (ClusterError, ConfigError, DataError, RetryableError, StorageError) as error:
             errors.append(error)
     if errors:
-        raise errors[0] if len(errors) == 1 else type(errors[0])("\n".join(dict.fromkeys(map(str, errors))))
+        lines = dict.fromkeys(line for error in errors for line in error.args)
+        raise errors[0] if len(errors) == 1 else type(errors[0])(*lines)
 
 
 def no_match(source: SourceConfig) -> str:

@@ -218,7 +218,7 @@ class MessageBatch:
 
 
 def _undeclared(doubts: Mapping[str, str]) -> ConfigError:
-    return ConfigError("\n".join(doubts.values()))
+    return ConfigError(*doubts.values())
 
 
 def _as_stored(lists: pa.Array, columns: list[str]) -> pa.Array:

@@ -2,7 +2,7 @@
 
 from pydantic import ByteSize
 
-from lakewright.errors import LakewrightError
+from lakewright.errors import safe_message
 from lakewright.text import printable
 
 _MAX_LINE_LENGTH = 1000
@@ -19,5 +19,4 @@ def one_line(text: str) -> str:
 
 
 def cause_of(error: BaseException) -> str:
-    """Describe an error in one line. Only our own messages are known to hold no secret, so no other is quoted."""
-    return one_line(str(error)) if isinstance(error, LakewrightError) else f"{type(error).__name__} was raised."
+    return one_line(safe_message(error))
