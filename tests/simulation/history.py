@@ -20,15 +20,13 @@ from lakewright.metadata.properties import has_metadata_table
 from lakewright.metadata.table import FOLDER
 from lakewright.snapshot.snapshot import Snapshot
 from tests.listings import latest_listed_files
+from tests.simulation.cluster import SimulatedCluster
 from tests.simulation.world import EXPIRY_SECONDS, Faults, Process, World
 from tests.tables import key_files_from
+from tests.workloads import CHANGE_LOG, MERGE_RULES, MIXED, UPSERTS, Dictionary, Write, state_of
 
-SCHEMA = pa.schema({"id": pa.int64(), "seq": pa.int64(), "region": pa.string(), "n": pa.int64(), "gone": pa.bool_()})
-RULES = {
-    "event_time": {"ordering": "seq"},
-    "commit_time": {},
-    "partial": {"merge": "partial", "strategies": {"n": "increment"}},
-}
+# By the seed's remainder. Half of the histories that are not of plain upserts have a cluster.
+WORKLOADS = [MIXED, UPSERTS, CHANGE_LOG, CHANGE_LOG, UPSERTS]
 NON_BLOCKING = {"type": "merge_on_read", "buckets": 1, "concurrency": "non_blocking"}
 LAYOUTS = [
     {"type": "copy_on_write"},
@@ -56,11 +54,11 @@ SERVICES = {
 
 
 @dataclass
-class Write:
-    """`refused` says that its caller was told that nothing was written."""
+class Call:
+    """A process's call of a write. `refused` says that its caller was told that nothing was written."""
 
     process: Process
-    rows: list
+    write: Write
     move: lw.CheckpointMove | None
     landed: bool = False
     refused: bool = False
@@ -68,44 +66,16 @@ class Write:
     discarded: bool = False  # by a restore
 
 
-class Model:
-    def __init__(self, rule, by_partition):
-        self._rule, self._by_partition = rule, by_partition
-        self._latest, self._tombstones = {}, {}
-
-    def apply(self, rows, requested):
-        for row in rows:
-            key = (row["id"], row["region"] if self._by_partition else None)
-            rank = (row["seq"] if self._rule == "event_time" else 0, requested)
-            stored_rank, stored = self._latest.get(key, ((-1, ""), None))
-            live = stored is not None and not stored["gone"]
-            if rank < stored_rank or (row["gone"] and not live and self._rule != "event_time"):
-                continue
-            self._latest[key] = (rank, row | {"n": row["n"] + stored["n"]} if live and self._rule == "partial" else row)
-            if row["gone"] and self._rule == "event_time":
-                self._tombstones[key] = self._latest[key]
-
-    def drop(self, regions):
-        """A dropped row leaves no tombstone, so an earlier one counts again."""
-        kept = {key: (rank, row) for key, (rank, row) in self._latest.items() if row["region"] not in regions}
-        self._latest = self._tombstones | kept
-
-    def rows(self):
-        return sorted(tuple(row.values()) for _, row in self._latest.values() if not row["gone"])
-
-
 @cache
-def _prepared(layout_number, rule, commits, version, metadata_table):
+def _prepared(workload, layout_number, rule, commits, version, metadata_table):
     """The objects of a table that is empty, or has something to compact and clean; and its commits."""
     process = Process(World(0), "creator")
-    contract = {"key": "id", "partition_by": "region", "delete_marker": "gone", **LAYOUTS[layout_number], **RULES[rule]}
+    contract = LAYOUTS[layout_number] | workload.contract(rule)
     table = lw.Table.create(
-        process.storage, SCHEMA, clock=process, version=version, metadata_table=metadata_table, **contract
+        process.storage, workload.schema, clock=process, version=version, metadata_table=metadata_table, **contract
     )
-    batches = [
-        [{"id": id, "seq": 0, "region": "eu", "n": 1, "gone": False} for id in ids] for ids in PREPARED[:commits]
-    ]
-    made = [(rows, table.upsert(pa.Table.from_pylist(rows, SCHEMA)).requested) for rows in batches]
+    writes = [Write([workload.row(id, 0) for id in ids], workload.schema) for ids in PREPARED[:commits]]
+    made = [(write, write.run(table).requested) for write in writes]
     return process.world.objects, made
 
 
@@ -113,29 +83,31 @@ class History:
     def __init__(self, seed, version=9, metadata_table=False):
         """In every third history with a metadata table, the first commit builds it."""
         self._metadata_table = metadata_table
+        self._workload = workload = WORKLOADS[seed % len(WORKLOADS)]
+        self._has_cluster = workload is not UPSERTS and seed % 2 == 1
         self._key_files = key_files_from(0) if seed % 4 == 2 else nullcontext()
         self._version, self._timeline = version, DIALECTS[version].timeline_folder
         self._random = rng = random.Random(seed)
         self.world = World(seed, self._changed)
         layout_number = rng.randrange(len(LAYOUTS) - (version < 8))
         settings = LAYOUTS[layout_number]
-        rule = rng.choice(list(RULES)[: 2 if settings is NON_BLOCKING else 3])
-        self._model = Model(rule, "buckets" in settings)
+        rule = rng.choice(MERGE_RULES[: 2 if settings is NON_BLOCKING else 3])
+        self._model = Dictionary(workload, rule, "buckets" in settings)
         objects, commits = _prepared(
-            layout_number, rule, rng.choice([0, 2, 4, 4]), version, metadata_table and seed % 3 > 0
+            workload, layout_number, rule, rng.choice([0, 2, 4, 4]), version, metadata_table and seed % 3 > 0
         )
         self.world.objects.update(objects)
         self._offsets, self._removals, self._after, self._saved = 0, 0, {}, set()
-        for rows, requested in commits:
-            self._model.apply(rows, requested)
+        for write, requested in commits:
+            self._model.apply(write, requested)
             self._after[requested] = deepcopy(self._model), 0
-        self._states, self._seen = [self._model.rows()], set(objects)
+        self._states, self._seen = [self._model.state()], set(objects)
         # A history that keeps to a few services has them meet each other more often.
         self._services = rng.sample(
             [*SERVICES, "archive", "archive", "compact", "clean", "cluster"], rng.choice([2, 4])
         )
-        self._writing, self._write_of, self._live_files, self._last_time = {}, {}, set(), ""
-        self._logged_between = {}
+        self._writing, self._call_of, self._live_files, self._last_time = {}, {}, set(), ""
+        self._logged_between, self._maker_of = {}, {}
         self._judge = Process(self.world, "judge")
 
     def play(self):
@@ -145,7 +117,7 @@ class History:
         faults = Faults(**chances, skew_seconds=rng.choice([0, 1, 3600]))
         plans = [("writer 1", self._write), ("writer 2", self._write), ("services 1", self._maintain)]
         others = [("writer 3", self._write), ("services 2", self._maintain)]
-        with self._one_worker(), self._busy_metadata_table(), self._key_files:
+        with self._one_worker(), self._busy_metadata_table(), self._key_files, self._seeded_tokens():
             self._table = self._open(self._judge)
             for name, work in plans + rng.sample([*others, ("reader", self._read)], rng.choice([1, 2])):
                 delay = (
@@ -161,36 +133,28 @@ class History:
     def _write(self, process):
         rng, table = self._random, None
         for _ in range(rng.choice([1, 2])):
-            rows = [
-                {
-                    "id": id,
-                    "seq": rng.randrange(3),
-                    "region": rng.choice(["eu", "eu", "eu", "us"]),
-                    "n": rng.randrange(1, 1000),
-                    "gone": rng.random() < 0.2,
-                }
-                for id in rng.sample(range(4), rng.choice([1, 2, 3]))
-            ]
+            write = self._workload.random_write(rng, [*self._after])
+            has_source = rng.random() < 0.25 and not write.overwrites
             # Every writer that takes from the shared source begins where it last stood.
             start = str(self._offsets) if self._offsets else None
-            move = lw.CheckpointMove("shared", start, str(self._offsets + 1)) if rng.random() < 0.25 else None
-            self._writing[process] = write = Write(process, rows, move)
+            move = lw.CheckpointMove("shared", start, str(self._offsets + 1)) if has_source else None
+            self._writing[process] = call = Call(process, write, move)
             try:
                 table = table or self._open(process)
-                table.upsert(pa.Table.from_pylist(rows, SCHEMA), checkpoint=move)
-                assert write.landed, "an acknowledged write is not on the timeline"
+                write.run(table, move)
+                assert call.landed, "an acknowledged write is not on the timeline"
             except (lw.StorageError, lw.CheckpointConflictError):
-                write.refused = True
+                call.refused = True
             except lw.RetryableError as error:
-                write.refused = True
+                call.refused = True
                 was_restored = "restored" in str(error)
                 assert process.silenced or process.faults.refusal or was_restored, "a writer starved"
             except lw.CommitUnknownError:
                 pass
-            assert write.discarded or not (write.landed and write.refused), (
+            assert call.discarded or not (call.landed and call.refused), (
                 "a write that was reported as failed is visible"
             )
-            write.over = True
+            call.over = True
 
     def _maintain(self, process):
         for service in self._random.choices(self._services, k=3):
@@ -203,7 +167,7 @@ class History:
     def _read(self, process):
         first = len(self._states) - 1
         with suppress(lw.StorageError, lw.RetryableError), self._unless_cleaned():
-            assert _rows(self._open(process)) in self._states[first:], "a read is not of one whole commit"
+            assert state_of(self._open(process)) in self._states[first:], "a read is not of one whole commit"
 
     @contextmanager
     def _unless_cleaned(self):
@@ -245,10 +209,11 @@ class History:
         elif path.startswith(FOLDER) or path == layout.PROPERTIES:
             self._check_metadata_table(Snapshot.load(self._judge.storage))
         elif parsed := DataFileName.parse(name):
+            self._maker_of.setdefault(path, (process, parsed.commit))
             self._check_no_log_is_hidden([path] if exists else [])
             if not exists:
                 self._removals += 1
-            elif parsed.commit not in self._write_of or self._write_of[parsed.commit].over:
+            elif parsed.commit not in self._call_of or self._call_of[parsed.commit].over:
                 self._check_if_stray(parsed.commit)
 
     def _check_if_stray(self, time):
@@ -258,8 +223,8 @@ class History:
 
     def _published(self, process, instant, path):
         if instant.state == "inflight":
-            if instant.action in ("commit", "deltacommit") and process in self._writing:
-                self._write_of.setdefault(instant.requested, self._writing[process])
+            if instant.action in ("commit", "deltacommit", "replacecommit") and process in self._writing:
+                self._call_of.setdefault(instant.requested, self._writing[process])
             return
         if self._version >= 8 or instant.state == "requested":
             self.check_order(instant.last_time)
@@ -268,16 +233,17 @@ class History:
             self._saved.add(instant.requested)
         elif instant.action == "rollback" and instant.state == "requested":
             target = record["instantToRollback"]["commitTime"]
-            if (write := self._write_of.pop(target, None)) and not (write.over or write.process.crashed):
-                assert write.process.silenced or write.process.faults.refusal, "a live write was rolled back"
+            if (call := self._call_of.pop(target, None)) and not (call.over or call.process.crashed):
+                assert call.process.silenced or call.process.faults.refusal, "a live write was rolled back"
         elif instant.action == "restore" and instant.state == "requested":
             self._rewind(record["savepointToRestoreTimestamp"])
         elif instant.state == "completed" and instant.action in WRITE_ACTIONS:
-            if write := self._write_of.get(instant.requested):
-                self._land(write, instant)
+            if call := self._call_of.get(instant.requested):
+                self._land(call, instant)
+                self._check_no_second_run_is_left(call.process, instant.requested, record)
             elif record["operationType"] == "DELETE_PARTITION":
                 self._model.drop({path.removeprefix("region=") for path in record["partitionToReplaceFileIds"]})
-                self._states.append(self._model.rows())
+                self._states.append(self._model.state())
             self._after[instant.requested] = deepcopy(self._model), self._offsets
             if self._version < 8:  # a service that completes late still stands where it began
                 times = sorted(self._after)
@@ -294,25 +260,25 @@ class History:
         while next(reversed(self._after)) != commit:
             time, _ = self._after.popitem()
             self._saved.discard(time)
-            if write := self._write_of.get(time):
-                write.discarded = True
+            if call := self._call_of.get(time):
+                call.discarded = True
         self._model, self._offsets = deepcopy(self._after[commit])
-        self._states.append(self._model.rows())
+        self._states.append(self._model.state())
         self._removals += 1
         self._check()
 
-    def _land(self, write, instant):
-        assert not write.landed, "a write was committed twice"
-        assert not write.refused, "a write that was reported as failed is visible"
-        write.landed = True
-        if write.move:
+    def _land(self, call, instant):
+        assert not call.landed, "a write was committed twice"
+        assert not call.refused, "a write that was reported as failed is visible"
+        call.landed = True
+        if call.move:
             self._offsets += 1
-            assert write.move.end == str(self._offsets), "an offset was committed twice"
-        self._model.apply(write.rows, instant.requested)
-        self._states.append(self._model.rows())
+            assert call.move.end == str(self._offsets), "an offset was committed twice"
+        self._model.apply(call.write, instant.requested, has_checkpoint=bool(call.move))
+        self._states.append(self._model.state())
 
     def _check(self):
-        assert _rows(self._table) == self._states[-1], "the table differs from the model"
+        assert state_of(self._table) == self._states[-1], "the table differs from the model"
         snapshot = Snapshot.load(self._judge.storage)
         self._live_files = {file.path for each in snapshot.file_slices for file in each.files}
         self._live_files |= set(map(layout.tombstone_file, snapshot.timeline.extra_metadata.tombstone_files))
@@ -335,6 +301,12 @@ class History:
                 is_in_the_way = times[0] < base.instant < times[1] and not is_compacted
                 assert not is_in_the_way, "a log is behind an uncommitted write's base file"
 
+    def _check_no_second_run_is_left(self, process, commit, record):
+        """Spark reads every file that bears a completed commit's time. A late worker deletes its own."""
+        made = {path for path in self.world.objects if self._maker_of.get(path) == (process, commit)}
+        named = {stat["path"] for stats in record["partitionToWriteStats"].values() for stat in stats}
+        assert made <= named, "a task's second run has left its file"
+
     def _check_metadata_table(self, snapshot):
         if has_metadata_table(snapshot.properties):
             stored = {(file.path, file.size) for each in snapshot.file_slices for file in each.files}
@@ -342,9 +314,13 @@ class History:
 
     def _open(self, process):
         thresholds = {"compact_after_commits": 2, "timeline_commits": 1, "metadata_table": self._metadata_table}
-        return lw.Table.open(
-            process.storage, clock=process, lock_expiry=timedelta(seconds=EXPIRY_SECONDS), **thresholds
-        )
+        executor = SimulatedCluster(process).executor if self._has_cluster and process is not self._judge else None
+        expiry = timedelta(seconds=EXPIRY_SECONDS)
+        return lw.Table.open(process.storage, clock=process, executor=executor, lock_expiry=expiry, **thresholds)
+
+    def _seeded_tokens(self):
+        """A run on a cluster names its files by a random token, and the order of names must replay too."""
+        return patch("secrets.randbits", self.world.random.getrandbits)
 
     @staticmethod
     @contextmanager
@@ -362,7 +338,3 @@ class History:
             yield
         finally:
             pa.set_cpu_count(workers)
-
-
-def _rows(table):
-    return sorted(tuple(row.values()) for row in table.scan().to_arrow().to_pylist())

@@ -20,6 +20,8 @@ from lakewright.storage.object_store import ObjectStore
 
 EXPIRY_SECONDS = 6
 
+_running = threading.local()
+
 
 class Crashed(BaseException):
     pass
@@ -108,6 +110,7 @@ class Process(lw.Clock):
     def start(self, work, delay=0):
         def live():
             self.turn.acquire()
+            _running.process = self
             try:
                 work(self)
             except Crashed:
@@ -189,6 +192,10 @@ class Process(lw.Clock):
         return result
 
 
+def _store_of_the_running_process():
+    return _running.process.storage
+
+
 class SimulatedStore(ObjectStore):
     """An `ObjectStore`, as one process reaches it."""
 
@@ -196,6 +203,10 @@ class SimulatedStore(ObjectStore):
 
     def __init__(self, process):
         self._process, self._world, self._objects = process, process.world, process.world.objects
+
+    def __reduce__(self):
+        """A task reaches the store through the process that runs it."""
+        return _store_of_the_running_process, ()
 
     def now(self):
         return self._world.time

@@ -3,14 +3,21 @@
 import os
 import random
 import tempfile
+from functools import partial
 
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+import lakewright as lw
+from tests.execution.doubling import Doubling
+from tests.execution.work import dataset
 from tests.model import LAYOUTS, RULES, ModelledTable, play, spelt
 from tests.tables import TABLE_TYPES, key_files_from
+from tests.workloads import CHANGE_LOG, MERGE_RULES, MIXED, Dictionary, state_of
+
+HISTORIES = int(os.environ.get("LAKEWRIGHT_HISTORIES", 3))
 
 
 class History(RuleBasedStateMachine):
@@ -53,7 +60,28 @@ class History(RuleBasedStateMachine):
 )
 @pytest.mark.parametrize("type", TABLE_TYPES)
 def test_random_histories(type, merge, layout, version):
-    histories = int(os.environ.get("LAKEWRIGHT_HISTORIES", 3))
     # Shrinking replays a history hundreds of times, on a real disk.
-    quick = settings(max_examples=histories, stateful_step_count=20, phases=[Phase.generate])
+    quick = settings(max_examples=HISTORIES, stateful_step_count=20, phases=[Phase.generate])
     run_state_machine_as_test(lambda: History(merge, type, layout, version), settings=quick)
+
+
+@pytest.mark.parametrize("merge", MERGE_RULES)
+@pytest.mark.parametrize("workload", [MIXED, CHANGE_LOG], ids=["mixed", "change log"])
+@pytest.mark.parametrize("type", TABLE_TYPES)
+def test_backfills_and_change_logs_with_tasks_that_may_run_twice(tmp_path, type, workload, merge):
+    for history in range(HISTORIES):
+        rng, folder = random.Random(f"{type} {workload.ordering} {merge} {history}"), tmp_path / str(history)
+        layout = rng.choice(list(LAYOUTS))
+        settings = {"type": type, "version": rng.choice([6, 8, 9]), **LAYOUTS[layout], **workload.contract(merge)}
+        table = lw.Table.create(folder / "table", workload.schema, **settings)
+        model, commits = Dictionary(workload, merge, layout != "table"), []
+        for step in range(24):
+            executor, budget = rng.choice([None, Doubling().executor]), rng.choice([None, 2048])
+            table = lw.Table.open(table.location, executor=executor, memory_budget=budget)
+            write = workload.random_write(rng, commits, age=step // 6)
+            move = lw.CheckpointMove(f"source{step}", None, "end") if rng.random() < 0.5 else None
+            commits.append(write.run(table, move, as_input=partial(dataset, folder / str(step))).requested)
+            model.apply(write, commits[-1], has_checkpoint=bool(move))
+            if rng.random() < 0.15:
+                table.maintenance.compact()
+            assert state_of(table) == model.state(), f"history {history}, step {step}: {write}"
