@@ -12,11 +12,10 @@ from alembic.script import ScriptDirectory
 
 from lakewright.clock import Clock
 from lakewright.config.database_url import without_passwords
-from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.database import ControlDatabase, control_url, table_id
 from lakewright.control.ledger import TableLedger
 from lakewright.control.models import LATEST_REVISION, VERSION_TABLE, metadata
 from lakewright.control.upgrade import alembic_config
-from lakewright.control.url import control_url
 from lakewright.errors import ConfigError, LakewrightError, StorageError
 
 OPEN_ON_CUE = """

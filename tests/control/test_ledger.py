@@ -42,7 +42,7 @@ def test_a_run_is_recorded_with_its_times_instant_and_counts(ledger, clock):
 @pytest.mark.parametrize(
     ("error", "outcome", "text"),
     [
-        (DataError("a null key in \udcff\0.csv"), "failed", r"a null key in \udcff\0.csv"),
+        (DataError("a null key in \udcff\0.csv"), "failed", r"a null key in \udcff\x00.csv"),
         (RuntimeError("password=hunter2"), "failed", "RuntimeError"),
         (KeyboardInterrupt(), "interrupted", None),
     ],

@@ -1,1 +1,1 @@
-"""A table's schema and partitions in AWS Glue or a Hive metastore, in the form that Hudi's own sync gives them."""
+"""This package registers a table's schema and partitions in Glue or a Hive metastore, as Hudi's own sync does."""

@@ -1,4 +1,4 @@
-"""What a sync needs from a catalog."""
+"""A sync needs this interface from a catalog."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,10 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One table of a catalog. `stored` is the catalog's own record, so that an update keeps what others put there."""
+    """An entry is one table of a catalog.
+
+    `stored` is the catalog's own record, so that an update keeps what others have put there.
+    """
 
     name: str
     location: str
@@ -47,7 +50,7 @@ class TypesRefusedError(CatalogError):
 
 
 class Catalog(Protocol):
-    """One database of a catalog. A call takes any number of partitions, and sends them in batches that it accepts.
+    """A catalog gives access to one database. A call takes any number of partitions, and sends them in batches.
 
     Any failure is a `CatalogError`. Adding a partition that is there, or dropping one that is not, is no failure.
     """
@@ -55,7 +58,7 @@ class Catalog(Protocol):
     def get_table(self, name: str) -> Entry | None: ...
 
     def create_table(self, entry: Entry) -> None:
-        """And the database, if that is missing."""
+        """Create the table, and its database too if that is missing."""
 
     def update_table(self, entry: Entry) -> None: ...
 
@@ -64,10 +67,10 @@ class Catalog(Protocol):
     def add_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None: ...
 
     def update_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        """Give stored ones their `location`, and the entry's columns."""
+        """Give registered partitions their `location`, and the entry's columns."""
 
     def drop_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        """Their files stay."""
+        """Unregister the partitions, and leave their files."""
 
     def close(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Which partitions a sync must look at: all of them, or those that commits have touched since the last sync."""
+"""A sync looks at all partitions, or only at those that commits have touched since the last sync."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,12 +8,15 @@ from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
 
-_MOST_REMEMBERED = 2000
+_MAX_REGISTERED_KEPT = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
-    """What a sync saw. Commits are named one by one, since version 6 does not say in which order they completed."""
+class SyncMark:
+    """A mark records what a sync saw.
+
+    It names commits one by one, since version 6 does not say in which order they completed.
+    """
 
     entries: str  # a hash of what the catalog was told
     commits: frozenset[str]
@@ -31,7 +34,10 @@ class Mark:
         return {"entries": self.entries, "unmet": self.unmet, **lists}
 
     def commits_since(self, timeline: Timeline) -> list[Instant] | None:
-        """None if the active timeline cannot tell all that happened: it was restored, or archived past this mark."""
+        """Return the commits that this mark has not seen.
+
+        Return None if the active timeline cannot tell: the table was restored, or archived past this mark.
+        """
         if timeline.start and timeline.start not in self.commits | self.pending:
             return None
         vanished = {time for time in self.commits | self.pending if not timeline.get(time)}
@@ -41,30 +47,30 @@ class Mark:
 
 
 @dataclass(frozen=True, slots=True)
-class Changes:
-    """Partitions that have files, and those that no longer do. With `is_whole`, the table has no others."""
+class PartitionChanges:
+    """The `present` partitions have files, and the `gone` ones no longer do. If `is_complete`, there are no others."""
 
     present: tuple[str, ...]
     gone: tuple[str, ...]
-    is_whole: bool
+    is_complete: bool
     is_redefined: bool  # the entries are not what the last sync made them
-    mark: Mark
+    mark: SyncMark
 
     @classmethod
-    def since(cls, mark: Mark | None, snapshot: Snapshot, entries: str) -> Self:
+    def since(cls, mark: SyncMark | None, snapshot: Snapshot, entries: str) -> Self:
         timeline, is_partitioned = snapshot.timeline, bool(snapshot.properties.partitioning.columns)
 
-        def next_mark(*registered: str) -> Mark:
+        def next_mark(*registered: str) -> SyncMark:
             pending = frozenset(instant.requested for instant in timeline.pending(*WRITING))
-            kept = tuple(dict.fromkeys(registered))[:_MOST_REMEMBERED]
-            return Mark(entries, frozenset(timeline.commits), pending, kept, mark.unmet if mark else None)
+            kept = tuple(dict.fromkeys(registered))[:_MAX_REGISTERED_KEPT]
+            return SyncMark(entries, frozenset(timeline.commits), pending, kept, mark.unmet if mark else None)
 
         is_redefined = mark is None or mark.entries != entries
         if not is_partitioned:
             return cls((), (), False, is_redefined, next_mark())
         commits = mark.commits_since(timeline) if mark else None
         if mark is None or commits is None:
-            present = _with_files(snapshot)
+            present = _partitions_with_files(snapshot)
             return cls(present, (), True, is_redefined, next_mark(*present))
 
         timeline.read_ahead(commits)
@@ -72,18 +78,18 @@ class Changes:
         emptied: set[str] = set()
         for metadata in map(timeline.metadata, commits):
             emptied |= {partition for partition, _ in metadata.replaced} - {file.partition for file in metadata.files}
-        gone = emptied.difference(_with_files(snapshot.within(sorted(emptied)))) if emptied else set()
-        # One that was emptied and written again may have been dropped by a sync that then failed.
+        gone = emptied.difference(_partitions_with_files(snapshot.within(sorted(emptied)))) if emptied else set()
+        # A partition that was emptied and written again may have been dropped by a sync that then failed.
         known = [path for path in mark.registered if path not in emptied]
         present = tuple(sorted((written | emptied) - gone))
         new = tuple(sorted(set(present).difference(known)))
         return cls(new, tuple(sorted(gone)), False, is_redefined, next_mark(*present, *known))
 
     def __bool__(self) -> bool:
-        return bool(self.is_whole or self.is_redefined or self.present or self.gone)
+        return bool(self.is_complete or self.is_redefined or self.present or self.gone)
 
 
-def _with_files(snapshot: Snapshot) -> tuple[str, ...]:
-    """The last written first."""
+def _partitions_with_files(snapshot: Snapshot) -> tuple[str, ...]:
+    """List the partitions that have files, the last written first."""
     slices = sorted(snapshot.latest_slices, key=lambda each: each.last_write, reverse=True)
     return tuple(dict.fromkeys(each.partition for each in slices))

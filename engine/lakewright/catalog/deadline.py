@@ -1,4 +1,4 @@
-"""The time that one sync may take."""
+"""A deadline bounds the time that one sync may take."""
 
 import time
 from datetime import timedelta
@@ -11,7 +11,7 @@ class OutOfTimeError(CatalogError):
 
 
 class Deadline:
-    """With no `limit`, only each request is bounded."""
+    """With no `limit` the deadline never comes, and only each request is bounded."""
 
     def __init__(self, limit: timedelta | None) -> None:
         self._end = time.monotonic() + limit.total_seconds() if limit else float("inf")

@@ -1,4 +1,4 @@
-"""What a catalog should say of a table, and how that is laid over what it says now."""
+"""This module says what a catalog should hold for a table, and merges that with what it holds now."""
 
 import re
 from dataclasses import replace
@@ -23,12 +23,12 @@ _READ_OPTIMIZED = "hoodie.query.as.ro.table"
 _LISTS_BY_METADATA = "hudi.metadata-listing-enabled"
 _PROVIDER = "spark.sql.sources.provider"
 _SCHEMA = "spark.sql.sources.schema"
-_LONGEST_PARAMETER = 4000  # in a Hive metastore's own database
-_LEFT_ALONE = "It was left alone. Drop it from the catalog, or give this table another name with `catalog.table`."
+_MAX_PARAMETER_LENGTH = 4000  # in a Hive metastore's own database
+_CLASH_REMEDY = "It was left alone. Drop it from the catalog, or give this table another name with `catalog.table`."
 
 
-class Description:
-    """Of one snapshot, for one catalog. `location` is the table's as the project file spells it."""
+class TableDefinition:
+    """This defines one snapshot for one catalog. `location` is the table's, as the project file gives it."""
 
     def __init__(self, snapshot: Snapshot, location: str, config: CatalogConfig) -> None:
         self._snapshot, self._config = snapshot, config
@@ -56,7 +56,7 @@ class Description:
 
     @property
     def progress(self) -> dict[str, str]:
-        """Where a sync by Hudi itself would go on from."""
+        """Return the parameters from which a sync by Hudi itself would go on."""
         commits = self._snapshot.timeline.commits.values()
         if not commits:
             return {}
@@ -73,21 +73,24 @@ class Description:
                 f"The folder {path!r} does not give one value for each of {', '.join(partitioning.columns)}, so no "
                 "catalog can name it. Rebuild the table with `lakewright migrate`."
             )
-        return Partition(tuple(self._spelt(*each) for each in values.items()), f"{self.location}/{path}")
+        return Partition(tuple(self._catalog_value(*each) for each in values.items()), f"{self.location}/{path}")
 
-    def has_one_spelling(self, path: str) -> bool:
-        """Otherwise Hudi's own sync may have registered the folder under other values than ours."""
+    def has_unambiguous_values(self, path: str) -> bool:
+        """Tell whether Hudi's own sync is sure to have registered this folder under the same values as ours."""
         return "%" not in path and path.count("/") < len(self._partitioning.columns)
 
-    def _spelt(self, column: str, value: str | None) -> str:
+    def _catalog_value(self, column: str, value: str | None) -> str:
         if value == NULL_PARTITION:
             return f"%5F{value[1:]}"  # the text itself, which must not take the null partition's place
-        learnt = self._snapshot.contract.conventions
-        if value and (learnt.slashed_dates or column in {*self._partitioning.from_time, *learnt.time_folders}):
+        conventions = self._snapshot.contract.conventions
+        if value and (
+            conventions.slashed_dates or column in {*self._partitioning.from_time, *conventions.time_folders}
+        ):
             return value.replace("/", "-")  # as Hudi names a day's folders
         return value or NULL_PARTITION
 
     def _fields(self) -> tuple[list[pa.Field], list[pa.Field]]:
+        """Return the data columns and the partition keys."""
         snapshot, partitioning = self._snapshot, self._partitioning
         meta = [pa.field(name, pa.string()) for name in META_COLUMNS] if snapshot.properties.has_meta_columns else []
         fields = {field.name: field for field in (*meta, *with_derived_columns(snapshot.schema, snapshot.contract))}
@@ -98,45 +101,45 @@ class Description:
         return list(fields.values()), keys
 
 
-def laid_over(wanted: Entry, stored: Entry, title: str) -> Entry:
-    """The stored entry brought up to date. One that is not this table's is refused. `title` names it in errors."""
-    require_at(wanted.location, stored, title)
+def merge_entry(wanted: Entry, stored: Entry, title: str) -> Entry:
+    """Bring the stored entry up to date, or refuse one that is not this table's. `title` names it in errors."""
+    require_location(wanted.location, stored, title)
     if "Hoodie" not in stored.input_format and stored.parameters.get(_PROVIDER, "").lower() != "hudi":
-        raise CatalogError(f"{title} is not registered as a Hudi table. {_LEFT_ALONE}")
+        raise CatalogError(f"{title} is not registered as a Hudi table. {_CLASH_REMEDY}")
     theirs, ours = ([key.name for key in entry.partition_keys] for entry in (stored, wanted))
     if theirs != ours:
-        raise CatalogError(f"{title} has the partition keys {theirs}, but the table has {ours}. {_LEFT_ALONE}")
+        raise CatalogError(f"{title} has the partition keys {theirs}, but the table has {ours}. {_CLASH_REMEDY}")
     # Hudi can give the plain name to the read-optimized view, and its readers count on that.
     if stored.serde_parameters.get(_READ_OPTIMIZED) == "true" and not wanted.name.endswith("_rt"):
         wanted = _read_optimized(wanted)
     kept = {name: value for name, value in stored.parameters.items() if not name.startswith(_SCHEMA)}
-    chosen = {name: value for name, value in kept.items() if name == _LISTS_BY_METADATA}  # the user's to turn on
+    users_choice = {name: value for name, value in kept.items() if name == _LISTS_BY_METADATA}  # the user's to turn on
     return replace(
         wanted,
         partition_keys=stored.partition_keys,  # a Hive metastore lets nobody change them
-        parameters={**kept, **wanted.parameters, **chosen},
+        parameters={**kept, **wanted.parameters, **users_choice},
         serde_parameters={**stored.serde_parameters, **wanted.serde_parameters},
         stored=stored.stored,
     )
 
 
-def require_at(location: str, stored: Entry, title: str) -> None:
-    if place(stored.location) != place(location):
-        raise CatalogError(f"{title} points to {stored.location or 'no location'}, not to {location}. {_LEFT_ALONE}")
+def require_location(location: str, stored: Entry, title: str) -> None:
+    if canonical_location(stored.location) != canonical_location(location):
+        raise CatalogError(f"{title} points to {stored.location or 'no location'}, not to {location}. {_CLASH_REMEDY}")
 
 
-def place(location: str) -> str:
-    """The same for every spelling of a location."""
+def canonical_location(location: str) -> str:
+    """Return one form for every way of writing a location."""
     location = re.sub("^s3n:", "s3:", re.sub("^file:/+", "/", location)).rstrip("/")
     return identity(location) if is_url(location) or location.startswith("/") else location
 
 
 def same_columns(first: tuple[Column, ...], second: tuple[Column, ...]) -> bool:
-    """Catalogs change the letter case of types, and Hudi puts spaces and backticks in them."""
-    return list(map(_plain, first)) == list(map(_plain, second))
+    """Compare columns loosely: catalogs change the case of types, and Hudi puts spaces and backticks in them."""
+    return list(map(_normalized, first)) == list(map(_normalized, second))
 
 
-def _plain(column: Column) -> Column:
+def _normalized(column: Column) -> Column:
     return Column(column.name.lower(), re.sub(r"[\s`]", "", column.type).lower())
 
 
@@ -151,9 +154,9 @@ def _read_optimized(entry: Entry) -> Entry:
 
 
 def _spark_parameters(data: list[pa.Field], keys: list[pa.Field]) -> dict[str, str]:
-    """With these Spark reads the table through Hudi's data source, and knows its columns' exact names and types."""
+    """Return the parameters by which Spark reads the table through Hudi, with its columns' exact names and types."""
     schema = spark_schema([*data, *keys])
-    parts = [schema[start : start + _LONGEST_PARAMETER] for start in range(0, len(schema), _LONGEST_PARAMETER)]
+    parts = [schema[start : start + _MAX_PARAMETER_LENGTH] for start in range(0, len(schema), _MAX_PARAMETER_LENGTH)]
     return {
         _PROVIDER: "hudi",
         f"{_SCHEMA}.numParts": str(len(parts)),

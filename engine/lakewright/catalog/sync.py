@@ -10,9 +10,9 @@ from functools import cache, partial
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from lakewright.catalog.base import Catalog, ChangedMeanwhileError, Column, Entry, Partition, TypesRefusedError, Values
-from lakewright.catalog.changes import Changes, Mark
+from lakewright.catalog.changes import PartitionChanges, SyncMark
 from lakewright.catalog.deadline import Deadline
-from lakewright.catalog.entries import Description, laid_over, place, require_at, same_columns
+from lakewright.catalog.entries import TableDefinition, canonical_location, merge_entry, require_location, same_columns
 from lakewright.config.catalog import CatalogConfig
 from lakewright.config.project import TableConfig
 from lakewright.config.readers import what_nulls_do
@@ -26,7 +26,7 @@ _log = get_logger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class EntryReport:
-    """What was done to one table of the catalog, or would be. `updated` is about its columns and properties."""
+    """A sync did this to one table of the catalog, or would. `updated` is about its columns and properties."""
 
     name: str
     created: bool
@@ -45,7 +45,7 @@ class EntryReport:
 
 @dataclass(frozen=True, slots=True)
 class SyncReport:
-    """`entries` is empty if there was no cause to ask the catalog. `unmet` is what it refused, if it took the rest."""
+    """A sync's `entries` are empty if it had no cause to ask the catalog. `unmet` is what the catalog refused."""
 
     catalog: str
     database: str
@@ -101,45 +101,62 @@ def connect(table: TableConfig, deadline: Deadline) -> Catalog:
 def sync(
     table: TableConfig,
     snapshot: Snapshot,
-    mark: Mark | None = None,
+    mark: SyncMark | None = None,
     limit: timedelta | None = None,
     *,
     dry_run: bool = False,
     on_rebuild: Callable[[], None] = lambda: None,
-) -> tuple[SyncReport, Mark]:
-    """With the `mark` of the last sync, only what came since. Without, compare everything.
+) -> tuple[SyncReport, SyncMark]:
+    """Sync what came after the `mark` of the last sync, or with no mark compare everything.
 
     An earlier mark still holds after a failure, unless `on_rebuild` was called.
     """
     config = catalog_of(table)
-    description = Description(snapshot, table.location, config)
-    told = hashlib.sha256(repr(description.entries).encode()).hexdigest()
-    changes = Changes.since(mark, snapshot, told)
+    definition = TableDefinition(snapshot, table.location, config)
+    entries_hash = hashlib.sha256(repr(definition.entries).encode()).hexdigest()
+    changes = PartitionChanges.since(mark, snapshot, entries_hash)
     plans: list[_Plan] = []
     unmet = changes.mark.unmet
     if changes:
         # Listing a large table is not the catalog's time: it would leave none, at every try.
         with closing(connect(table, Deadline(limit))) as catalog:
-            races = retry_if_exception_type(ChangedMeanwhileError)
-            for attempt in Retrying(retry=races, stop=stop_after_attempt(3), reraise=True):
+            on_race = retry_if_exception_type(ChangedMeanwhileError)
+            for attempt in Retrying(retry=on_race, stop=stop_after_attempt(3), reraise=True):
                 with attempt:
-                    stored = _stored(catalog, description, config)
-                    if any(_touches_every_partition(now, wanted) for now, wanted in stored):
+                    stored = _read_entries(catalog, definition, config)
+                    if any(_touches_every_partition(current, wanted) for current, wanted in stored):
                         on_rebuild()
-                        changes = changes if changes.is_whole else Changes.since(None, snapshot, told)
-                    plans, unmet = [], None
-                    for before, wanted in stored:
-                        if not dry_run:
-                            wanted, refusal = _define(catalog, before, wanted)
-                            unmet = unmet or refusal
-                        plans.append(_plan(catalog, description, changes, before, wanted))
-                        if not dry_run:
-                            _execute(catalog, plans[-1], description.progress, config)
-    if (harm := what_nulls_do(table.readers)) and any(NULL_PARTITION in e.values for plan in plans for e in plan.add):
-        _log.warning("Table %r has rows with a null partition value: %s", table.name, harm)
+                        changes = (
+                            changes if changes.is_complete else PartitionChanges.since(None, snapshot, entries_hash)
+                        )
+                    plans, unmet = _sync_entries(catalog, definition, config, changes, stored, dry_run)
+    if (consequence := what_nulls_do(table.readers)) and any(
+        NULL_PARTITION in e.values for plan in plans for e in plan.add
+    ):
+        _log.warning("Table %r has rows with a null partition value: %s", table.name, consequence)
     entries = tuple(plan.report for plan in plans)
-    report = SyncReport(config.type, config.database, description.location, dry_run, entries, unmet)
+    report = SyncReport(config.type, config.database, definition.location, dry_run, entries, unmet)
     return report, replace(changes.mark, unmet=unmet)
+
+
+def _sync_entries(
+    catalog: Catalog,
+    definition: TableDefinition,
+    config: CatalogConfig,
+    changes: PartitionChanges,
+    entries: Sequence[tuple[Entry | None, Entry]],
+    dry_run: bool,
+) -> tuple[list[_Plan], str | None]:
+    """Return the plan of each entry, and the first change of columns that the catalog refused."""
+    plans, unmet = [], None
+    for stored, wanted in entries:
+        if not dry_run:
+            wanted, refusal = _define_table(catalog, stored, wanted)
+            unmet = unmet or refusal
+        plans.append(_plan_partitions(catalog, definition, changes, stored, wanted))
+        if not dry_run:
+            _execute(catalog, plans[-1], definition.progress, config)
+    return plans, unmet
 
 
 def check_access(table: TableConfig, snapshot: Snapshot | None) -> None:
@@ -147,58 +164,73 @@ def check_access(table: TableConfig, snapshot: Snapshot | None) -> None:
     config = catalog_of(table)
     with closing(connect(table, Deadline(config.timeout))) as catalog:
         if snapshot:
-            _stored(catalog, Description(snapshot, table.location, config), config)
+            _read_entries(catalog, TableDefinition(snapshot, table.location, config), config)
             return
         for stored in filter(None, map(catalog.get_table, config.names(table.contract.type))):
-            require_at(table.location, stored, _title(config, stored))
+            require_location(table.location, stored, _title(config, stored))
 
 
-def _stored(catalog: Catalog, description: Description, config: CatalogConfig) -> list[tuple[Entry | None, Entry]]:
-    """Each entry as it is and as it should be. All are looked at first, so that a refusal changes none."""
-    found = ((catalog.get_table(wanted.name), wanted) for wanted in description.entries)
-    return [(now, laid_over(wanted, now, _title(config, now)) if now else wanted) for now, wanted in found]
+def _read_entries(
+    catalog: Catalog, definition: TableDefinition, config: CatalogConfig
+) -> list[tuple[Entry | None, Entry]]:
+    """Pair each entry as it is with what it should be. All are read first, so that a refusal changes none."""
+    found = ((catalog.get_table(wanted.name), wanted) for wanted in definition.entries)
+    return [
+        (current, merge_entry(wanted, current, _title(config, current)) if current else wanted)
+        for current, wanted in found
+    ]
 
 
 def _title(config: CatalogConfig, entry: Entry) -> str:
     return f"The catalog's table {config.database}.{entry.name}"
 
 
-def _plan(catalog: Catalog, description: Description, changes: Changes, stored: Entry | None, wanted: Entry) -> _Plan:
-    present, gone = (list(map(description.partition, paths)) for paths in (changes.present, changes.gone))
+def _plan_partitions(
+    catalog: Catalog, definition: TableDefinition, changes: PartitionChanges, stored: Entry | None, wanted: Entry
+) -> _Plan:
+    present, gone = (list(map(definition.partition, paths)) for paths in (changes.present, changes.gone))
     registered: Iterable[Partition] = ()
     if stored and stored.partition_keys:
-        by_values = not changes.is_whole and all(map(description.has_one_spelling, changes.present + changes.gone))
+        by_values = not changes.is_complete and all(
+            map(definition.has_unambiguous_values, changes.present + changes.gone)
+        )
         registered = catalog.partitions(stored, [each.values for each in (*present, *gone)] if by_values else None)
 
-    root = place(wanted.location) + "/"
-    by_place, emptied = {place(each.location): each for each in present}, {place(each.location) for each in gone}
+    root = canonical_location(wanted.location) + "/"
+    by_location, emptied = (
+        {canonical_location(each.location): each for each in present},
+        {canonical_location(each.location) for each in gone},
+    )
     is_outdated = cache(partial(_retyped, after=wanted.columns))
-    update, drop, strays = [], [], dict[Values, Partition]()
+    update, drop, registered_elsewhere = [], [], dict[Values, Partition]()
     for each in registered:
         # Its folder identifies a partition, so one that Hudi registered under other values is not doubled.
-        if match := by_place.pop(where := place(each.location), None):
+        if match := by_location.pop(where := canonical_location(each.location), None):
             # Athena refuses a partition whose types differ from the table's. One that lacks a column is fine.
             if is_outdated(each.columns) or each.location.partition(":")[0] != match.location.partition(":")[0]:
                 update.append(replace(each, location=match.location))
-        elif where in emptied or (changes.is_whole and where.startswith(root)):
+        elif where in emptied or (changes.is_complete and where.startswith(root)):
             drop.append(each)
         else:
-            strays[each.values] = each
-    add = [each for each in by_place.values() if each.values not in strays]
-    update += [replace(strays[e.values], location=e.location) for e in by_place.values() if e.values in strays]
+            registered_elsewhere[each.values] = each
+    add = []
+    for each in by_location.values():
+        if misplaced := registered_elsewhere.get(each.values):
+            update.append(replace(misplaced, location=each.location))
+        else:
+            add.append(each)
     return _Plan(stored, wanted, add, update, drop)
 
 
-def _define(catalog: Catalog, stored: Entry | None, wanted: Entry) -> tuple[Entry, str | None]:
+def _define_table(catalog: Catalog, stored: Entry | None, wanted: Entry) -> tuple[Entry, str | None]:
     """Create or update the entry. Columns that the catalog refuses must not hold up the others, or the partitions."""
     if stored is None:
         catalog.create_table(wanted)
         return wanted, None
     nested = {column.name: column for column in stored.columns if "<" in column.type}
     refusal = None
-    for columns in dict.fromkeys(
-        [wanted.columns, tuple(nested.get(c.name, c) for c in wanted.columns), stored.columns]
-    ):
+    with_old_nested_types = tuple(nested.get(column.name, column) for column in wanted.columns)
+    for columns in dict.fromkeys([wanted.columns, with_old_nested_types, stored.columns]):
         entry = replace(wanted, columns=columns)
         try:
             if _differs(stored, entry):
@@ -227,7 +259,7 @@ def _execute(catalog: Catalog, plan: _Plan, progress: dict[str, str], config: Ca
     catalog.drop_partitions(entry, plan.drop)
     catalog.add_partitions(entry, plan.add)
     catalog.update_partitions(entry, plan.update)
-    # Last, since Hudi's own sync takes it as proof that all earlier partitions are there.
+    # The progress goes last, since Hudi's own sync takes it as proof that all earlier partitions are there.
     if plan.report.changed and progress and (stored := catalog.get_table(entry.name)):
-        entry = laid_over(entry, stored, _title(config, stored))
+        entry = merge_entry(entry, stored, _title(config, stored))
         catalog.update_table(replace(entry, parameters={**entry.parameters, **progress}))

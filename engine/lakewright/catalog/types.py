@@ -1,4 +1,4 @@
-"""Arrow types as Hive spells them, and as Spark's JSON schema does."""
+"""Arrow types are named here as Hive names them, and as Spark's JSON schema does."""
 
 import json
 from collections.abc import Iterable
@@ -8,8 +8,8 @@ from pyarrow import types
 
 from lakewright.errors import UnsupportedTableError
 
-# Hive's name, then Spark's.
-_PLAIN = {
+# Each type has Hive's name, then Spark's.
+_PRIMITIVES = {
     pa.bool_(): ("boolean", "boolean"),
     pa.int32(): ("int", "integer"),
     pa.int64(): ("bigint", "long"),
@@ -28,7 +28,7 @@ def hive_type(kind: pa.DataType) -> str:
         return f"map<string,{hive_type(kind.item_type)}>"
     if types.is_list(kind):
         return f"array<{hive_type(kind.value_type)}>"
-    return _names(kind)[0]
+    return _primitive_names(kind)[0]
 
 
 def spark_schema(fields: Iterable[pa.Field]) -> str:
@@ -48,17 +48,17 @@ def _spark_type(kind: pa.DataType) -> object:
         return {"type": "map", "keyType": "string", "valueType": value, "valueContainsNull": nullable}
     if types.is_list(kind):
         return {"type": "array", "elementType": _spark_type(kind.value_type), "containsNull": kind.value_field.nullable}
-    return _names(kind)[1]
+    return _primitive_names(kind)[1]
 
 
-def _names(kind: pa.DataType) -> tuple[str, str]:
+def _primitive_names(kind: pa.DataType) -> tuple[str, str]:
     if types.is_decimal(kind):
         name = f"decimal({kind.precision},{kind.scale})"
         return name, name
     if types.is_timestamp(kind):
         return "timestamp", "timestamp" if kind.tz else "timestamp_ntz"
     if types.is_fixed_size_binary(kind):
-        return _PLAIN[pa.binary()]
-    if kind not in _PLAIN:
+        return _PRIMITIVES[pa.binary()]
+    if kind not in _PRIMITIVES:
         raise UnsupportedTableError(f"A catalog has no type for a column of {kind}. Cast it in the table's writer.")
-    return _PLAIN[kind]
+    return _PRIMITIVES[kind]

@@ -1,1 +1,1 @@
-"""The control database: leases and the run ledger. Losing it loses history, never rows."""
+"""The control database holds leases, the run ledger and alerts. Losing it loses history, never rows."""

@@ -1,4 +1,4 @@
-"""Connections to the control database. Its errors leave here as ours, with no password in them."""
+"""Every use of the control database goes through here, and its errors leave as ours, with no password in them."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,10 +7,15 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from lakewright.config.database_url import public_name, sqlite_file, without_passwords
+from lakewright.config.database_url import database_url, public_name, sqlite_file, without_passwords
 from lakewright.control.models import LATEST_REVISION, VERSION_TABLE
-from lakewright.control.url import control_url
 from lakewright.errors import ConfigError, StorageError
+
+_DEFAULT_URL = "sqlite:///.lakewright/control.db"
+
+
+def control_url(setting: str | None, folder: Path) -> sa.URL:
+    return database_url(_DEFAULT_URL if setting is None else setting, folder, "control")
 
 
 def table_id(location: str) -> str:
@@ -19,7 +24,7 @@ def table_id(location: str) -> str:
 
 
 class ControlDatabase:
-    """The database that `setting` names, or SQLite under `folder`. Nothing is touched before its first use."""
+    """This is the database that `setting` names, or SQLite under `folder`. It is untouched until its first use."""
 
     def __init__(self, setting: str | None, folder: Path) -> None:
         self._url = control_url(setting, folder)
@@ -36,28 +41,28 @@ class ControlDatabase:
 
     @property
     def may_exist(self) -> bool:
-        """False for a SQLite file that nothing has made yet, which those who only look need not make."""
+        """Return False for a SQLite file that nothing has made yet, so that a reader need not create it."""
         return self._file is None or self._file.exists()
 
     def check(self) -> None:
-        """Raise if this release cannot use the database. Creates and changes nothing."""
+        """Raise if this release cannot use the database. Nothing is created or changed."""
         if self.may_exist:
-            with self._our_errors():
+            with self._translating_errors():
                 self._revision()
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """Commit on leaving the block. The first one creates or upgrades our tables."""
-        with self._our_errors():
+        """Open a transaction that commits with the block. The first one creates or upgrades our tables."""
+        with self._translating_errors():
             if not self._is_current:
-                self._make_current()
+                self._upgrade_if_needed()
             with self._engine.begin() as connection:
                 yield connection
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def _make_current(self) -> None:
+    def _upgrade_if_needed(self) -> None:
         if self._file:
             self._file.parent.mkdir(parents=True, exist_ok=True)
         if self._revision() != LATEST_REVISION:
@@ -82,7 +87,7 @@ class ControlDatabase:
         return revision
 
     @contextmanager
-    def _our_errors(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (sa.exc.SQLAlchemyError, OSError) as error:
@@ -92,5 +97,5 @@ class ControlDatabase:
                 if self._file
                 else "Check `control` in the project file, and that the server is up."
             )
-            # Not chained: the driver's own error could carry the password into a traceback.
+            # It is not chained, since the driver's own error could carry the password into a traceback.
             raise StorageError(f"Control database {self.name} cannot be used: {cause}. {remedy}") from None

@@ -1,4 +1,4 @@
-"""Keeps a row of the control database from expiring while its process lives."""
+"""A heartbeat keeps a row of the control database from expiring while its process lives."""
 
 import threading
 from collections.abc import Callable, Iterator

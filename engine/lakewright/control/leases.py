@@ -1,4 +1,4 @@
-"""Leases that let a window have a table to itself, and give it back however the window ends.
+"""Leases let a window have a table to itself, and give it back however the window ends.
 
 A lease is held for as long as its row exists. Whoever finds an expired row deletes it before going ahead, so a holder
 that was only slow keeps a lease that nobody wanted, and can never renew one that somebody has passed.
@@ -41,7 +41,7 @@ class _Lease:
 
 
 class TableLeases:
-    """The leases of one table: any number of writers, or one pause."""
+    """A table's leases are held by any number of writers, or by one pause."""
 
     def __init__(
         self, database: ControlDatabase, name: str, location: str, clock: Clock, lease_time: timedelta = LEASE_TIME
@@ -69,7 +69,7 @@ class TableLeases:
         self._wait_until_free(writers, None, on_wait)
 
     def release(self) -> bool:
-        """End the pause by hand. False if there was none."""
+        """End the pause by hand, and return whether there was one."""
         was_held = self.held_by() is not None
         with self._database.transaction() as connection:
             connection.execute(holds.delete().where(holds.c.table_id == self._table_id))
@@ -83,8 +83,8 @@ class TableLeases:
         """
         while True:
             lease = self._new_lease(writers, activity)
-            with self._released(lease):
-                self._take(lease)
+            with self._releasing(lease):
+                self._try_acquire(lease)
                 if self.paused_by() is None:
                     with heartbeat(partial(self._renew, lease), self._lease_time):
                         yield
@@ -102,18 +102,18 @@ class TableLeases:
     ) -> Iterator[Callable[[], None]]:
         """Stop new writes, and wait for those under way. The pause ends with the block, or at `deadline`.
 
-        Gives a function that raises unless the pause still holds. Call it before each commit.
+        It yields a function that raises unless the pause still holds. Call it before each commit.
         Unless it `waits_its_turn`, another pause is a BusyError at once.
         """
         lease = self._new_lease(pauses, activity, deadline)
-        with self._released(lease):
-            while not self._take(lease):
+        with self._releasing(lease):
+            while not self._try_acquire(lease):
                 if not waits_its_turn and (holder := self._live_holder(pauses)):
                     raise BusyError(f"Table {self._name!r} is in use by {holder}, so no service was run on it.")
                 self._wait_until_free(pauses, deadline, on_wait)
             with heartbeat(partial(self._renew, lease), self._lease_time):
                 self._wait_until_free(writers, deadline, on_wait)
-                yield lambda: self._verify(lease, deadline)
+                yield lambda: self._check_still_held(lease, deadline)
 
     def _new_lease(self, kind: sa.Table, activity: str, deadline: datetime | None = None) -> _Lease:
         holder = f"{activity} (process {os.getpid()} on {socket.gethostname()})"
@@ -132,7 +132,8 @@ class TableLeases:
                 announced = holder
             self._clock.sleep(_POLL_SECONDS)
 
-    def _verify(self, lease: _Lease, deadline: datetime) -> None:
+    def _check_still_held(self, lease: _Lease, deadline: datetime) -> None:
+        """Raise unless the pause still holds."""
         if self._clock.now() >= deadline:
             raise RetryableError(
                 f"The window ended before its work on table {self._name!r} did, and the writers are back. No row is "
@@ -145,7 +146,10 @@ class TableLeases:
             )
 
     def _live_holder(self, *kinds: sa.Table) -> str | None:
-        """One query, and no write unless a lease has expired: every batch of every table asks."""
+        """Describe who holds a live lease of these kinds.
+
+        Every batch of every table asks, so this is one query, and writes only if a lease has expired.
+        """
         now = self._clock.now()
         found = (sa.select(k.c.holder, k.c.expires_at).where(k.c.table_id == self._table_id) for k in kinds)
         query = sa.union_all(*found)
@@ -157,7 +161,7 @@ class TableLeases:
                 rows = connection.execute(query).all()
         return min((row.holder for row in rows), default=None)
 
-    def _take(self, lease: _Lease) -> bool:
+    def _try_acquire(self, lease: _Lease) -> bool:
         row = {"table_id": self._table_id, "token": lease.token, "table_name": self._name, "holder": lease.holder}
         with self._database.transaction() as connection:
             try:
@@ -173,8 +177,8 @@ class TableLeases:
             return connection.execute(renewal).rowcount == 1
 
     @contextmanager
-    def _released(self, lease: _Lease) -> Iterator[None]:
-        """Entered before the lease is taken, so that no interrupt can fall between the two."""
+    def _releasing(self, lease: _Lease) -> Iterator[None]:
+        """Delete the lease when the block ends. Enter this before taking it, so that no interrupt falls between."""
         try:
             yield
         finally:

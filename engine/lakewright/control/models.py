@@ -1,4 +1,4 @@
-"""The control database's tables. A change here needs a migration, and a new `LATEST_REVISION`.
+"""These are the control database's tables. A change here needs a migration, and a new `LATEST_REVISION`.
 
 Every name has our prefix, because Dagster may keep its own tables in the same database.
 """
@@ -12,7 +12,7 @@ LATEST_REVISION = "0004"
 
 
 class UtcTime(sa.TypeDecorator[datetime]):
-    """Stored as UTC with no zone, since SQLite has none; aware in Python."""
+    """A time is stored as UTC with no zone, since SQLite has none, and is aware in Python."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -47,7 +47,7 @@ writers = sa.Table(
     sa.Column("expires_at", UtcTime, nullable=False),
 )
 
-# A pause by hand. No process renews it, and windows pass it.
+# A hold is a pause by hand. No process renews it, and windows pass it.
 holds = sa.Table(
     "lakewright_holds",
     metadata,
@@ -57,6 +57,7 @@ holds = sa.Table(
     sa.Column("expires_at", UtcTime, nullable=False),
 )
 
+# A row is a service that windows have deferred.
 waits = sa.Table(
     "lakewright_waits",
     metadata,
@@ -66,6 +67,7 @@ waits = sa.Table(
     sa.Column("windows", sa.Integer, nullable=False),
 )
 
+# A row is the heartbeat of a Dagster run's process.
 presence = sa.Table(
     "lakewright_presence",
     metadata,
@@ -91,6 +93,7 @@ syncs = sa.Table(
     sa.Column("error", sa.Text),
 )
 
+# A row says that a window has stopped a table's outside writers, and must restart them.
 stops = sa.Table(
     "lakewright_stops",
     metadata,

@@ -1,4 +1,4 @@
-"""The control database's tables for checks and alerts. A project is known by a hash of its root."""
+"""These tables of the control database hold checks and alerts. A project is known by a hash of its root."""
 
 import sqlalchemy as sa
 
@@ -53,7 +53,7 @@ destinations = sa.Table(
     sa.Column("last_sent", sa.JSON, nullable=False),  # by kind of message
 )
 
-# What a destination has yet to be told.
+# A notice is something that a destination has yet to be told.
 notices = sa.Table(
     "lakewright_notices",
     metadata,

@@ -1,4 +1,4 @@
-"""Which Dagster runs still have a process. After a host's crash, Dagster itself shows them as started for ever."""
+"""Each Dagster run keeps a heartbeat, since after a host's crash Dagster shows its runs as started for ever."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

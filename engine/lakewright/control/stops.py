@@ -1,4 +1,4 @@
-"""The outside writers that a window has stopped. A row is a restart that is owed, and goes only once that is made."""
+"""A window records the outside writers that it has stopped. The row stays until they have been restarted."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,7 +14,7 @@ from lakewright.control.models import stops
 
 @dataclass(frozen=True, slots=True)
 class OwedRestart:
-    """No process has seen to it since `left_at`. With no `error`, the one that would have has died."""
+    """No process has seen to this restart since `left_at`. With no `error`, the one that would have has died."""
 
     table_id: str
     window: str
@@ -24,13 +24,13 @@ class OwedRestart:
 
 
 def owed_restarts(connection: sa.Connection, now: datetime) -> list[OwedRestart]:
-    """One that has failed is owed while it is tried again, too."""
+    """List the restarts that nobody is making, and those that have failed, even while they are tried again."""
     rows = connection.execute(stops.select().where((stops.c.expires_at <= now) | stops.c.error.is_not(None)))
     return [OwedRestart(row.table_id, row.window_name, row.since, row.expires_at, row.error) for row in rows]
 
 
 class Stop:
-    """One process's hold on the outside writers of a table, under one window's hooks."""
+    """One process holds the stop of a table's outside writers, under one window's hooks."""
 
     def __init__(self, database: ControlDatabase, location: str, window: str, token: str, clock: Clock) -> None:
         self._database, self._token, self._clock = database, token, clock
@@ -40,7 +40,7 @@ class Stop:
         self._ours = self._its_row & (stops.c.token == token)
 
     def take(self, *, only_if_owed: bool) -> bool:
-        """False if another process has the table's outside writers. A restart that is owed becomes ours to make."""
+        """Take the stop, with any restart that is owed. Return False if another process has it."""
         now = self._clock.now()
         held = {"token": self._token, "expires_at": now + LEASE_TIME}
         with self._database.transaction() as connection:

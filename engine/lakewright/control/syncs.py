@@ -1,4 +1,7 @@
-"""Where a table's catalog stands. One process syncs at a time, or an older drop could undo a newer add."""
+"""The state of each table's catalog sync is kept here.
+
+One process syncs at a time, or an older drop could undo a newer add.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +19,7 @@ from lakewright.control.database import ControlDatabase, table_id
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.ledger import storable
 from lakewright.control.models import syncs
-from lakewright.errors import LakewrightError
+from lakewright.errors import safe_message
 
 _FIRST_WAIT, _LONGEST_WAIT = timedelta(seconds=15), timedelta(minutes=5)
 # What others did to the catalog shows only in a comparison of everything.
@@ -25,7 +28,7 @@ _COMPARED_EVERY = timedelta(days=1)
 
 @dataclass(frozen=True, slots=True)
 class SyncState:
-    """With no `mark`, the next sync compares everything."""
+    """The last sync left this state. With no `mark`, the next one compares everything."""
 
     mark: dict[str, Any] | None = None
     synced_at: datetime | None = None
@@ -38,8 +41,8 @@ class SyncState:
     def problem(self) -> str | None:
         return self.error or (self.mark["unmet"] if self.mark else None)
 
-    def is_resting(self, now: datetime) -> bool:
-        """A catalog that is down must not hold up every commit."""
+    def is_backing_off(self, now: datetime) -> bool:
+        """Tell whether to wait after repeated failures. A catalog that is down must not hold up every commit."""
         if self.failed_at is None or self.failures < 2:
             return False
         return self.failed_at <= now < self.failed_at + min(_FIRST_WAIT * 2 ** min(self.failures - 2, 9), _LONGEST_WAIT)
@@ -47,8 +50,8 @@ class SyncState:
     def needs_comparing(self, now: datetime) -> bool:
         return self.mark is None or self.compared_at is None or now - self.compared_at >= _COMPARED_EVERY
 
-    def is_in_doubt(self, now: datetime) -> bool:
-        """Whether to look at the catalog's entries even if no commit calls for it."""
+    def needs_verifying(self, now: datetime) -> bool:
+        """Tell whether to look at the catalog's entries even if no commit calls for it."""
         return self.error is not None or self.synced_at is None or self.synced_at.date() != now.date()
 
     def has_seen(self, commit: str | None) -> bool:
@@ -57,8 +60,11 @@ class SyncState:
 
 
 @dataclass(slots=True)
-class Claim:
-    """The `mark` is stored however the sync ends. `asked_again` then tells whether anyone was turned away."""
+class SyncClaim:
+    """The holder of a claim sets `mark`, which is stored however the sync ends.
+
+    `asked_again` then tells whether another process was turned away meanwhile.
+    """
 
     state: SyncState
     mark: dict[str, Any] | None = None
@@ -72,61 +78,66 @@ class TableSyncs:
         catalog = table.catalog
         target = repr(catalog and (catalog.server, catalog.database, catalog.table))
         self._key = {"table_id": table_id(identity(table.location)), "target": table_id(target)}
-        self._ours = sa.and_(*(syncs.c[name] == value for name, value in self._key.items()))
+        self._its_row = sa.and_(*(syncs.c[name] == value for name, value in self._key.items()))
 
     def state(self) -> SyncState:
         with self._database.transaction() as connection:
-            return _state(connection.execute(syncs.select().where(self._ours)).first())
+            return _state(connection.execute(syncs.select().where(self._its_row)).first())
 
     @contextmanager
-    def claimed(self) -> Iterator[Claim | None]:
-        """None if another process is syncing, which is then asked to go round again. Records how the block ends."""
+    def claim(self) -> Iterator[SyncClaim | None]:
+        """Hold the right to sync, and record how the block ends.
+
+        Yield None if another process is syncing, which is then asked to go round again.
+        """
         token = self._clock.new_id().hex
         if (state := self._take(token)) is None:
             yield None
             return
-        claim, now = Claim(state, state.mark), self._clock.now()
-        ending: dict[str, Any] = {}
+        claim, now = SyncClaim(state, state.mark), self._clock.now()
+        final_values: dict[str, Any] = {}
         try:
             with heartbeat(partial(self._renew, token), LEASE_TIME):
                 yield claim
-            ending = {"synced_at": now, "failures": 0, "failed_at": None, "error": None}
-            ending |= {"compared_at": now} if claim.compared else {}
+            final_values = {"synced_at": now, "failures": 0, "failed_at": None, "error": None}
+            final_values |= {"compared_at": now} if claim.compared else {}
         except Exception as error:
-            # Only our own messages are known to hold no secret.
-            cause = str(error) if isinstance(error, LakewrightError) else f"{type(error).__name__} was raised."
-            ending = {"failures": state.failures + 1, "failed_at": self._clock.now(), "error": storable(cause)}
-            ending |= {"compared_at": None} if claim.compared else {}
+            final_values = {
+                "failures": state.failures + 1,
+                "failed_at": self._clock.now(),
+                "error": storable(safe_message(error)),
+            }
+            final_values |= {"compared_at": None} if claim.compared else {}
             raise
         finally:
-            release = syncs.update().where(self._ours, syncs.c.token == token)
+            release = syncs.update().where(self._its_row, syncs.c.token == token)
             with self._database.transaction() as connection:
-                connection.execute(release.values({"token": None, "mark": claim.mark} | ending))
-                claim.asked_again = bool(connection.scalar(sa.select(syncs.c.asked_again).where(self._ours)))
+                connection.execute(release.values({"token": None, "mark": claim.mark} | final_values))
+                claim.asked_again = bool(connection.scalar(sa.select(syncs.c.asked_again).where(self._its_row)))
 
     def _take(self, token: str) -> SyncState | None:
-        ours, now = syncs.update().where(self._ours), self._clock.now()
+        update, now = syncs.update().where(self._its_row), self._clock.now()
         while True:
             with self._database.transaction() as connection:
                 # This locks the row, so the holder either sees the request or has let go already.
-                if connection.execute(ours.values(asked_again=True)).rowcount:
-                    row = connection.execute(syncs.select().where(self._ours)).one()
+                if connection.execute(update.values(asked_again=True)).rowcount:
+                    row = connection.execute(syncs.select().where(self._its_row)).one()
                     if row.token and row.expires_at > now:
                         return None
                     taken = {"token": token, "expires_at": now + LEASE_TIME, "asked_again": False}
-                    connection.execute(ours.values(taken))
-                    return _state(row, died=row.token is not None)
+                    connection.execute(update.values(taken))
+                    return _state(row, holder_died=row.token is not None)
             with self._database.transaction() as connection, suppress(sa.exc.IntegrityError):
                 connection.execute(syncs.insert().values(**self._key, asked_again=False, failures=0))
 
     def _renew(self, token: str) -> None:
         with self._database.transaction() as connection:
-            renewal = syncs.update().where(self._ours, syncs.c.token == token)
+            renewal = syncs.update().where(self._its_row, syncs.c.token == token)
             connection.execute(renewal.values(expires_at=self._clock.now() + LEASE_TIME))
 
 
-def _state(row: Any, died: bool = False) -> SyncState:
+def _state(row: Any, holder_died: bool = False) -> SyncState:
     if row is None:
         return SyncState()
     values: dict[str, Any] = {field.name: getattr(row, field.name) for field in fields(SyncState)}
-    return replace(SyncState(**values), mark=None) if died else SyncState(**values)
+    return replace(SyncState(**values), mark=None) if holder_died else SyncState(**values)

@@ -1,4 +1,4 @@
-"""The work that windows have put off, and for how long."""
+"""Windows record here the services that they have deferred, and for how long."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,7 +14,7 @@ from lakewright.control.models import waits
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """A service that so many `windows` had no time for, the first of them at `since`."""
+    """This many `windows` have had no time for a service, the first of them at `since`."""
 
     since: datetime
     windows: int

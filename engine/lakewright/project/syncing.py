@@ -3,13 +3,13 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from lakewright.catalog.changes import Mark
+from lakewright.catalog.changes import SyncMark
 from lakewright.catalog.sync import SyncReport, catalog_of, check_access, sync
 from lakewright.clock import Clock
 from lakewright.config.project import TableConfig
 from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import OnWait
-from lakewright.control.syncs import Claim, TableSyncs
+from lakewright.control.syncs import SyncClaim, TableSyncs
 from lakewright.errors import LakewrightError
 from lakewright.ingest.tables import open_if_created, storage_of
 from lakewright.monitoring.formatting import cause_of
@@ -62,14 +62,14 @@ class TableCatalog:
     def is_due(self, last_commit: str | None) -> bool:
         state, now = self._syncs.state(), self._clock.now()
         is_behind = state.error is not None or state.needs_comparing(now) or not state.has_seen(last_commit)
-        return not state.is_resting(now) and is_behind
+        return not state.is_backing_off(now) and is_behind
 
     def _quietly(self, only_if_failed: bool) -> None:
         if (catalog := self._config.catalog) is None:
             return
         try:
             state = self._syncs.state()
-            if state.is_resting(self._clock.now()):
+            if state.is_backing_off(self._clock.now()):
                 return
             if not only_if_failed or ((state.error or not state.mark) and open_if_created(self._config)):
                 self._sync(catalog.timeout, compare=False)
@@ -82,7 +82,7 @@ class TableCatalog:
         """None if another process is at it."""
         first = None
         for _ in range(_MOST_ROUNDS):
-            with self._syncs.claimed() as claim:
+            with self._syncs.claim() as claim:
                 if claim is None:
                     break
                 report = self._round(claim, limit, compare and first is None)
@@ -91,15 +91,15 @@ class TableCatalog:
                 break
         return first
 
-    def _round(self, claim: Claim, limit: timedelta | None, compare: bool) -> SyncReport:
+    def _round(self, claim: SyncClaim, limit: timedelta | None, compare: bool) -> SyncReport:
         def forget_mark() -> None:
             claim.mark = None
 
         state, now = claim.state, self._clock.now()
         # The daily comparison is not for a writer to wait for: on a large table it would never end in time.
         claim.compared = compare or state.mark is None or (limit is None and state.needs_comparing(now))
-        last = Mark.of(state.mark) if state.mark and not claim.compared else None
-        if last and state.is_in_doubt(now):
+        last = SyncMark.of(state.mark) if state.mark and not claim.compared else None
+        if last and state.needs_verifying(now):
             last = replace(last, entries="")
         # Loaded under the claim, so that no sync follows one that saw a later timeline.
         report, mark = sync(self._config, self._snapshot(), last, limit, on_rebuild=forget_mark)

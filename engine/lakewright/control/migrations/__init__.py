@@ -1,1 +1,1 @@
-"""Alembic's scripts. A released revision is never edited: users' databases were built by it."""
+"""These are Alembic's scripts. A released revision is never edited, since users' databases were built by it."""

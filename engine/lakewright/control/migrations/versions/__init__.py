@@ -1,1 +1,1 @@
-"""One module per revision."""
+"""Each revision has a module."""

@@ -1,4 +1,4 @@
-"""Pause leases, writer leases and the run ledger."""
+"""Create the pause leases, the writer leases and the run ledger."""
 
 import sqlalchemy as sa
 from alembic import op

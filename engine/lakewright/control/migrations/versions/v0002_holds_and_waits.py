@@ -1,4 +1,4 @@
-"""Pauses by hand, work that windows put off, live Dagster runs, and why each run happened."""
+"""Add pauses by hand, deferred services, live Dagster runs, and why each run happened."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Each table's status and its history, open alerts, and what their destinations have yet to be told."""
+"""Add each table's status and its history, open alerts, and the queue of their notices."""
 
 import sqlalchemy as sa
 from alembic import op

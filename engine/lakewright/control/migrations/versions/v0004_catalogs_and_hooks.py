@@ -1,4 +1,4 @@
-"""Where each table's catalog stands, and the outside writers that a window has stopped."""
+"""Add the state of catalog syncs, and the outside writers that a window has stopped."""
 
 import sqlalchemy as sa
 from alembic import op
