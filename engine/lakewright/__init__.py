@@ -42,11 +42,11 @@ if TYPE_CHECKING:
     from lakewright.services.doctor import Diagnosis, Finding
     from lakewright.services.expiry import ExpiryReport
     from lakewright.services.health import Health, Need
-    from lakewright.services.maintenance import Served
     from lakewright.services.migration import MigrationReport
     from lakewright.services.restore import RestoreReport
     from lakewright.services.retention import Retention
     from lakewright.services.rollback import RollbackReport
+    from lakewright.services.runner import ServiceResult
     from lakewright.services.savepoints import Savepoint, SavepointReport
     from lakewright.snapshot.files import DataFile, FileSlice
     from lakewright.table import Table
@@ -79,7 +79,7 @@ _HOMES = {
     "Savepoint": "services.savepoints",
     "SavepointReport": "services.savepoints",
     "Scan": "read.scan",
-    "Served": "services.maintenance",
+    "ServiceResult": "services.runner",
     "Table": "table",
     "adopt": "adoption.adoption",
 }
@@ -125,7 +125,7 @@ __all__ = [
     "Savepoint",
     "SavepointReport",
     "Scan",
-    "Served",
+    "ServiceResult",
     "StorageError",
     "Table",
     "TableExistsError",

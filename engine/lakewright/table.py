@@ -43,10 +43,9 @@ from lakewright.read.times import Time, instant_time
 from lakewright.read.versions import IS_DELETE, all_versions
 from lakewright.schema.meta import nullable
 from lakewright.schema.types import storable_schema
-from lakewright.services.budget import Budget
+from lakewright.services.compaction import Compaction
 from lakewright.services.maintenance import Maintenance, check_policy
 from lakewright.services.migration import Migration, MigrationReport, migrated_schema, migrated_settings
-from lakewright.services.rewriting import Rewriter
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.snapshot.timeline import FileGroup
@@ -353,8 +352,7 @@ class Table:
         committer = open_committer(self.context)
 
         def compact(groups: set[FileGroup]) -> None:
-            budget = Budget(self.context.clock, None, None)
-            Rewriter(committer, self.context.executor, self.policy, budget, due_only=False, only=groups).compact()
+            Compaction(self.context, groups=groups).execute()
 
         return Writer(committer, self.context.executor, self.policy, self._rule, self._contention, compact)
 

@@ -12,7 +12,7 @@ from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.jobs.catch_up import RESTART_JOB, SYNC_JOB, build_restart_job, build_sync_job
 from dagster_lakewright.jobs.ingestion import INGEST_JOB, build_ingest_job, build_stream_job, stream_job_name
 from dagster_lakewright.jobs.operator import build_operator_jobs
-from dagster_lakewright.jobs.services import CLEAN_JOB, CLUSTER_JOB, MAINTAIN_JOB, ROLLBACK_JOB, build_service_jobs
+from dagster_lakewright.jobs.services import MAINTAIN_JOB, build_service_jobs
 from dagster_lakewright.jobs.windows import build_window_job
 from dagster_lakewright.resource import LakewrightResource, read_project
 from dagster_lakewright.sensors.alerts import build_alert_sensor
@@ -21,6 +21,7 @@ from dagster_lakewright.sensors.chunks import build_chunk_sensor
 from dagster_lakewright.sensors.runs import build_dead_run_sensor, build_stream_sensor
 from dagster_lakewright.sensors.timelines import build_check_sensor, build_rollback_sensor, build_service_sensor
 from dagster_lakewright.translator import LakewrightTranslator
+from lakewright.config.services import SERVICES
 from lakewright.config.upkeep import CleaningConfig, ClusteringConfig, IngestionConfig, WindowConfig
 from lakewright.config.values import identifier
 from lakewright.errors import ConfigError
@@ -39,8 +40,7 @@ def build_definitions(
     jobs = {job.name: job for job in _jobs(fleet)}
     times: dict[str, IngestionConfig | WindowConfig | CleaningConfig | ClusteringConfig] = {
         INGEST_JOB: config.ingestion,
-        CLEAN_JOB: config.cleaning,
-        CLUSTER_JOB: config.clustering,
+        **{entry.name: getattr(config, entry.schedule) for entry in SERVICES if entry.schedule},
         **{identifier(name): window for name, window in config.windows.items()},
     }
     schedules = [
@@ -82,7 +82,7 @@ def _jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
 
 def _sensors(fleet: Fleet, jobs: Mapping[str, dg.JobDefinition]) -> Iterator[dg.SensorDefinition]:
     yield build_check_sensor(fleet)
-    yield build_rollback_sensor(fleet, jobs[ROLLBACK_JOB])
+    yield build_rollback_sensor(fleet, jobs["rollback"])
     yield build_dead_run_sensor(fleet)
     yield build_alert_sensor(fleet)
     if fleet.config.upkeep.services:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from lakewright.config.column_types import type_name
+from lakewright.config.services import find_service
 from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
     from lakewright.ingest.batches import BatchResult
     from lakewright.project import Project
-    from lakewright.project.upkeep import Done
+    from lakewright.services.runner import ServiceResult
 
 
 def materialization(key: dg.AssetKey, batch: "BatchResult", project: "Project") -> dg.AssetMaterialization:
@@ -44,17 +45,15 @@ def materialization(key: dg.AssetKey, batch: "BatchResult", project: "Project") 
     return dg.AssetMaterialization(key, metadata=metadata)
 
 
-def service_event(key: dg.AssetKey, done: "Done") -> dg.AssetObservation | dg.AssetMaterialization:
+def service_event(key: dg.AssetKey, result: "ServiceResult") -> dg.AssetObservation | dg.AssetMaterialization:
     """Most services change no row, and a materialization would make downstream assets stale."""
-    from lakewright.project import reports
-
-    counts, instant = reports.counts(done.report), reports.instant_of(done.report)
+    counts, instant = result.counts, result.instant_time
     metadata: dict[str, Any] = {
-        "service": done.service,
-        "reason": done.reason,
-        "result": str(done),
-        **({f"{done.service}_instant": instant} if instant else {}),
-        **{f"{done.service}_{name}": count for name, count in counts.items() if count},  # each is a plot
+        "service": result.service,
+        "reason": result.reason,
+        "result": str(result),
+        **({f"{result.service}_instant": instant} if instant else {}),
+        **{f"{result.service}_{name}": count for name, count in counts.items() if count},  # each is a plot
     }
-    changes_rows = instant and done.service in ("expire", "restore")
+    changes_rows = instant and find_service(result.service).changes_rows
     return (dg.AssetMaterialization if changes_rows else dg.AssetObservation)(key, metadata=metadata)

@@ -16,7 +16,7 @@ from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
     from lakewright.project import Project
-    from lakewright.project.windows import WindowRun
+    from lakewright.project.windows.run import WindowRun
 
 
 class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -56,7 +56,7 @@ class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         """It begins with the run's first step, whichever that is, and its pauses end with the run at the latest."""
         if self._window is None:
             window = self.project_of_run(run_id).window_run(name, due)
-            self._held.enter_context(window.recorded())
+            self._held.enter_context(window.recording())
             self._window = window
         begun: WindowRun = self._window
         return begun

@@ -195,7 +195,9 @@ def plan_as_spark_for_a_dead_log(table):
     snapshot = Snapshot.load(LocalStorage(Path(table.location)))
     planned = replace(snapshot.latest_slices[0], logs=tuple(snapshot.inventory.uncommitted))
     time = snapshot.timeline.next_time(datetime.now(UTC), "", snapshot.properties.zone)
-    Path(table.location, f".hoodie/{time}.compaction.requested").write_bytes(compaction.encode(snapshot, [planned]))
+    Path(table.location, f".hoodie/{time}.compaction.requested").write_bytes(
+        compaction.encode_plan(snapshot, [planned])
+    )
 
 
 def test_logs_follow_a_rewrite_that_overtook_sparks_plan_for_a_dead_log(table):

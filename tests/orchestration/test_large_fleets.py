@@ -48,7 +48,7 @@ def test_the_one_table_that_has_stopped_archiving_is_flagged_and_shrinks_after_i
         flagged = {status.table: status.failing for status in project.monitor.sweep() if not status.passed}
 
         assert {table: checks["stuck_instant"].instant for table, checks in flagged.items()} == {"t1": dead}
-        assert [health.timeline_length for health in project.survey().values()] == [2, 7, 2]
+        assert [health.timeline_length for health in project.health_of_tables().values()] == [2, 7, 2]
         project.upkeep("t1").auto()
         assert project.health("t1").timeline_length <= 3
 

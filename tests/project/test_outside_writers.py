@@ -50,9 +50,9 @@ def alerts(project):
     return project.monitor.alerts()
 
 
-def keeper_of(process):
-    (keeper,) = (child for child in psutil.Process(process).children() if "keeper" in " ".join(child.cmdline()))
-    return keeper
+def supervisor_of(process):
+    (supervisor,) = (child for child in psutil.Process(process).children() if "supervisor" in " ".join(child.cmdline()))
+    return supervisor
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ class TestAWindow:
             run.pause("orders", print)
             shop.damage_a_log_file("orders")
             with pytest.raises(lw.CorruptTableError):
-                run.serve("orders", print)
+                run.run_services("orders", print)
         assert calls(shop) == CALLS
 
     def test_a_failed_restart_is_alerted_until_dagster_has_made_it(self, shop):
@@ -130,17 +130,17 @@ class TestAWindow:
         with configure(shop) as project:
             run = project.window_run("nightly")
             run.pause("orders", print)
-            keeper_of(os.getpid()).terminate()
+            supervisor_of(os.getpid()).terminate()
             wait_until(lambda: calls(shop) == CALLS)
             with pytest.raises(lw.RetryableError, match="restarted before the window's work"):
-                run.serve("orders", print)
+                run.run_services("orders", print)
             assert not is_compacted(project, "orders")
 
-    def test_the_restart_is_still_owed_when_its_keeper_has_died(self, shop, clock):
+    def test_the_restart_is_still_owed_when_its_supervisor_has_died(self, shop, clock):
         with configure(shop) as project, Project.open(shop.file, clock=clock) as later:
             run = project.window_run("nightly")
             run.pause("orders", print)
-            keeper_of(os.getpid()).kill()
+            supervisor_of(os.getpid()).kill()
             assert project.owed_restarts() == []
             clock.catch_up()
             clock.sleep(31)

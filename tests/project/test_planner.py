@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lakewright.control.waits import Wait
-from lakewright.project.planner import PATIENCE, Measurement, Work, plan
+from lakewright.project.windows.planner import MAX_DEFERRALS, Measurement, Work, plan
 
 GIB = 2**30
 HOUR = timedelta(hours=1)
@@ -75,4 +75,4 @@ def test_no_table_waits_for_ever_however_much_better_the_others_work_is(seed):
         for step in planned.carried:
             wait = step.work.wait or Wait(START + timedelta(days=night), 0)
             needs.append(replace(step.work, wait=Wait(wait.since, wait.windows + 1)))
-            assert wait.windows < PATIENCE + 20
+            assert wait.windows < MAX_DEFERRALS + 20

@@ -80,8 +80,8 @@ def test_cleaning_keeps_what_the_project_says_unless_told_otherwise(shop, projec
 
 
 def test_upkeep_of_a_table_that_is_not_created_yet_does_nothing(shop, project):
-    assert [each.done for each in project.run_window("nightly").tables] == [(), ()]
-    assert project.survey() == {"orders": None, "returns": None}
+    assert [each.results for each in project.run_window("nightly").tables] == [(), ()]
+    assert project.health_of_tables() == {"orders": None, "returns": None}
     assert not (shop.folder / "lake").exists()
 
 

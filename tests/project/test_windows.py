@@ -112,7 +112,7 @@ def test_a_window_that_runs_out_of_time_commits_nothing_and_the_next_one_catches
 
     ((table, error),) = report.failures.items()
     assert (type(error), f"ended before its work on table {table!r}" in str(error)) == (RetryableError, True)
-    assert [(each.done, each.carried) for each in report.tables] == [((), ("compact",))]
+    assert [(each.results, each.carried) for each in report.tables] == [((), ("compact",))]
     assert project.window_runs("nightly")[0].counts["overran"] == 2
     assert statuses(project.table("orders"), view="read_optimized")["a"] == "created"
 
@@ -153,7 +153,7 @@ def test_by_default_a_window_pauses_only_the_tables_for_which_a_service_is_due(s
         orders, returns = project.run_window("nightly", steps.append).tables
 
         assert (step.work.table, step.work.service, step.work.files) == ("orders", "compact", 3)
-        assert (orders.reports["compact"].log_files, returns.done) == (2, ())
+        assert (orders.reports["compact"].log_files, returns.results) == (2, ())
         assert not any(step.startswith("returns") for step in steps)
         assert project.runs("orders")[-1].reason == "window 'nightly': 1 slice past `compact_after_commits`"
 
@@ -260,7 +260,7 @@ def test_a_window_that_begins_late_still_ends_on_time(shop, project, clock):
     report = project.window_run("nightly", due).run(lambda step: clock.sleep(61) if "Running" in step else None)
 
     assert ["The window ended" in str(error) for error in report.failures.values()] == [True]
-    assert not any(each.done for each in report.tables)
+    assert not any(each.results for each in report.tables)
 
 
 def test_a_table_that_another_has_paused_is_served_after_the_others(shop, project, clock):

@@ -6,7 +6,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
-from lakewright.services import health
 from tests.faults import Intercepted, run_and_kill_before_commit
 from tests.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
 
@@ -112,8 +111,8 @@ def test_the_doctor_tells_what_is_untidy_from_what_is_wrong(table):
 
 
 def test_a_huge_backlog_is_cleaned_before_its_commits_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "BACKLOG_COMMITS", 3)
-    monkeypatch.setattr(health, "BACKLOG_FILES", 3)
+    monkeypatch.setattr("lakewright.services.state.BACKLOG_COMMITS", 3)
+    monkeypatch.setattr("lakewright.services.state.BACKLOG_FILES", 3)
     table, read = create_orders(tmp_path, "copy_on_write", sort_by="seq"), []
     for seq in range(6):
         table.upsert(batch(order("a", seq)))

@@ -117,7 +117,9 @@ def test_only_the_end_of_the_archive_is_searched_for_a_checkpoint(tmp_path, monk
 def archive_first_commit(path):
     """As Hudi does, with no regard for a checkpoint."""
     timeline = Timeline.load(open_storage(path, None), 9)
-    archival.move(timeline, timeline.instants[:1], [archival.leaving(timeline, timeline.instants[0])])
+    archival.move_to_archive(
+        timeline, timeline.instants[:1], [archival.read_for_archive(timeline, timeline.instants[0])]
+    )
     assert len(lw.Table.open(path).history()) == len(timeline.instants) - 1
 
 

@@ -50,7 +50,7 @@ def status(
 
     with open_project(project_file) as project, progress("Looking at the tables"):
         names = [project.table_config(name_in(project.config, name)).name for name in tables or project.config.tables]
-        found = project.survey(names)
+        found = project.health_of_tables(names)
         try:
             pauses = project.pauses(names)
         except LakewrightError as error:
@@ -114,10 +114,10 @@ def _state(health: "Health | Exception | None", is_paused: bool) -> str:
 
 
 def _figures(health: "Health | Exception | None") -> tuple[str, ...]:
-    from lakewright.project.reports import span
+    from lakewright.project.reports import format_seconds
 
     def age(period: timedelta | None) -> str:
-        return "-" if period is None else span(round(period.total_seconds()))
+        return "-" if period is None else format_seconds(round(period.total_seconds()))
 
     if health is None or isinstance(health, Exception):
         return ("",) * (len(_HEADER) - 2)

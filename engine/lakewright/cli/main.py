@@ -1,5 +1,6 @@
 """The `lakewright` command: its list of commands, and the options that come before one."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -25,6 +26,7 @@ from lakewright.cli import (
 )
 from lakewright.cli.failures import handled, unwind_on_termination
 from lakewright.cli.options import ProjectFile
+from lakewright.config.services import automatic_services
 
 
 class _HandledGroup(TyperGroup):
@@ -43,7 +45,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (
+_COMMANDS: tuple[Callable[..., object], ...] = (
     launch.demo,
     init.init,
     init.schema,
@@ -64,13 +66,7 @@ for command in (
     windows.pause,
     windows.resume,
     services.maintain,
-    services.compact,
-    services.compact_logs,
-    services.cluster,
-    services.clean,
-    services.archive,
-    services.expire,
-    services.rollback,
+    *map(services.build_command, automatic_services()),
     savepoints.savepoint,
     savepoints.restore,
     metadata.metadata,
@@ -83,7 +79,8 @@ for command in (
     evidence.timeline,
     evidence.files,
     evidence.explain,
-):
+)
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakewright.cli.options import AsJson, DryRun, ProjectFile, TableArgument
-from lakewright.cli.services import run_service, upkeep_of
+from lakewright.cli.services import run_service, service_runner
 from lakewright.cli.targets import name_in_project, open_target
 from lakewright.cli.terminal import aligned, note, print_json, progress, say
 from lakewright.errors import ConfigError
 
 if TYPE_CHECKING:
-    from lakewright import RestoreReport
+    from lakewright import ServiceResult
 
 _MOST_SHOWN = 20
 _COMMIT = "An instant time from `timeline`, or an ISO 8601 time."
@@ -73,18 +73,18 @@ def restore(
         if target.project and not dry_run and (yes or sys.stdin.isatty()):
             with progress(f"Pausing the writers of {table}") as show:
                 paused.enter_context(target.project.paused(table, "a restore", show))
-        confirm: Callable[[RestoreReport], bool] = partial(_confirm, table, yes)
-        report = upkeep_of(target, table).restore(to, (lambda _: False) if dry_run else confirm)
+        confirm: Callable[[ServiceResult], bool] = partial(_confirm, table, yes)
+        result = service_runner(target, table).restore(to, (lambda _: False) if dry_run else confirm)
     if as_json:
-        print_json({"table": table, **reports.as_json(report)})
+        print_json({"table": table, **reports.as_json(result.report)})
     elif dry_run:
-        say(*_account(table, report))
+        say(*_account(table, result))
     else:
-        say(f"{table}: {reports.as_text('restore', report)}")
+        say(f"{table}: {result}")
 
 
-def _confirm(table: str, yes: bool, preview: "RestoreReport") -> bool:
-    if not preview.discarded:
+def _confirm(table: str, yes: bool, preview: "ServiceResult") -> bool:
+    if not preview.report.discarded:
         return True
     note(*_account(table, preview))
     if yes:
@@ -94,10 +94,9 @@ def _confirm(table: str, yes: bool, preview: "RestoreReport") -> bool:
     return typer.confirm("Discard these for good?", abort=True, err=True)
 
 
-def _account(table: str, report: "RestoreReport") -> Iterator[str]:
-    from lakewright.project import reports
-
-    yield f"{table}: {reports.as_text('restore', report)}"
+def _account(table: str, result: "ServiceResult") -> Iterator[str]:
+    yield f"{table}: {result}"
+    report = result.report
     rows = [
         (each.requested, each.action, each.state)
         + ((done.rows_inserted, done.rows_updated, done.rows_deleted) if (done := each.summary) else ("",) * 3)

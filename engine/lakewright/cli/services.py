@@ -1,169 +1,21 @@
-"""The commands that run one of a table's services now, beside any writers."""
+"""The commands that run a table's services now, beside any writers. The registry of services defines them."""
 
-from enum import StrEnum
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from lakewright.cli.options import AsJson, DryRun, ProjectFile, TableArgument, duration
 from lakewright.cli.targets import name_in_project, open_target
 from lakewright.cli.terminal import print_json, progress, say
+from lakewright.config.services import Option, ServiceEntry
 from lakewright.errors import ConfigError
 
 if TYPE_CHECKING:
     from lakewright.cli.targets import Target
-    from lakewright.project.upkeep import Upkeep
-
-MaxBytes = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Take the worst files first, and read no more than this: 10GiB.")
-]
-MaxTime = Annotated[str | None, typer.Option(metavar="DURATION", help="Start no step that would end later: 30m.")]
-
-
-class _Step(StrEnum):
-    schedule = "schedule"
-    execute = "execute"
-
-
-class _Order(StrEnum):
-    linear = "linear"
-    z = "z"
-    hilbert = "hilbert"
-
-
-class _Age(StrEnum):
-    last_write = "last_write"
-    date = "date"
-
-
-def compact(
-    table: TableArgument,
-    step: Annotated[_Step | None, typer.Option(help="Only save a plan, or only run the saved ones.")] = None,
-    max_bytes: MaxBytes = None,
-    max_time: MaxTime = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
-) -> None:
-    """Fold a table's log files into new base files."""
-    options = {"step": step and step.value, "max_bytes": max_bytes, "max_time": duration("--max-time", max_time)}
-    run_service("compact", table, options, dry_run, as_json, project_file)
-
-
-def compact_logs(
-    table: TableArgument,
-    max_bytes: MaxBytes = None,
-    max_time: MaxTime = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
-) -> None:
-    """Join small log files, and rewrite no base file."""
-    options = {"max_bytes": max_bytes, "max_time": duration("--max-time", max_time)}
-    run_service("compact_logs", table, options, dry_run, as_json, project_file)
-
-
-def cluster(
-    table: TableArgument,
-    sort_by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMNS", help="Separated by commas.  [default: the table's sort_by]")
-    ] = None,
-    order: Annotated[_Order | None, typer.Option(help="How several sort columns combine.")] = None,
-    max_bytes: MaxBytes = None,
-    max_time: MaxTime = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
-) -> None:
-    """Join small files, split large ones, and sort their rows."""
-    columns = [name.strip() for names in sort_by for name in names.split(",")] if sort_by else None
-    limits = {"max_bytes": max_bytes, "max_time": duration("--max-time", max_time)}
-    options = {"sort_by": columns, "order": order and order.value, **limits}
-    run_service("cluster", name_in_project(table, project_file), options, dry_run, as_json, project_file)
-
-
-def clean(
-    table: TableArgument,
-    retain_commits: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Keep the files that the last N commits need.")
-    ] = None,
-    retain: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Keep the files that were in use this long ago: 24h, 7d.")
-    ] = None,
-    retain_versions: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Keep the last N versions of each file.")
-    ] = None,
-    all_orphans: Annotated[
-        bool, typer.Option("--all-orphans", help="Also delete the data files that no instant explains.")
-    ] = False,
-    max_time: MaxTime = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
-) -> None:
-    """Delete a table's superseded files.
-
-    With no retention given, a table of the project keeps what its `cleaning` says, and any other keeps 10 commits.
-    """
-    kept = {
-        "retain_commits": retain_commits,
-        "retain": duration("--retain", retain),
-        "retain_versions": retain_versions,
-    }
-    given = sum(value is not None for value in kept.values())
-    if given > 1:
-        raise ConfigError("Give only one of --retain-commits, --retain and --retain-versions.")
-    # Giving a table by its path must not delete files that its project keeps.
-    table = table if given else name_in_project(table, project_file)
-    options = {**kept, "all_orphans": all_orphans, "max_time": duration("--max-time", max_time)}
-    run_service("clean", table, options, dry_run, as_json, project_file)
-
-
-def archive(
-    table: TableArgument,
-    keep_commits: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="How many stay.  [default: the table's timeline_commits]")
-    ] = None,
-    max_time: MaxTime = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
-) -> None:
-    """Move old instants to the history timeline."""
-    options = {"keep_commits": keep_commits, "max_time": duration("--max-time", max_time)}
-    run_service("archive", name_in_project(table, project_file), options, dry_run, as_json, project_file)
-
-
-def expire(
-    table: TableArgument,
-    ttl: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Such as 90d.  [default: the table's partition_ttl]")
-    ] = None,
-    by: Annotated[_Age | None, typer.Option(help="What a partition's age goes by.")] = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
-) -> None:
-    """Drop the partitions that are past their time to live."""
-    options = {"ttl": duration("--ttl", ttl), "by": by and by.value}
-    run_service("expire", name_in_project(table, project_file), options, dry_run, as_json, project_file)
-
-
-def rollback(
-    table: TableArgument,
-    outside: Annotated[
-        bool, typer.Option("--outside", help="Other engines' jobs have ended for good: remove their silent work too.")
-    ] = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
-) -> None:
-    """Remove the writes whose process has died.
-
-    None of their rows was ever visible. A write that shows life is left alone.
-    """
-    run_service("rollback", table, {"outside": outside}, dry_run, as_json, project_file)
+    from lakewright.services.runner import ServiceRunner
 
 
 def maintain(
@@ -174,11 +26,33 @@ def maintain(
 
     table = name_in_project(table, project_file)
     with open_target(table, project_file) as target, progress(f"Maintaining {table}"):
-        done = upkeep_of(target, table).auto(dry_run=dry_run)
+        results = service_runner(target, table).auto(dry_run=dry_run)
     if as_json:
-        print_json({"table": table, "services": reports.as_json(done)})
+        print_json({"table": table, "services": reports.as_json(results)})
     else:
-        say(*[f"{table}: {each} (due: {each.reason})" for each in done] or [f"{table}: no service is due"])
+        say(*[f"{table}: {each} (due: {each.reason})" for each in results] or [f"{table}: no service is due"])
+
+
+def build_command(entry: ServiceEntry) -> Callable[..., None]:
+    """Build a service's command, which takes the parameters of `maintain` and the service's own options."""
+
+    def command(table: str, dry_run: bool, as_json: bool, project_file: Path | None, **given: Any) -> None:
+        options = {option.name: _parse(option, given[option.name]) for option in entry.options}
+        overrides = [name for name in entry.exclusive if options[name] is not None]
+        if len(overrides) > 1:
+            *others, last = map(_flag, entry.exclusive)
+            raise ConfigError(f"Give only one of {', '.join(others)} and {last}.")
+        # Giving a table by its path must not, for one, delete files that its project keeps.
+        if entry.follows_project and not overrides:
+            table = name_in_project(table, project_file)
+        run_service(entry.name, table, options, dry_run, as_json, project_file)
+
+    table, *common = signature(maintain).parameters.values()
+    parameters = [table, *map(_parameter, entry.options), *common]
+    vars(command)["__signature__"] = Signature(parameters)
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__name__, command.__doc__ = entry.name, entry.summary
+    return command
 
 
 def run_service(
@@ -187,15 +61,40 @@ def run_service(
     from lakewright.project import reports
 
     with open_target(table, project_file) as target, progress(f"Running {service} on {table}"):
-        done = upkeep_of(target, table).run(service, dry_run=dry_run, **options)
+        result = service_runner(target, table).run(service, dry_run=dry_run, **options)
     if as_json:
-        print_json({"table": table, **reports.as_json(done.report)})
+        print_json({"table": table, **reports.as_json(result.report)})
     else:
-        say(f"{table}: {done}")
+        say(f"{table}: {result}")
 
 
-def upkeep_of(target: "Target", name: str) -> "Upkeep":
-    from lakewright import Retention
-    from lakewright.project.upkeep import Upkeep
+def service_runner(target: "Target", name: str) -> "ServiceRunner":
+    from lakewright.services.runner import ServiceRunner
 
-    return target.project.upkeep(name) if target.project else Upkeep(target.table, Retention())
+    return target.project.upkeep(name) if target.project else ServiceRunner(target.table.context)
+
+
+def _parameter(option: Option) -> Parameter:
+    kind, flag = option.kind, _flag(option.name)
+    annotation: Any
+    if kind == "flag":
+        annotation = Annotated[bool, typer.Option(flag, help=option.help)]
+    elif isinstance(kind, tuple):
+        annotation = Annotated[Literal[kind] | None, typer.Option(flag, help=option.help)]
+    elif kind == "count":
+        annotation = Annotated[int | None, typer.Option(flag, min=1, metavar="N", help=option.help)]
+    else:
+        value = list[str] if kind == "columns" else str
+        annotation = Annotated[value | None, typer.Option(flag, metavar=kind.upper(), help=option.help)]
+    default = False if kind == "flag" else None
+    return Parameter(option.name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
+
+
+def _parse(option: Option, value: Any) -> object:
+    if option.kind == "columns":
+        return [name.strip() for names in value for name in names.split(",")] if value else None
+    return duration(_flag(option.name), value) if option.kind == "duration" else value
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -13,8 +13,8 @@ from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.config.upkeep import WindowConfig
-    from lakewright.project import WindowPlan, WindowReport
-    from lakewright.project.planner import Step
+    from lakewright.project.windows.planner import Step
+    from lakewright.project.windows.run import WindowPlan, WindowReport
 
 ProjectTable = Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")]
 
@@ -72,7 +72,7 @@ def _print_report(report: "WindowReport", as_json: bool) -> None:
 
     if as_json:
         done = [
-            {"table": each.table, "services": reports.as_json(each.done), "carried": each.carried, "error": None}
+            {"table": each.table, "services": reports.as_json(each.results), "carried": each.carried, "error": None}
             for each in report.tables
         ]
         failed = [
@@ -86,7 +86,7 @@ def _print_report(report: "WindowReport", as_json: bool) -> None:
 
 
 def _print_plan(config: "WindowConfig", plan: "WindowPlan", as_json: bool) -> None:
-    from lakewright.project.reports import span
+    from lakewright.project.reports import format_seconds
 
     if as_json:
         print_json(
@@ -101,8 +101,8 @@ def _print_plan(config: "WindowConfig", plan: "WindowPlan", as_json: bool) -> No
         )
         return
     tables = counted(len({step.work.table for step in plan.steps}), "table")
-    work = f"would work on {tables} for about {span(plan.seconds)}" if plan.steps else "has nothing to do"
-    say(f"Window {config.name} ({span(config.duration.total_seconds())}) {work}.")
+    work = f"would work on {tables} for about {format_seconds(plan.seconds)}" if plan.steps else "has nothing to do"
+    say(f"Window {config.name} ({format_seconds(config.duration.total_seconds())}) {work}.")
     for title, steps in (([], plan.steps), (["Carried to the next window:"], plan.carried)):
         rows = [
             (s.work.table, s.work.service, readable_size(s.work.bytes) if s.work.bytes else "", s.estimate, s.reason)

@@ -19,6 +19,7 @@ from lakewright.config.executor import ExecutorConfig
 from lakewright.config.hooks import OutsideWriters
 from lakewright.config.location import GivenOptions, StorageOptions, TableLocation, absolute, enclosing, identity
 from lakewright.config.readers import Reader, Readers, newest_version, why_not_type, why_not_version
+from lakewright.config.services import automatic_services
 from lakewright.config.source import POSITION, DatabaseSettings, DeclaredColumns, SourceConfig, SourceSettings
 from lakewright.config.table import Settings, TableContract, TablePolicy, validated
 from lakewright.config.upkeep import (
@@ -139,7 +140,7 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     for name in _mapping(_mapping(document.get("alerts")).get("tables")).keys() - entries.keys():
         problems.add(("alerts", "tables", name), "is not a table of this project")
     if settings is None or problems.lines:
-        raise ConfigError("\n".join(f"{file}: {line}" for line in problems.lines.values()))
+        raise ConfigError(*(f"{file}: {line}" for line in problems.lines.values()))
 
     windows = {
         name: WindowConfig.model_construct(
@@ -186,8 +187,9 @@ _ALL_SETTINGS = sorted(
     }
 )
 _OUR_JOBS_AND_SENSORS = (
-    *("load", "ingest", "pause", "resume", "maintain", "compact", "compact_logs", "cluster", "clean", "archive"),
-    *("expire", "rollback", "savepoint", "restore", "load_chunks", "keep_streaming", "table_checks", "due_services"),
+    *(entry.name for entry in automatic_services()),
+    *("load", "ingest", "pause", "resume", "maintain", "savepoint", "restore"),
+    *("load_chunks", "keep_streaming", "table_checks", "due_services"),
     *("dead_runs", "dead_instants", "alerts", "sync_catalogs", "due_syncs", "restart_outside_writers", "owed_restarts"),
 )
 _HUDI_DELETE_MARKER = "_hoodie_is_deleted"

@@ -1,21 +1,24 @@
 """When a project's work runs: ingestion, streaming pools, windows, and the services outside them."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from lakewright.config.hooks import OutsideWriters
+from lakewright.config.services import SERVICES, automatic_services
 from lakewright.config.table import Settings
 from lakewright.config.values import Cron, Duration, TimeZone, one_or_many
 
 DEFAULT_POOL = "default"
 
 Workload = Literal["burst", "constant"]
-WindowService = Literal[
-    "auto", "rollback", "expire", "cluster", "compact", "compact_logs", "clean", "archive", "savepoint"
-]
-SensedService = Literal["expire", "cluster", "compact", "compact_logs", "clean", "archive"]
+if TYPE_CHECKING:
+    WindowService = str
+    SensedService = str
+else:
+    WindowService = Literal["auto", *(entry.name for entry in automatic_services()), "savepoint"]
+    SensedService = Literal[*(entry.name for entry in SERVICES if entry.trigger in ("sensor", "opt_in"))]
 Workers = Annotated[int, Field(ge=1, le=256)]
 
 
@@ -55,6 +58,12 @@ class WindowSettings(Settings):
 class WindowConfig(WindowSettings):
     name: str
 
+    @property
+    def service_order(self) -> list[str]:
+        """The services run in this order, in which `auto` stands for those that the window does not name."""
+        others = [entry.name for entry in automatic_services() if entry.name not in self.services]
+        return [each for name in dict.fromkeys(self.services) for each in (others if name == "auto" else [name])]
+
 
 class CleaningConfig(Settings):
     """When cleaning runs, and what it keeps. Exactly one of the three retentions is set."""
@@ -90,11 +99,7 @@ class ClusteringConfig(Settings):
 class UpkeepConfig(Settings):
     """The services that start, beside the writers, as soon as a table's health calls for them."""
 
-    services: Annotated[tuple[SensedService, ...], BeforeValidator(one_or_many)] = (
-        "expire",
-        "cluster",
-        "compact",
-        "compact_logs",
-        "archive",
+    services: Annotated[tuple[SensedService, ...], BeforeValidator(one_or_many)] = tuple(
+        entry.name for entry in SERVICES if entry.trigger == "sensor"
     )
     every: Duration = timedelta(minutes=5)

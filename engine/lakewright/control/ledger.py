@@ -15,10 +15,7 @@ from lakewright.control.models import runs
 from lakewright.errors import LakewrightError, StorageError
 from lakewright.text import get_logger
 
-RunKind = Literal[
-    "load", "ingest", "window", "pause", "resume", "compaction", "log_compaction", "clustering", "cleaning", "archival",
-    "expiry", "rollback", "savepoint", "release", "restore",
-]  # fmt: skip
+RunKind = str  # load, ingest, window, pause, resume, or the `ledger_kind` of a service
 Outcome = Literal["running", "succeeded", "failed", "interrupted", "lost"]
 
 _MAX_TEXT_LENGTH = 4000

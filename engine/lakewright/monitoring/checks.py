@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lakewright.config.alerts import CHECKS, Check, Limits
 from lakewright.config.project import ProjectConfig, TableConfig
+from lakewright.config.services import service_that_settles
 from lakewright.control.syncs import SyncState
 from lakewright.monitoring.formatting import format_size, one_line
 from lakewright.monitoring.probe import Observation, StuckInstant, TableFacts
@@ -138,7 +139,7 @@ class Evaluation:
         ]
 
     def _stuck_remedy(self, stuck: StuckInstant) -> str:
-        command = {"compaction": "compact", "clean": "clean"}.get(stuck.instant.action, "rollback")
+        command = service_that_settles(stuck.instant.action)
         line = f"`lakewright {'rollback --outside' if stuck.is_outside else command} {self.table.name}`"
         return f"Run {line}." if stuck.is_abandoned else f"If its process hangs, end it, then run {line}."
 

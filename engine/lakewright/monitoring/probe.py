@@ -24,8 +24,9 @@ from lakewright.monitoring.formatting import cause_of
 from lakewright.monitoring.parallel import Steps
 from lakewright.monitoring.rollbacks import Rollback, rollbacks_after, settled_until
 from lakewright.services.clustering import is_small
-from lakewright.services.health import Examination, Health
+from lakewright.services.health import Health, measure_health
 from lakewright.services.retention import Retention
+from lakewright.services.state import TableState
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.sources.kafka import streamer
 from lakewright.sources.registry import open_source
@@ -100,11 +101,11 @@ def probe_table(
             on_race = retry_if_exception_type((CorruptTableError, TimeRangeError))
             for attempt in Retrying(retry=on_race, stop=stop_after_attempt(2), reraise=True):
                 with attempt:
-                    examination = Examination(load_snapshot(config), table.policy, retention, now)
-                    checkpoints = dict(examination.snapshot.timeline.extra_metadata.checkpoints)
+                    state = TableState(load_snapshot(config), table.policy, retention, now)
+                    checkpoints = dict(state.snapshot.timeline.extra_metadata.checkpoints)
                     if any(source.kafka for source in config.sources.values()):
-                        checkpoints[STREAMER] = streamer_checkpoint(examination.snapshot.timeline) or ""
-                    facts = _table_facts(table, examination, alerts.limits(config.name).stuck_after, rollbacks_until)
+                        checkpoints[STREAMER] = streamer_checkpoint(state.snapshot.timeline) or ""
+                    facts = _table_facts(table, state, alerts.limits(config.name).stuck_after, rollbacks_until)
     except Exception as error:  # whatever is wrong with one table, the others are checked
         yield Observation(now, error=cause_of(error)), timeout
         return
@@ -116,10 +117,8 @@ def probe_table(
         yield observation, timeout
 
 
-def _table_facts(
-    table: Table, examination: Examination, stuck_after: timedelta, rollbacks_until: str | None
-) -> TableFacts:
-    snapshot, now, health = examination.snapshot, examination.now, examination.health(stuck_after)
+def _table_facts(table: Table, state: TableState, stuck_after: timedelta, rollbacks_until: str | None) -> TableFacts:
+    snapshot, now, health = state.snapshot, state.now, measure_health(state, stuck_after)
     timeline, zone, slices = snapshot.timeline, snapshot.properties.zone, snapshot.file_slices
     small = Counter(each.partition for each in slices if health.small_files and is_small(each, table.policy))
     checkpoints, outsiders = timeline.extra_metadata.checkpoints, Outsiders(timeline)

@@ -21,17 +21,20 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import TableLeases
 from lakewright.control.ledger import Run, RunKind, TableLedger
 from lakewright.errors import ConfigError, HookError
-from lakewright.hooks import outside
 from lakewright.ingest.batches import BatchResult, ingest_table, load_chunks, load_table
 from lakewright.ingest.tables import open_if_created, open_table
 from lakewright.monitoring.monitor import Monitor
-from lakewright.project import migration, outsiders
-from lakewright.project.demands import for_each
+from lakewright.project import migration
 from lakewright.project.managed import ManagedTable
+from lakewright.project.parallel import map_tables
 from lakewright.project.runner import WORKERS, Outcome, ingest_many
+from lakewright.project.services import RecordingRunner
 from lakewright.project.sources import TableSources
-from lakewright.project.upkeep import ON_REQUEST, Upkeep
-from lakewright.project.windows import OnStep, WindowPlan, WindowReport, WindowRun
+from lakewright.project.windows.hooks import outside_writers
+from lakewright.project.windows.hooks.restarts import hooks_of, owed_hooks
+from lakewright.project.windows.run import WindowPlan, WindowReport, WindowRun
+from lakewright.project.windows.table_run import OnStep
+from lakewright.services.runner import ON_REQUEST, ServiceRunner
 
 _Entry = TypeVar("_Entry")
 
@@ -135,18 +138,18 @@ class Project:
     def window_run(self, name: str, due: datetime | None = None) -> WindowRun:
         """A run of the window, to be taken step by step. One that was `due` earlier still ends on time."""
         window, ledger = self.window_config(name), self._window_ledger(name)
-        hooks = partial(outsiders.hooks_of, self.config, name)
+        hooks = partial(hooks_of, self.config, name)
         return WindowRun(window, self._managed, hooks, self.retention, ledger, self._clock, due or self._clock.now())
 
     def owed_restarts(self, rest: timedelta = timedelta(0)) -> list[str]:
         """The tables whose outside writers a window has left stopped, less those tried within the last `rest`."""
-        owed = outsiders.owed(self.config, self._database, self._clock, rest)
+        owed = owed_hooks(self.config, self._database, self._clock, rest)
         return list(dict.fromkeys(hooks.table for hooks in owed))
 
     def restart_outside_writers(self, name: str) -> bool:
         """Run the `restart` hook that a window owes the table, and say whether one did."""
-        owed = outsiders.owed(self.config, self._database, self._clock, timedelta(0))
-        return sum(outside.restart(hooks) for hooks in owed if hooks.table == name) > 0
+        owed = owed_hooks(self.config, self._database, self._clock, timedelta(0))
+        return sum(outside_writers.restart(hooks) for hooks in owed if hooks.table == name) > 0
 
     def window_runs(self, name: str, limit: int = 100) -> list[Run]:
         """The latest runs of the window as a whole, oldest first."""
@@ -157,10 +160,13 @@ class Project:
         cleaning = self.config.cleaning
         return Retention(cleaning.retain_commits, cleaning.retain, cleaning.retain_versions)
 
-    def upkeep(self, name: str) -> Upkeep:
+    def upkeep(self, name: str) -> ServiceRunner:
         """The table's services, which run beside its writers and are entered in the ledger."""
         managed = self._managed(name)
-        return Upkeep(self.table(name), self.retention, managed.ledger, managed.catalog.after_commit)
+        context = self.table(name).context
+        return RecordingRunner(
+            context, self.retention, ledger=managed.ledger, after_service=managed.catalog.after_commit
+        )
 
     def sync(
         self, name: str, *, dry_run: bool = False, compare: bool = True, on_step: OnStep | None = None
@@ -180,9 +186,9 @@ class Project:
         stuck_after = self.config.alerts.limits(name).stuck_after
         return table.maintenance.health(self.retention, stuck_after=stuck_after) if table else None
 
-    def survey(self, names: Iterable[str] | None = None) -> dict[str, Health | Exception | None]:
+    def health_of_tables(self, names: Iterable[str] | None = None) -> dict[str, Health | Exception | None]:
         """The health of these tables, or of all. A broken one has its error instead."""
-        return for_each(self.config.tables if names is None else names, self.health)
+        return map_tables(self.health, self.config.tables if names is None else names)
 
     def pause(
         self, name: str, reason: str = "", duration: timedelta | None = None, on_step: OnStep | None = None

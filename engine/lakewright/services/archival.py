@@ -4,30 +4,33 @@ To Hudi, any file older than the active timeline is committed, and no group is r
 So archival stops at whatever still has files that must not count.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.history import archive_writer
 from lakewright.commit.metadata_keeper import MetadataKeeper
 from lakewright.errors import WriteConflictError
 from lakewright.execution.threads import Executor
+from lakewright.format.archive.readers import ArchivedInstant
 from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, digest_path
 from lakewright.format.instants import Instant
 from lakewright.interop import checkpoints as outside_checkpoints
-from lakewright.services.budget import Budget
-from lakewright.snapshot.archive import ArchivedInstant, archive_of
+from lakewright.services.phrases import verb
+from lakewright.services.service import Due, Service
+from lakewright.services.state import TableState, count_undigested_commits
 from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import WRITING, Timeline
-from lakewright.storage.deleting import delete_all
+from lakewright.snapshot.timeline import WRITING, FileGroup, Timeline
+from lakewright.text import counted
 
 # A step holds the table's lock, and its instants' contents in memory.
 _INSTANTS_PER_STEP = 200
 _DIGESTS_KEPT = 2
+_DUE_AT_COMMITS = 10  # Hudi too archives at 30 commits, down to 20.
+_BENEFIT_PER_INSTANT = 2**16
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +49,92 @@ class ArchivalReport:
     history_files_merged: int = 0
     held_by: str | None = None
 
+    def including(self, instants: Sequence[Instant], files_merged: int = 0) -> "ArchivalReport":
+        merged, count = self.history_files_merged + files_merged, len(instants)
+        return replace(self, archived=self.archived + count, active=self.active - count, history_files_merged=merged)
 
-def plan(snapshot: Snapshot, keep_commits: int, compacted_to: str = "~") -> ArchivalPlan:
-    """Hudi trusts a log of the metadata table only while its instant is active, so that must be `compacted_to`."""
+
+@dataclass(kw_only=True)
+class Archival(Service[ArchivalReport]):
+    """`keep_commits` overrides the table's `timeline_commits`."""
+
+    keep_commits: int | None = None
+
+    file_counts = ("archived",)
+
+    def __post_init__(self) -> None:
+        self._keep = self.policy_with(timeline_commits=self.keep_commits).timeline_commits
+        super().__post_init__()
+
+    @classmethod
+    def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
+        if not (due := cls.due_later(state)):
+            return None
+        can_archive = state.once(plan_under_policy).instants
+        return due if can_archive or count_undigested_commits(state.snapshot) > state.policy.timeline_commits else None
+
+    @classmethod
+    def due_later(cls, state: TableState) -> Due | None:
+        commits, kept = len(state.snapshot.timeline.commits), state.policy.timeline_commits
+        if (excess := commits - kept) < min(_DUE_AT_COMMITS, kept):
+            return None
+        return Due(f"{counted(commits, 'commit')} on the timeline", _BENEFIT_PER_INSTANT * excess, excess)
+
+    def plan(self) -> ArchivalReport:
+        with self.committer.locked():
+            snapshot = self.committer.snapshot()
+        plan = _select_instants(snapshot, self._keep)
+        return ArchivalReport(True, active=len(snapshot.timeline.instants), held_by=plan.held_by).including(
+            plan.instants
+        )
+
+    def execute(self) -> ArchivalReport:
+        committer = self.committer
+        with committer.locked():
+            snapshot = committer.snapshot()
+        began, plan = snapshot.timeline, self._plan_after_compacting_metadata_table(snapshot)
+        report = ArchivalReport(active=len(began.instants), held_by=plan.held_by)
+        if plan.instants or count_undigested_commits(snapshot) > self._keep:
+            _put_digest(snapshot)
+        for start in range(0, len(plan.instants), _INSTANTS_PER_STEP):
+            if start and self.budget.is_over:
+                return replace(report, held_by="Its time ran out.")
+            instants = plan.instants[start : start + _INSTANTS_PER_STEP]
+            read = Executor(committer.storage.parallel_calls).run(partial(read_for_archive, began, i) for i in instants)
+            with committer.locked():
+                now = committer.snapshot().timeline
+                committer.other_engines.refuse_if_unlocked(now)
+                if now.keeps_more_than(began):
+                    return replace(report, held_by="A savepoint or a restore came meanwhile.")
+                report = report.including(instants, move_to_archive(now, instants, read))
+        return report
+
+    @classmethod
+    def describe(cls, report: ArchivalReport) -> list[str]:
+        moved = f"{verb(report, 'archive', 'archived')} {counted(report.archived, 'instant')}"
+        clauses = [moved if report.archived else "nothing to archive", f"{report.active:,} stay on the timeline"]
+        return [*clauses, f"what keeps more from going: {report.held_by}"] if report.held_by else clauses
+
+    def _plan_after_compacting_metadata_table(self, snapshot: Snapshot) -> ArchivalPlan:
+        """Hudi trusts a log of the metadata table only while its instant is active, so compact that first."""
+        plan = _select_instants(snapshot, self._keep)
+        if not plan.instants:
+            return plan
+        last = max(instant.last_time for instant in plan.instants)
+        with self.committer.locked():
+            now = self.committer.snapshot().timeline
+            self.committer.other_engines.refuse_if_unlocked(now)
+            keeper = MetadataKeeper.of(self.committer, now)
+            compacted_to = keeper.compacted_to(last) if keeper else "~"
+        return plan if compacted_to > last else _select_instants(snapshot, self._keep, compacted_to)
+
+
+def plan_under_policy(state: TableState) -> ArchivalPlan:
+    return _select_instants(state.snapshot, state.policy.timeline_commits)
+
+
+def _select_instants(snapshot: Snapshot, keep_commits: int, compacted_to: str = "~") -> ArchivalPlan:
+    """Choose the oldest instants that may leave. Those from `compacted_to` on have logs in the metadata table."""
     timeline = snapshot.timeline
     kept = timeline.by_completion[-keep_commits:]
     if len(timeline.commits) <= keep_commits:
@@ -69,6 +155,7 @@ def plan(snapshot: Snapshot, keep_commits: int, compacted_to: str = "~") -> Arch
 
 
 def _obstacles(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """Yield each time that must stay on the active timeline, with the reason."""
     timeline = snapshot.timeline
     for each in timeline.pending():
         yield each.requested, f"The {each.action} {each.requested} has not completed."
@@ -89,54 +176,10 @@ def _obstacles(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
             yield file.instant, f"The file {file.path} belongs to no commit, and Hudi would take it for one's."
 
 
-def undigested(timeline: Timeline) -> int:
-    """How many commits a new handle must read."""
-    digest = timeline.digest
-    return sum(not (digest and digest.covers(commit)) for commit in timeline.commits.values())
-
-
-def run(committer: Committer, keep_commits: int, budget: Budget, dry_run: bool) -> ArchivalReport:
-    with committer.locked():
-        snapshot = committer.snapshot()
-    began, chosen = snapshot.timeline, plan(snapshot, keep_commits)
-    if chosen.instants and not dry_run:
-        chosen = _after_metadata_table(committer, snapshot, keep_commits, chosen)
-    report = ArchivalReport(dry_run, 0, len(began.instants), 0, chosen.held_by)
-    if dry_run:
-        return _counting(report, chosen.instants)
-    if chosen.instants or undigested(began) > keep_commits:
-        _put_digest(snapshot)
-    for start in range(0, len(chosen.instants), _INSTANTS_PER_STEP):
-        if start and budget.is_over:
-            return replace(report, held_by="Its time ran out.")
-        instants = chosen.instants[start : start + _INSTANTS_PER_STEP]
-        read = Executor(committer.storage.parallel_calls).run(partial(leaving, began, each) for each in instants)
-        with committer.locked():
-            now = committer.snapshot().timeline
-            committer.outsiders(now).refuse_if_unlocked()
-            if now.keeps_more_than(began):
-                return replace(report, held_by="A savepoint or a restore came meanwhile.")
-            merged = move(now, instants, read)
-        report = replace(_counting(report, instants), history_files_merged=report.history_files_merged + merged)
-    return report
-
-
-def _after_metadata_table(
-    committer: Committer, began: Snapshot, keep_commits: int, chosen: ArchivalPlan
-) -> ArchivalPlan:
-    last = max(instant.last_time for instant in chosen.instants)
-    with committer.locked():
-        now = committer.snapshot().timeline
-        committer.outsiders(now).refuse_if_unlocked()
-        keeper = MetadataKeeper.of(committer, now)
-        compacted_to = keeper.compacted_to(last) if keeper else "~"
-    return chosen if compacted_to > last else plan(began, keep_commits, compacted_to)
-
-
-def bring_back(committer: Committer, timeline: Timeline, commit: Instant) -> None:
+def reactivate(committer: Committer, timeline: Timeline, commit: Instant) -> None:
     """Put a commit on the active timeline again, with all that follows it. The caller holds the lock."""
     storage, past = committer.storage, timeline.reaching(commit.requested)
-    archive = archive_of(storage, timeline.version)
+    archive = timeline.dialect.open_archive(storage)
     first = min(each.requested for each in past.instants if each.last_time >= commit.last_time)
     pending_files: dict[str, bytes] = {}
     # Newest first, so that the active timeline never has a gap.
@@ -147,46 +190,37 @@ def bring_back(committer: Committer, timeline: Timeline, commit: Instant) -> Non
             requested = instant.as_requested(
                 archive.metadata(instant).summary.operation if instant.action in WRITING else ""
             )
-            pending_files |= {
-                timeline.path_of(requested): planned,
-                timeline.path_of(requested.pending("inflight")): planned
-                if instant.repeats_its_plan(timeline.version)
-                else b"",
-            }
+            inflight = timeline.dialect.inflight_content(instant, partial(bytes, planned))
+            pending_files[timeline.path_of(requested)] = planned
+            pending_files[timeline.path_of(requested.pending("inflight"))] = inflight
     Executor(storage.parallel_calls).run(partial(storage.put_if_absent, *file) for file in pending_files.items())
 
 
-def _counting(report: ArchivalReport, instants: Sequence[Instant]) -> ArchivalReport:
-    return replace(report, archived=report.archived + len(instants), active=report.active - len(instants))
-
-
-def leaving(timeline: Timeline, instant: Instant) -> ArchivedInstant | None:
-    """None if it has left since the timeline was listed."""
+def read_for_archive(timeline: Timeline, instant: Instant) -> ArchivedInstant | None:
+    """Read an instant's files. Return None if it has left the timeline since that was listed."""
     content = timeline.files.read(instant.requested, "completed", bytes)
     if content is None:
         return None
-    is_service = instant.action in ("commit", "deltacommit") and timeline.version < 8
-    requested = instant.as_requested(timeline.metadata(instant).summary.operation if is_service else "")
-    return ArchivedInstant(
-        requested, timeline.files.read(instant.requested, "requested", bytes) or b"", instant, content
-    )
+    requested = timeline.dialect.archived_request(instant, lambda: timeline.metadata(instant).summary.operation)
+    plan = timeline.files.read(instant.requested, "requested", bytes) or b""
+    return ArchivedInstant(requested, plan, instant, content)
 
 
-def move(now: Timeline, instants: Sequence[Instant], read: Sequence[ArchivedInstant | None]) -> int:
-    """Archive the oldest instants, as `leaving` read them, under the lock. Return how many files were merged."""
-    storage, writer, last = now.storage, archive_writer(now.storage, now.version), instants[-1].requested
+def move_to_archive(now: Timeline, instants: Sequence[Instant], read: Sequence[ArchivedInstant | None]) -> int:
+    """Archive the oldest instants, as they were read, under the lock. Return how many history files were merged."""
+    storage, writer, last = now.storage, now.dialect.archive_writer(now.storage), instants[-1].requested
     # An earlier run may have died between writing the history and deleting, or a savepoint brought them back.
     new = [files for each, files in zip(instants, read, strict=True) if not writer.found.find(each.requested)]
     known = {instant.requested for instant in instants}
-    strangers = (i for i in now.instants if i.requested <= last and i.requested not in known)
-    if not all(new) or not all(writer.found.find(i.requested) for i in strangers):
+    unplanned = (i for i in now.instants if i.requested <= last and i.requested not in known)
+    if not all(new) or not all(writer.found.find(i.requested) for i in unplanned):
         raise WriteConflictError(f"The timeline of {storage.location} changed during archival. Run this again.")
     writer.add(list(filter(None, new)))
     listed = sorted(
         (each for each in now.files.listed if each.requested <= last and each.action != "savepoint"),
         key=lambda each: each.requested,
     )
-    delete_all(storage, (now.files.path(each) for each in listed if each.state != "completed"))
+    storage.delete_all(now.files.path(each) for each in listed if each.state != "completed")
     # Oldest first, so that the active timeline never has a gap.
     for instant in (each for each in listed if each.state == "completed"):
         storage.delete(now.files.path(instant))
@@ -223,4 +257,4 @@ def _put_digest(snapshot: Snapshot) -> None:
     if through in timeline.digests.stored and not (timeline.digest and timeline.digest.pending == digest.pending):
         storage.delete(digest_path(through))
     storage.put_if_absent(digest_path(through), digest.encode())
-    delete_all(storage, map(digest_path, sorted(Digests(storage, through).stored)[:-_DIGESTS_KEPT]))
+    storage.delete_all(map(digest_path, sorted(Digests(storage, through).stored)[:-_DIGESTS_KEPT]))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import timedelta
 from itertools import accumulate
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from pydantic import ByteSize, Field
 
@@ -16,13 +16,18 @@ from lakewright.config.values import Duration
 _MARGIN = 0.7
 
 
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
 class _Limits(Settings):
     max_bytes: Annotated[ByteSize, Field(gt=0)] | None = None
     max_time: Duration | None = None
 
 
 class Budget:
-    """Bytes read, and time. The first item is taken whatever its size, or a large one would never be done."""
+    """A limit on bytes read and on time. The first item is always taken, or a large one would never be done."""
 
     def __init__(self, clock: Clock, max_bytes: int | str | None, max_time: timedelta | str | None) -> None:
         limits = validated(_Limits, max_bytes=max_bytes, max_time=max_time)
@@ -32,31 +37,26 @@ class Budget:
         self._spent = 0
 
     @property
-    def is_timed(self) -> bool:
-        return self._seconds < math.inf
-
-    @property
     def is_over(self) -> bool:
         return self._clock.elapsed() - self._started >= self._seconds
 
-    def spend(self, nbytes: int) -> None:
-        self._spent += nbytes
+    def spend(self, items: Sequence[_Sized]) -> None:
+        self._spent += sum(item.size for item in items)
 
-    def affords(self, sizes: Sequence[int]) -> int:
-        """How many of these items fit in the bytes that are left."""
-        return min(len(sizes), max(_fitting(sizes, self._bytes - self._spent), int(not self._spent)))
+    def count_affordable(self, items: Sequence[_Sized]) -> int:
+        """Count how many of the first items fit in the bytes that are left."""
+        return min(len(items), max(_count_within(items, self._bytes - self._spent), int(not self._spent)))
 
-    def next_step(self, sizes: Sequence[int], workers: int, most: float = math.inf) -> int:
-        """How many to start now. Under a time limit the first step is small, and measures the speed."""
-        count = min(self.affords(sizes), max(_fitting(sizes, most), workers))
-        if not self.is_timed:
+    def count_for_next_step(self, items: Sequence[_Sized], workers: int, max_step_bytes: float) -> int:
+        """Count the items to start now. Under a time limit the first step is small, and measures the speed."""
+        count = min(self.count_affordable(items), max(_count_within(items, max_step_bytes), workers))
+        if self._seconds == math.inf:
             return count
         if not self._spent:
             return min(count, workers)
         elapsed = max(self._clock.elapsed() - self._started, 1e-3)
-        affordable = self._spent / elapsed * (self._seconds - elapsed) * _MARGIN
-        return min(count, _fitting(sizes, affordable))
+        return min(count, _count_within(items, self._spent / elapsed * (self._seconds - elapsed) * _MARGIN))
 
 
-def _fitting(sizes: Sequence[int], nbytes: float) -> int:
-    return sum(total <= nbytes for total in accumulate(sizes))
+def _count_within(items: Sequence[_Sized], nbytes: float) -> int:
+    return sum(total <= nbytes for total in accumulate(item.size for item in items))

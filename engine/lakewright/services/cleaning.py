@@ -4,36 +4,47 @@ It goes by the listing alone, a folder at a time. So if a group's newest base fi
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
+
+from rich.filesize import decimal as readable_size
 
 from lakewright.commit.committer import Committer
 from lakewright.commit.metadata_keeper import MetadataKeeper
 from lakewright.commit.transaction import Transaction
+from lakewright.config.values import parse_duration
+from lakewright.context import TableContext
 from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.index.key_files import KeyFiles
 from lakewright.read.projection import Projection
-from lakewright.services import empty_partitions, orphans, rollback, side_files
-from lakewright.services.budget import Budget
-from lakewright.services.retention import Horizon, Retention
-from lakewright.services.schedule import unfinished
-from lakewright.services.walk import Walk
+from lakewright.services import empty_partitions, orphans, side_files
+from lakewright.services.listing import ListingScan
+from lakewright.services.phrases import first_few, verb
+from lakewright.services.restore import finish_pending_restores
+from lakewright.services.retention import Retention, RetentionCutoff
+from lakewright.services.rollback import Rollback, describe_rolled_back, roll_back_dead_work
+from lakewright.services.scheduling import resume_pending
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, BENEFIT_PER_FILE, Due, Service
+from lakewright.services.state import TableState
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import Moment, Timeline
-from lakewright.storage.deleting import delete_all
+from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
+from lakewright.text import counted
 from lakewright.write.dispatch import behind, gated
+from lakewright.write.retry import Contention
 from lakewright.write.scratch import remove_dead_scratch
+from lakewright.write.writer import Writer
 
 ACTION = "clean"
 
 FILES_PER_STEP = 10_000
 _MOST_ORPHANS_NAMED = 100
+_BENEFIT_PER_STORED_BYTE = 0.1
 # To a cluster, a delete is as much work as this many bytes, whatever the file's size.
 _BYTES_PER_DELETE, _DELETES_PER_TASK = 2**16, 250
 
@@ -69,139 +80,171 @@ class CleaningReport:
         )
 
 
-def _plans(walk: Walk, horizon: Horizon, policy: str) -> Iterator[CleaningPlan]:
-    files: list[DataFile] = []
-    # What an earlier cleaning made unreadable stays so, even if this one retains more.
-    earliest = walk.timeline.earliest_retained or ""
-    for each, end in chain.from_iterable(horizon.obsolete(*group) for group in walk):
-        files += each.files
-        earliest = max(earliest, end)
-        if len(files) >= FILES_PER_STEP:
-            yield CleaningPlan(tuple(files), earliest, policy)
-            files = []
-    if files:
-        yield CleaningPlan(tuple(files), earliest, policy)
+@dataclass(kw_only=True)
+class Cleaning(Service[CleaningReport]):
+    """Any of the three `retain` options replaces the retention. `all_orphans` also deletes unexplained files."""
 
+    retain_commits: int | None = None
+    retain: timedelta | str | None = None
+    retain_versions: int | None = None
+    all_orphans: bool = False
 
-def _or_for_side_files(
-    plans: Iterable[CleaningPlan], timeline: Timeline, horizon: Horizon, retention: Retention
-) -> Iterator[CleaningPlan]:
-    """Side files go only once a cleaning has given their commits up, since a savepoint may be made of any other."""
-    plan = None
-    for plan in plans:
-        yield plan
-    earliest = None if plan or retention.versions else horizon.last_commit
-    if earliest and earliest > (timeline.earliest_retained or "") and side_files.unneeded(timeline, earliest):
-        yield CleaningPlan((), earliest, retention.hudi_policy)
+    file_counts = ("files", "rolled_back", "orphans")
+    runs_in_backlog = True
 
+    def __post_init__(self) -> None:
+        period = parse_duration("retain", self.retain) if isinstance(self.retain, str) else self.retain
+        if (given := Retention(self.retain_commits, period, self.retain_versions)) != Retention():
+            self.retention = given
+        super().__post_init__()
 
-def preview(committer: Committer, retention: Retention, all_orphans: bool) -> CleaningReport:
-    dead, snapshot = rollback.preview(committer).rolled_back, committer.snapshot()
-    living = replace(
-        snapshot.timeline, instants=tuple(i for i in snapshot.timeline.instants if i.requested not in dead)
-    )
-    report, walk = CleaningReport(dry_run=True, rolled_back=dead), Walk(living)
-    horizon = Horizon(snapshot.at(Moment(living)), retention, committer.clock.now())
-    for plan in _plans(walk, horizon, retention.hudi_policy):
-        report = report.including(plan)
-    return _with_orphans(report, committer, walk.suspects, all_orphans)
+    @classmethod
+    def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
+        files, unfinished = state.reclaimable.files, sum(each.action == ACTION for each in state.abandoned_instants)
+        if not (files or unfinished):
+            return None
+        reason = f"{counted(files, 'file')} past the retention" if files else "a cleaning is unfinished"
+        benefit = _BENEFIT_PER_STORED_BYTE * (state.reclaimable.bytes + BENEFIT_PER_FILE * files)
+        return Due(reason, benefit + BENEFIT_PER_DEAD_INSTANT * unfinished, files)
 
+    def plan(self) -> CleaningReport:
+        dead, snapshot = Rollback(self.context).plan().rolled_back, self.committer.snapshot()
+        alive = tuple(each for each in snapshot.timeline.instants if each.requested not in dead)
+        timeline = replace(snapshot.timeline, instants=alive)
+        report, scan = CleaningReport(dry_run=True, rolled_back=dead), ListingScan(timeline)
+        cutoff = RetentionCutoff(snapshot.at(Moment(timeline)), self.retention, self.context.clock.now())
+        for plan in self._plan_data_files(scan, cutoff):
+            report = report.including(plan)
+        return self._clean_orphans(report, scan.orphan_candidates)
 
-def run(
-    committer: Committer,
-    executor: Executor,
-    retention: Retention,
-    budget: Budget,
-    all_orphans: bool,
-    follow: Callable[[], None],
-) -> CleaningReport:
-    """`follow` stores what only old files can tell of the commits that other engines have made by then."""
-    report = CleaningReport(rolled_back=rollback.run(committer).rolled_back)
-    report = _finish_planned(committer, executor, report, follow)
-    with committer.locked():
-        began = committer.snapshot()
-    walk, follow_once = Walk(began.timeline), cache(follow)
-    horizon = Horizon(began, retention, committer.clock.now())
-    for plan in _or_for_side_files(_plans(walk, horizon, retention.hudi_policy), began.timeline, horizon, retention):
-        if report.instant and budget.is_over:
-            return replace(report, unfinished=True)
-        follow_once()
+    def execute(self) -> CleaningReport:
+        committer = self.committer
+        finish_pending_restores(committer)
+        report = self._finish_pending(CleaningReport(rolled_back=roll_back_dead_work(committer).rolled_back))
         with committer.locked():
-            snapshot = committer.snapshot()
-            if snapshot.timeline.keeps_more_than(began.timeline):
+            began = committer.snapshot()
+        scan, cutoff = ListingScan(began.timeline), RetentionCutoff(began, self.retention, self.context.clock.now())
+        for number, plan in enumerate(self._plan_steps(scan, cutoff)):
+            if report.instant and self.budget.is_over:
                 return replace(report, unfinished=True)
-            plan = replace(
-                plan, earliest_retained=max(plan.earliest_retained, snapshot.timeline.earliest_retained or "")
-            )
-            transaction = Transaction.request(committer, snapshot, ACTION, _encode(plan, snapshot.timeline))
-        with transaction:
-            report = report.including(plan, _execute(plan, transaction, committer, executor))
-    report = _with_orphans(report, committer, walk.suspects, all_orphans)
-    empty_partitions.remove(committer, walk.vacated)
-    _delete_side_files(committer)
-    remove_dead_scratch(committer.storage)
-    return report
+            if number == 0:
+                self._record_external_deletes()
+            with committer.locked():
+                snapshot = committer.snapshot()
+                if snapshot.timeline.keeps_more_than(began.timeline):
+                    return replace(report, unfinished=True)
+                earliest = max(plan.earliest_retained, snapshot.timeline.earliest_retained or "")
+                plan = replace(plan, earliest_retained=earliest)
+                transaction = Transaction.request(committer, snapshot, ACTION, _encode_plan(plan, snapshot.timeline))
+            with transaction:
+                report = report.including(plan, _execute(plan, transaction, self.context))
+        report = self._clean_orphans(report, scan.orphan_candidates)
+        empty_partitions.remove(committer, scan.empty_partitions)
+        _delete_side_files(committer)
+        remove_dead_scratch(committer.storage)
+        return report
+
+    @classmethod
+    def describe(cls, report: CleaningReport) -> list[str]:
+        deleted, clauses = verb(report, "delete", "deleted"), describe_rolled_back(report, report.rolled_back)
+        if report.files:
+            clauses.append(f"{deleted} {counted(report.files, 'file')} ({readable_size(report.bytes)})")
+            if report.earliest_retained:
+                clauses.append(f"the earliest commit kept is {report.earliest_retained}")
+        if report.orphans:
+            clauses.append(f"{deleted} {counted(report.orphans, 'orphan file')}")
+        if paths := first_few(report.unexplained):
+            clauses.append(f"spared what no commit explains, which --all-orphans deletes: {paths}")
+        if report.unfinished:
+            clauses.append("more is left for later")
+        return clauses or ["nothing to clean"]
+
+    def _plan_data_files(self, scan: ListingScan, cutoff: RetentionCutoff) -> Iterator[CleaningPlan]:
+        files: list[DataFile] = []
+        # What an earlier cleaning made unreadable stays so, even if this one retains more.
+        earliest = scan.timeline.earliest_retained or ""
+        for file_slice, superseded_at in chain.from_iterable(cutoff.obsolete_slices(*group) for group in scan):
+            files += file_slice.files
+            earliest = max(earliest, superseded_at)
+            if len(files) >= FILES_PER_STEP:
+                yield CleaningPlan(tuple(files), earliest, self.retention.hudi_policy)
+                files = []
+        if files:
+            yield CleaningPlan(tuple(files), earliest, self.retention.hudi_policy)
+
+    def _plan_steps(self, scan: ListingScan, cutoff: RetentionCutoff) -> Iterator[CleaningPlan]:
+        """Yield the plans for data files or, if there is none, an empty plan that lets side files go.
+
+        Side files go only once a cleaning has given their commits up, since a savepoint may be made of any other.
+        """
+        plan, timeline = None, scan.timeline
+        for plan in self._plan_data_files(scan, cutoff):
+            yield plan
+        earliest = None if plan or self.retention.versions else cutoff.last_commit
+        if earliest and earliest > (timeline.earliest_retained or "") and side_files.unneeded(timeline, earliest):
+            yield CleaningPlan((), earliest, self.retention.hudi_policy)
+
+    def _finish_pending(self, report: CleaningReport) -> CleaningReport:
+        for transaction in resume_pending(self.committer, lambda timeline: timeline.pending(ACTION)):
+            with transaction:
+                self._record_external_deletes()
+                plan = _saved_plan(transaction.snapshot, transaction.instant)
+                report = report.including(plan, _execute(plan, transaction, self.context))
+        return report
+
+    def _record_external_deletes(self) -> None:
+        """Store the tombstones of other engines' deletes now, since only the old files can tell of them."""
+        Writer(self.committer, self.context.executor, self.context.policy, None, Contention()).follow()
+
+    def _clean_orphans(self, report: CleaningReport, candidates: Sequence[DataFile]) -> CleaningReport:
+        if not candidates:
+            return report
+        committer = self.committer
+        with committer.locked():
+            timeline = committer.snapshot().timeline
+        failed, unexplained = orphans.classify(candidates, timeline)
+        if self.all_orphans:
+            failed, unexplained = failed + unexplained, []
+        if failed and not report.dry_run:
+            with committer.locked():
+                if keeper := MetadataKeeper.of(committer, committer.snapshot().timeline):
+                    keeper.forget(file.path for file in failed)
+            committer.storage.delete_all(file.path for file in failed)
+        spared = islice((file.path for file in unexplained), _MOST_ORPHANS_NAMED)
+        return replace(report, orphans=len(failed), unexplained=tuple(spared))
 
 
 def _delete_side_files(committer: Committer) -> None:
     snapshot = committer.snapshot()
     # A key file can always be made again, so no lock is needed.
     if key_files := KeyFiles.of(committer.storage, Projection.of(snapshot, [])):
-        delete_all(committer.storage, key_files.unneeded(snapshot))
+        committer.storage.delete_all(key_files.unneeded(snapshot))
     began = snapshot.timeline
     if paths := side_files.unneeded(began, began.earliest_retained):
         with committer.locked():
             now = committer.snapshot().timeline
             named = "\n".join(now.extra_metadata.checkpoints.values())  # a retry may have taken an old file over
             if not now.keeps_more_than(began):
-                delete_all(committer.storage, (path for path in paths if path.rpartition("/")[2] not in named))
-
-
-def _with_orphans(
-    report: CleaningReport, committer: Committer, suspects: Sequence[DataFile], all_orphans: bool
-) -> CleaningReport:
-    if not suspects:
-        return report
-    with committer.locked():
-        timeline = committer.snapshot().timeline
-    failed, unexplained = orphans.judge(suspects, timeline)
-    if all_orphans:
-        failed, unexplained = failed + unexplained, []
-    if failed and not report.dry_run:
-        with committer.locked():
-            if keeper := MetadataKeeper.of(committer, committer.snapshot().timeline):
-                keeper.forget(file.path for file in failed)
-        delete_all(committer.storage, (file.path for file in failed))
-    spared = islice((file.path for file in unexplained), _MOST_ORPHANS_NAMED)
-    return replace(report, orphans=len(failed), unexplained=tuple(spared))
-
-
-def _finish_planned(
-    committer: Committer, executor: Executor, report: CleaningReport, follow: Callable[[], None]
-) -> CleaningReport:
-    for transaction in unfinished(committer, lambda timeline: timeline.pending(ACTION)):
-        with transaction:
-            follow()
-            plan = _saved_plan(transaction.snapshot, transaction.instant)
-            report = report.including(plan, _execute(plan, transaction, committer, executor))
-    return report
+                committer.storage.delete_all(path for path in paths if path.rpartition("/")[2] not in named)
 
 
 def _saved_plan(snapshot: Snapshot, instant: Instant) -> CleaningPlan:
-    """Less what is gone already, or current. Files are found by name, as the table may have moved since."""
+    """Read a pending plan, less the files that are gone or current. They go by name, as the table may have moved."""
     saved = snapshot.timeline.plan(instant)
-    doomed = {
+    planned = {
         layout.join(partition, file["filePath"].rpartition("/")[2])
         for partition, files in (saved.get("filePathsToBeDeletedPerPartition") or {}).items()
         for file in files
     }
-    superseded = (each for slices, replaced in Walk(snapshot.timeline) for each in slices[: None if replaced else -1])
-    files = tuple(file for each in superseded for file in each.files if file.path in doomed)
+    superseded = (
+        each for slices, replaced in ListingScan(snapshot.timeline) for each in slices[: None if replaced else -1]
+    )
+    files = tuple(file for each in superseded for file in each.files if file.path in planned)
     earliest = (saved.get("earliestInstantToRetain") or {}).get("timestamp", "")
     return CleaningPlan(files, earliest, saved.get("policy") or Retention().hudi_policy)
 
 
-def _encode(plan: CleaningPlan, timeline: Timeline) -> bytes:
+def _encode_plan(plan: CleaningPlan, timeline: Timeline) -> bytes:
     root, earliest = timeline.storage.location, timeline.get(plan.earliest_retained)
     paths = {
         partition: [{"filePath": f"{root}/{file.path}", "isBootstrapBaseFile": False} for file in files]
@@ -223,11 +266,11 @@ def _encode(plan: CleaningPlan, timeline: Timeline) -> bytes:
     )
 
 
-def _execute(plan: CleaningPlan, transaction: Transaction, committer: Committer, executor: Executor) -> Instant:
-    started = committer.clock.now()
+def _execute(plan: CleaningPlan, transaction: Transaction, context: TableContext) -> Instant:
+    started = context.clock.now()
     # Logs first: without their base file they would pass for an older slice's, which a savepoint may keep.
     for is_log in (True, False):
-        _delete([file.path for file in plan.files if file.is_log == is_log], transaction, executor)
+        _delete([file.path for file in plan.files if file.is_log == is_log], transaction, context.executor)
     partitions = {
         partition: {
             "partitionPath": partition,
@@ -241,7 +284,7 @@ def _execute(plan: CleaningPlan, transaction: Transaction, committer: Committer,
     metadata = {
         "version": 2,
         "startCleanTime": transaction.instant.requested,
-        "timeTakenInMillis": (committer.clock.now() - started) // timedelta(milliseconds=1),
+        "timeTakenInMillis": (context.clock.now() - started) // timedelta(milliseconds=1),
         "totalFilesDeleted": len(plan.files),
         "earliestCommitToRetain": plan.earliest_retained,
         "lastCompletedCommitTimestamp": max(transaction.snapshot.timeline.commits, default=""),
@@ -253,11 +296,11 @@ def _execute(plan: CleaningPlan, transaction: Transaction, committer: Committer,
 def _delete(paths: Sequence[str], transaction: Transaction, executor: Executor) -> None:
     storage = transaction.snapshot.storage
     if not (paths and executor.cluster and executor.ships(len(paths) * _BYTES_PER_DELETE)):
-        delete_all(storage, paths)
+        storage.delete_all(paths)
         return
     shares = (paths[start : start + _DELETES_PER_TASK] for start in range(0, len(paths), _DELETES_PER_TASK))
     with gated(transaction) as gate:
-        list(executor.cluster.stream(partial(behind, gate, partial(delete_all, storage, share)) for share in shares))
+        list(executor.cluster.stream(partial(behind, gate, partial(storage.delete_all, share)) for share in shares))
 
 
 def _by_partition(plan: CleaningPlan) -> Mapping[str, list[DataFile]]:

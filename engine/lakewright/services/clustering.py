@@ -2,33 +2,43 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from uuid import UUID
 
 import pyarrow as pa
+from rich.filesize import decimal as readable_size
 
 from lakewright.commit.conflicts import conflict
-from lakewright.config.table import TablePolicy
+from lakewright.commit.transaction import Transaction
+from lakewright.config.table import SortOrder, TablePolicy
+from lakewright.errors import WriteConflictError
 from lakewright.format import layout, records
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 from lakewright.interop.writers import Outsiders, unavailable
 from lakewright.read.changes import groups_changed_by
+from lakewright.services.phrases import at_instant, left_for_later, verb
+from lakewright.services.rewriting import RewritingService, merge_cost
+from lakewright.services.scheduling import PlanSteps
+from lakewright.services.service import BENEFIT_PER_FILE, Due
 from lakewright.services.sorting import Sorter, Sorting
+from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
+from lakewright.text import counted
 from lakewright.write.kept_order import SORTED_ROW_GROUP_BYTES
 from lakewright.write.slices import NewRows, SliceWriter
+from lakewright.write.task import Task
 
 ACTION = "clustering"
 
 # A write to any of an instant's groups undoes all of it, so instants are kept to about this.
-MOST_BYTES_AT_ONCE = 2 * 2**30
+_MAX_BYTES_PER_INSTANT = 2 * 2**30
 _FILES_PER_TASK = 16  # of full size: Hudi sorts 2 GB together too
 _OVERSIZED = 1.5
 # What makes a partition due: this many small files, or this share of its bytes out of order.
@@ -38,7 +48,7 @@ _HUDIS_STRATEGY = "org.apache.hudi.client.clustering.run.strategy.SparkSortAndSi
 
 @dataclass(frozen=True, slots=True)
 class ClusteringReport:
-    """What was rewritten, or would be. `gave_way` and `left` count file groups: that a write took, and put off."""
+    """What was rewritten, or would be. `gave_way` counts the file groups lost to a write, and `left` those put off."""
 
     instant: Instant | None = None
     dry_run: bool = False
@@ -51,20 +61,20 @@ class ClusteringReport:
     left: int = 0
     skipped: str | None = None  # why this table is never clustered
 
-    def including(self, rewrites: Sequence["Rewrite"], commit: Instant | None = None) -> "ClusteringReport":
+    def including(self, operations: Sequence["ClusteringGroup"], commit: Instant | None = None) -> "ClusteringReport":
         summary = commit.summary if commit else None
         return replace(
             self,
             instant=commit,
-            slices=self.slices + sum(len(each.slices) for each in rewrites),
+            slices=self.slices + sum(len(each.slices) for each in operations),
             files_written=self.files_written + (summary.files_written if summary else 0),
-            bytes_read=self.bytes_read + sum(each.size for each in rewrites),
+            bytes_read=self.bytes_read + sum(each.size for each in operations),
             bytes_written=self.bytes_written + (summary.bytes_written if summary else 0),
         )
 
 
 @dataclass(frozen=True, slots=True)
-class Rewrite:
+class ClusteringGroup:
     """Slices of one partition that are rewritten together."""
 
     slices: tuple[FileSlice, ...]
@@ -78,27 +88,120 @@ class Rewrite:
         return [each.group for each in self.slices]
 
 
+@dataclass(kw_only=True)
+class Clustering(RewritingService[ClusteringReport]):
+    """`sort_by` and `order` override the table's policy."""
+
+    sort_by: str | Sequence[str] | None = None
+    order: SortOrder | None = None
+
+    file_counts = ("slices",)
+
+    def __post_init__(self) -> None:
+        policy = self.policy_with(sort_by=self.sort_by, sort_order=self.order)
+        self._sorting = Sorting(policy.sort_by, policy.sort_order)
+        super().__post_init__()
+
+    @classmethod
+    def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
+        policy, sorting = state.policy, Sorting(state.policy.sort_by, state.policy.sort_order)
+        sorting.check(state.snapshot.schema)
+        operations = _select_groups(state.snapshot, policy, sorting, due_only=True)
+        if not (slices := [each for operation in operations for each in operation.slices if each.group not in taken]):
+            return None
+        small = [each for each in slices if is_small(each, policy)]
+        large = [each for each in slices if _is_oversized(each, policy)]
+        unsorted = [each for each in slices if _is_unsorted(each, sorting)]
+        kinds = {"small file": small, "oversized file": large, "unsorted file": unsorted}
+        reason = ", ".join(counted(len(found), kind) for kind, found in kinds.items() if found)
+        benefit = BENEFIT_PER_FILE * len(small) + sum(each.size / 2 for each in (*large, *unsorted))
+        return Due.to_rewrite(slices, reason, benefit + merge_cost(slices))
+
+    def plan(self) -> ClusteringReport:
+        report = self._empty_report(snapshot := self.committer.snapshot(), dry_run=True)
+        operations = self._select(snapshot)
+        count = self.budget.count_affordable(operations)
+        return replace(report.including(operations[:count]), left=len(_file_groups(operations[count:])))
+
+    def execute(self) -> ClusteringReport:
+        report = self._empty_report(self.committer.snapshot(), dry_run=False)
+        if report.skipped:
+            return report
+        self.roll_back_dead_services()
+        encode = partial(_encode_plan, sorting=self._sorting, max_file_size=self.context.policy.max_file_size)
+        workers = self.count_workers(self._select)
+        steps = PlanSteps(self.committer, ACTION, self._select, encode, self.budget, workers, _MAX_BYTES_PER_INSTANT)
+        for transaction, operations in steps:
+            try:
+                with transaction:
+                    report = report.including(operations, self._cluster(transaction, operations))
+            except WriteConflictError:
+                report = replace(report, gave_way=report.gave_way + len(_file_groups(operations)))
+                self.roll_back_dead_services()
+        return replace(report, left=len(_file_groups(steps.left)))
+
+    @classmethod
+    def describe(cls, report: ClusteringReport) -> list[str]:
+        if report.skipped:
+            return [f"not clustered. {report.skipped}"]
+        clauses = []
+        if report.slices:
+            work = f"{verb(report, 'cluster', 'clustered')} {counted(report.slices, 'file slice')}"
+            into = "" if report.dry_run else f" into {counted(report.files_written, 'file')}"
+            order = f", sorted {report.sorted_by}" if report.sorted_by else ""
+            clauses.append(f"{work} ({readable_size(report.bytes_read)}){into}{at_instant(report.instant)}{order}")
+        if report.gave_way:
+            clauses.append(f"gave {counted(report.gave_way, 'file group')} up to a writer")
+        return [*clauses, *left_for_later(report.left, "file group")] or ["nothing to cluster"]
+
+    def _empty_report(self, snapshot: Snapshot, dry_run: bool) -> ClusteringReport:
+        self._sorting.check(snapshot.schema)
+        reason = why_impossible(snapshot)
+        return ClusteringReport(dry_run=dry_run, sorted_by="" if reason else str(self._sorting), skipped=reason)
+
+    def _select(self, snapshot: Snapshot) -> list[ClusteringGroup]:
+        return _select_groups(snapshot, self.context.policy, self._sorting, self.due_only)
+
+    def _cluster(self, transaction: Transaction, operations: Sequence[ClusteringGroup]) -> Instant:
+        tasks = [
+            Task(
+                partial(_rewrite, each, self.context.clock.new_id(), self._sorting, self.context.policy),
+                each.slices,
+                # Each look at the timeline is a request, which a small task is not worth.
+                before=transaction.check if each.size > 2**23 else lambda: None,
+            )
+            for each in sorted(operations, key=lambda each: -each.size)
+        ]
+        replaced = _file_groups(operations)
+        check = partial(_check_unchanged, replaced, transaction.snapshot.timeline)
+        return self.write_and_commit(transaction, "cluster", tasks, replaced, [check])
+
+
+def _file_groups(operations: Sequence[ClusteringGroup]) -> list[FileGroup]:
+    return [group for each in operations for group in each.groups]
+
+
 def _base_size(file_slice: FileSlice) -> int:
     return file_slice.base.size if file_slice.base else file_slice.size
 
 
 def is_small(file_slice: FileSlice, policy: TablePolicy) -> bool:
-    """Any two such fit in one file."""
+    """A file is small if any two of its size fit in one file."""
     return _base_size(file_slice) < 0.4 * policy.max_file_size
 
 
-def is_oversized(file_slice: FileSlice, policy: TablePolicy) -> bool:
-    """Unless a clustering could do no better: a limit may be below one row, or one footer."""
+def _is_oversized(file_slice: FileSlice, policy: TablePolicy) -> bool:
+    """A file that was already cut for this limit does not count, as a limit may be below one row or one footer."""
     sized_for = file_slice.base.notes.sized_for if file_slice.base else 0
     return _base_size(file_slice) > _OVERSIZED * policy.max_file_size and sized_for != policy.max_file_size
 
 
-def is_unsorted(file_slice: FileSlice, sorting: Sorting) -> bool:
+def _is_unsorted(file_slice: FileSlice, sorting: Sorting) -> bool:
     return bool(sorting.columns) and not (file_slice.base and file_slice.base.notes.sorted_by == str(sorting))
 
 
-def why_never(snapshot: Snapshot) -> str | None:
-    """Why the table must keep its file groups, if it must."""
+def why_impossible(snapshot: Snapshot) -> str | None:
+    """Say why the table must keep its file groups, if it must."""
     if snapshot.contract.buckets:
         return "Its keys are hashed into buckets, so its file groups cannot change."
     options = snapshot.properties.adopted.options if snapshot.properties.adopted else {}
@@ -109,21 +212,23 @@ def why_never(snapshot: Snapshot) -> str | None:
     return None
 
 
-def plan(snapshot: Snapshot, policy: TablePolicy, sorting: Sorting, due_only: bool) -> list[Rewrite]:
-    """The most files for the fewest bytes first."""
-    if why_never(snapshot):
+def _select_groups(snapshot: Snapshot, policy: TablePolicy, sorting: Sorting, due_only: bool) -> list[ClusteringGroup]:
+    """Return what to rewrite, beginning with what joins the most files for the fewest bytes."""
+    if why_impossible(snapshot):
         return []
     partitions, is_taken = defaultdict(list), unavailable(snapshot)
     for each in snapshot.file_slices:
         if not is_taken(each.group):
             partitions[each.partition].append(each)
-    chosen = (_ill_laid(slices, policy, sorting, due_only) for slices in partitions.values())
-    rewrites = (each for slices in chosen for each in _in_tasks(slices, _FILES_PER_TASK * policy.max_file_size))
-    return sorted(rewrites, key=lambda each: each.size / len(each.slices))
+    chosen = (_slices_to_cluster(slices, policy, sorting, due_only) for slices in partitions.values())
+    operations = (each for slices in chosen for each in _split_evenly(slices, _FILES_PER_TASK * policy.max_file_size))
+    return sorted(operations, key=lambda each: each.size / len(each.slices))
 
 
-def _ill_laid(slices: Sequence[FileSlice], policy: TablePolicy, sorting: Sorting, due_only: bool) -> list[FileSlice]:
-    unsorted = [each for each in slices if is_unsorted(each, sorting)]
+def _slices_to_cluster(
+    slices: Sequence[FileSlice], policy: TablePolicy, sorting: Sorting, due_only: bool
+) -> list[FileSlice]:
+    unsorted = [each for each in slices if _is_unsorted(each, sorting)]
     small = sorted((each for each in slices if is_small(each, policy)), key=_base_size)
     if due_only:
         if sum(each.size for each in unsorted) < _DUE_AT_UNSORTED * sum(each.size for each in slices):
@@ -131,27 +236,29 @@ def _ill_laid(slices: Sequence[FileSlice], policy: TablePolicy, sorting: Sorting
         # Else each run would rewrite a growing file to add a few rows to it.
         while len(small) > 1 and small[-1].size > max(2**20, 4 * sum(each.size for each in small[:-1])):
             small.pop()
-    chosen = {each.group for each in (*unsorted, *(each for each in slices if is_oversized(each, policy)))}
+    chosen = {each.group for each in (*unsorted, *(each for each in slices if _is_oversized(each, policy)))}
     if chosen or len(small) >= (_DUE_AT_SMALL_FILES if due_only else 2):
         chosen |= {each.group for each in small}
     # Oldest first: rows that came together are often asked for together.
     return sorted((each for each in slices if each.group in chosen), key=lambda each: each.instant)
 
 
-def _in_tasks(slices: Sequence[FileSlice], nbytes: int) -> Iterator[Rewrite]:
-    """In tasks of about equal size."""
+def _split_evenly(slices: Sequence[FileSlice], nbytes: int) -> Iterator[ClusteringGroup]:
+    """Split the slices into groups of about equal size, of about `nbytes` at most."""
     total = sum(each.size for each in slices)
-    shares, passed = defaultdict(list), 0
+    parts, offset = defaultdict(list), 0
     for each in slices:
-        shares[passed * math.ceil(total / nbytes) // max(total, 1)].append(each)
-        passed += each.size
-    return (Rewrite(tuple(share)) for share in shares.values())
+        parts[offset * math.ceil(total / nbytes) // max(total, 1)].append(each)
+        offset += each.size
+    return (ClusteringGroup(tuple(part)) for part in parts.values())
 
 
-def encode(snapshot: Snapshot, rewrites: Sequence[Rewrite], sorting: Sorting, max_file_size: int) -> bytes:
+def _encode_plan(
+    snapshot: Snapshot, operations: Sequence[ClusteringGroup], sorting: Sorting, max_file_size: int
+) -> bytes:
     root = snapshot.storage.location
 
-    def described(each: FileSlice) -> records.Record:
+    def slice_info(each: FileSlice) -> records.Record:
         # Spark would run even a revoked plan, and lose the write. It cannot run one whose base files do not exist.
         unreadable = DataFileName(each.file_id, each.instant, token="revocable")
         return {
@@ -164,11 +271,11 @@ def encode(snapshot: Snapshot, rewrites: Sequence[Rewrite], sorting: Sorting, ma
 
     groups = [
         {
-            "slices": list(map(described, rewrite.slices)),
-            "metrics": {"TOTAL_IO_MB": rewrite.size / 2**20},
-            "numOutputFileGroups": max(1, math.ceil(rewrite.size / max_file_size)),
+            "slices": list(map(slice_info, operation.slices)),
+            "metrics": {"TOTAL_IO_MB": operation.size / 2**20},
+            "numOutputFileGroups": max(1, math.ceil(operation.size / max_file_size)),
         }
-        for rewrite in rewrites
+        for operation in operations
     ]
     parameters = {"hoodie.clustering.plan.strategy.sort.columns": ",".join(sorting.columns)} if sorting.columns else {}
     saved = {
@@ -183,24 +290,26 @@ def encode(snapshot: Snapshot, rewrites: Sequence[Rewrite], sorting: Sorting, ma
     )
 
 
-def execute(
-    rewrite: Rewrite, unique: UUID, sorting: Sorting, policy: TablePolicy, writer: SliceWriter
+def _rewrite(
+    operation: ClusteringGroup, unique: UUID, sorting: Sorting, policy: TablePolicy, writer: SliceWriter
 ) -> list[WriteStat]:
     reader = replace(writer.reader, keep_order=False)
     names = list(reader.shape.names)
-    tables: Iterator[pa.Table] = (rows.select(names) for rows in chain.from_iterable(map(reader.rows, rewrite.slices)))
+    tables: Iterator[pa.Table] = (
+        rows.select(names) for rows in chain.from_iterable(map(reader.rows, operation.slices))
+    )
     if sorting.columns:
         keys = replace(reader, shape=reader.shape.only(sorting.columns))
-        sorter = Sorter(sorting, chain.from_iterable(map(keys.rows, rewrite.slices)), policy.memory_budget)
+        sorter = Sorter(sorting, chain.from_iterable(map(keys.rows, operation.slices)), policy.memory_budget)
         tables, writer = sorter.sorted(tables), replace(writer, row_group_bytes=SORTED_ROW_GROUP_BYTES)
-    stats = writer.create_groups(rewrite.slices[0].partition, NewRows(tables), unique, policy.max_file_size)
-    last_write = max(each.last_write for each in rewrite.slices)
+    stats = writer.create_groups(operation.slices[0].partition, NewRows(tables), unique, policy.max_file_size)
+    last_write = max(each.last_write for each in operation.slices)
     noted = partial(replace, last_write=last_write, sorted_by=str(sorting), sized_for=int(policy.max_file_size))
     return [replace(stat, notes=noted(stat.notes)) for stat in stats]
 
 
-def check_untouched(began: Timeline, now: Timeline, groups: Sequence[FileGroup]) -> None:
-    """Our own writers revoke the plan instead, but another engine's may not."""
+def _check_unchanged(groups: Sequence[FileGroup], began: Timeline, now: Timeline) -> None:
+    """Refuse to replace file groups that were written meanwhile. Our writers revoke the plan, but others may not."""
     for theirs in now.commits.values():
         if not began.knows(theirs) and not groups_changed_by(now, theirs).isdisjoint(groups):
             raise conflict(now, theirs, "changed one of its file groups")

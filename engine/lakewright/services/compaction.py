@@ -1,18 +1,30 @@
 """Compaction: folds a slice's logs into a new base file."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
+from typing import Literal
 
+from rich.filesize import decimal as readable_size
+
+from lakewright.commit.transaction import Transaction
 from lakewright.config.table import ServicePolicy
-from lakewright.errors import CorruptTableError
+from lakewright.errors import ConfigError, CorruptTableError
 from lakewright.format import records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant, time_before
 from lakewright.interop.writers import unavailable
+from lakewright.services.phrases import left_for_later
+from lakewright.services.rewriting import RewritingService, merge_cost
+from lakewright.services.scheduling import PlanSteps, plan_and_lock, resume_pending
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due
+from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
+from lakewright.text import counted
 from lakewright.write.task import Task
 
 ACTION = "compaction"
@@ -41,8 +53,108 @@ class CompactionReport:
         )
 
 
-def why_due(file_slice: FileSlice, snapshot: Snapshot, policy: ServicePolicy, now: datetime) -> str | None:
-    """The setting whose threshold the slice has reached."""
+@dataclass(kw_only=True)
+class Compaction(RewritingService[CompactionReport]):
+    """A `step` only saves a plan, or only runs saved ones. `groups` limits a new plan to those file groups."""
+
+    step: Literal["schedule", "execute"] | None = None
+    groups: Set[FileGroup] | None = None
+
+    file_counts = ("slices", "log_files")
+
+    def __post_init__(self) -> None:
+        if self.step not in (None, "schedule", "execute"):
+            raise ConfigError(f"step is {self.step!r}. Give 'schedule' or 'execute', or leave it out for both.")
+        super().__post_init__()
+
+    @classmethod
+    def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
+        snapshot = state.snapshot
+        threshold = partial(_threshold_reached, snapshot=snapshot, policy=state.policy, now=state.now)
+        slices = [each for each in select_slices(snapshot, threshold) if each.group not in taken]
+        plans = [each for each in _scheduled_plans(snapshot.timeline) if each in state.abandoned_instants]
+        reasons = [f"{counted(n, 'slice')} past `{name}`" for name, n in Counter(map(threshold, slices)).items()]
+        reasons += [f"the plan {each.requested} waits" for each in plans]
+        slices += [each for plan in plans for each in _scheduled_slices(snapshot, plan)]
+        benefit = merge_cost(slices) + BENEFIT_PER_DEAD_INSTANT * len(plans)
+        return Due.to_rewrite(slices, ", ".join(reasons), benefit) if reasons else None
+
+    def plan(self) -> CompactionReport:
+        snapshot = self.committer.snapshot()
+        plans = [] if self.step == "schedule" else _scheduled_plans(snapshot.timeline)
+        scheduled = [each for plan in plans for each in _scheduled_slices(snapshot, plan)]
+        slices = [] if self.step == "execute" else self._select(snapshot)
+        self.budget.spend(scheduled)
+        count = self.budget.count_affordable(slices)
+        return CompactionReport(dry_run=True, left=len(slices) - count).including([*scheduled, *slices[:count]])
+
+    def execute(self) -> CompactionReport:
+        if self.step == "schedule":
+            return self._schedule()
+        report = self._execute_scheduled(CompactionReport())
+        if self.step == "execute":
+            return report
+        steps = PlanSteps(
+            self.committer, ACTION, self._select, encode_plan, self.budget, self.count_workers(self._select)
+        )
+        for transaction, slices in steps:
+            with transaction:
+                report = report.including(slices, self._compact(transaction, slices))
+        # Taking the lock may have brought out a plan whose process died while publishing it.
+        return replace(report if report.instant else self._execute_scheduled(report), left=len(steps.left))
+
+    @classmethod
+    def describe(cls, report: CompactionReport) -> list[str]:
+        work = f"{counted(report.slices, 'file slice')} with {counted(report.log_files, 'log file')}"
+        if not report.slices:
+            text = "nothing to compact"
+        elif report.instant is None:
+            text = f"would compact {work} ({readable_size(report.bytes_read)})"
+        elif report.instant.state != "completed":
+            text = f"scheduled the compaction {report.instant.requested} of {work} ({readable_size(report.bytes_read)})"
+        else:
+            text = f"compacted {work} into {readable_size(report.bytes_written)} at {report.instant.requested}"
+        return [text, *left_for_later(report.left, "file slice")]
+
+    def _select(self, snapshot: Snapshot) -> list[FileSlice]:
+        if (groups := self.groups) is not None:
+            return select_slices(snapshot, lambda each: each.group in groups)
+        is_due = partial(
+            _threshold_reached, snapshot=snapshot, policy=self.context.policy, now=self.context.clock.now()
+        )
+        return select_slices(snapshot, is_due) if self.due_only else select_slices(snapshot)
+
+    def _schedule(self) -> CompactionReport:
+        """Leave a plan on the timeline, for any process or engine to execute."""
+        with plan_and_lock(self.committer, self._select) as (snapshot, slices):
+            if not (chosen := slices[: self.budget.count_affordable(slices)]):
+                return CompactionReport()
+            self.committer.other_engines.refuse_if_unlocked(snapshot.timeline)
+            instant = Instant(self.committer.next_time(snapshot.timeline), ACTION)
+            self.committer.publish(snapshot.timeline.path_of(instant), encode_plan(snapshot, chosen))
+        return CompactionReport(left=len(slices) - len(chosen)).including(chosen, instant)
+
+    def _execute_scheduled(self, report: CompactionReport) -> CompactionReport:
+        """Execute the plans that were only scheduled, or whose process died."""
+        self.roll_back_dead_services()
+        for transaction in resume_pending(self.committer, self._waiting_plans):
+            with transaction:
+                slices = _scheduled_slices(transaction.snapshot, transaction.instant)
+                report = report.including(slices, self._compact(transaction, slices))
+            self.budget.spend(slices)
+        return report
+
+    def _waiting_plans(self, timeline: Timeline) -> list[Instant]:
+        """A plan that another process runs is not due. A compaction that was asked for reports it as in the way."""
+        is_abandoned = partial(self.committer.other_engines.is_abandoned, timeline)
+        return [each for each in _scheduled_plans(timeline) if not self.due_only or is_abandoned(each)]
+
+    def _compact(self, transaction: Transaction, slices: Sequence[FileSlice]) -> Instant:
+        return self.write_and_commit(transaction, "compact", [Task.rewriting(each) for each in slices])
+
+
+def _threshold_reached(file_slice: FileSlice, snapshot: Snapshot, policy: ServicePolicy, now: datetime) -> str | None:
+    """Name the setting whose threshold the slice has reached, if it has reached one."""
     logs = [log for log in file_slice.logs if not log.notes.joins]
     if not logs:
         return None
@@ -54,8 +166,8 @@ def why_due(file_slice: FileSlice, snapshot: Snapshot, policy: ServicePolicy, no
     return "compact_after" if snapshot.timeline.completion_of(logs[0].instant) <= stale_by else None
 
 
-def plan(snapshot: Snapshot, wanted: Callable[[FileSlice], object] = lambda _: True) -> list[FileSlice]:
-    """The slices that have logs, and that no other service has claimed.
+def select_slices(snapshot: Snapshot, wanted: Callable[[FileSlice], object] = lambda _: True) -> list[FileSlice]:
+    """Return the slices that have logs, and that no other service has claimed.
 
     First come those that a key has moved out of, which the read-optimized view shows twice. Then the most log data.
     """
@@ -64,7 +176,7 @@ def plan(snapshot: Snapshot, wanted: Callable[[FileSlice], object] = lambda _: T
     return sorted(due, key=lambda each: (not any(log.notes.moves for log in each.logs), -each.log_size))
 
 
-def operations(slices: Sequence[FileSlice]) -> list[records.Record]:
+def plan_operations(slices: Sequence[FileSlice]) -> list[records.Record]:
     return [
         {
             "partitionPath": file_slice.partition,
@@ -79,16 +191,16 @@ def operations(slices: Sequence[FileSlice]) -> list[records.Record]:
     ]
 
 
-def encode(_: Snapshot, slices: Sequence[FileSlice]) -> bytes:
-    return records.encode(records.COMPACTION_PLAN, {"version": 2, "operations": operations(slices)})
+def encode_plan(_: Snapshot, slices: Sequence[FileSlice]) -> bytes:
+    return records.encode(records.COMPACTION_PLAN, {"version": 2, "operations": plan_operations(slices)})
 
 
-def scheduled(timeline: Timeline) -> list[Instant]:
+def _scheduled_plans(timeline: Timeline) -> list[Instant]:
     return [each for each in timeline.pending(ACTION) if not timeline.is_revocable(each)]
 
 
-def scheduled_slices(snapshot: Snapshot, instant: Instant) -> list[FileSlice]:
-    """The slices as the saved plan has them. Logs that came later belong to the slice that it will make."""
+def _scheduled_slices(snapshot: Snapshot, instant: Instant) -> list[FileSlice]:
+    """Return the slices as the saved plan has them. Later logs belong to the slice that it will make."""
     slices = []
     for operation in snapshot.timeline.plan(instant).get("operations") or ():
         group = FileGroup(operation["partitionPath"], operation["fileId"])
@@ -98,7 +210,7 @@ def scheduled_slices(snapshot: Snapshot, instant: Instant) -> list[FileSlice]:
         try:
             base = stored[operation["dataFilePath"]] if operation["dataFilePath"] else None
             named = operation["deltaFilePaths"] or ()
-            wanted = (name for name in named if name in stored or _is_needed(name, group, snapshot))
+            wanted = (name for name in named if name in stored or _must_exist(name, group, snapshot))
             logs = sorted((stored[name] for name in wanted), key=lambda log: log.position)
         except KeyError as error:
             raise CorruptTableError(
@@ -109,16 +221,12 @@ def scheduled_slices(snapshot: Snapshot, instant: Instant) -> list[FileSlice]:
     return slices
 
 
-def _is_needed(log: str, group: FileGroup, snapshot: Snapshot) -> bool:
+def _must_exist(log: str, group: FileGroup, snapshot: Snapshot) -> bool:
     """In version 6, another engine's plan names every log that it sees: a failed write's too, which we then delete."""
     timeline, name = snapshot.timeline, DataFileName.parse(log)
-    if not name or timeline.version >= 8:
+    if not name or timeline.dialect.names_its_writer(name):
         return True
     if name.commit != name.instant:
         return timeline.is_committed(name.commit)
     is_named = any(file.name == log and file.committed_size is not None for file in snapshot.inventory.files(group))
     return is_named or not any(each.action == "rollback" for each in timeline.instants)
-
-
-def tasks(slices: Sequence[FileSlice]) -> list[Task]:
-    return [Task.rewriting(each) for each in slices]

@@ -9,7 +9,7 @@ Numbers = NDArray[np.int64]
 
 
 def z_order(axes: Sequence[Numbers], bits: int) -> Numbers:
-    """The axes' bits in turn, highest first. Each value is below `2**bits`, and all the bits together fit in 63."""
+    """Interleave the axes' bits, highest first. Each value is below `2**bits`, and all bits together fit in 63."""
     values = np.arange(2**bits, dtype=np.int64)
     spread = sum(((values >> bit) & 1) << (bit * len(axes)) for bit in range(bits))
     position = np.zeros(len(axes[0]), np.int64)
@@ -19,7 +19,7 @@ def z_order(axes: Sequence[Numbers], bits: int) -> Numbers:
 
 
 def hilbert_order(axes: Sequence[Numbers], bits: int) -> Numbers:
-    """Unlike Z order it never jumps. The method is from J. Skilling, "Programming the Hilbert curve", 2004."""
+    """Unlike Z order, this curve never jumps. The method is J. Skilling's: "Programming the Hilbert curve", 2004."""
     turned = [axis.astype(np.int32) for axis in axes]
     first = turned[0]
     for level in range(bits - 1, 0, -1):

@@ -1,14 +1,14 @@
 """Checks a table against its own commits, by reading all of it. It changes nothing."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.config.table import TablePolicy
+from lakewright.config.services import service_that_settles
 from lakewright.errors import CorruptTableError
 from lakewright.execution.batches import flat, resized
 from lakewright.execution.hashing import hash_text
@@ -24,7 +24,7 @@ from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY, with_meta_columns
 from lakewright.services import metadata_check, orphans
-from lakewright.services.health import stuck_instants
+from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice, list_folders
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage.committed import error_context
@@ -70,57 +70,59 @@ class Diagnosis:
         return not any(finding.is_error for finding in self.findings)
 
 
-@dataclass
 class Doctor:
-    snapshot: Snapshot
-    executor: Executor
-    policy: TablePolicy
-    _found: list[Finding] = field(default_factory=list)
-    _rows: int = 0
-    _more: int = 0
+    """One examination of a table, which collects its findings."""
 
-    def examine(self, stuck_after: timedelta, now: datetime) -> Diagnosis:
+    def __init__(self, state: TableState, executor: Executor) -> None:
+        self.state, self.snapshot, self.policy, self.executor = state, state.snapshot, state.policy, executor
+        self._findings: list[Finding] = []
+        self._rows = self._more = 0
+
+    def examine(self, stuck_after: timedelta) -> Diagnosis:
         slices = self.snapshot.latest_slices
-        whole = [each for each in slices if self._is_whole(each)]
-        self._check_rows(whole)
+        self._check_rows([each for each in slices if self._check_files(each)])
         self._check_side_files()
         self._check_folders()
+        self._check_orphans()
         for path, problem, is_error in metadata_check.differences(self.snapshot):
-            self._found.append(
-                Finding("metadata_table", path, problem, "Run `lakewright metadata --rebuild`.", is_error)
-            )
-        if other := unlocked_writer(self.snapshot, self.policy):
-            self._found.append(Finding("outside_writer", other.instant.requested, other.problem, other.remedy, False))
-        outsiders = Outsiders(self.snapshot.timeline)
-        for each in stuck_instants(self.snapshot, stuck_after, now):
-            command = {"compaction": "compact", "clean": "clean"}.get(each.action, "rollback")
-            command = "rollback --outside" if each in outsiders.live else command
-            problem = f"The {each.action} has not completed, and holds up archival."
-            remedy = f"If its process has died, run `lakewright {command}`."
-            self._found.append(Finding("stuck_instant", each.requested, problem, remedy, is_error=False))
-        kinds: dict[Kind, list[Finding]] = {}
-        for finding in sorted(self._found, key=lambda finding: (not finding.is_error, finding.subject)):
-            kinds.setdefault(finding.kind, []).append(finding)
-        shown = tuple(finding for some in kinds.values() for finding in some[:_MOST_OF_A_KIND])
-        more = self._more + len(self._found) - len(shown)
+            remedy = "Run `lakewright metadata --rebuild`."
+            self._findings.append(Finding("metadata_table", path, problem, remedy, is_error))
+        self._check_timeline(stuck_after)
+        by_kind: dict[Kind, list[Finding]] = {}
+        for finding in sorted(self._findings, key=lambda finding: (not finding.is_error, finding.subject)):
+            by_kind.setdefault(finding.kind, []).append(finding)
+        shown = tuple(finding for findings in by_kind.values() for finding in findings[:_MOST_OF_A_KIND])
+        more = self._more + len(self._findings) - len(shown)
         return Diagnosis(sum(len(each.files) for each in slices), self._rows, shown, more)
 
-    def _is_whole(self, file_slice: FileSlice) -> bool:
-        before = len(self._found)
+    def _check_timeline(self, stuck_after: timedelta) -> None:
+        if other := unlocked_writer(self.snapshot, self.policy):
+            time = other.instant.requested
+            self._findings.append(Finding("outside_writer", time, other.problem, other.remedy, is_error=False))
+        outsiders = Outsiders(self.snapshot.timeline)
+        for each in self.state.stuck_instants(stuck_after):
+            command = "rollback --outside" if each in outsiders.live else service_that_settles(each.action)
+            problem = f"The {each.action} has not completed, and holds up archival."
+            remedy = f"If its process has died, run `lakewright {command}`."
+            self._findings.append(Finding("stuck_instant", each.requested, problem, remedy, is_error=False))
+
+    def _check_files(self, file_slice: FileSlice) -> bool:
+        """Check the sizes and checksums of a slice's files, and tell whether all are intact."""
+        before = len(self._findings)
         for file in file_slice.files:
             remedy = _BACKUP.format(file.instant)
             if file.missing:
-                self._found.append(Finding("missing_file", file.path, "A commit wrote it, and it is gone.", remedy))
+                self._findings.append(Finding("missing_file", file.path, "A commit wrote it, and it is gone.", remedy))
             elif file.size < (file.committed_size or 0):
                 problem = f"It has {file.size} of the {file.committed_size} bytes that were committed."
-                self._found.append(Finding("damaged_file", file.path, problem, remedy))
+                self._findings.append(Finding("damaged_file", file.path, problem, remedy))
             else:
                 try:
                     with error_context(self.snapshot.storage, file.path):
                         file.checked_bytes(self.snapshot.storage)
                 except CorruptTableError:
-                    self._found.append(Finding("damaged_file", file.path, "It fails its checksum.", remedy))
-        return len(self._found) == before
+                    self._findings.append(Finding("damaged_file", file.path, "It fails its checksum.", remedy))
+        return len(self._findings) == before
 
     def _check_rows(self, slices: list[FileSlice]) -> None:
         """Every column is read, since each page has a checksum of its own."""
@@ -145,9 +147,9 @@ class Doctor:
             except CorruptTableError as error:
                 file = next((file for file in file_slice.files if file.path in str(error)), file_slice.files[0])
                 problem = f"It cannot be read: {error.__cause__ or error}."
-                self._found.append(Finding("damaged_file", file.path, problem, _BACKUP.format(file.instant)))
+                self._findings.append(Finding("damaged_file", file.path, problem, _BACKUP.format(file.instant)))
 
-        def counted(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        def count_rows(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
             for keys in tables:
                 self._rows += keys.num_rows
                 if contract.key:
@@ -156,22 +158,22 @@ class Doctor:
         # Keys take about as much memory as their rows take in the files.
         count = shards_for(max(1, sum(each.size for each in slices)), max(budget // 8, 2**20))
         with Spool(budget // 2) as spool:
-            chunks = resized(counted(self.executor.interleave(map(keys_of, range(len(slices))))), budget // 8)
+            chunks = resized(count_rows(self.executor.interleave(map(keys_of, range(len(slices))))), budget // 8)
             shards = gather(spread(keys, hash_text(keys[_IDENTITY]), count, spool) for keys in chunks)
             for pieces in shards.values():
-                self._note_doubled(load_all(pieces), slices)
+                self._check_duplicate_keys(load_all(pieces), slices)
 
-    def _note_doubled(self, keys: pa.Table, slices: list[FileSlice]) -> None:
+    def _check_duplicate_keys(self, keys: pa.Table, slices: list[FileSlice]) -> None:
         counts = pc.value_counts(flat(keys[_IDENTITY]))
         doubled = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-        room = max(0, _MOST_OF_A_KIND - sum(finding.kind == "doubled_key" for finding in self._found))
+        room = max(0, _MOST_OF_A_KIND - sum(finding.kind == "doubled_key" for finding in self._findings))
         self._more += max(0, len(doubled) - room)
         for identity in doubled[:room]:
             rows = keys.filter(pc.equal(keys[_IDENTITY], identity))
             groups = sorted({layout.join(*slices[number].group) for number in pc.unique(rows[_GROUP]).to_pylist()})
             problem = f"The key has {rows.num_rows} rows, in the file groups {', '.join(groups)}."
             remedy = "Run `lakewright migrate`, which builds a table with one row for each key."
-            self._found.append(Finding("doubled_key", rows[RECORD_KEY][0].as_py(), problem, remedy))
+            self._findings.append(Finding("doubled_key", rows[RECORD_KEY][0].as_py(), problem, remedy))
 
     def _check_side_files(self) -> None:
         tombstones, timeline = Tombstones(self.snapshot), self.snapshot.timeline
@@ -180,10 +182,12 @@ class Doctor:
                 sum(1 for _ in tombstones.read([time]))
             except CorruptTableError:
                 problem = "It holds deleted keys, and is gone or damaged, so writes fail."
-                self._found.append(Finding("damaged_file", layout.tombstone_file(time), problem, _BACKUP.format(time)))
+                self._findings.append(
+                    Finding("damaged_file", layout.tombstone_file(time), problem, _BACKUP.format(time))
+                )
         if not timeline.digest and (times := [time for time in timeline.digests.stored if time <= timeline.latest]):
             problem, remedy = "It is damaged, so planning is slow.", "The next `lakewright archive` writes a new one."
-            self._found.append(Finding("damaged_file", digest_path(max(times)), problem, remedy, is_error=False))
+            self._findings.append(Finding("damaged_file", digest_path(max(times)), problem, remedy, is_error=False))
 
     def _check_folders(self) -> None:
         snapshot, storage = self.snapshot, self.snapshot.storage
@@ -193,15 +197,19 @@ class Doctor:
             if folder in partitions and not any(name.startswith(layout.PARTITION_METADATA) for name in names):
                 problem, remedy = "Without it Spark sees no row of the partition.", "Copy it from another partition."
                 path = layout.join(folder, layout.PARTITION_METADATA)
-                self._found.append(Finding("missing_file", path, problem, remedy))
+                self._findings.append(Finding("missing_file", path, problem, remedy))
             for name in (name for name in names if not name.startswith((".", "_")) and not DataFileName.parse(name)):
                 problem, remedy = "It is no file of Hudi's, and is never read.", "Move it out of the table's folder."
-                self._found.append(Finding("foreign_file", layout.join(folder, name), problem, remedy, is_error=False))
+                self._findings.append(
+                    Finding("foreign_file", layout.join(folder, name), problem, remedy, is_error=False)
+                )
 
+    def _check_orphans(self) -> None:
+        snapshot = self.snapshot
         stored = (file for group in snapshot.inventory.groups for file in snapshot.inventory.files(group))
         unnamed = (file for file in stored if file.committed_size is None and not file.missing)
-        suspects = {file.path: file for file in (*snapshot.inventory.uncommitted, *unnamed)}
-        found = orphans.judge(suspects.values(), Snapshot.load(storage).timeline)
+        candidates = {file.path: file for file in (*snapshot.inventory.uncommitted, *unnamed)}
+        found = orphans.classify(candidates.values(), Snapshot.load(snapshot.storage).timeline)
         failed = Finding("orphan", "", "A write that failed left it.", "Run `lakewright clean`.", is_error=False)
         unexplained = replace(
             failed,
@@ -209,4 +217,4 @@ class Doctor:
             remedy="Put its timeline files back from a backup, or run `lakewright clean --all-orphans`.",
         )
         for finding, files in zip((failed, unexplained), found, strict=True):
-            self._found += [replace(finding, subject=file.path) for file in files]
+            self._findings += [replace(finding, subject=file.path) for file in files]

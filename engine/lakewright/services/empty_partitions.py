@@ -13,15 +13,15 @@ _MOST_AT_ONCE = 20  # under the lock
 
 
 def remove(committer: Committer, partitions: Sequence[str]) -> None:
-    """Only while nothing is being written: a write that has found a partition's marker counts on it."""
+    """Remove folders only while nothing is being written: a write that found a partition's marker counts on it."""
     storage = committer.storage
     for start in range(0, len(partitions), _MOST_AT_ONCE):
         with committer.locked():
             timeline, removed = committer.snapshot().timeline, []
             if timeline.pending(*WRITING):
                 return
-            some = partitions[start : start + _MOST_AT_ONCE]
-            empty = [each for each in some if all(layout.PARTITION_METADATA in e.name for e in storage.list(each))]
+            batch = partitions[start : start + _MOST_AT_ONCE]
+            empty = [each for each in batch if all(layout.PARTITION_METADATA in e.name for e in storage.list(each))]
             if empty and (keeper := MetadataKeeper.of(committer, timeline)):
                 keeper.forget(partitions=empty)
             try:

@@ -1,21 +1,27 @@
 """Partition time to live: drops the partitions that are older than it, by their last write or by their date."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
+from rich.filesize import decimal as readable_size
 
 from lakewright.commit.committer import Committer
-from lakewright.config.table import PartitionAge, PartitionField, TableContract
+from lakewright.config.table import PartitionAge, PartitionField, ServicePolicy, TableContract
 from lakewright.errors import ConfigError
 from lakewright.format.instants import Instant, format_time, time_before
 from lakewright.schema.partitions import TIME_FOLDERS
-from lakewright.services.schedule import planned
+from lakewright.services.phrases import first_few, verb
+from lakewright.services.scheduling import plan_and_lock
+from lakewright.services.service import BENEFIT_PER_FILE, Due, Service
+from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup
+from lakewright.text import counted
 from lakewright.write.retry import Contention
 from lakewright.write.writer import Writer
 
@@ -37,15 +43,60 @@ class ExpiryReport:
 
 
 class _OneAttempt(Contention):
-    """The write that it lost to may have made a partition young again."""
+    """A drop is not retried, since the write that it lost to may have made a partition young again."""
 
     def run(self, committer: Committer, attempt: Callable[[], Instant]) -> Instant:
         return attempt()
 
 
-def plan(snapshot: Snapshot, ttl: timedelta, by: PartitionAge, now: datetime) -> list[FileSlice]:
-    """The slices of the expired partitions."""
-    dated = dated_field(snapshot.schema, snapshot.contract, by)
+@dataclass(kw_only=True)
+class Expiry(Service[ExpiryReport]):
+    """`ttl` and `by` override the table's policy."""
+
+    ttl: timedelta | str | None = None
+    by: PartitionAge | None = None
+
+    def __post_init__(self) -> None:
+        self._policy = self.policy_with(partition_ttl=self.ttl, partition_ttl_by=self.by)
+        super().__post_init__()
+
+    @classmethod
+    def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
+        if not (slices := _expired_slices(state.snapshot, state.policy, state.now)):
+            return None
+        reason = f"{counted(len({each.partition for each in slices}), 'partition')} past `partition_ttl`"
+        benefit = sum(each.size + BENEFIT_PER_FILE for each in slices)
+        return Due(reason, benefit, len(slices), groups={each.group for each in slices})
+
+    def plan(self) -> ExpiryReport:
+        return ExpiryReport.of(self._select(self.committer.snapshot()) if self._policy.partition_ttl else [])
+
+    def execute(self) -> ExpiryReport:
+        if not self._policy.partition_ttl:
+            return ExpiryReport()
+        with plan_and_lock(self.committer, self._select) as (_, slices):
+            if not slices:
+                return ExpiryReport()
+            report = ExpiryReport.of(slices)
+            writer = Writer(self.committer, self.context.executor, self.context.policy, None, _OneAttempt())
+            return replace(report, instant=writer.delete_partitions(report.partitions), dry_run=False)
+
+    @classmethod
+    def describe(cls, report: ExpiryReport) -> list[str]:
+        if not report.partitions:
+            return ["no partition has expired"]
+        dropped = f"{verb(report, 'drop', 'dropped')} {counted(len(report.partitions), 'partition')}"
+        return [f"{dropped} ({readable_size(report.bytes)}): {first_few(report.partitions)}"]
+
+    def _select(self, snapshot: Snapshot) -> list[FileSlice]:
+        return _expired_slices(snapshot, self._policy, self.context.clock.now())
+
+
+def _expired_slices(snapshot: Snapshot, policy: ServicePolicy, now: datetime) -> list[FileSlice]:
+    if not (ttl := policy.partition_ttl):
+        return []
+    date_field = date_partition_field(snapshot.schema, snapshot.contract, policy.partition_ttl_by)
+    keeps_buckets = snapshot.contract.concurrency == "non_blocking"  # A dropped partition stays, with empty files.
     partitions = defaultdict(list)
     for each in snapshot.file_slices:
         partitions[each.partition].append(each)
@@ -53,27 +104,16 @@ def plan(snapshot: Snapshot, ttl: timedelta, by: PartitionAge, now: datetime) ->
     def has_expired(path: str, slices: list[FileSlice]) -> bool:
         if all(each.base and each.base.notes.is_empty and not each.logs for each in slices) and keeps_buckets:
             return False
-        if dated is None:
+        if date_field is None:
             return max(each.last_write for each in slices) < time_before(now, ttl, snapshot.properties.zone)
-        end = _end_of(snapshot.properties.partitioning.values(path).get(dated.name), dated.unit)
+        end = _period_end(snapshot.properties.partitioning.values(path).get(date_field.name), date_field.unit)
         return end is not None and format_time(end) <= time_before(now, ttl)
 
-    keeps_buckets = snapshot.contract.concurrency == "non_blocking"  # a dropped partition stays, with empty files
     return [each for path, slices in partitions.items() if has_expired(path, slices) for each in slices]
 
 
-def run(writer: Writer, ttl: timedelta, by: PartitionAge) -> ExpiryReport:
-    committer = writer.committer
-    with planned(committer, lambda snapshot: plan(snapshot, ttl, by, committer.clock.now())) as (_, slices):
-        if not slices:
-            return ExpiryReport()
-        report = ExpiryReport.of(slices)
-        instant = replace(writer, contention=_OneAttempt()).delete_partitions(report.partitions)
-    return replace(report, instant=instant, dry_run=False)
-
-
-def dated_field(schema: pa.Schema, contract: TableContract, by: PartitionAge) -> PartitionField | None:
-    """What gives a partition's date: the finest part of a time, else the one column of times, or of text."""
+def date_partition_field(schema: pa.Schema, contract: TableContract, by: PartitionAge) -> PartitionField | None:
+    """Find what gives a partition's date: the finest part of a time, else the one column of times, or of text."""
     if not (fields := contract.partition_fields):
         raise ConfigError("The table has no partitions, so `partition_ttl` would keep nothing. Leave it out.")
     if by != "date":
@@ -89,8 +129,8 @@ def dated_field(schema: pa.Schema, contract: TableContract, by: PartitionAge) ->
     return min(candidates, key=lambda field: TIME_FOLDERS[field.unit].longest if field.unit else timedelta(0))
 
 
-def _end_of(folder: str | None, unit: str | None) -> datetime | None:
-    """When the period that a folder names is over, in UTC. None for the null partition, and for what is no date."""
+def _period_end(folder: str | None, unit: str | None) -> datetime | None:
+    """Return when the period that a folder names is over, in UTC, or None if the folder names no date."""
     for name in [unit] if unit else ["day", "month", "hour"]:
         with suppress(ValueError, OverflowError):
             start = datetime.strptime(folder or "", TIME_FOLDERS[name].strftime).replace(tzinfo=UTC)

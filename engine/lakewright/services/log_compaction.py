@@ -3,58 +3,101 @@
 The joined logs stay until their slice is cleaned, for time travel and for the history of changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import partial
 
 from lakewright.format import records
 from lakewright.interop.writers import unavailable
-from lakewright.services.compaction import operations
+from lakewright.services.compaction import CompactionReport, plan_operations
+from lakewright.services.phrases import at_instant, left_for_later, verb
+from lakewright.services.rewriting import RewritingService
+from lakewright.services.scheduling import PlanSteps
+from lakewright.services.service import BENEFIT_PER_FILE, Due
+from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup
+from lakewright.text import counted
 from lakewright.write.slices import SliceWriter
 from lakewright.write.task import Task
 
 ACTION = "logcompaction"
 
-DUE_AT_LOGS = 8
+_DUE_AT_LOGS = 8
 # The logs merge in memory, where they are several times their size. Larger ones call for a compaction.
 _MEMORY_PER_LOG_BYTE = 16
 _HUDIS_COMPACTOR = "org.apache.hudi.table.action.compact.LogCompactionExecutionHelper"
 
 
-def plan(snapshot: Snapshot, memory_budget: int, least_logs: int = 2) -> list[FileSlice]:
-    """The most logs first."""
+class LogCompaction(RewritingService[CompactionReport]):
+    file_counts = ("slices", "log_files")
+
+    @classmethod
+    def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
+        selected = _select_slices(state.snapshot, state.policy.memory_budget, _DUE_AT_LOGS)
+        if not (slices := [_logs_only(each) for each in selected if each.group not in taken]):
+            return None
+        reason = f"{counted(len(slices), 'slice')} with {_DUE_AT_LOGS} or more small logs"
+        return Due.to_rewrite(slices, reason, sum(BENEFIT_PER_FILE * (len(each.logs) - 1) for each in slices))
+
+    def plan(self) -> CompactionReport:
+        slices = list(map(_logs_only, self._select(self.committer.snapshot())))
+        count = self.budget.count_affordable(slices)
+        return CompactionReport(dry_run=True, left=len(slices) - count).including(slices[:count])
+
+    def execute(self) -> CompactionReport:
+        self.roll_back_dead_services()
+        report, workers = CompactionReport(), self.context.executor.workers
+        steps = PlanSteps(self.committer, ACTION, self._select, _encode_plan, self.budget, workers)
+        for transaction, slices in steps:
+            tasks = [Task(partial(SliceWriter.join_logs, file_slice=s), [_logs_only(s)], logs=True) for s in slices]
+            with transaction:
+                commit = self.write_and_commit(transaction, "log_compact", tasks)
+            report = report.including(list(map(_logs_only, slices)), commit)
+        return replace(report, left=len(steps.left))
+
+    @classmethod
+    def describe(cls, report: CompactionReport) -> list[str]:
+        work = f"{counted(report.log_files, 'log file')} of {counted(report.slices, 'file slice')}"
+        joined = f"{verb(report, 'join', 'joined')} {work}{at_instant(report.instant)}"
+        return [joined if report.slices else "no logs to join", *left_for_later(report.left, "file slice")]
+
+    def _select(self, snapshot: Snapshot) -> list[FileSlice]:
+        return _select_slices(snapshot, self.context.policy.memory_budget, _DUE_AT_LOGS if self.due_only else 2)
+
+
+def _select_slices(snapshot: Snapshot, memory_budget: int, min_logs: int) -> list[FileSlice]:
+    """Return the unclaimed slices whose logs fit in memory, those with the most logs first."""
     is_taken = unavailable(snapshot)
     free = (each for each in snapshot.file_slices if not is_taken(each.group))
-    if snapshot.timeline.version < 8 and snapshot.timeline.unfinished_writes:
-        # A log that no commit names may be that write's, which the joined one would hide.
-        free = (each for each in free if all(log.committed_size is not None for log in each.logs))
+    if snapshot.timeline.unfinished_writes:
+        # A log whose writer neither its name nor a commit tells may be that write's, which the joined one would hide.
+        is_named = snapshot.timeline.dialect.names_its_writer
+        free = (
+            each for each in free if all(is_named(log.parsed) or log.committed_size is not None for log in each.logs)
+        )
     due = (
         each
         for each in free
-        if len(each.logs_to_merge) >= least_logs and as_read(each).size * _MEMORY_PER_LOG_BYTE <= memory_budget
+        if len(each.logs_to_merge) >= min_logs and _logs_only(each).size * _MEMORY_PER_LOG_BYTE <= memory_budget
     )
     return sorted(due, key=lambda each: -len(each.logs_to_merge))
 
 
-def as_read(file_slice: FileSlice) -> FileSlice:
-    """Only the files that a log compaction opens."""
+def _logs_only(file_slice: FileSlice) -> FileSlice:
+    """Reduce a slice to the files that a log compaction opens."""
     return replace(file_slice, base=None, logs=file_slice.logs_to_merge)
 
 
-def encode(_: Snapshot, slices: Sequence[FileSlice]) -> bytes:
+def _encode_plan(_: Snapshot, slices: Sequence[FileSlice]) -> bytes:
     return records.encode(
         records.LOG_COMPACTION_PLAN,
         {
             "version": 2,
-            "operations": operations(slices),
+            "operations": plan_operations(slices),
             "strategy": {"compactorClassName": _HUDIS_COMPACTOR, "strategyParams": {}},
             "preserveHoodieMetadata": True,
             "extraMetadata": {records.REVOCABLE: "true"},
         },
     )
-
-
-def tasks(slices: Sequence[FileSlice]) -> list[Task]:
-    return [Task(partial(SliceWriter.join_logs, file_slice=each), [as_read(each)], logs=True) for each in slices]

@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 
 def differences(snapshot: Snapshot) -> Iterator[Difference]:
-    """`snapshot` lists storage. Files of later commits, and those that a service is deleting, are left out."""
+    """Compare with a snapshot that lists storage, leaving out later commits' files and those being deleted."""
     if not has_metadata_table(snapshot.properties):
         return
     timeline, inventory = snapshot.timeline, snapshot.inventory

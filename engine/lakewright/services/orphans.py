@@ -17,30 +17,34 @@ class Orphans(NamedTuple):
     unexplained: list[DataFile]
 
 
-def judge(suspects: Iterable[DataFile], timeline: Timeline) -> Orphans:
-    """`timeline` was loaded after the files were listed, so it has the instant of any write that is under way."""
+def classify(candidates: Iterable[DataFile], timeline: Timeline) -> Orphans:
+    """Find the orphans. Load `timeline` after listing the files, so that it has any write that is under way."""
     orphans = Orphans([], [])
     stored = cache(lambda partition: {entry.name for entry in timeline.storage.list(partition)})
-    suspects = [file for file in suspects if not timeline.get(file.instant) or _is_unnamed(file, timeline, stored)]
-    if not suspects:
+    candidates = [
+        file for file in candidates if not timeline.get(file.instant) or _is_from_failed_attempt(file, timeline, stored)
+    ]
+    if not candidates:
         return orphans
-    past = timeline.reaching(min(file.instant for file in suspects))
+    past = timeline.reaching(min(file.instant for file in candidates))
     planned = planned_logs(timeline)
-    for file in (file for file in suspects if file.name not in planned):
-        if _is_unnamed(file, past, stored) or file.instant in past.discarded:
+    for file in (file for file in candidates if file.name not in planned):
+        if _is_from_failed_attempt(file, past, stored) or file.instant in past.discarded:
             orphans.failed.append(file)
         elif never_committed(past, file.instant):
-            is_explained = past.rollbacks_of(file.instant) or _is_void_log(file, timeline)
+            is_explained = past.rollbacks_of(file.instant) or _is_rolled_back_log(file, timeline)
             (orphans.failed if is_explained else orphans.unexplained).append(file)
     return orphans
 
 
-def _is_void_log(file: DataFile, timeline: Timeline) -> bool:
-    return timeline.version < 8 and file.is_log and (not file.size or is_rolled_back(file, timeline.storage))
+def _is_rolled_back_log(file: DataFile, timeline: Timeline) -> bool:
+    return not timeline.dialect.names_its_writer(file.parsed) and (
+        not file.size or is_rolled_back(file, timeline.storage)
+    )
 
 
-def _is_unnamed(file: DataFile, timeline: Timeline, stored: Callable[[str], set[str]]) -> bool:
-    """Whether a commit of ours has its time, and names another attempt's file in its place."""
+def _is_from_failed_attempt(file: DataFile, timeline: Timeline, stored: Callable[[str], set[str]]) -> bool:
+    """Tell whether a commit of ours has the file's time, and names another attempt's file in its place."""
     if file.is_log:
         return False
     if not (commit := timeline.commits.get(file.instant)) or not (metadata := timeline.metadata(commit)).extra_metadata:
@@ -48,5 +52,5 @@ def _is_unnamed(file: DataFile, timeline: Timeline, stored: Callable[[str], set[
     named = {each.name for each in metadata.files if each.partition == file.partition}
     if file.parsed.is_of_a_run:
         return file.name not in named
-    rivals = {name for name in named if name.startswith(f"{file.parsed.file_id}_")}
-    return file.name not in named and bool(rivals) and rivals <= stored(file.partition)
+    same_group = {name for name in named if name.startswith(f"{file.parsed.file_id}_")}
+    return file.name not in named and bool(same_group) and same_group <= stored(file.partition)

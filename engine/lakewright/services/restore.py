@@ -5,28 +5,31 @@ restore from the moment that its plan is on the timeline.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
+from rich.filesize import decimal as readable_size
+
 from lakewright.commit.committer import Committer
-from lakewright.commit.history import archive_writer
 from lakewright.commit.ownership import forget_owner
 from lakewright.commit.transaction import Transaction
-from lakewright.errors import WriteConflictError
+from lakewright.errors import ConfigError, WriteConflictError
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.read.times import Time
 from lakewright.services import savepoints
-from lakewright.services.archival import bring_back
-from lakewright.services.rollback import rollback_result
-from lakewright.services.schedule import unfinished
+from lakewright.services.archival import reactivate
+from lakewright.services.phrases import verb
+from lakewright.services.rollback_record import rollback_record
+from lakewright.services.scheduling import resume_pending
+from lakewright.services.service import Service
 from lakewright.services.side_files import stored_tombstones
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
-from lakewright.storage.deleting import delete_all
+from lakewright.text import counted
 
 ACTION = "restore"
 
@@ -45,11 +48,54 @@ class RestoreReport:
     checkpoints: Mapping[str, str] = field(default_factory=dict)
 
 
-def preview(snapshot: Snapshot, commit: Instant) -> RestoreReport:
-    savepoints.slices_at(snapshot, commit)
+@dataclass(kw_only=True)
+class Restore(Service[RestoreReport]):
+    """With `agreed`, a dry run's report, the restore is refused if it would discard a commit that is not in it."""
+
+    to: Time
+    agreed: RestoreReport | None = None
+
+    def __post_init__(self) -> None:
+        if self.to is None:
+            raise ConfigError("Say which commit to restore the table to: its requested time, or a datetime.")
+        if not isinstance(self.agreed, RestoreReport | None):
+            raise ConfigError("`agreed` takes the report of restore(..., dry_run=True). Give that, or leave it out.")
+        super().__post_init__()
+
+    def plan(self) -> RestoreReport:
+        snapshot = self.committer.snapshot()
+        return _plan(snapshot, savepoints.commit_at(snapshot, self.to))
+
+    def execute(self) -> RestoreReport:
+        """Hold the lock throughout, so that writers wait, and then start from the restored table."""
+        finish_pending_restores(committer := self.committer)
+        with committer.locked():
+            snapshot = committer.snapshot()
+            commit = savepoints.commit_at(snapshot, self.to)
+            report = replace(_plan(snapshot, commit), dry_run=False)
+            if self.agreed and not {i for i in report.discarded if i.completed} <= set(self.agreed.discarded):
+                raise WriteConflictError(
+                    f"{snapshot.storage.location} has new commits since the dry run. Nothing was discarded: look again."
+                )
+            if not report.discarded:
+                return report
+            reactivate(committer, snapshot.timeline, commit)
+            with Transaction.request(committer, snapshot, ACTION, _encode_plan(report)) as transaction:
+                return replace(report, instant=_execute(transaction, committer))
+
+    @classmethod
+    def describe(cls, report: RestoreReport) -> list[str]:
+        if not report.discarded:
+            return [f"nothing came after {report.to}"]
+        lost = f"{counted(len(report.discarded), 'instant')} and {counted(report.files, 'file')}"
+        return [f"{verb(report, 'restore', 'restored')} to {report.to}, without {lost} ({readable_size(report.bytes)})"]
+
+
+def _plan(snapshot: Snapshot, commit: Instant) -> RestoreReport:
+    savepoints.restorable_slices(snapshot, commit)
     timeline = snapshot.timeline.reaching(commit.requested)
     writes = (each for each in timeline.instants if each.action in WRITING)
-    later = [each for each in writes if each.last_time > commit.last_time or not _outlasts_a_restore(each, timeline)]
+    later = [each for each in writes if each.last_time > commit.last_time or not _survives_restore(each, timeline)]
     times = {each.requested for each in later}
     timeline.read_ahead(later)
     sizes = [file.size for file in files_written_by(timeline, times)]
@@ -64,41 +110,21 @@ def preview(snapshot: Snapshot, commit: Instant) -> RestoreReport:
     )
 
 
-def _outlasts_a_restore(earlier: Instant, timeline: Timeline) -> bool:
+def _survives_restore(earlier: Instant, timeline: Timeline) -> bool:
     """In version 6, the logs of commits that stay may be named after a compaction that is still to come."""
-    return earlier.state == "completed" or (timeline.version < 8 and earlier.action == "compaction")
+    return earlier.state == "completed" or earlier in timeline.compactions_tied_to_logs
 
 
-def run(committer: Committer, to: Time, agreed: RestoreReport | None) -> RestoreReport:
-    """All under the lock, so that writers wait, and then start from the restored table."""
-    finish(committer)
-    with committer.locked():
-        snapshot = committer.snapshot()
-        commit = savepoints.commit_at(snapshot, to)
-        report = replace(preview(snapshot, commit), dry_run=False)
-        if agreed and not {i for i in report.discarded if i.completed} <= set(agreed.discarded):
-            raise WriteConflictError(
-                f"{snapshot.storage.location} has new commits since the dry run. Nothing was discarded: look again."
-            )
-        if not report.discarded:
-            return report
-        bring_back(committer, snapshot.timeline, commit)
-        plan = {"instantsToRollback": _described(report.discarded[::-1]), "savepointToRestoreTimestamp": report.to}
-        with Transaction.request(
-            committer, snapshot, ACTION, records.encode(records.RESTORE_PLAN, plan)
-        ) as transaction:
-            return replace(report, instant=_execute(transaction, committer))
-
-
-def finish(committer: Committer) -> None:
+def finish_pending_restores(committer: Committer) -> None:
     """Complete the restores whose process died."""
-    for transaction in unfinished(committer, lambda timeline: timeline.pending(ACTION)):
+    for transaction in resume_pending(committer, lambda timeline: timeline.pending(ACTION)):
         with transaction, committer.locked():
             _execute(transaction, committer)
 
 
-def _described(instants: Sequence[Instant]) -> list[records.Record]:
-    return [{"commitTime": each.requested, "action": each.action} for each in instants]
+def _encode_plan(plan: RestoreReport) -> bytes:
+    targets = [{"commitTime": each.requested, "action": each.action} for each in reversed(plan.discarded)]
+    return records.encode(records.RESTORE_PLAN, {"instantsToRollback": targets, "savepointToRestoreTimestamp": plan.to})
 
 
 def _execute(transaction: Transaction, committer: Committer) -> Instant:
@@ -107,26 +133,11 @@ def _execute(transaction: Transaction, committer: Committer) -> Instant:
     files: dict[str, list[DataFile]] = {target["commitTime"]: [] for target in targets}
     for file in files_written_by(timeline, files.keys()):
         files[file.instant].append(file)
-    archive_writer(storage, timeline.version).remove(files.keys())
-    listed = defaultdict(list)
-    for each in sorted(timeline.files.listed, key=lambda each: each.state != "completed"):
-        listed[each.requested].append(timeline.files.path(each))
-    # In the reverse of their completion, each commit before its files, so that Hudi too always sees a whole one.
-    completions = {
-        each.requested: each.completed for each in timeline.files.listed if each.action in WRITING and each.completed
-    }
-    for time in sorted(files, key=lambda time: completions.get(time, "~"), reverse=True):
-        for path in listed[time]:
-            storage.delete(path)
-    delete_all(storage, (file.path for some in files.values() for file in some))
-    delete_all(storage, map(layout.tombstone_file, sorted(stored_tombstones(storage).intersection(files))))
-    for time in sorted(files.keys() - completions.keys()):
-        storage.delete_folder(layout.join(layout.MARKERS, time))
-        forget_owner(storage, time)
+    _delete_instants(timeline, files)
     milliseconds = (committer.clock.now() - started) // timedelta(milliseconds=1)
     results = {
         target["commitTime"]: [
-            rollback_result(transaction.instant.requested, milliseconds, target, files[target["commitTime"]], storage)
+            rollback_record(transaction.instant.requested, milliseconds, target, files[target["commitTime"]], storage)
         ]
         for target in targets
     }
@@ -138,3 +149,24 @@ def _execute(transaction: Transaction, committer: Committer) -> Instant:
         "restoreInstantInfo": targets,
     }
     return transaction.complete(lambda _: records.encode(records.RESTORE, metadata))
+
+
+def _delete_instants(timeline: Timeline, files: Mapping[str, list[DataFile]]) -> None:
+    """Delete instants from the archive and the timeline, then their files, which are given by instant."""
+    storage = timeline.storage
+    timeline.dialect.archive_writer(storage).remove(files.keys())
+    listed = defaultdict(list)
+    for each in sorted(timeline.files.listed, key=lambda each: each.state != "completed"):
+        listed[each.requested].append(timeline.files.path(each))
+    # In the reverse of their completion, each commit before its files, so that Hudi too always sees a whole one.
+    completions = {
+        each.requested: each.completed for each in timeline.files.listed if each.action in WRITING and each.completed
+    }
+    for time in sorted(files, key=lambda time: completions.get(time, "~"), reverse=True):
+        for path in listed[time]:
+            storage.delete(path)
+    storage.delete_all(file.path for some in files.values() for file in some)
+    storage.delete_all(map(layout.tombstone_file, sorted(stored_tombstones(storage).intersection(files))))
+    for time in sorted(files.keys() - completions.keys()):
+        storage.delete_folder(layout.join(layout.MARKERS, time))
+        forget_owner(storage, time)

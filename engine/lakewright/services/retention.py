@@ -39,7 +39,7 @@ class Retention:
         return "KEEP_LATEST_BY_HOURS" if self.period else "KEEP_LATEST_COMMITS"
 
 
-class Horizon:
+class RetentionCutoff:
     """A retention, applied to a table at one time. A slice may go once its successor completed by `time`."""
 
     def __init__(self, snapshot: Snapshot, retention: Retention, now: datetime) -> None:
@@ -57,23 +57,22 @@ class Horizon:
 
     @property
     def last_commit(self) -> str | None:
-        """The last to complete by then: no earlier one need stay readable."""
+        """This is the last commit to complete by the cutoff. No earlier one need stay readable."""
         past = self._timeline.reaching(self.time)
         return max((time for time in past.commits if past.shown_from(time) <= self.time), default=None)
 
-    def obsolete(self, stored: Sequence[FileSlice], replaced_at: str | None) -> Iterator[tuple[FileSlice, str]]:
-        """Of one group's slices, oldest first: those that may go, each with the commit that took its place."""
-        if not stored or stored[0].group in self._claimed:
+    def obsolete_slices(self, slices: Sequence[FileSlice], replaced_at: str | None) -> Iterator[tuple[FileSlice, str]]:
+        """Yield those of a group's slices that may go, oldest first, each with the commit that superseded it."""
+        if not slices or slices[0].group in self._claimed:
             return
-        ends = [*(later.instant for later in stored[1:]), *([replaced_at] if replaced_at else [])]
-        for each, end in zip(
-            stored, ends if replaced_at else ends[: max(0, len(stored) - self._versions)], strict=False
-        ):
-            if self._timeline.shown_from(end) <= self.time and not self._is_saved(each.instant, end):
-                yield each, end
+        successors = [later.instant for later in slices[1:]]
+        ends = [*successors, replaced_at] if replaced_at else successors[: max(0, len(slices) - self._versions)]
+        for file_slice, end in zip(slices, ends, strict=False):
+            if self._timeline.shown_from(end) <= self.time and not self._has_savepoint(file_slice.instant, end):
+                yield file_slice, end
 
-    def _is_saved(self, start: str, end: str) -> bool:
-        """Time travel goes by requested times, and a restore by completion."""
+    def _has_savepoint(self, start: str, end: str) -> bool:
+        """Both orders count, since time travel goes by requested times and a restore by completion."""
         completion_of = self._timeline.completion_of
         return any(
             start <= requested < end or completion_of(start) <= completed < completion_of(end)
@@ -82,7 +81,7 @@ class Horizon:
 
 
 def _completion_of_last(timeline: Timeline, count: int) -> str:
-    """Of the commit that is `count` from the end. Empty if there are fewer."""
+    """Return when the commit that is `count` from the end completed, or empty text if there are fewer."""
     commits = set(map(timeline.shown_from, timeline.commits))
     if len(commits) < count:
         commits |= {each.last_time for each in timeline.archive.last_commits(count) if not timeline.get(each.requested)}

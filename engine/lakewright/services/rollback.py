@@ -1,29 +1,32 @@
 """Rollback: removes a write, a clustering or a log compaction whose process died. None of it was ever visible."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 
 from lakewright.clock import Clock
 from lakewright.commit.committer import Committer
 from lakewright.commit.leftovers import never_committed, remove_uncommitted, rollback_plan, sweep
-from lakewright.commit.metadata_keeper import take_back
 from lakewright.commit.ownership import forget_owner, is_abandoned
 from lakewright.commit.runs import open_gates
 from lakewright.commit.transaction import Transaction
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
+from lakewright.interop.sharing import open_committer
 from lakewright.interop.writers import Outsiders
-from lakewright.services.schedule import unfinished
-from lakewright.snapshot.files import DataFile
+from lakewright.services.phrases import verb
+from lakewright.services.restore import finish_pending_restores
+from lakewright.services.rollback_record import rollback_record
+from lakewright.services.scheduling import resume_pending
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, Report, Service
+from lakewright.services.state import TableState
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import WRITING, Timeline
-from lakewright.storage import Storage
+from lakewright.snapshot.timeline import WRITING, FileGroup, Timeline
 from lakewright.storage.committed import gone
-from lakewright.storage.deleting import delete_all
+from lakewright.text import counted
 
 ACTION = "rollback"
 
@@ -41,16 +44,54 @@ class RollbackReport:
     live: tuple[str, ...] = ()
 
 
-def preview(committer: Committer, outside: bool = False) -> RollbackReport:
-    with committer.locked():
-        snapshot = committer.snapshot()
-        dead, live = _dead_and_live(snapshot, outside)
-    files = len(files_written_by(snapshot.timeline, {write.requested for write in dead})) if dead else 0
-    return RollbackReport(None, True, tuple(write.requested for write in dead), files, live)
+@dataclass(kw_only=True)
+class Rollback(Service[RollbackReport]):
+    """With `outside`, silence is enough to show that another engine's work has died."""
+
+    outside: bool = False
+
+    file_counts = ("files", "rolled_back")
+    runs_in_backlog = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.committer = open_committer(self.context, take_turns=self.outside)
+
+    @classmethod
+    def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
+        timeline = state.snapshot.timeline
+        # Another engine's clustering or log compaction is left for it to execute.
+        ours = [*_undoable_instants(timeline), *timeline.pending(ACTION, "restore")]
+        if not (dead := [each for each in state.abandoned_instants if each in ours]):
+            return None
+        reason = f"nothing works on the {dead[0].action} {dead[0].requested}"
+        return Due(reason, BENEFIT_PER_DEAD_INSTANT * len(dead), len(dead))
+
+    def plan(self) -> RollbackReport:
+        with self.committer.locked():
+            snapshot = self.committer.snapshot()
+            dead, live = _dead_and_live(snapshot, self.outside)
+        files = len(files_written_by(snapshot.timeline, {write.requested for write in dead})) if dead else 0
+        return RollbackReport(None, True, tuple(write.requested for write in dead), files, live)
+
+    def execute(self) -> RollbackReport:
+        finish_pending_restores(self.committer)
+        return roll_back_dead_work(self.committer, self.outside)
+
+    @classmethod
+    def describe(cls, report: RollbackReport) -> list[str]:
+        clauses = describe_rolled_back(report, report.rolled_back) or ["nothing to roll back"]
+        if report.files:
+            clauses.append(f"{verb(report, 'delete', 'deleted')} {counted(report.files, 'file')}")
+        return [*clauses, *(f"left the write {time} alone, as it shows life" for time in report.live)]
 
 
-def planned(timeline: Timeline) -> list[Instant]:
-    """The pending rollbacks that may run. A revoked service that still lives first takes its own files back."""
+def describe_rolled_back(report: Report, times: Sequence[str]) -> list[str]:
+    return [f"{verb(report, 'roll back', 'rolled back')} the dead write {time}" for time in times]
+
+
+def runnable_plans(timeline: Timeline) -> list[Instant]:
+    """Return the pending rollbacks that may run. A revoked service that still lives first takes its own files back."""
     services = {each.requested: each for each in timeline.pending() if timeline.is_revocable(each)}
 
     def waits(rollback: Instant) -> bool:
@@ -60,25 +101,22 @@ def planned(timeline: Timeline) -> list[Instant]:
     return [each for each in timeline.pending(ACTION) if not waits(each)]
 
 
-def _finish_planned(committer: Committer, report: RollbackReport) -> RollbackReport:
-    for transaction in unfinished(committer, planned):
+def _finish_pending(committer: Committer, report: RollbackReport) -> RollbackReport:
+    for transaction in resume_pending(committer, runnable_plans):
         with transaction:
             report = _execute([transaction], committer, report)
     return report
 
 
-def run(committer: Committer, outside: bool = False) -> RollbackReport:
-    """Dead writes go together, since each turn at the lock may mean waiting for every writer.
-
-    With `outside`, silence is enough to show that another engine's work has died.
-    """
+def roll_back_dead_work(committer: Committer, outside: bool = False) -> RollbackReport:
+    """Roll back many dead instants together, since each turn at the lock may mean waiting for every writer."""
     report = RollbackReport()
     while True:
-        report = _finish_planned(committer, report)
+        report = _finish_pending(committer, report)
         with ExitStack() as running:
             with committer.locked():
                 snapshot = committer.snapshot()
-                if planned(snapshot.timeline):
+                if runnable_plans(snapshot.timeline):
                     continue
                 dead, live = _dead_and_live(snapshot, outside)
                 plans = (rollback_plan(snapshot.timeline, write) for write in dead[:_MOST_AT_ONCE])
@@ -92,10 +130,13 @@ def run(committer: Committer, outside: bool = False) -> RollbackReport:
             return replace(report, live=live)
 
 
+def _undoable_instants(timeline: Timeline) -> list[Instant]:
+    return [*timeline.unfinished_writes, *filter(timeline.is_revocable, timeline.pending())]
+
+
 def _dead_and_live(snapshot: Snapshot, outside: bool) -> tuple[list[Instant], tuple[str, ...]]:
     timeline = snapshot.timeline
-    pending = [*timeline.unfinished_writes, *filter(timeline.is_revocable, timeline.pending())]
-    outsiders = Outsiders(timeline)
+    pending, outsiders = _undoable_instants(timeline), Outsiders(timeline)
     if outside:
         # We execute no plan of theirs but a compaction's, so any other would hold its file groups for ever.
         theirs = (each for each in timeline.pending(*WRITING) if each not in pending)
@@ -109,39 +150,41 @@ def _dead_and_live(snapshot: Snapshot, outside: bool) -> tuple[list[Instant], tu
 def _execute(
     transactions: Sequence[Transaction], committer: Committer, report: RollbackReport, outside: bool = False
 ) -> RollbackReport:
-    results = [_remove(transaction, committer.clock, outside) for transaction in transactions]
+    results = [_remove_target(transaction, committer.clock, outside) for transaction in transactions]
     with committer.locked():
         for transaction, result in zip(transactions, results, strict=True):
-            instant = _complete(transaction, result)
+            instant = transaction.complete(partial(_encode_result, result))
             rolled_back = (*report.rolled_back, *result["commitsRollback"])
             report = RollbackReport(instant, False, rolled_back, report.files + result["totalFilesDeleted"])
     return report
 
 
-def _complete(transaction: Transaction, result: records.Record) -> Instant:
-    return transaction.complete(lambda _: records.encode(records.ROLLBACK, result))
+def _encode_result(result: records.Record, _: Timeline) -> bytes:
+    return records.encode(records.ROLLBACK, result)
 
 
-def _remove(transaction: Transaction, clock: Clock, outside: bool) -> records.Record:
+def _remove_target(transaction: Transaction, clock: Clock, outside: bool) -> records.Record:
+    """Delete the files of the instant that a rollback's plan names, and return the rollback's metadata."""
     started, storage = clock.now(), transaction.snapshot.storage
     began = transaction.snapshot.timeline
     target = began.plan(transaction.instant).get("instantToRollback")
     if not target:
-        transaction.check()  # its plan is gone only if another process has finished it
+        transaction.check()  # Its plan is gone only if another process has finished it.
         raise gone(f"{storage.location}/{began.path_of(transaction.instant.pending('requested'))}")
     requested = target["commitTime"]
 
-    def if_still_due() -> Timeline | None:
+    def timeline_if_still_due() -> Timeline | None:
         """Another engine's plan may name a finished commit, or a compaction, which runs again after this rollback."""
         now = Timeline.load(storage, began.version, at_rest=True)
         is_pending = now.get(transaction.instant.requested) in now.pending()
         return now if is_pending and never_committed(now, requested) else None
 
-    if (gates := open_gates(storage, requested)) and if_still_due():
-        delete_all(storage, gates)  # its workers may still be running
+    if (gates := open_gates(storage, requested)) and timeline_if_still_due():
+        storage.delete_all(gates)  # Its workers may still be running.
     files, deleted = files_written_by(began, {requested}), []
-    if now := if_still_due():
-        take_back(storage, requested)
+    if now := timeline_if_still_due():
+        for listener in transaction.committer.listeners:
+            listener.before_undo(transaction.committer, requested)
         remove_uncommitted(now, requested, files)
         deleted = files
         storage.delete_folder(layout.join(layout.MARKERS, requested))
@@ -153,23 +196,4 @@ def _remove(transaction: Transaction, clock: Clock, outside: bool) -> records.Re
                 storage.delete(now.path_of(pending.pending("requested")))
         forget_owner(storage, requested)
     milliseconds = (clock.now() - started) // timedelta(milliseconds=1)
-    return rollback_result(transaction.instant.requested, milliseconds, target, deleted, storage)
-
-
-def rollback_result(
-    time: str, milliseconds: int, target: records.Record, deleted: Sequence[DataFile], storage: Storage
-) -> records.Record:
-    paths = defaultdict(list)
-    for file in deleted:
-        paths[file.partition].append(f"{storage.location}/{file.path}")
-    return {
-        "startRollbackTime": time,
-        "timeTakenInMillis": milliseconds,
-        "totalFilesDeleted": len(deleted),
-        "commitsRollback": [target["commitTime"]],
-        "instantsRollback": [target],
-        "partitionMetadata": {
-            name: {"partitionPath": name, "successDeleteFiles": files, "failedDeleteFiles": []}
-            for name, files in paths.items()
-        },
-    }
+    return rollback_record(transaction.instant.requested, milliseconds, target, deleted, storage)

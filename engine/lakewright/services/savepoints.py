@@ -4,17 +4,21 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from lakewright.commit.committer import Committer
+from rich.filesize import decimal as readable_size
+
 from lakewright.errors import BusyError, ConfigError, TimeRangeError
 from lakewright.format import records
 from lakewright.format.instants import Instant
 from lakewright.read.times import Time, instant_time
-from lakewright.services.archival import bring_back
+from lakewright.services.archival import reactivate
+from lakewright.services.phrases import verb
+from lakewright.services.service import Service
 from lakewright.services.side_files import stored_tombstones
-from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage.committed import error_context
+from lakewright.text import counted
 
 ACTION = "savepoint"
 
@@ -40,8 +44,98 @@ class SavepointReport:
     existed: bool = False
 
 
+class _SavepointService(Service[SavepointReport]):
+    @classmethod
+    def instant_time(cls, report: SavepointReport) -> str:
+        return report.commit
+
+
+@dataclass(kw_only=True)
+class CreateSavepoint(_SavepointService):
+    """Saves the commit `at`, by default the latest."""
+
+    at: Time | None = None
+    comment: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.comment, str) or len(self.comment) > _MOST_COMMENT:
+            raise ConfigError(f"A savepoint's comment is text of up to {_MOST_COMMENT} characters. Shorten it.")
+        super().__post_init__()
+
+    def plan(self) -> SavepointReport:
+        with self.committer.locked():
+            return self._plan(self.committer.snapshot())[0]
+
+    def execute(self) -> SavepointReport:
+        committer = self.committer
+        with committer.locked():
+            snapshot = committer.snapshot()
+            timeline, (report, commit, files) = snapshot.timeline, self._plan(snapshot)
+            if not report.existed:
+                reactivate(committer, timeline, commit)  # Hudi's restore undoes only what is active.
+                savepoint = Instant(commit.requested, ACTION, "completed", committer.next_time(timeline))
+                committer.publish(timeline.path_of(savepoint), self._encode(files))
+                committer.storage.put_if_absent(timeline.path_of(savepoint.pending("inflight")), b"")
+        return replace(report, dry_run=False)
+
+    @classmethod
+    def describe(cls, report: SavepointReport) -> list[str]:
+        if report.existed:
+            return [f"the commit {report.commit} has a savepoint already"]
+        files = f"{counted(report.files, 'file')} ({readable_size(report.bytes)})"
+        return [f"{verb(report, 'save', 'saved')} the commit {report.commit}, with {files}"]
+
+    def _plan(self, snapshot: Snapshot) -> tuple[SavepointReport, Instant, list[DataFile]]:
+        commit = commit_at(snapshot, self.at)
+        files = [file for each in restorable_slices(snapshot, commit) for file in each.files]
+        size, existed = sum(file.size for file in files), commit.requested in snapshot.timeline.savepoints
+        return SavepointReport(commit.requested, True, len(files), size, existed), commit, files
+
+    def _encode(self, files: list[DataFile]) -> bytes:
+        names = defaultdict(list)
+        for file in files:
+            names[file.partition].append(file.name)
+        metadata = {
+            "savepointedBy": "lakewright",
+            "savepointedAt": round(self.context.clock.now().timestamp() * 1000),
+            "comments": self.comment.encode(errors="backslashreplace").decode(),
+            "partitionMetadata": {path: {"partitionPath": path, "savepointDataFile": names[path]} for path in names},
+        }
+        return records.encode(records.SAVEPOINT, metadata)
+
+
+@dataclass(kw_only=True)
+class ReleaseSavepoint(_SavepointService):
+    at: Time
+
+    def plan(self) -> SavepointReport:
+        with self.committer.locked():
+            return self._plan(self.committer.snapshot())
+
+    def execute(self) -> SavepointReport:
+        with self.committer.locked():
+            report = self._plan(snapshot := self.committer.snapshot())
+            files = snapshot.timeline.files
+            states = (each for each in files.listed if (each.requested, each.action) == (report.commit, ACTION))
+            for each in sorted(states, key=lambda each: each.state == "completed"):
+                snapshot.storage.delete(files.path(each))
+        return replace(report, dry_run=False)
+
+    @classmethod
+    def describe(cls, report: SavepointReport) -> list[str]:
+        return [f"{verb(report, 'release', 'released')} the savepoint of {report.commit}"]
+
+    def _plan(self, snapshot: Snapshot) -> SavepointReport:
+        time = instant_time(self.at, snapshot.properties.zone)
+        savepoints = {each.commit: each for each in list_savepoints(snapshot.timeline)}
+        if time not in savepoints:
+            choices = f"It has: {', '.join(savepoints)}." if savepoints else "It has none."
+            raise ConfigError(f"{snapshot.storage.location} has no savepoint of {time}. {choices}")
+        return SavepointReport(time, dry_run=True, files=savepoints[time].files, existed=True)
+
+
 def commit_at(snapshot: Snapshot, at: Time | None) -> Instant:
-    """The commit with that requested time, the last to complete by that datetime, or the latest."""
+    """Find the commit with that requested time, the last to complete by that datetime, or the latest."""
     timeline, location = snapshot.timeline, snapshot.storage.location
     if at is None:
         if not timeline.commits:
@@ -59,8 +153,8 @@ def commit_at(snapshot: Snapshot, at: Time | None) -> Instant:
     return found[-1]
 
 
-def slices_at(snapshot: Snapshot, commit: Instant) -> list[FileSlice]:
-    """The table as it was once that commit had completed. Raise if any of it is cleaned away."""
+def restorable_slices(snapshot: Snapshot, commit: Instant) -> list[FileSlice]:
+    """Return the table's slices as of a commit's completion. Raise if any of their files is cleaned away."""
     timeline = snapshot.timeline.reaching(commit.requested)
     past = snapshot.at(Moment(timeline, completed_by=commit.completion))
     is_kept = commit.requested in timeline.savepoints or commit == timeline.by_completion[-1]
@@ -77,54 +171,7 @@ def slices_at(snapshot: Snapshot, commit: Instant) -> list[FileSlice]:
     return past.file_slices
 
 
-def save(committer: Committer, at: Time | None, comment: str, dry_run: bool) -> SavepointReport:
-    if not isinstance(comment, str) or len(comment) > _MOST_COMMENT:
-        raise ConfigError(f"A savepoint's comment is text of up to {_MOST_COMMENT} characters. Shorten it.")
-    with committer.locked():
-        snapshot = committer.snapshot()
-        timeline, commit = snapshot.timeline, commit_at(snapshot, at)
-        files = [file for each in slices_at(snapshot, commit) for file in each.files]
-        existed = commit.requested in timeline.savepoints
-        report = SavepointReport(commit.requested, dry_run, len(files), sum(file.size for file in files), existed)
-        if dry_run or existed:
-            return report
-        names = defaultdict(list)
-        for file in files:
-            names[file.partition].append(file.name)
-        metadata = {
-            "savepointedBy": "lakewright",
-            "savepointedAt": round(committer.clock.now().timestamp() * 1000),
-            "comments": comment.encode(errors="backslashreplace").decode(),
-            "partitionMetadata": {path: {"partitionPath": path, "savepointDataFile": names[path]} for path in names},
-        }
-        # Hudi's restore undoes only what is active.
-        bring_back(committer, timeline, commit)
-        savepoint = Instant(commit.requested, ACTION, "completed", committer.next_time(timeline))
-        committer.publish(timeline.path_of(savepoint), records.encode(records.SAVEPOINT, metadata))
-        committer.storage.put_if_absent(timeline.path_of(savepoint.pending("inflight")), b"")
-    return report
-
-
-def release(committer: Committer, at: Time, dry_run: bool) -> SavepointReport:
-    with committer.locked():
-        snapshot = committer.snapshot()
-        time, saved = instant_time(at, snapshot.properties.zone), {e.commit: e for e in listed(snapshot.timeline)}
-        if time not in saved:
-            choices = f"It has: {', '.join(saved)}." if saved else "It has none."
-            raise ConfigError(f"{snapshot.storage.location} has no savepoint of {time}. {choices}")
-        report = SavepointReport(time, files=saved[time].files, existed=True)
-        if not dry_run:
-            remove(snapshot.timeline, time)
-    return replace(report, dry_run=dry_run)
-
-
-def remove(timeline: Timeline, commit: str) -> None:
-    files = (each for each in timeline.files.listed if (each.requested, each.action) == (commit, ACTION))
-    for each in sorted(files, key=lambda each: each.state == "completed"):
-        timeline.storage.delete(timeline.files.path(each))
-
-
-def listed(timeline: Timeline) -> list[Savepoint]:
+def list_savepoints(timeline: Timeline) -> list[Savepoint]:
     savepoints = {time: Savepoint(time, None, "", 0) for time in sorted(timeline.savepoints)}
     for each in timeline.files.listed:
         if each.action == ACTION and each.state == "completed" and each.requested in savepoints:

@@ -1,4 +1,4 @@
-"""Sorts rows that outgrow memory: a sample gives the borders of ranges, and each range is then sorted by itself."""
+"""Sorts rows that outgrow memory: a sample gives the bounds of ranges, and each range is then sorted by itself."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lakewright.execution.shards import gather
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.services.curves import hilbert_order, z_order
 
-_CURVE, _LOT = "lakewright.curve", "lakewright.lot"
+_CURVE, _RANDOM = "lakewright.curve", "lakewright.random"
 _MOST_CURVE_COLUMNS = 8
 _MOST_BITS = 14
 _SAMPLE_ROWS = 2**_MOST_BITS
@@ -43,12 +43,12 @@ class Sorting:
 
 
 class Sorter:
-    """`keys` are the rows again, with the sort columns alone."""
+    """Sorts one stream of rows. `keys` must be those same rows, with the sort columns alone."""
 
     def __init__(self, sorting: Sorting, keys: Iterable[pa.Table], memory_budget: int) -> None:
         self._sorting, self._budget = sorting, memory_budget
         self._random = np.random.default_rng(0)
-        self._sample, self._count = self._sampled(keys)
+        self._sample, self._count = self._take_sample(keys)
         self._by = [_CURVE] if sorting.is_curve else list(sorting.columns)
 
     def sorted(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -56,34 +56,34 @@ class Sorter:
             return
         limit = self._budget // 4
         with Spool(limit) as spool:
-            borders, spreads = None, []
+            bounds, splits = None, []
             for rows in map(self._with_curve, resized(tables, limit)):
-                if borders is None:
-                    borders = self._borders(self._sample, rows.nbytes / rows.num_rows * self._count / limit)
-                keys = rows.select(self._by).append_column(_LOT, self._lots(rows))
-                spreads.append(spool.put_split(rows, _borders_before(keys, borders)))
-            ranges = gather(spreads)
-            for pieces in _joined((ranges[number] for number in sorted(ranges)), limit):
+                if bounds is None:
+                    bounds = self._range_bounds(self._sample, rows.nbytes / rows.num_rows * self._count / limit)
+                keys = rows.select(self._by).append_column(_RANDOM, self._random_numbers(rows))
+                splits.append(spool.put_split(rows, _count_bounds_below(keys, bounds)))
+            ranges = gather(splits)
+            for pieces in _merge_ranges((ranges[number] for number in sorted(ranges)), limit):
                 yield load_all(pieces).combine_chunks().sort_by([(name, "ascending") for name in self._by])
 
-    def _sampled(self, keys: Iterable[pa.Table]) -> tuple[pa.Table | None, int]:
-        """The rows that draw the lowest lots, and the count of all."""
+    def _take_sample(self, keys: Iterable[pa.Table]) -> tuple[pa.Table | None, int]:
+        """Return the rows that draw the lowest random numbers, and the count of all rows."""
         sample, count, highest = None, 0, 1.0
         for rows in keys:
             count += rows.num_rows
-            rows = rows.select(self._sorting.columns).append_column(_LOT, self._lots(rows))
-            rows = rows.filter(pc.less(rows[_LOT], highest))
-            sample = pa.concat_tables([rows] if sample is None else [sample, rows]).sort_by(_LOT)[:_SAMPLE_ROWS]
+            rows = rows.select(self._sorting.columns).append_column(_RANDOM, self._random_numbers(rows))
+            rows = rows.filter(pc.less(rows[_RANDOM], highest))
+            sample = pa.concat_tables([rows] if sample is None else [sample, rows]).sort_by(_RANDOM)[:_SAMPLE_ROWS]
             if sample.num_rows == _SAMPLE_ROWS:
-                highest = sample[_LOT][-1].as_py()
-        return sample and sample.drop_columns([_LOT]), count
+                highest = sample[_RANDOM][-1].as_py()
+        return sample and sample.drop_columns([_RANDOM]), count
 
-    def _lots(self, rows: pa.Table) -> pa.Array:
+    def _random_numbers(self, rows: pa.Table) -> pa.Array:
         return pa.array(self._random.random(rows.num_rows))
 
-    def _borders(self, sample: pa.Table, loads: float) -> pa.Table:
-        """Lots break ties, so that one very common value spreads over several ranges."""
-        keys = self._with_curve(sample).select(self._by).append_column(_LOT, self._lots(sample))
+    def _range_bounds(self, sample: pa.Table, loads: float) -> pa.Table:
+        """Random numbers break ties, so that one very common value splits over several ranges."""
+        keys = self._with_curve(sample).select(self._by).append_column(_RANDOM, self._random_numbers(sample))
         keys = keys.sort_by([(name, "ascending") for name in keys.column_names])
         ranges = 1 if loads <= 1 else min(int(4 * loads), _MOST_RANGES)
         return keys.take(np.arange(1, ranges) * keys.num_rows // ranges)
@@ -93,24 +93,26 @@ class Sorter:
         if not self._sorting.is_curve or self._sample is None:
             return rows
         bits, steps = min(_MOST_BITS, 62 // len(self._sorting.columns)), self._sample.num_rows + 1
-        ranks = (_borders_before(rows.select([name]), self._sample.select([name])) for name in self._sorting.columns)
+        ranks = (
+            _count_bounds_below(rows.select([name]), self._sample.select([name])) for name in self._sorting.columns
+        )
         curve = hilbert_order if self._sorting.order == "hilbert" else z_order
         return rows.append_column(_CURVE, pa.array(curve([(r.astype(np.int64) << bits) // steps for r in ranks], bits)))
 
 
-def _borders_before(keys: pa.Table, borders: pa.Table) -> Positions:
-    """For each row, how many borders sort strictly before it."""
-    if not borders.num_rows:
+def _count_bounds_below(keys: pa.Table, bounds: pa.Table) -> Positions:
+    """Count, for each row, how many bounds sort strictly before it."""
+    if not bounds.num_rows:
         return np.zeros(keys.num_rows, np.int64)
-    both = pa.concat_tables([keys, borders]).combine_chunks()
+    both = pa.concat_tables([keys, bounds]).combine_chunks()
     order = pc.sort_indices(both, [(name, "ascending") for name in keys.column_names]).to_numpy()
     counts = np.empty(both.num_rows, np.int64)
     counts[order] = np.cumsum(order >= keys.num_rows)
     return counts[: keys.num_rows]
 
 
-def _joined(ranges: Iterable[Sequence[Piece]], nbytes: int) -> Iterator[list[Piece]]:
-    """Neighbouring ranges together, up to `nbytes`."""
+def _merge_ranges(ranges: Iterable[Sequence[Piece]], nbytes: int) -> Iterator[list[Piece]]:
+    """Join neighbouring ranges, up to `nbytes`."""
     held: list[Piece] = []
     for pieces in ranges:
         if held and sum(piece.nbytes for piece in (*held, *pieces)) > nbytes:

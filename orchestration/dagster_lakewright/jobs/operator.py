@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 import dagster as dg
 from pydantic import Field
@@ -13,6 +14,9 @@ from dagster_lakewright.metadata import service_event
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.values import parse_duration
 from lakewright.errors import ConfigError
+
+if TYPE_CHECKING:
+    from lakewright.services.runner import ServiceResult
 
 _MOST_SHOWN = 100
 
@@ -55,14 +59,11 @@ def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
     @dg.op(name=fleet.op_name("restore"))
     def restore(context: dg.OpExecutionContext, config: Restore, lakewright: LakewrightResource) -> None:
         """Discard for good all that came after a commit of one table, with its writers paused."""
-        from lakewright import RestoreReport
-        from lakewright.project.upkeep import ON_REQUEST, Done
-
         is_confirmed = config.confirm == config.table and not config.dry_run
 
-        def confirm(preview: RestoreReport) -> bool:
-            lost = (f"{each.requested} {each.action} ({each.state})" for each in preview.discarded[:_MOST_SHOWN])
-            context.log.info("\n".join([str(Done("restore", ON_REQUEST, preview)), *lost]))
+        def confirm(preview: "ServiceResult") -> bool:
+            lost = (f"{each.requested} {each.action} ({each.state})" for each in preview.report.discarded[:_MOST_SHOWN])
+            context.log.info("\n".join([str(preview), *lost]))
             if not (is_confirmed or config.dry_run):
                 raise ConfigError(f"Nothing was discarded. To discard what the log lists, set `confirm: {table}`.")
             return is_confirmed
@@ -71,9 +72,9 @@ def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
             project = lakewright.project_of_run(context.run_id)
             (table,) = chosen(fleet, project, [config.table])
             with project.paused(table, "a restore", context.log.info) if is_confirmed else nullcontext():
-                report = project.upkeep(table).restore(config.to, confirm)
+                result = project.upkeep(table).restore(config.to, confirm)
         if is_confirmed:
-            context.log_event(service_event(fleet.key(table), Done("restore", ON_REQUEST, report)))
+            context.log_event(service_event(fleet.key(table), result))
 
     for name, op in {"pause": pause, "resume": resume, "restore": restore}.items():
         yield _job_of(fleet, name, op)

@@ -21,7 +21,7 @@ from lakewright.config.upkeep import WindowConfig
 from lakewright.config.values import identifier
 
 if TYPE_CHECKING:
-    from lakewright.project.windows import WindowRun
+    from lakewright.project.windows.run import WindowRun
 
 _AFTER = {"after": dg.In(dg.Nothing)}
 _DONE = dg.Out(dg.Nothing)
@@ -41,7 +41,7 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
         return dg.op(name=fleet.op_name(f"{name}__{purpose}"), tags=tags, **options)
 
     @contextmanager
-    def turn(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[tuple["WindowRun", str]]:
+    def table_step(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[tuple["WindowRun", str]]:
         with failing_plainly():
             run = lakewright.window_of_run(context.run_id, window.name, _due(context.run))
             table = table_of_step(context, fleet)
@@ -79,14 +79,14 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
 
     @op("stop_writers", 1, ins=_AFTER, out=_DONE, description="Pause the table, and wait for its last batch.")
     def stop_writers(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> None:
-        with turn(context, lakewright) as (run, table):
+        with table_step(context, lakewright) as (run, table):
             run.pause(table, context.log.info)
 
     @op("run_services", 2, ins=_AFTER, out=_DONE, description="If it fails, it restarts the writers itself.")
     def run_services(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> None:
-        with turn(context, lakewright) as (run, table):
+        with table_step(context, lakewright) as (run, table):
             key = fleet.key(table)
-            result = run.serve(table, context.log.info, lambda done: context.log_event(service_event(key, done)))
+            result = run.run_services(table, context.log.info, lambda each: context.log_event(service_event(key, each)))
             if not window.pause_writers:
                 run.resume(table, context.log.info)
         context.log.info(f"{table}: {result}")
@@ -94,7 +94,7 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
 
     @op("restart_writers", 3, ins=_AFTER, out=_DONE, description="End the table's pause.")
     def restart_writers(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> None:
-        with turn(context, lakewright) as (run, table):
+        with table_step(context, lakewright) as (run, table):
             run.resume(table, context.log.info)
 
     def for_table(start: Any) -> Any:

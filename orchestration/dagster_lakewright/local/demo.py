@@ -7,6 +7,7 @@ from rich.filesize import decimal
 
 from dagster_lakewright.local.runs import FinishedRun, run_all_jobs
 from lakewright.config.project import ProjectConfig
+from lakewright.text import counted
 
 _PHRASES = {
     "rows_inserted": "{} inserted",
@@ -36,15 +37,11 @@ def run_demo(project: ProjectConfig) -> None:
 
 def _line(run: FinishedRun) -> str:
     counts = [
-        phrase.format(_counted(run.totals[name], _NOUNS.get(name, "row")))
+        phrase.format(counted(run.totals[name], _NOUNS.get(name, "row")))
         for name, phrase in _PHRASES.items()
         if run.totals.get(name)
     ]
     account = ", ".join(counts) or "nothing to do"
     if run.commits:
-        account += f" ({_counted(run.commits, 'commit')}, {decimal(run.totals['bytes_written'])})"
+        account += f" ({counted(run.commits, 'commit')}, {decimal(run.totals['bytes_written'])})"
     return f"  {run.title:<16} {run.seconds:5.1f} s  {account}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

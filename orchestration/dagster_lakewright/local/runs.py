@@ -16,7 +16,6 @@ from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepo
 from dagster_lakewright.assets import chunk_set_name
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.jobs.ingestion import INGEST_JOB
-from dagster_lakewright.jobs.services import CLEAN_JOB
 from dagster_lakewright.local.home import prepare_home
 from dagster_lakewright.sensors.chunks import register_chunks
 from dagster_lakewright.translator import LakewrightTranslator
@@ -76,7 +75,7 @@ class LocalRuns:
         return self._run(f"window {name}", self._repository.get_job(identifier(name)))
 
     def clean(self) -> FinishedRun:
-        return self.job(CLEAN_JOB)
+        return self.job("clean")
 
     def job(self, name: str, **config: object) -> FinishedRun:
         """Run `ingest`, a service, `pause`, `resume` or `restore`, with this config for its step."""
@@ -102,7 +101,7 @@ class LocalRuns:
         result = execute_run(InMemoryJob(job), run, self.instance)
         if not result.success:
             causes = [_cause(event) for event in result.get_step_failure_events()] or ["It was interrupted."]
-            raise RunFailedError("\n".join([f"The run '{title}' failed.", *causes]))
+            raise RunFailedError(f"The run '{title}' failed.", *(line for each in causes for line in each.splitlines()))
         return _summarize(title, result, time.monotonic() - started)
 
 

@@ -12,7 +12,7 @@ import dagster as dg
 from dagster_lakewright import checks
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import WORKLOAD_TAG
-from dagster_lakewright.jobs.services import REASON_TAG, rested
+from dagster_lakewright.jobs.services import REASON_TAG, past_min_interval
 from dagster_lakewright.resource import LakewrightResource
 from dagster_lakewright.sensors import BUDGET
 from dagster_lakewright.sensors.runs import latest_runs
@@ -62,7 +62,7 @@ def _has_long_failed(status: "TableStatus") -> bool:
 
 def build_rollback_sensor(fleet: Fleet, job: dg.JobDefinition) -> dg.SensorDefinition:
     description = "Rolls back the instants whose process has died."
-    return _when_due(fleet, "dead_instants", description, 30, job, ["rollback"], {})
+    return _when_due(fleet, "dead_instants", description, 30, job, [job.name], {})
 
 
 def build_service_sensor(fleet: Fleet, job: dg.JobDefinition) -> dg.SensorDefinition:
@@ -103,7 +103,7 @@ def _when_due(
                 if table not in fleet.specs or status.checked_at.timestamp() <= last_end:
                     continue
                 due: dict[str, float] = {need.service: need.benefit for need in status.due if need.service in services}
-                if wanted := rested(project, table, due):
+                if wanted := past_min_interval(project, table, due):
                     benefits[table] = sum(due[service] for service in wanted)
                 elif not due and "reachable" not in status.failing:
                     settled.append(table)

@@ -1,4 +1,4 @@
-"""A run of a maintenance window: its plan, then a turn for each table that has work."""
+"""A run of a maintenance window: its plan, then the services of each table that has work."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -14,16 +14,16 @@ from lakewright.config.project import TableConfig
 from lakewright.config.upkeep import WindowConfig
 from lakewright.control.ledger import TableLedger
 from lakewright.errors import BusyError, ClusterError, CommitUnknownError, RetryableError, StorageError
-from lakewright.hooks.running import Hooks
 from lakewright.ingest.tables import open_if_created, open_table
-from lakewright.project import planner
-from lakewright.project.demands import Demand, demand_of, for_each
 from lakewright.project.managed import ManagedTable
-from lakewright.project.planner import Plan, Step
-from lakewright.project.turns import OnStep, TableMaintenance, Turn
-from lakewright.project.upkeep import Done, Upkeep
-
-__all__ = ["OnStep", "TableMaintenance", "WindowPlan", "WindowReport", "WindowRun"]
+from lakewright.project.parallel import map_tables
+from lakewright.project.services import RecordingRunner
+from lakewright.project.windows import planner
+from lakewright.project.windows.hooks.commands import Hooks
+from lakewright.project.windows.planner import Plan, Step
+from lakewright.project.windows.table_run import OnStep, TableMaintenance, TableRun
+from lakewright.project.windows.work import PendingWork, find_pending_work
+from lakewright.services.runner import ServiceResult, ServiceRunner
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 2, 60
 
@@ -36,7 +36,7 @@ class WindowPlan(Plan):
 
     @property
     def tables(self) -> list[str]:
-        """Those that get a turn, in order. One that could not be planned is tried again in its own."""
+        """These tables are served, in this order. One that could not be planned is planned again when it is next."""
         return list(dict.fromkeys([*(step.work.table for step in self.steps), *self.failures]))
 
 
@@ -50,7 +50,7 @@ class WindowReport:
 
 
 class WindowRun:
-    """`run` does it all. A caller that shows each step apart calls `begin`, and then `pause`, `serve` and `resume`."""
+    """`run` does it all. To show each step apart, call `begin`, and then `pause`, `run_services` and `resume`."""
 
     def __init__(
         self,
@@ -65,32 +65,34 @@ class WindowRun:
         self.window, self._hooks = window, hooks
         self._managed, self._retention, self._ledger, self._clock = managed, retention, ledger, clock
         self._deadline = due + window.duration
-        self._turns: dict[str, Turn] = {}
+        self._table_runs: dict[str, TableRun] = {}
         self._has_planned = False
         self._unfinished: set[str] = set()
         self._failures: dict[str, Exception] = {}
         self._attempts: Counter[str] = Counter()
 
     def preview(self, has_history: bool) -> WindowPlan:
-        """The plan that `begin` would make. Nothing is changed."""
-        return self._plan(self._demands(self.window.tables, has_history), self.window.duration)
+        """Return the plan that `begin` would make, and change nothing."""
+        return self._plan(self._find_work(self.window.tables, has_history), self.window.duration)
 
     @contextmanager
-    def recorded(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         """Enter the block in the ledger as this window's run. No pause outlasts it."""
         with self._ledger.record("window", self.window.name) as run:
             try:
                 yield
             finally:
-                for turn in self._turns.values():
-                    turn.abandon()
-                spared = [turn for table, turn in self._turns.items() if table not in self._failures]
-                cut_short = self._turns.values() if self._clock.now() >= self._deadline else spared
+                for table_run in self._table_runs.values():
+                    table_run.abandon()
+                succeeded = [table_run for table, table_run in self._table_runs.items() if table not in self._failures]
+                cut_short = self._table_runs.values() if self._clock.now() >= self._deadline else succeeded
                 run.counts = {
-                    "tables": sum(bool(turn.result.done) for turn in self._turns.values()),
+                    "tables": sum(bool(table_run.result.results) for table_run in self._table_runs.values()),
                     "failed": len(self._failures),
-                    "carried": sum(len(turn.result.carried) for turn in spared),
-                    "overran": 0 if self._is_interrupted else sum(bool(turn.steps_left) for turn in cut_short),
+                    "carried": sum(len(table_run.result.carried) for table_run in succeeded),
+                    "overran": 0
+                    if self._is_interrupted
+                    else sum(bool(table_run.steps_left) for table_run in cut_short),
                 }
                 if self._failures:
                     run.outcome, run.error = "failed", f"It failed for: {', '.join(self._failures)}."
@@ -99,56 +101,56 @@ class WindowRun:
 
     def begin(self, tables: Sequence[str] | None = None) -> WindowPlan:
         """Plan the work of these tables, or of all, for what is left of the window."""
-        demands = self._demands(tables or self.window.tables, has_history=True)
-        plan = self._plan(demands, max(self._deadline - self._clock.now(), timedelta(0)))
+        found = self._find_work(tables or self.window.tables, has_history=True)
+        plan = self._plan(found, max(self._deadline - self._clock.now(), timedelta(0)))
         steps, carried = _by_table(plan.steps), _by_table(plan.carried)
-        for table, demand in demands.items():
-            if isinstance(demand, Demand):
+        for table, pending in found.items():
+            if isinstance(pending, PendingWork):
                 managed = self._managed(table)
-                managed.waits.lengthen([work.service for work in demand.work])
-                if demand.settled:
-                    managed.waits.end(demand.settled)
-                upkeep, hooks = partial(self._upkeep, managed), self._hooks(table)
-                self._turns[table] = Turn(
-                    managed, upkeep, hooks, self.window, self._deadline, self._clock, steps[table], carried[table]
+                managed.waits.lengthen([work.service for work in pending.work])
+                if pending.no_longer_needed:
+                    managed.waits.end(pending.no_longer_needed)
+                services, hooks = partial(self._open_services, managed), self._hooks(table)
+                self._table_runs[table] = TableRun(
+                    managed, services, hooks, self.window, self._deadline, self._clock, steps[table], carried[table]
                 )
         self._unfinished.update(plan.tables)
         self._has_planned = True
         return plan
 
     def pause(self, table: str, on_step: OnStep) -> None:
-        with self._turn(table) as turn:
-            turn.pause(on_step)
+        with self._attempt(table) as table_run:
+            table_run.pause(on_step)
 
-    def serve(
-        self, table: str, on_step: OnStep, on_done: Callable[[Done], None] = lambda done: None
+    def run_services(
+        self, table: str, on_step: OnStep, on_result: Callable[[ServiceResult], None] = lambda result: None
     ) -> TableMaintenance:
-        """It takes the pause itself if that is not held, as after a failure."""
-        with self._turn(table) as turn:
-            turn.serve(on_step, on_done)
-        return turn.result
+        """Run the table's services. This takes the pause itself if that is not held, as after a failure."""
+        with self._attempt(table) as table_run:
+            table_run.run_services(on_step, on_result)
+        return table_run.result
 
     def resume(self, table: str, on_step: OnStep) -> None:
         self._unfinished.discard(table)
-        if table in self._turns:
-            with self._turn(table) as turn:
-                turn.resume(on_step)
+        if table in self._table_runs:
+            with self._attempt(table) as table_run:
+                table_run.resume(on_step)
 
     def retry_in(self, table: str) -> float | None:
-        """After a table's failure, the seconds until it is worth trying again. None if it is not."""
+        """After a table's failure, return the seconds until it is worth trying again, or None if it is not."""
         error, attempts = self._failures.get(table), self._attempts[table]
         seconds = min(_FIRST_RETRY_SECONDS << (attempts - 1), _LONGEST_RETRY_SECONDS) if attempts else 0
-        may_pass = isinstance(error, RetryableError | StorageError | ClusterError | CommitUnknownError)
+        is_transient = isinstance(error, RetryableError | StorageError | ClusterError | CommitUnknownError)
         has_time = self._clock.now() + timedelta(seconds=seconds) < self._deadline
         # Another process's service or pause is waited for as long as the window lasts.
-        if may_pass and has_time and (attempts <= self.window.retries or isinstance(error, BusyError)):
+        if is_transient and has_time and (attempts <= self.window.retries or isinstance(error, BusyError)):
             return seconds
         self._unfinished.discard(table)
         return None
 
     def run(self, on_step: OnStep) -> WindowReport:
-        """A table's failure is reported, not raised. While it waits to be tried again, the others have their turns."""
-        with self.recorded():
+        """A table's failure is reported, not raised. While it waits to be tried again, the others are served."""
+        with self.recording():
             on_step("Planning")
             start = self._clock.now()
             queue = [(start, number, table) for number, table in enumerate(self.begin().tables)]
@@ -156,53 +158,57 @@ class WindowRun:
                 due, number, table = heapq.heappop(queue)
                 if (wait := (due - self._clock.now()).total_seconds()) > 0:
                     self._clock.sleep(wait)
-                about = partial(_tell, on_step, table)
+                on_table_step = partial(_report_step, on_step, table)
                 try:
-                    self.serve(table, about)
-                    self.resume(table, about)
+                    self.run_services(table, on_table_step)
+                    self.resume(table, on_table_step)
                 except Exception:
                     if seconds := self.retry_in(table):
                         heapq.heappush(queue, (self._clock.now() + timedelta(seconds=seconds), number, table))
-        done = (self._turns[table].result for table in self.window.tables if table not in self._failures)
-        return WindowReport(self.window.name, tuple(done), self._failures)
+        results = (self._table_runs[table].result for table in self.window.tables if table not in self._failures)
+        return WindowReport(self.window.name, tuple(results), self._failures)
 
     @property
     def _is_interrupted(self) -> bool:
         return bool(self._unfinished) and self._clock.now() < self._deadline
 
     @contextmanager
-    def _turn(self, table: str) -> Iterator[Turn]:
+    def _attempt(self, table: str) -> Iterator[TableRun]:
         self._failures.pop(table, None)
         try:
-            if table not in self._turns and (error := self.begin([table]).failures.get(table)):
+            if table not in self._table_runs and (error := self.begin([table]).failures.get(table)):
                 with self._managed(table).ledger.record("window", self.window.name, "its work could not be planned"):
                     raise error
-            yield self._turns[table]
+            yield self._table_runs[table]
         except Exception as error:
             self._failures[table] = error
             self._attempts[table] += 1
             raise
 
-    def _demands(self, tables: Iterable[str], has_history: bool) -> dict[str, Demand | Exception]:
-        def demand(name: str) -> Demand:
+    def _find_work(self, tables: Iterable[str], has_history: bool) -> dict[str, PendingWork | Exception]:
+        def find(name: str) -> PendingWork:
             managed = self._managed(name)
             table = open_if_created(self._config(managed))
-            return demand_of(managed, Upkeep(table, self._retention) if table else None, self.window, has_history)
+            services = ServiceRunner(table.context, self._retention) if table else None
+            return find_pending_work(managed, services, self.window, has_history)
 
-        return for_each(tables, demand)
+        return map_tables(find, tables)
 
-    def _plan(self, demands: Mapping[str, Demand | Exception], length: timedelta) -> WindowPlan:
-        known = [each for each in demands.values() if isinstance(each, Demand)]
+    def _plan(self, found: Mapping[str, PendingWork | Exception], length: timedelta) -> WindowPlan:
+        known = [each for each in found.values() if isinstance(each, PendingWork)]
         plan = planner.plan(
             length,
             [work for each in known for work in each.work],
             (measurement for each in known for measurement in each.measurements),
         )
-        failures = {table: each for table, each in demands.items() if isinstance(each, Exception)}
+        failures = {table: each for table, each in found.items() if isinstance(each, Exception)}
         return WindowPlan(plan.steps, plan.carried, failures)
 
-    def _upkeep(self, managed: ManagedTable) -> Upkeep:
-        return Upkeep(open_table(self._config(managed)), self._retention, managed.ledger, managed.catalog.after_commit)
+    def _open_services(self, managed: ManagedTable) -> ServiceRunner:
+        context = open_table(self._config(managed)).context
+        return RecordingRunner(
+            context, self._retention, ledger=managed.ledger, after_service=managed.catalog.after_commit
+        )
 
     def _config(self, managed: ManagedTable) -> TableConfig:
         """Once its hook has stopped them, outside writers need share no lock."""
@@ -219,5 +225,5 @@ def _by_table(steps: Iterable[Step]) -> dict[str, list[Step]]:
     return tables
 
 
-def _tell(on_step: OnStep, table: str, step: str) -> None:
+def _report_step(on_step: OnStep, table: str, step: str) -> None:
     on_step(f"{table}: {step}")

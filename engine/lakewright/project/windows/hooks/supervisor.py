@@ -1,7 +1,7 @@
 """The process that stops a table's outside writers, and restarts them once its standard input closes.
 
-That happens however the window's process ends, a kill included. The keeper also restarts them when the window's time
-is up, or when it is terminated itself. It answers with a line of JSON after each hook.
+That happens however the window's process ends, a kill included. The supervisor also restarts them when the window's
+time is up, or when it is terminated itself. It answers with a line of JSON after each hook.
 """
 
 import json
@@ -21,7 +21,7 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.stops import Stop
 from lakewright.errors import LakewrightError, StorageError
-from lakewright.hooks.running import Hooks
+from lakewright.project.windows.hooks.commands import Hooks
 
 Event = Literal["refused", "busy", "stopped", "restarting", "restarted"]
 
@@ -30,7 +30,7 @@ _SECONDS_BEFORE_RESTARTS = (0, 1)
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class Request:
     """With no `stop_until`, a time of the system's clock, only make the restart that is owed."""
 
     hooks: Hooks
@@ -38,37 +38,37 @@ class Order:
     stop_until: float | None
 
 
-class _Keeper:
-    def __init__(self, order: Order, database: ControlDatabase) -> None:
-        hooks = order.hooks
-        self._order, self._hooks = order, hooks
-        self._stop = Stop(database, identity(hooks.location), hooks.window, order.token, Clock())
+class _Supervisor:
+    def __init__(self, request: Request, database: ControlDatabase) -> None:
+        hooks = request.hooks
+        self._request, self._hooks = request, hooks
+        self._stop = Stop(database, identity(hooks.location), hooks.window, request.token, Clock())
         self._must_end = False
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._end)
 
-    def keep(self) -> None:
-        until = self._order.stop_until
+    def run(self) -> None:
+        until = self._request.stop_until
         try:
             # Recorded before the stop, so that the restart is owed even if this host goes down.
             if not self._stop.take(only_if_owed=until is None):
-                return _say("busy")
+                return _send("busy")
         except LakewrightError as error:
-            return _say("refused", str(error))
+            return _send("refused", str(error))
         with heartbeat(self._renew, LEASE_TIME):
             try:
-                if until is not None and self._is_wanted(until, 0):
-                    _say("stopped", failure := self._hooks.run("stop"))
-                    while not failure and self._is_wanted(until, _WAKE_SECONDS):
+                if until is not None and self._should_stay_stopped(until, 0):
+                    _send("stopped", failure := self._hooks.run("stop"))
+                    while not failure and self._should_stay_stopped(until, _WAKE_SECONDS):
                         pass
             finally:
-                _say("restarting")
+                _send("restarting")
                 failure = self._restart()
         with suppress(StorageError):  # the row then expires, and the restart is made again
             self._stop.failed(failure) if failure else self._stop.restarted()
-        return _say("restarted", failure)
+        return _send("restarted", failure)
 
-    def _is_wanted(self, until: float, wait: float) -> bool:
+    def _should_stay_stopped(self, until: float, wait: float) -> bool:
         has_closed = select.select([sys.stdin], [], [], wait)[0]
         return not (has_closed or self._must_end) and time.time() < until
 
@@ -87,12 +87,12 @@ class _Keeper:
         self._must_end = True
 
 
-def _say(event: Event, error: str | None = None) -> None:
+def _send(event: Event, error: str | None = None) -> None:
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), f"{json.dumps([event, error])}\n".encode())
 
 
 def main() -> None:
-    order: Order = pickle.load(sys.stdin.buffer)  # not among the arguments, where others could read its secrets
-    with closing(ControlDatabase(order.hooks.control, order.hooks.folder)) as database:
-        _Keeper(order, database).keep()
+    request: Request = pickle.load(sys.stdin.buffer)  # not among the arguments, where others could read its secrets
+    with closing(ControlDatabase(request.hooks.control, request.hooks.folder)) as database:
+        _Supervisor(request, database).run()

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from lakewright.control.waits import Wait
-from lakewright.project.reports import span
+from lakewright.project.reports import format_seconds
 
 # After so many windows have put work off, it goes before all that has waited less.
-PATIENCE = 2
+MAX_DEFERRALS = 2
 
 _USABLE = 0.9  # of a window: estimates err
 _LEAST_SHARE = 0.25  # of a window, for work that no window could hold
@@ -38,7 +38,7 @@ class Work:
 
     @property
     def is_overdue(self) -> bool:
-        return self.wait is not None and self.wait.windows >= PATIENCE
+        return self.wait is not None and self.wait.windows >= MAX_DEFERRALS
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,11 @@ class Step:
 
     @property
     def estimate(self) -> str:
-        return f"{span(self.share)} of {span(self.seconds)}" if self.share else span(self.seconds)
+        return (
+            f"{format_seconds(self.share)} of {format_seconds(self.seconds)}"
+            if self.share
+            else format_seconds(self.seconds)
+        )
 
     @property
     def reason(self) -> str:
@@ -93,27 +97,27 @@ def plan(length: timedelta, work: Sequence[Work], measurements: Iterable[Measure
     for each in measurements:
         of_table[each.table, each.service].append(each)
         of_fleet[each.service].append(each)
-    fleet = {service: _Pace.of(runs) for service, runs in of_fleet.items()}
+    fleet = {service: _Speed.of(runs) for service, runs in of_fleet.items()}
 
     def step_for(each: Work) -> Step:
         own = of_table.get((each.table, each.service))
-        seconds = (_Pace.of(own) if own else fleet.get(each.service, _Pace())).seconds_for(each)
+        seconds = (_Speed.of(own) if own else fleet.get(each.service, _Speed())).seconds_for(each)
         return Step(each, seconds, _LEAST_SHARE * usable if seconds > usable else None)
 
-    chosen, carried, left = [], [], usable
+    steps, carried, left = [], [], usable
     for step in sorted(map(step_for, work), key=lambda step: _rank([step])):
         if 0 < step.planned_seconds <= left:
-            chosen.append(step)
+            steps.append(step)
             left -= step.planned_seconds
         else:
             carried.append(step)
-    if sharing := sum(step.share is not None for step in chosen):
-        chosen = [replace(step, share=step.share + left / sharing) if step.share else step for step in chosen]
-    return Plan(_by_table(chosen, {each: number for number, each in enumerate(work)}), tuple(carried))
+    if open_ended := sum(step.share is not None for step in steps):
+        steps = [replace(step, share=step.share + left / open_ended) if step.share else step for step in steps]
+    return Plan(_by_table(steps, {each: number for number, each in enumerate(work)}), tuple(carried))
 
 
 def _by_table(steps: Iterable[Step], position: Mapping[Work, int]) -> tuple[Step, ...]:
-    """Together, so that a table is paused once."""
+    """Put each table's steps together, so that it is paused once."""
     tables = defaultdict(list)
     for step in sorted(steps, key=lambda step: position[step.work]):
         tables[step.work.table].append(step)
@@ -121,18 +125,21 @@ def _by_table(steps: Iterable[Step], position: Mapping[Work, int]) -> tuple[Step
 
 
 def _rank(steps: Sequence[Step]) -> tuple[float, float]:
+    """Sort overdue work first, by how long it has waited, and the rest by benefit per second."""
     waits = [step.work.wait.since.timestamp() for step in steps if step.work.wait and step.work.is_overdue]
     per_second = sum(step.work.benefit for step in steps) / sum(step.seconds for step in steps)
     return min(waits, default=float("inf")), -per_second
 
 
 @dataclass(frozen=True, slots=True)
-class _Pace:
+class _Speed:
+    """How long a service takes to start, and how fast it then works."""
+
     start_seconds: float = _START_SECONDS
     bytes_per_second: float = _BYTES_PER_SECOND
 
     @classmethod
-    def of(cls, runs: Sequence[Measurement]) -> "_Pace":
+    def of(cls, runs: Sequence[Measurement]) -> "_Speed":
         start = max(min(_START_SECONDS, *(run.seconds for run in runs)), 0.01)
         seconds = sum(max(run.seconds - start, 0) for run in runs) + _ASSUMED_BYTES / _BYTES_PER_SECOND
         return cls(start, (sum(map(_volume, runs)) + _ASSUMED_BYTES) / seconds)

@@ -26,7 +26,7 @@ class Hooks:
     control: str | None = field(repr=False)
 
     def run(self, which: Literal["stop", "restart"]) -> str | None:
-        """Say why it failed, if it did. Its arguments and its output may hold secrets, and are left out of that."""
+        """Run a hook, and say why it failed, if it did, without its arguments and output: they may hold secrets."""
         # Our standard error may be a pipe whose reader was killed, and writing to it would kill the hook.
         with tempfile.TemporaryFile() as output:
             failure = self._run(getattr(self.settings, which), output)
@@ -38,15 +38,15 @@ class Hooks:
     def _run(self, hook: Hook, output: IO[bytes]) -> str | None:
         seconds = self.settings.timeout.total_seconds()
         if isinstance(hook, str):
-            command = [sys.executable, "-P", "-m", "lakewright.hooks.function", hook, self.table]
+            command = [sys.executable, "-P", "-m", "lakewright.project.windows.hooks.function", hook, self.table]
         else:
             command = [argument.replace("{table}", self.table) for argument in hook]
-        told = {"TABLE": self.table, "LOCATION": self.location, "WINDOW": self.window}
+        variables = {"TABLE": self.table, "LOCATION": self.location, "WINDOW": self.window}
         try:
             process = subprocess.Popen(
                 command,
                 cwd=self.folder,
-                env=os.environ | {f"LAKEWRIGHT_{name}": value for name, value in told.items()},
+                env=os.environ | {f"LAKEWRIGHT_{name}": value for name, value in variables.items()},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -7,7 +7,7 @@ from lakewright.config.location import identity
 from lakewright.config.project import ProjectConfig
 from lakewright.control.database import ControlDatabase, table_id
 from lakewright.control.stops import owed_restarts
-from lakewright.hooks.running import Hooks
+from lakewright.project.windows.hooks.commands import Hooks
 
 
 def hooks_of(project: ProjectConfig, window: str, table: str) -> Hooks | None:
@@ -18,13 +18,13 @@ def hooks_of(project: ProjectConfig, window: str, table: str) -> Hooks | None:
     return Hooks(settings, window, table, project.tables[table].location, project.file.parent, control)
 
 
-def owed(project: ProjectConfig, database: ControlDatabase, clock: Clock, rest: timedelta) -> list[Hooks]:
-    """Those that no process is seeing to. One that has failed waits for `rest` first."""
+def owed_hooks(project: ProjectConfig, database: ControlDatabase, clock: Clock, retry_after: timedelta) -> list[Hooks]:
+    """Return the hooks whose restart is owed, and not under way. One that has failed waits for `retry_after`."""
     if not (database.may_exist and any(window.outside_writers for window in project.windows.values())):
         return []
     with database.transaction() as connection:
         found = owed_restarts(connection, now := clock.now())
-    due = [e for e in found if e.window in project.windows and e.left_at <= (now - rest if e.error else now)]
+    due = [e for e in found if e.window in project.windows and e.left_at <= (now - retry_after if e.error else now)]
     names = {table_id(identity(table.location)): name for name, table in project.tables.items()} if due else {}
     ours = (hooks_of(project, each.window, names[each.table_id]) for each in due if each.table_id in names)
     return list(filter(None, ours))

@@ -1,0 +1,170 @@
+"""The registry of table services, from which commands, windows, health, and Dagster's jobs and sensors are built.
+
+`lakewright --help` and Dagster's definitions read it, so it imports nothing heavy, and names each class as text.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from lakewright.errors import ConfigError
+
+OptionKind = Literal["flag", "count", "duration", "size", "columns"]
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A field of a service's class that its command and its job offer. A tuple as `kind` lists the choices."""
+
+    name: str
+    kind: OptionKind | tuple[str, ...]
+    help: str
+    risk_for_all_tables: str | None = None  # With this set, a job takes the option only for tables that are named.
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceEntry:
+    """What is known of a service without importing it.
+
+    Attributes:
+        implementation: Its subclass of `lakewright.services.service.Service`, as `module:Class`.
+        ledger_kind: What the run ledger calls its runs.
+        summary: The help of its command, whose first line also describes its job.
+        exclusive: Options that each replace the same setting of the project, so that at most one may be given.
+        trigger: What starts it outside windows once it is due. `sensor` is the sensor of `upkeep.services`, `opt_in`
+            is that sensor if the setting lists it, and `recovery` is a sensor of its own whose runs never queue.
+            A service that is `manual` is never due, and has a command and a job that are written by hand.
+        min_interval: How long a sensor waits after the service's last run on a table.
+        schedule: The section of the project file whose `cron` runs it on every table.
+        resumes: The action of the pending instants that it finishes once their process has died.
+        follows_project: Whether a table that is given by its path still gets its project's settings.
+        changes_rows: Whether readers see other rows afterwards.
+        prunes_ledger: Whether the table's old ledger entries are deleted after it.
+    """
+
+    name: str
+    implementation: str
+    ledger_kind: str
+    summary: str = ""
+    options: tuple[Option, ...] = ()
+    exclusive: tuple[str, ...] = ()
+    trigger: Literal["sensor", "opt_in", "recovery", "manual"] = "sensor"
+    min_interval: timedelta | None = None
+    schedule: str | None = None
+    resumes: str | None = None
+    follows_project: bool = True
+    changes_rows: bool = False
+    prunes_ledger: bool = False
+
+
+_MAX_BYTES = Option("max_bytes", "size", "Take a table's worst files first, and read no more than this: 10GiB.")
+_MAX_TIME = Option("max_time", "duration", "Start no step on a table that would end later: 30m.")
+_UNDOES = "undo other engines' work on every table"
+_DROPS_PARTITIONS = "drop partitions of every table"
+
+# In the order in which they run on one table: each leaves less for the next, and archival waits for cleaning.
+SERVICES = [
+    ServiceEntry(
+        "rollback",
+        "lakewright.services.rollback:Rollback",
+        "rollback",
+        "Remove the writes whose process has died.\n\n"
+        "None of their rows was ever visible. A write that shows life is left alone.",
+        (Option("outside", "flag", "Other engines' jobs have ended for good: remove their silent work too.", _UNDOES),),
+        trigger="recovery",
+        follows_project=False,
+    ),
+    ServiceEntry(
+        "expire",
+        "lakewright.services.expiry:Expiry",
+        "expiry",
+        "Drop the partitions that are past their time to live.",
+        (
+            Option("ttl", "duration", "Such as 90d. By default, the table's partition_ttl.", _DROPS_PARTITIONS),
+            Option("by", ("last_write", "date"), "What a partition's age goes by.", _DROPS_PARTITIONS),
+        ),
+        changes_rows=True,
+    ),
+    ServiceEntry(
+        "cluster",
+        "lakewright.services.clustering:Clustering",
+        "clustering",
+        "Join small files, split large ones, and sort their rows.",
+        (
+            Option(
+                "sort_by",
+                "columns",
+                "Sort by these, given as a,b on the command line. By default, the table's sort_by.",
+            ),
+            Option("order", ("linear", "z", "hilbert"), "How several sort columns combine."),
+            _MAX_BYTES,
+            _MAX_TIME,
+        ),
+        min_interval=timedelta(hours=1),  # Each clustering holds archival up until its old files are cleaned.
+        schedule="clustering",
+    ),
+    ServiceEntry(
+        "compact",
+        "lakewright.services.compaction:Compaction",
+        "compaction",
+        "Fold a table's log files into new base files.",
+        (Option("step", ("schedule", "execute"), "Only save a plan, or only run saved ones."), _MAX_BYTES, _MAX_TIME),
+        resumes="compaction",
+        follows_project=False,
+    ),
+    ServiceEntry(
+        "compact_logs",
+        "lakewright.services.log_compaction:LogCompaction",
+        "log_compaction",
+        "Join small log files, and rewrite no base file.",
+        (_MAX_BYTES, _MAX_TIME),
+        follows_project=False,
+    ),
+    ServiceEntry(
+        "clean",
+        "lakewright.services.cleaning:Cleaning",
+        "cleaning",
+        "Roll back dead writes, and delete a table's superseded files.\n\n"
+        "With no retention given, a table of the project keeps what its `cleaning` says, "
+        "and any other keeps 10 commits.",
+        (
+            Option("retain_commits", "count", "Keep the files that the last N commits need."),
+            Option("retain", "duration", "Keep the files that were in use this long ago: 24h, 7d."),
+            Option("retain_versions", "count", "Keep the last N versions of each file."),
+            Option("all_orphans", "flag", "Also delete the data files that no instant explains."),
+            _MAX_TIME,
+        ),
+        exclusive=("retain_commits", "retain", "retain_versions"),
+        trigger="opt_in",
+        schedule="cleaning",
+        resumes="clean",
+        prunes_ledger=True,
+    ),
+    ServiceEntry(
+        "archive",
+        "lakewright.services.archival:Archival",
+        "archival",
+        "Move old instants to the history timeline.",
+        (Option("keep_commits", "count", "How many stay. By default, the table's timeline_commits."), _MAX_TIME),
+    ),
+    ServiceEntry("savepoint", "lakewright.services.savepoints:CreateSavepoint", "savepoint", trigger="manual"),
+    ServiceEntry("release_savepoint", "lakewright.services.savepoints:ReleaseSavepoint", "release", trigger="manual"),
+    ServiceEntry("restore", "lakewright.services.restore:Restore", "restore", trigger="manual", changes_rows=True),
+]
+
+
+def automatic_services() -> list[ServiceEntry]:
+    """Return the services that can be due, in the order in which they run."""
+    return [entry for entry in SERVICES if entry.trigger != "manual"]
+
+
+def find_service(name: str, among: list[ServiceEntry] = SERVICES) -> ServiceEntry:
+    for entry in among:
+        if entry.name == name:
+            return entry
+    raise ConfigError(f"There is no service {name!r}. Choose from: {', '.join(entry.name for entry in among)}.")
+
+
+def service_that_settles(action: str) -> str:
+    """Name the service that deals with a pending instant whose process has died."""
+    return next((entry.name for entry in SERVICES if entry.resumes == action), "rollback")

@@ -1,0 +1,111 @@
+"""A window's side of stopping outside writers: it has a supervisor do it, and waits for the answers."""
+
+import json
+import pickle
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from multiprocessing.connection import wait
+
+from lakewright.errors import BusyError, HookError, RetryableError, StorageError
+from lakewright.project.windows.hooks.commands import Hooks
+from lakewright.project.windows.hooks.supervisor import Event, Request
+from lakewright.text import get_logger
+
+_COMMAND = (sys.executable, "-P", "-c", "from lakewright.project.windows.hooks.supervisor import main; main()")
+
+_log = get_logger(__name__)
+
+
+class _SupervisorProcess:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        # In a session of its own, so that what is sent to the window's processes spares it.
+        self._process = subprocess.Popen(
+            _COMMAND, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+        self.events: dict[Event, str | None] = {}
+        with suppress(BrokenPipeError):
+            self._requests.write(pickle.dumps(request))
+
+    @property
+    def is_restarting(self) -> bool:
+        return bool(wait([self._answers.fileno()], 0))
+
+    def read_event(self) -> bool:
+        """Wait for one event. Return False once the supervisor has ended."""
+        if line := self._answers.readline():
+            event, error = json.loads(line)
+            self.events[event] = error
+        return bool(line)
+
+    def finish(self) -> str | None:
+        """Have the writers restarted, and say why that failed, if it did."""
+        self._requests.close()
+        with self._process:
+            while self.read_event():
+                pass
+        if self.events.keys() & {"restarted", "busy", "refused"}:
+            return self.events.get("restarted") or self.events.get("refused")
+        if self._request.stop_until is None:
+            return "The process that runs the hooks has died."
+        return _SupervisorProcess(replace(self._request, stop_until=None)).finish()
+
+
+@contextmanager
+def stopped(hooks: Hooks, seconds: float, on_step: Callable[[str], None]) -> Iterator[Callable[[], None]]:
+    """Stop the outside writers for the block, at most for `seconds`. Yield a check that raises after that."""
+    table = hooks.table
+
+    def verify() -> None:
+        if supervisor.is_restarting:
+            raise RetryableError(
+                f"The outside writers of table {table!r} were restarted before the window's work on it was done. "
+                "No row is lost. Run the window again."
+            )
+
+    on_step("Stopping the outside writers")
+    supervisor = _SupervisorProcess(Request(hooks, uuid.uuid4().hex, time.time() + seconds))
+    try:
+        supervisor.read_event()
+        _require_stopped(table, supervisor.events)
+        yield verify
+    except BaseException:
+        # What went wrong first is what the caller must see. The alert tells of the restart.
+        if (failure := supervisor.finish()) and "refused" not in supervisor.events:
+            _log.warning("%s", _not_restarted(table, failure))
+        raise
+    if failure := supervisor.finish():
+        raise _not_restarted(table, failure)
+    on_step("Restarted the outside writers")
+
+
+def restart(hooks: Hooks) -> bool:
+    """Make the restart that is owed. Return False if none is, or if another process is at it."""
+    supervisor = _SupervisorProcess(Request(hooks, uuid.uuid4().hex, None))
+    if failure := supervisor.finish():
+        raise _not_restarted(hooks.table, failure)
+    return "restarted" in supervisor.events
+
+
+def _require_stopped(table: str, events: dict[Event, str | None]) -> None:
+    if "busy" in events:
+        raise BusyError(f"Another process is stopping or restarting the outside writers of table {table!r}.")
+    if "refused" in events:
+        raise StorageError(events["refused"])
+    if cause := events.get("stopped", "The window ended first, or the process that runs the hooks has died."):
+        raise HookError(f"The outside writers of table {table!r} were not stopped, so no service was run. {cause}")
+
+
+def _not_restarted(table: str, cause: str) -> HookError:
+    return HookError(
+        f"The outside writers of table {table!r} may still be stopped. {cause} "
+        f"Fix that, then run `lakewright resume {table}`."
+    )

@@ -1,0 +1,87 @@
+"""A table at one moment, as the services see it when they are asked whether they are due. No data file is opened."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from lakewright.config.table import TablePolicy
+from lakewright.execution.lazy import lazy
+from lakewright.format.instants import Instant, parse_time
+from lakewright.interop.writers import Outsiders
+from lakewright.services.listing import ListingScan
+from lakewright.services.retention import Retention, RetentionCutoff
+from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.snapshot import Snapshot
+
+BACKLOG_COMMITS, BACKLOG_FILES = 50, 50_000
+
+_Value = TypeVar("_Value")
+
+
+@dataclass
+class Reclaimable:
+    """What a cleaning would delete, when the oldest of it was superseded, and the slices that are current."""
+
+    files: int = 0
+    bytes: int = 0
+    since: str | None = None
+    current_slices: list[FileSlice] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class TableState:
+    snapshot: Snapshot
+    policy: TablePolicy
+    retention: Retention
+    now: datetime
+    _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, compute: Callable[["TableState"], _Value]) -> _Value:
+        """Call a function of this state only once, however many ask for its result."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        result: _Value = self._results[compute]
+        return result
+
+    def age(self, time: str) -> timedelta:
+        return max(self.now - parse_time(time, self.snapshot.properties.zone), timedelta(0))
+
+    def stuck_instants(self, after: timedelta) -> list[Instant]:
+        """Return the instants that were requested more than `after` ago, and have not completed."""
+        return [each for each in self.snapshot.timeline.pending() if self.age(each.requested) > after]
+
+    @lazy
+    def abandoned_instants(self) -> list[Instant]:
+        """These instants are pending, and no process works on them."""
+        timeline = self.snapshot.timeline
+        outsiders = Outsiders(timeline, take_turns=self.policy.outside_writers == "take_turns")
+        return list(filter(outsiders.is_abandoned, timeline.pending()))
+
+    @lazy
+    def reclaimable(self) -> Reclaimable:
+        return self.cleaning_backlog or self._count_reclaimable(self.snapshot.stored_groups())
+
+    @lazy
+    def cleaning_backlog(self) -> Reclaimable | None:
+        """A backlog is so many files to clean that what their commits say of them might not fit in memory."""
+        if count_undigested_commits(self.snapshot) < BACKLOG_COMMITS:
+            return None
+        reclaimable = self._count_reclaimable(ListingScan(self.snapshot.timeline))
+        return reclaimable if reclaimable.files >= BACKLOG_FILES else None
+
+    def _count_reclaimable(self, groups: Iterable[tuple[list[FileSlice], str | None]]) -> Reclaimable:
+        cutoff, total = RetentionCutoff(self.snapshot, self.retention, self.now), Reclaimable()
+        for slices, replaced_at in groups:
+            total.current_slices += [] if replaced_at else slices[-1:]
+            for file_slice, superseded_at in cutoff.obsolete_slices(slices, replaced_at):
+                total.files += len(file_slice.files)
+                total.bytes += file_slice.size
+                total.since = min(total.since or superseded_at, superseded_at)
+        return total
+
+
+def count_undigested_commits(snapshot: Snapshot) -> int:
+    """Count the commits that a new handle must read, because no digest covers them."""
+    digest = snapshot.timeline.digest
+    return sum(not (digest and digest.covers(commit)) for commit in snapshot.timeline.commits.values())
