@@ -11,7 +11,7 @@ from lakewright.commit.extensions import CommitListener, OtherEngines
 from lakewright.context import TableContext
 from lakewright.errors import BusyError
 from lakewright.format.instants import Instant
-from lakewright.snapshot.snapshot import Snapshot, load_properties
+from lakewright.snapshot.snapshot import Snapshot, load_any_properties
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
 from lakewright.text import get_logger
@@ -75,7 +75,7 @@ class Committer:
 
     def snapshot(self) -> Snapshot:
         """The table as it is now, if we may change it. Unless the lock is held, it may lack a commit under way."""
-        properties = load_properties(self.storage)
+        properties = load_any_properties(self.storage)
         properties.require_writable()
         self._zone = properties.zone
         return Snapshot(properties, Moment(Timeline.load(self.storage, properties.version, at_rest=True)))

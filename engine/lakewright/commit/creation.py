@@ -1,5 +1,7 @@
 """Makes an empty table. Its properties file appears whole, and only one creator's does."""
 
+from collections.abc import Iterator
+
 import pyarrow as pa
 
 from lakewright.commit.committer import Committer
@@ -8,16 +10,17 @@ from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import TableExistsError
 from lakewright.format import layout
 from lakewright.format.dialects import DIALECTS
-from lakewright.format.properties import TableProperties
+from lakewright.format.properties import TableProperties, partition_metadata
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.snapshot.timeline import Timeline
-from lakewright.storage import Storage
+from lakewright.storage import Entry, Storage
 
 
-def create_table(storage: Storage, schema: pa.Schema, contract: TableContract, policy: TablePolicy) -> None:
-    in_use = any(not entry.name.startswith(".") for entry in storage.list("")) or any(
-        Timeline.load(storage, version).instants for version in DIALECTS
-    )
+def create_table(
+    storage: Storage, schema: pa.Schema, contract: TableContract, policy: TablePolicy, *, unfinished: bool = False
+) -> None:
+    """Create a table in a folder that is new or empty. An `unfinished` one cannot be opened until it is finished."""
+    in_use = _holds_files(storage)
     if not any(layout.join(layout.META, entry.name) == layout.PROPERTIES for entry in storage.list(layout.META)):
         if in_use:
             raise TableExistsError(
@@ -25,7 +28,7 @@ def create_table(storage: Storage, schema: pa.Schema, contract: TableContract, p
             )
         storage.make_folder(DIALECTS[contract.version].timeline_folder)
         properties = TableProperties.new(storage.location, schema, contract, policy)
-        if storage.put_if_absent(layout.PROPERTIES, properties.encode()):
+        if storage.put_if_absent(layout.PROPERTIES, (properties.unfinished() if unfinished else properties).encode()):
             keep_spare(storage, properties)
             return
     differences = "; ".join(load_properties(storage).contract.differences(contract))
@@ -36,14 +39,43 @@ def create_table(storage: Storage, schema: pa.Schema, contract: TableContract, p
     )
 
 
+def _holds_files(storage: Storage) -> bool:
+    """Whether a folder has anything in it that a new table would be mixed up with."""
+    has_visible_files = any(not entry.name.startswith(".") for entry in storage.list(""))
+    return has_visible_files or any(Timeline.load(storage, version).instants for version in DIALECTS)
+
+
 def discard_if_unwritten(committer: Committer) -> None:
+    """Undo `create_table` after a first write that failed. The result is always an empty folder or a table."""
     storage = committer.storage
     with committer.locked():
         snapshot = committer.snapshot()
-        if not snapshot.timeline.instants:
-            storage.delete(layout.PROPERTIES)
-            # No lock fences a delete: a write may have begun while this process stood still.
-            if Timeline.load(storage, snapshot.timeline.version).instants:
-                storage.put_if_absent(layout.PROPERTIES, snapshot.properties.encode())
-            else:
-                storage.delete(layout.SPARE_PROPERTIES)
+        # A marker that remains stands for an upload that may yet land.
+        if snapshot.timeline.instants or storage.list(layout.MARKERS):
+            return
+        paths = list(_visible_paths(storage))
+        partitions = [folder for folder, entry in paths if entry.name == layout.PARTITION_METADATA]
+        folders = [layout.join(folder, entry.name) for folder, entry in paths if entry.is_folder]
+        if len(partitions) + len(folders) < len(paths):
+            return
+        storage.delete_all(layout.join(partition, layout.PARTITION_METADATA) for partition in partitions)
+        for folder in folders:
+            storage.remove_folder(folder)
+        storage.delete(layout.PROPERTIES)
+        # No lock fences a delete: a write may have begun while this process stood still.
+        if latest := Timeline.load(storage, snapshot.timeline.version).latest:
+            storage.put_if_absent(layout.PROPERTIES, snapshot.properties.encode())
+            for partition in partitions:
+                path = layout.join(partition, layout.PARTITION_METADATA)
+                storage.put_if_absent(path, partition_metadata(partition, latest))
+        else:
+            storage.delete(layout.SPARE_PROPERTIES)
+
+
+def _visible_paths(storage: Storage, folder: str = "") -> Iterator[tuple[str, Entry]]:
+    """Yield each entry with its folder, children first. Of the root's hidden entries, only Hudi's marker counts."""
+    for entry in storage.list(folder):
+        if folder or not entry.name.startswith(".") or entry.name == layout.PARTITION_METADATA:
+            if entry.is_folder:
+                yield from _visible_paths(storage, layout.join(folder, entry.name))
+            yield folder, entry

@@ -107,6 +107,13 @@ def await_verdict(storage: Storage, clock: Clock, instant: Instant) -> None:
         last = latest if latest == last else None
 
 
+def claim_if_abandoned(storage: Storage, clock: Clock, name: str, expiry: timedelta) -> Claim | None:
+    """Claim work that has a name instead of an instant. Return None if a live process has it."""
+    await_verdict(storage, clock, Instant(name, "commit"))
+    heartbeat = None if storage.process_lock(_lock_path(name)) else _Heartbeat.of(storage, name)
+    return None if heartbeat and not heartbeat.has_stopped else Claim.take(storage, clock, name, expiry)
+
+
 def last_attempt(storage: Storage, requested: str) -> int:
     """A service's plan is run first as attempt 0. Each process that takes it over publishes one more file."""
     return sum(entry.name.isdigit() for entry in storage.list(layout.attempts(requested)))

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from lakewright.errors import WriteConflictError
 from lakewright.format import layout
 from lakewright.format.properties import TableProperties
-from lakewright.snapshot.snapshot import load_properties
+from lakewright.snapshot.snapshot import load_any_properties
 from lakewright.storage import Storage
 
 
 def update_properties(storage: Storage, changes: Mapping[str, str | None]) -> TableProperties:
     """Call it under the table's lock. None removes a key. Hudi's checksum covers only the table's name, so it stays."""
     found = storage.get_versioned(layout.PROPERTIES)
-    old = load_properties(storage)
+    old = load_any_properties(storage)
     values = {key: value for key, value in {**old.values, **changes}.items() if value is not None}
     new = TableProperties(old.location, values)
     if values != old.values or old.is_mended or not found:

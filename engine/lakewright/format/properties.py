@@ -12,7 +12,7 @@ import javaproperties
 import pyarrow as pa
 
 from lakewright.config.table import PolicyOptions, ServicePolicy, TableContract, TablePolicy
-from lakewright.errors import CorruptTableError, UnsupportedTableError
+from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
 from lakewright.format.adopted import ADOPTED, Adopted
 from lakewright.format.dialects import DIALECTS, Dialect
 from lakewright.format.merge_settings import UNCOMPARED_ORDERING, MergeSettings, names_in
@@ -29,6 +29,7 @@ _KEEP_LATE_UPDATES = "lakewright.keep.late.updates"
 _TTL = "lakewright.{}.ttl.seconds"
 _LOCK_EXPIRY = "lakewright.lock.expiry.seconds"
 _SERVICES = "lakewright.services"
+UNFINISHED = "lakewright.unfinished.migration"
 _INDEX = "hoodie.index.type"
 _BUCKETS = "hoodie.bucket.index.num.buckets"
 _MAX_FILE_SIZE = "hoodie.parquet.max.file.size"
@@ -286,6 +287,17 @@ class TableProperties:
             "first_wins_ttl": span(_TTL.format("first.wins")),
             "lock_expiry": span(_LOCK_EXPIRY),
         }
+
+    def unfinished(self) -> "TableProperties":
+        """Mark the table as a copy that a migration is still filling."""
+        return TableProperties(self.location, {**self.values, UNFINISHED: "true"})
+
+    def require_finished(self) -> None:
+        if UNFINISHED in self.values:
+            raise ConfigError(
+                f"{self.location} is the copy of a migration that has not finished, so it may lack rows. "
+                "Go on using the old table. If the migration has stopped, run it again: it starts this copy afresh."
+            )
 
     def require_writable(self) -> None:
         """Refuse a table in which our commit would leave something stale or misplaced."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lakewright import MigrationReport
+from lakewright.commit.unfinished_copy import is_unfinished_copy
 from lakewright.config.column_types import type_name
 from lakewright.config.location import absolute, checked_location, enclosing, identity, options_for
 from lakewright.config.project import ProjectConfig, TableConfig
@@ -29,7 +30,7 @@ def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLi
         if identity(table.location) in around:
             raise ConfigError(f"{folder} is, or is inside, the folder of table {table.name!r}. Name another with --to.")
     storage = open_storage(folder, options_for(folder, config.storage_options))
-    if any(layout.join(layout.META, entry.name) == layout.PROPERTIES for entry in storage.list(layout.META)):
+    if storage.get_versioned(layout.PROPERTIES) and not is_unfinished_copy(storage):
         raise TableExistsError(
             f"{folder} already holds a table. If an earlier migration made it, set the table's `path` to it or "
             "remove it. Otherwise name another folder with --to."

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
-from lakewright.commit.creation import create_table, discard_if_unwritten
+from lakewright.commit.unfinished_copy import unfinished_copy
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.batches import flat, replacing
@@ -117,14 +117,10 @@ class Migration:
         )
         if dry_run:
             return report
-        create_table(committer.storage, self.schema, self.new, validated(TablePolicy, **old.properties.policy))
-        try:
+        with unfinished_copy(committer, self.schema, self.new, validated(TablePolicy, **old.properties.policy)):
             inherited = self._highest_tombstones(tombstones) if carries else ()
             self.writer.write("bulk_insert", self._rows(old), moves, inherited)
-        except BaseException:
-            discard_if_unwritten(committer)
-            raise
-        after = _fingerprint(self._rows(committer.snapshot()))
+            after = _fingerprint(self._rows(committer.snapshot()))
         return replace(report, rows_after=after[0], identical=after == before)
 
     def _carries_tombstones(self, forget_deletes: bool) -> bool:

@@ -29,9 +29,16 @@ from lakewright.storage import Storage
 from lakewright.storage.committed import error_context, gone, open_range
 
 
+def load_properties(storage: Storage) -> TableProperties:
+    """Read the properties of a table that may be used, which the unfinished copy of a migration may not."""
+    properties = load_any_properties(storage)
+    properties.require_finished()
+    return properties
+
+
 # It may go, or be half written, just after it was listed.
 @retry(retry=retry_if_exception_type(CorruptTableError), stop=stop_after_attempt(3), reraise=True)
-def load_properties(storage: Storage) -> TableProperties:
+def load_any_properties(storage: Storage) -> TableProperties:
     if storage.has_round_trips:  # a listing would be one more, and is seldom needed
         with error_context(storage, layout.PROPERTIES), suppress(FileNotFoundError):
             properties = TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))

@@ -197,6 +197,3 @@ class Storage(ABC):
     def last_locked_by_outsider(self) -> float:
         """Return when another engine last held the table's lock, by the storage's clock, or zero if none did."""
         return 0
-
-
-ObjectStore = Storage
