@@ -237,6 +237,8 @@ def _define_table(catalog: Catalog, stored: Entry | None, wanted: Entry) -> tupl
                 catalog.update_table(entry)
             break
         except TypesRefusedError as error:
+            if columns == stored.columns:  # so the types were not the cause
+                raise
             refusal = str(error)
     return entry, refusal
 
