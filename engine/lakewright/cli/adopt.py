@@ -1,4 +1,4 @@
-"""`adopt` and `import-options`: move a table, or a job's options, to us. Both print a project file."""
+"""`adopt` and `import-options` move a table, or a job's options, to us. Both print a project file."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -50,21 +50,21 @@ def adopt(
     options |= by_present_name(dict(each.partition("=")[::2] for each in option or ()))
     location, storage_options = locate(table, project_file)
     with progress(f"Inspecting {table}"):
-        done = lakewright.adopt(
+        adoption = lakewright.adopt(
             location, dry_run=dry_run, options=options, services_only=services_only, storage_options=storage_options
         )
     if "/" not in table and not Path(table).is_dir():  # the project's name for it
-        done = replace(done, entry=replace(done.entry, name=table))
+        adoption = replace(adoption, entry=replace(adoption.entry, name=table))
     if as_json:
-        print_json({"dry_run": dry_run, **asdict(done), "contract": done.contract.model_dump(mode="json")})
+        print_json({"dry_run": dry_run, **asdict(adoption), "contract": adoption.contract.model_dump(mode="json")})
     else:
-        verdict = "Nothing to change in" if not done.properties else "Would adopt" if dry_run else "Adopted"
-        say(f"# {verdict} {done.location}.")
-        _comment("We write no rows", [f"{done.write_refusal}."] if done.write_refusal else [])
-        _comment("What changes", done.changes)
-        _print([done.entry], done.notes)
+        heading = "Nothing to change in" if not adoption.properties else "Would adopt" if dry_run else "Adopted"
+        say(f"# {heading} {adoption.location}.")
+        _print_comment("We write no rows", [f"{adoption.write_refusal}."] if adoption.write_refusal else [])
+        _print_comment("What changes", adoption.changes)
+        _print_entries([adoption.entry], adoption.notes)
     if save and not dry_run:
-        _save([done.entry], project_file)
+        _save([adoption.entry], project_file)
 
 
 def import_options(
@@ -86,27 +86,27 @@ def import_options(
     if as_json:
         print_json(list(map(asdict, entries)))
     else:
-        _print(entries)
+        _print_entries(entries)
     if save:
         _save(entries, project_file)
 
 
-def _comment(title: str, lines: Iterable[str]) -> None:
-    """As YAML comments, so that all of the output can be saved as a project file."""
+def _print_comment(title: str, lines: Iterable[str]) -> None:
+    """Print a list as YAML comments, so that all of the output can be saved as a project file."""
     wrapper = textwrap.TextWrapper(120, initial_indent="#   - ", subsequent_indent="#     ", break_long_words=False)
     wrapped = [part for line in dict.fromkeys(lines) for part in wrapper.wrap(printable(line))]
     if wrapped:
         say("#", f"# {title}:", *wrapped)
 
 
-def _print(entries: Sequence["Entry"], notes: Sequence[str] = ()) -> None:
+def _print_entries(entries: Sequence["Entry"], notes: Sequence[str] = ()) -> None:
     from lakewright.project.entries import as_yaml
 
     cleaning = entries[0].cleaning
     if any(entry.cleaning != cleaning for entry in entries):
         notes = [*notes, "A project has one `cleaning`, and these jobs differ in theirs. This is the first's."]
-    _comment("To check", [*notes, *(line for entry in entries for line in entry.notes)])
-    _comment("No effect here", (f"{name}: {why}" for entry in entries for name, why in entry.no_effect.items()))
+    _print_comment("To check", [*notes, *(line for entry in entries for line in entry.notes)])
+    _print_comment("No effect here", (f"{name}: {why}" for entry in entries for name, why in entry.no_effect.items()))
     tables = {entry.name: entry.settings for entry in entries}
     say(*as_yaml({**({"cleaning": cleaning} if cleaning else {}), "tables": tables}).rstrip("\n").split("\n"))
 
@@ -117,6 +117,5 @@ def _save(entries: Sequence["Entry"], project_file: Path | None) -> None:
     file = project_file or DEFAULT_PROJECT_FILE
     file = file / DEFAULT_PROJECT_FILE if file.is_dir() else file
     has_cleaning = add_tables(file, {entry.name: entry.settings for entry in entries}, entries[0].cleaning)
-    note(
-        f"Saved to {file}." + " Its `cleaning` holds for all its tables, so we left it as it was." * (not has_cleaning)
-    )
+    caveat = "" if has_cleaning else " Its `cleaning` holds for all its tables, so we left it as it was."
+    note(f"Saved to {file}.{caveat}")

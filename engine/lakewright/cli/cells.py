@@ -1,4 +1,4 @@
-"""Arrow columns as exact text, for CSV, JSON lines and the terminal. Each step works on a whole column.
+"""Arrow columns are turned into exact text for CSV, JSON lines and the terminal, a whole column at a time.
 
 Arrow's CSV writer refuses nested and binary values, and it has no JSON writer. Here decimals keep every digit, times
 are ISO 8601, bytes are hexadecimal, and nested values are JSON.
@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# 64-bit offsets, since a batch's text can be several times the size of the batch.
+# Offsets have 64 bits, since a batch's text can be several times the size of the batch.
 _TEXT = pa.large_string()
 _CONTROL_CHARACTERS = [chr(code) for code in (*range(0x20), *range(0x7F, 0xA0))]
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Nulls stay null."""
+    """Write each value as text, and leave nulls null."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return as_text(column.dictionary_decode())
@@ -27,7 +27,7 @@ def as_text(column: pa.Array) -> pa.Array:
         return _decimals(column)
     if pa.types.is_timestamp(kind):
         in_utc = column.cast(pa.timestamp(kind.unit)).cast(_TEXT)
-        return _joined(pc.replace_substring(in_utc, " ", "T", max_replacements=1), "Z" if kind.tz else "")
+        return _concat(pc.replace_substring(in_utc, " ", "T", max_replacements=1), "Z" if kind.tz else "")
     if pa.types.is_floating(kind):
         # A point keeps a whole number a float, and minus zero negative, for whoever parses it.
         text = pc.replace_substring_regex(column.cast(_TEXT), r"^(-?\d+)$", r"\1.0")
@@ -38,66 +38,67 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_json(column: pa.Array) -> pa.Array:
-    """A JSON value for each row."""
+    """Write each value as JSON, a null too."""
     kind = column.type
     if pa.types.is_struct(kind):
-        values = _objects([field.name for field in kind], column.flatten())
+        values = _json_objects([field.name for field in kind], column.flatten())
     elif pa.types.is_map(kind):
         keys, items = _elements(column).flatten()
-        values = _joined("{", _by_row(_joined(_quoted(as_text(keys)), ":", as_json(items)), column), "}")
+        values = _concat("{", _join_by_row(_concat(_json_strings(as_text(keys)), ":", as_json(items)), column), "}")
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        values = _joined("[", _by_row(as_json(_elements(column)), column), "]")
+        values = _concat("[", _join_by_row(as_json(_elements(column)), column), "]")
     elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         values = as_text(column)
     elif pa.types.is_floating(kind):
         # JSON has no number for NaN or infinity.
         text = as_text(column)
-        values = pc.if_else(pc.is_finite(column), text, _joined('"', text, '"'))
+        values = pc.if_else(pc.is_finite(column), text, _concat('"', text, '"'))
     else:
-        values = _quoted(as_text(column))
+        values = _json_strings(as_text(column))
     return pc.if_else(column.is_valid(), values, pa.scalar("null", _TEXT))
 
 
 def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
-    lines = _joined(_objects(batch.schema.names, batch.columns), "\n")
+    lines = _concat(_json_objects(batch.schema.names, batch.columns), "\n")
     return pc.binary_join(pa.LargeListArray.from_arrays([0, len(lines)], lines), pa.scalar("", _TEXT))[0].as_buffer()
 
 
-def _objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
+def _json_objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
     parts: list[object] = []
     for name, column in zip(names, columns, strict=True):
         parts += [f"{',' if parts else ''}{json.dumps(name)}:", as_json(column)]
-    return _joined("{", *parts, "}")
+    return _concat("{", *parts, "}")
 
 
 def _elements(lists: pa.Array) -> pa.Array:
-    """Only those of these rows: `values` holds the elements of the whole array that `lists` was sliced from."""
+    """Return the elements of these rows alone. `values` holds those of the whole array that was sliced."""
     return lists.values[lists.offsets[0].as_py() : lists.offsets[-1].as_py()]
 
 
-def _by_row(elements: pa.Array, lists: pa.Array) -> pa.Array:
+def _join_by_row(elements: pa.Array, lists: pa.Array) -> pa.Array:
+    """Join the elements of each row with commas."""
     offsets = pc.subtract(lists.offsets, lists.offsets[0])
     return pc.binary_join(pa.LargeListArray.from_arrays(offsets, elements), pa.scalar(",", _TEXT))
 
 
-def _quoted(text: pa.Array) -> pa.Array:
+def _json_strings(text: pa.Array) -> pa.Array:
     for special in ("\\", '"'):
         text = pc.replace_substring(text, special, "\\" + special)
     if pc.any(pc.match_substring_regex(text, r"[\x00-\x1f\x7f-\x9f]")).as_py():
         for control in _CONTROL_CHARACTERS:
             text = pc.replace_substring(text, control, json.dumps(control)[1:-1])
-    return _joined('"', text, '"')
+    return _concat('"', text, '"')
 
 
 def _decimals(column: pa.Array) -> pa.Array:
-    """Arrow's own cast would write a small value or a zero with an exponent: 0E-8."""
+    """Write decimals in full. Arrow's own cast would give a small value or a zero an exponent: 0E-8."""
     precision, scale = column.type.precision, column.type.scale
     unscaled = column.cast(pa.decimal256(precision, scale)).view(pa.decimal256(precision, 0)).cast(_TEXT)
     if scale == 0:
         return unscaled
     digits = pc.ascii_lpad(pc.ascii_ltrim(unscaled, "-"), scale + 1, "0")
     unsigned = pc.binary_replace_slice(digits, -scale, -scale, ".")
-    return pc.if_else(pc.starts_with(unscaled, "-"), _joined("-", unsigned), unsigned)
+    return pc.if_else(pc.starts_with(unscaled, "-"), _concat("-", unsigned), unsigned)
 
 
 def _hexadecimal(column: pa.Array) -> pa.Array:
@@ -110,6 +111,6 @@ def _hexadecimal(column: pa.Array) -> pa.Array:
     return pc.if_else(column.is_valid(), text, None)
 
 
-def _joined(*parts: object) -> pa.Array:
+def _concat(*parts: object) -> pa.Array:
     """Concatenate columns and constants, row by row."""
     return pc.binary_join_element_wise(*(pa.scalar(p, _TEXT) if isinstance(p, str) else p for p in (*parts, "")))

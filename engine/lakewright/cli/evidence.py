@@ -1,4 +1,4 @@
-"""`timeline`, `files` and `explain`: what happened to a table, what it is made of, and why a key reads so."""
+"""`timeline`, `files` and `explain` show what happened to a table, what it is made of, and why a key reads so."""
 
 from dataclasses import asdict
 from datetime import date, time
@@ -82,18 +82,18 @@ def explain(
     with open_target(table, project_file) as target:
         explanation = target.table.explain(key)
     if as_json:
-        print_json(_plain({**asdict(explanation), "winner": explanation.winner and asdict(explanation.winner)}))
+        print_json(_json_value({**asdict(explanation), "winner": explanation.winner and asdict(explanation.winner)}))
     else:
         say(*str(explanation).splitlines())
 
 
-def _plain(value: object) -> object:
-    """A row's values as JSON can hold them."""
+def _json_value(value: object) -> object:
+    """Convert a row's values to what JSON can hold."""
     match value:
         case dict():
-            return {name: _plain(item) for name, item in value.items()}
+            return {name: _json_value(item) for name, item in value.items()}
         case list() | tuple():
-            return list(map(_plain, value))
+            return list(map(_json_value, value))
         case bytes():
             return value.hex()
         case date() | time():

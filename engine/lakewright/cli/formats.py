@@ -1,4 +1,4 @@
-"""The formats of `read`. Each writes a stream of batches as it comes, so memory does not follow the table."""
+"""`read` writes these formats. Each takes batches as they come, so memory does not follow the table."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO

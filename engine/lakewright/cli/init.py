@@ -1,4 +1,4 @@
-"""`init` and `schema`: start a project, and tell editors what its file may hold."""
+"""`init` starts a project, and `schema` tells editors what its file may hold."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`ui` and `demo`. The engine never imports Dagster, so each becomes a process of the package that does."""
+"""`ui` and `demo` each become a process of the Dagster package, since the engine never imports Dagster."""
 
 import os
 import sys
@@ -23,7 +23,7 @@ def demo(
 
     project_file = write_sample_project(folder)
     say(f"The sample project is {project_file}")
-    _become_dagster("demo", project_file, port, *(["--no-ui"] if no_ui else []))
+    _exec_dagster("demo", project_file, port, *(["--no-ui"] if no_ui else []))
 
 
 def ui(
@@ -37,10 +37,10 @@ def ui(
     from lakewright.config.project import load_project
 
     options = ["--metrics-port", str(metrics_port)] if metrics_port else []
-    _become_dagster("ui", load_project(project_file or DEFAULT_PROJECT_FILE).file, port, *options)
+    _exec_dagster("ui", load_project(project_file or DEFAULT_PROJECT_FILE).file, port, *options)
 
 
-def _become_dagster(command: str, project_file: Path, port: int, *options: str) -> NoReturn:
+def _exec_dagster(command: str, project_file: Path, port: int, *options: str) -> NoReturn:
     # With -P, a file of the user's in the current folder cannot shadow a module.
     python = [sys.executable, "-P", "-m", "dagster_lakewright"]
     os.execv(sys.executable, [*python, command, "--project", str(project_file), "--port", str(port), *options])

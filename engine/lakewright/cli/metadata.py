@@ -1,4 +1,4 @@
-"""`metadata`: build a table's metadata table anew, or drop it."""
+"""`metadata` builds a table's metadata table anew, or drops it."""
 
 from typing import Annotated
 

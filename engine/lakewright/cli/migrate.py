@@ -1,4 +1,4 @@
-"""`migrate`: rebuild a table under the contract that the project file now gives it."""
+"""`migrate` rebuilds a table under the contract that the project file now gives it."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakewright.cli.options import AsJson, DryRun, ProjectFile
+from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable
 from lakewright.cli.targets import name_in_project, open_project
 from lakewright.cli.terminal import note, print_json, progress, say
 from lakewright.text import counted
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def migrate(
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")],
+    table: ProjectTable,
     to: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="The new table's folder or URL.  [default: the old one's + -migrated]"),
@@ -43,7 +43,7 @@ def migrate(
     if as_json:
         print_json({"table": table, "dry_run": dry_run, **asdict(report), "path_line": line})
     else:
-        say(*_as_text(table, report, dry_run))
+        say(*_report_lines(table, report, dry_run))
         lead = "Afterwards, to use it," if dry_run else "To use it," if report.identical else "To use it all the same,"
         say(f"{lead} give table {table!r} this line in {file}:", f"    {line}")
     if report.identical is False:
@@ -54,7 +54,7 @@ def migrate(
         raise typer.Exit(1)
 
 
-def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> list[str]:
+def _report_lines(table: str, report: "MigrationReport", dry_run: bool) -> list[str]:
     built, carried, forgot = (
         ("would build", "would carry", "would forget") if dry_run else ("built", "carried", "forgot")
     )
@@ -67,8 +67,8 @@ def _as_text(table: str, report: "MigrationReport", dry_run: bool) -> list[str]:
     if report.tombstones_dropped:
         lines.append(f"{forgot} {counted(report.tombstones_dropped, 'tombstone')}: a late row can revive such a key")
     if report.rows_after is not None:
-        verdict = "identical" if report.identical else "they differ"
-        lines.append(f"compared {counted(report.rows_before, 'old row')} with {report.rows_after:,} new: {verdict}")
+        comparison = "identical" if report.identical else "they differ"
+        lines.append(f"compared {counted(report.rows_before, 'old row')} with {report.rows_after:,} new: {comparison}")
     return [f"{table}: {built} {report.destination} from {report.source}", *(f"  {line}" for line in lines)]
 
 

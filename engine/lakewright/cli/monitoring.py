@@ -1,4 +1,4 @@
-"""`check`, `alerts`, `metrics` and `report`: watching a fleet, with or without Dagster."""
+"""`check`, `alerts`, `metrics` and `report` watch a fleet, with or without Dagster."""
 
 import threading
 from contextlib import suppress
@@ -8,22 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakewright.cli import failures
-from lakewright.cli.options import AsJson, ProjectFile
-from lakewright.cli.targets import name_in, open_project
+from lakewright.cli.options import AsJson, ProjectFile, ProjectTables
+from lakewright.cli.targets import open_project, selected_tables
 from lakewright.cli.terminal import note, print_json, progress, say
 from lakewright.errors import ConfigError, LakewrightError
 from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.monitoring.monitor import Monitor
-    from lakewright.project import Project
-
-Tables = Annotated[
-    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Tables of the project file.  [default: all]")
-]
 
 
-def check(tables: Tables = None, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
+def check(tables: ProjectTables = None, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
     """Check the tables and windows once, and send the alerts.
 
     Dagster's sensors do the same all the time. It fails if a check does, or if an alert cannot be delivered.
@@ -32,22 +27,22 @@ def check(tables: Tables = None, as_json: AsJson = False, project_file: ProjectF
 
     with open_project(project_file) as project, progress("Checking the tables"):
         monitor = project.monitor
-        found = sorted(monitor.sweep(tables=_names(project, tables)), key=lambda status: status.table)
+        statuses = sorted(monitor.sweep(tables=selected_tables(project, tables)), key=lambda status: status.table)
         monitor.check_windows()
         monitor.deliver()
         windows = [] if tables else [alert for alert in monitor.alerts() if alert.subject.startswith("window ")]
         errors = [backlog.error for backlog in monitor.backlogs() if backlog.error]
-    failing = [status for status in found if not status.passed]
+    failing = [status for status in statuses if not status.passed]
     if as_json:
-        entries = [STATUS.dump_python(status, mode="json", exclude={"memory"}) for status in found]
+        entries = [STATUS.dump_python(status, mode="json", exclude={"memory"}) for status in statuses]
         print_json({"tables": entries, "windows": [ALERT.dump_python(alert, mode="json") for alert in windows]})
     else:
         for status in failing:
-            for name, verdict in status.failing.items():
-                say(f"{status.table}: {name}", f"  {verdict.cause}", f"  Remedy: {verdict.remedy}")
+            for name, result in status.failing.items():
+                say(f"{status.table}: {name}", f"  {result.cause}", f"  Remedy: {result.remedy}")
         for alert in windows:
             say(f"{alert.subject}: {alert.kind}", f"  {alert.cause}", f"  Remedy: {alert.remedy}")
-        say(f"{counted(len(found), 'table')} checked, {len(failing):,} failing.")
+        say(f"{counted(len(statuses), 'table')} checked, {len(failing):,} failing.")
     for error in errors:
         note(f"Error: {error} Its alerts stay queued.")
     if failing or windows or errors:
@@ -77,18 +72,18 @@ def alerts(
             if not any(alert.subject == f"job {dismiss}" for alert in monitor.alerts()):
                 raise ConfigError(f"No job {dismiss!r} has an open alert. `lakewright alerts` lists them.")
             monitor.run_succeeded(dismiss)
-        found, backlogs = monitor.alerts(), monitor.backlogs()
+        open_alerts, backlogs = monitor.alerts(), monitor.backlogs()
     if as_json:
-        entries = [ALERT.dump_python(alert, mode="json") for alert in found]
+        entries = [ALERT.dump_python(alert, mode="json") for alert in open_alerts]
         print_json({"alerts": entries, "destinations": list(map(asdict, backlogs))})
         return
-    for alert in found:
+    for alert in open_alerts:
         about = alert.subject + (f", table {alert.table}" if alert.table and alert.kind == "run_failed" else "")
         say(f"{about}: {alert.kind}, since {alert.started_at:%Y-%m-%d %H:%M} UTC")
         say(f"  {alert.cause}", f"  Remedy: {alert.remedy}")
         if alert.run_id:
             say(f"  Run: {run_link(monitor.config.alerts, alert.run_id)}")
-    say(f"{counted(len(found), 'open alert')}.")
+    say(f"{counted(len(open_alerts), 'open alert')}.")
     for each in backlogs:
         if each.queued:
             say(f"{each.queued:,} queued for entry {each.number} of `alerts.notify`. {each.error or ''}".rstrip())
@@ -108,7 +103,7 @@ def metrics(
 
 
 def report(
-    tables: Tables = None,
+    tables: ProjectTables = None,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page.")] = Path("report.html"),
     project_file: ProjectFile = None,
 ) -> None:
@@ -120,13 +115,9 @@ def report(
     from lakewright.project.atomic import atomic_write
 
     with open_project(project_file) as project, progress("Looking at the tables"), atomic_write(output) as file:
-        for text in render(project.monitor, _names(project, tables)):
+        for text in render(project.monitor, selected_tables(project, tables)):
             file.write(text.encode(errors="backslashreplace"))
     say(f"Wrote {output}.")
-
-
-def _names(project: "Project", tables: list[str] | None) -> list[str]:
-    return [project.table_config(name_in(project.config, name)).name for name in tables or project.config.tables]
 
 
 def _send_tests(context: typer.Context, monitor: "Monitor") -> None:

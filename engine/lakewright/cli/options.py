@@ -1,4 +1,4 @@
-"""Arguments and options that several commands take."""
+"""Several commands share these arguments and options."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -9,7 +9,7 @@ import typer
 DEFAULT_PROJECT_FILE = Path("lakewright.yaml")
 
 
-def _or_as_given_before_the_command(context: typer.Context, file: Path | None) -> Path | None:
+def _default_to_global_option(context: typer.Context, file: Path | None) -> Path | None:
     return file or context.find_root().params.get("project_file")
 
 
@@ -18,11 +18,15 @@ ProjectFile = Annotated[
     typer.Option(
         "--project",
         metavar="FILE",
-        callback=_or_as_given_before_the_command,
+        callback=_default_to_global_option,
         help=f"The project file.  [default: {DEFAULT_PROJECT_FILE}]",
     ),
 ]
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="A name from the project file, a path or a URL.")]
+ProjectTable = Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")]
+ProjectTables = Annotated[
+    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Tables of the project file.  [default: all]")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The UI's port on 127.0.0.1.")]

@@ -1,4 +1,4 @@
-"""`read` and `changes`: a table's rows, to the terminal, a pipe or a file."""
+"""`read` and `changes` send a table's rows to the terminal, a pipe or a file."""
 
 import re
 import sys
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _Format = Literal["table", "csv", "jsonl", "parquet"]
 
-_ROWS_IN_A_TABLE = 50
+_TABLE_ROW_LIMIT = 50
 _FORMAT_OF_SUFFIX: dict[str, _Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 # A partition's value may hold a comma, but never a bare "=", which Hudi escapes.
 _BETWEEN_PARTITIONS = re.compile(r",\s*(?=[^,/=]+=)")
@@ -39,7 +39,7 @@ _Exact = Annotated[
     bool, typer.Option("--exact", help="In CSV, put no apostrophe before text that a spreadsheet would run, like =1+1.")
 ]
 _Limit = Annotated[
-    int | None, typer.Option(min=0, metavar="N", help=f"At most N rows.  [default: all; {_ROWS_IN_A_TABLE} as a table]")
+    int | None, typer.Option(min=0, metavar="N", help=f"At most N rows.  [default: all; {_TABLE_ROW_LIMIT} as a table]")
 ]
 
 
@@ -63,7 +63,9 @@ def read(
 ) -> None:
     """Print or export a table's rows."""
     with open_target(table, project_file) as target:
-        scan = target.table.scan(view, as_of=as_of, columns=_names(columns), partitions=_paths(partitions), where=where)
+        scan = target.table.scan(
+            view, as_of=as_of, columns=_split_columns(columns), partitions=_split_partitions(partitions), where=where
+        )
         _export(scan, table, output_format, output, limit, exact)
 
 
@@ -85,17 +87,22 @@ def changes(
     """Print or export the rows that changed."""
     with open_target(table, project_file) as target:
         scan = target.table.changes(
-            since, until, cdc=cdc, columns=_names(columns), partitions=_paths(partitions), where=where
+            since,
+            until,
+            cdc=cdc,
+            columns=_split_columns(columns),
+            partitions=_split_partitions(partitions),
+            where=where,
         )
         if _export(scan, table, "jsonl" if as_json else output_format, output, limit, exact):
             note(f"For the next changes, give --since {scan.until}")
 
 
-def _names(options: list[str] | None) -> list[str] | None:
+def _split_columns(options: list[str] | None) -> list[str] | None:
     return options and [name.strip() for names in options for name in names.split(",")]
 
 
-def _paths(options: list[str] | None) -> list[str] | None:
+def _split_partitions(options: list[str] | None) -> list[str] | None:
     return options and [
         path for paths in options for path in (_BETWEEN_PARTITIONS.split(paths) if "=" in paths else paths.split(","))
     ]
@@ -112,11 +119,11 @@ def _export(
     if output_format == "parquet" and to_terminal:
         raise ConfigError("Parquet is not for a terminal. Give --output FILE, or redirect the output.")
     if limit is None and output_format == "table":
-        limit = _ROWS_IN_A_TABLE
+        limit = _TABLE_ROW_LIMIT
     write = partial(write_csv, exact=exact) if output_format == "csv" else WRITERS[output_format]
 
-    with progress(f"Reading {table}", hidden=to_terminal) as show, _sink(output) as sink, scan:
-        rows = _Rows(scan.to_reader(), limit, show)
+    with progress(f"Reading {table}", hidden=to_terminal) as show, _open_output(output) as sink, scan:
+        rows = _LimitedBatches(scan.to_reader(), limit, show)
         write(scan.schema, rows, sink)
         sink.flush()
 
@@ -127,8 +134,8 @@ def _export(
     return not rows.has_more
 
 
-class _Rows:
-    """A reader's batches up to a limit, counted as they pass."""
+class _LimitedBatches:
+    """This passes on a reader's batches up to a limit, and counts their rows."""
 
     def __init__(self, reader: "pa.RecordBatchReader", limit: int | None, show: Callable[[str], None]) -> None:
         self._reader, self._limit, self._show = reader, limit, show
@@ -155,7 +162,7 @@ def _format_for(output: Path | None) -> _Format:
     raise ConfigError(f"The name {output} does not tell its format. Give --format csv, jsonl or parquet.")
 
 
-def _sink(output: Path | None) -> AbstractContextManager[BinaryIO]:
+def _open_output(output: Path | None) -> AbstractContextManager[BinaryIO]:
     from lakewright.project.atomic import atomic_write
 
     if output is None:

@@ -1,4 +1,4 @@
-"""`checkpoint`, `quarantine` and `verify`: where a table's sources stand, what they set aside, and what differs."""
+"""`checkpoint`, `quarantine` and `verify` show where sources stand, what they set aside, and what differs."""
 
 import json
 from base64 import b64encode
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakewright.cli.options import AsJson, DryRun, ProjectFile
+from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable
 from lakewright.cli.targets import name_in, open_project
 from lakewright.cli.terminal import aligned, note, print_json, progress, say
 from lakewright.errors import ConfigError
@@ -19,15 +19,14 @@ if TYPE_CHECKING:
     from lakewright.ingest.quarantine.replay import QuarantineReport
     from lakewright.ingest.quarantine.store import QuarantinedRow
 
-TableName = Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")]
 SourceName = Annotated[str | None, typer.Option("--source", metavar="NAME", help="One source, or initial_load.")]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="List at most this many.")]
 
-_RAW_SHOWN = 200
+_MAX_RAW_BYTES = 200
 
 
 def checkpoint(
-    table: TableName,
+    table: ProjectTable,
     source: SourceName = None,
     to: Annotated[
         str | None, typer.Option(metavar="PLACE", help="Move it: earliest, latest, a file, a chunk or offsets.")
@@ -49,14 +48,16 @@ def checkpoint(
                 print_json({**asdict(move), "instant": instant})
             else:
                 say(f"{'Moved' if instant else 'Would move'} {move.source}{f' in commit {instant}' if instant else ''}")
-                say(f"  from {_spelt(move.before)}", f"  to   {_spelt(move.after)}")
+                say(f"  from {_format_position(move.before)}", f"  to   {_format_position(move.after)}")
             return
         wanted = source and find_source(project.table_config(name), source).name
         positions = [each for each in project.sources(name).positions() if wanted in (None, each.source)]
     if as_json:
         print_json({"table": name, "sources": [asdict(each) for each in positions]})
     else:
-        rows = [(p.source, "?" if p.lag is None else p.lag, p.quarantined, _spelt(p.position)) for p in positions]
+        rows = [
+            (p.source, "?" if p.lag is None else p.lag, p.quarantined, _format_position(p.position)) for p in positions
+        ]
         say(*aligned(("source", "lag", "quarantined", "position"), rows))
     for each in positions:
         if each.problem:
@@ -64,7 +65,7 @@ def checkpoint(
 
 
 def quarantine(
-    table: TableName,
+    table: ProjectTable,
     source: SourceName = None,
     replay: Annotated[bool, typer.Option("--replay", help="Try the rows again, under today's settings.")] = False,
     drop: Annotated[bool, typer.Option("--drop", help="Give the rows up.")] = False,
@@ -81,7 +82,7 @@ def quarantine(
             with progress(f"{'Replaying' if replay else 'Dropping'} the quarantine of {name}") as show:
                 sources = project.sources(name, show)
                 reports = sources.replay(source) if replay else sources.drop(source)
-            _show_released(name, reports, replay, as_json)
+            _print_released(name, reports, replay, as_json)
             return
         rows = project.sources(name).quarantined(source)
         shown = list(islice(rows, limit))
@@ -90,11 +91,12 @@ def quarantine(
         print_json({"table": name, "count": total, "rows": list(map(_row_as_json, shown))})
         return
     for row in shown:
-        say(f"{row.source}: {row.rejected.position}", f"  reason: {row.rejected.reason}", _shown(row.rejected.raw))
-    say(f"{name}: {counted(total, 'row')} in quarantine{f'; --limit shows more than {limit}' * (total > limit)}")
+        say(f"{row.source}: {row.rejected.position}", f"  reason: {row.rejected.reason}", _raw_line(row.rejected.raw))
+    hint = f"; --limit shows more than {limit}" if total > limit else ""
+    say(f"{name}: {counted(total, 'row')} in quarantine{hint}")
 
 
-def verify(table: TableName, limit: Limit = 100, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
+def verify(table: ProjectTable, limit: Limit = 100, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
     """Compare a table with its source database."""
     with open_project(project_file) as project, progress(f"Verifying {table}"):
         found = project.sources(name_in(project.config, table)).verify(limit)
@@ -115,12 +117,12 @@ def verify(table: TableName, limit: Limit = 100, as_json: AsJson = False, projec
         raise typer.Exit(1)
 
 
-def _spelt(position: Mapping[str, object]) -> str:
+def _format_position(position: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in position.items())
 
 
-def _shown(raw: bytes) -> str:
-    return f"  raw: {raw[:_RAW_SHOWN].decode(errors='backslashreplace')}{'...' * (len(raw) > _RAW_SHOWN)}"
+def _raw_line(raw: bytes) -> str:
+    return f"  raw: {raw[:_MAX_RAW_BYTES].decode(errors='backslashreplace')}{'...' * (len(raw) > _MAX_RAW_BYTES)}"
 
 
 def _row_as_json(row: "QuarantinedRow") -> dict[str, object]:
@@ -134,13 +136,13 @@ def _row_as_json(row: "QuarantinedRow") -> dict[str, object]:
     }
 
 
-def _show_released(table: str, reports: "list[QuarantineReport]", replayed: bool, as_json: bool) -> None:
+def _print_released(table: str, reports: "list[QuarantineReport]", replayed: bool, as_json: bool) -> None:
     if as_json:
         sources = [{**asdict(each), "instants": [instant.requested for instant in each.instants]} for each in reports]
         print_json({"table": table, "sources": sources})
         return
     for each in reports:
-        fate = f"replayed, of which {each.ignored:,} lost to newer rows; {each.remaining:,} still bad"
-        say(f"{table}, {each.source}: {counted(each.released, 'row')} {fate if replayed else 'dropped'}")
+        replay_summary = f"replayed, of which {each.ignored:,} lost to newer rows; {each.remaining:,} still bad"
+        say(f"{table}, {each.source}: {counted(each.released, 'row')} {replay_summary if replayed else 'dropped'}")
     if not reports:
         say(f"{table}: nothing in quarantine")

@@ -1,11 +1,9 @@
-"""`sync`: bring a table's catalog up to date."""
+"""`sync` brings a table's catalog up to date."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from lakewright.cli.options import AsJson, DryRun, ProjectFile
+from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable
 from lakewright.cli.targets import name_in, open_project
 from lakewright.cli.terminal import print_json, progress, say
 from lakewright.errors import CatalogError
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def sync(
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")],
+    table: ProjectTable,
     dry_run: DryRun = False,
     as_json: AsJson = False,
     project_file: ProjectFile = None,
@@ -29,13 +27,13 @@ def sync(
         print_json({"table": table, **asdict(report)})
     else:
         for entry in report.entries:
-            said = _changes(entry, dry_run) or ("unchanged" if report.unmet else "up to date")
-            say(f"{report.database}.{entry.name}: {said}")
+            summary = _describe_changes(entry, dry_run) or ("unchanged" if report.unmet else "up to date")
+            say(f"{report.database}.{entry.name}: {summary}")
     if report.unmet:
         raise CatalogError(report.unmet)
 
 
-def _changes(entry: "EntryReport", dry_run: bool) -> str:
+def _describe_changes(entry: "EntryReport", dry_run: bool) -> str:
     has_new_columns = entry.columns_added or entry.columns_retyped
     changes = [
         (entry.created, "create", "created", "the table"),
@@ -46,5 +44,9 @@ def _changes(entry: "EntryReport", dry_run: bool) -> str:
         (entry.partitions_updated, "update", "updated", counted(entry.partitions_updated, "partition")),
         (entry.partitions_dropped, "drop", "dropped", counted(entry.partitions_dropped, "partition")),
     ]
-    told = (f"would {do} {what}" if dry_run else f"{did} {what}" for applies, do, did, what in changes if applies)
-    return "; ".join(told)
+    phrases = (
+        f"would {verb} {what}" if dry_run else f"{past_tense} {what}"
+        for applies, verb, past_tense, what in changes
+        if applies
+    )
+    return "; ".join(phrases)

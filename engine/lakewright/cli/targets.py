@@ -1,7 +1,7 @@
-"""What the command line points at: a project, or a table by its name, path or URL."""
+"""A command points at a project, or at a table by its name, path or URL."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """`project` is None for a table given by its path or URL."""
+    """A target is an open table. Its `project` is None if the table was given by its path or URL."""
 
     table: "Table"
     project: "Project | None" = None
@@ -31,7 +31,7 @@ def open_project(file: Path | None) -> "Project":
 
 
 def name_in_project(table: str, project_file: Path | None) -> str:
-    """The project's name for the table at this location, or else `table` as it was given."""
+    """Return the project's name for the table at this location, or else `table` as it was given."""
     project = _project_if_any(project_file)
     return name_in(project, table) if project else table
 
@@ -45,9 +45,14 @@ def name_in(project: "ProjectConfig", table: str) -> str:
     return next((name for name, config in project.tables.items() if identity(config.location) == wanted), table)
 
 
+def selected_tables(project: "Project", tables: Sequence[str] | None) -> list[str]:
+    """Return the project's names for these tables, or for all of its tables. An unknown one is an error."""
+    return [project.table_config(name_in(project.config, table)).name for table in tables or project.config.tables]
+
+
 @contextmanager
 def open_target(table: str, project_file: Path | None) -> Iterator[Target]:
-    """Text with a slash is a location. A bare word is a table of the project or, failing that, a folder."""
+    """Open a table. Text with a slash is a location, and a bare word is a table of the project or else a folder."""
     if not _is_location(table):
         is_folder = bool(table) and Path(table).is_dir()
         if project_file or DEFAULT_PROJECT_FILE.exists():
@@ -64,25 +69,25 @@ def open_target(table: str, project_file: Path | None) -> Iterator[Target]:
 
 
 def locate(table: str, project_file: Path | None) -> tuple[str, Mapping[str, object] | None]:
-    """A table's location and storage options, whatever contract the project file gives it. That file may be absent."""
+    """Return a table's location and storage options without opening it. The project file may be absent."""
     from lakewright.config.location import options_for
 
     project_file = project_file if project_file and project_file.exists() else None
     if not _is_location(table) and (project := _project_if_any(project_file)) and table in project.tables:
         config = project.tables[table]
         return config.location, options_for(config.location, config.storage_options)
-    return _reached(table, project_file)
+    return _location_and_options(table, project_file)
 
 
 def _open_location(table: str, project_file: Path | None) -> "Table":
     from lakewright.table import Table
 
-    location, options = _reached(table, project_file)
+    location, options = _location_and_options(table, project_file)
     return Table.open(location, storage_options=options)
 
 
-def _reached(table: str, project_file: Path | None) -> tuple[str, Mapping[str, object] | None]:
-    """A URL is reached as the project reaches it: with its own table's storage options, or else the common ones."""
+def _location_and_options(table: str, project_file: Path | None) -> tuple[str, Mapping[str, object] | None]:
+    """Give a URL the storage options of the project's table at that URL, or else the project's common ones."""
     from lakewright.config.location import is_url
 
     location = _location(table)

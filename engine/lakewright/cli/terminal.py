@@ -1,4 +1,4 @@
-"""Everything that commands print. Users' text in it never acts as markup, an escape sequence or a line break."""
+"""Commands print only through here, so users' text never acts as markup, an escape sequence or a line break."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`validate`: check a project before it runs, writing nothing."""
+"""`validate` checks a project before it runs, and writes nothing."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -43,7 +43,7 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
                 failures.report(context, error, table.name)
             else:
                 if not as_json:
-                    say(*_findings(check))
+                    say(*_check_lines(check))
                 if lag := what_lags(table.readers, table.contract.type):
                     note(f"Note on {table.name}: {lag}")
                 for problem in check.problems:
@@ -59,25 +59,25 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
         raise typer.Exit(1)
 
 
-def _findings(check: "TableCheck") -> list[str]:
+def _check_lines(check: "TableCheck") -> list[str]:
     state = "" if check.exists or check.problems else " (not created yet)"
     lines = [f"{check.table}: {check.location}{state}"]
     if check.columns:
         lines.append(f"  columns: {', '.join(f'{name} {kind}' for name, kind in check.columns.items())}")
     if any(check.stored.values()):
-        lines += ["  stored:", *_samples(check.stored)]
+        lines += ["  stored:", *_sample_lines(check.stored)]
     for source in check.sources:
         files = "" if source.files is None else f"{counted(source.files, 'file')}; "
         lines += [
             f"  {source.name}: {files}{counted(source.rows_checked, 'new row')} checked",
-            *_samples(source.samples),
+            *_sample_lines(source.samples),
         ]
         if source.rows_bad:
             lines.append(f"    {counted(source.rows_bad, 'row')} would be quarantined. {source.first_bad}")
     return lines
 
 
-def _samples(samples: dict[str, list[str]]) -> list[str]:
+def _sample_lines(samples: dict[str, list[str]]) -> list[str]:
     return [
         f"    {name}: {', '.join(f'{value:.60}' for value in values)}" for name, values in samples.items() if values
     ]

@@ -1,4 +1,4 @@
-"""`load` and `ingest`: commit what the project's sources have."""
+"""`load` and `ingest` commit what the project's sources have."""
 
 import signal
 import threading
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakewright.cli import failures
-from lakewright.cli.options import AsJson, ProjectFile
-from lakewright.cli.targets import name_in, open_project
+from lakewright.cli.options import AsJson, ProjectFile, ProjectTables
+from lakewright.cli.targets import open_project, selected_tables
 from lakewright.cli.terminal import note, print_json, print_json_line, progress, say
 from lakewright.errors import ConfigError, LakewrightError
 from lakewright.text import counted
@@ -23,14 +23,10 @@ if TYPE_CHECKING:
     from lakewright.ingest.batches import BatchResult
     from lakewright.project import Project
 
-TableNames = Annotated[
-    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Tables of the project file.  [default: all]")
-]
-
 
 @dataclass(slots=True)
-class _Tally:
-    """What a run did to one table."""
+class _TableRun:
+    """This collects what a run did to one table."""
 
     table: "TableConfig"
     is_load: bool
@@ -55,7 +51,7 @@ class _Tally:
             return _summary(len(self.commits), self.totals, "chunk" if from_database else "file")
         return "nothing new" if self.has_input else f"has no `{'initial_load' if self.is_load else 'sources'}`"
 
-    def tell(self, context: typer.Context, as_json: bool) -> None:
+    def report(self, context: typer.Context, as_json: bool) -> None:
         if not as_json and (self.commits or not self.errors):
             say(f"{self.table.name}: {self.summary()}")
         for error in {str(error): error for error in self.errors}.values():
@@ -63,20 +59,20 @@ class _Tally:
 
 
 def load(
-    context: typer.Context, tables: TableNames = None, as_json: AsJson = False, project_file: ProjectFile = None
+    context: typer.Context, tables: ProjectTables = None, as_json: AsJson = False, project_file: ProjectFile = None
 ) -> None:
     """Run the initial load; what is loaded already is skipped."""
     with open_project(project_file) as project:
-        tallies = _tallies(project, tables, is_load=True)
-        for tally in tallies.values():
-            _write_alone(project, tally)
-            tally.tell(context, as_json)
-    _finish(tallies, as_json)
+        runs = _start_runs(project, tables, is_load=True)
+        for run in runs.values():
+            _write_one_table(project, run)
+            run.report(context, as_json)
+    _finish(runs, as_json)
 
 
 def ingest(
     context: typer.Context,
-    tables: TableNames = None,
+    tables: ProjectTables = None,
     continuous: Annotated[bool, typer.Option("--continuous", help="Go on until Ctrl-C or SIGTERM.")] = False,
     workers: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Tables to serve at once.")] = 4,
     as_json: AsJson = False,
@@ -84,18 +80,18 @@ def ingest(
 ) -> None:
     """Take what the sources have, and commit it."""
     with open_project(project_file) as project:
-        tallies = _tallies(project, tables, is_load=False)
+        runs = _start_runs(project, tables, is_load=False)
         if continuous:
-            _follow(context, project, list(tallies), workers, as_json)
+            _ingest_continuously(context, project, list(runs), workers, as_json)
             return
-        if len(tallies) == 1:
-            _write_alone(project, *tallies.values())
+        if len(runs) == 1:
+            _write_one_table(project, *runs.values())
         else:
-            _ingest_together(project, tallies, workers)
-        for name, tally in tallies.items():
-            tally.tell(context, as_json)
+            _ingest_many_tables(project, runs, workers)
+        for name, run in runs.items():
+            run.report(context, as_json)
             _warn_if_unloaded(project, name)
-    _finish(tallies, as_json)
+    _finish(runs, as_json)
 
 
 def _warn_if_unloaded(project: "Project", name: str) -> None:
@@ -104,40 +100,41 @@ def _warn_if_unloaded(project: "Project", name: str) -> None:
             note(f"Warning: {name} lacks rows until its initial load has finished. Run `lakewright load {name}`.")
 
 
-def _tallies(project: "Project", names: list[str] | None, *, is_load: bool) -> dict[str, _Tally]:
-    named = (name_in(project.config, name) for name in names or project.config.tables)
-    tallies = {name: _Tally(project.table_config(name), is_load) for name in named}
+def _start_runs(project: "Project", names: list[str] | None, *, is_load: bool) -> dict[str, _TableRun]:
+    runs = {name: _TableRun(project.table_config(name), is_load) for name in selected_tables(project, names)}
     project.check_control()
-    return tallies
+    return runs
 
 
-def _write_alone(project: "Project", tally: _Tally) -> None:
-    """On this thread, so that an interrupt takes the batch back at once."""
-    write, name = project.load if tally.is_load else project.ingest, tally.table.name
+def _write_one_table(project: "Project", run: _TableRun) -> None:
+    """Write one table on this thread, so that an interrupt takes its batch back at once."""
+    write, name = project.load if run.is_load else project.ingest, run.table.name
     try:
-        with progress(f"{'Loading' if tally.is_load else 'Ingesting'} {name}") as show:
-            for batch in write(name, on_step=show) if tally.has_input else ():
-                show(tally.add(batch))
+        with progress(f"{'Loading' if run.is_load else 'Ingesting'} {name}") as show:
+            for batch in write(name, on_step=show) if run.has_input else ():
+                show(run.add(batch))
     except Exception as error:
-        tally.errors.append(error)
+        run.errors.append(error)
 
 
-def _ingest_together(project: "Project", tallies: Mapping[str, _Tally], workers: int) -> None:
+def _ingest_many_tables(project: "Project", runs: Mapping[str, _TableRun], workers: int) -> None:
     from lakewright.project import SourceFailure
 
     with (
-        progress(f"Ingesting {counted(len(tallies), 'table')}") as show,
-        closing(project.ingest_many(list(tallies), workers=workers, on_step=show)) as outcomes,
+        progress(f"Ingesting {counted(len(runs), 'table')}") as show,
+        closing(project.ingest_many(list(runs), workers=workers, on_step=show)) as results,
     ):
-        for outcome in outcomes:
-            if isinstance(outcome, SourceFailure):
-                tallies[outcome.table].errors.append(outcome.error)
+        for result in results:
+            if isinstance(result, SourceFailure):
+                runs[result.table].errors.append(result.error)
             else:
-                show(f"{outcome.table}: {tallies[outcome.table].add(outcome)}")
+                show(f"{result.table}: {runs[result.table].add(result)}")
 
 
-def _follow(context: typer.Context, project: "Project", names: list[str], workers: int, as_json: bool) -> None:
-    """A line for each commit, and nothing kept: this may run for months."""
+def _ingest_continuously(
+    context: typer.Context, project: "Project", names: list[str], workers: int, as_json: bool
+) -> None:
+    """Print a line for each commit, and keep nothing, since this may run for months."""
     from lakewright.project import SourceFailure
     from lakewright.project.managed import batch_counts
 
@@ -146,36 +143,36 @@ def _follow(context: typer.Context, project: "Project", names: list[str], worker
     unchecked = set(names)
     with (
         _stopping_on_signals() as stop,
-        closing(project.ingest_many(names, continuous=True, stop=stop, workers=workers, on_step=note)) as outcomes,
+        closing(project.ingest_many(names, continuous=True, stop=stop, workers=workers, on_step=note)) as results,
     ):
-        for outcome in outcomes:
-            if outcome.table in unchecked:  # not at the start, which would then open every table
-                unchecked.remove(outcome.table)
-                _warn_if_unloaded(project, outcome.table)
-            if isinstance(outcome, SourceFailure):
-                failures.report(context, outcome.error, outcome.table)
+        for result in results:
+            if result.table in unchecked:  # not at the start, which would then open every table
+                unchecked.remove(result.table)
+                _warn_if_unloaded(project, result.table)
+            if isinstance(result, SourceFailure):
+                failures.report(context, result.error, result.table)
                 if as_json:
-                    error = failures.describe(outcome.error)
-                    print_json_line({"table": outcome.table, "source": outcome.source, "error": error})
+                    error = failures.describe(result.error)
+                    print_json_line({"table": result.table, "source": result.source, "error": error})
             elif as_json:
-                print_json_line({"table": outcome.table, **_as_json(outcome)})
+                print_json_line({"table": result.table, **_as_json(result)})
             else:
-                lag = f"; lag {outcome.lag:,}" if outcome.lag is not None else ""
-                say(f"{outcome.table}, {outcome.source}: {_summary(1, batch_counts(outcome), 'file')}{lag}")
+                lag = f"; lag {result.lag:,}" if result.lag is not None else ""
+                say(f"{result.table}, {result.source}: {_summary(1, batch_counts(result), 'file')}{lag}")
 
 
 @contextmanager
 def _stopping_on_signals() -> Iterator[threading.Event]:
-    """The first signal lets the commits under way finish. A second kills at once, which loses nothing either."""
+    """Yield an event that the first signal sets. A second signal kills at once, which loses nothing either."""
     stop = threading.Event()
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
 
-    def ask(number: int, frame: FrameType | None) -> None:
+    def request_stop(number: int, frame: FrameType | None) -> None:
         for each in numbers:
             signal.signal(each, signal.SIG_DFL)
         stop.set()
 
-    before = {number: signal.signal(number, ask) for number in numbers}
+    before = {number: signal.signal(number, request_stop) for number in numbers}
     try:
         yield stop
     finally:
@@ -183,14 +180,14 @@ def _stopping_on_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _finish(tallies: Mapping[str, _Tally], as_json: bool) -> None:
+def _finish(runs: Mapping[str, _TableRun], as_json: bool) -> None:
     if as_json:
         reports = [
             {"table": name, "commits": each.commits, "error": "\n".join(map(failures.describe, each.errors)) or None}
-            for name, each in tallies.items()
+            for name, each in runs.items()
         ]
         print_json({"tables": reports})
-    if any(tally.errors for tally in tallies.values()):
+    if any(run.errors for run in runs.values()):
         raise typer.Exit(1)
 
 
@@ -202,7 +199,7 @@ def _as_json(batch: "BatchResult") -> dict[str, object]:
 
 
 def _summary(commits: int, totals: Mapping[str, int], unit: str) -> str:
-    fates = ["inserted", "updated", "deleted", "ignored", *(["quarantined"] if totals["rows_quarantined"] else [])]
-    rows = ", ".join(f"{totals[f'rows_{fate}']:,} {fate}" for fate in fates)
+    kinds = ["inserted", "updated", "deleted", "ignored", *(["quarantined"] if totals["rows_quarantined"] else [])]
+    rows = ", ".join(f"{totals[f'rows_{kind}']:,} {kind}" for kind in kinds)
     read = f"{counted(totals['files_read'], unit)} in " if totals["files_read"] else ""
     return f"{read}{counted(commits, 'commit')}; rows: {rows}"

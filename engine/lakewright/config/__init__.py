@@ -1,1 +1,1 @@
-"""Settings, as validated pydantic models."""
+"""Settings are validated pydantic models."""

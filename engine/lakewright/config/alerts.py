@@ -1,4 +1,4 @@
-"""`alerts`: the limits that each table is checked against, and who hears when one is passed."""
+"""`alerts` sets the limits that each table is checked against, and who hears when one is passed."""
 
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -50,7 +50,7 @@ def _ui_url(url: str) -> str:
 
 
 class Limits(Settings):
-    """When a table's checks fail. A limit that is left out follows the table's schedules."""
+    """A table's checks fail past these limits. A limit that is left out follows the table's schedules."""
 
     stuck_after: Duration = timedelta(minutes=30)
     stale_after: Duration | None = None
@@ -66,7 +66,7 @@ class Limits(Settings):
 
 
 class AlertsConfig(Limits):
-    """The limits of every table, those of single `tables`, and where alerts go."""
+    """These are the limits of every table, those of single `tables`, and where alerts go."""
 
     notify: Annotated[tuple[Annotated[SecretStr, AfterValidator(_destination)], ...], BeforeValidator(one_or_many)] = ()
     ui_url: Annotated[str, AfterValidator(_ui_url)] | None = None

@@ -1,4 +1,4 @@
-"""`catalog`: where a table is registered, so that query engines find it by name."""
+"""`catalog` says where a table is registered, so that query engines find it by name."""
 
 import re
 from dataclasses import dataclass
@@ -84,7 +84,7 @@ class CatalogConfig:
 
     @classmethod
     def of(cls, table: str, layers: list[CatalogSettings]) -> Self:
-        """From the project's settings to the table's own. Raise ValueError if they do not add up."""
+        """Merge the layers, from the project's settings to the table's own. Raise ValueError if they do not agree."""
         given: dict[str, Any] = {}
         for layer in layers:
             if layer.type and given.get("type") not in (None, layer.type):
@@ -106,6 +106,6 @@ class CatalogConfig:
         return self.type, self.uri, self.region, self.catalog_id, self.profile, self.endpoint_url
 
     def names(self, table_type: TableType) -> tuple[str, ...]:
-        """As in Hudi, merge-on-read has a read-optimized table and a real-time one beside the plain name."""
+        """Return the catalog's names for the table. As in Hudi, merge-on-read adds `_ro` and `_rt` tables."""
         suffixes = ("", "_ro", "_rt") if table_type == "merge_on_read" else ("",)
         return tuple(self.table + suffix for suffix in suffixes)

@@ -1,4 +1,4 @@
-"""Column types as a project file spells them: `int64`, `decimal(12,2)`, `list<struct<sku: string>>`."""
+"""A project file writes column types as `int64`, `decimal(12,2)` or `list<struct<sku: string>>`."""
 
 import re
 from typing import Annotated, Any
@@ -42,7 +42,7 @@ _UNKNOWN = (
 
 
 def parse_type(text: object, depth: int = 0) -> pa.DataType:
-    """Raise ValueError, which says what is allowed, for anything else."""
+    """Parse a type's name. For anything else raise ValueError, which says what is allowed."""
     if not isinstance(text, str):
         raise ValueError(_UNKNOWN)
     if depth > MAX_NESTING:
@@ -56,7 +56,7 @@ def parse_type(text: object, depth: int = 0) -> pa.DataType:
             raise ValueError("a decimal has a precision from 1 to 38, and a scale no greater")
         return pa.decimal128(precision, scale)
     if nested := _NESTED.fullmatch(text.strip()):
-        return _nested_type(nested[1].lower(), _arguments(nested[2]), depth + 1)
+        return _nested_type(nested[1].lower(), _split_arguments(nested[2]), depth + 1)
     try:
         return pa.type_for_alias(word)  # Arrow's own names, such as int16 and timestamp[ms]
     except ValueError:
@@ -77,7 +77,7 @@ def _nested_type(kind: str, arguments: list[str], depth: int) -> pa.DataType:
     raise ValueError(_UNKNOWN)
 
 
-def _arguments(text: str) -> list[str]:
+def _split_arguments(text: str) -> list[str]:
     """Split at the commas that are outside all brackets."""
     arguments, depth, start = [], 0, 0
     for position, character in enumerate(text):

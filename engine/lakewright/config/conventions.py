@@ -1,18 +1,18 @@
-"""What a contract leaves open, and a table's first writer settled: how keys, folders and buckets are spelt.
+"""Conventions are what a contract leaves open and a table's first writer settled, such as how keys are encoded.
 
-The defaults are those of a table that we create. An adopted table records its own.
+The defaults are those of a table that we create. An adopted table records its own, under these field names.
 """
 
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-# A timestamp as its stored number, as `2026-03-01 10:00:00.0`, or as `2026-03-01 10:00:00.000000`.
+# A timestamp is written as its stored number, as `2026-03-01 10:00:00.0`, or as `2026-03-01 10:00:00.000000`.
 TimeSpelling = Literal["number", "java", "padded"]
 
 
 class TimeFolders(BaseModel):
-    """The settings of Hudi's timestamp key generator. Patterns are Joda-Time's."""
+    """These are the settings of Hudi's timestamp key generator. Patterns are Joda-Time's."""
 
     model_config = ConfigDict(frozen=True)
 

@@ -1,4 +1,4 @@
-"""A setting as a SQLAlchemy URL, and how to speak of it without its password."""
+"""A setting becomes a SQLAlchemy URL here, which is never shown with its password."""
 
 from pathlib import Path
 

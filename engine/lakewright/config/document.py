@@ -1,4 +1,4 @@
-"""The project file as plain data: YAML with no repeated key, and `${VARIABLE}` filled in from the environment."""
+"""The project file is read as plain data: YAML with no repeated key, and `${VARIABLE}` filled in."""
 
 import os
 import re

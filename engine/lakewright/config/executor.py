@@ -1,4 +1,4 @@
-"""Where a table's heavy work runs, if not on this machine's threads."""
+"""`executor` says where a table's heavy work runs, if not on this machine's threads."""
 
 import re
 from datetime import timedelta
@@ -19,7 +19,7 @@ def _address(text: str) -> str:
 
 
 class ExecutorConfig(Settings):
-    """A Dask scheduler. Work below `min_size` stays here. `timeout` is the wait for the scheduler, or for a worker."""
+    """Work of at least `min_size` goes to a Dask scheduler. `timeout` is the wait for that, or for a worker."""
 
     dask: Annotated[str, AfterValidator(_address)]
     min_size: ByteSize = ByteSize(16 * 2**20)

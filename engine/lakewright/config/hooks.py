@@ -1,4 +1,4 @@
-"""`outside_writers`: how a window stops and restarts the writers of other engines."""
+"""`outside_writers` says how a window stops and restarts the writers of other engines."""
 
 import re
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Where a project keeps a table: a local folder or an S3 URL, and the options that reach it.
+"""A table's location is a local folder or an S3 URL, with the options that reach it.
 
 No message here quotes its value, which may hold a secret.
 """
@@ -20,7 +20,7 @@ def is_url(location: str) -> bool:
 
 
 def checked_location(text: str) -> str:
-    """A path, or an S3 URL with no slash to spare."""
+    """Return a path, or an S3 URL without spare slashes. Raise ValueError for anything else."""
     if not text.strip() or "\0" in text:
         raise ValueError("not a path")
     if url := _S3_URL.match(text):
@@ -43,28 +43,28 @@ def absolute(folder: Path, location: str) -> str:
 
 
 def identity(location: str) -> str:
-    """The same for every spelling of a checked location: through links, or by either S3 scheme."""
+    """Return one form for every way of writing a checked location: through links, or by either S3 scheme."""
     url = _S3_URL.match(location)
     return f"s3://{url[1]}" if url else os.path.realpath(location)
 
 
 def enclosing(location: str) -> list[str]:
-    """The identities of a location and of each folder above it."""
+    """Return the identities of a location and of each folder above it."""
     url = _S3_URL.match(location)
     path = PurePosixPath(url[1] if url else identity(location))
     return [f"s3://{folder}" if url else str(folder) for folder in (path, *path.parents) if folder.parts]
 
 
 def options_for(location: str, options: StorageOptions) -> dict[str, Any] | None:
-    """A project may keep some tables on S3 and others on a local disk, which takes no options."""
+    """Return the options for a URL, and None for a local folder, since one project may have both."""
     return options.get_secret_value() if is_url(location) else None
 
 
-def _named(options: dict[str, Any]) -> dict[str, Any]:
+def _check_option_names(options: dict[str, Any]) -> dict[str, Any]:
     if not all(name.isidentifier() for name in options):
         raise ValueError("should be `name: value` lines, with a space after each colon")
     return options
 
 
 TableLocation = Annotated[str, AfterValidator(checked_location)]
-GivenOptions = Annotated[dict[str, Any], AfterValidator(_named)]
+GivenOptions = Annotated[dict[str, Any], AfterValidator(_check_option_names)]

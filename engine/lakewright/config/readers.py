@@ -1,4 +1,4 @@
-"""`readers`: the engines that must be able to read a table, and what each of them reads."""
+"""`readers` names the engines that must be able to read a table. This module knows what each of them reads."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
@@ -17,7 +17,7 @@ Reader = Literal[
 Readers = Annotated[tuple[Reader, ...], BeforeValidator(one_or_many)]
 
 
-class Ability(NamedTuple):
+class Capabilities(NamedTuple):
     newest_version: int
     merge_on_read: Literal["snapshot", "read_optimized"] | None  # the freshest view that it has
     zoneless_times: bool = True
@@ -25,22 +25,22 @@ class Ability(NamedTuple):
 
 
 # A name with no release stands for every release that reads version 6.
-ABILITIES: dict[Reader, Ability] = {
-    "athena": Ability(6, "snapshot"),
-    "trino": Ability(6, "read_optimized", null_partitions=False),
-    "starrocks": Ability(6, "snapshot"),
-    "daft": Ability(6, None),
-    "hudi-rs": Ability(9, "snapshot", zoneless_times=False),
-    "glue": Ability(6, "snapshot"),
-    "glue-5.0": Ability(6, "snapshot"),
-    "glue-5.1": Ability(8, "snapshot"),
-    "emr": Ability(6, "snapshot"),
-    "emr-7.11": Ability(8, "snapshot"),
-    "hudi-0.14": Ability(6, "snapshot"),
-    "hudi-0.15": Ability(6, "snapshot"),
-    "hudi-1.0": Ability(8, "snapshot"),
-    "hudi-1.1": Ability(9, "snapshot"),
-    "hudi-1.2": Ability(9, "snapshot"),
+ABILITIES: dict[Reader, Capabilities] = {
+    "athena": Capabilities(6, "snapshot"),
+    "trino": Capabilities(6, "read_optimized", null_partitions=False),
+    "starrocks": Capabilities(6, "snapshot"),
+    "daft": Capabilities(6, None),
+    "hudi-rs": Capabilities(9, "snapshot", zoneless_times=False),
+    "glue": Capabilities(6, "snapshot"),
+    "glue-5.0": Capabilities(6, "snapshot"),
+    "glue-5.1": Capabilities(8, "snapshot"),
+    "emr": Capabilities(6, "snapshot"),
+    "emr-7.11": Capabilities(8, "snapshot"),
+    "hudi-0.14": Capabilities(6, "snapshot"),
+    "hudi-0.15": Capabilities(6, "snapshot"),
+    "hudi-1.0": Capabilities(8, "snapshot"),
+    "hudi-1.1": Capabilities(9, "snapshot"),
+    "hudi-1.2": Capabilities(9, "snapshot"),
 }
 
 
@@ -52,39 +52,42 @@ def why_not_version(readers: Sequence[Reader], version: int) -> str | None:
     behind = [reader for reader in readers if ABILITIES[reader].newest_version < version]
     if not behind:
         return None
-    return f"{_named(behind)} cannot read version {version}, and all of `readers` read {newest_version(readers)}"
+    return f"{_join_names(behind)} cannot read version {version}, and all of `readers` read {newest_version(readers)}"
 
 
 def why_not_type(readers: Sequence[Reader], table_type: TableType) -> str | None:
     unable = [reader for reader in readers if ABILITIES[reader].merge_on_read is None]
-    return f"{_named(unable)} cannot read merge-on-read tables" if unable and table_type == "merge_on_read" else None
+    return (
+        f"{_join_names(unable)} cannot read merge-on-read tables" if unable and table_type == "merge_on_read" else None
+    )
 
 
 def why_not_zoneless(readers: Sequence[Reader]) -> str | None:
     unable = [reader for reader in readers if not ABILITIES[reader].zoneless_times]
-    return f"{_named(unable)} cannot read a timestamp with no zone" if unable else None
+    return f"{_join_names(unable)} cannot read a timestamp with no zone" if unable else None
 
 
 def what_lags(readers: Sequence[Reader], table_type: TableType) -> str | None:
-    """What those readers will see that can read the table, but not all of it."""
+    """Warn of the readers that see only the read-optimized view of such a table, if there are any."""
     lagging = [reader for reader in readers if ABILITIES[reader].merge_on_read == "read_optimized"]
     if not lagging or table_type != "merge_on_read":
         return None
     return (
-        f"{_named(lagging)} will see only the read-optimized view: updates and deletes show there once they are "
+        f"{_join_names(lagging)} will see only the read-optimized view: updates and deletes show there once they are "
         "compacted. Lower `compact_after`, or use type copy_on_write, to show them sooner."
     )
 
 
 def what_nulls_do(readers: Sequence[Reader]) -> str | None:
+    """Warn of the readers that get a null partition value wrong, if there are any."""
     unable = [reader for reader in readers if not ABILITIES[reader].null_partitions]
     if not unable:
         return None
     return (
-        f"{_named(unable)} will give that value as the text \\N, or fail if the column is not text. "
+        f"{_join_names(unable)} will give that value as the text \\N, or fail if the column is not text. "
         "Fill the column in with a `transform`."
     )
 
 
-def _named(readers: Sequence[Reader]) -> str:
+def _join_names(readers: Sequence[Reader]) -> str:
     return " and ".join(dict.fromkeys(readers))

@@ -1,4 +1,4 @@
-"""The small values of a project file: names, durations, cron lines and time zones.
+"""A project file's small values are checked here: names, durations, cron lines and time zones.
 
 No message here quotes its value, which may have come from a secret variable.
 """
@@ -20,7 +20,7 @@ _CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * 
 
 
 def identifier(name: str) -> str:
-    """A name with its dots and hyphens as underscores, for Dagster. No two names of a kind share one."""
+    """Turn a name's dots and hyphens into underscores, for Dagster. No two names of a kind share the result."""
     return re.sub(r"[.-]", "_", name)
 
 
@@ -46,7 +46,7 @@ def _duration(value: object) -> object:
 
 
 def parse_duration(name: str, text: str | None) -> timedelta | None:
-    """Of an option that is given outside the project file."""
+    """Parse the duration of the option `name`, which is given outside the project file."""
     try:
         return None if text is None else cast(timedelta, _duration(text))
     except ValueError as error:
