@@ -78,7 +78,9 @@ class Workload:
         live = [row | {"gone": False} for row in rows]
         match rng.choice(self.kinds) if len(self.kinds) > 1 else self.kinds[0]:
             case "overwrite":
-                return Write(live, self.schema, overwrites=True)
+                # Its rows stand even if they are older than what another partition, or a tombstone, has of their keys.
+                place = {"region": rng.choice(["eu", "us"]), self.ordering: age + rng.choice([-1, 1])}
+                return Write([row | place for row in live], self.schema, overwrites=True)
             case "load":
                 loaded = [row | {POSITION: 0} for row in live] if self.is_a_log else live
                 return Write(loaded, self.schema, arrived_after=BEFORE_EVERYTHING)

@@ -80,7 +80,9 @@ def test_backfills_and_change_logs_with_tasks_that_may_run_twice(tmp_path, type,
             table = lw.Table.open(table.location, executor=executor, memory_budget=budget)
             write = workload.random_write(rng, commits, age=step // 6)
             move = lw.CheckpointMove(f"source{step}", None, "end") if rng.random() < 0.5 else None
-            commits.append(write.run(table, move, as_input=partial(dataset, folder / str(step))).requested)
+            commit = write.run(table, move, as_input=partial(dataset, folder / str(step)))
+            assert len([*folder.glob(f"table/region=*/*{commit.requested}*")]) <= commit.summary.files_written
+            commits.append(commit.requested)
             model.apply(write, commits[-1], has_checkpoint=bool(move))
             if rng.random() < 0.15:
                 table.maintenance.compact()
