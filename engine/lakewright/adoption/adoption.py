@@ -8,12 +8,13 @@ from lakewright.adoption.entry import Entry, adopted_entry
 from lakewright.adoption.inspection import inspect
 from lakewright.adoption.job import by_present_name
 from lakewright.clock import Clock
-from lakewright.commit.committer import Committer
 from lakewright.commit.properties_file import update_properties
-from lakewright.config.table import TableContract, TablePolicy
+from lakewright.config.table import TableContract
+from lakewright.context import TableContext
 from lakewright.errors import UnsupportedTableError, WriteConflictError
 from lakewright.format.outside import TopicOffsets
 from lakewright.interop.checkpoints import streamer_checkpoint
+from lakewright.interop.sharing import open_committer
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, open_storage
 
@@ -75,7 +76,7 @@ def adopt(
     spark_options = {} if old.adopted else effects.write_options(new, job_options)
     added = {name: value for name, value in new.values.items() if old.values.get(name) != value} | spark_options
     if not dry_run:
-        with Committer(storage, clock or Clock(), TablePolicy().lock_expiry).locked():
+        with open_committer(TableContext(storage, clock or Clock())).locked():
             if load_properties(storage).version != old.version:
                 raise WriteConflictError(f"{where} was upgraded while we inspected it. Run this again.")
             update_properties(storage, added)

@@ -1,1 +1,1 @@
-"""How work gets onto the timeline, whole or not at all."""
+"""This package puts work on the timeline, whole or not at all."""

@@ -33,7 +33,7 @@ class CheckpointMove:
 
 @dataclass(frozen=True)
 class CheckpointUpdate:
-    """The checkpoint moves of one write, as a check and a contribution for its commit."""
+    """Checks the checkpoint moves of one write, and contributes them to its commit."""
 
     moves: Sequence[CheckpointMove]
     other_engines: OtherEngines

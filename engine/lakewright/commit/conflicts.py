@@ -1,4 +1,4 @@
-"""Whether a write may still complete, given what reached the timeline after it began. Keys are compared elsewhere."""
+"""Decides whether a write may still complete after what reached the timeline meanwhile. `write` compares keys."""
 
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from lakewright.snapshot.timeline import FileGroup, Timeline
 
 @dataclass(frozen=True)
 class WriteSet:
-    """What a write changes. `snapshot` is the one that it began from, with the schema that it will record."""
+    """Holds what a write changes. `snapshot` is the one that it began from, with the schema that it will record."""
 
     instant: str
     snapshot: Snapshot
@@ -24,8 +24,8 @@ class WriteSet:
     blocking: bool  # whether it needs its file groups to itself
 
     def concurrent_writes(self, now: Timeline) -> list[Instant]:
-        """The commits of rows that completed meanwhile. Raise if anything but their keys can be in the way."""
-        began, rivals = self.snapshot.timeline, []
+        """Return the commits of rows that completed meanwhile. Raise if more than their keys may conflict."""
+        began, writes = self.snapshot.timeline, []
         sorts_at = now.dialect.fixed_completion(self.instant)
         for theirs in now.instants:
             if began.knows(theirs):
@@ -33,19 +33,19 @@ class WriteSet:
             # Each commit must build on all those that sort before it.
             if sorts_at and theirs.requested > sorts_at and theirs.requested in now.commits:
                 raise conflict(now, theirs, "began later and completed first")
-            if service := _service(now, theirs):
-                if self._is_spoilt_by(now, theirs, service, is_new=not began.get(theirs.requested)):
+            if service := _service_operation(now, theirs):
+                if self._conflicts_with_service(now, theirs, service, is_new=not began.get(theirs.requested)):
                     raise conflict(now, theirs, "took one of its file groups")
             elif theirs.requested in now.commits:
-                if reason := self._clash(now, theirs):
+                if reason := self._conflict_with_write(now, theirs):
                     raise conflict(now, theirs, reason)
-                rivals.append(theirs)
-        return rivals
+                writes.append(theirs)
+        return writes
 
     def revoke_clusterings(self, committer: Committer, now: Timeline) -> None:
-        """Revoke our clusterings of these groups. Else any engine could finish one, and this write would be lost."""
+        """Revoke our clusterings of these groups, or any engine could finish one and lose this write."""
         plans = now.pending("clustering", "replacecommit")
-        in_the_way = [each for each in plans if self._meets(now.planned_groups(each))]
+        in_the_way = [each for each in plans if self._overlaps(now.planned_groups(each))]
         for theirs in (each for each in in_the_way if not now.is_revocable(each)):
             raise BusyError(
                 f"The clustering {theirs.requested} of {now.storage.location} is rewriting files that this write "
@@ -57,16 +57,17 @@ class WriteSet:
             plan = rollback_plan(now, theirs, gave_way=not is_abandoned(now.storage, theirs))
             committer.publish(now.path_of(rollback), plan)
 
-    def _is_spoilt_by(self, now: Timeline, theirs: Instant, service: str, is_new: bool) -> bool:
+    def _conflicts_with_service(self, now: Timeline, theirs: Instant, service: str, is_new: bool) -> bool:
         if service == "cluster":
             if theirs.state != "completed":
                 return False
             replaced = list(map(FileGroup._make, now.metadata(theirs).replaced))
-            return self._meets(replaced) or any(self.replaces and self.replaces(g.partition) for g in replaced)
+            return self._overlaps(replaced) or any(self.replaces and self.replaces(g.partition) for g in replaced)
         # One planned before we began is no conflict: our logs follow what it makes. A later one's log would hide ours.
-        return is_new and (self.blocking or service == "log_compact") and self._meets(now.planned_groups(theirs))
+        return is_new and (self.blocking or service == "log_compact") and self._overlaps(now.planned_groups(theirs))
 
-    def _clash(self, now: Timeline, theirs: Instant) -> str | None:
+    def _conflict_with_write(self, now: Timeline, theirs: Instant) -> str | None:
+        """Return why another write's commit conflicts with this one, if it does."""
         commit = now.metadata(theirs)
         if theirs.action == "replacecommit":
             return "replaced files"
@@ -75,16 +76,16 @@ class WriteSet:
         if self.replaces and any(self.replaces(file.partition) for file in commit.files):
             return "wrote to a partition that it replaces"
         names = ((file.partition, DataFileName.parse(file.name)) for file in commit.files)
-        if self.blocking and self._meets(FileGroup(partition, name.file_id) for partition, name in names if name):
+        if self.blocking and self._overlaps(FileGroup(partition, name.file_id) for partition, name in names if name):
             return "changed one of its file groups"
         return None
 
-    def _meets(self, groups: Iterable[FileGroup]) -> bool:
-        def place(group: FileGroup) -> tuple[str, object]:
+    def _overlaps(self, groups: Iterable[FileGroup]) -> bool:
+        def identity(group: FileGroup) -> tuple[str, object]:
             # Two new groups for one bucket would have different ids.
             return (group.partition, bucket_of(group.file_id)) if self.snapshot.contract.buckets else group
 
-        return not set(map(place, self.groups)).isdisjoint(map(place, groups))
+        return not set(map(identity, self.groups)).isdisjoint(map(identity, groups))
 
 
 def conflict(now: Timeline, theirs: Instant, reason: str) -> WriteConflictError:
@@ -96,11 +97,11 @@ def conflict(now: Timeline, theirs: Instant, reason: str) -> WriteConflictError:
 
 def compactions_after(timeline: Timeline, time: str) -> list[Instant]:
     later = (each for each in timeline.instants if each.requested > time)
-    return [each for each in later if _service(timeline, each) in ("compact", "log_compact")]
+    return [each for each in later if _service_operation(timeline, each) in ("compact", "log_compact")]
 
 
-def _service(timeline: Timeline, instant: Instant) -> str | None:
-    """Its operation, if it only moves rows between files."""
+def _service_operation(timeline: Timeline, instant: Instant) -> str | None:
+    """Return the instant's operation, if it only moves rows between files."""
     if instant.requested in timeline.commits:
         commit = timeline.metadata(instant)
         return commit.summary.operation if commit.is_service else None

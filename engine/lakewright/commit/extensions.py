@@ -1,4 +1,4 @@
-"""What higher packages plug into every commit of a table: other engines' rules, and listeners."""
+"""Higher packages plug into every commit through these interfaces."""
 
 from typing import TYPE_CHECKING, Protocol
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class OtherEngines(Protocol):
-    """The rules for sharing a table with other engines, which `interop` implements."""
+    """Holds the rules for sharing a table with other engines. `interop` implements it."""
 
     def refuse_if_unlocked(self, timeline: Timeline, own: str = "") -> None:
         """Raise BusyError if one may be at work without the table's lock. `own` is the caller's pending instant."""

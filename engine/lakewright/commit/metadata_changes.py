@@ -1,4 +1,4 @@
-"""What the metadata table must list: of the whole table, and of one instant."""
+"""Works out what the metadata table must list: for the whole table, and for one instant."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
@@ -16,11 +16,11 @@ from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment, Timeline
 
 
-def stored(properties: TableProperties, timeline: Timeline) -> Iterator[tuple[str, Listing]]:
-    """The committed files that storage has. Work under way lists its own when it completes."""
+def listings_from_storage(properties: TableProperties, timeline: Timeline) -> Iterator[tuple[str, Listing]]:
+    """Yield the committed files that storage has. Work under way lists its own when it completes."""
     inventory, partitions = Snapshot(properties, Moment(timeline)).inventory, {}
 
-    def counts(file: DataFile) -> bool:
+    def is_committed_file(file: DataFile) -> bool:
         if file.missing or not timeline.is_committed(file.instant):
             return False
         if file.committed_size is not None:
@@ -29,54 +29,58 @@ def stored(properties: TableProperties, timeline: Timeline) -> Iterator[tuple[st
             return any(map(timeline.is_committed, writers_of(timeline.storage, file)))
         if file.is_log:
             return True
-        rivals = (each for each in inventory.files(file.group) if each.instant == file.instant and not each.is_log)
-        return all(each.committed_size is None for each in rivals)
+        duplicates = (each for each in inventory.files(file.group) if each.instant == file.instant and not each.is_log)
+        return all(each.committed_size is None for each in duplicates)
 
     for partition, groups in groupby(inventory.groups, lambda group: group.partition):
-        if files := {file.name: file.size for group in groups for file in inventory.files(group) if counts(file)}:
+        if files := {
+            file.name: file.size for group in groups for file in inventory.files(group) if is_committed_file(file)
+        }:
             partitions[key_of(partition)] = 0
             yield key_of(partition), files
     yield PARTITIONS, partitions
 
 
-def made_by(done: Instant, content: bytes, timeline: Timeline, table: MetadataTable) -> tuple[dict[str, Listing], bool]:
-    """The changes of an instant that completes with `content`, and whether it is a service that wrote files."""
+def changes_of(
+    completed: Instant, content: bytes, timeline: Timeline, table: MetadataTable
+) -> tuple[dict[str, Listing], bool]:
+    """Return the changes of an instant that completes with `content`, and whether it is a service that wrote files."""
     record = records.decode(content)
-    if done.action in WRITE_ACTIONS:
+    if completed.action in WRITE_ACTIONS:
         changes: dict[str, Listing] = {
             key_of(partition): {stat["path"].rpartition("/")[2]: stat["fileSizeInBytes"] for stat in stats}
             for partition, stats in record["partitionToWriteStats"].items()
         }
         return changes | {PARTITIONS: dict.fromkeys(changes, 0)}, record["operationType"].lower() in SERVICE_OPERATIONS
     pending = {instant.requested for instant in timeline.pending()}
-    if done.action == "restore":
-        doomed = {key: set(files) for key, files in table.listings(pending, lambda key: key != PARTITIONS)}
-        return deletions(table, pending, _gone(timeline, doomed)), False
+    if completed.action == "restore":
+        to_delete = {key: set(files) for key, files in table.listings(pending, lambda key: key != PARTITIONS)}
+        return deletions(table, pending, _absent_from_storage(timeline, to_delete)), False
     deleted = {
         key_of(partition): {path.rpartition("/")[2] for path in each["successDeleteFiles"]}
         for partition, each in record["partitionMetadata"].items()
     }
     # An attempt that died may have deleted more of the plan's files.
-    planned = timeline.plan(replace(done, state="requested")).get("filePathsToBeDeletedPerPartition") or {}
+    planned = timeline.plan(replace(completed, state="requested")).get("filePathsToBeDeletedPerPartition") or {}
     rest = {
         key: {each["filePath"].rpartition("/")[2] for each in files} - deleted.get(key, set())
         for partition, files in planned.items()
         if (key := key_of(partition))
     }
-    doomed = defaultdict(set, deleted)
-    for key, names in _gone(timeline, rest).items():
-        doomed[key] |= names
-    return deletions(table, pending, doomed), False
+    to_delete = defaultdict(set, deleted)
+    for key, names in _absent_from_storage(timeline, rest).items():
+        to_delete[key] |= names
+    return deletions(table, pending, to_delete), False
 
 
-def deletions(table: MetadataTable, pending: Set[str], doomed: Mapping[str, Set[str]]) -> dict[str, Listing]:
-    """Only of what is listed: Hudi would keep any other for ever, and warn of it at each read."""
-    keys = {key for key, names in doomed.items() if names}
+def deletions(table: MetadataTable, pending: Set[str], to_delete: Mapping[str, Set[str]]) -> dict[str, Listing]:
+    """Return deletes of listed files only. Hudi would keep any other for ever, and warn of it at each read."""
+    keys = {key for key, names in to_delete.items() if names}
     listed = table.listings(pending, keys.__contains__) if keys else ()
-    return {key: dict.fromkeys(sorted(names)) for key, files in listed if (names := files.keys() & doomed[key])}
+    return {key: dict.fromkeys(sorted(names)) for key, files in listed if (names := files.keys() & to_delete[key])}
 
 
-def _gone(timeline: Timeline, files: Mapping[str, set[str]]) -> dict[str, set[str]]:
+def _absent_from_storage(timeline: Timeline, files: Mapping[str, set[str]]) -> dict[str, set[str]]:
     return {
         key: names - {entry.name for entry in timeline.storage.list(partition_of(key))}
         for key, names in files.items()

@@ -14,12 +14,12 @@ from lakewright.commit.properties_file import update_properties
 from lakewright.errors import BusyError, CorruptTableError, UnsupportedTableError
 from lakewright.format import layout
 from lakewright.format.file_names import DataFileName
-from lakewright.format.instants import Instant, format_time, metadata_time_after, parse_time
+from lakewright.format.instants import AFTER_EVERY_TIME, Instant, format_time, metadata_time_after, parse_time
 from lakewright.format.listings import PARTITIONS, Listing, key_of
 from lakewright.format.properties import TableProperties
-from lakewright.metadata import properties as declared
+from lakewright.metadata import properties as metadata_properties
 from lakewright.metadata.table import FOLDER, MetadataTable
-from lakewright.metadata.writer import MetadataWriter, discard, stray_logs
+from lakewright.metadata.writer import MetadataWriter, discard, orphaned_logs
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
@@ -30,7 +30,7 @@ _FEWEST_LOGS, _MOST_LOGS, _BASE_BYTES_PER_LOG = 10, 100, 2**16
 
 
 class MetadataKeeper:
-    """For one turn at the lock, in which `timeline` was loaded."""
+    """Changes the metadata table during one hold of the lock, in which `timeline` was loaded."""
 
     def __init__(self, committer: Committer, timeline: Timeline, properties: TableProperties) -> None:
         self._committer, self._storage = committer, committer.storage
@@ -40,75 +40,82 @@ class MetadataKeeper:
 
     @classmethod
     def of(cls, committer: Committer, timeline: Timeline) -> Self | None:
-        """None if the table has no metadata table, and is to have none."""
+        """Return None if the table has no metadata table, and is to have none."""
         properties = _properties_now(committer.storage)
-        is_wanted = committer.context.policy.metadata_table or declared.wants_metadata_table(properties)
-        return cls(committer, timeline, properties) if is_wanted or declared.has_metadata_table(properties) else None
+        is_enabled = committer.context.policy.metadata_table or metadata_properties.is_enabled(properties)
+        return (
+            cls(committer, timeline, properties)
+            if is_enabled or metadata_properties.has_metadata_table(properties)
+            else None
+        )
 
-    def record(self, done: Instant, content: bytes) -> None:
+    def record(self, completed: Instant, content: bytes) -> None:
         """List what an instant is about to commit."""
-        self._change(partial(self._record, done, content))
+        self._change(partial(self._record, completed, content))
 
     def forget(self, paths: Iterable[str] = (), partitions: Iterable[str] = ()) -> None:
-        """For what is about to be deleted by no instant."""
-        doomed = defaultdict(set, {PARTITIONS: set(partitions)})
+        """Unlist files and partitions that are about to be deleted outside any instant."""
+        to_delete = defaultdict(set, {PARTITIONS: set(partitions)})
         for folder, _, name in (path.rpartition("/") for path in paths):
-            doomed[key_of(folder)].add(name)
-        self._change(partial(self._forget, doomed))
+            to_delete[key_of(folder)].add(name)
+        self._change(partial(self._forget, to_delete))
 
     def compacted_to(self, wanted: str) -> str:
-        """Instants that ended before the time returned need no timeline to count. It is after `wanted` if it can be."""
+        """Compact past `wanted` if possible. Return the time before which instants need no timeline to count."""
         if not self._table.committed_bases or self._table.base.time <= wanted:
             self._change(self._compact)
-        return self._table.base.time if self._table.newest_logs else "~"
+        return self._table.base.time if self._table.newest_logs else AFTER_EVERY_TIME
 
     def rebuild(self) -> None:
-        """From storage. The wish is recorded first, so that any commit finishes this if we do not."""
+        """Build it from storage. It is enabled first, so that any commit finishes this if we do not."""
         self._require_no_indexing()
-        self._properties = update_properties(self._storage, declared.ABSENT | declared.wish(self._properties))
+        self._properties = update_properties(
+            self._storage, metadata_properties.ABSENT | metadata_properties.enabling(self._properties)
+        )
         self._delete_indexes()
         self._reload()
-        listings = metadata_changes.stored(self._properties, self._timeline)
-        self._writer().create(declared.own_properties(self._properties), listings)
-        self._properties = update_properties(self._storage, declared.FILES_ALONE)
+        listings = metadata_changes.listings_from_storage(self._properties, self._timeline)
+        self._writer().create(metadata_properties.own_properties(self._properties), listings)
+        self._properties = update_properties(self._storage, metadata_properties.FILES_ALONE)
         self._reload()
 
     def _change(self, work: Callable[[], None]) -> None:
-        if not declared.has_metadata_table(self._properties):
+        """Run `work`, after building or repairing the metadata table if it needs that."""
+        if not metadata_properties.has_metadata_table(self._properties):
             self.rebuild()
-        elif declared.unkept_indexes(self._properties):
+        elif metadata_properties.unkept_indexes(self._properties):
             self._require_no_indexing()
-            self._properties = update_properties(self._storage, declared.FILES_ALONE)
+            self._properties = update_properties(self._storage, metadata_properties.FILES_ALONE)
             self._delete_indexes()
         try:
-            self._finish_others_work()
+            self._recover()
             work()
         except (CorruptTableError, UnsupportedTableError):  # storage has all that it knew
             self.rebuild()
             work()
 
-    def _forget(self, doomed: Mapping[str, Set[str]]) -> None:
-        if changes := metadata_changes.deletions(self._table, self._pending, doomed):
+    def _forget(self, to_delete: Mapping[str, Set[str]]) -> None:
+        if changes := metadata_changes.deletions(self._table, self._pending, to_delete):
             self._compact()  # Hudi merges logs among themselves first, where a delete would be spent on a repeated add
             if time := metadata_time_after(max(self._table.latest, self._timeline.latest)):
                 self._writer().append(time, changes)
 
-    def _record(self, done: Instant, content: bytes) -> None:
+    def _record(self, completed: Instant, content: bytes) -> None:
         table, restores = self._table, (each for each in self._timeline.instants if each.action == "restore")
         most_logs = min(max(_FEWEST_LOGS, table.base.size // _BASE_BYTES_PER_LOG), _MOST_LOGS)
         # After a restore, names may come again, and Hudi's merging would confuse them with the old.
         if len(table.newest_logs) >= most_logs or any(i.completed and i.requested > table.base.time for i in restores):
             self._compact()
-        changes, is_service = metadata_changes.made_by(done, content, self._timeline, self._table)
-        if changes or done.requested in self._table.writes:
-            just_before = format_time(parse_time(done.last_time) - timedelta(milliseconds=1))
-            self._writer().append(done.requested, changes, just_before, may_run_again=is_service)
+        changes, is_service = metadata_changes.changes_of(completed, content, self._timeline, self._table)
+        if changes or completed.requested in self._table.writes:
+            just_before = format_time(parse_time(completed.last_time) - timedelta(milliseconds=1))
+            self._writer().append(completed.requested, changes, just_before, may_run_again=is_service)
 
-    def _finish_others_work(self) -> None:
+    def _recover(self) -> None:
         """Hudi too runs the metadata table's services under the lock, so the process of a pending one has died."""
-        if strays := stray_logs(self._table):
+        if logs := orphaned_logs(self._table):
             self._committer.confirm()  # else they may be the present holder's
-            for log in strays:
+            for log in logs:
                 self._table.storage.delete(log.path)
             self._reload()
         for instant in [each for each in self._table.writes.values() if not each.completed]:
@@ -127,34 +134,36 @@ class MetadataKeeper:
         if time and time > table.base.time and time not in table.writes:
             self._writer().plan_compaction(time)
             self._execute_compaction(time)
-            if metadata_retention.retire(self._table):
+            if metadata_retention.clean_and_archive(self._table):
                 self._delete_indexes()
                 self._reload()
 
     def _execute_compaction(self, time: str) -> None:
-        self._writer().compact(time, self._compacted(self._table.listings(self._pending, before=time)))
+        self._writer().compact(time, self._without_failed_writes(self._table.listings(self._pending, before=time)))
         self._reload()
 
-    def _compacted(self, listings: Iterable[tuple[str, Mapping[str, int]]]) -> Iterator[tuple[str, Listing]]:
-        """Less the files of writes that failed, which Spark lists if they are there when it builds the table."""
+    def _without_failed_writes(
+        self, listings: Iterable[tuple[str, Mapping[str, int]]]
+    ) -> Iterator[tuple[str, Listing]]:
+        """Drop the files of failed writes, which Spark lists if they are there when it builds the table."""
         timeline, partitions = self._timeline, dict[str, int]()
         has_failed = cache(lambda t: t >= timeline.start and not timeline.get(t) and not timeline.is_committed(t))
 
-        def counts(name: str) -> bool:
+        def is_kept(name: str) -> bool:
             parsed = DataFileName.parse(name)
             return not (parsed and timeline.dialect.names_its_writer(parsed) and has_failed(parsed.instant))
 
         for key, files in listings:
             if key == PARTITIONS:
                 partitions |= files
-            elif files := {name: size for name, size in files.items() if counts(name)}:
+            elif files := {name: size for name, size in files.items() if is_kept(name)}:
                 partitions[key] = 0
                 yield key, files
         yield PARTITIONS, partitions
 
     def _delete_indexes(self) -> None:
         for entry in self._table.storage.list(""):
-            if entry.is_folder and entry.name not in (layout.META, declared.FILES):
+            if entry.is_folder and entry.name not in (layout.META, metadata_properties.FILES):
                 self._table.storage.delete_folder(entry.name)
         self._storage.delete_folder(_INDEX_DEFINITIONS)
 
@@ -181,7 +190,7 @@ class MetadataListener(CommitListener):
 
     def before_undo(self, committer: Committer, requested: str) -> None:
         """Once the instant is no longer pending, Hudi would count the files that were listed for it."""
-        if declared.has_metadata_table(properties := _properties_now(committer.storage)):
+        if metadata_properties.has_metadata_table(properties := _properties_now(committer.storage)):
             with suppress(CorruptTableError):  # the next commit builds it again
                 discard(MetadataTable.load(committer.storage, properties.dialect), requested)
 
@@ -197,13 +206,15 @@ def drop(committer: Committer) -> None:
     with committer.locked():
         snapshot = committer.snapshot()
         committer.other_engines.refuse_if_unlocked(snapshot.timeline)
-        update_properties(committer.storage, declared.ABSENT | declared.no_wish(snapshot.properties))
+        update_properties(
+            committer.storage, metadata_properties.ABSENT | metadata_properties.disabling(snapshot.properties)
+        )
         for folder in (FOLDER, _INDEX_DEFINITIONS):
             committer.storage.delete_folder(folder)
 
 
 def _properties_now(storage: Storage) -> TableProperties:
-    """Another writer may have built the metadata table since the caller began. This takes one call, not two."""
+    """Read them again, in one call: another writer may have built the metadata table since the caller began."""
     with suppress(FileNotFoundError):
         return TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
     return load_properties(storage)
@@ -211,6 +222,6 @@ def _properties_now(storage: Storage) -> TableProperties:
 
 # TRANSITIONAL
 def take_back(storage: Storage, time: str) -> None:
-    if declared.has_metadata_table(properties := _properties_now(storage)):
+    if metadata_properties.has_metadata_table(properties := _properties_now(storage)):
         with suppress(CorruptTableError):
             discard(MetadataTable.load(storage, properties.dialect), time)

@@ -1,4 +1,4 @@
-"""Requested, inflight, checked under the lock, completed. Writers and services both commit this way."""
+"""Takes a write or a service from requested to inflight, checks it under the lock, and completes it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,13 +26,13 @@ from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
 
-_LOCK_LOSSES_BORNE = 3
+_MOST_LOCK_LOSSES = 3
 # Work that is rolled back if its process fails. The plan of any other waits for the next run.
 _NEVER_RESUMED = WRITE_ACTIONS | {"clustering", "logcompaction"}
 
 
 class Transaction:
-    """One instant's work, as a `with` block. Leaving the block without `complete` takes back what was written.
+    """Carries one instant's work, as a `with` block. Leaving the block without `complete` aborts it.
 
     `attempt` goes into the names of its files, so that two processes on one plan never touch each other's.
     """
@@ -48,7 +48,7 @@ class Transaction:
         if not (
             claim := Claim.take(self._storage, committer.clock, instant.requested, committer.context.policy.lock_expiry)
         ):
-            raise _busy(snapshot, instant)
+            raise _busy_error(snapshot, instant)
         self._claim = claim
 
     @classmethod
@@ -58,7 +58,7 @@ class Transaction:
         if snapshot.properties.is_mended:
             update_properties(committer.storage, {})
         instant = Instant(committer.next_time(snapshot.timeline), action)
-        return cls(committer, snapshot, instant)._begun_by(snapshot.timeline.path_of(instant), plan)
+        return cls(committer, snapshot, instant)._start(snapshot.timeline.path_of(instant), plan)
 
     @classmethod
     def resume(cls, committer: Committer, snapshot: Snapshot, instant: Instant) -> Self:
@@ -66,22 +66,17 @@ class Transaction:
         undoing = any(each.state != "completed" for each in snapshot.timeline.rollbacks_of(instant.requested))
         committer.other_engines.refuse_if_unlocked(snapshot.timeline)
         if undoing or not committer.other_engines.is_abandoned(snapshot.timeline, instant):
-            raise _busy(snapshot, instant)
+            raise _busy_error(snapshot, instant)
         attempt = last_attempt(committer.storage, instant.requested) + 1
         path = layout.join(layout.attempts(instant.requested), committer.next_time(snapshot.timeline))
-        return cls(committer, snapshot, instant, attempt)._begun_by(path)
+        return cls(committer, snapshot, instant, attempt)._start(path)
 
     def __enter__(self) -> Self:
         try:
             content = self.snapshot.dialect.inflight_content(self.instant, self._read_plan)
             self._storage.put_if_absent(self._path("inflight"), content)
             if self.attempt and self.instant.action == "compaction":
-                for earlier in range(self.attempt):  # their workers may still be running
-                    self._storage.delete(layout.gate(self.instant.requested, earlier))
-                # An earlier attempt can no longer commit, but to Hudi the name alone would make its files count.
-                for file in self._data_files():
-                    if file.parsed.attempt <= self.attempt:
-                        self._storage.delete(file.path)
+                self._remove_earlier_attempts()
         except BaseException:
             self.__exit__()
             raise
@@ -93,21 +88,21 @@ class Transaction:
             # What cannot be tidied now is invisible, and the next cleaning removes it.
             with suppress(LakewrightError):
                 if self._completed:
-                    self._forget(finished=True)
+                    self._remove_traces(finished=True)
                 else:
-                    still_ours = self._take_back(isinstance(error, StorageError))
+                    still_ours = self._abort(isinstance(error, StorageError))
         finally:
             self._claim.release()
         if self._completed:
             self.committer.announce(self._completed)
         # Cleaning spares the files of live work only.
         if not still_ours and isinstance(error, CorruptTableError):
-            raise self._disowned() from error
+            raise self._taken_over_error() from error
 
     def complete(self, metadata: Callable[[Timeline], bytes]) -> Instant:
         """Commit. `metadata` is called under the lock with the current timeline, and raises on a conflict."""
         for attempt in Retrying(
-            retry=retry_if_exception_type(LockLostError), stop=stop_after_attempt(_LOCK_LOSSES_BORNE), reraise=True
+            retry=retry_if_exception_type(LockLostError), stop=stop_after_attempt(_MOST_LOCK_LOSSES), reraise=True
         ):
             with attempt:
                 done = self._publish(metadata)
@@ -117,9 +112,18 @@ class Transaction:
     def check(self) -> None:
         """Raise if it can no longer commit, so that long work stops early."""
         if not self._is_ours(self._timeline_now()):
-            raise self._disowned()
+            raise self._taken_over_error()
 
-    def _begun_by(self, path: str, content: bytes = b"") -> Self:
+    def _remove_earlier_attempts(self) -> None:
+        for earlier in range(self.attempt):  # their workers may still be running
+            self._storage.delete(layout.gate(self.instant.requested, earlier))
+        # An earlier attempt can no longer commit, but to Hudi the name alone would make its files count.
+        for file in self._data_files():
+            if file.parsed.attempt <= self.attempt:
+                self._storage.delete(file.path)
+
+    def _start(self, path: str, content: bytes = b"") -> Self:
+        """Publish the file that starts the work, and give the claim up if that fails."""
         try:
             self.committer.publish(path, content)
         except BaseException:
@@ -127,7 +131,7 @@ class Transaction:
                 with suppress(LakewrightError), self.committer.locked():
                     # If it is on the timeline, it may be another process's that chose the same time.
                     if not self._timeline_now().get(self.instant.requested):
-                        self._forget_owner()
+                        self._remove_heartbeat()
             finally:
                 self._claim.release()
             raise
@@ -137,7 +141,7 @@ class Transaction:
         with self.committer.locked():
             timeline = self._timeline_now()
             if not self._is_ours(timeline):
-                raise self._disowned()
+                raise self._taken_over_error()
             if self.instant.action in WRITING:  # what the others delete is gone already
                 self.committer.other_engines.refuse_if_unlocked(timeline, self.instant.requested)
             content = metadata(timeline)
@@ -148,16 +152,18 @@ class Transaction:
             try:
                 self.committer.publish(timeline.path_of(done), content)
             except LakewrightError as error:
-                if not self._landed(done, error):
+                if not self._was_published(done, error):
                     raise
         return done
 
-    def _landed(self, done: Instant, error: LakewrightError) -> bool:
-        def look() -> bool:
+    def _was_published(self, done: Instant, error: LakewrightError) -> bool:
+        """After a failed publish, find out under the lock whether the completed file appeared all the same."""
+
+        def is_on_the_timeline() -> bool:
             with self.committer.locked():
                 return self._timeline_now().get(done.requested) == done
 
-        patiently = Retrying(
+        retrying = Retrying(
             sleep=self.committer.clock.sleep,
             retry=retry_if_exception_type(StorageError),
             stop=stop_after_attempt(3),
@@ -165,7 +171,7 @@ class Transaction:
             reraise=True,
         )
         try:
-            return patiently(look)
+            return retrying(is_on_the_timeline)
         except LakewrightError:
             raise CommitUnknownError(
                 f"Storage failed while {done.requested} was completing: {error} Once it works, run `lakewright "
@@ -184,14 +190,14 @@ class Transaction:
         undone = any(began.get(each.requested) != each for each in timeline.rollbacks_of(self.instant.requested))
         return not undone and last_attempt(self._storage, self.instant.requested) == self.attempt
 
-    def _disowned(self) -> WriteConflictError:
+    def _taken_over_error(self) -> WriteConflictError:
         return WriteConflictError(
             f"Another process rolled back or took over {self.instant.requested} of {self._storage.location}, as this "
             "one had been silent for too long or was in the way. Nothing of this attempt is visible; run it again."
         )
 
-    def _take_back(self, storage_failed: bool) -> bool:
-        """Return whether the instant was still ours."""
+    def _abort(self, storage_failed: bool) -> bool:
+        """Delete what this attempt wrote. Return whether the instant was still ours."""
         if self._proposed:  # only holding the lock shows what became of that
             with self.committer.locked():
                 timeline = self._timeline_now()
@@ -200,7 +206,7 @@ class Transaction:
         if (current := timeline.get(self.instant.requested)) and current.state == "completed":
             # By an attempt that took over, or by ours just before an interrupt.
             remove_unnamed_files(timeline, current)
-            self._forget(finished=True)
+            self._remove_traces(finished=True)
             return False
         is_write, still_ours = self.instant.action in _NEVER_RESUMED, self._is_ours(timeline)
         if is_write and self._proposed:
@@ -214,18 +220,19 @@ class Transaction:
                 self._storage.delete(self._path("requested"))
             if storage_failed and self._storage.uploads_whole_files:
                 # An upload that timed out may yet land. Its markers lead the next cleaning to it.
-                self._forget_owner()
+                self._remove_heartbeat()
             else:
-                self._forget(finished=False)
+                self._remove_traces(finished=False)
         return still_ours
 
-    def _forget(self, finished: bool) -> None:
+    def _remove_traces(self, finished: bool) -> None:
+        """Delete the instant's markers and heartbeat, and its attempts if it is `finished`."""
         self._storage.delete_folder(layout.join(layout.MARKERS, self.instant.requested))
-        self._forget_owner()
+        self._remove_heartbeat()
         if finished and self.attempt:
             self._storage.delete_folder(layout.attempts(self.instant.requested))
 
-    def _forget_owner(self) -> None:
+    def _remove_heartbeat(self) -> None:
         self._claim.stop_beating()
         forget_owner(self._storage, self.instant.requested)
 
@@ -248,7 +255,7 @@ class Transaction:
         return files_written_by(self.snapshot.timeline, {self.instant.requested}, ours=True)
 
 
-def _busy(snapshot: Snapshot, instant: Instant) -> BusyError:
+def _busy_error(snapshot: Snapshot, instant: Instant) -> BusyError:
     return BusyError(
         f"Another process is running the {instant.action} {instant.requested} of {snapshot.storage.location}. "
         "Let it finish, then run this again."

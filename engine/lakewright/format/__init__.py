@@ -1,1 +1,1 @@
-"""Hudi's bytes and names. No policy lives here."""
+"""This package knows Hudi's bytes and names, and what differs between table versions."""

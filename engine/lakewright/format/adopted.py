@@ -1,4 +1,4 @@
-"""What `adopt` learnt of another engine's table, kept as one value of `hoodie.properties`."""
+"""What `adopt` learnt of another engine's table is kept as one value of `hoodie.properties`."""
 
 from typing import Any, Self
 

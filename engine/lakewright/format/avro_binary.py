@@ -1,4 +1,4 @@
-"""Avro's binary encoding of plain values, a whole column at a time."""
+"""Encodes and decodes Avro's plain values, a whole column at a time."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def concatenate(*parts: pa.Array | bytes) -> pa.Array:
 
 
 def encode_longs(values: Longs) -> pa.Array:
-    """Zigzag, then seven bits a byte, with the top bit set on all but the last."""
+    """Encode by zigzag, then seven bits a byte, with the top bit set on all but the last."""
     zigzag = ((values << 1) ^ (values >> 63)).view(np.uint64)
     width = max(1, -(-int(zigzag.max(initial=0)).bit_length() // 7))
     digits, used = np.empty((len(values), width), np.uint8), np.ones((len(values), width), bool)
@@ -43,7 +43,7 @@ def long(value: int) -> bytes:
 
 
 def encode_fixed(values: NDArray[Any]) -> pa.Array:
-    """Each row's bytes as they lie in memory."""
+    """Return each row's bytes as they lie in memory."""
     raw = np.ascontiguousarray(values).view(np.uint8).ravel()
     return from_lengths(np.full(len(values), len(raw) // max(len(values), 1)), raw)
 
@@ -54,7 +54,7 @@ def encode_bytes(values: pa.Array) -> pa.Array:
 
 
 def decode_longs(data: Bytes, at: Longs) -> tuple[Longs, Longs]:
-    """The value at each position, and where the next begins. Past the end of `data`, its last byte repeats."""
+    """Return the value at each position, and where the next begins. Past its end, `data`'s last byte repeats."""
     digits = data.take(at, mode="clip")
     zigzag, after = (digits & 0x7F).astype(np.uint64), at + 1
     unfinished = np.flatnonzero(digits > 0x7F)
@@ -69,18 +69,18 @@ def decode_longs(data: Bytes, at: Longs) -> tuple[Longs, Longs]:
 
 
 def decode_fixed(data: Bytes, at: Longs, width: int) -> Bytes:
-    """A row of `width` bytes for each position."""
+    """Return a row of `width` bytes for each position."""
     return data.take(at[:, None] + np.arange(width), mode="clip")
 
 
 def decode_bytes(data: Bytes, at: Longs) -> pa.Array:
-    """The values at ascending positions, which the caller has found to lie within `data`."""
+    """Return the values at ascending positions, which the caller has found to lie within `data`."""
     lengths, starts = decode_longs(data, at)
     return spans(data, starts, starts + lengths)
 
 
 def spans(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.Array:
-    """The bytes from each start to its end. They ascend, and do not overlap."""
+    """Return the bytes from each start to its end. The spans ascend, and do not overlap."""
     # Seen as one binary array, the data alternates between values and the gaps between them.
     bounds = np.append(np.column_stack([starts, ends]), len(data))
     whole = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts), [None, pa.py_buffer(bounds), pa.py_buffer(data)])
@@ -88,7 +88,7 @@ def spans(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.Array:
 
 
 def from_lengths(lengths: NDArray[Any], raw: Bytes) -> pa.Array:
-    """Values that lie end to end in `raw`."""
+    """Make a binary column of values that lie end to end in `raw`."""
     if len(raw) >= 2**31:
         raise pa.ArrowCapacityError("a binary column holds less than 2 GiB")
     offsets = np.zeros(len(lengths) + 1, np.int32)

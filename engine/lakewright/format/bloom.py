@@ -1,4 +1,4 @@
-"""What Spark's bloom index reads in a base file's footer: a filter of the record keys, and their range."""
+"""Spark's bloom index reads a filter of the record keys, and their range, from a base file's footer."""
 
 import base64
 import math
@@ -33,7 +33,7 @@ ALWAYS_MAYBE = _encode(1, np.ones(8, np.bool_))
 
 
 def footer(keys: Sequence[pa.Array | pa.ChunkedArray]) -> dict[str, str]:
-    """With no keys, a filter that rules nothing out: the index crashes on a file that has none."""
+    """Return the footer's entries. With no keys, the filter rules nothing out: the index crashes without one."""
     entries = {"hoodie_bloom_filter_type_code": TYPE, "org.apache.hudi.bloomfilter": ALWAYS_MAYBE}
     if not (count := sum(map(len, keys))):
         return entries
@@ -69,7 +69,7 @@ def _pieces(keys: Sequence[pa.Array | pa.ChunkedArray]) -> Iterator[tuple[NDArra
 
 
 def _murmur_chain(offsets: NDArray[np.int64], data: bytes, count: int) -> Iterator[NDArray[np.uint32]]:
-    """MurmurHash 2 of every key, each time seeded with the last. Longest first, so a word's keys are a prefix."""
+    """Yield MurmurHash 2 of every key, each time seeded with the last. Keys go longest first, to form prefixes."""
     order = np.argsort(-np.diff(offsets), kind="stable")
     starts, lengths = offsets[order], np.diff(offsets)[order]
     padded = np.frombuffer(data + bytes(4), np.int8)

@@ -1,4 +1,4 @@
-"""A CRC-32 of a file's last bytes: all of a log, and the footer of a base file, whose pages have their own.
+"""We keep a CRC-32 of a file's last bytes: all of a log, and a base file's footer, whose pages have their own.
 
 Hudi's formats guard neither, so one wrong byte there could read as another key or a missing column.
 """

@@ -1,4 +1,4 @@
-"""The metadata of a completed commit: Hudi's fields, and ours in its `extraMetadata`."""
+"""Encodes and decodes a completed commit's metadata: Hudi's fields, and ours in its `extraMetadata`."""
 
 import json
 import sys
@@ -24,7 +24,7 @@ _COUNTED = ("inserted", "updated", "deleted", "ignored")
 
 @dataclass(frozen=True, slots=True)
 class FileNotes:
-    """What only our commits record of a file. `key_ranges` has each key column's lowest and highest value, as text."""
+    """Holds what only our commits record of a file. `key_ranges` has each key column's bounds, as text."""
 
     key_ranges: Mapping[str, Sequence[str]] = field(default_factory=dict)
     checksum: TailChecksum | None = None
@@ -61,7 +61,7 @@ class FileNotes:
 
 @dataclass(frozen=True, slots=True)
 class ExtraMetadata:
-    """What every commit of ours carries forward."""
+    """Holds what every commit of ours carries forward."""
 
     checkpoints: Mapping[str, str] = field(default_factory=dict)
     tombstone_files: Mapping[str, int] = field(default_factory=dict)  # oldest first: each one's instant and rows
@@ -70,7 +70,7 @@ class ExtraMetadata:
 
 @dataclass(frozen=True, slots=True)
 class WriteStat:
-    """One file that a commit wrote. `previous` is the instant of the slice that it builds on."""
+    """Describes one file that a commit wrote. `previous` is the instant of the slice that it builds on."""
 
     partition: str
     name: DataFileName
@@ -147,7 +147,7 @@ def commit_record(
 
 @dataclass(frozen=True, slots=True)
 class WrittenFile:
-    """What a commit says of one file. It wrote the bytes from `start` to `end`: version 6 may append to a log."""
+    """Holds what a commit says of a file. It wrote the bytes from `start` to `end`: version 6 may append."""
 
     partition: str
     name: str
@@ -159,7 +159,7 @@ class WrittenFile:
 
 @dataclass(frozen=True, slots=True)
 class CommitMetadata:
-    """A commit as read back. Any engine may have written it, so any field may be absent."""
+    """Holds a commit as read back. Any engine may have written it, so any field may be absent."""
 
     summary: CommitSummary
     files: tuple[WrittenFile, ...]
@@ -210,8 +210,8 @@ def _written_file(partition: str, stat: records.Record, notes: Mapping[str, Any]
     name, start, previous = stat["path"].rpartition("/")[2], int(stat.get("logOffset") or 0), stat.get("prevCommit")
     end = start + int(stat.get("totalWriteBytes") or 0)
     # By path, as shared buckets have one name in every partition.
-    noted = FileNotes.of(notes.get(stat["path"], {}))
-    return WrittenFile(partition, name, start, end, previous if (previous or "").isdigit() else None, noted)
+    file_notes = FileNotes.of(notes.get(stat["path"], {}))
+    return WrittenFile(partition, name, start, end, previous if (previous or "").isdigit() else None, file_notes)
 
 
 def _summary(record: records.Record, stats: Sequence[records.Record], extra: Mapping[str, str]) -> CommitSummary:

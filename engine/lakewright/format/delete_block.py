@@ -1,4 +1,4 @@
-"""The content of a delete block: i32 version, i32 length, then an Avro array of (key, partition, ordering value).
+"""A delete block holds i32 version, i32 length, then an Avro array of (key, partition, ordering value).
 
 The ordering value is a union that is read by position. The int 0 stands for "none", and always deletes.
 """
@@ -64,7 +64,7 @@ def encode_deletes(deletes: pa.Table, partition: str, ordering: Sequence[str]) -
 
 
 def join_deletes(contents: Sequence[pa.Buffer]) -> tuple[pa.Buffer, list[int]]:
-    """One block's content for those of several that are known to be sound, and the records in each."""
+    """Join several sound blocks into one. Return its content, and the number of records from each."""
     data, bounds = np.frombuffer(b"".join(contents), np.uint8), np.cumsum([0, *map(len, contents)])
     counts, starts = avro.decode_longs(data, bounds[:-1] + _HEAD.size)
     records = [data[start : end - len(_END_OF_ARRAY)].data for start, end in zip(starts, bounds[1:], strict=True)]
@@ -104,7 +104,7 @@ def _encode_value(values: pa.Array) -> pa.Array:
 
 
 def decode_deletes(content: pa.Buffer, ordering: Sequence[pa.Field]) -> pa.Table:
-    """The record key and the `ordering` columns, which are null where a delete has no ordering value.
+    """Decode the record key and the `ordering` columns, which are null where a delete has no ordering value.
 
     Raise ValueError for damaged bytes.
     """
@@ -123,7 +123,7 @@ def decode_deletes(content: pa.Buffer, ordering: Sequence[pa.Field]) -> pa.Table
 
 @dataclass(frozen=True)
 class _Records:
-    """Where the parts of a record would lie if one began at each position."""
+    """Holds where the parts of a record would lie if one began at each position."""
 
     key: Longs
     values: list[tuple[Longs, Mask]]  # per ordering field: where it is, and which records have it

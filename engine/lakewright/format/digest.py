@@ -1,4 +1,4 @@
-"""A digest: what all commits so far say of the files that are still stored, so that a plan need not read them.
+"""A digest holds what all commits so far say of the files that are still stored, so a plan need not read them.
 
 It is gzipped JSON, named `<through>.json.gz`. Archival writes one, and it never changes.
 """
@@ -36,7 +36,7 @@ class Digest:
                 for partition, name, size, notes in fields["files"]
             ]
             through, settled, earliest = fields["through"], fields["settled"], fields["earliest_retained"]
-            replaced, pending = list(map(tuple, fields["replaced"])), fields.get("pending", [])
+            replaced, pending = list(map(tuple, fields["replaced"])), fields["pending"]
             return cls(through, settled, earliest, fields["completions"], files, replaced, pending)
 
     def encode(self) -> bytes:
@@ -55,7 +55,7 @@ class Digest:
         return commit.last_time <= self.through and commit.requested not in self.pending
 
     def without(self, commits: Set[str]) -> Self:
-        """As it would be had these never been made."""
+        """Return the digest as it would be had these commits never been made."""
         if not commits:
             return self
         return replace(

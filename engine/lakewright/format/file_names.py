@@ -1,4 +1,4 @@
-"""Names of base files and log files. Hudi groups files by them, so only this module builds or splits one."""
+"""Hudi groups base files and log files by their names, so only this module builds or splits one."""
 
 import re
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ def write_token(attempt: int) -> str:
 
 
 def run_token(attempt: int, run: int) -> str:
-    """For one run of a task on a cluster. `run` has 30 bits: the last number fits Java's int, and no Spark job's."""
+    """Return the token of one run of a task. `run` has 30 bits, so the last number fits an int and no Spark job's."""
     return f"{attempt}-0-{10**9 + run}"
 
 
 def timed_token(instant: str) -> str:
-    """For a log of version 6, whose name has its slice's time. This keeps two writers' logs apart, and in order."""
+    """Return the token of a log that is named after its slice. It keeps two writers' logs apart, and in order."""
     return f"0-{instant[:8]}-{instant[8:]}"
 
 
@@ -55,13 +55,13 @@ class DataFileName:
 
     @property
     def commit(self) -> str:
-        """The time of the instant that wrote it, but for another engine's log of version 6."""
+        """Return the time of the instant that wrote it. Another engine's log of version 6 gives its slice's."""
         timed = len(self.token) > len("0-yyyyMMdd") and _TIMED_TOKEN.fullmatch(self.token)
         return timed[1] + timed[2] if timed else self.instant
 
     @property
     def attempt(self) -> int:
-        """Which attempt of ours wrote it. Another engine's counts as the first."""
+        """Return which attempt of ours wrote it. Another engine's counts as the first."""
         number = self.token.partition("-")[0] if self.is_of_a_run else self.token.removesuffix("-0-0")
         return int(number) if number.isdigit() else 0
 

@@ -1,4 +1,4 @@
-"""HFile version 3, in which the metadata table keeps its records: cells sorted by key, in blocks.
+"""The metadata table keeps its records in HFile version 3: cells sorted by key, in blocks.
 
     data blocks | meta blocks | index of each | file info | trailer of 4,096 bytes
 
@@ -34,10 +34,10 @@ Cell = tuple[bytes, bytes]
 
 
 def encode_hfile(cells: Iterable[Cell], info: Mapping[str, bytes], meta: Mapping[str, bytes] | None = None) -> bytes:
-    """Of at least one cell. Keys are distinct, and shorter than 32 KiB."""
+    """Encode at least one cell. Keys are distinct, and shorter than 32 KiB."""
     file, ordered = _Blocks(), sorted(cells)
-    index = [file.indexed(_DATA, block, _whole_key(first)) for first, block in _data_blocks(ordered)]
-    meta_index = [file.indexed(_META, content, name.encode()) for name, content in sorted((meta or {}).items())]
+    index = [file.add_indexed(_DATA, block, _whole_key(first)) for first, block in _data_blocks(ordered)]
+    meta_index = [file.add_indexed(_META, content, name.encode()) for name, content in sorted((meta or {}).items())]
     index_at = file.add(_INDEX, b"".join(index))
     file.add(_INDEX, b"".join(meta_index))
     entries = {
@@ -51,7 +51,7 @@ def encode_hfile(cells: Iterable[Cell], info: Mapping[str, bytes], meta: Mapping
     }
     pairs = ((1, _message([(1, name.encode()), (2, value)])) for name, value in entries.items())
     trailer: dict[int, int | bytes] = {
-        _INFO_AT: file.add(_INFO, b"PBUF" + _sized(_message(pairs))),
+        _INFO_AT: file.add(_INFO, b"PBUF" + _with_length(_message(pairs))),
         _INDEX_AT: index_at,
         _INDEX_BYTES: sum(map(len, index)),
         _ALL_BYTES: file.unpacked + _TRAILER_BYTES,
@@ -66,13 +66,15 @@ def encode_hfile(cells: Iterable[Cell], info: Mapping[str, bytes], meta: Mapping
     }
     version = bytes([3, 0, 0, 3])  # minor, then major
     return (
-        bytes(file.content) + (_TRAILER + _sized(_message(trailer.items()))).ljust(_TRAILER_BYTES - 4, b"\0") + version
+        bytes(file.content)
+        + (_TRAILER + _with_length(_message(trailer.items()))).ljust(_TRAILER_BYTES - 4, b"\0")
+        + version
     )
 
 
 @dataclass(frozen=True)
 class HFile:
-    """Read from end to end, so the index may have any depth. Damage raises ValueError."""
+    """It is read from end to end, so its index may have any depth. Damage raises ValueError."""
 
     info: Mapping[str, bytes]
     _content: bytes
@@ -84,11 +86,13 @@ class HFile:
         if len(trailer) < _TRAILER_BYTES or not trailer.startswith(_TRAILER) or trailer[-3:] != b"\0\0\3":
             raise ValueError("it does not end as an HFile of version 3 does")
         with damage_as_value_error():
-            fields = {n: value for n, value in _fields(_unsized(trailer[len(_TRAILER) :])) if isinstance(value, int)}
+            fields = {
+                n: value for n, value in _fields(_without_length(trailer[len(_TRAILER) :])) if isinstance(value, int)
+            }
         if (codec := fields.get(_CODEC, _UNCOMPRESSED)) not in (_GZIP, _UNCOMPRESSED):
             raise NotImplementedError(f"an HFile with the compression {codec}, which is not gzip")
         with damage_as_value_error():
-            pairs = _fields(_unsized(_unpacked(content, fields[_INFO_AT], codec).removeprefix(b"PBUF")))
+            pairs = _fields(_without_length(_decompress_block(content, fields[_INFO_AT], codec).removeprefix(b"PBUF")))
             entries = ([each for _, each in _fields(pair) if isinstance(each, bytes)] for _, pair in pairs)
             return cls({name.decode(): value for name, value in entries}, content, fields)
 
@@ -100,7 +104,9 @@ class HFile:
                 if size < 0:
                     raise ValueError("a block has a negative size")
                 if kind == _DATA:
-                    for cell in self._cells_of(_unpacked(self._content, at, self._trailer.get(_CODEC, _UNCOMPRESSED))):
+                    for cell in self._cells_of(
+                        _decompress_block(self._content, at, self._trailer.get(_CODEC, _UNCOMPRESSED))
+                    ):
                         count += 1
                         yield cell
                 at += _HEADER.size + size
@@ -140,7 +146,7 @@ class _Blocks:
         self.unpacked += _HEADER.size + len(data)
         return start
 
-    def indexed(self, kind: bytes, data: bytes, key: bytes) -> bytes:
+    def add_indexed(self, kind: bytes, data: bytes, key: bytes) -> bytes:
         """Return the block's entry for an index."""
         start = self.add(kind, data)
         return struct.pack(">qi", start, len(self.content) - start) + _hadoop_length(len(key)) + key
@@ -161,7 +167,7 @@ def _whole_key(key: bytes) -> bytes:
     return struct.pack(">h", len(key)) + key + _KEY_END
 
 
-def _unpacked(content: bytes, at: int, codec: int) -> bytes:
+def _decompress_block(content: bytes, at: int, codec: int) -> bytes:
     _, _, size, _, _, _, end = _HEADER.unpack_from(content, at)
     if not 0 <= size <= _MOST_BLOCK_BYTES:
         raise ValueError(f"a block claims {size} bytes, and the limit is 1 GiB")
@@ -186,12 +192,14 @@ def _hadoop_length(number: int) -> bytes:
 
 def _message(fields: Iterable[tuple[int, int | bytes]]) -> bytes:
     return b"".join(
-        _varint(number << 3) + _varint(value) if isinstance(value, int) else _varint(number << 3 | 2) + _sized(value)
+        _varint(number << 3) + _varint(value)
+        if isinstance(value, int)
+        else _varint(number << 3 | 2) + _with_length(value)
         for number, value in fields
     )
 
 
-def _sized(content: bytes) -> bytes:
+def _with_length(content: bytes) -> bytes:
     return _varint(len(content)) + content
 
 
@@ -210,7 +218,7 @@ def _fields(message: int | bytes) -> Iterator[tuple[int, int | bytes]]:
         at += number if tag & 7 else 0
 
 
-def _unsized(content: bytes) -> bytes:
+def _without_length(content: bytes) -> bytes:
     size, at = _take_varint(content, 0)
     return content[at : at + size]
 

@@ -1,4 +1,4 @@
-"""Instants: their times, `yyyyMMddHHmmssSSS` in UTC, and the names of their timeline files."""
+"""An instant is an action on the timeline. Its times are text of the form `yyyyMMddHHmmssSSS`."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -34,7 +34,7 @@ def parse_time(text: str, zone: tzinfo | None = UTC) -> datetime:
 
 
 def time_before(now: datetime, span: timedelta, zone: tzinfo | None = UTC) -> str:
-    """However long the span, no earlier than 1970."""
+    """Return the time `span` before `now`, but no earlier than 1970."""
     return format_time(now - min(span, now - datetime.fromtimestamp(0, UTC)), zone)
 
 
@@ -46,7 +46,7 @@ def metadata_time_after(time: str) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class CommitSummary:
-    """What a commit did. Each row of a write's input is counted once: inserted, updated, deleted or ignored."""
+    """Says what a commit did. Each row of a write's input counts once: inserted, updated, deleted or ignored."""
 
     operation: str
     rows_inserted: int = 0
@@ -64,7 +64,7 @@ class CommitSummary:
 
 @dataclass(frozen=True, slots=True)
 class Instant:
-    """One action on a table's timeline. As in Hudi, a completed compaction is a `commit`.
+    """Stands for one action on a table's timeline. As in Hudi, a completed compaction is a `commit`.
 
     Version 6 records no completion time, so there `completed` repeats `requested`.
     """
@@ -97,7 +97,7 @@ class Instant:
         return replace(self, state=state, completed=None)
 
     def as_requested(self, operation: str) -> Self:
-        """Of a completed instant, and the operation that it records: a service is requested under another name."""
+        """Return a completed instant as it was requested. A service's `operation` has another action then."""
         return replace(self.pending("requested"), action=_SERVICE_ACTIONS.get(operation, self.action))
 
     @property

@@ -1,4 +1,4 @@
-"""A key file: some columns of one base file, with a hash table over the record keys, all usable where they lie.
+"""A key file holds some columns of one base file, with a hash table over the record keys, usable in place.
 
     parts | directory | entries | a sum for each block | footer, as JSON | u32 its size | u32 CRC-32 of both | magic
 
@@ -40,7 +40,7 @@ _SHORT_TEXT = 64
 
 
 class _Place(NamedTuple):
-    """Where a column is in a part. Values of one width have no offsets, and those with no null no validity bytes."""
+    """Says where a column is in a part. Values of one width have no offsets, and those with no null no validity."""
 
     values: int
     width: int
@@ -83,7 +83,7 @@ class KeyFileEncoder:
             pending.extend(array.view(np.uint8) for array in arrays)
             return start
 
-        self._places.append([_placed(column, put) for column in rows.columns])
+        self._places.append([_put_column(column, put) for column in rows.columns])
         self._hashes.append(hash_text(rows.column(0)))
         self._write(pending)
 
@@ -113,7 +113,7 @@ class KeyFileEncoder:
         self._size += len(blocks)
 
 
-def _placed(column: pa.ChunkedArray, put: Callable[..., int]) -> _Place:
+def _put_column(column: pa.ChunkedArray, put: Callable[..., int]) -> _Place:
     validity = put(as_mask(column.is_valid())) if column.null_count else _NOWHERE
     column = column.cast(pa.int8()) if column.type == pa.bool_() else column
     chunks = [chunk for chunk in column.chunks if len(chunk)]
@@ -142,7 +142,7 @@ def _directory(packed: Hashes, bits: int) -> NDArray[np.uint32]:
 
 
 class Sought:
-    """Keys, made ready to be looked up in many files. In the order of their hashes, they cross each file once."""
+    """Holds keys that are ready to be looked up in many files. In the order of their hashes, they cross each once."""
 
     def __init__(self, keys: pa.Array, hashes: Hashes) -> None:
         self.keys = keys
@@ -153,7 +153,7 @@ class Sought:
 
 @dataclass(frozen=True)
 class KeyFile:
-    """Raises ValueError for one that is unfinished, damaged, or of another subject."""
+    """Looks keys up in a key file. One that is unfinished, damaged or of another subject raises ValueError."""
 
     sums: NDArray[np.uint64]
     first_rows: Positions
@@ -181,7 +181,7 @@ class KeyFile:
         return cls(sums, first_rows, places, footer["bits"], footer["directory"], footer["entries"])
 
     def find(self, load: Load, sought: Sought) -> tuple[Positions, Positions]:
-        """The rows that hold one of the keys, in order, and for each the position of its key."""
+        """Return the rows that hold one of the keys, in order, and for each the position of its key."""
         rows, positions = self._candidates(load, sought)
         if not len(rows):
             return rows, positions
@@ -189,7 +189,7 @@ class KeyFile:
         return rows[equal], positions[equal]
 
     def take(self, load: Load, column: int, kind: pa.DataType, rows: Positions) -> pa.Array:
-        """A column's values in at least one row. `rows` ascend."""
+        """Return a column's values in at least one row. `rows` ascend."""
         parts = np.searchsorted(self.first_rows, rows, "right") - 1
         rows = rows - self.first_rows[parts]
         values, width, offsets, validity = self.places[column][:, parts]
@@ -217,25 +217,25 @@ class KeyFile:
         at = self.directory + 8 * buckets
         directory = load(at, at + 12)[self.directory :][: 8 * (2**self.bits + 1)].view(np.uint32)
         filters = (directory.view(np.uint64).take(buckets) >> np.uint64(32)).astype(np.uint32)
-        passed = np.flatnonzero(filters & sought.filter_bits == sought.filter_bits)
-        if not len(passed):
-            return passed, passed
-        firsts, lasts = (directory.take(2 * buckets[passed] + step).astype(np.int64) for step in (0, 2))
+        in_filter = np.flatnonzero(filters & sought.filter_bits == sought.filter_bits)
+        if not len(in_filter):
+            return in_filter, in_filter
+        firsts, lasts = (directory.take(2 * buckets[in_filter] + step).astype(np.int64) for step in (0, 2))
         counts = lasts - firsts
-        owners = np.repeat(passed, counts)
+        owners = np.repeat(in_filter, counts)
         numbers = np.arange(len(owners)) + np.repeat(lasts - np.cumsum(counts), counts)
         content = load(self.entries + 4 * firsts, self.entries + 4 * lasts)[self.entries : len(self.sums) * BLOCK_BYTES]
         entries = content.view(np.uint32).take(numbers)
-        alike = np.flatnonzero(entries ^ sought.hashes.take(owners).astype(np.uint32) <= _ROW_BITS)
-        pairs = np.sort((entries[alike] & _ROW_BITS).astype(np.int64) << 32 | sought.order[owners[alike]])
+        same_hash = np.flatnonzero(entries ^ sought.hashes.take(owners).astype(np.uint32) <= _ROW_BITS)
+        pairs = np.sort((entries[same_hash] & _ROW_BITS).astype(np.int64) << 32 | sought.order[owners[same_hash]])
         return pairs >> 32, pairs & 2**32 - 1
 
 
 def _items(load: Load, starts: Positions, width: int) -> Bytes:
-    return _gathered(load(starts, starts + width), starts, width)
+    return _gather(load(starts, starts + width), starts, width)
 
 
-def _gathered(content: Bytes, starts: Positions, width: int) -> Bytes:
+def _gather(content: Bytes, starts: Positions, width: int) -> Bytes:
     return np.ndarray((len(content) - width + 1,), f"V{width}", content, strides=(1,))[starts].view(np.uint8)
 
 
@@ -243,7 +243,7 @@ def _texts(load: Load, starts: Positions, ends: Positions) -> pa.Array:
     content, lengths = load(starts, ends), ends - starts
     if 0 < (longest := lengths.max()) <= _SHORT_TEXT:
         # Equal windows are quick to gather. What one has beyond its value is dropped, so it need not be loaded.
-        windows = _gathered(content, starts, longest)
+        windows = _gather(content, starts, longest)
         is_even = lengths.min() == longest
         return from_lengths(lengths, windows if is_even else windows[(np.arange(longest) < lengths[:, None]).ravel()])
     is_new = np.diff(starts, prepend=-1) + np.diff(ends, prepend=-1) > 0  # two keys may have one candidate

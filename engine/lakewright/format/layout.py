@@ -1,4 +1,4 @@
-"""Where things are in a table's folder."""
+"""These are the paths within a table's folder."""
 
 from typing import Literal
 

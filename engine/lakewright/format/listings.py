@@ -1,4 +1,4 @@
-"""The records of the metadata table's `files` partition: one names the partitions, and one each partition's files."""
+"""In the metadata table's `files` partition, one record names the partitions, and one each partition's files."""
 
 import io
 import json
@@ -51,7 +51,7 @@ def partition_of(key: str) -> str:
 
 
 def encode_listings(listings: Iterable[tuple[str, Listing]]) -> tuple[bytes, int]:
-    """An HFile of at least one listing, by key, and how many it has."""
+    """Return an HFile of at least one listing, by key, and how many it has."""
     cells = []
     for key, listing in listings:
         files = {name: {"size": size or 0, "isDeleted": size is None} for name, size in listing.items()}

@@ -1,4 +1,4 @@
-"""Log files: blocks end to end, each framed with big-endian integers.
+"""A log file is blocks end to end, each framed with big-endian integers.
 
     "#HUDI#" | i64 N | i32 version | i32 type | header | i64 size | content | footer | i64 N + 6
 
@@ -42,7 +42,7 @@ class Header(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class LogBlock:
-    """A block whose framing is sound. Its content, still unread, is `size` bytes from `start`."""
+    """Describes a block whose framing is sound. Its content, still unread, is `size` bytes from `start`."""
 
     type: BlockType
     header: Mapping[int, str]
@@ -52,7 +52,7 @@ class LogBlock:
 
 @dataclass(frozen=True, slots=True)
 class Damage:
-    """Bytes from `start` that are no block. A failed write leaves such, and a later one may append after them."""
+    """Marks bytes from `start` that are no block. A failed write leaves such, and a later one may append."""
 
     start: int
     reason: str

@@ -1,4 +1,4 @@
-"""How a table's own properties say that its versions merge, as Hudi 1.2.1 reads them.
+"""Reads from a table's own properties how its rows merge, as Hudi 1.2.1 does.
 
 Version 9 spells it out. Before that it is implied by a payload class, and we know Hudi's own.
 """

@@ -1,4 +1,4 @@
-"""What our commits record of other engines' work on the same table."""
+"""Our commits record some of other engines' work on the same table, and repeat their checkpoints."""
 
 import json
 import re
@@ -24,12 +24,12 @@ SINK_KEY = "_hudi_streaming_sink_checkpoint"
 
 
 def checkpoints_in(extra: Mapping[str, str]) -> dict[str, str]:
-    """Of a commit's `extraMetadata`."""
+    """Return other engines' checkpoints among a commit's `extraMetadata`."""
     return {key: extra[key] for key in (*STREAMER_KEYS, SINK_KEY) if extra.get(key)}
 
 
 class TopicOffsets(NamedTuple):
-    """Hudi Streamer's checkpoint in Kafka, `orders,0:80,1:12`: the offset to read next in each partition."""
+    """Holds Hudi Streamer's checkpoint in Kafka, `orders,0:80,1:12`: each partition's next offset."""
 
     topic: str
     offsets: Mapping[int, int]
@@ -48,7 +48,7 @@ class TopicOffsets(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Outside:
-    """The tombstones know of every commit before our write `followed`, except those that were `pending` then."""
+    """The tombstones cover every commit before our write `followed`, except those that were `pending` then."""
 
     followed: str = ""
     pending: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Outside:
 
     @classmethod
     def of(cls, extra: Mapping[str, str]) -> Self:
-        recorded = json.loads(extra.get(_OUTSIDE, "{}"))
+        recorded = json.loads(extra[_OUTSIDE])
         return cls(
             recorded.get("followed", ""),
             tuple(recorded.get("pending", ())),

@@ -1,4 +1,4 @@
-"""Parquet as Hudi expects it, for base files and for the data blocks of logs."""
+"""Reads and writes Parquet as Hudi expects it, for base files and for the data blocks of logs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
@@ -49,7 +49,7 @@ class RowWriter:
 
     @property
     def next_size(self) -> int:
-        """About the file's size if it ended with one more row group, of no rows."""
+        """Estimate the file's size if it ended with one more row group, of no rows."""
         bloom_filter = bloom.footer_size(self.rows) if self._record_keys else 0
         return int(self._sink.tell()) + (self._row_groups + 2) * self._footer_per_group + bloom_filter
 
@@ -65,7 +65,7 @@ class RowWriter:
     def write(self, rows: pa.Table) -> None:
         if not rows.num_rows:
             return
-        table = _completed(rows, self._schema, self._constants)
+        table = _with_constants(rows, self._schema, self._constants)
         self._writer = self._writer or self._open(table)
         self._writer.write_table(table, row_group_size=table.num_rows)
         self._row_groups += 1
@@ -79,22 +79,22 @@ class RowWriter:
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
         # Nobody filters by sequence number, and comparing so many long texts is slow.
         with_statistics = [path for path in _leaves(self._schema) if path != COMMIT_SEQNO]
-        return _writer(self._sink, self._schema, _with_few_values(first), with_statistics)
+        return _writer(self._sink, self._schema, _dictionary_columns(first), with_statistics)
 
 
 class BlockEncoder:
-    """For the logs of one commit. A block is always read whole, so it has no statistics."""
+    """Encodes the Parquet blocks of one commit's logs. A block is always read whole, so it has no statistics."""
 
     def __init__(self) -> None:
         self._dictionaries: list[str] | None = None  # the first large block decides for all
 
     def encode(self, rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Buffer:
-        table, content = _completed(rows, _as_written(schema, constants), constants), pa.BufferOutputStream()
+        table, content = _with_constants(rows, _as_written(schema, constants), constants), pa.BufferOutputStream()
         # In so few bytes, dictionaries and compression save less than they take to set up.
         if is_tiny := rows.num_rows <= _TINY_ROWS and rows.nbytes <= _TINY_BYTES:
             dictionaries = [COMMIT_TIME, *constants]
         else:
-            dictionaries = self._dictionaries or _with_few_values(table)
+            dictionaries = self._dictionaries or _dictionary_columns(table)
             self._dictionaries = dictionaries if rows.num_rows >= _SAMPLE_ROWS else self._dictionaries
         with _writer(content, table.schema, dictionaries, statistics=False, compresses=not is_tiny) as writer:
             writer.write_table(table, row_group_size=table.num_rows)
@@ -108,7 +108,7 @@ def _as_written(schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Sc
     return schema
 
 
-def _completed(rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Table:
+def _with_constants(rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | None]) -> pa.Table:
     def column(name: str) -> pa.Array | pa.ChunkedArray:
         if name in constants:
             return repeated(constants[name], rows.num_rows)
@@ -118,7 +118,7 @@ def _completed(rows: pa.Table, schema: pa.Schema, constants: Mapping[str, str | 
 
 
 def _leaves(schema: pa.Schema) -> list[str]:
-    """The paths of the columns in a file. Only Arrow knows how it names those in lists and maps."""
+    """Return the paths of the columns in a file. Only Arrow knows how it names those in lists and maps."""
     if not any(map(pa.types.is_nested, schema.types)):
         return list(schema.names)
     content = pa.BufferOutputStream()
@@ -126,7 +126,7 @@ def _leaves(schema: pa.Schema) -> list[str]:
     return [column.path for column in pq.read_metadata(pa.BufferReader(content.getvalue())).schema]
 
 
-def _with_few_values(rows: pa.Table) -> list[str]:
+def _dictionary_columns(rows: pa.Table) -> list[str]:
     """Trying a dictionary on a column of many values costs time, and is thrown away."""
     sample = rows.slice(0, _SAMPLE_ROWS)
     return [name for name in sample.column_names if _has_few_values(flat(sample[name]))]
@@ -179,7 +179,7 @@ def open_file(source: pa.NativeFile, streams: bool = True) -> pq.ParquetFile:
 
 
 def column_names(file: pq.ParquetFile) -> list[str]:
-    """As `schema_arrow.names`, which converts the whole schema each time."""
+    """Return what `schema_arrow.names` does, without converting the whole schema each time."""
     return list(dict.fromkeys(path[0] for path in file.reader.column_paths))
 
 

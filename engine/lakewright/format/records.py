@@ -1,4 +1,4 @@
-"""Timeline files: Avro containers of one record.
+"""A timeline file is an Avro container of one record.
 
 Hudi resolves fields by name, so each schema below has only the fields that we fill.
 """

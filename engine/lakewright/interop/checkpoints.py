@@ -18,7 +18,8 @@ _ARCHIVED_COMMITS_SEARCHED = 500
 
 
 def streamer_checkpoint(timeline: Timeline) -> str | None:
-    recorded = _of_streamer(timeline)
+    """Return where Hudi Streamer would go on from, if it has ever written the table."""
+    recorded = _streamer_keys(timeline)
     return next((recorded[key] for key in STREAMER_CHECKPOINT if key in recorded), None)
 
 
@@ -29,55 +30,59 @@ def carry_forward(outside: Outside, now: Timeline, instant: str) -> Outside:
     pending = [*Outsiders(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
     is_overtaking = any(each.requested < instant for each in pending)
     # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
-    is_overtaken = any(time > instant and found for time, found in _newest_first(now, now.commits.values()))
+    is_overtaken = any(time > instant and found for time, found in _checkpoints_newest_first(now, now.commits.values()))
     is_undecided = is_overtaking or is_overtaken
     return replace(outside, last_commit=last_outside_commit(now), checkpoints=None if is_undecided else checkpoints)
 
 
 def current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]:
     """Return their checkpoints under their own keys. With `streamer_end`, Hudi Streamer's is moved there."""
-    checkpoints = _of_streamer(now)
+    checkpoints = _streamer_keys(now)
     if streamer_end:
         keys = [key for key in STREAMER_CHECKPOINT if key in checkpoints] or STREAMER_CHECKPOINT[-1:]
         checkpoints |= dict.fromkeys(keys, streamer_end)
     batches: dict[str, object] = {}
-    for _, found in reversed(list(_newest_first(now, now.commits.values()))):
+    for _, found in reversed(list(_checkpoints_newest_first(now, now.commits.values()))):
         with suppress(KeyError, ValueError, TypeError):
             batches |= json.loads(found[SINK_KEY])
     return checkpoints | ({SINK_KEY: json.dumps(batches)} if batches else {})
 
 
 def holders(timeline: Timeline) -> set[str]:
-    """The commits that must stay active. On merge-on-read, Hudi Streamer looks only at delta commits, if any is."""
+    """Return the commits that must stay active. On merge-on-read, Hudi Streamer looks only at delta commits."""
     commits, kept = list(timeline.commits.values()), set()
     deltas = [commit for commit in commits if commit.action == "deltacommit"]
     for among, keys in ((deltas or commits, STREAMER_KEYS), (commits, (SINK_KEY,))):
-        having = (time for time, found in _newest_first(timeline, among) if not found.keys().isdisjoint(keys))
+        having = (
+            time for time, found in _checkpoints_newest_first(timeline, among) if not found.keys().isdisjoint(keys)
+        )
         kept.add(next(having, ""))
     return kept - {""}
 
 
-def _of_streamer(timeline: Timeline) -> dict[str, str]:
-    """Until a commit of ours repeats them, other commits may have pushed its keys into the archive."""
+def _streamer_keys(timeline: Timeline) -> dict[str, str]:
+    """Return Hudi Streamer's newest keys. Until a commit of ours repeats them, they may be in the archive."""
 
     def recorded() -> Iterator[Mapping[str, str]]:
-        yield from (found for _, found in _newest_first(timeline, timeline.by_completion))
-        carried = (timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
-        if timeline.commits and not any(each and each.outside.checkpoints is not None for each in carried):
-            past = timeline.reaching(_how_far_back(timeline))
-            yield from (found for _, found in _newest_first(past, past.by_completion))
+        yield from (found for _, found in _checkpoints_newest_first(timeline, timeline.by_completion))
+        ours = (timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
+        if timeline.commits and not any(each and each.outside.checkpoints is not None for each in ours):
+            past = timeline.reaching(_start_of_search(timeline))
+            yield from (found for _, found in _checkpoints_newest_first(past, past.by_completion))
 
     newest = next((each for each in recorded() if not each.keys().isdisjoint(STREAMER_KEYS)), {})
     return {key: newest[key] for key in STREAMER_KEYS if key in newest}
 
 
-def _how_far_back(timeline: Timeline) -> str:
+def _start_of_search(timeline: Timeline) -> str:
     times = sorted(commit.last_time for commit in timeline.archive.last_commits(_ARCHIVED_COMMITS_SEARCHED))
     return min(times[-_ARCHIVED_COMMITS_SEARCHED:], default=timeline.start)
 
 
-def _newest_first(timeline: Timeline, commits: Iterable[Instant]) -> Iterator[tuple[str, Mapping[str, str]]]:
-    """As far back as a commit of ours that repeats all before it."""
+def _checkpoints_newest_first(
+    timeline: Timeline, commits: Iterable[Instant]
+) -> Iterator[tuple[str, Mapping[str, str]]]:
+    """Yield each commit's checkpoints, as far back as a commit of ours that repeats all before it."""
     for commit in reversed(list(commits)):
         metadata = timeline.metadata(commit)
         yield commit.requested, metadata.outside_checkpoints

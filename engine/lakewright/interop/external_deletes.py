@@ -1,7 +1,7 @@
-"""What other engines' commits mean for the tombstones: their deletes leave some, and the keys they revive lose theirs.
+"""Applies other engines' commits to the tombstones: their deletes add some, and the keys that they revive lose theirs.
 
 They record neither, so both are read from the file groups that they changed, for as long as those files are stored.
-Events go by their commits' times, so following a commit twice changes nothing.
+Events go by their commits' times, so applying a commit twice changes nothing.
 """
 
 import logging
@@ -41,49 +41,58 @@ _NOT_STORED = -1
 
 
 def with_external_deletes(tombstones: Tombstones, executor: Executor, spool: Spool, memory_budget: int) -> Tombstones:
-    """The tombstones as they are after every completed commit. They can be read until the spool closes."""
+    """Return the tombstones as they are after every completed commit. They can be read until the spool closes."""
     snapshot = tombstones.snapshot
     if not snapshot.properties.is_ours or not (snapshot.contract.compared or snapshot.contract.merge == "first_wins"):
         return tombstones
     if any("." in name for name in snapshot.contract.compared):  # adopted for services alone
         return tombstones
-    if not (unfollowed := _Unfollowed(snapshot)).groups:
-        return tombstones
-    evidence = _Evidence(tombstones, unfollowed, memory_budget)
+    commits = _UncoveredCommits(snapshot)
+    events = _spool_events(_EventReader(tombstones, commits, memory_budget), executor, spool) if commits.groups else []
+    return replace(tombstones, amendment=_amendment(tombstones, events, spool, memory_budget)) if events else tombstones
 
-    def events(readings: Iterable[_Reading]) -> Iterator[pa.Table]:
-        return executor.interleave(map(_as_far_as_stored, readings))
 
-    def put(tables: Iterable[pa.Table]) -> list[Piece]:
-        return [piece for rows in resized(tables, memory_budget // 16) for piece in spool.put_all([rows])]
+def _spool_events(reader: "_EventReader", executor: Executor, spool: Spool) -> list[Piece]:
+    """Set aside other engines' events for each key that was ever deleted, and the stored tombstones of those keys."""
+    tombstones, put = reader.tombstones, partial(_put, spool, reader.memory_budget)
 
-    found = put(events(evidence.of_logs_and_rewrites()))
-    deleted = (rows.filter(rows[DELETED]) for rows in (piece.load() for piece in found))
-    dead = _Sieve([*map(_hashes, deleted), *(_hashes(rows) for _, rows in tombstones.read())])
-    if not dead:
-        return tombstones
-    found = put(map(dead.keep, (piece.load() for piece in found))) + put(map(dead.keep, events(evidence.of_bases())))
-    if not (met := _Sieve([_hashes(piece.load()) for piece in found])):
-        return tombstones
+    def read(readings: Iterable[_Reading]) -> Iterator[pa.Table]:
+        return executor.interleave(map(_skipping_cleaned_files, readings))
+
+    events = put(read(reader.of_logs_and_rewrites()))
+    deletes = (rows.filter(rows[DELETED]) for rows in (piece.load() for piece in events))
+    if not (deleted := _KeyFilter([*map(_hashes, deletes), *(_hashes(rows) for _, rows in tombstones.read())])):
+        return []
+    events = put(deleted.keep(piece.load()) for piece in events) + put(map(deleted.keep, read(reader.of_bases())))
+    if not (changed := _KeyFilter([_hashes(piece.load()) for piece in events])):
+        return []
     for number, instant in enumerate(tombstones.files):
-        found += put(_marked(met.keep(rows), True, number) for _, rows in tombstones.read([instant]))
+        events += put(_as_events(changed.keep(rows), True, number) for _, rows in tombstones.read([instant]))
+    return events
 
-    count = shards_for(sum(piece.nbytes for piece in found), memory_budget // 8)
-    shards = gather(spread(rows, _hashes(rows), count, spool) for rows in (piece.load() for piece in found))
-    buried: list[Piece] = []
-    revived = []
+
+def _amendment(tombstones: Tombstones, events: Sequence[Piece], spool: Spool, memory_budget: int) -> Amendment:
+    """Resolve the events a shard of keys at a time."""
+    count = shards_for(sum(piece.nbytes for piece in events), memory_budget // 8)
+    shards = gather(spread(rows, _hashes(rows), count, spool) for rows in (piece.load() for piece in events))
+    added: list[Piece] = []
+    revived_by_shard = []
     for pieces in shards.values():
-        new, void = _outcome(load_all(pieces), snapshot)
-        buried += put([new.select(tombstones.schema.names)])
-        revived.append(void)
-    void = pa.concat_tables(revived)
-    first = list(tombstones.files)[pc.min(void[_FILE]).as_py()] if void.num_rows else None
-    return replace(tombstones, amendment=Amendment(buried, flat(identities(void, snapshot.contract)), first))
+        new, revived = _resolve_events(load_all(pieces), tombstones.snapshot)
+        added += _put(spool, memory_budget, [new.select(tombstones.schema.names)])
+        revived_by_shard.append(revived)
+    revived = pa.concat_tables(revived_by_shard)
+    first_file = list(tombstones.files)[pc.min(revived[_FILE]).as_py()] if revived.num_rows else None
+    return Amendment(added, flat(identities(revived, tombstones.snapshot.contract)), first_file)
+
+
+def _put(spool: Spool, memory_budget: int, tables: Iterable[pa.Table]) -> list[Piece]:
+    return [piece for rows in resized(tables, memory_budget // 16) for piece in spool.put_all([rows])]
 
 
 @dataclass(frozen=True)
 class ExternalDeletesUpdate:
-    """A check and a contribution for the write `instant`, whose `tombstones` include other engines' deletes."""
+    """Checks and records that the `tombstones` of the write `instant` include other engines' deletes."""
 
     instant: str
     tombstones: Tombstones
@@ -105,8 +114,8 @@ class ExternalDeletesUpdate:
 
 
 @dataclass(frozen=True)
-class _Unfollowed:
-    """The commits that the stored tombstones know nothing of, and their files."""
+class _UncoveredCommits:
+    """Finds the commits that the stored tombstones do not cover, and their files."""
 
     snapshot: Snapshot
 
@@ -116,12 +125,12 @@ class _Unfollowed:
 
     @lazy
     def earlier(self) -> frozenset[str]:
-        """Those that began before our last write, and may have completed later."""
+        """These commits began before our last write, and may have completed later."""
         timeline = self.snapshot.timeline
         late = (time for time, commit in timeline.commits.items() if time < self.after < commit.last_time)
         return frozenset([*timeline.extra_metadata.outside.pending, *late])
 
-    def has(self, time: str) -> bool:
+    def includes(self, time: str) -> bool:
         return time > self.after or time in self.earlier
 
     def is_theirs(self, file: DataFile) -> bool:
@@ -129,11 +138,11 @@ class _Unfollowed:
             return False
         # Once the commit of a log of version 6 is archived, only its blocks say when it was written.
         is_undated = self._reaches_the_archive and not self.snapshot.dialect.names_its_writer(file.parsed)
-        return self.has(file.instant) or is_undated or (file.partition, file.name) in self._their_files
+        return self.includes(file.instant) or is_undated or (file.partition, file.name) in self._their_files
 
     @lazy
     def groups(self) -> list[list[FileSlice]]:
-        """The stored slices of each file group that they may have changed. None at all if every commit is ours."""
+        """Return the stored slices of each file group that they may have changed, or none if every commit is ours."""
         timeline, moment = self.snapshot.timeline, self.snapshot.moment
         if not (self._their_files or self._reaches_the_archive):
             return []
@@ -144,7 +153,7 @@ class _Unfollowed:
             if not (self._their_files or any(not file.missing and self.is_theirs(file) for file in files)):
                 return []
         else:
-            commits = (commit for time, commit in timeline.commits.items() if self.has(time))
+            commits = (commit for time, commit in timeline.commits.items() if self.includes(time))
             groups = sorted(set().union(*(groups_changed_by(timeline, commit) for commit in commits)))
         return [inventory.stored_slices(group, moment) for group in groups]
 
@@ -155,33 +164,33 @@ class _Unfollowed:
     @lazy
     def _their_files(self) -> set[tuple[str, str]]:
         timeline = self.snapshot.timeline
-        commits = [commit for time, commit in timeline.commits.items() if self.has(time)]
+        commits = [commit for time, commit in timeline.commits.items() if self.includes(time)]
         timeline.read_ahead(commits)
         theirs = (each for each in map(timeline.metadata, commits) if not each.extra_metadata)
         return {(file.partition, file.name) for each in theirs for file in each.files}
 
 
 @dataclass(frozen=True)
-class _Evidence:
-    """Finds events: rows shaped as tombstones, of a key that was `DELETED` or else written."""
+class _EventReader:
+    """Reads events: rows shaped as tombstones, each of a key that was `DELETED` or else written."""
 
     tombstones: Tombstones
-    unfollowed: _Unfollowed
+    uncovered: _UncoveredCommits
     memory_budget: int
 
     def of_logs_and_rewrites(self) -> Iterator[_Reading]:
-        """Every delete is among these."""
-        for slices in self.unfollowed.groups:
-            logged = (each for each in slices if any(map(self.unfollowed.is_theirs, each.logs)))
-            yield from (partial(self._logged, each) for each in logged)
+        """Yield readers of other engines' logs and rewritten base files, which hold every delete."""
+        for slices in self.uncovered.groups:
+            logged = (each for each in slices if any(map(self.uncovered.is_theirs, each.logs)))
+            yield from (partial(self._log_events, each) for each in logged)
             rewritten = (pair for pair in pairwise(slices) if self._may_have_deleted(pair[1].base))
-            yield from (partial(self._left_out, *pair) for pair in rewritten)
+            yield from (partial(self._dropped_by_rewrite, *pair) for pair in rewritten)
 
     def of_bases(self) -> Iterator[_Reading]:
         """A row keeps its commit's time through any service, so it tells of a revival whose own files are cleaned."""
-        for base in (each.base for slices in self.unfollowed.groups for each in slices if each.base):
-            if self.unfollowed.is_theirs(base) or self.unfollowed.has(base.notes.last_write):
-                yield partial(self._written, base)
+        for base in (each.base for slices in self.uncovered.groups for each in slices if each.base):
+            if self.uncovered.is_theirs(base) or self.uncovered.includes(base.notes.last_write):
+                yield partial(self._base_events, base)
 
     @lazy
     def _reader(self) -> SliceReader:
@@ -189,13 +198,13 @@ class _Evidence:
         return SliceReader.of(snapshot, [RECORD_KEY, *snapshot.contract.compared], self.memory_budget)
 
     def _may_have_deleted(self, base: DataFile | None) -> bool:
-        if not base or not self.unfollowed.is_theirs(base):
+        if not base or not self.uncovered.is_theirs(base):
             return False
         timeline = self.tombstones.snapshot.timeline
         commit = timeline.commits.get(base.instant)
         return commit is None or timeline.metadata(commit).summary.rows_deleted > 0
 
-    def _left_out(self, before: FileSlice, after: FileSlice) -> Iterator[pa.Table]:
+    def _dropped_by_rewrite(self, before: FileSlice, after: FileSlice) -> Iterator[pa.Table]:
         assert after.base
         keys = replace(self._reader.merging, shape=self._reader.shape.only([RECORD_KEY]))
         kept = pa.chunked_array([flat(rows[RECORD_KEY]) for rows in keys.base(after.base)], pa.string())
@@ -205,23 +214,25 @@ class _Evidence:
             gone[finder.find(rows[RECORD_KEY])[0]] = False
             yield self._events(rows.filter(gone), before.partition, pa.repeat(after.instant, int(gone.sum())), True)
 
-    def _logged(self, file_slice: FileSlice) -> Iterator[pa.Table]:
+    def _log_events(self, file_slice: FileSlice) -> Iterator[pa.Table]:
         """Only a version that was winning when it arrived is an event."""
         files, compared = self._reader.merging, self.tombstones.snapshot.contract.compared
         names = files.shape.schema.names
 
-        def dated(rows: pa.Table, time: str | None) -> pa.Table:
+        def with_time(rows: pa.Table, time: str | None) -> pa.Table:
             return rows.select(names).append_column(COMMIT_TIME, pa.repeat(pa.scalar(time, pa.string()), len(rows)))
 
-        parts = [dated(files.shape.schema.empty_table(), None)]
+        parts = [with_time(files.shape.schema.empty_table(), None)]
         for block in before_log_compaction(committed_blocks(file_slice.logs, self._reader.moment)):
-            is_new = self.unfollowed.has(block.instant) and not block.file.is_ours
-            parts += (dated(rows, block.instant if is_new else None) for rows in files.block(block))
+            is_new = self.uncovered.includes(block.instant) and not block.file.is_ours
+            parts += (with_time(rows, block.instant if is_new else None) for rows in files.block(block))
         versions = pa.concat_tables(parts)
         deletes = versions.filter(pc.and_(versions[DELETED], versions[COMMIT_TIME].is_valid()))
         if deletes.num_rows and file_slice.base:
             finder = KeyFinder(pc.unique(deletes[RECORD_KEY]))
-            stored = (dated(rows.take(finder.find(rows[RECORD_KEY])[0]), None) for rows in files.base(file_slice.base))
+            stored = (
+                with_time(rows.take(finder.find(rows[RECORD_KEY])[0]), None) for rows in files.base(file_slice.base)
+            )
             versions = pa.concat_tables([*stored, versions])
         if not versions.num_rows:
             return
@@ -234,12 +245,12 @@ class _Evidence:
         own, valued = versions.take(leading[theirs]), np.where(inherits, np.roll(leading, 1), leading)[theirs]
         yield self._events(versions.take(valued), file_slice.partition, own[COMMIT_TIME], own[DELETED])
 
-    def _written(self, base: DataFile) -> Iterator[pa.Table]:
+    def _base_events(self, base: DataFile) -> Iterator[pa.Table]:
         shape = self._reader.shape.only([RECORD_KEY, COMMIT_TIME])
-        earlier = pa.array(sorted(self.unfollowed.earlier), pa.string())
+        earlier = pa.array(sorted(self.uncovered.earlier), pa.string())
         for rows in replace(self._reader.merging, shape=shape).base(base):
             times = rows[COMMIT_TIME]
-            new = rows.filter(pc.or_(pc.greater(times, self.unfollowed.after), pc.is_in(times, earlier)))
+            new = rows.filter(pc.or_(pc.greater(times, self.uncovered.after), pc.is_in(times, earlier)))
             yield self._events(new, base.partition, new[COMMIT_TIME], False)
 
     def _events(self, rows: pa.Table, partition: str, times: pa.Array, deleted: pa.Array | bool) -> pa.Table:
@@ -247,10 +258,10 @@ class _Evidence:
         given = {PARTITION_PATH: pa.repeat(partition, count), COMMIT_TIME: times}
         given = {name: rows[name] for name in rows.column_names if name != COMMIT_SEQNO} | given
         columns = [given[field.name] if field.name in given else pa.nulls(count, field.type) for field in schema]
-        return _marked(pa.table(columns, schema=schema), deleted, _NOT_STORED)
+        return _as_events(pa.table(columns, schema=schema), deleted, _NOT_STORED)
 
 
-def _as_far_as_stored(reading: _Reading) -> Generator[pa.Table, None, None]:
+def _skipping_cleaned_files(reading: _Reading) -> Generator[pa.Table, None, None]:
     """Another engine's cleaner may take an old slice at any moment. A write meets damage to a current one itself."""
     try:
         yield from reading()
@@ -258,41 +269,41 @@ def _as_far_as_stored(reading: _Reading) -> Generator[pa.Table, None, None]:
         _log.warning("Some of another engine's deletes may leave no tombstone: %s", error)
 
 
-def _marked(rows: pa.Table, deleted: pa.Array | bool, file: int) -> pa.Table:
+def _as_events(rows: pa.Table, deleted: pa.Array | bool, file: int) -> pa.Table:
     rows = rows.append_column(DELETED, pa.repeat(deleted, len(rows)) if isinstance(deleted, bool) else deleted)
     return rows.append_column(_FILE, pa.repeat(pa.scalar(file, pa.int32()), len(rows)))
 
 
-def _outcome(events: pa.Table, snapshot: Snapshot) -> tuple[pa.Table, pa.Table]:
-    """From all the events of some keys: the new tombstones, and the stored ones that no longer count."""
+def _resolve_events(events: pa.Table, snapshot: Snapshot) -> tuple[pa.Table, pa.Table]:
+    """From all the events of some keys, return the new tombstones, and the stored ones that no longer count."""
     contract = snapshot.contract
     # A key that moves is deleted and written by one commit, and lives.
     events = events.sort_by([(COMMIT_TIME, "ascending"), (DELETED, "descending"), (_FILE, "ascending")])
     numbered = pc.dictionary_encode(flat(identities(events, contract)))
     keys, count, rows = numbered.indices.to_numpy(), len(numbered.dictionary), np.arange(events.num_rows)
     is_stored = flat(events[_FILE]).to_numpy() != _NOT_STORED
-    stands = rows > last_rows(rows[~as_mask(events[DELETED])], keys, count)[keys]
+    in_force = rows > last_rows(rows[~as_mask(events[DELETED])], keys, count)[keys]
     if contract.merge != "first_wins":  # only an ordering value can keep a row out
-        stands &= is_stored | ~unordered_deletes(events, contract.compared)
-    void = is_stored & (last_rows(rows[stands & is_stored], keys, count)[keys] < 0)
+        in_force &= is_stored | ~unordered_deletes(events, contract.compared)
+    is_revived = is_stored & (last_rows(rows[in_force & is_stored], keys, count)[keys] < 0)
 
     # A tombstone never falls. As rows, so that a null is lowest.
-    standing = events.filter(stands).drop_columns(DELETED).append_column(DELETED, pa.repeat(False, int(stands.sum())))
-    highest = precedence_under(contract).winners(standing, keys[stands], count)
-    last = last_rows(np.arange(standing.num_rows), keys[stands], count)
-    highest, last, is_stored = highest[last >= 0], last[last >= 0], is_stored[stands]
+    kept = events.filter(in_force).drop_columns(DELETED).append_column(DELETED, pa.repeat(False, int(in_force.sum())))
+    highest = precedence_under(contract).winners(kept, keys[in_force], count)
+    last = last_rows(np.arange(kept.num_rows), keys[in_force], count)
+    highest, last, is_stored = highest[last >= 0], last[last >= 0], is_stored[in_force]
     changed = ~(is_stored[highest] & is_stored[last])
-    new = standing.take(last[changed])
+    new = kept.take(last[changed])
     for name in contract.compared:
-        new = new.set_column(new.schema.get_field_index(name), name, standing[name].take(highest[changed]))
-    return new, events.filter(void)
+        new = new.set_column(new.schema.get_field_index(name), name, kept[name].take(highest[changed]))
+    return new, events.filter(is_revived)
 
 
 def _hashes(rows: pa.Table) -> np.ndarray:
     return hash_text(rows[RECORD_KEY])
 
 
-class _Sieve:
+class _KeyFilter:
     """Keeps the rows of some keys, and now and then another. It holds eight bytes for each."""
 
     def __init__(self, hashes: Sequence[np.ndarray]) -> None:

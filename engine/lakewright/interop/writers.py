@@ -1,4 +1,4 @@
-"""Other engines' work on a table: whether it may be live, and whether it takes the table's lock.
+"""Tells whether other engines may be at work on a table, and whether they take its lock.
 
 Where evidence is lacking they count as live, and as taking no lock.
 """
@@ -27,14 +27,14 @@ _RECENT_SECONDS = 86_400
 _FLINKS_FOLDER, _FLINKS_FILE = f"{layout.META}/.aux", "view_storage_conf"
 _APPENDS = ("insert", "bulk_insert")
 
-_DECLARE = "stop it in a window's hook, or set `outside_writers: take_turns` if it never runs while we do."
-_REMEDY_ON_A_DISK = f"No lock is shared on a local disk, so {_DECLARE}"
-_REMEDY = f"Have it use Hudi's StorageBasedLockProvider, {_DECLARE}"
+_WAYS_WITHOUT_A_LOCK = "stop it in a window's hook, or set `outside_writers: take_turns` if it never runs while we do."
+_REMEDY_ON_A_DISK = f"No lock is shared on a local disk, so {_WAYS_WITHOUT_A_LOCK}"
+_REMEDY = f"Have it use Hudi's StorageBasedLockProvider, {_WAYS_WITHOUT_A_LOCK}"
 
 
 @dataclass(frozen=True, slots=True)
 class OutsideWriter:
-    """Another engine that shares no lock with us. While its instant is pending, we change nothing."""
+    """Describes another engine that shares no lock with us. While its instant is pending, we change nothing."""
 
     instant: Instant
     problem: str
@@ -43,7 +43,7 @@ class OutsideWriter:
 
 @dataclass(frozen=True)
 class Outsiders:
-    """`own` is the caller's pending instant. Storage is asked only if there is another.
+    """Judges other engines' pending instants, less the caller's `own`. Storage is asked only if there is one.
 
     With `take_turns`, the user has promised that none of them runs now. Their pending writes may still go on later.
     """
@@ -54,7 +54,7 @@ class Outsiders:
 
     @lazy
     def pending(self) -> list[Instant]:
-        """What they have begun. A plan that waits for someone to execute it is nobody's."""
+        """Return the instants that they have begun. A plan that waits for someone to execute it is nobody's."""
         timeline = self.timeline
         others = (each for each in timeline.pending() if each.requested != self.own)
         begun = [each for each in others if each.state == "inflight" or each in timeline.unfinished_writes]
@@ -64,7 +64,7 @@ class Outsiders:
 
     @lazy
     def live(self) -> list[Instant]:
-        """Those that may yet complete."""
+        """Return those of their pending instants that may yet complete."""
         return [each for each in self.pending if not self._is_dead(each)]
 
     def is_abandoned(self, pending: Instant) -> bool:
@@ -76,7 +76,7 @@ class Outsiders:
             raise BusyError(f"{self.timeline.storage.location} was not changed. {found.problem} {found.remedy}")
 
     def unlocked(self) -> OutsideWriter | None:
-        """One that is at work, or else one that has committed within a day."""
+        """Return a writer without the lock that is at work, or else one that has committed within a day."""
         if self._unlocked_and_live or self.take_turns:
             return self._unlocked_and_live
         commit = self.timeline.commits.get(last_outside_commit(self.timeline))
@@ -90,7 +90,7 @@ class Outsiders:
         return None if self._held_the_lock(file) else OutsideWriter(commit, problem, self._remedy)
 
     def groups_in_use(self) -> Callable[[FileGroup], bool]:
-        """Those that their live writes may change. One that does not say which may change any."""
+        """Return a test for the groups that their live writes may change. One that names none may change any."""
         writes = [each for each in self.live if each in self.timeline.unfinished_writes]
         named = list(map(self._groups_named_by, writes))
         if not all(named) and not self._only_appends:
@@ -99,7 +99,7 @@ class Outsiders:
 
     @property
     def flink_upserts(self) -> bool:
-        """Until its last upsert has been archived, and a write of another kind has followed."""
+        """Whether Flink upserts, as it does until its last upsert is archived and another kind of write follows."""
 
         def writes(timeline: Timeline) -> Iterator[CommitMetadata]:
             commits = map(timeline.metadata, reversed(timeline.by_completion))
@@ -206,21 +206,21 @@ class Outsiders:
 
 
 def unlocked_writer(snapshot: Snapshot, policy: TablePolicy) -> OutsideWriter | None:
-    """None too for a table that we only read."""
+    """Return another engine that writes without the lock. On a table that we only read, none is a problem."""
     outsiders = Outsiders(snapshot.timeline, take_turns=policy.outside_writers == "take_turns")
     return outsiders.unlocked() if snapshot.properties.is_ours else None
 
 
 def last_outside_commit(timeline: Timeline) -> str:
-    """The requested time of another engine's latest commit. Empty if none is known."""
+    """Return the requested time of another engine's latest commit, or an empty string if none is known."""
     if not timeline.commits:
         return ""
-    carried = timeline.metadata(last := timeline.by_completion[-1]).extra_metadata
-    return carried.outside.last_commit if carried else last.requested
+    extra = timeline.metadata(last := timeline.by_completion[-1]).extra_metadata
+    return extra.outside.last_commit if extra else last.requested
 
 
 def unavailable(snapshot: Snapshot, to_compaction: bool = False) -> Callable[[FileGroup], bool]:
-    """The file groups that a new plan must leave out: another service's, and those of another engine's write.
+    """Return a test for the groups that a new plan must leave out: another service's, and another engine's.
 
     A plan for one of the latter would make that write fail, unless it survives a compaction.
     """

@@ -1,1 +1,1 @@
-"""Hudi's metadata table, of which we keep the partition that lists the table's files."""
+"""This package reads and writes the `files` partition of Hudi's metadata table."""

@@ -1,10 +1,10 @@
-"""What a table's properties say of its metadata table, and the metadata table's own."""
+"""Reads and changes what a table's properties say of its metadata table, and makes the metadata table's own."""
 
 from lakewright.format.properties import TableProperties, named
 
 FILES = "files"
 
-_WANTED = "hoodie.metadata.enable"
+_ENABLED = "hoodie.metadata.enable"
 _BUILT, _BEING_BUILT = "hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"
 _DEFINITIONS = "hoodie.table.index.defs.path"
 
@@ -17,25 +17,25 @@ def has_metadata_table(properties: TableProperties) -> bool:
     return FILES in _partitions(properties, _BUILT)
 
 
-def wants_metadata_table(properties: TableProperties) -> bool:
-    return properties.values.get(_WANTED, "").lower() == "true"
+def is_enabled(properties: TableProperties) -> bool:
+    return properties.values.get(_ENABLED, "").lower() == "true"
 
 
-def wish(properties: TableProperties) -> dict[str, str | None]:
-    """On a table that we made, it also keeps Spark from building at each turn the statistics that we would drop."""
+def enabling(properties: TableProperties) -> dict[str, str | None]:
+    """Return the changes that enable it. On our own tables they also stop Spark building statistics that we drop."""
     statistics = (
         [] if properties.adopted else [f"hoodie.metadata.index.{of}.stats.enable" for of in ("column", "partition")]
     )
-    return {_WANTED: "true", **{key: properties.values.get(key, "false") for key in statistics}}
+    return {_ENABLED: "true", **{key: properties.values.get(key, "false") for key in statistics}}
 
 
-def no_wish(properties: TableProperties) -> dict[str, str | None]:
-    """Spark refuses an option that differs from these, so an adopted table's jobs are left to choose."""
-    return {_WANTED: None if properties.adopted else "false"}
+def disabling(properties: TableProperties) -> dict[str, str | None]:
+    """Return the changes that disable it. Spark refuses a differing option, so an adopted table's jobs choose."""
+    return {_ENABLED: None if properties.adopted else "false"}
 
 
 def unkept_indexes(properties: TableProperties) -> list[str]:
-    """The partitions of the metadata table that our next commit drops, as it would leave them stale."""
+    """Return the partitions of the metadata table that our next commit drops, as it would leave them stale."""
     return sorted((_partitions(properties, _BUILT) | _partitions(properties, _BEING_BUILT)) - {FILES})
 
 

@@ -1,4 +1,4 @@
-"""The metadata table as it stood at one moment: a merge-on-read table whose `files` partition is one file group.
+"""Reads the metadata table: a merge-on-read table whose `files` partition is one file group.
 
 Each instant of the outer table has a delta commit of the same time here, which completes first. So a log block counts
 only if its instant has completed here, and is no longer pending there.
@@ -41,7 +41,7 @@ class File(NamedTuple):
 
     @property
     def time(self) -> str:
-        """Its commit's, but for a log of version 6, which has its slice's."""
+        """The time in its name is its commit's, but a log of version 6 has its slice's."""
         return self.name.instant
 
 
@@ -77,7 +77,7 @@ class MetadataTable:
 
     @lazy
     def writes(self) -> dict[str, Instant]:
-        """Each in its furthest state."""
+        """Return each writing instant in its furthest state, by requested time."""
         found = (instant for instant in self.listed if instant.action in _WRITING)
         return {i.requested: i for i in sorted(found, key=lambda i: (i.requested, STATES.index(i.state), i.last_time))}
 
@@ -105,14 +105,14 @@ class MetadataTable:
 
     @lazy
     def newest_logs(self) -> list[File]:
-        """Those that apply to the base file."""
+        """Return the logs that apply to the newest base file."""
         later = (log for log in self.logs if self.joins_at(log) >= self.base.time)
         return [log for log in later if not self.dialect.names_its_writer(log.name) or self.is_committed(log.time)]
 
     def listings(
         self, pending: Set[str], wanted: Callable[[str], bool] = lambda _: True, before: str = "~"
     ) -> Iterator[tuple[str, dict[str, int]]]:
-        """Each wanted key's files and their sizes, without the outer table's `pending` instants."""
+        """Yield each wanted key's files and their sizes, without the outer table's `pending` instants."""
         changes: dict[str, list[Listing | None]] = defaultdict(list)
         for block in self._valid_blocks(pending, before):
             with error_context(self.storage, block.path):
@@ -120,22 +120,21 @@ class MetadataTable:
                     changes[key].append(change)
         with error_context(self.storage, self.base.path):
             for key, listing in decode_listings(self.storage.get(self.base.path), wanted):
-                yield key, _merged([listing, *changes.pop(key, ())])
+                yield key, _apply_changes([listing, *changes.pop(key, ())])
         for key, some in changes.items():
-            yield key, _merged(some)
+            yield key, _apply_changes(some)
 
     def blocks(self, log: File) -> list[Block]:
-        """Less what a write that failed left of one."""
+        """Return a log's whole blocks, and skip what a failed write left of one."""
         with error_context(self.storage, log.path):
             content = pa.py_buffer(self.storage.get(log.path))
             frames = list(find_blocks(content.slice, content.size))
             whole = [frame for frame in frames if isinstance(frame, LogBlock)]
-            if (not whole or len(whole) < len(frames)) and self._names(log):
+            if (not whole or len(whole) < len(frames)) and self._is_named_by_a_commit(log):
                 raise ValueError("a block that was committed is not whole")
         return [Block(frame, content.slice(frame.start, frame.size), log.path) for frame in whole]
 
-    def _names(self, log: File) -> bool:
-        """Whether a commit does."""
+    def _is_named_by_a_commit(self, log: File) -> bool:
         completed = (i for i in self.listed if i.completed and i.action == "deltacommit" and i.requested >= log.time)
         return any(log.path.encode() in self.storage.get(self.listed[each]) for each in completed)
 
@@ -156,7 +155,7 @@ class MetadataTable:
 
 
 def _changes(block: Block, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Listing | None]]:
-    """None deletes all that a key lists."""
+    """Yield a block's change for each key. None deletes all that the key lists."""
     if block.frame.type == BlockType.HFILE:
         yield from decode_listings(block.content.to_pybytes(), wanted, block.frame.header.get(Header.SCHEMA, ""))
     elif block.frame.type == BlockType.DELETE:
@@ -165,7 +164,7 @@ def _changes(block: Block, wanted: Callable[[str], bool]) -> Iterator[tuple[str,
         raise NotImplementedError(f"a block of the type {block.frame.type.name}")
 
 
-def _merged(changes: list[Listing | None]) -> dict[str, int]:
+def _apply_changes(changes: list[Listing | None]) -> dict[str, int]:
     files: dict[str, int | None] = {}
     for change in changes:
         if change is None:

@@ -24,14 +24,14 @@ Listings = Iterable[tuple[str, Listing]]
 
 @dataclass(frozen=True)
 class MetadataWriter:
-    """For one change to `table`. `publish` takes paths from the outer table's root. `now` is a time not used before."""
+    """Makes one change to `table`. `publish` takes paths from the outer table's root. `now` is an unused time."""
 
     table: MetadataTable
     publish: Callable[[str, bytes], None]
     now: str
 
     def create(self, properties: bytes, listings: Listings) -> None:
-        """In place of all that `table` has. That goes last, and by name, in case the lock has been lost."""
+        """Replace all that `table` has. The old files go last, and by name, in case the lock has been lost."""
         table, storage = self.table, self.table.storage
         files = [*table.bases, *table.logs]
         used = {*(file.time for file in files), *(instant.requested for instant in table.listed)}
@@ -111,7 +111,7 @@ class MetadataWriter:
         self._complete(instant, "COMPACT", stat)
 
     def _log_name(self, time: str) -> DataFileName:
-        """With a token of its own, so that nobody deletes it in place of another."""
+        """Each log has a token of its own, so that nobody deletes it in place of another."""
         base = self.table.base
         earlier_logs = (log.name for log in self.table.logs)
         name = self.table.dialect.log_name(DataFileName(base.name.file_id, time), base.time, earlier_logs)
@@ -152,8 +152,8 @@ def discard(table: MetadataTable, time: str) -> None:
         table.storage.delete_folder(layout.join(layout.MARKERS, time))
 
 
-def stray_logs(table: MetadataTable) -> list[File]:
-    """Those of a process that died before its delta commit. Hudi 0.15 reads no further than such a block."""
+def orphaned_logs(table: MetadataTable) -> list[File]:
+    """Return the logs of a process that died before its delta commit. Hudi 0.15 stops reading at such a block."""
     if all(table.dialect.names_its_writer(log.name) for log in table.logs):
         return [log for log in table.logs if log.time not in table.writes and not table.is_committed(log.time)]
     last = [(log, _writers(table, log)) for log in table.logs[-1:]]

@@ -101,7 +101,7 @@ def open_base_file(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
             yield ParquetSource(parquet.open_file(reading_from(fetcher.read, base.size)), fetcher)
         else:
             # Our own row groups are small.
-            yield ParquetSource(parquet.open_file(open_range(storage, base.path, base.size), not base.notes.checksum))
+            yield ParquetSource(parquet.open_file(open_range(storage, base.path, base.size), not base.is_ours))
 
 
 def _column_chunks(file: pq.ParquetFile, columns: Sequence[str], numbers: Iterable[int]) -> Iterator[Chunks]:

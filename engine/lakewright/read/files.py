@@ -89,7 +89,7 @@ class FileReader:
         contents = {}
         for number, block in enumerate(blocks):
             file, frame = block.file, block.frame
-            if frame.type == BlockType.DELETE and frame.size <= _SMALL_DELETES_BYTES and file.notes.checksum:
+            if frame.type == BlockType.DELETE and frame.size <= _SMALL_DELETES_BYTES and file.is_ours:
                 with error_context(self.storage, file.path):
                     contents[number] = block.load()
         if len(contents) < 2:

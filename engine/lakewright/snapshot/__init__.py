@@ -1,1 +1,1 @@
-"""From one loaded timeline to a table's schema and file slices."""
+"""This package derives a table's schema and file slices from one loaded timeline."""

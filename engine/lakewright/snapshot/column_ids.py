@@ -1,4 +1,4 @@
-"""Hudi's schema-on-read: columns have ids, so they can be renamed, and a name can be dropped and used again."""
+"""Under Hudi's schema-on-read, columns have ids, so they can be renamed, and a dropped name can be used again."""
 
 import json
 from typing import Any
@@ -19,12 +19,12 @@ class ColumnIds:
         self._known: dict[str, Renames] = {}
 
     def on(self, timeline: Timeline) -> "ColumnIds":
-        moved = ColumnIds(timeline, None)
-        moved._current = self._current
-        return moved
+        copy = ColumnIds(timeline, None)
+        copy._current = self._current
+        return copy
 
     def renames(self, instant: str) -> Renames:
-        """How the current columns were called in what `instant` wrote."""
+        """Return what the current columns were called in the files that `instant` wrote."""
         if self._current is None:
             return {}
         if instant not in self._known:

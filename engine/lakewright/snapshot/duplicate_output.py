@@ -1,4 +1,4 @@
-"""A task on a cluster may run twice, and its commit names the files of one run. The other's are surplus."""
+"""A task on a cluster may run twice, and its commit names the files of one run. The other's are duplicates."""
 
 from lakewright.execution.lazy import lazy
 from lakewright.format.instants import Instant
@@ -7,7 +7,7 @@ from lakewright.snapshot.timeline import Timeline
 
 
 class DuplicateOutput:
-    """Only the commit's own list condemns a file. A digest serves to clear most without reading that."""
+    """Tells such files by their commit's list of files. A digest clears most without reading that."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline

@@ -1,4 +1,4 @@
-"""The data files in a table's folder, and the file slices that committed ones form."""
+"""Lists the data files in a table's folder, and groups the committed ones into file slices."""
 
 import sys
 from bisect import bisect_right
@@ -23,7 +23,7 @@ TINY_FILE_BYTES = 2**15
 
 @dataclass(frozen=True, slots=True)
 class DataFile:
-    """A base file or a log file. `path` starts at the table's root."""
+    """Describes a base file or a log file. Its `path` starts at the table's root."""
 
     partition: str
     name: str
@@ -53,7 +53,7 @@ class DataFile:
 
     @property
     def instant(self) -> str:
-        """The time of its commit. For another engine's log of version 6, its slice's may have to stand in."""
+        """Return the time of its commit. For another engine's log of version 6, its slice's may stand in."""
         return self.notes.commit or self.parsed.commit
 
     @property
@@ -63,11 +63,11 @@ class DataFile:
 
     @property
     def last_write(self) -> str:
-        """When its rows last changed, which a service of ours leaves as it was."""
+        """Return when its rows last changed, which a service of ours leaves as it was."""
         return self.notes.last_write or self.instant
 
     def checked_bytes(self, storage: Storage) -> ReadRange:
-        """How to read it. Raise ValueError if it differs from the checksum that its commit has, if any."""
+        """Return a reader of its bytes. Raise ValueError if they differ from its commit's checksum."""
         read: ReadRange = partial(storage.read_range, self.path)
         if self.size <= TINY_FILE_BYTES:  # each read would cost more than all of its bytes
             read = partial(_part, read(0, self.size))
@@ -82,7 +82,7 @@ def _part(content: pa.Buffer, start: int, size: int) -> pa.Buffer:
 
 @dataclass(frozen=True, slots=True)
 class FileSlice:
-    """One version of a file group: a base file, and the logs written on top of it, in the order they apply."""
+    """Holds one version of a file group: a base file, and the logs on top of it, in the order they apply."""
 
     partition: str
     file_id: str
@@ -112,7 +112,7 @@ class FileSlice:
 
     @property
     def logs_to_merge(self) -> tuple[DataFile, ...]:
-        """Less those that a log compaction has joined into a later one."""
+        """Return its logs, less those that a log compaction has joined into a later one."""
         for number, log in reversed(list(enumerate(self.logs))):
             if log.notes.joins and log.instant != log.parsed.instant:
                 return self.logs[number:]  # in version 6 its place says so, as the others' times may be unknown
@@ -130,7 +130,7 @@ def largest_first(file_slice: FileSlice) -> int:
 
 
 def list_folders(storage: Storage, enter: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, list[Entry]]]:
-    """Each folder that `enter` accepts, with its files. Several are listed at once, a level at a time."""
+    """Yield each folder that `enter` accepts, with its files. Several are listed at once, a level at a time."""
     level = [""]
     while folders := level:
         level = []
@@ -148,22 +148,22 @@ def data_files(folder: str, entries: Iterable[Entry]) -> Iterator[DataFile]:
 
 
 def list_data_files(storage: Storage, enter: Callable[[str], bool] = lambda _: True) -> Iterator[DataFile]:
-    """Every data file, committed or not, in the folders that `enter` accepts."""
+    """Yield every data file, committed or not, in the folders that `enter` accepts."""
     for folder, entries in list_folders(storage, enter):
         yield from data_files(folder, entries)
 
 
 def by_group(folder: str, entries: list[Entry]) -> Iterator[tuple[FileGroup, list[DataFile]]]:
-    """A folder's data files, of which only one group's are held at a time."""
+    """Group a folder's data files, holding only one group's at a time."""
     entries.sort(key=lambda entry: sys.intern(entry.name.lstrip(".").partition("_")[0]))
     return ((group, list(files)) for group, files in groupby(data_files(folder, entries), lambda file: file.group))
 
 
 def build_slices(group: FileGroup, files: Iterable[DataFile], moment: Moment) -> list[FileSlice]:
-    """A group's slices at a moment, oldest first. Only the name makes a file count: it must carry a commit's time."""
+    """Return a group's slices at a moment, oldest first. A file counts if its name carries a commit's time."""
     timeline = moment.timeline
 
-    def counts(file: DataFile) -> bool:
+    def is_visible(file: DataFile) -> bool:
         if timeline.dialect.names_its_writer(file.parsed):
             return moment.shows(file.instant)
         # It may be named after a compaction that is still to come. Its blocks say which commits wrote them.
@@ -171,12 +171,12 @@ def build_slices(group: FileGroup, files: Iterable[DataFile], moment: Moment) ->
         has_slice = moment.shows(start) or ((pending := timeline.get(start)) and pending.action == "compaction")
         return bool(has_slice) and (file.instant == start or moment.shows(file.instant))
 
-    shown = sorted(filter(counts, files), key=lambda file: file.position)
+    visible = sorted(filter(is_visible, files), key=lambda file: file.position)
     # Of a retried task's two base files, the one that the commit names sorts last.
-    bases = {file.instant: file for file in shown if not file.is_log}
+    bases = {file.instant: file for file in visible if not file.is_log}
     starts = list(bases)
     logs = defaultdict(list)
-    for log in filter(lambda file: file.is_log, shown):
+    for log in filter(lambda file: file.is_log, visible):
         # A log joins the newest slice that began before its commit completed.
         named = log.parsed.instant
         joined = named if not starts or named >= starts[-1] else timeline.completion_of(named)

@@ -1,4 +1,4 @@
-"""The files of a table's active timeline as they were listed, and what has been read of them."""
+"""Lists the files of a table's active timeline, and remembers what has been read of them."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -36,7 +36,7 @@ class InstantFiles:
 
     @property
     def listed(self) -> list[Instant]:
-        """One for each file."""
+        """Return an instant for each file, so one for each state that it has had."""
         return list(self._entries)
 
     def path(self, listed: Instant) -> str:
@@ -49,7 +49,7 @@ class InstantFiles:
         return self.has(requested, state) and bool(self._known[self._states[requested, state]])
 
     def read(self, requested: str, state: State, parse: Callable[[bytes], _Value], keep: bool = False) -> _Value | None:
-        """None if it was not listed, or has been archived or rolled back since. With `keep`, `parse` runs once."""
+        """Return None if the file was not listed, or has gone since. With `keep`, `parse` runs only once."""
         if (entry := self._states.get((requested, state))) is None:
             return None
         if parse in self._known[entry]:

@@ -1,4 +1,4 @@
-"""A table's files as storage lists them, joined with what its commits say that they wrote.
+"""Joins a table's files as storage lists them with what its commits say that they wrote.
 
 A file that a commit names and storage lacks is kept here as `missing`. It takes its place in a slice like any
 other, so a read that needs it fails by name instead of giving fewer rows.
@@ -22,11 +22,11 @@ from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 _MOST_ARCHIVE_CHECKED = 4 * 2**20
 
 
-def _undigested(timeline: Timeline) -> tuple[Timeline, list[Instant]]:
-    """The commits that must be read, and a timeline that has them."""
+def _commits_to_read(timeline: Timeline) -> tuple[Timeline, list[Instant]]:
+    """Return a timeline that has the commits which no digest stands in for, and those commits."""
     if digest := timeline.digest:
         if timeline.start > digest.settled:
-            timeline = timeline.reaching(digest.through if timeline.version >= 8 else digest.settled)
+            timeline = timeline.reaching(timeline.dialect.fixed_completion(digest.settled) or digest.through)
         return timeline, [
             each
             for each in timeline.commits.values()
@@ -42,55 +42,37 @@ def while_reading_commits(listing: Iterable[DataFile], timeline: Timeline) -> It
     if not timeline.storage.has_round_trips:
         return listing
     listed: list[DataFile] = []
-    Executor(2).run([lambda: listed.extend(listing), lambda: Timeline.read_ahead(*_undigested(timeline))])
+    Executor(2).run([lambda: listed.extend(listing), lambda: Timeline.read_ahead(*_commits_to_read(timeline))])
     return listed
 
 
 class Inventory:
-    """`uncommitted` are the listed files that no commit's time vouches for."""
+    """Holds every file by its group. `uncommitted` are the listed files that no commit accounts for."""
 
     def __init__(self, listed: Iterable[DataFile], timeline: Timeline, wanted: Callable[[str], bool]) -> None:
         self.uncommitted: list[DataFile] = []
         self._files: dict[FileGroup, dict[str, DataFile]] = defaultdict(dict)
         self._replaced_at: dict[FileGroup, str] = {}
-        runs: list[DataFile] = []
+        task_outputs: list[DataFile] = []
         for file in listed:
-            if wanted(file.partition):
-                file = attributed(file, timeline)
-                if not timeline.dialect.names_its_writer(file.parsed) and file.parsed.commit == file.parsed.instant:
-                    # Unless a commit names it below, that commit has been archived: all that is known of its age.
-                    file = replace(file, notes=replace(file.notes, last_write=max(timeline.start, file.instant)))
-                is_stray = timeline.is_stray(file.instant)
-                if is_stray or not timeline.is_committed(file.instant):
-                    self.uncommitted.append(file)
-                if not is_stray:
-                    self._files[file.group][file.name] = file
-                    if file.parsed.is_of_a_run:
-                        runs.append(file)
-        for written in timeline.digest.files if timeline.digest else ():
-            if wanted(written.partition):
-                self._note(written)
-        for partition, file_id, time in timeline.digest.replaced if timeline.digest else ():
-            self._replaced_at[FileGroup(partition, file_id)] = time
-        timeline, commits = _undigested(timeline)
+            if wanted(file.partition) and self._add_listed(file, timeline) and file.parsed.is_of_a_run:
+                task_outputs.append(file)
+        if digest := timeline.digest:
+            for written in digest.files:
+                if wanted(written.partition):
+                    self._add_written(written)
+            self._replaced_at |= {FileGroup(partition, file_id): time for partition, file_id, time in digest.replaced}
+        timeline, commits = _commits_to_read(timeline)
         timeline.read_ahead(commits)
         for commit in commits:
-            metadata = timeline.metadata(commit)
-            for written in metadata.files:
-                if wanted(written.partition):
-                    self._note(written, commit.requested if timeline.version < 8 and not written.start else "")
-            for group in map(FileGroup._make, metadata.replaced):
-                if wanted(group.partition):
-                    self._replaced_at.setdefault(group, commit.requested)
-                    if not self._files[group]:
-                        self._note_lost_base(group, "0")
-        surplus = DuplicateOutput(timeline)
-        for file in runs:
-            if self._files[file.group][file.name].committed_size is None and file in surplus:
+            self._add_commit(commit, timeline, wanted)
+        duplicates = DuplicateOutput(timeline)
+        for file in task_outputs:
+            if self._files[file.group][file.name].committed_size is None and file in duplicates:
                 self.uncommitted.append(self._files[file.group].pop(file.name))
 
     def files(self, group: FileGroup) -> Iterable[DataFile]:
-        """Missing and uncommitted ones too."""
+        """Return a group's files, missing and uncommitted ones too."""
         return self._files[group].values()
 
     @property
@@ -98,28 +80,28 @@ class Inventory:
         return sorted(self._files)
 
     def replaced_at(self, group: FileGroup, moment: Moment) -> str | None:
-        """The time of the clustering or overwrite that has taken the group out of the table, if one has."""
+        """Return the time of the clustering or overwrite that took the group out of the table, if one has."""
         time = self._replaced_at.get(group)
         return time if time and moment.shows(time) else None
 
     def slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
-        """Oldest first. A replaced group has none."""
-        return [] if self.replaced_at(group, moment) else self._built(group, moment)
+        """Return a group's slices, oldest first. A replaced group has none."""
+        return [] if self.replaced_at(group, moment) else self._build_slices(group, moment)
 
     def stored_slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
-        """What storage still has of the group, even if it was replaced."""
+        """Return what storage still has of the group, even if it was replaced."""
         slices = []
-        for each in self._built(group, moment):
+        for each in self._build_slices(group, moment):
             base = each.base if each.base and not each.base.missing else None
             if (stored := replace(each, base=base, logs=tuple(log for log in each.logs if not log.missing))).files:
                 slices.append(stored)
         return slices
 
-    def _built(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
+    def _build_slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
         return build_slices(group, self._files.get(group, {}).values(), moment)
 
     def whole_since(self, timeline: Timeline) -> str:
-        """The earliest commit from which no later moment lacks a file."""
+        """Return the earliest commit from which no later moment lacks a file."""
         times = [""]
         for group, files in self._files.items():
             slices = build_slices(group, files.values(), Moment(timeline))
@@ -127,7 +109,32 @@ class Inventory:
             times += [end for each, end in zip(slices, ends, strict=False) if any(file.missing for file in each.files)]
         return max(times)
 
-    def _note(self, written: WrittenFile, begun_by: str = "") -> None:
+    def _add_listed(self, file: DataFile, timeline: Timeline) -> bool:
+        """Return whether the file has joined its group, as all do but the strays."""
+        file = attributed(file, timeline)
+        if not timeline.dialect.names_its_writer(file.parsed) and file.parsed.commit == file.parsed.instant:
+            # Unless a commit names it later, that commit has been archived, which is all that is known of its age.
+            file = replace(file, notes=replace(file.notes, last_write=max(timeline.start, file.instant)))
+        is_stray = timeline.is_stray(file.instant)
+        if is_stray or not timeline.is_committed(file.instant):
+            self.uncommitted.append(file)
+        if not is_stray:
+            self._files[file.group][file.name] = file
+        return not is_stray
+
+    def _add_commit(self, commit: Instant, timeline: Timeline, wanted: Callable[[str], bool]) -> None:
+        metadata = timeline.metadata(commit)
+        for written in metadata.files:
+            if wanted(written.partition):
+                self._add_written(written, commit.requested if timeline.version < 8 and not written.start else "")
+        for group in map(FileGroup._make, metadata.replaced):
+            if wanted(group.partition):
+                self._replaced_at.setdefault(group, commit.requested)
+                if not self._files[group]:
+                    self._add_missing_base(group, "0")
+
+    def _add_written(self, written: WrittenFile, begun_by: str = "") -> None:
+        """Record what a commit says of a file. `begun_by` is the commit that began a log, if its name hides that."""
         if (parsed := DataFileName.parse(written.name)) is None:
             return  # a file of Hudi's own change log
         group = FileGroup(written.partition, parsed.file_id)
@@ -146,9 +153,9 @@ class Inventory:
             and previous < file.instant
             and all(f.parsed.instant != previous for f in files.values())
         ):
-            self._note_lost_base(group, previous)
+            self._add_missing_base(group, previous)
 
-    def _note_lost_base(self, group: FileGroup, instant: str) -> None:
+    def _add_missing_base(self, group: FileGroup, instant: str) -> None:
         name = DataFileName(group.file_id, instant, token="*")
         self._files[group][str(name)] = DataFile(group.partition, str(name), 0, name, missing=True)
 

@@ -1,4 +1,4 @@
-"""A table's files as its metadata table lists them, which saves listing each folder."""
+"""Takes a table's files from its metadata table, which saves listing each folder."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +15,7 @@ from lakewright.storage import Entry
 
 
 def listed_files(timeline: Timeline, wanted: Callable[[str], bool]) -> dict[str, dict[str, int]]:
-    """By key. It is read after the timeline was, so it has every commit of that."""
+    """Return each key's files and sizes. They are read after the timeline, so they include all its commits."""
     pending = {instant.requested for instant in timeline.pending()}
     table = MetadataTable.load(timeline.storage, timeline.dialect)
     return dict(table.listings(pending, lambda key: wanted(partition_of(key))))
@@ -24,7 +24,7 @@ def listed_files(timeline: Timeline, wanted: Callable[[str], bool]) -> dict[str,
 def inventory_without_listing(
     properties: TableProperties, timeline: Timeline, wanted: Callable[[str], bool]
 ) -> Inventory | None:
-    """None where storage must be listed after all."""
+    """Return None where storage must be listed after all."""
     # These two delete files before the metadata table hears of it.
     if not has_metadata_table(properties) or timeline.pending("clean", "restore"):
         return None
@@ -38,7 +38,7 @@ def inventory_without_listing(
 
 
 def _lacks_a_current_file(inventory: Inventory, moment: Moment) -> bool:
-    """Then a writer has committed without it."""
+    """If the metadata table lacks a current file, a writer has committed without it."""
 
     def lacks(file: DataFile) -> bool:
         return file.missing or file.size < (file.committed_size or 0)

@@ -1,4 +1,4 @@
-"""Which instant wrote a file. A log of version 6 is named after its slice, so there only its blocks can tell."""
+"""Finds which instant wrote a file. A log of version 6 is named after its slice, so only its blocks can tell."""
 
 from collections.abc import Iterator, Set
 from contextlib import suppress
@@ -33,7 +33,7 @@ def _in_headers(storage: Storage, log: DataFile, key: Header) -> set[str]:
 
 
 def attributed(file: DataFile, timeline: Timeline) -> DataFile:
-    """With its writer, if its name points at no commit: Spark takes over the name of a log that we have deleted."""
+    """Note a log's writer if its name points at no commit: Spark reuses the name of a log that we deleted."""
     time = file.instant
     if timeline.dialect.names_its_writer(file.parsed) or timeline.get(time) or time > timeline.latest:
         return file
@@ -44,7 +44,7 @@ def attributed(file: DataFile, timeline: Timeline) -> DataFile:
 
 
 def files_written_by(timeline: Timeline, times: Set[str], ours: bool = False) -> list[DataFile]:
-    """Not by markers, which have a form of their own under Spark. What is `ours` has its time in every name."""
+    """Find some instants' files by listing, since Spark's markers differ. What is `ours` has its time in its name."""
     listed = list_data_files(timeline.storage)
     if timeline.version >= 8:
         return [file for file in listed if file.instant in times]
@@ -69,7 +69,7 @@ def files_written_by(timeline: Timeline, times: Set[str], ours: bool = False) ->
 
 
 def _paths_of_other_commits(timeline: Timeline, times: Set[str]) -> Iterator[str]:
-    """Their blocks need no reading. On a file system that appends, an old log may hold a new commit, though."""
+    """Yield the logs that need no reading. On a file system that appends, a log may hold several commits."""
     commits = [each for each in timeline.commits.values() if each.action == "deltacommit"]
     timeline.read_ahead(commits)
     written = [(each.requested, file) for each in commits for file in timeline.metadata(each).files]

@@ -1,4 +1,4 @@
-"""A table's instants as they stood at one moment."""
+"""A timeline holds a table's instants as they stood at one moment."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,26 +28,26 @@ class FileGroup(NamedTuple):
     file_id: str
 
 
-def _commit(content: bytes) -> CommitMetadata:
+def _parse_commit(content: bytes) -> CommitMetadata:
     return CommitMetadata.of(records.decode(content))
 
 
-def _replace_commit(content: bytes) -> CommitMetadata:
+def _parse_replace_commit(content: bytes) -> CommitMetadata:
     # Hudi takes an empty file for a commit of nothing, but a replace must say what it replaced.
     if not content:
         raise ValueError("it is empty")
-    return _commit(content)
+    return _parse_commit(content)
 
 
-def _undone(content: bytes) -> frozenset[str]:
-    """The times that the plan of a rollback or a restore names."""
+def _parse_undone_times(content: bytes) -> frozenset[str]:
+    """Return the times that the plan of a rollback or a restore names."""
     plan = records.decode(content)
     with records.damage_as_value_error():
         named = plan.get("instantsToRollback") or [plan.get("instantToRollback")]
         return frozenset(each["commitTime"] for each in named if each)
 
 
-def _start(instants: Sequence[Instant], savepoints: frozenset[str]) -> str:
+def _first_active_write(instants: Sequence[Instant], savepoints: frozenset[str]) -> str:
     writes = [instant.requested for instant in instants if instant.action in WRITING]
     # Hudi's archival may go on past a savepoint, which stays behind.
     return next((time for time in writes if time not in savepoints), min(writes, default=""))
@@ -55,7 +55,7 @@ def _start(instants: Sequence[Instant], savepoints: frozenset[str]) -> str:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Each instant in its furthest state, in order of request. Contents are read when asked for."""
+    """Holds each instant in its furthest state, in order of request. Contents are read when asked for."""
 
     instants: tuple[Instant, ...]
     savepoints: frozenset[str]
@@ -83,12 +83,20 @@ class Timeline:
         latest = max((instant.last_time for instant in files.listed), default="")
         archive, digests = DIALECTS[version].open_archive(storage), Digests(storage, latest)
         listed = cls(
-            instants, savepoints, _start(instants, savepoints), latest, version, storage, files, archive, digests
+            instants,
+            savepoints,
+            _first_active_write(instants, savepoints),
+            latest,
+            version,
+            storage,
+            files,
+            archive,
+            digests,
         )
         return listed._without_void_instants()
 
     def reaching(self, time: str) -> Self:
-        """With the archived instants that completed after `time`, and the last commit before them."""
+        """Add the archived instants that completed after `time`, and the last commit before them."""
         reached = replace(self, past_from=min(self.past_from, time))
         if self.dialect.fixed_completion(time) is not None and self._has_commit_by(time):
             return reached  # instants leave in order, and these record no other time
@@ -113,7 +121,7 @@ class Timeline:
         return self._by_requested.get(requested)
 
     def find(self, requested: str) -> Instant | None:
-        """In the archive too."""
+        """Look an instant up on the active timeline, and then in the archive."""
         if active := self.get(requested):
             return active
         archived = self.archive.find(requested)
@@ -129,7 +137,7 @@ class Timeline:
 
     @lazy
     def commits(self) -> dict[str, Instant]:
-        """The completed instants that wrote data files, by requested time and in that order."""
+        """Return the completed instants that wrote data files, by requested time and in that order."""
         return {i.requested: i for i in self.instants if i.state == "completed" and i.action in WRITE_ACTIONS}
 
     @lazy
@@ -150,7 +158,7 @@ class Timeline:
             # Archived instants leave a gap if they go during the listing, or if a paused process puts an old one back.
             return self._is_on_record(time)
         # A failed first write may have left files, which would pass for an archived commit's.
-        return self._is_on_record(time) if self.rollbacks_of(time) or self._began_here else True
+        return self._is_on_record(time) if self.rollbacks_of(time) or self._has_first_commit else True
 
     def is_stray(self, time: str) -> bool:
         """Whether a stored file of this time came after the time was archived, from a write that never committed."""
@@ -160,12 +168,12 @@ class Timeline:
         )
 
     def rollbacks_of(self, time: str) -> list[Instant]:
-        """Planned ones too."""
+        """Return the rollbacks of an instant, planned ones too."""
         return [each for each in self._rollbacks if each.requested > time and time in self.undone_by(each)]
 
     def undone_by(self, undoing: Instant) -> frozenset[str]:
-        """The times that a rollback or a restore takes off the timeline."""
-        planned = self.files.read(undoing.requested, "requested", _undone, keep=True)
+        """Return the times that a rollback or a restore takes off the timeline."""
+        planned = self.files.read(undoing.requested, "requested", _parse_undone_times, keep=True)
         if planned is not None or undoing.state != "completed":
             return planned or frozenset()
         result = self.result(undoing)
@@ -173,7 +181,7 @@ class Timeline:
 
     @lazy
     def discarded(self) -> frozenset[str]:
-        """What restores take away. All of it is gone from the moment that one is planned."""
+        """Return the times that restores take away. They are gone from the moment that one is planned."""
         return frozenset().union(*(self.undone_by(each) for each in self.instants if each.action == "restore"))
 
     def keeps_more_than(self, earlier: "Timeline") -> bool:
@@ -181,7 +189,7 @@ class Timeline:
         return bool(self.savepoints - earlier.savepoints or self.reaching(earlier.latest).discarded - earlier.discarded)
 
     def completion_of(self, time: str) -> str:
-        """When a committed write completed. If nothing records it, its requested time stands in."""
+        """Return when a committed write completed. If nothing records that, its requested time stands in."""
         if time in self.commits:
             return self.commits[time].last_time
         if fixed := self.dialect.fixed_completion(time):
@@ -192,7 +200,7 @@ class Timeline:
         return archived.last_time if archived else time
 
     def shown_from(self, time: str) -> str:
-        """When readers began to see a committed write. In version 6, only commits of ours say."""
+        """Return when readers began to see a committed write. In version 6, only commits of ours say."""
         if self.dialect.fixed_completion(time) and time in self.commits:
             return self.metadata(self.commits[time]).completed or time
         return self.completion_of(time)
@@ -202,12 +210,12 @@ class Timeline:
 
     @lazy
     def compactions_tied_to_logs(self) -> list[Instant]:
-        """The pending compactions that new logs are named after, and whose plans may name uncommitted logs."""
+        """Return the pending compactions that new logs are named after, as the dialect says."""
         return self.dialect.compactions_tied_to_logs(self.pending())
 
     @lazy
     def unfinished_writes(self) -> list[Instant]:
-        """Clustering aside, which version 6 files as a replace: it changes no row."""
+        """Return the pending writes. Version 6 files a clustering as a replace, but it changes no row."""
         pending = self.pending(*WRITE_ACTIONS)
         return [i for i in pending if i.action != "replacecommit" or not self.plan(i).get("clusteringPlan")]
 
@@ -223,26 +231,26 @@ class Timeline:
         return not plan or records.REVOCABLE in (plan.get("extraMetadata") or {})
 
     def next_time(self, now: datetime, after: str, zone: tzinfo | None) -> str:
-        """A time after every one that is taken, even if the clock has stepped back."""
+        """Return a time after every one that is taken, even if the clock has stepped back."""
         time, latest = format_time(now, zone), max(after, self.latest)
         return time if time > latest else format_time(parse_time(latest) + timedelta(milliseconds=1))
 
     def plan(self, instant: Instant) -> records.Record:
-        """Of an instant on this timeline, or of one that we have requested since. Empty if it is gone."""
+        """Read the plan of an instant on this timeline, or of one requested since. It is empty if it has gone."""
         if self.get(instant.requested):
             return self.files.read(instant.requested, "requested", records.decode) or {}
         with error_context(self.storage, self.path_of(instant)):
             return records.decode(self.storage.get(self.path_of(instant)))
 
     def planned_groups(self, service: Instant) -> set[FileGroup]:
-        """Those that a compaction, a log compaction or a clustering reads."""
+        """Return the file groups that a compaction, a log compaction or a clustering reads."""
         plan = self.plan(service)
         clustered = (plan.get("clusteringPlan") or {}).get("inputGroups") or ()
         slices = [*(plan.get("operations") or ()), *(each for group in clustered for each in group["slices"])]
         return {FileGroup(each["partitionPath"], each["fileId"]) for each in slices}
 
     def metadata(self, commit: Instant) -> CommitMetadata:
-        parse = _replace_commit if commit.action == "replacecommit" else _commit
+        parse = _parse_replace_commit if commit.action == "replacecommit" else _parse_commit
         if active := self.files.read(commit.requested, "completed", parse, keep=True):
             return active
         if commit.requested not in self._metadata:
@@ -250,23 +258,23 @@ class Timeline:
         return self._metadata[commit.requested]
 
     def result(self, completed: Instant) -> records.Record:
-        """What a cleaning, a rollback or a restore recorded."""
+        """Read what a cleaning, a rollback or a restore recorded."""
         active = self.files.read(completed.requested, "completed", records.decode)
         return self._archive_of(completed).result(completed) if active is None else active
 
     def read_ahead(self, commits: Iterable[Instant]) -> None:
-        """Fetch the metadata of those that are active, several at once."""
+        """Fetch the metadata of the active ones among `commits`, several at once."""
         active = (commit for commit in commits if self.files.has(commit.requested, "completed"))
         unread = [partial(self.metadata, c) for c in active if not self.files.is_read(c.requested, "completed")]
         Executor(self.storage.parallel_calls).run(unread)
 
     @lazy
     def extra_metadata(self) -> ExtraMetadata:
-        """Where each source stands, and the tombstone files."""
+        """Return what our latest commit carries: the sources' checkpoints, and the tombstone files."""
         return self.extra_metadata_at(AFTER_EVERY_TIME)
 
     def extra_metadata_at(self, completed_by: str) -> ExtraMetadata:
-        """Other engines' commits carry nothing, so look behind them."""
+        """Return what our commits carried at a time. Other engines' carry nothing, so they are skipped."""
         commits = (commit for commit in self._newest_first() if commit.last_time <= completed_by)
         for metadata in map(self.metadata, commits):
             # A service only passes on what a write left, and another engine may have rolled that write back.
@@ -278,7 +286,7 @@ class Timeline:
 
     @lazy
     def earliest_retained(self) -> str | None:
-        """The oldest commit that cleaning has left readable. A cleaning counts from the moment it is planned."""
+        """Return the oldest commit that cleaning has left readable. A cleaning counts once it is planned."""
         time = self._last_cleaned_to()
         if time and time in self.discarded:  # a restore went back behind it, to a savepoint
             return max((each for each in self.commits if each < time), default=time)
@@ -295,7 +303,7 @@ class Timeline:
         return str(retained or next((time for time in self.commits if self.files.has(time, "completed")), "")) or None
 
     def _without_void_instants(self) -> Self:
-        """Less what a restore discards, and what a paused process has put back after it was archived."""
+        """Drop what a restore discards, and what a paused process put back after it was archived."""
         instants = [instant for instant in self.instants if instant.requested not in self.discarded]
         while len(instants) > 1 and instants[0].state != "completed":
             archived = self.archive.find(instants[0].requested)
@@ -305,22 +313,24 @@ class Timeline:
         if len(instants) == len(self.instants):
             return self
         savepoints = self.savepoints - self.discarded
-        return replace(self, instants=tuple(instants), savepoints=savepoints, start=_start(instants, savepoints))
+        return replace(
+            self, instants=tuple(instants), savepoints=savepoints, start=_first_active_write(instants, savepoints)
+        )
 
     def _was_undone(self, write: str) -> bool:
         return bool(write) and write not in self.commits and (write >= self.start or write in self.discarded)
 
     def _undone_since(self, digest: Digest) -> frozenset[str]:
-        """Another engine can roll back even a completed commit."""
+        """Return the times undone since the digest. Another engine can roll back even a completed commit."""
         later = (time for each in self._rollbacks if each.last_time > digest.through for time in self.undone_by(each))
         return self.discarded | {time for time in later if time in digest.completions and time not in self.commits}
 
     def _has_commit_by(self, time: str) -> bool:
-        """Two, since the first could be one that was put back."""
+        """Whether two active commits had completed by then. The first alone could have been put back."""
         return len(self.by_completion) > 1 and self.by_completion[1].last_time <= time
 
     def _was_archived(self, archived: Instant) -> bool:
-        """By the time of the listing, as the archive is read later."""
+        """Whether it had been archived by the time of the listing. The archive is read later."""
         is_earlier = archived.requested < self.start or archived.last_time <= self.latest
         return is_earlier and archived.requested not in self.discarded
 
@@ -344,7 +354,7 @@ class Timeline:
             yield from reversed(self.reaching("").by_completion)
 
     @lazy
-    def _began_here(self) -> bool:
+    def _has_first_commit(self) -> bool:
         return not self.digest and all(self.metadata(commit).is_first for commit in self.by_completion[:1])
 
     @lazy
@@ -358,7 +368,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Moment:
-    """Which commits a read sees: all, those requested by a time, or those completed by a point."""
+    """Says which commits a read sees: all, those requested by a time, or those completed by a point."""
 
     timeline: Timeline
     requested_by: str | None = None

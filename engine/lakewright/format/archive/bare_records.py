@@ -10,7 +10,7 @@ from lakewright.format.instants import WRITE_ACTIONS
 
 
 def _in_order(name: str, *runs: tuple[Any, str]) -> records.Record:
-    """Each run is a type, and the names of the fields that have it."""
+    """Make a record's schema from runs, each of a type and the names of the fields that have it."""
     fields = [{"name": field, "type": kind} for kind, names in runs for field in names.split()]
     return {"type": "record", "name": name, "namespace": "org.apache.hudi.avro.model", "fields": fields}
 
@@ -66,7 +66,7 @@ def is_bare(content: bytes) -> bool:
 
 
 def as_timeline_file(action: str, content: bytes) -> bytes:
-    """Of a completed instant. Raise ValueError for damaged bytes."""
+    """Convert a completed instant's bare record to a timeline file. Raise ValueError for damaged bytes."""
     with records.damage_as_value_error():
         record: Any = fastavro.schemaless_reader(stream := io.BytesIO(content), _LAYOUTS[action])
     if action not in WRITE_ACTIONS:

@@ -1,4 +1,4 @@
-"""Hudi's history timeline: Parquet files with a row for each instant, of which a numbered manifest names some."""
+"""Hudi's history timeline is Parquet files with a row for each instant, of which a numbered manifest names some."""
 
 import json
 import re
@@ -37,7 +37,7 @@ class HistoryFile(NamedTuple):
 
     @property
     def span(self) -> tuple[str, str]:
-        """Its first and last requested time. Hudi's upgrade fills files out of order, and then names them backwards."""
+        """Return its first and last requested time. Hudi's upgrade fills files out of order, and misnames them."""
         match = re.match(r"(\d+)_(\d+)_", self.name)
         return (match[1], match[2]) if match and match[1] <= match[2] else ("", "~")
 

@@ -25,7 +25,7 @@ _ROW_GROUP_BYTES = 4 * 2**20
 
 
 class HistoryWriter:
-    """For one that holds the table's lock."""
+    """Adds instants to the history, merges its files, and removes instants. The caller holds the table's lock."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -47,11 +47,11 @@ class HistoryWriter:
         return merged
 
     def remove(self, times: Set[str]) -> None:
-        files, doomed = [], pc.field(REQUESTED).isin(pa.array(sorted(times), pa.string()))
+        files, is_removed = [], pc.field(REQUESTED).isin(pa.array(sorted(times), pa.string()))
         for file in self._files:
             if not any(file.span[0] <= time <= file.span[1] and self.found.find(time) for time in times):
                 files.append(file)
-            elif (rows := pa.concat_tables(some.filter(~doomed) for some in self._read(file))).num_rows:
+            elif (rows := pa.concat_tables(some.filter(~is_removed) for some in self._read(file))).num_rows:
                 files.append(self._write([rows], file.level))
         if files != self._files:
             self._publish(files)
@@ -92,9 +92,9 @@ class HistoryWriter:
         storage.delete(history_files.VERSION_FILE)
         storage.put_if_absent(history_files.VERSION_FILE, str(number).encode())
         self._manifests, self._files = [*self._manifests, number], list(files)
-        self._tidy()
+        self._delete_old_manifests()
 
-    def _tidy(self) -> None:
+    def _delete_old_manifests(self) -> None:
         old, self._manifests = self._manifests[:-_MANIFESTS_KEPT], self._manifests[-_MANIFESTS_KEPT:]
         if old:
             for file in sorted(self._named_by(old) - self._named_by(self._manifests) - set(self._files)):

@@ -1,4 +1,4 @@
-"""The archive of version 6: log files whose Avro blocks have an entry for each state of each instant.
+"""The archive of version 6 is log files whose Avro blocks have an entry for each state of each instant.
 
 Hudi's entries keep only some of what a timeline file said. Ours also hold the file's bytes, in a field that Hudi skips.
 """
@@ -94,7 +94,7 @@ class ArchiveFile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One timeline file. `content` is compressed."""
+    """Holds one timeline file. `content` is compressed."""
 
     instant: Instant
     content: bytes
@@ -118,7 +118,7 @@ class Block(NamedTuple):
 
 
 def new_block(files: Iterable[tuple[Instant, bytes]]) -> Block:
-    """Of timeline files and their contents. Hudi's upgrade needs an instant's states side by side."""
+    """Make a block of timeline files and their contents. Hudi's upgrade needs an instant's states side by side."""
     parsed, entries = fastavro.parse_schema(_ENTRY), []
     for instant, content in files:
         entry = {
@@ -128,7 +128,7 @@ def new_block(files: Iterable[tuple[Instant, bytes]]) -> Block:
             "stateTransitionTime": instant.last_time,
             _BYTES: zlib.compress(content),
         }
-        fastavro.schemaless_writer(sink := io.BytesIO(), parsed, entry | _for_hudi(instant, content))
+        fastavro.schemaless_writer(sink := io.BytesIO(), parsed, entry | _hudi_fields(instant, content))
         entries.append(sink.getvalue())
     return Block(SCHEMA, entries)
 
@@ -157,7 +157,7 @@ def _is_cut_short(block: bytes) -> bool:
     return b"#HUDI#".startswith(block[:6]) and len(block) < 14 + int.from_bytes(block[6:14])
 
 
-def _for_hudi(instant: Instant, content: bytes) -> Record:
+def _hudi_fields(instant: Instant, content: bytes) -> Record:
     name, schema = _FIELDS.get((instant.action, instant.state), ("", None))
     is_commit = instant.state == "completed" and instant.action in WRITE_ACTIONS
     # Nothing reads an archived plan, so one that is damaged must not stop archival.
@@ -167,31 +167,33 @@ def _for_hudi(instant: Instant, content: bytes) -> Record:
                 record |= {key: record.get(key) or {} for key in ("partitionToWriteStats", "extraMetadata")}
                 if record.get("compacted") and (record.get("operationType") or "").lower() not in SERVICE_OPERATIONS:
                     record["operationType"] = "COMPACT"
-            return {name: _fitted(record, schema)}
+            return {name: _fit_to_schema(record, schema)}
     return {}
 
 
 def _timeline_file(instant: Instant, entry: Record) -> bytes:
-    """As much of it as Hudi's entry has kept."""
+    """Rebuild as much of a timeline file as Hudi's entry has kept."""
     name, schema = _FIELDS.get((instant.action, instant.state), ("", None))
     if not schema or not (record := entry.get(name)):
         return b""
     if instant.state == "completed" and instant.action in WRITE_ACTIONS:
         compacted = record.get("operationType") in ("COMPACT", "LOG_COMPACT")
-        return json.dumps(_fitted(record | {"compacted": compacted}, schema)).encode()
-    return records.encode(schema, _fitted(record, schema))
+        return json.dumps(_fit_to_schema(record | {"compacted": compacted}, schema)).encode()
+    return records.encode(schema, _fit_to_schema(record, schema))
 
 
-def _fitted(value: Any, avro: Any) -> Any:
-    """The part of another engine's record that our schema has, with empty values where it lacks one that we need."""
+def _fit_to_schema(value: Any, avro: Any) -> Any:
+    """Cut another engine's record down to our schema, with empty values where it lacks one that we need."""
     if isinstance(avro, list):
-        return None if value is None else _fitted(value, avro[1])
+        return None if value is None else _fit_to_schema(value, avro[1])
     kind = avro if isinstance(avro, str) else avro["type"]
     if kind == "record":
-        fields = ((field["name"], _fitted((value or {}).get(field["name"]), field["type"])) for field in avro["fields"])
+        fields = (
+            (field["name"], _fit_to_schema((value or {}).get(field["name"]), field["type"])) for field in avro["fields"]
+        )
         return {name: each for name, each in fields if each is not None}
     if value is None:
         return _EMPTY[kind]
     if kind == "array":
-        return [_fitted(each, avro["items"]) for each in value]
-    return {key: _fitted(each, avro["values"]) for key, each in value.items()} if kind == "map" else value
+        return [_fit_to_schema(each, avro["items"]) for each in value]
+    return {key: _fit_to_schema(each, avro["values"]) for key, each in value.items()} if kind == "map" else value

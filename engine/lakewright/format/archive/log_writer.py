@@ -16,7 +16,7 @@ _SMALL_BYTES = 4 * 2**20
 
 
 class ArchiveLogWriter:
-    """For one that holds the table's lock."""
+    """Adds instants to the archive, and removes them. The caller holds the table's lock."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -43,7 +43,7 @@ class ArchiveLogWriter:
         self._merged = len(small) and len(small) + 1
 
     def merge(self) -> int:
-        """How many files `add` has joined."""
+        """Return how many files `add` has joined."""
         return self._merged
 
     def remove(self, times: Set[str]) -> None:
@@ -59,7 +59,7 @@ class ArchiveLogWriter:
             self._storage.delete(file.path)
 
     def _small_files(self) -> dict[ArchiveFile, list[Block]]:
-        """Oldest first, if there are enough. Only ours: Spark may still be writing one of its own."""
+        """Return our last small files, oldest first, if there are enough. Spark may be writing one of its own."""
         files = list(takewhile(lambda file: file.size < _SMALL_BYTES, reversed(self.found.files)))
         small: dict[ArchiveFile, list[Block]] = {}
         for file in files if len(files) >= _FILES_PER_MERGE - 1 else ():

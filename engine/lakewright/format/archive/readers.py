@@ -24,7 +24,7 @@ _TIMES = pa.schema(list(history_files.SCHEMA)[:3])
 
 
 class ArchivedInstant(NamedTuple):
-    """What leaves the active timeline: an instant as it was requested and as it completed, and those files' bytes."""
+    """Holds an instant as it was requested and as it completed, with the bytes of those two files."""
 
     requested: Instant
     plan: bytes
@@ -37,7 +37,7 @@ class ArchivedInstant(NamedTuple):
 
 
 class Archive(ABC):
-    """All its instants are completed. Nothing is read until it is asked for, and a year of times stays in Arrow."""
+    """Holds completed instants only. Nothing is read until it is asked for, and a year of times stays in Arrow."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -45,7 +45,7 @@ class Archive(ABC):
     @property
     @abstractmethod
     def size(self) -> int:
-        """In bytes."""
+        """Return the bytes of all its files."""
 
     @abstractmethod
     def _file_of(self, instant: Instant) -> str: ...
@@ -55,19 +55,19 @@ class Archive(ABC):
 
     @abstractmethod
     def _indexes(self, holding: str | None = None) -> Iterator[pa.Table]:
-        """Newest first, each with a row for an instant's times and action, in order of request."""
+        """Yield each file's index, newest first: a row for each instant's times and action, in order of request."""
 
     def metadata(self, commit: Instant) -> CommitMetadata:
         with error_context(self._storage, self._file_of(commit)):
             return CommitMetadata.of(records.decode(self._stored(commit, METADATA)))
 
     def result(self, instant: Instant) -> records.Record:
-        """What a cleaning, a rollback or a restore recorded."""
+        """Read what a cleaning, a rollback or a restore recorded."""
         with error_context(self._storage, self._file_of(instant)):
             return records.decode(self._stored(instant, METADATA))
 
     def contents(self, instant: Instant) -> tuple[bytes, bytes]:
-        """Of its requested file, and of its completed one."""
+        """Return the bytes of an instant's requested file, and of its completed one."""
         with error_context(self._storage, self._file_of(instant)):
             return self._stored(instant, PLAN), self._stored(instant, METADATA)
 
@@ -76,14 +76,14 @@ class Archive(ABC):
         return _instant(row) if row else None
 
     def since(self, time: str, in_order: bool) -> list[Instant]:
-        """Those that completed after `time`, and the last commit before them.
+        """Return the instants that completed after `time`, and the last commit before them.
 
         If instants were archived `in_order` of completion, the files before that commit's are not read.
         """
         return _since(self._indexes(), time, in_order)
 
     def last_commits(self, count: int) -> list[Instant]:
-        """At least that many, if there are."""
+        """Return at least the last `count` commits, or all if there are fewer."""
         commits: dict[Instant, None] = {}
         for index in self._indexes():
             if len(commits := commits | dict.fromkeys(_last_commits(index, count))) >= count:
@@ -91,7 +91,7 @@ class Archive(ABC):
         return list(commits)
 
     def commits_from_last(self) -> Iterator[Instant]:
-        """Newest first within each file, and a file is read only when its turn comes."""
+        """Yield the commits, newest first within each file. A file is read only when its turn comes."""
         for index in self._indexes():
             yield from reversed(_last_commits(index, index.num_rows))
 
@@ -163,25 +163,25 @@ class History(Archive):
                 yield self._read[number]
 
     def _read_index(self, number: int) -> pa.Table:
-        parts, stored = [_placed(_TIMES.empty_table(), 0, 0)], self.files[number]
+        parts, stored = [_with_positions(_TIMES.empty_table(), 0, 0)], self.files[number]
         with error_context(self._storage, stored.path):
             file = parquet.open_file(open_range(self._storage, stored.path, stored.size))
             for group in range(file.num_row_groups):
                 rows = file.read_row_group(group, _TIMES.names, use_threads=False).cast(_TIMES)
                 rows = rows.set_column(1, COMPLETED, pc.coalesce(rows[COMPLETED], rows[REQUESTED]))
-                parts.append(_placed(rows, number, group))
+                parts.append(_with_positions(rows, number, group))
         return pa.concat_tables(parts).sort_by(REQUESTED).combine_chunks()
 
-    def _place(self, instant: Instant) -> tuple[int, int, int]:
+    def _position(self, instant: Instant) -> tuple[int, int, int]:
         row = self._row(instant.requested)
         assert row, "only instants that were found here are asked for"
         return row["file"], row["group"], row["row"]
 
     def _file_of(self, instant: Instant) -> str:
-        return self.files[self._place(instant)[0]].path
+        return self.files[self._position(instant)[0]].path
 
     def _stored(self, instant: Instant, column: str) -> bytes:
-        number, group, row = self._place(instant)
+        number, group, row = self._position(instant)
         # Callers go through instants in order, so the row group of the last one usually holds the next.
         last = self._last_read.get(column)
         if last is None or last[0] != (number, group):
@@ -194,13 +194,13 @@ class History(Archive):
         return content
 
 
-def _placed(rows: pa.Table, file: int, group: int) -> pa.Table:
+def _with_positions(rows: pa.Table, file: int, group: int) -> pa.Table:
     places = {"file": np.full(len(rows), file), "group": np.full(len(rows), group), "row": np.arange(len(rows))}
     return pa.table({**dict(zip(rows.column_names, rows.columns, strict=True)), **places})
 
 
 class ArchiveLog(Archive):
-    """Version 6. Its files have no index, so they are read whole, from the newest, and only as far as needed."""
+    """Version 6's files have no index, so they are read whole, from the newest, and only as far as needed."""
 
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)
@@ -210,7 +210,7 @@ class ArchiveLog(Archive):
 
     @property
     def files(self) -> list[ArchiveFile]:
-        """Oldest first."""
+        """Return the archive's files, oldest first."""
         if self._listed is None:
             found = (ArchiveFile.parse(entry.name, entry.size) for entry in self._storage.list(layout.ARCHIVE))
             self._listed = sorted(filter(None, found))
@@ -243,15 +243,15 @@ class ArchiveLog(Archive):
             return zlib.decompress(known[1].content) if known else b""
 
     def _indexes(self, holding: str | None = None) -> Iterator[pa.Table]:
-        passed = 0
+        earlier_files = 0
         for index in self._newest_first():
             yield index
             if holding is None or not index.num_rows:
                 continue
             if index[REQUESTED][-1].as_py() >= holding:
-                passed = 0
+                earlier_files = 0
             # Commits leave in order, but for one that a savepoint held back. So one earlier file proves nothing.
-            elif (passed := passed + bool(_last_commits(index, 1))) == 2:
+            elif (earlier_files := earlier_files + bool(_last_commits(index, 1))) == 2:
                 return
 
     def _newest_first(self) -> Iterator[pa.Table]:

@@ -1,4 +1,4 @@
-"""Every operation that depends on the table version, as the newest version does it."""
+"""Declares every operation that depends on the table version, as the newest version does it."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -17,7 +17,7 @@ from lakewright.storage import Storage
 
 
 class Dialect:
-    """Table version 9, which Hudi 1.1 introduced. Each older dialect overrides what its version does otherwise."""
+    """This is table version 9, of Hudi 1.1. Each older dialect overrides what its version does otherwise."""
 
     version = 9
     timeline_folder = layout.TIMELINE

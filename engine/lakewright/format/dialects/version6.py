@@ -1,4 +1,4 @@
-"""Table version 6, of Hudi 0.14 and 0.15. It records no completion times, and names a log after its file slice."""
+"""Table version 6, of Hudi 0.14 and 0.15, records no completion times, and names a log after its file slice."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Table version 8, of Hudi 1.0. It has the files of version 9, but merges rows through a payload class."""
+"""Table version 8, of Hudi 1.0, has the files of version 9, but merges rows through a payload class."""
 
 from collections.abc import Callable
 
