@@ -9,6 +9,7 @@ from lakewright.commit.runs import open_gates
 from lakewright.format import layout, records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import WRITE_ACTIONS, Instant
+from lakewright.side_files.registry import delete_written_by
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.timeline import Timeline
@@ -42,9 +43,7 @@ def remove_uncommitted(timeline: Timeline, requested: str, files: Iterable[DataF
         else:
             doomed.append(file.path)
     storage.delete_all(doomed)
-    storage.delete(layout.tombstone_file(requested))
-    key_files = (entry.name for entry in storage.list(layout.KEYS) if entry.name.startswith(f"{requested}_"))
-    storage.delete_all(layout.join(layout.KEYS, name) for name in key_files)
+    delete_written_by(storage, {requested})
 
 
 def rollback_plan(timeline: Timeline, instant: Instant, gave_way: bool = False) -> bytes:

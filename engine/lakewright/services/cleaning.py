@@ -20,9 +20,7 @@ from lakewright.context import TableContext
 from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
-from lakewright.index.key_files import KeyFiles
-from lakewright.read.projection import Projection
-from lakewright.services import empty_partitions, orphans, side_files
+from lakewright.services import empty_partitions, orphans
 from lakewright.services.listing import ListingScan
 from lakewright.services.phrases import first_few, verb
 from lakewright.services.restore import finish_pending_restores
@@ -31,13 +29,13 @@ from lakewright.services.rollback import Rollback, describe_rolled_back, roll_ba
 from lakewright.services.scheduling import resume_pending
 from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, BENEFIT_PER_FILE, Due, Service
 from lakewright.services.state import TableState
+from lakewright.side_files.registry import SIDE_FILE_KINDS, find_unreferenced
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.text import counted
 from lakewright.write.dispatch import behind, gated
 from lakewright.write.retry import Contention
-from lakewright.write.scratch import remove_dead_scratch
 from lakewright.write.writer import Writer
 
 ACTION = "clean"
@@ -141,7 +139,6 @@ class Cleaning(Service[CleaningReport]):
         report = self._clean_orphans(report, scan.orphan_candidates)
         empty_partitions.remove(committer, scan.empty_partitions)
         _delete_side_files(committer)
-        remove_dead_scratch(committer.storage)
         return report
 
     @classmethod
@@ -181,7 +178,7 @@ class Cleaning(Service[CleaningReport]):
         for plan in self._plan_data_files(scan, cutoff):
             yield plan
         earliest = None if plan or self.retention.versions else cutoff.last_commit
-        if earliest and earliest > (timeline.earliest_retained or "") and side_files.unneeded(timeline, earliest):
+        if earliest and earliest > (timeline.earliest_retained or "") and find_unreferenced(timeline, earliest):
             yield CleaningPlan((), earliest, self.retention.hudi_policy)
 
     def _finish_pending(self, report: CleaningReport) -> CleaningReport:
@@ -216,16 +213,14 @@ class Cleaning(Service[CleaningReport]):
 
 def _delete_side_files(committer: Committer) -> None:
     snapshot = committer.snapshot()
-    # A key file can always be made again, so no lock is needed.
-    if key_files := KeyFiles.of(committer.storage, Projection.of(snapshot, [])):
-        committer.storage.delete_all(key_files.unneeded(snapshot))
-    began = snapshot.timeline
-    if paths := side_files.unneeded(began, began.earliest_retained):
+    for kind in SIDE_FILE_KINDS:
+        kind.remove_garbage(snapshot)
+    if found := find_unreferenced(snapshot.timeline, snapshot.timeline.earliest_retained):
         with committer.locked():
             now = committer.snapshot().timeline
-            named = "\n".join(now.extra_metadata.checkpoints.values())  # a retry may have taken an old file over
-            if not now.keeps_more_than(began):
-                committer.storage.delete_all(path for path in paths if path.rpartition("/")[2] not in named)
+            if not now.keeps_more_than(snapshot.timeline):
+                paths = (path for kind, path in found if not kind.is_referenced_again(path, now.extra_metadata))
+                committer.storage.delete_all(paths)
 
 
 def _saved_plan(snapshot: Snapshot, instant: Instant) -> CleaningPlan:

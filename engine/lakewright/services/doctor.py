@@ -16,15 +16,14 @@ from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Spool, load_all
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
-from lakewright.format.digest import digest_path
 from lakewright.format.file_names import DataFileName
-from lakewright.index.tombstones import Tombstones
 from lakewright.interop.writers import Outsiders, unlocked_writer
 from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY, with_meta_columns
 from lakewright.services import metadata_check, orphans
 from lakewright.services.state import TableState
+from lakewright.side_files.registry import SIDE_FILE_KINDS
 from lakewright.snapshot.files import FileSlice, list_folders
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage.committed import error_context
@@ -176,18 +175,9 @@ class Doctor:
             self._findings.append(Finding("doubled_key", rows[RECORD_KEY][0].as_py(), problem, remedy))
 
     def _check_side_files(self) -> None:
-        tombstones, timeline = Tombstones(self.snapshot), self.snapshot.timeline
-        for time in tombstones.files:
-            try:
-                sum(1 for _ in tombstones.read([time]))
-            except CorruptTableError:
-                problem = "It holds deleted keys, and is gone or damaged, so writes fail."
-                self._findings.append(
-                    Finding("damaged_file", layout.tombstone_file(time), problem, _BACKUP.format(time))
-                )
-        if not timeline.digest and (times := [time for time in timeline.digests.stored if time <= timeline.latest]):
-            problem, remedy = "It is damaged, so planning is slow.", "The next `lakewright archive` writes a new one."
-            self._findings.append(Finding("damaged_file", digest_path(max(times)), problem, remedy, is_error=False))
+        for path, problem, instant, remedy in (d for kind in SIDE_FILE_KINDS for d in kind.find_damage(self.snapshot)):
+            remedy = _BACKUP.format(instant) if instant else remedy
+            self._findings.append(Finding("damaged_file", path, problem, remedy, is_error=bool(instant)))
 
     def _check_folders(self) -> None:
         snapshot, storage = self.snapshot, self.snapshot.storage

@@ -24,7 +24,7 @@ from lakewright.services.phrases import verb
 from lakewright.services.rollback_record import rollback_record
 from lakewright.services.scheduling import resume_pending
 from lakewright.services.service import Service
-from lakewright.services.side_files import stored_tombstones
+from lakewright.side_files.registry import delete_written_by
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
@@ -166,7 +166,7 @@ def _delete_instants(timeline: Timeline, files: Mapping[str, list[DataFile]]) ->
         for path in listed[time]:
             storage.delete(path)
     storage.delete_all(file.path for some in files.values() for file in some)
-    storage.delete_all(map(layout.tombstone_file, sorted(stored_tombstones(storage).intersection(files))))
+    delete_written_by(storage, files.keys())
     for time in sorted(files.keys() - completions.keys()):
         storage.delete_folder(layout.join(layout.MARKERS, time))
         forget_owner(storage, time)

@@ -13,7 +13,7 @@ from lakewright.read.times import Time, instant_time
 from lakewright.services.archival import reactivate
 from lakewright.services.phrases import verb
 from lakewright.services.service import Service
-from lakewright.services.side_files import stored_tombstones
+from lakewright.side_files.registry import SIDE_FILE_KINDS
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment, Timeline
@@ -158,10 +158,9 @@ def restorable_slices(snapshot: Snapshot, commit: Instant) -> list[FileSlice]:
     timeline = snapshot.timeline.reaching(commit.requested)
     past = snapshot.at(Moment(timeline, completed_by=commit.completion))
     is_kept = commit.requested in timeline.savepoints or commit == timeline.by_completion[-1]
-    has_tombstones = stored_tombstones(snapshot.storage).issuperset(
-        timeline.extra_metadata_at(commit.last_time).tombstone_files
-    )
-    if not has_tombstones or (commit.requested < (timeline.earliest_retained or "") and not is_kept):
+    extra = timeline.extra_metadata_at(commit.last_time)
+    has_side_files = all(kind.is_complete(snapshot.storage, extra) for kind in SIDE_FILE_KINDS)
+    if not has_side_files or (commit.requested < (timeline.earliest_retained or "") and not is_kept):
         raise past.cleaned_error(f"as of {commit.requested}")
     if not is_kept and (cleanings := timeline.pending("clean")):
         raise BusyError(

@@ -1,0 +1,81 @@
+"""The interface of a kind of side file."""
+
+import re
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lakewright.format import layout
+from lakewright.format.commits import ExtraMetadata
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import Timeline
+from lakewright.storage import Storage
+
+_LEADING_TIME = re.compile(r"\d*")
+
+
+class Damage(NamedTuple):
+    """A damaged side file. `instant` is the commit that needs it, and is None if the file can be made again."""
+
+    path: str
+    problem: str
+    instant: str | None = None
+    remedy: str = ""
+
+
+class RetainedCommits(NamedTuple):
+    """The commits that a cleaning keeps: those that completed from `since` on, and those with a savepoint.
+
+    `endpoints` has the extra metadata of the first, of the last, and of each savepoint.
+    """
+
+    timeline: Timeline
+    since: str
+    endpoints: list[ExtraMetadata]
+
+
+@dataclass(frozen=True)
+class SideFileKind:
+    """The side files in one folder. A subclass overrides the methods that apply to its files.
+
+    Attributes:
+        named_after_instant: Each name starts with the time of the instant that wrote it, and goes if that is undone.
+        copied_by_migration: A migration copies the files as they are.
+    """
+
+    folder: str
+    named_after_instant: bool = False
+    copied_by_migration: bool = False
+
+    def paths(self, storage: Storage) -> list[str]:
+        return [layout.join(self.folder, entry.name) for entry in storage.list(self.folder) if not entry.is_folder]
+
+    def written_by(self, storage: Storage, instants: Set[str]) -> list[str]:
+        """Return the files that a rollback or a restore of these instants deletes."""
+        paths = self.paths(storage) if self.named_after_instant else ()
+        return [path for path in paths if instant_of(path) in instants]
+
+    def is_complete(self, storage: Storage, commit: ExtraMetadata) -> bool:
+        """Tell whether all that a commit names is still stored, which a savepoint and a restore require."""
+        return True
+
+    def unreferenced(self, retained: RetainedCommits) -> Iterable[str]:
+        """Find the files that only commits before the retained ones name. Cleaning deletes them under the lock."""
+        return ()
+
+    def is_referenced_again(self, path: str, latest: ExtraMetadata) -> bool:
+        """Tell, under the lock, whether a commit has taken over a file that `unreferenced` found."""
+        return False
+
+    def remove_garbage(self, snapshot: Snapshot) -> None:
+        """Delete the useless files of a kind that no commit names. Cleaning calls this without the lock."""
+
+    def find_damage(self, snapshot: Snapshot) -> Iterable[Damage]:
+        """Check the files for the doctor."""
+        return ()
+
+
+def instant_of(path: str) -> str:
+    """Return the time with which a file's name starts."""
+    match = _LEADING_TIME.match(path.rpartition("/")[2])
+    return match[0] if match else ""

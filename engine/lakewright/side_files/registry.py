@@ -1,0 +1,41 @@
+"""Every kind of side file. Cleaning, savepoints, restore, rollback, migration and the doctor go through this list."""
+
+from collections.abc import Set
+
+from lakewright.format import layout
+from lakewright.side_files.checkpoints import CheckpointFiles
+from lakewright.side_files.digests import DigestFiles
+from lakewright.side_files.key_files import IndexFiles
+from lakewright.side_files.kind import RetainedCommits, SideFileKind
+from lakewright.side_files.scratch import ScratchFiles
+from lakewright.side_files.tombstones import TombstoneFiles
+from lakewright.snapshot.timeline import Timeline
+from lakewright.storage import Storage
+from lakewright.storage.base import LOCK_FILES
+
+SIDE_FILE_KINDS: list[SideFileKind] = [
+    TombstoneFiles(layout.TOMBSTONES, named_after_instant=True),
+    CheckpointFiles(layout.CHECKPOINTS, copied_by_migration=True),
+    IndexFiles(layout.KEYS, named_after_instant=True),
+    DigestFiles(layout.DIGESTS),
+    ScratchFiles(layout.SCRATCH),
+    # These hold nothing of any row: the spare properties, the claims on pending instants, and the state of locks.
+    *map(SideFileKind, (layout.SIDE_FILES, layout.ATTEMPTS, LOCK_FILES)),
+]
+
+
+def delete_written_by(storage: Storage, instants: Set[str]) -> None:
+    """Delete the side files of instants that are being undone."""
+    storage.delete_all(path for kind in SIDE_FILE_KINDS for path in kind.written_by(storage, instants))
+
+
+def find_unreferenced(timeline: Timeline, earliest: str | None) -> list[tuple[SideFileKind, str]]:
+    """Find the files that neither the commits from `earliest` on nor any savepoint needs."""
+    if not earliest or not timeline.commits:
+        return []
+    timeline = timeline.reaching(earliest)
+    times = [each.last_time for each in timeline.by_completion if each.requested >= earliest]
+    times = times or [timeline.by_completion[-1].last_time]
+    endpoints = (times[0], times[-1], *map(timeline.completion_of, timeline.savepoints))
+    retained = RetainedCommits(timeline, times[0], list(map(timeline.extra_metadata_at, endpoints)))
+    return [(kind, path) for kind in SIDE_FILE_KINDS for path in kind.unreferenced(retained)]
