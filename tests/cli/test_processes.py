@@ -140,3 +140,21 @@ print(*sys.modules)
     assert done.returncode == 0, done.stderr
     packages = {name.partition(".")[0] for name in done.stdout.splitlines()[-1].split()}
     assert packages & {"pyarrow", "dagster", "dagster_lakewright"} == {"pyarrow"}
+
+
+def test_a_thread_inside_a_native_library_cannot_abort_a_finished_command():
+    script = """
+import threading, time
+import duckdb
+
+def query():
+    while True:
+        duckdb.connect().execute("SELECT 1").fetchall()
+
+for _ in range(4):
+    threading.Thread(target=query, daemon=True).start()
+time.sleep(0.2)
+"""
+    for _ in range(3):
+        ended = subprocess.run([sys.executable, "-c", script + MAIN, "--version"], capture_output=True, text=True)
+        assert (ended.returncode, ended.stderr, ended.stdout[:10]) == (0, "", "lakewright")

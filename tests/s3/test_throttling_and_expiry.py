@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import time
 
 import pytest
@@ -11,6 +12,8 @@ from lakewright.errors import LockLostError
 from lakewright.storage import lease, open_storage, throttling
 from lakewright.storage.base import LEASE_FILE
 from lakewright.storage.s3 import client
+from tests.cli.test_processes import started
+from tests.control.clocks import wait_until
 from tests.s3.proxy import refuse
 from tests.s3.server import KEY, SECRET
 from tests.s3.test_storage import completes, orders_at, takes_lock
@@ -80,12 +83,12 @@ def test_endless_throttling_is_waited_for_only_once(s3, proxy, monkeypatch, when
     table = orders_at(s3)
     monkeypatch.setattr(throttling, "PATIENCE_SECONDS", 2)
     proxy.cause(SLOW_DOWN, when)
-    started = time.monotonic()
+    began = time.monotonic()
 
     with pytest.raises(lw.StorageError, match=r"SlowDown.*overloaded.*again later"):
         table.upsert(batch(order("a", 2)))
 
-    assert 2 <= time.monotonic() - started < 4
+    assert 2 <= time.monotonic() - began < 4
     proxy.heal()
     table.upsert(batch(order("b", 1)))
     assert state(table) == [("a", 1), ("b", 1)]
@@ -124,3 +127,19 @@ def test_credentials_that_stay_expired_are_named_as_the_cause(s3, proxy):
     with pytest.raises(lw.StorageError, match="expired, and no newer ones were found"):
         open_storage(s3).get("a")
     assert len(proxy.requests) == 3
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_wait_of_every_thread(s3, proxy, sent):
+    table = orders_at(s3, partition_by="region")
+    table.upsert(batch(order("b", 1, region="us")))
+    table.upsert(batch(order("a", 2), order("b", 2, region="us")))
+    proxy.cause(SLOW_DOWN, lambda request: request.method == "PUT" and request.path.endswith(".parquet"))
+
+    with started("compact", s3) as compaction:
+        wait_until(lambda: proxy.faults_caused > 2)
+        compaction.send_signal(sent)
+        assert compaction.wait(30) == 128 + sent
+
+    proxy.heal()
+    assert table.maintenance.compact().slices == 2

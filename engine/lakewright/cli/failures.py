@@ -1,16 +1,18 @@
 """A command that fails ends with a message and an exit status, and shows a traceback only on request."""
 
+import atexit
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 import typer
 
 from lakewright.cli.terminal import note
+from lakewright.clock import interrupted
 from lakewright.errors import DataError, LakewrightError
 from lakewright.text import printable
 
@@ -66,14 +68,36 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def unwind_on_termination() -> None:
-    """Let a termination run the `finally` blocks that release leases, as Ctrl-C does. A second one kills at once."""
+def run_as_process(command: Callable[[], object]) -> None:
+    """Run a command so that signals unwind it, and so that no thread outlives it."""
+    status = 1
 
-    def unwind(number: int, frame: FrameType | None) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        raise SystemExit(128 + number)
+    # Exit handlers run last to first, so the others are done by then, and Python has joined the threads that it can.
+    @atexit.register
+    def end_process() -> None:
+        # Python would now tear itself down. A thread of Arrow's or DuckDB's, or one that hangs on a store, aborts
+        # the process if it calls into Python during that.
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(status)
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        # One that is ignored, as under nohup, stays ignored.
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, unwind)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # A signal that is ignored, as under nohup, stays ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _unwind)
+    try:
+        command()
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        raise
+    status = 0
+
+
+def _unwind(number: int, frame: FrameType | None) -> None:
+    """Run the `finally` blocks that release leases. A second termination kills at once."""
+    interrupted.set()
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt
+    signal.signal(number, signal.SIG_DFL)
+    raise SystemExit(128 + number)

@@ -24,7 +24,7 @@ from lakewright.cli import (
     windows,
     write,
 )
-from lakewright.cli.failures import handled, unwind_on_termination
+from lakewright.cli.failures import handled, run_as_process
 from lakewright.cli.options import ProjectFile
 from lakewright.config.services import automatic_services
 
@@ -104,5 +104,4 @@ def _before_the_command(
 
 
 def main() -> None:
-    unwind_on_termination()
-    app()
+    run_as_process(app)
