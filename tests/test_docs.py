@@ -1,13 +1,19 @@
 """The manual's examples run as they are printed, and its links lead somewhere."""
 
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from lakewright.cli.main import app
 
 REPOSITORY = Path(__file__).parents[1]
 DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md"), *REPOSITORY.glob("examples/*/README.md")])
+GUIDES_THAT_RUN = ["concurrency", "merging", "migrating", "reading", "services", "tables"]
 
 
 def page_id(page):
@@ -34,14 +40,56 @@ def leads_somewhere(link, start):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/guides/{name}.md" for name in ["tables", "merging", "reading", "services"])]
-)
+def code_blocks(page):
+    """Return the language and the text of each fenced block."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shell(script):
+    return subprocess.run(["sh", "-ec", script], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def lakewright(command):
+    program, *arguments = shlex.split(command)
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert (program, result.exit_code) == ("lakewright", 0), result.output
+    return result.stdout
+
+
+def assert_printed(shown, printed):
+    """Each shown line must be among the printed ones, in any order. `...` stands for any text."""
+    for line in shown.splitlines():
+        pattern = ".*".join(map(re.escape, line.split("...")))
+        assert re.search(f"^{pattern}$", printed, re.MULTILINE), f"{line!r} is not in:\n{printed}"
+    if "..." not in shown:
+        assert len(printed.splitlines()) == len(shown.splitlines())
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/guides/{name}.md" for name in GUIDES_THAT_RUN)])
 def test_examples_run(page, tmp_path, monkeypatch):
-    examples = re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+    examples = [text for language, text in code_blocks(REPOSITORY / page) if language == "python"]
     assert examples
     monkeypatch.chdir(tmp_path)
     exec("\n".join(examples), {})
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for language, text in code_blocks(DOCS / "getting-started/tutorial.md"):
+        if language == "sh":
+            monkeypatch.chdir(shell(f"{text}\npwd").strip())
+        elif language == "python":
+            exec(text, {})
+        else:
+            for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+                command, _, shown = step.partition("\n")
+                assert_printed(shown, lakewright(command))
+    assert (tmp_path / "shop/lake/orders/.hoodie").is_dir()
+
+
+def test_the_index_lists_every_page():
+    listed = {(DOCS / link).resolve() for link in relative_links(DOCS / "README.md")}
+    assert {page.resolve() for page in DOCS.rglob("*.md")} - listed == {(DOCS / "README.md").resolve()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_id)
