@@ -69,6 +69,10 @@ class UnsupportedTableError(LakewrightError):
 class CorruptTableError(LakewrightError):
     """A file of a completed commit is missing or damaged. Trying again will not help."""
 
+    def __init__(self, *lines: str, file: str = "") -> None:
+        super().__init__(*lines)
+        self.file = file  # its full path or URL, if that is known
+
 
 class StorageError(LakewrightError):
     """Storage refused a call: a full disk, a missing permission."""

@@ -123,7 +123,7 @@ def test_a_workers_error_does_not_quote_a_variable_that_only_this_process_has(tm
 
     monkeypatch.setenv("SALT", "hunter2-hunter2")
     cluster.run = run_without_it
-    error = on_both(tmp_path, cluster, [HEADER + GOOD], transform="SELECT *, '${SALT}'::INT AS salted FROM source")
+    error = on_both(tmp_path, cluster, [HEADER + GOOD], transform='SELECT *, "${SALT}" AS salted FROM source')
     assert ("${SALT}" in error, "hunter2" in error) == (True, False)
 
 

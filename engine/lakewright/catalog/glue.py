@@ -25,16 +25,14 @@ _ATTEMPTS, _CONNECT_SECONDS, _READ_SECONDS = 4, 5, 20
 _MISSING, _EXISTS = "EntityNotFoundException", "AlreadyExistsException"
 _PASSING = {"ThrottlingException", "InternalServiceException", "OperationTimeoutException", "ResourceNotReadyException"}
 _GIVE_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or `catalog.profile`."
+_BAD_CREDENTIALS = ("UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException")
 _EXPLANATIONS = {
     "AccessDeniedException": "access is denied. Grant it in IAM and, if that governs the database, in Lake Formation.",
     "ThrottlingException": "the account is over its rate of requests. Try again later.",
     "ResourceNumberLimitExceededException": "the account has reached a quota of Glue's. Have it raised.",
     "InvalidInputException": "it does not accept a name, a type or a partition's value of this table.",
     _MISSING: "the database or the table is gone. The next sync creates it.",
-    **dict.fromkeys(
-        ("UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException"),
-        f"it rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}",
-    ),
+    **dict.fromkeys(_BAD_CREDENTIALS, f"it rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}"),
 }
 
 _clients: dict[str, Any] = {}
@@ -42,7 +40,7 @@ _connecting = threading.Lock()
 
 
 class _RefusedError(CatalogError):
-    code, may_pass = "", False
+    code, may_pass, needs_credentials = "", False, False
 
 
 class GlueCatalog:
@@ -170,7 +168,7 @@ class GlueCatalog:
             failure = _explained(operation, self._client.meta.endpoint_url, error)
         else:
             return reply
-        if _GIVE_CREDENTIALS in str(failure):
+        if failure.needs_credentials:
             _clients.clear()  # so that the next sync looks them up again
         raise failure  # out here it has no chain: a reply can quote keys and tokens
 
@@ -202,21 +200,24 @@ def _partition_input(entry: Entry, partition: Partition) -> Record:
     return {"Values": partition.values, "StorageDescriptor": storage, "Parameters": partition.stored or {}}
 
 
-def _refusal(operation: str, code: str, cause: str = "", *, may_pass: bool = False) -> CatalogError:
+def _refusal(
+    operation: str, code: str, cause: str = "", *, may_pass: bool = False, no_credentials: bool = False
+) -> _RefusedError:
     cause = cause or _EXPLANATIONS.get(code, "it refused. Check its health and settings, then sync again.")
     error = _RefusedError(f"Glue's {operation} failed ({code}): {cause}")
     error.code, error.may_pass = code, may_pass or code in _PASSING
+    error.needs_credentials = no_credentials or code in _BAD_CREDENTIALS
     return error
 
 
-def _explained(operation: str, endpoint: str, error: Exception) -> CatalogError:
+def _explained(operation: str, endpoint: str, error: Exception) -> _RefusedError:
     kind = type(error).__name__
     if isinstance(error, boto.ClientError):
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         code = str(error.response.get("Error", {}).get("Code"))
         return _refusal(operation, code, may_pass=status in (429, 500, 502, 503, 504))
     if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError | boto.TokenRetrievalError):
-        return _refusal(operation, kind, f"no credentials were found. {_GIVE_CREDENTIALS}")
+        return _refusal(operation, kind, f"no credentials were found. {_GIVE_CREDENTIALS}", no_credentials=True)
     if isinstance(error, boto.ConnectionError | boto.HTTPClientError):
         host = urlsplit(endpoint).netloc.rpartition("@")[2]
         cause = f"{host} is unreachable or does not answer. Check `catalog.region`, the endpoint and the network."

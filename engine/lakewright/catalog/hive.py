@@ -25,9 +25,11 @@ _READ, _WRITTEN = 300, 100
 _CONNECT_SECONDS, _REQUEST_SECONDS = 5, 120
 _LONGEST_TEXT, _LONGEST_CAUSE = 2**24, 300
 _ALLOW_TYPES = (
-    "it takes a change of a nested column, or of the columns' order, for a clash of types. Set "
+    "It takes a change of a nested column, or of the columns' order, for a clash of types. Set "
     "hive.metastore.disallow.incompatible.col.type.changes to false there, or drop its entries, and sync again."
 )
+_REACH_STORAGE = "If it cannot reach the storage, give it a file system for that scheme, or spell `root` as s3a://."
+_ALTER_TABLE = "alter_table_with_environment_context"
 _REFUSALS = (ttypes.MetaException, ttypes.InvalidObjectException, ttypes.InvalidOperationException)
 
 logging.getLogger("thrift").addHandler(logging.NullHandler())  # it would print what we raise
@@ -73,7 +75,7 @@ class HiveCatalog:
     def update_table(self, entry: Entry) -> None:
         # Or it would list the table's files, for statistics that a Hudi table's old files make wrong.
         context = ttypes.EnvironmentContext({"DO_NOT_UPDATE_STATS": "true"})
-        self._call("alter_table_with_environment_context", self._database, entry.name, self._table(entry), context)
+        self._call(_ALTER_TABLE, self._database, entry.name, self._table(entry), context)
 
     def partitions(self, entry: Entry, among: Sequence[Values] | None = None) -> Iterator[Partition]:
         if among is None:
@@ -129,9 +131,12 @@ class HiveCatalog:
         except ttypes.AlreadyExistsException:
             raise ChangedMeanwhileError(f"{failed}: someone else keeps creating the table.") from None
         except _REFUSALS as error:
-            if "types incompatible" in (error.message or ""):
-                raise TypesRefusedError(f"{failed}: {_ALLOW_TYPES}") from None
-            raise CatalogError(f"{failed}: {_cause(error.message or '')}") from None
+            cause = _cause(error.message or "")
+            # This is how it refuses a clash of types. The caller tells by trying again with the stored columns.
+            if isinstance(error, ttypes.InvalidOperationException) and method == _ALTER_TABLE:
+                raise TypesRefusedError(f"{failed}: {cause} {_ALLOW_TYPES}") from None
+            remedy = f" {_REACH_STORAGE}" if isinstance(error, ttypes.MetaException) else ""
+            raise CatalogError(f"{failed}: {cause}{remedy}") from None
         except Exception as error:
             raise CatalogError(
                 f"{failed} ({type(error).__name__}): it does not answer in time, or not as Hive 2.3 or later does "
@@ -155,8 +160,6 @@ def _connect(uris: str, deadline: Deadline) -> tuple[str, Any]:
 
 
 def _cause(message: str) -> str:
-    if "FileSystem" in message:
-        return "it cannot reach the table's storage. Give it a file system for that scheme, or spell `root` as s3a://."
     # A fault of its own database can quote that database's URL.
     return re.sub(r"jdbc:\S+", "its database", message.partition("\n")[0])[:_LONGEST_CAUSE].rstrip(".") + "."
 

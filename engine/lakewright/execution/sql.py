@@ -1,9 +1,9 @@
-"""DuckDB as sources use it: in UTC, in order, within a memory limit, and with nothing downloaded."""
+"""Runs DuckDB as sources need it: in UTC, in order, within a memory limit, and with nothing downloaded."""
 
 import glob
 import re
 import tempfile
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import duckdb
@@ -13,7 +13,7 @@ MEMORY_LIMIT = "1GB"
 
 
 class Workspace:
-    """A database and a scratch folder, each made when first needed."""
+    """Holds a database and a scratch folder, each made when first needed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -56,15 +56,25 @@ class Workspace:
             self._scratch.cleanup()
 
 
+def stateless_connection() -> duckdb.DuckDBPyConnection:
+    """Connect to a database that holds no data and can reach no file. Each query runs on its caller's thread."""
+    return _stateless_database().cursor()
+
+
+@cache
+def _stateless_database() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"threads": 1, "enable_external_access": False, "temp_directory": ""})
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
 def path_literal(path: Path) -> str:
-    """DuckDB reads any path as a pattern."""
+    """Quote a path, which DuckDB would otherwise read as a pattern."""
     return literal(glob.escape(str(path)))
 
 
 def cause(error: Exception | str) -> str:
-    """DuckDB's message, without its advice on its own options or its copy of the query, which may hold a secret."""
+    """Return DuckDB's message without its advice and its copy of the query. It may still quote a row's value."""
     return " ".join(re.split(r"\n\s*(?:LINE \d+:|Possible (?:fixes|Solution)|file =)", str(error))[0].split())[:400]

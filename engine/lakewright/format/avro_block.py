@@ -1,25 +1,22 @@
 """The content of an Avro data block: i32 version, i32 count, then an i32 length and a bare record for each row."""
 
 import io
-import json
 import struct
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import nullcontext
 
-import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.errors import DataError
 from lakewright.execution.batches import flat
-from lakewright.format import avro_binary, records
+from lakewright.format import avro_binary
+from lakewright.format.avro_container import decode_records
 from lakewright.format.avro_rows import RowEncoder
 from lakewright.schema.avro import plain_avro
 
 _HEAD = struct.Struct(">ii")
 _LENGTH = "lakewright_record_length"
-_SYNC = bytes(16)
 _VERSION = 3
 # Hudi reads a block into one Java array, and a log file's framing adds to it.
 MAX_BLOCK_BYTES = 2**31 - 2**24
@@ -60,27 +57,15 @@ def _block(runs: Iterable[pa.Array], count: int) -> pa.Buffer:
 
 
 def decode_rows(content: pa.Buffer, schema: str, columns: Collection[str]) -> pa.Table:
-    """Those of `columns` that the block has. Raise ValueError for damaged bytes.
-
-    With the length taken as each record's first field, the block is the body of an Avro container file, which
-    a columnar reader decodes at once.
-    """
-    # Its public functions read a block to its end, and never return if damage leaves bytes over. Slow to import.
-    from polars_avro._avro_rs import AvroSource
-
+    """Decode those of `columns` that the block has. Raise ValueError for damaged bytes."""
     count, body = _count_and_body(content)
     record = plain_avro(schema)
     wanted = [field["name"] for field in record["fields"] if field["name"] in columns]
+    # With its length taken as a first field, each record follows the last as in a container file.
     record["fields"].insert(0, {"name": _LENGTH, "type": {"type": "fixed", "name": _LENGTH, "size": 4}})
     if not count:
         return pa.table({name: pa.nulls(0) for name in wanted})
-    # One record more than there is, so that the reader stops at a full batch and never at the block's end.
-    container = b"".join(
-        [_container_head(record), avro_binary.long(count + 1), avro_binary.long(body.size), body, _SYNC]
-    )
-    with records.damage_as_value_error():
-        source = AvroSource([lambda: nullcontext(io.BytesIO(container))], False, False)
-        rows = pa.Table.from_batches([pa.record_batch(next(source.batch_iter(count, [_LENGTH, *wanted])))])
+    rows = pa.Table.from_batches([decode_records(body, count, record, [_LENGTH, *wanted])])
     lengths = np.frombuffer(rows[_LENGTH].chunk(0).buffers()[1], ">i4", count)
     if lengths.sum(dtype=np.int64) + 4 * count != body.size:
         raise ValueError("an Avro block's records do not add up to its size")
@@ -103,10 +88,3 @@ def _count_and_body(content: pa.Buffer) -> tuple[int, pa.Buffer]:
     if version not in (1, 2, 3) or not 0 <= 4 * count <= size or (size and not count):
         raise ValueError("an Avro block has an unknown version or a wrong count")
     return count, content.slice(_HEAD.size)
-
-
-def _container_head(schema: records.Record) -> bytes:
-    head = io.BytesIO(b"Obj\x01")
-    head.seek(0, io.SEEK_END)
-    fastavro.schemaless_writer(head, {"type": "map", "values": "bytes"}, {"avro.schema": json.dumps(schema).encode()})
-    return head.getvalue() + _SYNC

@@ -22,6 +22,10 @@ Parts = list[pa.Array | bytes]
 _BRANCHES = (b"\x00", b"\x02")
 
 
+class _OutOfRangeError(ValueError):
+    """A value is outside what its Avro type allows. Unlike Arrow's errors, this one does not quote it."""
+
+
 class RowEncoder:
     def __init__(self, avro_schema: str) -> None:
         self._row = _Place(plain_avro(avro_schema), pa.struct(from_avro(avro_schema)), "")
@@ -56,6 +60,8 @@ def _parts(values: pa.Array, place: _Place) -> Parts:
         return _collection(values, place)
     try:
         return _plain(values.cast(place.kind), place.avro)
+    except _OutOfRangeError as error:
+        raise DataError(f"Column {place.path!r} has a value that its type cannot hold: {error}. Correct it.") from None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise DataError(
             f"Column {place.path!r} has a value that the table's type for it cannot hold. Correct it.", values=error
@@ -117,7 +123,7 @@ def _plain(values: pa.Array, avro: dict[str, Any]) -> Parts:
         case "enum":
             positions = pc.index_in(values, pa.array(avro["symbols"], pa.string()))
             if positions.null_count:
-                raise pa.ArrowInvalid(f"it allows only {', '.join(avro['symbols'])}")
+                raise _OutOfRangeError(f"it allows only {', '.join(avro['symbols'])}")
             return [_longs(positions.to_numpy())]
     return [avro_binary.encode_fixed(values.to_numpy(zero_copy_only=False))]
 
@@ -143,7 +149,7 @@ def _decimals(values: pa.Array, size: int | None) -> Parts:
         return [avro_binary.encode_fixed(np.hstack([_signs(digits[:, :1]).repeat(size - width, axis=1), digits]))]
     kept = digits[:, width - size :]
     if (digits[:, : width - size] != _signs(kept[:, :1])).any():
-        raise pa.ArrowInvalid(f"it allows only {size} bytes")
+        raise _OutOfRangeError(f"it allows only {size} bytes")
     return [avro_binary.encode_fixed(kept)]
 
 

@@ -14,7 +14,6 @@ from lakewright.execution.threads import Executor
 from lakewright.read.scan import Rows
 from lakewright.read.scan_order import read_slices
 from lakewright.read.slices import SliceReader
-from lakewright.read.where import parse_where
 from lakewright.schema.meta import with_meta_columns
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -48,6 +47,8 @@ class Request:
         schema = pa.schema([*snapshot.schema, *extra])
         request = cls(snapshot, _output_schema(schema, columns), SliceReader.of(snapshot, [], memory_budget), executor)
         if isinstance(where, str):
+            from lakewright.read.where import parse_where  # DuckDB is slow to import
+
             where = parse_where(where, with_meta_columns(snapshot.schema))
         if where is not None and not isinstance(where, pc.Expression):
             raise ConfigError(

@@ -1,6 +1,5 @@
-"""A condition in SQL, as an Arrow expression that can prune. DuckDB parses it, and never runs it."""
+"""Translates a condition in SQL into an Arrow expression that can prune. DuckDB parses it, and never runs it."""
 
-import json
 import operator
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,18 +8,27 @@ from decimal import Decimal
 from functools import reduce
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
 from lakewright.errors import ConfigError
+from lakewright.execution.sql_tree import (
+    Node,
+    SqlSyntaxError,
+    arguments,
+    column_path,
+    constant_text,
+    is_constant,
+    parse,
+)
 
 MAX_LENGTH = 2**20
 
-_Node = dict[str, Any]
 _Comparison = Callable[[Any, Any], pc.Expression]
 
-# Each with its mirror, for a value on the left.
+# Each comparison comes with its mirror, for a value on the left.
 _COMPARISONS: dict[str, tuple[_Comparison, _Comparison]] = {
     "COMPARE_EQUAL": (operator.eq, operator.eq),
     "COMPARE_NOTEQUAL": (operator.ne, operator.ne),
@@ -34,23 +42,16 @@ _REMEDY = "Compare columns with values by =, <>, <, >, IN, BETWEEN, LIKE or IS N
 
 
 def parse_where(text: str, schema: pa.Schema) -> pc.Expression:
-    import duckdb  # slow to import, and only this needs it
-
     if len(text) > MAX_LENGTH:
         raise ConfigError(f"`where` has {len(text):,} characters; the limit is {MAX_LENGTH:,}. Read in several parts.")
     try:
-        with duckdb.connect(config={"enable_external_access": False}) as database:
-
-            def tree(query: str) -> Any:
-                return json.loads(database.execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
-
-            parsed, bare = tree(f"SELECT 1 WHERE {text}"), tree("SELECT 1 WHERE true")
-        if parsed["error"]:
-            raise ConfigError(f"`where` is not SQL: {parsed['error_message']}. {_REMEDY}")
-        conditions = [each["statements"][0]["node"].pop("where_clause", None) for each in (parsed, bare)]
-        if [each["node"] for each in parsed["statements"]] != [bare["statements"][0]["node"]]:
+        statements, [bare] = parse(f"SELECT 1 WHERE {text}"), parse("SELECT 1 WHERE true")
+        condition = statements[0].get("where_clause")
+        if not condition or statements != [bare | {"where_clause": condition}]:
             raise ConfigError(f"`where` must be one condition and nothing more. {_REMEDY}")
-        return _Translator(schema).condition(conditions[0])
+        return _Translator(schema).condition(condition)
+    except SqlSyntaxError as error:
+        raise ConfigError(f"`where` is not SQL: {error}. {_REMEDY}") from None
     except (RecursionError, duckdb.Error) as error:
         raise ConfigError(f"`where` is nested too deeply, or is not text that SQL can hold. {_REMEDY}") from error
 
@@ -59,7 +60,7 @@ class _Translator:
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
 
-    def condition(self, node: _Node) -> pc.Expression:
+    def condition(self, node: Node) -> pc.Expression:
         kind, children = node["type"], node.get("children", [])
         match kind:
             case "CONJUNCTION_AND" | "CONJUNCTION_OR":
@@ -75,38 +76,38 @@ class _Translator:
                     operator.le, node["input"], node["upper"]
                 )
             case "COMPARE_IN":
-                return self._among(children[0], children[1:])
+                return self._is_in(children[0], children[1:])
             case "COLUMN_REF":
                 return self._column(node)[0]
             case "FUNCTION" if node["function_name"] in _LIKES:
                 negated, any_case = _LIKES[node["function_name"]]
-                column, pattern = _arguments(node)
+                column, pattern = arguments(node)
                 like = pc.match_like(
                     self._column(column)[0], str(_constant(pattern)).replace("\\", "\\\\"), ignore_case=any_case
                 )
                 return ~like if negated else like
-            case _ if kind in _COMPARISONS and node["left"]["type"] == "COLUMN_REF":
+            case _ if kind in _COMPARISONS and column_path(node["left"]):
                 return self._compare(_COMPARISONS[kind][0], node["left"], node["right"])
             case _ if kind in _COMPARISONS:
                 return self._compare(_COMPARISONS[kind][1], node["right"], node["left"])
         raise _unsupported()
 
-    def _compare(self, compare: _Comparison, left: _Node, right: _Node) -> pc.Expression:
+    def _compare(self, compare: _Comparison, left: Node, right: Node) -> pc.Expression:
         column, field = self._column(left)
-        return compare(column, self._column(right)[0] if right["type"] == "COLUMN_REF" else _value(right, field))
+        return compare(column, self._column(right)[0] if column_path(right) else _value(right, field))
 
-    def _among(self, left: _Node, nodes: list[_Node]) -> pc.Expression:
+    def _is_in(self, left: Node, nodes: list[Node]) -> pc.Expression:
         column, field = self._column(left)
         values = pa.array([value for node in nodes if (value := _value(node, field)).type == field.type], field.type)
         # As in SQL, a null is neither in a list nor out of it.
         unknown = pc.scalar(pa.scalar(None, pa.bool_()))
         return column.isin(values.drop_null()) | (unknown if values.null_count else column.is_null() & unknown)
 
-    def _column(self, node: _Node) -> tuple[pc.Expression, pa.Field]:
-        if node["type"] != "COLUMN_REF":
+    def _column(self, node: Node) -> tuple[pc.Expression, pa.Field]:
+        if not column_path(node):
             raise _unsupported()
         path, field = [], pa.field("", pa.struct(self._schema))
-        for name in node["column_names"]:
+        for name in column_path(node):
             known = {inner.name.lower(): inner for inner in (field.type if types.is_struct(field.type) else ())}
             if name.lower() not in known:
                 choices = ", ".join(inner.name for inner in known.values() if not inner.name.startswith("_hoodie_"))
@@ -118,21 +119,16 @@ class _Translator:
         return pc.field(*path), field
 
 
-def _arguments(function: _Node) -> list[_Node]:
-    return [argument["expression"] for argument in function["arguments"]]
-
-
-def _constant(node: _Node) -> str | None:
-    """A value as text: the column that it is compared with says what it is."""
+def _constant(node: Node) -> str | None:
+    """Return a value as text. The column that it is compared with says what it is."""
     if node["type"] == "OPERATOR_CAST" and node["child"].get("literal", {}).get("kind") == "STRING":  # DATE '...'
         return _constant(node["child"])
-    if node["type"] != "VALUE_CONSTANT":
+    if not is_constant(node):
         raise _unsupported()
-    literal = node["literal"]
-    return None if literal["kind"] == "NULL_LITERAL" else str(literal["text"])
+    return constant_text(node)
 
 
-def _value(node: _Node, field: pa.Field) -> pa.Scalar:
+def _value(node: Node, field: pa.Field) -> pa.Scalar:
     text, kind = _constant(node), field.type
     if text is None:
         return pa.scalar(None, kind)

@@ -14,7 +14,8 @@ from lakewright.storage.base import Storage
 def gone(where: str) -> CorruptTableError:
     return CorruptTableError(
         f"{where} is gone, though a commit wrote it. If a cleaning ran during this read, read again and retain more; "
-        "otherwise restore the file from a backup."
+        "otherwise restore the file from a backup.",
+        file=where,
     )
 
 
@@ -27,7 +28,7 @@ def error_context(storage: Storage, path: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise gone(where) from error
     except (OSError, ValueError, pa.ArrowException) as error:
-        raise CorruptTableError(f"{where} is damaged: {error}. Restore it from a backup.") from error
+        raise CorruptTableError(f"{where} is damaged: {error}. Restore it from a backup.", file=where) from error
     except NotImplementedError as error:
         raise UnsupportedTableError(
             f"{where} holds {error}, which we cannot read. Have the engine that wrote it compact or rewrite the table."

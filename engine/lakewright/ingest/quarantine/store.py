@@ -172,7 +172,8 @@ def _encode(rows: pa.Table) -> bytes:
 
 
 def _decode(content: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(content)).read()
+    # Arrow's threads would hold on to Python's bytes, and could free them while the interpreter exits.
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
 
 
 def _as_table(rows: Sequence[QuarantinedRow]) -> pa.Table:

@@ -1,29 +1,35 @@
-"""The files that a `transform` reads beside its source, so that two machines can tell whether they have the same."""
+"""Hashes the files that a `transform` reads beside its source, so that two machines can compare theirs."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
 from lakewright.execution.sql import Workspace
+from lakewright.execution.sql_tree import (
+    Node,
+    SqlSyntaxError,
+    arguments,
+    column_path,
+    constant_text,
+    is_constant,
+    parse,
+    table_names,
+    walk,
+)
 
 _READ_NO_FILE = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 _READ_ANYTHING = {"query", "query_table"}
 
 
 def digest_of_lookups(query: str, folder: Path) -> str | None:
-    """None if that cannot be told: the query computes a path, or a file cannot be read."""
+    """Return None if the query computes a path, or a file cannot be read."""
     digest = hashlib.sha256()
     with closing(Workspace(folder)) as workspace, workspace.connect() as connection:
         try:
-            ((text,),) = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-            if (tree := json.loads(text))["error"]:
-                return None
-            for pattern in _patterns(tree):
+            for pattern in _patterns(parse(query)):
                 if pattern is None:
                     return None
                 if "://" in pattern.removeprefix("file://"):
@@ -33,35 +39,28 @@ def digest_of_lookups(query: str, folder: Path) -> str | None:
                 for path in (Path(name) for (name,) in found):
                     with path.open("rb") as file:
                         digest.update(repr((pattern, path.name, hashlib.file_digest(file, "sha256").digest())).encode())
-        except (duckdb.Error, OSError):
+        except (SqlSyntaxError, duckdb.Error, OSError):
             return None
     return digest.hexdigest()
 
 
-def _patterns(node: Any) -> Iterator[str | None]:
-    if isinstance(node, dict):
-        if node.get("type") == "BASE_TABLE":
-            name = ".".join(filter(None, (node["catalog_name"], node["schema_name"], node["table_name"])))
-            if "." in name:
-                yield name
-        elif node.get("type") == "TABLE_FUNCTION":
-            name, arguments = node["function"]["function_name"], node["function"]["arguments"]
-            if name in _READ_ANYTHING:
-                yield None
-            elif arguments and name not in _READ_NO_FILE:
-                yield from _constants(arguments[0]["expression"])
-        node = list(node.values())
-    for child in node if isinstance(node, list) else ():
-        yield from _patterns(child)
+def _patterns(tree: list[Node]) -> Iterator[str | None]:
+    """Yield each path that the query reads, and None for one that cannot be told."""
+    yield from (name for name in map(".".join, table_names(tree)) if "." in name)
+    for function in (node["function"] for node in walk(tree) if node.get("type") == "TABLE_FUNCTION"):
+        if function["function_name"] in _READ_ANYTHING:
+            yield None
+        elif arguments(function) and function["function_name"] not in _READ_NO_FILE:
+            yield from _paths(arguments(function)[0])
 
 
-def _constants(argument: dict[str, Any]) -> Iterator[str | None]:
-    if argument["class"] == "CONSTANT":
-        yield argument["literal"].get("text")
-    elif argument["class"] == "COLUMN_REF":  # in double quotes, or none
-        yield ".".join(argument["column_names"])
+def _paths(argument: Node) -> Iterator[str | None]:
+    if is_constant(argument):
+        yield constant_text(argument)
+    elif column_path(argument):  # a path in double quotes, or in none
+        yield ".".join(column_path(argument))
     elif argument.get("function_name") == "list_value":
-        for child in argument["arguments"]:
-            yield from _constants(child["expression"])
+        for item in arguments(argument):
+            yield from _paths(item)
     else:
         yield None

@@ -1,13 +1,12 @@
-"""A transform, rewritten so that each row of its result tells which row of `source` it came from.
+"""Rewrites a transform so that each row of its result tells which row of `source` it came from.
 
 That lets a bad result be set aside as its source wrote it, and lets a change keep its position and its delete marker
 through a query that selects neither. DuckDB parses and prints the SQL; only its syntax tree is changed here.
 """
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import duckdb
 import numpy as np
@@ -17,14 +16,22 @@ import pyarrow.compute as pc
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError
 from lakewright.execution.sql import Workspace
+from lakewright.execution.sql_tree import (
+    Node,
+    SqlSyntaxError,
+    column_path,
+    parse,
+    parse_expression,
+    table_names,
+    to_sql,
+    walk,
+)
 from lakewright.ingest.quarantine.bad_rows import BadRowsError
 from lakewright.ingest.transform.query import transform
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.sources.rows import NOTE_PREFIX, Rows
 
 _TRACE = f"{NOTE_PREFIX}trace"  # twice the row's index, and one more for a delete
-
-Node = dict[str, Any]
 
 
 class _UntraceableError(Exception):
@@ -39,15 +46,14 @@ class TracedQuery:
 
     @classmethod
     def of(cls, source: SourceConfig, given: pa.Schema, workspace: Workspace) -> Self | None:
-        """None if the query does not treat each row by itself, as that of a change stream must."""
+        """Return None if the query does not treat each row by itself, as that of a change stream must."""
         assert source.transform
         try:
-            with workspace.connect() as connection:
-                query = _Rewriter(connection, given.names, source.is_change_stream).rewritten(source.transform)
+            query = _Rewriter(given.names, source.is_change_stream).rewrite(source.transform)
             empty = Rows(given.append(pa.field(_TRACE, pa.int64())), lambda: iter(()), is_text=False)
             if transform(empty, query, workspace).schema.names.count(_TRACE) == 1:
                 return cls(query, source.is_change_stream, workspace)
-        except (_UntraceableError, DataError, duckdb.Error):
+        except (_UntraceableError, SqlSyntaxError, DataError, duckdb.Error):
             pass
         if source.is_change_stream:
             raise ConfigError(
@@ -63,7 +69,7 @@ class TracedQuery:
         before: Callable[[pa.RecordBatch], pa.RecordBatch],
         after: Callable[[pa.RecordBatch], pa.Table],
     ) -> pa.Table:
-        """The query between two other steps. Whichever finds a bad row names it by its index in `batch`."""
+        """Run the query between two other steps. Whichever finds a bad row names it by its index in `batch`."""
         batch = before(batch)
         notes = [name for name in batch.schema.names if name.startswith(NOTE_PREFIX)]
         trace = 2 * np.arange(batch.num_rows)
@@ -89,51 +95,50 @@ class TracedQuery:
 
 
 class _Rewriter:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, columns: list[str], keeps_deletes: bool) -> None:
-        self._connection = connection
+    def __init__(self, columns: list[str], keeps_deletes: bool) -> None:
         self._columns = {name.lower() for name in columns}
         self._keeps_deletes = keeps_deletes
-        self._carriers = {"source"}  # the relations that have the trace
+        self._traced_relations = {"source"}  # the relations that have the trace
 
-    def rewritten(self, query: str) -> str:
-        tree = self._parsed(query)
-        if tree["error"] or not self._trace(tree["statements"][0]["node"]):
+    def rewrite(self, query: str) -> str:
+        select = parse(query)[0]
+        if not self._trace(select):
             raise _UntraceableError
-        read = [node["table_name"].lower() for node in _nodes(tree) if node.get("type") == "BASE_TABLE"]
-        if any(read.count(name) > 1 for name in self._carriers):
+        read = [name[-1].lower() for name in table_names(select)]
+        if any(read.count(name) > 1 for name in self._traced_relations):
             raise _UntraceableError
-        return self._call("json_deserialize_sql", json.dumps(tree))
+        return to_sql(select)
 
     def _trace(self, select: Node) -> bool:
-        """Whether it reads `source`, in which case it now passes the trace on."""
+        """Make the query pass the trace on, if it reads `source`. Return whether it does."""
         for entry in select["cte_map"]["map"]:
             if self._trace(entry["value"]["query_node"]):
-                self._carriers.add(entry["key"].lower())
-        if select["type"] != "SELECT_NODE" or not (relation := self._carrier(select["from_table"])):
+                self._traced_relations.add(entry["key"].lower())
+        if select["type"] != "SELECT_NODE" or not (relation := self._traced_name(select["from_table"])):
             return False
         items = select["select_list"]
         if (
             any(select[part] for part in ("modifiers", "group_expressions", "having", "sample", "qualify"))
             or select["aggregate_handling"] != "STANDARD_HANDLING"
-            or any(node.get("class") == "WINDOW" or node.get("columns") is True for node in _nodes(items))
-            or (relation not in self._columns and any(node.get("column_names") == [relation] for node in _nodes(items)))
+            or any(node.get("class") == "WINDOW" or node.get("columns") is True for node in walk(items))
+            or (relation not in self._columns and any(column_path(node) == [relation] for node in walk(items)))
         ):
             raise _UntraceableError
         if not any(item["class"] == "STAR" and item["relation_name"].lower() in ("", relation) for item in items):
-            items.append(self._expression(_TRACE))
+            items.append(parse_expression(_TRACE))
         if self._keeps_deletes and select["where_clause"]:
-            select["where_clause"] = self._sparing_deletes(select["where_clause"])
+            select["where_clause"] = self._let_deletes_pass(select["where_clause"])
         return True
 
-    def _carrier(self, table: Node) -> str | None:
-        """The name under which a FROM clause has the trace."""
-        if table["type"] == "BASE_TABLE" and table["table_name"].lower() in self._carriers:
+    def _traced_name(self, table: Node) -> str | None:
+        """Return the name under which a FROM clause has the trace."""
+        if table["type"] == "BASE_TABLE" and table["table_name"].lower() in self._traced_relations:
             return str(table["alias"] or table["table_name"]).lower()
         if table["type"] == "SUBQUERY" and self._trace(table["subquery"]["node"]):
             return str(table["alias"] or "unnamed_subquery").lower()
         if table["type"] != "JOIN":
             return None
-        left, right = self._carrier(table["left"]), self._carrier(table["right"])
+        left, right = self._traced_name(table["left"]), self._traced_name(table["right"])
         allowed = ("LEFT",) if self._keeps_deletes else ("LEFT", "INNER", "SEMI", "ANTI")
         is_inner = table["join_type"] == "INNER" and not self._keeps_deletes
         if (left and table["join_type"] not in allowed) or (right and not is_inner):
@@ -142,34 +147,16 @@ class _Rewriter:
             raise _UntraceableError
         return left or right
 
-    def _sparing_deletes(self, condition: Node) -> Node:
+    def _let_deletes_pass(self, condition: Node) -> Node:
         """A delete may hold only its key. It passes each condition that is about a value which it lacks."""
         if condition["type"] == "CONJUNCTION_AND":
-            return condition | {"children": list(map(self._sparing_deletes, condition["children"]))}
-        nodes = list(_nodes(condition, without="subquery"))
+            return condition | {"children": list(map(self._let_deletes_pass, condition["children"]))}
+        nodes = list(walk(condition, without="subquery"))
         lambdas = [node["lhs"] for node in nodes if node.get("class") == "LAMBDA"]
-        parameters = {node["column_names"][0] for node in _nodes(lambdas) if "column_names" in node}
-        columns = [node for node in nodes if "column_names" in node and node["column_names"][0] not in parameters]
-        either = self._expression(f"a OR ({_TRACE} % 2 = 1 AND (false OR false))")
+        parameters = {path[0] for path in map(column_path, walk(lambdas)) if path}
+        columns = [node for node in nodes if (path := column_path(node)) and path[0] not in parameters]
+        either = parse_expression(f"a OR ({_TRACE} % 2 = 1 AND (false OR false))")
         either["children"][0] = condition
-        is_null = self._expression("a IS NULL")
+        is_null = parse_expression("a IS NULL")
         either["children"][1]["children"][1]["children"] += [is_null | {"children": [column]} for column in columns]
         return either
-
-    def _expression(self, text: str) -> Node:
-        node: Node = self._parsed(f"SELECT {text}")["statements"][0]["node"]["select_list"][0]
-        return node
-
-    def _parsed(self, query: str) -> Any:
-        return json.loads(self._call("json_serialize_sql", query))
-
-    def _call(self, function: str, text: str) -> str:
-        return str(self._connection.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
-
-
-def _nodes(tree: object, without: str = "") -> Iterator[Node]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = [child for name, child in tree.items() if name != without]
-    for child in tree if isinstance(tree, list) else ():
-        yield from _nodes(child, without)

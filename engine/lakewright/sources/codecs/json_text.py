@@ -1,7 +1,6 @@
 """Takes JSON apart a column at a time. Every value stays JSON text, so `"1"` is not `1`; JSON's null is null."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import duckdb
 import numpy as np
@@ -9,22 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, as_mask, flat
-from lakewright.execution.sql import literal
+from lakewright.execution.sql import literal, stateless_connection
 from lakewright.schema.cast import offsets_of
 from lakewright.sources.codecs.json_file import MAX_FIELDS
 from lakewright.sources.codecs.messages import DecodeError, grouped
 
 
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    """Holds no data. Each query runs on its caller's thread, so all sources share it."""
-    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""})
-
-
 def evaluate(texts: pa.Array, *expressions: str) -> list[pa.Array]:
     """SQL expressions of `j`, which stands for each of `texts`."""
     named = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expressions))
-    with _database().cursor() as connection:
+    with stateless_connection() as connection:
         try:
             result = connection.from_arrow(pa.table({"j": texts})).project(named).to_arrow_table()
         except (duckdb.InvalidInputException, duckdb.ConversionException):

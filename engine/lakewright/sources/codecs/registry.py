@@ -12,7 +12,6 @@ from lakewright.execution.sql import Workspace
 from lakewright.schema.meta import STREAMER_COLUMNS
 from lakewright.sources.codecs import dms
 from lakewright.sources.codecs.avro.reader import AvroReader
-from lakewright.sources.codecs.avro.registry import Registry
 from lakewright.sources.codecs.compression import compression_of, format_suffix, unpacked
 from lakewright.sources.codecs.csv_file import open_csv
 from lakewright.sources.codecs.debezium.changes import DebeziumDecoder
@@ -40,6 +39,8 @@ class Codec:
 def _avro_reader(config: SourceConfig) -> AvroReader | None:
     if not (config.kafka and config.kafka.schema_registry):
         return None
+    from lakewright.sources.codecs.avro.registry import Registry  # needs the `kafka` extra
+
     return AvroReader(Registry(config.kafka.schema_registry, config.folder, config.kafka.timeout.total_seconds()))
 
 

@@ -48,15 +48,14 @@ _BROKEN_TRANSFER = (
 _TRANSIENT = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
 # The reply to a HEAD request has no body, so an expired token shows there only as the status.
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired", "400"}
+_BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId"}
+_NO_CREDENTIALS = (boto.NoCredentialsError, boto.CredentialRetrievalError, boto.TokenRetrievalError)
 _FULL = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "InsufficientStorage", "507"}
 _GIVE_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or pass them in storage_options."
 _EXPLANATIONS = {
     "NoSuchBucket": "the bucket does not exist. Create it, or correct its name or the endpoint.",
     "RequestTimeTooSkewed": "this machine's clock is too far from the store's. Set it right.",
-    **dict.fromkeys(
-        ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId"),
-        f"the store rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}",
-    ),
+    **dict.fromkeys(_BAD_CREDENTIALS, f"the store rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}"),
     **dict.fromkeys(
         ("ExpiredToken", "TokenRefreshRequired"),
         f"the store rejected the credentials as expired, and no newer ones were found. {_GIVE_CREDENTIALS}",
@@ -187,7 +186,8 @@ class S3Client:
                 except Exception as error:
                     failure = _explained(doing, filesystem.s3.meta.endpoint_url, error)
                     has_expired, pause = _code(error) in _EXPIRED, policy.pause_after(error)
-                if self._filesystem is filesystem and (has_expired or _GIVE_CREDENTIALS in str(failure)):
+                    lacks_credentials = _code(error) in _BAD_CREDENTIALS or isinstance(error, _NO_CREDENTIALS)
+                if self._filesystem is filesystem and (has_expired or lacks_credentials):
                     self._filesystem = None  # The next connection looks the credentials up again.
                 if pause is None:
                     raise failure  # Out here it has no cause attached: a store's reply can quote keys and tokens.
@@ -310,7 +310,7 @@ def _explained(doing: str, endpoint: str, error: Exception) -> LakewrightError:
         )
     if code := _code(error):
         return refusal(doing, code)
-    if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError | boto.TokenRetrievalError):
+    if isinstance(error, _NO_CREDENTIALS):
         cause = f"no credentials were found. {_GIVE_CREDENTIALS}"
     elif _is_broken_transfer(error):
         host = urlsplit(endpoint).netloc.rpartition("@")[2]

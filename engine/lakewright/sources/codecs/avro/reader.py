@@ -1,23 +1,24 @@
 """Avro messages in Confluent's framing: a zero byte, the schema's id in four bytes, then one bare record."""
 
-import io
-import json
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
-import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.format import avro_binary
-from lakewright.sources.codecs.avro.registry import Registry
+from lakewright.format.avro_container import decode_records
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema
 from lakewright.sources.codecs.logical_types import Kind
 from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, halving, reason_for, refuse
+
+if TYPE_CHECKING:
+    from lakewright.sources.codecs.avro.registry import Registry
 
 _HEAD_BYTES = 5
 _MOST_UNKNOWN_IDS = 20
@@ -30,7 +31,7 @@ def is_framed(values: pa.Array) -> Mask:
 class AvroReader:
     """Remembers each schema, since an id never changes its meaning."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: "Registry") -> None:
         self._registry = registry
         self._schemas: dict[int, WriterSchema] = {}
 
@@ -61,37 +62,18 @@ class AvroReader:
 
 
 def _decode(values: pa.Array, schema: WriterSchema, schema_id: int, run: slice) -> pa.StructArray:
-    """As the body of a container file, which a columnar reader decodes at once.
-
-    Nothing in a record says where it ends. So each is followed by a mark, and is whole only if that is found there.
-    """
-    from polars_avro._avro_rs import AvroSource  # slow to import
-
+    """Nothing in a record says where it ends. So each is followed by a mark, and is whole only if that is found."""
     values, mark = values[run], os.urandom(8)
     fields = {"head": _fixed("head", _HEAD_BYTES), "body": schema.layout, "mark": _fixed("mark", len(mark))}
     record = {"type": "record", "name": "message", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
     marked = avro_binary.concatenate(values.cast(pa.binary()), mark)
     body = marked.buffers()[2][: pc.sum(pc.binary_length(marked)).as_py()]
-    # One record more than there is, so that the reader stops at a full batch. At a block's end it may never return.
-    container = b"".join(
-        [_head(record), avro_binary.long(len(values) + 1), avro_binary.long(body.size), body, bytes(16)]
-    )
-    try:
-        source = AvroSource([lambda: nullcontext(io.BytesIO(container))], False, False)
-        rows = pa.record_batch(next(source.batch_iter(len(values), None)))
-    except Exception:  # on damaged bytes it raises nearly anything
-        rows = None
-    if rows is None or pc.equal(rows["mark"], pa.scalar(mark, rows["mark"].type)).true_count != len(values):
-        raise DecodeError(f"its bytes are not a record of schema {schema_id}")
-    return rows["body"]
+    with suppress(ValueError):
+        rows = decode_records(body, len(values), record)
+        if pc.equal(rows["mark"], pa.scalar(mark, rows["mark"].type)).true_count == len(values):
+            return rows["body"]
+    raise DecodeError(f"its bytes are not a record of schema {schema_id}")
 
 
 def _fixed(name: str, size: int) -> dict[str, object]:
     return {"type": "fixed", "name": name, "size": size}
-
-
-def _head(schema: object) -> bytes:
-    head = io.BytesIO()
-    head.write(b"Obj\x01")
-    fastavro.schemaless_writer(head, {"type": "map", "values": "bytes"}, {"avro.schema": json.dumps(schema).encode()})
-    return head.getvalue() + bytes(16)
