@@ -1,16 +1,16 @@
-"""`status` and `doctor`: the fleet's health from metadata, and one table's integrity from all its files."""
+"""`status` shows the fleet's health from metadata, and `doctor` checks one table by reading all its files."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 from rich.filesize import decimal as readable_size
 
 from lakewright.cli import failures
-from lakewright.cli.options import AsJson, ProjectFile, TableArgument
-from lakewright.cli.targets import name_in, open_project, open_target
+from lakewright.cli.options import AsJson, ProjectFile, ProjectTables, TableArgument
+from lakewright.cli.targets import open_project, open_target, selected_tables
 from lakewright.cli.terminal import aligned, print_json, progress, say
 from lakewright.errors import LakewrightError
 from lakewright.text import counted
@@ -36,9 +36,7 @@ _COLOURS = {"broken": "red", "stuck": "red", "paused": "yellow"}
 
 def status(
     context: typer.Context,
-    tables: Annotated[
-        list[str] | None, typer.Argument(metavar="[TABLE]...", help="Tables of the project file.  [default: all]")
-    ] = None,
+    tables: ProjectTables = None,
     as_json: AsJson = False,
     project_file: ProjectFile = None,
 ) -> None:
@@ -49,7 +47,7 @@ def status(
     from lakewright.project import reports
 
     with open_project(project_file) as project, progress("Looking at the tables"):
-        names = [project.table_config(name_in(project.config, name)).name for name in tables or project.config.tables]
+        names = selected_tables(project, tables)
         found = project.health_of_tables(names)
         try:
             pauses = project.pauses(names)
@@ -70,14 +68,20 @@ def status(
         ]
         print_json({"tables": entries})
     else:
-        rows = [(name, states[name], *_figures(health)) for name, health in found.items()]
-        for line, state in zip(aligned(_HEADER, rows), ("", *states.values()), strict=True):
-            colour = _COLOURS.get(state) if sys.stdout.isatty() else None
-            print(typer.style(line, fg=colour) if colour else line)
-        if notes := [f"{name}: {each}" for name, health in found.items() for each in _notes(health, pauses.get(name))]:
-            say("", *notes)
+        _print_status(found, states, pauses)
     if "broken" in states.values():
         raise typer.Exit(1)
+
+
+def _print_status(
+    found: Mapping[str, "Health | Exception | None"], states: Mapping[str, str], pauses: Mapping[str, str | None]
+) -> None:
+    rows = [(name, states[name], *_health_cells(health)) for name, health in found.items()]
+    for line, state in zip(aligned(_HEADER, rows), ("", *states.values()), strict=True):
+        colour = _COLOURS.get(state) if sys.stdout.isatty() else None
+        print(typer.style(line, fg=colour) if colour else line)
+    if notes := [f"{name}: {each}" for name, health in found.items() for each in _notes(health, pauses.get(name))]:
+        say("", *notes)
 
 
 def doctor(table: TableArgument, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
@@ -97,10 +101,10 @@ def doctor(table: TableArgument, as_json: AsJson = False, project_file: ProjectF
             say(f"{'Error' if each.is_error else 'Warning'}: {each.kind.replace('_', ' ')} {each.subject}")
             say(f"  {each.problem}", f"  Remedy: {each.remedy}")
         errors = sum(each.is_error for each in found.findings)
-        verdict = f"{counted(errors, 'error')}, {counted(len(found.findings) - errors, 'warning')}"
+        counts = f"{counted(errors, 'error')}, {counted(len(found.findings) - errors, 'warning')}"
         more = f", and {found.more:,} more not shown" if found.more else ""
         read = f"{counted(found.rows, 'row')} in {counted(found.files, 'file')}"
-        say(f"{table}: {verdict + more if found.findings else 'sound'} ({read})")
+        say(f"{table}: {counts + more if found.findings else 'sound'} ({read})")
     if not found.is_sound:
         raise typer.Exit(1)
 
@@ -113,7 +117,7 @@ def _state(health: "Health | Exception | None", is_paused: bool) -> str:
     return "paused" if is_paused else "ok" if health else "not created"
 
 
-def _figures(health: "Health | Exception | None") -> tuple[str, ...]:
+def _health_cells(health: "Health | Exception | None") -> tuple[str, ...]:
     from lakewright.project.reports import format_seconds
 
     def age(period: timedelta | None) -> str:
@@ -138,7 +142,7 @@ def _notes(health: "Health | Exception | None", paused_by: str | None) -> Iterat
     if paused_by:
         yield f"paused by {paused_by}"
     if isinstance(health, Exception):
-        yield failures.describe(health)
+        yield from failures.describe(health).splitlines()
     elif health:
         yield from (f"the {each.action} {each.requested} is stuck, {each.state}" for each in health.stuck[:10])
         yield from (f"{need.service} is due: {need.reason}" for need in health.needs)

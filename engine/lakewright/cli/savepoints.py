@@ -1,4 +1,4 @@
-"""`savepoint` and `restore`: keep a state of a table, and go back to it."""
+"""`savepoint` keeps a state of a table, and `restore` goes back to it."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,13 +17,15 @@ from lakewright.errors import ConfigError
 if TYPE_CHECKING:
     from lakewright import ServiceResult
 
-_MOST_SHOWN = 20
-_COMMIT = "An instant time from `timeline`, or an ISO 8601 time."
+_MAX_INSTANTS_SHOWN = 20
+_COMMIT_HELP = "An instant time from `timeline`, or an ISO 8601 time."
 
 
 def savepoint(
     table: TableArgument,
-    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"{_COMMIT}  [default: the latest commit]")] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help=f"{_COMMIT_HELP}  [default: the latest commit]")
+    ] = None,
     comment: Annotated[str, typer.Option(metavar="TEXT", help="What the savepoint is for.")] = "",
     list_them: Annotated[bool, typer.Option("--list", help="List the table's savepoints.")] = False,
     release: Annotated[str | None, typer.Option(metavar="TIME", help="Release the savepoint of this commit.")] = None,
@@ -55,7 +57,9 @@ def savepoint(
 
 def restore(
     table: TableArgument,
-    to: Annotated[str | None, typer.Option(metavar="TIME", help=f"{_COMMIT}  [default: the latest savepoint]")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="TIME", help=f"{_COMMIT_HELP}  [default: the latest savepoint]")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
@@ -69,7 +73,7 @@ def restore(
 
     table = name_in_project(table, project_file)
     with open_target(table, project_file) as target, ExitStack() as paused:
-        # Paused before the question, or a streaming table would always have commits that nobody agreed to lose.
+        # The pause comes before the question, or a stream would always have commits that nobody agreed to lose.
         if target.project and not dry_run and (yes or sys.stdin.isatty()):
             with progress(f"Pausing the writers of {table}") as show:
                 paused.enter_context(target.project.paused(table, "a restore", show))
@@ -78,7 +82,7 @@ def restore(
     if as_json:
         print_json({"table": table, **reports.as_json(result.report)})
     elif dry_run:
-        say(*_account(table, result))
+        say(*_restore_lines(table, result))
     else:
         say(f"{table}: {result}")
 
@@ -86,7 +90,7 @@ def restore(
 def _confirm(table: str, yes: bool, preview: "ServiceResult") -> bool:
     if not preview.report.discarded:
         return True
-    note(*_account(table, preview))
+    note(*_restore_lines(table, preview))
     if yes:
         return True
     if not sys.stdin.isatty():
@@ -94,17 +98,17 @@ def _confirm(table: str, yes: bool, preview: "ServiceResult") -> bool:
     return typer.confirm("Discard these for good?", abort=True, err=True)
 
 
-def _account(table: str, result: "ServiceResult") -> Iterator[str]:
+def _restore_lines(table: str, result: "ServiceResult") -> Iterator[str]:
     yield f"{table}: {result}"
     report = result.report
     rows = [
         (each.requested, each.action, each.state)
         + ((done.rows_inserted, done.rows_updated, done.rows_deleted) if (done := each.summary) else ("",) * 3)
-        for each in report.discarded[:_MOST_SHOWN]
+        for each in report.discarded[:_MAX_INSTANTS_SHOWN]
     ]
     if rows:
         yield from aligned(("discarded", "action", "state", "inserted", "updated", "deleted"), rows)
-    if more := report.discarded[_MOST_SHOWN:]:
+    if more := report.discarded[_MAX_INSTANTS_SHOWN:]:
         yield f"and {len(more):,} more, up to {more[-1].requested}"
     if report.savepoints:
         yield f"These savepoints go with them: {', '.join(report.savepoints)}"

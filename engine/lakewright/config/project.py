@@ -1,16 +1,15 @@
-"""`lakewright.yaml`: a fleet of tables, their sources and their upkeep. Loading it opens no table or database."""
+"""`lakewright.yaml` describes a fleet of tables, their sources and their upkeep. Loading it opens no table."""
 
-import difflib
 import keyword
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
-from pydantic import BaseModel, Field, SecretStr, ValidationError
+from pydantic import BaseModel, Field, SecretStr
 
 from lakewright.config.alerts import CHECKS, AlertsConfig, Check
 from lakewright.config.catalog import CatalogConfig, CatalogSettings
@@ -18,6 +17,7 @@ from lakewright.config.document import Place, expand, read_document
 from lakewright.config.executor import ExecutorConfig
 from lakewright.config.hooks import OutsideWriters
 from lakewright.config.location import GivenOptions, StorageOptions, TableLocation, absolute, enclosing, identity
+from lakewright.config.problems import Problems, as_mapping
 from lakewright.config.readers import Reader, Readers, newest_version, why_not_type, why_not_version
 from lakewright.config.services import automatic_services
 from lakewright.config.source import POSITION, DatabaseSettings, DeclaredColumns, SourceConfig, SourceSettings
@@ -41,7 +41,7 @@ VERIFY = "verify"
 
 
 class _TableSettings(Settings):
-    """What a table's entry holds beside its contract and its policy."""
+    """A table's entry holds these settings beside its contract and its policy."""
 
     path: TableLocation | None = None
     storage_options: GivenOptions = Field(default_factory=dict)
@@ -122,22 +122,24 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     file = Path(os.path.normpath(file / "lakewright.yaml" if file.is_dir() else file))
     written = read_document(file)
     document, unset = expand(written, file)
-    problems = _Problems(written, unset)
+    problems = Problems(written, unset, _ALL_SETTINGS)
 
     settings = problems.validate(ProjectSettings, document, ())
     root = absolute(file.parent, settings.root if settings else "lake")
     options = settings.storage_options if settings else {}
-    entries = _mapping(document.get("tables"))
-    defaults = _mapping(document.get("defaults"))
+    entries = as_mapping(document.get("tables"))
+    defaults = as_mapping(document.get("defaults"))
     defaults = {"readers": settings.readers, "executor": settings.executor, **defaults} if settings else defaults
-    found = (_table(name, entry, defaults, file.parent, root, settings, problems) for name, entry in entries.items())
+    found = (
+        _table_config(name, entry, defaults, file.parent, root, settings, problems) for name, entry in entries.items()
+    )
     tables = {table.name: table for table in found if table}
     _check_names(entries, ("tables",), problems)
     _check_locations(tables, problems)
     _check_catalog_names(tables, problems)
-    _check_windows(_mapping(document.get("windows")), entries, problems)
-    _check_pools(_mapping(document.get("pools")), tables, problems)
-    for name in _mapping(_mapping(document.get("alerts")).get("tables")).keys() - entries.keys():
+    _check_windows(as_mapping(document.get("windows")), entries, problems)
+    _check_pools(as_mapping(document.get("pools")), tables, problems)
+    for name in as_mapping(as_mapping(document.get("alerts")).get("tables")).keys() - entries.keys():
         problems.add(("alerts", "tables", name), "is not a table of this project")
     if settings is None or problems.lines:
         raise ConfigError(*(f"{file}: {line}" for line in problems.lines.values()))
@@ -151,7 +153,7 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     return ProjectConfig(
         file,
         root,
-        _kept_secret(options),
+        _secret_options(options),
         settings.control,
         tables,
         windows,
@@ -164,28 +166,12 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     )
 
 
-_Model = TypeVar("_Model", bound=BaseModel)
 TABLE_PARTS = (TableContract, TablePolicy, _TableSettings)
-_ALL_SETTINGS = sorted(
-    {
-        name
-        for model in (
-            *TABLE_PARTS,
-            ProjectSettings,
-            SourceSettings,
-            DatabaseSettings,
-            WindowSettings,
-            PoolConfig,
-            UpkeepConfig,
-            CleaningConfig,
-            AlertsConfig,
-            CatalogSettings,
-            OutsideWriters,
-            ExecutorConfig,
-        )
-        for name in model.model_fields
-    }
+_ALL_MODELS = (
+    *(*TABLE_PARTS, ProjectSettings, SourceSettings, DatabaseSettings, WindowSettings, PoolConfig, UpkeepConfig),
+    *(CleaningConfig, AlertsConfig, CatalogSettings, OutsideWriters, ExecutorConfig),
 )
+_ALL_SETTINGS = sorted({name for model in _ALL_MODELS for name in model.model_fields})
 _OUR_JOBS_AND_SENSORS = (
     *(entry.name for entry in automatic_services()),
     *("load", "ingest", "pause", "resume", "maintain", "savepoint", "restore"),
@@ -193,94 +179,22 @@ _OUR_JOBS_AND_SENSORS = (
     *("dead_runs", "dead_instants", "alerts", "sync_catalogs", "due_syncs", "restart_outside_writers", "owed_restarts"),
 )
 _HUDI_DELETE_MARKER = "_hoodie_is_deleted"
-_PLAIN_WORDS = {
-    "missing": "is required",
-    "model_type": "should be a mapping of `name: value` lines",
-    "dict_type": "should be a mapping of `name: value` lines",
-    "tuple_type": "should be one text value, or a list of them",
-    "byte_size_unit": "should be a size such as 128MiB",
-    "too_short": "should not be empty",
-}
 
 
-class _Problems:
-    """The first problem at each place. Values are quoted as written, before any variable is filled in."""
-
-    def __init__(self, written: dict[str, Any], unset: dict[Place, str]) -> None:
-        self._written = written
-        self.lines: dict[Place, str] = {}
-        for place, message in unset.items():
-            self.add(place, message)
-
-    def add(self, place: Place, message: str) -> None:
-        where = ".".join(map(str, place))
-        if len(place) > 1 and place[0] in ("tables", "windows"):
-            where = f"{str(place[0])[:-1]} {place[1]!r}"
-            where += f", field {'.'.join(map(str, place[2:]))}" if place[2:] else ""
-        self.lines.setdefault(place, f"{where}: {message}")
-
-    def add_quoting(self, place: Place, message: str) -> None:
-        place = self._origin(place)
-        value = self._value(place)
-        # A URL may hold a password.
-        is_secret = (
-            place[0] == "control"
-            or not {"storage_options", "kafka", "url", "notify", "stop", "restart"}.isdisjoint(place)
-            or ":/" in str(value)
-        )
-        quotable = isinstance(value, str | int | float) and not is_secret
-        self.add(place, f"{message} (found {value!r:.80})" if quotable else message)
-
-    def validate(self, model: type[_Model], given: dict[str, Any], at: Place) -> _Model | None:
-        try:
-            return model.model_validate(given)
-        except ValidationError as error:
-            found = error.errors(include_input=False)
-        for problem in found:
-            kind, place = problem["type"], (*at, *(part for part in problem["loc"] if part != "[key]"))
-            if kind == "extra_forbidden":
-                self.add(self._origin(place), _unknown_setting(str(place[-1])))
-            # pydantic counts only the valid items of a list.
-            elif kind != "too_short" or all(other["loc"][:-1] != problem["loc"] for other in found):
-                self.add_quoting(place, _PLAIN_WORDS.get(kind, problem["msg"].removeprefix("Value error, ")))
-        return None
-
-    def _origin(self, place: Place) -> Place:
-        """Blame `defaults`, once, for what the tables took from it."""
-        if len(place) > 2 and place[0] == "tables" and self._value(place[:3]) is None:
-            inherited = ("defaults", *place[2:])
-            place = inherited if self._value(inherited[:2]) is not None else place
-        return place[:-1] if place[-1:] == (0,) and isinstance(self._value(place[:-1]), str) else place
-
-    def _value(self, place: Place) -> object:
-        value: Any = self._written
-        for part in place:
-            value = _mapping(dict(enumerate(value)) if isinstance(value, list) else value).get(part)
-        return value
-
-
-def _unknown_setting(name: str) -> str:
-    close = difflib.get_close_matches(name, [known for known in _ALL_SETTINGS if known != name], n=1, cutoff=0.7)
-    return "is not a setting here" + (f"; did you mean `{close[0]}`?" if close else "")
-
-
-def _mapping(value: object) -> dict[Any, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _kept_secret(options: dict[str, Any]) -> StorageOptions:
+def _secret_options(options: dict[str, Any]) -> StorageOptions:
     return StorageOptions({name: value for name, value in options.items() if value is not None})
 
 
-def _table(
+def _table_config(
     name: str,
     entry: object,
     defaults: dict[str, Any],
     folder: Path,
     root: str,
     project: ProjectSettings | None,
-    problems: _Problems,
+    problems: Problems,
 ) -> TableConfig | None:
+    """Build one table's configuration from its entry and the defaults, or record its problems and return None."""
     if not isinstance(entry, dict):
         return None
     at = ("tables", name)
@@ -291,34 +205,33 @@ def _table(
         return {field: given.pop(field) for field in model.model_fields if field in given}
 
     given_contract, given_policy = take(TableContract), take(TablePolicy)
-    inputs = (given.get("initial_load"), *_mapping(given.get("sources")).values())
-    has_changes = any(_mapping(each).get("format") in ("debezium", "dms") for each in inputs)
+    reads_change_log = _reads_change_log(given)
     is_unordered = given_contract.get("ordering") == [] and "merge" in given_contract  # as an adopted table may be
-    if has_changes and not (given_contract.get("ordering") or is_unordered):
+    if reads_change_log and not (given_contract.get("ordering") or is_unordered):
         given_contract["ordering"] = POSITION
     settings = problems.validate(_TableSettings, given, at)
-    contract = _contract(given_contract, settings.readers if settings else (), at, problems)
+    contract = _table_contract(given_contract, settings.readers if settings else (), at, problems)
     policy = problems.validate(TablePolicy, given_policy, at)
-    _check_names(_mapping(given.get("sources")), (*at, "sources"), problems)
-    if INITIAL_LOAD in _mapping(given.get("sources")):
+    _check_names(as_mapping(given.get("sources")), (*at, "sources"), problems)
+    if INITIAL_LOAD in as_mapping(given.get("sources")):
         problems.add((*at, "sources", INITIAL_LOAD), "this name belongs to the initial load; choose another")
     if not (contract and policy and settings):
         return None
 
-    _check_kinds(settings, at, problems)
+    _check_source_kinds(settings, at, problems)
     options = (project.storage_options if project else {}) | settings.storage_options
     catalog = None
     if project and {**defaults, **entry}.get("catalog", project.catalog) is not None:
-        inherited = problems.validate(CatalogSettings, _mapping(defaults.get("catalog")), ("defaults", "catalog"))
-        catalog = _catalog(name, project.catalog, inherited, settings.catalog, problems)
+        inherited = problems.validate(CatalogSettings, as_mapping(defaults.get("catalog")), ("defaults", "catalog"))
+        catalog = _catalog_config(name, project.catalog, inherited, settings.catalog, problems)
 
     def source(name: str, source: SourceSettings) -> SourceConfig:
-        s3_options = _kept_secret(options | (source.storage_options or {}))
+        s3_options = _secret_options(options | (source.storage_options or {}))
         fields: dict[str, Any] = dict(source) | {"storage_options": None}
         return SourceConfig.model_construct(**fields, name=name, folder=folder, s3_options=s3_options)
 
     implied = {POSITION: pa.int64()} if POSITION in contract.ordering else {}
-    implied |= {_HUDI_DELETE_MARKER: pa.bool_()} if has_changes else {}
+    implied |= {_HUDI_DELETE_MARKER: pa.bool_()} if reads_change_log else {}
     load = settings.initial_load
     verify = settings.verify or (load if load and load.database else None)
 
@@ -326,7 +239,7 @@ def _table(
         name=name,
         folder=folder,
         location=absolute(folder, settings.path or f"{root.rstrip('/')}/{name}"),
-        storage_options=_kept_secret(options),
+        storage_options=_secret_options(options),
         contract=contract,
         policy=policy,
         columns=settings.columns | implied,
@@ -343,10 +256,15 @@ def _table(
     )
 
 
-def _contract(
-    given: dict[str, Any], readers: tuple[Reader, ...], at: Place, problems: _Problems
+def _reads_change_log(entry: dict[str, Any]) -> bool:
+    inputs = (entry.get("initial_load"), *as_mapping(entry.get("sources")).values())
+    return any(as_mapping(each).get("format") in ("debezium", "dms") for each in inputs)
+
+
+def _table_contract(
+    given: dict[str, Any], readers: tuple[Reader, ...], at: Place, problems: Problems
 ) -> TableContract | None:
-    """Unless it names a version, it has the newest that all of the readers read."""
+    """Validate a contract. Unless it names a version, it gets the newest that all of the readers read."""
     contract = problems.validate(TableContract, given, at)
     if contract is None or not readers:
         return contract
@@ -364,12 +282,12 @@ def _contract(
         return None
 
 
-def _catalog(
+def _catalog_config(
     table: str,
     common: CatalogSettings | None,
     default: CatalogSettings | None,
     own: CatalogSettings | None,
-    problems: _Problems,
+    problems: Problems,
 ) -> CatalogConfig | None:
     try:
         return CatalogConfig.of(table, [layer for layer in (common, default, own) if layer])
@@ -378,7 +296,7 @@ def _catalog(
         return None
 
 
-def _check_kinds(settings: _TableSettings, at: Place, problems: _Problems) -> None:
+def _check_source_kinds(settings: _TableSettings, at: Place, problems: Problems) -> None:
     if settings.initial_load and settings.initial_load.kafka:
         problems.add((*at, INITIAL_LOAD, "kafka"), "a topic has no end to load up to; put it under `sources`")
     if settings.verify and not settings.verify.database:
@@ -388,15 +306,15 @@ def _check_kinds(settings: _TableSettings, at: Place, problems: _Problems) -> No
             problems.add((*at, "sources", name, "database"), "a database is read once; put it under `initial_load`")
 
 
-def _check_names(names: Iterable[str], at: Place, problems: _Problems) -> None:
-    """Some disks ignore letter case, and Dagster spells dots and hyphens as underscores."""
+def _check_names(names: Iterable[str], at: Place, problems: Problems) -> None:
+    """Refuse names that are too alike: some disks ignore case, and Dagster turns dots and hyphens to underscores."""
     seen: dict[str, str] = {}
     for name in names:
         if (other := seen.setdefault(identifier(name).lower(), name)) != name:
             problems.add((*at, name), f"differs from {other!r} only in letter case, dots or hyphens; rename one")
 
 
-def _check_locations(tables: dict[str, TableConfig], problems: _Problems) -> None:
+def _check_locations(tables: dict[str, TableConfig], problems: Problems) -> None:
     owners = {identity(table.location): name for name, table in reversed(tables.items())}
     for name, table in tables.items():
         others = (owners[folder] for folder in enclosing(table.location) if folder in owners)
@@ -404,7 +322,7 @@ def _check_locations(tables: dict[str, TableConfig], problems: _Problems) -> Non
             problems.add(("tables", name, "path"), f"is, or is inside, the folder of table {other!r}; give it its own")
 
 
-def _check_catalog_names(tables: dict[str, TableConfig], problems: _Problems) -> None:
+def _check_catalog_names(tables: dict[str, TableConfig], problems: Problems) -> None:
     owners: dict[object, str] = {}
     for name, table in tables.items():
         if catalog := table.catalog:
@@ -414,26 +332,33 @@ def _check_catalog_names(tables: dict[str, TableConfig], problems: _Problems) ->
                     problems.add(("tables", name, "catalog"), clash)
 
 
-def _check_pools(pools: dict[str, Any], tables: dict[str, TableConfig], problems: _Problems) -> None:
+def _check_pools(pools: dict[str, Any], tables: dict[str, TableConfig], problems: Problems) -> None:
     _check_names(dict.fromkeys([DEFAULT_POOL, *pools]), ("pools",), problems)
     for name, table in tables.items():
         if table.pool != DEFAULT_POOL and table.pool not in pools:
             problems.add_quoting(("tables", name, "pool"), "is not one of the project's `pools`; add it there")
 
 
-def _check_windows(windows: dict[str, Any], tables: dict[str, Any], problems: _Problems) -> None:
+def _check_windows(windows: dict[str, Any], tables: dict[str, Any], problems: Problems) -> None:
     _check_names(windows, ("windows",), problems)
     for name, window in windows.items():
         job = identifier(name)
         if job in _OUR_JOBS_AND_SENSORS or job.startswith("stream_") or keyword.iskeyword(name):
             problems.add(("windows", name), "its Dagster job cannot have this name, which is taken; choose another")
-        listed = one_or_many(_mapping(window).get("tables"))
-        for number, table in enumerate(listed if isinstance(listed, list | tuple) else ()):
-            if isinstance(table, str) and table not in tables:
+        listed = _listed_tables(window)
+        for number, table in (listed or {}).items():
+            if table not in tables:
                 problems.add_quoting(("windows", name, "tables", number), "is not a table of this project")
-        hooked = one_or_many(_mapping(_mapping(window).get("outside_writers")).get("tables"))
-        own = listed if isinstance(listed, list | tuple) else tables
-        for number, table in enumerate(hooked if isinstance(hooked, list | tuple) else ()):
-            if isinstance(table, str) and table not in own:
+        own = tables if listed is None else listed.values()
+        for number, table in (_listed_tables(as_mapping(window).get("outside_writers")) or {}).items():
+            if table not in own:
                 place = ("windows", name, "outside_writers", "tables", number)
                 problems.add_quoting(place, "is not a table of this window")
+
+
+def _listed_tables(section: object) -> dict[int, str] | None:
+    """Return the names under a section's `tables` by their place in the list, or None if it has no such list."""
+    listed = one_or_many(as_mapping(section).get("tables"))
+    if not isinstance(listed, list | tuple):
+        return None
+    return {number: table for number, table in enumerate(listed) if isinstance(table, str)}

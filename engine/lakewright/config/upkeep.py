@@ -1,4 +1,4 @@
-"""When a project's work runs: ingestion, streaming pools, windows, and the services outside them."""
+"""These settings say when a project's work runs: ingestion, streaming pools, windows, and other services."""
 
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -23,7 +23,7 @@ Workers = Annotated[int, Field(ge=1, le=256)]
 
 
 class IngestionConfig(Settings):
-    """The run that takes the backlog of all `burst` tables, `workers` of them at a time."""
+    """One scheduled run takes the backlog of all `burst` tables, `workers` of them at a time."""
 
     cron: Cron = "0 * * * *"
     timezone: TimeZone = "UTC"
@@ -31,7 +31,7 @@ class IngestionConfig(Settings):
 
 
 class PoolConfig(Settings):
-    """`constant` tables that stream in one process, `workers` of them at a time. A new run follows after `run_for`."""
+    """A pool's `constant` tables stream in one process, `workers` at a time. A new run follows after `run_for`."""
 
     workers: Workers = 4
     run_for: Duration = timedelta(hours=1)
@@ -66,7 +66,7 @@ class WindowConfig(WindowSettings):
 
 
 class CleaningConfig(Settings):
-    """When cleaning runs, and what it keeps. Exactly one of the three retentions is set."""
+    """This says when cleaning runs, and what it keeps. Exactly one of the three retentions is set."""
 
     cron: Cron = "0 23 * * *"
     timezone: TimeZone = "UTC"
@@ -90,14 +90,14 @@ class CleaningConfig(Settings):
 
 
 class ClusteringConfig(Settings):
-    """When every table is clustered, beside its writers."""
+    """This says when every table is clustered, beside its writers."""
 
     cron: Cron = "0 3 * * 0"
     timezone: TimeZone = "UTC"
 
 
 class UpkeepConfig(Settings):
-    """The services that start, beside the writers, as soon as a table's health calls for them."""
+    """These services start, beside the writers, as soon as a table's health calls for them."""
 
     services: Annotated[tuple[SensedService, ...], BeforeValidator(one_or_many)] = tuple(
         entry.name for entry in SERVICES if entry.trigger == "sensor"

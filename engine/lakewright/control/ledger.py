@@ -1,4 +1,4 @@
-"""The run ledger: what ran on a table, when, and how it ended."""
+"""The run ledger records what ran on a table, when, and how it ended."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,18 +16,18 @@ from lakewright.errors import LakewrightError, StorageError
 from lakewright.text import get_logger
 
 RunKind = str  # load, ingest, window, pause, resume, or the `ledger_kind` of a service
-Outcome = Literal["running", "succeeded", "failed", "interrupted", "lost"]
+RunStatus = Literal["running", "succeeded", "failed", "interrupted", "lost"]
 
 _MAX_TEXT_LENGTH = 4000
-_KEPT = timedelta(days=400)
-_BATCHES_KEPT = timedelta(days=14)
+_RETENTION = timedelta(days=400)
+_BATCH_RETENTION = timedelta(days=14)
 
 _log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """One entry. `label` names the source or the window. A run is `lost` when its process stopped answering."""
+    """A run is one entry, whose `label` names the source or the window. It is `lost` if its process went silent."""
 
     table: str
     kind: RunKind
@@ -35,7 +35,7 @@ class Run:
     dagster_run_id: str | None
     started_at: datetime
     ended_at: datetime | None
-    outcome: Outcome
+    outcome: RunStatus
     instant: str | None
     counts: Mapping[str, int]
     error: str | None
@@ -44,18 +44,18 @@ class Run:
 
 @dataclass(slots=True)
 class OpenRun:
-    """What the work reports before it ends. A run that turns out `idle` leaves no entry."""
+    """The work fills this in before it ends. A run that turns out `idle` leaves no entry."""
 
     label: str | None
     instant: str | None = None
     counts: dict[str, int] = field(default_factory=dict)
     idle: bool = False
-    outcome: Outcome = "succeeded"  # unless the block raises
+    outcome: RunStatus = "succeeded"  # unless the block raises
     error: str | None = None
 
 
 class TableLedger:
-    """The entries of one table."""
+    """This reads and writes the entries of one table."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class TableLedger:
             with heartbeat(renew, self._lease_time):
                 yield run
         except Exception as error:
-            self._end(its_row, run, "failed", _message(error))
+            self._end(its_row, run, "failed", _error_text(error))
             raise
         except BaseException:
             self._end(its_row, run, "interrupted")
@@ -97,7 +97,7 @@ class TableLedger:
         self._end(its_row, run, run.outcome, run.error and storable(run.error))
 
     def runs(self, limit: int, kinds: Collection[RunKind] = ()) -> list[Run]:
-        """The latest `limit` runs, of these kinds or of any, oldest first."""
+        """Return the latest `limit` runs, of these kinds or of any, oldest first."""
         latest = runs.select().where(runs.c.table_id == self._table_id).order_by(runs.c.id.desc()).limit(limit)
         if kinds:
             latest = latest.where(runs.c.kind.in_(kinds))
@@ -106,10 +106,10 @@ class TableLedger:
         return [self._as_run(row) for row in reversed(rows)]
 
     def forget_old(self) -> None:
-        """A streaming table adds thousands of entries a day, so those of batches go sooner than the rest."""
+        """Delete old entries. A streaming table adds thousands a day, so those of batches go sooner than the rest."""
         now = self._clock.now()
-        is_old = (runs.c.started_at < now - _KEPT) | (
-            (runs.c.kind == "ingest") & (runs.c.started_at < now - _BATCHES_KEPT)
+        is_old = (runs.c.started_at < now - _RETENTION) | (
+            (runs.c.kind == "ingest") & (runs.c.started_at < now - _BATCH_RETENTION)
         )
         with self._database.transaction() as connection:
             connection.execute(runs.delete().where(runs.c.table_id == self._table_id, is_old))
@@ -129,14 +129,14 @@ class TableLedger:
         )
         silent = runs.c.table_id == self._table_id, runs.c.outcome == "running", runs.c.expires_at <= self._clock.now()
         with self._database.transaction() as connection:
-            # For those who read the ledger in SQL; `runs` does not wait for this.
+            # This is for those who read the ledger in SQL. `runs` works it out for itself.
             connection.execute(runs.update().where(*silent).values(outcome="lost"))
             key = connection.execute(entry).inserted_primary_key
         assert key is not None
         return int(key[0])
 
-    def _end(self, its_row: sa.ColumnElement[bool], run: OpenRun, outcome: Outcome, error: str | None = None) -> None:
-        ending = runs.update().values(
+    def _end(self, its_row: sa.ColumnElement[bool], run: OpenRun, outcome: RunStatus, error: str | None = None) -> None:
+        final_update = runs.update().values(
             ended_at=self._clock.now(),
             outcome=outcome,
             error=error,
@@ -146,7 +146,7 @@ class TableLedger:
         )
         try:
             with self._database.transaction() as connection:
-                connection.execute((runs.delete() if run.idle else ending).where(its_row))
+                connection.execute((runs.delete() if run.idle else final_update).where(its_row))
         except StorageError as failure:
             # A commit that landed must not be reported as failed for want of a line of history.
             _log.warning("The end of a run on table %r was not recorded. %s", self._name, failure)
@@ -171,11 +171,11 @@ class TableLedger:
         return self._clock.now() + self._lease_time
 
 
-def _message(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     # Only our own messages are known to hold no secret.
     return storable(str(error) if isinstance(error, LakewrightError) else type(error).__name__)
 
 
 def storable(text: str) -> str:
-    """Databases refuse NUL and lone surrogates."""
+    """Shorten text, and escape NUL and lone surrogates, which databases refuse."""
     return text[:_MAX_TEXT_LENGTH].replace("\0", "\\0").encode(errors="backslashreplace").decode()
