@@ -2,6 +2,7 @@
 
 import base64
 import socket
+import traceback
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -198,6 +199,14 @@ def test_the_registry_is_given_a_login_that_no_error_shows(orders, topic, regist
     registry.authorization = "Bearer s3cr/t" if login == "token" else f"Basic {base64.b64encode(b'me:s3cr/t').decode()}"
     orders.ingest()
     assert orders.rows("id") == [(1,)]
+
+
+def test_a_token_that_http_forbids_is_not_quoted(orders, topic, registry):
+    topic.send(registry.register(record(id="long"))({"id": 1}))
+    orders.configure("avro", {"schema_registry": {"url": registry.url, "token": "s3cret\nmore"}})
+    with pytest.raises(lw.ConfigError, match="a character that HTTP forbids") as refusal:
+        orders.ingest()
+    assert "s3cret" not in "".join(traceback.format_exception(refusal.value, limit=0))
 
 
 @pytest.mark.parametrize("fault", ["down", "silent", "failing", "another service"])

@@ -1,120 +1,121 @@
-"""A client of Confluent's schema registry API, for the one thing that a consumer needs: a schema by its id."""
+"""Fetches Avro schemas from a schema registry, through Confluent's client."""
 
-import base64
-import json
 import ssl
-import time
-import urllib.error
-import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from lakewright.config.kafka import RegistrySettings
-from lakewright.errors import ConfigError, StorageError
+from lakewright.errors import ConfigError, LakewrightError, StorageError
 from lakewright.sources.codecs.messages import DecodeError
 
-_MOST_BYTES = 4 * 2**20
 _MOST_REFERENCES = 200
 _NOT_FOUND = (40401, 40402, 40403)  # a subject, a version, a schema
+
+try:
+    from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+    from confluent_kafka.schema_registry.error import SchemaRegistryError
+    from httpx2 import LocalProtocolError, TransportError
+except ImportError:
+    raise ConfigError("A schema registry needs Confluent's client: pip install 'lakewright[kafka]'.") from None
 
 
 @dataclass(frozen=True)
 class Registry:
-    """Relative paths start at `folder`."""
+    """A schema registry. Relative paths in its settings start at `folder`."""
 
     settings: RegistrySettings
     folder: Path
     timeout: float
 
     def schemas(self, schema_id: int) -> list[str]:
-        """The Avro schemas that this one refers to, and then itself. Raise DecodeError if there is no such schema."""
+        """Return the schemas that this one refers to, and then itself. Raise DecodeError if there is no such schema."""
         texts: list[str] = []
-        seen: set[str] = set()
+        seen: set[tuple[str, int]] = set()
 
-        def add(path: str) -> None:
-            seen.add(path)
-            if len(seen) > _MOST_REFERENCES:
-                raise DecodeError(f"schema {schema_id} refers to over {_MOST_REFERENCES} others")
-            if (answer := self._get(path)) is None:
-                raise DecodeError(f"the schema registry has no schema {schema_id}, or lacks one that it refers to")
-            if (kind := answer.get("schemaType") or "AVRO") != "AVRO":
+        def add(schema: Schema) -> None:
+            if (kind := schema.schema_type or "AVRO") != "AVRO":
                 raise DecodeError(f"schema {schema_id} is of type {kind!s:.20}, not Avro")
-            for reference in answer.get("references") or ():
+            for reference in schema.references or ():
+                if (version := (str(reference.subject), int(reference.version or 0))) in seen:
+                    continue
+                seen.add(version)
+                if len(seen) > _MOST_REFERENCES:
+                    raise DecodeError(f"schema {schema_id} refers to over {_MOST_REFERENCES} others")
                 # A version that was deleted since still describes old messages.
-                inner = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
-                if f"{inner}?deleted=true" not in seen:
-                    add(f"{inner}?deleted=true")
-            texts.append(answer["schema"])
+                add(client.get_version(*version, deleted=True).schema)
+            if schema.schema_str is None:
+                raise self._not_a_registry()
+            texts.append(schema.schema_str)
 
-        try:
-            add(f"schemas/ids/{schema_id}")
-        except (KeyError, TypeError, AttributeError):
-            raise self._not_a_registry() from None
+        with self._connect() as client, self._explaining_errors(schema_id):
+            add(client.get_schema(schema_id))
         return texts
 
     @property
     def _address(self) -> str:
+        """The URL has its login taken out, as errors and the client's log quote it."""
         parts = urlsplit(self.settings.url.get_secret_value())
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
-    def _get(self, path: str) -> Any:
-        request = urllib.request.Request(f"{self._address}/{path}")
-        request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
-        if authorization := self._authorization():
-            request.add_unredirected_header("Authorization", authorization)
-        context, deadline = self._tls(), time.monotonic() + self.timeout
+    def _connect(self) -> SchemaRegistryClient:
+        # The source's next run is the retry, so `timeout` bounds the wait.
+        options = {"url": self._address, "timeout": self.timeout, "max.retries": 0}
         try:
-            try:
-                response = urllib.request.urlopen(request, timeout=self.timeout, context=context)
-            except urllib.error.HTTPError as refusal:
-                response = refusal
-            with response:
-                status, body = response.status, bytearray()
-                while len(body) <= _MOST_BYTES and (more := response.read1(2**16)):
-                    body += more
-                    if time.monotonic() > deadline:
-                        raise TimeoutError("timed out")
-        except (OSError, HTTPException) as error:
-            raise self._unreachable(str(getattr(error, "reason", error))) from None
-        except ValueError:  # its message would quote the header
-            raise ConfigError("the schema registry's `url` or `token` has a character that HTTP forbids.") from None
-        if status in (401, 403):
-            raise ConfigError(f"the schema registry at {self._address} refused the login (HTTP {status}). Correct it.")
-        if status == 429 or status >= 500:
-            raise self._unreachable(f"HTTP {status}")
-        if len(body) > _MOST_BYTES:
-            raise DecodeError(f"its schema has over {_MOST_BYTES // 2**20} MiB")
-        try:
-            answer = json.loads(body)
-        except (ValueError, RecursionError):
-            raise self._not_a_registry() from None
-        if status != 200 and answer["error_code"] not in _NOT_FOUND:
-            raise self._not_a_registry()
-        return answer if status == 200 else None
-
-    def _authorization(self) -> str | None:
-        settings, parts = self.settings, urlsplit(self.settings.url.get_secret_value())
-        if settings.token:
-            return f"Bearer {settings.token.get_secret_value()}"
-        user = settings.username or unquote(parts.username or "")
-        password = settings.password.get_secret_value() if settings.password else unquote(parts.password or "")
-        return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}" if user else None
-
-    def _tls(self) -> ssl.SSLContext | None:
-        settings = self.settings
-        if not self._address.startswith("https"):
-            return None
-        try:
-            context = ssl.create_default_context(cafile=settings.ca_file and self.folder / settings.ca_file)
-            if settings.certificate_file:
-                key = self.folder / settings.key_file if settings.key_file else None
-                context.load_cert_chain(self.folder / settings.certificate_file, key, password="")
+            return SchemaRegistryClient(options | self._login() | self._certificates())
         except OSError as error:
             raise ConfigError(f"the schema registry's certificates cannot be read: {error}.") from None
-        return context
+
+    def _login(self) -> dict[str, str]:
+        settings, url = self.settings, urlsplit(self.settings.url.get_secret_value())
+        if settings.token:
+            return {
+                "bearer.auth.credentials.source": "STATIC_TOKEN",
+                "bearer.auth.token": settings.token.get_secret_value(),
+                "bearer.auth.logical.cluster": "",
+            }
+        user = settings.username or unquote(url.username or "")
+        password = settings.password.get_secret_value() if settings.password else unquote(url.password or "")
+        return {"basic.auth.user.info": f"{user}:{password}"} if user else {}
+
+    def _certificates(self) -> dict[str, str | None]:
+        """Left to itself the client would trust certifi's authorities, and not those that this machine does."""
+        settings, machine = self.settings, ssl.get_default_verify_paths()
+        authorities = str(self.folder / settings.ca_file) if settings.ca_file else machine.cafile or machine.capath
+        options: dict[str, str | None] = {"ssl.ca.location": authorities}
+        if settings.certificate_file:
+            options["ssl.certificate.location"] = str(self.folder / settings.certificate_file)
+            options["ssl.key.location"] = settings.key_file and str(self.folder / settings.key_file)
+            options["ssl.key.password"] = ""  # with none, OpenSSL would ask the terminal for one
+        return options
+
+    @contextmanager
+    def _explaining_errors(self, schema_id: int) -> Iterator[None]:
+        """No error is chained, as the client's may quote the token or the registry's reply."""
+        try:
+            yield
+        except (DecodeError, LakewrightError):
+            raise
+        except SchemaRegistryError as error:
+            raise self._refusal(error, schema_id) from None
+        except (LocalProtocolError, UnicodeEncodeError):
+            raise ConfigError("the schema registry's `url` or `token` has a character that HTTP forbids.") from None
+        except TransportError as error:
+            raise self._unreachable(str(error) or type(error).__name__) from None
+        except Exception:  # the client raises nearly anything for a reply of another shape
+            raise self._not_a_registry() from None
+
+    def _refusal(self, error: SchemaRegistryError, schema_id: int) -> Exception:
+        status = error.http_status_code
+        if status in (401, 403):
+            return ConfigError(f"the schema registry at {self._address} refused the login (HTTP {status}). Correct it.")
+        if status == 429 or status >= 500:
+            return self._unreachable(f"HTTP {status}")
+        if error.error_code in _NOT_FOUND:
+            return DecodeError(f"the schema registry has no schema {schema_id}, or lacks one that it refers to")
+        return self._not_a_registry()
 
     def _unreachable(self, cause: str) -> StorageError:
         return StorageError(
