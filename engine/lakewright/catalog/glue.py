@@ -1,4 +1,4 @@
-"""The AWS Glue Data Catalog."""
+"""This client reads and writes the AWS Glue Data Catalog."""
 
 import os
 import threading
@@ -19,11 +19,16 @@ from lakewright.errors import CatalogError
 
 Record = dict[str, Any]
 
-# The most partitions that one request may hold.
-_READ, _WRITTEN, _DELETED = 1000, 100, 25
+# One request may hold at most this many partitions.
+_READ_BATCH, _WRITE_BATCH, _DELETE_BATCH = 1000, 100, 25
 _ATTEMPTS, _CONNECT_SECONDS, _READ_SECONDS = 4, 5, 20
 _MISSING, _EXISTS = "EntityNotFoundException", "AlreadyExistsException"
-_PASSING = {"ThrottlingException", "InternalServiceException", "OperationTimeoutException", "ResourceNotReadyException"}
+_TRANSIENT = {
+    "ThrottlingException",
+    "InternalServiceException",
+    "OperationTimeoutException",
+    "ResourceNotReadyException",
+}
 _GIVE_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or `catalog.profile`."
 _BAD_CREDENTIALS = ("UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException")
 _EXPLANATIONS = {
@@ -36,11 +41,11 @@ _EXPLANATIONS = {
 }
 
 _clients: dict[str, Any] = {}
-_connecting = threading.Lock()
+_clients_lock = threading.Lock()
 
 
 class _RefusedError(CatalogError):
-    code, may_pass, needs_credentials = "", False, False
+    code, is_transient, needs_credentials = "", False, False
 
 
 class GlueCatalog:
@@ -77,42 +82,42 @@ class GlueCatalog:
         self._call("UpdateTable", **self._database, TableInput=self._table_input(entry), SkipArchive=True, **version)
 
     def partitions(self, entry: Entry, among: Sequence[Values] | None = None) -> Iterator[Partition]:
-        shared: dict[tuple[Column, ...], tuple[Column, ...]] = {}
+        interned: dict[tuple[Column, ...], tuple[Column, ...]] = {}
         for record in self._all_partitions(entry) if among is None else self._some_partitions(entry, among):
             storage = record.get("StorageDescriptor") or {}
             columns = _columns(storage.get("Columns"))
             location, kept = storage.get("Location") or "", record.get("Parameters") or {}
-            yield Partition(tuple(record["Values"]), location, shared.setdefault(columns, columns), kept)
+            yield Partition(tuple(record["Values"]), location, interned.setdefault(columns, columns), kept)
 
     def add_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        for batch in batches(partitions, _WRITTEN):
+        for batch in batches(partitions, _WRITE_BATCH):
             inputs = [_partition_input(entry, each) for each in batch]
-            self._call_for_each("BatchCreatePartition", _EXISTS, entry, PartitionInputList=inputs)
+            self._call_batch("BatchCreatePartition", _EXISTS, entry, PartitionInputList=inputs)
 
     def update_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        for batch in batches(partitions, _WRITTEN):
+        for batch in batches(partitions, _WRITE_BATCH):
             updates = [{"PartitionValueList": e.values, "PartitionInput": _partition_input(entry, e)} for e in batch]
-            self._call_for_each("BatchUpdatePartition", None, entry, Entries=updates)
+            self._call_batch("BatchUpdatePartition", None, entry, Entries=updates)
 
     def drop_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        for batch in batches(partitions, _DELETED):
+        for batch in batches(partitions, _DELETE_BATCH):
             values = [{"Values": each.values} for each in batch]
-            self._call_for_each("BatchDeletePartition", _MISSING, entry, PartitionsToDelete=values)
+            self._call_batch("BatchDeletePartition", _MISSING, entry, PartitionsToDelete=values)
 
     def close(self) -> None:
-        """The client is shared."""
+        """Leave the client open, since other syncs share it."""
 
     def _all_partitions(self, entry: Entry) -> Iterator[Record]:
         page: Record = {}
         while True:
-            reply = self._call("GetPartitions", **self._database, TableName=entry.name, MaxResults=_READ, **page)
+            reply = self._call("GetPartitions", **self._database, TableName=entry.name, MaxResults=_READ_BATCH, **page)
             yield from reply.get("Partitions") or ()
             if not reply.get("NextToken"):  # a page may be empty, and not the last
                 return
             page = {"NextToken": reply["NextToken"]}
 
     def _some_partitions(self, entry: Entry, among: Sequence[Values]) -> Iterator[Record]:
-        for batch in batches(among, _READ):
+        for batch in batches(among, _READ_BATCH):
             keys = [{"Values": values} for values in batch]
             while keys:
                 reply = self._call("BatchGetPartition", **self._database, TableName=entry.name, PartitionsToGet=keys)
@@ -122,29 +127,29 @@ class GlueCatalog:
                 keys = left if len(left) < len(keys) else []
 
     def _table_input(self, entry: Entry) -> Record:
-        stored = entry.stored or {"PartitionKeys": _records(entry.partition_keys, ())}
+        stored = entry.stored or {"PartitionKeys": _column_records(entry.partition_keys, ())}
         writable = self._client.meta.service_model.shape_for("TableInput").members
         kept = {name: value for name, value in stored.items() if name in writable and value != ""}
         ours = {"Name": entry.name, "TableType": "EXTERNAL_TABLE", "Parameters": dict(entry.parameters)}
         return kept | ours | {"StorageDescriptor": _storage(entry, entry.location)}
 
-    def _call_for_each(self, operation: str, harmless: str | None, entry: Entry, **arguments: Any) -> None:
-        """A batch succeeds as a whole, and lists the partitions for which it failed."""
+    def _call_batch(self, operation: str, ignored_code: str | None, entry: Entry, **arguments: Any) -> None:
+        """Send a batch request, whose reply succeeds as a whole and lists the partitions for which it failed."""
 
         def send() -> None:
             reply = self._send(operation, **self._database, TableName=entry.name, **arguments)
             codes = {str((each.get("ErrorDetail") or {}).get("ErrorCode")) for each in reply.get("Errors") or ()}
-            if codes := codes - {harmless}:
-                raise _refusal(operation, min(codes - _PASSING or codes))
+            if codes := codes - {ignored_code}:
+                raise _refusal(operation, min(codes - _TRANSIENT or codes))
 
         self._retrying()(send)
 
-    def _call(self, operation: str, harmless: str | None = None, **arguments: Any) -> Record:
-        """Empty after the `harmless` error."""
+    def _call(self, operation: str, ignored_code: str | None = None, **arguments: Any) -> Record:
+        """Send a request with retries. After the error whose code is `ignored_code`, return an empty reply."""
         try:
             reply: Record = self._retrying()(self._send, operation, **arguments)
         except _RefusedError as error:
-            if error.code == harmless:
+            if error.code == ignored_code:
                 return {}
             if error.code in (_EXISTS, "ConcurrentModificationException"):
                 raise ChangedMeanwhileError(f"Someone else keeps changing the table in Glue ({error.code}).") from None
@@ -153,7 +158,7 @@ class GlueCatalog:
 
     def _retrying(self) -> Retrying:
         return Retrying(
-            retry=retry_if_exception(lambda error: isinstance(error, _RefusedError) and error.may_pass),
+            retry=retry_if_exception(lambda error: isinstance(error, _RefusedError) and error.is_transient),
             stop=stop_after_attempt(_ATTEMPTS) | stop_before_delay(self._deadline.seconds_left),
             wait=wait_random_exponential(0.2),
             reraise=True,
@@ -165,7 +170,7 @@ class GlueCatalog:
         try:
             reply: Record = getattr(self._client, botocore.xform_name(operation))(**account, **arguments)
         except Exception as error:
-            failure = _explained(operation, self._client.meta.endpoint_url, error)
+            failure = _translate_error(operation, self._client.meta.endpoint_url, error)
         else:
             return reply
         if failure.needs_credentials:
@@ -177,8 +182,8 @@ def _columns(records: Sequence[Record] | None) -> tuple[Column, ...]:
     return tuple(Column(each["Name"], each.get("Type") or "") for each in records or ())
 
 
-def _records(columns: Sequence[Column], stored: Sequence[Record]) -> list[Record]:
-    """Each keeps its comment and parameters."""
+def _column_records(columns: Sequence[Column], stored: Sequence[Record]) -> list[Record]:
+    """Write columns as Glue's records. A column that is stored already keeps its comment and parameters."""
     before = {each["Name"].lower(): each for each in stored}
     return [before.get(name, {}) | {"Name": name, "Type": kind} for name, kind in columns]
 
@@ -188,7 +193,7 @@ def _storage(entry: Entry, location: str) -> Record:
     serde = {"SerializationLibrary": SERDE, "Parameters": dict(entry.serde_parameters)}
     return stored | {
         "Location": location,
-        "Columns": _records(entry.columns, stored.get("Columns") or ()),
+        "Columns": _column_records(entry.columns, stored.get("Columns") or ()),
         "InputFormat": entry.input_format,
         "OutputFormat": OUTPUT_FORMAT,
         "SerdeInfo": (stored.get("SerdeInfo") or {}) | serde,
@@ -201,32 +206,32 @@ def _partition_input(entry: Entry, partition: Partition) -> Record:
 
 
 def _refusal(
-    operation: str, code: str, cause: str = "", *, may_pass: bool = False, no_credentials: bool = False
+    operation: str, code: str, cause: str = "", *, is_transient: bool = False, no_credentials: bool = False
 ) -> _RefusedError:
     cause = cause or _EXPLANATIONS.get(code, "it refused. Check its health and settings, then sync again.")
     error = _RefusedError(f"Glue's {operation} failed ({code}): {cause}")
-    error.code, error.may_pass = code, may_pass or code in _PASSING
+    error.code, error.is_transient = code, is_transient or code in _TRANSIENT
     error.needs_credentials = no_credentials or code in _BAD_CREDENTIALS
     return error
 
 
-def _explained(operation: str, endpoint: str, error: Exception) -> _RefusedError:
+def _translate_error(operation: str, endpoint: str, error: Exception) -> _RefusedError:
     kind = type(error).__name__
     if isinstance(error, boto.ClientError):
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         code = str(error.response.get("Error", {}).get("Code"))
-        return _refusal(operation, code, may_pass=status in (429, 500, 502, 503, 504))
+        return _refusal(operation, code, is_transient=status in (429, 500, 502, 503, 504))
     if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError | boto.TokenRetrievalError):
         return _refusal(operation, kind, f"no credentials were found. {_GIVE_CREDENTIALS}", no_credentials=True)
     if isinstance(error, boto.ConnectionError | boto.HTTPClientError):
         host = urlsplit(endpoint).netloc.rpartition("@")[2]
         cause = f"{host} is unreachable or does not answer. Check `catalog.region`, the endpoint and the network."
-        return _refusal(operation, kind, cause, may_pass=True)
+        return _refusal(operation, kind, cause, is_transient=True)
     return _refusal(operation, kind, "the request could not be made. Check `catalog` and the AWS_ variables.")
 
 
 def _client_for(config: CatalogConfig, storage_options: Mapping[str, Any]) -> Any:
-    """Shared by a process's tables and threads, as one takes a fifth of a second to make."""
+    """Return a client that the process's tables and threads share, as one takes a fifth of a second to make."""
     given = {**(storage_options.get("client_kwargs") or {}), **storage_options}
     # The keys of another store than AWS's must not be sent to AWS.
     if config.profile or given.get("endpoint_url") not in (None, config.endpoint_url):
@@ -246,7 +251,7 @@ def _client_for(config: CatalogConfig, storage_options: Mapping[str, Any]) -> An
         read_timeout=min(_READ_SECONDS, seconds),
         retries={"total_max_attempts": 1},
     )
-    with _connecting:
+    with _clients_lock:
         if client := _clients.get(key):
             return client
         try:

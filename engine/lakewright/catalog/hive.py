@@ -1,4 +1,4 @@
-"""A Hive metastore, over plain Thrift. Only calls that Hive 2.3, 3 and 4 all have are used."""
+"""This client speaks plain Thrift to a Hive metastore, with only the calls that Hive 2.3, 3 and 4 all have."""
 
 import copy
 import logging
@@ -21,9 +21,9 @@ from lakewright.errors import CatalogError
 from lakewright.schema.partitions import escape
 
 # Hive's own clients read 300 partitions at a time. Each change is one transaction of its database.
-_READ, _WRITTEN = 300, 100
+_READ_BATCH, _WRITE_BATCH = 300, 100
 _CONNECT_SECONDS, _REQUEST_SECONDS = 5, 120
-_LONGEST_TEXT, _LONGEST_CAUSE = 2**24, 300
+_MAX_STRING_LENGTH, _MAX_CAUSE_LENGTH = 2**24, 300
 _ALLOW_TYPES = (
     "It takes a change of a nested column, or of the columns' order, for a clash of types. Set "
     "hive.metastore.disallow.incompatible.col.type.changes to false there, or drop its entries, and sync again."
@@ -43,8 +43,8 @@ class HiveCatalog:
     def __init__(self, config: CatalogConfig, deadline: Deadline) -> None:
         self._database, self._deadline = config.database, deadline
         self._address, self._socket = _connect(config.uri or "", deadline)
-        # Bounded, since the reply of something that is no metastore reads as text of any length.
-        protocol = TBinaryProtocolAccelerated(TBufferedTransport(self._socket), string_length_limit=_LONGEST_TEXT)
+        # Strings are bounded, since the reply of something that is no metastore reads as text of any length.
+        protocol = TBinaryProtocolAccelerated(TBufferedTransport(self._socket), string_length_limit=_MAX_STRING_LENGTH)
         self._client = ThriftHiveMetastore.Client(protocol)
 
     def get_table(self, name: str) -> Entry | None:
@@ -73,7 +73,7 @@ class HiveCatalog:
         self._call("create_table", self._table(entry))
 
     def update_table(self, entry: Entry) -> None:
-        # Or it would list the table's files, for statistics that a Hudi table's old files make wrong.
+        # Without this it would list the table's files, for statistics that a Hudi table's old files make wrong.
         context = ttypes.EnvironmentContext({"DO_NOT_UPDATE_STATS": "true"})
         self._call(_ALTER_TABLE, self._database, entry.name, self._table(entry), context)
 
@@ -82,24 +82,24 @@ class HiveCatalog:
             names = self._call("get_partition_names", self._database, entry.name, -1)
         else:
             names = [_partition_name(entry, values) for values in among]
-        shared: dict[tuple[Column, ...], tuple[Column, ...]] = {}
-        for batch in batches(names, _READ):
+        interned: dict[tuple[Column, ...], tuple[Column, ...]] = {}
+        for batch in batches(names, _READ_BATCH):
             for each in self._call("get_partitions_by_names", self._database, entry.name, batch):
                 columns, location = _columns(each.sd.cols), each.sd.location or ""
-                yield Partition(tuple(each.values), location, shared.setdefault(columns, columns), each.parameters)
+                yield Partition(tuple(each.values), location, interned.setdefault(columns, columns), each.parameters)
 
     def add_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        for batch in batches(partitions, _WRITTEN):
+        for batch in batches(partitions, _WRITE_BATCH):
             parts = [self._partition(entry, each) for each in batch]
             request = ttypes.AddPartitionsRequest(self._database, entry.name, parts, ifNotExists=True, needResult=False)
             self._call("add_partitions_req", request)
 
     def update_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        for batch in batches(partitions, _WRITTEN):
+        for batch in batches(partitions, _WRITE_BATCH):
             self._call("alter_partitions", self._database, entry.name, [self._partition(entry, each) for each in batch])
 
     def drop_partitions(self, entry: Entry, partitions: Sequence[Partition]) -> None:
-        for batch in batches(partitions, _WRITTEN):
+        for batch in batches(partitions, _WRITE_BATCH):
             names = ttypes.RequestPartsSpec(names=[_partition_name(entry, each.values) for each in batch])
             options = {"deleteData": False, "ifExists": True, "needResult": False}
             self._call(
@@ -145,7 +145,7 @@ class HiveCatalog:
 
 
 def _connect(uris: str, deadline: Deadline) -> tuple[str, Any]:
-    """The first of them that listens."""
+    """Connect to the first address that listens."""
     addresses = [urlsplit(uri.strip()) for uri in uris.split(",")]
     for address in addresses:
         socket = TSocket(address.hostname, address.port or HIVE_PORT)
@@ -161,7 +161,7 @@ def _connect(uris: str, deadline: Deadline) -> tuple[str, Any]:
 
 def _cause(message: str) -> str:
     # A fault of its own database can quote that database's URL.
-    return re.sub(r"jdbc:\S+", "its database", message.partition("\n")[0])[:_LONGEST_CAUSE].rstrip(".") + "."
+    return re.sub(r"jdbc:\S+", "its database", message.partition("\n")[0])[:_MAX_CAUSE_LENGTH].rstrip(".") + "."
 
 
 def _columns(fields: Sequence[Any] | None) -> tuple[Column, ...]:

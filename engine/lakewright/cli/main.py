@@ -1,4 +1,4 @@
-"""The `lakewright` command: its list of commands, and the options that come before one."""
+"""The `lakewright` command is assembled here, from its commands and the options that come before one."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -8,9 +8,9 @@ from typer.core import TyperGroup
 
 from lakewright.cli import (
     adopt,
-    evidence,
     health,
     init,
+    inspection,
     launch,
     metadata,
     migrate,
@@ -76,9 +76,9 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     sync.sync,
     read.read,
     read.changes,
-    evidence.timeline,
-    evidence.files,
-    evidence.explain,
+    inspection.timeline,
+    inspection.files,
+    inspection.explain,
 )
 for command in _COMMANDS:
     app.command()(command)
