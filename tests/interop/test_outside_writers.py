@@ -42,7 +42,7 @@ def mark_as_flinks(table):
 
 def extra_of_active_commits(table):
     timeline = Snapshot.load(open_storage(table.location)).timeline
-    return [timeline.metadata(commit).outside_checkpoints for commit in timeline.commits.values()]
+    return [timeline.metadata(commit).external_checkpoints for commit in timeline.commits.values()]
 
 
 def test_nothing_is_changed_while_a_writer_without_the_lock_is_at_work(tmp_path):

@@ -11,7 +11,7 @@ import lakewright as lw
 from lakewright.cli.main import app
 from lakewright.commit import metadata_keeper
 from lakewright.commit.properties_file import update_properties
-from lakewright.metadata.properties import unkept_indexes
+from lakewright.metadata.properties import unmaintained_indexes
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import LocalStorage
 from tests.faults import Intercepted, Killed, dying_at, is_commit_point, once
@@ -249,9 +249,11 @@ def test_indexes_that_we_do_not_keep_go_before_a_commit_each_time(tmp_path):
             storage.touch(f".hoodie/{path}")
         built = {"partitions": "files,record_index", "partitions.inflight": "secondary_index_status"}
         update_properties(storage, {f"hoodie.table.metadata.{key}": value for key, value in built.items()})
-        assert unkept_indexes(load_properties(storage)) == ["record_index", "secondary_index_status"]
+        assert unmaintained_indexes(load_properties(storage)) == ["record_index", "secondary_index_status"]
         at_commit = []
-        look = once(is_commit_point, lambda found=at_commit: found.append(unkept_indexes(load_properties(storage))))
+        look = once(
+            is_commit_point, lambda found=at_commit: found.append(unmaintained_indexes(load_properties(storage)))
+        )
 
         lw.Table.open(Intercepted(table.location, look)).upsert(batch(order("a", seq)))
 

@@ -10,7 +10,7 @@ from lakewright.config.alerts import AlertsConfig
 from lakewright.format import records
 from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.positions import move_source, source_positions
-from lakewright.interop import checkpoints as outside_checkpoints
+from lakewright.interop import checkpoints as external_checkpoints
 from lakewright.monitoring.probe import probe_table
 from lakewright.services import archival
 from lakewright.snapshot.timeline import Timeline
@@ -104,14 +104,14 @@ def test_a_checkpoint_that_is_only_in_the_archive_is_found(orders, topic):
 
 @pytest.mark.parametrize(("searched", "found"), [(2, None), (3, "orders,0:1")])
 def test_only_the_end_of_the_archive_is_searched_for_a_checkpoint(tmp_path, monkeypatch, searched, found):
-    monkeypatch.setattr(outside_checkpoints, "_ARCHIVED_COMMITS_SEARCHED", searched)
+    monkeypatch.setattr(external_checkpoints, "_ARCHIVED_COMMITS_SEARCHED", searched)
     path = streamed(tmp_path, {V2: "orders,0:1"})
     for time in range(20210101000000000, 20210101000000005):
         foreign_commit(path, str(time), {})
     for _ in range(3):
         archive_first_commit(path)
 
-    assert outside_checkpoints.streamer_checkpoint(Timeline.load(open_storage(path, None), 9)) == found
+    assert external_checkpoints.streamer_checkpoint(Timeline.load(open_storage(path, None), 9)) == found
 
 
 def archive_first_commit(path):

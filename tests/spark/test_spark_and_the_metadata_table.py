@@ -10,7 +10,7 @@ import pytest
 import lakewright as lw
 from lakewright.commit.properties_file import update_properties
 from lakewright.format.dialects import DIALECTS
-from lakewright.metadata.properties import unkept_indexes
+from lakewright.metadata.properties import unmaintained_indexes
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.storage import LocalStorage
 from tests.faults import Killed, dying_at, is_commit_point
@@ -213,7 +213,7 @@ def test_indexes_are_dropped_and_spark_builds_them_again_with_our_keys(judge, tm
     orders.write("ab")
     for ours, sparks in [("c", "a"), ("d", "ce")]:
         orders.spark_writes(sparks, INDEXES | COMPACT_METADATA)
-        assert {"column_stats", "record_index"} <= set(unkept_indexes(load_properties(orders.storage)))
+        assert {"column_stats", "record_index"} <= set(unmaintained_indexes(load_properties(orders.storage)))
         orders.assert_all_agree(where="seq > 0")
         orders.write(f"a{ours}")
         assert orders.kept("[a-z]*") == {"files"}

@@ -9,7 +9,6 @@ from lakewright.errors import ConfigError, DataError
 from lakewright.format import layout
 from lakewright.schema.avro import plain_avro
 from lakewright.schema.meta import OPERATION, RECORD_KEY
-from lakewright.schema.roles import check_roles
 from lakewright.schema.types import MAX_DECIMAL_DIGITS, storable_schema
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import Storage
@@ -56,7 +55,7 @@ def write_blockers(snapshot: Snapshot, contract: TableContract, options: Mapping
         yield f"it is keyed, ordered or partitioned by {nested[0]}, a field inside another column"
         return
     try:
-        check_roles(storable_schema(snapshot.schema), contract)
+        snapshot.dialect.check_roles(storable_schema(snapshot.schema), contract)
     except (ConfigError, DataError) as error:
         problem = str(error).partition(". ")[0]
         yield problem[0].lower() + problem[1:]

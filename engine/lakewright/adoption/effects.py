@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from lakewright.adoption.job import CONCURRENCY, by_present_name, present_name
 from lakewright.format.outside import TopicOffsets
 from lakewright.format.properties import TableProperties
-from lakewright.metadata.properties import unkept_indexes
+from lakewright.metadata.properties import unmaintained_indexes
 from lakewright.schema.meta import DEBEZIUM_OPERATION
 from lakewright.snapshot.snapshot import Snapshot
 
@@ -27,7 +27,8 @@ def write_options(adopted: TableProperties, job_options: Mapping[str, str]) -> d
     Those that the job sets itself are left out, since it would fail if the table gave another value.
     """
     options, ordering = adopted.sharing_options, adopted.merging.ordering
-    if adopted.version < 9 and adopted.contract.type == "merge_on_read" and ordering == adopted.contract.ordering != ():
+    needs_the_field = adopted.dialect.logs_merge_by_ordering_field and adopted.contract.type == "merge_on_read"
+    if needs_the_field and ordering == adopted.contract.ordering != ():
         options[_ORDERING_FIELD] = ordering[0]
     stated = {*by_present_name(adopted.values), *job_options}
     return {name: value for name, value in options.items() if name in _PURPOSES and present_name(name) not in stated}
@@ -46,7 +47,7 @@ def changes(
             "Spark takes these as write options. A job that gives one another value fails with `Config conflict`: "
             "take it out of the job, or first show us the job's options, and we leave it to the job."
         )
-    if indexes := unkept_indexes(adopted):
+    if indexes := unmaintained_indexes(adopted):
         yield (
             f"Our first commit or service drops {', '.join(indexes)} from the metadata table, and keeps its files. "
             "Spark builds them again at its next write, if its options ask for them."

@@ -14,6 +14,7 @@ from lakewright.adoption.job import KEY_GENERATOR, KEY_GENERATOR_TYPE, PARTITION
 from lakewright.config.conventions import Conventions, TimeFolders
 from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, DataError
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.merge_settings import names_in
 from lakewright.schema.keys import spell_keys
 from lakewright.schema.partitions import path_column
@@ -94,7 +95,8 @@ def key_encodings(
     names: list[bool | None] = [None]
     if len(contract.key) == 1:
         # Hudi named the key column up to 0.14.0, then did not, and does again from 1.1 unless told otherwise.
-        names_it = contract.version >= 9 or options.get(_BARE_KEYS, "").lower() == "false"
+        by_default = DIALECTS[contract.version].complex_generator_names_single_key
+        names_it = by_default or options.get(_BARE_KEYS, "").lower() == "false"
         likely = "COMPLEX" in _generator(options, contract) and names_it
         names = [likely, not likely]
     times = _time_encodings(schema, contract.key, options) or ["number"]

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from lakewright.adoption.job import BUCKET_COLUMNS, BUCKETS, INDEX, whole_number
 from lakewright.config.table import TableContract
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import bucket_of
 from lakewright.format.merge_settings import names_in
 from lakewright.snapshot.files import FileSlice
@@ -66,8 +67,8 @@ class BucketInference:
         sizes = range(len(key), 0, -1) if len(key) <= _MAX_COLUMNS_COMBINED else [len(key)]
         subsets = [each for size in sizes for each in combinations(key, size)]
         subsets = [tuple(name for name in key if name in stated)] if set(stated) & set(key) else subsets
-        # Hudi 0.15 takes the column's name off a key before it hashes it.
-        names = [contract.version >= 8, contract.version < 8] if len(key) == 1 else [True]
+        likely = DIALECTS[contract.version].buckets_hash_key_name
+        names = [likely, not likely] if len(key) == 1 else [True]
         self._contract, self._stated_count, self._highest_bucket = contract, whole_number(options, BUCKETS), 0
         self._multiples = {Hashing(columns, name): self._stated_count or 0 for columns in subsets for name in names}
 

@@ -158,18 +158,20 @@ def _notes(snapshot: Snapshot, options: Mapping[str, str], index: str, findings:
     if contract.partition_by and is_global(index):
         yield f"Its index is {index}, so a key is unique in the table. A row whose partition value changes moves."
     is_assumed = properties.adopted is not None and PAYLOAD not in {**options, **properties.adopted.options}
-    if contract.version < 8 and contract.compared and is_assumed:
+    if not properties.dialect.has_merge_modes and contract.compared and is_assumed:
         yield (
             f"The table does not record how rows merge. We take the highest {', '.join(contract.compared)} to win, as "
             f"Hudi 1 does. If the job lets the latest write win, as Hudi 0.15 does by default, give its {PAYLOAD}."
         )
-    if contract.version < 9 and contract.type == "merge_on_read" and contract.conventions.batch_order:
+    has_logs = contract.type == "merge_on_read"
+    if has_logs and properties.dialect.logs_merge_by_ordering_field and contract.conventions.batch_order:
         yield (
             "The latest write wins. Among a key's log records, Hudi before 1.1 lets the highest "
             f"{', '.join(contract.conventions.batch_order)} win instead, whoever wrote them."
         )
     generator = properties.values.get("hoodie.table.keygenerator.type", "")
-    if contract.version >= 9 and "COMPLEX" in generator and contract.conventions.names_single_key is False:
+    spark_names_the_key = properties.dialect.complex_generator_names_single_key and "COMPLEX" in generator
+    if spark_names_the_key and contract.conventions.names_single_key is False:
         yield (
             f"Its keys are stored as `7`, and we keep them so. On version 9 Spark spells them `{contract.key[0]}:7`, "
             "and would add a second row for each key that it writes."

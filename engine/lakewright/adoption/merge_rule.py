@@ -25,8 +25,7 @@ def unrecorded_merge_options(
     properties: TableProperties, schema: pa.Schema, given: Mapping[str, str]
 ) -> dict[str, str]:
     """Return the job's merge options that the table may lack, under the names that it would have for them."""
-    # A copy-on-write table leaves merging to its writer, so version 6 does not record how it is done.
-    is_unrecorded = properties.version < 8 and properties.contract.type == "copy_on_write"
+    is_unrecorded = not properties.dialect.records_merge_rule(properties.contract)
     found = _writer_merge_options(schema, given) if is_unrecorded else {}
     payload = (found | by_present_name(properties.values)).get(PAYLOAD, "")
     if payload.rpartition(".")[2] in ("", "DefaultHoodieRecordPayload"):  # the others ignore a marker

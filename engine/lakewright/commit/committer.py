@@ -1,19 +1,16 @@
-"""A table's timeline, as one operation changes it: only under the lock, and only by publishing through it."""
+"""Changes a table's timeline: only under the lock, and only by publishing through it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, tzinfo
 from itertools import product
-from typing import Any
 
-from lakewright.clock import Clock
 from lakewright.commit.extensions import CommitListener, OtherEngines
 from lakewright.context import TableContext
 from lakewright.errors import BusyError
 from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot, load_any_properties
 from lakewright.snapshot.timeline import Moment, Timeline
-from lakewright.storage import Storage
 from lakewright.text import get_logger
 
 _LOCK_WAIT_MINUTES = 15
@@ -22,17 +19,15 @@ _log = get_logger(__name__)
 
 
 class Committer:
-    """One thread's access to the table's lock, and to the times and files that only its holder may make."""
+    """Gives one thread the table's lock, and the times and files that only its holder may make."""
 
-    def __init__(self, context: Any, other_engines: Any, listeners: Any) -> None:
-        if not isinstance(context, TableContext):  # TRANSITIONAL
-            context, listeners = TableContext(context, other_engines), ()
-        self.context: TableContext = context
-        self.storage: Storage = self.context.storage
-        self.clock: Clock = self.context.clock
-        self.other_engines: OtherEngines = other_engines
-        self.listeners: Sequence[CommitListener] = listeners
-        self._lock = self.storage.table_lock(self.clock, self.context.policy.lock_expiry)
+    def __init__(self, context: TableContext, other_engines: OtherEngines, listeners: Sequence[CommitListener]) -> None:
+        self.context = context
+        self.storage = context.storage
+        self.clock = context.clock
+        self.other_engines = other_engines
+        self.listeners = listeners
+        self._lock = self.storage.table_lock(self.clock, context.policy.lock_expiry)
         self._unannounced: list[Instant] = []
         self._depth = 0
         self._last_time = ""
@@ -41,7 +36,7 @@ class Committer:
 
     @property
     def waited(self) -> bool:
-        return bool(self._lock.waited)
+        return self._lock.waited
 
     @property
     def holds_the_lock(self) -> bool:
@@ -49,7 +44,7 @@ class Committer:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """May be nested. After a failed `publish` it takes the lock afresh, which settles what became of that."""
+        """Hold the lock. Calls may nest. After a failed `publish` it is taken afresh, which settles the outcome."""
         if self._in_doubt:
             self._release()
         if not self._held and not self._lock.acquire(timeout=_LOCK_WAIT_MINUTES * 60):
@@ -74,13 +69,14 @@ class Committer:
             self._tell_listeners()
 
     def snapshot(self) -> Snapshot:
-        """The table as it is now, if we may change it. Unless the lock is held, it may lack a commit under way."""
+        """Load the table, if we may change it. Unless the lock is held, it may lack a commit under way."""
         properties = load_any_properties(self.storage)
         properties.require_writable()
         self._zone = properties.zone
         return Snapshot(properties, Moment(Timeline.load(self.storage, properties.version, at_rest=True)))
 
     def next_time(self, timeline: Timeline) -> str:
+        """Take a time that no instant has had."""
         # The last instant may have been taken back, by a process that is still deleting what bears its time.
         after = max(self._last_time, self._lock.latest_published)
         self._last_time = timeline.next_time(self.clock.now(), after, self._zone)
@@ -117,26 +113,3 @@ class Committer:
         held, self._held, self._in_doubt = self._held, False, False
         if held:
             self._lock.release()
-
-    # TRANSITIONAL
-    @classmethod
-    def under(cls, policy: Any, storage: Storage, clock: Clock) -> "Committer":
-        from lakewright.interop.sharing import open_committer
-
-        return open_committer(TableContext(storage, clock, policy=policy))
-
-    @property
-    def take_turns(self) -> bool:
-        return bool(vars(self.other_engines)["take_turns"])
-
-    @take_turns.setter
-    def take_turns(self, value: bool) -> None:
-        vars(self.other_engines)["take_turns"] = value
-
-    def outsiders(self, timeline: Timeline) -> Any:
-        from lakewright.interop.writers import Outsiders
-
-        return Outsiders(timeline, "", self.take_turns)
-
-    def time_of_completion(self, timeline: Timeline) -> str:
-        return "" if timeline.version >= 8 else self.present_time(timeline)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.properties_file import keep_spare
+from lakewright.commit.properties_file import store_spare
 from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import TableExistsError
 from lakewright.format import layout
@@ -29,7 +29,7 @@ def create_table(
         storage.make_folder(DIALECTS[contract.version].timeline_folder)
         properties = TableProperties.new(storage.location, schema, contract, policy)
         if storage.put_if_absent(layout.PROPERTIES, (properties.unfinished() if unfinished else properties).encode()):
-            keep_spare(storage, properties)
+            store_spare(storage, properties)
             return
     differences = "; ".join(load_properties(storage).contract.differences(contract))
     raise TableExistsError(

@@ -83,7 +83,7 @@ class MetadataKeeper:
         """Run `work`, after building or repairing the metadata table if it needs that."""
         if not metadata_properties.has_metadata_table(self._properties):
             self.rebuild()
-        elif metadata_properties.unkept_indexes(self._properties):
+        elif metadata_properties.unmaintained_indexes(self._properties):
             self._require_no_indexing()
             self._properties = update_properties(self._storage, metadata_properties.FILES_ALONE)
             self._delete_indexes()
@@ -218,10 +218,3 @@ def _properties_now(storage: Storage) -> TableProperties:
     with suppress(FileNotFoundError):
         return TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
     return load_properties(storage)
-
-
-# TRANSITIONAL
-def take_back(storage: Storage, time: str) -> None:
-    if metadata_properties.has_metadata_table(properties := _properties_now(storage)):
-        with suppress(CorruptTableError):
-            discard(MetadataTable.load(storage, properties.dialect), time)

@@ -1,4 +1,4 @@
-"""Who works on a pending instant, and whether they still live.
+"""Tells who works on a pending instant, and whether they are still alive.
 
 A wrong verdict costs only work: what may commit is decided on the timeline, under the table's lock.
 """
@@ -18,7 +18,7 @@ from lakewright.storage.base import LOCK_FILES
 from lakewright.storage.lease import RENEWALS_PER_EXPIRY
 
 # Hudi's defaults: a beat a minute, dead after ten misses.
-_HUDIS_BEAT_SECONDS, _HUDIS_SILENCE_SECONDS = 60, 600
+_HUDI_BEAT_SECONDS, _HUDI_EXPIRY_SECONDS = 60, 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Claim:
                 storage.touch(layout.join(layout.HEARTBEATS, requested), str(expiry.total_seconds()).encode())
 
         beat()
-        return cls(lock, clock.every(min(expiry.total_seconds() / RENEWALS_PER_EXPIRY, _HUDIS_BEAT_SECONDS), beat))
+        return cls(lock, clock.every(min(expiry.total_seconds() / RENEWALS_PER_EXPIRY, _HUDI_BEAT_SECONDS), beat))
 
     def release(self) -> None:
         self.stop_beating()
@@ -67,10 +67,11 @@ class _Heartbeat:
 
     @property
     def has_stopped(self) -> bool:
-        return self.asked_at - self.time > (self.our_expiry or _HUDIS_SILENCE_SECONDS)
+        return self.asked_at - self.time > (self.our_expiry or _HUDI_EXPIRY_SECONDS)
 
 
 def forget_owner(storage: Storage, requested: str) -> None:
+    """Delete an instant's heartbeat and its lock file."""
     storage.delete(layout.join(layout.HEARTBEATS, requested))
     if storage.process_lock(_lock_path(requested)):
         storage.delete(_lock_path(requested))
@@ -96,7 +97,7 @@ def is_abandoned(storage: Storage, instant: Instant) -> bool:
     return _Heartbeat(max(began, default=now), None, now).has_stopped
 
 
-def await_verdict(storage: Storage, clock: Clock, instant: Instant) -> None:
+def wait_for_beat_or_expiry(storage: Storage, clock: Clock, instant: Instant) -> None:
     """Where only silence shows that a process of ours has died, wait for its next beat or for its expiry."""
     if storage.process_lock(_lock_path(instant.requested)):
         return
@@ -109,13 +110,13 @@ def await_verdict(storage: Storage, clock: Clock, instant: Instant) -> None:
 
 def claim_if_abandoned(storage: Storage, clock: Clock, name: str, expiry: timedelta) -> Claim | None:
     """Claim work that has a name instead of an instant. Return None if a live process has it."""
-    await_verdict(storage, clock, Instant(name, "commit"))
+    wait_for_beat_or_expiry(storage, clock, Instant(name, "commit"))
     heartbeat = None if storage.process_lock(_lock_path(name)) else _Heartbeat.of(storage, name)
     return None if heartbeat and not heartbeat.has_stopped else Claim.take(storage, clock, name, expiry)
 
 
 def last_attempt(storage: Storage, requested: str) -> int:
-    """A service's plan is run first as attempt 0. Each process that takes it over publishes one more file."""
+    """Return the number of a plan's latest attempt. The first is 0, and each takeover publishes one more file."""
     return sum(entry.name.isdigit() for entry in storage.list(layout.attempts(requested)))
 
 

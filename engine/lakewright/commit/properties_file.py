@@ -15,18 +15,18 @@ def update_properties(storage: Storage, changes: Mapping[str, str | None]) -> Ta
     old = load_any_properties(storage)
     values = {key: value for key, value in {**old.values, **changes}.items() if value is not None}
     new = TableProperties(old.location, values)
-    if values != old.values or old.is_mended or not found:
+    if values != old.values or old.is_repaired or not found:
         if not storage.replace_if_match(layout.PROPERTIES, new.encode(), found.version if found else None):
             raise WriteConflictError(
                 f"Another writer is changing {storage.location}/{layout.PROPERTIES}. Run this again."
             )
         if new.spare != old.spare:
-            keep_spare(storage, new)
+            store_spare(storage, new)
     storage.delete(f"{layout.PROPERTIES}.backup")  # Hudi leaves one if it dies while it rewrites the file
     return new
 
 
-def keep_spare(storage: Storage, properties: TableProperties) -> None:
+def store_spare(storage: Storage, properties: TableProperties) -> None:
     """Store a copy of the properties that Spark SQL's CREATE TABLE would drop."""
     storage.delete(layout.SPARE_PROPERTIES)
     storage.put_if_absent(layout.SPARE_PROPERTIES, properties.spare)

@@ -55,7 +55,7 @@ class Transaction:
     def request(cls, committer: Committer, snapshot: Snapshot, action: str, plan: bytes = b"") -> Self:
         """Put a new instant on the timeline. The caller has held the lock since it loaded `snapshot`."""
         committer.other_engines.refuse_if_unlocked(snapshot.timeline)
-        if snapshot.properties.is_mended:
+        if snapshot.properties.is_repaired:
             update_properties(committer.storage, {})
         instant = Instant(committer.next_time(snapshot.timeline), action)
         return cls(committer, snapshot, instant)._start(snapshot.timeline.path_of(instant), plan)

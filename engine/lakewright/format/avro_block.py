@@ -1,4 +1,4 @@
-"""The content of an Avro data block: i32 version, i32 count, then an i32 length and a bare record for each row."""
+"""An Avro data block holds i32 version, i32 count, then an i32 length and a bare record for each row."""
 
 import io
 import struct
@@ -40,7 +40,7 @@ def encode_avro_block(rows: pa.Table, avro_schema: str) -> pa.Buffer:
 
 
 def join_records(encoded: Sequence[bytes]) -> pa.Buffer:
-    """A block of records that are already encoded: for the timeline's archive, never for a table's rows."""
+    """Make a block of records that are already encoded. It is for the archive, never for a table's rows."""
     return _block([pa.array(encoded, pa.binary())], len(encoded))
 
 
@@ -73,7 +73,7 @@ def decode_rows(content: pa.Buffer, schema: str, columns: Collection[str]) -> pa
 
 
 def split_records(content: pa.Buffer) -> list[bytes]:
-    """Each record, still encoded: for the timeline's archive, never for a table's rows."""
+    """Return each record, still encoded. It is for the archive, never for a table's rows."""
     count, body = _count_and_body(content)
     stream = io.BytesIO(body)
     encoded = [stream.read(int.from_bytes(stream.read(4))) for _ in range(count)]

@@ -1,4 +1,4 @@
-"""Rows in Avro's binary encoding, under a given schema, a whole column at a time.
+"""Encodes rows in Avro's binary form, under a given schema, a whole column at a time.
 
 Each column becomes a few parts: binary columns, or constants. Joined row by row, the parts are the records.
 """
@@ -28,52 +28,52 @@ class _OutOfRangeError(ValueError):
 
 class RowEncoder:
     def __init__(self, avro_schema: str) -> None:
-        self._row = _Place(plain_avro(avro_schema), pa.struct(from_avro(avro_schema)), "")
+        self._row = _Column(plain_avro(avro_schema), pa.struct(from_avro(avro_schema)), "")
 
     def encode(self, rows: pa.RecordBatch) -> pa.Array:
-        """A bare record for each row. Columns are matched by name, and an absent one is null."""
+        """Return a bare record for each row. Columns are matched by name, and an absent one is null."""
         return _join(_parts(rows.to_struct_array(), self._row), rows.num_rows)
 
 
 @dataclass(frozen=True, slots=True)
-class _Place:
-    """A column, or a part of one: its type in Avro and in Arrow, and its name for errors."""
+class _Column:
+    """Describes a column, or a part of one: its type in Avro and in Arrow, and its name for errors."""
 
     avro: Any
     kind: pa.DataType
     path: str
 
 
-def _parts(values: pa.Array, place: _Place) -> Parts:
+def _parts(values: pa.Array, target: _Column) -> Parts:
     values = decoded(values)
     if not len(values):
         return []
-    if isinstance(place.avro, list):
-        return _optional(values, place)
-    if place.avro["type"] == "null" and values.null_count == len(values):
+    if isinstance(target.avro, list):
+        return _optional(values, target)
+    if target.avro["type"] == "null" and values.null_count == len(values):
         return []
     if values.null_count:
-        raise DataError(f"Column {place.path!r} is required, but some of its values are null. Fill them in.")
-    if place.avro["type"] == "record":
-        return _record(values, place)
-    if place.avro["type"] in ("array", "map"):
-        return _collection(values, place)
+        raise DataError(f"Column {target.path!r} is required, but some of its values are null. Fill them in.")
+    if target.avro["type"] == "record":
+        return _record(values, target)
+    if target.avro["type"] in ("array", "map"):
+        return _collection(values, target)
     try:
-        return _plain(values.cast(place.kind), place.avro)
+        return _plain(values.cast(target.kind), target.avro)
     except _OutOfRangeError as error:
-        raise DataError(f"Column {place.path!r} has a value that its type cannot hold: {error}. Correct it.") from None
+        raise DataError(f"Column {target.path!r} has a value that its type cannot hold: {error}. Correct it.") from None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise DataError(
-            f"Column {place.path!r} has a value that the table's type for it cannot hold. Correct it.", values=error
+            f"Column {target.path!r} has a value that the table's type for it cannot hold. Correct it.", values=error
         ) from None
 
 
-def _optional(values: pa.Array, place: _Place) -> Parts:
-    null = place.avro.index("null")
+def _optional(values: pa.Array, target: _Column) -> Parts:
+    null = target.avro.index("null")
     if values.null_count == len(values):
         return [_BRANCHES[null]]
     present = values.drop_null()
-    parts = _parts(present, _Place(place.avro[1 - null], place.kind, place.path))
+    parts = _parts(present, _Column(target.avro[1 - null], target.kind, target.path))
     if not values.null_count:
         return [_BRANCHES[1 - null], *parts]
     valid = values.is_valid().to_numpy(zero_copy_only=False)
@@ -82,27 +82,27 @@ def _optional(values: pa.Array, place: _Place) -> Parts:
     return [avro_binary.encode_fixed(branches), _grouped(_join(parts, len(present)), bounds)]
 
 
-def _record(values: pa.StructArray, place: _Place) -> Parts:
-    prefix = f"{place.path}." if place.path else ""
-    positions, columns = match_names(values.type, place.kind.names, prefix), values.flatten()
+def _record(values: pa.StructArray, target: _Column) -> Parts:
+    prefix = f"{target.path}." if target.path else ""
+    positions, columns = match_names(values.type, target.kind.names, prefix), values.flatten()
     parts: Parts = []
-    for avro, field in zip(place.avro["fields"], place.kind, strict=True):
+    for avro, field in zip(target.avro["fields"], target.kind, strict=True):
         column = columns[positions[field.name]] if field.name in positions else pa.nulls(len(values))
-        parts += _parts(column, _Place(avro["type"], field.type, prefix + field.name))
+        parts += _parts(column, _Column(avro["type"], field.type, prefix + field.name))
     return parts
 
 
-def _collection(values: pa.Array, place: _Place) -> Parts:
-    """One run of items after its count, then a count of 0. An empty collection is only that 0."""
-    path = f"{place.path}[]"
-    if types.is_map(place.kind):
+def _collection(values: pa.Array, target: _Column) -> Parts:
+    """Encode one run of items after its count, then a count of 0. An empty collection is only that 0."""
+    path = f"{target.path}[]"
+    if types.is_map(target.kind):
         values = as_pairs(values)
         keys, items = values.flatten().flatten()
-        parts = _parts(keys, _Place({"type": "string"}, pa.string(), path))
-        parts += _parts(items, _Place(place.avro["values"], place.kind.item_type, path))
+        parts = _parts(keys, _Column({"type": "string"}, pa.string(), path))
+        parts += _parts(items, _Column(target.avro["values"], target.kind.item_type, path))
     else:
         items = values.flatten()
-        parts = _parts(items, _Place(place.avro["items"], place.kind.value_type, path))
+        parts = _parts(items, _Column(target.avro["items"], target.kind.value_type, path))
     bounds = offsets_of(values).to_numpy().astype(np.int64)
     counts = np.diff(bounds)
     ends = avro_binary.from_lengths(np.minimum(counts, 1), np.zeros(len(counts), np.uint8))
@@ -135,7 +135,7 @@ def _longs(values: Longs) -> pa.Array | bytes:
 
 
 def _decimals(values: pa.Array, size: int | None) -> Parts:
-    """Big-endian two's complement, in `size` bytes or in as few as hold the value."""
+    """Encode as big-endian two's complement, in `size` bytes or in as few as hold the value."""
     width = values.type.byte_width
     stored = np.frombuffer(values.buffers()[1], np.uint8, len(values) * width, values.offset * width)
     digits: Bytes = stored.reshape(-1, width)[:, ::-1]
@@ -168,7 +168,7 @@ def _join(parts: Parts, count: int) -> pa.Array:
 
 
 def _grouped(encoded: pa.Array, bounds: Longs) -> pa.Array:
-    """The values between each bound and the next, as one value. They already lie end to end."""
+    """Join the values between each bound and the next into one. They already lie end to end."""
     _, offsets, data = encoded.buffers()
     starts = np.frombuffer(offsets, np.int32, len(encoded) + 1, 4 * encoded.offset)[bounds]
     return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, pa.py_buffer(starts), data])

@@ -169,7 +169,7 @@ class CommitMetadata:
     extra_metadata: ExtraMetadata | None  # None for another engine's commit
     is_first: bool  # of ours: no commit completed before it
     completed: str = ""  # of ours in version 6, whose timeline does not say when
-    outside_checkpoints: Mapping[str, str] = field(default_factory=dict)
+    external_checkpoints: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, record: records.Record) -> Self:
@@ -226,22 +226,3 @@ def _summary(record: records.Record, stats: Sequence[records.Record], extra: Map
         counts = {"inserted": total("numInserts"), "updated": total("numUpdateWrites"), "deleted": total("numDeletes")}
     inserted, updated, deleted, ignored, kept = (counts.get(name, 0) for name in (*_COUNTED, "losers_kept"))
     return CommitSummary(operation, inserted, updated, deleted, ignored, len(stats), total("totalWriteBytes"), kept)
-
-
-# TRANSITIONAL
-def encode_commit(
-    version: int,
-    summary: CommitSummary,
-    stats: Sequence[WriteStat],
-    avro_schema: str,
-    extra: ExtraMetadata,
-    replaced: Any = None,
-    is_first: bool = False,
-    completed: str = "",
-) -> bytes:
-    record = commit_record(summary, stats, avro_schema, extra, replaced, is_first, completed)
-    return (
-        json.dumps(record).encode()
-        if version < 8
-        else records.encode(records.COMMIT if replaced is None else records.REPLACE, record)
-    )

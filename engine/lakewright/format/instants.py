@@ -90,9 +90,6 @@ class Instant:
         """Sorts completed instants in the order in which readers came to see them."""
         return self.completed or "", self.requested
 
-    def repeats_its_plan(self, version: int) -> bool:  # TRANSITIONAL
-        return self.action == "clean" and version < 9
-
     def pending(self, state: State) -> Self:
         return replace(self, state=state, completed=None)
 

@@ -1,4 +1,4 @@
-"""`hoodie.properties`, and the properties file that marks a partition."""
+"""Reads and makes `hoodie.properties`, and the properties file that marks a partition."""
 
 import json
 import zlib
@@ -44,7 +44,7 @@ _LOST_TO_SPARK_SQL = (
 
 
 def named(name: str) -> dict[str, str]:
-    """A table's name, with the checksum by which Hudi trusts the file."""
+    """Return the properties for a table's name, with the checksum by which Hudi trusts the file."""
     return {"hoodie.table.name": name, "hoodie.table.checksum": str(zlib.crc32(f".{name}".encode()))}
 
 
@@ -89,7 +89,7 @@ def _encode(values: Mapping[str, str]) -> bytes:
 class TableProperties:
     location: str
     values: Mapping[str, str]
-    is_mended: bool = False  # the stored file lacks some of the values
+    is_repaired: bool = False  # the stored file lacks some of the values
 
     @classmethod
     def new(cls, location: str, schema: pa.Schema, contract: TableContract, policy: TablePolicy) -> Self:
@@ -140,14 +140,14 @@ class TableProperties:
 
     @property
     def spare(self) -> bytes:
-        """What `mended` needs."""
+        """Return the values that Spark SQL's CREATE TABLE drops, from which `repaired` puts them back."""
         return _encode({key: value for key, value in self.values.items() if key.startswith(_LOST_TO_SPARK_SQL)})
 
     @property
     def may_be_stripped(self) -> bool:
         return not self.is_ours and "hoodie.database.name" in self.values
 
-    def mended(self, spare: bytes) -> "TableProperties":
+    def repaired(self, spare: bytes) -> "TableProperties":
         values = {**self.values, **self.decode(self.location, spare).values}
         return TableProperties(self.location, values | {"hoodie.write.table.version": str(self.version)}, True)
 
@@ -173,7 +173,7 @@ class TableProperties:
 
     @property
     def index_type(self) -> str:
-        """Hudi's name for the index that other writers use. Empty if that is not known."""
+        """Return Hudi's name for the index that other writers use, or an empty string if it is unknown."""
         return (self.adopted.options if self.adopted else self.values).get(_INDEX, "")
 
     @property
@@ -194,7 +194,7 @@ class TableProperties:
 
     @property
     def zone(self) -> tzinfo | None:
-        """The zone of instant times. None is Hudi's default: whichever the machine is in."""
+        """Return the zone of instant times. None is Hudi's default: whichever the machine is in."""
         return UTC if self.values.get("hoodie.table.timeline.timezone", "").upper() == "UTC" else None
 
     @cached_property
@@ -225,7 +225,7 @@ class TableProperties:
 
     @cached_property
     def contract(self) -> TableContract:
-        """Unvalidated, since another engine's table may be one that we would not create: one with no key, say."""
+        """It is not validated, since another engine's table may be one that we would not create."""
         on_read = self.values.get("hoodie.table.type") == "MERGE_ON_READ"
         contract = TableContract.model_construct(
             key=names_in(self.values, "hoodie.table.recordkey.fields"),
@@ -273,7 +273,7 @@ class TableProperties:
 
     @property
     def policy(self) -> PolicyOptions:
-        """What the table was created with."""
+        """Return the policy that the table was created with."""
 
         def span(key: str) -> timedelta | None:
             return _seconds(text) if (text := self.values.get(key)) else None

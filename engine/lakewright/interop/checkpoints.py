@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from lakewright.format.instants import Instant
 from lakewright.format.outside import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, Outside
-from lakewright.interop.writers import Outsiders, last_outside_commit
+from lakewright.interop.writers import Outsiders, last_external_commit
 from lakewright.snapshot.timeline import Timeline
 
 # Our first commit searches under the lock, and most tables have years of commits with no checkpoint.
@@ -32,7 +32,7 @@ def carry_forward(outside: Outside, now: Timeline, instant: str) -> Outside:
     # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
     is_overtaken = any(time > instant and found for time, found in _checkpoints_newest_first(now, now.commits.values()))
     is_undecided = is_overtaking or is_overtaken
-    return replace(outside, last_commit=last_outside_commit(now), checkpoints=None if is_undecided else checkpoints)
+    return replace(outside, last_commit=last_external_commit(now), checkpoints=None if is_undecided else checkpoints)
 
 
 def current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]:
@@ -48,7 +48,7 @@ def current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]
     return checkpoints | ({SINK_KEY: json.dumps(batches)} if batches else {})
 
 
-def holders(timeline: Timeline) -> set[str]:
+def checkpoint_commits(timeline: Timeline) -> set[str]:
     """Return the commits that must stay active. On merge-on-read, Hudi Streamer looks only at delta commits."""
     commits, kept = list(timeline.commits.values()), set()
     deltas = [commit for commit in commits if commit.action == "deltacommit"]
@@ -85,12 +85,6 @@ def _checkpoints_newest_first(
     """Yield each commit's checkpoints, as far back as a commit of ours that repeats all before it."""
     for commit in reversed(list(commits)):
         metadata = timeline.metadata(commit)
-        yield commit.requested, metadata.outside_checkpoints
+        yield commit.requested, metadata.external_checkpoints
         if metadata.extra_metadata and metadata.extra_metadata.outside.checkpoints is not None:
             return
-
-
-# TRANSITIONAL
-def passed_on(outside: Outside, now: Timeline, instant: str, streamer_at: str | None = None) -> Outside:
-    outside = carry_forward(outside, now, instant)
-    return replace(outside, checkpoints=current_checkpoints(now, streamer_at)) if streamer_at else outside

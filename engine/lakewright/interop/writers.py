@@ -79,7 +79,7 @@ class Outsiders:
         """Return a writer without the lock that is at work, or else one that has committed within a day."""
         if self._unlocked_and_live or self.take_turns:
             return self._unlocked_and_live
-        commit = self.timeline.commits.get(last_outside_commit(self.timeline))
+        commit = self.timeline.commits.get(last_external_commit(self.timeline))
         file = commit and self._files.get(commit)
         if not (commit and file) or self.timeline.storage.now() - file.modified > _RECENT_SECONDS:
             return None
@@ -105,7 +105,7 @@ class Outsiders:
             commits = map(timeline.metadata, reversed(timeline.by_completion))
             return (each for each in commits if not each.is_service and (each.files or not each.extra_metadata))
 
-        if not (last_outside_commit(self.timeline) and self._flink_writes):
+        if not (last_external_commit(self.timeline) and self._flink_writes):
             return False
         recent = list(writes(self.timeline)) or islice(writes(self.timeline.reaching("")), 1)
         return any(not each.extra_metadata and each.summary.operation not in _APPENDS for each in recent)
@@ -148,7 +148,7 @@ class Outsiders:
         inflight = self._files.get(pending.pending("inflight"))
         if inflight and inflight.size:
             return True
-        return bool(last_outside_commit(self.timeline)) or self._flink_writes
+        return bool(last_external_commit(self.timeline)) or self._flink_writes
 
     def _is_dead(self, pending: Instant) -> bool:
         timeline, is_write = self.timeline, pending in self.timeline.unfinished_writes
@@ -176,7 +176,7 @@ class Outsiders:
     @lazy
     def _only_appends(self) -> bool:
         """Whether their last commit made new file groups alone, as a stream of inserts does."""
-        commit = self.timeline.commits.get(last_outside_commit(self.timeline))
+        commit = self.timeline.commits.get(last_external_commit(self.timeline))
         last = commit and self.timeline.metadata(commit)
         is_insert = last and last.summary.operation in _APPENDS and not last.is_blank
         replaces = any(each.action == "replacecommit" for each in self.live)
@@ -211,7 +211,7 @@ def unlocked_writer(snapshot: Snapshot, policy: TablePolicy) -> OutsideWriter | 
     return outsiders.unlocked() if snapshot.properties.is_ours else None
 
 
-def last_outside_commit(timeline: Timeline) -> str:
+def last_external_commit(timeline: Timeline) -> str:
     """Return the requested time of another engine's latest commit, or an empty string if none is known."""
     if not timeline.commits:
         return ""

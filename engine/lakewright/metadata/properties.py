@@ -34,7 +34,7 @@ def disabling(properties: TableProperties) -> dict[str, str | None]:
     return {_ENABLED: None if properties.adopted else "false"}
 
 
-def unkept_indexes(properties: TableProperties) -> list[str]:
+def unmaintained_indexes(properties: TableProperties) -> list[str]:
     """Return the partitions of the metadata table that our next commit drops, as it would leave them stale."""
     return sorted((_partitions(properties, _BUILT) | _partitions(properties, _BEING_BUILT)) - {FILES})
 

@@ -17,7 +17,7 @@ from lakewright.format.archive.readers import ArchivedInstant
 from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, digest_path
 from lakewright.format.instants import Instant
-from lakewright.interop import checkpoints as outside_checkpoints
+from lakewright.interop import checkpoints as external_checkpoints
 from lakewright.services.phrases import verb
 from lakewright.services.service import Due, Service
 from lakewright.services.state import TableState, count_undigested_commits
@@ -166,7 +166,7 @@ def _obstacles(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
         if (metadata := timeline.metadata(commit)).extra_metadata or not metadata.is_service:
             yield commit.requested, f"The commit {commit.requested} is the last that can hold a stream's checkpoint."
             break
-    for time in outside_checkpoints.holders(timeline):
+    for time in external_checkpoints.checkpoint_commits(timeline):
         yield time, f"The commit {time} is the last that has another engine's checkpoint."
     for stored, replaced_at in snapshot.stored_groups():
         if stored and replaced_at:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from lakewright.format import layout
 from lakewright.snapshot.duplicate_output import DuplicateOutput
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices, by_group, list_folders
-from lakewright.snapshot.log_writers import attributed
+from lakewright.snapshot.log_writers import with_writer
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 
@@ -27,7 +27,7 @@ class ListingScan:
         for folder, entries in list_folders(timeline.storage):
             has_rows = False
             for group, listed in by_group(folder, entries):
-                committed = self._committed_files([attributed(file, timeline) for file in listed], duplicates)
+                committed = self._committed_files([with_writer(file, timeline) for file in listed], duplicates)
                 has_rows |= bool(committed) and group not in replaced_at
                 yield build_slices(group, committed, moment), replaced_at.get(group)
             if folder and not has_rows and any(entry.name == layout.PARTITION_METADATA for entry in entries):

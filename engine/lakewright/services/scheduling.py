@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.ownership import await_verdict
+from lakewright.commit.ownership import wait_for_beat_or_expiry
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import CorruptTableError
 from lakewright.format.instants import Instant
@@ -32,7 +32,7 @@ OperationT = TypeVar("OperationT", bound=Operation)
 def resume_pending(committer: Committer, pending: Callable[[Timeline], list[Instant]]) -> Iterator[Transaction]:
     """Take over, oldest first, the plans that earlier runs left. Finish each before asking for the next."""
     while waiting := pending(committer.snapshot().timeline):
-        await_verdict(committer.storage, committer.clock, waiting[0])
+        wait_for_beat_or_expiry(committer.storage, committer.clock, waiting[0])
         with committer.locked():
             snapshot = committer.snapshot()
             if not (waiting := pending(snapshot.timeline)):

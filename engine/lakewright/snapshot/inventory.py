@@ -15,7 +15,7 @@ from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 from lakewright.snapshot.duplicate_output import DuplicateOutput
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices
-from lakewright.snapshot.log_writers import attributed
+from lakewright.snapshot.log_writers import with_writer
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 # With no digest, files are checked against archived commits too, unless reading those would slow every plan.
@@ -111,7 +111,7 @@ class Inventory:
 
     def _add_listed(self, file: DataFile, timeline: Timeline) -> bool:
         """Return whether the file has joined its group, as all do but the strays."""
-        file = attributed(file, timeline)
+        file = with_writer(file, timeline)
         if not timeline.dialect.names_its_writer(file.parsed) and file.parsed.commit == file.parsed.instant:
             # Unless a commit names it later, that commit has been archived, which is all that is known of its age.
             file = replace(file, notes=replace(file.notes, last_write=max(timeline.start, file.instant)))

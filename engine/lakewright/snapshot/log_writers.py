@@ -32,7 +32,7 @@ def _in_headers(storage: Storage, log: DataFile, key: Header) -> set[str]:
     return set()
 
 
-def attributed(file: DataFile, timeline: Timeline) -> DataFile:
+def with_writer(file: DataFile, timeline: Timeline) -> DataFile:
     """Note a log's writer if its name points at no commit: Spark reuses the name of a log that we deleted."""
     time = file.instant
     if timeline.dialect.names_its_writer(file.parsed) or timeline.get(time) or time > timeline.latest:

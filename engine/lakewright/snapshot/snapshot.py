@@ -1,4 +1,4 @@
-"""An immutable view of a table, from one loaded timeline. Every read and every plan starts from one."""
+"""A snapshot is an immutable view of a table, from one loaded timeline. Every read and plan starts from one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -53,7 +53,7 @@ def load_any_properties(storage: Storage) -> TableProperties:
                 properties = TableProperties.decode(storage.location, storage.get(path))
             if properties.may_be_stripped and layout.SIDE_FILES in found:
                 with error_context(storage, layout.SPARE_PROPERTIES), suppress(FileNotFoundError):
-                    properties = properties.mended(storage.get(layout.SPARE_PROPERTIES))
+                    properties = properties.repaired(storage.get(layout.SPARE_PROPERTIES))
             properties.require_readable()
             return properties
     raise TableNotFoundError(
@@ -78,13 +78,14 @@ class Snapshot:
 
     @classmethod
     def for_reading(cls, storage: Storage) -> Self:
+        """Load a snapshot that takes its files from the metadata table, where there is one."""
         return replace(cls.load(storage), lists_storage=False)
 
     def at(self, moment: Moment) -> Self:
         return replace(self, moment=moment)
 
     def as_of(self, time: str) -> Self:
-        """The table after the last commit requested at or before `time`."""
+        """Return the table as it was after the last commit requested at or before `time`."""
         timeline = self.timeline.reaching(time)
         past = self.at(Moment(timeline, requested_by=time))
         unfinished = timeline.first_unfinished_write
@@ -98,10 +99,11 @@ class Snapshot:
         return past
 
     def evolved(self, schema: pa.Schema) -> Self:
+        """Return the table with the schema that a write under way will give it."""
         return self if schema == self.schema else replace(self, next_schema=schema)
 
     def within(self, partitions: Sequence[str]) -> Self:
-        """Only these partitions, and those nested in them."""
+        """Narrow the snapshot to these partitions, and those nested in them."""
         return replace(self, partitions=tuple(partitions))
 
     @property
@@ -127,7 +129,7 @@ class Snapshot:
         return self._recorded_schema
 
     def as_avro(self, schema: pa.Schema) -> str:
-        """An adopted table keeps its writer's names, defaults and unions."""
+        """Convert a schema for a commit. An adopted table keeps its writer's names, defaults and unions."""
         if self._defining_commit and self._defining_commit.id_schema:
             raise UnsupportedTableError(
                 f"Another engine has given the columns of {self.storage.location} ids (hoodie.schema.on.read.enable), "
@@ -139,7 +141,7 @@ class Snapshot:
 
     @lazy
     def schema(self) -> pa.Schema:
-        """The columns that a read gives, without Hudi's own."""
+        """Return the columns that a read gives, without Hudi's own."""
         partitioning = self.properties.partitioning
         hidden = (*META_COLUMNS, OPERATION, *self.contract.derived_columns)
         fields = {field.name: field for field in self._parsed(self.avro_schema) if field.name not in hidden}
@@ -165,27 +167,27 @@ class Snapshot:
 
     @lazy
     def file_groups(self) -> dict[FileGroup, list[FileSlice]]:
-        """Every stored slice of each group that the table has, oldest first."""
+        """Return every stored slice of each group that the table has, oldest first."""
         return {stored[0].group: stored for stored, replaced_at in self.stored_groups() if stored and not replaced_at}
 
     def stored_groups(self) -> Iterator[tuple[list[FileSlice], str | None]]:
-        """The stored slices of every group, with the time at which it was replaced, if it was."""
+        """Yield the stored slices of every group, with the time at which it was replaced, if it was."""
         for group in self.inventory.groups:
             yield self.inventory.stored_slices(group, self.moment), self.inventory.replaced_at(group, self.moment)
 
     @lazy
     def latest_slices(self) -> list[FileSlice]:
-        """The slices that should hold the table's rows. Pass each through `checked` before reading it."""
+        """Return the slices that should hold the table's rows. Pass each through `checked` to read it."""
         return [slices[-1] for group in self.inventory.groups if (slices := self.inventory.slices(group, self.moment))]
 
     @lazy
     def file_slices(self) -> list[FileSlice]:
-        """The slices that hold the table's rows, all found whole."""
+        """Return the slices that hold the table's rows. Raise unless all are whole."""
         return list(map(self.checked, self.latest_slices))
 
     @lazy
     def claimed(self) -> frozenset[FileGroup]:
-        """The groups that a pending service reads."""
+        """Return the groups that a pending service reads."""
         services = self.timeline.pending("compaction", "logcompaction", "clustering", "replacecommit")
         return frozenset().union(*map(self.timeline.planned_groups, services))
 
@@ -237,19 +239,17 @@ class Snapshot:
 
     @lazy
     def _defining_commit(self) -> CommitMetadata | None:
-        """The last commit to record a schema. A service may record a stale one, so it comes second."""
+        """Return the last commit to record a schema. A service may record a stale one, so writes come first."""
         views = (self.moment, Moment(self.timeline))
         writes = (commit for commit in self.moment.newest_first() if not commit.is_service)
         last = next((c for c in chain(writes, *(view.newest_first() for view in views)) if c.avro_schema), None)
         return last and (self._completed_after(last) or last)
 
     def _completed_after(self, ours: CommitMetadata) -> CommitMetadata | None:
-        """In version 6, another engine's write that sorts before ours, if ours only repeated the older schema."""
+        """Return another engine's write that completed after ours but sorts before, if ours kept the older schema."""
         timeline = self.timeline
-        for time in (
-            reversed(ours.extra_metadata.outside.pending) if ours.extra_metadata and timeline.version < 8 else ()
-        ):
-            if time in timeline.commits and self.moment.shows(time):
+        for time in reversed(ours.extra_metadata.outside.pending) if ours.extra_metadata else ():
+            if timeline.dialect.fixed_completion(time) and time in timeline.commits and self.moment.shows(time):
                 theirs = timeline.metadata(timeline.commits[time])
                 earlier = Moment(timeline, requested_by=time, without=time).newest_first()
                 older = next((c.avro_schema for c in earlier if c.avro_schema and not c.is_service), None)
