@@ -72,7 +72,7 @@ _HOMES = {
     "MergeRule": "merge.custom",
     "MigrationReport": "services.migration",
     "Need": "services.health",
-    "OutsideWriter": "commit.outsiders",
+    "OutsideWriter": "interop.writers",
     "RestoreReport": "services.restore",
     "Retention": "services.retention",
     "RollbackReport": "services.rollback",

@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from dagster_lakewright.local.demo import run_demo
-from dagster_lakewright.local.ui import claim, metrics, serve
+from dagster_lakewright.local.ui import claim, serve, serving_metrics
 from dagster_lakewright.workspace import definitions_of
 from lakewright.config.project import load_project
 from lakewright.errors import LakewrightError
@@ -25,7 +25,7 @@ def ui(project_file: Path = _PROJECT, port: int = _PORT, metrics_port: int | Non
     file = load_project(project_file).file
     # Dagster would start without the definitions, and show the error only to those who look for it.
     definitions_of(file)
-    with claim(file, port) as home, metrics(file, metrics_port):
+    with claim(file, port) as home, serving_metrics(file, metrics_port):
         serve(file, home, port)
 
 
@@ -42,7 +42,7 @@ def demo(
         return
     with claim(project.file, port) as home:
         run_demo(project)
-        with metrics(project.file, None):
+        with serving_metrics(project.file, None):
             serve(project.file, home, port)
 
 

@@ -18,7 +18,7 @@ _TABLES_PER_QUERY, _CHECKS_PER_QUERY = 25, 200
 
 
 def build_checks(fleet: Fleet) -> Iterator[dg.AssetChecksDefinition]:
-    """In ops apart from the tables' own, which would run every check with every commit."""
+    """The checks have ops of their own, since the tables' op would run every check with every commit."""
     names = list(fleet.specs)
     for number, start in enumerate(range(0, len(names), _TABLES_PER_OP), 1):
         yield _checks_of(fleet, f"check__{number}", {fleet.key(n): n for n in names[start : start + _TABLES_PER_OP]})
@@ -44,7 +44,7 @@ def _checks_of(fleet: Fleet, op_name: str, tables: Mapping[dg.AssetKey, str]) ->
         for status in statuses:
             for name, verdict in status.checks.items():
                 if dg.AssetCheckKey(key := fleet.key(status.table), name) in wanted:
-                    yield dg.AssetCheckResult(asset_key=key, check_name=name, **_shown_as(verdict))
+                    yield dg.AssetCheckResult(asset_key=key, check_name=name, **_result_fields(verdict))
 
     checks: dg.AssetChecksDefinition = dg.AssetChecksDefinition.create(
         node_def=check,
@@ -56,18 +56,18 @@ def _checks_of(fleet: Fleet, op_name: str, tables: Mapping[dg.AssetKey, str]) ->
     return checks
 
 
-def unshown(
+def outdated_results(
     instance: dg.DagsterInstance, fleet: Fleet, statuses: Sequence["TableStatus"]
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """The verdicts that the UI does not show: those that changed, and those that a later commit has hidden.
+    """Yield the results that the UI does not show: those that changed, and those that a later commit has hidden.
 
     It asks the instance and keeps no cursor, since runs set checks too.
     """
     for start in range(0, len(statuses), _TABLES_PER_QUERY):
-        some = statuses[start : start + _TABLES_PER_QUERY]
-        verdicts = {dg.AssetCheckKey(fleet.key(s.table), name): each for s in some for name, each in s.checks.items()}
+        batch = statuses[start : start + _TABLES_PER_QUERY]
+        verdicts = {dg.AssetCheckKey(fleet.key(s.table), name): each for s in batch for name, each in s.checks.items()}
         records = instance.event_log_storage.get_latest_asset_check_execution_by_key(list(verdicts))
-        assets = instance.get_asset_records([fleet.key(status.table) for status in some])
+        assets = instance.get_asset_records([fleet.key(status.table) for status in batch])
         commits = {each.asset_entry.asset_key: each.asset_entry.last_materialization for each in assets}
         for key, verdict in verdicts.items():
             record, commit = records.get(key), commits.get(key.asset_key)
@@ -80,18 +80,18 @@ def unshown(
 
 
 def replaced(instance: dg.DagsterInstance, run_id: str, keys: Sequence[dg.AssetCheckKey]) -> Iterator[dg.AssetCheckKey]:
-    """The checks whose latest result is not this run's."""
+    """Yield the checks whose latest result is not this run's."""
     for start in range(0, len(keys), _CHECKS_PER_QUERY):
-        some = keys[start : start + _CHECKS_PER_QUERY]
-        records = instance.event_log_storage.get_latest_asset_check_execution_by_key(some)
+        batch = keys[start : start + _CHECKS_PER_QUERY]
+        records = instance.event_log_storage.get_latest_asset_check_execution_by_key(batch)
         yield from (key for key, record in records.items() if record.run_id != run_id)
 
 
 def evaluation(key: dg.AssetCheckKey, verdict: "CheckResult") -> dg.AssetCheckEvaluation:
-    return dg.AssetCheckEvaluation(asset_key=key.asset_key, check_name=key.name, **_shown_as(verdict))
+    return dg.AssetCheckEvaluation(asset_key=key.asset_key, check_name=key.name, **_result_fields(verdict))
 
 
-def _shown_as(verdict: "CheckResult") -> dict[str, Any]:
+def _result_fields(verdict: "CheckResult") -> dict[str, Any]:
     # The UI reads a description as Markdown. Indented, users' text in it stays text.
     text = "\n".join(filter(None, (verdict.cause, verdict.remedy)))
     return {

@@ -9,17 +9,17 @@ import dagster as dg
 from dagster_lakewright.assets import build_assets
 from dagster_lakewright.checks import build_checks
 from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.jobs.catch_up import RESTART_JOB, SYNC_JOB, build_restart_job, build_sync_job
+from dagster_lakewright.jobs.catch_up import build_restart_job, build_sync_job
 from dagster_lakewright.jobs.ingestion import INGEST_JOB, build_ingest_job, build_stream_job, stream_job_name
 from dagster_lakewright.jobs.operator import build_operator_jobs
-from dagster_lakewright.jobs.services import MAINTAIN_JOB, build_service_jobs
+from dagster_lakewright.jobs.services import build_service_jobs
 from dagster_lakewright.jobs.windows import build_window_job
 from dagster_lakewright.resource import LakewrightResource, read_project
 from dagster_lakewright.sensors.alerts import build_alert_sensor
-from dagster_lakewright.sensors.catch_up import build_restart_sensor, build_sync_sensor
+from dagster_lakewright.sensors.checks import build_check_sensor
 from dagster_lakewright.sensors.chunks import build_chunk_sensor
+from dagster_lakewright.sensors.due import build_due_sensors
 from dagster_lakewright.sensors.runs import build_dead_run_sensor, build_stream_sensor
-from dagster_lakewright.sensors.timelines import build_check_sensor, build_rollback_sensor, build_service_sensor
 from dagster_lakewright.translator import LakewrightTranslator
 from lakewright.config.services import SERVICES
 from lakewright.config.upkeep import CleaningConfig, ClusteringConfig, IngestionConfig, WindowConfig
@@ -82,15 +82,9 @@ def _jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
 
 def _sensors(fleet: Fleet, jobs: Mapping[str, dg.JobDefinition]) -> Iterator[dg.SensorDefinition]:
     yield build_check_sensor(fleet)
-    yield build_rollback_sensor(fleet, jobs["rollback"])
+    yield from build_due_sensors(fleet, jobs)
     yield build_dead_run_sensor(fleet)
     yield build_alert_sensor(fleet)
-    if fleet.config.upkeep.services:
-        yield build_service_sensor(fleet, jobs[MAINTAIN_JOB])
-    if SYNC_JOB in jobs:
-        yield build_sync_sensor(fleet, jobs[SYNC_JOB])
-    if RESTART_JOB in jobs:
-        yield build_restart_sensor(fleet, jobs[RESTART_JOB])
     if fleet.pools:
         yield build_stream_sensor(fleet, [jobs[stream_job_name(pool)] for pool in fleet.pools])
     if loaded := [name for name, table in fleet.config.tables.items() if table.initial_load]:

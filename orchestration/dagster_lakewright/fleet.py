@@ -37,12 +37,12 @@ class Fleet:
 
     @cached_property
     def id(self) -> str:
-        """Tells this project's runs from those of another on the same instance."""
+        """The id tells this project's runs from those of another on the same instance."""
         return hashlib.sha256(identity(self.config.root).encode(errors="surrogateescape")).hexdigest()[:8]
 
     @cached_property
     def pools(self) -> dict[str, list[str]]:
-        """The tables that stream in each pool that has any."""
+        """Each pool that has any streaming tables maps to their names."""
         pools: dict[str, list[str]] = {}
         for name, table in self.config.tables.items():
             if table.workload == "constant" and table.sources:
@@ -68,3 +68,11 @@ class Fleet:
             ours[JOB_TAG] = f"{name}@{self.id}"
         # A process per step costs seconds for each table, cannot hold a pause, and lives on when its run is killed.
         return dg.job(name=name, description=description, tags=ours, executor_def=dg.in_process_executor)(steps)
+
+    def single_step_job(self, name: str, op: dg.OpDefinition, *, one_at_a_time: bool = True) -> dg.JobDefinition:
+        """Build a maintenance job whose one step has the job's name, and whose description is the op's."""
+
+        def steps() -> None:
+            op.alias(name)()
+
+        return self.job(name, steps, op.description or "", "maintenance", one_at_a_time=one_at_a_time)

@@ -25,7 +25,7 @@ class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     # Dagster stores and shows a resource's fields, so this one holds a path and none of the file's settings.
     project_file: str = Field(description="The path of lakewright.yaml.")
     # Each run has its own copy of the resource, which its steps share.
-    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
+    _exit_stack: ExitStack = PrivateAttr(default_factory=ExitStack)
     _project: Any = PrivateAttr(default=None)
     _window: Any = PrivateAttr(default=None)
 
@@ -42,28 +42,28 @@ class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
             raise dg.Failure(str(error), metadata={"error": type(error).__name__}) from None
 
     def project_of_run(self, run_id: str) -> "Project":
-        """For our own steps. It stays open, and shows the run as alive, until the run ends."""
+        """Open the project for our own steps. It stays open, and shows the run as alive, until the run ends."""
         from lakewright.project import Project
 
         if self._project is None:
-            project = self._held.enter_context(Project(read_project(self.project_file), run_id=run_id))
-            self._held.enter_context(project.present())
+            project = self._exit_stack.enter_context(Project(read_project(self.project_file), run_id=run_id))
+            self._exit_stack.enter_context(project.present())
             self._project = project
         opened: Project = self._project
         return opened
 
     def window_of_run(self, run_id: str, name: str, due: datetime | None) -> "WindowRun":
-        """It begins with the run's first step, whichever that is, and its pauses end with the run at the latest."""
+        """The window begins with the run's first step, whichever that is. Its pauses end with the run at the latest."""
         if self._window is None:
             window = self.project_of_run(run_id).window_run(name, due)
-            self._held.enter_context(window.recording())
+            self._exit_stack.enter_context(window.recording())
             self._window = window
         begun: WindowRun = self._window
         return begun
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
         self._project = self._window = None
-        self._held.close()
+        self._exit_stack.close()
 
 
 def read_project(file: str | os.PathLike[str]) -> ProjectConfig:

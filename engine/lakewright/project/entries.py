@@ -21,7 +21,7 @@ def as_yaml(document: Mapping[str, Any]) -> str:
 
 
 def add_tables(file: Path, tables: Mapping[str, Any], cleaning: Mapping[str, Any]) -> bool:
-    """Return whether the file has this `cleaning`: one that holds for other tables too is not ours to change."""
+    """Add tables, and say whether the file has this `cleaning`. One that other tables follow is never changed."""
     if not file.exists():
         with atomic_write(file) as sink:
             sink.write(as_yaml({**({"cleaning": cleaning} if cleaning else {}), "tables": tables}).encode())
@@ -34,7 +34,7 @@ def add_tables(file: Path, tables: Mapping[str, Any], cleaning: Mapping[str, Any
     if added := {name: settings for name, settings in tables.items() if name not in present}:
         text = _with_entries(file.read_bytes().decode(errors="replace"), added)
         with suppress(yaml.YAMLError):
-            if _same(yaml.safe_load(text), yaml.safe_load(file.read_bytes()), added):
+            if _only_adds(yaml.safe_load(text), yaml.safe_load(file.read_bytes()), added):
                 with atomic_write(file) as sink:
                     sink.write(text.encode())
                 added = {}
@@ -54,5 +54,5 @@ def _with_entries(text: str, tables: Mapping[str, Any]) -> str:
     )
 
 
-def _same(after: object, before: dict[str, Any], added: Mapping[str, Any]) -> bool:
+def _only_adds(after: object, before: dict[str, Any], added: Mapping[str, Any]) -> bool:
     return after == before | {"tables": {**(before.get("tables") or {}), **added}}

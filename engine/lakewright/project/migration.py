@@ -19,15 +19,15 @@ from lakewright.storage import open_storage
 
 
 def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLike[str] | None) -> str:
-    """A folder that the project file can name afterwards. By default it lies beside the table's."""
+    """Choose a folder that the project file can name afterwards. By default it lies beside the table's."""
     try:
-        given = checked_location(_beside(config.location) if to is None else os.fspath(to))
+        given = checked_location(_folder_beside(config.location) if to is None else os.fspath(to))
     except ValueError as error:
         raise ConfigError(f"The new table's location: {error}. Name a folder.") from None
     folder = absolute(Path.cwd(), given)
-    around = enclosing(folder)
+    parents = enclosing(folder)
     for table in project.tables.values():
-        if identity(table.location) in around:
+        if identity(table.location) in parents:
             raise ConfigError(f"{folder} is, or is inside, the folder of table {table.name!r}. Name another with --to.")
     storage = open_storage(folder, options_for(folder, config.storage_options))
     if storage.get_versioned(layout.PROPERTIES) and not is_unfinished_copy(storage):
@@ -38,7 +38,7 @@ def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLi
     return folder
 
 
-def _beside(location: str) -> str:
+def _folder_beside(location: str) -> str:
     if len(enclosing(location)) == 1:
         # The name with a suffix would be another bucket, and perhaps a stranger's.
         raise ConfigError(f"The table fills {location}, so nothing lies beside it. Name the new one's place with --to.")

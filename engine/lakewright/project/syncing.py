@@ -23,7 +23,7 @@ _log = get_logger(__name__)
 
 
 def catalog_problems(config: TableConfig, exists: bool) -> list[str]:
-    """What `validate` can know without writing: whether the catalog answers, and the table's names are free."""
+    """Check, without writing, whether the catalog answers, and the table's names are free."""
     try:
         if config.catalog:
             check_access(config, Snapshot.load(storage_of(config)) if exists else None)
@@ -38,9 +38,9 @@ class TableCatalog:
         self._syncs = TableSyncs(database, config, clock)
 
     def sync(self, on_wait: OnWait, *, dry_run: bool, compare: bool) -> SyncReport:
-        """However long it takes. With `compare`, all of the table and the catalog, whatever the last sync saw."""
+        """Sync with no time limit. `compare` looks at all of the table and the catalog, whatever the last sync saw."""
         catalog_of(self._config)
-        snapshot = self._snapshot()  # a table that does not exist is no failure of its catalog's
+        snapshot = self._snapshot()  # A table that does not exist is no failure of its catalog.
         if dry_run:
             return sync(self._config, snapshot, dry_run=True)[0]
         has_waited = False
@@ -52,19 +52,19 @@ class TableCatalog:
         return report
 
     def after_commit(self) -> None:
-        """Never raises: the commit stands, and the failure is recorded for the check and the next try."""
-        self._quietly(only_if_failed=False)
+        """Sync, and never raise: the commit stands, and a failure is recorded for the check and the next try."""
+        self._sync_without_raising(only_if_failed=False)
 
     def retry(self) -> None:
-        """For a table that has nothing to commit. Never raises."""
-        self._quietly(only_if_failed=True)
+        """Repeat a failed sync, even though the table may have nothing to commit, and never raise."""
+        self._sync_without_raising(only_if_failed=True)
 
     def is_due(self, last_commit: str | None) -> bool:
         state, now = self._syncs.state(), self._clock.now()
         is_behind = state.error is not None or state.needs_comparing(now) or not state.has_seen(last_commit)
         return not state.is_backing_off(now) and is_behind
 
-    def _quietly(self, only_if_failed: bool) -> None:
+    def _sync_without_raising(self, only_if_failed: bool) -> None:
         if (catalog := self._config.catalog) is None:
             return
         try:
@@ -79,19 +79,19 @@ class TableCatalog:
             )
 
     def _sync(self, limit: timedelta | None, compare: bool) -> SyncReport | None:
-        """None if another process is at it."""
+        """Sync again while others ask for it meanwhile. Return None if another process is syncing."""
         first = None
         for _ in range(_MOST_ROUNDS):
             with self._syncs.claim() as claim:
                 if claim is None:
                     break
-                report = self._round(claim, limit, compare and first is None)
+                report = self._sync_once(claim, limit, compare and first is None)
             first = first or report
             if not claim.asked_again:
                 break
         return first
 
-    def _round(self, claim: SyncClaim, limit: timedelta | None, compare: bool) -> SyncReport:
+    def _sync_once(self, claim: SyncClaim, limit: timedelta | None, compare: bool) -> SyncReport:
         def forget_mark() -> None:
             claim.mark = None
 

@@ -144,7 +144,7 @@ class Doctor:
                         {_IDENTITY: identities(keys, contract), RECORD_KEY: keys[RECORD_KEY], _GROUP: numbers}
                     )
             except CorruptTableError as error:
-                file = next((file for file in file_slice.files if file.path in str(error)), file_slice.files[0])
+                file = next((file for file in file_slice.files if error.file.endswith(file.path)), file_slice.files[0])
                 problem = f"It cannot be read: {error.__cause__ or error}."
                 self._findings.append(Finding("damaged_file", file.path, problem, _BACKUP.format(file.instant)))
 

@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 SYNC_JOB, RESTART_JOB = "sync_catalogs", "restart_outside_writers"
 
 
-class Sync(Tables):
+class SyncConfig(Tables):
     compare: bool = True
     dry_run: bool = False
 
 
 def build_sync_job(fleet: Fleet) -> dg.JobDefinition:
     @dg.op(name=fleet.op_name(SYNC_JOB))
-    def sync(context: dg.OpExecutionContext, config: Sync, lakewright: LakewrightResource) -> None:
+    def sync(context: dg.OpExecutionContext, config: SyncConfig, lakewright: LakewrightResource) -> None:
         """Bring each table's catalog up to date. Without `compare`, it looks only at new commits."""
 
         def work(project: "Project", table: str) -> object:
@@ -37,9 +37,9 @@ def build_sync_job(fleet: Fleet) -> dg.JobDefinition:
             return [entry for entry in report.entries if entry.changed] or "up to date"
 
         with_catalog = [name for name, table in fleet.config.tables.items() if table.catalog]
-        _for_each(context, fleet, lakewright, config.tables or with_catalog, work)
+        _run_on_each_table(context, fleet, lakewright, config.tables or with_catalog, work)
 
-    return _job_of(fleet, SYNC_JOB, sync)
+    return fleet.single_step_job(SYNC_JOB, sync)
 
 
 def build_restart_job(fleet: Fleet) -> dg.JobDefinition:
@@ -52,19 +52,19 @@ def build_restart_job(fleet: Fleet) -> dg.JobDefinition:
 
         with failing_plainly():
             owed = lakewright.project_of_run(context.run_id).owed_restarts()
-        _for_each(context, fleet, lakewright, config.tables or owed, work)
+        _run_on_each_table(context, fleet, lakewright, config.tables or owed, work)
 
-    return _job_of(fleet, RESTART_JOB, restart)
+    return fleet.single_step_job(RESTART_JOB, restart)
 
 
-def _for_each(
+def _run_on_each_table(
     context: dg.OpExecutionContext,
     fleet: Fleet,
     lakewright: LakewrightResource,
     tables: list[str],
     work: Callable[["Project", str], object],
 ) -> None:
-    """In one step, as there may be a thousand tables. One's failure spares the others."""
+    """All tables share one step, as there may be a thousand. One's failure spares the others."""
     with failing_plainly():
         project = lakewright.project_of_run(context.run_id)
         tables = chosen(fleet, project, tables)
@@ -80,10 +80,3 @@ def _for_each(
         table, first = next(iter(failures.items()))
         description = f"It failed for {len(failures)} of {len(tables)}. {table}: {cause(first)}"
         raise dg.Failure(description, metadata={ALERTED: True} if have_their_alerts else {})
-
-
-def _job_of(fleet: Fleet, name: str, op: dg.OpDefinition) -> dg.JobDefinition:
-    def steps() -> None:
-        op.alias(name)()
-
-    return fleet.job(name, steps, op.description or "", "maintenance")

@@ -21,16 +21,16 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 100
 
 
-class Resume(dg.Config):
+class ResumeConfig(dg.Config):
     tables: list[str]
 
 
-class Pause(Resume):
+class PauseConfig(ResumeConfig):
     reason: str = Field(default="", description="Shown to whoever finds a table paused.")
     duration: str | None = Field(default=None, description="Such as 2h. By default, until the job `resume`.")
 
 
-class Restore(dg.Config):
+class RestoreConfig(dg.Config):
     table: str
     to: str | None = Field(default=None, description="A commit's time. By default, the latest savepoint.")
     confirm: str = Field(default="", description="The table's name again. All after that commit is lost for good.")
@@ -39,7 +39,7 @@ class Restore(dg.Config):
 
 def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
     @dg.op(name=fleet.op_name("pause"))
-    def pause(context: dg.OpExecutionContext, config: Pause, lakewright: LakewrightResource) -> None:
+    def pause(context: dg.OpExecutionContext, config: PauseConfig, lakewright: LakewrightResource) -> None:
         """Stop the writers of some tables, and wait for their last batch. Services go on."""
         with failing_plainly():
             project, duration = lakewright.project_of_run(context.run_id), parse_duration("duration", config.duration)
@@ -48,7 +48,7 @@ def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
                 _observe(context, fleet.key(table), project.paused_by(table))
 
     @dg.op(name=fleet.op_name("resume"))
-    def resume(context: dg.OpExecutionContext, config: Resume, lakewright: LakewrightResource) -> None:
+    def resume(context: dg.OpExecutionContext, config: ResumeConfig, lakewright: LakewrightResource) -> None:
         """End the pause that the job `pause` began."""
         with failing_plainly():
             project = lakewright.project_of_run(context.run_id)
@@ -57,7 +57,7 @@ def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
                 _observe(context, fleet.key(table), project.paused_by(table))
 
     @dg.op(name=fleet.op_name("restore"))
-    def restore(context: dg.OpExecutionContext, config: Restore, lakewright: LakewrightResource) -> None:
+    def restore(context: dg.OpExecutionContext, config: RestoreConfig, lakewright: LakewrightResource) -> None:
         """Discard for good all that came after a commit of one table, with its writers paused."""
         is_confirmed = config.confirm == config.table and not config.dry_run
 
@@ -77,14 +77,7 @@ def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
             context.log_event(service_event(fleet.key(table), result))
 
     for name, op in {"pause": pause, "resume": resume, "restore": restore}.items():
-        yield _job_of(fleet, name, op)
-
-
-def _job_of(fleet: Fleet, name: str, op: dg.OpDefinition) -> dg.JobDefinition:
-    def steps() -> None:
-        op.alias(name)()
-
-    return fleet.job(name, steps, op.description or "", "maintenance", one_at_a_time=False)
+        yield fleet.single_step_job(name, op, one_at_a_time=False)
 
 
 def _observe(context: dg.OpExecutionContext, key: dg.AssetKey, paused_by: str | None) -> None:

@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 _AFTER = {"after": dg.In(dg.Nothing)}
 _DONE = dg.Out(dg.Nothing)
-_MOST_RETRIES = 10_000  # the engine decides when to give up
+_MOST_RETRIES = 10_000  # The engine decides when to give up.
 
 
-class WindowOptions(dg.Config):
+class WindowJobConfig(dg.Config):
     dry_run: bool = False
 
 
@@ -43,7 +43,7 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
     @contextmanager
     def table_step(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[tuple["WindowRun", str]]:
         with failing_plainly():
-            run = lakewright.window_of_run(context.run_id, window.name, _due(context.run))
+            run = lakewright.window_of_run(context.run_id, window.name, _scheduled_time(context.run))
             table = table_of_step(context, fleet)
             try:
                 yield run, table
@@ -55,24 +55,27 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
 
     @op("plan", 0, out=dg.DynamicOut(dg.Nothing), description="Order the work, and carry what will not fit.")
     def plan(
-        context: dg.OpExecutionContext, config: WindowOptions, lakewright: LakewrightResource
+        context: dg.OpExecutionContext, config: WindowJobConfig, lakewright: LakewrightResource
     ) -> Iterator[dg.DynamicOutput[None]]:
-        if (due := _due(context.run)) and due + window.duration <= datetime.now(UTC):
+        if (due := _scheduled_time(context.run)) and due + window.duration <= datetime.now(UTC):
             # It stays out of the ledger, and so is alerted as missed.
             context.log.warning(f"The window was due at {due:%Y-%m-%d %H:%M %Z}, and is over. No table is touched.")
             return
         with failing_plainly():
             project = lakewright.project_of_run(context.run_id)
             if config.dry_run:
-                planned = project.plan_window(window.name)
+                window_plan = project.plan_window(window.name)
             else:
-                planned = lakewright.window_of_run(context.run_id, window.name, due).begin()
-                all_clear(context, project, *set(window.tables).difference(planned.tables))
-            tables = chosen(fleet, project, planned.tables)
+                window_plan = lakewright.window_of_run(context.run_id, window.name, due).begin()
+                all_clear(context, project, *set(window.tables).difference(window_plan.tables))
+            tables = chosen(fleet, project, window_plan.tables)
         lines = [
-            *(f"{s.work.table}: {s.work.service}, about {s.estimate}: {s.reason}" for s in planned.steps),
-            *(f"{s.work.table}: {s.work.service} is carried to the next window: {s.reason}" for s in planned.carried),
-            *(f"{table} could not be planned: {cause(error)}" for table, error in planned.failures.items()),
+            *(f"{s.work.table}: {s.work.service}, about {s.estimate}: {s.reason}" for s in window_plan.steps),
+            *(
+                f"{s.work.table}: {s.work.service} is carried to the next window: {s.reason}"
+                for s in window_plan.carried
+            ),
+            *(f"{table} could not be planned: {cause(error)}" for table, error in window_plan.failures.items()),
         ]
         context.log.info("\n".join(lines) or "No table has work.")
         yield from step_for_each([] if config.dry_run else tables)
@@ -112,7 +115,7 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
     return fleet.job(name, steps, f"For each table that has work: {how}.", "maintenance", tags)
 
 
-def _due(run: dg.DagsterRun) -> datetime | None:
-    """When a schedule meant the run to begin. A re-execution inherits the tag, but is a person's wish for now."""
+def _scheduled_time(run: dg.DagsterRun) -> datetime | None:
+    """Return when a schedule meant the run to begin. A re-execution inherits the tag, but is meant for now."""
     time = None if run.parent_run_id else run.tags.get(DUE_TAG)
     return datetime.fromisoformat(time) if time else None

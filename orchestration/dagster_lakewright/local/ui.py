@@ -31,7 +31,7 @@ class UiError(LakewrightError):
 
 @contextmanager
 def claim(project_file: Path, port: int) -> Iterator[Path]:
-    """Refuse early what would fail late: a port in use, or a second daemon on one instance. Yields the home."""
+    """Refuse early what would fail late: a port in use, or a second daemon on one instance. Yield the home."""
     home = prepare_home(project_file)
     try:
         lock = filelock.FileLock(home / "ui.lock").acquire(blocking=False)
@@ -49,7 +49,7 @@ def claim(project_file: Path, port: int) -> Iterator[Path]:
 
 
 @contextmanager
-def metrics(project_file: Path, port: int | None) -> Iterator[None]:
+def serving_metrics(project_file: Path, port: int | None) -> Iterator[None]:
     """Serve the figures to Prometheus. The default port may be another project's, which is no reason to stop."""
     with Project.open(project_file) as project, ExitStack() as served:
         try:
@@ -68,12 +68,12 @@ def serve(project_file: Path, home: Path, port: int) -> None:
     print(f"Starting Dagster. Its log is {log_file}", flush=True)
     dagster = _start(project_file, home, port, log_file)
     # Remembered as they appear: once `dagster dev` has died, its children can no longer be found through it.
-    family: set[psutil.Process] = {dagster}
+    processes: set[psutil.Process] = {dagster}
     announced = False
     try:
         while dagster.poll() is None:
-            family = _with_descendants(family)
-            if not announced and _answers(port):
+            processes = _with_descendants(processes)
+            if not announced and _is_serving(port):
                 _announce(port)
                 announced = True
             time.sleep(1 if announced else 0.25)
@@ -81,7 +81,7 @@ def serve(project_file: Path, home: Path, port: int) -> None:
     except KeyboardInterrupt:
         print("Stopping Dagster.", flush=True)
     finally:
-        _stop(family)
+        _stop(processes)
 
 
 def _start(project_file: Path, home: Path, port: int, log_file: Path) -> psutil.Popen:
@@ -100,7 +100,7 @@ def _start(project_file: Path, home: Path, port: int, log_file: Path) -> psutil.
         )
 
 
-def _answers(port: int) -> bool:
+def _is_serving(port: int) -> bool:
     connection = HTTPConnection(_HOST, port, timeout=5)  # unlike urllib, it never goes through a proxy
     try:
         connection.request("GET", "/server_info")
@@ -120,25 +120,25 @@ def _announce(port: int) -> None:
         webbrowser.open(f"{url}/locations/{LOCATION_NAME}/asset-groups/lakewright")
 
 
-def _with_descendants(family: set[psutil.Process]) -> set[psutil.Process]:
+def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
     found: set[psutil.Process] = set()
-    for process in sorted(family, key=lambda process: process.pid):
+    for process in sorted(processes, key=lambda process: process.pid):
         with suppress(psutil.NoSuchProcess):
             if process not in found and process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 found.update([process, *process.children(recursive=True)])
     return found
 
 
-def _stop(family: set[psutil.Process]) -> None:
+def _stop(processes: set[psutil.Process]) -> None:
     """Interrupt them all, as Ctrl-C does, so that runs end and release their leases. Kill what is left."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    family = _with_descendants(family)
-    _send(family, signal.SIGINT)
+    processes = _with_descendants(processes)
+    _send(processes, signal.SIGINT)
     deadline = time.monotonic() + _STOP_SECONDS
-    while (family := _with_descendants(family)) and time.monotonic() < deadline:
+    while (processes := _with_descendants(processes)) and time.monotonic() < deadline:
         time.sleep(0.1)
-    _send(family, signal.SIGKILL)
+    _send(processes, signal.SIGKILL)
 
 
 def _send(processes: set[psutil.Process], number: int) -> None:

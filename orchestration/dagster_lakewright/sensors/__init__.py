@@ -1,6 +1,11 @@
 """The sensors: one for each concern, whatever the number of tables, and each within a time budget."""
 
 from datetime import timedelta
+from functools import partial
+
+import dagster as dg
 
 # Dagster gives up on a tick at 60 seconds, and loses its cursor.
 BUDGET = timedelta(seconds=20)
+
+enabled_sensor = partial(dg.sensor, default_status=dg.DefaultSensorStatus.RUNNING)

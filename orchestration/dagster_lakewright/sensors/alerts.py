@@ -10,7 +10,7 @@ from dagster_lakewright.failures import ALERTED, job_label
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.jobs.ingestion import stream_job_name
 from dagster_lakewright.resource import LakewrightResource
-from dagster_lakewright.sensors import BUDGET
+from dagster_lakewright.sensors import BUDGET, enabled_sensor
 from dagster_lakewright.sensors.runs import is_ours, latest_runs
 
 if TYPE_CHECKING:
@@ -18,16 +18,13 @@ if TYPE_CHECKING:
 
 _RUNS_PER_TICK = 200
 _FIRST_LOOK_BACK = timedelta(hours=1)
-_SECONDS_TO_COUNT_AS_UP = 60  # or a stream that dies at every start would clear its alert each time
+_SECONDS_TO_COUNT_AS_UP = 60  # Otherwise a stream that dies at every start would clear its alert each time.
 
 
 def build_alert_sensor(fleet: Fleet) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="alerts",
-        description="Notices failed runs and missed or overrun windows, and sends every alert that is queued.",
-        minimum_interval_seconds=15,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    description = "Notices failed runs and missed or overrun windows, and sends every alert that is queued."
+
+    @enabled_sensor(description=description, minimum_interval_seconds=15)
     def alerts(context: dg.SensorEvaluationContext, lakewright: LakewrightResource) -> dg.SkipReason:
         with lakewright.open_project() as project:
             monitor = project.monitor

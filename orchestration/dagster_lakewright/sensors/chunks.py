@@ -10,19 +10,16 @@ from dagster_lakewright.assets import chunk_set_name
 from dagster_lakewright.failures import cause
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.resource import LakewrightResource
-from dagster_lakewright.sensors import BUDGET
+from dagster_lakewright.sensors import BUDGET, enabled_sensor
 
 
 def build_chunk_sensor(fleet: Fleet, tables: Collection[str], budget: timedelta = BUDGET) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="load_chunks",
-        description="Offers each chunk of an initial load as a partition to backfill.",
-        minimum_interval_seconds=30 if len(tables) <= 50 else 120,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    description = "Offers each chunk of an initial load as a partition to backfill."
+
+    @enabled_sensor(description=description, minimum_interval_seconds=30 if len(tables) <= 50 else 120)
     def load_chunks(context: dg.SensorEvaluationContext, lakewright: LakewrightResource) -> dg.SkipReason:
         with lakewright.open_project() as project:
-            for table in _sweep(context, tables, budget):
+            for table in _tables_within_budget(context, tables, budget):
                 try:
                     chunks = project.load_chunks(table)
                 except Exception as error:
@@ -45,7 +42,9 @@ def register_chunks(instance: dg.DagsterInstance, name: str, chunks: list[str]) 
     return list(instance.get_dynamic_partitions(name))
 
 
-def _sweep(context: dg.SensorEvaluationContext, tables: Collection[str], budget: timedelta) -> Iterator[str]:
+def _tables_within_budget(
+    context: dg.SensorEvaluationContext, tables: Collection[str], budget: timedelta
+) -> Iterator[str]:
     """Yield tables until the time is up, starting after the one that the last tick ended with."""
     last, deadline = context.cursor or "", time.monotonic() + budget.total_seconds()
     for table in sorted(tables, key=lambda name: (name <= last, name)):

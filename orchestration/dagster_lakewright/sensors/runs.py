@@ -10,6 +10,7 @@ from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import PROJECT_TAG
 from dagster_lakewright.jobs.ingestion import stream_job_name
 from dagster_lakewright.resource import LakewrightResource
+from dagster_lakewright.sensors import enabled_sensor
 
 _Status = dg.DagsterRunStatus
 
@@ -21,7 +22,7 @@ _SECONDS_BETWEEN_FAILURES = 30
 
 
 def latest_runs(instance: dg.DagsterInstance, fleet: Fleet, job: str, limit: int) -> list[dg.RunRecord]:
-    """Newest first."""
+    """Return the job's latest runs, newest first."""
     return list(instance.get_run_records(dg.RunsFilter(job_name=job, tags={PROJECT_TAG: fleet.id}), limit=limit))
 
 
@@ -33,22 +34,18 @@ def is_ours(fleet: Fleet, run: dg.DagsterRun) -> bool:
 
 
 def build_stream_sensor(fleet: Fleet, jobs: list[dg.JobDefinition]) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="keep_streaming",
-        description="Starts a run for each pool of constant tables that has none.",
-        jobs=jobs,
-        minimum_interval_seconds=5,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    description = "Starts a run for each pool of constant tables that has none."
+
+    @enabled_sensor(description=description, jobs=jobs, minimum_interval_seconds=5)
     def keep_streaming(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
         for job in map(stream_job_name, fleet.pools):
-            if not any(map(_holds_the_place, latest_runs(context.instance, fleet, job, limit=10))):
+            if not any(map(_prevents_another_run, latest_runs(context.instance, fleet, job, limit=10))):
                 yield dg.RunRequest(job_name=job)
 
     return keep_streaming
 
 
-def _holds_the_place(record: dg.RunRecord) -> bool:
+def _prevents_another_run(record: dg.RunRecord) -> bool:
     status, now = record.dagster_run.status, time.time()
     if status in (_Status.NOT_STARTED, _Status.STARTING):
         return now - record.update_timestamp.timestamp() < _SECONDS_TO_LAUNCH
@@ -58,20 +55,19 @@ def _holds_the_place(record: dg.RunRecord) -> bool:
 
 
 def build_dead_run_sensor(fleet: Fleet) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="dead_runs",
-        description="Fails the runs whose heartbeat has stopped, which would otherwise hold up the next for ever.",
-        minimum_interval_seconds=10,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    description = "Fails the runs whose heartbeat has stopped, which would otherwise hold up the next for ever."
+
+    @enabled_sensor(description=description, minimum_interval_seconds=10)
     def dead_runs(context: dg.SensorEvaluationContext, lakewright: LakewrightResource) -> None:
         started = context.instance.get_run_records(dg.RunsFilter(statuses=[_Status.STARTED]))
-        runs = [each.dagster_run for each in started if is_ours(fleet, each.dagster_run) and _should_show_life(each)]
+        runs = [
+            each.dagster_run for each in started if is_ours(fleet, each.dagster_run) and _should_have_a_heartbeat(each)
+        ]
         silent = set()
         if runs:
             with lakewright.open_project() as project:
                 silent = {run.run_id for run in runs} - project.live_runs()
-        # Silent at two ticks: when the control database comes back, live runs need a moment to show it.
+        # A run must be silent at two ticks: when the control database comes back, live runs need a moment to show it.
         for run_id in silent.intersection(json.loads(context.cursor or "[]")):
             if (run := context.instance.get_run_by_id(run_id)) and run.status == _Status.STARTED:
                 context.instance.report_run_failed(run, "The run's process is gone: its heartbeat has stopped.")
@@ -80,6 +76,6 @@ def build_dead_run_sensor(fleet: Fleet) -> dg.SensorDefinition:
     return dead_runs
 
 
-def _should_show_life(record: dg.RunRecord) -> bool:
+def _should_have_a_heartbeat(record: dg.RunRecord) -> bool:
     patience = _SECONDS_TO_APPEAR if PROJECT_TAG in record.dagster_run.tags else _SECONDS_TO_APPEAR_FOR_ASSETS
     return record.start_time is not None and time.time() - record.start_time > patience

@@ -84,16 +84,7 @@ class WindowRun:
             finally:
                 for table_run in self._table_runs.values():
                     table_run.abandon()
-                succeeded = [table_run for table, table_run in self._table_runs.items() if table not in self._failures]
-                cut_short = self._table_runs.values() if self._clock.now() >= self._deadline else succeeded
-                run.counts = {
-                    "tables": sum(bool(table_run.result.results) for table_run in self._table_runs.values()),
-                    "failed": len(self._failures),
-                    "carried": sum(len(table_run.result.carried) for table_run in succeeded),
-                    "overran": 0
-                    if self._is_interrupted
-                    else sum(bool(table_run.steps_left) for table_run in cut_short),
-                }
+                run.counts = self._counts()
                 if self._failures:
                     run.outcome, run.error = "failed", f"It failed for: {', '.join(self._failures)}."
                 elif self._unfinished or not self._has_planned:
@@ -168,9 +159,17 @@ class WindowRun:
         results = (self._table_runs[table].result for table in self.window.tables if table not in self._failures)
         return WindowReport(self.window.name, tuple(results), self._failures)
 
-    @property
-    def _is_interrupted(self) -> bool:
-        return bool(self._unfinished) and self._clock.now() < self._deadline
+    def _counts(self) -> dict[str, int]:
+        """Count the tables for the ledger. None has overrun if the run was interrupted before the window's end."""
+        runs, is_over = self._table_runs.values(), self._clock.now() >= self._deadline
+        succeeded = [each for table, each in self._table_runs.items() if table not in self._failures]
+        may_have_overrun = runs if is_over else [] if self._unfinished else succeeded
+        return {
+            "tables": sum(bool(each.result.results) for each in runs),
+            "failed": len(self._failures),
+            "carried": sum(len(each.result.carried) for each in succeeded),
+            "overran": sum(bool(each.steps_left) for each in may_have_overrun),
+        }
 
     @contextmanager
     def _attempt(self, table: str) -> Iterator[TableRun]:
