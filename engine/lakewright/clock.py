@@ -1,4 +1,4 @@
-"""The source of time and of new ids. Both are passed in, so that a test can replay any history."""
+"""Supplies the time and new ids. Both are passed in, so that a test can replay any history."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ interrupted = threading.Event()
 
 
 class Clock:
-    """The system's clock and randomness. Subclass it to control them."""
+    """A clock gives the system's time and randomness. Subclass it to control them."""
 
     def now(self) -> datetime:
         return datetime.now(UTC)

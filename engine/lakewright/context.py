@@ -1,4 +1,4 @@
-"""What every operation on a table runs with: its storage, clock, executor, policy and caches."""
+"""Bundles what every operation on a table runs with: its storage, clock, executor, policy and caches."""
 
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -13,7 +13,7 @@ _Cache = TypeVar("_Cache")
 
 @dataclass(frozen=True, slots=True)
 class TableContext:
-    """The surroundings of one open table. The policy holds its budgets of memory and file size.
+    """A context holds the surroundings of one open table. Its policy has the budgets of memory and file size.
 
     The caches go with the storage handle, so they stay warm when a table is opened again through the same one.
     A context pickles, so a task can take it to a worker, where its caches start empty.

@@ -1,1 +1,1 @@
-"""From file slices to rows."""
+"""Turns file slices into rows."""

@@ -1,4 +1,4 @@
-"""Each change with its before and after images, found by comparing a file group before and after each commit.
+"""Finds each change, with its before and after images, by comparing file groups before and after each commit.
 
 It needs nothing from the writer. As in Spark's CDC query, a row that moves to another file group is a delete
 and an insert.
@@ -22,18 +22,19 @@ from lakewright.read.request import Request
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
+from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment
 
 INSERT, UPDATE, DELETE = "i", "u", "d"
 
 _IDENTITY = (RECORD_KEY, COMMIT_TIME, COMMIT_SEQNO)
 _BATCH_BYTES = 32 * 2**20
-_EXPANSION = 4  # about how much larger logs are in memory
+_EXPANSION = 4  # Logs are about this much larger in memory.
 
 
 @dataclass(frozen=True)
-class _Side:
-    """A file group just before or just after a commit."""
+class _GroupState:
+    """Reads a file group as it was just before or just after a commit."""
 
     reader: SliceReader
     file_slice: FileSlice | None
@@ -41,83 +42,62 @@ class _Side:
     def rows(self) -> Iterator[pa.Table]:
         return iter(self.reader.rows(self.file_slice) if self.file_slice else ())
 
-    def read(self, columns: Sequence[str], keys: pa.Array | None = None, logged: pa.Table | None = None) -> pa.Table:
-        """`logged` stands in for the slice's logs, merged."""
+    def read(
+        self, columns: Sequence[str], keys: pa.Array | None = None, merged_logs: pa.Table | None = None
+    ) -> pa.Table:
+        """Read some columns of all keys or of `keys`. If given, `merged_logs` stand in for the slice's logs."""
         reader = replace(self.reader, shape=self.reader.shape.only(columns))
         if keys is not None:
             reader = reader.matching(pc.field(RECORD_KEY).isin(keys))
-        rows = reader.rows(self.file_slice, logged) if self.file_slice else ()
+        rows = reader.rows(self.file_slice, merged_logs) if self.file_slice else ()
         return pa.concat_tables(some.select(reader.shape.names) for some in [reader.shape.schema.empty_table(), *rows])
 
 
-class _MergedLogs:
-    """Each group's logs as merged after its last commit, so that the next does not read them all again."""
+class _MergedLogCache:
+    """Keeps each group's logs as merged after its last commit, so that the next does not read them all again."""
 
     def __init__(self, memory_budget: int) -> None:
-        self._room = memory_budget // 4
+        self._max_bytes = memory_budget // 4
         self._kept: dict[FileGroup, tuple[DataFile | None, str, pa.Table]] = {}
 
     def around(
-        self, before: _Side, added: pa.Table, instant: str, columns: Sequence[str]
+        self, before: _GroupState, added: pa.Table, instant: str, columns: Sequence[str]
     ) -> tuple[pa.Table, pa.Table] | None:
-        """The merged logs before and after a commit that `added` versions. None if they are too large to hold."""
+        """Return the merged logs before and after a commit that `added` versions, or None if they cannot be kept."""
         file_slice = before.file_slice
         assert file_slice
         reader = replace(before.reader, shape=before.reader.shape.only(columns))
         base, last, old = self._kept.pop(file_slice.group, (None, "", None))
         # Logs apply in order of request, so a commit that overlapped another may not come last.
-        if file_slice.log_size * _EXPANSION > self._room or any(log.instant > instant for log in file_slice.logs):
+        if file_slice.log_size * _EXPANSION > self._max_bytes or any(log.instant > instant for log in file_slice.logs):
             return None
         if old is None or base != file_slice.base or last > instant:
-            old = _merged([added.slice(0, 0), *reader.log_versions(file_slice)], reader)
-        new = _merged([old, added], reader)
-        if sum(table.nbytes for _, _, table in list(self._kept.values())) + new.nbytes <= self._room:
+            old = _merge([added.slice(0, 0), *reader.log_versions(file_slice)], reader)
+        new = _merge([old, added], reader)
+        if sum(table.nbytes for _, _, table in list(self._kept.values())) + new.nbytes <= self._max_bytes:
             self._kept[file_slice.group] = file_slice.base, instant, new
         return old, new
 
 
-def _merged(versions: Sequence[pa.Table], reader: SliceReader) -> pa.Table:
+def _merge(versions: Sequence[pa.Table], reader: SliceReader) -> pa.Table:
     return merge_by_key(pa.concat_tables(versions, promote_options="default"), reader.shape.merger)
 
 
 def change_data(span: Span, request: Request) -> Changes:
-    snapshot = request.snapshot
-    inventory, timeline = snapshot.inventory, snapshot.timeline
-    stored = (file for slices, _ in snapshot.stored_groups() for each in slices for file in each.files)
-    for file in stored if span.since < timeline.start else ():
-        # A log of version 6 is named after its slice, so only its blocks tell who wrote it.
-        unclaimed = not timeline.dialect.names_its_writer(file.parsed) and file.committed_size is None
-        times = [block.instant for block in committed_blocks([file], snapshot.moment)] if unclaimed else [file.instant]
-        if lost := [time for time in times if span.since < time < timeline.start and time not in timeline.commits]:
-            raise TimeRangeError(
-                f"The changes of {timeline.storage.location} cannot be read that far back: its archive has lost the "
-                f"commit {lost[0]}. Give a `since` at or after {timeline.start}."
-            )
-
+    """Plan a read of every change that the span's writes made, in their order of completion."""
+    snapshot, timeline = request.snapshot, request.snapshot.timeline
+    if span.since < timeline.start:
+        _refuse_if_archive_lost_commits(snapshot, span.since)
     reader = request.with_original_times().reading(request.schema.names)
-    steps: list[tuple[Instant, list[tuple[_Side, _Side]]]] = []
-    for commit in span.writes:
-        after = Moment(timeline, completed_by=commit.completion)
-        pairs = []
-        for group in sorted(groups_changed_by(timeline, commit)):
-            before_side, after_side = (
-                _Side(
-                    replace(reader, moment=moment),
-                    next(map(snapshot.checked, inventory.slices(group, moment)[-1:]), None),
-                )
-                for moment in (replace(after, without=commit.requested), after)
-            )
-            pairs.append((before_side, after_side))
-        steps.append((commit, pairs))
-
+    steps = [(commit, list(_states_around(commit, snapshot, reader))) for commit in span.writes]
     image = pa.struct(field.with_nullable(True) for field in request.schema)
     schema = pa.schema({"op": pa.string(), "instant": pa.string(), "before": image, "after": image})
 
     def read(_: Sequence[str]) -> Generator[pa.Table, None, None]:
-        logs = _MergedLogs(reader.memory_budget)
+        logs = _MergedLogCache(reader.memory_budget)
         for commit, pairs in steps:
-            written = frozenset(file.name for file in timeline.metadata(commit).files)
-            differ = _Differ(commit.requested, written, schema, snapshot.properties.has_meta_columns, logs)
+            files_written = frozenset(file.name for file in timeline.metadata(commit).files)
+            differ = _Differ(commit.requested, files_written, schema, snapshot.properties.has_meta_columns, logs)
             # A commit's deletes come first, so that replaying the changes in order leaves a moved key alive.
             with Spool(reader.memory_budget // 2) as spool:
                 waiting: list[Piece] = []
@@ -131,23 +111,52 @@ def change_data(span: Span, request: Request) -> Changes:
     return Changes(schema, read, span.until)
 
 
+def _refuse_if_archive_lost_commits(snapshot: Snapshot, since: str) -> None:
+    timeline = snapshot.timeline
+    for file in (file for slices, _ in snapshot.stored_groups() for each in slices for file in each.files):
+        # A log of version 6 is named after its slice, so only its blocks tell who wrote it.
+        unclaimed = not timeline.dialect.names_its_writer(file.parsed) and file.committed_size is None
+        times = [block.instant for block in committed_blocks([file], snapshot.moment)] if unclaimed else [file.instant]
+        if lost := [time for time in times if since < time < timeline.start and time not in timeline.commits]:
+            raise TimeRangeError(
+                f"The changes of {timeline.storage.location} cannot be read that far back: its archive has lost the "
+                f"commit {lost[0]}. Give a `since` at or after {timeline.start}."
+            )
+
+
+def _states_around(
+    commit: Instant, snapshot: Snapshot, reader: SliceReader
+) -> Iterator[tuple[_GroupState, _GroupState]]:
+    """Yield the states before and after a commit of each file group that it changed."""
+
+    def state(group: FileGroup, moment: Moment) -> _GroupState:
+        slices = snapshot.inventory.slices(group, moment)
+        return _GroupState(replace(reader, moment=moment), snapshot.checked(slices[-1]) if slices else None)
+
+    after = Moment(snapshot.timeline, completed_by=commit.completion)
+    for group in sorted(groups_changed_by(snapshot.timeline, commit)):
+        yield state(group, replace(after, without=commit.requested)), state(group, after)
+
+
 @dataclass(frozen=True)
 class _Differ:
+    """Finds the changes of one commit."""
+
     instant: str
-    written: frozenset[str]  # the names of the commit's files
+    files_written: frozenset[str]
     schema: pa.Schema
     has_meta_columns: bool
-    logs: _MergedLogs
+    logs: _MergedLogCache
 
-    def changes(self, before: _Side, after: _Side) -> Generator[pa.Table, None, None]:
-        """Tables that each have one kind of change, and at least one row."""
+    def changes(self, before: _GroupState, after: _GroupState) -> Generator[pa.Table, None, None]:
+        """Yield tables that each have one kind of change, and at least one row."""
         if before.file_slice and after.file_slice:
-            yield from (part for some in self._compared(before, after) for part in resized([some], _BATCH_BYTES))
+            yield from (part for some in self._compare(before, after) for part in resized([some], _BATCH_BYTES))
         else:
             yield from (self._events(DELETE, rows, None) for rows in before.rows())
             yield from (self._events(INSERT, None, rows) for rows in after.rows())
 
-    def _compared(self, before: _Side, after: _Side) -> Iterator[pa.Table]:
+    def _compare(self, before: _GroupState, after: _GroupState) -> Iterator[pa.Table]:
         # Without meta columns only the values tell an update, so all of them are compared.
         shape = before.reader.shape
         columns = [*shape.names, *_IDENTITY] if self.has_meta_columns else [*shape.stored.names]
@@ -161,30 +170,30 @@ class _Differ:
             pc.index_in(new_keys, value_set=new_keys).to_numpy() == np.arange(len(new_keys))
         )
         partners = partner.filter(paired).to_numpy()
-        gone = np.ones(len(old_keys), np.bool_)
-        gone[partners] = False
+        is_deleted = np.ones(len(old_keys), np.bool_)
+        is_deleted[partners] = False
         updates = self._events(UPDATE, old.take(partners), new.filter(paired))
-        yield self._events(DELETE, old.filter(gone), None)
+        yield self._events(DELETE, old.filter(is_deleted), None)
         yield updates if self.has_meta_columns else updates.filter(rows_differ(old.take(partners), new.filter(paired)))
         yield self._events(INSERT, None, new.filter(~paired))
 
-    def _candidates(self, before: _Side, after: _Side, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
-        """Each side's rows of the keys that the commit may have changed."""
+    def _candidates(self, before: _GroupState, after: _GroupState, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
+        """Return each state's rows of the keys that the commit may have changed."""
         assert before.file_slice
         assert after.file_slice
-        keys = logged = None
+        keys = merged_logs = None
         if before.file_slice.base == after.file_slice.base:
             files = replace(after.reader, shape=after.reader.shape.only(columns)).merging
             blocks = committed_blocks(
-                [log for log in after.file_slice.logs if log.name in self.written], after.reader.moment
+                [log for log in after.file_slice.logs if log.name in self.files_written], after.reader.moment
             )
             found = (versions for block in blocks if block.instant == self.instant for versions in files.block(block))
             added = pa.concat_tables([files.shape.schema.empty_table(), *found], promote_options="default")
-            keys, logged = pc.unique(added[RECORD_KEY]), self.logs.around(before, added, self.instant, columns)
+            keys, merged_logs = pc.unique(added[RECORD_KEY]), self.logs.around(before, added, self.instant, columns)
         elif self.has_meta_columns:
             old, new = before.read(_IDENTITY), after.read(_IDENTITY)
             keys = pc.unique(pa.concat_tables([_not_in(old, new), _not_in(new, old)])[RECORD_KEY])
-        old_logs, new_logs = logged or (None, None)
+        old_logs, new_logs = merged_logs or (None, None)
         return before.read(columns, keys, old_logs), after.read(columns, keys, new_logs)
 
     def _events(self, operation: str, before: pa.Table | None, after: pa.Table | None) -> pa.Table:

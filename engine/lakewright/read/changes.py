@@ -1,4 +1,4 @@
-"""Incremental reads: the rows that commits changed, by completion time."""
+"""Reads incrementally: the rows that commits changed, by completion time."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,7 +22,7 @@ EARLIEST = "earliest"
 
 
 class Changes(Scan):
-    """A scan of changes. Give its `until` as the next read's `since`, and no change is missed or read twice."""
+    """Scans changes. Give its `until` as the next read's `since`, and no change is missed or read twice."""
 
     def __init__(self, schema: pa.Schema, rows: Rows, until: str) -> None:
         super().__init__(schema, rows)
@@ -31,7 +31,7 @@ class Changes(Scan):
 
 @dataclass(frozen=True)
 class Span:
-    """The commits that completed after `since` (empty for the earliest), up to the moment of `end`."""
+    """A span holds the commits that completed after `since` (empty for the earliest), up to the moment of `end`."""
 
     since: str
     end: Snapshot
@@ -52,7 +52,7 @@ class Span:
         bounds = [(last, "~")] if last else []
         unfinished = timeline.first_unfinished_write
         if unfinished and (sorts_at := timeline.dialect.fixed_completion(unfinished.requested)):
-            bounds.append((sorts_at, ""))  # a reader that went past it would miss it
+            bounds.append((sorts_at, ""))  # A reader that went past it would miss it.
         span = cls(start, snapshot.at(Moment(timeline, completed_by=min(bounds, default=None))))
         span._refuse_if_restored()
         if last or every_commit:
@@ -62,9 +62,9 @@ class Span:
     def _refuse_if_restored(self) -> None:
         """A reader that has seen a discarded commit holds rows that no later change would take back."""
         timeline = self.end.timeline
-        seen = max((each.last_time for each in timeline.by_completion if each.last_time <= self.since), default="")
+        last_seen = max((each.last_time for each in timeline.by_completion if each.last_time <= self.since), default="")
         restores = (each for each in timeline.instants if each.action == "restore" and each.requested > self.since)
-        for restore in restores if seen != self.since else ():
+        for restore in restores if last_seen != self.since else ():
             if min(timeline.undone_by(restore), default="~") <= self.since:
                 raise TimeRangeError(
                     f"The restore {restore.requested} of {timeline.storage.location} discarded commits from before "
@@ -84,7 +84,7 @@ class Span:
 
     @lazy
     def commits(self) -> list[Instant]:
-        """In order of completion, services too."""
+        """The span's commits come in order of completion, and include those of services."""
         timeline, moment = self.end.timeline, self.end.moment
         return [c for c in timeline.by_completion if c.completion[0] > self.since and moment.shows(c.requested)]
 
@@ -126,8 +126,8 @@ def latest_changes(span: Span, request: Request) -> Changes:
     # A row has a service's time only if the service lost its own. It may be a change, so it is given.
     times = {commit.requested for commit in span.commits}
     # Clustering moves a changed row to a new group. Compaction leaves it in its own.
-    movers = [*span.writes, *(commit for commit in span.commits if commit.action == "replacecommit")]
-    groups = set().union(*(groups_changed_by(timeline, commit) for commit in movers))
+    placing_commits = [*span.writes, *(commit for commit in span.commits if commit.action == "replacecommit")]
+    groups = set().union(*(groups_changed_by(timeline, commit) for commit in placing_commits))
     written = {commit.requested for commit in span.writes}
     changed = pc.field(COMMIT_TIME).isin(pa.array(sorted(times), pa.string()))
     # The archive may have lost commits. One that was requested after `since` cannot have completed before it.
@@ -135,9 +135,9 @@ def latest_changes(span: Span, request: Request) -> Changes:
     if unrecorded:
         changed |= (pc.field(COMMIT_TIME) > span.since) & (pc.field(COMMIT_TIME) < timeline.start)
 
-    def touched(each: FileSlice) -> FileSlice | None:
+    def if_touched(each: FileSlice) -> FileSlice | None:
         return (
             each if unrecorded or each.group in groups or any(file.instant in written for file in each.files) else None
         )
 
-    return Changes(request.schema, request.with_original_times().matching(changed).rows(touched), span.until)
+    return Changes(request.schema, request.with_original_times().matching(changed).rows(if_touched), span.until)

@@ -1,4 +1,4 @@
-"""Why a key reads as it does: the answer of `Table.explain`."""
+"""Holds the answer of `Table.explain`, which says why a key reads as it does."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,7 +11,7 @@ Outcome = Literal["won", "lost", "superseded"]
 
 @dataclass(frozen=True, slots=True)
 class StoredVersion:
-    """One place where a key is stored. A `superseded` one lies in a slice that a newer base file has replaced."""
+    """Describes one place where a key is stored. It is `superseded` if a newer base file has replaced its slice."""
 
     file: str
     kind: Literal["base", "log", "tombstone"]

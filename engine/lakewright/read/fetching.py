@@ -70,7 +70,7 @@ def interleaved(
 
 @dataclass(frozen=True)
 class ParquetSource:
-    """An open Parquet file, with the fetcher of its column chunks if it is on a remote store."""
+    """Holds an open Parquet file, and the fetcher of its column chunks if it is on a remote store."""
 
     file: pq.ParquetFile
     fetcher: ChunkFetcher | None = None

@@ -1,4 +1,4 @@
-"""A read's condition on rows, and the pruning of the partitions, files and row groups that cannot match it."""
+"""Applies a read's condition to rows, and prunes the partitions, files and row groups that cannot match it."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -31,7 +31,7 @@ _MOST_COMBINATIONS = 16
 
 @dataclass(frozen=True)
 class Filter:
-    """A condition on the columns in `schema`. Only what is known of the `pruning_columns` may rule rows out unread."""
+    """A filter tests the columns in `schema`. Only what is known of its `pruning_columns` may rule rows out unread."""
 
     expression: pc.Expression
     schema: pa.Schema
@@ -60,17 +60,17 @@ class Filter:
 
     @property
     def by_key(self) -> Self:
-        """The filter that is safe before a merge: only the key, which all versions share, may prune."""
+        """Before a merge only the key may prune, since all versions share it."""
         return replace(self, pruning_columns=self.pruning_columns & {RECORD_KEY, *self.properties.contract.key})
 
     @property
     def by_record_key(self) -> Self:
-        """The filter that is safe beside partial updates, which lack even the key columns."""
+        """Beside partial updates only the record key may prune, since they lack even the key columns."""
         return replace(self, pruning_columns=self.pruning_columns & {RECORD_KEY})
 
     @property
     def is_key_lookup(self) -> bool:
-        """Whether the condition is on the key alone."""
+        """A lookup's condition is on the key alone."""
         return bool(self.columns) and self.by_key.pruning_columns == set(self.columns)
 
     def apply(self, rows: pa.Table) -> pa.Table:
@@ -129,7 +129,7 @@ class Filter:
         return self._may_match(cases)
 
     def _may_match(self, cases: Mapping[str, _Cases]) -> bool:
-        """Whether a row could match, given the cases of as many columns as are cheap to combine."""
+        """Return whether a row could match, given the cases of as many columns as are cheap to combine."""
         chosen: list[_Cases] = []
         for each in sorted((cases[name] for name in cases if name in self.pruning_columns and cases[name]), key=len):
             if prod(map(len, chosen)) * len(each) <= _MOST_COMBINATIONS:
@@ -194,7 +194,7 @@ def _statistics_cases(name: str, kind: pa.DataType, statistics: pq.Statistics | 
 
 
 def _is_satisfiable(expression: pc.Expression, facts: Iterable[pc.Expression], schema: pa.Schema) -> bool:
-    """Whether a row of which one of `facts` is true could match. Arrow reasons so about a dataset's partitions."""
+    """Return whether a row that meets one of `facts` could match. Arrow reasons so about dataset partitions."""
     import pyarrow.dataset as ds  # It is slow to import, and only a filtered read needs it.
 
     kind = ds.IpcFileFormat()

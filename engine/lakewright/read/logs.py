@@ -17,7 +17,7 @@ from lakewright.storage.prefetch import ByteRange, with_prefetch
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A block of a log file, whose content is not yet loaded. `read` reads a range of that file."""
+    """Locates a block of a log file without loading it. `read` reads a range of that file."""
 
     file: DataFile
     instant: str
@@ -26,7 +26,7 @@ class Block:
 
     @property
     def compacted_instants(self) -> list[str]:
-        """The instants whose blocks a log compaction joined into this one."""
+        """A log compaction joined the blocks of these instants into this one."""
         return [time for time in self.frame.header.get(Header.COMPACTED_INSTANTS, "").split(",") if time]
 
     def load(self) -> pa.Buffer:

@@ -33,7 +33,7 @@ _FLINK_DELETES = ("D", "-D", "-U")
 
 @dataclass(frozen=True)
 class Projection:
-    """The columns that a read wants, and how each is made from a file's columns.
+    """A projection names the columns that a read wants, and makes them from any file's columns.
 
     `names` are columns of `stored`, or paths into them, such as `source.lsn`, which keys and orderings may be.
     """
@@ -53,7 +53,7 @@ class Projection:
 
     @lazy
     def for_merging(self) -> Self:
-        """This projection with the record key and the ordering columns added."""
+        """A merge needs the record key and the ordering columns too."""
         return self.only([*self.names, RECORD_KEY, *self.merger.rule.ordering])
 
     @lazy
@@ -104,13 +104,13 @@ class Projection:
 
     @lazy
     def _source_columns(self) -> list[str]:
-        """The top-level columns that `names` come from."""
+        """These are the top-level columns that `names` come from."""
         names = [part for name in self.names for part in (self._key_columns if self._is_rebuilt_key(name) else [name])]
         return list(dict.fromkeys(name.partition(".")[0] for name in names))
 
     @lazy
     def _shortcut(self) -> tuple[pa.Schema, list[int]] | None:
-        """The schema that most files give, if versions only pick columns from it, and those columns' positions."""
+        """Most files need only have columns picked. This is such a file's schema, and the positions to pick."""
         if (
             self.properties.partitioning.dropped
             or not self.names
@@ -142,7 +142,7 @@ class Projection:
 
     @lazy
     def _rebuilds_keys(self) -> bool:
-        """Whether the record key is made from the key columns: if files lack it, or if it would only repeat one."""
+        """The record key is made from the key columns if files lack it, or if it would only repeat one."""
         properties, key = self.properties, self.properties.contract.key
         is_plain = properties.is_ours and not properties.adopted and not is_composite(properties.contract)
         repeats = is_plain and key[0] in self.names

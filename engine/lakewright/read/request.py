@@ -1,4 +1,4 @@
-"""What a read asks for, checked against the table, and the scan of a table's rows that it leads to."""
+"""Checks what a read asks for against the table, and plans the scan."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ Where: TypeAlias = pc.Expression | str
 
 @dataclass(frozen=True)
 class Request:
-    """A read of one snapshot. `schema` has the columns that it gives, and `reader` holds its condition."""
+    """A request reads one snapshot. `schema` has the columns that it gives, and `reader` holds its condition."""
 
     snapshot: Snapshot
     schema: pa.Schema

@@ -1,4 +1,4 @@
-"""A planned read, and the ways to take its rows."""
+"""Gives the rows of a planned read in the form that the caller wants."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -14,7 +14,7 @@ Rows = Callable[[Sequence[str]], Generator[pa.Table, None, None]]
 
 
 class Scan:
-    """The rows of one moment of a table. It can be read again, and gives the same rows.
+    """A scan gives the rows of one moment of a table. It can be read again, and gives the same rows.
 
     No data file stays open between batches. Threads and scratch space go when a read ends or is dropped, or at `close`.
     """

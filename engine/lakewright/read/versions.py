@@ -1,4 +1,4 @@
-"""The `all_versions` view: every version that the table's files still store, unmerged."""
+"""Reads the `all_versions` view, which has every version that the table's files still store, unmerged."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ IS_DELETE = pa.field("_is_delete", pa.bool_())
 
 @dataclass(frozen=True, slots=True)
 class StoredVersions:
-    """The versions that one base file or one log block holds."""
+    """Holds the versions of one base file or one log block."""
 
     file: DataFile
     instant: str

@@ -1,1 +1,1 @@
-"""Arrow and Avro types, record keys and partition paths."""
+"""Maps between Arrow's and Avro's types, and builds record keys and partition paths."""

@@ -1,4 +1,4 @@
-"""Record keys: a row's key columns as the text that Hudi's key generators give."""
+"""Builds record keys, which are a row's key columns as the text that Hudi's key generators give."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _EMPTY, _NULL = "__empty__", "__null__"
 
 
 class KeyBounds:
-    """The lowest and highest value of each key column in the rows seen so far."""
+    """Tracks the lowest and highest value of each key column in the rows seen so far."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self._bounds: dict[str, list[pa.Scalar]] = {name: [] for name in columns}
@@ -45,7 +45,7 @@ def _extremes(bounds: list[pa.Scalar]) -> list[str]:
 
 
 def is_composite(contract: TableContract) -> bool:
-    """Whether keys read `a:1,b:2`. In version 9 so does one key field, beside several partition fields."""
+    """Return whether keys read `a:1,b:2`. In version 9 so does one key field, beside several partition fields."""
     if len(contract.key) > 1:
         return True
     names_single_key = contract.conventions.names_single_key

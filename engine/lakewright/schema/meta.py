@@ -1,4 +1,4 @@
-"""The columns that Hudi, and we, put beside a user's."""
+"""Names the columns that Hudi, and we, put beside a user's."""
 
 import pyarrow as pa
 

@@ -1,4 +1,4 @@
-"""Timestamps with no zone, which Hudi's releases for table versions 6 and 8 can neither read nor write."""
+"""Finds timestamps with no zone, which Hudi's releases for table versions 6 and 8 can neither read nor write."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from lakewright.errors import DataError
 
 
 def zoneless(kind: pa.DataType, path: str = "") -> Iterator[str]:
-    """The names of such places in a type."""
+    """Yield the path of each timestamp in a type that has no zone."""
     if types.is_timestamp(kind) and not kind.tz:
         yield path
     elif types.is_struct(kind):
@@ -20,7 +20,7 @@ def zoneless(kind: pa.DataType, path: str = "") -> Iterator[str]:
 
 
 def in_utc(kind: pa.DataType) -> pa.DataType:
-    """With the zone UTC in each such place, as a source's times with no zone are taken."""
+    """Give the zone UTC to each timestamp in a type that has none, as a source's times are taken to be."""
     if types.is_struct(kind):
         return pa.struct([field.with_type(in_utc(field.type)) for field in kind])
     if types.is_map(kind):
@@ -31,7 +31,7 @@ def in_utc(kind: pa.DataType) -> pa.DataType:
 
 
 def refuse_zoneless(version: int, schema: pa.Schema, stored: pa.Schema | None = None) -> None:
-    """Those that the table has `stored` already were its earlier engine's choice."""
+    """Refuse new timestamps with no zone. Those already `stored` were the choice of the table's earlier engine."""
     if added := set(zoneless(pa.struct(schema))) - set(zoneless(pa.struct(stored or []))):
         raise DataError(
             f"Column {min(added)!r} is a timestamp with no zone, which Hudi cannot read in table version {version}. "

@@ -1,4 +1,4 @@
-"""Bytes by path, and locks: the only package that knows where a table is kept."""
+"""Stores bytes by path, and provides locks. No other package knows where a table is kept."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The interface between the engine and a place that holds bytes."""
+"""Defines the interface between the engine and a place that holds bytes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ LOCK_FILES = ".hoodie/lakewright/locks"
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One name in a folder. `modified` is in seconds since the epoch, by the storage's clock."""
+    """An entry is one name in a folder. `modified` is in seconds since the epoch, by the storage's clock."""
 
     name: str
     is_folder: bool
@@ -32,7 +32,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Versioned:
-    """A file's content, and the version that a conditional write must name to replace it."""
+    """Holds a file's content, and the version that a conditional write must name to replace it."""
 
     content: bytes
     version: str
@@ -47,15 +47,15 @@ class Lock(Protocol):
 
 
 class TableLock(Lock, Protocol):
-    """The lock under which a table's timeline changes. Waiters get it in the order of their arrival."""
+    """A table's timeline changes only under this lock. Waiters get it in the order of their arrival."""
 
     @property
     def waited(self) -> bool:
-        """Whether someone else held the lock when it was last asked for."""
+        """This is true if someone else held the lock when it was last asked for."""
 
     @property
     def latest_published(self) -> str:
-        """The latest instant time in a name that any holder published, at least while that process works on it."""
+        """This is the latest instant time in a name that any holder published, at least while it works on that."""
 
     def confirm(self) -> None:
         """Raise unless the lock has been ours ever since it was acquired."""
@@ -68,7 +68,7 @@ class TableLock(Lock, Protocol):
 
 
 class Storage(ABC):
-    """Bytes by path, from one table's root. Paths use `/`, and folders need no creating.
+    """A storage holds bytes by path, from one table's root. Paths use `/`, and folders need no creating.
 
     Reading a missing file raises `FileNotFoundError`; any other failure is a `StorageError`, after which a write
     may or may not have happened. A write that has returned survives a crash of the machine.
@@ -77,31 +77,31 @@ class Storage(ABC):
     @property
     @abstractmethod
     def location(self) -> str:
-        """The table's root, as users and Hudi's plans name it."""
+        """This is the table's root, as users and Hudi's plans name it."""
 
     @property
     def parallel_calls(self) -> int:
-        """How many small calls are worth making at once."""
+        """This many small calls are worth making at once."""
         return 1
 
     @property
     def has_round_trips(self) -> bool:
-        """Whether each call waits on a network, so that it pays to make fewer, earlier or smaller ones."""
+        """Where each call waits on a network, it pays to make fewer, earlier or smaller ones."""
         return self.parallel_calls > 1
 
     @property
     def uploads_whole_files(self) -> bool:
-        """Whether a file is sent by a request: it is never seen half written, but may land after that has failed."""
+        """An uploaded file is never seen half written, but may still land after its request has failed."""
         return False
 
     @property
     def shares_hudis_lock(self) -> bool:
-        """Whether Hudi's own writers can take the same table lock as we do."""
+        """This is true where Hudi's own writers can take the same table lock as we do."""
         return False
 
     @lazy
     def caches(self) -> Caches:
-        """What has been read through this handle. It lives as long as the handle does."""
+        """What has been read through this handle is kept for as long as the handle lives."""
         return Caches()
 
     @abstractmethod

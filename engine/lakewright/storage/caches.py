@@ -6,7 +6,7 @@ _Cache = TypeVar("_Cache")
 
 
 class Caches:
-    """One instance of each cache class, made on first use. A pickled copy starts empty."""
+    """Keeps one instance of each cache class, made on first use. A pickled copy starts empty."""
 
     def __init__(self) -> None:
         self._by_class: dict[type, Any] = {}

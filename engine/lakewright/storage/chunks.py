@@ -24,7 +24,7 @@ Chunks = Sequence[tuple[int, int]]
 
 @dataclass(eq=False)
 class _Piece:
-    """The bytes of one request. `needed_at` is the share of the row group that is read before they are needed."""
+    """One request fetches a piece. `needed_at` is the share of the row group that is read before it is needed."""
 
     start: int
     end: int

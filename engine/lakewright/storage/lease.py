@@ -1,4 +1,4 @@
-"""Hudi's storage-based lock: a lease in one JSON file, changed only by conditional writes.
+"""Implements Hudi's storage-based lock: a lease in one JSON file, changed only by conditional writes.
 
 A lease can run out under a holder that is merely paused. So a holder publishes a file by first recording it in the
 lease, a write that fails if anyone has taken the lease since. The next holder finishes what it finds recorded.
@@ -32,7 +32,7 @@ _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
 
 @dataclass(frozen=True, slots=True)
 class _Lease:
-    """The lock file's content. Hudi knows the first three fields, and ignores the rest.
+    """This is the lock file's content. Hudi knows the first three fields, and ignores the rest.
 
     Attributes:
         waiting: The owners that queue for the lock, in order.
@@ -112,7 +112,7 @@ class _Faults:
 
 
 class LeaseLock:
-    """A `TableLock`. Times are the store's, so writers agree on them whatever their own clocks say."""
+    """A lease serves as the `TableLock`. Times are the store's, so writers agree whatever their clocks say."""
 
     def __init__(self, store: Storage, clock: Clock, expiry: timedelta) -> None:
         self.waited = False

@@ -1,4 +1,4 @@
-"""`Storage` on a local disk."""
+"""Implements `Storage` on a local disk."""
 
 import hashlib
 import os
@@ -115,7 +115,7 @@ class _FileLock:
 
 
 class _TableFileLock:
-    """A `TableLock` on a disk. Nobody can take it from a live holder, so publishing needs no fence."""
+    """Nobody can take a disk's table lock from a live holder, so publishing needs no fence."""
 
     def __init__(self, storage: Storage, folder: Path) -> None:
         self.waited = False

@@ -1,4 +1,4 @@
-"""What all object stores have in common."""
+"""Implements what all object stores have in common."""
 
 from datetime import timedelta
 
@@ -8,7 +8,7 @@ from lakewright.storage.base import Storage, TableLock
 
 
 class ObjectStore(Storage):
-    """Storage with no locks of its own. Its conditional writes decide between racing callers, and make the lock."""
+    """An object store has no locks. Its conditional writes decide between racing callers, and make the lock."""
 
     uploads_whole_files = True
     shares_hudis_lock = True

@@ -1,4 +1,4 @@
-"""A view of one folder of another `Storage`."""
+"""Presents one folder of a `Storage` as a storage of its own."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager

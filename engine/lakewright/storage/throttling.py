@@ -1,4 +1,4 @@
-"""How long to wait for a store that asks its clients to slow down."""
+"""Decides how long to wait for a store that asks its clients to slow down."""
 
 import math
 import time

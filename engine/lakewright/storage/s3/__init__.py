@@ -1,1 +1,1 @@
-"""Tables on S3, or on any store that speaks its protocol and enforces conditional writes."""
+"""Keeps tables on S3, or on any store that speaks its protocol and enforces conditional writes."""

@@ -1,4 +1,4 @@
-"""Requests to an S3 endpoint: bounded retries, the store's time, and errors that name a remedy but no secret."""
+"""Makes requests to S3, with bounded retries and with errors that name a remedy but no secret."""
 
 import asyncio
 import io
@@ -86,7 +86,7 @@ def refusal(doing: str, code: str) -> RefusedError:
 
 
 class StoreTime:
-    """The store's clock, as an offset from our monotonic one. A Date header has whole seconds, so it only bounds it."""
+    """Estimates the store's clock as an offset from ours. A Date header has whole seconds, so it only bounds it."""
 
     def __init__(self) -> None:
         self.is_known = False

@@ -1,4 +1,4 @@
-"""Ranges of objects that were requested ahead of their use. Each is kept until its last user releases it."""
+"""Keeps each range that was requested ahead of its use, until its last user releases it."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable

@@ -23,7 +23,7 @@ _KEYS_PER_BATCH = 1000
 
 
 class S3Storage(ObjectStore):
-    """An `ObjectStore` under `bucket/prefix`. `options` are those of `s3fs.S3FileSystem`."""
+    """Holds a table under `bucket/prefix`. `options` are those of `s3fs.S3FileSystem`."""
 
     parallel_calls = 32
 

@@ -40,7 +40,7 @@ def version_written_with(token: dict[str, str], start: StartRequest) -> str | No
 
 
 class Upload:
-    """A file for Arrow to write to. Only `finish` makes the object appear, and only if every part has arrived."""
+    """Arrow writes to this as to a file. Only `finish` makes the object appear, and only if every part has arrived."""
 
     closed = False
 
