@@ -18,10 +18,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """An entry is one table of a catalog.
-
-    `stored` is the catalog's own record, so that an update keeps what others have put there.
-    """
+    """An entry is one table of a catalog. An update keeps what others put in `stored`, the catalog's own record."""
 
     name: str
     location: str

@@ -13,10 +13,7 @@ _MAX_REGISTERED_KEPT = 2000
 
 @dataclass(frozen=True, slots=True)
 class SyncMark:
-    """A mark records what a sync saw.
-
-    It names commits one by one, since version 6 does not say in which order they completed.
-    """
+    """A mark names each commit that a sync saw, since version 6 does not say in which order they completed."""
 
     entries: str  # a hash of what the catalog was told
     commits: frozenset[str]
@@ -34,10 +31,7 @@ class SyncMark:
         return {"entries": self.entries, "unmet": self.unmet, **lists}
 
     def commits_since(self, timeline: Timeline) -> list[Instant] | None:
-        """Return the commits that this mark has not seen.
-
-        Return None if the active timeline cannot tell: the table was restored, or archived past this mark.
-        """
+        """Return the commits that this mark has not seen, or None if the table was restored or archived past it."""
         if timeline.start and timeline.start not in self.commits | self.pending:
             return None
         vanished = {time for time in self.commits | self.pending if not timeline.get(time)}

@@ -40,6 +40,7 @@ _EXPLANATIONS = {
     **dict.fromkeys(_BAD_CREDENTIALS, f"it rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}"),
 }
 
+# Connections belong to the process, so all its tables share these clients.
 _clients: dict[str, Any] = {}
 _clients_lock = threading.Lock()
 

@@ -18,19 +18,7 @@ from lakewright.text import counted
 if TYPE_CHECKING:
     from lakewright import Health
 
-_HEADER = (
-    "table",
-    "state",
-    "size",
-    "last write",
-    "logs",
-    "stale for",
-    "small",
-    "skew",
-    "reclaimable",
-    "timeline",
-    "due",
-)
+_HEALTH_COLUMNS = ("size", "last write", "logs", "stale for", "small", "skew", "reclaimable", "timeline", "due")
 _COLOURS = {"broken": "red", "stuck": "red", "paused": "yellow"}
 
 
@@ -77,7 +65,7 @@ def _print_status(
     found: Mapping[str, "Health | Exception | None"], states: Mapping[str, str], pauses: Mapping[str, str | None]
 ) -> None:
     rows = [(name, states[name], *_health_cells(health)) for name, health in found.items()]
-    for line, state in zip(aligned(_HEADER, rows), ("", *states.values()), strict=True):
+    for line, state in zip(aligned(("table", "state", *_HEALTH_COLUMNS), rows), ("", *states.values()), strict=True):
         colour = _COLOURS.get(state) if sys.stdout.isatty() else None
         print(typer.style(line, fg=colour) if colour else line)
     if notes := [f"{name}: {each}" for name, health in found.items() for each in _notes(health, pauses.get(name))]:
@@ -124,7 +112,7 @@ def _health_cells(health: "Health | Exception | None") -> tuple[str, ...]:
         return "-" if period is None else format_seconds(round(period.total_seconds()))
 
     if health is None or isinstance(health, Exception):
-        return ("",) * (len(_HEADER) - 2)
+        return ("",) * len(_HEALTH_COLUMNS)
     return (
         readable_size(health.bytes),
         age(health.last_write_age),

@@ -36,7 +36,7 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
             try:
                 with progress(f"Checking {table.name}"):
                     check = check_table(table)
-                    check.problems += [] if check.problems else policy_problems(table, check.columns)
+                    check.problems = check.problems or policy_problems(table, check.columns)
                     check.problems += catalog_problems(table, check.exists)
             except Exception as error:
                 check = TableCheck(table.name, table.location, problems=[failures.describe(error)])
@@ -47,7 +47,7 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
                 if lag := what_lags(table.readers, table.contract.type):
                     note(f"Note on {table.name}: {lag}")
                 for problem in check.problems:
-                    note(f"Error in {table.name}: {problem}")
+                    note(*f"Error in {table.name}: {problem}".split("\n"))
             checks.append(check)
 
     is_valid = not problems and not any(check.problems for check in checks)

@@ -1,9 +1,8 @@
 """`catalog` says where a table is registered, so that query engines find it by name."""
 
 import re
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -70,20 +69,14 @@ class CatalogSettings(Settings):
     endpoint_url: Annotated[str, AfterValidator(_endpoint)] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class CatalogConfig:
+class CatalogConfig(CatalogSettings):
+    """These are one table's settings in full. `timeout` bounds the sync that follows a commit."""
+
     type: CatalogType
-    database: str
     table: str
-    timeout: timedelta  # of the sync that follows a commit
-    uri: str | None
-    region: str | None
-    catalog_id: str | None
-    profile: str | None
-    endpoint_url: str | None
 
     @classmethod
-    def of(cls, table: str, layers: list[CatalogSettings]) -> Self:
+    def of(cls, table: str, layers: list[CatalogSettings]) -> "CatalogConfig":
         """Merge the layers, from the project's settings to the table's own. Raise ValueError if they do not agree."""
         given: dict[str, Any] = {}
         for layer in layers:
@@ -98,8 +91,8 @@ class CatalogConfig:
         for kind, names in _ONLY_FOR.items():
             if kind != settings.type and (stray := [name for name in names if getattr(settings, name)]):
                 raise ValueError(f"`{stray[0]}` is a setting of type {kind}; leave it out")
-        given = dict(settings) | {"table": settings.table or identifier(table).lower()}
-        return cls(**given)
+        given["table"] = settings.table or identifier(table).lower()
+        return cls.model_construct(None, **given)
 
     @property
     def server(self) -> tuple[str | None, ...]:

@@ -39,6 +39,17 @@ def _parse(text: str, setting: str) -> sa.URL:
         ) from None
 
 
+def create_engine(url: sa.URL, setting: str, **options: object) -> sa.Engine:
+    """Make an engine whose errors show no parameters. It does not connect yet."""
+    try:
+        return sa.create_engine(url, hide_parameters=True, **options)
+    except ImportError as error:
+        package = "lakewright[postgres]" if url.drivername == "postgresql+psycopg" else error.name
+        raise ConfigError(f"The driver for database {public_name(url)} is missing. Install {package}.") from None
+    except (sa.exc.ArgumentError, ValueError) as error:
+        raise ConfigError(f"SQLAlchemy cannot use `{setting}`: {without_passwords(str(error), url)}") from None
+
+
 def sqlite_file(url: sa.URL) -> Path | None:
     return Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
 

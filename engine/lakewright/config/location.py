@@ -1,7 +1,4 @@
-"""A table's location is a local folder or an S3 URL, with the options that reach it.
-
-No message here quotes its value, which may hold a secret.
-"""
+"""A location is a local folder or an S3 URL. No message here quotes one, since it may hold a secret."""
 
 import os
 import re

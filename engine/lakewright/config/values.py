@@ -1,7 +1,4 @@
-"""A project file's small values are checked here: names, durations, cron lines and time zones.
-
-No message here quotes its value, which may have come from a secret variable.
-"""
+"""Names, durations, cron lines and time zones are checked here. No message quotes a value, which may be a secret."""
 
 import re
 from datetime import UTC, datetime, timedelta

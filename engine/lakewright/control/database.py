@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from lakewright.config.database_url import database_url, public_name, sqlite_file, without_passwords
+from lakewright.config.database_url import create_engine, database_url, public_name, sqlite_file, without_passwords
 from lakewright.control.models import LATEST_REVISION, VERSION_TABLE
 from lakewright.errors import ConfigError, StorageError
 
@@ -31,13 +31,7 @@ class ControlDatabase:
         self._file = sqlite_file(self._url)
         self._is_current = False
         self.name = public_name(self._url)
-        try:
-            self._engine = sa.create_engine(self._url, pool_pre_ping=True, hide_parameters=True)
-        except ImportError as error:
-            package = "lakewright[postgres]" if self._url.drivername == "postgresql+psycopg" else error.name
-            raise ConfigError(f"The driver for control database {self.name} is missing. Install {package}.") from None
-        except (sa.exc.ArgumentError, ValueError) as error:
-            raise ConfigError(f"SQLAlchemy cannot use `control`: {without_passwords(str(error), self._url)}") from None
+        self._engine = create_engine(self._url, "control", pool_pre_ping=True)
 
     @property
     def may_exist(self) -> bool:

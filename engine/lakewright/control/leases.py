@@ -146,10 +146,7 @@ class TableLeases:
             )
 
     def _live_holder(self, *kinds: sa.Table) -> str | None:
-        """Describe who holds a live lease of these kinds.
-
-        Every batch of every table asks, so this is one query, and writes only if a lease has expired.
-        """
+        """Describe who holds such a lease. Every batch asks, so it is one query, and writes only if one expired."""
         now = self._clock.now()
         found = (sa.select(k.c.holder, k.c.expires_at).where(k.c.table_id == self._table_id) for k in kinds)
         query = sa.union_all(*found)

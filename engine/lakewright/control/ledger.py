@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -152,20 +152,10 @@ class TableLedger:
             _log.warning("The end of a run on table %r was not recorded. %s", self._name, failure)
 
     def _as_run(self, row: Any) -> Run:
-        is_lost = row.outcome == "running" and row.expires_at <= self._clock.now()
-        return Run(
-            table=row.table_name,
-            kind=row.kind,
-            label=row.label,
-            dagster_run_id=row.dagster_run_id,
-            started_at=row.started_at,
-            ended_at=row.ended_at,
-            outcome="lost" if is_lost else row.outcome,
-            instant=row.instant,
-            counts=row.counts,
-            error=row.error,
-            reason=row.reason,
-        )
+        stored = {each.name: getattr(row, each.name) for each in fields(Run) if each.name != "table"}
+        if row.outcome == "running" and row.expires_at <= self._clock.now():
+            stored["outcome"] = "lost"
+        return Run(table=row.table_name, **stored)
 
     def _expiry(self) -> datetime:
         return self._clock.now() + self._lease_time

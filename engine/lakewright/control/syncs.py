@@ -1,7 +1,4 @@
-"""The state of each table's catalog sync is kept here.
-
-One process syncs at a time, or an older drop could undo a newer add.
-"""
+"""One process at a time syncs a table's catalog, or an older drop could undo a newer add."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -61,10 +58,7 @@ class SyncState:
 
 @dataclass(slots=True)
 class SyncClaim:
-    """The holder of a claim sets `mark`, which is stored however the sync ends.
-
-    `asked_again` then tells whether another process was turned away meanwhile.
-    """
+    """A claim's `mark` is stored however the sync ends. `asked_again` then tells whether anyone was turned away."""
 
     state: SyncState
     mark: dict[str, Any] | None = None

@@ -223,10 +223,7 @@ class Evaluation:
         return [Finding(f"A commit has waited for its sync for {format_duration(waited)}.", f"Run {command}.")]
 
     def _is_overdue(self, check: Check, streak: Streak, limit: timedelta | None) -> bool:
-        """Tell whether a streak has outlasted its limit.
-
-        A pause stops the count, which begins again when the pause ends. It mends nothing that was failing already.
-        """
+        """Tell whether a streak is past its limit. A pause restarts the count, unless the check fails already."""
         was_failing = self.previous is not None and check in self.previous.failing
         paused_at = streak.since if was_failing else self._next_state.paused_at or streak.since
         since = max(streak.since, min(paused_at, streak.since + _MAX_PAUSE_ALLOWANCE))

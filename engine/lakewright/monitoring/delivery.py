@@ -114,10 +114,7 @@ class _Sender:
             connection.execute(destinations.update().where(self._destination_row).values(retry_state))
 
     def _pending_notices(self, connection: sa.Connection) -> list[_Notice]:
-        """Read the queue, and drop from it what is too old or cancels out.
-
-        An alert that cleared and began again before anyone heard is, to this destination, still open.
-        """
+        """Read the queue, less any alert that cleared and began again before this destination heard of either."""
         too_old = notices.c.queued_at < self._now() - _NOTICE_RETENTION
         connection.execute(notices.delete().where(self._store.in_project(notices), too_old))
         by_key, cancelled = defaultdict[str, list[_Notice]](list), []
@@ -134,10 +131,7 @@ class _Sender:
     def _due_messages(
         self, queue: list[_Notice], last_sent: dict[str, str]
     ) -> dict[tuple[AlertKind, bool], list[_Notice]]:
-        """Group the notices into a message for each kind that has had none for `group_for`.
-
-        No alert is announced as cleared before it has been announced as started.
-        """
+        """Make a message for each kind that has had none for `group_for`. No alert clears before it has started."""
 
         def is_throttled(notice: _Notice) -> bool:
             last = last_sent.get(_message_label(notice.alert.kind, notice.cleared))

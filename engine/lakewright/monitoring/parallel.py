@@ -54,16 +54,14 @@ class _Probe(threading.Thread, Generic[_Result]):
         self._changes.put(None)
 
 
+# Threads belong to the process, and each sensor tick opens the project anew, so slow probes are kept here.
 _left_running: dict[Hashable, _Probe[Any]] = {}
 
 
 def in_parallel(
     tables: Iterable[str], probe: Callable[[str], Steps[_Result]], limits: TimeLimits | None = None
 ) -> Iterator[tuple[str, _Result]]:
-    """Yield each table with the last result that its probe gave in time.
-
-    A probe's first step runs on the caller's thread, so it must not block.
-    """
+    """Yield each table with the last result that its probe gave in time. A probe's first step must not block."""
     last_start = time.monotonic() + limits.budget.total_seconds() if limits else inf
     wait = limits.wait.total_seconds() if limits else inf
     waiting, running, changes = deque(tables), dict[str, _Probe[_Result]](), queue.SimpleQueue[None]()

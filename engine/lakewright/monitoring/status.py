@@ -1,7 +1,4 @@
-"""These values hold a table's status after a check, and an alert.
-
-They are stored as JSON in the control database, so a field may be added, but never renamed or removed.
-"""
+"""Statuses and alerts are stored as JSON, so a field may be added to them, but never renamed or removed."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -87,10 +84,7 @@ class CheckState:
 
 @dataclass(frozen=True, slots=True)
 class TableStatus:
-    """A table had this status at its last check.
-
-    A check that could not be made keeps its earlier result. A figure that is unknown is absent.
-    """
+    """In a table's status, a check that could not be made keeps its last result, and an unknown figure is absent."""
 
     table: str
     checked_at: datetime

@@ -17,10 +17,7 @@ _SLACK = timedelta(minutes=1)
 def why_missed(
     window: WindowConfig, runs: Sequence[Run], known_since: datetime, grace: timedelta, now: datetime
 ) -> str | None:
-    """Say why the window counts as missed, if it does.
-
-    Any later run makes up for a missed one. A time before the schedule was known does not count.
-    """
+    """Say why the window was missed, unless a later run made up for it or its schedule was not yet known."""
     times = takewhile(lambda time: time >= known_since, firings(window.cron, window.timezone, now, backwards=True))
     due = next((time for time in times if latest_occurrence(time, window.timezone) + grace <= now), None)
     if due is None or (runs and runs[-1].started_at >= due - _SLACK):

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from lakewright.config.database_url import database_url, public_name, sqlite_file, without_passwords
+from lakewright.config.database_url import create_engine, database_url, public_name, sqlite_file, without_passwords
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError, StorageError
 from lakewright.schema.names import fold
@@ -134,13 +134,7 @@ class DatabaseTable:
     def _engine(self) -> sa.Engine:
         if (file := sqlite_file(self._url)) and not file.is_file():
             raise ConfigError(f"there is no SQLite file {file}. Correct `url`.")
-        try:
-            return sa.create_engine(self._url, poolclass=sa.NullPool, hide_parameters=True)
-        except ImportError as error:
-            package = "lakewright[postgres]" if self._url.drivername == "postgresql+psycopg" else error.name
-            raise ConfigError(f"the driver for {public_name(self._url)} is missing. Install {package}.") from None
-        except (sa.exc.ArgumentError, ValueError) as error:
-            raise ConfigError(f"SQLAlchemy cannot use `url`: {without_passwords(str(error), self._url)}") from None
+        return create_engine(self._url, "url", poolclass=sa.NullPool)
 
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:
