@@ -3,53 +3,57 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from lakewright.clock import Clock
-from lakewright.errors import (
-    BusyError,
-    CatalogError,
-    CheckpointConflictError,
-    ClusterError,
-    CommitUnknownError,
-    ConfigError,
-    ContractError,
-    CorruptTableError,
-    DataError,
-    HookError,
-    InputError,
-    LakewrightError,
-    RetryableError,
-    StorageError,
-    TableExistsError,
-    TableNotFoundError,
-    TimeRangeError,
-    UnsupportedTableError,
-    WriteConflictError,
-)
+from lakewright.clock import Clock as Clock
+from lakewright.errors import BusyError as BusyError
+from lakewright.errors import CatalogError as CatalogError
+from lakewright.errors import CheckpointConflictError as CheckpointConflictError
+from lakewright.errors import ClusterError as ClusterError
+from lakewright.errors import CommitUnknownError as CommitUnknownError
+from lakewright.errors import ConfigError as ConfigError
+from lakewright.errors import ContractError as ContractError
+from lakewright.errors import CorruptTableError as CorruptTableError
+from lakewright.errors import DataError as DataError
+from lakewright.errors import HookError as HookError
+from lakewright.errors import InputError as InputError
+from lakewright.errors import LakewrightError as LakewrightError
+from lakewright.errors import RetryableError as RetryableError
+from lakewright.errors import StorageError as StorageError
+from lakewright.errors import TableExistsError as TableExistsError
+from lakewright.errors import TableNotFoundError as TableNotFoundError
+from lakewright.errors import TimeRangeError as TimeRangeError
+from lakewright.errors import UnsupportedTableError as UnsupportedTableError
+from lakewright.errors import WriteConflictError as WriteConflictError
 
 if TYPE_CHECKING:
-    from lakewright.adoption.adoption import Adoption, adopt
-    from lakewright.commit.checkpoints import CheckpointMove
-    from lakewright.format.instants import CommitSummary, Instant
-    from lakewright.interop.writers import OutsideWriter
-    from lakewright.merge.custom import MergeRule
-    from lakewright.read.changes import Changes
-    from lakewright.read.explanation import Explanation
-    from lakewright.read.scan import Scan
-    from lakewright.services.archival import ArchivalReport
-    from lakewright.services.cleaning import CleaningReport
-    from lakewright.services.clustering import ClusteringReport
-    from lakewright.services.compaction import CompactionReport
-    from lakewright.services.doctor import Diagnosis, Finding
-    from lakewright.services.expiry import ExpiryReport
-    from lakewright.services.health import Health, Need
-    from lakewright.services.migration import MigrationReport
-    from lakewright.services.restore import RestoreReport
-    from lakewright.services.retention import Retention
-    from lakewright.services.rollback import RollbackReport
-    from lakewright.services.runner import ServiceResult
-    from lakewright.services.savepoints import Savepoint, SavepointReport
-    from lakewright.snapshot.files import DataFile, FileSlice
-    from lakewright.table import Table
+    from lakewright.adoption.adoption import Adoption as Adoption
+    from lakewright.adoption.adoption import adopt as adopt
+    from lakewright.commit.checkpoints import CheckpointMove as CheckpointMove
+    from lakewright.format.instants import CommitSummary as CommitSummary
+    from lakewright.format.instants import Instant as Instant
+    from lakewright.interop.writers import OutsideWriter as OutsideWriter
+    from lakewright.merge.custom import MergeRule as MergeRule
+    from lakewright.read.changes import Changes as Changes
+    from lakewright.read.explanation import Explanation as Explanation
+    from lakewright.read.scan import Scan as Scan
+    from lakewright.services.archival import ArchivalReport as ArchivalReport
+    from lakewright.services.cleaning import CleaningReport as CleaningReport
+    from lakewright.services.clustering import ClusteringReport as ClusteringReport
+    from lakewright.services.compaction import CompactionReport as CompactionReport
+    from lakewright.services.doctor import Diagnosis as Diagnosis
+    from lakewright.services.doctor import Finding as Finding
+    from lakewright.services.expiry import ExpiryReport as ExpiryReport
+    from lakewright.services.health import Health as Health
+    from lakewright.services.health import Need as Need
+    from lakewright.services.migration import MigrationReport as MigrationReport
+    from lakewright.services.restore import RestoreReport as RestoreReport
+    from lakewright.services.retention import Retention as Retention
+    from lakewright.services.rollback import RollbackReport as RollbackReport
+    from lakewright.services.runner import ServiceResult as ServiceResult
+    from lakewright.services.savepoints import Savepoint as Savepoint
+    from lakewright.services.savepoints import SavepointReport as SavepointReport
+    from lakewright.snapshot.files import DataFile as DataFile
+    from lakewright.snapshot.files import FileSlice as FileSlice
+    from lakewright.table import Table as Table
 
 # Imported on first use, so that the command line and Dagster's definitions start without pyarrow.
 _HOMES = {
@@ -84,59 +88,8 @@ _HOMES = {
     "adopt": "adoption.adoption",
 }
 
-__all__ = [
-    "Adoption",
-    "ArchivalReport",
-    "BusyError",
-    "CatalogError",
-    "Changes",
-    "CheckpointConflictError",
-    "CheckpointMove",
-    "CleaningReport",
-    "Clock",
-    "ClusterError",
-    "ClusteringReport",
-    "CommitSummary",
-    "CommitUnknownError",
-    "CompactionReport",
-    "ConfigError",
-    "ContractError",
-    "CorruptTableError",
-    "DataError",
-    "DataFile",
-    "Diagnosis",
-    "ExpiryReport",
-    "Explanation",
-    "FileSlice",
-    "Finding",
-    "Health",
-    "HookError",
-    "InputError",
-    "Instant",
-    "LakewrightError",
-    "MergeRule",
-    "MigrationReport",
-    "Need",
-    "OutsideWriter",
-    "RestoreReport",
-    "Retention",
-    "RetryableError",
-    "RollbackReport",
-    "Savepoint",
-    "SavepointReport",
-    "Scan",
-    "ServiceResult",
-    "StorageError",
-    "Table",
-    "TableExistsError",
-    "TableNotFoundError",
-    "TimeRangeError",
-    "UnsupportedTableError",
-    "WriteConflictError",
-    "adopt",
-]
-
 if not TYPE_CHECKING:
+    __all__ = sorted([*_HOMES, "Clock", *(name for name in dir() if name.endswith("Error"))])
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

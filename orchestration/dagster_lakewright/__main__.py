@@ -1,4 +1,4 @@
-"""`python -m dagster_lakewright ui|demo`: what `lakewright ui` and `lakewright demo` hand over to."""
+"""`lakewright ui` and `lakewright demo` hand over to `python -m dagster_lakewright ui|demo`."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""Each table's checks. The engine's monitor makes them, and this shows its verdicts on the assets."""
+"""The engine's monitor makes each table's checks, and this module shows their results on the assets."""
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence

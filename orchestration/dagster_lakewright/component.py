@@ -1,4 +1,4 @@
-"""A lakewright project as a component, for a Dagster project that keeps its definitions in `defs.yaml` files."""
+"""The component serves a Dagster project that keeps its definitions in `defs.yaml` files."""
 
 import dagster as dg
 from pydantic import Field
@@ -9,7 +9,7 @@ from lakewright.config.project import TableConfig
 
 
 class LakewrightProjectComponent(dg.Component, dg.Model, dg.Resolvable):
-    """The tables of a lakewright project, with their ingestion, upkeep, checks and alerts."""
+    """This component defines the tables of a lakewright project, with their ingestion, upkeep, checks and alerts."""
 
     project: str = Field(description="The path of lakewright.yaml, from the folder of this defs.yaml.")
     key_prefix: list[str] = Field(default_factory=list, description="What goes before each table's name in its key.")

@@ -1,4 +1,4 @@
-"""A project file as one `Definitions`. Building it opens no table and no database."""
+"""A project file becomes one `Definitions`. Building it opens no table and no database."""
 
 import os
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""How an error reaches Dagster and the pager: with its cause, and with no secret."""
+"""An error reaches Dagster and the pager with its cause, and with no secret."""
 
 import traceback
 from collections.abc import Iterator
@@ -38,12 +38,12 @@ def failing_plainly() -> Iterator[None]:
 
 
 def job_label(run: dg.DagsterRun) -> str:
-    """What alerts call the run's job."""
+    """Return the name that alerts give the run's job."""
     return "materialize" if run.job_name.startswith("__") else run.job_name
 
 
 def alert(context: Context, project: "Project", table: str, error: Exception) -> bool:
-    """False if the control database is what failed. The sensor then reports the run, once that is back."""
+    """Open the table's alert. Return False if the control database is down: the sensor then reports the run."""
     try:
         project.monitor.run_failed(job_label(context.run), cause(error), run_id=context.run.run_id, table=table)
     except LakewrightError:

@@ -1,4 +1,4 @@
-"""A project under its Dagster names: what every asset, job and sensor is built from."""
+"""A `Fleet` is a project under its Dagster names. Every asset, job and sensor is built from it."""
 
 import hashlib
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""What a Dagster instance must be told, in `dagster.yaml`, and the run tags that its limits count.
+"""A Dagster instance needs these settings in `dagster.yaml`, and its limits count these run tags.
 
 Limits on tags count live runs, so unlike Dagster's pools they have no slot for a killed run to leak.
 """

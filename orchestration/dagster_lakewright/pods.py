@@ -1,4 +1,4 @@
-"""The size of a run's pod on Kubernetes, which a deployment sets for each kind of work."""
+"""A deployment sets the size of a run's pod on Kubernetes for each kind of work."""
 
 import os
 from typing import Literal

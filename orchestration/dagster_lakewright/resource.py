@@ -1,4 +1,4 @@
-"""The resource through which runs and sensors reach the project."""
+"""Runs and sensors reach the project through this resource."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
-    """Opens a lakewright project."""
+    """This resource opens a lakewright project."""
 
     # Dagster stores and shows a resource's fields, so this one holds a path and none of the file's settings.
     project_file: str = Field(description="The path of lakewright.yaml.")

@@ -1,4 +1,4 @@
-"""How a table and its sources appear in Dagster's asset graph."""
+"""The translator decides how a table and its sources appear in Dagster's asset graph."""
 
 import dagster as dg
 
@@ -8,7 +8,7 @@ from lakewright.config.source import SourceConfig
 
 
 class LakewrightTranslator:
-    """Describes tables as assets. Override `get_asset_spec` to change keys, groups, owners or tags."""
+    """A translator describes tables as assets. Override `get_asset_spec` to change keys, groups, owners or tags."""
 
     def get_asset_spec(self, table: TableConfig) -> dg.AssetSpec:
         """Describe the table. Its checks, sources and initial load follow the key, group and owners given here."""

@@ -1,4 +1,4 @@
-"""The code location that a workspace.yaml loads: the project named by LAKEWRIGHT_PROJECT."""
+"""A workspace.yaml loads this code location, which is the project that LAKEWRIGHT_PROJECT names."""
 
 import gc
 import os

@@ -128,7 +128,7 @@ def test_a_compaction_that_keeps_failing_shows_as_stuck(table, clock):
     with pytest.raises(ZeroDivisionError):
         table.maintenance.compact(before_commit=lambda: 1 / 0)
     clock.advance(hours=1)
-    assert [each.action for each in table.maintenance.stuck_instants(timedelta(minutes=30))] == ["compaction"]
+    assert [each.action for each in table.maintenance.health(stuck_after=timedelta(minutes=30)).stuck] == ["compaction"]
 
 
 def test_cleaning_spares_what_a_savepoint_needs(table):
@@ -154,10 +154,10 @@ def test_another_engines_write_is_stuck_after_a_while_and_rolled_back_once_its_h
         Path(table.location, ".hoodie", name).parent.mkdir(exist_ok=True)
         Path(table.location, ".hoodie", name).touch()
 
-    assert table.maintenance.stuck_instants(after=timedelta(hours=2)) == []
-    assert [each.requested for each in table.maintenance.stuck_instants(after=timedelta(minutes=30))] == [began]
+    assert table.maintenance.health(stuck_after=timedelta(hours=2)).stuck == ()
+    assert [each.requested for each in table.maintenance.health(stuck_after=timedelta(minutes=30)).stuck] == [began]
     assert table.maintenance.clean().rolled_back == ()
     silent_since = (clock.now() - timedelta(minutes=11)).timestamp()
     os.utime(Path(table.location, ".hoodie/.heartbeat", began), (silent_since, silent_since))
     assert table.maintenance.clean().rolled_back == (began,)
-    assert table.maintenance.stuck_instants(after=timedelta(minutes=30)) == []
+    assert table.maintenance.health(stuck_after=timedelta(minutes=30)).stuck == ()

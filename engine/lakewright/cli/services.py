@@ -1,4 +1,4 @@
-"""The commands that run a table's services now, beside any writers. The registry of services defines them."""
+"""These commands run a table's services now, beside any writers. The registry of services defines them."""
 
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature

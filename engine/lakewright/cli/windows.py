@@ -1,4 +1,4 @@
-"""`window`, `pause` and `resume`: the commands that stop and restart a project's writers."""
+"""The commands `window`, `pause` and `resume` stop and restart a project's writers."""
 
 from typing import TYPE_CHECKING, Annotated
 

@@ -1,4 +1,4 @@
-"""The registry of table services, from which commands, windows, health, and Dagster's jobs and sensors are built.
+"""This registry of table services feeds the commands, windows, health, and Dagster's jobs and sensors.
 
 `lakewright --help` and Dagster's definitions read it, so it imports nothing heavy, and names each class as text.
 """
@@ -14,7 +14,7 @@ OptionKind = Literal["flag", "count", "duration", "size", "columns"]
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    """A field of a service's class that its command and its job offer. A tuple as `kind` lists the choices."""
+    """An option is a field of a service's class that its command and job offer. A tuple as `kind` lists choices."""
 
     name: str
     kind: OptionKind | tuple[str, ...]
@@ -24,7 +24,7 @@ class Option:
 
 @dataclass(frozen=True, slots=True)
 class ServiceEntry:
-    """What is known of a service without importing it.
+    """An entry holds all that is known of a service without importing it.
 
     Attributes:
         implementation: Its subclass of `lakewright.services.service.Service`, as `module:Class`.

@@ -1,4 +1,4 @@
-"""Files for people, such as an export or a sample, that appear whole or not at all."""
+"""A file for people, such as an export or a sample, appears whole or not at all."""
 
 import os
 import shutil

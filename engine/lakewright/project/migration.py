@@ -1,4 +1,4 @@
-"""A project's table, rebuilt in another folder under what the project file now says of it."""
+"""A project's table is rebuilt in another folder, under what the project file now says of it."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Looks at several of a project's tables at once."""
+"""Several of a project's tables can be looked at at once."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor

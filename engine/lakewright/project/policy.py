@@ -1,4 +1,4 @@
-"""What `validate` can know of a table's services: whether its sort columns exist, and its partitions can expire."""
+"""`validate` checks here that a table's sort columns exist, and that its partitions can expire."""
 
 from lakewright.config.project import TableConfig
 from lakewright.errors import LakewrightError

@@ -1,4 +1,4 @@
-"""Reports as JSON, and estimates as text."""
+"""These functions write reports as JSON, and estimates as text."""
 
 from dataclasses import fields, is_dataclass
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""The project that `lakewright demo` runs: a made-up shop, the same every time."""
+"""`lakewright demo` runs this project: a made-up shop, which is the same every time."""
 
 import json
 import os

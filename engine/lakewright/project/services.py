@@ -1,4 +1,4 @@
-"""The services of a project's table, whose runs are entered in the ledger with why each ran."""
+"""The services of a project's table are entered in the run ledger, with why each ran."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The project that `lakewright init` starts: one table, with files to try it on."""
+"""`lakewright init` starts this project: one table, with files to try it on."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""When a table's catalog is synced: after its commits, on request, and again after a failure."""
+"""A table's catalog is synced after its commits, on request, and again after a failure."""
 
 from dataclasses import replace
 from datetime import timedelta

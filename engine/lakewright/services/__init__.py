@@ -1,1 +1,1 @@
-"""A table's upkeep. Each service plans from a snapshot, schedules the plan on the timeline, then executes it."""
+"""Table services keep a table fast and small. Each plans from a snapshot, schedules its plan, then executes it."""

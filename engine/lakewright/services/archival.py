@@ -1,4 +1,4 @@
-"""Archival: moves the oldest instants to Hudi's history timeline, and leaves a digest of the table's files.
+"""Archival moves the oldest instants to Hudi's history timeline, and leaves a digest of the table's files.
 
 To Hudi, any file older than the active timeline is committed, and no group is replaced by a commit that has left it.
 So archival stops at whatever still has files that must not count.
@@ -41,7 +41,7 @@ class ArchivalPlan:
 
 @dataclass(frozen=True, slots=True)
 class ArchivalReport:
-    """How many instants moved, or would, and how many stay. `held_by` says what keeps more from going."""
+    """This counts the instants that moved, or would, and those that stay. `held_by` says what keeps more."""
 
     dry_run: bool = False
     archived: int = 0

@@ -1,4 +1,4 @@
-"""How much a service may do in one run, and so how large its next step is."""
+"""A budget says how much a service may do in one run, and so how large its next step is."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class _Limits(Settings):
 
 
 class Budget:
-    """A limit on bytes read and on time. The first item is always taken, or a large one would never be done."""
+    """This limits bytes read and time. The first item is always taken, or a large one would never be done."""
 
     def __init__(self, clock: Clock, max_bytes: int | str | None, max_time: timedelta | str | None) -> None:
         limits = validated(_Limits, max_bytes=max_bytes, max_time=max_time)

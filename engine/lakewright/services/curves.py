@@ -1,4 +1,4 @@
-"""Space-filling curves: one number for a point, such that near points mostly get near numbers."""
+"""A space-filling curve gives each point one number, such that near points mostly get near numbers."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Checks a table against its own commits, by reading all of it. It changes nothing."""
+"""The doctor checks a table against its own commits, by reading all of it. It changes nothing."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
@@ -57,7 +57,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    """What was read, and found. Up to 100 findings of each kind are given; `more` counts the rest."""
+    """This says what was read and found. Up to 100 findings of each kind are given, and `more` counts the rest."""
 
     files: int
     rows: int
@@ -70,7 +70,7 @@ class Diagnosis:
 
 
 class Doctor:
-    """One examination of a table, which collects its findings."""
+    """A doctor examines one table once, and collects the findings."""
 
     def __init__(self, state: TableState, executor: Executor) -> None:
         self.state, self.snapshot, self.policy, self.executor = state, state.snapshot, state.policy, executor

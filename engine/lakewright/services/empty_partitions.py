@@ -1,4 +1,4 @@
-"""Removes the folders of partitions that have no file left, since every plan lists every folder."""
+"""The folders of partitions that have no file left are removed, since every plan lists every folder."""
 
 from collections.abc import Sequence
 from pathlib import PurePosixPath

@@ -1,4 +1,4 @@
-"""A table's health: its figures, and the services that are due."""
+"""A table's health is its figures, and the services that are due."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ STUCK_AFTER = timedelta(minutes=30)
 
 @dataclass(frozen=True, slots=True)
 class Need:
-    """A service that is due. It will read `bytes` and handle `files`."""
+    """A need is a service that is due. It will read `bytes` and handle `files`."""
 
     service: str
     reason: str

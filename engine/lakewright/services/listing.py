@@ -1,4 +1,4 @@
-"""Finds a table's file groups from its listing alone, in memory that follows one folder and not the table."""
+"""A table's file groups can be found from its listing alone, in memory that follows one folder and not the table."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 @dataclass
 class ListingScan:
-    """One pass over a table's files, which also collects possible orphans and the partitions that hold no row."""
+    """A scan passes once over a table's files, and collects possible orphans and the partitions with no row."""
 
     timeline: Timeline
     orphan_candidates: list[DataFile] = field(default_factory=list)

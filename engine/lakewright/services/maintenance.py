@@ -1,4 +1,4 @@
-"""`table.maintenance`: the services, as users call them."""
+"""`table.maintenance` offers the services as users call them."""
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -11,7 +11,6 @@ from lakewright.config.table import PartitionAge, ServicePolicy, SortOrder, Tabl
 from lakewright.config.values import parse_duration
 from lakewright.context import TableContext
 from lakewright.errors import ConfigError
-from lakewright.format.instants import Instant
 from lakewright.interop.sharing import open_committer
 from lakewright.read.times import Time
 from lakewright.services.archival import Archival, ArchivalReport
@@ -180,10 +179,6 @@ class Maintenance:
     def doctor(self, *, stuck_after: Span = STUCK_AFTER) -> Diagnosis:
         """Read the whole table, and check its files against its commits, its checksums and its keys."""
         return Doctor(self._runner().state(), self._context.executor).examine(_stuck_limit(stuck_after))
-
-    def stuck_instants(self, after: timedelta) -> list[Instant]:
-        """Return the instants that were requested more than `after` ago, and have not completed."""
-        return self._runner().state().stuck_instants(after)
 
     def rebuild_metadata_table(self) -> None:
         """Build Hudi's metadata table from storage, in place of any that is there. Every commit then keeps it."""

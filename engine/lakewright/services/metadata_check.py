@@ -1,4 +1,4 @@
-"""Compares the metadata table with storage."""
+"""The doctor compares the metadata table with storage."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Orphans: data files that belong to no commit, and to no work under way."""
+"""An orphan is a data file that belongs to no commit, and to no work under way."""
 
 from collections.abc import Callable, Iterable
 from functools import cache

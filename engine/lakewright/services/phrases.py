@@ -1,4 +1,4 @@
-"""The phrases that several services use to describe their reports."""
+"""Several services use these phrases to describe their reports."""
 
 from collections.abc import Sequence
 

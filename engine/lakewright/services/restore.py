@@ -1,4 +1,4 @@
-"""Restore: discards every commit that completed after a chosen one, and all work under way.
+"""A restore discards every commit that completed after a chosen one, and all work under way.
 
 Checkpoints and tombstones are those of the last commit, so they go back with the rows. Our readers see the whole
 restore from the moment that its plan is on the timeline.
@@ -36,7 +36,7 @@ ACTION = "restore"
 
 @dataclass(frozen=True, slots=True)
 class RestoreReport:
-    """What was discarded, or would be, to get back `to` a commit, and where the sources then stand."""
+    """This says what was discarded, or would be, to get back `to` a commit, and where the sources then stand."""
 
     to: str
     instant: Instant | None = None

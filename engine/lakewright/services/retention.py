@@ -1,4 +1,4 @@
-"""Which file slices a table must keep, and so which it need not."""
+"""The retention decides which file slices a table must keep."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Retention:
 
 
 class RetentionCutoff:
-    """A retention, applied to a table at one time. A slice may go once its successor completed by `time`."""
+    """A cutoff applies a retention to a table. A slice may go once its successor completed by `time`."""
 
     def __init__(self, snapshot: Snapshot, retention: Retention, now: datetime) -> None:
         self._timeline = timeline = snapshot.timeline

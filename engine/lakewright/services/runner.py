@@ -1,4 +1,4 @@
-"""Runs a table's services by their names: one on request, or all that are due."""
+"""The runner runs a table's services by their names: one on request, or all that are due."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields, replace
@@ -19,7 +19,7 @@ ON_REQUEST = "on request"
 
 @dataclass(frozen=True, slots=True)
 class ServiceResult:
-    """A service that ran, or would: why, and with what report. `need` is set if it ran because it was due."""
+    """This says why a service ran, or would, and with what report. `need` is set if it ran because it was due."""
 
     service: str
     reason: str
@@ -42,7 +42,7 @@ class ServiceResult:
 
 @dataclass(frozen=True)
 class ServiceRunner:
-    """The services of one table under one retention. Nothing here pauses the writers."""
+    """A runner serves one table under one retention. It never pauses the writers."""
 
     context: TableContext
     retention: Retention = field(default_factory=Retention)

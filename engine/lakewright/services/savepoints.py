@@ -1,4 +1,4 @@
-"""Savepoints: commits whose files no cleaning takes, so that the table can be restored to them."""
+"""A savepoint is a commit whose files no cleaning takes, so that the table can be restored to it."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Savepoint:
 
 @dataclass(frozen=True, slots=True)
 class SavepointReport:
-    """The commit that was saved or released, or would be, and the files that it needs."""
+    """This names the commit that was saved or released, or would be, and counts the files that it needs."""
 
     commit: str
     dry_run: bool = False
@@ -52,7 +52,7 @@ class _SavepointService(Service[SavepointReport]):
 
 @dataclass(kw_only=True)
 class CreateSavepoint(_SavepointService):
-    """Saves the commit `at`, by default the latest."""
+    """This service saves the commit `at`, by default the latest."""
 
     at: Time | None = None
     comment: str = ""

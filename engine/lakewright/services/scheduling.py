@@ -1,4 +1,4 @@
-"""The step that all services share: from a plan to an instant that this process owns."""
+"""Scheduling turns a service's plan into an instant that this process owns."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ from lakewright.snapshot.timeline import FileGroup, Timeline
 
 
 class Operation(Protocol):
-    """A part of a plan: work on some file groups, which needs nothing from any other part."""
+    """An operation is a plan's work on some file groups, which needs nothing from the plan's other operations."""
 
     @property
     def size(self) -> int: ...
@@ -65,7 +65,7 @@ def plan_and_lock(
 
 @dataclass
 class PlanSteps(Generic[OperationT]):
-    """A service's work as a series of instants, worst first, while the budget lasts.
+    """This splits a service's work into a series of instants, worst first, while the budget lasts.
 
     Each file group is taken once, so a run ends however busy the writers are. `left` is what did not fit.
     """

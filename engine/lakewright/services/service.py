@@ -1,4 +1,4 @@
-"""The interface of a table service: due, plan, execute and describe. `config.services` registers each one."""
+"""Every table service has one interface: due, plan, execute and describe. `config.services` registers each one."""
 
 import pkgutil
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ BENEFIT_PER_DEAD_INSTANT = 2**30  # It holds up cleaning and archival.
 
 
 class Report(Protocol):
-    """A frozen dataclass of what a service did. Its numbers go to the run ledger and to Dagster's plots."""
+    """A report is a frozen dataclass of what a service did. Its numbers go to the ledger and to Dagster's plots."""
 
     @property
     def dry_run(self) -> bool: ...
@@ -34,7 +34,7 @@ ReportT = TypeVar("ReportT", bound=Report)
 
 @dataclass(frozen=True, slots=True)
 class Due:
-    """Why a service should run, how much it would read and handle, and which file groups it would take."""
+    """This says why a service should run, how much it would read and handle, and which file groups it would take."""
 
     reason: str
     benefit: float
@@ -50,7 +50,7 @@ class Due:
 
 @dataclass(kw_only=True)
 class Service(ABC, Generic[ReportT]):
-    """One run of a service on one table. A subclass adds its own options as fields.
+    """An instance is one run of a service on one table. A subclass adds its own options as fields.
 
     A service must be safe beside writers, first finish what a dead run left, and succeed with nothing to do.
 

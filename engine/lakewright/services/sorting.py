@@ -1,4 +1,4 @@
-"""Sorts rows that outgrow memory: a sample gives the bounds of ranges, and each range is then sorted by itself."""
+"""Rows that outgrow memory are sorted in ranges: a sample gives the bounds, and each range is sorted by itself."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Sorting:
 
 
 class Sorter:
-    """Sorts one stream of rows. `keys` must be those same rows, with the sort columns alone."""
+    """A sorter sorts one stream of rows. `keys` must be those same rows, with the sort columns alone."""
 
     def __init__(self, sorting: Sorting, keys: Iterable[pa.Table], memory_budget: int) -> None:
         self._sorting, self._budget = sorting, memory_budget

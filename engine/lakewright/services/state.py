@@ -1,4 +1,4 @@
-"""A table at one moment, as the services see it when they are asked whether they are due. No data file is opened."""
+"""Services are asked whether they are due on one state of the table, for which no data file is opened."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _Value = TypeVar("_Value")
 
 @dataclass
 class Reclaimable:
-    """What a cleaning would delete, when the oldest of it was superseded, and the slices that are current."""
+    """This counts what a cleaning would delete. `since` is when the oldest of it was superseded."""
 
     files: int = 0
     bytes: int = 0

@@ -1,1 +1,1 @@
-"""The files that we keep beside Hudi's, of which Hudi's plans know nothing. Each kind is registered in `registry`."""
+"""We keep side files beside Hudi's, and Hudi's plans know nothing of them. `registry` lists every kind."""

@@ -1,4 +1,4 @@
-"""The files that checkpoints name: what is too large for a commit, and the rows of each source's quarantine."""
+"""Checkpoints name these files. They hold what is too large for a commit, and the rows of each quarantine."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The digests of the timeline. Archival writes them, and deletes all but the latest."""
+"""Archival writes the digests of the timeline, and deletes all but the latest."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The key files of the index. No commit names one, and each can be made again from its base file."""
+"""No commit names a key file of the index, and each can be made again from its base file."""
 
 from lakewright.index.key_files import KeyFiles
 from lakewright.read.projection import Projection

@@ -1,4 +1,4 @@
-"""The interface of a kind of side file."""
+"""Every kind of side file has this interface."""
 
 import re
 from collections.abc import Iterable, Set
@@ -15,7 +15,7 @@ _LEADING_TIME = re.compile(r"\d*")
 
 
 class Damage(NamedTuple):
-    """A damaged side file. `instant` is the commit that needs it, and is None if the file can be made again."""
+    """A side file is damaged. `instant` is the commit that needs it, and is None if the file can be made again."""
 
     path: str
     problem: str
@@ -24,7 +24,7 @@ class Damage(NamedTuple):
 
 
 class RetainedCommits(NamedTuple):
-    """The commits that a cleaning keeps: those that completed from `since` on, and those with a savepoint.
+    """A cleaning keeps the commits that completed from `since` on, and those with a savepoint.
 
     `endpoints` has the extra metadata of the first, of the last, and of each savepoint.
     """
@@ -36,7 +36,7 @@ class RetainedCommits(NamedTuple):
 
 @dataclass(frozen=True)
 class SideFileKind:
-    """The side files in one folder. A subclass overrides the methods that apply to its files.
+    """A kind is the side files in one folder. A subclass overrides the methods that apply to its files.
 
     Attributes:
         named_after_instant: Each name starts with the time of the instant that wrote it, and goes if that is undone.

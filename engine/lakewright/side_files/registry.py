@@ -1,4 +1,4 @@
-"""Every kind of side file. Cleaning, savepoints, restore, rollback, migration and the doctor go through this list."""
+"""Cleaning, savepoints, restore, rollback, migration and the doctor find every kind of side file in this list."""
 
 from collections.abc import Set
 

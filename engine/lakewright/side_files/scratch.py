@@ -1,4 +1,4 @@
-"""The rows that a write spills for its workers, in a folder of its own. A live write touches a file there often."""
+"""A write spills rows for its workers to a folder of its own. While it lives, it touches a file there often."""
 
 from lakewright.format import layout
 from lakewright.side_files.kind import SideFileKind

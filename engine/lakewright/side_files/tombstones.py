@@ -1,4 +1,4 @@
-"""Tombstone files. Each commit names those that count, and a migration converts their rows instead of copying them."""
+"""Each commit names the tombstone files that count. A migration converts their rows instead of copying them."""
 
 from collections.abc import Iterator
 

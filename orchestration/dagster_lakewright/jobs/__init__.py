@@ -1,1 +1,1 @@
-"""The jobs. None has an op for each table: those that go table by table make their steps when they run."""
+"""No job has an op for each table: those that go table by table make their steps when they run."""

@@ -1,4 +1,4 @@
-"""The jobs that make up for what failed or was cut off beside a run: a catalog's sync, and a restart by a hook."""
+"""These jobs make up for what failed or was cut off beside a run: a catalog's sync, and a restart by a hook."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The jobs that only a person starts: `pause`, `resume` and `restore`."""
+"""Only a person starts the jobs `pause`, `resume` and `restore`."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext

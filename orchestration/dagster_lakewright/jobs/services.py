@@ -1,4 +1,4 @@
-"""A job for each service, run beside the writers. Each table has a step, so one table's failure spares the rest."""
+"""Each service has a job, which runs beside the writers. Each table has a step, so its failure spares the rest."""
 
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
@@ -27,7 +27,7 @@ _OPTION_TYPES: dict[object, Any] = {"flag": bool, "count": int | None, "columns"
 
 
 class ServiceConfig(Tables):
-    """The config of a service's job. A subclass adds the service's options."""
+    """Every service's job takes this config. A subclass adds the service's options."""
 
     dry_run: bool = Field(default=False, description="Log what would be done, and change nothing.")
 

@@ -1,4 +1,4 @@
-"""How a run is told its tables, and how it makes a step for each."""
+"""A run is told its tables in its config, and makes a step for each."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""A job for each maintenance window: a plan, then for each table that has work three steps.
+"""Each maintenance window has a job, which plans, and then takes three steps for each table that has work.
 
 The pause is a lease that the run's process holds from a table's first step to its last. No step relies on another for
 it: the one that fails gives it up, and `run_services` takes it again when it is retried or re-executed alone.

@@ -1,4 +1,4 @@
-"""The demo's account of its runs."""
+"""The demo runs every job once, and prints an account of each run."""
 
 import os
 import shlex

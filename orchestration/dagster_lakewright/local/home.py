@@ -1,4 +1,4 @@
-"""A project's own Dagster instance, in `.lakewright/dagster` beside the project file."""
+"""A project has its own Dagster instance, in `.lakewright/dagster` beside the project file."""
 
 from pathlib import Path
 

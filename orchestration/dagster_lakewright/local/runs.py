@@ -1,4 +1,4 @@
-"""Dagster runs executed in this process and recorded in the project's instance, with no daemon or webserver."""
+"""These Dagster runs execute in this process, and are recorded in the project's instance with no daemon."""
 
 import os
 import time
@@ -42,7 +42,7 @@ class FinishedRun:
 
 
 class LocalRuns:
-    """Runs a project's jobs. Each method returns when its run has succeeded, or raises RunFailedError."""
+    """Each method runs a job of the project, and returns when that has succeeded, or raises RunFailedError."""
 
     def __init__(self, project: ProjectConfig, instance: dg.DagsterInstance) -> None:
         self.project = project

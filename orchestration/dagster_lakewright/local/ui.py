@@ -1,4 +1,4 @@
-"""Dagster's webserver and daemon for one project, on loopback, started and stopped as one."""
+"""Dagster's webserver and daemon serve one project on loopback, and are started and stopped as one."""
 
 import os
 import signal

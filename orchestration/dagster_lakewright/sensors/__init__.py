@@ -1,4 +1,4 @@
-"""The sensors: one for each concern, whatever the number of tables, and each within a time budget."""
+"""There is one sensor for each concern, whatever the number of tables, and each keeps to a time budget."""
 
 from datetime import timedelta
 from functools import partial

@@ -1,4 +1,4 @@
-"""The sensor that tells the engine's monitor how runs ended, and has it send what is queued."""
+"""This sensor tells the engine's monitor how runs ended, and has it send what is queued."""
 
 import time
 from datetime import UTC, datetime, timedelta

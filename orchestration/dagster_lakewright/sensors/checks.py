@@ -1,4 +1,4 @@
-"""The sensor that checks the tables. The sensors of `due` act on what it finds."""
+"""This sensor checks the tables. The sensors of `due` act on what it finds."""
 
 from dataclasses import replace
 from datetime import timedelta

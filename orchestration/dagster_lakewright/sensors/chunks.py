@@ -1,4 +1,4 @@
-"""The sensor that offers the chunks of each initial load as partitions to backfill."""
+"""This sensor offers the chunks of each initial load as partitions to backfill."""
 
 import time
 from collections.abc import Collection, Iterator

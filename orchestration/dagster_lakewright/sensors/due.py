@@ -1,4 +1,4 @@
-"""The sensors that launch a job for the tables on which it is due: a service, a catalog's sync, or a hook's restart."""
+"""These sensors launch a job for the tables on which it is due: a service, a catalog's sync, or a hook's restart."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping

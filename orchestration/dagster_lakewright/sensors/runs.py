@@ -1,4 +1,4 @@
-"""The sensors that keep runs going: one restarts the streams, and one fails the runs whose process is gone."""
+"""These sensors keep runs going: one restarts the streams, and one fails the runs whose process is gone."""
 
 import json
 import time

@@ -1,1 +1,1 @@
-"""Maintenance windows: the planner, a window's run, and the hooks that stop outside writers."""
+"""A maintenance window plans its work, stops each table's writers, runs its services and restarts the writers."""

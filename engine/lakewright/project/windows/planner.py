@@ -1,4 +1,4 @@
-"""The fleet's planner: which work a window takes, in what order, and what it leaves for the next.
+"""The planner decides which work a window takes, in what order, and what it leaves for the next.
 
 It sees no storage, database or clock, so a dry run prints the very plan that a window would follow.
 """
@@ -25,7 +25,7 @@ _BYTES_PER_FILE = 2**18  # handling a file takes as long as reading this
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """A service that a table needs. With `due_only` it takes what has reached the thresholds, and otherwise all."""
+    """Work is one service for one table. With `due_only` it takes what has reached the thresholds, and else all."""
 
     table: str
     service: str
@@ -43,7 +43,7 @@ class Work:
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """An earlier run of a service."""
+    """A measurement is the size and duration of an earlier run of a service."""
 
     table: str
     service: str
@@ -133,7 +133,7 @@ def _rank(steps: Sequence[Step]) -> tuple[float, float]:
 
 @dataclass(frozen=True, slots=True)
 class _Speed:
-    """How long a service takes to start, and how fast it then works."""
+    """A service takes a fixed time to start, and then works at a steady rate."""
 
     start_seconds: float = _START_SECONDS
     bytes_per_second: float = _BYTES_PER_SECOND

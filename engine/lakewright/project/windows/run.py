@@ -1,4 +1,4 @@
-"""A run of a maintenance window: its plan, then the services of each table that has work."""
+"""A run of a maintenance window makes its plan, then runs the services of each table that has work."""
 
 import heapq
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""One table's part of a maintenance window: stop its writers, run its services, restart its writers."""
+"""For each table, a window stops the writers, runs the services and restarts the writers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,7 +24,7 @@ _NO_LIMIT_FACTOR = 20
 
 @dataclass(frozen=True, slots=True)
 class TableMaintenance:
-    """What ran on a table, and the services that were `carried` to the next window."""
+    """`results` says what ran on a table, and `carried` names the services that wait for the next window."""
 
     table: str
     results: tuple[ServiceResult, ...] = ()

@@ -1,4 +1,4 @@
-"""What the planner must know of a window's table: its work, how long that has waited, and its earlier runs."""
+"""The planner must know each table's pending work, how long that has waited, and its earlier runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""The user's hooks that stop and restart outside writers, run so that the restart outlives the window's process."""
+"""The user's hooks stop and restart outside writers. They run so that the restart outlives the window's process."""

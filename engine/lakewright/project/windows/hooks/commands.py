@@ -1,4 +1,4 @@
-"""One window's hooks for one table. What they are given stays text: nothing passes through a shell."""
+"""A hook runs as a command of its own. What it is given stays text: nothing passes through a shell."""
 
 import os
 import signal

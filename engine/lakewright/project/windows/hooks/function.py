@@ -1,4 +1,4 @@
-"""The process in which a `module:function` hook runs, so that its time limit can end it."""
+"""A `module:function` hook runs in this process, so that its time limit can end it."""
 
 import asyncio
 import inspect

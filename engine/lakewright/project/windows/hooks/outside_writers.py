@@ -1,4 +1,4 @@
-"""A window's side of stopping outside writers: it has a supervisor do it, and waits for the answers."""
+"""A window has a supervisor process stop and restart the outside writers, and waits for its answers."""
 
 import json
 import pickle

@@ -1,4 +1,4 @@
-"""A project's outside writers: the hooks for each table, and the restarts that are still owed."""
+"""These functions find each table's hooks, and the restarts that are still owed."""
 
 from datetime import timedelta
 

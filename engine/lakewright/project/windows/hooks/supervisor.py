@@ -1,4 +1,4 @@
-"""The process that stops a table's outside writers, and restarts them once its standard input closes.
+"""The supervisor process stops a table's outside writers, and restarts them once its standard input closes.
 
 That happens however the window's process ends, a kill included. The supervisor also restarts them when the window's
 time is up, or when it is terminated itself. It answers with a line of JSON after each hook.
