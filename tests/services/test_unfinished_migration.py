@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import lakewright as lw
+from lakewright.commit import unfinished_copy
 from tests.faults import Intercepted, Killed, is_commit_point, is_data_file, once, run_and_kill_before_commit
 from tests.tables import ORDERS, batch, order, state
 
@@ -83,3 +84,23 @@ def test_a_killed_migration_is_replaced_and_the_users_hidden_files_stay(old, tmp
 
     assert len(lw.Table.open(copy).history()) == 1
     assert Path(copy, ".gitkeep").exists()
+
+
+@pytest.mark.s3
+def test_on_s3_a_dead_migration_is_replaced_once_its_heartbeat_has_stopped(old, s3, monkeypatch):
+    def die(*_):
+        raise Killed
+
+    old = lw.Table.open(old.location, lock_expiry="2s")
+    with monkeypatch.context() as patch:
+        for step in ("update_properties", "forget_owner"):
+            patch.setattr(unfinished_copy, step, die)
+        with pytest.raises(Killed):
+            old.migrate(s3)
+    with pytest.raises(lw.ConfigError, match="has not finished"):
+        lw.Table.open(s3)
+
+    assert old.migrate(s3, partition_by=None).identical
+
+    assert state(lw.Table.open(s3)) == ROWS
+    assert len(lw.Table.open(s3).history()) == 1
