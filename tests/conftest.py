@@ -1,8 +1,11 @@
 import gc
 import os
 import signal
+import sqlite3
+import sys
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import settings
 
 from tests.postgres import running_postgres
@@ -16,6 +19,10 @@ os.environ["AWS_ENDPOINT_URL"] = "http://127.0.0.1:1"  # until the `s3` fixture 
 # A shell's background job ignores SIGINT, Dagster copies that to SIGTERM, and child processes would inherit both.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The tests start many processes, and each would otherwise compile its imports again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -28,6 +35,20 @@ def pytest_collection():
 def pytest_collection_finish():
     gc.freeze()
     gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """A sync shows only after a loss of power, and on most disks it would take longer than the rest of a test."""
+
+    @sa.event.listens_for(sa.Engine, "connect")
+    def stop_syncing(connection, _):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("PRAGMA synchronous = OFF")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which still refuses a closed file
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,9 @@
 """Storage that misbehaves on cue, and processes that die on cue."""
 
+import multiprocessing
 import os
 import re
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import lakewright as lw
@@ -85,9 +84,13 @@ def dying_at(table, when):
 
 def run_and_kill_before_commit(table, statement):
     """Run `statement` on `table` in another process, which is killed with all its files written."""
-    script = "import sys; from tests.faults import _die_in; _die_in(*sys.argv[1:])"
-    ended = subprocess.run([sys.executable, "-c", script, table.location, statement], cwd=Path(__file__).parents[1])
-    assert ended.returncode == -signal.SIGKILL
+    # A fork of a server that has the engine loaded starts far sooner than a new interpreter.
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["lakewright.table", "pandas", "pytest"])
+    process = processes.Process(target=_die_in, args=(table.location, statement))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
 
 
 def _die_in(location, statement):

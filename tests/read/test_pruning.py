@@ -125,13 +125,18 @@ def mixed(request, tmp_path_factory):
     return table
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
-def test_a_condition_gives_the_rows_that_duckdb_gives(mixed, condition):
+@pytest.fixture(scope="module")
+def copy_in_duckdb(mixed):
     with duckdb.connect() as database:
         database.execute("SET TimeZone = 'UTC'")
         database.register("everything", mixed.scan().to_arrow())
         database.execute("CREATE TABLE copied AS FROM everything")
-        expected = database.sql(f"SELECT id FROM copied WHERE {condition}").to_arrow_table()
+        yield database
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_a_condition_gives_the_rows_that_duckdb_gives(mixed, copy_in_duckdb, condition):
+    expected = copy_in_duckdb.sql(f"SELECT id FROM copied WHERE {condition}").to_arrow_table()
     assert canonical(mixed.scan(columns=["id"], where=condition).to_arrow()) == canonical(expected)
 
 

@@ -10,8 +10,9 @@ from tests.simulation.history import History
 SEEDS = [*range(100), 2859]  # the last has a listing that an archival tears
 
 
-def test_nothing_acknowledged_is_lost_whatever_the_faults():
-    for seed in SEEDS:
+@pytest.mark.parametrize("seeds", [SEEDS[:30], pytest.param(SEEDS[30:], marks=pytest.mark.slow)], ids=["some", "more"])
+def test_nothing_acknowledged_is_lost_whatever_the_faults(seeds):
+    for seed in seeds:
         try:
             History(seed).play()
         except Exception as failure:
@@ -44,6 +45,7 @@ def first_wrong_rows():
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in"),
     [

@@ -4,6 +4,7 @@ import os
 import random
 import tempfile
 from functools import partial
+from itertools import product
 
 import pytest
 from hypothesis import Phase, settings
@@ -48,26 +49,41 @@ class History(RuleBasedStateMachine):
                 assert spelt(self.model.table.scan(as_of=time).to_arrow()) == rows
 
 
+def cases(all_of_them, quick):
+    """The tests' parameters. Those that are not named as quick are marked as slow."""
+    return [pytest.param(*case, marks=() if case in quick else pytest.mark.slow) for case in all_of_them]
+
+
+SETTINGS = [
+    *((merge, "table", 9) for merge in RULES),
+    *((merge, layout, 9) for merge in ("event_time", "partial") for layout in list(LAYOUTS)[1:]),
+    ("event_time", "table", 6),
+    ("commit_time", "buckets", 6),
+    ("partial", "table", 8),
+]
+
+
 @pytest.mark.parametrize(
-    ("merge", "layout", "version"),
-    [
-        *((merge, "table", 9) for merge in RULES),
-        *((merge, layout, 9) for merge in ("event_time", "partial") for layout in list(LAYOUTS)[1:]),
-        ("event_time", "table", 6),
-        ("commit_time", "buckets", 6),
-        ("partial", "table", 8),
-    ],
+    ("type", "merge", "layout", "version"),
+    cases(
+        [(type, *each) for type in TABLE_TYPES for each in SETTINGS],
+        quick=[("merge_on_read", "event_time", "table", 9), ("copy_on_write", "partial", "partition", 9)],
+    ),
 )
-@pytest.mark.parametrize("type", TABLE_TYPES)
 def test_random_histories(type, merge, layout, version):
     # Shrinking replays a history hundreds of times, on a real disk.
     quick = settings(max_examples=HISTORIES, stateful_step_count=20, phases=[Phase.generate])
     run_state_machine_as_test(lambda: History(merge, type, layout, version), settings=quick)
 
 
-@pytest.mark.parametrize("merge", MERGE_RULES)
-@pytest.mark.parametrize("workload", [MIXED, CHANGE_LOG], ids=["mixed", "change log"])
-@pytest.mark.parametrize("type", TABLE_TYPES)
+@pytest.mark.parametrize(
+    ("type", "workload", "merge"),
+    cases(
+        product(TABLE_TYPES, [MIXED, CHANGE_LOG], MERGE_RULES),
+        quick=[("merge_on_read", CHANGE_LOG, "event_time"), ("copy_on_write", MIXED, "commit_time")],
+    ),
+    ids={MIXED: "mixed", CHANGE_LOG: "change log"}.get,
+)
 def test_backfills_and_change_logs_with_tasks_that_may_run_twice(tmp_path, type, workload, merge):
     for history in range(HISTORIES):
         rng, folder = random.Random(f"{type} {workload.ordering} {merge} {history}"), tmp_path / str(history)
