@@ -58,6 +58,7 @@ def test_a_wrong_value_a_lost_row_and_a_doubled_row_are_counted(work):
     assert work.compare(0, f"{loaded} UNION ALL ({loaded} LIMIT 1)") == {"rows": 2001, "extra": 1, "missing": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("in_this_process")
 def test_our_run_saves_every_step(work):
     ours.run(work, work.folder, Figures(work.folder / "figures.json"))
@@ -68,6 +69,7 @@ def test_our_run_saves_every_step(work):
     assert set(saved.rows[OURS]) == {"unmerged", "compacted", "copy-on-write"}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("in_this_process")
 def test_our_run_fails_if_a_batch_is_lost(work, monkeypatch):
     monkeypatch.setattr(steps, "first_upsert", lambda table, batch: 1.0)

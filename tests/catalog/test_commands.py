@@ -75,6 +75,7 @@ def test_a_wrong_catalog_is_refused(tmp_path, catalog, problem):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_sync_says_what_it_would_do_and_then_does_it(lake, glue):
     assert "is not a Hudi table" in run(lake, "sync", "orders", status=1).stderr
     lake.configure(catalog=None)
@@ -89,6 +90,7 @@ def test_sync_says_what_it_would_do_and_then_does_it(lake, glue):
     assert run(lake, "sync", "orders").stdout == f"{glue.name}.orders: up to date\n"
 
 
+@pytest.mark.slow
 def test_validate_finds_a_name_that_is_taken_and_a_metastore_that_is_down(lake, glue, tmp_path):
     Lake(tmp_path / "other", glue.settings).ingest(orders("theirs"))
     lake.drop(orders("eu"))
@@ -97,6 +99,7 @@ def test_validate_finds_a_name_that_is_taken_and_a_metastore_that_is_down(lake, 
     assert "is unreachable" in run(lake, "validate", status=1).stderr
 
 
+@pytest.mark.slow
 def test_dagster_syncs_after_its_runs_shows_the_check_and_retries_by_a_sensor(lake, glue):
     def deny(operation, request):
         raise RefusalError("AccessDeniedException")

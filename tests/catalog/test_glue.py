@@ -153,6 +153,7 @@ def test_a_batch_that_fails_for_one_partition_fails_the_sync(lake, glue):
     assert "last_commit_time_sync" not in glue.table("orders").parameters
 
 
+@pytest.mark.slow
 def test_a_catalog_that_never_answers_lets_the_writer_go_after_the_timeout(lake, glue):
     lake.configure(catalog={"timeout": "1s"})
     ended = threading.Event()

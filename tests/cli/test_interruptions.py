@@ -61,6 +61,7 @@ def fail_at_change(patch, number, fault):
     return failed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), lw.StorageError("No space left on device.")], ids=type)
 def test_the_first_load_of_a_partitioned_table_runs_again(partitioned, monkeypatch, fault):
     with Project.open(partitioned.file) as project:

@@ -40,6 +40,7 @@ def seconds_until_an_ingest_commits(shop):
     return clock.seconds_passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sent", "status", "outcome"),
     [(signal.SIGTERM, 143, "interrupted"), (signal.SIGINT, 130, "interrupted"), (signal.SIGKILL, -9, "lost")],
@@ -62,6 +63,7 @@ def test_writers_come_back_after_a_window_is_stopped(shop, project, sent, status
         assert [run.outcome for run in afterwards.runs("orders") if run.kind == "window"] == [outcome]
 
 
+@pytest.mark.slow
 def test_writers_come_back_at_once_after_a_window_fails(shop, project):
     repair = shop.damage_a_log_file("orders")
 
@@ -76,6 +78,7 @@ def test_writers_come_back_at_once_after_a_window_fails(shop, project):
     assert seconds_until_an_ingest_commits(shop) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output_format", ["csv", "parquet"])
 def test_a_closed_pipe_is_quiet(tmp_path, monkeypatch, output_format):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
@@ -89,6 +92,7 @@ def test_a_closed_pipe_is_quiet(tmp_path, monkeypatch, output_format):
         assert (read.stderr.read(), read.wait(60)) == ("", 141)
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal_and_stays_out_of_the_output(shop, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     screen, terminal = pty.openpty()
@@ -117,6 +121,7 @@ def test_help_loads_no_heavy_library():
     assert imported_by("--help") & {"typer", "pyarrow", "sqlalchemy", "duckdb", "dagster"} == {"typer"}
 
 
+@pytest.mark.slow
 def test_commands_load_only_what_they_use(shop, project):
     heavy = {"sqlalchemy", "alembic", "dagster"}
 
@@ -124,6 +129,7 @@ def test_commands_load_only_what_they_use(shop, project):
     assert imported_by("timeline", shop.folder / "lake/orders") & heavy == set()
 
 
+@pytest.mark.slow
 def test_engine_commands_never_import_dagster(shop):
     shop.drop("orders", "a,2,paid")
     on_a_table = ["load", "ingest", "status", "doctor", "read", "compact", "clean", "maintain"]

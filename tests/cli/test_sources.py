@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 import yaml
 
 from lakewright.project import Project
@@ -16,6 +17,7 @@ def as_json(result):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_seen_moved_and_found_on_the_timeline(lakewright, shop, project):
     skipped = shop.drop("orders", "b,2,lost").name
     shop.drop("orders", "c,1,new")
@@ -70,6 +72,7 @@ def test_verify_fails_on_a_difference_and_names_the_key(lakewright, shop, projec
     ]
 
 
+@pytest.mark.slow
 def test_a_continuous_run_stops_cleanly_on_sigterm(shop, project):
     for number in range(30):
         shop.drop("orders", f"k{number},1,new")

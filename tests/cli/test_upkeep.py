@@ -91,6 +91,7 @@ def test_restore_shows_what_it_discards_and_needs_a_yes(lakewright, project, spo
     assert len(list(project.ingest("orders"))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "left"), [("y", "paid"), ("n", "spoilt")])
 def test_restore_asks_on_a_terminal_with_the_writers_paused(shop, project, spoilt, answer, left):
     terminal, its_input = pty.openpty()

@@ -92,6 +92,7 @@ def test_another_programs_alembic_tables_are_left_alone(tmp_path):
         assert connection.exec_driver_sql("SELECT * FROM alembic_version").all() == [("their-head",)]
 
 
+@pytest.mark.slow
 def test_several_processes_may_open_a_fresh_database_at_once(setting, tmp_path):
     processes = [opener(setting, tmp_path, preload=True) for _ in range(4)]
     assert [process.stdout.readline() for process in processes] == ["ready\n"] * 4

@@ -206,6 +206,7 @@ def test_mixed_line_ends_lose_no_row_and_change_no_value(shop):
     assert shop.column("v") == ['a\r\n"b"\n', '5" disk'] * 75_000
 
 
+@pytest.mark.slow
 def test_a_utf16_file_that_grows_repeats_no_row(shop):
     shop.configure(drops={"encoding": "utf-16"})
     shop.put("changes/a.csv", "id,seq,v\n1,1,old\n".encode("utf-16"))

@@ -185,6 +185,7 @@ def test_a_write_that_they_roll_back_takes_its_checkpoint_and_tombstones_with_it
     assert state(table) == [("a", 11), ("b", 10), ("u", 11)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("type", "seed"), [("copy_on_write", 0), ("merge_on_read", 1)])
 def test_random_turns_agree_with_a_dictionary(tmp_path, type, seed):
     chance, rows, dead = random.Random(seed), {}, {}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,6 +23,7 @@ def merge_two(old, new, by_event_time):
     return {name: low[name] if value is None else value for name, value in high.items()}
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.lists(VERSION, min_size=1, max_size=10), st.booleans())
 def test_a_winner_fills_its_nulls_as_a_pairwise_merge_would(versions, by_event_time):

@@ -38,6 +38,7 @@ def test_one_message_when_it_starts_and_one_when_it_clears_across_restarts(watch
     assert (watched.tell(), watched.monitor.alerts()) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("control", ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
 def test_processes_that_check_together_send_one_message(tmp_path, hook, control, request):
     watched = Watched(Shop(tmp_path), hook, request.getfixturevalue("postgres").url if control == "postgres" else None)
@@ -165,6 +166,7 @@ def test_a_corrected_url_hears_of_what_is_open_and_a_plain_webhook_gets_json(emp
     assert empty.hook.paths == ["/hook-secret?token=a%2Fb"]
 
 
+@pytest.mark.slow
 def test_two_hundred_tables_that_fail_over_minutes_make_two_messages_and_all_are_named(empty):
     names = [f"t{number:03}" for number in range(200)]
     empty.configure(tables={name: {} for name in names})

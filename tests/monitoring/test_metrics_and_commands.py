@@ -20,6 +20,7 @@ def scrape(port):
     }
 
 
+@pytest.mark.slow
 def test_the_endpoint_serves_the_figures_and_verdicts_of_the_last_check(watched):
     with serving(watched.monitor, 0) as port:
         assert ("table_bytes", "orders") not in scrape(port)
@@ -34,6 +35,7 @@ def test_the_endpoint_serves_the_figures_and_verdicts_of_the_last_check(watched)
     assert (found["alerts_open", "stuck_instant"], found["alerts_queued", "1"], found["control_up",]) == (1, 1, 1)
 
 
+@pytest.mark.slow
 def test_the_endpoint_says_so_when_the_control_database_is_down(watched):
     watched.project.close()
     (watched.shop.folder / ".lakewright" / "control.db").write_text("damaged" * 1000)

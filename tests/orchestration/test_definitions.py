@@ -77,6 +77,7 @@ def test_no_window_can_take_the_name_of_a_job_or_sensor(tmp_path):
     assert str(refusal.value).count("which is taken") == len(names) > 15
 
 
+@pytest.mark.slow
 def test_loading_does_not_import_the_engine(shop):
     code = f"import sys, dagster_lakewright as d; d.build_definitions({str(shop.file)!r}); print(*sys.modules)"
 
@@ -94,6 +95,7 @@ def test_a_translator_moves_a_table_with_its_load_and_its_check(shop):
     assert dg.AssetCheckKey(dg.AssetKey(["raw", "orders"]), "stuck_instant") in graph.asset_check_keys
 
 
+@pytest.mark.slow
 def test_the_check_can_run_alone_and_then_ingests_nothing(loaded, runs):
     loaded.change("orders", "1.csv", (1, 2, "paid"))
     definitions = build_definitions(loaded.file)

@@ -17,6 +17,7 @@ def fleet(folder, count, **settings):
     return shop
 
 
+@pytest.mark.slow
 def test_one_step_ingests_a_thousand_tables_and_the_idle_ones_leave_no_trace(tmp_path, instance):
     shop, busy = fleet(tmp_path, 1000), {f"t{n}" for n in range(25, 1000, 50)}
     for table in busy:
@@ -33,6 +34,7 @@ def test_one_step_ingests_a_thousand_tables_and_the_idle_ones_leave_no_trace(tmp
     assert len(instance.all_logs(run.run_id)) < 3 * len(busy)
 
 
+@pytest.mark.slow
 def test_the_one_table_that_has_stopped_archiving_is_flagged_and_shrinks_after_its_rollback(tmp_path):
     shop = fleet(tmp_path, 3, defaults=DEFAULTS | {"timeline_commits": 2})
     with Project.open(shop.file) as project:
@@ -53,6 +55,7 @@ def test_the_one_table_that_has_stopped_archiving_is_flagged_and_shrinks_after_i
         assert project.health("t1").timeline_length <= 3
 
 
+@pytest.mark.slow
 def test_a_process_that_cycles_through_tables_holds_no_more_files_after_the_first_round(tmp_path):
     shop, process, held = fleet(tmp_path, 300), psutil.Process(), []
     with Project.open(shop.file) as project:

@@ -20,6 +20,7 @@ def folder(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
+@pytest.mark.slow
 def test_a_user_s_asset_reads_each_change_of_a_table_once(folder, instance):
     definitions = importlib.import_module("shop.definitions").defs()
     everything = definitions.resolve_implicit_global_asset_job_def()

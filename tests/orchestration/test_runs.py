@@ -79,6 +79,7 @@ def test_one_run_that_commits_twice_has_two_materializations(tmp_path):
         assert [commit["source"] for commit in commits(runs, "orders")] in (["east", "west"], ["west", "east"])
 
 
+@pytest.mark.slow
 def test_the_scheduled_ingest_leaves_constant_tables_to_their_pool_s_bounded_run(shop, instance):
     tables = {name: {"sources": {"drops": {"files": f"changes/{name}/*.csv"}}} for name in ("slow", "hot", "broken")}
     for name in ("hot", "broken"):
@@ -133,6 +134,7 @@ def test_a_table_that_fails_to_ingest_spares_the_others(loaded, runs):
     assert loaded.rows("orders")[0] == (1, 2, "paid")
 
 
+@pytest.mark.slow
 def test_an_ingest_leaves_a_paused_table_to_the_next_run_once_that_is_due(loaded, runs, monkeypatch):
     monkeypatch.setattr(schedules, "firings", lambda cron, zone, now: iter([now + timedelta(seconds=0.1)]))
     for table in ("orders", "customers"):

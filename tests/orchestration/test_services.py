@@ -5,6 +5,7 @@ from dagster_lakewright.local.runs import RunFailedError
 from lakewright.project import Project
 
 
+@pytest.mark.slow
 def test_each_service_is_a_job_with_a_dry_run_and_an_entry_in_the_ledger(loaded, runs):
     for seq in (2, 3):
         loaded.change("orders", f"{seq}.csv", (1, seq, "paid"))
@@ -50,6 +51,7 @@ def test_bad_config_is_refused_with_its_cause_and_nothing_is_touched(loaded, run
     assert len(loaded.instants("orders")) == 1
 
 
+@pytest.mark.slow
 def test_restore_needs_the_table_s_name_as_confirmation(loaded, runs):
     runs.job("savepoint", tables=["orders"])
     loaded.change("orders", "1.csv", (1, 2, "spoilt"))
@@ -67,6 +69,7 @@ def test_restore_needs_the_table_s_name_as_confirmation(loaded, runs):
     assert changed.metadata["restore_discarded"].value == 1
 
 
+@pytest.mark.slow
 def test_ingestion_passes_over_a_table_while_an_operator_has_paused_it(loaded, runs):
     loaded.change("orders", "1.csv", (1, 2, "paid"))
     loaded.change("customers", "1.csv", (7, 2, "gone"))

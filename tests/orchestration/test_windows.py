@@ -49,6 +49,7 @@ def test_tables_with_no_work_get_no_step_and_none_is_created(shop, runs):
     assert not (shop.folder / "lake").exists()
 
 
+@pytest.mark.slow
 def test_a_window_that_does_not_pause_has_one_step_for_a_table(changed, runs):
     changed.configure(windows={"nightly": {"cron": RARELY, "services": "compact", "pause_writers": False}})
 
@@ -57,6 +58,7 @@ def test_a_window_that_does_not_pause_has_one_step_for_a_table(changed, runs):
     assert steps(runs.instance, result.run_id) == ["plan", "run_services[1_customers]", "run_services[2_orders]"]
 
 
+@pytest.mark.slow
 def test_a_failed_table_is_resumed_and_alerted_and_re_execution_pauses_it_again(changed, runs):
     repair = changed.damage_logs("customers")
 
@@ -80,6 +82,7 @@ def test_a_failed_table_is_resumed_and_alerted_and_re_execution_pauses_it_again(
     assert (changed.paused_by("customers"), changed.alerts()) == (None, [])
 
 
+@pytest.mark.slow
 def test_a_fault_of_storage_is_retried_after_the_other_tables(changed, runs):
     changed.configure(windows={"nightly": {"cron": RARELY, "services": "compact", "retries": 1}})
     changed.refuse_writes("customers")
@@ -97,6 +100,7 @@ def scheduled(shop, instance, ago):
     return job.execute_in_process(instance=instance, tags={SCHEDULED_EXECUTION_TIME_TAG: due.isoformat()}), due
 
 
+@pytest.mark.slow
 def test_a_window_that_begins_late_ends_its_duration_after_it_was_due(changed, instance, monkeypatch):
     deadlines, paused = set(), TableLeases.paused
 

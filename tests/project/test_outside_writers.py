@@ -72,6 +72,7 @@ class TestAWindow:
         assert (seen["orders: Running compact"], calls(shop)) == (CALLS[:1], CALLS)
         assert not (shop.folder / "obeyed").exists()
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("hooks", "cause"),
         [
@@ -88,6 +89,7 @@ class TestAWindow:
         assert f"not stopped, so no service was run. The `stop` hook {cause}" in str(error)
         assert "hunter2" not in str(error)
 
+    @pytest.mark.slow
     def test_a_failed_service_is_followed_by_the_restart(self, shop):
         with configure(shop) as project:
             run = project.window_run("nightly")
@@ -97,6 +99,7 @@ class TestAWindow:
                 run.run_services("orders", print)
         assert calls(shop) == CALLS
 
+    @pytest.mark.slow
     def test_a_failed_restart_is_alerted_until_dagster_has_made_it(self, shop):
         (shop.folder / "broken").touch()
         with configure(shop) as project:
@@ -113,6 +116,7 @@ class TestAWindow:
             assert calls(shop) == CALLS
             assert "restart_failed" not in [each.kind for each in alerts(project)]
 
+    @pytest.mark.slow
     def test_the_restart_follows_a_kill_of_its_whole_process_group(self, shop):
         configure(shop)
         command = [sys.executable, "-c", HANGING_WINDOW, shop.file]
@@ -126,6 +130,7 @@ class TestAWindow:
         wait_until(lambda: calls(shop) == CALLS)
         assert before == CALLS[:1]
 
+    @pytest.mark.slow
     def test_no_service_runs_once_a_termination_has_restarted_them(self, shop):
         with configure(shop) as project:
             run = project.window_run("nightly")

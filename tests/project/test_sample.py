@@ -10,6 +10,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_sample_has_work_for_every_step_and_ends_as_its_files_say(tmp_path):
     with Project.open(write_sample_project(tmp_path)) as project:
         for name in project.config.tables:

@@ -120,6 +120,7 @@ def test_a_window_that_runs_out_of_time_commits_nothing_and_the_next_one_catches
     assert statuses(project.table("orders"), view="read_optimized")["a"] == "paid"
 
 
+@pytest.mark.slow
 def test_writers_come_back_after_a_window_is_killed_in_mid_compaction(shop, project, clock):
     fill(shop, project)
     shop.drop("orders", "b,2,paid")

@@ -103,6 +103,7 @@ def test_debris_of_a_failed_write_or_task_is_ignored(tmp_path):
     assert state(table) == [("a", 2)]
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(MUTATIONS, st.integers(0, 1))
 def test_a_data_file_with_a_wrong_byte_is_read_right_or_refused_by_name(table, mutation, which):

@@ -17,6 +17,7 @@ def read(table, columns, view="snapshot"):
     return sorted((tuple(row[name] for name in columns) for each in batches for row in each.to_pylist()), key=repr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type", TABLE_TYPES)
 def test_it_agrees_after_every_write_and_service(tmp_path, version, type):
     table = create_orders(tmp_path, type, version=version)

@@ -38,6 +38,7 @@ def test_what_a_reader_cannot_read_is_refused_by_name(lake, settings, problem):
         load_project(lake.file)
 
 
+@pytest.mark.slow
 def test_a_reader_of_base_files_alone_is_told_what_it_will_see(lake, caplog):
     lake.configure(readers=["athena", "trino"], type="merge_on_read")
     lake.ingest(orders("eu"))

@@ -43,6 +43,7 @@ def query(trino, hive):
     return lambda statement, table="orders": sorted(trino.sql(statement.format(f"{hive.name}.{table}")), key=repr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type", TABLE_TYPES)
 def test_it_agrees_after_every_write_and_service(lake, query, type):
     lake.configure(type=type, readers=["trino"], delete_marker="deleted")

@@ -212,6 +212,7 @@ def test_changes_that_need_cleaned_files_are_refused_after_archival_too(tmp_path
     assert not Path(table.location, "region=eu").exists()
 
 
+@pytest.mark.slow
 def test_a_history_file_that_hudis_upgrade_named_backwards_is_read_and_merged(tmp_path):
     table = create_orders(tmp_path, timeline_commits=1)
     commits = busy(table, 4)

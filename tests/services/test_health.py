@@ -51,6 +51,7 @@ def test_health_comes_from_metadata_alone(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type", TABLE_TYPES)
 def test_a_table_left_to_auto_stays_small_and_right(tmp_path, type):
     clock, rows = SteppingClock(), {}

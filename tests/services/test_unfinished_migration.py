@@ -34,6 +34,7 @@ def failing_from(change_number, fault):
     return before, failed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, Killed, lw.StorageError])
 def test_a_migration_that_stops_at_any_step_runs_again(old, tmp_path, fault):
     for step in itertools.count():
