@@ -7,7 +7,7 @@ import pytest
 
 import lakewright as lw
 from lakewright.adoption.entry import imported_entry
-from lakewright.adoption.job import PAYLOAD, RECORD_KEY_FIELDS
+from lakewright.adoption.hudi import PAYLOAD, RECORD_KEY_FIELDS
 from lakewright.config.conventions import TimeFolders
 from lakewright.schema.joda import time_folders
 from tests.foreign import MODEL, foreign_table

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lakewright.adoption.job import INDEX, KEY_GENERATOR, KEY_GENERATOR_TYPE, is_on
+from lakewright.adoption import hudi
+from lakewright.adoption.job import is_on
 from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, DataError
 from lakewright.format import layout
@@ -44,11 +45,13 @@ def write_blockers(snapshot: Snapshot, contract: TableContract, options: Mapping
     if contract.key == (RECORD_KEY,):
         yield "it has no key columns: Hudi makes up its keys"
         return
-    generator = options.get(KEY_GENERATOR_TYPE) or options.get(KEY_GENERATOR, "SIMPLE")
+    generator = options.get(hudi.KEY_GENERATOR_TYPE) or options.get(hudi.KEY_GENERATOR, "SIMPLE")
     name = generator.removeprefix("org.apache.hudi.keygen.").removeprefix("org.apache.spark.sql.hudi.command.")
     if "." in name or not name.replace("_", "").upper().startswith(_KEY_GENERATORS):
-        yield f"its keys come from the generator {options.get(KEY_GENERATOR, generator)}, whose code we do not have"
-    if index := options.get("hoodie.index.class") or ("HBASE" if options.get(INDEX, "").upper() == "HBASE" else ""):
+        generator = options.get(hudi.KEY_GENERATOR, generator)
+        yield f"its keys come from the generator {generator}, whose code we do not have"
+    is_hbase = options.get(hudi.INDEX, "").upper() == "HBASE"
+    if index := options.get("hoodie.index.class") or ("HBASE" if is_hbase else ""):
         yield f"its index, {index}, lies outside the table and would not learn of our new keys"
     roles = (*contract.key, *contract.ordering, *contract.partition_columns)
     if nested := [name for name in roles if "." in name]:

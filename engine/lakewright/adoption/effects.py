@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from lakewright.adoption.job import CONCURRENCY, by_present_name, present_name
+from lakewright.adoption import hudi
+from lakewright.adoption.job import by_present_name, present_name
 from lakewright.format.outside import TopicOffsets
 from lakewright.format.properties import TableProperties
 from lakewright.metadata.properties import unmaintained_indexes
@@ -12,7 +13,7 @@ from lakewright.snapshot.snapshot import Snapshot
 _LOCK, _ORDERING_FIELD = "hoodie.write.lock.provider", "hoodie.payload.ordering.field"
 _SHARED_LOCK, _FAILED_WRITES = "StorageBasedLockProvider", "hoodie.cleaner.policy.failed.writes"
 _PURPOSES = {
-    CONCURRENCY: "Spark checks its commits against ours",
+    hudi.CONCURRENCY: "Spark checks its commits against ours",
     _LOCK: "the lock that this mode needs",
     _FAILED_WRITES: "Spark leaves our unfinished commits alone",
     "hoodie.write.auto.upgrade": "a newer Hudi does not upgrade the table",
@@ -22,10 +23,7 @@ _PURPOSES = {
 
 
 def write_options(adopted: TableProperties, job_options: Mapping[str, str]) -> dict[str, str]:
-    """Return the write options that keep Spark from harming our work.
-
-    Those that the job sets itself are left out, since it would fail if the table gave another value.
-    """
+    """Return the options that keep Spark from harming our work, but none that its job sets: that would fail it."""
     options, ordering = adopted.sharing_options, adopted.merging.ordering
     needs_the_field = adopted.dialect.logs_merge_by_ordering_field and adopted.contract.type == "merge_on_read"
     if needs_the_field and ordering == adopted.contract.ordering != ():
@@ -86,7 +84,7 @@ def locking_notes(
 ) -> Iterator[str]:
     """Say what the job needs if it is to go on writing beside us."""
     settings = by_present_name({**spark_options, **adopted.values}) | dict(job_options)
-    is_single_writer = settings.get(CONCURRENCY, "single_writer").lower() == "single_writer"
+    is_single_writer = settings.get(hudi.CONCURRENCY, "single_writer").lower() == "single_writer"
     is_eager = settings.get(present_name(_FAILED_WRITES), "").upper() == "EAGER"
     if is_single_writer or is_eager or not settings.get(_LOCK, "").endswith(_SHARED_LOCK):
         yield "The job shares no lock with us. Stop it, or let the two take turns in a window."

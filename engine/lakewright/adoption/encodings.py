@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from lakewright.adoption.job import KEY_GENERATOR, KEY_GENERATOR_TYPE, PARTITION_FIELDS, TIME_BASED, is_on
+from lakewright.adoption import hudi
+from lakewright.adoption.job import is_on
 from lakewright.config.conventions import Conventions, TimeFolders
 from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, DataError
@@ -39,10 +40,7 @@ _UNITS = {"UNIX_TIMESTAMP": "SECONDS", "EPOCHMILLISECONDS": "MILLISECONDS", "EPO
 
 
 class EncodingInference:
-    """This narrows the `candidates`, the likeliest first, to those that fit all the rows that it observes.
-
-    If none is left, `mismatch` says what did not fit.
-    """
+    """This narrows the `candidates`, likeliest first, to those that fit every row, or else sets `mismatch`."""
 
     def __init__(
         self, candidates: Sequence[Encoding], encode: Callable[[pa.Table, Encoding], pa.ChunkedArray], noun: str
@@ -88,10 +86,7 @@ class EncodingInference:
 def key_encodings(
     contract: TableContract, schema: pa.Schema, options: Mapping[str, str], known: Encoding
 ) -> EncodingInference:
-    """List the possible encodings of keys.
-
-    `known` is what an earlier adoption learnt, which holds even if the table has been emptied since.
-    """
+    """List the possible encodings. What an earlier adoption learnt is `known`, even if the table is empty now."""
     names: list[bool | None] = [None]
     if len(contract.key) == 1:
         # Hudi named the key column up to 0.14.0, then did not, and does again from 1.1 unless told otherwise.
@@ -149,7 +144,7 @@ def _known_first(candidates: list[Encoding], known: Encoding) -> list[Encoding]:
 
 def _generator(options: Mapping[str, str], contract: TableContract) -> str:
     inferred = "COMPLEX" if len(contract.partition_by) > 1 else "SIMPLE"
-    return (options.get(KEY_GENERATOR_TYPE) or options.get(KEY_GENERATOR, inferred)).upper()
+    return (options.get(hudi.KEY_GENERATOR_TYPE) or options.get(hudi.KEY_GENERATOR, inferred)).upper()
 
 
 def _time_encodings(schema: pa.Schema, columns: Sequence[str], options: Mapping[str, str]) -> list[str]:
@@ -164,7 +159,7 @@ def _time_folders(field: pa.Field, options: Mapping[str, str], contract: TableCo
     Version 6 does not say which columns of the custom key generator are times.
     """
     generator = _generator(options, contract)
-    kinds = dict(entry.partition(":")[::2] for entry in names_in(options, PARTITION_FIELDS))
+    kinds = dict(entry.partition(":")[::2] for entry in names_in(options, hudi.PARTITION_FIELDS))
     kind = kinds.get(field.name, "").upper() or generator
     if "TIMESTAMP" in kind:
         return list(_timestamp_rules(field, options)) or [TimeFolders(pattern="")]
@@ -173,7 +168,7 @@ def _time_folders(field: pa.Field, options: Mapping[str, str], contract: TableCo
 
 def _timestamp_rules(field: pa.Field, options: Mapping[str, str]) -> Iterator[TimeFolders]:
     def setting(name: str) -> str:
-        return options.get(TIME_BASED + name, "")
+        return options.get(hudi.TIME_BASED + name, "")
 
     if not (pattern := setting("output.dateformat")):
         return
@@ -184,7 +179,7 @@ def _timestamp_rules(field: pa.Field, options: Mapping[str, str]) -> Iterator[Ti
         try:
             inputs = re.split(setting("input.dateformat.list.delimiter.regex") or ",", setting("input.dateformat"))
         except re.error as error:
-            raise ConfigError(f"{TIME_BASED}input.dateformat.list.delimiter.regex: {error}. Correct it.") from None
+            raise ConfigError(f"{hudi.TIME_BASED}input.dateformat.list.delimiter.regex: {error}. Correct it.") from None
         patterns = tuple(each.strip() for each in inputs if each.strip())
         yield TimeFolders(pattern=pattern, input_patterns=patterns, input_zone=input_zone, zone=zone)
         return

@@ -5,25 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakewright.adoption import job_table
-from lakewright.adoption.job import (
-    BUCKET_COLUMNS,
-    BUCKETS,
-    CONCURRENCY,
-    DELETE_MARKER,
-    INDEX,
-    KEY_GENERATOR,
-    KEY_GENERATOR_TYPE,
-    MERGE_MODE,
-    MERGER,
-    ORDERING,
-    PARTITION_FIELDS,
-    PAYLOAD,
-    RECORD_KEY_FIELDS,
-    TABLE_TYPE,
-    TIME_BASED,
-    JobOptions,
-)
+from lakewright.adoption import hudi, job_table
+from lakewright.adoption.job import JobOptions
 from lakewright.adoption.job_source import TOPIC, source_of
 from lakewright.adoption.no_effect import explain_unused
 from lakewright.config.document import escape_variables
@@ -32,9 +15,27 @@ from lakewright.schema.meta import STREAMER_COLUMNS
 
 _NAME, _PATH = "hoodie.table.name", "hoodie.base.path"
 _KEPT_BY_ADOPTION = (
-    *(RECORD_KEY_FIELDS, ORDERING, PARTITION_FIELDS, TABLE_TYPE, PAYLOAD, MERGE_MODE, INDEX, BUCKETS, BUCKET_COLUMNS),
-    *(KEY_GENERATOR, KEY_GENERATOR_TYPE, TIME_BASED, CONCURRENCY, _NAME, _PATH, "hoodie.write.table.version"),
-    *(MERGER, *DELETE_MARKER),
+    *(
+        hudi.RECORD_KEY_FIELDS,
+        hudi.ORDERING,
+        hudi.PARTITION_FIELDS,
+        hudi.TABLE_TYPE,
+        hudi.PAYLOAD,
+        hudi.MERGE_MODE,
+        hudi.INDEX,
+        hudi.BUCKETS,
+        hudi.BUCKET_COLUMNS,
+    ),
+    *(
+        hudi.KEY_GENERATOR,
+        hudi.KEY_GENERATOR_TYPE,
+        hudi.TIME_BASED,
+        hudi.CONCURRENCY,
+        _NAME,
+        _PATH,
+        "hoodie.write.table.version",
+    ),
+    *(hudi.MERGER, *hudi.DELETE_MARKER),
     *(f"hoodie.datasource.write.{name}" for name in ("hive_style_partitioning", "partitionpath.", "drop.partition.")),
 )
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lakewright.adoption.job import BUCKET_COLUMNS, BUCKETS, INDEX, whole_number
+from lakewright.adoption import hudi
+from lakewright.adoption.job import whole_number
 from lakewright.config.table import TableContract
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import bucket_of
@@ -24,10 +25,10 @@ _MAX_COLUMNS_COMBINED = 8
 
 def has_buckets(slices: Sequence[FileSlice], options: Mapping[str, str]) -> bool:
     """Tell by the option or by the file ids. Only one random id in 170,000 begins as a bucket's does."""
-    if INDEX in options and not slices:
-        return options[INDEX].upper() == "BUCKET"
+    if hudi.INDEX in options and not slices:
+        return options[hudi.INDEX].upper() == "BUCKET"
     numbered = all(each.file_id.startswith("000") and each.file_id[:8].isdigit() for each in slices)
-    return options.get(INDEX, "").upper() == "BUCKET" or (bool(slices) and numbered)
+    return options.get(hudi.INDEX, "").upper() == "BUCKET" or (bool(slices) and numbered)
 
 
 def has_non_blocking_ids(slices: Sequence[FileSlice]) -> bool:
@@ -63,13 +64,13 @@ class BucketInference:
     """
 
     def __init__(self, contract: TableContract, options: Mapping[str, str]) -> None:
-        key, stated = contract.key, names_in(options, BUCKET_COLUMNS)
+        key, stated = contract.key, names_in(options, hudi.BUCKET_COLUMNS)
         sizes = range(len(key), 0, -1) if len(key) <= _MAX_COLUMNS_COMBINED else [len(key)]
         subsets = [each for size in sizes for each in combinations(key, size)]
         subsets = [tuple(name for name in key if name in stated)] if set(stated) & set(key) else subsets
         likely = DIALECTS[contract.version].buckets_hash_key_name
         names = [likely, not likely] if len(key) == 1 else [True]
-        self._contract, self._stated_count, self._highest_bucket = contract, whole_number(options, BUCKETS), 0
+        self._contract, self._stated_count, self._highest_bucket = contract, whole_number(options, hudi.BUCKETS), 0
         self._multiples = {Hashing(columns, name): self._stated_count or 0 for columns in subsets for name in names}
 
     def observe(self, rows: pa.Table, file_slice: FileSlice, contract: TableContract) -> None:
@@ -98,7 +99,8 @@ class BucketInference:
             return f"its keys are not in the buckets that {number} buckets would put them in"
         several_columns = len({hashing.bucket_columns for _, hashing in found}) > 1
         if len({count for count, _ in found}) != 1 or (several_columns and not self._stated_count and found[0][0] > 1):
-            return f"it has too few keys to tell its buckets by; give {BUCKETS}, and {BUCKET_COLUMNS} if its job does"
+            remedy = f"give {hudi.BUCKETS}, and {hudi.BUCKET_COLUMNS} if its job does"
+            return f"it has too few keys to tell its buckets by; {remedy}"
         return found[0]
 
     def _possible_counts(self, multiple: int) -> list[int]:

@@ -2,28 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from lakewright.adoption import compatibility
-from lakewright.adoption.indexes import (
-    BucketInference,
-    Hashing,
-    has_buckets,
-    has_non_blocking_ids,
-    index_in_metadata,
-    is_global,
-)
-from lakewright.adoption.job import (
-    BUCKET_COLUMNS,
-    BUCKETS,
-    CONCURRENCY,
-    INDEX,
-    PARTITION_FIELDS,
-    PAYLOAD,
-    RECORD_KEY_FIELDS,
-    TIME_BASED,
-    by_present_name,
-    whole_number,
-)
+from lakewright.adoption import compatibility, hudi
+from lakewright.adoption.indexes import BucketInference, has_buckets, has_non_blocking_ids, index_in_metadata, is_global
+from lakewright.adoption.job import by_present_name, whole_number
 from lakewright.adoption.merge_rule import infer_merge, unrecorded_merge_options
 from lakewright.adoption.row_scan import RowFindings, scan_rows
 from lakewright.config.conventions import Conventions
@@ -34,9 +17,16 @@ from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
-_JOB_ONLY_OPTIONS = (INDEX, BUCKETS, BUCKET_COLUMNS, PARTITION_FIELDS, TIME_BASED, "hoodie.index.class")
+_JOB_ONLY_OPTIONS = (
+    hudi.INDEX,
+    hudi.BUCKETS,
+    hudi.BUCKET_COLUMNS,
+    hudi.PARTITION_FIELDS,
+    hudi.TIME_BASED,
+    "hoodie.index.class",
+)
 # A job that disagrees with the table on one of these is some other table's.
-_IDENTIFYING_OPTIONS = (RECORD_KEY_FIELDS, PARTITION_FIELDS)
+_IDENTIFYING_OPTIONS = (hudi.RECORD_KEY_FIELDS, hudi.PARTITION_FIELDS)
 
 
 @dataclass
@@ -44,6 +34,13 @@ class Inspection:
     adopted: Adopted
     write_blockers: list[str]
     notes: list[str] = field(default_factory=list)
+
+
+class _Draft(NamedTuple):
+    settings: dict[str, object]
+    conventions: dict[str, Any]
+    options: dict[str, str]
+    blockers: list[str]
 
 
 def inspect(snapshot: Snapshot, given: Mapping[str, str], services_only: bool) -> Inspection:
@@ -66,7 +63,8 @@ def inspect(snapshot: Snapshot, given: Mapping[str, str], services_only: bool) -
     )
     contract = properties.adopting(adopted).contract
     blockers = list(compatibility.write_blockers(snapshot, contract, options))
-    index = "BUCKET" if has_buckets(slices, options) else options.get(INDEX, "").upper() or index_in_metadata(snapshot)
+    index = "BUCKET" if has_buckets(slices, options) else options.get(hudi.INDEX, "").upper()
+    index = index or index_in_metadata(snapshot)
     buckets = BucketInference(contract, options) if index == "BUCKET" else None
 
     # What an earlier adoption learnt still holds, unless that one left the table's rows to its job.
@@ -75,50 +73,51 @@ def inspect(snapshot: Snapshot, given: Mapping[str, str], services_only: bool) -
     if not blockers and (buckets or not services_only):
         findings = scan_rows(snapshot, contract, options, findings.conventions, buckets, is_global(index))
     blockers += findings.blockers
-    if findings.cross_partition_key and is_global(index):
-        if INDEX in options:
-            blockers.append(
-                f"its index is global, yet the key {findings.cross_partition_key!r:.80} is in several partitions"
-            )
-        index = options.get(INDEX, "")
+    if (key := findings.cross_partition_key) and is_global(index):
+        if hudi.INDEX in options:
+            blockers.append(f"its index is global, yet the key {key!r:.80} is in several partitions")
+        index = options.get(hudi.INDEX, "")
 
     conventions = findings.conventions | merge.conventions
     if properties.partitioning.dropped:
         conventions["dropped_columns"] = contract.partition_columns
     is_table_wide = not buckets and (is_global(index) or not contract.partition_by)
     settings: dict[str, object] = {"merge": merge.rule, "key_scope": "table" if is_table_wide else "partition"}
-    settings |= {"buckets": None, "concurrency": "optimistic"}
+    draft = _Draft(settings | {"buckets": None, "concurrency": "optimistic"}, conventions, to_record, blockers)
     if buckets:
-        settings["buckets"], hashing = _bucket_layout(buckets, slices, options, blockers)
-        conventions |= hashing._asdict() if hashing else {}
-        if hashing and not blockers:
-            to_record |= {BUCKETS: str(settings["buckets"]), BUCKET_COLUMNS: ",".join(hashing.bucket_columns)}
-        if has_non_blocking_ids(slices) or options.get(CONCURRENCY, "").upper().startswith("NON_BLOCKING"):
-            if merge.rule == "partial":
-                blockers.append("its writers fill in columns without blocking each other, which ours cannot")
-            else:
-                settings["concurrency"] = "non_blocking"
+        _add_buckets(draft, buckets, slices, options)
     update = {
         "version": contract.version,
-        "settings": settings,
-        "conventions": Conventions(**conventions),
-        "options": to_record | ({INDEX: index} if index else {}),
+        "settings": draft.settings,
+        "conventions": Conventions(**draft.conventions),
+        "options": draft.options | ({hudi.INDEX: index} if index else {}),
     }
     adopted = adopted.model_copy(update=update)
     notes = [] if services_only else list(_notes(_as_if_adopted(snapshot, adopted), options, index, findings))
-    return Inspection(adopted, blockers, notes)
+    return Inspection(adopted, draft.blockers, notes)
 
 
-def _bucket_layout(
-    buckets: BucketInference, slices: Sequence[FileSlice], options: Mapping[str, str], blockers: list[str]
-) -> tuple[int, Hashing | None]:
-    """Return the number of buckets and the hashing. If the rows do not tell, add the reason to `blockers`."""
+def _add_buckets(
+    draft: _Draft, buckets: BucketInference, slices: Sequence[FileSlice], options: Mapping[str, str]
+) -> None:
     conclusion = buckets.conclusion()
-    if not isinstance(conclusion, str):
-        return conclusion
-    blockers.append(conclusion)
-    # Services need only know that there are buckets.
-    return whole_number(options, BUCKETS) or len({each.file_id[:8] for each in slices}) or 1, None
+    if isinstance(conclusion, str):
+        draft.blockers.append(conclusion)
+        # Services need only know that there are buckets.
+        draft.settings["buckets"] = (
+            whole_number(options, hudi.BUCKETS) or len({each.file_id[:8] for each in slices}) or 1
+        )
+    else:
+        count, hashing = conclusion
+        draft.settings["buckets"] = count
+        draft.conventions.update(hashing._asdict())
+        if not draft.blockers:
+            draft.options.update({hudi.BUCKETS: str(count), hudi.BUCKET_COLUMNS: ",".join(hashing.bucket_columns)})
+    if has_non_blocking_ids(slices) or options.get(hudi.CONCURRENCY, "").upper().startswith("NON_BLOCKING"):
+        if draft.settings["merge"] == "partial":
+            draft.blockers.append("its writers fill in columns without blocking each other, which ours cannot")
+        else:
+            draft.settings["concurrency"] = "non_blocking"
 
 
 def _require_supported(snapshot: Snapshot, options: Mapping[str, str]) -> None:
@@ -150,18 +149,23 @@ def _effective_options(snapshot: Snapshot, given: Mapping[str, str]) -> dict[str
 def _notes(snapshot: Snapshot, options: Mapping[str, str], index: str, findings: RowFindings) -> Iterator[str]:
     """Say what we assumed, and where our writes will differ from the job's."""
     contract, properties = snapshot.contract, snapshot.properties
-    if contract.partition_by and INDEX not in options and index in ("", "BLOOM") and not findings.cross_partition_key:
+    if (
+        contract.partition_by
+        and hudi.INDEX not in options
+        and index in ("", "BLOOM")
+        and not findings.cross_partition_key
+    ):
         yield (
             "The table does not record its index. We take a key to be unique within its partition, as Spark does by "
-            f"default. If the job's index is global, give its {INDEX}."
+            f"default. If the job's index is global, give its {hudi.INDEX}."
         )
     if contract.partition_by and is_global(index):
         yield f"Its index is {index}, so a key is unique in the table. A row whose partition value changes moves."
-    is_assumed = properties.adopted is not None and PAYLOAD not in {**options, **properties.adopted.options}
+    is_assumed = properties.adopted is not None and hudi.PAYLOAD not in {**options, **properties.adopted.options}
     if not properties.dialect.has_merge_modes and contract.compared and is_assumed:
         yield (
             f"The table does not record how rows merge. We take the highest {', '.join(contract.compared)} to win, as "
-            f"Hudi 1 does. If the job lets the latest write win, as Hudi 0.15 does by default, give its {PAYLOAD}."
+            f"Hudi 1 does. If the job lets the latest write win, as Hudi 0.15 does by default, give its {hudi.PAYLOAD}."
         )
     has_logs = contract.type == "merge_on_read"
     if has_logs and properties.dialect.logs_merge_by_ordering_field and contract.conventions.batch_order:
@@ -177,4 +181,4 @@ def _notes(snapshot: Snapshot, options: Mapping[str, str], index: str, findings:
             "and would add a second row for each key that it writes."
         )
     if any(not rule.zone and rule.tick_ns for rule in contract.conventions.time_folders.values()):
-        yield f"The table does not record its folders' time zone. We take UTC; else give {TIME_BASED}timezone."
+        yield f"The table does not record its folders' time zone. We take UTC; else give {hudi.TIME_BASED}timezone."

@@ -3,23 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from lakewright.adoption import hudi
 from lakewright.errors import ConfigError
-
-INDEX = "hoodie.index.type"
-BUCKETS = "hoodie.bucket.index.num.buckets"
-BUCKET_COLUMNS = "hoodie.bucket.index.hash.field"
-PAYLOAD = "hoodie.datasource.write.payload.class"
-ORDERING = "hoodie.table.ordering.fields"
-KEY_GENERATOR = "hoodie.datasource.write.keygenerator.class"
-KEY_GENERATOR_TYPE = "hoodie.datasource.write.keygenerator.type"
-RECORD_KEY_FIELDS = "hoodie.datasource.write.recordkey.field"
-TABLE_TYPE = "hoodie.datasource.write.table.type"
-MERGE_MODE = "hoodie.write.record.merge.mode"
-MERGER = "hoodie.record.merge.strategy.id"
-DELETE_MARKER = ("hoodie.payload.delete.field", "hoodie.payload.delete.marker")
-PARTITION_FIELDS = "hoodie.datasource.write.partitionpath.field"
-CONCURRENCY = "hoodie.write.concurrency.mode"
-TIME_BASED = "hoodie.keygen.timebased."
 
 _OLD_PREFIXES = {
     "spark.hadoop.hoodie.": "hoodie.",
@@ -29,19 +14,19 @@ _OLD_PREFIXES = {
     "hoodie.cleaner.": "hoodie.clean.",
 }
 _OLD_NAMES = {
-    "hoodie.datasource.write.precombine.field": ORDERING,
-    "hoodie.table.precombine.field": ORDERING,
-    "hoodie.table.recordkey.fields": RECORD_KEY_FIELDS,
-    "hoodie.table.partition.fields": PARTITION_FIELDS,
-    "hoodie.table.keygenerator.class": KEY_GENERATOR,
-    "hoodie.table.keygenerator.type": KEY_GENERATOR_TYPE,
-    "hoodie.table.type": TABLE_TYPE,
-    "hoodie.datasource.write.storage.type": TABLE_TYPE,
+    "hoodie.datasource.write.precombine.field": hudi.ORDERING,
+    "hoodie.table.precombine.field": hudi.ORDERING,
+    "hoodie.table.recordkey.fields": hudi.RECORD_KEY_FIELDS,
+    "hoodie.table.partition.fields": hudi.PARTITION_FIELDS,
+    "hoodie.table.keygenerator.class": hudi.KEY_GENERATOR,
+    "hoodie.table.keygenerator.type": hudi.KEY_GENERATOR_TYPE,
+    "hoodie.table.type": hudi.TABLE_TYPE,
+    "hoodie.datasource.write.storage.type": hudi.TABLE_TYPE,
     "hoodie.datasource.write.table.name": "hoodie.table.name",
-    "hoodie.compaction.payload.class": PAYLOAD,
-    "hoodie.record.merge.mode": MERGE_MODE,
-    "hoodie.write.record.merge.strategy.id": MERGER,
-    "hoodie.datasource.write.record.merger.strategy": MERGER,
+    "hoodie.compaction.payload.class": hudi.PAYLOAD,
+    "hoodie.record.merge.mode": hudi.MERGE_MODE,
+    "hoodie.write.record.merge.strategy.id": hudi.MERGER,
+    "hoodie.datasource.write.record.merger.strategy": hudi.MERGER,
     "hoodie.clean.policy.failed.writes": "hoodie.clean.failed.writes.policy",
     "metadata.broker.list": "bootstrap.servers",
 }

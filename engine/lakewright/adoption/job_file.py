@@ -10,7 +10,8 @@ from pathlib import Path
 
 import javaproperties
 
-from lakewright.adoption.job import MERGE_MODE, ORDERING, PAYLOAD, TABLE_TYPE, by_present_name
+from lakewright.adoption import hudi
+from lakewright.adoption.job import by_present_name
 from lakewright.errors import ConfigError
 
 MAX_BYTES = 2**20
@@ -19,12 +20,12 @@ MAX_FILES = 64
 _OPTION_OF_ARGUMENT = {
     "--target-base-path": "hoodie.base.path",
     "--target-table": "hoodie.table.name",
-    "--table-type": TABLE_TYPE,
-    "--source-ordering-field": ORDERING,
-    "--source-ordering-fields": ORDERING,
-    "--payload-class": PAYLOAD,
-    "--merge-mode": MERGE_MODE,
-    "--record-merge-mode": MERGE_MODE,
+    "--table-type": hudi.TABLE_TYPE,
+    "--source-ordering-field": hudi.ORDERING,
+    "--source-ordering-fields": hudi.ORDERING,
+    "--payload-class": hudi.PAYLOAD,
+    "--merge-mode": hudi.MERGE_MODE,
+    "--record-merge-mode": hudi.MERGE_MODE,
     "--op": "hoodie.datasource.write.operation",
     "--enable-sync": "hoodie.datasource.meta.sync.enable",
     "--enable-hive-sync": "hoodie.datasource.meta.sync.enable",

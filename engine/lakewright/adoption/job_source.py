@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from lakewright.adoption.job import PAYLOAD, JobOptions, is_on
+from lakewright.adoption import hudi
+from lakewright.adoption.job import JobOptions, is_on
 
 _SOURCE = "hoodie.streamer.source."
 TOPIC = f"{_SOURCE}kafka.topic"
@@ -19,12 +20,12 @@ def source_of(job: JobOptions, is_debezium: bool) -> dict[str, Any]:
     class_format = next((name for word, name in _FORMAT_OF_CLASS.items() if word in source_class), None)
     transformers = job.options.get("--transformer-class", "")
     if TOPIC in job.options and (not source_class or (class_format and "DFS" not in source_class)):
-        is_debezium = is_debezium or "Debezium" in job.options.get(PAYLOAD, "")
+        is_debezium = is_debezium or "Debezium" in job.options.get(hudi.PAYLOAD, "")
         name, source = "stream", _kafka_source(job, "debezium" if is_debezium else class_format)
     elif f"{_SOURCE}dfs.root" in job.options and (
         not source_class or (class_format not in (None, "avro") and "DFS" in source_class)
     ):
-        is_dms = "AWSDms" in job.options.get(PAYLOAD, "") + transformers
+        is_dms = "AWSDms" in job.options.get(hudi.PAYLOAD, "") + transformers
         name, source = "files", _files_source(job, "dms" if is_dms else class_format)
     else:
         if source_class:

@@ -3,22 +3,9 @@
 import re
 from typing import Any
 
+from lakewright.adoption import hudi
 from lakewright.adoption.indexes import is_global
-from lakewright.adoption.job import (
-    BUCKETS,
-    CONCURRENCY,
-    INDEX,
-    KEY_GENERATOR,
-    KEY_GENERATOR_TYPE,
-    MERGE_MODE,
-    ORDERING,
-    PARTITION_FIELDS,
-    PAYLOAD,
-    RECORD_KEY_FIELDS,
-    TABLE_TYPE,
-    TIME_BASED,
-    JobOptions,
-)
+from lakewright.adoption.job import JobOptions
 from lakewright.adoption.merge_rule import infer_merge
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError
@@ -35,23 +22,23 @@ _RETENTIONS = {
 
 def contract_of(job: JobOptions) -> TableContract:
     """Return the contract of a new table that behaves as the job's does."""
-    if not (key := job.names(RECORD_KEY_FIELDS)):
-        raise ConfigError(f"The options name no key. Add {RECORD_KEY_FIELDS}, or give them to `lakewright adopt`.")
+    if not (key := job.names(hudi.RECORD_KEY_FIELDS)):
+        raise ConfigError(f"The options name no key. Add {hudi.RECORD_KEY_FIELDS}, or give them to `lakewright adopt`.")
     stated = {
-        ORDERING: job.take(ORDERING),
-        PAYLOAD: job.take(PAYLOAD),
-        "hoodie.record.merge.mode": job.take(MERGE_MODE),
+        hudi.ORDERING: job.take(hudi.ORDERING),
+        hudi.PAYLOAD: job.take(hudi.PAYLOAD),
+        "hoodie.record.merge.mode": job.take(hudi.MERGE_MODE),
     }
     merging = infer_merge(MergeSettings.of("The job", 9, {name: value for name, value in stated.items() if value}))
-    index, partition_by = job.take(INDEX).upper(), _partition_by(job)
-    buckets = (job.number(BUCKETS) or 256) if index == "BUCKET" else None
-    is_non_blocking = job.take(CONCURRENCY).upper().startswith("NON_BLOCKING")
+    index, partition_by = job.take(hudi.INDEX).upper(), _partition_by(job)
+    buckets = (job.number(hudi.BUCKETS) or 256) if index == "BUCKET" else None
+    is_non_blocking = job.take(hudi.CONCURRENCY).upper().startswith("NON_BLOCKING")
     return validated(
         TableContract,
         key=key,
         ordering=BINLOG_COLUMNS if merging.ordering == (BINLOG_SEQUENCE,) else merging.ordering,  # as in version 9
         partition_by=partition_by,
-        type=job.take(TABLE_TYPE).lower() or None,
+        type=job.take(hudi.TABLE_TYPE).lower() or None,
         merge=merging.rule,
         key_scope="table" if not buckets and (is_global(index) or not partition_by) else "partition",
         buckets=buckets,
@@ -61,10 +48,10 @@ def contract_of(job: JobOptions) -> TableContract:
 
 
 def _partition_by(job: JobOptions) -> list[str]:
-    generator, entries = job.take(KEY_GENERATOR_TYPE, KEY_GENERATOR).upper(), []
-    for name, _, kind in (entry.partition(":") for entry in job.names(PARTITION_FIELDS)):
+    generator, entries = job.take(hudi.KEY_GENERATOR_TYPE, hudi.KEY_GENERATOR).upper(), []
+    for name, _, kind in (entry.partition(":") for entry in job.names(hudi.PARTITION_FIELDS)):
         if "TIMESTAMP" in (kind.upper() or generator):
-            pattern = re.sub("'.*?'", "", job.take(f"{TIME_BASED}output.dateformat"))
+            pattern = re.sub("'.*?'", "", job.take(f"{hudi.TIME_BASED}output.dateformat"))
             units = {"hour": "Hh", "day": "dD", "month": "M", "year": "yY"}
             unit = next((unit for unit, letters in units.items() if set(letters) & set(pattern)), "day")
             name = f"{unit}({name})"
