@@ -226,3 +226,20 @@ def test_a_cleaning_repeats_its_plan_in_its_inflight_file_where_hudi_reads_it(ta
     table.maintenance.compact()
     cleaning = Path(table.location, ".hoodie", table.maintenance.clean(retain_commits=1).instant.requested)
     assert records.decode(cleaning.with_suffix(".clean.inflight").read_bytes())["filePathsToBeDeletedPerPartition"]
+
+
+def test_a_rollback_spares_the_log_that_a_live_write_has_only_begun(table):
+    table.upsert(batch(order("a", 2), order("u", 2, region="us")))
+    die_in(table, lambda dying: dying.upsert(batch(order("u", 3, region="us"))))
+    spared = []
+
+    def roll_back_while_the_log_is_empty(method, path):
+        if is_data_file(method, path):
+            (log := Path(table.location, path)).touch()
+            table.maintenance.rollback()
+            spared.append(log.exists())
+            log.unlink(missing_ok=True)
+
+    lw.Table.open(Intercepted(table.location, roll_back_while_the_log_is_empty)).upsert(batch(order("a", 4)))
+    assert spared == [True]
+    assert (state(table), len(logs(table))) == ([("a", 4), ("b", 1), ("u", 2)], 3)

@@ -63,7 +63,8 @@ def files_written_by(timeline: Timeline, times: Set[str], ours: bool = False) ->
                 "commits too. Undo it with the engine that wrote it."
             )
         # A log with no whole block is a writer's only if its name says so.
-        if writers <= times and (writers or log.instant != log.parsed.instant):
+        is_named_after_one = log.instant in times and log.instant != log.parsed.instant
+        if writers <= times and (writers or is_named_after_one):
             files.append(replace(log, notes=replace(log.notes, commit=min(writers, default=log.instant))))
     return files
 
