@@ -27,7 +27,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from lakewright import Table
 from lakewright.format.instants import parse_time
 from lakewright.project import Project
-from lakewright.sources.kafka.checkpoint import Checkpoint
+from lakewright.sources.kafka.checkpoint import TopicCheckpoint
 from tests.orchestration.stack import NO_CALLS_OUT, Deployment, eventually
 from tests.postgres import running_postgres
 from tests.sources.servers import running_kafka
@@ -147,7 +147,7 @@ def delays_of(table: Table, sent: list[float], began: float, ended: float) -> tu
     """Each row's time and delay, and the number of commits, in that span. A commit's checkpoint tells its rows."""
     completed = {each.requested: each.completed for each in table.history(archived=True)}
     moves = {time: moved["cdc"] for time, moved in table.checkpoint_history(archived=True).items() if "cdc" in moved}
-    ends = [Checkpoint.parse(checkpoint).offsets[0] for checkpoint in moves.values()]
+    ends = [TopicCheckpoint.parse(checkpoint).offsets[0] for checkpoint in moves.values()]
     times = np.array([parse_time(completed[requested]).timestamp() for requested in moves])
     readable = times[np.searchsorted(ends, np.arange(len(sent)), side="right")]
     rows = np.column_stack([sent, readable - sent])

@@ -10,7 +10,7 @@ from typing import Any
 
 import dagster as dg
 
-from dagster_lakewright import intake
+from dagster_lakewright import ingestion
 from dagster_lakewright.failures import alerting, failing_plainly
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import BACKFILL_TAG
@@ -60,7 +60,7 @@ def _tables(fleet: Fleet, specs: Sequence[dg.AssetSpec], sources: Iterable[dg.As
         with failing_plainly():
             project = lakewright.project_of_run(context.run_id)
             # Without a materialization, Dagster would skip what is downstream of a table, and fail a backfill of it.
-            for event in intake.drain(context, fleet, project, tables, show_idle=True):
+            for event in ingestion.drain(context, fleet, project, tables, show_idle=True):
                 # An output can be given only once, so a table's later commits are plain events.
                 output = unused.pop(event.asset_key, None)
                 yield dg.Output(None, output, metadata=event.metadata) if output else event

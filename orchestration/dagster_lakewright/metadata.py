@@ -10,7 +10,7 @@ from lakewright.config.services import find_service
 from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
-    from lakewright.ingest.batches import BatchResult
+    from lakewright.ingest.loop import BatchResult
     from lakewright.project import Project
     from lakewright.services.runner import ServiceResult
 

@@ -7,7 +7,7 @@ import pytest
 
 from lakewright import Table
 from lakewright.errors import BusyError, CheckpointConflictError, CommitUnknownError, StorageError
-from lakewright.ingest.batches import MAX_ATTEMPTS
+from lakewright.ingest.loop import MAX_ATTEMPTS
 from tests.cli.races import assert_racers_commit_each_file_once
 
 
@@ -25,7 +25,7 @@ def test_an_ingest_does_not_give_up_while_another_keeps_ahead_of_it(lakewright, 
         return upsert(*arguments, **options)
 
     monkeypatch.setattr(Table, "upsert", outrun)
-    monkeypatch.setattr("lakewright.ingest.batches.random.uniform", min)
+    monkeypatch.setattr("lakewright.ingest.loop._BACKOFF_SECONDS", 0)
     shop.drop("orders", "b,2,paid")
 
     assert "1 updated" in lakewright("ingest", "orders").stdout

@@ -101,7 +101,7 @@ windows:
         ("tables: {a: {key: id, path: 's3://b/a'}, b: {key: id, path: 's3a://b//a/b'}}", "folder of table 'a'"),
         ("tables: {a: {key: id, sources: {s: {files: 'gs://b/*.csv'}}}}", "source files lie on a local disk"),
         ("tables: {a: {key: id, sources: {s: {format: csv}}}}", "exactly one of `files`, `kafka` and `database`"),
-        ("tables: {a: {key: id, sources: {s: {files: x, format: debezium}}}}", "with `files`, `format` is"),
+        ("tables: {a: {key: id, sources: {s: {files: x, truncates: ignore}}}}", "apply only to `format: debezium`"),
         ("tables: {a: {key: id, sources: {s: {database: {url: x, table: y}}}}}", "put it under `initial_load`"),
         ("tables: {a: {key: id, concurrency: non_blocking}}", "needs type 'merge_on_read'"),
         ("tables: {a: {key: id, merge: event_time}}", "set `ordering`"),

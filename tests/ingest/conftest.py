@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from lakewright.config.project import load_project
-from lakewright.ingest.batches import ingest_table, load_table
+from lakewright.ingest.loop import ingest_table, load_table
 from lakewright.ingest.quarantine.replay import quarantined_rows
 from lakewright.ingest.tables import open_table
 

@@ -9,7 +9,7 @@ import pytest
 
 from lakewright.config.column_types import type_name
 from lakewright.errors import ConfigError, StorageError
-from lakewright.ingest.batches import load_chunks, load_table
+from lakewright.ingest.loop import load_chunks, load_table
 from lakewright.ingest.quarantine.replay import replay_quarantine
 from lakewright.ingest.verification import Difference, verify_table
 

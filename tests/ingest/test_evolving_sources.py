@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from lakewright.errors import ContractError, DataError
-from lakewright.ingest.decoder import Decoder
+from lakewright.ingest.conversion import RowConverter
 from lakewright.ingest.validation import check_table
 
 both_types = pytest.mark.parametrize("kind", ["copy_on_write", "merge_on_read"])
@@ -165,12 +165,12 @@ def test_a_lossy_change_is_refused_with_nothing_written(shop, stored, name, cont
         ("a.parquet", {"id": [1], "seq": [1], "paid": [None]}),
     ],
 )
-def test_an_empty_column_waits_for_a_value_and_costs_no_survey(shop, monkeypatch, name, content):
+def test_an_empty_column_waits_for_a_value_and_costs_no_inference(shop, monkeypatch, name, content):
     shop.put(f"export/{name}", content)
     shop.load()
     shop.put(f"changes/{name}", content)
     with monkeypatch.context() as patch:
-        patch.delattr(Decoder, "survey")
+        patch.delattr(RowConverter, "samples")
         shop.ingest()
     assert shop.table.schema.names == ["id", "seq"]
     shop.put("changes/b.csv", "id,seq,paid\n2,1,2026-03-01 10:00\n")

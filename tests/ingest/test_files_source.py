@@ -7,12 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lakewright.errors import ConfigError, ContractError, DataError, TableNotFoundError
-from lakewright.ingest.batches import ingest_table, load_chunks
+from lakewright.ingest.loop import Ingestor, ingest_table, load_chunks
 from lakewright.ingest.positions import move_source, source_positions
-from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.validation import check_table
-from lakewright.sources.files.source import FilesSource
-from lakewright.sources.source import SourceChangedError
+from lakewright.sources.source import SourceContext
 
 HEADER = "id,seq,status\n"
 CHANGES = ["changes/a.csv", "changes/b.csv", "changes/c.csv"]
@@ -118,13 +116,12 @@ def test_a_file_that_changes_while_it_is_read_is_left_for_the_next_run(shop):
     shop.load()
     shop.put("changes/a.csv", HEADER + "2,1,new\n")
     shop.put("changes/b.csv", HEADER + "3,1,new\n")
-    source = FilesSource(shop.config, shop.config.sources["drops"])
-    batch = source.next_batch(None, shop.table.read_side_file)
+    ingestor = Ingestor.of(shop.config, shop.config.sources["drops"], SourceContext())
+    assert ingestor.prefetch()
     shop.put("changes/a.csv", HEADER + "2,1,new\n4,")
 
-    with pytest.raises(SourceChangedError):
-        list(batch.rows(shop.table.schema, Rejects()))
-    assert source.next_batch(None, shop.table.read_side_file).files == ("changes/b.csv",)
+    assert [batch.files for batch in iter(ingestor.commit_next, None)] == [("changes/b.csv",)]
+    assert shop.column("id") == [1, 3]
 
 
 @pytest.mark.parametrize("transform", [None, "SELECT * FROM source WHERE seq > 0"])

@@ -9,7 +9,9 @@ import pytest
 
 from lakewright.errors import DataError, StorageError
 from lakewright.ingest.quarantine.rejects import Rejects
-from lakewright.sources.files.source import FilesSource
+from lakewright.ingest.reader import BatchReader
+from lakewright.ingest.subscriptions import subscribe
+from lakewright.sources.registry import open_source
 from lakewright.sources.source import SourceChangedError
 
 TEXT = b"id,seq,zip\n1,1,01234\n"
@@ -77,10 +79,11 @@ def test_objects_on_s3_are_taken_once_and_again_when_they_change(shop, s3, put, 
 def test_an_object_replaced_after_it_was_listed_is_left_for_the_next_run(shop, s3, put):
     shop.configure(drops={"files": s3})
     put("a.csv", TEXT)
-    batch = FilesSource(shop.config, shop.config.sources["drops"]).next_batch(None, None)
+    source = open_source(shop.config.sources["drops"])
+    reader = BatchReader(shop.config, source.config, source.next_batch(subscribe(shop.config)))
     put("a.csv", TEXT.replace(b"1,1", b"2,2"))
     with pytest.raises(SourceChangedError):
-        list(batch.rows(pa.schema({"id": pa.int64(), "seq": pa.int64()}), Rejects()))
+        list(reader.rows(pa.schema({"id": pa.int64(), "seq": pa.int64()}), Rejects()))
 
 
 @pytest.mark.s3

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lakewright.errors import DataError, StorageError
-from lakewright.ingest.batches import ingest_table
+from lakewright.ingest.loop import ingest_table
 from lakewright.ingest.quarantine.replay import drop_quarantine, quarantined_rows, replay_quarantine
 from lakewright.ingest.validation import check_table
 

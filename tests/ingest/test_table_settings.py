@@ -4,7 +4,7 @@ import pytest
 
 from lakewright import Table
 from lakewright.errors import ConfigError, ContractError
-from lakewright.ingest.batches import ingest_table
+from lakewright.ingest.loop import ingest_table
 from lakewright.ingest.validation import check_table
 
 RULE = """

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from dagster_lakewright import LakewrightTranslator, build_definitions, intake
+from dagster_lakewright import LakewrightTranslator, build_definitions, ingestion
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.local.runs import RunFailedError
 from dagster_lakewright.sensors.chunks import build_chunk_sensor
@@ -92,16 +92,16 @@ def test_results_are_reported_again_when_a_later_commit_would_hide_them(loaded, 
 
 
 def test_a_stream_shows_its_results_again_once_another_s_have_replaced_them(loaded, instance, tick, monkeypatch):
-    monkeypatch.setattr(intake, "_CHECKS_EVERY_SECONDS", 0.001)
+    monkeypatch.setattr(ingestion, "_CHECKS_EVERY_SECONDS", 0.001)
     tick("table_checks")
     context = SimpleNamespace(instance=instance, run=started(loaded, instance, "ingest"))
     with Project.open(loaded.file) as project:
         fleet = Fleet.of(project.config, LakewrightTranslator())
-        results, deadline = intake._check_results(context, fleet, project, {"orders"}), time.monotonic() + 120
+        results, deadline = ingestion._check_results(context, fleet, project, {"orders"}), time.monotonic() + 120
         results = filter(None, takewhile(lambda _: time.monotonic() < deadline, results))
         shown = list(islice(results, len(project.table_config("orders").checks)))
         for result in shown:
-            intake._store(context, result)
+            ingestion._store(context, result)
 
         instance.report_runless_asset_event(shown[2])
 

@@ -9,9 +9,10 @@ import psutil
 import pytest
 
 from lakewright.errors import BusyError, DataError
-from lakewright.ingest.batches import Ingestor
+from lakewright.ingest.loop import Ingestor
 from lakewright.project import Project, SourceFailure
 from lakewright.sources.files.source import FilesSource
+from lakewright.sources.source import SourceContext
 from lakewright.storage import LocalStorage
 from lakewright.table import Table
 from tests.project.shop import Shop, statuses
@@ -141,14 +142,14 @@ def test_an_idle_source_does_not_even_open_its_table(fleet, monkeypatch):
     shop, project = fleet("orders")
     shop.drop("orders", "a,1,new")
     config = project.table_config("orders")
-    with project, closing(Ingestor(config, config.sources["drops"])) as intake:
-        assert intake.commit_next()
+    with project, closing(Ingestor.of(config, config.sources["drops"], SourceContext())) as ingestor:
+        assert ingestor.commit_next()
         monkeypatch.delattr(Table, "open")
-        intake.source.refresh()
-        assert not intake.has_input()
+        ingestor.source.refresh()
+        assert not ingestor.prefetch()
         shop.drop("orders", "a,2,paid")
-        intake.source.refresh()
-        assert intake.has_input()
+        ingestor.source.refresh()
+        assert ingestor.prefetch()
 
 
 def test_no_table_or_file_stays_open_between_turns(fleet):

@@ -13,6 +13,7 @@ import pytest
 import lakewright as lw
 from lakewright.cdc.unchanged import filled
 from lakewright.sources.kafka.source import KafkaSource
+from lakewright.sources.source import SourceContext, Subscription
 from tests.sources.events import ORDER, SPELLINGS, TOAST, Connector, array, decimal, field
 
 FLAG = "_lakewright_unavailable"
@@ -508,13 +509,14 @@ def test_topics_that_are_read_at_once_share_their_memory(orders, db, monkeypatch
     monkeypatch.setattr("lakewright.sources.kafka.source._ROWS", 64)
     for id in range(100):
         db.send("c", 1 + id, {"id": id})
-    sources = [KafkaSource(orders.config, orders.config.sources["cdc"]) for _ in range(9)]
+    context, subscription = SourceContext(), Subscription("orders")
+    sources = [KafkaSource(orders.config.sources["cdc"], context) for _ in range(9)]
 
     def size(batch):
-        return sum(json.loads(batch.move().end)["offsets"].values())
+        return sum(json.loads(batch.checkpoint.text)["offsets"].values())
 
     gc.collect()
-    held = [source.next_batch(None, None) for source in sources[1:]]
+    held = [source.next_batch(subscription) for source in sources[1:]]
     assert list(map(size, held)) == [64, 22, 7, 2, 1, 1, 1, 1]
     del held
-    assert size(sources[0].next_batch(None, None)) == 64
+    assert size(sources[0].next_batch(subscription)) == 64

@@ -12,7 +12,9 @@ from typer.testing import CliRunner
 
 import lakewright as lw
 from lakewright.cli.main import app
-from lakewright.ingest.batches import Ingestor
+from lakewright.ingest.loop import Ingestor
+from lakewright.sources.registry import open_source
+from lakewright.sources.source import SourceContext, Subscription
 from tests.s3.server import free_port
 from tests.sources.servers import SASL_PASSWORD, SASL_USER, wait_until
 from tests.sources.topics import Follower, RealTopic
@@ -71,7 +73,7 @@ def test_idle_partitions_keep_their_offsets_and_a_new_one_is_read_from_its_start
     topic.grow(2)
     topic.send(*rows(range(10)))
     topic.send(*rows(range(10, 20)), partition=1)
-    with closing(Ingestor(orders.config, orders.config.sources["cdc"])) as running:
+    with closing(Ingestor.of(orders.config, orders.config.sources["cdc"], SourceContext())) as running:
         assert running.commit_next().rows == 20
         topic.send(*rows([20]))
         assert [batch.rows for batch in orders.ingest()] == [1]
@@ -138,7 +140,7 @@ def test_expired_offsets_stop_the_source_until_the_gap_is_skipped(orders, topic)
 @pytest.mark.parametrize(("count", "cause"), [(10, "up to offset 50, but now ends at 10"), (60, "made again")])
 def test_a_recreated_topic_stops_the_source(orders, topic, count, cause):
     topic.send(*rows(range(50)))
-    with closing(Ingestor(orders.config, orders.config.sources["cdc"])) as running:
+    with closing(Ingestor.of(orders.config, orders.config.sources["cdc"], SourceContext())) as running:
         running.commit_next()
         topic.recreate()
         topic.send(*rows(range(100, 100 + count)))
@@ -225,7 +227,7 @@ def test_open_sources_share_their_clients_and_give_them_up(orders, topic):
     before = process.num_threads()
     with ExitStack() as stack:
         for _ in range(200):
-            source = stack.enter_context(closing(Ingestor(config, config.sources["cdc"]))).source
-            assert source.next_batch(checkpoint, None) is None
+            source = stack.enter_context(closing(open_source(config.sources["cdc"])))
+            assert source.next_batch(Subscription("orders", checkpoint)) is None
         assert process.num_threads() < before + 10
     wait_until(lambda: process.num_threads() <= before, "the clients' threads to end", 10)

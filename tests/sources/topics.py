@@ -11,7 +11,7 @@ import yaml
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from lakewright.config.project import load_project
-from lakewright.ingest.batches import ingest_table, load_table
+from lakewright.ingest.loop import ingest_table, load_table
 from lakewright.ingest.quarantine.replay import quarantined_rows
 from lakewright.ingest.tables import open_table
 from lakewright.sources.kafka.cluster import TopicState

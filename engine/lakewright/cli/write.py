@@ -20,7 +20,7 @@ from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.config.project import TableConfig
-    from lakewright.ingest.batches import BatchResult
+    from lakewright.ingest.loop import BatchResult
     from lakewright.project import Project
 
 

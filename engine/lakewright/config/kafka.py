@@ -10,8 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 from lakewright.config.table import Settings
 from lakewright.config.values import Duration
 
+Truncates = Literal["apply", "ignore"]
+UNAVAILABLE_VALUE = "__debezium_unavailable_value"
+
 # Reading each message once rests on these.
-_OURS = frozenset(
+_RESERVED_PROPERTIES = frozenset(
     {
         "auto.offset.reset",
         "auto.commit.enable",
@@ -26,7 +29,7 @@ _OURS = frozenset(
 )
 
 
-def _joined(servers: object) -> object:
+def _comma_separated(servers: object) -> object:
     return ",".join(map(str, servers)) if isinstance(servers, list | tuple) else servers
 
 
@@ -46,8 +49,8 @@ def _as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
-def _not_ours(properties: dict[str, SecretStr]) -> dict[str, SecretStr]:
-    if taken := _OURS.intersection(name.removeprefix("topic.") for name in properties):
+def _refuse_reserved(properties: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    if taken := _RESERVED_PROPERTIES.intersection(name.removeprefix("topic.") for name in properties):
         raise ValueError(f"{min(taken)} is set by the source itself; leave it out")
     return properties
 
@@ -81,21 +84,21 @@ class RegistrySettings(Settings):
         return self
 
 
-def _url_alone(value: object) -> object:
+def _url_as_settings(value: object) -> object:
     return {"url": value} if isinstance(value, str) else value
 
 
 class KafkaSettings(Settings):
     """One topic. `properties` are librdkafka's own, such as those of SASL and TLS."""
 
-    bootstrap_servers: Annotated[str, BeforeValidator(_joined), Field(min_length=1), AfterValidator(_servers)]
+    bootstrap_servers: Annotated[str, BeforeValidator(_comma_separated), Field(min_length=1), AfterValidator(_servers)]
     topic: Annotated[str, AfterValidator(_topic)]
     group: Annotated[str, Field(min_length=1)] | None = None
-    properties: Annotated[dict[str, Annotated[SecretStr, BeforeValidator(_as_text)]], AfterValidator(_not_ours)] = (
-        Field(default_factory=dict)
-    )
-    schema_registry: Annotated[RegistrySettings | None, BeforeValidator(_url_alone)] = None
+    properties: Annotated[
+        dict[str, Annotated[SecretStr, BeforeValidator(_as_text)]], AfterValidator(_refuse_reserved)
+    ] = Field(default_factory=dict)
+    schema_registry: Annotated[RegistrySettings | None, BeforeValidator(_url_as_settings)] = None
     timeout: Duration = timedelta(seconds=15)
     keys_may_move: bool = False
-    truncates: Literal["apply", "ignore"] = "apply"
-    unavailable_value: Annotated[str, Field(min_length=1)] = "__debezium_unavailable_value"
+    truncates: Truncates = "apply"
+    unavailable_value: Annotated[str, Field(min_length=1)] = UNAVAILABLE_VALUE

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveInt, SecretStr, model_validator
 
 from lakewright.config.column_types import ColumnType
-from lakewright.config.kafka import KafkaSettings
+from lakewright.config.kafka import UNAVAILABLE_VALUE, KafkaSettings, Truncates
 from lakewright.config.location import GivenOptions, StorageOptions, checked_location, is_url
 from lakewright.config.table import Settings
 from lakewright.config.values import Duration, one_or_many
@@ -18,7 +18,7 @@ Format = Literal["parquet", "csv", "json", "avro", "debezium", "dms"]
 POSITION = "_lakewright_position"
 LOAD_POSITION = 0  # of loads and first snapshots; every change is higher
 
-_FORMATS = {"files": ("parquet", "csv", "json", "dms"), "kafka": ("json", "avro", "debezium"), "database": ()}
+_TRANSPORTS = ("files", "kafka", "database")
 _ONLY_WITH = {
     "max_batch_files": "files",
     "storage_options": "files",
@@ -97,22 +97,38 @@ class SourceSettings(Settings):
     max_batch_rows: PositiveInt | None = None
     max_batch_time: Duration | None = None
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    truncates: Truncates | None = None
+    unavailable_value: Annotated[str, Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        kinds = [kind for kind in _FORMATS if getattr(self, kind)]
-        if len(kinds) != 1:
+    def _one_transport(self) -> Self:
+        if sum(bool(getattr(self, name)) for name in _TRANSPORTS) != 1:
             raise ValueError("give exactly one of `files`, `kafka` and `database`")
-        if self.format and self.format not in (formats := _FORMATS[kinds[0]]):
-            raise ValueError(f"with `{kinds[0]}`, `format` is {' or '.join(formats) or 'left out'}")
-        for name, kind in _ONLY_WITH.items():
-            if getattr(self, name) and kind != kinds[0]:
-                raise ValueError(f"`{name}` applies only to `{kind}`; leave it out")
+        if self.format and self.database:
+            raise ValueError("with `database`, `format` is left out")
+        for name, transport in _ONLY_WITH.items():
+            if getattr(self, name) and transport != self.transport:
+                raise ValueError(f"`{name}` applies only to `{transport}`; leave it out")
+        if (self.truncates or self.unavailable_value) and self.format != "debezium":
+            raise ValueError("`truncates` and `unavailable_value` apply only to `format: debezium`; leave them out")
         return self
 
     @property
+    def transport(self) -> str:
+        return next(name for name in _TRANSPORTS if getattr(self, name))
+
+    @property
+    def applies_truncates(self) -> bool:
+        return (self.truncates or (self.kafka and self.kafka.truncates)) != "ignore"
+
+    @property
+    def placeholder(self) -> str:
+        """The text that Debezium sends for a value that an update did not change."""
+        return self.unavailable_value or (self.kafka.unavailable_value if self.kafka else UNAVAILABLE_VALUE)
+
+    @property
     def is_change_stream(self) -> bool:
-        """Its rows bring their own position, and say whether they are deletes."""
+        """Whether its rows bring their own position, and say whether they are deletes."""
         return self.format in ("debezium", "dms")
 
 

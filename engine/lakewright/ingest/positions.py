@@ -7,18 +7,25 @@ from a batch: {"version": 1, "to": "latest", "at": "<time>"}.
 import json
 from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, LakewrightError, TableNotFoundError
 from lakewright.format.instants import Instant
-from lakewright.ingest.batches import no_side_file
 from lakewright.ingest.quarantine.store import Quarantine
-from lakewright.ingest.tables import create_table, new_schema, open_if_created
-from lakewright.sources.kafka.streamer import Standing
-from lakewright.sources.registry import all_sources, error_context, open_source, source_configs
+from lakewright.ingest.sink import TableSink
+from lakewright.ingest.subscriptions import (
+    StoredCheckpoint,
+    all_sources,
+    current_subscription,
+    error_context,
+    source_configs,
+    subscribe,
+)
+from lakewright.ingest.tables import open_if_created
+from lakewright.sources.registry import open_source
+from lakewright.sources.source import no_side_file
 from lakewright.table import Table
 
 _MOVED = ":moved"
@@ -26,7 +33,7 @@ _MOVED = ":moved"
 
 @dataclass(frozen=True, slots=True)
 class SourcePosition:
-    """`problem` says why `position` or `lag` could not be told."""
+    """Where a source stands. `problem` says why `position` or `lag` could not be told."""
 
     source: str
     position: dict[str, object]
@@ -44,7 +51,7 @@ class MoveReport:
 
 
 def find_source(config: TableConfig, name: str | None) -> SourceConfig:
-    """With no name, the table's only source."""
+    """Return the source of that name, or with no name the table's only one."""
     sources = source_configs(config)
     candidates = config.sources or sources
     if name is None and len(candidates) == 1:
@@ -63,10 +70,9 @@ def source_positions(config: TableConfig) -> list[SourcePosition]:
         for source in sources:
             found = SourcePosition(source.name, {}, None, len(Quarantine(source.name, checkpoints, read)))
             try:
-                source.refresh()
-                checkpoint = Standing.of(table, config, source.config).checkpoint
-                found = replace(found, position=source.describe(checkpoint, read))
-                found = replace(found, lag=source.lag(checkpoint, read))
+                subscription = current_subscription(config, source.config, table)
+                found = replace(found, position=source.describe(subscription))
+                found = replace(found, lag=source.lag(subscription))
             except LakewrightError as error:
                 found = replace(found, problem=str(error))
             positions.append(found)
@@ -74,31 +80,29 @@ def source_positions(config: TableConfig) -> list[SourcePosition]:
 
 
 def move_source(config: TableConfig, name: str | None, to: str, *, dry_run: bool = False) -> MoveReport:
-    """A table that does not exist yet is created, so that a stream can start anywhere."""
-    table, settings = open_if_created(config), find_source(config, name)
+    """Move a source's checkpoint. A table that does not exist yet is created, so that a stream can start anywhere."""
+    sink, settings = TableSink(config), find_source(config, name)
+    table = sink.open()
     checkpoints, read = (table.checkpoints(), table.read_side_file) if table else ({}, no_side_file)
-    with closing(open_source(config, settings)) as source, error_context(config, settings.name):
-        source.refresh()
-        standing = Standing.of(table, config, settings)
-        before = source.describe(standing.checkpoint, read)
-        move = source.moved(standing.checkpoint, read, to)
-        after = source.describe(move.end, lambda name: move.side_files.get(name) or read(name))
+    with closing(open_source(settings)) as source, error_context(config, settings.name):
+        stored = StoredCheckpoint.read(table, config, settings)
+        before = subscribe(config, stored.text, read)
+        described, target = source.describe(before), source.seek(before, to)
+        after = subscribe(config, target.text, lambda name: target.side_files.get(name) or read(name))
+        report = MoveReport(source.name, described, source.describe(after))
         if dry_run:
-            return MoveReport(source.name, before, after)
-        if table is None:
-            with all_sources(config, source) as sources:
-                if (schema := new_schema(config, sources, needed=source.name)) is None:
-                    raise TableNotFoundError(f"Table {config.name!r} has no row to tell its columns by. Load it first.")
-            table = create_table(config, schema)
-        note = json.dumps({"version": 1, "to": to[:200], "at": datetime.now(UTC).isoformat()})
+            return report
+        if (table := table or sink.create(source)) is None:
+            raise TableNotFoundError(f"Table {config.name!r} has no row to tell its columns by. Load it first.")
+        note = json.dumps({"version": 1, "to": to[:200], "at": sink.clock.now().isoformat()})
         noted = CheckpointMove(source.name + _MOVED, checkpoints.get(source.name + _MOVED), note)
-        instant = table.upsert(table.schema.empty_table(), checkpoint=[*standing.moves(move), noted])
-        source.committed(move.end)
-    return MoveReport(source.name, before, after, instant)
+        instant = table.upsert(table.schema.empty_table(), checkpoint=[*stored.moves_to(target), noted])
+        source.acknowledge(after)
+    return replace(report, instant=instant)
 
 
 def recorded_moves(table: Table, *, archived: bool = False) -> dict[str, dict[str, str]]:
-    """The `source` that a commit moved, and where `to`, by the commit's requested time."""
+    """Return the `source` that a commit moved, and where `to`, by the commit's requested time."""
     return {
         requested: {"source": name.removesuffix(_MOVED), "to": json.loads(note)["to"]}
         for requested, changed in table.checkpoint_history(archived=archived).items()

@@ -17,7 +17,7 @@ from lakewright.merge.custom import MergeRule
 
 
 def load_rule(config: TableConfig) -> MergeRule | None:
-    """None for a built-in rule."""
+    """Import the table's own merge rule. Return None if its rule is built in."""
     module_name, _, class_name = config.contract.merge.partition(":")
     if not class_name:
         return None
@@ -47,12 +47,12 @@ def load_rule(config: TableConfig) -> MergeRule | None:
 
 
 def contract_arguments(config: TableConfig) -> dict[str, Any]:
-    """Every setting of the contract, unset ones too, as `Table.create` and `Table.migrate` take them."""
+    """Return every setting of the contract, unset ones too, as `Table.create` and `Table.migrate` take them."""
     return config.contract.model_dump() | {"merge": load_rule(config) or config.contract.merge}
 
 
 def recorded_contract(config: TableConfig, rule: MergeRule | None) -> TableContract:
-    """The contract as a table records it: with the rule's name, so that its code may move."""
+    """Return the contract as a table records it: with the rule's name, so that its code may move."""
     return config.contract.model_copy(update={"merge": CUSTOM_RULE + rule.name}) if rule else config.contract
 
 

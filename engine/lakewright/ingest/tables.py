@@ -1,32 +1,35 @@
 """A project's table: opened under its contract, or created with the columns that its sources hold."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
 
+from lakewright.clock import Clock
 from lakewright.config.location import options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.readers import what_lags, why_not_version, why_not_zoneless
 from lakewright.config.source import POSITION
 from lakewright.errors import ContractError, DataError, LakewrightError, TableNotFoundError
+from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
 from lakewright.ingest.typing.evolution import as_held, clash_differences, settled
 from lakewright.ingest.typing.inference import widen
+from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.merge.custom import MergeRule
 from lakewright.schema.names import by_folded_name, fold, tidy
 from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
 from lakewright.schema.zones import zoneless
-from lakewright.sources.source import InferredSchema, Source
+from lakewright.sources.source import Source
 from lakewright.storage import Storage, open_storage
 from lakewright.table import Table
+from lakewright.text import get_logger
 
 # By the id of a table's config. What has been read of a timeline is remembered for as long as its storage lives.
 _warm: dict[int, Storage | None] = {}
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @contextmanager
@@ -41,10 +44,10 @@ def kept_warm(configs: Sequence[TableConfig]) -> Iterator[None]:
             _warm.pop(number, None)
 
 
-def open_table(config: TableConfig) -> Table:
+def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> Table:
     """Raise TableNotFoundError before its first load, and ContractError if the project file now says otherwise."""
     rule = load_rule(config)
-    table = open_unchecked(config)
+    table = open_unchecked(config, None, clock, storage)
     wanted = recorded_contract(config, rule)
     if not config.names_version:
         if cause := why_not_version(config.readers, table.contract.version):
@@ -63,12 +66,16 @@ def open_table(config: TableConfig) -> Table:
             f"The project file disagrees with the table at {config.location}: its {'; its '.join(differences)}. "
             f"Restore those settings, or build a new table under them with `lakewright migrate {config.name}`."
         )
-    return open_unchecked(config, rule) if rule else table
+    return open_unchecked(config, rule, clock, storage) if rule else table
 
 
-def open_unchecked(config: TableConfig, rule: MergeRule | None = None) -> Table:
-    """The table as it is, whatever contract the project file gives it."""
-    return Table.open(storage_of(config), merge=rule, executor=config.executor, **config.policy.model_dump())
+def open_unchecked(
+    config: TableConfig, rule: MergeRule | None = None, clock: Clock | None = None, storage: Storage | None = None
+) -> Table:
+    """Open the table as it is, whatever contract the project file gives it."""
+    return Table.open(
+        storage or storage_of(config), merge=rule, clock=clock, executor=config.executor, **config.policy.model_dump()
+    )
 
 
 def storage_of(config: TableConfig) -> Storage:
@@ -79,63 +86,44 @@ def storage_of(config: TableConfig) -> Storage:
     return storage
 
 
-def open_if_created(config: TableConfig) -> Table | None:
+def open_if_created(config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> Table | None:
     try:
-        return open_table(config)
+        return open_table(config, clock, storage)
     except TableNotFoundError:
         return None
 
 
-def create_table(config: TableConfig, schema: pa.Schema) -> Table:
+def create_table(
+    config: TableConfig, schema: pa.Schema, clock: Clock | None = None, storage: Storage | None = None
+) -> Table:
     # The policy is not stored with the table, where it would outlive a change to the project file.
-    options = options_for(config.location, config.storage_options)
-    Table.create(config.location, schema, storage_options=options, **contract_arguments(config))
+    Table.create(storage or storage_of(config), schema, clock=clock, **contract_arguments(config))
     if lag := what_lags(config.readers, config.contract.type):
         _log.warning("Table %r is merge-on-read, so %s", config.name, lag)
-    return open_table(config)
+    return open_table(config, clock, storage)
 
 
 def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | None = None) -> pa.Schema | None:
-    """The first source decides, and the others add their columns. None until there is a row to tell types by.
+    """Infer a new table's schema from all its sources. Return None until there is a row to tell types by.
 
     Only the load and the `needed` source must be within reach: a load may run before its stream has been set up.
     """
-    surveys = []
+    inferred = []
     for source in sources:
         try:
-            surveys.append(source.survey())
+            inferred.append(infer_source(config, source))
         except LakewrightError:
             if source.name in (needed, INITIAL_LOAD):
                 raise
-    errors = [error for survey in surveys for error in survey.errors]
-    if not errors and not any(survey.has_rows for survey in surveys):
+    errors = [error for each in inferred for error in each.errors]
+    if not errors and not any(each.has_rows for each in inferred):
         return None
     contract = config.contract
     marker = {contract.delete_marker: pa.bool_()} if contract.delete_marker else {}
-    roles = (*contract.key, *contract.ordering, *contract.partition_columns)
-    spelling = {fold(name): name for name in (*config.columns, *marker, *contract.strategies, *roles)}
     declared = by_folded_name(marker | config.columns)
-    may_not_be_float = set(map(fold, (*contract.key, *contract.partition_columns)))
+    roles = (*contract.key, *contract.ordering, *contract.partition_columns)
 
-    types: dict[str, pa.DataType] = {}
-    deciders: dict[str, InferredSchema] = {}
-    for survey in surveys:
-        for field in survey.schema:
-            name = fold(field.name)
-            spelling.setdefault(name, tidy(field.name))
-            if name not in types or pa.types.is_null(types[name]):
-                types[name], deciders[name] = field.type, survey
-            elif deciders[name].guessed and name not in may_not_be_float:
-                types[name] = _refined(types[name], field.type, survey.guessed)
-            elif pa.types.is_nested(types[name]):
-                types[name] = _refined(types[name], field.type, guessed=True)
-    for name, survey in deciders.items():
-        if name in declared:
-            continue
-        survey.refuse_doubt(name, types[name])
-        if survey.guessed and name in may_not_be_float and pa.types.is_floating(types[name]):
-            types[name] = pa.int64()  # pandas writes 1.0 for 1, and as text those would be two keys
-
+    types = _combined_types(inferred, declared, set(map(fold, (*contract.key, *contract.partition_columns))))
     if errors and any(pa.types.is_null(types.get(fold(name), pa.null())) for name in set(roles) - {POSITION}):
         raise errors[0]
     types |= declared
@@ -144,17 +132,44 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
             role = "ordering column" if name in contract.ordering else "strategy's column"
             raise DataError(f"The {role} {name!r} is empty. Fill it in, or declare its type.")
     for name in types.keys() - declared.keys():
-        for survey in surveys:
-            types[name] = survey.or_text(name, types[name])
+        for each in inferred:
+            types[name] = each.or_text(name, types[name])
     # The contract's columns cannot wait for a value, as the others do.
     types |= {fold(name): pa.string() for name in roles if types.get(fold(name)) == pa.null()}
     types |= {name: as_held(types[name], config) for name in types.keys() - declared.keys()}
+
+    spelling = {fold(name): tidy(name) for each in reversed(inferred) for name in each.schema.names}
+    spelling |= {fold(name): name for name in (*config.columns, *marker, *contract.strategies, *roles)}
     schema = storable_schema(
         pa.schema([(spelling[name], settled(kind)) for name, kind in types.items() if kind != pa.null()])
     )
     check_roles(schema, contract)
     _require_readable(config, schema)
     return schema
+
+
+def _combined_types(
+    inferred: Sequence[InferredSchema], declared: Container[str], never_float: Container[str]
+) -> dict[str, pa.DataType]:
+    """Return each column's type by its folded name. The first source that has a value for a column decides."""
+    types: dict[str, pa.DataType] = {}
+    deciders: dict[str, InferredSchema] = {}
+    for each in inferred:
+        for field in each.schema:
+            name = fold(field.name)
+            if name not in types or pa.types.is_null(types[name]):
+                types[name], deciders[name] = field.type, each
+            elif deciders[name].guessed and name not in never_float:
+                types[name] = _refined(types[name], field.type, each.guessed)
+            elif pa.types.is_nested(types[name]):
+                types[name] = _refined(types[name], field.type, guessed=True)
+    for name, decider in deciders.items():
+        if name in declared:
+            continue
+        decider.refuse_doubt(name, types[name])
+        if decider.guessed and name in never_float and pa.types.is_floating(types[name]):
+            types[name] = pa.int64()  # pandas writes 1.0 for 1, and as text those would be two keys
+    return types
 
 
 def _require_readable(config: TableConfig, schema: pa.Schema) -> None:
@@ -167,7 +182,7 @@ def _require_readable(config: TableConfig, schema: pa.Schema) -> None:
 
 
 def _refined(first: pa.DataType, other: pa.DataType, guessed: bool) -> pa.DataType:
-    """A guessed type, made to suit another source too. Never text: one bad value must not turn numbers into text."""
+    """Widen a guessed type to suit another source too, but never to text: one bad value must not do that."""
     is_number = pa.types.is_integer(first) or pa.types.is_floating(first)
     if is_number and not guessed and pa.types.is_decimal(other):
         return other

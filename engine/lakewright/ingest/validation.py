@@ -12,16 +12,16 @@ from lakewright.config.column_types import type_name
 from lakewright.config.location import options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import POSITION
-from lakewright.errors import ConfigError, LakewrightError, StorageError
-from lakewright.ingest.batches import no_match, no_side_file
+from lakewright.errors import LakewrightError, StorageError
+from lakewright.ingest.loop import no_match_error
 from lakewright.ingest.quarantine.rejects import Rejects
+from lakewright.ingest.reader import BatchReader
+from lakewright.ingest.subscriptions import all_sources, current_subscription, error_context
 from lakewright.ingest.tables import new_schema, open_if_created
 from lakewright.ingest.transform.query import check_query
 from lakewright.ingest.typing.comparability import Extent, mismatch
 from lakewright.ingest.typing.evolution import with_declared
-from lakewright.sources.kafka.streamer import Standing
-from lakewright.sources.registry import all_sources, error_context
-from lakewright.sources.source import Batch, ChunkedSource, OutgrownError, Source
+from lakewright.sources.source import ChangeBatch, Source
 from lakewright.storage import open_storage
 from lakewright.table import Table
 
@@ -41,7 +41,7 @@ class SourceCheck:
 
 @dataclass(slots=True)
 class TableCheck:
-    """`columns` are the types that the table would have after the next batch of each source."""
+    """What `validate` found. `columns` are the types that the table would have after each source's next batch."""
 
     table: str
     location: str
@@ -53,7 +53,7 @@ class TableCheck:
 
 
 class _Sample:
-    """Of one path into the table: a few key and ordering values, and the extent of the latter."""
+    """A few key and ordering values of one source or of the table, and the range of its ordering values."""
 
     def __init__(self, config: TableConfig) -> None:
         self._contract = config.contract
@@ -128,34 +128,32 @@ def _stored_sample(config: TableConfig, table: Table) -> _Sample:
     return sample
 
 
-def _next_batch(config: TableConfig, source: Source, table: Table | None, found: SourceCheck) -> Batch | None:
+def _next_batch(config: TableConfig, source: Source, table: Table | None, found: SourceCheck) -> ChangeBatch | None:
     if source.config.transform:
         check_query(source.config.transform)
-    checkpoint = Standing.of(table, config, source.config).checkpoint
-    read_side_file = table.read_side_file if table else no_side_file
-    source.refresh()
-    if source.config.files and isinstance(source, ChunkedSource):
-        found.files = len(source.chunks(checkpoint, read_side_file))
-        if source.name == INITIAL_LOAD and not found.files and checkpoint is None:
-            raise ConfigError(no_match(source.config))
-    return source.next_batch(checkpoint, read_side_file)
+    subscription = current_subscription(config, source.config, table)
+    if source.config.files:
+        found.files = len(source.chunks(subscription))
+        if source.name == INITIAL_LOAD and not found.files and subscription.checkpoint is None:
+            raise no_match_error(source.config)
+    return source.next_batch(subscription)
 
 
 def _sample(
-    config: TableConfig, source: Source, batch: Batch, schema: pa.Schema, found: SourceCheck
+    config: TableConfig, source: Source, batch: ChangeBatch, schema: pa.Schema, found: SourceCheck
 ) -> tuple[_Sample, pa.Schema]:
-    """With the schema that the rows need."""
-    while True:
+    """Read the start of a batch, note its counts in `found`, and return its sample with the schema that it needs."""
+    reader = BatchReader(config, source.config, batch)
+
+    def attempt(schema: pa.Schema) -> tuple[_Sample, pa.Schema]:
         sample, rejects = _Sample(config), Rejects(source.config)
-        try:
-            with closing(batch.rows(schema, rejects)) as batches:
-                while sample.rows < SAMPLE_ROWS and (rows := next(batches, None)) is not None:
-                    sample.add(rows)
-        except OutgrownError as outgrown:
-            schema = outgrown.schema
-            continue
+        with closing(reader.rows(schema, rejects)) as batches:
+            while sample.rows < SAMPLE_ROWS and (rows := next(batches, None)) is not None:
+                sample.add(rows)
         rejects.check()
         found.rows_checked, found.rows_bad = sample.rows + len(rejects.rows), len(rejects.rows)
         found.first_bad = next((f"{row.position}, {row.reason}" for row in rejects.rows), None)
         found.samples = sample.shown
         return sample, schema
+
+    return reader.with_fitting_schema(schema, attempt)

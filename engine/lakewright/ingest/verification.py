@@ -1,4 +1,4 @@
-"""A table against its source database, by key and row hash.
+"""Compares a table with its source database, by key and row hash.
 
 The database's rows take the path of a load, so both sides are compared as the table stores them. Only keys and hashes
 are kept, in scratch files, and DuckDB joins those within its memory limit.
@@ -21,6 +21,8 @@ from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, StorageError
 from lakewright.execution.sql import Workspace, cause, path_literal
 from lakewright.ingest.quarantine.rejects import Rejects
+from lakewright.ingest.reader import BatchReader, infer_source
+from lakewright.ingest.subscriptions import error_context
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.schema.evolve import evolve_field
@@ -28,9 +30,8 @@ from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.names import fold
 from lakewright.schema.roles import delete_markers
 from lakewright.sources.database.source import DatabaseSource
-from lakewright.sources.registry import error_context
 from lakewright.sources.rows import NOTE_PREFIX
-from lakewright.sources.source import OutgrownError
+from lakewright.sources.source import SourceContext
 
 Kind = Literal["missing", "extra", "changed"]
 
@@ -39,7 +40,7 @@ _DIGESTS = pa.schema({"key": pa.string(), "hash": pa.binary()})
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """`missing` from the table, `extra` in it, or `changed`. A key of several columns is spelt `a:1,b:2`."""
+    """A key is `missing` from the table, `extra` in it, or `changed`. One of several columns is spelt `a:1,b:2`."""
 
     key: str
     kind: Kind
@@ -70,24 +71,24 @@ def verify_table(config: TableConfig, limit: int = 100) -> Verification:
             f"Table {config.name!r} names no database to compare with. Give it `verify: {{database: {{url: ..., "
             "table: ...}}`, or an `initial_load` from a database."
         )
-    table, contract, source = open_table(config), config.contract, DatabaseSource(config, config.verify)
+    table, contract, source = open_table(config), config.contract, DatabaseSource(config.verify, SourceContext())
     with closing(Workspace(config.folder)) as workspace, error_context(config, config.verify.name):
         theirs, ours = workspace.scratch / "source.parquet", workspace.scratch / "table.parquet"
-        if (survey := source.survey()).errors:
-            raise survey.errors[0]
-        given = set(map(fold, survey.schema.names))
-        schema = with_declared(config, table.schema)
+        if (inferred := infer_source(config, source)).errors:
+            raise inferred.errors[0]
+        given, reader = set(map(fold, inferred.schema.names)), BatchReader(config, config.verify, source.whole_table())
+
+        def digest_source(schema: pa.Schema) -> tuple[pa.Schema, list[str], int, Rejects]:
+            names = [name for name in schema.names if fold(name) in given and not _is_ours(name, contract)]
+            with closing(reader.rows(schema, rejects := Rejects())) as rows:
+                return schema, names, _digest(_live(rows, contract), names, contract, theirs, workspace), rejects
+
         try:
-            while True:
-                names = [name for name in schema.names if fold(name) in given and not _is_ours(name, contract)]
-                try:
-                    with closing(source.all_rows(schema, rejects := Rejects())) as rows:
-                        source_rows = _digest(_live(rows, contract), names, contract, theirs, workspace)
-                    break
-                except OutgrownError as outgrown:
-                    schema = outgrown.schema  # a column that no change has brought yet is null in the table
-            with table.scan(columns=[name for name in table.schema.names if name in names]).to_reader() as reader:
-                table_rows = _digest(_widened(reader, schema, names), names, contract, ours, workspace)
+            # A column that no change has brought yet widens the schema, and is null in the table.
+            stored = with_declared(config, table.schema)
+            schema, names, source_rows, rejects = reader.with_fitting_schema(stored, digest_source)
+            with table.scan(columns=[name for name in table.schema.names if name in names]).to_reader() as batches:
+                table_rows = _digest(_widened(batches, schema, names), names, contract, ours, workspace)
             counts, differences = _compare(theirs, ours, limit, workspace)
         except duckdb.Error as error:
             raise StorageError(f"The comparison failed: {cause(error)}. Is the temporary folder full?") from error

@@ -14,9 +14,10 @@ from lakewright.config.alerts import AlertsConfig
 from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
-from lakewright.errors import CorruptTableError, TableNotFoundError, TimeRangeError
+from lakewright.errors import CorruptTableError, TimeRangeError
 from lakewright.format.instants import Instant, format_time, parse_time
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
+from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
 from lakewright.ingest.tables import open_if_created
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.writers import Outsiders
@@ -28,9 +29,8 @@ from lakewright.services.health import Health, measure_health
 from lakewright.services.retention import Retention
 from lakewright.services.state import TableState
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.sources.kafka import streamer
 from lakewright.sources.registry import open_source
-from lakewright.sources.source import ReadSideFile
+from lakewright.sources.source import ReadSideFile, no_side_file
 from lakewright.storage import open_storage
 from lakewright.table import Table
 from lakewright.text import format_duration
@@ -112,7 +112,7 @@ def probe_table(
     observation = Observation(now, facts, sources=dict.fromkeys(config.sources, SourceLag(error=_NO_ANSWER)))
     yield observation, timeout
     for name, source in config.sources.items():
-        source_lag = _source_lag(config, source, checkpoints, table.read_side_file if table else _no_side_file)
+        source_lag = _source_lag(config, source, checkpoints, table.read_side_file if table else no_side_file)
         observation = replace(observation, sources=observation.sources | {name: source_lag})
         yield observation, timeout
 
@@ -143,13 +143,9 @@ def _source_lag(
     table: TableConfig, config: SourceConfig, checkpoints: Mapping[str, str], read_side_file: ReadSideFile
 ) -> SourceLag:
     try:
-        checkpoint = streamer.Standing.among(checkpoints, table, config).checkpoint
-        with closing(open_source(table, config)) as source:
-            lag = source.lag(checkpoint, read_side_file)
+        checkpoint = StoredCheckpoint.among(checkpoints, table, config).text
+        with closing(open_source(config)) as source:
+            lag = source.lag(subscribe(table, checkpoint, read_side_file))
     except Exception as error:
         return SourceLag(error=cause_of(error))
     return SourceLag(lag, hashlib.sha256(repr(checkpoint).encode()).hexdigest()[:16])
-
-
-def _no_side_file(name: str) -> bytes:
-    raise TableNotFoundError(f"A table that does not exist has no side file {name!r}.")

@@ -10,7 +10,7 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import OnWait, TableLeases
 from lakewright.control.ledger import RunKind, TableLedger
 from lakewright.control.waits import TableWaits
-from lakewright.ingest.batches import BatchResult
+from lakewright.ingest.loop import BatchResult
 from lakewright.project.syncing import TableCatalog
 
 

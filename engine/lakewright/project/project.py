@@ -21,13 +21,13 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import TableLeases
 from lakewright.control.ledger import Run, RunKind, TableLedger
 from lakewright.errors import ConfigError, HookError
-from lakewright.ingest.batches import BatchResult, ingest_table, load_chunks, load_table
+from lakewright.ingest.loop import BatchResult, ingest_table, load_chunks, load_table
 from lakewright.ingest.tables import open_if_created, open_table
 from lakewright.monitoring.monitor import Monitor
 from lakewright.project import migration
 from lakewright.project.managed import ManagedTable
 from lakewright.project.parallel import map_tables
-from lakewright.project.runner import WORKERS, Outcome, ingest_many
+from lakewright.project.runner import WORKERS, IngestEvent, ingest_many
 from lakewright.project.services import RecordingRunner
 from lakewright.project.sources import TableSources
 from lakewright.project.windows.hooks import outside_writers
@@ -89,13 +89,13 @@ class Project:
     ) -> Iterator[BatchResult]:
         """Run the initial load, or some chunks of it. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
-        return managed.write("load", load_table(managed.config, chunks), on_step or _unheard)
+        return managed.write("load", load_table(managed.config, chunks, self._clock), on_step or _unheard)
 
     def ingest(self, name: str, on_step: OnStep | None = None) -> Iterator[BatchResult]:
         """Take what the sources have. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
         managed.catalog.retry()
-        return managed.write("ingest", ingest_table(managed.config), on_step or _unheard)
+        return managed.write("ingest", ingest_table(managed.config, self._clock), on_step or _unheard)
 
     def ingest_many(
         self,
@@ -107,7 +107,7 @@ class Project:
         workers: int = WORKERS,
         on_step: OnStep | None = None,
         patience: timedelta | None = None,
-    ) -> Generator[Outcome, None, None]:
+    ) -> Generator[IngestEvent, None, None]:
         """Ingest these tables, or all, side by side. Yields a BatchResult for each commit, or a SourceFailure.
 
         It ends when each has taken what it had or, if `continuous`, only after `duration` or once `stop` is set.
@@ -115,7 +115,7 @@ class Project:
         """
         tables = [self._managed(name) for name in dict.fromkeys(self.config.tables if names is None else names)]
         stop = stop or threading.Event()
-        return ingest_many(tables, continuous, duration, stop, workers, on_step or _unheard, patience)
+        return ingest_many(tables, continuous, duration, stop, workers, on_step or _unheard, patience, self._clock)
 
     def sources(self, name: str, on_step: OnStep | None = None) -> TableSources:
         """The table's checkpoints and quarantine, and its comparison with its database."""

@@ -1,12 +1,11 @@
 """Many tables' ingestion in one process.
 
-A table is served in turns, each of at most one commit, and goes to the back of the line after each. A round of turns
+A table is served in turns, each of at most one commit, and goes to the back of the queue after each. A round of turns
 takes what its sources had when the round began, and the next round starts one `commit_interval` after that.
 """
 
 import heapq
 import itertools
-import logging
 import threading
 import time
 from collections import deque
@@ -16,10 +15,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 
+from lakewright.clock import Clock
 from lakewright.errors import BusyError, ConfigError
-from lakewright.ingest.batches import BatchResult, Ingestor
+from lakewright.ingest.loop import BatchResult, Ingestor
 from lakewright.ingest.tables import kept_warm
 from lakewright.project.managed import ManagedTable
+from lakewright.sources.source import SourceContext
+from lakewright.text import get_logger
 
 WORKERS = 4
 # A turn that takes longer gives up its place, so that slow tables cannot occupy every worker.
@@ -34,7 +36,7 @@ _PAUSED_SECONDS = 1.0
 _LONGEST_BACKOFF_SECONDS = 300.0
 _WAKE_SECONDS = 0.2
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,7 @@ class SourceFailure:
     error: Exception
 
 
-Outcome = BatchResult | SourceFailure
+IngestEvent = BatchResult | SourceFailure
 
 
 class _PausedError(Exception):
@@ -58,26 +60,29 @@ def _refuse_to_wait(step: str) -> None:
 
 
 @dataclass(slots=True)
-class _Lane:
-    """One source of a table."""
+class _SourceState:
+    """How one source of a table is doing."""
 
-    intake: Ingestor
-    is_fresh: bool = False
+    ingestor: Ingestor
+    is_refreshed: bool = False
     failures: int = 0
     retry_at: float = float("-inf")
 
 
-class _Feed:
-    """One table. Only one thread has it at a time."""
+class _TableRunner:
+    """Takes one table's turns. Only one thread has it at a time."""
 
-    def __init__(self, managed: ManagedTable, is_continuous: bool, on_step: Callable[[str], None]) -> None:
+    def __init__(
+        self, managed: ManagedTable, context: SourceContext, is_continuous: bool, on_step: Callable[[str], None]
+    ) -> None:
         self.name, self.config = managed.config.name, managed.config
         self._managed = managed
         self._is_continuous = is_continuous
         self._on_step = on_step
         self._interval = managed.config.commit_interval.total_seconds()
-        self._lanes: list[_Lane] = []
-        self._round: deque[_Lane] = deque()
+        # Every source is made before any reads, so that one knows which others want its messages too.
+        self._sources = [_SourceState(Ingestor.of(self.config, each, context)) for each in self.config.sources.values()]
+        self._round: deque[_SourceState] = deque()
         self._began = 0.0
         self._waiting_for: str | None = None
         self.connects = any(source.kafka for source in managed.config.sources.values())
@@ -96,17 +101,16 @@ class _Feed:
             return time.monotonic() + (_PAUSED_SECONDS if self._waiting_for else 0)
         return max(time.monotonic(), self._began + self._interval)
 
-    def turn(self, stays_open: bool) -> Outcome | None:
-        config = self._managed.config
+    def take_turn(self, stays_open: bool) -> IngestEvent | None:
+        """Commit one batch at most, and begin a round if none is under way."""
         if not self._round:
             self._began = time.monotonic()
             self._managed.catalog.retry()
-            self._lanes = self._lanes or [_Lane(Ingestor(config, source)) for source in config.sources.values()]
-            self._round.extend(lane for lane in self._lanes if lane.retry_at <= self._began)
+            self._round.extend(state for state in self._sources if state.retry_at <= self._began)
         try:
             while self._round:
-                if outcome := self._serve(self._round[0]):
-                    return outcome
+                if event := self._serve(self._round[0]):
+                    return event
         except _PausedError as pause:
             if str(pause) != self._waiting_for:
                 self._on_step(f"{self.name}: {pause}")
@@ -117,51 +121,51 @@ class _Feed:
         return None
 
     def close(self) -> None:
-        for lane in self._lanes:
+        for state in self._sources:
             try:
-                lane.intake.close()
+                state.ingestor.close()
             except Exception as error:
                 _log.warning("A source of table %r was not closed: %s", self.name, type(error).__name__)
 
-    def _serve(self, lane: _Lane) -> Outcome | None:
-        intake, name = lane.intake, lane.intake.source.name
-        outcome: Outcome | None = None
+    def _serve(self, state: _SourceState) -> IngestEvent | None:
+        ingestor, name = state.ingestor, state.ingestor.source.name
+        event: IngestEvent | None = None
         try:
             if self._waiting_for and self._managed.leases.paused_by():
                 raise _PausedError(self._waiting_for)
             self._waiting_for = None
-            if not lane.is_fresh:
-                lane.is_fresh = True
-                self._look(name, intake.source.refresh)
-            if self._look(name, intake.has_input):
-                outcome = self._commit(intake)
-            lane.failures = 0
+            if not state.is_refreshed:
+                state.is_refreshed = True
+                self._ask_source(name, ingestor.source.refresh)
+            if self._ask_source(name, ingestor.prefetch):
+                event = self._commit(ingestor)
+            state.failures = 0
         except _PausedError:
-            intake.drop_offer()
+            ingestor.drop_prefetched()
             raise
         except Exception as error:
             self._waiting_for = None
-            intake.drop_offer()
-            outcome = SourceFailure(self.name, name, error)
-            lane.retry_at = time.monotonic() + min(_LONGEST_BACKOFF_SECONDS, self._interval * (2**lane.failures - 1))
-            lane.failures = min(lane.failures + 1, 20)
-        if isinstance(outcome, BatchResult):
+            ingestor.drop_prefetched()
+            event = SourceFailure(self.name, name, error)
+            state.retry_at = time.monotonic() + min(_LONGEST_BACKOFF_SECONDS, self._interval * (2**state.failures - 1))
+            state.failures = min(state.failures + 1, 20)
+        if isinstance(event, BatchResult):
             self._round.rotate(-1)
         else:
-            self._round.popleft().is_fresh = False
-        return outcome
+            self._round.popleft().is_refreshed = False
+        return event
 
-    def _commit(self, intake: Ingestor) -> BatchResult | None:
+    def _commit(self, ingestor: Ingestor) -> BatchResult | None:
         try:
-            return next(self._managed.write("ingest", iter(intake.commit_next, None), _refuse_to_wait), None)
+            return next(self._managed.write("ingest", iter(ingestor.commit_next, None), _refuse_to_wait), None)
         except BusyError:
             # A pause by hand may last for days, which only a continuous run can wait out.
             if self._is_continuous and (holder := self._managed.leases.held_by()):
                 raise _PausedError(f"Paused by {holder}") from None
             raise
 
-    def _look(self, source: str, ask: Callable[[], object]) -> object:
-        """With no lease, and in the ledger only if it fails."""
+    def _ask_source(self, source: str, ask: Callable[[], object]) -> object:
+        """Make a call that needs no lease, and enter it in the ledger only if it fails."""
         try:
             return ask()
         except Exception:
@@ -169,8 +173,8 @@ class _Feed:
                 raise
 
 
-class _Load:
-    """Whether the process has been computing, over the time that makes a turn slow."""
+class _CpuUsage:
+    """Tells whether the process has been computing, over the time that makes a turn slow."""
 
     def __init__(self) -> None:
         self._since, self._used, self._is_busy = time.monotonic(), time.process_time(), False
@@ -182,6 +186,12 @@ class _Load:
         return self._is_busy
 
 
+def _free_workers(workers: int, ages: Sequence[float], is_busy: bool) -> int:
+    """Count the turns that may begin, given how many seconds each running one has taken."""
+    most_threads = workers * (_BUSY_THREADS_PER_WORKER if is_busy else _THREADS_PER_WORKER)
+    return min(workers - sum(age < SLOW_SECONDS for age in ages), most_threads - len(ages))
+
+
 def ingest_many(
     tables: Sequence[ManagedTable],
     continuous: bool,
@@ -190,49 +200,48 @@ def ingest_many(
     workers: int,
     on_step: Callable[[str], None],
     patience: timedelta | None,
-) -> Generator[Outcome, None, None]:
-    """However it ends, the turns under way are finished first, and no other begins."""
+    clock: Clock,
+) -> Generator[IngestEvent, None, None]:
+    """Serve the tables side by side. However it ends, the turns under way are finished first, and no other begins."""
     if workers < 1:
         raise ConfigError("There must be at least one worker.")
     deadline = time.monotonic() + duration.total_seconds() if duration is not None else float("inf")
     last_wait = time.monotonic() + patience.total_seconds() if patience is not None else float("inf")
-    feeds = [_Feed(table, continuous, on_step) for table in tables if table.config.sources]
-    kept_open = set(feeds if continuous else ()) - set(
-        [feed for feed in feeds if feed.connects][MOST_TABLES_CONNECTED:]
-    )
+    context = SourceContext(clock)  # through it, the tables that name one topic share their reads
+    runners = [_TableRunner(table, context, continuous, on_step) for table in tables if table.config.sources]
+    connecting = [runner for runner in runners if runner.connects]
+    kept_open = set(runners if continuous else ()).difference(connecting[MOST_TABLES_CONNECTED:])
     tickets = itertools.count()
-    line = [(0.0, next(tickets), feed) for feed in feeds]
-    running: dict[Future[Outcome | None], tuple[_Feed, float]] = {}
-    load = _Load()
+    queue = [(0.0, next(tickets), runner) for runner in runners]
+    running: dict[Future[IngestEvent | None], tuple[_TableRunner, float]] = {}
+    usage = _CpuUsage()
     pool = ThreadPoolExecutor(workers * _THREADS_PER_WORKER, thread_name_prefix="lakewright-ingest")
-    warmth = ExitStack()
+    resources = ExitStack()
     try:
-        warmth.enter_context(kept_warm([feed.config for feed in feeds[:MOST_TABLES_CONNECTED]]))
+        resources.enter_context(kept_warm([runner.config for runner in runners[:MOST_TABLES_CONNECTED]]))
         while True:
             now = time.monotonic()
             if stop.is_set() or now >= deadline:
-                line.clear()
-            if not (line or running):
+                queue.clear()
+            if not (queue or running):
                 return
-            free = workers - sum(now - since < SLOW_SECONDS for _, since in running.values())
-            most_threads = workers * (_BUSY_THREADS_PER_WORKER if load.is_busy() else _THREADS_PER_WORKER)
-            free = min(free, most_threads - len(running))
-            while free > 0 and line and line[0][0] <= now:
-                feed, free = heapq.heappop(line)[2], free - 1
-                running[pool.submit(feed.turn, feed in kept_open)] = feed, now
-            pause = min(_WAKE_SECONDS, line[0][0] - now) if line and free > 0 else _WAKE_SECONDS
+            free = _free_workers(workers, [now - since for _, since in running.values()], usage.is_busy())
+            while free > 0 and queue and queue[0][0] <= now:
+                runner, free = heapq.heappop(queue)[2], free - 1
+                running[pool.submit(runner.take_turn, runner in kept_open)] = runner, now
+            pause = min(_WAKE_SECONDS, queue[0][0] - now) if queue and free > 0 else _WAKE_SECONDS
             if not running:
                 time.sleep(pause)  # not `stop.wait`: a signal handler that sets it would deadlock on its lock
             for future in wait(running, pause, FIRST_COMPLETED).done:
-                feed, _ = running.pop(future)
-                if feed.is_paused and now >= last_wait:
-                    on_step(f"{feed.name}: passed over, as it is still paused")
-                elif continuous or feed.is_in_a_round:
-                    heapq.heappush(line, (feed.due, next(tickets), feed))
-                if outcome := future.result():
-                    yield outcome
+                runner, _ = running.pop(future)
+                if runner.is_paused and now >= last_wait:
+                    on_step(f"{runner.name}: passed over, as it is still paused")
+                elif continuous or runner.is_in_a_round:
+                    heapq.heappush(queue, (runner.due, next(tickets), runner))
+                if event := future.result():
+                    yield event
     finally:
         pool.shutdown()
-        warmth.close()
-        for feed in feeds:
-            feed.close()
+        resources.close()
+        for runner in runners:
+            runner.close()

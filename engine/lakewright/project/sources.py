@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from lakewright.control.leases import OnWait
 from lakewright.control.ledger import OpenRun
-from lakewright.ingest.batches import awaits_load
+from lakewright.ingest.loop import awaits_load
 from lakewright.ingest.positions import MoveReport, SourcePosition, move_source, source_positions
 from lakewright.ingest.quarantine.replay import QuarantineReport, drop_quarantine, quarantined_rows, replay_quarantine
 from lakewright.ingest.quarantine.store import QuarantinedRow
@@ -14,7 +14,7 @@ from lakewright.project.managed import ManagedTable
 
 
 class TableSources:
-    """Get one from `Project.sources`. Where `source` is left out, the table's only one is meant, or all of them."""
+    """One table's sources, from `Project.sources`. Where `source` is left out, the only one is meant, or all."""
 
     def __init__(self, managed: ManagedTable, on_wait: OnWait) -> None:
         self._managed = managed
@@ -22,11 +22,11 @@ class TableSources:
         self._on_wait = on_wait
 
     def positions(self) -> list[SourcePosition]:
-        """Where each source stands, how far behind it is, and how many rows it has set aside."""
+        """Tell where each source stands, how far behind it is, and how many rows it has set aside."""
         return source_positions(self._config)
 
     def awaits_load(self) -> bool:
-        """Whether the table has an initial load that has not run to its end."""
+        """Tell whether the table has an initial load that has not run to its end."""
         return awaits_load(self._config)
 
     def move(self, to: str, source: str | None = None, *, dry_run: bool = False) -> MoveReport:

@@ -1,103 +1,180 @@
-"""What the batch loop needs from any source: rows since a checkpoint, and the next checkpoint."""
+"""The interface of every source: batches of changes since a checkpoint, each with the checkpoint that follows it.
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+A transport gives bytes, a codec turns them into rows, and a source cuts those into batches. A source holds no table.
+What it must know of its reader comes with each call, as a `Subscription`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from lakewright.commit.checkpoints import CheckpointMove
+from lakewright.clock import Clock
 from lakewright.config.source import SourceConfig
-from lakewright.errors import ConfigError, RetryableError
-from lakewright.format.instants import Instant
-from lakewright.ingest.quarantine.rejects import Rejected, Rejects
-from lakewright.ingest.typing.samples import InferredSchema as InferredSchema
-from lakewright.ingest.typing.samples import SchemaOutgrownError
-from lakewright.table import Table
-from lakewright.write.dispatch import Dispatcher
-from lakewright.write.splits import Stager
-from lakewright.write.stage import Chunk
+from lakewright.errors import ConfigError, RetryableError, TableNotFoundError
+from lakewright.sources.rows import ColumnRoles, Known, Part, Rejected
+from lakewright.storage.caches import Caches
 
-OutgrownError = SchemaOutgrownError
 ReadSideFile = Callable[[str], bytes]
 
 
 class SourceChangedError(RetryableError):
-    """The input moved under a batch that was being read. Ask the source for its next batch again."""
+    """A split changed while it was read. The reader should postpone it, and ask for the next batch again."""
+
+    def __init__(self, split: str) -> None:
+        super().__init__(split)
+        self.split = split
+
+    def __str__(self) -> str:
+        return f"{self.split} changed while it was read."
+
+
+def no_side_file(name: str) -> bytes:
+    raise TableNotFoundError(f"A table that does not exist has no side file {name!r}.")
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
-    """One commit's worth of input. Nothing is decoded until `rows` is called with the table's schema.
+class Subscription:
+    """Who reads a source, and where that reader stands."""
 
-    `rows` raises OutgrownError where it first meets what that schema cannot hold, and a wider one can. It is then
-    called again. It may give no rows at all, and the checkpoint still moves.
+    reader: str
+    checkpoint: str | None = None
+    read_side_file: ReadSideFile = no_side_file
+    roles: ColumnRoles = field(default_factory=ColumnRoles)
+    location: str = ""  # where the reader stores its rows, which must never become its input
+    chunks: frozenset[str] | None = None  # the only chunks that it wants
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """A place in a source. Every later commit copies `text`, so anything large goes in a side file that it names."""
+
+    text: str
+    side_files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class SplitContents:
+    """The rows of a split, and what its codec could not make rows of."""
+
+    parts: Sequence[Part]
+    unreadable: Sequence[Rejected] = ()
+    ambiguities: Mapping[str, str] = field(default_factory=dict)  # why a column's type must be declared, by column
+    absent: Set[str] = frozenset()  # the columns that some change has no value for, as they did not change
+
+
+class Split(ABC):
+    """A piece of a batch that can be read alone, and more than once."""
+
+    # A split that has a size must pickle, because a cluster's worker may read it.
+    nbytes = 0
+
+    @abstractmethod
+    def read(self, known: Known) -> SplitContents:
+        """Return the rows. `known` has the types that the reader expects, for values that do not tell their own."""
+
+    def is_in_reach(self) -> bool:
+        """Say whether this process sees the input that the source saw."""
+        return True
+
+    def finish(self) -> Mapping[str, str]:
+        """Raise SourceChangedError if the input changed during the read. Return the digests that reading computed."""
+        return {}
+
+
+@dataclass(frozen=True)
+class PartSplit(Split):
+    """A split of one part, which is read in this process."""
+
+    part: Part
+
+    def read(self, known: Known) -> SplitContents:
+        return SplitContents([self.part])
+
+
+@dataclass(frozen=True)
+class ChangeBatch:
+    """One commit's worth of changes to one stream. It may hold no rows, and its checkpoint still counts.
+
+    A row's operation, position and absent columns are columns beside its data: see `notes`, and `messages.py`.
     """
 
-    rows: Callable[[pa.Schema, Rejects], Generator[pa.RecordBatch, None, None]]
-    move: Callable[[], CheckpointMove] | None  # called once the rows have ended; a replay has none
-    files: tuple[str, ...] = ()  # or a database's chunks
-    # Instead of an upsert, whose `checkpoint` and `arrived_after` it is given. The list fills when the reader ends.
-    write: Callable[[Table, pa.RecordBatchReader, list[CheckpointMove], str | None], Instant] | None = None
-    extra: tuple[pa.Field, ...] = ()  # what the rows hold for `write`, after the table's columns
+    stream: str  # a topic, a database's table, or a source of files
+    splits: Sequence[Split]
+    checkpoint: Checkpoint | None = None  # None for a batch that is only sampled or replayed
+    chunks: tuple[str, ...] = ()  # the files, or ranges of a database's keys, that it comes from
+    rewritten: tuple[str, ...] = ()  # the chunks that were taken before, with other content
     is_load: bool = False  # its rows are older than any change
-    # In place of `rows`, if a cluster's workers can read the batch's `nbytes` themselves.
-    shares: Callable[[pa.Schema, Rejects, Stager, Dispatcher], Iterator[list[Chunk]]] | None = None
-    nbytes: int = 0
+    truncate_below: int = 0  # the position of a truncate that it holds
+    notes: tuple[pa.Field, ...] = ()  # the columns that its rows have beside their data, and that are not stored
+    column_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # as the origin declares them
 
 
-class Source(Protocol):
-    """Making one does no I/O. One thread uses it at a time, and may pass any checkpoint to any call."""
+@dataclass(frozen=True, slots=True)
+class SourceContext:
+    """What the sources of one run share. Through `caches`, one read can feed many of them."""
 
-    @property
-    def name(self) -> str: ...
+    clock: Clock = field(default_factory=Clock)
+    caches: Caches = field(default_factory=Caches)
 
-    @property
-    def config(self) -> SourceConfig: ...
 
-    def refresh(self) -> None:
-        """Begin a round, which offers the input that there is now and then ends. Cheap while nothing is new."""
+class Source(ABC):
+    """Making a source does no I/O. One thread uses it at a time, and may pass any checkpoint to any call."""
 
-    def next_batch(self, checkpoint: str | None, read_side_file: ReadSideFile) -> Batch | None:
-        """What follows `checkpoint`, in arrival order and bounded in size; None if nothing does.
+    def __init__(self, config: SourceConfig, context: SourceContext) -> None:
+        self.config = config
+        self.name = config.name
+        self.context = context
 
-        The batch's move starts at `checkpoint`. A batch that is not committed is offered again.
-        """
+    @abstractmethod
+    def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
+        """Return what follows the checkpoint, in arrival order and bounded in size, or None if nothing does."""
 
-    def survey(self) -> InferredSchema:
-        """Look at the first input, as much of it as a batch may hold."""
+    @abstractmethod
+    def lag(self, subscription: Subscription) -> int | None:
+        """Count the messages, files or chunks that follow the checkpoint, if that can be told."""
 
-    def committed(self, checkpoint: str) -> None:
-        """Tell outside monitors. The commit stands whatever happens here, so this never raises."""
+    @abstractmethod
+    def describe(self, subscription: Subscription) -> dict[str, object]:
+        """Describe the checkpoint for people, in values that JSON can hold."""
 
-    def lag(self, checkpoint: str | None, read_side_file: ReadSideFile) -> int | None:
-        """How many messages, files or chunks follow `checkpoint`, if that can be told."""
+    @abstractmethod
+    def seek(self, subscription: Subscription, to: str) -> Checkpoint:
+        """Return the checkpoint at `earliest`, `latest`, or a place in the source's own terms."""
 
-    def describe(self, checkpoint: str | None, read_side_file: ReadSideFile) -> dict[str, object]:
-        """The checkpoint for people, in values that JSON can hold."""
+    def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
+        """Yield batches from the very start, from which a new table's columns are inferred."""
+        if batch := self.next_batch(subscription):
+            yield batch
 
-    def moved(self, checkpoint: str | None, read_side_file: ReadSideFile, to: str) -> CheckpointMove:
-        """A move to `earliest`, `latest`, or a place in the source's own terms."""
+    def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
+        """Return quarantined input as a batch. It has no splits if the quarantine holds the rows' values itself."""
+        return ChangeBatch(self.name, [])
 
-    def replay(self, rejected: Sequence[Rejected]) -> Batch:
-        """Rows that it once set aside, to be decoded under today's settings."""
+    def chunks(self, subscription: Subscription) -> list[str]:
+        """List the parts that can be loaded apart, taken or not, by ids that stay the same from run to run."""
+        return []
 
-    def close(self) -> None:
+    def with_digests(self, checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoint:
+        """Return a batch's checkpoint with what `Split.finish` reported."""
+        return checkpoint
+
+    def refresh(self) -> None:  # noqa: B027
+        """Begin a round, which offers the input that there is now and then ends."""
+
+    def postpone(self, subscription: Subscription, split: str) -> None:  # noqa: B027
+        """Leave a split that keeps changing for the next round."""
+
+    def acknowledge(self, subscription: Subscription) -> None:  # noqa: B027
+        """Tell the outside that the checkpoint was committed. The commit stands, so this must never raise."""
+
+    def close(self) -> None:  # noqa: B027
         """Let go of connections and caches. A later call may open them again."""
 
 
-@runtime_checkable
-class ChunkedSource(Source, Protocol):
-    """Input in parts that can be loaded apart: files, or ranges of a database's keys."""
-
-    only: frozenset[str] | None  # the chunks to offer; by default all
-
-    def chunks(self, checkpoint: str | None, read_side_file: ReadSideFile) -> list[str]:
-        """Their ids, taken or not, which stay the same from run to run."""
-
-
-def moved_past(chunks: Sequence[str], to: str) -> int:
-    """How many chunks lie before `earliest`, `latest`, `CHUNK` or `after:CHUNK`."""
+def chunks_before(chunks: Sequence[str], to: str) -> int:
+    """Count the chunks that lie before `earliest`, `latest`, `CHUNK` or `after:CHUNK`."""
     if to in ("earliest", "latest"):
         return 0 if to == "earliest" else len(chunks)
     if (name := to.removeprefix("after:")) not in chunks:

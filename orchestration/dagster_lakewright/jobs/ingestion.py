@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from dagster_lakewright import intake
+from dagster_lakewright import ingestion
 from dagster_lakewright.failures import failing_plainly
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import POOL_TAG
@@ -38,7 +38,7 @@ def build_ingest_job(fleet: Fleet) -> dg.JobDefinition:
         with failing_plainly():
             project = lakewright.project_of_run(context.run_id)
             tables = chosen(fleet, project, config.tables) or bursts
-            for event in intake.drain(context, fleet, project, tables, patience=patience):
+            for event in ingestion.drain(context, fleet, project, tables, patience=patience):
                 context.log_event(event)
 
     def steps() -> None:
@@ -53,10 +53,10 @@ def build_stream_job(fleet: Fleet, pool: str) -> dg.JobDefinition:
     @dg.op(name=fleet.op_name(name))
     def stream(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> None:
         with failing_plainly():
-            intake.stream(context, fleet, lakewright.project_of_run(context.run_id), pool)
+            ingestion.stream(context, fleet, lakewright.project_of_run(context.run_id), pool)
 
     def steps() -> None:
-        stream.alias(intake.STREAM_STEP)()
+        stream.alias(ingestion.STREAM_STEP)()
 
     longest = fleet.config.pools[pool].run_for + _TIME_TO_STOP
     tags = {POOL_TAG: f"{pool}@{fleet.id}", "dagster/max_runtime": str(int(longest.total_seconds()))}

@@ -5,17 +5,23 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+import pyarrow as pa
+
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import TableConfig
 from lakewright.errors import BusyError, ConfigError
 from lakewright.format.instants import Instant
-from lakewright.ingest.batches import write_batch
+from lakewright.ingest.quarantine.bad_rows import replayed_parts
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow, erase
+from lakewright.ingest.reader import BatchReader
+from lakewright.ingest.sink import ReadResult, TableSink
+from lakewright.ingest.subscriptions import error_context, source_configs, subscribe
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
-from lakewright.sources.registry import error_context, open_source, source_configs
-from lakewright.sources.source import Batch, OutgrownError
+from lakewright.sources.registry import open_source
+from lakewright.sources.rows import Known
+from lakewright.sources.source import ChangeBatch, Source, Split, SplitContents
 from lakewright.table import Table
 
 
@@ -82,13 +88,14 @@ def _replay(config: TableConfig, table: Table, names: Sequence[str]) -> list[Qua
     released = dict.fromkeys(names, 0)
     with ExitStack() as stack:
         settings = source_configs(config)
-        sources = {name: stack.enter_context(closing(open_source(config, settings[name]))) for name in names}
+        sources = {name: stack.enter_context(closing(open_source(settings[name]))) for name in names}
         for (after, name), rejected in sorted(arrivals.items()):
             with error_context(config, name):
-                batch = sources[name].replay(rejected)
-                if (still_bad := _count_bad(config, table, batch)) < len(rejected):
+                batch = _as_batch(config, sources[name], rejected)
+                reader, schema = BatchReader(config, settings[name], batch), with_declared(config, table.schema)
+                if (still_bad := reader.with_fitting_schema(schema, partial(_count_bad, reader))) < len(rejected):
                     moves = partial(_released, table, name, after, rejected)
-                    instants[name].append(write_batch(config, table, batch, None, moves, after))
+                    instants[name].append(TableSink(config).write(table, settings[name], batch, moves, after)[0])
                     released[name] += len(rejected) - still_bad
     return [
         QuarantineReport(
@@ -102,28 +109,37 @@ def _replay(config: TableConfig, table: Table, names: Sequence[str]) -> list[Qua
     ]
 
 
-def _count_bad(config: TableConfig, table: Table, batch: Batch) -> int:
-    """A dry run, so that rows which are as bad as ever cost no commit."""
-    schema = with_declared(config, table.schema)
-    while True:
-        try:
-            for _ in batch.rows(schema, rejects := Rejects()):
-                pass
-        except OutgrownError as outgrown:
-            schema = outgrown.schema
-        else:
-            return len(rejects.rows)
+@dataclass(frozen=True)
+class _StoredRows(Split):
+    """Quarantined rows that were kept with their values."""
+
+    rejected: Sequence[Rejected]
+
+    def read(self, known: Known) -> SplitContents:
+        return SplitContents(replayed_parts(self.rejected, never_rows := Rejects()), never_rows.rows)
+
+
+def _as_batch(config: TableConfig, source: Source, rejected: Sequence[Rejected]) -> ChangeBatch:
+    batch = source.replay(subscribe(config), rejected)
+    return batch if batch.splits else replace(batch, splits=[_StoredRows(rejected)])
+
+
+def _count_bad(reader: BatchReader, schema: pa.Schema) -> int:
+    """Read the rows in a dry run, so that rows which are as bad as ever cost no commit."""
+    for _ in reader.rows(schema, rejects := Rejects()):
+        pass
+    return len(rejects.rows)
 
 
 def _released(
-    table: Table, source: str, after: str, replayed: Sequence[Rejected], rejects: Rejects
+    table: Table, source: str, after: str, replayed: Sequence[Rejected], read: ReadResult
 ) -> list[CheckpointMove]:
     """The quarantine as it is now, which may have grown, less the rows that went in."""
     quarantine, tried = _quarantine(table, source), {each.position for each in replayed}
     rows = list(quarantine)
     if not tried <= {row.rejected.position for row in rows if row.after == after}:
         raise BusyError(f"Another process is replaying or dropping the quarantine of {source!r}. Run this again.")
-    still_bad = {each.position: each for each in rejects.rows}
+    still_bad = {each.position: each for each in read.rejected}
     kept = []
     for row in rows:
         if row.after != after or row.rejected.position not in tried:

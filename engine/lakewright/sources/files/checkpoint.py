@@ -1,22 +1,22 @@
 """The files that a source has taken, kept in side files that its checkpoint names.
 
     checkpoint  {"version": 1, "segments": ["files-<id>.json", ...]}       oldest first; a later entry wins
-                with "position", the highest given to a file, where files bring changes
+                with "position", the highest given to a file, where files bring changes; see also `archive.py`
     segment     {"files": {"<name>": [size, mtime_ns, ctime_ns, sha256]}}
 
 Segments merge like the digits of a binary counter, so n files need at most log2(n) + 1 of them.
 """
 
 import json
-import uuid
 from collections import ChainMap
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from lakewright.commit.checkpoints import CheckpointMove
+from lakewright.clock import Clock
 from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.sources.files.listing import Stamp
+from lakewright.sources.source import Checkpoint, Subscription
 
 _VERSION = 1
 
@@ -28,41 +28,49 @@ class TakenFile:
 
 
 class TakenFiles:
-    """One source's list. Segments never change, so each is read once however often the checkpoint moves."""
+    """One source's list of files. Segments never change, so each is read once however often the checkpoint moves."""
 
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self.checkpoint: str | None = None
-        self.position = 0
+    def __init__(self, source: str, clock: Clock) -> None:
+        self._source, self._clock = source, clock
         self._segments: dict[str, dict[str, TakenFile]] = {}
+        self.checkpoint: str | None = None
+        self.state: dict[str, Any] = {}
 
-    def load(self, checkpoint: str | None, read_side_file: Callable[[str], bytes]) -> Mapping[str, TakenFile]:
+    @property
+    def position(self) -> int:
+        return int(self.state.get("position", 0))
+
+    def load(self, subscription: Subscription) -> Mapping[str, TakenFile]:
+        checkpoint, read = subscription.checkpoint, subscription.read_side_file
         try:
             state: dict[str, Any] = json.loads(checkpoint) if checkpoint else {"version": _VERSION, "segments": []}
             if state["version"] != _VERSION:
                 raise UnsupportedTableError(f"A later release wrote the checkpoint of {self._source!r}. Upgrade.")
-            self._segments = {
-                name: self._segments.get(name) or _decode(read_side_file(name)) for name in state["segments"]
-            }
-            self.position = int(state.get("position", 0))
+            self._segments = {name: self._segments.get(name) or _decode(read(name)) for name in state["segments"]}
         except (ValueError, KeyError, TypeError) as error:
             raise CorruptTableError(
                 f"The checkpoint of {self._source!r} is not a list of files. If it belongs to another kind of source, "
                 "give this one a new name."
             ) from error
-        self.checkpoint = checkpoint
+        self.checkpoint, self.state = checkpoint, state
         return ChainMap(*reversed(self._segments.values()))
 
-    def move(self, added: Mapping[str, TakenFile], position: int, *, alone: bool = False) -> CheckpointMove:
-        """From the loaded checkpoint to one that holds `added` too, or `alone`."""
+    def next_checkpoint(self, added: Mapping[str, TakenFile], *, alone: bool = False, **state: object) -> Checkpoint:
+        """Return the loaded checkpoint with the files `added`, or with those `alone`. Empty `state` is left out."""
         kept, files = [] if alone else list(self._segments), dict(added)
         while kept and len(self._segments[kept[-1]]) < 2 * len(files):
             files = self._segments[kept.pop()] | files
-        name = f"files-{uuid.uuid4().hex}.json"
-        end = json.dumps(
-            {"version": _VERSION, "segments": [*kept, name]} | ({"position": position} if position else {})
-        )
-        return CheckpointMove(self._source, self.checkpoint, end, {name: _encode(files)})
+        name = f"files-{self._clock.new_id().hex}.json"
+        fields = {"version": _VERSION, "segments": [*kept, name], **state}
+        return Checkpoint(json.dumps({key: value for key, value in fields.items() if value}), {name: _encode(files)})
+
+
+def with_digests(checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoint:
+    """Return the checkpoint with the hashes of the objects that had not been fetched when it was made."""
+    [(segment, content)] = checkpoint.side_files.items()
+    files = _decode(content)
+    files |= {name: replace(files[name], sha256=digest) for name, digest in digests.items()}
+    return replace(checkpoint, side_files={segment: _encode(files)})
 
 
 def _encode(files: Mapping[str, TakenFile]) -> bytes:

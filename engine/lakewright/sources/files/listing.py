@@ -22,7 +22,7 @@ NOT_DATA = re.compile(r"(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_
 
 
 class Stamp(NamedTuple):
-    """Differs whenever the content may. Tools that restore a file's mtime cannot restore its ctime."""
+    """A stamp differs whenever the content may. Tools that restore a file's mtime cannot restore its ctime."""
 
     size: int
     mtime_ns: int
@@ -39,7 +39,7 @@ class ListedFile(Protocol):
     def has_changed(self) -> bool: ...
 
     def blocks(self) -> Iterator[bytes]:
-        """Its bytes. They may end early if it has changed."""
+        """Yield the file's bytes. They may end early if it has changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class LocalFile:
 
 
 def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
-    """In name order, with numbers compared as numbers. A file of no bytes is not there yet."""
+    """List the files in name order, with numbers compared as numbers. A file of no bytes is not there yet."""
     files: dict[str, ListedFile] = {}
     for pattern in config.files:
         if is_url(pattern):
@@ -81,7 +81,7 @@ def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
 
 
 def _other_names(files: Collection[LocalFile]) -> Iterator[str]:
-    """Those that only lead to another of the files, as a link called `latest` does."""
+    """Yield the names that only lead to another of the files, as a link called `latest` does."""
     stamps = Counter(file.stamp for file in files)
     by_target: dict[Path, list[LocalFile]] = {}
     for file in files:

@@ -1,122 +1,76 @@
-"""Reads a batch of files on a cluster's workers, with the outcome that reading them in order here would have."""
+"""One file of a batch, which this process or a cluster's worker reads."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain
-from typing import Self
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
 
-import pyarrow as pa
-
-from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
-from lakewright.config.table import TablePolicy
-from lakewright.errors import InputError
-from lakewright.execution.cluster import Cluster
-from lakewright.execution.spool import Spool
-from lakewright.execution.threads import Executor
-from lakewright.ingest.decoder import Decoder
-from lakewright.ingest.quarantine.rejects import Rejected, Rejects, TooManyRejectsError
-from lakewright.ingest.transform import query as transform
-from lakewright.ingest.transform.lookups import digest_of_lookups
-from lakewright.ingest.typing.samples import Sample, merge_samples
-from lakewright.sources.files.listing import LocalFile
-from lakewright.sources.files.new_files import NewFile, part_of
-from lakewright.sources.source import InferredSchema, OutgrownError
-from lakewright.write.dispatch import Dispatcher
-from lakewright.write.splits import OutOfReachError, Stager, in_shares
-from lakewright.write.stage import Chunk
-
-
-class _Recorded(Rejects):
-    """Only the whole batch's counts can say whether too many rows are bad, so these are played back in order."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[Callable[[Rejects], None]] = []
-
-    def saw(self, rows: int) -> None:
-        self.calls.append(partial(Rejects.saw, rows=rows))
-        super().saw(rows)
-
-    def add(self, rejected: Rejected, *, was_seen: bool = False) -> None:
-        self.calls.append(partial(Rejects.add, rejected=rejected, was_seen=was_seen))
-        super().add(rejected, was_seen=was_seen)
+from lakewright.errors import DataError, StorageError
+from lakewright.execution.sql import Workspace
+from lakewright.sources.codecs.registry import open_file
+from lakewright.sources.files.listing import ListedFile, LocalFile
+from lakewright.sources.rows import ColumnRoles, Known, Part, Rows
+from lakewright.sources.source import SourceChangedError, Split, SplitContents
 
 
 @dataclass
-class _Outcome:
-    files: Sequence[NewFile]  # with what reading them has shown
-    rejects: list[Callable[[Rejects], None]]
-    chunks: list[Chunk] = field(default_factory=list)
-    error: Exception | None = None
+class FileSplit(Split):
+    file: ListedFile
+    config: SourceConfig
+    roles: ColumnRoles
+    sha256: str = ""  # empty for a new object on S3, which is not fetched just to hash it
+    bytes_taken: int = 0  # above zero if the file has only grown since it was taken
+    is_rewritten: bool = False
+    first_position: int = 0  # the position of its first row, if it holds changes
+    fetched_sha256: str = field(default="", init=False)
 
+    def __post_init__(self) -> None:
+        self.nbytes = self.file.stamp.size
 
-@dataclass(frozen=True)
-class FilesApart:
-    table: TableConfig
-    source: SourceConfig
-    variables: Mapping[str, str] = field(repr=False)  # those in its transform, which no error may quote
-    lookups: str | None  # the digest of the files that its transform reads
+    def read(self, known: Known) -> SplitContents:
+        return SplitContents([Part(self.file.name, self._open)])
 
-    @classmethod
-    def of(cls, table: TableConfig, source: SourceConfig) -> Self:
-        lookups = digest_of_lookups(source.transform, source.folder) if source.transform else None
-        if source.transform and not lookups:
-            raise OutOfReachError("its `transform` computes a path, or names a file that cannot be read")
-        # The rest may hold the passwords of other systems.
-        sources = {source.name: source} if source.name in table.sources else {}
-        needed = replace(
-            table, policy=TablePolicy(), initial_load=None, sources=sources, verify=None, catalog=None, executor=None
-        )
-        return cls(needed, source, transform.variables_in(source.transform or ""), lookups)
+    def is_in_reach(self) -> bool:
+        return not (isinstance(self.file, LocalFile) and self.file.has_changed())
 
-    def survey(self, files: Sequence[NewFile], cluster: Cluster) -> InferredSchema:
-        shares = in_shares(files, lambda file: file.listed.stamp.size, cluster.min_size)
-        return merge_samples(chain.from_iterable(cluster.stream(partial(self._glances, share) for share in shares)))
+    def finish(self) -> Mapping[str, str]:
+        if self.file.has_changed():  # the rows must be those of the bytes that the checkpoint describes
+            raise SourceChangedError(self.file.name)
+        return {self.file.name: self.fetched_sha256} if self.fetched_sha256 else {}
 
-    def shares(
-        self, files: Sequence[NewFile], schema: pa.Schema, rejects: Rejects, stager: Stager, dispatcher: Dispatcher
-    ) -> Iterator[list[Chunk]]:
-        shares = list(in_shares(files, lambda file: file.listed.stamp.size, dispatcher.min_size))
-        job, done = partial(self._stage, schema, stager, dispatcher.scratch), 0
-        for share, outcome in zip(shares, dispatcher.stream(partial(job, share) for share in shares), strict=True):
-            done += len(share)
-            if outcome.error and not isinstance(outcome.error, TooManyRejectsError) and files[done:]:
-                # A new column's type must suit the later files too.
-                (outcome,) = dispatcher.stream([partial(job, share, files[done:])])
-            for file, as_read in zip(share, outcome.files, strict=True):
-                file.listed, file.sha256 = as_read.listed, as_read.sha256
-            for call in outcome.rejects:
-                call(rejects)
-            if outcome.error:
-                raise outcome.error
-            yield outcome.chunks
-
-    def _prepare(self, files: Sequence[NewFile]) -> None:
-        """On a worker. A transform may read the files beside the project's."""
-        if any(isinstance(file.listed, LocalFile) and file.listed.has_changed() for file in files):
-            raise OutOfReachError("a worker does not find the same files at their paths")
-        if self.source.transform and digest_of_lookups(self.source.transform, self.source.folder) != self.lookups:
-            raise OutOfReachError("a worker lacks a file that its `transform` reads, or has another version of it")
-        transform.never_quote(self.variables)
-
-    def _glances(self, files: Sequence[NewFile]) -> list[Sample | InputError]:
-        self._prepare(files)
-        with Decoder(self.table, self.source) as decoder:
-            return list(decoder.glances(part_of(file, self.table, self.source) for file in files))
-
-    def _stage(
-        self, schema: pa.Schema, stager: Stager, spool: Spool, files: Sequence[NewFile], later: Sequence[NewFile] = ()
-    ) -> _Outcome:
-        self._prepare([*files, *later])
-        rejects = _Recorded()
-        outcome = _Outcome(files, rejects.calls)
-        parts, later_parts = ([part_of(file, self.table, self.source) for file in some] for some in (files, later))
+    @contextmanager
+    def on_disk(self, workspace: Workspace) -> Iterator[Path]:
+        """Yield the file's path, or that of a local copy. A failure to read it inside the block becomes our error."""
         try:
-            with Decoder(self.table, self.source) as decoder:
-                batches = decoder.rows(parts, schema, rejects, later=later_parts)
-                outcome.chunks = stager.stage((pa.Table.from_batches([each]) for each in batches), spool, Executor(1))
-        except (InputError, OutgrownError) as error:
-            outcome.error = error
-        return outcome
+            if isinstance(self.file, LocalFile):
+                yield self.file.path
+                return
+            with tempfile.TemporaryDirectory(dir=workspace.scratch) as folder:
+                yield self._fetch(Path(folder, PurePath(self.file.name).name[-60:]))  # the name tells the format
+        except FileNotFoundError as error:
+            raise DataError("was removed while it was read.") from error
+        except OSError as error:
+            raise StorageError(f"{self.file.name} cannot be read: {error.strerror or error}.") from error
+
+    def _fetch(self, path: Path) -> Path:
+        digest = hashlib.sha256()
+        with path.open("wb") as copy:
+            for block in self.file.blocks():
+                digest.update(block)
+                copy.write(block)
+        if self.file.has_changed():
+            raise FileNotFoundError
+        self.fetched_sha256 = digest.hexdigest()
+        return path
+
+    @contextmanager
+    def _open(self, known: Known, workspace: Workspace) -> Iterator[Rows]:
+        place = {"after_bytes": self.bytes_taken, "first_position": self.first_position}
+        with (
+            self.on_disk(workspace) as path,
+            open_file(path, self.config, self.roles, known, workspace, **place) as rows,
+        ):
+            yield rows

@@ -10,8 +10,8 @@ from lakewright.sources.codecs.debezium.positions import LogState
 
 
 @dataclass(frozen=True, slots=True)
-class Checkpoint:
-    """It names every partition that the topic had. `topic_id` tells a topic from a later one of the same name."""
+class TopicCheckpoint:
+    """The offsets name every partition. `topic_id` tells a topic from a later one of the same name."""
 
     topic: str
     topic_id: str

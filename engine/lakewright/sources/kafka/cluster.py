@@ -4,7 +4,6 @@ A client costs a thread for each broker, and a consumer a queue as well. So an i
 client tells whether anything is new, and a consumer is lent only for the time of a read.
 """
 
-import logging
 import re
 import threading
 import time
@@ -16,6 +15,7 @@ from typing import Any, ClassVar, TypeVar
 
 from lakewright.config.kafka import KafkaSettings
 from lakewright.errors import ConfigError, LakewrightError, StorageError
+from lakewright.text import get_logger
 
 try:
     import confluent_kafka as kafka
@@ -23,9 +23,9 @@ try:
 except ImportError:
     raise ConfigError("A Kafka source needs confluent-kafka: pip install 'lakewright[kafka]'.") from None
 
-__all__ = ["Cluster", "TopicState", "kafka"]
+__all__ = ["Cluster", "TopicState", "connection_key", "kafka"]
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 _Result = TypeVar("_Result")
 
@@ -55,7 +55,7 @@ _ONCE_EACH = {
 
 @dataclass(frozen=True, slots=True)
 class TopicState:
-    """`ends` stop before any open transaction. `at` is when they were asked for, in epoch milliseconds."""
+    """A topic as it was at the time `at`, in epoch milliseconds. Its `ends` stop before any open transaction."""
 
     name: str
     id: str
@@ -67,6 +67,12 @@ class TopicState:
 class _Consumer:
     client: Any
     topics: dict[str, tuple[str, int]] = field(default_factory=dict)  # each one's id and partitions, as it knows them
+
+
+def connection_key(settings: KafkaSettings) -> tuple[object, ...]:
+    """Return what two sources must agree on to share clients and messages: the same cluster and the same login."""
+    properties = sorted((name, value.get_secret_value()) for name, value in settings.properties.items())
+    return settings.bootstrap_servers, settings.timeout, *properties
 
 
 class Cluster:
@@ -84,9 +90,9 @@ class Cluster:
 
     @classmethod
     def join(cls, settings: KafkaSettings) -> "Cluster":
-        """Call `leave` when done with it."""
+        """Return the shared clients for these settings. Call `leave` when done with them."""
         properties = {name: value.get_secret_value() for name, value in settings.properties.items()}
-        key = (settings.bootstrap_servers, settings.timeout, *sorted(properties.items()))
+        key = connection_key(settings)
         with cls._guard:
             if key not in cls._shared:
                 cls._shared[key] = cls(settings.bootstrap_servers, properties, settings.timeout.total_seconds())
@@ -121,7 +127,7 @@ class Cluster:
         return TopicState(name, str(found.topic_id) if found.topic_id.get_least_significant_bits() else "", ends, at)
 
     def starts(self, topic: TopicState) -> dict[int, int]:
-        """The first offset that each partition still has."""
+        """Return the first offset that each partition still has."""
         return self._offsets(topic.name, dict.fromkeys(topic.ends, _OFFSET.earliest()))
 
     def offsets_at(self, topic: TopicState, millis: int) -> dict[int, int]:
@@ -129,7 +135,7 @@ class Cluster:
         return {partition: topic.ends[partition] if offset < 0 else offset for partition, offset in found.items()}
 
     def mirror(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
-        """The broker refuses this for a group that has members, so no other consumer is ever moved."""
+        """Copy offsets to a group. The broker refuses if it has members, so no other consumer is ever moved."""
         places = [kafka.TopicPartition(topic, partition, offset) for partition, offset in offsets.items()]
         seconds = min(self.timeout, _MIRROR_SECONDS)
         request = [kafka.ConsumerGroupTopicPartitions(group, places)]
@@ -141,11 +147,13 @@ class Cluster:
         except (kafka.KafkaException, TimeoutError) as error:
             errors = list(error.args) or ["timed out"]
         if errors:
-            _log.warning("The offsets of %s were not mirrored to the group %s: %s", topic, group, self._told(errors[0]))
+            _log.warning(
+                "The offsets of %s were not mirrored to the group %s: %s", topic, group, self._redacted(errors[0])
+            )
 
     @contextmanager
     def consumer(self, topic: TopicState) -> Iterator[Any]:
-        """Waits for one if all are lent, which is never for longer than a read takes."""
+        """Lend a consumer. If all are lent this waits, which is never longer than a read takes."""
         with self._lendable:
             lent = self._idle_or_new(topic)
             is_kept = False
@@ -161,27 +169,27 @@ class Cluster:
                     lent.client.close()
 
     def _idle_or_new(self, topic: TopicState) -> _Consumer:
-        shape = (topic.id, len(topic.ends))
+        layout = (topic.id, len(topic.ends))
         with self._guard:
             lent = self._idle.pop() if self._idle else None
         # Its picture of a topic that was recreated, or has gained partitions, would stay stale for minutes.
-        if lent and lent.topics.get(topic.name, shape) != shape:
+        if lent and lent.topics.get(topic.name, layout) != layout:
             lent.client.close()
             lent = None
         lent = lent or _Consumer(self._client(kafka.Consumer, _CONSUMER, _ONCE_EACH))
-        lent.topics[topic.name] = shape
+        lent.topics[topic.name] = layout
         return lent
 
     def failure(self, error: Any, topic: str) -> LakewrightError:
-        """What to raise for a client's error. None stands for silence."""
+        """Return what to raise for a client's error. None stands for silence."""
         code = error and error.code()
         if code in (*_LOGIN_ERRORS, kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED):
-            return ConfigError(f"Kafka at {self._servers} refused us: {self._told(error)}. Check `properties`.")
+            return ConfigError(f"Kafka at {self._servers} refused us: {self._redacted(error)}. Check `properties`.")
         if code in (None, kafka.KafkaError._TIMED_OUT, kafka.KafkaError._TRANSPORT):
             error = self._recent_error() or error or "no answer"
         return StorageError(
             f"Topic {topic!r} cannot be read from Kafka at {self._servers} within {self.timeout:g} s: "
-            f"{self._told(error)}. Nothing was taken; check `bootstrap_servers`, or run this again once it is up."
+            f"{self._redacted(error)}. Nothing was taken; check `bootstrap_servers`, or run this again once it is up."
         )
 
     def _client(self, kind: Any, defaults: Mapping[str, object], fixed: Mapping[str, object]) -> Any:
@@ -189,7 +197,7 @@ class Cluster:
         try:
             return kind({**_CLIENT, **defaults, **self._properties, **fixed, **own})
         except (kafka.KafkaException, TypeError, ValueError) as error:
-            raise ConfigError(f"its Kafka `properties` are refused: {self._told(error.args[0])}.") from None
+            raise ConfigError(f"its Kafka `properties` are refused: {self._redacted(error.args[0])}.") from None
 
     def _note_error(self, error: Any) -> None:
         if error.code() != kafka.KafkaError._ALL_BROKERS_DOWN:  # the one before it says why
@@ -235,7 +243,7 @@ class Cluster:
                 raise self.failure(error.args[0], topic) from None
         raise self.failure(None, topic)
 
-    def _told(self, error: Any) -> str:
+    def _redacted(self, error: Any) -> str:
         text = error.str() if isinstance(error, kafka.KafkaError) else str(error)
         for name, value in self._properties.items():
             if value and _SECRET.search(name):

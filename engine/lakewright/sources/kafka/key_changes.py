@@ -17,7 +17,7 @@ _HEADERS = frozenset({"__debezium.newkey", "__debezium.oldkey"})
 
 @dataclass(frozen=True, slots=True, order=True)
 class Half:
-    """`time` is when it was sent, in epoch milliseconds."""
+    """The delete or the insert of a key change. `time` is when it was sent, in epoch milliseconds."""
 
     time: int
     position: int
@@ -26,8 +26,8 @@ class Half:
     offset: int
 
 
-def halves_in(messages: Messages, chunk: Chunk, records: Sequence[Any]) -> Iterator[Half]:
-    """`records` are the client's messages. Only the headers of deletes, and of inserts that lack a value, are read."""
+def find_halves(messages: Messages, chunk: Chunk, records: Sequence[Any]) -> Iterator[Half]:
+    """Find the halves by the headers of the client's `records`. An insert that lacks no value is left out."""
     if chunk.ops is None or chunk.positions is None or chunk.incomplete is None:
         return
     for index in np.flatnonzero((chunk.ops == b"d") | ((chunk.ops == b"c") & chunk.incomplete)).tolist():
@@ -36,8 +36,8 @@ def halves_in(messages: Messages, chunk: Chunk, records: Sequence[Any]) -> Itera
             yield Half(records[index].timestamp()[1], int(chunk.positions[index]), chunk.ops[index] == b"c", *place)
 
 
-def whole_inserts(chunks: Iterable[Chunk], positions: Sequence[int]) -> set[int]:
-    """Those of the positions at which an insert lacks nothing, and so needs no other row."""
+def complete_inserts(chunks: Iterable[Chunk], positions: Sequence[int]) -> set[int]:
+    """Return the positions at which an insert lacks nothing, and so needs no other row."""
     found: set[int] = set()
     for chunk in chunks if positions else ():
         if chunk.positions is not None and chunk.incomplete is not None:
@@ -45,8 +45,8 @@ def whole_inserts(chunks: Iterable[Chunk], positions: Sequence[int]) -> set[int]
     return found
 
 
-def waiting(halves: Sequence[Half], freed: Set[int], horizon: float) -> Mapping[int, Half]:
-    """The first half in each partition that the batch must stop before.
+def find_stops(halves: Sequence[Half], settled: Set[int], horizon: float) -> Mapping[int, Half]:
+    """Return the first half in each partition that the batch must stop before.
 
     All that was sent before `horizon` has been read, so an older half that is alone waits for nothing.
     """
@@ -54,7 +54,7 @@ def waiting(halves: Sequence[Half], freed: Set[int], horizon: float) -> Mapping[
     bound = [
         half
         for half in halves
-        if half.position not in freed and (half.time >= horizon or (half.position, not half.is_insert) in read)
+        if half.position not in settled and (half.time >= horizon or (half.position, not half.is_insert) in read)
     ]
     stops: dict[int, Half] = {}
     while True:

@@ -1,27 +1,30 @@
 """Reads one batch of a topic, while another thread decodes what has come so far."""
 
 import gc
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.clock import Clock
 from lakewright.execution.batches import Mask, Positions, as_mask
-from lakewright.ingest.message_batch import Format, Taken
-from lakewright.sources.codecs.messages import Chunk, Messages, grouped
+from lakewright.sources.codecs.messages import Chunk, MessageDecoder, Messages, grouped
+from lakewright.sources.kafka.cache import SharedTopic
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
-from lakewright.sources.kafka.key_changes import Half, halves_in, waiting, whole_inserts
+from lakewright.sources.kafka.key_changes import Half, complete_inserts, find_halves, find_stops
+from lakewright.sources.messages import MessageRun
 
-_CHUNK_ROWS, _CHUNK_BYTES, _FIRST_CHUNK_ROWS = 10_000, 6 * 2**20, 256
+_RUN_ROWS, _RUN_BYTES, _FIRST_RUN_ROWS = 10_000, 6 * 2**20, 256
 _POLL_SECONDS = 0.05
-# How long after one half of a key change its other may still be on the way, in milliseconds.
-_GRACE = 30_000
-_ROWS_READ_ON = 5_000
+# The other half of a key change may still be on its way for this long after the first.
+_GRACE_MILLIS = 30_000
+_ROWS_READ_AHEAD = 5_000
 
 
 class OutOfRangeError(Exception):
@@ -35,110 +38,147 @@ class Limits:
     seconds: float
 
 
-class Reading:
-    """Use it once. It reads from `starts`, and never past the topic's `ends`."""
+class BatchFetcher:
+    """Fetches one batch, from the offsets `starts` and never past the topic's `ends`.
 
-    def __init__(self, cluster: Cluster, topic: TopicState, starts: Mapping[int, int], format: Format) -> None:
-        self._cluster, self._topic, self._format = cluster, topic, format
+    Messages come from the shared cache where it has them. Only for the others is a consumer borrowed.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic: TopicState,
+        starts: Mapping[int, int],
+        decoder: MessageDecoder,
+        shared: SharedTopic,
+        reader: object,
+        clock: Clock,
+    ) -> None:
+        self._cluster, self._topic, self._decoder = cluster, topic, decoder
+        self._shared, self._reader, self._clock = shared, reader, clock
         self._starts, self._next = starts, dict(starts)
-        self._sent: dict[int, float] = {}  # by partition: when its last message that was read had been sent
+        self._last_sent: dict[int, float] = {}  # by partition, when the last message that was read had been sent
         self._decoding: list[Future[tuple[Messages, Chunk, list[Half]]]] = []
+        self._resources = ExitStack()
+        self._thread = self._resources.enter_context(ThreadPoolExecutor(1))
+        self._is_assigned = False
 
-    def take(self, limits: Limits) -> tuple[list[Taken], dict[int, int]]:
-        """The batch, and the offsets that follow it."""
-        with self._cluster.consumer(self._topic) as consumer, ThreadPoolExecutor(1) as decoder:
-            self._read(consumer, decoder, self._unfinished, limits)
-            freed: set[int] = set()
-            looked_behind: set[Half] = set()
-            while (stops := self._stops(freed)) and self._offsets(stops) == self._starts:
-                first = min(stops.values())
-                if others := self._unfinished - stops.keys():
-                    self._read(consumer, decoder, others, replace(limits, rows=min(limits.rows, _ROWS_READ_ON)))
-                elif first.partition in self._unfinished and first not in looked_behind:
-                    looked_behind.add(first)  # its tombstone and its other half may be next
-                    self._read(consumer, decoder, {first.partition}, Limits(2, 2**63, limits.seconds))
-                elif self._unfinished or first.time < self._topic.at - _GRACE:
-                    freed.add(first.position)  # were its other half anywhere, it would have been read by now
-                else:
-                    break
-        offsets = self._offsets(stops)
-        chunks = (future.result() for future in self._decoding)
-        return [
-            Taken(messages, chunk, _before(messages.partitions, messages.offsets, offsets))
-            for messages, chunk, _ in chunks
-        ], offsets
+    def fetch(self, limits: Limits) -> tuple[list[MessageRun], dict[int, int]]:
+        """Return the batch's messages, and the offsets that follow them."""
+        with self._resources:
+            self._read(self._unfinished, limits)
+            offsets = self._offsets_with(self._stops_at_key_changes(limits))
+        runs = []
+        for messages, chunk, _ in (future.result() for future in self._decoding):
+            included = _is_before(messages.partitions, messages.offsets, offsets)
+            runs.append(MessageRun(messages, chunk, included, partial(_locate, self._topic.name, messages)))
+        return runs, offsets
 
     @property
     def _unfinished(self) -> set[int]:
         return {partition for partition, end in self._topic.ends.items() if self._next[partition] < end}
 
-    def _offsets(self, stops: Mapping[int, Half]) -> dict[int, int]:
+    @cached_property
+    def _consumer(self) -> Any:
+        return self._resources.enter_context(self._cluster.consumer(self._topic))
+
+    def _offsets_with(self, stops: Mapping[int, Half]) -> dict[int, int]:
         return self._next | {partition: half.offset for partition, half in stops.items()}
 
-    def _stops(self, freed: set[int]) -> Mapping[int, Half]:
+    def _stops_at_key_changes(self, limits: Limits) -> Mapping[int, Half]:
+        """Return where partitions wait for the other half of a key change. Read on while the batch would be empty."""
+        given_up: set[int] = set()
+        read_past: set[Half] = set()
+        while (stops := self._stops(given_up)) and self._offsets_with(stops) == self._starts:
+            first = min(stops.values())
+            if others := self._unfinished - stops.keys():
+                self._read(others, replace(limits, rows=min(limits.rows, _ROWS_READ_AHEAD)))
+            elif first.partition in self._unfinished and first not in read_past:
+                read_past.add(first)  # its tombstone and its other half may be next
+                self._read({first.partition}, Limits(2, 2**63, limits.seconds))
+            elif self._unfinished or first.time < self._topic.at - _GRACE_MILLIS:
+                given_up.add(first.position)  # were its other half anywhere, it would have been read by now
+            else:
+                break
+        return stops
+
+    def _stops(self, given_up: set[int]) -> Mapping[int, Half]:
         decoded = [future.result() for future in self._decoding]
         halves = [half for _, _, some in decoded for half in some]
-        whole = whole_inserts((chunk for _, chunk, _ in decoded), [half.position for half in halves])
+        complete = complete_inserts((chunk for _, chunk, _ in decoded), [half.position for half in halves])
         unfinished = self._unfinished
         horizon = min(
-            max(self._sent.get(partition, 0), 0 if partition in unfinished else self._topic.at - _GRACE)
+            max(self._last_sent.get(partition, 0), 0 if partition in unfinished else self._topic.at - _GRACE_MILLIS)
             for partition in self._topic.ends
         )
-        return waiting(halves, freed | whole, horizon)
+        return find_stops(halves, given_up | complete, horizon)
 
-    def _read(self, consumer: Any, decoder: ThreadPoolExecutor, partitions: set[int], limits: Limits) -> None:
-        topic = self._topic.name
-        consumer.assign([kafka.TopicPartition(topic, each, self._next[each]) for each in sorted(partitions)])
-        before, rows, size = dict(self._next), 0, 0
-        began = heard = time.monotonic()
+    def _read(self, partitions: set[int], limits: Limits) -> None:
+        """Read these partitions up to their ends or the limits, and hand the messages to the decoding thread."""
+        before, rows, size, self._is_assigned = dict(self._next), 0, 0, False
+        began = heard = self._clock.elapsed()
         while rows < limits.rows and size < limits.size and (unfinished := partitions & self._unfinished):
-            now, has_moved = time.monotonic(), self._next != before
-            if has_moved and (now - began > limits.seconds or now - heard > self._cluster.timeout):
+            now = self._clock.elapsed()
+            is_silent = now - heard > self._cluster.timeout
+            if self._next != before and (is_silent or now - began > limits.seconds):
                 return
-            if now - heard > self._cluster.timeout:
-                raise self._cluster.failure(None, topic)
-            fitting = min(_CHUNK_BYTES, limits.size - size) * rows // max(size, 1) + 1 if rows else _FIRST_CHUNK_ROWS
+            if is_silent:
+                raise self._cluster.failure(None, self._topic.name)
+            fitting = min(_RUN_BYTES, limits.size - size) * rows // max(size, 1) + 1 if rows else _FIRST_RUN_ROWS
             left = sum(self._topic.ends[each] - self._next[each] for each in unfinished)
-            records = _consume(consumer, min(_CHUNK_ROWS, limits.rows - rows, fitting, left))
-            records, ended = self._without_events(records)
-            reached = dict(self._next)
-            messages, records, is_cut = self._messages(records, limits.size - size, may_be_empty=rows > 0)
-            if records:
-                rows, size = rows + len(records), size + pc.sum(pc.binary_length(messages.values), min_count=0).as_py()
-                # A message object is larger than its value, so few may wait.
-                if len(self._decoding) > 1:
-                    self._decoding[-2].result()
-                self._decoding.append(decoder.submit(self._decode, messages, records))
-            if is_cut:
+            count, reached = min(_RUN_ROWS, limits.rows - rows, fitting, left), dict(self._next)
+            messages, is_full = self._read_run(unfinished, count, limits.size - size, may_be_empty=rows > 0)
+            if is_full:
                 return
-            self._next |= {partition: self._topic.ends[partition] for partition in ended}
-            heard = time.monotonic() if self._next != reached else heard
+            rows += len(messages.values)
+            size += pc.sum(pc.binary_length(messages.values), min_count=0).as_py()
+            heard = self._clock.elapsed() if self._next != reached else heard
 
-    def _without_events(self, records: list[Any]) -> tuple[list[Any], set[int]]:
-        """The messages, and the partitions whose end was reached. Markers and aborted messages leave gaps before it."""
+    def _read_run(self, partitions: set[int], count: int, room: int, may_be_empty: bool) -> tuple[Messages, bool]:
+        """Read up to `count` messages, and say whether some did not fit in `room`."""
+        starts = dict(self._next)
+        cached = self._shared.fetch(self._topic.id, starts, partitions, count)
+        records, ends = cached or self._poll(partitions, count)
+        self._is_assigned = not cached
+        messages, records, is_full = self._accept(records, room, may_be_empty)
+        if not is_full:
+            self._next |= {partition: min(end, self._topic.ends[partition]) for partition, end in ends.items()}
+        if not cached:
+            self._shared.offer(self._reader, self._topic.id, (starts, self._next), messages, records)
+        if records:
+            if len(self._decoding) > 1:  # a record is larger than its value, so few may wait
+                self._decoding[-2].result()
+            self._decoding.append(self._thread.submit(self._decode, messages, records))
+        return messages, is_full
+
+    def _poll(self, partitions: set[int], count: int) -> tuple[list[Any], dict[int, int]]:
+        """Return the broker's records, and the ends that were reached, which may lie past markers and aborted ones."""
+        topic, ends = self._topic.name, {}
+        if not self._is_assigned:
+            self._consumer.assign([kafka.TopicPartition(topic, each, self._next[each]) for each in sorted(partitions)])
+        records = _consume(self._consumer, count)
         events = [record for record in records if record.error() is not None]
-        ended = set()
         for event in events:
             code = event.error().code()
-            if event.topic() not in (None, self._topic.name) or code == kafka.KafkaError.GROUP_AUTHORIZATION_FAILED:
+            if event.topic() not in (None, topic) or code == kafka.KafkaError.GROUP_AUTHORIZATION_FAILED:
                 continue
             if code == kafka.KafkaError._AUTO_OFFSET_RESET:
                 raise OutOfRangeError
             if code != kafka.KafkaError._PARTITION_EOF:
-                raise self._cluster.failure(event.error(), self._topic.name)
+                raise self._cluster.failure(event.error(), topic)
             if event.offset() >= self._topic.ends[event.partition()]:
-                ended.add(event.partition())
-        return [record for record in records if record.error() is None] if events else records, ended
+                ends[event.partition()] = event.offset()
+        return [record for record in records if record.error() is None] if events else records, ends
 
-    def _messages(self, records: list[Any], room: int, may_be_empty: bool) -> tuple[Messages, list[Any], bool]:
-        """Those that are before their partition's end and fit in `room`, and whether any did not fit."""
+    def _accept(self, records: list[Any], room: int, may_be_empty: bool) -> tuple[Messages, list[Any], bool]:
+        """Move past the records that lie in this round and fit in `room`. Say whether any did not fit."""
         values = _values(records)
         partitions = np.array([record.partition() for record in records], np.int64)
         offsets = np.array([record.offset() for record in records], np.int64)
-        in_round = _before(partitions, offsets, self._topic.ends)
+        in_round = _is_before(partitions, offsets, self._topic.ends)
         fits = np.cumsum(pc.binary_length(values).fill_null(0).to_numpy() * in_round) <= room
         fits[: 0 if may_be_empty or not in_round.any() else in_round.argmax() + 1] = True
-        past = set(partitions[fits & ~in_round].tolist())
+        past_their_end = set(partitions[fits & ~in_round].tolist())
         if not (kept := in_round & fits).all():
             records = [record for record, is_kept in zip(records, kept.tolist(), strict=True) if is_kept]
             values, partitions, offsets = values.filter(kept), partitions[kept], offsets[kept]
@@ -150,14 +190,14 @@ class Reading:
             self._next[partition] = int(offsets[places[-1]]) + 1
             # A tombstone is sent between the halves of a key change.
             if len(with_values := places[~is_null[places]]):
-                self._sent[partition] = records[with_values[-1]].timestamp()[1]
-        self._next |= {partition: self._topic.ends[partition] for partition in past}
+                self._last_sent[partition] = records[with_values[-1]].timestamp()[1]
+        self._next |= {partition: self._topic.ends[partition] for partition in past_their_end}
         keys = {index: key for index in sorted(lone) if (key := records[index].key())}
         return Messages(values, partitions, offsets, lambda index: records[index].key(), keys), records, not fits.all()
 
     def _decode(self, messages: Messages, records: Sequence[Any]) -> tuple[Messages, Chunk, list[Half]]:
-        chunk = self._format.decode(messages)
-        return replace(messages, key=_no_key), chunk, list(halves_in(messages, chunk, records))
+        chunk = self._decoder.decode(messages)
+        return replace(messages, key=_no_key), chunk, list(find_halves(messages, chunk, records))
 
 
 def _consume(consumer: Any, count: int) -> list[Any]:
@@ -183,8 +223,12 @@ def _values(records: Sequence[Any]) -> pa.Array:
 
 
 def _no_key(index: int) -> None:
-    return None
+    """Stands in once a run is decoded, so that the client's records can be freed."""
 
 
-def _before(partitions: Positions, offsets: Positions, ends: Mapping[int, int]) -> Mask:
+def _locate(topic: str, messages: Messages, index: int) -> str:
+    return f"{topic}, partition {messages.partitions[index]}, offset {messages.offsets[index]}"
+
+
+def _is_before(partitions: Positions, offsets: Positions, ends: Mapping[int, int]) -> Mask:
     return np.asarray(offsets < np.array([ends.get(each, 0) for each in range(max(ends) + 1)])[partitions])

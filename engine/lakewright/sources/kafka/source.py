@@ -1,110 +1,94 @@
-"""One topic as a Source. Its offsets commit with the rows; a consumer group only ever gets a copy."""
+"""One topic as a source. Its offsets commit with the rows, and a consumer group only ever gets a copy of them."""
 
 import math
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cache, partial
 
-import numpy as np
-
-from lakewright.commit.checkpoints import CheckpointMove
-from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
-from lakewright.errors import ConfigError, DataError, InputError, RetryableError
-from lakewright.ingest.message_batch import Format, MessageBatch, Taken, format_of
-from lakewright.ingest.quarantine.rejects import Rejected
+from lakewright.errors import ConfigError, DataError, RetryableError
 from lakewright.sources.codecs.debezium.positions import LogState
-from lakewright.sources.kafka.allowance import Share, take_share
-from lakewright.sources.kafka.checkpoint import Checkpoint
-from lakewright.sources.kafka.cluster import Cluster, TopicState
-from lakewright.sources.kafka.reading import Limits, OutOfRangeError, Reading
-from lakewright.sources.source import Batch, InferredSchema, ReadSideFile
+from lakewright.sources.codecs.registry import message_decoder
+from lakewright.sources.kafka.cache import MessageCache
+from lakewright.sources.kafka.checkpoint import TopicCheckpoint
+from lakewright.sources.kafka.cluster import Cluster, TopicState, connection_key
+from lakewright.sources.kafka.memory import BatchMemory, Reservation
+from lakewright.sources.kafka.reading import BatchFetcher, Limits, OutOfRangeError
+from lakewright.sources.messages import MessageRun, MessageSplit, assign_positions, message_batch, replayed_run
+from lakewright.sources.rows import Rejected
+from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
 
 _ROWS, _SIZE, _TIME = 500_000, 128 * 2**20, timedelta(seconds=10)
 # A row's number in its commit must leave room for its origin.
 _MOST_ROWS = 50_000_000
-_BAD_BATCHES_SURVEYED = 20
 _OFFSETS = re.compile(r"\d{1,9}:\d{1,18}(,\d{1,9}:\d{1,18})*")
 
 
-class KafkaSource:
-    def __init__(self, table: TableConfig, config: SourceConfig) -> None:
+class KafkaSource(Source):
+    """The sources of one context that name the same topic share their reads of it."""
+
+    def __init__(self, config: SourceConfig, context: SourceContext) -> None:
         assert config.kafka
-        self.name = config.name
-        self.config = config
-        self._table, self._settings = table, config.kafka
+        super().__init__(config, context)
+        self._settings, self._topic = config.kafka, config.kafka.topic
+        self._decoder_for = cache(partial(message_decoder, config))
         self._joined: Cluster | None = None
         self._round: TopicState | None = None
-        # A new table is made from it, and then takes it. If that fails or must wait, it is not kept.
-        self._first: tuple[weakref.ref[MessageBatch], Checkpoint] | None = None
+        # A new table's columns are inferred from the batch that it then takes, so that batch is not read twice.
+        self._first_batch: weakref.ref[ChangeBatch] | None = None
+        self._shared = context.caches.of(MessageCache).topic((connection_key(config.kafka), self._topic))
+        self._shared.track(self, {})
 
-    def refresh(self) -> None:
-        self._round = self._first = None
+    def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
+        if subscription.checkpoint is None and self._first_batch and (batch := self._first_batch()):
+            return batch
+        batch = self._read_batch(subscription)
+        self._first_batch = weakref.ref(batch) if batch and subscription.checkpoint is None else None
+        return batch
 
-    def next_batch(self, checkpoint: str | None, read_side_file: ReadSideFile) -> Batch | None:
-        if not (found := self._after(checkpoint)):
-            return None
-        return found[0].batch(CheckpointMove(self.name, checkpoint, str(found[1])))
+    def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
+        while (batch := self.next_batch(subscription)) and batch.checkpoint:
+            yield batch
+            subscription = replace(subscription, checkpoint=batch.checkpoint.text)
 
-    def survey(self) -> InferredSchema:
-        survey, checkpoint, bad = self._messages([]).survey(), None, 0
-        try:
-            while not survey.has_rows and bad < _BAD_BATCHES_SURVEYED and (found := self._after(checkpoint)):
-                later, checkpoint = found[0].survey(), str(found[1])
-                survey, bad = later if later.has_rows or later.errors else survey, bad + bool(later.errors)
-        except InputError as error:
-            return replace(survey, errors=(error,))
-        return survey
+    def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
+        return self._batch([replayed_run(self._decoder_for(subscription.roles), rejected)])
 
-    def committed(self, checkpoint: str) -> None:
-        group = self._settings.group or f"lakewright.{self._table.name}.{self.name}"
-        self._cluster.mirror(group, self._settings.topic, Checkpoint.parse(checkpoint).offsets)
+    def acknowledge(self, subscription: Subscription) -> None:
+        if stored := _stored(subscription):
+            self._shared.track(self, stored.offsets)
+            group = self._settings.group or f"lakewright.{subscription.reader}.{self.name}"
+            self._cluster.mirror(group, self._topic, stored.offsets)
 
-    def lag(self, checkpoint: str | None, read_side_file: ReadSideFile) -> int:
-        topic = self._cluster.topic(self._settings.topic)
-        offsets = Checkpoint.parse(checkpoint).offsets if checkpoint else self._cluster.starts(topic)
+    def lag(self, subscription: Subscription) -> int:
+        topic, stored = self._cluster.topic(self._topic), _stored(subscription)
+        offsets = stored.offsets if stored else self._cluster.starts(topic)
         return sum(max(0, end - offsets.get(partition, 0)) for partition, end in topic.ends.items())
 
-    def describe(self, checkpoint: str | None, read_side_file: ReadSideFile) -> dict[str, object]:
-        if checkpoint is None:
-            return {"topic": self._settings.topic, "offsets": {}}
-        stored = Checkpoint.parse(checkpoint)
+    def describe(self, subscription: Subscription) -> dict[str, object]:
+        if not (stored := _stored(subscription)):
+            return {"topic": self._topic, "offsets": {}}
         return {"topic": stored.topic, "offsets": {str(partition): at for partition, at in stored.offsets.items()}}
 
-    def moved(self, checkpoint: str | None, read_side_file: ReadSideFile, to: str) -> CheckpointMove:
-        topic = self._cluster.topic(self._settings.topic)
-        starts, stored = self._cluster.starts(topic), Checkpoint.parse(checkpoint) if checkpoint else None
+    def seek(self, subscription: Subscription, to: str) -> Checkpoint:
+        topic, stored = self._cluster.topic(self._topic), _stored(subscription)
         same = stored if stored and _is_of(stored, topic) else None
-        offsets = {partition: same.offsets.get(partition, 0) if same else at for partition, at in starts.items()}
-        if to in ("earliest", "latest"):
-            offsets = dict(starts if to == "earliest" else topic.ends)
-        elif to == "available":
-            offsets = {p: at if starts[p] <= at <= topic.ends[p] else starts[p] for p, at in offsets.items()}
-        elif _OFFSETS.fullmatch(to := to.strip()):
-            given = {int(partition): int(at) for partition, at in (pair.split(":") for pair in to.split(","))}
-            for partition, at in given.items():
-                if partition not in starts or not starts[partition] <= at <= topic.ends[partition]:
-                    ranges = ", ".join(f"{p}: {starts[p]} to {topic.ends[p]}" for p in starts)
-                    raise ConfigError(f"{topic.name} has no offset {at} in partition {partition}. It has {ranges}.")
-            offsets |= given
-        else:
-            offsets = self._cluster.offsets_at(topic, _millis(to))
+        offsets = self._offsets_at(topic, same, to)
         log = stored.log if stored else LogState({})
         if same:  # what is read again includes the first snapshot, if it was in the partition
             rewound = {partition for partition, at in offsets.items() if at < same.offsets.get(partition, 0)}
             log = replace(log, highest={p: position for p, position in log.highest.items() if p not in rewound})
-        return CheckpointMove(self.name, checkpoint, str(Checkpoint(topic.name, topic.id, offsets, log)))
+        return Checkpoint(str(TopicCheckpoint(topic.name, topic.id, offsets, log)))
 
-    def replay(self, rejected: Sequence[Rejected]) -> Batch:
-        return MessageBatch.replaying(self._table, self.config, self._settings.topic, self._format, rejected).batch(
-            None
-        )
+    def refresh(self) -> None:
+        self._round = self._first_batch = None
 
     def close(self) -> None:
         self.refresh()
+        self._shared.track(self, None)
         if joined := self._joined:
             self._joined = None
             joined.leave()
@@ -114,106 +98,106 @@ class KafkaSource:
         self._joined = self._joined or Cluster.join(self._settings)
         return self._joined
 
-    @cached_property
-    def _format(self) -> Format:
-        return format_of(self._table, self.config)
+    def _batch(self, runs: Sequence[MessageRun], reservation: Reservation | None = None) -> ChangeBatch:
+        return message_batch(self._topic, MessageSplit(f"topic {self._topic}", self.config, runs, reservation))
 
-    def _after(self, checkpoint: str | None) -> tuple[MessageBatch, Checkpoint] | None:
-        if checkpoint is None and self._first and (first := self._first[0]()):
-            return first, self._first[1]
-        self._first, stored = None, Checkpoint.parse(checkpoint) if checkpoint else None
-        topic, offsets = self._begin(stored)
+    def _read_batch(self, subscription: Subscription) -> ChangeBatch | None:
+        topic, offsets = self._resume(subscription)
+        self._shared.track(self, offsets)
         if offsets == topic.ends:
             return None
-        share = take_share()
+        decoder = self._decoder_for(subscription.roles)
+        fetcher = BatchFetcher(self._cluster, topic, offsets, decoder, self._shared, self, self.context.clock)
         try:
-            chunks, reached = Reading(self._cluster, topic, offsets, self._format).take(self._limits(share))
+            with self._shared.reading:
+                reservation = self.context.caches.of(BatchMemory).reserve()
+                runs, reached = fetcher.fetch(self._limits(reservation))
         except OutOfRangeError:
             self.refresh()
-            self._begin(stored)  # names the gap, unless it lies beyond the checkpoint
+            self._resume(subscription)  # names the gap, unless it lies beyond the checkpoint
             raise RetryableError(f"Messages of {topic.name} expired while they were read. Run this again.") from None
         if reached == offsets:
             return None
-        values = [taken.messages.values for taken in chunks]
-        share.part = max(sum(map(len, values)) / _ROWS, sum(some.nbytes for some in values) / _SIZE)
-        before = stored.log if stored else LogState({})
-        log, chunks = self._placed(before, chunks)
-        messages = self._messages(chunks, log.truncated if log.truncated > before.truncated else 0, share)
-        end = Checkpoint(topic.name, topic.id, reached, log)
-        self._first = (weakref.ref(messages), end) if checkpoint is None else None
-        return messages, end
+        values = [run.messages.values for run in runs]
+        reservation.fraction = max(sum(map(len, values)) / _ROWS, sum(some.nbytes for some in values) / _SIZE)
+        stored = _stored(subscription)
+        runs, log, truncate_below = assign_positions(stored.log if stored else LogState({}), runs, self.config)
+        checkpoint = Checkpoint(str(TopicCheckpoint(topic.name, topic.id, reached, log)))
+        return replace(self._batch(runs, reservation), checkpoint=checkpoint, truncate_below=truncate_below)
 
-    def _limits(self, share: Share) -> Limits:
+    def _limits(self, reservation: Reservation) -> Limits:
         config = self.config
         return Limits(
-            min(config.max_batch_rows or math.ceil(_ROWS * share.part), _MOST_ROWS),
-            config.max_batch_size or math.ceil(_SIZE * share.part),
+            min(config.max_batch_rows or math.ceil(_ROWS * reservation.fraction), _MOST_ROWS),
+            config.max_batch_size or math.ceil(_SIZE * reservation.fraction),
             (config.max_batch_time or _TIME).total_seconds(),
         )
 
-    def _begin(self, stored: Checkpoint | None) -> tuple[TopicState, dict[int, int]]:
-        """This round's ends, and where to read from. Stop if anything between the two is gone."""
-        topic = self._round
+    def _resume(self, subscription: Subscription) -> tuple[TopicState, dict[int, int]]:
+        """Return this round's ends and the offsets to read from. Stop if any message between them is gone."""
+        topic, stored = self._round, _stored(subscription)
         # Another process may have read further than this round goes.
         if topic is None or (stored and any(at > topic.ends.get(p, -1) for p, at in stored.offsets.items())):
-            topic = self._round = self._cluster.topic(self._settings.topic)
+            topic = self._round = self._cluster.topic(self._topic)
         if stored is None:
             return topic, self._cluster.starts(topic)
         offsets = {partition: stored.offsets.get(partition, 0) for partition in topic.ends}
-        if stored.topic != topic.name:
-            raise self._stopped(f"its checkpoint is in the topic {stored.topic}, not in {topic.name}", "earliest")
-        for partition, at in stored.offsets.items():
-            if at > (end := topic.ends.get(partition, 0)):
-                raise self._stopped(
-                    f"partition {partition} of {topic.name} was read up to offset {at}, but now ends at {end}: "
-                    "the topic was recreated, or has lost messages",
-                    "available",
-                )
-        if not _is_of(stored, topic):
-            raise self._stopped(
-                f"the topic {topic.name} was deleted and made again since it was last read", "available"
-            )
-        starts = self._cluster.starts(topic) if offsets != topic.ends else offsets
-        if gaps := [f"{at} to {starts[p] - 1} of partition {p}" for p, at in offsets.items() if at < starts[p]]:
-            first = next(starts[p] for p, at in offsets.items() if at < starts[p])
-            raise self._stopped(
-                f"offsets {', and '.join(gaps)} of {topic.name} expired before they were read; "
-                f"the first that is left is {first}",
-                "available",
+        if gap := self._gap(topic, stored, offsets):
+            to = "available" if stored.topic == topic.name else "earliest"
+            raise DataError(
+                f"{gap}. The table may lack changes, so the source has stopped. To go on without them, run "
+                f"`lakewright checkpoint {subscription.reader} --source {self.name} --to {to}`."
             )
         return topic, offsets
 
-    def _stopped(self, cause: str, to: str) -> DataError:
-        return DataError(
-            f"{cause}. The table may lack changes, so the source has stopped. To go on without them, run "
-            f"`lakewright checkpoint {self._table.name} --source {self.name} --to {to}`."
+    def _gap(self, topic: TopicState, stored: TopicCheckpoint, offsets: dict[int, int]) -> str | None:
+        """Say why the topic does not go on from the checkpoint, if it does not."""
+        if stored.topic != topic.name:
+            return f"its checkpoint is in the topic {stored.topic}, not in {topic.name}"
+        for partition, at in stored.offsets.items():
+            if at > (end := topic.ends.get(partition, 0)):
+                return (
+                    f"partition {partition} of {topic.name} was read up to offset {at}, but now ends at {end}: "
+                    "the topic was recreated, or has lost messages"
+                )
+        if not _is_of(stored, topic):
+            return f"the topic {topic.name} was deleted and made again since it was last read"
+        starts = self._cluster.starts(topic) if offsets != topic.ends else offsets
+        if not (expired := [partition for partition, at in offsets.items() if at < starts[partition]]):
+            return None
+        ranges = ", and ".join(f"{offsets[p]} to {starts[p] - 1} of partition {p}" for p in expired)
+        return (
+            f"offsets {ranges} of {topic.name} expired before they were read; "
+            f"the first that is left is {starts[expired[0]]}"
         )
 
-    def _placed(self, log: LogState, chunks: Sequence[Taken]) -> tuple[LogState, list[Taken]]:
-        placed = []
-        for taken in chunks:
-            ops, positions = taken.chunk.ops, taken.chunk.positions
-            if ops is not None and positions is not None:
-                ops = np.where(taken.chosen & ((ops != b"t") | (self._settings.truncates == "apply")), ops, b"")
-                if (ops == b"t").any() and len(self._table.sources) > 1:
-                    raise ConfigError(
-                        f"{self._settings.topic} holds a truncate, which would also remove the rows of the table's "
-                        "other sources. Delete its rows yourself, and set `truncates: ignore` under its `kafka`."
-                    )
-                log, positions = log.after(ops, positions, taken.messages.partitions)
-            placed.append(replace(taken, positions=positions))
-        return log, placed
-
-    def _messages(self, chunks: Sequence[Taken], truncate_below: int = 0, share: Share | None = None) -> MessageBatch:
-        return MessageBatch(self._table, self.config, self._settings.topic, chunks, truncate_below, share)
+    def _offsets_at(self, topic: TopicState, stored: TopicCheckpoint | None, to: str) -> dict[int, int]:
+        starts = self._cluster.starts(topic)
+        offsets = {partition: stored.offsets.get(partition, 0) if stored else at for partition, at in starts.items()}
+        if to in ("earliest", "latest"):
+            return dict(starts if to == "earliest" else topic.ends)
+        if to == "available":
+            return {p: at if starts[p] <= at <= topic.ends[p] else starts[p] for p, at in offsets.items()}
+        if not _OFFSETS.fullmatch(to := to.strip()):
+            return self._cluster.offsets_at(topic, _epoch_millis(to))
+        given = {int(partition): int(at) for partition, at in (pair.split(":") for pair in to.split(","))}
+        for partition, at in given.items():
+            if partition not in starts or not starts[partition] <= at <= topic.ends[partition]:
+                ranges = ", ".join(f"{p}: {starts[p]} to {topic.ends[p]}" for p in starts)
+                raise ConfigError(f"{topic.name} has no offset {at} in partition {partition}. It has {ranges}.")
+        return offsets | given
 
 
-def _is_of(stored: Checkpoint, topic: TopicState) -> bool:
-    """Old brokers give topics no id."""
+def _stored(subscription: Subscription) -> TopicCheckpoint | None:
+    return TopicCheckpoint.parse(subscription.checkpoint) if subscription.checkpoint else None
+
+
+def _is_of(stored: TopicCheckpoint, topic: TopicState) -> bool:
+    """Say whether the checkpoint is in this very topic. Old brokers give topics no id."""
     return stored.topic == topic.name and (stored.topic_id == topic.id or not (stored.topic_id and topic.id))
 
 
-def _millis(text: str) -> int:
+def _epoch_millis(text: str) -> int:
     try:
         time = datetime.fromisoformat(text)
     except ValueError:

@@ -24,7 +24,7 @@ from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
     from lakewright.project import Project
-    from lakewright.project.runner import Outcome
+    from lakewright.project.runner import IngestEvent
 
 Context = dg.OpExecutionContext | dg.AssetExecutionContext
 
@@ -54,20 +54,20 @@ def drain(
         context.log.warning(f"{table}: passed over, as it is paused by {holder}")
     tables = [table for table in tables if table not in held]
     committed, failed, are_alerted, began = set(), {}, True, time.monotonic()
-    for outcome in _outcomes(context, project, tables, project.config.ingestion.workers, patience=patience):
-        if isinstance(outcome, SourceFailure):
-            failed[outcome.table] = f"{outcome.table}: {cause(outcome.error)}"
-            context.log.error(failed[outcome.table])
-            are_alerted &= alert(context, project, outcome.table, outcome.error)
-        elif outcome:
-            committed.add(outcome.table)
-            yield materialization(fleet.key(outcome.table), outcome, project)
+    for event in _run_in_background(context, project, tables, project.config.ingestion.workers, patience=patience):
+        if isinstance(event, SourceFailure):
+            failed[event.table] = f"{event.table}: {cause(event.error)}"
+            context.log.error(failed[event.table])
+            are_alerted &= alert(context, project, event.table, event.error)
+        elif event:
+            committed.add(event.table)
+            yield materialization(fleet.key(event.table), event, project)
     has_waited = patience is not None and time.monotonic() - began >= patience.total_seconds()
     passed_over = project.pauses(tables) if has_waited else {}
-    well = [table for table in tables if table not in failed and table not in passed_over]
-    all_clear(context, project, *well)
+    healthy = [table for table in tables if table not in failed and table not in passed_over]
+    all_clear(context, project, *healthy)
     context.log.info(f"Tables with new commits: {len(committed):,} of {len(tables):,}")
-    for table in well if show_idle else ():
+    for table in healthy if show_idle else ():
         if table not in committed:
             yield dg.AssetMaterialization(fleet.key(table), metadata={"result": "Up to date: no commit."})
     if failed:
@@ -85,18 +85,18 @@ def stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> Non
     failed: dict[str, str] = {}  # the source, by table
     committed: set[str] = set()
     results = _check_results(context, fleet, project, committed)
-    for outcome in _outcomes(context, project, tables, settings.workers, settings.run_for):
-        if isinstance(outcome, SourceFailure):
-            failed[outcome.table] = outcome.source
-            alerted.add(outcome.table)
-            context.log.error(f"{outcome.table}: {cause(outcome.error)}")
-            alert(context, project, outcome.table, outcome.error)
-        elif outcome:
-            committed.add(outcome.table)
-            _store(context, materialization(fleet.key(outcome.table), outcome, project))
-            if outcome.table in alerted and failed.get(outcome.table, outcome.source) == outcome.source:
-                alerted.remove(outcome.table)
-                all_clear(context, project, outcome.table)
+    for event in _run_in_background(context, project, tables, settings.workers, settings.run_for):
+        if isinstance(event, SourceFailure):
+            failed[event.table] = event.source
+            alerted.add(event.table)
+            context.log.error(f"{event.table}: {cause(event.error)}")
+            alert(context, project, event.table, event.error)
+        elif event:
+            committed.add(event.table)
+            _store(context, materialization(fleet.key(event.table), event, project))
+            if event.table in alerted and failed.get(event.table, event.source) == event.source:
+                alerted.remove(event.table)
+                all_clear(context, project, event.table)
         if result := next(results):
             _store(context, result)
     # A source that recovered with nothing to commit has now gone through a whole run without failing.
@@ -104,7 +104,7 @@ def stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> Non
 
 
 def _store(context: Context, event: dg.AssetMaterialization | dg.AssetCheckEvaluation) -> None:
-    """Straight to the instance. A step keeps in memory every event that it logs, and a stream has too many."""
+    """Write an event straight to the instance. A step keeps each event that it logs, and a stream has too many."""
     data: StepMaterializationData | dg.AssetCheckEvaluation
     if isinstance(event, dg.AssetMaterialization):
         kind, data = dg.DagsterEventType.ASSET_MATERIALIZATION, StepMaterializationData(event)
@@ -117,7 +117,7 @@ def _store(context: Context, event: dg.AssetMaterialization | dg.AssetCheckEvalu
 def _check_results(
     context: Context, fleet: Fleet, project: "Project", committed: set[str]
 ) -> Iterator[dg.AssetCheckEvaluation | None]:
-    """Without end. The UI hides a result at the table's next commit, unless both come from the same run."""
+    """Yield new check results for ever. The UI hides one at the table's next commit, unless one run gave both."""
     shown: dict[dg.AssetCheckKey, datetime] = {}
     for number in itertools.count(1):
         due = time.monotonic() + _CHECKS_EVERY_SECONDS
@@ -134,20 +134,20 @@ def _check_results(
                         yield checks.evaluation(key, verdict)
 
 
-def _outcomes(
+def _run_in_background(
     context: Context,
     project: "Project",
     tables: Sequence[str],
     workers: int,
     run_for: timedelta | None = None,
     patience: timedelta | None = None,
-) -> Iterator["Outcome | None"]:
-    """None whenever there is nothing to report. However it ends, the batches under way commit, and no other begins."""
-    waiting: queue.Queue[Outcome | str] = queue.Queue(_MOST_UNREPORTED)
+) -> Iterator["IngestEvent | None"]:
+    """Yield the runner's events, or None while it has none. At the end, only the batches under way still commit."""
+    waiting: queue.Queue[IngestEvent | str] = queue.Queue(_MOST_UNREPORTED)
     stop = threading.Event()
 
     def run() -> None:
-        outcomes = project.ingest_many(
+        events = project.ingest_many(
             tables,
             continuous=run_for is not None,
             duration=run_for,
@@ -156,9 +156,9 @@ def _outcomes(
             on_step=waiting.put,
             patience=patience,
         )
-        with closing(outcomes):
-            for outcome in outcomes:
-                waiting.put(outcome)
+        with closing(events):
+            for event in events:
+                waiting.put(event)
 
     with ThreadPoolExecutor(1) as thread:
         runner = thread.submit(run)
@@ -176,7 +176,7 @@ def _outcomes(
         runner.result()
 
 
-def _next(waiting: "queue.Queue[Outcome | str]") -> "Outcome | str | None":
+def _next(waiting: "queue.Queue[IngestEvent | str]") -> "IngestEvent | str | None":
     try:
         return waiting.get(timeout=0.05)
     except queue.Empty:

@@ -1,6 +1,6 @@
-"""A source's parts to rows of a table: parse, transform, conform, and set aside what does not fit."""
+"""Converts a source's rows to a table's: it parses, transforms and conforms them, and rejects what does not fit."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -14,14 +14,14 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.sql import Workspace
-from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, rejection, replayed_parts, sift
-from lakewright.ingest.quarantine.rejects import Rejected, Rejects, TooManyRejectsError
+from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, rejection, sift
+from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
 from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TracedQuery
-from lakewright.ingest.typing.evolution import brings_new, extended, with_surveyed
+from lakewright.ingest.typing.evolution import brings_new, extended
 from lakewright.ingest.typing.inference import Guess
 from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, is_text
-from lakewright.ingest.typing.samples import InferredSchema, Sample, SchemaOutgrownError, merge_samples
+from lakewright.ingest.typing.samples import Sample, SchemaOutgrownError
 from lakewright.ingest.typing.times import has_clock
 from lakewright.merge.strategies import counts_repeats
 from lakewright.schema.cast import cast_column, decoded
@@ -35,20 +35,22 @@ from lakewright.schema.zones import in_utc, zoneless
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
 from lakewright.write.conform import Conformer
 
-_MOST_VALUES_SOUGHT = 2_000
+_MOST_BAD_VALUES_NAMED = 2_000
 _AS_TEXT = "would be compared as text, where 9 beats 10 and FEB beats APR. Declare its type, or its `time_formats`"
+
+_Convert = Callable[[pa.RecordBatch], pa.Table]
 
 
 @dataclass(frozen=True, slots=True)
-class _Reading:
-    """What one pass over a file told of its columns, by folded name."""
+class _Profile:
+    """What one pass over a part found out about its columns, by folded name."""
 
     guesses: dict[str, Guess]
-    fitting: dict[str, pa.DataType]  # the hoped-for types that hold every value
+    fitting: dict[str, pa.DataType]  # the preferred types that hold every value
 
 
-class Decoder:
-    """Use it in a `with` block. Every error names the part that it is about."""
+class RowConverter:
+    """Converts one source's parts for one table, inside a `with` block. Every error names the part that it is about."""
 
     def __init__(self, table: TableConfig, source: SourceConfig) -> None:
         self._table, self._contract = table, table.contract
@@ -71,86 +73,50 @@ class Decoder:
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self._workspace.close()
 
-    def rows(
-        self,
-        parts: Sequence[Part],
-        schema: pa.Schema,
-        rejects: Rejects,
-        extra: Sequence[pa.Field] = (),
-        later: Sequence[Part] = (),
-    ) -> Generator[pa.RecordBatch, None, None]:
-        """The rows in order, with the table's columns and types, and then the notes that `extra` names.
-
-        `later` is the rest of the batch, if that is read elsewhere.
-        """
-        for number, part in enumerate(parts):
-            try:
-                yield from self._rows(part, schema, rejects, extra)
-            except NewColumnError as error:
-                # Only a new column costs a survey. It covers the rest of the batch, so that the type suits every part.
-                survey = self.survey([*parts[number:], *later], schema)
-                try:
-                    needed = with_surveyed(schema, survey, self._table)
-                except AmbiguityError:
-                    raise
-                except DataError as unstorable:
-                    raise DataError(f"{part.name}: in it or later in its batch: {unstorable}") from unstorable
-                if needed == schema:
-                    raise next(iter(survey.errors), error) from None
-                raise SchemaOutgrownError(needed) from None
-
-    @classmethod
-    def replayed(
-        cls, table: TableConfig, source: SourceConfig, rejected: Sequence[Rejected], schema: pa.Schema, rejects: Rejects
-    ) -> Generator[pa.RecordBatch, None, None]:
-        """For a source whose rows were set aside with their values, having no `origin` of their own."""
-        with cls(table, source) as decoder:
-            yield from decoder.rows(replayed_parts(rejected, rejects), schema, rejects)
-
-    def _rows(
-        self, part: Part, schema: pa.Schema, rejects: Rejects, extra: Sequence[pa.Field]
-    ) -> Iterator[pa.RecordBatch]:
+    def convert(self, part: Part, schema: pa.Schema, rejects: Rejects, notes: Sequence[pa.Field]) -> Iterator[pa.Table]:
+        """Yield the rows in order, with the columns and types of `schema`, and then the columns that `notes` name."""
         stored = {fold(field.name): field.type for field in schema}
         with self._open(part, stored) as rows:
-            if rows.repeats_a_row and counts_repeats(self._contract):
-                raise DataError(
-                    "its last row was taken before it was whole, and this table's merge rule would count it twice. "
-                    "Remove the file, and put the rows that follow, and any correction, in a file with a new name."
-                )
-            as_text, result, traced, types = rows.is_text, rows, None, dict[str, pa.DataType]()
+            self._check_repeats(rows)
+            result, traced, types = rows, None, dict[str, pa.DataType]()
             if self._source.transform and rows.schema:
-                result, types = self._transformed(rows, self._read(rows, stored), stored)
+                result, types = self._transformed(rows, self._profile(rows, stored), stored)
                 traced = TracedQuery.of(self._source, self._typed(rows, types).schema, self._workspace)
             carried = [name for name in rows.schema.names if traced and self._is_note(name)]
-            self._check_columns([*result.schema.names, *(name for name in carried if name not in result.schema.names)])
+            names = [*result.schema.names, *(name for name in carried if name not in result.schema.names)]
+            check_distinct(names)
+            # A message that lacks its key may be alone in its batch, and must not block those behind it.
+            if names and not notes:
+                self._require_roles(names)
 
-            def conformed(batch: pa.RecordBatch) -> pa.Table:
-                self._check_known(batch, stored, result.is_text)
-                return self._conform(batch, schema, as_text, extra)
+            def conform(batch: pa.RecordBatch) -> pa.Table:
+                self._refuse_new_columns(batch, stored, result.is_text)
+                return self._conform(batch, schema, rows.is_text, notes)
 
-            if result is not rows and traced is None:
-                # Its rows depend on one another, so none could be replayed alone.
-                for first_row, batch in result.numbered():
-                    with _refusing(first_row, "row {} of the transform's result"):
-                        table = conformed(batch)
-                    rejects.saw(batch.num_rows)
-                    yield from table.to_batches()
-                if lines := rows.unreadable():
-                    raise DataError(f"{lines[0].position}, {lines[0].reason}.")
-                return
-
-            work: Callable[[pa.RecordBatch], pa.Table] = conformed
             if traced:
-                work = partial(traced.run, before=partial(self._typed_batch, types=types), after=conformed)
-            for first_row, batch in rows.numbered():
-                rejects.saw(batch.num_rows)
-                set_aside = partial(self._set_aside, part, rows, batch, first_row - 1, rejects)
-                for table in sift(batch, work, set_aside):
-                    yield from table.to_batches()
-            for line in rows.unreadable():
-                rejects.add(replace(line, position=f"{part.name}: {line.position}"))
+                parse = partial(self._typed_batch, types=types)
+                yield from self._row_by_row(part, rows, partial(traced.run, before=parse, after=conform), rejects)
+            elif result is rows:
+                yield from self._row_by_row(part, rows, conform, rejects)
+            else:
+                yield from _all_or_nothing(rows, result, conform, rejects)
 
-    def _set_aside(
+    def _check_repeats(self, rows: Rows) -> None:
+        if rows.repeats_a_row and counts_repeats(self._contract):
+            raise DataError(
+                "its last row was taken before it was whole, and this table's merge rule would count it twice. "
+                "Remove the file, and put the rows that follow, and any correction, in a file with a new name."
+            )
+
+    def _row_by_row(self, part: Part, rows: Rows, convert: _Convert, rejects: Rejects) -> Iterator[pa.Table]:
+        """Convert rows that do not depend on one another, so that a bad one can be rejected alone."""
+        for first_row, batch in rows.numbered():
+            rejects.saw(batch.num_rows)
+            yield from sift(batch, convert, partial(self._reject, part, rows, batch, first_row - 1, rejects))
+        for line in rows.unreadable():
+            rejects.add(replace(line, position=f"{part.name}: {line.position}"))
+
+    def _reject(
         self, part: Part, rows: Rows, batch: pa.RecordBatch, start: int, rejects: Rejects, index: int, error: DataError
     ) -> None:
         # A file's spelling holds for all its rows, so those that happen to parse prove nothing.
@@ -158,35 +124,35 @@ class Decoder:
             raise AmbiguityError(f"row {start + index + 1}, {error}.", values=error.values)
         rejects.add(rejection(part.name, rows, start + index, batch.slice(index, 1), error), was_seen=True)
 
-    def survey(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> InferredSchema:
-        """`stored` are the table's columns, if it exists."""
-        return merge_samples(self.glances(parts, stored))
-
-    def glances(self, parts: Iterable[Part], stored: Iterable[pa.Field] = ()) -> Iterator[Sample | InputError]:
+    def samples(self, parts: Iterable[Part], stored: pa.Schema) -> Iterator[Sample | InputError]:
+        """Yield what each part says of its columns, or why it cannot be read. `stored` are the table's columns."""
         known, has_rows = self._table_types | {fold(field.name): field.type for field in stored}, False
         for part in parts:
             try:
                 with self._open(part, known) as rows:
-                    reading = self._read(rows, known)
-                    schema = self._typed(rows, self._types(reading, reading.fitting)).schema
+                    profile = self._profile(rows, known)
+                    schema = self._typed(rows, self._types(profile, profile.fitting)).schema
                     if self._source.transform and rows.schema:
-                        schema = _typed_like(self._transformed(rows, reading, known)[0].schema, schema)
+                        schema = _typed_like(self._transformed(rows, profile, known)[0].schema, schema)
                     check_distinct(schema.names)
                     has_rows = has_rows or any(batch.num_rows for batch in rows.batches())
             except (ConfigError, DataError) as error:
                 yield error
+            else:
+                yield self._sample(part, schema, profile, rows.is_text, has_rows)
+
+    def _sample(self, part: Part, schema: pa.Schema, profile: _Profile, is_text: bool, has_rows: bool) -> Sample:
+        fields, orders_by_text = [], {}
+        for field in schema:
+            if self._is_note(field.name):
                 continue
-            fields, as_text = [], {}
-            for field in schema:
-                if self._is_note(field.name):
-                    continue
-                if self._is_undeclared_text_ordering(field):
-                    field = field.with_type(pa.string())
-                    as_text[fold(field.name)] = f"{part.name}: the ordering column {field.name!r} {_AS_TEXT}"
-                fields.append(field)
-            guesses = {} if self._source.transform else reading.guesses
-            texts = {name: guess.type(keep_text=True) for name, guess in guesses.items()}
-            yield Sample(fields, rows.is_text, has_rows, texts, dict(self._doubts(part, reading)), as_text)
+            if self._is_undeclared_text_ordering(field):
+                field = field.with_type(pa.string())
+                orders_by_text[fold(field.name)] = f"{part.name}: the ordering column {field.name!r} {_AS_TEXT}"
+            fields.append(field)
+        guesses = {} if self._source.transform else profile.guesses
+        texts = {name: guess.type(keep_text=True) for name, guess in guesses.items()}
+        return Sample(fields, is_text, has_rows, texts, dict(self._ambiguities(part, profile)), orders_by_text)
 
     @contextmanager
     def _open(self, part: Part, types: Mapping[str, pa.DataType]) -> Iterator[Rows]:
@@ -216,7 +182,7 @@ class Decoder:
         name, kind = fold(field.name), field.type.value_type if pa.types.is_dictionary(field.type) else field.type
         return name in self._ordering and is_text(kind) and name not in self._table_types | self._source_types
 
-    def _read(self, rows: Rows, hoped_for: Mapping[str, pa.DataType]) -> _Reading:
+    def _profile(self, rows: Rows, preferred: Mapping[str, pa.DataType]) -> _Profile:
         if rows.is_text:
             fields = [
                 field
@@ -226,7 +192,7 @@ class Decoder:
         else:  # a typed file is taken at its word, but for text that is about to be compared
             fields = [] if self._source.transform else list(filter(self._is_undeclared_text_ordering, rows.schema))
         guesses = {fold(field.name): Guess(self._parser(field.name)) for field in fields}
-        fitting = {name: hoped_for[name] for name in guesses if name in hoped_for}
+        fitting = {name: preferred[name] for name in guesses if name in preferred}
         for batch in rows.batches() if fields else ():
             for field in fields:
                 name, values = fold(field.name), batch[field.name]
@@ -234,32 +200,32 @@ class Decoder:
                 guesses[name].learn(values, field)
                 if name in fitting and not self._parser(name).holds(values, fitting[name]):
                     del fitting[name]
-        return _Reading(guesses, fitting)
+        return _Profile(guesses, fitting)
 
-    def _types(self, reading: _Reading, preferred: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
-        guessed = {name: guess.type(keep_text=bool(self._source.transform)) for name, guess in reading.guesses.items()}
+    def _types(self, profile: _Profile, preferred: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
+        guessed = {name: guess.type(keep_text=bool(self._source.transform)) for name, guess in profile.guesses.items()}
         kept = {name: extended(kind, guessed[name]) for name, kind in preferred.items()}
         return {**guessed, **kept, **self._source_types}
 
-    def _doubts(self, part: Part, reading: _Reading) -> Iterator[tuple[str, str]]:
-        for name, guess in reading.guesses.items():
+    def _ambiguities(self, part: Part, profile: _Profile) -> Iterator[tuple[str, str]]:
+        for name, guess in profile.guesses.items():
             if guess.doubt:
                 yield name, f"{part.name}: column {name!r}: {guess.doubt}"
             elif name in self._ordering and guess.value_count:
                 yield name, f"{part.name}: the ordering column {name!r} {_AS_TEXT}"
 
     def _transformed(
-        self, rows: Rows, reading: _Reading, stored: Mapping[str, pa.DataType]
+        self, rows: Rows, profile: _Profile, stored: Mapping[str, pa.DataType]
     ) -> tuple[Rows, dict[str, pa.DataType]]:
-        """The query's result, and the types of its input.
+        """Return the query's result, and the types of its input.
 
         A column that shares its name with one of the table's is given that type, so `01234` stays text. Failing that,
         the query changes the column's type, as `strftime(day, '%Y-%m') AS day` does. Or a few values are bad.
         """
         assert self._source.transform
         errors = []
-        for preferred in (reading.fitting, {}, {name: stored[name] for name in reading.guesses if name in stored}):
-            types = self._types(reading, preferred)
+        for preferred in (profile.fitting, {}, {name: stored[name] for name in profile.guesses if name in stored}):
+            types = self._types(profile, preferred)
             try:
                 return transform(self._typed(rows, types), self._source.transform, self._workspace), types
             except DataError as error:
@@ -269,7 +235,7 @@ class Decoder:
     def _typed(self, rows: Rows, types: Mapping[str, pa.DataType]) -> Rows:
         def batches() -> Iterator[pa.RecordBatch]:
             for first_row, batch in rows.numbered():
-                with _refusing(first_row, "row {}"):
+                with _naming_bad_row(first_row, "row {}"):
                     typed = self._typed_batch(batch, types)
                 yield typed
 
@@ -293,12 +259,7 @@ class Decoder:
         except BadValueError:
             raise BadRowsError(partial(_problems, parser, values, target, name)) from None
 
-    def _check_columns(self, names: list[str]) -> None:
-        if not names:
-            return
-        check_distinct(names)
-        if self._source.kafka:
-            return  # a message that lacks its key may be alone in its batch, and must not block those behind it
+    def _require_roles(self, names: list[str]) -> None:
         given = set(map(fold, names)) | ({POSITION} if self._is_load else set())
         # A file of deletes needs only their keys.
         deletes = not given.isdisjoint([fold(self._contract.delete_marker or ""), HUDI_DELETE_MARKER])
@@ -307,8 +268,8 @@ class Decoder:
             if missing := [name for name in required if fold(name) not in given]:
                 raise DataError(f"the {role} column {missing[0]!r} is missing.", values=f"columns {', '.join(names)}")
 
-    def _check_known(self, batch: pa.RecordBatch, stored: Mapping[str, pa.DataType], untyped: bool) -> None:
-        """Untyped text tells of a new column only by a value, so one that stays empty costs no survey."""
+    def _refuse_new_columns(self, batch: pa.RecordBatch, stored: Mapping[str, pa.DataType], untyped: bool) -> None:
+        """Untyped text tells of a new column only by a value, so one that stays empty costs no inference."""
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
             says_something = self._parser(name).has_text if untyped else _has_type
             if not (fold(name) in META_COLUMNS or self._is_note(name)) and brings_new(
@@ -319,7 +280,24 @@ class Decoder:
                     "or leave it out with a `transform`: SELECT * EXCLUDE (...) FROM source."
                 )
 
-    def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, as_text: bool, extra: Sequence[pa.Field]) -> pa.Table:
+    def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, as_text: bool, notes: Sequence[pa.Field]) -> pa.Table:
+        columns = self._cast_columns(batch, schema, as_text)
+        if self._is_load and POSITION in schema.names:
+            columns.setdefault(POSITION, pa.repeat(LOAD_POSITION, batch.num_rows))
+        for name in (*self._contract.key, *self._contract.ordering):
+            columns.setdefault(name, pa.nulls(batch.num_rows, schema.field(name).type))
+        self._refuse_nulls(columns, schema)
+        # The write checks this again, but could only refuse the whole batch.
+        rows = Conformer(schema, self._contract, deleting=False).conform(pa.table(columns), 0).select(schema.names)
+        if self._contract.partition_by:
+            partition_paths(rows, self._contract.partition_by, self._contract.conventions)
+        for field in notes:
+            note = batch[field.name] if field.name in batch.schema.names else pa.nulls(batch.num_rows)
+            rows = rows.append_column(field, note.cast(field.type))
+        return rows
+
+    def _cast_columns(self, batch: pa.RecordBatch, schema: pa.Schema, as_text: bool) -> dict[str, pa.Array]:
+        """Return the batch's columns in the table's types. Raise SchemaOutgrownError if any needs a wider one."""
         positions = {fold(name): position for position, name in enumerate(batch.schema.names)}
         columns, wider = {}, []
         for field in schema:
@@ -331,7 +309,7 @@ class Decoder:
                 wider.append(needed)
                 continue
             try:
-                columns[field.name] = self._column(values, field, as_text)
+                columns[field.name] = self._cast_column(values, field, as_text)
             except DataError:
                 # Text has no width of its own, and a declared type holds for as long as the values fit it.
                 keeps_type = as_text and (declared or pa.types.is_decimal(field.type))
@@ -341,22 +319,10 @@ class Decoder:
                 wider.append(needed)
         if wider:
             raise SchemaOutgrownError(widened(schema, wider))
-        if self._is_load and POSITION in schema.names:
-            columns.setdefault(POSITION, pa.repeat(LOAD_POSITION, batch.num_rows))
-        for name in (*self._contract.key, *self._contract.ordering):
-            columns.setdefault(name, pa.nulls(batch.num_rows, schema.field(name).type))
-        self._refuse_nulls(columns, schema)
-        # The write checks this again, but could only refuse the whole batch.
-        rows = Conformer(schema, self._contract, deleting=False).conform(pa.table(columns), 0).select(schema.names)
-        if self._contract.partition_by:
-            partition_paths(rows, self._contract.partition_by, self._contract.conventions)
-        for field in extra:
-            note = batch[field.name] if field.name in batch.schema.names else pa.nulls(batch.num_rows)
-            rows = rows.append_column(field, note.cast(field.type))
-        return rows
+        return columns
 
     def _refuse_nulls(self, columns: Mapping[str, pa.Array], schema: pa.Schema) -> None:
-        """The commonest fault, found for all rows at once."""
+        """Find null keys and ordering values for all rows at once, since they are the commonest fault."""
         key = self._contract.key
         markers = [columns[name].fill_null(False) for name in delete_markers(schema, self._contract) if name in columns]
         for name in (*key, *self._contract.ordering):
@@ -370,7 +336,7 @@ class Decoder:
             reasons = [DataError(f"the {role} column {name!r} is null")] * len(bad)
             raise BadRowsError(partial(dict, list(zip(bad.to_pylist(), reasons, strict=True))))
 
-    def _column(self, values: pa.Array, field: pa.Field, as_text: bool) -> pa.Array:
+    def _cast_column(self, values: pa.Array, field: pa.Field, as_text: bool) -> pa.Array:
         parser = self._parser(field.name)
         if self._source.transform:
             # The source's spellings were dealt with before the query.
@@ -394,8 +360,19 @@ class Decoder:
         return guess.type(keep_text=False)
 
 
+def _all_or_nothing(given: Rows, result: Rows, convert: _Convert, rejects: Rejects) -> Iterator[pa.Table]:
+    """Convert the result of a query whose rows depend on one another, so that none could be replayed alone."""
+    for first_row, batch in result.numbered():
+        with _naming_bad_row(first_row, "row {} of the transform's result"):
+            table = convert(batch)
+        rejects.saw(batch.num_rows)
+        yield table
+    if lines := given.unreadable():
+        raise DataError(f"{lines[0].position}, {lines[0].reason}.")
+
+
 @contextmanager
-def _refusing(first_row: int, row: str) -> Iterator[None]:
+def _naming_bad_row(first_row: int, row: str) -> Iterator[None]:
     try:
         yield
     except BadRowsError as error:
@@ -404,7 +381,7 @@ def _refusing(first_row: int, row: str) -> Iterator[None]:
 
 
 def _problems(parser: ColumnParser, values: pa.Array, target: pa.DataType, name: str) -> dict[int, DataError]:
-    problems = parser.problems(values, target, _MOST_VALUES_SOUGHT)
+    problems = parser.problems(values, target, _MOST_BAD_VALUES_NAMED)
     return {index: problem.prefixed(f"column {name!r}: ") for index, problem in problems.items()}
 
 
@@ -413,7 +390,7 @@ def _has_type(values: pa.Array) -> bool:
 
 
 def _wider(field: pa.Field, given: pa.DataType) -> pa.Field | None:
-    """The column in a type that holds `given` too, if it has one and needs it."""
+    """Return the column in a type that holds `given` too, if it has one and needs it."""
     if given == field.type:
         return None
     wider = widened(pa.schema([field]), [field.with_type(given)]).field(0)

@@ -1,0 +1,244 @@
+"""The ingestion loop: ask a source for its next batch, and have the table's sink commit it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from lakewright.clock import Clock
+from lakewright.config.project import INITIAL_LOAD, TableConfig
+from lakewright.config.source import SourceConfig
+from lakewright.errors import (
+    BusyError,
+    CheckpointConflictError,
+    ClusterError,
+    CommitUnknownError,
+    ConfigError,
+    DataError,
+    LakewrightError,
+    RetryableError,
+    StorageError,
+    TableExistsError,
+    TableNotFoundError,
+    WriteConflictError,
+)
+from lakewright.format.instants import Instant
+from lakewright.ingest.sink import TableSink
+from lakewright.ingest.subscriptions import StoredCheckpoint, error_context, subscribe
+from lakewright.ingest.tables import kept_warm, open_if_created
+from lakewright.sources.registry import open_source
+from lakewright.sources.source import ChangeBatch, Source, SourceChangedError, SourceContext, Subscription
+from lakewright.table import Table
+
+MAX_ATTEMPTS = 100
+# An idle source goes by the checkpoint that it last saw for this long. Someone may move it, or restore the table.
+CHECKPOINT_CACHE_SECONDS = 60.0
+_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class BatchResult:
+    """One commit. `lag` is how many messages, files or chunks its source still had, if it could tell."""
+
+    table: str
+    source: str
+    instant: Instant
+    files: tuple[str, ...]
+    quarantined: int = 0
+    lag: int | None = None
+    seconds: float = 0.0
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that reached the write, whatever became of them there."""
+        done = self.instant.summary
+        return done.rows_inserted + done.rows_updated + done.rows_deleted + done.rows_ignored if done else 0
+
+
+class Ingestor:
+    """Feeds one sink from one source. It keeps the source open between batches, and nothing of the table."""
+
+    def __init__(self, source: Source, sink: TableSink) -> None:
+        self.source, self._sink, self._clock = source, sink, sink.clock
+        self._chunks: frozenset[str] | None = None
+        self._checkpoint: str | None = None
+        self._checkpoint_expires = -math.inf
+        self._prefetched: tuple[Subscription, ChangeBatch] | None = None
+
+    @classmethod
+    def of(cls, table: TableConfig, source: SourceConfig, context: SourceContext) -> Self:
+        return cls(open_source(source, context), TableSink(table, context.clock))
+
+    def chunks(self) -> list[str]:
+        if not self.source.config.files:  # files name themselves, so listing them needs no table
+            self._refresh_checkpoint_if_old()
+        return self.source.chunks(self._subscription())
+
+    def restrict_to(self, chunks: Sequence[str] | None) -> None:
+        """Take only these chunks of a load, or with None all of them."""
+        self._chunks = None if chunks is None else frozenset(chunks)
+        if not self.source.config.files:
+            return
+        files = self.chunks()
+        if unknown := set(chunks or ()).difference(files):
+            raise ConfigError(f"{min(unknown)!r} is not one of its files. Was it moved or removed?")
+        # Files may be cleared away once they are loaded. Before that, no match is a wrong pattern.
+        if not files and self._open_table()[1].text is None:
+            raise no_match_error(self.source.config)
+
+    def prefetch(self) -> bool:
+        """Say whether the source has a batch, and keep it for `commit_next`. The table is seldom opened for this."""
+        with error_context(self._sink.config, self.source.name):
+            try:
+                self._refresh_checkpoint_if_old()
+                batch = self.source.next_batch(subscription := self._subscription())
+            except BaseException:
+                self._checkpoint_expires = -math.inf  # the remedy may be a move of the checkpoint
+                raise
+        self._prefetched = (subscription, batch) if batch else None
+        return batch is not None
+
+    def drop_prefetched(self) -> None:
+        self._prefetched = None
+
+    def commit_next(self) -> BatchResult | None:
+        """Commit one batch, or return None if the source has nothing more in this round."""
+        conflicts, began = 0, self._clock.elapsed()
+        while True:
+            try:
+                with error_context(self._sink.config, self.source.name):
+                    result = self._attempt()
+            except SourceChangedError as changed:
+                self.source.postpone(self._subscription(), changed.split)
+            except (CheckpointConflictError, WriteConflictError, TableNotFoundError) as error:
+                # Another run took some of our input first, or withdrew the table that it had just created.
+                conflicts += 1
+                # A checkpoint that moved is progress, however long the other run keeps ahead of this one.
+                if conflicts >= MAX_ATTEMPTS and not isinstance(error, CheckpointConflictError):
+                    raise
+                self._clock.sleep(_jitter(self._clock) * min(_LONGEST_BACKOFF_SECONDS, _BACKOFF_SECONDS * conflicts))
+            else:
+                return result and replace(result, seconds=self._clock.elapsed() - began)
+
+    def close(self) -> None:
+        self._prefetched = None
+        self.source.close()
+
+    def _subscription(self) -> Subscription:
+        return replace(subscribe(self._sink.config, self._checkpoint, self._sink.read_side_file), chunks=self._chunks)
+
+    def _refresh_checkpoint_if_old(self) -> None:
+        if self._clock.elapsed() >= self._checkpoint_expires:
+            self._open_table()
+
+    def _open_table(self) -> tuple[Table | None, StoredCheckpoint]:
+        table = self._sink.open()
+        stored = StoredCheckpoint.read(table, self._sink.config, self.source.config)
+        self._cache_checkpoint(stored.text)
+        return table, stored
+
+    def _cache_checkpoint(self, checkpoint: str | None) -> None:
+        self._checkpoint, self._checkpoint_expires = checkpoint, self._clock.elapsed() + CHECKPOINT_CACHE_SECONDS
+
+    def _attempt(self) -> BatchResult | None:
+        table, stored = self._open_table()
+        if (batch := self._next_batch(table)) is None:
+            return None
+        return self._commit(table, batch, stored) if table else self._create_and_commit(batch, stored)
+
+    def _next_batch(self, table: Table | None) -> ChangeBatch | None:
+        prefetched, self._prefetched, subscription = self._prefetched, None, self._subscription()
+        if prefetched and prefetched[0] == subscription:
+            return prefetched[1]
+        return self.source.next_batch(_reading_from(table, subscription))
+
+    def _create_and_commit(self, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult | None:
+        try:
+            table = self._sink.create(self.source)
+        except TableExistsError:
+            if self._sink.open() is None:
+                raise
+            raise WriteConflictError(f"Another run created table {self._sink.config.name!r} first.") from None
+        if table is None:
+            return None
+        try:
+            return self._commit(table, batch, stored)
+        except (BusyError, CheckpointConflictError, CommitUnknownError, WriteConflictError):
+            raise
+        except BaseException:
+            # Its types came from input that has just failed, and would outlive a corrected file or project.
+            with suppress(StorageError):  # the first failure is the one to report
+                table.discard_if_unwritten()
+            raise
+
+    def _commit(self, table: Table, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult:
+        commit = self._sink.commit(table, self.source, batch, stored)
+        self._cache_checkpoint(commit.checkpoint.text)
+        subscription, lag = _reading_from(table, self._subscription()), None
+        self.source.acknowledge(subscription)
+        with suppress(LakewrightError):  # the commit stands, and must be reported
+            lag = self.source.lag(subscription)
+        return BatchResult(subscription.reader, self.source.name, commit.instant, batch.chunks, commit.quarantined, lag)
+
+
+def load_chunks(config: TableConfig) -> list[str]:
+    """List the parts of the initial load that can be loaded apart, by ids that do not change."""
+    if config.initial_load is None:
+        return []
+    ingestor = Ingestor.of(config, config.initial_load, SourceContext())
+    with closing(ingestor), error_context(config, INITIAL_LOAD):
+        return ingestor.chunks()
+
+
+def awaits_load(config: TableConfig) -> bool:
+    """Say whether the initial load has not begun, or has chunks to go. No database is asked, and no file is read."""
+    if config.initial_load is None:
+        return False
+    table = open_if_created(config)
+    if table is None or (checkpoint := table.checkpoints().get(INITIAL_LOAD)) is None:
+        return True
+    with closing(open_source(config.initial_load)) as source:
+        return bool(source.lag(subscribe(config, checkpoint, table.read_side_file)))
+
+
+def load_table(
+    config: TableConfig, chunks: Sequence[str] | None = None, clock: Clock | None = None
+) -> Iterator[BatchResult]:
+    """Commit, one batch for each `next`, what the initial load has not yet taken of `chunks` (by default all)."""
+    if config.initial_load is None:
+        return
+    context = SourceContext(clock or Clock())
+    with kept_warm([config]), closing(Ingestor.of(config, config.initial_load, context)) as ingestor:
+        with error_context(config, INITIAL_LOAD):
+            ingestor.restrict_to(chunks)
+        yield from iter(ingestor.commit_next, None)
+
+
+def ingest_table(config: TableConfig, clock: Clock | None = None) -> Iterator[BatchResult]:
+    """Commit, one batch for each `next`, what the sources have. A source that fails does not hold up the rest."""
+    context, errors = SourceContext(clock or Clock()), list[LakewrightError]()
+    for source in config.sources.values():
+        try:
+            with kept_warm([config]), closing(Ingestor.of(config, source, context)) as ingestor:
+                yield from iter(ingestor.commit_next, None)
+        except (ClusterError, ConfigError, DataError, RetryableError, StorageError) as error:
+            errors.append(error)
+    if errors:
+        lines = dict.fromkeys(line for error in errors for line in error.args)
+        raise errors[0] if len(errors) == 1 else type(errors[0])(*lines)
+
+
+def no_match_error(source: SourceConfig) -> ConfigError:
+    patterns = ", ".join(source.files)
+    return ConfigError(f"no file matches {patterns} (from {source.folder}). Check `files`; empty files do not count.")
+
+
+def _reading_from(table: Table | None, subscription: Subscription) -> Subscription:
+    """A table that is open already need not be opened again for each side file."""
+    return replace(subscription, read_side_file=table.read_side_file) if table else subscription
+
+
+def _jitter(clock: Clock) -> float:
+    """Return a fraction that the clock's randomness decides, so that a simulation can repeat it."""
+    return clock.new_id().node / 2**48

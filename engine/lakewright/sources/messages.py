@@ -1,0 +1,171 @@
+"""Decoded messages as a batch of changes, whether a topic or an archive of it brought them.
+
+Beside its data, a row of such a batch has these columns:
+
+    SEQUENCE             its message's place in the batch, since rows are grouped by their schemas
+    PARTITION            its message's partition, where only offsets may order a key's messages
+    HUDI_DELETE_MARKER   whether it deletes its key                      (change logs only)
+    LOG_POSITION         its position in the log: see `LogState.after`   (change logs only)
+    UNCHANGED            the columns that it has no value for            (change logs only)
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
+from lakewright.execution.batches import Mask, Positions
+from lakewright.schema.hints import NAMES, UNCHANGED
+from lakewright.schema.names import fold
+from lakewright.sources.codecs.debezium.ambiguity import ambiguity
+from lakewright.sources.codecs.debezium.positions import LogState
+from lakewright.sources.codecs.messages import Chunk, MessageDecoder, Messages
+from lakewright.sources.rows import NOTE_PREFIX, Known, Part, Rejected
+from lakewright.sources.source import ChangeBatch, Split, SplitContents
+
+SEQUENCE = f"{NOTE_PREFIX}number"
+PARTITION = f"{NOTE_PREFIX}partition"
+LOG_POSITION = f"{NOTE_PREFIX}log_position"
+
+
+@dataclass(frozen=True)
+class MessageRun:
+    """Messages that were decoded together. `locate` says where the message at an index is, for people."""
+
+    messages: Messages
+    chunk: Chunk
+    included: Mask  # a batch may end before the run does
+    locate: Callable[[int], str]
+    only_row: dict[int, int] = field(default_factory=dict)  # in a replay, the one row wanted of a message of many
+
+    def rejected(self, index: int, reason: str = "", row: int | None = None) -> Rejected:
+        """Return the message with all that a replay needs. `row` counts among the rows of a message of many."""
+        messages, position = self.messages, self.locate(index)
+        context = {"partition": int(messages.partitions[index]), "offset": int(messages.offsets[index])}
+        if (raw := messages.values[index].as_py()) is None:
+            raw, context["tombstone"] = messages.lone_tombstones[index], True
+        if index in self.only_row:
+            context["row"] = self.only_row[index]
+        elif row is not None:
+            position, context["row"] = f"{position}, row {row + 1}", row
+        return Rejected(position, raw, reason, json.dumps(context).encode())
+
+
+@dataclass(frozen=True)
+class MessageSplit(Split):
+    """All the messages of a batch, which are held in memory. Errors about its rows start with `name`."""
+
+    name: str
+    config: SourceConfig
+    runs: Sequence[MessageRun]
+    reservation: object = None  # its share of memory, which is held for as long as the split lives
+
+    def read(self, known: Known) -> SplitContents:
+        """Join the rows of each schema in one part, since a part has a fixed cost."""
+        groups: dict[tuple[bytes, bool], list[pa.Table]] = {}
+        unreadable, absent = [], set[str]()
+        for run, first in zip(self.runs, self._first_numbers, strict=False):
+            problems = dict(run.chunk.problems)
+            for rows in _numbered_rows(run, first, known, problems):
+                groups.setdefault((rows.schema.serialize().to_pybytes(), run.chunk.is_text), []).append(rows)
+                absent.update(_absent_columns(rows))
+            unreadable += [run.rejected(index, problems[index]) for index in sorted(problems) if run.included[index]]
+        tables = ((pa.concat_tables(tables), is_text) for (_, is_text), tables in groups.items())
+        parts = [
+            Part.of(self.name, rows, is_text=is_text, origin=partial(self._origin, rows[SEQUENCE].to_numpy()))
+            for rows, is_text in tables
+        ]
+        return SplitContents(parts, unreadable, self._ambiguities(known), absent)
+
+    @cached_property
+    def _first_numbers(self) -> Positions:
+        return np.cumsum([0, *(len(run.included) for run in self.runs)])
+
+    def _origin(self, numbers: Positions, row: int) -> Rejected:
+        number = numbers[row]
+        place = int(np.searchsorted(self._first_numbers, number, side="right")) - 1
+        siblings = np.flatnonzero(numbers == number)
+        row_in_message = int(np.searchsorted(siblings, row)) if len(siblings) > 1 else None
+        return self.runs[place].rejected(int(number - self._first_numbers[place]), row=row_in_message)
+
+    def _ambiguities(self, known: Known) -> dict[str, str]:
+        typed = {*known, *map(fold, self.config.time_formats)}
+        columns = (column for run in self.runs for column in run.chunk.untyped if fold(column[0]) not in typed)
+        return {fold(name): reason for name, texts in columns if (reason := ambiguity(name, texts))}
+
+
+def message_batch(stream: str, split: MessageSplit) -> ChangeBatch:
+    """Return the batch that the split makes, with no checkpoint yet."""
+    config, notes = split.config, {SEQUENCE: pa.int64()}
+    if config.is_change_stream:
+        notes |= {LOG_POSITION: pa.int64(), UNCHANGED: NAMES}
+    if config.kafka and not config.kafka.keys_may_move:
+        notes[PARTITION] = pa.int64()
+    return ChangeBatch(stream, [split], notes=tuple(pa.schema(notes)))
+
+
+def assign_positions(
+    log: LogState, runs: Sequence[MessageRun], config: SourceConfig
+) -> tuple[list[MessageRun], LogState, int]:
+    """Give a change log's rows their positions. Also return the log's next state, and a new truncate's or 0."""
+    placed, truncated_before = [], log.truncated
+    for run in runs:
+        ops, positions = run.chunk.ops, run.chunk.positions
+        if ops is not None and positions is not None:
+            ops = np.where(run.included & ((ops != b"t") | config.applies_truncates), ops, b"")
+            log, positions = log.after(ops, positions, run.messages.partitions)
+        placed.append(replace(run, chunk=replace(run.chunk, positions=positions)))
+    return placed, log, log.truncated if log.truncated > truncated_before else 0
+
+
+def replayed_run(decoder: MessageDecoder, rejected: Sequence[Rejected]) -> MessageRun:
+    """Decode quarantined messages again, which undoes `MessageRun.rejected`."""
+    ordered = sorted(((json.loads(each.context), each) for each in rejected), key=lambda pair: pair[0]["offset"])
+    messages = Messages(
+        pa.array([None if context.get("tombstone") else each.raw for context, each in ordered], pa.large_binary()),
+        np.array([context["partition"] for context, _ in ordered], np.int64),
+        np.array([context["offset"] for context, _ in ordered], np.int64),
+        lambda _: None,
+        {index: each.raw for index, (context, each) in enumerate(ordered) if context.get("tombstone")},
+    )
+    chunk = decoder.decode(messages)
+    if chunk.ops is not None and chunk.positions is not None:
+        # What a snapshot's row replaced is no longer known, and the lowest position overwrites nothing newer.
+        chunk = replace(chunk, positions=np.where(chunk.ops == b"r", LOAD_POSITION, chunk.positions))
+    only_row = {index: context["row"] for index, (context, _) in enumerate(ordered) if "row" in context}
+    return MessageRun(messages, chunk, np.ones(len(ordered), np.bool_), lambda at: ordered[at][1].position, only_row)
+
+
+def _numbered_rows(run: MessageRun, first: int, known: Known, problems: dict[int, str]) -> Iterator[pa.Table]:
+    """Yield the included rows of a run, with the columns that this module adds."""
+    positions = run.chunk.positions
+    for indexes, rows in run.chunk.rows(known, problems):
+        notes = {SEQUENCE: indexes + first, PARTITION: run.messages.partitions[indexes]}
+        if positions is not None:
+            notes |= {POSITION: np.maximum(positions[indexes], 0), LOG_POSITION: positions[indexes]}
+        # A message has no say in our own columns, even if it was copied from another table of ours.
+        ours = [name for name in rows.column_names if fold(name).startswith(NOTE_PREFIX)]
+        rows = rows.drop_columns([name for name in ours if name != UNCHANGED or run.chunk.ops is None])
+        for name, values in notes.items():
+            rows = rows.append_column(name, pa.array(values, pa.int64()))
+        wanted = run.included[indexes]
+        if run.only_row:
+            wanted = wanted & _is_wanted_row(indexes, run.only_row, len(run.included))
+        if (rows := rows if wanted.all() else rows.filter(wanted)).num_rows:
+            yield rows
+
+
+def _absent_columns(rows: pa.Table) -> list[str]:
+    return pc.unique(pc.list_flatten(rows[UNCHANGED])).to_pylist() if UNCHANGED in rows.column_names else []
+
+
+def _is_wanted_row(indexes: Positions, only_row: dict[int, int], message_count: int) -> Mask:
+    wanted = np.full(message_count, -1)
+    wanted[list(only_row)] = list(only_row.values())
+    row_in_message = np.arange(len(indexes)) - np.searchsorted(indexes, indexes)
+    return np.asarray((wanted[indexes] < 0) | (wanted[indexes] == row_in_message))
