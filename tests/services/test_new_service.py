@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.project.shop import Shop
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +24,7 @@ use_everywhere(sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_a_registered_service_reaches_python_commands_windows_health_and_dagster(tmp_path):
     done = subprocess.run([sys.executable, "-c", REGISTER_AND_USE, tmp_path], cwd=ROOT, capture_output=True, text=True)
 

@@ -124,9 +124,8 @@ SERVICES = [
         "clean",
         "lakewright.services.cleaning:Cleaning",
         "cleaning",
-        "Roll back dead writes, and delete a table's superseded files.\n\n"
-        "With no retention given, a table of the project keeps what its `cleaning` says, "
-        "and any other keeps 10 commits.",
+        "Delete a table's superseded files.\n\nDead writes are rolled back first. With no retention given, "
+        "a table of the project keeps what its `cleaning` says, and any other keeps 10 commits.",
         (
             Option("retain_commits", "count", "Keep the files that the last N commits need."),
             Option("retain", "duration", "Keep the files that were in use this long ago: 24h, 7d."),
