@@ -1,5 +1,6 @@
 """Runs DuckDB as sources need it: in UTC, in order, within a memory limit, and with nothing downloaded."""
 
+import atexit
 import glob
 import re
 import tempfile
@@ -54,6 +55,15 @@ class Workspace:
             self._database.close()
         if "_scratch" in vars(self):
             self._scratch.cleanup()
+
+
+@cache
+def shared_workspace() -> Workspace:
+    """Opening a database costs more than reading a few messages. No query leaves anything in it, so all share one."""
+    workspace = Workspace(Path())
+    workspace.connect().close()  # before another thread can see it
+    atexit.register(workspace.close)
+    return workspace
 
 
 def stateless_connection() -> duckdb.DuckDBPyConnection:

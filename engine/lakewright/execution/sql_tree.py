@@ -1,4 +1,4 @@
-"""DuckDB's parse tree of a query, as JSON. Its shape is not documented, so `pyproject.toml` bounds DuckDB's version."""
+"""Reads DuckDB's parse tree of a query. Its shape is not documented, so `pyproject.toml` bounds DuckDB's version."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Column names as files spell them: `Order ID`, ` order-id` and `order_id` are one column."""
+"""Matches column names however files spell them: `Order ID`, ` order-id` and `order_id` are one column."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ _Value = TypeVar("_Value")
 
 
 def tidy(name: str) -> str:
-    """The name that a new table gives the column."""
+    """Return the name that a new table gives the column."""
     return "_".join(re.findall(r"\w+", name)) or name
 
 

@@ -1,4 +1,4 @@
-"""Parts a batch's good rows from its bad ones, and keeps a bad one in a form that can be replayed."""
+"""Separates a batch's good rows from its bad ones, and keeps a bad one in a form that can be replayed."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _ABOUT_THE_WRITE = re.compile(r" in row 1 \(counted from 1\)| Nothing was writte
 
 
 class NewColumnError(DataError):
-    """The rows have a column or a nested field that the schema lacks. A survey tells its type."""
+    """The rows have a column or a nested field that the schema lacks, and whose type must be inferred."""
 
 
 class BadRowsError(DataError):
@@ -34,7 +34,7 @@ class BadRowsError(DataError):
 def sift(
     batch: pa.RecordBatch, work: Callable[[pa.RecordBatch], pa.Table], set_aside: Callable[[int, DataError], None]
 ) -> Iterator[pa.Table]:
-    """What `work` makes of the rows that it takes, in order. Where its error names no row, halving finds them."""
+    """Yield what `work` makes of the good rows, in order. If its error names no row, bisecting finds the bad ones."""
     waiting = [(batch, np.arange(batch.num_rows))]
     while waiting:
         rows, indexes = waiting.pop()
@@ -73,7 +73,7 @@ def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: Dat
 
 
 def replayed_parts(rejected: Sequence[Rejected], rejects: Rejects) -> list[Part]:
-    """Undo `rejection`. What never was a row, such as a line with too few fields, goes straight back to `rejects`."""
+    """Turn quarantined rows back into parts. What never was a row, such as a short line, goes back to `rejects`."""
     kept = []
     for each in rejected:
         if each.context:

@@ -1,4 +1,4 @@
-"""The rows that a batch sets aside, and how many of them mean that the source has changed."""
+"""Collects the rows that a batch sets aside, and judges whether their number means that the source has changed."""
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
@@ -17,7 +17,7 @@ class TooManyRejectsError(DataError):
 
 
 class Rejects:
-    """Collects one batch's. With no `source`, any share of the batch may be bad."""
+    """Collects one batch's rejected rows. With no `source`, any share of the batch may be bad."""
 
     def __init__(self, source: SourceConfig | None = None) -> None:
         self.rows: list[Rejected] = []
@@ -30,7 +30,7 @@ class Rejects:
         self._seen += rows
 
     def add(self, rejected: Rejected, *, was_seen: bool = False) -> None:
-        """`was_seen` if `saw` has counted it."""
+        """Add a rejected row. Pass `was_seen` if it has been counted among the rows read."""
         self.rows.append(rejected)
         self._seen += not was_seen
         self._bytes += rejected.size

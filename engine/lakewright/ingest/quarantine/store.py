@@ -1,4 +1,4 @@
-"""A source's rows that were set aside, kept in side files under a checkpoint of their own, `SOURCE:quarantine`.
+"""Keeps a source's quarantined rows in side files under a checkpoint of their own, `SOURCE:quarantine`.
 
     checkpoint  {"version": 1, "segments": [["quarantine-<id>.parquet", rows, bytes], ...]}      oldest first
     segment     Parquet: position, raw, reason, context, after, set_aside_at
@@ -60,7 +60,7 @@ class _Segment(NamedTuple):
 
 
 class Quarantine:
-    """One source's quarantine, as it stands at one commit."""
+    """This is one source's quarantine as it stands at one commit."""
 
     def __init__(self, source: str, checkpoints: Mapping[str, str], read_side_file: ReadSideFile) -> None:
         self._source = source

@@ -1,4 +1,4 @@
-"""A source's `transform`: one DuckDB query over the rows of a file or a batch, which it calls `source`."""
+"""Runs a source's `transform`: one DuckDB query over the rows of a file or a batch, which it calls `source`."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _filled_elsewhere: dict[str, str] = {}
 
 
 class _Input:
-    """Starts afresh for each scan. Given a plain stream, a query that reads `source` twice would find it empty."""
+    """Gives each scan the rows from the top. A query that reads `source` twice would find a plain stream empty."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -36,7 +36,7 @@ class _Input:
 
 
 def variables_in(query: str) -> dict[str, str]:
-    """The names of the variables whose values it holds, by value."""
+    """Map each variable's value that the query holds to the variable's name."""
     known = _filled_elsewhere | {value: name for name, value in os.environ.items()}
     return {value: name for value, name in known.items() if len(value) >= _SHORTEST_SECRET and value in query}
 
@@ -71,7 +71,7 @@ def check_query(query: str) -> None:
 
 
 def transform(rows: Rows, query: str, workspace: Workspace) -> Rows:
-    """Raise DataError at once if the query does not suit the columns."""
+    """Return the query's result. Raise DataError at once if the query does not suit the columns."""
 
     def batches() -> Iterator[pa.RecordBatch]:
         source = _Input(rows)

@@ -1,4 +1,4 @@
-"""Whether two paths into a table mean the same by its ordering column. Its type says nothing of unit or spelling."""
+"""Checks that two sources mean the same by the ordering column, whose type says nothing of unit or spelling."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _LOOKED_AT = 100
 
 @dataclass(slots=True)
 class Extent:
-    """What is typical of one path's values. A few odd ones, such as zeros, do not count."""
+    """Summarises one source's ordering values. A few odd ones, such as zeros, do not count."""
 
     example: str = ""
     is_time: bool = False
@@ -42,12 +42,12 @@ class Extent:
 
     @property
     def unit(self) -> str | None:
-        """Of numbers that look like times."""
+        """Return the unit of numbers that look like times."""
         return next((name for name, size in _UNITS.items() if _FIRST <= (self.middle or 0) / size <= _LAST), None)
 
 
 def mismatch(first: Extent, second: Extent) -> str | None:
-    """Why the two cannot be compared, and the remedy."""
+    """Say why the two cannot be compared, with the remedy, or return None."""
     if first.spellings and second.spellings:
         all_times = all(re.match(r"0000-?00-?00|0+$", spelling) for spelling in first.spellings | second.spellings)
         if all_times and first.spellings.isdisjoint(second.spellings):

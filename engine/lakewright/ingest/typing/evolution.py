@@ -1,4 +1,4 @@
-"""How a table's columns grow: by what the project file declares, and by what later files bring."""
+"""Grows a table's columns, by what the project file declares, and by what later files bring."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,14 +21,14 @@ from lakewright.storage import open_storage
 
 
 def with_declared(config: TableConfig, schema: pa.Schema) -> pa.Schema:
-    """The table's columns, and the declared ones that are new or wider."""
+    """Return the table's columns, and the declared ones that are new or wider."""
     names = {fold(name): name for name in schema.names}
     given = [pa.field(names.get(fold(name), name), storable_type(kind, name)) for name, kind in config.columns.items()]
     return widened(schema, given) if given else schema
 
 
 def clashes(config: TableConfig, schema: pa.Schema) -> dict[str, pa.DataType]:
-    """The declared types that the table cannot grow into, by its name for the column."""
+    """Return the declared types that the table cannot grow into, by its name for the column."""
     stored = {fold(field.name): field for field in schema}
     declared = {fold(name): storable_type(kind, name) for name, kind in config.columns.items()}
     return {
@@ -57,7 +57,7 @@ def as_held(kind: pa.DataType, config: TableConfig) -> pa.DataType:
 
 
 def with_surveyed(schema: pa.Schema, survey: InferredSchema, config: TableConfig) -> pa.Schema:
-    """The table's columns, and those at any depth that only the survey has. No stored type changes."""
+    """Return the table's columns, and those at any depth that only `inferred` has. No stored type changes."""
     stored = {fold(field.name): field for field in schema}
     fields = []
     for field in survey.schema:
@@ -74,7 +74,7 @@ def with_surveyed(schema: pa.Schema, survey: InferredSchema, config: TableConfig
 def extended(
     stored: pa.DataType, given: pa.DataType, as_added: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
 ) -> pa.DataType:
-    """`stored`, with the nested fields that only `given` has."""
+    """Return `stored`, with the nested fields that only `given` has."""
     if pa.types.is_struct(stored) and pa.types.is_struct(given):
         fields = {fold(field.name): field for field in stored}
         for field in given:
@@ -106,7 +106,7 @@ def settled(kind: pa.DataType) -> pa.DataType:
 
 
 def brings_new(values: pa.Array, stored: pa.DataType | None, says_something: Callable[[pa.Array], bool]) -> bool:
-    """Whether any place that the table lacks `says_something`: it has a type, or a value to tell one by."""
+    """Tell whether any field that the table lacks has a type, or a value to infer one from."""
     if stored is None:
         return says_something(values)
     if pa.types.is_struct(stored) and pa.types.is_struct(values.type):

@@ -1,4 +1,4 @@
-"""The type of a column of text: the narrowest that holds every value seen, exactly."""
+"""Infers the type of a column of text, which is the narrowest that holds every value seen, exactly."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +24,7 @@ _MOST_STRAYS = 3
 
 
 class Guess:
-    """One column, or one place in a nested one. It learns from any number of batches and files."""
+    """Infers the type of one column, or of one field of a nested column, from any number of batches."""
 
     def __init__(self, parser: ColumnParser, is_nested: bool = False) -> None:
         self._is_nested = is_nested
@@ -81,7 +81,7 @@ class Guess:
             self._strays[value] = self._strays.get(value, 0) + counts[position].as_py()
 
     def type(self, keep_text: bool) -> pa.DataType:
-        """The null type if there is nothing to go by. With `keep_text`, a column of only `NA` is text instead."""
+        """Return the type, which is null if there is nothing to go by. With `keep_text`, only `NA` means text."""
         if not self._children and self.value_count:
             return next(iter(self._candidates), pa.string())
         if not self._children:
@@ -93,7 +93,7 @@ class Guess:
 
     @property
     def doubt(self) -> str | None:
-        """Set for dates or numbers in a spelling that has more than one meaning, or with a few stray words."""
+        """Say why the column may not be text: it holds dates or numbers with two readings, or a few stray words."""
         if (
             self._has_words
             and 0 < len(self._strays) <= _MOST_STRAYS
@@ -111,7 +111,7 @@ class Guess:
 
 
 def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.DataType:
-    """A type for the values of both. Where there is none: text if `or_text`, else `first`."""
+    """Return a type for the values of both. Where there is none, return text if `or_text`, else `first`."""
     if pa.types.is_null(first) or pa.types.is_null(other) or first == other:
         return other if pa.types.is_null(first) else first
     if pa.types.is_struct(first) and pa.types.is_struct(other):
@@ -135,7 +135,7 @@ def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.Da
 
 
 def filled(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """`kind`, with the type that `other` has at each place where it has none."""
+    """Return `kind`, with the type that `other` has at each place where it has none."""
     if pa.types.is_struct(kind) and pa.types.is_struct(other):
         others = {fold(field.name): field.type for field in other}
         return pa.struct(field.with_type(filled(field.type, others.get(fold(field.name), pa.null()))) for field in kind)

@@ -1,4 +1,4 @@
-"""Text to a column's type. A value is stored exactly or refused, never rounded."""
+"""Parses text into a column's type. A value is stored exactly or refused, never rounded."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ class BadValueError(Exception):
 
     @property
     def problem(self) -> DataError:
-        """Worked out only when asked for: most callers only test whether values fit."""
+        """This is worked out only when asked for, as most callers only test whether values fit."""
         return self._problem()
 
 
@@ -53,7 +53,7 @@ class ColumnParser:
         return self._parse(values, target)
 
     def problems(self, values: pa.Array, target: pa.DataType, most: int) -> dict[int, DataError]:
-        """Why rows do not fit, by index. Stops after `most` different values."""
+        """Say why rows do not fit, by index. Stop after `most` different values."""
         if pa.types.is_nested(values.type):
             return dict(islice(self._refused(values, target, 0), most))
         distinct = values.dictionary_encode()
@@ -84,12 +84,12 @@ class ColumnParser:
         return True
 
     def present(self, text: pa.Array) -> pa.Array:
-        """The values as a column that is not text sees them."""
+        """Return the values as a column that is not text sees them."""
         text = pc.utf8_trim_whitespace(self._without_declared_nulls(text))
         return pc.if_else(pc.is_in(text, pa.array(_NO_VALUE)), None, text)
 
     def has_text(self, values: pa.Array) -> bool:
-        """Whether a text column would hold anything but nulls."""
+        """Tell whether a text column would hold anything but nulls."""
         values = self._without_declared_nulls(values) if is_text(values.type) else values
         return bool(values.null_count < len(values))
 

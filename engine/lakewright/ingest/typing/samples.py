@@ -1,4 +1,4 @@
-"""What each part of a batch says of its columns, and the schema that is inferred from them all."""
+"""Merges what each part of a batch says of its columns into one inferred schema."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class SchemaOutgrownError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class InferredSchema:
-    """The columns that a source brings. One that holds no value yet has the null type."""
+    """Holds the columns that a source brings. One that holds no value yet has the null type."""
 
     schema: pa.Schema
     has_rows: bool
@@ -42,7 +42,7 @@ class InferredSchema:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """What one part says of its columns. `texts` and `ambiguities` are as in `InferredSchema`."""
+    """Holds what one part says of its columns. `texts` and `ambiguities` are as in `InferredSchema`."""
 
     fields: list[pa.Field]
     is_text: bool

@@ -1,4 +1,4 @@
-"""Text to instants. A time with no zone is in UTC, so every spelling of one instant gives one value."""
+"""Parses text into instants. A time with no zone is in UTC, so every spelling of one instant gives one value."""
 
 import contextlib
 import re
@@ -23,7 +23,7 @@ _NAMED_MONTH_FORMATS = [
 
 
 def parse_instants(text: pa.Array, time_format: str | None, workspace: Workspace) -> pa.Array:
-    """Raise ValueError if any value is not a time, or is finer than a microsecond."""
+    """Parse times. Raise ValueError if any value is not a time, or is finer than a microsecond."""
     if time_format and time_format.startswith("epoch_"):
         return _from_epoch(text, time_format.removeprefix("epoch_"))
     if time_format:
@@ -75,7 +75,7 @@ def _from_epoch(text: pa.Array, unit: str) -> pa.Array:
 
 
 def _strptime(text: pa.Array, formats: list[str], workspace: Workspace) -> pa.Array:
-    """By DuckDB: Arrow's has no %f, and turns 30 February into March."""
+    """Parse by DuckDB, as Arrow's strptime has no %f, and turns 30 February into March."""
     with workspace.connect() as connection:
         connection.register("given", pa.table({"text": text}))
         query = f"SELECT try_strptime(text, [{', '.join(map(literal, formats))}])::TIMESTAMPTZ FROM given"

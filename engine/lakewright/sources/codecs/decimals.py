@@ -1,4 +1,4 @@
-"""Decimals as Avro and Kafka Connect send them: the unscaled integer, in big-endian two's complement."""
+"""Decodes the decimals of Avro and Kafka Connect, which are unscaled integers in big-endian two's complement."""
 
 from decimal import Decimal
 
@@ -22,7 +22,7 @@ def to_decimal(unscaled: pa.Array, precision: int, scale: int) -> pa.Array:
 
 
 def to_digits(unscaled: pa.Array, scales: Positions) -> pa.Array:
-    """Plain text with no exponent, for numbers that no decimal type holds."""
+    """Return plain text with no exponent, for numbers that no decimal type holds."""
     sizes = pc.binary_length(unscaled).fill_null(0).to_numpy()
     if sizes.max(initial=0) > _MOST_BYTES or np.abs(scales).max(initial=0) > _MOST_PLACES:
         raise DecodeError(f"a decimal has over {_MOST_PLACES:,} digits")

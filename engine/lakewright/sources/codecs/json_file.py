@@ -1,4 +1,4 @@
-"""JSON lines as columns that keep their nesting, with text at every leaf."""
+"""Reads a JSON file as columns that keep their nesting, with text at every leaf."""
 
 import json
 import re
@@ -40,7 +40,7 @@ _EXACT = rf"""
 
 @dataclass
 class _Shape:
-    """All that a file holds at one place: `kinds` are "object", "array" and DuckDB's names for the scalars."""
+    """Records what a file holds at one path. `kinds` are "object", "array" and DuckDB's names for the scalars."""
 
     kinds: set[str] = field(default_factory=set)
     fields: dict[str, "_Shape"] = field(default_factory=dict)

@@ -13,9 +13,11 @@ from lakewright.schema.cast import offsets_of
 from lakewright.sources.codecs.json_file import MAX_FIELDS
 from lakewright.sources.codecs.messages import DecodeError, grouped
 
+NOT_JSON = "it is not valid JSON"
+
 
 def evaluate(texts: pa.Array, *expressions: str) -> list[pa.Array]:
-    """SQL expressions of `j`, which stands for each of `texts`."""
+    """Evaluate SQL expressions of `j`, which stands for each of `texts`."""
     named = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expressions))
     with stateless_connection() as connection:
         try:
@@ -26,7 +28,7 @@ def evaluate(texts: pa.Array, *expressions: str) -> list[pa.Array]:
 
 
 def extract(texts: pa.Array, pointers: Sequence[str]) -> tuple[Mask, list[pa.Array]]:
-    """Which texts are JSON, and for those the value at each pointer."""
+    """Tell which texts are JSON, and give for those the value at each pointer."""
     [found] = evaluate(texts, f"try(json_extract(j, [{', '.join(map(literal, pointers))}]))")
     return as_mask(found.is_valid()), _columns(_with_nulls(found.flatten()), len(pointers))
 
@@ -41,7 +43,7 @@ def all_match(texts: pa.Array, pattern: str) -> bool:
 
 
 def members(objects: pa.Array) -> dict[str, pa.Array]:
-    """A column for each key that any of the objects has."""
+    """Return a column for each key that any of the objects has."""
     require(objects, "{", "an object")
     keys, values = evaluate(objects, "json_keys(j)", "json_extract(j, '$.*')")
     values = _with_nulls(values.flatten())
@@ -61,21 +63,21 @@ def members(objects: pa.Array) -> dict[str, pa.Array]:
 
 
 def entries(objects: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """The offsets, keys and values of objects that are maps."""
+    """Return the offsets, keys and values of objects that are maps."""
     require(objects, "{", "an object")
     keys, values = evaluate(objects, "json_keys(j)", "json_extract(j, '$.*')")
     return offsets_of(keys), keys.flatten(), _with_nulls(values.flatten())
 
 
 def elements(arrays: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """The offsets and the elements of arrays."""
+    """Return the offsets and the elements of arrays."""
     require(arrays, "[", "an array")
     [lists] = evaluate(arrays, "json_extract(j, '$[*]')")
     return offsets_of(lists), _with_nulls(lists.flatten())
 
 
 def unquoted(texts: pa.Array) -> pa.Array:
-    """Strings as they read. Any other value stays as it is spelt."""
+    """Take strings out of their quotes. Any other value stays as it is spelt."""
     data = texts.buffers()[2]
     raw = np.frombuffer(data, np.uint8) if data else np.zeros(0, np.uint8)
     if (raw == ord("\\")).any():
@@ -98,5 +100,5 @@ def _with_nulls(texts: pa.Array) -> pa.Array:
 
 
 def _columns(values: pa.Array, count: int) -> list[pa.Array]:
-    """From rows of `count` values, one after another."""
+    """Split rows of `count` values, which lie one after another, into columns."""
     return [pc.take(values, np.arange(number, len(values), count), boundscheck=False) for number in range(count)]

@@ -1,4 +1,4 @@
-"""Logical types, of Avro, Kafka Connect and Debezium: from the plain value on the wire to what it means."""
+"""Converts plain values on the wire to the logical types of Avro, Kafka Connect and Debezium."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ _INFINITE_DAYS, INFINITE_TICKS = 2_146_000_000, 9_223_372_036_000_000_000
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """A schema's type. `plain` is in Connect's words, and `name` is the logical type, if any."""
+    """Describes a type of a message's schema. `plain` is in Connect's words, and `name` is the logical type, if any."""
 
     plain: str
     name: str = ""
@@ -35,7 +35,7 @@ class Kind:
 
 
 def logical(values: pa.Array, kind: Kind) -> pa.Array:
-    """Raise DecodeError for a value that means nothing. Every place in the result may be null."""
+    """Convert the values, or raise ValueError for one that means nothing. Every field of the result is nullable."""
     values = decoded(values)
     if kind.name in ("decimal", "org.apache.kafka.connect.data.Decimal") and kind.plain == "bytes":
         if 0 <= kind.scale <= kind.precision <= MAX_DECIMAL_DIGITS:

@@ -1,4 +1,4 @@
-"""Some thousands of messages, as they are read and as they are decoded."""
+"""Defines what a message decoder takes and gives, some thousands of messages at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ def reason_for(error: Exception) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Messages:
-    """In order within each partition. A tombstone's value is null."""
+    """Holds raw messages, in order within each partition. A tombstone's value is null."""
 
     values: pa.Array
     partitions: Positions
@@ -49,7 +49,7 @@ class Messages:
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """`rows` is given the types that the table and the source declare, and adds to the problems that it is given."""
+    """Holds decoded messages. `rows` takes the declared types, and adds to the problems that it is given."""
 
     rows: Callable[[Known, Problems], list[Decoded]]
     problems: Problems
@@ -68,7 +68,7 @@ class MessageDecoder(Protocol):
 
 
 def within_limit(values: pa.Array, problems: Problems) -> Positions:
-    """The indexes of the messages that have a value, and not too large a one."""
+    """Return the indexes of the messages that have a value, and not too large a one."""
     sizes = pc.binary_length(values).fill_null(-1).to_numpy()
     for index in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
         problems[index] = f"it has {sizes[index]:,} bytes, and the limit is {MAX_MESSAGE_BYTES // 2**20} MiB"
@@ -76,7 +76,7 @@ def within_limit(values: pa.Array, problems: Problems) -> Positions:
 
 
 def taking(values: pa.Array, indexes: Positions) -> pa.Array:
-    """Texts or bytes at ascending `indexes`. Nothing is copied if only empty ones, such as tombstones, go."""
+    """Take the values at ascending `indexes`. Nothing is copied if only empty ones, such as tombstones, go."""
     if len(indexes) == len(values):
         return values
     if len(indexes) and values.type in (pa.large_binary(), pa.large_string()):
@@ -95,7 +95,7 @@ def refuse(indexes: Positions, bad: Mask | Positions, reason: str, problems: Pro
 
 
 def as_text(values: pa.Array, indexes: Positions, problems: Problems) -> tuple[Positions, pa.Array]:
-    """Those of the messages that are UTF-8."""
+    """Return those of the messages that are UTF-8."""
     values = taking(values, indexes)
     try:
         return indexes, values.cast(pa.large_string())
@@ -135,7 +135,7 @@ def halving(
 
 
 def grouped(labels: Positions) -> Iterator[tuple[int, Positions]]:
-    """Each label with the places that have it, in the order of their first places."""
+    """Yield each label with the places that have it, in the order of their first places."""
     order = np.argsort(labels, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
     return ((int(labels[places[0]]), places) for places in sorted(groups, key=lambda places: int(places[0])))

@@ -28,7 +28,7 @@ def open_parquet(path: Path, config: SourceConfig, known: Known, workspace: Work
 
 
 @contextmanager
-def read_parquet(path: Path) -> Iterator[Rows]:
+def read_parquet(source: Path | pa.NativeFile) -> Iterator[Rows]:
     def unreadable(error: Exception) -> DataError:
         return DataError(
             f"not a whole Parquet file ({error}). If it is still being written, run again when it is done."
@@ -45,7 +45,7 @@ def read_parquet(path: Path) -> Iterator[Rows]:
 
     try:
         # Nanoseconds, the default for Spark's INT96 times, overflow at the year 9999 that databases use for "never".
-        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us")
+        file = pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us")
     except (pa.ArrowException, OSError) as error:
         raise unreadable(error) from error
     with file:

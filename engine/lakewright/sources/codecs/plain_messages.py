@@ -1,10 +1,9 @@
-"""Messages that are rows: a JSON object or an Avro record each. A tombstone is no row."""
+"""Decodes messages that are one row each, a JSON object or an Avro record. A tombstone is no row."""
 
-import atexit
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +13,11 @@ import pyarrow.compute as pc
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask
-from lakewright.execution.sql import Workspace
+from lakewright.execution.sql import shared_workspace
 from lakewright.schema.names import fold
 from lakewright.schema.types import MAX_NESTING
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.avro.reader import AvroReader, is_framed
-from lakewright.sources.codecs.debezium.connect_json import NOT_JSON
 from lakewright.sources.codecs.json_file import MAX_FIELDS, read_json
 from lakewright.sources.codecs.logical_types import Kind, logical
 from lakewright.sources.codecs.messages import (
@@ -68,7 +66,7 @@ class JsonFormat:
         problems: Problems = {}
         indexes, texts = as_text(messages.values, within_limit(messages.values, problems), problems)
         [kinds] = json_text.evaluate(texts, "try(json_type(j))")
-        refuse(indexes, as_mask(kinds.is_null()), NOT_JSON, problems)
+        refuse(indexes, as_mask(kinds.is_null()), json_text.NOT_JSON, problems)
         refuse(indexes, _too_deep(texts), f"it nests over {MAX_NESTING} deep", problems)
         refuse(indexes, as_mask(pc.not_equal(kinds, "OBJECT").fill_null(False)), "it is not a JSON object", problems)
         good = indexes[~np.isin(indexes, list(problems))]
@@ -87,7 +85,7 @@ class JsonFormat:
             file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
             file.flush()
             try:
-                rows = read_json(Path(file.name), self.config, known, _workspace())
+                rows = read_json(Path(file.name), self.config, known, shared_workspace())
                 batches = [batch.cast(rows.schema) for batch in rows.batches()]
             except DataError as error:
                 raise DecodeError(f"it {error}".rstrip(".")) from None
@@ -98,15 +96,6 @@ class JsonFormat:
         if table.num_rows > 1 and any(_is_spoilt(table[name], known.get(fold(name))) for name in table.column_names):
             raise DecodeError("a column holds both objects and other values")
         return table
-
-
-@cache
-def _workspace() -> Workspace:
-    """Opening a database costs more than reading a small batch. No query leaves anything in it, so all share one."""
-    workspace = Workspace(Path())
-    workspace.connect().close()  # before another thread can see it
-    atexit.register(workspace.close)
-    return workspace
 
 
 def _is_spoilt(values: pa.ChunkedArray, wanted: pa.DataType | None) -> bool:

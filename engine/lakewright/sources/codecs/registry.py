@@ -1,4 +1,4 @@
-"""Every format that a source can read, and how it is read from a file and from messages."""
+"""Registers every format that a source can read, with how it is read from a file and from messages."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,6 +11,7 @@ from lakewright.errors import ConfigError, DataError
 from lakewright.execution.sql import Workspace
 from lakewright.schema.meta import STREAMER_COLUMNS
 from lakewright.sources.codecs import dms
+from lakewright.sources.codecs.avro.container_file import open_avro
 from lakewright.sources.codecs.avro.reader import AvroReader
 from lakewright.sources.codecs.compression import compression_of, format_suffix, unpacked
 from lakewright.sources.codecs.csv_file import open_csv
@@ -21,6 +22,7 @@ from lakewright.sources.codecs.json_file import open_json
 from lakewright.sources.codecs.messages import MessageDecoder
 from lakewright.sources.codecs.parquet_file import open_parquet
 from lakewright.sources.codecs.plain_messages import AvroFormat, JsonFormat
+from lakewright.sources.codecs.table_messages import CsvDecoder, ParquetDecoder
 from lakewright.sources.rows import ColumnRoles, Known, Rows
 
 FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextManager[Rows]]
@@ -28,11 +30,11 @@ FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextMan
 
 @dataclass(frozen=True, slots=True)
 class Codec:
-    """One format. A file of a codec that has no `open_file` is read as messages, one for each line."""
+    """Describes one format. A file of a codec that has no `open_file` is read as messages, one for each line."""
 
-    suffixes: tuple[str, ...] = ()
-    open_file: FileReader | None = None
-    message_decoder: Callable[[SourceConfig, ColumnRoles], MessageDecoder] | None = None
+    suffixes: tuple[str, ...]
+    open_file: FileReader | None
+    message_decoder: Callable[[SourceConfig, ColumnRoles], MessageDecoder]
     is_text: bool = False  # its files have an encoding, and may grow
 
 
@@ -57,19 +59,17 @@ def _debezium_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecode
 
 
 CODECS = {
-    "parquet": Codec((".parquet", ".pq"), open_parquet),
-    "csv": Codec((".csv", ".tsv", ".psv"), open_csv, is_text=True),
+    "parquet": Codec((".parquet", ".pq"), open_parquet, lambda *_: ParquetDecoder()),
+    "csv": Codec((".csv", ".tsv", ".psv"), open_csv, lambda config, _: CsvDecoder(config), is_text=True),
     "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda config, _: JsonFormat(config), is_text=True),
-    "avro": Codec(message_decoder=_avro_decoder),
-    "debezium": Codec(message_decoder=_debezium_decoder),
-    "dms": Codec(),
+    "avro": Codec((".avro",), open_avro, _avro_decoder),
+    "debezium": Codec((), None, _debezium_decoder),
+    "dms": Codec((), None, lambda config, _: dms.DmsDecoder(JsonFormat(config))),
 }
 
 
 def message_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecoder:
-    if (make := CODECS[config.format or "json"].message_decoder) is None:
-        raise ConfigError(f"messages cannot be read as {config.format}. Correct its `format`.")
-    return make(config, roles)
+    return CODECS[config.format or "json"].message_decoder(config, roles)
 
 
 def reads_lines(config: SourceConfig) -> bool:
@@ -113,7 +113,9 @@ def open_file(
     """Open a file's rows. Those within the first `after_bytes` of a text file are skipped."""
     codec = _file_codec(path.name, config)
     if codec is None or codec.open_file is None:
-        raise DataError("its name does not tell its format. Set `format` to parquet, csv or json, or narrow `files`.")
+        raise DataError(
+            "its name does not tell its format. Set `format` to parquet, csv, json or avro, or narrow `files`."
+        )
     if codec.is_text:
         opened: AbstractContextManager[Rows] = _open_text(codec.open_file, path, config, known, workspace, after_bytes)
     else:

@@ -1,4 +1,4 @@
-"""Avro messages in Confluent's framing: a zero byte, the schema's id in four bytes, then one bare record."""
+"""Reads Avro messages in Confluent's framing: a zero byte, the schema's id in four bytes, then one bare record."""
 
 import os
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ class AvroReader:
     def records(
         self, values: pa.Array, indexes: Positions, problems: Problems
     ) -> Iterator[tuple[Kind, Positions, pa.StructArray]]:
-        """Framed messages by their own schemas, as plain values. A struct's fields are in the order of its kind's."""
+        """Decode framed messages, each by its own schema. A struct's fields are in the order of its type's."""
         heads = pc.binary_slice(values, 1, _HEAD_BYTES).cast(pa.binary(4))
         ids = np.frombuffer(heads.buffers()[1], ">u4", len(values)).astype(np.int64) if len(values) else indexes
         unknown = 0

@@ -24,7 +24,7 @@ except ImportError:
 
 @dataclass(frozen=True)
 class Registry:
-    """A schema registry. Relative paths in its settings start at `folder`."""
+    """Looks schemas up by id. Relative paths in its settings start at `folder`."""
 
     settings: RegistrySettings
     folder: Path

@@ -1,4 +1,4 @@
-"""A writer's Avro schema, parted into how its bytes are laid out and what they mean."""
+"""Splits a writer's Avro schema into how its bytes are laid out and what they mean."""
 
 import json
 from collections.abc import Sequence

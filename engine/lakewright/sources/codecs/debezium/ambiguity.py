@@ -1,4 +1,4 @@
-"""Columns of messages with no schema that look like Debezium's spelling of a decimal, bytes, a date or a time.
+"""Finds the columns of schemaless messages that look like Debezium's spelling of a decimal, bytes, a date or a time.
 
 Stored as they were sent they would be nonsense. Nothing proves the other reading either, so the user must say.
 """
@@ -22,7 +22,7 @@ _SECONDS = (631_152_000, 4_102_444_800)  # the years 1990 to 2100
 
 
 def ambiguity(name: str, texts: pa.Array) -> str | None:
-    """Why a column that has no type yet must be given one. `texts` are its values in JSON."""
+    """Say why a column that has no type yet must be given one. `texts` are its values in JSON."""
     texts = texts.drop_null()
     if not len(texts):
         return None

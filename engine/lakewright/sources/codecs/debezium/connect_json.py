@@ -1,4 +1,4 @@
-"""Values as Kafka Connect's JSON converter writes them: by the schema that comes with them, or without one."""
+"""Decodes what Kafka Connect's JSON converter writes, by the schema that comes with it or without one."""
 
 import json
 import re
@@ -19,11 +19,9 @@ from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.decimals import to_decimal, to_digits
 from lakewright.sources.codecs.json_file import MAX_FIELDS
-from lakewright.sources.codecs.json_text import all_match
+from lakewright.sources.codecs.json_text import NOT_JSON, all_match
 from lakewright.sources.codecs.logical_types import INFINITE_TICKS, Kind, dates, instants, logical, naming, timestamps
 from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, reason_for, refuse, taking
-
-NOT_JSON = "it is not valid JSON"
 
 _PLAIN = {
     **dict.fromkeys(["int8", "int16", "int32"], pa.int32()),
@@ -45,7 +43,7 @@ _SURELY_MICROS = (254 * 10**12, 10**18)
 def by_schema(
     texts: pa.Array, indexes: Positions, problems: Problems
 ) -> Iterator[tuple[Kind | None, Positions, pa.Array]]:
-    """The messages that share a schema, or have none, with their payloads."""
+    """Yield the messages that share a schema, or have none, with their payloads."""
     wrapped = as_mask(pc.match_substring_regex(texts, _WITH_SCHEMA))
     if not wrapped.all():
         yield None, indexes[~wrapped], taking(texts, np.flatnonzero(~wrapped))
@@ -82,7 +80,7 @@ def _unwrapped(texts: pa.Array, left: np.ndarray) -> Iterator[tuple[str | None, 
 
 
 def _head(message: str) -> tuple[bytes, str | None] | None:
-    """All that comes before the payload, and the schema in it."""
+    """Return all that comes before the payload, and the schema in it."""
     if not (before := _SCHEMA_FIRST.match(message)):
         return None
     try:
@@ -119,7 +117,7 @@ def _kind(schema: Any, depth: int) -> Kind:
 
 
 def typed(texts: pa.Array, kind: Kind) -> pa.Array:
-    """JSON texts as values of `kind`. Raise DecodeError if one is not."""
+    """Decode JSON texts as values of `kind`. Raise DecodeError if one is not."""
     if kind.plain == "bytes" and kind.name.endswith(".Decimal") and not _are_quoted(texts):
         # The converter's `decimal.format=NUMERIC`. Such a number has been through a double.
         if pc.any(pc.match_substring_regex(texts, r"[1-9](\.?\d){14}\.?\d*[1-9]")).as_py():
@@ -149,7 +147,7 @@ def _plain(texts: pa.Array, kind: Kind) -> pa.Array:
 
 
 def untyped(texts: pa.Array, wanted: pa.DataType | None, depth: int = 0) -> pa.Array:
-    """JSON texts that have no schema. `wanted` is the column's type, by which a number may be a date."""
+    """Decode JSON texts that have no schema. `wanted` is the column's type, by which a number may be a date."""
     if depth > MAX_NESTING:
         raise DecodeError(f"it nests over {MAX_NESTING} deep")
     if texts.null_count == len(texts):
@@ -230,7 +228,7 @@ def _epoch_times(ticks: pa.Array, wanted: pa.DataType) -> pa.Array:
 
 
 def _quoted_decimals(texts: pa.Array, wanted: pa.DataType) -> pa.Array:
-    """Base64, unless the connector has `decimal.handling.mode=string`. Text is left for the column's parser."""
+    """Decode base64. The digits that `decimal.handling.mode=string` sends are left for the column's parser."""
     present = texts.drop_null()
     if not all_match(present, r'^"-?\d+(\.\d+)?"$'):
         return to_decimal(_from_base64(texts), wanted.precision, wanted.scale)

@@ -25,7 +25,7 @@ _POINTERS = ("/op", "/before", "/after", "/source/lsn", "/source/file", "/source
 
 @dataclass(frozen=True, slots=True)
 class Events:
-    """Messages of one schema, or of none. A position is 0 if the message has none."""
+    """Holds the change events of one schema, or of none. A position is 0 if the message has none."""
 
     indexes: Positions
     ops: np.ndarray
@@ -82,7 +82,7 @@ def _of_json(
     if not len(indexes):
         return
     is_json, (op, before, after, lsn, file, place, *more) = json_text.extract(payloads, [*_POINTERS, *origins.values()])
-    refuse(indexes, ~is_json, connect_json.NOT_JSON, problems)
+    refuse(indexes, ~is_json, json_text.NOT_JSON, problems)
     indexes, ops = indexes[is_json], _ops(pc.ascii_trim(op, '"'))
     row = schema and schema.fields.get("after")
     images = pc.if_else(ops == b"d", before, after) if (ops == b"d").any() else after

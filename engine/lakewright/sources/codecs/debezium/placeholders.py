@@ -1,4 +1,4 @@
-"""What Debezium sends from PostgreSQL in place of a value that it does not have."""
+"""Recognises what Debezium sends from PostgreSQL in place of a value that it does not have."""
 
 import base64
 import hashlib
@@ -26,7 +26,7 @@ class Placeholder:
 
     @cached_property
     def _forms(self) -> list[object]:
-        """As in JSON: text, bytea and hstore, then arrays of text, bytea, UUIDs and numbers."""
+        """These are its forms in JSON: text, bytea and hstore, then arrays of text, bytea, UUIDs and numbers."""
         raw = self.text.encode()
         encoded, hstore = base64.b64encode(raw).decode(), {self.text: self.text}
         named = str(uuid.UUID(bytes=hashlib.md5(raw, usedforsecurity=False).digest(), version=3))
@@ -60,7 +60,7 @@ class Placeholder:
 
 
 def is_filler(values: pa.Array) -> Mask:
-    """Which values may only stand in a delete because their column is NOT NULL."""
+    """Tell which values may only stand in a delete because their column is NOT NULL."""
     kind = values.type
     if types.is_nested(kind) or types.is_null(kind):
         return np.ones(len(values), np.bool_)

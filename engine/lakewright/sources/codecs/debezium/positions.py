@@ -1,4 +1,4 @@
-"""The position that each of Debezium's rows is stored with."""
+"""Works out the position that each of Debezium's rows is stored with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ _ANY_HEIGHT = 2**63 - 1
 
 @dataclass(frozen=True, slots=True)
 class LogState:
-    """The highest position of a change in each partition that has had one, and that of the last truncate."""
+    """Holds the highest position of a change in each partition that has had one, and that of the last truncate."""
 
     highest: Mapping[int, int]
     truncated: int = 0
 
     def after(self, ops: np.ndarray, given: Positions, partitions: Positions) -> tuple["LogState", Positions]:
-        """The state after these messages, and their rows' positions.
+        """Return the state after these messages, and their rows' positions.
 
         A row of the first snapshot is lowest, whatever position it names: a transaction that was open across the
         snapshot has lower ones, and must win. A row of a later snapshot gets the negative of its position, which asks

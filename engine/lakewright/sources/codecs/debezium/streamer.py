@@ -1,4 +1,4 @@
-"""Debezium's events as Hudi Streamer stores them: beside the row, columns that say where it is from."""
+"""Stores Debezium's events as Hudi Streamer does, with columns beside the row that say where it is from."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -43,13 +43,13 @@ def origin_columns(origins: Mapping[str, pa.Array], ops: np.ndarray, known: Know
 
 
 def as_streamer_reads(kind: Kind, stored: pa.DataType | None) -> Kind:
-    """It knows Avro's logical types, and keeps the plain values of Debezium's own, such as times."""
+    """Hudi Streamer knows Avro's logical types, and keeps the plain values of Debezium's own, such as times."""
     is_converted = stored is not None and (types.is_temporal(stored) or types.is_decimal(stored))
     return replace(kind, name="") if kind.name.startswith("io.debezium.") and not is_converted else kind
 
 
 def as_streamer_stores(values: pa.Array, stored: pa.DataType | None) -> pa.Array:
-    """It stores an array as Spark prints one."""
+    """Hudi Streamer stores an array as Spark prints one."""
     if not (types.is_list(values.type) and stored == pa.string()):
         return values
     texts = values.cast(pa.list_(pa.string()))
