@@ -26,7 +26,7 @@ class Write:
         if self.overwrites:
             return table.insert_overwrite(data)
         options = {"arrived_after": self.arrived_after, "truncate_below": self.truncate_below}
-        return table.upsert(data, checkpoint=checkpoint, **options)
+        return table.upsert(data, checkpoint=checkpoint, tombstone_all_deletes=bool(checkpoint), **options)
 
     @property
     def origin(self):

@@ -1,21 +1,23 @@
 """The facade that users hold. Every call starts from the timeline as it is then."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self, Unpack, get_args
 
 import pyarrow as pa
 
-from lakewright.cdc.apply import TRUNCATED
+from lakewright.cdc.backfill import Backfill
+from lakewright.cdc.change_log import ChangeLog
+from lakewright.cdc.truncate import source_checkpoints
 from lakewright.clock import Clock
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
 from lakewright.commit.creation import create_table, discard_if_unwritten
+from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.config.table import (
-    CUSTOM_RULE,
     Concurrency,
     KeyScope,
-    MergeName,
     PolicyOptions,
     Strategy,
     TableContract,
@@ -32,7 +34,9 @@ from lakewright.format.outside import STREAMER
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.sharing import open_committer
+from lakewright.interop.unordered_deletes import CompactFirstError
 from lakewright.merge.custom import MergeRule
+from lakewright.merge.registry import record_merger
 from lakewright.read.cdc import change_data
 from lakewright.read.changes import Changes, Span, latest_changes
 from lakewright.read.explain import explain
@@ -48,16 +52,15 @@ from lakewright.services.maintenance import Maintenance, check_policy
 from lakewright.services.migration import Migration, MigrationReport, migrated_schema, migrated_settings
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot, load_properties
-from lakewright.snapshot.timeline import FileGroup
 from lakewright.storage import Location, open_storage
 from lakewright.storage.committed import error_context
-from lakewright.write.conform import ArrowStream
-from lakewright.write.retry import Contention
+from lakewright.write.arrow_input import ArrowInput, ArrowStream
+from lakewright.write.request import Operation
+from lakewright.write.staged_input import StagedInput
 from lakewright.write.writer import Writer
 
 View = Literal["snapshot", "read_optimized", "all_versions"]
 Columns = str | Sequence[str]
-# A list is looked at only once the rows have been read, so reading them may fill it.
 Moves = CheckpointMove | Sequence[CheckpointMove] | None
 
 
@@ -68,7 +71,6 @@ class Table:
         self.context = context
         self.contract = contract
         self._rule = rule
-        self._contention = Contention()
         self.maintenance = Maintenance(context)
 
     @classmethod
@@ -81,7 +83,7 @@ class Table:
         ordering: Columns | None = None,
         partition_by: Columns | None = None,
         type: TableType | None = None,
-        merge: MergeName | MergeRule | None = None,
+        merge: str | MergeRule | None = None,
         strategies: Mapping[str, Strategy] | None = None,
         delete_marker: str | None = None,
         key_scope: KeyScope | None = None,
@@ -167,15 +169,21 @@ class Table:
 
     @property
     def schema(self) -> pa.Schema:
-        """The columns in the types that the table holds them in, without Hudi's meta columns."""
+        """These are the columns in the types that the table holds them in, without Hudi's meta columns."""
         return Snapshot.load(self.context.storage).schema
 
     def bulk_insert(self, data: ArrowStream, *, checkpoint: Moves = None, arrived_after: str | None = None) -> Instant:
         """Load rows in one commit. They obey the merge rule as an upsert's do; the timeline records a load."""
-        return self._writer().write("bulk_insert", data, _moves(checkpoint), arrived_after=arrived_after)
+        return self._write("bulk_insert", data, checkpoint, arrived_after)
 
     def upsert(
-        self, data: ArrowStream, *, checkpoint: Moves = None, arrived_after: str | None = None, truncate_below: int = 0
+        self,
+        data: ArrowStream,
+        *,
+        checkpoint: Moves = None,
+        arrived_after: str | None = None,
+        truncate_below: int = 0,
+        tombstone_all_deletes: bool = False,
     ) -> Instant:
         """Insert, update and delete by key, in one commit. `data` may be larger than memory.
 
@@ -184,28 +192,46 @@ class Table:
             arrived_after: The rows count as having arrived just after this instant, and lose ties to what came later.
                 `""` is before every change, as for an initial load.
             truncate_below: Remove the rows with a lower `_lakewright_position`, and keep such rows out from now on.
+            tombstone_all_deletes: Leave a tombstone even for a delete with no ordering value, so that a later write
+                with `arrived_after` cannot undo it.
         """
-        return self._writer().write(
-            "upsert", data, _moves(checkpoint), arrived_after=arrived_after, truncate_below=truncate_below
-        )
+        return self._write("upsert", data, checkpoint, arrived_after, truncate_below, tombstone_all_deletes)
 
     def delete(self, keys: ArrowStream) -> Instant:
         """Delete by key. With an ordering value a delete can lose to a newer row; without one it always wins."""
-        return self._writer().write("delete", keys)
+        return self._write("delete", keys)
 
     def insert_overwrite(self, data: ArrowStream, *, whole_table: bool = False) -> Instant:
         """Replace the partitions that `data` has rows for, or the whole table, in one commit.
 
         Its rows merge among themselves, and then stand whatever was stored or deleted before.
         """
-        return self._writer().write("insert_overwrite_table" if whole_table else "insert_overwrite", data)
+        return self._write("insert_overwrite_table" if whole_table else "insert_overwrite", data)
+
+    @contextmanager
+    def open_write(
+        self,
+        operation: Operation,
+        schema: pa.Schema,
+        *,
+        arrived_after: str | None = None,
+        tombstone_all_deletes: bool = True,
+    ) -> Iterator["OpenWrite"]:
+        """Begin a write whose checkpoints are known only once its rows have been read, as a source's are.
+
+        Leaving the block without a commit leaves the table as it was. `upsert` explains the keywords.
+        """
+        writer, backfill = self._writer(), None if arrived_after is None else Backfill(arrived_after)
+        with writer.stage(operation, schema, backfill.origin if backfill else None) as staged:
+            yield OpenWrite(writer, staged, ChangeLog(self.context, backfill, 0, tombstone_all_deletes))
 
     def delete_partitions(self, partitions: Sequence[str]) -> Instant:
         """Drop partitions, such as `region=eu`, with those nested in them. Their keys leave no tombstones."""
         snapshot = Snapshot.load(self.context.storage)
         if not snapshot.contract.partition_by:
             raise ConfigError("The table has no partitions. To empty it, use insert_overwrite with no rows.")
-        return self._writer().delete_partitions([checked_partition(path, snapshot) for path in listed(partitions)])
+        writer, paths = self._writer(), [checked_partition(path, snapshot) for path in listed(partitions)]
+        return writer.commit(writer.partition_delete(paths))
 
     def migrate(
         self,
@@ -227,9 +253,10 @@ class Table:
         old = Snapshot.load(self.context.storage)
         new, rule = _contract(**migrated_settings(old.contract, self._rule, contract))
         schema = _checked_schema(migrated_schema(old.schema, new, columns or {}), new)
-        storage, policy = open_storage(location, storage_options), TablePolicy(lock_expiry=self.policy.lock_expiry)
-        committer = open_committer(TableContext(storage, self.context.clock, policy=policy))
-        writer = Writer(committer, self.context.executor, self.policy, rule, Contention())
+        # The new table gets no metadata table until a write of its own asks for one.
+        policy = self.policy.model_copy(update={"metadata_table": False})
+        context = replace(self.context, storage=open_storage(location, storage_options), policy=policy)
+        writer = Writer(open_committer(context), rule)
         return Migration(old, new, schema, writer).run(forget_deletes, dry_run)
 
     def scan(
@@ -274,7 +301,7 @@ class Table:
         partitions: Sequence[str] | None = None,
         where: Where | None = None,
     ) -> Changes:
-        """The rows that changed, in their state at `until`. Deleted rows show only with `cdc`.
+        """Return the rows that changed, in their state at `until`. Deleted rows show only with `cdc`.
 
         Args:
             since: Commits that completed after this count: a completion time, a datetime, or `"earliest"`.
@@ -288,13 +315,13 @@ class Table:
         return change_data(span, request) if cdc else latest_changes(span, request)
 
     def explain(self, key: object) -> Explanation:
-        """Why a key reads as it does. A key of several columns is a tuple, a dict, or text such as `a:1,b:2`."""
+        """Say why a key reads as it does. A key of several columns is a tuple, a dict, or text such as `a:1,b:2`."""
         snapshot = Snapshot.for_reading(self.context.storage)
         request = Request.of(snapshot, self.context.executor, self.policy.memory_budget)
         return explain(request, key, Tombstones(snapshot).of_keys)
 
     def history(self, *, summaries: bool = False, archived: bool = False) -> list[Instant]:
-        """The active timeline's instants, oldest first. `summaries` also reads each commit's counts."""
+        """Return the active timeline's instants, oldest first. `summaries` also reads each commit's counts."""
         timeline = Snapshot.load(self.context.storage).timeline
         if archived:
             timeline = timeline.reaching("")
@@ -306,34 +333,34 @@ class Table:
         ]
 
     def file_slices(self, *, all_versions: bool = False) -> list[FileSlice]:
-        """Each file group's current slice, or also the older ones that cleaning has not taken."""
+        """Return each file group's current slice, or also the older ones that cleaning has not taken."""
         snapshot = Snapshot.load(self.context.storage)
         if all_versions:
             return [version for versions in snapshot.file_groups.values() for version in versions]
         return [versions[-1] for versions in snapshot.file_groups.values()]
 
     def checkpoints(self, *, streamer: bool = False) -> dict[str, str]:
-        """Where each source stands, by its name. With `streamer`, also Hudi Streamer, as `hudi:streamer`."""
+        """Return where each source stands, by its name. With `streamer`, also Hudi Streamer, as `hudi:streamer`."""
         timeline = Snapshot.load(self.context.storage).timeline
         theirs = streamer_checkpoint(timeline) if streamer else None
-        return _of_sources(timeline.extra_metadata.checkpoints) | ({STREAMER: theirs} if theirs else {})
+        return source_checkpoints(timeline.extra_metadata.checkpoints) | ({STREAMER: theirs} if theirs else {})
 
     def checkpoint_history(self, *, archived: bool = False) -> dict[str, dict[str, str]]:
-        """The checkpoints that each commit changed, by its requested time."""
+        """Return the checkpoints that each commit changed, by its requested time."""
         timeline = Snapshot.load(self.context.storage).timeline
         first = "" if archived else min((commit.completion[0] for commit in timeline.by_completion), default="")
         timeline = timeline.reaching(first)
         changes: dict[str, dict[str, str]] = {}
         before: Mapping[str, str] = {}
         for commit in timeline.by_completion:
-            if carried := timeline.metadata(commit).extra_metadata:
-                now = _of_sources(carried.checkpoints)
+            if extra := timeline.metadata(commit).extra_metadata:
+                now = source_checkpoints(extra.checkpoints)
                 changes[commit.requested] = {name: now[name] for name in now if now[name] != before.get(name)}
                 before = now
         return changes
 
     def read_side_file(self, name: str) -> bytes:
-        """A file that came with a `CheckpointMove`."""
+        """Return a file that came with a `CheckpointMove`."""
         with error_context(self.context.storage, path := side_file_path(name)):
             return self.context.storage.get(path)
 
@@ -349,20 +376,44 @@ class Table:
         discard_if_unwritten(self._writer().committer)
 
     def _writer(self) -> Writer:
-        committer = open_committer(self.context)
+        return Writer(open_committer(self.context), self._rule)
 
-        def compact(groups: set[FileGroup]) -> None:
-            Compaction(self.context, groups=groups).execute()
+    def _write(
+        self,
+        operation: Operation,
+        data: ArrowStream,
+        checkpoint: Moves = None,
+        arrived_after: str | None = None,
+        truncate_below: int = 0,
+        tombstone_all_deletes: bool = False,
+    ) -> Instant:
+        rows, moves = ArrowInput(data), [checkpoint] if isinstance(checkpoint, CheckpointMove) else checkpoint
+        with self.open_write(
+            operation, rows.schema, arrived_after=arrived_after, tombstone_all_deletes=tombstone_all_deletes
+        ) as write:
+            rows.stage_into(write.input)
+            return write.commit(moves or (), truncate_below=truncate_below)
 
-        return Writer(committer, self.context.executor, self.policy, self._rule, self._contention, compact)
 
+class OpenWrite:
+    """A write that takes rows until it is committed. `StagedInput` explains `append`, `stage` and `split_bytes`."""
 
-def _moves(checkpoint: Moves) -> Sequence[CheckpointMove]:
-    return [checkpoint] if isinstance(checkpoint, CheckpointMove) else () if checkpoint is None else checkpoint
+    def __init__(self, writer: Writer, staged: StagedInput, change_log: ChangeLog) -> None:
+        self._writer, self._change_log, self.input = writer, change_log, staged
+        self.append, self.stage, self.split_bytes = staged.append, staged.stage, staged.split_bytes
 
-
-def _of_sources(checkpoints: Mapping[str, str]) -> dict[str, str]:
-    return {name: checkpoint for name, checkpoint in checkpoints.items() if name != TRUNCATED}
+    def commit(self, moves: Sequence[CheckpointMove] = (), *, truncate_below: int = 0) -> Instant:
+        """Commit the rows and the checkpoints together."""
+        change_log = replace(self._change_log, truncate_below=truncate_below)
+        change_log.check_schema(self.input.schema)
+        request = replace(self.input.request(), moves=moves)
+        if not request.replaces:  # an overwrite's rows stand, whatever is stored
+            request = replace(request, prepare=change_log)
+        try:
+            return self._writer.commit(request)
+        except CompactFirstError as obstacle:
+            Compaction(self.input.context, groups=obstacle.groups).execute()
+        return self._writer.commit(replace(request, follows_compaction=True))
 
 
 def _name_of(merge: object) -> object:
@@ -385,4 +436,4 @@ def _checked_schema(schema: pa.Schema, contract: TableContract) -> pa.Schema:
     DIALECTS[contract.version].check_roles(schema, contract)
     DIALECTS[contract.version].check_new_columns(schema)
     # A partial update may leave any column out, and may be its key's first.
-    return nullable(schema) if contract.merge == "partial" else schema
+    return nullable(schema) if record_merger(contract).takes_partial_rows else schema

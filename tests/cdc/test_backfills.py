@@ -38,7 +38,9 @@ def load(table, *orders):
 
 def change(table, *orders):
     start = table.checkpoints().get("stream")
-    return table.upsert(batch(*orders), checkpoint=CheckpointMove("stream", start, f"{start}."))
+    return table.upsert(
+        batch(*orders), checkpoint=CheckpointMove("stream", start, f"{start}."), tombstone_all_deletes=True
+    )
 
 
 @pytest.mark.parametrize("type", TABLE_TYPES)

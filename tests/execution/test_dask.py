@@ -25,7 +25,7 @@ from dagster_lakewright.local.runs import run_all_jobs
 from lakewright.execution.dask import Parcel
 from lakewright.project import Project
 from lakewright.storage.s3.client import S3Client
-from lakewright.write import dispatch
+from lakewright.write import file_tasks
 from tests.execution.servers import LoopbackCluster
 from tests.execution.work import changes, create, life, rows_of, strays
 from tests.orchestration.shop import Shop
@@ -64,14 +64,14 @@ def around_each_run(cluster, wrapper):
     """On the workers, `wrapper` is given a function that runs a file-group task once."""
 
     def install():
-        dispatch.plain = plain = dispatch._run
-        dispatch._run = lambda *arguments: wrapper(lambda: plain(*arguments))
+        file_tasks.plain = plain = file_tasks._run_on_worker
+        file_tasks._run_on_worker = lambda *arguments: wrapper(lambda: plain(*arguments))
 
     cluster.client.run(install)
     try:
         yield
     finally:
-        cluster.client.run(lambda: setattr(dispatch, "_run", dispatch.plain))
+        cluster.client.run(lambda: setattr(file_tasks, "_run_on_worker", file_tasks.plain))
 
 
 def with_logs(location, executor):
@@ -146,9 +146,9 @@ def test_tasks_that_run_twice_at_once_leave_one_file_each(cluster, s3, tmp_path)
 
 def test_a_run_that_wakes_after_the_commit_leaves_nothing(cluster, s3, s3_server, tmp_path):
     def beside_a_zombie(run):
-        from lakewright.commit.runs import Gate
+        from lakewright.commit.task_fence import TaskFence
 
-        check, asleep = Gate.check, threading.Event()
+        check, asleep = TaskFence.check, threading.Event()
 
         def check_then_sleep(gate):
             check(gate)
@@ -162,10 +162,10 @@ def test_a_run_that_wakes_after_the_commit_leaves_nothing(cluster, s3, s3_server
             except lw.ClusterError:
                 (tmp_path / f"gave up {stats[0].partition}").touch()
 
-        Gate.check = check_then_sleep
+        TaskFence.check = check_then_sleep
         threading.Thread(target=zombie, name="zombie").start()
         asleep.wait()
-        Gate.check = check
+        TaskFence.check = check
         return (stats := run())
 
     table, expected = with_logs(s3, on(cluster))
@@ -321,7 +321,7 @@ def test_over_tls_from_no_workers_to_the_loss_of_the_last_and_of_the_scheduler(t
         assert (rows_of(table), strays(table)) == (expected, [])
 
         pid = cluster.scheduler.pid
-        cluster.client.run(lambda: setattr(dispatch, "_run", lambda *_: os.kill(pid, signal.SIGKILL) or time.sleep(9)))
+        cluster.client.run(lambda: setattr(file_tasks, "_run_on_worker", lambda *_: os.kill(pid, signal.SIGKILL) or time.sleep(9)))
         with pytest.raises(lw.ClusterError, match="scheduler"):
             table.upsert(changes(3, keys=10_000))
         assert rows_of(table) == expected

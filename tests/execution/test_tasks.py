@@ -15,7 +15,7 @@ import pyarrow.dataset as ds
 import pytest
 
 import lakewright as lw
-from lakewright.commit.runs import Gate
+from lakewright.commit.task_fence import TaskFence
 from lakewright.format import layout
 from lakewright.format.file_names import file_id, run_token
 from lakewright.interop.writers import Outsiders
@@ -23,7 +23,7 @@ from lakewright.services import rollback
 from lakewright.snapshot.timeline import Timeline
 from lakewright.snapshot.timeline_view import TimelineView
 from lakewright.storage import LocalStorage
-from lakewright.write.scratch import Scratch
+from lakewright.write.cluster_runner import Scratch
 from tests.execution.doubling import Doubling
 from tests.execution.work import changes, create, dataset, life, rows_of, strays
 from tests.tables import batch, files_in, order
@@ -127,16 +127,16 @@ def test_a_rollback_stops_a_run_in_flight_before_it_lists_the_files(tmp_path, cl
     assert (stopped, strays(table), len(rows_of(table))) == ([True], [], 1)
 
 
-def test_an_excerpt_knows_other_commits_as_they_stood_when_it_was_made(tmp_path):
+def test_a_timeline_view_knows_other_commits_as_they_stood_when_it_was_made(tmp_path):
     """Another engine's log of version 6 has such times in its blocks alone."""
-    table, excerpts = create(tmp_path / "table", type="merge_on_read"), []
+    table, views = create(tmp_path / "table", type="merge_on_read"), []
     earlier = [table.upsert(batch(order("a", seq))) for seq in (1, 2)]
 
-    def excerpt():
-        excerpts.append(pickle.dumps(TimelineView.of(Timeline.load(LocalStorage(tmp_path / "table"), 9), [])))
+    def view():
+        views.append(pickle.dumps(TimelineView.of(Timeline.load(LocalStorage(tmp_path / "table"), 9), [])))
 
-    pending, later = table.maintenance.compact(before_commit=excerpt).instant, table.upsert(batch(order("a", 3)))
-    known = pickle.loads(excerpts[0])
+    pending, later = table.maintenance.compact(before_commit=view).instant, table.upsert(batch(order("a", 3)))
+    known = pickle.loads(views[0])
     assert [known.is_committed(each.requested) for each in (*earlier, pending, later)] == [True, True, False, False]
 
 
@@ -178,14 +178,14 @@ def test_a_run_that_the_commit_overtakes_deletes_its_own_files(tmp_path, cluster
     table.upsert(batch(order("a", 1)))
     table.upsert(batch(order("a", 2)))
     table.maintenance.compact()
-    before, check, written = files_in(table), Gate.check, []
+    before, check, written = files_in(table), TaskFence.check, []
 
     def check_once_written(gate):
         written.extend(files_in(table).keys() - before.keys())
         if any(path.endswith(".parquet") for path in written):
             check(gate)
 
-    monkeypatch.setattr(Gate, "check", check_once_written)
+    monkeypatch.setattr(TaskFence, "check", check_once_written)
     with pytest.raises(lw.ClusterError):
         cluster.run(cluster.sent[-1])
     assert files_in(table) == before
@@ -232,7 +232,7 @@ def test_a_dataset_keeps_its_folders_columns_and_its_filter(tmp_path, cluster):
 
 
 def test_a_large_parquet_file_is_shared_out_by_row_groups(tmp_path, cluster, monkeypatch):
-    monkeypatch.setattr("lakewright.write.datasets._LARGEST_SHARE_BYTES", 1)
+    monkeypatch.setattr("lakewright.write.arrow_input._LARGEST_SPLIT_BYTES", 1)
     pa.parquet.write_table(changes(1), tmp_path / "input.parquet", row_group_size=50)
     far, near = create(tmp_path / "far", cluster.executor), create(tmp_path / "near")
     far.bulk_insert(ds.dataset(tmp_path / "input.parquet"))

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from lakewright.index import cache as remembered
+from lakewright.index import cache
 from lakewright.read.files import FileReader
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import RECORD_KEY
@@ -24,7 +24,7 @@ def opened(monkeypatch):
 @pytest.fixture
 def elsewhere(monkeypatch):
     """As if another process wrote each log."""
-    monkeypatch.setattr(remembered._just_written, "most_entries", 0)
+    monkeypatch.setattr(cache._just_written, "most_entries", 0)
 
 
 def with_logs(folder, *versions):
@@ -53,7 +53,7 @@ def test_a_write_does_not_open_the_logs_that_its_process_wrote(tmp_path, opened)
     ],
 )
 @pytest.mark.parametrize("version", [6, 9])
-def test_what_is_remembered_is_what_the_files_hold(tmp_path, values, version):
+def test_what_is_cached_is_what_the_files_hold(tmp_path, values, version):
     def rows(keys, places, deleted):
         return pa.table({"id": list(keys), "seq": values.take(places), "gone": [key in deleted for key in keys]})
 
@@ -69,7 +69,7 @@ def test_what_is_remembered_is_what_the_files_hold(tmp_path, values, version):
     def versions(storage):
         snapshot = Snapshot.load(storage)
         reader = SliceReader.of(snapshot, [RECORD_KEY, "seq"], 2**20)
-        (found,) = remembered.CachedSlice.of(reader, *snapshot.file_slices).versions()
+        (found,) = cache.CachedSlice.of(reader, *snapshot.file_slices).versions()
         return found.rows.to_pylist(), found.in_base, found.hashes.tolist()
 
     assert versions(LocalStorage(tmp_path / "t")) == versions(LocalStorage(tmp_path / "copy"))
@@ -85,8 +85,8 @@ def test_a_write_opens_only_the_logs_that_came_since_the_last(tmp_path, opened, 
 
 
 @pytest.mark.parametrize("limit", ["_MOST_BYTES_OF_A_SLICE", "_reads.most_bytes", "_reads.most_entries"])
-def test_nothing_is_remembered_past_a_limit(tmp_path, opened, elsewhere, monkeypatch, limit):
-    monkeypatch.setattr(f"{remembered.__name__}.{limit}", 0)
+def test_nothing_is_cached_past_a_limit(tmp_path, opened, elsewhere, monkeypatch, limit):
+    monkeypatch.setattr(f"{cache.__name__}.{limit}", 0)
     table = with_logs(tmp_path, 2, 30, 4)
     opened.clear()
 

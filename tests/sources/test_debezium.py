@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
-from lakewright.cdc.unchanged import filled
+from lakewright.cdc.unchanged import fill_unchanged
 from lakewright.sources.kafka.source import KafkaSource
 from lakewright.sources.source import SourceContext, Subscription
 from tests.sources.events import ORDER, SPELLINGS, TOAST, Connector, array, decimal, field
@@ -496,10 +496,10 @@ def test_large_values_that_outgrow_the_memory_budget_are_filled_in_a_part_at_a_t
     bodies[51] = bodies.pop(7)
 
     def measured(*arguments):
-        sizes.append((rows := filled(*arguments)).nbytes)
+        sizes.append((rows := fill_unchanged(*arguments)).nbytes)
         return rows
 
-    monkeypatch.setattr("lakewright.cdc.apply.filled", measured)
+    monkeypatch.setattr("lakewright.cdc.apply.fill_unchanged", measured)
     assert len(orders.ingest()) == 1
     assert orders.rows("id", "body") == sorted(bodies.items())
     assert max(sizes) < 200_000

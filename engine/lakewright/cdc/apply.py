@@ -1,95 +1,88 @@
-"""What a database's log asks of a write beyond merging: truncates, later snapshots and unchanged values.
+"""Rewrites a batch of changes in the light of the stored rows: truncates, later snapshots and unchanged values.
 
-Each needs the stored rows, and some need another key's, so this comes before the rows are routed by key.
+Some of these need another key's rows, so this comes before the batch is cut into shards by key.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.cdc.backfill import Backfill
-from lakewright.cdc.origins import LOAD, stored_origins
-from lakewright.cdc.unchanged import UNAVAILABLE, completed, concerned, filled, named_in
+from lakewright.cdc.origins import stored_origins
+from lakewright.cdc.truncate import Truncation
+from lakewright.cdc.unchanged import UNAVAILABLE, fill_from_older, fill_unchanged, rows_to_fill
 from lakewright.config.source import LOAD_POSITION, POSITION
-from lakewright.execution.batches import as_mask, flat, replacing, resized
+from lakewright.context import TableContext
+from lakewright.execution.batches import Positions, as_mask, flat, replacing, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
-from lakewright.execution.threads import Executor
 from lakewright.index.index import NO_SLICE, SLICE, Index
 from lakewright.index.tombstones import Tombstones
 from lakewright.read.slices import SliceReader
-from lakewright.schema.hints import NAMES, ORIGIN, UNCHANGED
+from lakewright.schema.hints import NAMES, ORIGIN, UNCHANGED, names_in
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY, nullable
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.write.stage import ARRIVAL, Chunk
 
-# Kept among the checkpoints, so that it is carried, restored and migrated with them. No source has such a name.
-TRUNCATED = "lakewright:truncated"
-
-
-def truncated_at(checkpoints: Mapping[str, str]) -> int:
-    """The position of the last truncate, or 0."""
-    return int(checkpoints.get(TRUNCATED, 0))
+_NO_POSITION = 2**63 - 1
 
 
 @dataclass(frozen=True)
-class LogChanges:
-    """`floor` is the position of the last truncate, this write's included. No row below it is stored."""
-
+class ChangeApplier:
+    context: TableContext
     snapshot: Snapshot
-    executor: Executor
-    spool: Spool
-    memory_budget: int
-    floor: int
+    spill: Spool
+    truncation: Truncation
     backfill: Backfill | None
 
-    def applied(self, chunks: Sequence[Chunk]) -> tuple[pa.Schema, Iterator[pa.Table]] | None:
-        """The table's schema and the rows to write in place of `chunks`, or None if those will do as they are."""
-        schema = self.snapshot.schema
+    def apply(self, chunks: Sequence[Chunk]) -> tuple[pa.Schema, Iterator[pa.Table]] | None:
+        """Return the table's schema and the rows to write in place of `chunks`, or None if those will do."""
+        schema, watermark = self.snapshot.schema, self.truncation.watermark
         if POSITION not in schema.names:
             return None
-        lowest = min((chunk.lowest_position for chunk in chunks), default=self.floor)
-        truncates = self.floor > truncated_at(self.snapshot.timeline.extra_metadata.checkpoints)
+        minimums = (chunk.statistics[POSITION].minimum for chunk in chunks if POSITION in chunk.statistics)
+        lowest = min((minimum for minimum in minimums if minimum is not None), default=_NO_POSITION)
         is_old = self.backfill is not None or lowest <= LOAD_POSITION
         repairs = self._repairs(chunks) if is_old and UNAVAILABLE in schema.names else []
-        is_incomplete = lowest < 0 or any(chunk.has_unchanged for chunk in chunks)
-        if not (truncates or repairs or is_incomplete or lowest < self.floor or (self.floor and self.backfill)):
+        has_unchanged = any(UNCHANGED in c.statistics and c.statistics[UNCHANGED].has_values for c in chunks)
+        changes: Iterable[pa.Table]
+        if lowest < 0 or has_unchanged:
+            schema, changes = self._complete(chunks, repairs)
+        elif self.truncation.is_new or repairs or lowest < watermark or (watermark and self.backfill):
+            changes = chain(repairs, (self._above_watermark(_in_arrival_order(chunk)) for chunk in chunks))
+        else:
             return None
+        deletes = self.truncation.deletes(self._budget) if self.truncation.is_new else ()
+        hints = [(ORIGIN, pa.int64())] if any(ORIGIN in chunk.statistics for chunk in chunks) else []
+        columns = pa.schema([*nullable(schema), *hints, (RECORD_KEY, pa.string()), (DELETED, pa.bool_())])
+        return schema, (_with_columns(rows, columns) for rows in chain(deletes, changes))
 
-        batches: Iterator[pa.Table] = (self._above_floor(_in_order(chunk)) for chunk in chunks)
-        if is_incomplete:  # only a stream's batch is, and that fits in memory
-            rows = self._above_floor(self._with_snapshot_positions(pa.concat_tables(map(_in_order, chunks))))
-            pieces = []
-            for part in self._with_unchanged_values(pa.concat_tables([*repairs, rows])):
-                if UNAVAILABLE not in schema.names and UNAVAILABLE in part.column_names:
-                    schema = schema.append(pa.field(UNAVAILABLE, NAMES))
-                pieces += self.spool.put_all([part])
-            batches, repairs = (piece.load() for piece in pieces), []
-        hints = [pa.field(ORIGIN, pa.int64())] * any(chunk.has_origins for chunk in chunks)
-        shape = pa.schema([*nullable(schema), *hints, (RECORD_KEY, pa.string()), (DELETED, pa.bool_())])
-        parts = (self._truncated_rows() if truncates else (), repairs, batches)
-        return schema, (_shaped(rows, shape) for part in parts for rows in part)
+    @property
+    def _budget(self) -> int:
+        return self.context.policy.memory_budget
 
-    def _above_floor(self, rows: pa.Table) -> pa.Table:
-        if not self.floor:
+    def _complete(self, chunks: Sequence[Chunk], repairs: Sequence[pa.Table]) -> tuple[pa.Schema, Iterator[pa.Table]]:
+        """Give the rows their missing positions and values. Such a batch is a stream's, and fits in memory."""
+        rows = self._above_watermark(self._with_snapshot_positions(pa.concat_tables(map(_in_arrival_order, chunks))))
+        schema, pieces = self.snapshot.schema, []
+        for part in self._with_unchanged_values(pa.concat_tables([*repairs, rows])):
+            if UNAVAILABLE not in schema.names and UNAVAILABLE in part.column_names:
+                schema = schema.append(pa.field(UNAVAILABLE, NAMES))
+            pieces.append(self.spill.put(part))
+        return schema, (piece.load() for piece in pieces)
+
+    def _above_watermark(self, rows: pa.Table) -> pa.Table:
+        if not (watermark := self.truncation.watermark):
             return rows
         # A load has no position in a table that is ordered otherwise.
-        is_load = self.backfill is not None and self.backfill.origin == LOAD
-        return rows.filter(pc.greater_equal(rows[POSITION], self.floor).fill_null(not is_load))
-
-    def _truncated_rows(self) -> Iterator[pa.Table]:
-        contract = self.snapshot.contract
-        columns = [RECORD_KEY, POSITION, *contract.key, *contract.partition_columns, *contract.ordering]
-        reader = SliceReader.of(self.snapshot, columns, self.memory_budget)
-        for rows in (rows for each in self.snapshot.file_slices for rows in reader.rows(each)):
-            rows = replacing(rows.select(reader.shape.names), {POSITION: rows[POSITION].fill_null(LOAD_POSITION)})
-            rows = rows.filter(pc.less(rows[POSITION], self.floor))
-            yield rows.append_column(DELETED, pa.repeat(True, rows.num_rows))
+        is_load = self.backfill is not None and self.backfill.is_load
+        return rows.filter(pc.greater_equal(rows[POSITION], watermark).fill_null(not is_load))
 
     def _with_snapshot_positions(self, rows: pa.Table) -> pa.Table:
         """A negative position marks a row of a later snapshot, and says how far the log had come by then.
@@ -98,88 +91,98 @@ class LogChanges:
         than the position of the version that it replaces.
         """
         positions = flat(rows[POSITION]).fill_null(LOAD_POSITION).to_numpy()
-        if not (marked := positions < 0).any():
+        if not (is_snapshot := positions < 0).any():
             return rows
         contract = self.snapshot.contract
-        stored = self._index([POSITION]).locate(flat(rows[RECORD_KEY].filter(marked)))
+        stored = self._index([POSITION]).locate(flat(rows[RECORD_KEY].filter(is_snapshot)))
         keys = pa.chunked_array([*identities(stored, contract).chunks, *identities(rows, contract).chunks], pa.string())
         numbers = pc.dictionary_encode(flat(keys)).indices.to_numpy().astype(np.int64)
         known = np.concatenate([flat(stored[POSITION]).fill_null(LOAD_POSITION).to_numpy(), positions])
-        values, ranks = np.unique(np.maximum(known, self.floor), return_inverse=True)
-        order, highest = np.argsort(numbers, kind="stable"), np.empty_like(known)
-        highest[order] = values[np.maximum.accumulate((numbers * len(values) + ranks)[order]) % len(values)]
-        taken = np.where(marked, np.minimum(-positions, highest[stored.num_rows :]), positions)
-        return replacing(rows, {POSITION: pa.array(taken)})
+        highest = _running_maximum(np.maximum(known, self.truncation.watermark), numbers)[stored.num_rows :]
+        return replacing(rows, {POSITION: pa.array(np.where(is_snapshot, np.minimum(-positions, highest), positions))})
 
     def _with_unchanged_values(self, rows: pa.Table) -> Iterator[pa.Table]:
-        """The rows, each key's still in order. The values that they gain can be far larger, so they come in parts."""
+        """Yield the rows, each key's still in order. The values that they gain can be far larger, so in parts."""
         names, contract = self.snapshot.schema.names, self.snapshot.contract
-        if UNCHANGED not in rows.column_names or not (columns := named_in(rows[UNCHANGED])):
+        if UNCHANGED not in rows.column_names or not (columns := names_in(rows[UNCHANGED])):
             yield rows
             return
-        columns, flagged = [name for name in columns if name in names], UNAVAILABLE in names
-        renamed, chosen = concerned(rows)
-        yield rows.filter(~chosen)
-        rows, index = rows.filter(chosen), self._index([POSITION, *columns, *[UNAVAILABLE] * flagged])
+        columns, has_unavailable = [name for name in columns if name in names], UNAVAILABLE in names
+        changed_keys, to_fill = rows_to_fill(rows)
+        yield rows.filter(~to_fill)
+        rows, index = rows.filter(to_fill), self._index([POSITION, *columns, *[UNAVAILABLE] * has_unavailable])
         entries = index.entries(KeyFinder(pc.unique(flat(rows[RECORD_KEY]))))
-        live = (self._above_floor(some.filter(pc.invert(some[DELETED]))) for some in entries)
-        found = [piece for some in resized(live, self.memory_budget // 8) for piece in self.spool.put_all([some])]
-        count = shards_for(sum(piece.nbytes for piece in found) + 1, self.memory_budget // 4)
+        live = (self._above_watermark(some.filter(pc.invert(some[DELETED]))) for some in entries)
+        found = list(map(self.spill.put, resized(live, self._budget // 8)))
+        shard_count = shards_for(sum(piece.nbytes for piece in found) + 1, self._budget // 4)
 
         def by_key(table: pa.Table) -> dict[int, Piece]:
             # A value passes from key to key when one is changed, so all of those share a shard.
-            hashes = hash_text(table[RECORD_KEY]) * ~as_mask(pc.is_in(table[RECORD_KEY], renamed))
-            return spread(table, hashes, count, self.spool)
+            hashes = hash_text(table[RECORD_KEY]) * ~as_mask(pc.is_in(table[RECORD_KEY], changed_keys))
+            return spread(table, hashes, shard_count, self.spill)
 
         shards = gather(by_key(piece.load()) for piece in found)
         for shard, piece in by_key(rows).items():
             stored = load_all(shards[shard]) if shards[shard] else index.schema.empty_table()
-            if not flagged:
+            if not has_unavailable:
                 stored = stored.append_column(UNAVAILABLE, pa.nulls(stored.num_rows, NAMES))
-            yield filled(piece.load(), stored, columns, contract)
+            yield fill_unchanged(piece.load(), stored, columns, contract)
 
     def _repairs(self, chunks: Sequence[Chunk]) -> list[pa.Table]:
-        """The stored rows that lack a value which a load or a first snapshot now brings, with that value."""
+        """Return the stored rows that lack a value which a load or a first snapshot now brings, with that value."""
         contract, names = self.snapshot.contract, self.snapshot.schema.names
-        if contract.combines_rows or contract.merge == "first_wins":  # these would not take the row a second time
+        # Any other rule would not take the row a second time.
+        if not contract.merge_spec.is_native or (older := self._loaded_rows_of_incomplete_keys(chunks)) is None:
             return []
-        flagged = (
-            some[RECORD_KEY].filter(some[UNAVAILABLE].is_valid()) for some in self._index([UNAVAILABLE]).entries()
-        )
-        keys = pa.chunked_array([part for some in flagged for part in some.chunks], pa.string()).combine_chunks()
-        found = [rows.filter(pc.is_in(rows[RECORD_KEY], keys)) for rows in map(_in_order, chunks if len(keys) else ())]
-        if not any(rows.num_rows for rows in found):
-            return []
-        older = self._above_floor(pa.concat_tables(found))
-        older = older.filter(pc.and_not(pc.equal(older[POSITION], LOAD_POSITION).fill_null(True), older[DELETED]))
         entries = self._index([*names, COMMIT_TIME, COMMIT_SEQNO]).locate(flat(older[RECORD_KEY]))
         # A key that was deleted since is another row now.
-        buried = identities(entries.filter(pc.equal(entries[SLICE], NO_SLICE)), contract)
-        stored = self._above_floor(entries.filter(entries[UNAVAILABLE].is_valid()))
-        stored = stored.filter(pc.invert(pc.is_in(identities(stored, contract), flat(buried))))
-        older = older.take(np.arange(older.num_rows)[::-1])
+        tombstoned = identities(entries.filter(pc.equal(entries[SLICE], NO_SLICE)), contract)
+        stored = self._above_watermark(entries.filter(entries[UNAVAILABLE].is_valid()))
+        stored = stored.filter(pc.invert(pc.is_in(identities(stored, contract), flat(tombstoned))))
+        older = older.take(np.arange(older.num_rows)[::-1])  # so that the last of a key's rows is found
         places = pc.index_in(identities(stored, contract), value_set=flat(identities(older, contract)))
         older = older.take(places.drop_null())
-        stored = completed(stored.filter(places.is_valid()), older)
+        stored = fill_from_older(stored.filter(places.is_valid()), older)
         columns = {name: stored[name] for name in (*names, PARTITION_PATH)}
         hints = {ORIGIN: pa.array(stored_origins(stored)), UNCHANGED: stored[UNAVAILABLE]}
-        given = {name: values for name, values in hints.items() if name in older.column_names}
-        return [replacing(older, columns | given)] if stored.num_rows else []
+        columns |= {name: values for name, values in hints.items() if name in older.column_names}
+        return [replacing(older, columns)] if stored.num_rows else []
+
+    def _loaded_rows_of_incomplete_keys(self, chunks: Sequence[Chunk]) -> pa.Table | None:
+        entries = self._index([UNAVAILABLE]).entries()
+        incomplete = [flat(some[RECORD_KEY].filter(some[UNAVAILABLE].is_valid())) for some in entries]
+        if not len(keys := pa.chunked_array(incomplete, pa.string()).combine_chunks()):
+            return None
+        found = [rows.filter(pc.is_in(rows[RECORD_KEY], keys)) for rows in map(_in_arrival_order, chunks)]
+        if not any(rows.num_rows for rows in found):
+            return None
+        rows = self._above_watermark(pa.concat_tables(found))
+        return rows.filter(pc.and_not(pc.equal(rows[POSITION], LOAD_POSITION).fill_null(True), rows[DELETED]))
 
     def _index(self, columns: Sequence[str]) -> Index:
-        reader = SliceReader.of(self.snapshot, [RECORD_KEY, *columns], self.memory_budget)
-        return Index(self.snapshot.file_slices, reader, Tombstones(self.snapshot), self.executor, reads_values=True)
+        snapshot = self.snapshot
+        reader = SliceReader.of(snapshot, [RECORD_KEY, *columns], self._budget)
+        return Index(snapshot.file_slices, reader, Tombstones(snapshot), self.context.executor, reads_values=True)
 
 
-def _in_order(chunk: Chunk) -> pa.Table:
+def _in_arrival_order(chunk: Chunk) -> pa.Table:
     rows = chunk.load()
     return rows.take(pc.sort_indices(rows[ARRIVAL]))
 
 
-def _shaped(rows: pa.Table, shape: pa.Schema) -> pa.Table:
+def _running_maximum(values: Positions, keys: Positions) -> Positions:
+    """Return for each value the highest of its key so far."""
+    distinct, ranks = np.unique(values, return_inverse=True)
+    order, highest = np.argsort(keys, kind="stable"), np.empty_like(values)
+    # Each key's ranks are lifted above those of the keys before it, so one pass serves all.
+    highest[order] = distinct[np.maximum.accumulate((keys * len(distinct) + ranks)[order]) % len(distinct)]
+    return highest
+
+
+def _with_columns(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     def column(field: pa.Field) -> pa.ChunkedArray | pa.Array:
         if field.name in rows.column_names:
             return rows[field.name]
         return pa.repeat(0, rows.num_rows) if field.name == ORIGIN else pa.nulls(rows.num_rows, field.type)
 
-    return pa.Table.from_arrays(list(map(column, shape)), schema=shape)
+    return pa.Table.from_arrays(list(map(column, schema)), schema=schema)

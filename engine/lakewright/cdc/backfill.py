@@ -1,4 +1,4 @@
-"""Rows that count as having arrived in the past: an initial load, or rows that were set aside and are replayed.
+"""A backfill's rows count as having arrived in the past. It is an initial load, or a replay of the quarantine.
 
 They lose a tie to whatever came after that time, though a tie otherwise goes to the later write.
 """
@@ -14,6 +14,7 @@ from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, as_mask, flat, replacing
 from lakewright.index.index import NO_SLICE, SLICE
 from lakewright.merge.precedence import last_rows, precedence_under
+from lakewright.merge.record_merger import RecordMerger
 from lakewright.schema.hints import ORIGIN
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_TIME, DELETED
@@ -26,21 +27,25 @@ class Backfill:
     after: str
 
     @property
-    def origin(self) -> int:
-        return REPLAY if self.after else LOAD
+    def is_load(self) -> bool:
+        return not self.after
 
-    def sift(self, rows: pa.Table, entries: pa.Table, contract: TableContract) -> tuple[pa.Table, pa.Table]:
-        """The rows that nothing later beats, and the stored rows that must be merged again on top of them."""
-        origins = stored_origins(entries)
+    @property
+    def origin(self) -> int:
+        return LOAD if self.is_load else REPLAY
+
+    def resolve(self, rows: pa.Table, entries: pa.Table, merger: RecordMerger) -> tuple[pa.Table, pa.Table]:
+        """Return the rows that nothing later beats, and the stored rows that must be merged again on top of them."""
+        contract, origins = merger.contract, stored_origins(entries)
         is_later = (origins != LOAD) & (origins != self.origin)
         later = entries.filter(is_later & as_mask(pc.greater(entries[COMMIT_TIME], self.after).fill_null(False)))
-        live, buried = later.filter(pc.invert(later[DELETED])), later.filter(pc.equal(later[SLICE], NO_SLICE))
+        live, tombstoned = later.filter(pc.invert(later[DELETED])), later.filter(pc.equal(later[SLICE], NO_SLICE))
         if later.num_rows:
             ours = as_mask(pc.equal(rows[ORIGIN], self.origin))
             # Where rows are combined, an older one still has something to give.
-            outranked = _beaten(rows, live, contract) & (as_mask(rows[DELETED]) | (not contract.combines_rows))
-            rows = rows.filter(~(ours & (outranked | _beaten(rows, buried, contract))))
-        if not contract.combines_rows:
+            outranked = _lose_to(rows, live, contract) & (as_mask(rows[DELETED]) | (not merger.combines_rows))
+            rows = rows.filter(~(ours & (outranked | _lose_to(rows, tombstoned, contract))))
+        if not merger.combines_rows:
             return rows, rows[:0]
         places = pc.index_in(identities(live, contract), value_set=flat(identities(rows, contract)))
         stored = live.filter(places.is_valid())
@@ -48,16 +53,16 @@ class Backfill:
         return rows, replacing(rows.take(places.drop_null()), values | {ORIGIN: pa.array(stored_origins(stored))})
 
 
-def _beaten(rows: pa.Table, later: pa.Table, contract: TableContract) -> Mask:
-    """Which rows lose to the last of `later` that has their key, if that arrives after them."""
-    beaten = np.zeros(rows.num_rows, np.bool_)
+def _lose_to(rows: pa.Table, later: pa.Table, contract: TableContract) -> Mask:
+    """Tell which rows lose to the last of `later` that has their key, if that arrives after them."""
+    loses = np.zeros(rows.num_rows, np.bool_)
     if not later.num_rows:
-        return beaten
+        return loses
     numbered = pc.dictionary_encode(flat(identities(later, contract)))
     last = last_rows(np.arange(later.num_rows), numbered.indices.to_numpy(), len(numbered.dictionary))
     keys = flat(pc.index_in(identities(rows, contract), value_set=numbered.dictionary))
     met, compared = np.flatnonzero(as_mask(keys.is_valid())), [*contract.compared, DELETED]
     sides = (rows.select(compared).take(met), later.select(compared).take(last[keys.drop_null().to_numpy()]))
     pairs = np.tile(np.arange(len(met)), 2)
-    beaten[met] = precedence_under(contract).winners(pa.concat_tables(sides), pairs, len(met)) >= len(met)
-    return beaten
+    loses[met] = precedence_under(contract).winners(pa.concat_tables(sides), pairs, len(met)) >= len(met)
+    return loses

@@ -1,23 +1,19 @@
-"""Where a stored row came from: a load, a replay, or one partition of a topic.
+"""An origin says where a stored row came from: a load, a replay, or one partition of a topic.
 
 Hudi ends a row's sequence number with any count that is unique in its commit, and every service keeps it. An origin
 is a large number that is added to that count, so it needs no column. Zero stands for any other write.
 """
 
 import zlib
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.errors import DataError
-from lakewright.execution.batches import Positions, flat, replacing
-from lakewright.execution.spool import Piece
+from lakewright.execution.batches import Positions, flat
 from lakewright.schema.hints import ORIGIN
 from lakewright.schema.meta import COMMIT_SEQNO, RECORD_KEY
-from lakewright.write.stage import ARRIVAL
 
 LOAD, REPLAY = 10**12, 2 * 10**12
 
@@ -25,7 +21,7 @@ LOAD, REPLAY = 10**12, 2 * 10**12
 _TOPIC, _PARTITION, _TAGS = 10**13, 10**8, 900_000
 
 
-def of_partitions(topic: str, partitions: Positions) -> Positions:
+def topic_origins(topic: str, partitions: Positions) -> Positions:
     return (zlib.crc32(topic.encode()) % _TAGS + 1) * _TOPIC + partitions.astype(np.int64) * _PARTITION
 
 
@@ -33,22 +29,6 @@ def stored_origins(entries: pa.Table) -> Positions:
     found = pc.extract_regex(flat(entries[COMMIT_SEQNO]), r"_(?P<count>(?:[1-8]\d{18}|9[01]\d{17}|\d{13,18}))$")
     counts = pc.struct_field(found, "count").cast(pa.int64()).fill_null(0).to_numpy()
     return np.asarray(counts - counts % np.where(counts < _TOPIC, LOAD, _PARTITION))
-
-
-def sequence_numbers(rows: pa.Table, instant: str) -> pa.Array:
-    """For tombstones, which need no count."""
-    if ORIGIN not in rows.column_names:
-        return pa.nulls(rows.num_rows, pa.string())
-    return pc.binary_join_element_wise(f"{instant}_0_", flat(rows[ORIGIN]).cast(pa.string()), "")
-
-
-def numbered_by_origin(piece: Piece) -> Piece:
-    return replace(piece, load=partial(_load_numbered, piece))
-
-
-def _load_numbered(piece: Piece) -> pa.Table:
-    rows = piece.load()
-    return replacing(rows, {ARRIVAL: pc.add(rows[ARRIVAL], rows[ORIGIN])})
 
 
 def refuse_moved_keys(rows: pa.Table, keys: Positions, entries: pa.Table, entry_keys: Positions) -> None:
@@ -67,3 +47,6 @@ def refuse_moved_keys(rows: pa.Table, keys: Positions, entries: pa.Table, entry_
             "partition by this key. If partitions were added, set `keys_may_move: true`: the message read last wins.",
             values=f"key {key!r}",
         )
+
+
+of_partitions = topic_origins  # TRANSITIONAL

@@ -13,31 +13,27 @@ import pyarrow.compute as pc
 from lakewright.config.source import LOAD_POSITION, POSITION
 from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing
-from lakewright.schema.hints import NAMES, UNCHANGED
+from lakewright.schema.hints import UNCHANGED, names_by_row, names_in
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import DELETED, RECORD_KEY
 
 UNAVAILABLE = "_lakewright_unavailable"
 
 
-def named_in(lists: pa.ChunkedArray) -> list[str]:
-    return sorted(pc.unique(pc.list_flatten(lists)).to_pylist())
-
-
-def concerned(rows: pa.Table) -> tuple[pa.Array, Mask]:
-    """The keys that may have been changed into one another, and the rows of those and of the keys that lack a value."""
+def rows_to_fill(rows: pa.Table) -> tuple[pa.Array, Mask]:
+    """Return the keys that may have been changed into one another, and the rows of those and of incomplete keys."""
 
     def sharing(name: str, chosen: Mask) -> Mask:
         return as_mask(pc.is_in(rows[name], flat(rows[name].filter(chosen))))
 
     lacking = as_mask(rows[UNCHANGED].is_valid())
     former = as_mask(rows[DELETED]) & sharing(POSITION, lacking)
-    renamed = flat(rows[RECORD_KEY].filter(former | (lacking & sharing(POSITION, former))))
-    return renamed, sharing(RECORD_KEY, lacking | former)
+    changed_keys = flat(rows[RECORD_KEY].filter(former | (lacking & sharing(POSITION, former))))
+    return changed_keys, sharing(RECORD_KEY, lacking | former)
 
 
-def filled(rows: pa.Table, stored: pa.Table, columns: Sequence[str], contract: TableContract) -> pa.Table:
-    """`rows` with `columns` filled in. `UNAVAILABLE` then names what is still missing. `stored` are live rows."""
+def fill_unchanged(rows: pa.Table, stored: pa.Table, columns: Sequence[str], contract: TableContract) -> pa.Table:
+    """Fill in the `columns` of `rows`. `UNAVAILABLE` then names what is still missing. `stored` are live rows."""
     count = stored.num_rows
 
     def both(name: str, stored_name: str | None = None) -> pa.ChunkedArray:
@@ -50,67 +46,62 @@ def filled(rows: pa.Table, stored: pa.Table, columns: Sequence[str], contract: T
     earlier = _earlier_versions(numbers, positions, as_mask(both(DELETED)), order)
     # A key may be updated thousands of times in a batch. Versions that are sure to lose get no copy of its values.
     loses = np.zeros(len(order), np.bool_)
-    if contract.merge in ("event_time", "commit_time") and contract.compared in ((), (POSITION,)):
+    if contract.merge_spec.is_native and contract.compared in ((), (POSITION,)):
         loses[order[:-1]] = numbers[order[:-1]] == numbers[order[1:]]
-    lacks, values, missing = both(UNCHANGED, UNAVAILABLE), {}, {}
+    lacks, versions, values, missing = both(UNCHANGED, UNAVAILABLE), np.arange(len(order)), {}, {}
     for name in columns:
-        lacking = _holds(lacks, name)
-        sources = np.where(lacking & (earlier >= 0), earlier, np.arange(len(earlier)))
-        sources[:count] = np.arange(count)
-        for _ in range(len(sources).bit_length()):  # each round doubles the length of the chains that are followed
-            sources = sources[sources]
+        lacking = _lists_name(lacks, name)
+        sources = _follow_chains(np.where(lacking & (earlier >= 0) & (versions >= count), earlier, versions))
         is_lost, is_spared = lacking[sources], lacking & loses
         missing[name] = (is_lost & ~loses)[count:]
         values[name] = both(name).take(pa.array(sources, mask=is_lost | is_spared)[count:])
-    rows, flags = replacing(rows, values), names_where(missing, rows.num_rows)
+    rows, flags = replacing(rows, values), names_by_row(missing, rows.num_rows)
     if UNAVAILABLE in rows.column_names:
         return replacing(rows, {UNAVAILABLE: flags})
     return rows.append_column(UNAVAILABLE, flags) if flags.null_count < len(flags) else rows
 
 
-def completed(stored: pa.Table, older: pa.Table) -> pa.Table:
-    """The stored rows that gain a value which they lack from the older, whole row beside them."""
+def fill_from_older(stored: pa.Table, older: pa.Table) -> pa.Table:
+    """Give each stored row the values that it lacks, from the older row beside it."""
     missing, values = {}, {}
-    for name in named_in(stored[UNAVAILABLE]):
-        values[name] = older[name], _holds(stored[UNAVAILABLE], name)
-        missing[name] = values[name][1] & (_holds(older[UNCHANGED], name) if UNCHANGED in older.column_names else False)
+    for name in names_in(stored[UNAVAILABLE]):
+        values[name] = older[name], _lists_name(stored[UNAVAILABLE], name)
+        missing[name] = values[name][1] & (
+            _lists_name(older[UNCHANGED], name) if UNCHANGED in older.column_names else False
+        )
     count = stored.num_rows
     columns = {
         name: pa.chunked_array([*stored[name].chunks, *given.chunks], given.type).take(np.arange(count) + count * lacks)
         for name, (given, lacks) in values.items()
     }
-    return replacing(stored, columns | {UNAVAILABLE: names_where(missing, count)})
+    return replacing(stored, columns | {UNAVAILABLE: names_by_row(missing, count)})
 
 
-def reflagged(rows: pa.Table) -> pa.Table:
+def refresh_unavailable(rows: pa.Table) -> pa.Table:
     """Versions that are combined pass on their flags with their values. Keep those of values that are still null."""
     if UNAVAILABLE not in rows.column_names:
         return rows
     flags = rows[UNAVAILABLE]
-    missing = {name: _holds(flags, name) for name in named_in(flags)}
+    missing = {name: _lists_name(flags, name) for name in names_in(flags)}
     missing |= {name: missing[name] & as_mask(rows[name].is_null()) for name in missing if name in rows.column_names}
-    return replacing(rows, {UNAVAILABLE: names_where(missing, rows.num_rows)})
+    return replacing(rows, {UNAVAILABLE: names_by_row(missing, rows.num_rows)})
 
 
-def names_where(masks: dict[str, Mask], count: int) -> pa.Array:
-    """For each row the names whose mask is set, or null if none is."""
-    if not masks:
-        return pa.nulls(count, NAMES)
-    table = np.column_stack(list(masks.values()))
-    lengths = table.sum(axis=1)
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    names = pa.array(list(masks), pa.string()).take(np.nonzero(table)[1])
-    return pa.ListArray.from_arrays(offsets, names, NAMES, mask=pa.array(lengths == 0))
+def _follow_chains(links: Positions) -> Positions:
+    """Return where each chain of links ends. Each round doubles the length that has been followed."""
+    for _ in range(len(links).bit_length()):
+        links = links[links]
+    return links
 
 
-def _holds(lists: pa.ChunkedArray, name: str) -> Mask:
+def _lists_name(lists: pa.ChunkedArray, name: str) -> Mask:
     lists, holds = flat(lists), np.zeros(len(lists), np.bool_)
     holds[pc.list_parent_indices(lists).filter(pc.equal(pc.list_flatten(lists), name)).to_numpy()] = True
     return holds
 
 
 def _earlier_versions(keys: Positions, positions: Positions, deleted: Mask, order: Positions) -> Positions:
-    """For each version, the live one that it changes, or -1. `order` sorts them by key, and then by age."""
+    """Return for each version the live one that it changes, or -1. `order` sorts them by key, and then by age."""
     earlier = np.full(len(keys), -1)
     follows = (keys[order[1:]] == keys[order[:-1]]) & ~deleted[order[:-1]]
     earlier[order[1:][follows]] = order[:-1][follows]
@@ -124,3 +115,6 @@ def _earlier_versions(keys: Positions, positions: Positions, deleted: Mask, orde
     # So has a loaded row with the new key, which was read later: by then the old key may have been another row's.
     has_own = (earlier >= 0) & ((positions[earlier] == positions) | (positions[earlier] == LOAD_POSITION))
     return np.where((at[found] == positions) & ~deleted & ~has_own, earlier[deletes[first[found]]], earlier)
+
+
+named_in = names_in  # TRANSITIONAL

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from lakewright.commit.committer import Committer
 from lakewright.commit.ownership import forget_owner
-from lakewright.commit.runs import open_gates
+from lakewright.commit.task_fence import open_fences
 from lakewright.format import layout, records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import WRITE_ACTIONS, Instant
@@ -80,7 +80,7 @@ def sweep(committer: Committer) -> None:
         if not (completed := timeline.find(time)) and time > timeline.latest:
             continue  # never requested, so the time may yet be taken
         if time in attempted:
-            storage.delete_all(open_gates(storage, time))
+            storage.delete_all(open_fences(storage, time))
         if completed:
             remove_unnamed_files(timeline, completed)
         elif never_committed(timeline, time):

@@ -2,14 +2,14 @@
 
 import json
 from datetime import timedelta
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ByteSize
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
 from lakewright.config import project, values
-from lakewright.config.table import MergeName
+from lakewright.config.merge_rules import MERGE_RULES
 
 _TEXT = {"type": "string"}
 _NOTHING = {"type": "null"}
@@ -79,7 +79,7 @@ def project_schema() -> dict[str, Any]:
 
     # Nothing is required of a table, since `defaults` may give it. A null takes back what that gave.
     table = {name: setting for part in parts for name, setting in part["properties"].items()}
-    table["merge"] = {"anyOf": [{"enum": list(get_args(MergeName))}, {"type": "string", "pattern": ":"}, _VARIABLE]}
+    table["merge"] = {"anyOf": [{"enum": list(MERGE_RULES)}, {"type": "string", "pattern": ":"}, _VARIABLE]}
     table["key_scope"]["anyOf"].append({"const": "global"})
     definitions["Table"] = {
         "description": "A table: its contract, its policy and its sources.",

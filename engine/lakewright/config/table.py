@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypedDict, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -19,20 +19,17 @@ from pydantic import (
 )
 
 from lakewright.config.conventions import Conventions
+from lakewright.config.merge_rules import MERGE_RULES, MergeRuleSpec, default_merge_rule, merge_rule_spec
 from lakewright.config.values import Duration
 from lakewright.errors import ConfigError
 
 TableType = Literal["copy_on_write", "merge_on_read"]
-MergeName = Literal["event_time", "commit_time", "partial", "first_wins"]
 KeyScope = Literal["table", "partition"]
 Concurrency = Literal["optimistic", "non_blocking"]
 SortOrder = Literal["linear", "z", "hilbert"]
 PartitionAge = Literal["last_write", "date"]
 OutsideWriters = Literal["detect", "take_turns"]
 Strategy = Literal["overwrite", "ignore", "increment", "append", "union", "max", "min"]
-
-# A table records a user's own rule as this prefix and the rule's name.
-CUSTOM_RULE = "custom:"
 
 _BY_TIME = re.compile(r"(year|month|day|hour)\((.+)\)")
 _OUR_CONVENTIONS = Conventions()
@@ -59,8 +56,8 @@ class PartitionField(NamedTuple):
 
 
 def _merge(name: str) -> str:
-    if name not in get_args(MergeName) and not re.fullmatch(r"[\w.]+:[\w.-]+", name):
-        raise ValueError(f"should be {', '.join(get_args(MergeName))} or your own MergeRule (module:Class in a file)")
+    if name not in MERGE_RULES and not re.fullmatch(r"[\w.]+:[\w.-]+", name):
+        raise ValueError(f"should be {', '.join(MERGE_RULES)} or your own MergeRule (module:Class in a file)")
     return name
 
 
@@ -115,20 +112,20 @@ class TableContract(Settings):
     def _defaults_follow_other_settings(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        merge = given.get("merge") or ("event_time" if given.get("ordering") else "commit_time")
+        merge = given.get("merge") or default_merge_rule(given.get("ordering"))
         scope = given.get("key_scope") or ("partition" if given.get("buckets") else "table")
         return {**given, "merge": merge, "key_scope": "table" if scope == "global" else scope}
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
-        if self.merge == "event_time" and not self.ordering:
-            raise ValueError("merge 'event_time' compares an ordering column: set `ordering`, or use 'commit_time'")
-        if self.strategies and self.merge != "partial":
+        if self.merge_spec.needs_ordering and not self.ordering:
+            raise ValueError(f"merge {self.merge!r} compares an ordering column: set `ordering`, or use 'commit_time'")
+        if self.strategies and not self.merge_spec.takes_strategies:
             raise ValueError("`strategies` apply only under merge 'partial': set that, or leave them out")
         if self.buckets and self.key_scope != "partition":
             raise ValueError("each partition has buckets of its own, so `buckets` needs key_scope 'partition'")
         if self.concurrency == "non_blocking" and not (
-            self.buckets and self.type == "merge_on_read" and self.merge in ("event_time", "commit_time")
+            self.buckets and self.type == "merge_on_read" and self.merge_spec.is_native
         ):
             raise ValueError(
                 "concurrency 'non_blocking' leaves merging to readers, so it needs type 'merge_on_read', `buckets`, "
@@ -168,14 +165,13 @@ class TableContract(Settings):
         return {field.name: field for field in self.partition_fields if field.unit}
 
     @property
-    def combines_rows(self) -> bool:
-        """Whether a write needs the stored rows' values, and not only their keys."""
-        return self.merge == "partial" or self.merge.startswith(CUSTOM_RULE)
+    def merge_spec(self) -> MergeRuleSpec:
+        return merge_rule_spec(self.merge)
 
     @property
     def compared(self) -> tuple[str, ...]:
         """The ordering columns, if the merge rule looks at them."""
-        return () if self.merge == "commit_time" else self.ordering
+        return self.ordering if self.merge_spec.compares_ordering else ()
 
     def differences(self, wanted: "TableContract") -> list[str]:
         """Say, field by field, where `wanted` departs from this contract."""
@@ -253,3 +249,6 @@ def validated(model: type[_Model], **given: object) -> _Model:
             for problem in error.errors()
         )
         raise ConfigError("; ".join(problems)) from None
+
+
+CUSTOM_RULE = "custom:"  # TRANSITIONAL

@@ -1,4 +1,4 @@
-"""From the `executor` that a user gives to the one that runs the tasks."""
+"""Turns the `executor` that a user gives into the one that runs the tasks."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Runs tasks on other machines."""
+"""A cluster runs tasks on other machines."""
 
 from collections.abc import Callable, Generator, Iterable
 from typing import Protocol, TypeVar
@@ -14,7 +14,7 @@ class Cluster(Protocol):
         """Fewer bytes than this are not worth the trip."""
 
     def slots(self) -> int:
-        """How many tasks can run at once."""
+        """Return how many tasks can run at once."""
 
     def stream(self, tasks: Iterable[Callable[[], _Out]]) -> Generator[_Out, None, None]:
-        """One result for each task, in order. An error is raised in its task's turn."""
+        """Yield one result for each task, in order. An error is raised in its task's turn."""

@@ -19,11 +19,12 @@ def shards_for(nbytes: int, shard_bytes: int) -> int:
 
 
 def spread(rows: pa.Table, hashes: NDArray[np.uint64], shard_count: int, spool: Spool) -> dict[int, Piece]:
+    """Spill the rows by shard."""
     return spool.put_split(rows, ((hashes >> np.uint64(32)) * np.uint64(shard_count) >> np.uint64(32)).view(np.int64))
 
 
 def gather(spreads: Iterable[dict[int, Piece]]) -> defaultdict[int, list[Piece]]:
-    """Each shard's pieces, in the order in which they were spread."""
+    """Return each shard's pieces, in the order in which they were spread."""
     shards = defaultdict(list)
     for pieces in spreads:
         for shard, piece in pieces.items():

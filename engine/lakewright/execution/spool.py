@@ -1,10 +1,10 @@
-"""Rows set aside for a later step: in memory up to a budget, then in a scratch file."""
+"""A spill store keeps rows for a later step: in memory up to a budget, then in a temporary file."""
 
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import pairwise
 from operator import call
@@ -23,12 +23,16 @@ _RUN_BYTES = 2**20
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """Some spooled rows. `load` may be called any number of times, from any thread, until the spool closes."""
+    """A piece stands for spilled rows. Any thread may call `load`, any number of times, until the store closes."""
 
     num_rows: int
     nbytes: int
     load: Callable[[], pa.Table]
     is_shared: bool = False  # it lies in the table's storage, and pickles without its rows
+
+    def mapped(self, change: Callable[[pa.Table], pa.Table]) -> Self:
+        """Return a piece whose rows are changed each time that they are loaded."""
+        return replace(self, load=partial(_load_changed, self.load, change))
 
 
 def load_all(pieces: Iterable[Piece]) -> pa.Table:
@@ -46,6 +50,10 @@ def load_in_runs(pieces: Iterable[Piece]) -> Iterator[pa.Table]:
             size = piece.nbytes
         runs[-1].append(piece)
     return (load_all(run).combine_chunks() for run in runs)
+
+
+def _load_changed(load: Callable[[], pa.Table], change: Callable[[pa.Table], pa.Table]) -> pa.Table:
+    return change(load())
 
 
 def _itself(table: pa.Table) -> pa.Table:
@@ -70,6 +78,9 @@ class Spool:
         self._bundle.cache_clear()
         self._closing.close()
 
+    def put(self, table: pa.Table) -> Piece:
+        return self.put_all([table])[0]
+
     def put_all(self, tables: Iterable[pa.Table]) -> list[Piece]:
         """Set tables aside together: as slices of one table, any of them would keep all in memory."""
         sized = [(table, table.nbytes) for table in tables]
@@ -83,7 +94,7 @@ class Spool:
         ]
 
     def put_split(self, rows: pa.Table, labels: Positions) -> dict[int, Piece]:
-        """As `split_by`. Parts whose labels are close should be loaded close in time."""
+        """Spill rows by their label, as `split_by` groups them. Load parts with close labels close in time."""
         rows, present, bounds = grouped(rows, labels)
         row_bytes = rows.nbytes / max(1, rows.num_rows)
         firsts = np.arange(len(present))

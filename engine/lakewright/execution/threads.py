@@ -33,27 +33,48 @@ class _Inline(Pool):
 
 @dataclass(frozen=True)
 class Executor:
-    """Results come in a fixed order. When a call ends, by an error too, none of its tasks is still running."""
+    """A table's threads, and its cluster if it has one. `run`, `stream` and `interleave` always use the threads.
+
+    Results come in a fixed order. When a call ends, by an error too, none of its tasks is still running.
+    """
 
     workers: int = field(default_factory=lambda: min(pa.cpu_count(), _MOST_WORKERS))
-    cluster: Cluster | None = None  # for the callers whose tasks pickle; the methods below always use threads
+    cluster: Cluster | None = None
 
-    def ships(self, nbytes: int) -> bool:
-        """Whether work of this size goes to the cluster."""
-        return self.cluster is not None and nbytes >= self.cluster.min_size
+    def __reduce__(self) -> tuple[object, ...]:
+        """A task on a cluster has one thread, since the worker's other threads run other tasks."""
+        return Executor, (1,)
 
-    def slots_for(self, nbytes: int) -> int:
-        return self.cluster.slots() if self.cluster and nbytes and self.ships(nbytes) else self.workers
+    def cluster_for(self, nbytes: int) -> Cluster | None:
+        """Return the cluster, if there is one and work of this size is worth sending to it."""
+        return self.cluster if self.cluster and nbytes >= max(1, self.cluster.min_size) else None
+
+    def ships(self, nbytes: int) -> bool:  # TRANSITIONAL
+        return False
+
+    def slots_for(self, size: Callable[[], int]) -> int:
+        """Return how many tasks of some work can run at once. Its size is asked for only if there is a cluster."""
+        cluster = self.cluster and self.cluster_for(size())
+        return cluster.slots() if cluster else self.workers
+
+    def split_bytes(self, nbytes: int) -> int:
+        """Return the size of the splits for an input of this size. One that is read here is a single split."""
+        return cluster.min_size if (cluster := self.cluster_for(nbytes)) else sys.maxsize
+
+    def distribute(self, tasks: Iterable[Callable[[], _Out]], nbytes: int) -> Generator[_Out, None, None]:
+        """Run picklable tasks that change nothing: on the cluster if they are worth it, or else here, one by one."""
+        cluster = self.cluster_for(nbytes)
+        return cluster.stream(tasks) if cluster else (task() for task in tasks)
 
     def run(self, tasks: Iterable[Callable[[], _Out]]) -> list[_Out]:
         """Run every task, and stop starting new ones at the first failure."""
         tasks = list(tasks)
-        with _ending(self._pool(len(tasks))) as pool:
+        with _shutting_down(self._pool(len(tasks))) as pool:
             return list(pool.map(lambda task: task(), tasks))
 
     def stream(self, work: Callable[[_In], _Out], items: Iterable[_In]) -> Generator[_Out, None, None]:
         """Map lazily, holding only as many items as there are workers."""
-        with _ending(self._pool()) as pool:
+        with _shutting_down(self._pool()) as pool:
             running: deque[Future[_Out]] = deque()
             for item in items:
                 running.append(pool.submit(work, item))
@@ -103,7 +124,7 @@ class Executor:
 
 
 @contextmanager
-def _ending(pool: Pool) -> Iterator[Pool]:
+def _shutting_down(pool: Pool) -> Iterator[Pool]:
     try:
         yield pool
     finally:

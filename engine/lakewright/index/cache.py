@@ -1,4 +1,4 @@
-"""Remembers what the index has read of logs and of small base files.
+"""The index cache keeps what has been read of logs and of small base files.
 
 A stream adds such files with each commit, and opening one costs far more than its few rows do. Without this, each
 commit would open all that have come since the last compaction.
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from lakewright.execution.hashing import Hashes, hash_text
 from lakewright.format.commits import WriteStat
-from lakewright.index.recent import Recent
+from lakewright.index.lru import SharedLru
 from lakewright.read.projection import Projection
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import RECORD_KEY
@@ -26,7 +26,7 @@ _MOST_BYTES_OF_A_SLICE = 16 * 2**20
 
 @dataclass(frozen=True, slots=True)
 class Versions:
-    """In order of arrival. The first `in_base` are a base file's."""
+    """The rows are in order of arrival. The first `in_base` are a base file's."""
 
     rows: pa.Table
     in_base: int = 0
@@ -34,24 +34,24 @@ class Versions:
 
 
 @dataclass(frozen=True, slots=True)
-class _Read:
-    meaning: object  # all that decides which versions a file gives
+class _CacheEntry:
+    signature: object  # all that decides which versions a file gives
     files: list[object]
     versions: Versions
 
 
-_reads: Recent[_Read] = Recent(most_bytes=96 * 2**20, most_entries=2**14)
-_just_written: Recent[tuple[object, pa.Table]] = Recent(most_bytes=32 * 2**20, most_entries=2**14)
+_reads: SharedLru[_CacheEntry] = SharedLru(most_bytes=96 * 2**20, most_entries=2**14)
+_just_written: SharedLru[tuple[object, pa.Table]] = SharedLru(most_bytes=32 * 2**20, most_entries=2**14)
 
 
 @dataclass(frozen=True)
 class CachedSlice:
-    """What is remembered of a slice, and the files that are still `unread`."""
+    """This has the cached versions of a slice, and its files that are still `unread`."""
 
     reader: SliceReader
     unread: FileSlice
-    files: list[object] | None  # None if it cannot be remembered
-    known: Sequence[Versions] = ()
+    files: list[object] | None  # None if it cannot be cached
+    cached: Sequence[Versions] = ()
 
     @classmethod
     def of(cls, reader: SliceReader, file_slice: FileSlice) -> Self:
@@ -60,19 +60,19 @@ class CachedSlice:
         if not (base or logs) or not all(log.is_ours for log in logs):
             return cls(reader, file_slice, None)
         files: list[object] = [(file.name, file.size, file.notes.checksum) for file in (base, *logs) if file]
-        read, known = _reads.take(reader.storage, (file_slice.group, reader.shape.names)), []
-        if read and read.meaning == _meaning(reader.shape) and read.files == files[: len(read.files)]:
+        read, cached = _reads.take(reader.storage, (file_slice.group, reader.shape.names)), []
+        if read and read.signature == _signature(reader.shape) and read.files == files[: len(read.files)]:
             later = logs[len(read.files) - bool(base) :]
             if not any(log.notes.joins for log in later):
-                base, logs, known = None, later, [read.versions]
+                base, logs, cached = None, later, [read.versions]
         if not base and len(logs) == 1:
             written = _just_written.take(reader.storage, (logs[0].path, logs[0].size, logs[0].notes.checksum))
-            if written and written[0] == _meaning(reader.shape):
-                logs, known = (), [*known, Versions(written[1])]
-        return cls(reader, replace(file_slice, base=base, logs=logs), files, known)
+            if written and written[0] == _signature(reader.shape):
+                logs, cached = (), [*cached, Versions(written[1])]
+        return cls(reader, replace(file_slice, base=base, logs=logs), files, cached)
 
     def versions(self) -> Iterator[Versions]:
-        reader, held = self.reader, list(self.known)
+        reader, held = self.reader, list(self.cached)
         size, unread = sum(map(_size, held)), _read(reader, self.unread)
         for versions in unread:
             held.append(versions)
@@ -80,12 +80,12 @@ class CachedSlice:
                 yield from chain(held, unread)
                 return
         if held and self.files:
-            read = _Read(_meaning(reader.shape), self.files, _joined(held))
+            read = _CacheEntry(_signature(reader.shape), self.files, _concatenate(held))
             _reads.put(reader.storage, (self.unread.group, reader.shape.names), read, size)
             yield read.versions
 
 
-def note_log(storage: Storage, shape: Projection, log: WriteStat, updates: pa.Table, deletes: pa.Table) -> None:
+def cache_log(storage: Storage, shape: Projection, log: WriteStat, updates: pa.Table, deletes: pa.Table) -> None:
     """Spare the next write reading a log of this one. `shape` has the record key, and is one for merging."""
     # A delete block gives back exactly what it was given only for these.
     if shape.merger.settings.by_binlog or not all(map(_survives_a_delete_block, shape.schema.types[:-1])):
@@ -99,14 +99,14 @@ def note_log(storage: Storage, shape: Projection, log: WriteStat, updates: pa.Ta
         versions = pa.concat_tables([versions, shape.deletes(deletes)])
     versions = versions.take(np.arange(versions.num_rows))  # a copy, as these are parts of a whole batch
     key = log.path, log.size, log.notes.checksum
-    _just_written.put(storage, key, (_meaning(shape), versions), versions.get_total_buffer_size())
+    _just_written.put(storage, key, (_signature(shape), versions), versions.get_total_buffer_size())
 
 
 def _survives_a_delete_block(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.int64()) or pa.types.is_timestamp(kind)
 
 
-def _meaning(shape: Projection) -> object:
+def _signature(shape: Projection) -> object:
     return shape.for_merging.schema, shape.properties.merging
 
 
@@ -121,11 +121,11 @@ def _size(versions: Versions) -> int:
     return int(versions.rows.get_total_buffer_size() + 8 * versions.rows.num_rows)
 
 
-def _joined(parts: list[Versions]) -> Versions:
-    known = parts[0].hashes
-    if known is not None and len(parts) == 1:
+def _concatenate(parts: list[Versions]) -> Versions:
+    cached = parts[0].hashes
+    if cached is not None and len(parts) == 1:
         return parts[0]
     rows = pa.concat_tables(part.rows for part in parts).combine_chunks()
-    known = np.empty(0, np.uint64) if known is None else known
-    hashes = np.concatenate([known, hash_text(rows[RECORD_KEY][len(known) :])])
+    cached = np.empty(0, np.uint64) if cached is None else cached
+    hashes = np.concatenate([cached, hash_text(rows[RECORD_KEY][len(cached) :])])
     return Versions(rows, sum(part.in_base for part in parts), hashes)

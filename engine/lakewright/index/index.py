@@ -9,7 +9,7 @@ An entry has the reader's columns, `DELETED`, `SLICE` and its partition, and is 
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.lazy import lazy
+from lakewright.execution.splits import pack
 from lakewright.execution.threads import Executor
 from lakewright.format import key_file
 from lakewright.index.cache import CachedSlice, Versions
@@ -28,6 +29,7 @@ from lakewright.read.fetching import interleaved, opening
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice, largest_first
+from lakewright.snapshot.timeline_view import TimelineView
 
 SLICE = "lakewright.slice"
 NO_SLICE = -1
@@ -37,8 +39,8 @@ _STEP_BYTES = 8 * 2**20
 _LIGHT_BYTES = 2 * 2**20
 
 
-class _Met(NamedTuple):
-    """Versions from a slice's base file, or from its logs."""
+class _Match(NamedTuple):
+    """These versions are from a slice's base file, or from its logs."""
 
     slice: int
     is_logged: bool
@@ -51,37 +53,53 @@ class Index:
 
     slices: Sequence[FileSlice]
     reader: SliceReader
-    tombstones: Tombstones
+    tombstones: Tombstones | None
     executor: Executor
     reads_values: bool
     instant: str = ""  # of the write that may store the key files which it finds missing
+    first_slice: int = 0  # the number of the first of `slices`, if this is a part of an index
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker gets a view of the timeline. It stores no key file, which two runs would write under one name."""
+        reader = self.reader.on(TimelineView.of(self.reader.moment.timeline, self.slices))
+        return Index, (self.slices, reader, self.tombstones, self.executor, self.reads_values, "", self.first_slice)
+
+    def parts(self, least_bytes: int) -> Iterator[Self]:
+        """Cut the index by its slices. No part has the tombstones."""
+        first = self.first_slice
+        for slices in pack(self.slices, lambda each: each.size, least_bytes):
+            yield replace(self, slices=slices, tombstones=None, first_slice=first)
+            first += len(slices)
+
+    def tombstones_only(self) -> Self:
+        return replace(self, slices=())
 
     @property
     def schema(self) -> pa.Schema:
         return pa.schema([*self.reader.merging.shape.schema, (SLICE, pa.int32()), (PARTITION_PATH, pa.string())])
 
     def locate(self, keys: pa.Array) -> pa.Table:
-        """The entries of these keys."""
+        """Return the entries of these keys."""
         return pa.concat_tables([self.schema.empty_table(), *self.entries(KeyFinder(pc.unique(keys)))])
 
     def entries(self, keys: KeyFinder | None = None) -> Iterator[pa.Table]:
         """Stream the entries of some keys, or of all, a few slices at a time."""
-        held: list[_Met] = []
+        held: list[_Match] = []
         size = 0
-        for met in self._by_slice(keys):
-            held += met
-            if (size := size + sum(each.rows.get_total_buffer_size() for each in met)) >= _STEP_BYTES:
-                yield self._merged(held)
+        for matches in self._by_slice(keys):
+            held += matches
+            if (size := size + sum(each.rows.get_total_buffer_size() for each in matches)) >= _STEP_BYTES:
+                yield self._merge(held)
                 held, size = [], 0
         if held:
-            yield self._merged(held)
-        for rows in _among(keys, (rows for _, rows in self.tombstones.read())):
+            yield self._merge(held)
+        for rows in _with_keys(keys, (rows for _, rows in (self.tombstones.read() if self.tombstones else ()))):
             slices = np.full(rows.num_rows, NO_SLICE)
-            yield _placed(self.reader.merging.shape.deletes(rows), slices, rows[PARTITION_PATH])
+            yield _with_location(self.reader.merging.shape.deletes(rows), slices, rows[PARTITION_PATH])
 
     @lazy
     def needs_no_base_file(self) -> bool:
-        """Whether key files have all of the reader's columns."""
+        """Tell whether key files have all of the reader's columns."""
         stored = KeyFiles.of(self.reader.storage, self.reader.shape)
         return stored is not None and set(self.reader.merging.shape.names) <= set(stored.schema.names)
 
@@ -89,25 +107,25 @@ class Index:
     def _partitions(self) -> pa.Array:
         return pa.array([each.partition for each in self.slices], pa.string())
 
-    def _by_slice(self, keys: KeyFinder | None) -> Iterator[list[_Met]]:
+    def _by_slice(self, keys: KeyFinder | None) -> Iterator[list[_Match]]:
         """A base file that is large, or whose wide columns are wanted, is searched apart from its logs."""
         stored = KeyFiles.of(self.reader.storage, self.reader.shape)
         found, work = self._in_key_files(stored, keys) if stored and keys else {}, {}
         for number, each in sorted(enumerate(self.slices), key=lambda pair: largest_first(pair[1])):
             is_apart = each.base and (self.reads_values or has_key_file(each.base))
-            known = CachedSlice.of(self.reader, replace(each, base=None) if is_apart else each)
-            work[each.group] = number, each.base if is_apart else None, known
+            cached = CachedSlice.of(self.reader, replace(each, base=None) if is_apart else each)
+            work[each.group] = number, each.base if is_apart else None, cached
 
-        def search(unread: FileSlice) -> Generator[list[_Met], None, None]:
-            number, base, known = work.pop(unread.group)
+        def search(unread: FileSlice) -> Generator[list[_Match], None, None]:
+            number, base, cached = work.pop(unread.group)
             in_base = self._in_base(base, keys, stored if number in found else None, found.get(number)) if base else ()
-            met = [_Met(number, False, rows) for rows in in_base]
-            for versions in known.versions():
+            matches = [_Match(number, False, rows) for rows in in_base]
+            for versions in cached.versions():
                 rows, unlogged = _matching(versions, keys) if keys else (versions.rows, versions.in_base)
-                met += [_Met(number, False, rows.slice(0, unlogged)), _Met(number, True, rows.slice(unlogged))]
-            yield [each for each in met if each.rows.num_rows]
+                matches += [_Match(number, False, rows.slice(0, unlogged)), _Match(number, True, rows.slice(unlogged))]
+            yield [each for each in matches if each.rows.num_rows]
 
-        unread = [known.unread for *_, known in work.values()]
+        unread = [cached.unread for *_, cached in work.values()]
         # Small files cost mostly Python, in which threads only wait for each other.
         scanned = (
             base for number, base, _ in work.values() if base and not (found.get(number) and self.needs_no_base_file)
@@ -126,20 +144,20 @@ class Index:
         if found and self.needs_no_base_file:
             return [found.values.select(shape.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
         if found:
-            return _among(keys, files.base_around(base, found.rows)) if len(found.rows) else ()
+            return _with_keys(keys, files.base_around(base, found.rows)) if len(found.rows) else ()
         if stored and self.instant and files.row_count(base) <= key_file.MOST_ROWS:
             wider = replace(files, shape=shape.only([*shape.names, *stored.schema.names]))
             rebuilt = stored.rebuilding(base, wider.base(base), self.instant)
-            return (rows.select(shape.schema.names) for rows in _among(keys, rebuilt))
-        return _among(keys, files.base_holding(base, keys) if keys and self.reads_values else files.base(base))
+            return (rows.select(shape.schema.names) for rows in _with_keys(keys, rebuilt))
+        return _with_keys(keys, files.base_holding(base, keys) if keys and self.reads_values else files.base(base))
 
-    def _merged(self, met: Sequence[_Met]) -> pa.Table:
-        """The entries of whole slices. Only the keys that have been logged need merging."""
+    def _merge(self, matches: Sequence[_Match]) -> pa.Table:
+        """Return the entries of whole slices. Only the keys that have been logged need merging."""
         shape = self.reader.merging.shape
-        stored, slices = _joined([each for each in met if not each.is_logged], shape.schema)
-        logged, logged_slices = _joined([each for each in met if each.is_logged], shape.schema)
+        stored, slices = _concatenate([each for each in matches if not each.is_logged], shape.schema)
+        logged, logged_slices = _concatenate([each for each in matches if each.is_logged], shape.schema)
         if not logged.num_rows:
-            return _placed(stored, slices, self._partitions.take(slices))
+            return self._located(stored, slices)
         keys = pc.dictionary_encode(flat(logged[RECORD_KEY]))
         pairs, numbers = np.unique(logged_slices << 32 | keys.indices.to_numpy(), return_inverse=True)
         changes = shape.merger.merge(logged, numbers, len(pairs)).select(shape.schema.names)
@@ -154,11 +172,14 @@ class Index:
 
         unchanged = np.ones(stored.num_rows, np.bool_)
         unchanged[rows] = False
-        counts = ~as_mask(changes[DELETED]) | bool(shape.properties.contract.buckets)
-        counts[numbers] = True
-        slices = np.concatenate([slices[unchanged], pairs[counts] >> 32])
-        entries = pa.concat_tables([stored.filter(unchanged), changes.filter(counts)])
-        return _placed(entries, slices, self._partitions.take(slices))
+        is_entry = ~as_mask(changes[DELETED]) | bool(shape.properties.contract.buckets)
+        is_entry[numbers] = True
+        slices = np.concatenate([slices[unchanged], pairs[is_entry] >> 32])
+        entries = pa.concat_tables([stored.filter(unchanged), changes.filter(is_entry)])
+        return self._located(entries, slices)
+
+    def _located(self, versions: pa.Table, slices: Positions) -> pa.Table:
+        return _with_location(versions, slices + self.first_slice, self._partitions.take(slices))
 
 
 def _matching(versions: Versions, keys: KeyFinder) -> tuple[pa.Table, int]:
@@ -166,15 +187,17 @@ def _matching(versions: Versions, keys: KeyFinder) -> tuple[pa.Table, int]:
     return versions.rows.take(rows) if len(rows) else versions.rows[:0], int(np.searchsorted(rows, versions.in_base))
 
 
-def _among(keys: KeyFinder | None, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+def _with_keys(keys: KeyFinder | None, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     for table in resized(tables, _STEP_BYTES // 2):
         yield table if keys is None else table.take(keys.find(table[RECORD_KEY])[0])
 
 
-def _joined(met: Sequence[_Met], schema: pa.Schema) -> tuple[pa.Table, Positions]:
-    rows = pa.concat_tables([schema.empty_table(), *(each.rows for each in met)], promote_options="default")
-    return rows, np.repeat(np.array([each.slice for each in met], np.int64), [each.rows.num_rows for each in met])
+def _concatenate(matches: Sequence[_Match], schema: pa.Schema) -> tuple[pa.Table, Positions]:
+    rows = pa.concat_tables([schema.empty_table(), *(each.rows for each in matches)], promote_options="default")
+    return rows, np.repeat(
+        np.array([each.slice for each in matches], np.int64), [each.rows.num_rows for each in matches]
+    )
 
 
-def _placed(versions: pa.Table, slices: Positions, partitions: pa.Array) -> pa.Table:
+def _with_location(versions: pa.Table, slices: Positions, partitions: pa.Array) -> pa.Table:
     return versions.append_column(SLICE, pa.array(slices, pa.int32())).append_column(PARTITION_PATH, partitions)

@@ -1,4 +1,4 @@
-"""The stored part of the index: a key file for each large base file, with its record keys and ordering values.
+"""The stored part of the index is a key file for each large base file, with its record keys and ordering values.
 
 A base file never changes, so its key file is right whatever any engine commits, restores or rolls back. No commit
 names one. A write that finds none, or a damaged one, reads the base file instead, and stores a new one as it does.
@@ -6,7 +6,6 @@ names one. A write that finds none, or a damaged one, reads the base file instea
 
 import errno
 import hashlib
-import logging
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,15 +24,16 @@ from lakewright.format import layout
 from lakewright.format.avro_binary import Bytes
 from lakewright.format.key_file import BLOCK_BYTES, KeyFile, Sought, block_sums
 from lakewright.index.key_writer import KeyFileWriter
-from lakewright.index.recent import Recent
+from lakewright.index.lru import SharedLru
 from lakewright.read.projection import Projection
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import Entry, Storage
 from lakewright.storage.mapped import MappedFile
+from lakewright.text import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 # Blocks with fewer than this between them are fetched by one request.
 _LEAST_GAP = 4
@@ -43,14 +43,14 @@ _FILES_AT_ONCE = 8
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """Rows of a base file, in order: their numbers, and the columns that its key file has."""
+    """This has some rows of a base file, in order: their numbers, and the columns that its key file has."""
 
     rows: Positions
     values: pa.Table
 
 
-class _Opened:
-    """A key file, and which of its blocks have been fetched and checked."""
+class _OpenKeyFile:
+    """An open key file knows which of its blocks have been fetched and checked."""
 
     def __init__(self, storage: Storage, entry: Entry, subject: str) -> None:
         path = layout.join(layout.KEYS, entry.name)
@@ -84,9 +84,9 @@ class _Opened:
         return content
 
 
-_in_place: Recent[_Opened] = Recent(most_bytes=sys.maxsize, most_entries=2**14)
+_in_place: SharedLru[_OpenKeyFile] = SharedLru(most_bytes=sys.maxsize, most_entries=2**14)
 # Each of these has a scratch copy, which holds a file descriptor.
-_copied: Recent[_Opened] = Recent(most_bytes=8 * 2**30, most_entries=128)
+_copied: SharedLru[_OpenKeyFile] = SharedLru(most_bytes=8 * 2**30, most_entries=128)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class KeyFiles:
 
     @classmethod
     def of(cls, storage: Storage, shape: Projection) -> Self | None:
-        """None for a table whose rows we cannot write."""
+        """Return None for a table whose rows we cannot write."""
         properties = shape.properties
         names = [RECORD_KEY, *properties.contract.compared, *shape.merger.rule.ordering]
         if (properties.adopted and properties.adopted.write_refusal) or not set(names) <= set(shape.stored.names):
@@ -108,10 +108,10 @@ class KeyFiles:
         return None if any(map(pa.types.is_nested, schema.types)) else cls(storage, schema)
 
     def find(self, bases: Mapping[int, DataFile], keys: KeyFinder, workers: int) -> dict[int, Found | None]:
-        """None for a base file whose key file is missing or damaged. One that scratch space cannot take is left out."""
-        location, recent = self.storage.location, _in_place if self.storage.local_path(layout.KEYS) else _copied
+        """Give None where the key file is missing or damaged. One that scratch space cannot take is left out."""
+        location, cache = self.storage.location, _in_place if self.storage.local_path(layout.KEYS) else _copied
         # All are taken first. Else, with more files than are kept, each would push out the next that is needed.
-        known = {number: recent.take(self.storage, base.group) for number, base in bases.items()}
+        known = {number: cache.take(self.storage, base.group) for number, base in bases.items()}
         sought, found = Sought(keys.keys, keys.hashes), dict[int, Found | None]()
 
         def search(number: int) -> None:
@@ -127,20 +127,20 @@ class KeyFiles:
                     found[number] = None
             else:
                 if opened:
-                    recent.put(self.storage, base.group, opened, opened.size)
+                    cache.put(self.storage, base.group, opened, opened.size)
 
         # A few keys are found so fast that threads would only wait for each other.
         workers = max(workers if len(keys.keys) > _FEW_KEYS else 1, min(self.storage.parallel_calls, _FILES_AT_ONCE))
         Executor(workers).run(partial(search, number) for number in bases)
         return found
 
-    def _opened(self, base: DataFile, known: _Opened | None) -> _Opened | None:
+    def _opened(self, base: DataFile, known: _OpenKeyFile | None) -> _OpenKeyFile | None:
         subject = self._subject(base.path, base.size)
         if known and known.subject == subject:
             return known
         with self._listing:
             entry = self._newest.get(self._tag(base.path))
-        return _Opened(self.storage, entry, subject) if entry else None
+        return _OpenKeyFile(self.storage, entry, subject) if entry else None
 
     def writer(self, base_path: str, instant: str) -> KeyFileWriter:
         """`instant` is the work that writes it, so no two processes ever write one name."""
@@ -151,7 +151,7 @@ class KeyFiles:
         return KeyFileWriter(create, self.schema, partial(self._subject, base_path))
 
     def rebuilding(self, base: DataFile, versions: Iterable[pa.Table], instant: str) -> Iterator[pa.Table]:
-        """Pass on all of a base file's rows."""
+        """Pass on all of a base file's rows, and store its key file meanwhile."""
         with self.writer(base.path, instant) as writer:
             for rows in versions:
                 writer.add(rows)
@@ -159,7 +159,7 @@ class KeyFiles:
             writer.finish(base.size, is_wanted=True)
 
     def unneeded(self, snapshot: Snapshot) -> list[str]:
-        """All but the newest of each current base file, and those of work that is under way."""
+        """List the key files, but for the newest of each current base file and those of work that is under way."""
         if not self._listed:
             return []
         bases = (each.base for each in snapshot.latest_slices if each.base)

@@ -10,19 +10,19 @@ from lakewright.format import key_file
 from lakewright.format.key_file import KeyFileEncoder
 from lakewright.snapshot.files import DataFile
 
-# A smaller base file is quickly read, and is remembered instead, unless its keys fill a part.
+# A smaller base file is quickly read, and is cached instead, unless its keys fill a part.
 LEAST_BASE_BYTES = 2 * 2**20
 
 _PART_BYTES = 4 * 2**20
 
 
 def has_key_file(base: DataFile) -> bool:
-    """Or should have."""
+    """Tell whether a base file is meant to have a key file. It may still be missing."""
     return base.size >= LEAST_BASE_BYTES or base.notes.has_key_file
 
 
 class KeyFileWriter:
-    """A `with` block that is given all the rows. Without `finish`, what it leaves is never used."""
+    """This `with` block is given all the rows. Without `finish`, what it leaves is never used."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Tombstones: the key, partition, ordering value and commit time of each deleted key, in side files.
+"""A tombstone keeps the key, partition, ordering value and commit time of a deleted key, in a side file.
 
 Hudi forgets a deleted key when it rewrites the base file, and a late row would then revive it. Each commit
 names the files that count. They merge like the digits of a binary counter, so their number and size follow the
@@ -31,14 +31,14 @@ _MOST_ROWS_MERGED = 2_000_000
 
 @dataclass(frozen=True)
 class Amendment:
-    """What other engines have changed since the files were written. It is stored by our next write."""
+    """Other engines have changed this since the files were written. Our next write stores it."""
 
-    buried: Sequence[Piece]
+    added: Sequence[Piece]
     revived: pa.Array  # the identities whose stored tombstones no longer count
     first_stale_file: str | None  # the oldest that has one of those
 
     def __bool__(self) -> bool:
-        return bool(self.buried or self.first_stale_file)
+        return bool(self.added or self.first_stale_file)
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,15 @@ class Tombstones:
 
     @property
     def count(self) -> int:
-        """At most: a key may have several, and some may have expired."""
-        return sum(self.files.values()) + sum(piece.num_rows for piece in self._buried)
+        """This is an upper bound, since a key may have several and some may have expired."""
+        return sum(self.files.values()) + sum(piece.num_rows for piece in self._external)
 
     @property
-    def _buried(self) -> Sequence[Piece]:
-        return self.amendment.buried if self.amendment else ()
+    def _external(self) -> Sequence[Piece]:
+        return self.amendment.added if self.amendment else ()
 
     def read(self, instants: Iterable[str] | None = None) -> Iterator[tuple[str, pa.Table]]:
-        """Each file's path with its rows, oldest first. Of a key's tombstones, the last counts."""
+        """Yield each file's path with its rows, oldest first. Of a key's tombstones, the last counts."""
         storage, schema = self.snapshot.storage, self.schema
         sizes = {layout.join(layout.TOMBSTONES, entry.name): entry.size for entry in storage.list(layout.TOMBSTONES)}
         paths = list(map(layout.tombstone_file, self.files if instants is None else instants))
@@ -78,19 +78,18 @@ class Tombstones:
                 if path not in sizes:
                     raise FileNotFoundError(path)
                 source = parquet.open_file(open_range(storage, path, sizes[path]))
-                names = [name for name in schema.names if name != COMMIT_SEQNO or name in source.schema_arrow.names]
-                for rows in map(_with_sequence_numbers, parquet.read_rows(source, names)):
+                for rows in parquet.read_rows(source, schema.names):
                     rows = pa.table([evolve(flat(rows[f.name]), f.type, {}) for f in schema], schema=schema)
-                    yield path, self._unexpired(self._unrevived(rows))
-        for piece in self._buried if instants is None else ():
-            yield layout.TOMBSTONES, self._unexpired(piece.load())
+                    yield path, self._without_expired(self._without_revived(rows))
+        for piece in self._external if instants is None else ():
+            yield layout.TOMBSTONES, self._without_expired(piece.load())
 
     def of_keys(self, keys: pa.Array) -> Iterator[tuple[str, pa.Table]]:
         return ((path, rows.filter(pc.is_in(rows[RECORD_KEY], value_set=keys))) for path, rows in self.read())
 
-    def adding(self, pieces: Sequence[Piece], instant: str) -> Mapping[str, int]:
+    def store(self, pieces: Sequence[Piece], instant: str) -> Mapping[str, int]:
         """Write a commit's tombstones, and return the files that count from it on."""
-        files, absorbed, pieces = dict(self.files), [], [*self._buried, *pieces]
+        files, absorbed, pieces = dict(self.files), [], [*self._external, *pieces]
         count = sum(piece.num_rows for piece in pieces)
         stale = self.amendment.first_stale_file if self.amendment else None
         if not (count or stale):
@@ -99,9 +98,7 @@ class Tombstones:
             time, size = files.popitem()
             absorbed.append(time)
             count += size
-        tables: Iterable[pa.Table] = (
-            _with_sequence_numbers(piece.load()).select(self.schema.names).cast(self.schema) for piece in pieces
-        )
+        tables: Iterable[pa.Table] = (piece.load().select(self.schema.names).cast(self.schema) for piece in pieces)
         if absorbed:
             tables = chain((rows for _, rows in self.read(reversed(absorbed))), tables)
             if count <= _MOST_ROWS_MERGED:
@@ -122,10 +119,10 @@ class Tombstones:
                 files[instant] += table.num_rows
         return files
 
-    def _unexpired(self, rows: pa.Table) -> pa.Table:
+    def _without_expired(self, rows: pa.Table) -> pa.Table:
         return rows.filter(pc.greater_equal(rows[COMMIT_TIME], self.kept_since)) if self.kept_since else rows
 
-    def _unrevived(self, rows: pa.Table) -> pa.Table:
+    def _without_revived(self, rows: pa.Table) -> pa.Table:
         if not (self.amendment and self.amendment.first_stale_file):
             return rows
         return rows.filter(pc.invert(pc.is_in(identities(rows, self.snapshot.contract), self.amendment.revived)))
@@ -133,10 +130,3 @@ class Tombstones:
     def _latest(self, rows: pa.Table) -> pa.Table:
         keys = pc.dictionary_encode(flat(identities(rows, self.snapshot.contract)))
         return rows.take(last_rows(np.arange(rows.num_rows), keys.indices.to_numpy(), len(keys.dictionary)))
-
-
-def _with_sequence_numbers(rows: pa.Table) -> pa.Table:
-    """They tell a delete's origin, and a file may leave them out."""
-    if COMMIT_SEQNO in rows.column_names:
-        return rows
-    return rows.append_column(COMMIT_SEQNO, pa.nulls(rows.num_rows, pa.string()))

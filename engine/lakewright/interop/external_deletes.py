@@ -24,6 +24,7 @@ from lakewright.execution.threads import Executor
 from lakewright.format.commits import ExtraMetadata
 from lakewright.index.tombstones import Amendment, Tombstones
 from lakewright.merge.precedence import last_rows, precedence_under, unordered_deletes
+from lakewright.merge.registry import record_merger
 from lakewright.read.changes import groups_changed_by
 from lakewright.read.logs import before_log_compaction, committed_blocks
 from lakewright.read.slices import SliceReader
@@ -43,7 +44,7 @@ _NOT_STORED = -1
 def with_external_deletes(tombstones: Tombstones, executor: Executor, spool: Spool, memory_budget: int) -> Tombstones:
     """Return the tombstones as they are after every completed commit. They can be read until the spool closes."""
     snapshot = tombstones.snapshot
-    if not snapshot.properties.is_ours or not (snapshot.contract.compared or snapshot.contract.merge == "first_wins"):
+    if not snapshot.properties.is_ours or not record_merger(snapshot.contract).deletes_keep_rows_out:
         return tombstones
     if any("." in name for name in snapshot.contract.compared):  # adopted for services alone
         return tombstones
@@ -283,7 +284,7 @@ def _resolve_events(events: pa.Table, snapshot: Snapshot) -> tuple[pa.Table, pa.
     keys, count, rows = numbered.indices.to_numpy(), len(numbered.dictionary), np.arange(events.num_rows)
     is_stored = flat(events[_FILE]).to_numpy() != _NOT_STORED
     in_force = rows > last_rows(rows[~as_mask(events[DELETED])], keys, count)[keys]
-    if contract.merge != "first_wins":  # only an ordering value can keep a row out
+    if not record_merger(contract).deletes_are_final:  # only an ordering value can keep a row out
         in_force &= is_stored | ~unordered_deletes(events, contract.compared)
     is_revived = is_stored & (last_rows(rows[in_force & is_stored], keys, count)[keys] < 0)
 

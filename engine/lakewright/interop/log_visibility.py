@@ -22,7 +22,7 @@ LARGE_FILE_BYTES = 8 * 2**20
 
 @dataclass(frozen=True)
 class LogVisibility:
-    """For one write, which began from `snapshot`."""
+    """These are the rules for one write, which began from `snapshot`."""
 
     snapshot: Snapshot
 
@@ -35,18 +35,18 @@ class LogVisibility:
         return self.snapshot.contract.type == "merge_on_read" and not self._is_small(rewritten)
 
     def refuse_hidden_logs(self, instant: str, written: Sequence[WriteStat], now: Timeline) -> None:
-        """As `allows_a_log`, for what has happened meanwhile. Call it under the lock."""
+        """Apply the rule of `allows_a_log` to what has happened meanwhile. Call it under the lock."""
         others = _may_be_running(now, discarded_after=instant) - {instant}
         logged = {FileGroup(stat.partition, stat.name.file_id) for stat in written if stat.name.log_version is not None}
         if not others or not logged or not self._writes_rewrite:
             return
         if max(others) > instant:
             self._refuse_compacted(logged, now)
-        bare = [each for each in self.snapshot.latest_slices if each.group in logged and not each.logs]
-        folders = sorted({each.partition for each in bare if not self._is_small(each)})
+        without_logs = [each for each in self.snapshot.latest_slices if each.group in logged and not each.logs]
+        folders = sorted({each.partition for each in without_logs if not self._is_small(each)})
         listings = Executor(now.storage.parallel_calls).stream(lambda f: data_files(f, now.storage.list(f)), folders)
         newest = _newest_bases(chain.from_iterable(listings))
-        if any(self._is_at_risk(each, others, newest) for each in bare):
+        if any(self._is_at_risk(each, others, newest) for each in without_logs):
             raise WriteConflictError(
                 f"During this write to {now.storage.location}, another began that may rewrite a file that it logs to. "
                 "None of this write is visible; run it again."

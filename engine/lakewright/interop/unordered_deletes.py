@@ -4,7 +4,7 @@ Spark logs such deletes. So in version 8, a write that brings one's key back has
 one that changes a stored row with a null ordering value, with which Spark cannot merge a log.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import pyarrow as pa
@@ -18,23 +18,29 @@ from lakewright.schema.meta import DELETED, RECORD_KEY
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
-from lakewright.write.route import Routes
 
 
 class CompactFirstError(Exception):
-    """Ends an attempt to write, and never reaches the user."""
+    """These file groups must be compacted before the write is attempted again. It never reaches the user."""
 
     def __init__(self, groups: set[FileGroup]) -> None:
         self.groups = groups
 
 
-def refuse_unreadable(snapshot: Snapshot, slices: Sequence[FileSlice], routes: Routes, memory_budget: int) -> None:
-    if groups := {slices[number].group for number in routes.unordered if slices[number].logs}:
+def refuse_unreadable_logs(
+    snapshot: Snapshot,
+    slices: Sequence[FileSlice],
+    changes: Mapping[int, Sequence[Piece]],
+    unordered: Set[int],
+    memory_budget: int,
+) -> None:
+    """`changes` and `unordered` number the slices. In the latter, a change meets a row with no ordering value."""
+    if groups := {slices[number].group for number in unordered if slices[number].logs}:
         raise CompactFirstError(groups)  # only a slice with no logs is rewritten by a write
     if snapshot.dialect.reads_row_after_unordered_delete:
         return
     reader = SliceReader.of(snapshot, [RECORD_KEY], memory_budget)
-    if groups := {slices[n].group for n, pieces in routes.changes.items() if _revives(reader, slices[n], pieces)}:
+    if groups := {slices[n].group for n, pieces in changes.items() if _revives(reader, slices[n], pieces)}:
         raise CompactFirstError(groups)
 
 
@@ -43,7 +49,9 @@ def _revives(reader: SliceReader, file_slice: FileSlice, pieces: Sequence[Piece]
     theirs = replace(file_slice, logs=tuple(log for log in file_slice.logs if not log.is_ours))
     logged = reader.log_versions(theirs) if ordering else ()
     deletes = [flat(rows[RECORD_KEY].filter(unordered_deletes(rows, ordering))) for rows in logged]
-    if not len(dead := pa.chunked_array(deletes, pa.string())):
+    if not len(deleted_keys := pa.chunked_array(deletes, pa.string())):
         return False
     changes = (piece.load() for piece in pieces)
-    return any(pc.any(pc.and_not(pc.is_in(rows[RECORD_KEY], flat(dead)), rows[DELETED])).as_py() for rows in changes)
+    return any(
+        pc.any(pc.and_not(pc.is_in(rows[RECORD_KEY], flat(deleted_keys)), rows[DELETED])).as_py() for rows in changes
+    )

@@ -1,1 +1,1 @@
-"""Which version of a key wins."""
+"""This package decides which version of a key wins. Each merge rule is a module."""

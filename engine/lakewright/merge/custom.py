@@ -1,8 +1,19 @@
-"""A user's own merge rule."""
+"""A user's own merge rule, and the record merger that calls it."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+
+from lakewright.config.merge_rules import CUSTOM_RULE
+from lakewright.errors import ContractError, DataError
+from lakewright.execution.batches import Mask, Positions, replacing, rows_differ
+from lakewright.merge.combining import CombiningMerger, dense_keys
+from lakewright.merge.key_versions import KeyVersions, MergeResult
+from lakewright.merge.precedence import first_rows
+from lakewright.merge.record_merger import RowConformer
+from lakewright.schema.meta import DELETED, RECORD_KEY
 
 
 class MergeRule(ABC):
@@ -13,7 +24,7 @@ class MergeRule(ABC):
 
     @property
     def name(self) -> str:
-        """What the table records. A writer must bring a rule of this name: letters, digits, `_`, `.` and `-`."""
+        """The table records this. A writer must bring a rule of this name: letters, digits, `_`, `.` and `-`."""
         return type(self).__name__
 
     @abstractmethod
@@ -23,3 +34,80 @@ class MergeRule(ABC):
         Both have the table's columns, and `newer` arrived later. Deletes never come here. It may be called from
         several threads at once, and again for the same rows if a write is retried.
         """
+
+
+@dataclass(frozen=True)
+class CustomMerger(CombiningMerger):
+    """Gives the user's rule each key's versions in order of arrival."""
+
+    rule: MergeRule | None = None
+
+    merges_late_rows = True
+    is_portable = False
+
+    @property
+    def counts_repeats(self) -> bool:
+        return True
+
+    def check_usable(self, location: str) -> None:
+        if self.rule is None:
+            name = self.contract.merge.removeprefix(CUSTOM_RULE)
+            raise ContractError(
+                f"{location} merges by the rule {name}, which this writer lacks. "
+                f"Open it with Table.open(location, merge={name}())."
+            )
+
+    def latest_deletes(self, versions: KeyVersions, result: MergeResult) -> tuple[pa.Table, Mask]:
+        """The rule sees late rows, so even a delete that a newer row overtook must go on keeping older ones out."""
+        rows, won = super().latest_deletes(versions, result)
+        if not (self.contract.compared and (deletes := versions.deleted & versions.is_incoming).any()):
+            return rows, won
+        highest, keys = versions.highest(deletes), np.arange(versions.key_count)
+        both = pa.concat_tables([rows, versions.result(highest, highest >= 0).rows])
+        return both.take(np.where(won, keys, keys + versions.key_count)), won | (highest >= 0)
+
+    def combine(
+        self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer
+    ) -> tuple[pa.Table, Mask]:
+        among, names = among[np.argsort(versions.keys[among], kind="stable")], conformer.schema.names
+        values, keys = versions.values(names, among), dense_keys(versions.keys[among])
+        merged = self._fold(values, keys, latest[RECORD_KEY], conformer)
+        first = first_rows(np.arange(len(among)), keys, latest.num_rows)
+        is_changed = versions.is_incoming[among[first]] | rows_differ(merged.select(names), values.take(first))
+        return replacing(latest, {name: merged[name] for name in [*names, DELETED]}), is_changed
+
+    def _fold(
+        self, versions: pa.Table, keys: Positions, record_keys: pa.ChunkedArray, conformer: RowConformer
+    ) -> pa.Table:
+        """Merge each key's first version with its second, the result with its third, and so on."""
+        counts = np.bincount(keys)
+        starts, active = np.cumsum(counts) - counts, np.arange(len(counts))
+        older, finished, finished_keys = versions.take(starts), [], []
+        for depth in range(1, counts.max()):
+            merged = self._call_rule(older, versions.take(starts[active] + depth), record_keys.take(active), conformer)
+            has_more = counts[active] > depth + 1
+            finished.append(merged.filter(~has_more))
+            finished_keys.append(active[~has_more])
+            older, active = merged.filter(has_more).select(versions.column_names), active[has_more]
+        return pa.concat_tables(finished).take(np.argsort(np.concatenate(finished_keys)))
+
+    def _call_rule(
+        self, older: pa.Table, newer: pa.Table, record_keys: pa.ChunkedArray, conformer: RowConformer
+    ) -> pa.Table:
+        assert self.rule
+        fixed = self.contract.partition_columns if self.contract.key_scope == "partition" else ()
+        try:
+            result = pa.table(self.rule.merge(older, newer))
+            if missing := set(older.column_names) - set(result.column_names):
+                raise DataError(f"its result lacks the column {min(missing)!r}")
+            merged = conformer.conform(result, 0)
+            has_same_partitions = all(merged[name].equals(newer[name]) for name in fixed)
+            if not (merged[RECORD_KEY].equals(record_keys) and has_same_partitions):
+                raise DataError("its result must have a row for each key that it was given, in the same order")
+        except Exception as error:
+            cause, values = (error, error.values) if isinstance(error, DataError) else (type(error).__name__, error)
+            raise DataError(
+                f"The merge rule {self.rule.name} failed: {cause}. Nothing was written: correct the rule.",
+                values=values,
+            ).with_traceback(error.__traceback__) from None
+        return merged

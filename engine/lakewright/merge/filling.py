@@ -1,4 +1,7 @@
-"""Partial updates: a winning version takes what it lacks from the versions that it met."""
+"""Merges stored versions as Hudi's readers do.
+
+Under a partial update, the winning version takes what it lacks from the versions that it met.
+"""
 
 from dataclasses import dataclass
 
@@ -25,8 +28,8 @@ class Merger:
     settings: MergeSettings
 
     def merge(self, versions: pa.Table, keys: Positions, key_count: int) -> pa.Table:
-        """One version for each key, deletes included. Every key has at least one."""
-        if len(rows := self._contenders(versions, keys, key_count)) < len(keys):
+        """Return one version for each key, deletes included. Every key has at least one."""
+        if len(rows := self._candidates(versions, keys, key_count)) < len(keys):
             versions, keys = versions.take(rows), keys[rows]
         winners = self.rule.winners(versions, keys, key_count)
         merged = versions.take(winners)
@@ -34,35 +37,35 @@ class Merger:
             return merged
         rows, deleted = np.arange(len(keys)), as_mask(versions[DELETED])
         leading = self.rule.leaders(versions, keys)
-        # A delete that won cuts the key's story: nothing before the row that revived it is inherited.
-        death = last_rows(rows[leading & deleted], keys, key_count)
-        birth = first_rows(rows[leading & ~deleted & (rows > death[keys])], keys, key_count)
-        givers = ~deleted & (rows >= birth[keys]) & (leading | self.settings.late_rows_fill)
+        # A delete that won ends the key's history: nothing before the row that revived it is inherited.
+        last_delete = last_rows(rows[leading & deleted], keys, key_count)
+        revival = first_rows(rows[leading & ~deleted & (rows > last_delete[keys])], keys, key_count)
+        contributes = ~deleted & (rows >= revival[keys]) & (leading | self.settings.late_rows_fill)
 
-        last_giver = winners
+        last_source = winners
         for name in [name for name in versions.column_names if not name.startswith(("_hoodie_", "lakewright."))]:
-            if not (lacking := self._lacking(versions, name))[winners].any():
+            if not (lacking := self._lacks_value(versions, name))[winners].any():
                 continue
             # A leader overwrites what was there; a late row only fills a gap, so the first of those counts.
-            led = last_rows(rows[givers & ~lacking & leading], keys, key_count)
-            late = first_rows(rows[givers & ~lacking], keys, key_count)
+            led = last_rows(rows[contributes & ~lacking & leading], keys, key_count)
+            late = first_rows(rows[contributes & ~lacking], keys, key_count)
             sources = np.where(led >= 0, led, np.where(late < len(keys), late, winners))
-            merged = _taking(merged, versions, sources, name, ABSENT + name)
-            last_giver = np.maximum(last_giver, sources)
+            merged = _take_columns(merged, versions, sources, name, ABSENT + name)
+            last_source = np.maximum(last_source, sources)
         # A late row that filled a gap changed the row, and an incremental read must see that.
-        return _taking(merged, versions, last_giver, COMMIT_TIME, COMMIT_SEQNO)
+        return _take_columns(merged, versions, last_source, COMMIT_TIME, COMMIT_SEQNO)
 
     def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
-        if len(rows := self._contenders(versions, keys, key_count)) == len(keys):
+        if len(rows := self._candidates(versions, keys, key_count)) == len(keys):
             return self.rule.winners(versions, keys, key_count)
         return np.asarray(rows[self.rule.winners(versions.take(rows), keys[rows], key_count)])
 
     def combines(self, versions: pa.Table) -> bool:
-        """Whether a merged row may be made of several versions."""
+        """Tell whether a merged row may be made of several versions."""
         return self.settings.fills != "nothing" or any(name.startswith(ABSENT) for name in versions.column_names)
 
-    def _contenders(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
-        """The rows that are left after two ways in which Hudi departs from the ordering values."""
+    def _candidates(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
+        """Return the rows that are left after two ways in which Hudi departs from the ordering values."""
         rows, deleted = np.arange(len(keys)), as_mask(versions[DELETED])
 
         def next_live(after: Positions) -> Positions:
@@ -81,7 +84,7 @@ class Merger:
             rows = rows[(revival == len(keys)) | (rows >= revival)]
         return rows
 
-    def _lacking(self, versions: pa.Table, name: str) -> Mask:
+    def _lacks_value(self, versions: pa.Table, name: str) -> Mask:
         values = versions[name]
         lacking = np.zeros(versions.num_rows, np.bool_)
         if self.settings.fills == "nulls":
@@ -93,7 +96,7 @@ class Merger:
         return lacking
 
 
-def _taking(merged: pa.Table, versions: pa.Table, sources: Positions, *names: str) -> pa.Table:
+def _take_columns(merged: pa.Table, versions: pa.Table, sources: Positions, *names: str) -> pa.Table:
     for name in names:
         if (position := merged.schema.get_field_index(name)) >= 0:
             merged = merged.set_column(position, merged.field(position), versions[name].take(sources))

@@ -1,7 +1,7 @@
-"""Which of a key's versions comes out on top: all that Hudi's readers know of merging.
+"""A precedence picks the winning version of a key, which is all that Hudi's readers know of merging.
 
 Batch de-duplication, reads, copy-on-write and compaction all ask the same one. Rules that go further are
-settled by the writer, which stores whole rows that win here.
+applied by the writer, which stores whole rows that win here.
 """
 
 from abc import ABC, abstractmethod
@@ -27,11 +27,11 @@ class Precedence(ABC):
     @property
     @abstractmethod
     def ordering(self) -> tuple[str, ...]:
-        """The columns that are compared."""
+        """These columns are compared."""
 
     @abstractmethod
     def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
-        """For each key, the row of its winning version, or -1 if it has none.
+        """Return for each key the row of its winning version, or -1 if it has none.
 
         `versions` is in order of arrival, and has the `ordering` columns and `DELETED`.
         `keys` numbers each row's key, from 0 to below `key_count`.
@@ -39,10 +39,10 @@ class Precedence(ABC):
 
     @abstractmethod
     def leaders(self, versions: pa.Table, keys: Positions) -> Mask:
-        """Which versions were winning when they arrived."""
+        """Tell which versions were winning when they arrived."""
 
     def ranks(self, values: pa.ChunkedArray) -> NDArray[Any]:
-        """Integers that order as an ordering column's values do."""
+        """Return integers that order as an ordering column's values do."""
         return comparable(flat(values))
 
 
@@ -116,27 +116,28 @@ def precedence_under(contract: TableContract) -> Precedence:
 
 
 def first_rows(rows: Positions, keys: Positions, key_count: int) -> Positions:
-    """For each key the first of `rows` that has it, or the number of all rows."""
+    """Return for each key the first of `rows` that has it, or the number of all rows."""
     first = np.full(key_count, len(keys))
     np.minimum.at(first, keys[rows], rows)
     return first
 
 
 def last_rows(rows: Positions, keys: Positions, key_count: int) -> Positions:
-    """For each key the last of `rows` that has it, or -1."""
+    """Return for each key the last of `rows` that has it, or -1."""
     last = np.full(key_count, -1)
     np.maximum.at(last, keys[rows], rows)
     return last
 
 
 def unordered_deletes(versions: pa.Table, ordering: tuple[str, ...]) -> Mask:
+    """Tell which versions are deletes with no ordering value."""
     if not ordering or not versions[ordering[0]].null_count:
         return np.zeros(versions.num_rows, np.bool_)
     return as_mask(pc.and_(versions[DELETED], versions[ordering[0]].is_null()))
 
 
 def comparable(values: pa.Array) -> NDArray[Any]:
-    """Integers that order as the values do."""
+    """Return integers that order as the values do."""
     if types.is_signed_integer(values.type) or types.is_timestamp(values.type):
         numbers = values.cast(pa.int64())
         if not values.null_count:

@@ -17,18 +17,18 @@ def counts_repeats(contract: TableContract) -> bool:
 
 
 def distinct_elements(lists: pa.Array, name: str) -> pa.Array:
-    return combine(lists, np.arange(len(lists)), len(lists), "union", name)
+    return apply_strategy(lists, np.arange(len(lists)), len(lists), "union", name)
 
 
-def combine(values: pa.Array, keys: Positions, key_count: int, strategy: Strategy, name: str) -> pa.Array:
-    """`values` are sorted by key, and within a key from oldest to newest."""
+def apply_strategy(values: pa.Array, keys: Positions, key_count: int, strategy: Strategy, name: str) -> pa.Array:
+    """Return one value for each key. `values` are sorted by key, and within a key from oldest to newest."""
     given = np.flatnonzero(as_mask(values.is_valid()))
     counts = np.bincount(keys[given], minlength=key_count)
     if strategy in ("increment", "append", "union"):
         if strategy == "increment":
             combined = _sums(values, keys, name)
         else:
-            combined = _joined(values.take(given), counts, distinct=strategy == "union")
+            combined = _concatenate(values.take(given), counts, distinct=strategy == "union")
         return pc.if_else(counts > 0, combined, pa.scalar(None, values.type))
     if strategy in ("max", "min"):
         ranks = comparable(values)[given]
@@ -63,7 +63,7 @@ def _sums(values: pa.Array, keys: Positions, name: str) -> pa.Array:
         ) from error
 
 
-def _joined(values: pa.Array, counts: Positions, distinct: bool) -> pa.Array:
+def _concatenate(values: pa.Array, counts: Positions, distinct: bool) -> pa.Array:
     """`counts` says how many of the lists or texts belong to each key."""
     bounds = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
     if types.is_string(values.type):

@@ -22,7 +22,7 @@ from lakewright.read.projection import Projection
 from lakewright.schema.meta import DELETED, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import Moment
+from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
 from lakewright.storage.prefetch import prefetch, with_prefetch
 
@@ -43,6 +43,11 @@ class SliceReader:
     @classmethod
     def of(cls, snapshot: Snapshot, columns: Iterable[str], memory_budget: int) -> Self:
         return cls(snapshot.moment, Projection.of(snapshot, columns), memory_budget)
+
+    def on(self, timeline: Timeline) -> Self:
+        """Return the same reader over another handle on its timeline, such as a view that is small enough to send."""
+        projection = replace(self.shape, column_ids=self.shape.column_ids.on(timeline))
+        return replace(self, moment=Moment(timeline), shape=projection)
 
     def matching(self, expression: pc.Expression) -> Self:
         where = Filter.of(expression, self.shape)

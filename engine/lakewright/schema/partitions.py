@@ -18,6 +18,7 @@ from lakewright.execution.batches import Mask, Positions, as_mask, flat
 from lakewright.schema.evolve import java_text
 from lakewright.schema.joda import time_folders
 from lakewright.schema.keys import as_text
+from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 MAX_FOLDER_BYTES = 255
@@ -178,3 +179,13 @@ def _folder(name: str, text: str | None, conventions: Conventions, is_alone: boo
             values=repr(text),
         )
     return folder
+
+
+def unplaced_delete_error(stored: pa.Table, contract: TableContract) -> DataError:
+    """The first of the `stored` rows has the key of a delete that came with no partition value."""
+    return DataError(
+        "A delete has a null partition value, but its key is in another partition, and keys are unique only within "
+        f"a partition here. Nothing was written: give deletes their {', '.join(contract.partition_columns)} (in "
+        "Postgres, with REPLICA IDENTITY FULL), or migrate the table to key_scope 'table'.",
+        values=f"key {stored[RECORD_KEY][0].as_py()!r} in {stored[PARTITION_PATH][0].as_py()!r}",
+    )

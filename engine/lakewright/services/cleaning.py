@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 from itertools import chain, islice
 
 from rich.filesize import decimal as readable_size
@@ -17,7 +16,6 @@ from lakewright.commit.metadata_keeper import MetadataKeeper
 from lakewright.commit.transaction import Transaction
 from lakewright.config.values import parse_duration
 from lakewright.context import TableContext
-from lakewright.execution.threads import Executor
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.services import empty_partitions, orphans
@@ -34,8 +32,7 @@ from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.text import counted
-from lakewright.write.dispatch import behind, gated
-from lakewright.write.retry import Contention
+from lakewright.write.file_tasks import delete_files
 from lakewright.write.writer import Writer
 
 ACTION = "clean"
@@ -43,8 +40,6 @@ ACTION = "clean"
 FILES_PER_STEP = 10_000
 _MOST_ORPHANS_NAMED = 100
 _BENEFIT_PER_STORED_BYTE = 0.1
-# To a cluster, a delete is as much work as this many bytes, whatever the file's size.
-_BYTES_PER_DELETE, _DELETES_PER_TASK = 2**16, 250
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,7 +186,7 @@ class Cleaning(Service[CleaningReport]):
 
     def _record_external_deletes(self) -> None:
         """Store the tombstones of other engines' deletes now, since only the old files can tell of them."""
-        Writer(self.committer, self.context.executor, self.context.policy, None, Contention()).follow()
+        Writer(self.committer).record_external_deletes()
 
     def _clean_orphans(self, report: CleaningReport, candidates: Sequence[DataFile]) -> CleaningReport:
         if not candidates:
@@ -265,7 +260,7 @@ def _execute(plan: CleaningPlan, transaction: Transaction, context: TableContext
     started = context.clock.now()
     # Logs first: without their base file they would pass for an older slice's, which a savepoint may keep.
     for is_log in (True, False):
-        _delete([file.path for file in plan.files if file.is_log == is_log], transaction, context.executor)
+        delete_files(transaction, [file.path for file in plan.files if file.is_log == is_log])
     partitions = {
         partition: {
             "partitionPath": partition,
@@ -286,16 +281,6 @@ def _execute(plan: CleaningPlan, transaction: Transaction, context: TableContext
         "partitionMetadata": partitions,
     }
     return transaction.complete(lambda _: records.encode(records.CLEAN, metadata))
-
-
-def _delete(paths: Sequence[str], transaction: Transaction, executor: Executor) -> None:
-    storage = transaction.snapshot.storage
-    if not (paths and executor.cluster and executor.ships(len(paths) * _BYTES_PER_DELETE)):
-        storage.delete_all(paths)
-        return
-    shares = (paths[start : start + _DELETES_PER_TASK] for start in range(0, len(paths), _DELETES_PER_TASK))
-    with gated(transaction) as gate:
-        list(executor.cluster.stream(partial(behind, gate, partial(storage.delete_all, share)) for share in shares))
 
 
 def _by_partition(plan: CleaningPlan) -> Mapping[str, list[DataFile]]:

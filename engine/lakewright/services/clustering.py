@@ -31,9 +31,9 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
 from lakewright.text import counted
-from lakewright.write.kept_order import SORTED_ROW_GROUP_BYTES
+from lakewright.write.file_tasks import FileTask
 from lakewright.write.slices import NewRows, SliceWriter
-from lakewright.write.task import Task
+from lakewright.write.sort_order import SORTED_ROW_GROUP_BYTES
 
 ACTION = "clustering"
 
@@ -164,7 +164,7 @@ class Clustering(RewritingService[ClusteringReport]):
 
     def _cluster(self, transaction: Transaction, operations: Sequence[ClusteringGroup]) -> Instant:
         tasks = [
-            Task(
+            FileTask(
                 partial(_rewrite, each, self.context.clock.new_id(), self._sorting, self.context.policy),
                 each.slices,
                 # Each look at the timeline is a request, which a small task is not worth.

@@ -25,7 +25,7 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
 from lakewright.text import counted
-from lakewright.write.task import Task
+from lakewright.write.file_tasks import FileTask
 
 ACTION = "compaction"
 
@@ -150,7 +150,7 @@ class Compaction(RewritingService[CompactionReport]):
         return [each for each in _scheduled_plans(timeline) if not self.due_only or is_abandoned(each)]
 
     def _compact(self, transaction: Transaction, slices: Sequence[FileSlice]) -> Instant:
-        return self.write_and_commit(transaction, "compact", [Task.rewriting(each) for each in slices])
+        return self.write_and_commit(transaction, "compact", [FileTask.rewrite(each) for each in slices])
 
 
 def _threshold_reached(file_slice: FileSlice, snapshot: Snapshot, policy: ServicePolicy, now: datetime) -> str | None:

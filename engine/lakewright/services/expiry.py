@@ -1,7 +1,7 @@
 """Partition time to live: drops the partitions that are older than it, by their last write or by their date."""
 
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 from rich.filesize import decimal as readable_size
 
-from lakewright.commit.committer import Committer
 from lakewright.config.table import PartitionAge, PartitionField, ServicePolicy, TableContract
 from lakewright.errors import ConfigError
 from lakewright.format.instants import Instant, format_time, time_before
@@ -22,7 +21,6 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.text import counted
-from lakewright.write.retry import Contention
 from lakewright.write.writer import Writer
 
 
@@ -40,13 +38,6 @@ class ExpiryReport:
     def of(cls, slices: list[FileSlice]) -> "ExpiryReport":
         partitions = tuple(sorted({each.partition for each in slices}))
         return cls(None, True, partitions, sum(len(each.files) for each in slices), sum(each.size for each in slices))
-
-
-class _OneAttempt(Contention):
-    """A drop is not retried, since the write that it lost to may have made a partition young again."""
-
-    def run(self, committer: Committer, attempt: Callable[[], Instant]) -> Instant:
-        return attempt()
 
 
 @dataclass(kw_only=True)
@@ -78,8 +69,9 @@ class Expiry(Service[ExpiryReport]):
             if not slices:
                 return ExpiryReport()
             report = ExpiryReport.of(slices)
-            writer = Writer(self.committer, self.context.executor, self.context.policy, None, _OneAttempt())
-            return replace(report, instant=writer.delete_partitions(report.partitions), dry_run=False)
+            # A drop is not retried, since the write that it lost to may have made a partition young again.
+            writer = Writer(self.committer)
+            return replace(report, instant=writer.attempt(writer.partition_delete(report.partitions)), dry_run=False)
 
     @classmethod
     def describe(cls, report: ExpiryReport) -> list[str]:

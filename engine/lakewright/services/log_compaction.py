@@ -19,8 +19,8 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.text import counted
+from lakewright.write.file_tasks import FileTask
 from lakewright.write.slices import SliceWriter
-from lakewright.write.task import Task
 
 ACTION = "logcompaction"
 
@@ -51,7 +51,9 @@ class LogCompaction(RewritingService[CompactionReport]):
         report, workers = CompactionReport(), self.context.executor.workers
         steps = PlanSteps(self.committer, ACTION, self._select, _encode_plan, self.budget, workers)
         for transaction, slices in steps:
-            tasks = [Task(partial(SliceWriter.join_logs, file_slice=s), [_logs_only(s)], logs=True) for s in slices]
+            tasks = [
+                FileTask(partial(SliceWriter.join_logs, file_slice=s), [_logs_only(s)], writes_log=True) for s in slices
+            ]
             with transaction:
                 commit = self.write_and_commit(transaction, "log_compact", tasks)
             report = report.including(list(map(_logs_only, slices)), commit)

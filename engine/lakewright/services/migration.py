@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
 from lakewright.commit.unfinished_copy import unfinished_copy
+from lakewright.config.merge_rules import default_merge_rule, merge_rule_spec
 from lakewright.config.table import TableContract, TablePolicy, validated
+from lakewright.context import TableContext
 from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.batches import flat, replacing
 from lakewright.execution.hashing import hash_text
@@ -22,6 +24,7 @@ from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.external_deletes import with_external_deletes
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.precedence import precedence_under
+from lakewright.merge.registry import record_merger
 from lakewright.read.request import Request
 from lakewright.read.scan import Scan
 from lakewright.schema.convert import convert
@@ -52,9 +55,9 @@ class MigrationReport:
 def migrated_settings(old: TableContract, rule: MergeRule | None, given: Mapping[str, object]) -> dict[str, object]:
     """The old settings under the given ones, but for those that only followed from one which now changes."""
     kept = {**old.model_dump(), "merge": rule or old.merge}
-    if old.merge == ("event_time" if old.ordering else "commit_time"):
+    if old.merge == default_merge_rule(old.ordering):
         kept["merge"] = None
-    if given.get("merge", old.merge) != "partial":
+    if not merge_rule_spec(str(given.get("merge", old.merge))).takes_strategies:
         kept["strategies"] = None
     if given.get("buckets"):
         kept["key_scope"] = None
@@ -84,10 +87,14 @@ class Migration:
     amendment: Amendment | None = None
 
     def run(self, forget_deletes: bool, dry_run: bool) -> MigrationReport:
-        budget = self.writer.policy.memory_budget
+        budget = self._context.policy.memory_budget
         with Spool(budget // 4) as spool:
-            amendment = with_external_deletes(Tombstones(self.old), self.writer.executor, spool, budget).amendment
+            amendment = with_external_deletes(Tombstones(self.old), self._context.executor, spool, budget).amendment
             return replace(self, amendment=amendment)._run(forget_deletes, dry_run)
+
+    @property
+    def _context(self) -> TableContext:
+        return self.writer.committer.context
 
     @property
     def _tombstones(self) -> Tombstones:
@@ -119,14 +126,18 @@ class Migration:
             return report
         with unfinished_copy(committer, self.schema, self.new, validated(TablePolicy, **old.properties.policy)):
             inherited = self._highest_tombstones(tombstones) if carries else ()
-            self.writer.write("bulk_insert", self._rows(old), moves, inherited)
+            rows = self._rows(old)
+            with self.writer.stage("bulk_insert", rows.schema) as staged:
+                staged.append(pa.Table.from_batches([batch]) for batch in rows)
+                spilled = list(map(staged.spill.put, inherited))
+                self.writer.commit(replace(staged.request(), moves=moves, inherited_tombstones=spilled))
             after = _fingerprint(self._rows(committer.snapshot()))
         return replace(report, rows_after=after[0], identical=after == before)
 
     def _carries_tombstones(self, forget_deletes: bool) -> bool:
         """Whether the tombstones say enough of their rows for the new contract. If not, that takes the user's word."""
         old, problem = self.old, _what_tombstones_lack(self.old, self.new, self.schema)
-        if not (old.contract.compared or old.contract.merge == "first_wins"):
+        if not record_merger(old.contract).deletes_keep_rows_out:
             return False  # they keep no row out, and must not begin to
         if problem is None:
             try:
@@ -150,7 +161,7 @@ class Migration:
     def _highest_tombstones(self, count: int) -> Iterator[pa.Table]:
         """One for each key. Where it was deleted in several partitions, the last need not be the highest."""
         shard_count, precedence = count // _TOMBSTONES_AT_ONCE + 1, precedence_under(self.new)
-        with Spool(self.writer.policy.memory_budget // 4) as spool:
+        with Spool(self._context.policy.memory_budget // 4) as spool:
             tables = (rows for rows in self._converted_tombstones() if rows.num_rows)
             shards = gather(spread(rows, hash_text(rows[RECORD_KEY]), shard_count, spool) for rows in tables)
             for rows in map(load_all, shards.values()):
@@ -160,7 +171,7 @@ class Migration:
 
     def _rows(self, snapshot: Snapshot) -> pa.RecordBatchReader:
         """The rows in the new table's types."""
-        request = Request.of(snapshot, self.writer.executor, self.writer.policy.memory_budget)
+        request = Request.of(snapshot, self._context.executor, self._context.policy.memory_budget)
         schema = nullable(self.schema)
         batches = (
             pa.record_batch([_convert(batch, field) for field in schema], schema=schema)
@@ -191,7 +202,7 @@ def _what_tombstones_lack(old: Snapshot, new: TableContract, schema: pa.Schema) 
         return before != after and not (pa.types.is_integer(before) and pa.types.is_integer(after))
 
     def keeps_rows_out(contract: TableContract) -> bool:
-        return bool(contract.compared) or contract.merge == "first_wins"
+        return record_merger(contract).deletes_keep_rows_out
 
     spelling, partitioning = was.conventions, old.properties.partitioning
     # An adopted table's folders must give their values back, to be spelt as ours.

@@ -13,9 +13,7 @@ from lakewright.services.service import BENEFIT_PER_FILE, ReportT, Service
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
-from lakewright.write.dispatch import Dispatcher
-from lakewright.write.slices import SliceWriter
-from lakewright.write.task import Task
+from lakewright.write.file_tasks import FileTask, write_files
 
 _COST_PER_LOG_BYTE = 4  # Merging is slower than reading.
 
@@ -30,10 +28,12 @@ class RewritingService(Service[ReportT]):
 
     def count_workers(self, plan: Callable[[Snapshot], Sequence[Operation]]) -> int:
         """Call this before any plan is saved, so that a cluster that is down leaves nothing on the timeline."""
-        size = 0
-        if self.context.executor.cluster:
+
+        def size() -> int:
             with suppress(CorruptTableError):  # A cleaning may have run meanwhile. True damage shows again.
-                size = sum(each.size for each in plan(self.committer.snapshot()))
+                return sum(each.size for each in plan(self.committer.snapshot()))
+            return 0
+
         return self.context.executor.slots_for(size)
 
     def roll_back_dead_services(self) -> None:
@@ -49,17 +49,12 @@ class RewritingService(Service[ReportT]):
         self,
         transaction: Transaction,
         operation: str,
-        tasks: Sequence[Task],
+        tasks: Sequence[FileTask],
         replaced: Sequence[FileGroup] | None = None,
         checks: Sequence[Check] = (),
     ) -> Instant:
         """Run the tasks and complete the transaction. The schema and checkpoints are those at its completion."""
-        snapshot, context = transaction.snapshot, self.context
-        writer = SliceWriter.of(
-            snapshot, transaction.instant.requested, context.policy.memory_budget, transaction.attempt
-        )
-        with Dispatcher(context.executor, snapshot.storage, context.clock) as dispatcher:
-            stats = dispatcher.write(tasks, writer, transaction)
+        stats = write_files(transaction, transaction.snapshot, tasks)
         if self.before_commit:
             self.before_commit()
         return CommitBuilder(transaction, CommitSummary(operation), stats, replaced=replaced, checks=[*checks]).commit()

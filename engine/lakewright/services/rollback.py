@@ -10,7 +10,7 @@ from lakewright.clock import Clock
 from lakewright.commit.committer import Committer
 from lakewright.commit.leftovers import never_committed, remove_uncommitted, rollback_plan, sweep
 from lakewright.commit.ownership import forget_owner, is_abandoned
-from lakewright.commit.runs import open_gates
+from lakewright.commit.task_fence import open_fences
 from lakewright.commit.transaction import Transaction
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
@@ -179,7 +179,7 @@ def _remove_target(transaction: Transaction, clock: Clock, outside: bool) -> rec
         is_pending = now.get(transaction.instant.requested) in now.pending()
         return now if is_pending and never_committed(now, requested) else None
 
-    if (gates := open_gates(storage, requested)) and timeline_if_still_due():
+    if (gates := open_fences(storage, requested)) and timeline_if_still_due():
         storage.delete_all(gates)  # Its workers may still be running.
     files, deleted = files_written_by(began, {requested}), []
     if now := timeline_if_still_due():

@@ -1,4 +1,4 @@
-"""What a task on another machine needs of a timeline, in a size that does not grow with the table."""
+"""A timeline view has what a task on another machine needs, in a size that does not grow with the table."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from lakewright.storage import Storage
 
 @dataclass(frozen=True)
 class TimelineView:
-    """It knows the commits that the names of some files tell of.
+    """The view knows the commits that the names of some files tell of.
 
     Only another engine's log, column ids or damage raise other questions. For those it loads the timeline.
     """
@@ -31,7 +31,7 @@ class TimelineView:
         return cast(Timeline, cls(timeline.storage, timeline.version, timeline.latest, committed, uncommitted))
 
     def is_committed(self, time: str) -> bool:
-        """As of the excerpt, whatever has completed since."""
+        """Answer as of the time of the view, whatever has completed since."""
         if time in self.committed or time in self.uncommitted or time > self.latest:
             return time in self.committed
         return self._whole.is_committed(time)

@@ -1,1 +1,1 @@
-"""From a user's rows to files: conform, stage, route, write."""
+"""This package turns rows into a commit. Rows are staged once; each attempt prepares, tags, partitions and writes."""

@@ -1,4 +1,4 @@
-"""The order in which a batch's rows count as having arrived."""
+"""Puts rows in the order in which they count as having arrived."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ def number_keys(rows: pa.Table, contract: TableContract) -> pa.DictionaryArray:
 
 
 def in_batch_order(rows: pa.Table, contract: TableContract) -> tuple[pa.Table, pa.DictionaryArray]:
-    """The rows with each key's in order, and their keys' numbers. Mostly they are so already."""
+    """Return the rows with each key's in order, and their keys' numbers. Mostly they are so already."""
     keys, arrivals = number_keys(rows, contract), rows[ARRIVAL].to_numpy()
     numbers, columns = keys.indices.to_numpy(), contract.conventions.batch_order
     repeated = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
@@ -31,7 +31,7 @@ def in_batch_order(rows: pa.Table, contract: TableContract) -> tuple[pa.Table, p
 
 
 def _by_ordering(rows: pa.Table, keys: pa.DictionaryArray, columns: tuple[str, ...]) -> Positions:
-    """Hudi's payloads that let the latest write win still settle one batch by the ordering field."""
+    """Hudi's payloads that let the latest write win still deduplicate one batch by the ordering field."""
     places, numbers = np.arange(rows.num_rows), keys.indices.to_numpy()
     # A delete with no ordering value keeps its place: after what came before it, and before the rest.
     barriers = last_rows(places[unordered_deletes(rows, columns)], numbers, len(keys.dictionary))

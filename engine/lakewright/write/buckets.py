@@ -1,4 +1,4 @@
-"""Hudi's bucket index: a key's file group within its partition follows from Java's hash of the key."""
+"""Under Hudi's bucket index, a key's file group within its partition follows from Java's hash of the key."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -34,25 +34,25 @@ def shared_group_of(bucket: int, partition: str, snapshot: Snapshot) -> str:
     return next(each for each in ids if not snapshot.inventory.replaced_at(FileGroup(partition, each), snapshot.moment))
 
 
-def by_bucket(pieces: Sequence[Piece], contract: TableContract, spool: Spool) -> dict[int, list[Piece]]:
+def by_bucket(pieces: Sequence[Piece], contract: TableContract, spill: Spool) -> dict[int, list[Piece]]:
     chunks = resized((piece.load() for piece in pieces), _CHUNK_BYTES)
-    return gather(spool.put_split(rows, buckets_of(rows, contract)) for rows in chunks)
+    return gather(spill.put_split(rows, buckets_of(rows, contract)) for rows in chunks)
 
 
 def buckets_of(rows: pa.Table, contract: TableContract) -> Positions:
-    hashes, doubtful = key_hashes(rows, contract)
-    if doubtful.any():
+    hashes, is_misread = key_hashes(rows, contract)
+    if is_misread.any():
         raise DataError(
             f"A key in {', '.join(contract.key)} has "
             f"{DIALECTS[contract.version].bucket_key_separators}, so Spark would look for it in another bucket. "
             "Change it, or use a table without buckets.",
-            values=repr(rows[RECORD_KEY].filter(doubtful)[0].as_py()),
+            values=repr(rows[RECORD_KEY].filter(is_misread)[0].as_py()),
         )
     return hashes % (contract.buckets or 1)
 
 
 def key_hashes(rows: pa.Table, contract: TableContract) -> tuple[Positions, Mask]:
-    """The hash of a Java list of the key's parts, and the rows whose parts Hudi would take otherwise.
+    """Return the hash of a Java list of the key's parts, and the rows whose parts Hudi would take otherwise.
 
     It finds them again by looking for commas and colons in the record key.
     """
@@ -65,15 +65,15 @@ def key_hashes(rows: pa.Table, contract: TableContract) -> tuple[Positions, Mask
         parts, misread = [as_text(rows[name], conventions.key_times)], ","
     else:
         parts = [rows[RECORD_KEY]]
-    hashes, doubtful = np.ones(rows.num_rows, np.uint32), np.zeros(rows.num_rows, np.bool_)
+    hashes, is_misread = np.ones(rows.num_rows, np.uint32), np.zeros(rows.num_rows, np.bool_)
     for part in parts:
-        doubtful |= as_mask(pc.match_substring_regex(part, misread).fill_null(True))
+        is_misread |= as_mask(pc.match_substring_regex(part, misread).fill_null(True))
         hashes = hashes * np.uint32(31) + _java_hashes(flat(part).fill_null(""))
-    return (hashes & np.uint32(0x7FFFFFFF)).astype(np.int64), doubtful
+    return (hashes & np.uint32(0x7FFFFFFF)).astype(np.int64), is_misread
 
 
 def _java_hashes(texts: pa.Array) -> NDArray[np.uint32]:
-    """`String.hashCode`: the UTF-16 units as the digits of a number in base 31."""
+    """Java's `String.hashCode` takes the UTF-16 units as the digits of a number in base 31."""
     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "")[0].as_py()
     units = np.frombuffer(joined.encode("utf-16-le"), np.uint16)
     lengths = pc.utf8_length(texts).to_numpy()

@@ -1,9 +1,8 @@
 """Makes a user's rows fit the table, or says why they do not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from lakewright.config.table import TableContract
 from lakewright.errors import DataError
 from lakewright.execution.batches import flat
+from lakewright.merge.registry import record_merger
 from lakewright.merge.strategies import distinct_elements
 from lakewright.schema.cast import cast_column, match_names, refuse_nulls
 from lakewright.schema.hints import HINTS
@@ -24,36 +24,8 @@ _NOT_DATA = frozenset({*META_COLUMNS, "__index_level_0__", *HINTS})
 _ROWS_NAMED = 5
 
 
-class ArrowStream(Protocol):
-    """A pyarrow table or reader, a pandas or Polars frame, a DuckDB relation, a scan."""
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
-
-
 def data_fields(given: pa.Schema) -> list[pa.Field]:
     return [field for field in given if field.name not in _NOT_DATA]
-
-
-def read_input(data: ArrowStream) -> Iterator[pa.Table]:
-    """The first table is empty, so that even an input with no rows has its columns checked."""
-    if not hasattr(data, "__arrow_c_stream__"):
-        raise DataError(
-            f"Cannot read rows from a {type(data).__name__}. Give a pyarrow table or reader, "
-            "a pandas or Polars frame, or a DuckDB relation."
-        )
-    # A pyarrow reader is used as it is, so that an error of its own keeps its class. Others' errors cannot.
-    is_reader = isinstance(data, pa.RecordBatchReader)
-    try:
-        reader: pa.RecordBatchReader = data if is_reader else pa.RecordBatchReader.from_stream(data)
-        yield pa.Table.from_batches([], reader.schema)
-        for batch in reader:
-            yield pa.Table.from_batches([batch])
-    except Exception as error:
-        if is_reader and not isinstance(error, pa.ArrowException):
-            raise
-        raise DataError(
-            f"The input could not be read as Arrow: {type(error).__name__}. Nothing was written.", values=error
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -83,12 +55,10 @@ class Conformer:
             for field in self.schema
         ]
         rows = pa.Table.from_arrays(columns, schema=nullable(self.schema))
-        markers = [flat(rows[name]).fill_null(False) for name in delete_markers(self.schema, self.contract)]
-        if marker := self.contract.conventions.delete_when:
-            markers.append(pc.equal(flat(rows[marker[0]]).cast(pa.string()), marker[1]).fill_null(False))
-        deleted = reduce(pc.or_, markers, pa.repeat(self.deleting, rows.num_rows))
+        deleted = self._deleted(rows)
         # A delete finds its key in any partition, and a partial update keeps the stored one.
-        if self.contract.key_scope == "partition" or (deleted.false_count and self.contract.merge != "partial"):
+        has_whole_rows = deleted.false_count and not record_merger(self.contract).takes_partial_rows
+        if self.contract.key_scope == "partition" or has_whole_rows:
             self._require(given.column_names, "partition", self.contract.partition_columns)
         for name in self.contract.key:
             _refuse_rows(rows[name].is_null(), first_row, f"Key column {name!r} is null")
@@ -98,6 +68,13 @@ class Conformer:
         for name, values in (hints | {RECORD_KEY: keys, DELETED: deleted}).items():
             rows = rows.append_column(name, values)
         return rows
+
+    def _deleted(self, rows: pa.Table) -> pa.Array:
+        markers = [flat(rows[name]).fill_null(False) for name in delete_markers(self.schema, self.contract)]
+        if self.contract.conventions.delete_when:
+            column, value = self.contract.conventions.delete_when
+            markers.append(pc.equal(flat(rows[column]).cast(pa.string()), value).fill_null(False))
+        return reduce(pc.or_, markers, pa.repeat(self.deleting, rows.num_rows))
 
     def _column(self, values: pa.Array, field: pa.Field) -> pa.Array:
         is_in_path = field.name in self.contract.conventions.dropped_columns and field.type == pa.string()
@@ -156,9 +133,8 @@ class Conformer:
 def _refuse_rows(faulty: pa.ChunkedArray, first_row: int, fault: str, keys: pa.ChunkedArray | None = None) -> None:
     if len(found := pc.indices_nonzero(faulty)):
         first, plural = found[:_ROWS_NAMED], "s" * (len(found) > 1)
-        rows = ", ".join(str(first_row + row + 1) for row in first.to_pylist()) + " and more" * (
-            len(found) > _ROWS_NAMED
-        )
+        rows = ", ".join(str(first_row + row + 1) for row in first.to_pylist())
+        rows += " and more" if len(found) > _ROWS_NAMED else ""
         named = None if keys is None else f"key{plural} {', '.join(map(repr, keys.take(first).to_pylist()))}"
         raise DataError(
             f"{fault} in row{plural} {rows} (counted from 1). Nothing was written: correct or drop such rows.",

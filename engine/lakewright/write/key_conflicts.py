@@ -1,4 +1,4 @@
-"""Whether a commit that completed during a write touched its keys, in whichever file group.
+"""Finds out whether a commit that completed during a write touched its keys, in whichever file group.
 
 Keys are compared by their hashes: a false match costs only a retry.
 """
@@ -6,11 +6,9 @@ Keys are compared by their hashes: a false match costs only a retry.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.cdc.origins import LOAD, REPLAY, stored_origins
 from lakewright.commit.conflicts import compactions_after, conflict
 from lakewright.execution.batches import resized
 from lakewright.execution.hashing import hash_text
@@ -22,6 +20,7 @@ from lakewright.schema.keys import as_text
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write.prepare import MergeHooks
 from lakewright.write.stage import KEY_HASH, Chunk
 
 _Hasher = Callable[[pa.Table], pa.Array]
@@ -35,11 +34,13 @@ class KeyConflicts:
     chunks: Sequence[Chunk]
     instant: str
     memory_budget: int
+    hooks: MergeHooks
 
-    def check(self, theirs: Instant, blocking: bool) -> None:
-        if self._shares(self._our_keys, self._tombstones(theirs)):
+    def check(self, theirs: Instant, needs_its_keys: bool) -> None:
+        """With `needs_its_keys`, any key that both wrote is a conflict. Otherwise readers merge the two writes."""
+        if self._overlap(self._our_keys, self._tombstones(theirs)):
             raise conflict(self.now.timeline, theirs, "deleted one of its keys")
-        if self._shares(self._our_keys, self._written(theirs)) if blocking else self._would_be_misread(theirs):
+        if self._overlap(self._our_keys, self._written(theirs)) if needs_its_keys else self._would_be_misread(theirs):
             raise conflict(self.now.timeline, theirs, "wrote one of its keys")
 
     def _would_be_misread(self, theirs: Instant) -> bool:
@@ -47,27 +48,26 @@ class KeyConflicts:
 
         def our_deletes() -> Iterator[pa.Array]:
             deleting = (chunk.load() for chunk in self.chunks if chunk.has_deletes)
-            return (_keys(rows.filter(rows[DELETED])) for rows in deleting)
+            return (_key_hashes(rows.filter(rows[DELETED])) for rows in deleting)
 
         # Our delete was settled against a row that is no longer the key's.
-        if any(chunk.has_deletes for chunk in self.chunks) and self._shares(our_deletes, self._written(theirs)):
+        if any(chunk.has_deletes for chunk in self.chunks) and self._overlap(our_deletes, self._written(theirs)):
             return True
         # A tie goes to the commit requested later, but once that is in a base file, our log would come after it.
-        # Nor may it go to a load or a replay.
+        # Nor may it go to rows that count as older than their commit.
         if theirs.requested > self.instant and (
-            compactions_after(self.now.timeline, theirs.completed or "") or self._may_be_backdated(theirs)
+            compactions_after(self.now.timeline, theirs.completed or "")
+            or any(map(self.hooks.arrived_earlier, self._written(theirs, COMMIT_SEQNO)))
         ):
-            return self._shares(lambda: (self._ties(c.load()) for c in self.chunks), self._written(theirs), self._ties)
+            return self._overlap(
+                lambda: (self._tie_hashes(c.load()) for c in self.chunks), self._written(theirs), self._tie_hashes
+            )
         return False
 
-    def _may_be_backdated(self, theirs: Instant) -> bool:
-        written = self._written(theirs, COMMIT_SEQNO)
-        return any(np.isin(stored_origins(rows), (LOAD, REPLAY)).any() for rows in written)
-
-    def _shares(
+    def _overlap(
         self, ours: Callable[[], Iterable[pa.Array]], theirs: Iterable[pa.Table], hashed: _Hasher | None = None
     ) -> bool:
-        hashes = (pa.table({KEY_HASH: (hashed or _keys)(rows)}) for rows in theirs if rows.num_rows)
+        hashes = (pa.table({KEY_HASH: (hashed or _key_hashes)(rows)}) for rows in theirs if rows.num_rows)
         return any(
             pc.any(pc.is_in(block[KEY_HASH], value_set=some)).as_py()
             for block in resized(hashes, self.memory_budget // 4)
@@ -77,18 +77,18 @@ class KeyConflicts:
     def _our_keys(self) -> Iterator[pa.Array]:
         return (chunk.hashes.load()[KEY_HASH] for chunk in self.chunks)
 
-    def _ties(self, rows: pa.Table) -> pa.Array:
+    def _tie_hashes(self, rows: pa.Table) -> pa.Array:
         # As numbers -0.0 ties with 0.0, so a float is left out.
         ordering = (rows[name] for name in self.now.contract.compared if not pa.types.is_floating(rows[name].type))
         texts = (as_text(column).fill_null("") for column in ordering)
         return pa.array(hash_text(pc.binary_join_element_wise(rows[RECORD_KEY], *texts, "\0")))
 
     def _tombstones(self, theirs: Instant) -> Iterator[pa.Table]:
-        if not (carried := self.now.timeline.metadata(theirs).extra_metadata):
+        if not (extra := self.now.timeline.metadata(theirs).extra_metadata):
             # Another engine's are yet to be made. Where it rewrites files, the file groups show any conflict.
             if self.now.contract.concurrency == "non_blocking":
                 yield from (rows.filter(rows[DELETED]) for rows in self._written(theirs))
-        elif theirs.requested in carried.tombstone_files:
+        elif theirs.requested in extra.tombstone_files:
             for _, rows in Tombstones(self.now).read([theirs.requested]):
                 yield rows.filter(pc.equal(rows[COMMIT_TIME], theirs.requested))
 
@@ -105,5 +105,5 @@ class KeyConflicts:
                     yield from reader.merging.base(file)
 
 
-def _keys(rows: pa.Table) -> pa.Array:
+def _key_hashes(rows: pa.Table) -> pa.Array:
     return pa.array(hash_text(rows[RECORD_KEY]))

@@ -1,4 +1,4 @@
-"""How a write that lost a race tries again. Its input is staged once, so only routing and its files are redone."""
+"""A write that lost a race tries again. Its input is staged once, so only tagging and its files are redone."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,22 +14,22 @@ _ATTEMPTS_UNDER_THE_LOCK = 4
 
 @dataclass
 class Contention:
-    """What one handle has learnt of other writers. After a lost race it takes turns, while there is a queue."""
+    """After a lost race, a handle holds the lock for the whole of each write, as long as others queue for it."""
 
-    takes_turns: bool = False
+    holds_the_lock: bool = False
 
     def run(self, committer: Committer, attempt: Callable[[], Instant]) -> Instant:
-        if not self.takes_turns:
+        if not self.holds_the_lock:
             with suppress(WriteConflictError):
                 return attempt()
-        lost = not self.takes_turns
+        lost = not self.holds_the_lock
 
-        def in_turn() -> Instant:
+        def under_the_lock() -> Instant:
             with committer.locked():
-                self.takes_turns = lost or committer.waited
+                self.holds_the_lock = lost or committer.waited
                 return attempt()
 
         for _ in range(_ATTEMPTS_UNDER_THE_LOCK - 1):
             with suppress(WriteConflictError):
-                return in_turn()
-        return in_turn()
+                return under_the_lock()
+        return under_the_lock()

@@ -1,11 +1,12 @@
-"""Sends staged rows to file slices and partitions, in bounded memory.
+"""Tags a whole input in bounded memory, and sorts the result by file slice and partition.
 
-An input that fits in memory is settled at once. A larger one is mostly new keys that occur once: hashes find
-those, and they go straight to base files. The rest is cut into shards by key, and settled a shard at a time.
+An input that fits in memory is tagged at once. A larger one is mostly new keys that occur once: hashes find those,
+and they go straight to base files. The rest is cut into shards by key, and tagged a shard at a time. Each step is a
+task that takes and gives spilled rows, so it runs alike on threads and on a cluster.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,18 +14,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.cdc.origins import numbered_by_origin
-from lakewright.execution.batches import Mask, as_mask, flat, resized
+from lakewright.execution.batches import Positions, as_mask, flat, resized, split_by
 from lakewright.execution.hashing import KeyFinder, hash_text
+from lakewright.execution.runner import TaskRunner
 from lakewright.execution.shards import gather, shards_for, spread
+from lakewright.execution.splits import pack
 from lakewright.execution.spool import Piece, Spool, load_all
-from lakewright.execution.threads import Executor
 from lakewright.index.index import SLICE, Index
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
-from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk
+from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk, row_count
 from lakewright.write.tag import Tagger
 
 _BYTES_TO_SEEK_A_KEY = 200
+
+_Shards = Mapping[int, Sequence[Piece]]
 
 
 @dataclass
@@ -47,116 +50,140 @@ class Routes:
         self.counts += other.counts
         self.unordered |= other.unordered
 
-    def number_by_origin(self) -> None:
-        for pieces in (*self.changes.values(), *self.new_rows.values()):
-            pieces[:] = map(numbered_by_origin, pieces)
+    def add_inserts(self, by_partition: Iterable[tuple[str, Piece]]) -> None:
+        """Add rows whose keys are new, and that need no tagging."""
+        for partition, piece in by_partition:
+            self.new_rows[partition].append(piece)
+            self.counts["inserted"] += piece.num_rows
+
+
+def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRunner, shard_bytes: int) -> Routes:
+    """`shard_bytes` is how much input is tagged at once."""
+    if not chunks:
+        return Routes()
+    if sum(chunk.nbytes for chunk in chunks) <= shard_bytes:
+        rows = pa.concat_tables(chunk.load() for chunk in chunks)
+        return _tag(tagger, rows, index.locate(flat(rows[RECORD_KEY])), runner.spill)
+
+    rounds, shard_count = _rounds_and_shards(chunks, index, shard_bytes)
+    steps = _Steps(tagger, index.schema, runner.spill, shard_count, shard_bytes)
+    entries = _look_up(chunks, index, rounds, steps, runner)
+    repeats = _find_repeats(chunks, entries, steps, runner)
+
+    mixed = [number for number, chunk in enumerate(chunks) if chunk.has_deletes or number in repeats]
+    tasks = (partial(steps.separate, chunks[number], repeats[number]) for number in mixed)
+    separated, routes = dict(zip(mixed, runner.stream(tasks), strict=True)), Routes()
+    for number, chunk in enumerate(chunks):
+        routes.add_inserts(separated[number][0] if number in separated else chunk.by_partition)
+    shards = gather(to_tag for _, to_tag in separated.values())
+    for tagged in runner.stream(partial(steps.tag, shards[number], entries[number]) for number in shards):
+        routes.extend(tagged)
+    return routes
+
+
+def _rounds_and_shards(chunks: Sequence[Chunk], index: Index, shard_bytes: int) -> tuple[int, int]:
+    """Decide in how many rounds the keys are looked up, or 0 to read all entries, and in how many shards to tag."""
+    staged_bytes = sum(chunk.nbytes for chunk in chunks)
+    # A row's compressed size is about that of its index entry in memory.
+    stored_bytes = sum(file_slice.size for file_slice in index.slices)
+    sought_bytes = row_count(chunks) * _BYTES_TO_SEEK_A_KEY
+    rounds = shards_for(sought_bytes, shard_bytes)
+    # Each round would read the row groups again for what the key files lack.
+    is_looked_up = sought_bytes < stored_bytes and (rounds == 1 or index.needs_no_base_file)
+    found_bytes = staged_bytes if is_looked_up and not index.reads_values else stored_bytes
+    return rounds if is_looked_up else 0, shards_for(staged_bytes + found_bytes, shard_bytes)
+
+
+def _look_up(chunks: Sequence[Chunk], index: Index, rounds: int, steps: "_Steps", runner: TaskRunner) -> _Shards:
+    """Return by shard the entries of the input's keys, or with no `rounds` all entries."""
+    sought = None
+    if rounds:
+        groups = pack(chunks, lambda chunk: chunk.nbytes, runner.min_task_bytes)
+        sought = list(gather(runner.stream(partial(steps.spread_keys, some, rounds) for some in groups)).values())
+    # Each task reads all of the sought keys, so the number of tasks follows the runner, and not the table.
+    part_bytes = sum(each.size for each in index.slices) // runner.fan_out() if rounds else 0
+    parts = index.parts(max(4 * steps.shard_bytes, part_bytes))
+    found = list(runner.stream(partial(steps.spread_entries, part, sought) for part in parts))
+    if index.tombstones and index.tombstones.count:
+        found.append(steps.spread_entries(index.tombstones_only(), sought))
+    return gather(shards for some in found for shards in some)
+
+
+def _find_repeats(chunks: Sequence[Chunk], entries: _Shards, steps: "_Steps", runner: TaskRunner) -> _Shards:
+    """Return by chunk the arrival numbers of the rows whose key may occur twice, or be known to the table."""
+    groups = pack((chunk.hashes for chunk in chunks), lambda piece: piece.nbytes, runner.min_task_bytes)
+    hashes = gather(runner.stream(partial(steps.spread_hashes, some) for some in groups))
+    starts = np.array([chunk.arrivals.start for chunk in chunks])
+    return gather(runner.stream(partial(steps.find_repeats, hashes[n], entries[n], starts) for n in hashes))
 
 
 @dataclass(frozen=True)
-class Router:
-    """`shard_bytes` is how much input is settled at once."""
+class _Steps:
+    """Each method is a task."""
 
     tagger: Tagger
-    index: Index
-    spool: Spool
-    executor: Executor
+    entry_schema: pa.Schema
+    spill: Spool
+    shard_count: int
     shard_bytes: int
 
-    def route(self, chunks: Sequence[Chunk]) -> Routes:
-        if not chunks:
-            return Routes()
-        if sum(chunk.nbytes for chunk in chunks) <= self.shard_bytes:
-            rows = pa.concat_tables(chunk.load() for chunk in chunks)
-            return self.settle(rows, self.index.locate(flat(rows[RECORD_KEY])))
-        rounds, shard_count = self.rounds_and_shards(chunks)
-        found = self._looked_up(chunks, rounds) if rounds else self.index.entries()
-        return self._route_in_shards(chunks, found, shard_count)
+    def spread_keys(self, chunks: Sequence[Chunk], rounds: int) -> dict[int, Piece]:
+        keys = pa.table({RECORD_KEY: pa.concat_arrays([flat(chunk.load()[RECORD_KEY]) for chunk in chunks])})
+        return spread(keys, hash_text(keys[RECORD_KEY]), rounds, self.spill)
 
-    def rounds_and_shards(self, chunks: Sequence[Chunk]) -> tuple[int, int]:
-        """In how many rounds the keys are looked up, or 0 to read all entries, and in how many shards rows settle."""
-        staged_bytes = sum(chunk.nbytes for chunk in chunks)
-        if staged_bytes <= self.shard_bytes:
-            return 1, 1
-        # A row's compressed size is about that of its index entry in memory.
-        stored_bytes = sum(file_slice.size for file_slice in self.index.slices)
-        sought_bytes = chunks[-1].arrivals.stop * _BYTES_TO_SEEK_A_KEY
-        rounds = shards_for(sought_bytes, self.shard_bytes)
-        # Each round would read the row groups again for what the key files lack.
-        is_looked_up = sought_bytes < stored_bytes and (rounds == 1 or self.index.needs_no_base_file)
-        found_bytes = staged_bytes if is_looked_up and not self.index.reads_values else stored_bytes
-        return rounds if is_looked_up else 0, shards_for(staged_bytes + found_bytes, self.shard_bytes)
+    def spread_entries(self, index: Index, sought: Sequence[Sequence[Piece]] | None) -> list[dict[int, Piece]]:
+        """`sought` has the keys of each round."""
+        finders = [None] if sought is None else (KeyFinder(pc.unique(load_all(each)[RECORD_KEY])) for each in sought)
+        entries = (rows for keys in finders for rows in index.entries(keys))
+        return [self._spread_by_key(rows) for rows in resized(entries, self.shard_bytes // 2)]
 
-    def _looked_up(self, chunks: Sequence[Chunk], rounds: int) -> Iterator[pa.Table]:
-        """The entries of an input that has few keys beside the table's."""
-        keys = (pa.table({RECORD_KEY: flat(chunk.load()[RECORD_KEY])}) for chunk in chunks)
-        for pieces in gather(spread(some, hash_text(some[RECORD_KEY]), rounds, self.spool) for some in keys).values():
-            yield from self.index.entries(KeyFinder(pc.unique(load_all(pieces)[RECORD_KEY])))
+    def spread_hashes(self, pieces: Sequence[Piece]) -> dict[int, Piece]:
+        hashes = load_all(pieces)
+        return spread(hashes, hashes[KEY_HASH].to_numpy(), self.shard_count, self.spill)
 
-    def _route_in_shards(self, chunks: Sequence[Chunk], found: Iterable[pa.Table], shard_count: int) -> Routes:
-        def by_key(table: pa.Table) -> dict[int, Piece]:
-            return spread(table, hash_text(table[RECORD_KEY]), shard_count, self.spool)
+    def find_repeats(self, pieces: Sequence[Piece], entries: Sequence[Piece], starts: Positions) -> dict[int, Piece]:
+        """`starts` has each chunk's first arrival number."""
+        hashes = load_all(pieces)
+        in_order = np.sort(hashes[KEY_HASH].to_numpy())
+        known = hash_text(self._load_entries(entries)[RECORD_KEY])
+        suspects = pa.array(np.concatenate([in_order[1:][in_order[1:] == in_order[:-1]], known]))
+        arrivals = np.asarray(hashes[ARRIVAL].filter(pc.is_in(hashes[KEY_HASH], suspects)))
+        by_chunk = split_by(pa.table({ARRIVAL: arrivals}), np.searchsorted(starts, arrivals, side="right") - 1)
+        return dict(zip(by_chunk, self.spill.put_all(by_chunk.values()), strict=True))
 
-        def by_hash(chunk: Chunk) -> dict[int, Piece]:
-            hashes = chunk.hashes.load()
-            return spread(hashes, hashes[KEY_HASH].to_numpy(), shard_count, self.spool)
+    def separate(self, chunk: Chunk, repeats: Sequence[Piece]) -> tuple[Sequence[tuple[str, Piece]], dict[int, Piece]]:
+        """Return a chunk's plain inserts by partition, and its other rows by shard."""
+        rows, first = chunk.load(), chunk.arrivals.start
+        is_repeat = np.zeros(rows.num_rows, np.bool_)
+        if repeats:
+            is_repeat[load_all(repeats)[ARRIVAL].to_numpy() - first] = True
+        to_tag = is_repeat[rows[ARRIVAL].to_numpy() - first] | as_mask(rows[DELETED])
+        return _by_partition(rows.filter(~to_tag), self.spill), self._spread_by_key(rows.filter(to_tag))
 
-        stored = gather(map(by_key, resized(found, self.shard_bytes // 2)))
-        hashes = gather(self.executor.stream(by_hash, chunks))
+    def tag(self, rows: Sequence[Piece], entries: Sequence[Piece]) -> Routes:
+        return _tag(self.tagger, load_all(rows), self._load_entries(entries), self.spill)
 
-        def entries(shard: int) -> pa.Table:
-            return load_all(stored[shard]) if stored[shard] else self.index.schema.empty_table()
+    def _spread_by_key(self, rows: pa.Table) -> dict[int, Piece]:
+        return spread(rows, hash_text(rows[RECORD_KEY]), self.shard_count, self.spill)
 
-        contested = np.zeros(chunks[-1].arrivals.stop, np.bool_)
-        for arrivals in self.executor.stream(
-            lambda shard: contested_arrivals(load_all(hashes[shard]), entries(shard)), hashes
-        ):
-            contested[arrivals] = True
-
-        def sift(chunk: Chunk) -> tuple[Routes, dict[int, Piece]]:
-            if not chunk.has_deletes and not contested[chunk.arrivals].any():
-                return all_new(chunk.by_partition), {}
-            rows = chunk.load()
-            doubtful: Mask = contested[rows[ARRIVAL].to_numpy()] | as_mask(rows[DELETED])
-            return all_new(self.by_partition(rows.filter(~doubtful))), by_key(rows.filter(doubtful))
-
-        routes = Routes()
-        sifted = list(self.executor.stream(sift, chunks))
-        for uncontested, _ in sifted:
-            routes.extend(uncontested)
-        shards = gather(doubtful for _, doubtful in sifted)
-        for settled in self.executor.stream(lambda shard: self.settle(load_all(shards[shard]), entries(shard)), shards):
-            routes.extend(settled)
-        return routes
-
-    def settle(self, rows: pa.Table, entries: pa.Table) -> Routes:
-        settled = self.tagger.settle(rows, entries)
-        routes = Routes(counts=settled.counts, unordered=settled.unordered)
-        changes = settled.changes.drop_columns([SLICE, PARTITION_PATH])
-        for number, piece in self.spool.put_split(changes, settled.changes[SLICE].to_numpy()).items():
-            routes.changes[number].append(piece)
-        for partition, piece in self.by_partition(settled.new_rows):
-            routes.new_rows[partition].append(piece)
-        if settled.tombstones.num_rows:
-            routes.tombstones += self.spool.put_all([settled.tombstones])
-        return routes
-
-    def by_partition(self, rows: pa.Table) -> list[tuple[str, Piece]]:
-        paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
-        pieces = self.spool.put_split(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
-        return list(zip(paths.dictionary.to_pylist(), pieces.values(), strict=True))
+    def _load_entries(self, pieces: Sequence[Piece]) -> pa.Table:
+        return load_all(pieces) if pieces else self.entry_schema.empty_table()
 
 
-def contested_arrivals(hashes: pa.Table, entries: pa.Table) -> np.ndarray:
-    """The arrival numbers of rows whose key may occur twice in the input, or be known to the table."""
-    ours = hashes[KEY_HASH].to_numpy()
-    in_order = np.sort(ours)
-    suspects = np.concatenate([in_order[1:][in_order[1:] == in_order[:-1]], hash_text(entries[RECORD_KEY])])
-    return np.asarray(hashes[ARRIVAL].filter(pc.is_in(hashes[KEY_HASH], pa.array(suspects))))
-
-
-def all_new(by_partition: Iterable[tuple[str, Piece]]) -> Routes:
-    routes = Routes()
-    for partition, piece in by_partition:
+def _tag(tagger: Tagger, rows: pa.Table, entries: pa.Table, spill: Spool) -> Routes:
+    tagged = tagger.tag(rows, entries)
+    routes = Routes(counts=tagged.counts, unordered=tagged.unordered)
+    changes = tagged.changes.drop_columns([SLICE, PARTITION_PATH])
+    for number, piece in spill.put_split(changes, tagged.changes[SLICE].to_numpy()).items():
+        routes.changes[number].append(piece)
+    for partition, piece in _by_partition(tagged.new_rows, spill):
         routes.new_rows[partition].append(piece)
-        routes.counts["inserted"] += piece.num_rows
+    if tagged.tombstones.num_rows:
+        routes.tombstones.append(spill.put(tagged.tombstones))
     return routes
+
+
+def _by_partition(rows: pa.Table, spill: Spool) -> list[tuple[str, Piece]]:
+    paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
+    pieces = spill.put_split(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
+    return list(zip(paths.dictionary.to_pylist(), pieces.values(), strict=True))

@@ -1,4 +1,4 @@
-"""Writes one file group's share of a commit: a log file, a rewritten base file, or new base files."""
+"""Writes one file group's part of a commit: a log file, a rewritten base file, or new base files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -22,13 +22,14 @@ from lakewright.format.dialects import Dialect
 from lakewright.format.file_names import DataFileName, file_id, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, BlockEncoder, RowWriter, repeated
-from lakewright.index.cache import note_log
+from lakewright.index.cache import cache_log
 from lakewright.index.key_files import KeyFiles
 from lakewright.merge.precedence import unordered_deletes
 from lakewright.read.applying import merge_by_key
 from lakewright.read.logs import committed_blocks
 from lakewright.read.projection import Projection
 from lakewright.read.slices import SliceReader
+from lakewright.schema.hints import ORIGIN
 from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import (
     COMMIT_SEQNO,
@@ -44,7 +45,7 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.storage import Storage
-from lakewright.write.kept_order import KeptOrder
+from lakewright.write.sort_order import SortOrderTracker
 from lakewright.write.stage import ARRIVAL
 from lakewright.write.tag import MOVED
 
@@ -66,7 +67,7 @@ class NewRows:
         return self._next is not None
 
     def take(self, nbytes: float) -> pa.Table:
-        """About `nbytes` of Arrow data, and at least one row."""
+        """Return about `nbytes` of Arrow data, and at least one row."""
         taken: list[pa.Table] = []
         while (nbytes > 0 or not taken) and self and (rows := self._next) is not None:
             size = rows.nbytes
@@ -110,17 +111,17 @@ class SliceWriter:
         return cls(replace(reader, keep_order=True), instant, schema, log_schema, write_token(attempt), compacting)
 
     def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
-        changes = self._stamped(load_all(pieces))
+        changes = self._with_commit_columns(load_all(pieces))
         moves = flat(changes[MOVED]).true_count if flat(changes[DELETED]).true_count else 0
         notes = FileNotes(KeyBounds(self._key).including(changes).as_text(), moves=moves)
         return [self._write_log(file_slice, changes, notes)]
 
     def join_logs(self, file_slice: FileSlice) -> list[WriteStat]:
-        """One log that stands for all the slice's logs. They must fit in memory."""
+        """Write one log that stands for all the slice's logs. They must fit in memory."""
         merger, versions = self.reader.shape.merger, list(self.reader.log_versions(file_slice))
         if not versions or merger.combines(joined := pa.concat_tables(versions, promote_options="default")):
             return []  # another engine's partial rows, which only the base file completes
-        # No key ranges: a logged delete has no key columns to take them from.
+        # It records no key ranges, since a logged delete has no key columns to take them from.
         joins = [log.instant for log in file_slice.logs]
         if not all(self._dialect.names_its_writer(log.parsed) for log in file_slice.logs):
             joins = [block.instant for block in committed_blocks(file_slice.logs, self.reader.moment)]
@@ -130,13 +131,16 @@ class SliceWriter:
     def rewrite(
         self, file_slice: FileSlice, pieces: Sequence[Piece] = (), new_rows: NewRows | None = None, max_size: int = 0
     ) -> list[WriteStat]:
-        """The group's next base file: its rows after its logs or after `pieces`, then new rows up to `max_size`."""
-        changes = self._stamped(load_all(pieces)) if pieces else None
+        """Write the group's next base file: its rows merged with its logs and `pieces`, then new rows to `max_size`."""
+        changes = self._with_commit_columns(load_all(pieces)) if pieces else None
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
-        name, order = DataFileName(file_slice.file_id, self.instant, token=self.token), KeptOrder(file_slice.base)
+        name, order = (
+            DataFileName(file_slice.file_id, self.instant, token=self.token),
+            SortOrderTracker(file_slice.base),
+        )
         with self._base_file(file_slice.partition, name, "MERGE") as base:
             for rows in resized(self.reader.rows(file_slice, changes), order.row_group_bytes):
-                base.writer.write(order.watching(rows))
+                base.writer.write(order.check(rows))
             inserts = self._fill(base.writer, new_rows, max_size) if new_rows else 0
         updates = sum(piece.num_rows for piece in pieces) - deletes
         notes = replace(
@@ -171,7 +175,7 @@ class SliceWriter:
         return BlockEncoder()
 
     @lazy
-    def _index_shape(self) -> Projection:
+    def _index_projection(self) -> Projection:
         shape: Projection = self.reader.shape.only([RECORD_KEY]).for_merging
         return shape
 
@@ -234,7 +238,7 @@ class SliceWriter:
             notes=replace(notes, checksum=sink.checksum, deletes=deletes.num_rows),
         )
         if not notes.joins:
-            note_log(self.reader.storage, self._index_shape, written, updates, deletes)
+            cache_log(self.reader.storage, self._index_projection, written, updates, deletes)
         return written
 
     def _constants(self, partition: str, file_name: str) -> dict[str, str | None]:
@@ -245,7 +249,7 @@ class SliceWriter:
 
     @contextmanager
     def _base_file(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[_BaseFile]:
-        """With its key file."""
+        """Write a base file, and beside it its key file."""
         shape, constants = self.reader.shape, self._constants(partition, str(name))
         with_bloom_filter = shape.properties.index_type.upper().endswith("BLOOM")
         key_files = KeyFiles.of(self.storage, shape)
@@ -269,19 +273,23 @@ class SliceWriter:
             rows = new_rows.take(min(self.row_group_bytes, max_size / 2, FULL * room / new_rows.compression))
             start = writer.next_size
             # Rows that a service moves keep their commit's time.
-            writer.write(rows if COMMIT_TIME in rows.column_names else self._stamped(rows, for_parquet=True))
+            writer.write(
+                rows if COMMIT_TIME in rows.column_names else self._with_commit_columns(rows, for_parquet=True)
+            )
             new_rows.compression = (writer.next_size - start) / rows.nbytes
         return writer.rows - before
 
-    def _stamped(self, rows: pa.Table, for_parquet: bool = False) -> pa.Table:
-        numbers = pc.binary_replace_slice(rows[ARRIVAL].cast(pa.string()), 0, 0, f"{self.instant}_0_")
+    def _with_commit_columns(self, rows: pa.Table, for_parquet: bool = False) -> pa.Table:
+        """Give new rows their commit time and sequence number."""
+        counts = pc.add(rows[ARRIVAL], rows[ORIGIN]) if ORIGIN in rows.column_names else rows[ARRIVAL]
+        numbers = pc.binary_replace_slice(counts.cast(pa.string()), 0, 0, f"{self.instant}_0_")
         times = repeated(self.instant, rows.num_rows) if for_parquet else pa.repeat(self.instant, rows.num_rows)
         return rows.append_column(COMMIT_TIME, times).append_column(COMMIT_SEQNO, numbers)
 
     @contextmanager
     def _create(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[ChecksumSink]:
         path = layout.join(partition, str(name))
-        # Marker first: Spark's rollback finds a dead writer's files by their markers.
+        # The marker comes first, since Spark's rollback finds a dead writer's files by their markers.
         self.storage.touch(layout.marker(self.instant, path, kind))
         with self.storage.create(path) as sink:
             yield ChecksumSink(sink)

@@ -1,34 +1,44 @@
-"""Takes in a write's whole input before anything is written, so bad rows cost nothing and a retry needs no replay."""
+"""Staging takes in a write's whole input before anything is written, so bad rows cost nothing and a retry no replay."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.config.source import POSITION
 from lakewright.config.table import TableContract
-from lakewright.execution.batches import Positions, as_mask, flat, resized
+from lakewright.execution.batches import Positions, as_mask, flat, replacing, resized
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
+from lakewright.merge.registry import record_merger
 from lakewright.schema.evolve import evolve_field
-from lakewright.schema.hints import HINTS, ORIGIN, UNCHANGED
+from lakewright.schema.hints import HINTS, ORIGIN
 from lakewright.schema.keys import is_composite
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import lacks_partition_value, partition_paths
+from lakewright.write.conform import Conformer
 
 ARRIVAL = "lakewright.arrival"
 KEY_HASH = "lakewright.key_hash"
 
-_NO_POSITION = 2**63 - 1
+# Columns with this prefix are ours, and a prepare step may need to know of them without loading the rows.
+_OUR_PREFIX = "_lakewright_"
+
+
+class ColumnStatistics(NamedTuple):
+    """Only a column of integers that has a value has a minimum."""
+
+    has_values: bool
+    minimum: int | None
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Consecutive input rows, conformed and numbered by `ARRIVAL`: by partition, and as hashes of their keys."""
+    """Consecutive input rows, conformed and numbered by `ARRIVAL`. They are spilled by partition, and as key hashes."""
 
     arrivals: slice
     by_partition: Sequence[tuple[str, Piece]]
@@ -37,93 +47,108 @@ class Chunk:
     live_partitions: frozenset[str]  # those of its rows that are no deletes, and are sure of their partition
     has_unplaced_rows: bool  # partial updates with a null partition value, which another row may fill
     has_unplaced_deletes: bool  # deletes with a null partition value
-    has_origins: bool
-    has_unchanged: bool
-    lowest_position: int
+    statistics: Mapping[str, ColumnStatistics]  # of our own columns
 
     @property
     def nbytes(self) -> int:
         return sum(piece.nbytes for _, piece in self.by_partition)
 
     def load(self) -> pa.Table:
-        """The rows, with their partition's path."""
+        """Return the rows with their partition's path, grouped by partition."""
         return pa.concat_tables(
             piece.load().append_column(PARTITION_PATH, pa.repeat(partition, piece.num_rows))
             for partition, piece in self.by_partition
         )
 
-    def evolved(self, schema: pa.Schema) -> "Chunk":
-        """The same rows for a table that has gained or widened columns since they were staged."""
-        pieces = [(path, replace(piece, load=partial(_evolved, piece, schema))) for path, piece in self.by_partition]
+    def evolved(self, schema: pa.Schema) -> Self:
+        """Return the same rows for a table that has gained or widened columns since they were staged."""
+        pieces = [(path, piece.mapped(partial(_evolve, schema))) for path, piece in self.by_partition]
         return replace(self, by_partition=pieces)
 
-
-def _evolved(piece: Piece, schema: pa.Schema) -> pa.Table:
-    rows = piece.load()
-    given = {name: flat(rows[name]) for name in rows.column_names}
-    columns = {field.name: evolve_field(given, rows.num_rows, field, {}) for field in schema}
-    others = (*HINTS, RECORD_KEY, DELETED, ARRIVAL)
-    return pa.table(columns | {name: given[name] for name in others if name in given})
-
-
-def stage(
-    tables: Iterable[pa.Table],
-    conform: Callable[[pa.Table, int], pa.Table],
-    contract: TableContract,
-    spool: Spool,
-    executor: Executor,
-    chunk_bytes: int,
-) -> list[Chunk]:
-    """`conform` is given each chunk with the number of its first row."""
-
-    def numbered() -> Iterator[tuple[int, pa.Table]]:
-        first_row = 0
-        for table in resized(tables, chunk_bytes):
-            yield first_row, table
-            first_row += table.num_rows
-
-    def set_aside(item: tuple[int, pa.Table]) -> Chunk:
-        first_row, given = item
-        arrivals = np.arange(first_row, first_row + given.num_rows)
-        rows = conform(given, first_row).append_column(ARRIVAL, pa.array(arrivals))
-        paths, labels = partition_paths(rows, contract.partition_by, contract.conventions)
-        by_partition = _by_partition(rows, paths, labels, contract, spool)
-        (hash_piece,) = spool.put_all([pa.table({KEY_HASH: hash_text(rows[RECORD_KEY]), ARRIVAL: arrivals})])
-        deleted = as_mask(rows[DELETED])
-        lacking = lacks_partition_value(rows, contract)
-        unplaced = lacking & ~deleted & (contract.merge == "partial")
-        live_partitions = frozenset(paths[label] for label in np.flatnonzero(np.bincount(labels[~deleted & ~unplaced])))
-        arrived = slice(first_row, first_row + given.num_rows)
-        lowest = pc.min(rows[POSITION]).as_py() if POSITION in rows.column_names else None
-        return Chunk(
-            arrived,
-            by_partition,
-            hash_piece,
-            bool(deleted.any()),
-            live_partitions,
-            bool(unplaced.any()),
-            bool((lacking & deleted).any()),
-            ORIGIN in rows.column_names,
-            UNCHANGED in rows.column_names and rows[UNCHANGED].null_count < rows.num_rows,
-            _NO_POSITION if lowest is None else lowest,
+    def shifted(self, rows_before: int) -> Self:
+        """Return the same rows, numbered as if so many more had arrived before them."""
+        shift = partial(_shift, rows_before)
+        return replace(
+            self,
+            arrivals=slice(self.arrivals.start + rows_before, self.arrivals.stop + rows_before),
+            by_partition=[(path, piece.mapped(shift)) for path, piece in self.by_partition],
+            hashes=self.hashes.mapped(shift),
         )
 
-    return list(executor.stream(set_aside, numbered()))
+
+def row_count(chunks: Sequence[Chunk]) -> int:
+    return chunks[-1].arrivals.stop if chunks else 0
 
 
-def _by_partition(
-    rows: pa.Table, paths: Sequence[str], labels: Positions, contract: TableContract, spool: Spool
-) -> list[tuple[str, Piece]]:
-    """In the order of their paths, which every chunk then shares."""
-    ordered, places = np.unique(np.array(paths, object), return_inverse=True)
-    key, at = contract.key[0], rows.schema.get_field_index(RECORD_KEY)
-    repeats = not is_composite(contract) and rows[key].type == pa.string()
-    pieces = spool.put_split(rows.remove_column(at) if repeats else rows, places[labels])
-    if repeats:
-        pieces = {place: replace(each, load=partial(_keyed, each.load, at, key)) for place, each in pieces.items()}
-    return [(str(ordered[place]), piece) for place, piece in pieces.items()]
+@dataclass(frozen=True)
+class Stager:
+    """Cuts rows into chunks. With an `origin`, every row gets that hint."""
+
+    contract: TableContract
+    chunk_bytes: int
+    conformer: Conformer | None = None  # None for rows that are conformed already
+    origin: int | None = None
+
+    def stage(self, tables: Iterable[pa.Table], spill: Spool, executor: Executor, first_row: int = 0) -> list[Chunk]:
+        def numbered(first_row: int) -> Iterator[Callable[[], Chunk]]:
+            for rows in resized(tables, self.chunk_bytes):
+                yield partial(self._chunk, rows, first_row, spill)
+                first_row += rows.num_rows
+
+        return list(executor.stream(lambda task: task(), numbered(first_row)))
+
+    def _chunk(self, rows: pa.Table, first_row: int, spill: Spool) -> Chunk:
+        contract, count = self.contract, rows.num_rows
+        if self.origin is not None:
+            others = [name for name in rows.column_names if name != ORIGIN]
+            rows = rows.select(others).append_column(ORIGIN, pa.repeat(self.origin, count))
+        if self.conformer:
+            rows = self.conformer.conform(rows, first_row)
+        arrivals = np.arange(first_row, first_row + count)
+        rows = rows.append_column(ARRIVAL, pa.array(arrivals))
+        paths, labels = partition_paths(rows, contract.partition_by, contract.conventions)
+        deleted, lacks_partition = as_mask(rows[DELETED]), lacks_partition_value(rows, contract)
+        unplaced = lacks_partition & ~deleted & record_merger(contract).takes_partial_rows
+        return Chunk(
+            arrivals=slice(first_row, first_row + count),
+            by_partition=self._spill_by_partition(rows, paths, labels, spill),
+            hashes=spill.put(pa.table({KEY_HASH: hash_text(rows[RECORD_KEY]), ARRIVAL: arrivals})),
+            has_deletes=bool(deleted.any()),
+            live_partitions=frozenset(paths[n] for n in np.flatnonzero(np.bincount(labels[~deleted & ~unplaced]))),
+            has_unplaced_rows=bool(unplaced.any()),
+            has_unplaced_deletes=bool((lacks_partition & deleted).any()),
+            statistics={name: _statistics(rows[name]) for name in rows.column_names if name.startswith(_OUR_PREFIX)},
+        )
+
+    def _spill_by_partition(
+        self, rows: pa.Table, paths: Sequence[str], labels: Positions, spill: Spool
+    ) -> list[tuple[str, Piece]]:
+        """The pieces come in the order of their paths, which every chunk then shares."""
+        ordered, places = np.unique(np.array(paths, object), return_inverse=True)
+        key, at = self.contract.key[0], rows.schema.get_field_index(RECORD_KEY)
+        # A record key that only repeats a text column is not spilled a second time.
+        if not is_composite(self.contract) and rows[key].type == pa.string():
+            pieces = spill.put_split(rows.remove_column(at), places[labels])
+            pieces = {place: piece.mapped(partial(_add_record_key, at, key)) for place, piece in pieces.items()}
+        else:
+            pieces = spill.put_split(rows, places[labels])
+        return [(str(ordered[place]), piece) for place, piece in pieces.items()]
 
 
-def _keyed(load: Callable[[], pa.Table], at: int, key: str) -> pa.Table:
-    rows = load()
+def _statistics(values: pa.ChunkedArray) -> ColumnStatistics:
+    minimum = pc.min(values).as_py() if pa.types.is_integer(values.type) else None
+    return ColumnStatistics(values.null_count < len(values), minimum)
+
+
+def _evolve(schema: pa.Schema, rows: pa.Table) -> pa.Table:
+    given = {name: flat(rows[name]) for name in rows.column_names}
+    columns = {field.name: evolve_field(given, rows.num_rows, field, {}) for field in schema}
+    return pa.table(columns | {name: given[name] for name in (*HINTS, RECORD_KEY, DELETED, ARRIVAL) if name in given})
+
+
+def _shift(rows_before: int, rows: pa.Table) -> pa.Table:
+    return replacing(rows, {ARRIVAL: pc.add(rows[ARRIVAL], rows_before)})
+
+
+def _add_record_key(at: int, key: str, rows: pa.Table) -> pa.Table:
     return rows.add_column(at, RECORD_KEY, rows[key])

@@ -151,5 +151,5 @@ def key_generator(contract: TableContract) -> str:
 
 def merge_mode(contract: TableContract) -> str:
     """Under our other rules the writer stores whole rows, so the last one written is right."""
-    by_event_time = contract.merge in ("event_time", "partial") and contract.ordering
+    by_event_time = contract.merge_spec.readers_compare_ordering and contract.ordering
     return "EVENT_TIME_ORDERING" if by_event_time else "COMMIT_TIME_ORDERING"

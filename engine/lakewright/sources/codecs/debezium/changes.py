@@ -7,11 +7,10 @@ from functools import partial, reduce
 import numpy as np
 import pyarrow as pa
 
-from lakewright.cdc.unchanged import names_where
 from lakewright.config.source import SourceConfig
 from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, Positions
-from lakewright.schema.hints import UNCHANGED
+from lakewright.schema.hints import UNCHANGED, names_by_row
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.names import fold
 from lakewright.sources.codecs.debezium import connect_json
@@ -112,7 +111,7 @@ class DebeziumDecoder:
             columns = {name: as_streamer_stores(values, known.get(fold(name))) for name, values in columns.items()}
             columns |= origin_columns(origins, events.ops[run], known)
         notes = {
-            UNCHANGED: names_where({fold(name): mask & ~deleted for name, mask in unchanged.items()}, len(deleted))
+            UNCHANGED: names_by_row({fold(name): mask & ~deleted for name, mask in unchanged.items()}, len(deleted))
         }
         return pa.table(columns | {HUDI_DELETE_MARKER: pa.array(deleted)} | notes)
 

@@ -1,14 +1,14 @@
-"""Makes a task safe to run twice. Each run writes files of its own, and only while its transaction's gate is open.
+"""Makes a task safe to run twice. Each run writes files of its own, and only while its transaction's fence is open.
 
-A run marks a file, writes it, and then looks at the gate. The transaction closes the gate, and then reads the markers.
+A run marks a file, writes it, and then looks at the fence. The transaction closes the fence, then reads the markers.
 So a file that the commit will not name is deleted by one of the two, unless its worker dies in between.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import pyarrow as pa
 
@@ -20,10 +20,12 @@ from lakewright.format.file_names import DataFileName
 from lakewright.storage import Storage
 from lakewright.storage.subfolder import Subfolder
 
+_Out = TypeVar("_Out")
+
 
 @dataclass(frozen=True)
-class Gate:
-    """A file that is there while work is wanted. Finding it also shows that a worker sees the same storage."""
+class TaskFence:
+    """The fence is a file that is there while work is wanted. Finding it shows that a worker sees our storage."""
 
     storage: Storage
     path: str
@@ -43,63 +45,71 @@ class Gate:
                 "with the same endpoint on the workers, or on a disk that they all mount at that path."
             ) from None
 
+    def guard(self, task: Callable[[], _Out]) -> Callable[[], _Out]:
+        """Return a task that does not start once the fence has closed."""
+        return partial(self._run, task)
 
-def open_gates(storage: Storage, instant: str) -> list[str]:
+    def _run(self, task: Callable[[], _Out]) -> _Out:
+        self.check()
+        return task()
+
+
+def open_fences(storage: Storage, instant: str) -> list[str]:
     """Whoever takes an instant away deletes these before it looks for the instant's files."""
     folder = layout.attempts(instant)
     return [layout.join(folder, entry.name) for entry in storage.list(folder) if not entry.name.isdigit()]
 
 
-class RunStorage(Subfolder):
-    """The gate's storage for one run, as a `with` block. If the run fails or comes too late, its files are deleted."""
+class FencedStorage(Subfolder):
+    """One run writes through this `with` block. If the run fails or comes too late, its files are deleted."""
 
-    def __init__(self, gate: Gate) -> None:
-        super().__init__(gate.storage)
-        self._gate = gate
-        self._made: list[str] = []
+    def __init__(self, fence: TaskFence) -> None:
+        super().__init__(fence.storage)
+        self._fence = fence
+        self._written: list[str] = []
 
     def __enter__(self) -> Self:
-        self._gate.check()
+        self._fence.check()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
-            self._gate.check()
+            self._fence.check()
         except ClusterError:
-            self._take_back()
+            self._delete_own_files()
             raise
         if error:
-            self._take_back()
+            self._delete_own_files()
 
     def touch(self, path: str, content: bytes = b"") -> None:
-        self._made.append(path)
-        self._gate.storage.touch(path, content)
+        self._written.append(path)
+        self._fence.storage.touch(path, content)
 
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
-        self._made.append(path)
+        self._written.append(path)
         if not self.uploads_whole_files:  # a disk shows a file while it is written
-            self._gate.check()
-        with self._gate.storage.create(path) as sink:
+            self._fence.check()
+        with self._fence.storage.create(path) as sink:
             yield sink
-            self._gate.check()  # on an object store, a late file then never appears
+            self._fence.check()  # on an object store, a late file then never appears
 
-    def _take_back(self) -> None:
+    def _delete_own_files(self) -> None:
         with suppress(StorageError):  # a marker goes after its file, so it leads cleaning to what is left
-            for path in reversed(self._made):
-                self._gate.storage.delete(path)
+            for path in reversed(self._written):
+                self._fence.storage.delete(path)
 
 
-def remove_other_runs(storage: Storage, instant: str, attempt: int, written: Sequence[WriteStat]) -> None:
-    """Delete what runs have marked, but for the files that the commit will name. The gate must be closed."""
+def remove_duplicate_output(storage: Storage, instant: str, attempt: int, written: Sequence[WriteStat]) -> None:
+    """Delete what runs have marked, but for the files that the commit will name. The fence must be closed."""
     named = {(stat.partition, stat.name) for stat in written}
 
-    def surplus(partition: str) -> Iterable[str]:
+    def duplicates(partition: str) -> Iterable[str]:
         markers = storage.list(layout.join(layout.MARKERS, f"{instant}/{partition}".rstrip("/")))
         names = (DataFileName.parse(entry.name.rpartition(".marker.")[0]) for entry in markers)
         ours = (name for name in names if name and name.is_of_a_run and name.attempt == attempt)
         return [layout.join(partition, str(name)) for name in ours if (partition, name) not in named]
 
     executor = Executor(storage.parallel_calls)
-    found = executor.run(partial(surplus, partition) for partition in sorted({stat.partition for stat in written}))
+    found = executor.run(partial(duplicates, partition) for partition in sorted({stat.partition for stat in written}))
     storage.delete_all(path for paths in found for path in paths)

@@ -1,4 +1,4 @@
-"""Whether a sorted file is still sorted after a rewrite, which puts each changed row where the old one was."""
+"""Tracks whether a sorted file is still sorted after a rewrite, which puts each changed row where the old one was."""
 
 import re
 
@@ -12,8 +12,8 @@ from lakewright.snapshot.files import DataFile
 SORTED_ROW_GROUP_BYTES = 4 * 2**20
 
 
-class KeptOrder:
-    """It watches the first column of a linear order, by which filters skip. A curve's order cannot be checked."""
+class SortOrderTracker:
+    """Checks the first column of a linear order, by which filters skip. A curve's order cannot be checked."""
 
     def __init__(self, base: DataFile | None) -> None:
         linear = re.match(r"linear\((\w+)", base.notes.sorted_by) if base else None
@@ -22,7 +22,8 @@ class KeptOrder:
         self._column = linear[1] if linear else ""
         self._last: list[pa.Array] = []
 
-    def watching(self, rows: pa.Table) -> pa.Table:
+    def check(self, rows: pa.Table) -> pa.Table:
+        """Pass the next rows on, and clear `sorted_by` if they break the order."""
         if self.sorted_by and len(values := rows[self._column].drop_null()):
             values = pa.chunked_array([*self._last, *values.chunks])
             if pc.any(pc.greater(values[:-1], values[1:])).as_py():

@@ -1,0 +1,64 @@
+"""A truncate removes every row below a position in the log. Its watermark keeps such rows out, with no tombstones."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.commit.conflicts import conflict
+from lakewright.config.source import LOAD_POSITION, POSITION
+from lakewright.execution.batches import replacing
+from lakewright.format.commits import ExtraMetadata
+from lakewright.format.instants import Instant
+from lakewright.read.slices import SliceReader
+from lakewright.schema.meta import DELETED, RECORD_KEY
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import Timeline
+
+# The watermark is kept among the checkpoints, so that it is carried, restored and migrated with them.
+_WATERMARK = "lakewright:truncated"
+
+
+def source_checkpoints(checkpoints: Mapping[str, str]) -> dict[str, str]:
+    """Return a commit's checkpoints without the watermark, which is no source's."""
+    return {name: checkpoint for name, checkpoint in checkpoints.items() if name != _WATERMARK}
+
+
+def _stored_watermark(timeline: Timeline) -> int:
+    return int(timeline.extra_metadata.checkpoints.get(_WATERMARK, 0))
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """The truncate watermark of one attempt, which began from `snapshot`. Zero stands for none."""
+
+    snapshot: Snapshot
+    requested: int
+
+    @property
+    def watermark(self) -> int:
+        return max(self.requested, _stored_watermark(self.snapshot.timeline))
+
+    @property
+    def is_new(self) -> bool:
+        return self.requested > _stored_watermark(self.snapshot.timeline)
+
+    def deletes(self, memory_budget: int) -> Iterator[pa.Table]:
+        """Yield a delete for each stored row that a new watermark removes."""
+        contract = self.snapshot.contract
+        columns = [RECORD_KEY, POSITION, *contract.key, *contract.partition_columns, *contract.ordering]
+        reader = SliceReader.of(self.snapshot, columns, memory_budget)
+        for rows in (rows for each in self.snapshot.file_slices for rows in reader.rows(each)):
+            rows = replacing(rows.select(reader.shape.names), {POSITION: rows[POSITION].fill_null(LOAD_POSITION)})
+            rows = rows.filter(pc.less(rows[POSITION], self.watermark))
+            yield rows.append_column(DELETED, pa.repeat(True, rows.num_rows))
+
+    def check_concurrent(self, now: Timeline, theirs: Instant) -> None:
+        """A truncate depends on every row, so it conflicts with any other write."""
+        if self.is_new or _stored_watermark(now) != _stored_watermark(self.snapshot.timeline):
+            raise conflict(now, theirs, "wrote to it, and one of the two is a truncate")
+
+    def contribute(self, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
+        checkpoints = {**extra.checkpoints, _WATERMARK: str(self.watermark)}
+        return replace(extra, checkpoints=checkpoints) if self.is_new else extra

@@ -1,0 +1,140 @@
+"""Reads what a user gives to a write: any Arrow stream, or a pyarrow dataset, whose files can be split."""
+
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from lakewright.errors import DataError
+from lakewright.execution.splits import OutOfReachError, pack
+from lakewright.write.staged_input import StagedInput
+
+# A larger Parquet file is split by its row groups.
+_LARGEST_SPLIT_BYTES = 256 * 2**20
+
+
+class ArrowStream(Protocol):
+    """This is a pyarrow table or reader, a pandas or Polars frame, a DuckDB relation or a scan."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+class ArrowInput:
+    """Knows its schema before any row is read, so that even an input with no rows has its columns checked."""
+
+    def __init__(self, data: ArrowStream) -> None:
+        datasets = sys.modules.get("pyarrow.dataset")  # whoever has a dataset has imported this
+        self._fragments: list[Any] = []
+        if datasets and isinstance(data, datasets.Dataset):
+            dataset: Any = data
+            self._fragments = _file_fragments(dataset) if isinstance(dataset, datasets.FileSystemDataset) else []
+            data = _fragment_reader(dataset.schema, self._fragments) if self._fragments else _dataset_reader(dataset)
+        self._tables = _read(data)
+        self.schema: pa.Schema = next(self._tables).schema
+
+    def stage_into(self, staged: StagedInput) -> None:
+        # Asking for the files' sizes costs requests, which only a cluster is worth.
+        if staged.remote and (files := _file_parts(self._fragments)):
+            parts = (part for file in files for part in _split_by_row_groups(file))
+            groups = pack(parts, lambda part: part.nbytes, staged.split_bytes(sum(file.nbytes for file in files)))
+            list(staged.stage([_DatasetSplit(self.schema, group) for group in groups]))
+        else:
+            staged.append(self._tables)
+
+
+class _FilePart(NamedTuple):
+    fragment: Any
+    nbytes: int
+    stamp: tuple[int, int]  # its file's size and time
+
+
+@dataclass(frozen=True)
+class _DatasetSplit:
+    schema: pa.Schema
+    parts: Sequence[_FilePart]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts)
+
+    def check_reach(self) -> None:
+        found = _file_parts([part.fragment for part in self.parts])
+        if [file.stamp for file in found] != [part.stamp for part in self.parts]:
+            raise OutOfReachError("a worker does not find the same files, or lacks the credentials for them")
+
+    def read(self) -> Generator[pa.Table, None, None]:
+        yield from _read(_fragment_reader(self.schema, [part.fragment for part in self.parts]))
+
+
+def _read(data: ArrowStream) -> Iterator[pa.Table]:
+    """The first table has no rows, and gives the schema."""
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise DataError(
+            f"Cannot read rows from a {type(data).__name__}. Give a pyarrow table or reader, "
+            "a pandas or Polars frame, or a DuckDB relation."
+        )
+    # A pyarrow reader is used as it is, so that an error of its own keeps its class. Others' errors cannot.
+    is_reader = isinstance(data, pa.RecordBatchReader)
+    try:
+        reader: pa.RecordBatchReader = data if is_reader else pa.RecordBatchReader.from_stream(data)
+        yield pa.Table.from_batches([], reader.schema)
+        for batch in reader:
+            yield pa.Table.from_batches([batch])
+    except Exception as error:
+        if is_reader and not isinstance(error, pa.ArrowException):
+            raise
+        raise DataError(
+            f"The input could not be read as Arrow: {type(error).__name__}. Nothing was written.", values=error
+        ) from None
+
+
+def _file_fragments(dataset: Any) -> list[Any]:
+    """Return the dataset's files in order, or nothing if reading them one by one would give other rows."""
+    try:
+        fragments = list(dataset.get_fragments())
+    except ValueError:  # it has a filter, which its files know nothing of
+        return []
+    return fragments if all(fragment.filesystem for fragment in fragments) else []
+
+
+def _dataset_reader(dataset: Any) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_batches(dataset.schema, _batches([dataset]))
+
+
+def _fragment_reader(schema: pa.Schema, fragments: Sequence[Any]) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_batches(schema, _batches(fragments, schema=schema))
+
+
+def _batches(scannables: Sequence[Any], **options: object) -> Iterator[pa.RecordBatch]:
+    for scannable in scannables:
+        try:
+            # By default Arrow reads ahead by whole files, for a consumer as fast as itself.
+            yield from scannable.to_batches(batch_readahead=2, fragment_readahead=1, **options)
+        except OSError as error:
+            raise DataError(f"The input could not be read: {error}. Nothing was written.") from error
+
+
+def _file_parts(fragments: Sequence[Any]) -> list[_FilePart]:
+    """Return nothing if the files cannot be found. Reading them then says what is wrong."""
+    try:
+        found = fragments[0].filesystem.get_file_info([fragment.path for fragment in fragments]) if fragments else []
+    except OSError:
+        return []
+    return [
+        _FilePart(fragment, info.size or 0, (info.size or 0, info.mtime_ns or 0))
+        for fragment, info in zip(fragments, found, strict=True)
+    ]
+
+
+def _split_by_row_groups(file: _FilePart) -> Iterator[_FilePart]:
+    try:
+        row_groups = getattr(file.fragment, "row_groups", ()) if file.nbytes > _LARGEST_SPLIT_BYTES else ()
+    except (OSError, pa.ArrowException):
+        row_groups = ()  # reading it will say what is wrong
+    if not row_groups:
+        yield file
+    for some in pack(row_groups, lambda group: group.total_byte_size, _LARGEST_SPLIT_BYTES):
+        fragment = file.fragment.subset(row_group_ids=[group.id for group in some])
+        yield _FilePart(fragment, file.nbytes * len(some) // len(row_groups), file.stamp)

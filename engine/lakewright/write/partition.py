@@ -1,0 +1,159 @@
+"""The partitioner gives tagged rows their file groups, and decides which small files take new keys."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from uuid import UUID
+
+from lakewright.clock import Clock
+from lakewright.context import TableContext
+from lakewright.execution.runner import TaskRunner
+from lakewright.execution.spool import Piece, load_in_runs
+from lakewright.format import layout
+from lakewright.format.commits import WriteStat
+from lakewright.format.file_names import bucket_of, file_id
+from lakewright.format.properties import partition_metadata
+from lakewright.interop.log_visibility import LARGE_FILE_BYTES, LogVisibility
+from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import FileGroup
+from lakewright.write.buckets import by_bucket, new_group_of, shared_group_of
+from lakewright.write.file_tasks import FileTask
+from lakewright.write.route import Routes
+from lakewright.write.slices import FULL, NewRows, SliceWriter
+
+# On merge-on-read a file below this takes new keys however few they are: rewriting it costs milliseconds.
+_CHEAP_REWRITE_BYTES = 2 * 2**20
+# New rows are spread over workers only if each gets several files, as each leaves its last one part full.
+_FILES_PER_WORKER = 4
+
+
+class Partitioner:
+    """Plans one attempt's file tasks. `slices` are those that `routes` numbers.
+
+    A write that is not `blocking` makes only logs.
+    """
+
+    def __init__(
+        self, context: TableContext, snapshot: Snapshot, slices: Sequence[FileSlice], routes: Routes, blocking: bool
+    ) -> None:
+        self._context, self._snapshot, self._slices = context, snapshot, slices
+        self._routes, self._blocking = routes, blocking
+        # Inserts take over the changes of the slices that they fill, and add to those of buckets.
+        self._changes = dict(routes.changes)
+        self._numbers: dict[str, list[int]] = defaultdict(list)
+        for number, file_slice in enumerate(slices):
+            self._numbers[file_slice.partition].append(number)
+
+    def plan(self, runner: TaskRunner) -> list[FileTask]:
+        new_rows, contract = self._routes.new_rows, self._snapshot.contract
+        if contract.buckets:
+            bucketed = runner.stream(partial(by_bucket, rows, contract, runner.spill) for rows in new_rows.values())
+            inserts = [self._bucket_inserts(*pair) for pair in zip(new_rows, bucketed, strict=True)]
+        else:
+            workers = self._context.executor.slots_for(lambda: sum(map(_size, new_rows.values())))
+            inserts = [self._inserts(partition, rows, workers) for partition, rows in new_rows.items()]
+        return [*(task for tasks in inserts for task in tasks), *self._updates()]
+
+    def _bucket_inserts(self, partition: str, by_bucket: Mapping[int, Sequence[Piece]]) -> Iterator[FileTask]:
+        """A bucket is one file group, of any size. Its new keys may go to its logs, since no index looks for them."""
+        numbers = {bucket_of(self._slices[number].file_id): number for number in self._numbers[partition]}
+        for bucket, rows in sorted(by_bucket.items()):
+            if bucket in numbers:
+                self._changes[numbers[bucket]] = [*self._changes.get(numbers[bucket], ()), *rows]
+            elif self._blocking:
+                unique = new_group_of(bucket, self._context.clock.new_id())
+                yield FileTask(_Insertion(partition, [], unique, sys.maxsize, not numbers), (), [rows])
+            else:
+                first_log = partial(_first_log, partition, shared_group_of(bucket, partition, self._snapshot))
+                yield FileTask(first_log, (), [rows], writes_log=True)
+
+    def _inserts(self, partition: str, pieces: Sequence[Piece], workers: int) -> Iterator[FileTask]:
+        max_size, is_new = self._context.policy.max_file_size, not self._numbers[partition]
+        task_count = max(1, min(workers, _size(pieces) // (_FILES_PER_WORKER * max_size)))
+        step = math.ceil(len(pieces) / task_count)
+        for start in range(0, len(pieces), step):
+            numbers = [] if start else self._small_files(partition, _size(pieces))
+            small_files = [self._slices[number] for number in numbers]
+            insertion = _Insertion(partition, small_files, self._context.clock.new_id(), max_size, is_new)
+            their_changes = (self._changes.pop(number, []) for number in numbers)
+            yield FileTask(insertion, small_files, [pieces[start : start + step], *their_changes])
+
+    def _updates(self) -> Iterator[FileTask]:
+        visibility = LogVisibility(self._snapshot)
+        for number, pieces in self._changes.items():
+            file_slice = self._slices[number]
+            needs_base_file = self._blocking and number in self._routes.unordered and not file_slice.logs
+            if visibility.allows_a_log(file_slice) and not needs_base_file:
+                yield FileTask.append_log(file_slice, pieces)
+            else:
+                needs_the_lock = visibility.needs_the_lock(file_slice)
+                yield replace(FileTask.rewrite(file_slice, pieces), needs_the_lock=needs_the_lock)
+
+    def _small_files(self, partition: str, nbytes: int) -> list[int]:
+        """Choose the slices that take `nbytes` of new rows: those that are rewritten anyway, then the smallest."""
+        snapshot, slices, policy, changed = self._snapshot, self._slices, self._context.policy, self._routes.changes
+        numbers, limit = self._numbers[partition], min(policy.small_file_limit, FULL * policy.max_file_size)
+        if snapshot.contract.type == "merge_on_read":
+            if snapshot.timeline.unfinished_writes:
+                return []  # another write may be logging to any of them: see `log_visibility`
+            # Rewriting a slice that has logs, or gets one now, would be a compaction inside a write.
+            limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES), LARGE_FILE_BYTES)
+            numbers = [number for number in numbers if not slices[number].logs and number not in changed]
+        chosen = []
+        for number in sorted(numbers, key=lambda number: (number not in changed, slices[number].size)):
+            if nbytes > 0 and slices[number].size < limit and slices[number].group not in snapshot.claimed:
+                chosen.append(number)
+                nbytes -= policy.max_file_size - slices[number].size
+        return chosen
+
+
+def keep_buckets(replaced: Sequence[FileGroup], written: Sequence[WriteStat], clock: Clock) -> list[FileTask]:
+    """Give each emptied bucket an empty group. Else Spark would write under the replaced id, and lose its rows."""
+    refilled = {(stat.partition, bucket_of(stat.name.file_id)) for stat in written}
+    emptied = sorted({(group.partition, bucket_of(group.file_id)) for group in replaced} - refilled)
+    return [FileTask(partial(_empty_group, path, new_group_of(bucket, clock.new_id()))) for path, bucket in emptied]
+
+
+@dataclass(frozen=True)
+class _Insertion:
+    """Writes a partition's new rows: into small files, along with those files' own changes, then into new groups."""
+
+    partition: str
+    small_files: Sequence[FileSlice]
+    unique: UUID
+    max_size: int
+    is_new_partition: bool
+
+    def __call__(
+        self, writer: SliceWriter, pieces: Sequence[Piece], *changes_by_file: Sequence[Piece]
+    ) -> list[WriteStat]:
+        if self.is_new_partition:
+            _mark_partition(writer, self.partition)
+        new_rows, stats = NewRows(load_in_runs(pieces)), []
+        for file_slice, changes in zip(self.small_files, changes_by_file, strict=True):
+            if new_rows or changes:
+                stats += writer.rewrite(file_slice, changes, new_rows, self.max_size)
+        return stats + writer.create_groups(self.partition, new_rows, self.unique, self.max_size)
+
+
+def _first_log(partition: str, group_id: str, writer: SliceWriter, pieces: Sequence[Piece]) -> list[WriteStat]:
+    _mark_partition(writer, partition)
+    return writer.append_log(FileSlice(partition, group_id, writer.instant, None, ()), pieces)
+
+
+def _empty_group(partition: str, unique: UUID, writer: SliceWriter) -> list[WriteStat]:
+    stats = writer.rewrite(FileSlice(partition, file_id(unique, 0), writer.instant, None, ()))
+    return [replace(stat, previous=None) for stat in stats]
+
+
+def _mark_partition(writer: SliceWriter, partition: str) -> None:
+    path = layout.join(partition, layout.PARTITION_METADATA)
+    writer.storage.put_if_absent(path, partition_metadata(partition, writer.instant))
+
+
+def _size(pieces: Sequence[Piece]) -> int:
+    return sum(piece.nbytes for piece in pieces)
