@@ -321,7 +321,9 @@ def test_over_tls_from_no_workers_to_the_loss_of_the_last_and_of_the_scheduler(t
         assert (rows_of(table), strays(table)) == (expected, [])
 
         pid = cluster.scheduler.pid
-        cluster.client.run(lambda: setattr(file_tasks, "_run_on_worker", lambda *_: os.kill(pid, signal.SIGKILL) or time.sleep(9)))
+        cluster.client.run(
+            lambda: setattr(file_tasks, "_run_on_worker", lambda *_: os.kill(pid, signal.SIGKILL) or time.sleep(9))
+        )
         with pytest.raises(lw.ClusterError, match="scheduler"):
             table.upsert(changes(3, keys=10_000))
         assert rows_of(table) == expected
