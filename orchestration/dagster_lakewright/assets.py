@@ -11,7 +11,7 @@ from typing import Any
 import dagster as dg
 
 from dagster_lakewright import ingestion
-from dagster_lakewright.failures import alerting, failing_plainly
+from dagster_lakewright.failures import alerting, errors_as_failures
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import BACKFILL_TAG
 from dagster_lakewright.metadata import materialization
@@ -57,7 +57,7 @@ def _tables(fleet: Fleet, specs: Sequence[dg.AssetSpec], sources: Iterable[dg.As
         selected = context.selected_asset_keys
         tables = [name for name, spec in fleet.specs.items() if spec.key in selected]
         unused = {key: name for name, key in outputs.items()}
-        with failing_plainly():
+        with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
             # Without a materialization, Dagster would skip what is downstream of a table, and fail a backfill of it.
             for event in ingestion.drain(context, fleet, project, tables, show_idle=True):
@@ -97,7 +97,7 @@ def _loads(fleet: Fleet, tables: Sequence[str]) -> dg.AssetsDefinition:
                 report(materialization(fleet.key(table), batch, project))
                 instants.append(batch.instant.requested)
 
-        with failing_plainly():
+        with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
         with alerting(context, project, table):
             try:
@@ -141,7 +141,7 @@ def _optional(outputs: Iterable[str]) -> dict[str, dg.Out]:
 
 
 def _is_backfilling(context: dg.OpExecutionContext, key: dg.AssetKey) -> bool:
-    """Whether this run is part of a backfill that includes the asset, as one from "Materialize all" does."""
+    """Tell whether this run is part of a backfill that includes the asset, as one from "Materialize all" does."""
     backfill_id = context.run.tags.get(BACKFILL_TAG)
     backfill = context.instance.get_backfill(backfill_id) if backfill_id else None
     return backfill is not None and key in (backfill.asset_selection or ())

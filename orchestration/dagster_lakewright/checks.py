@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from dagster_lakewright.failures import failing_plainly
+from dagster_lakewright.failures import errors_as_failures
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.resource import LakewrightResource
 
@@ -38,7 +38,7 @@ def _checks_of(fleet: Fleet, op_name: str, tables: Mapping[dg.AssetKey, str]) ->
     )
     def check(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[dg.AssetCheckResult]:
         wanted = context.selected_asset_check_keys
-        with failing_plainly():
+        with errors_as_failures():
             monitor = lakewright.project_of_run(context.run_id).monitor
             statuses = monitor.sweep(tables={tables[key.asset_key] for key in wanted})
         for status in statuses:
@@ -79,7 +79,9 @@ def outdated_results(
             yield evaluation(key, verdict)
 
 
-def replaced(instance: dg.DagsterInstance, run_id: str, keys: Sequence[dg.AssetCheckKey]) -> Iterator[dg.AssetCheckKey]:
+def superseded_checks(
+    instance: dg.DagsterInstance, run_id: str, keys: Sequence[dg.AssetCheckKey]
+) -> Iterator[dg.AssetCheckKey]:
     """Yield the checks whose latest result is not this run's."""
     for start in range(0, len(keys), _CHECKS_PER_QUERY):
         batch = keys[start : start + _CHECKS_PER_QUERY]

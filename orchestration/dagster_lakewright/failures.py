@@ -17,7 +17,7 @@ Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecut
 ALERTED = "alerted"  # in the metadata of a failure that needs no other alert
 
 
-def cause(error: Exception) -> str:
+def safe_message(error: Exception) -> str:
     """Only our own messages are known to hold no secret. Of any other error, say what it is and where it arose."""
     if isinstance(error, LakewrightError):
         return str(error)
@@ -28,13 +28,14 @@ def cause(error: Exception) -> str:
 
 
 @contextmanager
-def failing_plainly() -> Iterator[None]:
+def errors_as_failures() -> Iterator[None]:
+    """Raise any error as a Dagster failure that has only its safe message, and no chain."""
     try:
         yield
     except (dg.Failure, dg.RetryRequested):
         raise
     except Exception as error:
-        raise dg.Failure(cause(error), metadata={"error": type(error).__name__}) from None
+        raise dg.Failure(safe_message(error), metadata={"error": type(error).__name__}) from None
 
 
 def job_label(run: dg.DagsterRun) -> str:
@@ -42,26 +43,26 @@ def job_label(run: dg.DagsterRun) -> str:
     return "materialize" if run.job_name.startswith("__") else run.job_name
 
 
-def alert(context: Context, project: "Project", table: str, error: Exception) -> bool:
+def open_alert(context: Context, project: "Project", table: str, error: Exception) -> bool:
     """Open the table's alert. Return False if the control database is down: the sensor then reports the run."""
     try:
-        project.monitor.run_failed(job_label(context.run), cause(error), run_id=context.run.run_id, table=table)
+        project.monitor.run_failed(job_label(context.run), safe_message(error), run_id=context.run.run_id, table=table)
     except LakewrightError:
         return False
     return True
 
 
-def all_clear(context: Context, project: "Project", *tables: str) -> None:
+def clear_alerts(context: Context, project: "Project", *tables: str) -> None:
     with suppress(LakewrightError):
         project.monitor.run_succeeded(job_label(context.run), tables)
 
 
-def alerted(context: Context, project: "Project", table: str, error: Exception) -> dg.Failure:
+def alerted_failure(context: Context, project: "Project", table: str, error: Exception) -> dg.Failure:
     """Open the alert of this job's work on the table, and give the failure to raise."""
-    return failure(cause(error), alert(context, project, table, error))
+    return step_failure(safe_message(error), open_alert(context, project, table, error))
 
 
-def failure(description: str, is_alerted: bool) -> dg.Failure:
+def step_failure(description: str, is_alerted: bool) -> dg.Failure:
     return dg.Failure(description, metadata={ALERTED: True} if is_alerted else {})
 
 
@@ -71,5 +72,5 @@ def alerting(context: Context, project: "Project", table: str) -> Iterator[None]
     try:
         yield
     except Exception as error:
-        raise alerted(context, project, table, error) from None
-    all_clear(context, project, table)
+        raise alerted_failure(context, project, table, error) from None
+    clear_alerts(context, project, table)

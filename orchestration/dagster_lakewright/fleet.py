@@ -69,10 +69,12 @@ class Fleet:
         # A process per step costs seconds for each table, cannot hold a pause, and lives on when its run is killed.
         return dg.job(name=name, description=description, tags=ours, executor_def=dg.in_process_executor)(steps)
 
-    def single_step_job(self, name: str, op: dg.OpDefinition, *, one_at_a_time: bool = True) -> dg.JobDefinition:
-        """Build a maintenance job whose one step has the job's name, and whose description is the op's."""
+    def single_step_job(
+        self, name: str, op: dg.OpDefinition, work: Work = "maintenance", *, one_at_a_time: bool = True
+    ) -> dg.JobDefinition:
+        """Build a job whose one step has the job's name, and whose description is the op's."""
 
         def steps() -> None:
             op.alias(name)()
 
-        return self.job(name, steps, op.description or "", "maintenance", one_at_a_time=one_at_a_time)
+        return self.job(name, steps, op.description or "", work, one_at_a_time=one_at_a_time)

@@ -17,7 +17,7 @@ import dagster as dg
 from dagster._core.events import StepMaterializationData
 
 from dagster_lakewright import checks
-from dagster_lakewright.failures import alert, all_clear, cause, failure
+from dagster_lakewright.failures import clear_alerts, open_alert, safe_message, step_failure
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.metadata import materialization
 from lakewright.errors import LakewrightError
@@ -56,22 +56,22 @@ def drain(
     committed, failed, are_alerted, began = set(), {}, True, time.monotonic()
     for event in _run_in_background(context, project, tables, project.config.ingestion.workers, patience=patience):
         if isinstance(event, SourceFailure):
-            failed[event.table] = f"{event.table}: {cause(event.error)}"
+            failed[event.table] = f"{event.table}: {safe_message(event.error)}"
             context.log.error(failed[event.table])
-            are_alerted &= alert(context, project, event.table, event.error)
+            are_alerted &= open_alert(context, project, event.table, event.error)
         elif event:
             committed.add(event.table)
             yield materialization(fleet.key(event.table), event, project)
     has_waited = patience is not None and time.monotonic() - began >= patience.total_seconds()
     passed_over = project.pauses(tables) if has_waited else {}
     healthy = [table for table in tables if table not in failed and table not in passed_over]
-    all_clear(context, project, *healthy)
+    clear_alerts(context, project, *healthy)
     context.log.info(f"Tables with new commits: {len(committed):,} of {len(tables):,}")
     for table in healthy if show_idle else ():
         if table not in committed:
             yield dg.AssetMaterialization(fleet.key(table), metadata={"result": "Up to date: no commit."})
     if failed:
-        raise failure("\n".join(failed.values()), are_alerted)
+        raise step_failure("\n".join(failed.values()), are_alerted)
 
 
 def stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> None:
@@ -89,18 +89,18 @@ def stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> Non
         if isinstance(event, SourceFailure):
             failed[event.table] = event.source
             alerted.add(event.table)
-            context.log.error(f"{event.table}: {cause(event.error)}")
-            alert(context, project, event.table, event.error)
+            context.log.error(f"{event.table}: {safe_message(event.error)}")
+            open_alert(context, project, event.table, event.error)
         elif event:
             committed.add(event.table)
             _store(context, materialization(fleet.key(event.table), event, project))
             if event.table in alerted and failed.get(event.table, event.source) == event.source:
                 alerted.remove(event.table)
-                all_clear(context, project, event.table)
+                clear_alerts(context, project, event.table)
         if result := next(results):
             _store(context, result)
     # A source that recovered with nothing to commit has now gone through a whole run without failing.
-    all_clear(context, project, *(table for table in tables if table not in failed))
+    clear_alerts(context, project, *(table for table in tables if table not in failed))
 
 
 def _store(context: Context, event: dg.AssetMaterialization | dg.AssetCheckEvaluation) -> None:
@@ -124,7 +124,7 @@ def _check_results(
         while time.monotonic() < due:
             yield None
         if number % _ROUNDS_BETWEEN_AUDITS == 0:  # a sensor's slow tick, or a check run by hand, may have come later
-            for key in checks.replaced(context.instance, context.run.run_id, list(shown)):
+            for key in checks.superseded_checks(context.instance, context.run.run_id, list(shown)):
                 del shown[key]
         with suppress(LakewrightError):
             for status in project.monitor.latest().values():

@@ -20,7 +20,6 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
     """Check the project, its sources and its storage."""
     from lakewright.config.readers import what_lags
     from lakewright.ingest.validation import TableCheck, check_table
-    from lakewright.project.policy import policy_problems
     from lakewright.project.syncing import catalog_problems
 
     checks, problems = [], []
@@ -36,7 +35,6 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
             try:
                 with progress(f"Checking {table.name}"):
                     check = check_table(table)
-                    check.problems = check.problems or policy_problems(table, check.columns)
                     check.problems += catalog_problems(table, check.exists)
             except Exception as error:
                 check = TableCheck(table.name, table.location, problems=[failures.describe(error)])

@@ -12,7 +12,7 @@ from lakewright.config.column_types import type_name
 from lakewright.config.location import options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import POSITION
-from lakewright.errors import LakewrightError, StorageError
+from lakewright.errors import ConfigError, LakewrightError, StorageError
 from lakewright.ingest.loop import no_match_error
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.reader import BatchReader
@@ -21,6 +21,7 @@ from lakewright.ingest.tables import new_schema, open_if_created
 from lakewright.ingest.transform.query import check_query
 from lakewright.ingest.typing.comparability import Extent, mismatch
 from lakewright.ingest.typing.evolution import with_declared
+from lakewright.services.maintenance import check_policy
 from lakewright.sources.source import ChangeBatch, Source
 from lakewright.storage import open_storage
 from lakewright.table import Table
@@ -95,6 +96,11 @@ def check_table(config: TableConfig) -> TableCheck:
             except LakewrightError as error:
                 check.problems.append(str(error))
     check.problems += _mismatches(samples)
+    try:
+        if not check.problems:
+            check_policy(config.policy, schema, config.contract)
+    except ConfigError as error:
+        check.problems.append(str(error))
     check.columns = {column.name: type_name(column.type) for column in schema or ()}
     return check
 

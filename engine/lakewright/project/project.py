@@ -1,7 +1,6 @@
-"""The facade over one project file: its tables, their writers, their windows and their history."""
+"""`Project` is the facade over one project file: its tables, their writers, their windows and their history."""
 
 import difflib
-import logging
 import os
 import threading
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
@@ -35,12 +34,13 @@ from lakewright.project.windows.hooks.restarts import hooks_of, owed_hooks
 from lakewright.project.windows.run import WindowPlan, WindowReport, WindowRun
 from lakewright.project.windows.table_run import OnStep
 from lakewright.services.runner import ON_REQUEST, ServiceRunner
+from lakewright.text import get_logger
 
 _Entry = TypeVar("_Entry")
 
 _NO_END = timedelta(days=36_500)
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 class Project:
@@ -77,11 +77,11 @@ class Project:
         return self._find("window", name, self.config.windows)
 
     def table(self, name: str) -> Table:
-        """The table itself. Writes made through it take no lease, so a window does not pause them."""
+        """Open the table itself. Writes made through it take no lease, so a window does not pause them."""
         return open_table(self.table_config(name))
 
     def load_chunks(self, name: str) -> list[str]:
-        """Stable ids of the parts of the initial load."""
+        """Return the stable ids of the parts of the initial load."""
         return load_chunks(self.table_config(name))
 
     def load(
@@ -89,13 +89,13 @@ class Project:
     ) -> Iterator[BatchResult]:
         """Run the initial load, or some chunks of it. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
-        return managed.write("load", load_table(managed.config, chunks, self._clock), on_step or _unheard)
+        return managed.write("load", load_table(managed.config, chunks, self._clock), on_step or _ignore_step)
 
     def ingest(self, name: str, on_step: OnStep | None = None) -> Iterator[BatchResult]:
         """Take what the sources have. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
         managed.catalog.retry()
-        return managed.write("ingest", ingest_table(managed.config, self._clock), on_step or _unheard)
+        return managed.write("ingest", ingest_table(managed.config, self._clock), on_step or _ignore_step)
 
     def ingest_many(
         self,
@@ -108,21 +108,21 @@ class Project:
         on_step: OnStep | None = None,
         patience: timedelta | None = None,
     ) -> Generator[IngestEvent, None, None]:
-        """Ingest these tables, or all, side by side. Yields a BatchResult for each commit, or a SourceFailure.
+        """Ingest these tables, or all, side by side. Yield a BatchResult for each commit, or a SourceFailure.
 
         It ends when each has taken what it had or, if `continuous`, only after `duration` or once `stop` is set.
         After `patience`, a table that is paused is passed over.
         """
         tables = [self._managed(name) for name in dict.fromkeys(self.config.tables if names is None else names)]
         stop = stop or threading.Event()
-        return ingest_many(tables, continuous, duration, stop, workers, on_step or _unheard, patience, self._clock)
+        return ingest_many(tables, continuous, duration, stop, workers, on_step or _ignore_step, patience, self._clock)
 
     def sources(self, name: str, on_step: OnStep | None = None) -> TableSources:
-        """The table's checkpoints and quarantine, and its comparison with its database."""
-        return TableSources(self._managed(name), on_step or _unheard)
+        """Give access to the table's checkpoints and quarantine, and to its comparison with its database."""
+        return TableSources(self._managed(name), on_step or _ignore_step)
 
     def plan_window(self, name: str) -> WindowPlan:
-        """What the window would do if it began now, and what it would carry to the next."""
+        """Plan what the window would do if it began now, and what it would carry to the next."""
         return self.window_run(name).preview(has_history=self._database.may_exist)
 
     def run_window(self, name: str, on_step: OnStep | None = None) -> WindowReport:
@@ -133,17 +133,17 @@ class Project:
                 self.restart_outside_writers(table)
             except HookError as error:
                 _log.warning("%s", error)
-        return run.run(on_step or _unheard)
+        return run.run(on_step or _ignore_step)
 
     def window_run(self, name: str, due: datetime | None = None) -> WindowRun:
-        """A run of the window, to be taken step by step. One that was `due` earlier still ends on time."""
+        """Start a run of the window, to be taken step by step. One that was `due` earlier still ends on time."""
         window, ledger = self.window_config(name), self._window_ledger(name)
         hooks = partial(hooks_of, self.config, name)
         return WindowRun(window, self._managed, hooks, self.retention, ledger, self._clock, due or self._clock.now())
 
-    def owed_restarts(self, rest: timedelta = timedelta(0)) -> list[str]:
-        """The tables whose outside writers a window has left stopped, less those tried within the last `rest`."""
-        owed = owed_hooks(self.config, self._database, self._clock, rest)
+    def owed_restarts(self, retry_after: timedelta = timedelta(0)) -> list[str]:
+        """Name the tables whose outside writers a window has left stopped, unless tried within `retry_after`."""
+        owed = owed_hooks(self.config, self._database, self._clock, retry_after)
         return list(dict.fromkeys(hooks.table for hooks in owed))
 
     def restart_outside_writers(self, name: str) -> bool:
@@ -152,7 +152,7 @@ class Project:
         return sum(outside_writers.restart(hooks) for hooks in owed if hooks.table == name) > 0
 
     def window_runs(self, name: str, limit: int = 100) -> list[Run]:
-        """The latest runs of the window as a whole, oldest first."""
+        """Return the latest runs of the window as a whole, oldest first."""
         return self._window_ledger(name).runs(limit)
 
     @property
@@ -161,7 +161,7 @@ class Project:
         return Retention(cleaning.retain_commits, cleaning.retain, cleaning.retain_versions)
 
     def upkeep(self, name: str) -> ServiceRunner:
-        """The table's services, which run beside its writers and are entered in the ledger."""
+        """Return the runner of the table's services, which run beside its writers and are entered in the ledger."""
         managed = self._managed(name)
         context = self.table(name).context
         return RecordingRunner(
@@ -172,22 +172,22 @@ class Project:
         self, name: str, *, dry_run: bool = False, compare: bool = True, on_step: OnStep | None = None
     ) -> SyncReport:
         """Bring the table's catalog up to date. Without `compare`, look only at the commits since the last sync."""
-        return self._managed(name).catalog.sync(on_step or _unheard, dry_run=dry_run, compare=compare)
+        return self._managed(name).catalog.sync(on_step or _ignore_step, dry_run=dry_run, compare=compare)
 
     def due_syncs(self) -> list[str]:
-        """The tables whose catalog is behind, as of their last check, or has not been compared with them for a day."""
+        """Name the tables whose catalog was behind at their last check, or was last compared a day ago."""
         written = {name: status.memory.last_write for name, status in self.monitor.latest().items()}
         ours = (name for name, commit in written.items() if commit and self.config.tables[name].catalog)
         return [name for name in ours if self._managed(name).catalog.is_due(written[name])]
 
     def health(self, name: str) -> Health | None:
-        """The table's health under the project's retention. None if it has not been created yet."""
+        """Measure the table's health under the project's retention, or return None if it does not exist yet."""
         table = open_if_created(self.table_config(name))
         stuck_after = self.config.alerts.limits(name).stuck_after
         return table.maintenance.health(self.retention, stuck_after=stuck_after) if table else None
 
     def health_of_tables(self, names: Iterable[str] | None = None) -> dict[str, Health | Exception | None]:
-        """The health of these tables, or of all. A broken one has its error instead."""
+        """Measure the health of these tables, or of all. A broken one has its error instead."""
         return map_tables(self.health, self.config.tables if names is None else names)
 
     def pause(
@@ -197,7 +197,7 @@ class Project:
         managed, now = self._managed(name), self._clock.now()
         holder = f"an operator since {now:%Y-%m-%d %H:%MZ}" + (f" ({reason})" if reason else "")
         with managed.ledger.record("pause", reason=reason or ON_REQUEST):
-            managed.leases.hold(holder, now + (duration or _NO_END), on_step or _unheard)
+            managed.leases.hold(holder, now + (duration or _NO_END), on_step or _ignore_step)
 
     def resume(self, name: str) -> bool:
         """End a pause by hand, and say whether there was one. A window's pause is the window's to end."""
@@ -208,10 +208,10 @@ class Project:
 
     def paused(self, name: str, activity: str, on_step: OnStep | None = None) -> AbstractContextManager[object]:
         """Pause the table's writers for a `with` block. If this process dies, the pause expires."""
-        return self._managed(name).leases.paused(activity, self._clock.now() + _NO_END, on_step or _unheard)
+        return self._managed(name).leases.paused(activity, self._clock.now() + _NO_END, on_step or _ignore_step)
 
     def pauses(self, names: Iterable[str], *, by_hand: bool = False) -> dict[str, str]:
-        """Those of the tables that are paused, or only those that an operator paused, and by what."""
+        """Say what has paused each of these tables that is paused. `by_hand` counts only an operator's pauses."""
         holder_of = TableLeases.held_by if by_hand else TableLeases.paused_by
         holders = {name: holder_of(self._managed(name).leases) for name in names} if self._database.may_exist else {}
         return {name: holder for name, holder in holders.items() if holder}
@@ -233,7 +233,7 @@ class Project:
         on_step: OnStep | None = None,
     ) -> MigrationReport:
         """Build a new table under the project file's contract and `columns`, with the old one's writers paused."""
-        config, on_step = self.table_config(name), on_step or _unheard
+        config, on_step = self.table_config(name), on_step or _ignore_step
         folder = migration.destination(self.config, config, to)
         if dry_run:
             return migration.migrate(config, folder, forget_deletes=forget_deletes, dry_run=True)
@@ -247,7 +247,7 @@ class Project:
         return self._managed(name).leases.paused_by()
 
     def runs(self, name: str, limit: int = 100, kinds: Collection[RunKind] = ()) -> list[Run]:
-        """The table's latest entries in the run ledger, of these kinds or of any, oldest first."""
+        """Return the table's latest entries in the run ledger, of these kinds or of any, oldest first."""
         return self._managed(name).ledger.runs(limit, kinds)
 
     def check_control(self) -> str:
@@ -257,7 +257,7 @@ class Project:
 
     @cached_property
     def monitor(self) -> Monitor:
-        """The checks on the tables and windows, and their alerts."""
+        """The monitor checks the tables and windows, and sends their alerts."""
         return Monitor(self.config, self._database, self._clock, self.retention, self.window_runs)
 
     @cached_property
@@ -281,5 +281,5 @@ class Project:
         raise ConfigError(f"{self.config.file} has no {kind} {name!r}. {remedy}")
 
 
-def _unheard(step: str) -> None:
+def _ignore_step(step: str) -> None:
     pass

@@ -32,11 +32,12 @@ Span: TypeAlias = timedelta | str
 Hook: TypeAlias = Callable[[], None]
 
 
-def check_policy(policy: ServicePolicy, schema: pa.Schema, contract: TableContract) -> None:
-    """Refuse settings that the services could not follow on such a table."""
-    Sorting(policy.sort_by, policy.sort_order).check(schema)
+def check_policy(policy: ServicePolicy, schema: pa.Schema | None, contract: TableContract) -> None:
+    """Refuse settings that the services could not follow on such a table. Its schema may not be known yet."""
+    if schema is not None:
+        Sorting(policy.sort_by, policy.sort_order).check(schema)
     if policy.partition_ttl:
-        date_partition_field(schema, contract, policy.partition_ttl_by)
+        date_partition_field(schema, contract, "last_write" if schema is None else policy.partition_ttl_by)
 
 
 class Maintenance:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from dagster_lakewright.failures import ALERTED, cause, failing_plainly
+from dagster_lakewright.failures import ALERTED, errors_as_failures, safe_message
 from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.jobs.tables import Tables, chosen
+from dagster_lakewright.jobs.tables import Tables, checked_tables
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.errors import CatalogError, HookError, TableNotFoundError
 
@@ -50,7 +50,7 @@ def build_restart_job(fleet: Fleet) -> dg.JobDefinition:
         def work(project: "Project", table: str) -> object:
             return "restarted" if project.restart_outside_writers(table) else "no restart is owed"
 
-        with failing_plainly():
+        with errors_as_failures():
             owed = lakewright.project_of_run(context.run_id).owed_restarts()
         _run_on_each_table(context, fleet, lakewright, config.tables or owed, work)
 
@@ -65,18 +65,18 @@ def _run_on_each_table(
     work: Callable[["Project", str], object],
 ) -> None:
     """All tables share one step, as there may be a thousand. One's failure spares the others."""
-    with failing_plainly():
+    with errors_as_failures():
         project = lakewright.project_of_run(context.run_id)
-        tables = chosen(fleet, project, tables)
+        tables = checked_tables(fleet, project, tables)
     failures: dict[str, Exception] = {}
     for table in tables:
         try:
             context.log.info(f"{table}: {work(project, table)}")
         except Exception as error:
-            context.log.error(f"{table}: {cause(error)}")
+            context.log.error(f"{table}: {safe_message(error)}")
             failures[table] = error
     if failures:
         have_their_alerts = all(isinstance(error, CatalogError | HookError) for error in failures.values())
         table, first = next(iter(failures.items()))
-        description = f"It failed for {len(failures)} of {len(tables)}. {table}: {cause(first)}"
+        description = f"It failed for {len(failures)} of {len(tables)}. {table}: {safe_message(first)}"
         raise dg.Failure(description, metadata={ALERTED: True} if have_their_alerts else {})

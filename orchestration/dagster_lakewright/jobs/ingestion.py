@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from dagster_lakewright import ingestion
-from dagster_lakewright.failures import failing_plainly
+from dagster_lakewright.failures import errors_as_failures
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import POOL_TAG
-from dagster_lakewright.jobs.tables import Tables, chosen
+from dagster_lakewright.jobs.tables import Tables, checked_tables
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.values import identifier
 
@@ -30,21 +30,19 @@ def build_ingest_job(fleet: Fleet) -> dg.JobDefinition:
 
     @dg.op(name=fleet.op_name(INGEST_JOB))
     def ingest(context: dg.OpExecutionContext, config: Tables, lakewright: LakewrightResource) -> None:
+        """Take the backlog of the burst tables, side by side."""
         from lakewright.monitoring.schedules import firings
 
         # The next run queues behind this one, so one paused table would hold up the others for a whole window.
         schedule, now = fleet.config.ingestion, datetime.now(UTC)
         patience = next(firings(schedule.cron, schedule.timezone, now)) - now
-        with failing_plainly():
+        with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
-            tables = chosen(fleet, project, config.tables) or bursts
+            tables = checked_tables(fleet, project, config.tables) or bursts
             for event in ingestion.drain(context, fleet, project, tables, patience=patience):
                 context.log_event(event)
 
-    def steps() -> None:
-        ingest.alias(INGEST_JOB)()
-
-    return fleet.job(INGEST_JOB, steps, "Take the backlog of the burst tables, side by side.", "burst")
+    return fleet.single_step_job(INGEST_JOB, ingest, "burst")
 
 
 def build_stream_job(fleet: Fleet, pool: str) -> dg.JobDefinition:
@@ -52,7 +50,7 @@ def build_stream_job(fleet: Fleet, pool: str) -> dg.JobDefinition:
 
     @dg.op(name=fleet.op_name(name))
     def stream(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> None:
-        with failing_plainly():
+        with errors_as_failures():
             ingestion.stream(context, fleet, lakewright.project_of_run(context.run_id), pool)
 
     def steps() -> None:

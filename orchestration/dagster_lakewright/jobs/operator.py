@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import dagster as dg
 from pydantic import Field
 
-from dagster_lakewright.failures import failing_plainly
+from dagster_lakewright.failures import errors_as_failures
 from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.jobs.tables import chosen
+from dagster_lakewright.jobs.tables import checked_tables
 from dagster_lakewright.metadata import service_event
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.values import parse_duration
@@ -41,18 +41,18 @@ def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
     @dg.op(name=fleet.op_name("pause"))
     def pause(context: dg.OpExecutionContext, config: PauseConfig, lakewright: LakewrightResource) -> None:
         """Stop the writers of some tables, and wait for their last batch. Services go on."""
-        with failing_plainly():
+        with errors_as_failures():
             project, duration = lakewright.project_of_run(context.run_id), parse_duration("duration", config.duration)
-            for table in chosen(fleet, project, config.tables):
+            for table in checked_tables(fleet, project, config.tables):
                 project.pause(table, config.reason, duration, context.log.info)
                 _observe(context, fleet.key(table), project.paused_by(table))
 
     @dg.op(name=fleet.op_name("resume"))
     def resume(context: dg.OpExecutionContext, config: ResumeConfig, lakewright: LakewrightResource) -> None:
         """End the pause that the job `pause` began."""
-        with failing_plainly():
+        with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
-            for table in chosen(fleet, project, config.tables):
+            for table in checked_tables(fleet, project, config.tables):
                 project.resume(table)
                 _observe(context, fleet.key(table), project.paused_by(table))
 
@@ -68,9 +68,9 @@ def build_operator_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
                 raise ConfigError(f"Nothing was discarded. To discard what the log lists, set `confirm: {table}`.")
             return is_confirmed
 
-        with failing_plainly():
+        with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
-            (table,) = chosen(fleet, project, [config.table])
+            (table,) = checked_tables(fleet, project, [config.table])
             with project.paused(table, "a restore", context.log.info) if is_confirmed else nullcontext():
                 result = project.upkeep(table).restore(config.to, confirm)
         if is_confirmed:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field, create_model
 
-from dagster_lakewright.failures import alerting, failing_plainly
+from dagster_lakewright.failures import alerting, errors_as_failures
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import SERVICE_TAG
-from dagster_lakewright.jobs.tables import Tables, chosen, step_for_each, table_of_step
+from dagster_lakewright.jobs.tables import Tables, checked_tables, step_for_each, table_of_step
 from dagster_lakewright.metadata import service_event
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.services import Option, ServiceEntry, automatic_services, find_service
@@ -74,8 +74,8 @@ def build_service_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
         # They are in the next step's config, so that whoever launches the job has one place to fill in.
         given: Any = context.run_config.get("ops") or {}
         named = ((given.get(context.job_name) or {}).get("config") or {}).get("tables") or []
-        with failing_plainly():
-            names = chosen(fleet, lakewright.project_of_run(context.run_id), named)
+        with errors_as_failures():
+            names = checked_tables(fleet, lakewright.project_of_run(context.run_id), named)
         yield from step_for_each(names or list(fleet.specs))
 
     def job(name: str, config: type[ServiceConfig], description: str, queues: bool = True) -> dg.JobDefinition:
@@ -103,7 +103,7 @@ def _config_field(option: Option) -> tuple[Any, Any]:
 
 def _service_op(fleet: Fleet, name: str, config_class: type[ServiceConfig]) -> dg.OpDefinition:
     def serve(context: dg.OpExecutionContext, config: ServiceConfig, lakewright: LakewrightResource) -> None:
-        with failing_plainly():
+        with errors_as_failures():
             project, table = lakewright.project_of_run(context.run_id), table_of_step(context, fleet)
         results: list[ServiceResult] = []
         is_from_sensor = REASON_TAG in context.run.tags

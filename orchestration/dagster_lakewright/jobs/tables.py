@@ -18,7 +18,7 @@ class Tables(dg.Config):
     tables: list[str] = Field(default=[], description="The tables to work on. By default, all that the job is for.")
 
 
-def chosen(fleet: Fleet, project: "Project", tables: Sequence[str]) -> list[str]:
+def checked_tables(fleet: Fleet, project: "Project", tables: Sequence[str]) -> list[str]:
     """A misspelt name is refused before any table is touched."""
     for table in tables:
         if project.table_config(table).name not in fleet.specs:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from dagster_lakewright.failures import alerted, all_clear, cause, failing_plainly
+from dagster_lakewright.failures import alerted_failure, clear_alerts, errors_as_failures, safe_message
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import DUE_TAG
-from dagster_lakewright.jobs.tables import chosen, step_for_each, table_of_step
+from dagster_lakewright.jobs.tables import checked_tables, step_for_each, table_of_step
 from dagster_lakewright.metadata import service_event
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.upkeep import WindowConfig
@@ -42,16 +42,16 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
 
     @contextmanager
     def table_step(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[tuple["WindowRun", str]]:
-        with failing_plainly():
+        with errors_as_failures():
             run = lakewright.window_of_run(context.run_id, window.name, _scheduled_time(context.run))
             table = table_of_step(context, fleet)
             try:
                 yield run, table
             except Exception as error:
                 if seconds := run.retry_in(table):
-                    context.log.warning(f"{cause(error)} It is tried again in {seconds:g} seconds.")
+                    context.log.warning(f"{safe_message(error)} It is tried again in {seconds:g} seconds.")
                     raise dg.RetryRequested(_MOST_RETRIES, seconds) from None
-                raise alerted(context, lakewright.project_of_run(context.run_id), table, error) from None
+                raise alerted_failure(context, lakewright.project_of_run(context.run_id), table, error) from None
 
     @op("plan", 0, out=dg.DynamicOut(dg.Nothing), description="Order the work, and carry what will not fit.")
     def plan(
@@ -61,21 +61,21 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
             # It stays out of the ledger, and so is alerted as missed.
             context.log.warning(f"The window was due at {due:%Y-%m-%d %H:%M %Z}, and is over. No table is touched.")
             return
-        with failing_plainly():
+        with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
             if config.dry_run:
                 window_plan = project.plan_window(window.name)
             else:
                 window_plan = lakewright.window_of_run(context.run_id, window.name, due).begin()
-                all_clear(context, project, *set(window.tables).difference(window_plan.tables))
-            tables = chosen(fleet, project, window_plan.tables)
+                clear_alerts(context, project, *set(window.tables).difference(window_plan.tables))
+            tables = checked_tables(fleet, project, window_plan.tables)
         lines = [
             *(f"{s.work.table}: {s.work.service}, about {s.estimate}: {s.reason}" for s in window_plan.steps),
             *(
                 f"{s.work.table}: {s.work.service} is carried to the next window: {s.reason}"
                 for s in window_plan.carried
             ),
-            *(f"{table} could not be planned: {cause(error)}" for table, error in window_plan.failures.items()),
+            *(f"{table} could not be planned: {safe_message(error)}" for table, error in window_plan.failures.items()),
         ]
         context.log.info("\n".join(lines) or "No table has work.")
         yield from step_for_each([] if config.dry_run else tables)
@@ -93,7 +93,7 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
             if not window.pause_writers:
                 run.resume(table, context.log.info)
         context.log.info(f"{table}: {result}")
-        all_clear(context, lakewright.project_of_run(context.run_id), table)
+        clear_alerts(context, lakewright.project_of_run(context.run_id), table)
 
     @op("restart_writers", 3, ins=_AFTER, out=_DONE, description="End the table's pause.")
     def restart_writers(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> None:

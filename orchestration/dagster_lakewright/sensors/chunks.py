@@ -7,7 +7,7 @@ from datetime import timedelta
 import dagster as dg
 
 from dagster_lakewright.assets import chunk_set_name
-from dagster_lakewright.failures import cause
+from dagster_lakewright.failures import safe_message
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.resource import LakewrightResource
 from dagster_lakewright.sensors import BUDGET, enabled_sensor
@@ -23,7 +23,7 @@ def build_chunk_sensor(fleet: Fleet, tables: Collection[str], budget: timedelta 
                 try:
                     chunks = project.load_chunks(table)
                 except Exception as error:
-                    context.log.warning(f"The chunks of table {table!r} cannot be listed. {cause(error)}")
+                    context.log.warning(f"The chunks of table {table!r} cannot be listed. {safe_message(error)}")
                 else:
                     register_chunks(context.instance, chunk_set_name(fleet, table), chunks)
         return dg.SkipReason("This sensor keeps partitions up to date, and starts no run.")
