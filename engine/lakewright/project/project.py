@@ -142,7 +142,7 @@ class Project:
         return WindowRun(window, self._managed, hooks, self.retention, ledger, self._clock, due or self._clock.now())
 
     def owed_restarts(self, retry_after: timedelta = timedelta(0)) -> list[str]:
-        """Name the tables whose outside writers a window has left stopped, unless tried within `retry_after`."""
+        """Name the tables whose outside writers a window has left stopped, less those tried within `rest`."""
         owed = owed_hooks(self.config, self._database, self._clock, retry_after)
         return list(dict.fromkeys(hooks.table for hooks in owed))
 

@@ -1,4 +1,4 @@
-"""Compaction: folds a slice's logs into a new base file."""
+"""Compaction folds a slice's logs into a new base file."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
@@ -32,7 +32,7 @@ ACTION = "compaction"
 
 @dataclass(frozen=True, slots=True)
 class CompactionReport:
-    """What was compacted, or would be. `instant` is the last that was made, and `left` counts the slices put off."""
+    """This says what was compacted, or would be. `instant` is the last one made, and `left` counts slices put off."""
 
     instant: Instant | None = None
     dry_run: bool = False

@@ -1,4 +1,4 @@
-"""Partition time to live: drops the partitions that are older than it, by their last write or by their date."""
+"""Expiry drops the partitions that are past their time to live, by their last write or by their date."""
 
 from collections import defaultdict
 from collections.abc import Set
@@ -26,7 +26,7 @@ from lakewright.write.writer import Writer
 
 @dataclass(frozen=True, slots=True)
 class ExpiryReport:
-    """The partitions that were dropped, or would be. Their files stay until a cleaning."""
+    """This names the partitions that were dropped, or would be. Their files stay until a cleaning."""
 
     instant: Instant | None = None
     dry_run: bool = False
@@ -104,11 +104,11 @@ def _expired_slices(snapshot: Snapshot, policy: ServicePolicy, now: datetime) ->
     return [each for path, slices in partitions.items() if has_expired(path, slices) for each in slices]
 
 
-def date_partition_field(schema: pa.Schema, contract: TableContract, by: PartitionAge) -> PartitionField | None:
+def date_partition_field(schema: pa.Schema | None, contract: TableContract, by: PartitionAge) -> PartitionField | None:
     """Find what gives a partition's date: the finest part of a time, else the one column of times, or of text."""
     if not (fields := contract.partition_fields):
         raise ConfigError("The table has no partitions, so `partition_ttl` would keep nothing. Leave it out.")
-    if by != "date":
+    if by != "date" or schema is None:
         return None
     types = {field: schema.field(field.column).type for field in fields}
     times = [field for field in fields if pa.types.is_temporal(types[field])]

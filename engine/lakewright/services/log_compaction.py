@@ -1,4 +1,4 @@
-"""Log compaction: joins a slice's small logs into one, and leaves its base file alone.
+"""Log compaction joins a slice's small logs into one, and leaves its base file alone.
 
 The joined logs stay until their slice is cleaned, for time travel and for the history of changes.
 """

@@ -37,7 +37,7 @@ def check_policy(policy: ServicePolicy, schema: pa.Schema | None, contract: Tabl
     if schema is not None:
         Sorting(policy.sort_by, policy.sort_order).check(schema)
     if policy.partition_ttl:
-        date_partition_field(schema, contract, "last_write" if schema is None else policy.partition_ttl_by)
+        date_partition_field(schema, contract, policy.partition_ttl_by)
 
 
 class Maintenance:

@@ -1,4 +1,4 @@
-"""What the services that move rows between files share: compaction, log compaction and clustering."""
+"""Compaction, log compaction and clustering all move rows between files, and share these steps."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -24,7 +24,7 @@ def merge_cost(slices: Sequence[FileSlice]) -> float:
 
 
 class RewritingService(Service[ReportT]):
-    """A service that writes the same rows to new files, and commits them."""
+    """Such a service writes the same rows to new files, and commits them."""
 
     def count_workers(self, plan: Callable[[Snapshot], Sequence[Operation]]) -> int:
         """Call this before any plan is saved, so that a cluster that is down leaves nothing on the timeline."""
