@@ -259,7 +259,7 @@ def test_the_command_line_uses_the_projects_cluster_and_ends_quietly(cluster, tm
     assert (done.returncode, "distributed" in done.stderr) == (0, False), done.stderr
     table = lw.Table.open(tmp_path / "lake" / "orders")
     assert sorted(table.scan().to_arrow()["seq"].to_pylist()) == [1, 2]
-    assert [each.base.parsed.is_of_a_run for each in table.file_slices()] == [True]
+    assert [each.base.parsed.is_task_output for each in table.file_slices()] == [True]
 
 
 def test_a_worker_survives_garbage_that_falls_due_while_dask_samples_its_stacks():

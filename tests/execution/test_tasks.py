@@ -45,7 +45,7 @@ def test_tasks_that_run_twice_give_what_threads_give(tmp_path, cluster, settings
     story = life(table, tmp_path / "far-input", lambda name: left.update({name: strays(table)}))
 
     assert story == life(create(tmp_path / "near", **settings), tmp_path / "near-input")
-    assert all(each.base.parsed.is_of_a_run for each in table.file_slices())
+    assert all(each.base.parsed.is_task_output for each in table.file_slices())
     # The files that a clustering has replaced wait for the cleaning.
     assert [name for name, found in left.items() if found and name != "clustering"] == []
     assert table.maintenance.doctor().findings == ()

@@ -113,7 +113,7 @@ def test_a_failed_commit_leaves_neither_rows_nor_quarantine(loaded, monkeypatch)
 
     loaded.put("changes/a.csv", HEADER + "2,1,x\n3,1,1\n")
     with monkeypatch.context() as patch:
-        patch.setattr("lakewright.write.writer.encode_commit", refuse)
+        patch.setattr("lakewright.commit.builder.commit_record", refuse)
         with pytest.raises(StorageError):
             loaded.ingest()
     assert (loaded.column("id"), loaded.quarantined()) == ([1], [])

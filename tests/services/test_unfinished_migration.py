@@ -94,7 +94,7 @@ def test_on_s3_a_dead_migration_is_replaced_once_its_heartbeat_has_stopped(old, 
 
     old = lw.Table.open(old.location, lock_expiry="2s")
     with monkeypatch.context() as patch:
-        for step in ("update_properties", "forget_owner"):
+        for step in ("update_properties", "remove_heartbeat"):
             patch.setattr(unfinished_copy, step, die)
         with pytest.raises(Killed):
             old.migrate(s3)

@@ -71,7 +71,3 @@ def _put_side_files(storage: Storage, side_files: Mapping[str, bytes]) -> None:
     for name, content in side_files.items():
         if not storage.put_if_absent(path := side_file_path(name), content) and storage.get(path) != content:
             raise ConfigError(f"{storage.location}/{path} exists with other content. Give each side file a new name.")
-
-
-# TRANSITIONAL
-STREAMER = "hudi:streamer"

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 
+from lakewright.commit.cleanup import rollback_plan
 from lakewright.commit.committer import Committer
-from lakewright.commit.leftovers import rollback_plan
 from lakewright.commit.ownership import is_abandoned
 from lakewright.errors import BusyError, WriteConflictError
 from lakewright.format.file_names import DataFileName, bucket_of
@@ -54,7 +54,7 @@ class WriteSet:
             )
         for theirs in (each for each in in_the_way if not now.rollbacks_of(each.requested)):
             rollback = Instant(committer.next_time(now), "rollback")
-            plan = rollback_plan(now, theirs, gave_way=not is_abandoned(now.storage, theirs))
+            plan = rollback_plan(now, theirs, gave_way=not is_abandoned(now, theirs))
             committer.publish(now.path_of(rollback), plan)
 
     def _conflicts_with_service(self, now: Timeline, theirs: Instant, service: str, is_new: bool) -> bool:

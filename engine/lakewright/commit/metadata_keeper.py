@@ -29,7 +29,7 @@ _INDEX_DEFINITIONS = f"{layout.META}/.index_defs"
 _FEWEST_LOGS, _MOST_LOGS, _BASE_BYTES_PER_LOG = 10, 100, 2**16
 
 
-class MetadataKeeper:
+class MetadataUpdater:
     """Changes the metadata table during one hold of the lock, in which `timeline` was loaded."""
 
     def __init__(self, committer: Committer, timeline: Timeline, properties: TableProperties) -> None:
@@ -185,8 +185,8 @@ class MetadataListener(CommitListener):
     """Commits each instant to the metadata table first, as Hudi does."""
 
     def before_commit(self, committer: Committer, now: Timeline, completed: Instant, content: bytes) -> None:
-        if keeper := MetadataKeeper.of(committer, now):
-            keeper.record(completed, content)
+        if updater := MetadataUpdater.of(committer, now):
+            updater.record(completed, content)
 
     def before_undo(self, committer: Committer, requested: str) -> None:
         """Once the instant is no longer pending, Hudi would count the files that were listed for it."""
@@ -199,7 +199,7 @@ def rebuild(committer: Committer) -> None:
     with committer.locked():
         snapshot = committer.snapshot()
         committer.other_engines.refuse_if_unlocked(snapshot.timeline)
-        MetadataKeeper(committer, snapshot.timeline, snapshot.properties).rebuild()
+        MetadataUpdater(committer, snapshot.timeline, snapshot.properties).rebuild()
 
 
 def drop(committer: Committer) -> None:

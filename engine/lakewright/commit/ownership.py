@@ -13,6 +13,7 @@ from lakewright.clock import Clock
 from lakewright.errors import StorageError
 from lakewright.format import layout
 from lakewright.format.instants import Instant
+from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Lock, Storage
 from lakewright.storage.base import LOCK_FILES
 from lakewright.storage.lease import RENEWALS_PER_EXPIRY
@@ -70,15 +71,16 @@ class _Heartbeat:
         return self.asked_at - self.time > (self.our_expiry or _HUDI_EXPIRY_SECONDS)
 
 
-def forget_owner(storage: Storage, requested: str) -> None:
+def remove_heartbeat(storage: Storage, requested: str) -> None:
     """Delete an instant's heartbeat and its lock file."""
     storage.delete(layout.join(layout.HEARTBEATS, requested))
     if storage.process_lock(_lock_path(requested)):
         storage.delete(_lock_path(requested))
 
 
-def is_abandoned(storage: Storage, instant: Instant) -> bool:
+def is_abandoned(timeline: Timeline, instant: Instant) -> bool:
     """Whether nobody works on a pending instant. Ask under the table's lock, where claims are taken."""
+    storage = timeline.storage
     lock = storage.process_lock(_lock_path(instant.requested))
     if lock and any(entry.name == instant.requested for entry in storage.list(LOCK_FILES)):
         if not lock.acquire(timeout=0):
@@ -92,7 +94,7 @@ def is_abandoned(storage: Storage, instant: Instant) -> bool:
     if instant.state == "requested" and instant.action in ("compaction", "clean", "rollback", "restore"):
         return True  # a plan that waits for someone to execute it
     now = storage.now()
-    listed = storage.list(layout.TIMELINE) or storage.list(layout.META)
+    listed = storage.list(timeline.dialect.timeline_folder)
     began = (entry.modified for entry in listed if entry.name.startswith(instant.requested))
     return _Heartbeat(max(began, default=now), None, now).has_stopped
 

@@ -107,7 +107,7 @@ def remove_duplicate_output(storage: Storage, instant: str, attempt: int, writte
     def duplicates(partition: str) -> Iterable[str]:
         markers = storage.list(layout.join(layout.MARKERS, f"{instant}/{partition}".rstrip("/")))
         names = (DataFileName.parse(entry.name.rpartition(".marker.")[0]) for entry in markers)
-        ours = (name for name in names if name and name.is_of_a_run and name.attempt == attempt)
+        ours = (name for name in names if name and name.is_task_output and name.attempt == attempt)
         return [layout.join(partition, str(name)) for name in ours if (partition, name) not in named]
 
     executor = Executor(storage.parallel_calls)

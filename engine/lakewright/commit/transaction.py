@@ -6,9 +6,9 @@ from typing import Self
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from lakewright.commit.cleanup import remove_uncommitted, remove_unnamed_files
 from lakewright.commit.committer import Committer
-from lakewright.commit.leftovers import remove_uncommitted, remove_unnamed_files
-from lakewright.commit.ownership import Claim, forget_owner, last_attempt
+from lakewright.commit.ownership import Claim, last_attempt, remove_heartbeat
 from lakewright.commit.properties_file import update_properties
 from lakewright.errors import (
     BusyError,
@@ -234,7 +234,7 @@ class Transaction:
 
     def _remove_heartbeat(self) -> None:
         self._claim.stop_beating()
-        forget_owner(self._storage, self.instant.requested)
+        remove_heartbeat(self._storage, self.instant.requested)
 
     def _timeline_now(self) -> Timeline:
         timeline = Timeline.load(self._storage, self.snapshot.timeline.version, at_rest=True)

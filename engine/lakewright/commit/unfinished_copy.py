@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lakewright.commit.committer import Committer
 from lakewright.commit.creation import create_table
-from lakewright.commit.ownership import claim_if_abandoned, forget_owner
+from lakewright.commit.ownership import claim_if_abandoned, remove_heartbeat
 from lakewright.commit.properties_file import update_properties
 from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import BusyError, LakewrightError
@@ -60,7 +60,7 @@ def _claimed(committer: Committer) -> Iterator[None]:
     finally:
         claim.release()
         with suppress(LakewrightError):
-            forget_owner(storage, _CLAIM)
+            remove_heartbeat(storage, _CLAIM)
 
 
 def _remove(committer: Committer) -> None:

@@ -11,7 +11,7 @@ from lakewright.format import layout, records
 from lakewright.format.checksum import TailChecksum
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import SERVICE_OPERATIONS, CommitSummary
-from lakewright.format.outside import Outside, checkpoints_in
+from lakewright.format.outside import InteropState, checkpoints_in
 
 _CHECKPOINTS = "lakewright.checkpoints"
 _ROW_COUNTS = "lakewright.rows"
@@ -65,7 +65,11 @@ class ExtraMetadata:
 
     checkpoints: Mapping[str, str] = field(default_factory=dict)
     tombstone_files: Mapping[str, int] = field(default_factory=dict)  # oldest first: each one's instant and rows
-    outside: Outside = field(default_factory=Outside)
+    interop: InteropState = field(default_factory=InteropState)
+
+    @classmethod
+    def of(cls, extra: Mapping[str, str]) -> Self:
+        return cls(dict(json.loads(extra[_CHECKPOINTS])), dict(json.loads(extra[_TOMBSTONES])), InteropState.of(extra))
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +140,7 @@ def commit_record(
             "schema": avro_schema,
             _CHECKPOINTS: json.dumps(extra_metadata.checkpoints, sort_keys=True),
             _TOMBSTONES: json.dumps(extra_metadata.tombstone_files),
-            **extra_metadata.outside.to_extra(),
+            **extra_metadata.interop.to_extra(),
             _FILE_NOTES: json.dumps({stat.path: stat.notes.to_json() for stat in stats}),
             **({_FIRST: "true"} if is_first else {}),
             **({_COMPLETED: completed} if completed else {}),
@@ -187,11 +191,7 @@ class CommitMetadata:
                 # Every commit repeats the schema, and one copy is enough.
                 sys.intern(extra["schema"]) if (extra.get("schema") or "").lstrip().startswith("{") else None,
                 extra.get("latest_schema") or None,
-                ExtraMetadata(
-                    dict(json.loads(extra[_CHECKPOINTS])), dict(json.loads(extra[_TOMBSTONES])), Outside.of(extra)
-                )
-                if _CHECKPOINTS in extra
-                else None,
+                ExtraMetadata.of(extra) if _CHECKPOINTS in extra else None,
                 _FIRST in extra,
                 extra.get(_COMPLETED, ""),
                 checkpoints_in(extra),

@@ -62,11 +62,11 @@ class DataFileName:
     @property
     def attempt(self) -> int:
         """Return which attempt of ours wrote it. Another engine's counts as the first."""
-        number = self.token.partition("-")[0] if self.is_of_a_run else self.token.removesuffix("-0-0")
+        number = self.token.partition("-")[0] if self.is_task_output else self.token.removesuffix("-0-0")
         return int(number) if number.isdigit() else 0
 
     @property
-    def is_of_a_run(self) -> bool:
+    def is_task_output(self) -> bool:
         return len(self.token) >= len("0-0-1000000000") and _RUN_TOKEN.fullmatch(self.token) is not None
 
     def __str__(self) -> str:

@@ -141,7 +141,7 @@ def _directory(packed: Hashes, bits: int) -> NDArray[np.uint32]:
     return directory
 
 
-class Sought:
+class LookupKeys:
     """Holds keys that are ready to be looked up in many files. In the order of their hashes, they cross each once."""
 
     def __init__(self, keys: pa.Array, hashes: Hashes) -> None:
@@ -180,7 +180,7 @@ class KeyFile:
         sums = np.frombuffer(tail, np.uint64, blocks)
         return cls(sums, first_rows, places, footer["bits"], footer["directory"], footer["entries"])
 
-    def find(self, load: Load, sought: Sought) -> tuple[Positions, Positions]:
+    def find(self, load: Load, sought: LookupKeys) -> tuple[Positions, Positions]:
         """Return the rows that hold one of the keys, in order, and for each the position of its key."""
         rows, positions = self._candidates(load, sought)
         if not len(rows):
@@ -211,7 +211,7 @@ class KeyFile:
             return pc.if_else(valid, found, None)
         return found
 
-    def _candidates(self, load: Load, sought: Sought) -> tuple[Positions, Positions]:
+    def _candidates(self, load: Load, sought: LookupKeys) -> tuple[Positions, Positions]:
         if not len(buckets := _buckets(sought.hashes, self.bits)):
             return buckets, buckets
         at = self.directory + 8 * buckets

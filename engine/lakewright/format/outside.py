@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-_OUTSIDE = "lakewright.outside"
+_KEY = "lakewright.outside"
 
 # Hudi Streamer's checkpoint moves as that of a source with this name, which no real source can have.
 STREAMER = "hudi:streamer"
@@ -47,10 +47,10 @@ class TopicOffsets(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Outside:
-    """The tombstones cover every commit before our write `followed`, except those that were `pending` then."""
+class InteropState:
+    """The tombstones cover every commit before our write `covered_by`, except those that were `pending` then."""
 
-    followed: str = ""
+    covered_by: str = ""
     pending: tuple[str, ...] = ()
     last_commit: str = ""  # of another engine
     # Its checkpoints, repeated where it will look. None if a write of its, which sorts before ours, may move them.
@@ -58,7 +58,7 @@ class Outside:
 
     @classmethod
     def of(cls, extra: Mapping[str, str]) -> Self:
-        recorded = json.loads(extra[_OUTSIDE])
+        recorded = json.loads(extra[_KEY])
         return cls(
             recorded.get("followed", ""),
             tuple(recorded.get("pending", ())),
@@ -68,10 +68,10 @@ class Outside:
 
     def to_extra(self) -> dict[str, str]:
         recorded = {
-            "followed": self.followed,
+            "followed": self.covered_by,
             "pending": self.pending,
             "last_commit": self.last_commit,
             "undecided": self.checkpoints is None,
         }
         given = {name: value for name, value in recorded.items() if value}
-        return {_OUTSIDE: json.dumps(given), **(self.checkpoints or {})}
+        return {_KEY: json.dumps(given), **(self.checkpoints or {})}

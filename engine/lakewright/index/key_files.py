@@ -22,7 +22,7 @@ from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.avro_binary import Bytes
-from lakewright.format.key_file import BLOCK_BYTES, KeyFile, Sought, block_sums
+from lakewright.format.key_file import BLOCK_BYTES, KeyFile, LookupKeys, block_sums
 from lakewright.index.key_writer import KeyFileWriter
 from lakewright.index.lru import SharedLru
 from lakewright.read.projection import Projection
@@ -59,7 +59,7 @@ class _OpenKeyFile:
         self._mapped = MappedFile(storage, path, entry.size)
         self._unchecked = np.ones(len(self._file.sums), np.bool_)
 
-    def find(self, storage: Storage, sought: Sought, schema: pa.Schema) -> Found:
+    def find(self, storage: Storage, sought: LookupKeys, schema: pa.Schema) -> Found:
         load = partial(self._load, storage, self._mapped.view())
         rows, positions = self._file.find(load, sought)
         if not len(rows):
@@ -112,7 +112,7 @@ class KeyFiles:
         location, cache = self.storage.location, _in_place if self.storage.local_path(layout.KEYS) else _copied
         # All are taken first. Else, with more files than are kept, each would push out the next that is needed.
         known = {number: cache.take(self.storage, base.group) for number, base in bases.items()}
-        sought, found = Sought(keys.keys, keys.hashes), dict[int, Found | None]()
+        sought, found = LookupKeys(keys.keys, keys.hashes), dict[int, Found | None]()
 
         def search(number: int) -> None:
             base = bases[number]

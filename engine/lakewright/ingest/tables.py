@@ -11,6 +11,7 @@ from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.readers import what_lags, why_not_version, why_not_zoneless
 from lakewright.config.source import POSITION
 from lakewright.errors import ContractError, DataError, LakewrightError, TableNotFoundError
+from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
 from lakewright.ingest.typing.evolution import as_held, clash_differences, settled
@@ -18,7 +19,6 @@ from lakewright.ingest.typing.inference import widen
 from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.merge.custom import MergeRule
 from lakewright.schema.names import by_folded_name, fold, tidy
-from lakewright.schema.roles import check_roles
 from lakewright.schema.types import storable_schema
 from lakewright.schema.zones import zoneless
 from lakewright.sources.source import Source
@@ -143,7 +143,7 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
     schema = storable_schema(
         pa.schema([(spelling[name], settled(kind)) for name, kind in types.items() if kind != pa.null()])
     )
-    check_roles(schema, contract)
+    DIALECTS[contract.version].check_roles(schema, contract)
     _require_readable(config, schema)
     return schema
 

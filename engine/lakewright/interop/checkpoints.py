@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lakewright.format.instants import Instant
-from lakewright.format.outside import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, Outside
+from lakewright.format.outside import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, InteropState
 from lakewright.interop.writers import Outsiders, last_external_commit
 from lakewright.snapshot.timeline import Timeline
 
@@ -23,7 +23,7 @@ def streamer_checkpoint(timeline: Timeline) -> str | None:
     return next((recorded[key] for key in STREAMER_CHECKPOINT if key in recorded), None)
 
 
-def carry_forward(outside: Outside, now: Timeline, instant: str) -> Outside:
+def carry_forward(state: InteropState, now: Timeline, instant: str) -> InteropState:
     """Return what the commit `instant` records of other engines: their last commit, and their checkpoints."""
     checkpoints = current_checkpoints(now)
     # They go by requested time, so they would take ours for the newer and read a batch twice.
@@ -32,7 +32,7 @@ def carry_forward(outside: Outside, now: Timeline, instant: str) -> Outside:
     # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
     is_overtaken = any(time > instant and found for time, found in _checkpoints_newest_first(now, now.commits.values()))
     is_undecided = is_overtaking or is_overtaken
-    return replace(outside, last_commit=last_external_commit(now), checkpoints=None if is_undecided else checkpoints)
+    return replace(state, last_commit=last_external_commit(now), checkpoints=None if is_undecided else checkpoints)
 
 
 def current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]:
@@ -66,7 +66,7 @@ def _streamer_keys(timeline: Timeline) -> dict[str, str]:
     def recorded() -> Iterator[Mapping[str, str]]:
         yield from (found for _, found in _checkpoints_newest_first(timeline, timeline.by_completion))
         ours = (timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
-        if timeline.commits and not any(each and each.outside.checkpoints is not None for each in ours):
+        if timeline.commits and not any(each and each.interop.checkpoints is not None for each in ours):
             past = timeline.reaching(_start_of_search(timeline))
             yield from (found for _, found in _checkpoints_newest_first(past, past.by_completion))
 
@@ -86,5 +86,5 @@ def _checkpoints_newest_first(
     for commit in reversed(list(commits)):
         metadata = timeline.metadata(commit)
         yield commit.requested, metadata.external_checkpoints
-        if metadata.extra_metadata and metadata.extra_metadata.outside.checkpoints is not None:
+        if metadata.extra_metadata and metadata.extra_metadata.interop.checkpoints is not None:
             return

@@ -4,7 +4,6 @@ They record neither, so both are read from the file groups that they changed, fo
 Events go by their commits' times, so applying a commit twice changes nothing.
 """
 
-import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,8 +32,9 @@ from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, PARTITION
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
+from lakewright.text import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 _Reading = Callable[[], Iterator[pa.Table]]
 _FILE = "lakewright.file"  # of a stored tombstone: its file's place among them
@@ -100,7 +100,10 @@ class ExternalDeletesUpdate:
 
     def check(self, now: Timeline) -> None:
         began = self.tombstones.snapshot.timeline
-        if self.tombstones.amendment and now.extra_metadata.outside.followed != began.extra_metadata.outside.followed:
+        if (
+            self.tombstones.amendment
+            and now.extra_metadata.interop.covered_by != began.extra_metadata.interop.covered_by
+        ):
             raise WriteConflictError(
                 f"During this write to {now.storage.location}, another stored the tombstones of another engine's "
                 "deletes. None of this write is visible; run it again."
@@ -108,10 +111,10 @@ class ExternalDeletesUpdate:
 
     def contribute(self, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
         """Record which commits the tombstones now cover, unless a later write has covered more."""
-        if extra.outside.followed > self.instant:
+        if extra.interop.covered_by > self.instant:
             return extra
         pending = tuple(each.requested for each in self.tombstones.snapshot.timeline.unfinished_writes)
-        return replace(extra, outside=replace(extra.outside, followed=self.instant, pending=pending))
+        return replace(extra, interop=replace(extra.interop, covered_by=self.instant, pending=pending))
 
 
 @dataclass(frozen=True)
@@ -122,14 +125,14 @@ class _UncoveredCommits:
 
     @lazy
     def after(self) -> str:
-        return self.snapshot.timeline.extra_metadata.outside.followed
+        return self.snapshot.timeline.extra_metadata.interop.covered_by
 
     @lazy
     def earlier(self) -> frozenset[str]:
         """These commits began before our last write, and may have completed later."""
         timeline = self.snapshot.timeline
         late = (time for time, commit in timeline.commits.items() if time < self.after < commit.last_time)
-        return frozenset([*timeline.extra_metadata.outside.pending, *late])
+        return frozenset([*timeline.extra_metadata.interop.pending, *late])
 
     def includes(self, time: str) -> bool:
         return time > self.after or time in self.earlier

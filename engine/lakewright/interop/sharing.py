@@ -36,7 +36,7 @@ class SharingRules:
         return Outsiders(timeline, take_turns=self.take_turns).is_abandoned(pending)
 
     def carry_forward(self, extra: ExtraMetadata, now: Timeline, instant: str) -> ExtraMetadata:
-        return replace(extra, outside=checkpoints.carry_forward(extra.outside, now, instant))
+        return replace(extra, interop=checkpoints.carry_forward(extra.interop, now, instant))
 
     def owns_checkpoint(self, source: str) -> bool:
         return source == STREAMER
@@ -45,4 +45,4 @@ class SharingRules:
         return checkpoints.streamer_checkpoint(timeline)
 
     def move_checkpoint(self, extra: ExtraMetadata, now: Timeline, end: str) -> ExtraMetadata:
-        return replace(extra, outside=replace(extra.outside, checkpoints=checkpoints.current_checkpoints(now, end)))
+        return replace(extra, interop=replace(extra.interop, checkpoints=checkpoints.current_checkpoints(now, end)))

@@ -69,7 +69,7 @@ class Outsiders:
 
     def is_abandoned(self, pending: Instant) -> bool:
         """Whether nobody works on an instant of any engine's."""
-        return is_abandoned(self.timeline.storage, pending) and pending not in self.live
+        return is_abandoned(self.timeline, pending) and pending not in self.live
 
     def refuse_if_unlocked(self) -> None:
         if found := self._unlocked_and_live:
@@ -154,7 +154,7 @@ class Outsiders:
         timeline, is_write = self.timeline, pending in self.timeline.unfinished_writes
         if is_write and timeline.rollbacks_of(pending.requested):
             return True
-        if not is_abandoned(timeline.storage, pending):
+        if not is_abandoned(timeline, pending):
             return False
         if pending.action not in WRITING or (self.take_turns and not is_write):
             return True  # it only deletes files, or has been stopped and would begin again
@@ -207,8 +207,8 @@ class Outsiders:
 
 def unlocked_writer(snapshot: Snapshot, policy: TablePolicy) -> OutsideWriter | None:
     """Return another engine that writes without the lock. On a table that we only read, none is a problem."""
-    outsiders = Outsiders(snapshot.timeline, take_turns=policy.outside_writers == "take_turns")
-    return outsiders.unlocked() if snapshot.properties.is_ours else None
+    other_writers = Outsiders(snapshot.timeline, take_turns=policy.outside_writers == "take_turns")
+    return other_writers.unlocked() if snapshot.properties.is_ours else None
 
 
 def last_external_commit(timeline: Timeline) -> str:
@@ -216,7 +216,7 @@ def last_external_commit(timeline: Timeline) -> str:
     if not timeline.commits:
         return ""
     extra = timeline.metadata(last := timeline.by_completion[-1]).extra_metadata
-    return extra.outside.last_commit if extra else last.requested
+    return extra.interop.last_commit if extra else last.requested
 
 
 def unavailable(snapshot: Snapshot, to_compaction: bool = False) -> Callable[[FileGroup], bool]:
@@ -225,6 +225,6 @@ def unavailable(snapshot: Snapshot, to_compaction: bool = False) -> Callable[[Fi
     A plan for one of the latter would make that write fail, unless it survives a compaction.
     """
     if to_compaction and snapshot.dialect.write_survives_compaction(snapshot.contract):
-        return snapshot.claimed.__contains__
+        return snapshot.claimed_groups.__contains__
     in_use = Outsiders(snapshot.timeline).groups_in_use()
-    return lambda group: group in snapshot.claimed or in_use(group)
+    return lambda group: group in snapshot.claimed_groups or in_use(group)

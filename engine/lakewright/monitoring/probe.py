@@ -9,13 +9,13 @@ from datetime import datetime, timedelta
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
-from lakewright.commit.checkpoints import STREAMER
 from lakewright.config.alerts import AlertsConfig
 from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import CorruptTableError, TimeRangeError
 from lakewright.format.instants import Instant, format_time, parse_time
+from lakewright.format.outside import STREAMER
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
 from lakewright.ingest.tables import open_if_created
@@ -121,13 +121,16 @@ def _table_facts(table: Table, state: TableState, stuck_after: timedelta, rollba
     snapshot, now, health = state.snapshot, state.now, measure_health(state, stuck_after)
     timeline, zone, slices = snapshot.timeline, snapshot.properties.zone, snapshot.file_slices
     small = Counter(each.partition for each in slices if health.small_files and is_small(each, table.policy))
-    checkpoints, outsiders = timeline.extra_metadata.checkpoints, Outsiders(timeline)
+    checkpoints, other_writers = timeline.extra_metadata.checkpoints, Outsiders(timeline)
     with_quarantine = (name.removesuffix(SUFFIX) for name in checkpoints if name.endswith(SUFFIX))
     return TableFacts(
         health=health,
         stuck=tuple(
             StuckInstant(
-                each, now - parse_time(each.requested, zone), outsiders.is_abandoned(each), each in outsiders.live
+                each,
+                now - parse_time(each.requested, zone),
+                other_writers.is_abandoned(each),
+                each in other_writers.live,
             )
             for each in health.stuck
         ),

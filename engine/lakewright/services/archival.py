@@ -10,7 +10,7 @@ from functools import partial
 from itertools import accumulate
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.metadata_keeper import MetadataKeeper
+from lakewright.commit.metadata_keeper import MetadataUpdater
 from lakewright.errors import WriteConflictError
 from lakewright.execution.threads import Executor
 from lakewright.format.archive.readers import ArchivedInstant
@@ -124,8 +124,8 @@ class Archival(Service[ArchivalReport]):
         with self.committer.locked():
             now = self.committer.snapshot().timeline
             self.committer.other_engines.refuse_if_unlocked(now)
-            keeper = MetadataKeeper.of(self.committer, now)
-            compacted_to = keeper.compacted_to(last) if keeper else "~"
+            updater = MetadataUpdater.of(self.committer, now)
+            compacted_to = updater.compacted_to(last) if updater else "~"
         return plan if compacted_to > last else _select_instants(snapshot, self._keep, compacted_to)
 
 

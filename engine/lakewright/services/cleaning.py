@@ -12,7 +12,7 @@ from itertools import chain, islice
 from rich.filesize import decimal as readable_size
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.metadata_keeper import MetadataKeeper
+from lakewright.commit.metadata_keeper import MetadataUpdater
 from lakewright.commit.transaction import Transaction
 from lakewright.config.values import parse_duration
 from lakewright.context import TableContext
@@ -199,8 +199,8 @@ class Cleaning(Service[CleaningReport]):
             failed, unexplained = failed + unexplained, []
         if failed and not report.dry_run:
             with committer.locked():
-                if keeper := MetadataKeeper.of(committer, committer.snapshot().timeline):
-                    keeper.forget(file.path for file in failed)
+                if updater := MetadataUpdater.of(committer, committer.snapshot().timeline):
+                    updater.forget(file.path for file in failed)
             committer.storage.delete_all(file.path for file in failed)
         spared = islice((file.path for file in unexplained), _MOST_ORPHANS_NAMED)
         return replace(report, orphans=len(failed), unexplained=tuple(spared))

@@ -98,9 +98,9 @@ class Doctor:
         if other := unlocked_writer(self.snapshot, self.policy):
             time = other.instant.requested
             self._findings.append(Finding("outside_writer", time, other.problem, other.remedy, is_error=False))
-        outsiders = Outsiders(self.snapshot.timeline)
+        other_writers = Outsiders(self.snapshot.timeline)
         for each in self.state.stuck_instants(stuck_after):
-            command = "rollback --outside" if each in outsiders.live else service_that_settles(each.action)
+            command = "rollback --outside" if each in other_writers.live else service_that_settles(each.action)
             problem = f"The {each.action} has not completed, and holds up archival."
             remedy = f"If its process has died, run `lakewright {command}`."
             self._findings.append(Finding("stuck_instant", each.requested, problem, remedy, is_error=False))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.metadata_keeper import MetadataKeeper
+from lakewright.commit.metadata_keeper import MetadataUpdater
 from lakewright.format import layout
 from lakewright.format.properties import partition_metadata
 from lakewright.snapshot.timeline import WRITING, Timeline
@@ -22,8 +22,8 @@ def remove(committer: Committer, partitions: Sequence[str]) -> None:
                 return
             batch = partitions[start : start + _MOST_AT_ONCE]
             empty = [each for each in batch if all(layout.PARTITION_METADATA in e.name for e in storage.list(each))]
-            if empty and (keeper := MetadataKeeper.of(committer, timeline)):
-                keeper.forget(partitions=empty)
+            if empty and (updater := MetadataUpdater.of(committer, timeline)):
+                updater.forget(partitions=empty)
             try:
                 for partition in empty:
                     removed.append(partition)

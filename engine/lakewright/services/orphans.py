@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from lakewright.commit.leftovers import never_committed, planned_logs
+from lakewright.commit.cleanup import never_committed, planned_logs
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import is_rolled_back
 from lakewright.snapshot.timeline import Timeline
@@ -50,7 +50,7 @@ def _is_from_failed_attempt(file: DataFile, timeline: Timeline, stored: Callable
     if not (commit := timeline.commits.get(file.instant)) or not (metadata := timeline.metadata(commit)).extra_metadata:
         return False
     named = {each.name for each in metadata.files if each.partition == file.partition}
-    if file.parsed.is_of_a_run:
+    if file.parsed.is_task_output:
         return file.name not in named
     same_group = {name for name in named if name.startswith(f"{file.parsed.file_id}_")}
     return file.name not in named and bool(same_group) and same_group <= stored(file.partition)

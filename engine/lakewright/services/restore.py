@@ -12,7 +12,7 @@ from datetime import timedelta
 from rich.filesize import decimal as readable_size
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.ownership import forget_owner
+from lakewright.commit.ownership import remove_heartbeat
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import ConfigError, WriteConflictError
 from lakewright.format import layout, records
@@ -169,4 +169,4 @@ def _delete_instants(timeline: Timeline, files: Mapping[str, list[DataFile]]) ->
     delete_written_by(storage, files.keys())
     for time in sorted(files.keys() - completions.keys()):
         storage.delete_folder(layout.join(layout.MARKERS, time))
-        forget_owner(storage, time)
+        remove_heartbeat(storage, time)

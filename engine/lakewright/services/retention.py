@@ -44,7 +44,7 @@ class RetentionCutoff:
 
     def __init__(self, snapshot: Snapshot, retention: Retention, now: datetime) -> None:
         self._timeline = timeline = snapshot.timeline
-        self._claimed, self._versions = snapshot.claimed, retention.versions or 1
+        self._claimed, self._versions = snapshot.claimed_groups, retention.versions or 1
         self._savepoints = [(time, timeline.completion_of(time)) for time in timeline.savepoints]
         if retention.period:
             time = time_before(now, retention.period, snapshot.properties.zone)

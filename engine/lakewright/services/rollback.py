@@ -7,9 +7,9 @@ from datetime import timedelta
 from functools import partial
 
 from lakewright.clock import Clock
+from lakewright.commit.cleanup import never_committed, remove_uncommitted, rollback_plan, sweep
 from lakewright.commit.committer import Committer
-from lakewright.commit.leftovers import never_committed, remove_uncommitted, rollback_plan, sweep
-from lakewright.commit.ownership import forget_owner, is_abandoned
+from lakewright.commit.ownership import is_abandoned, remove_heartbeat
 from lakewright.commit.task_fence import open_fences
 from lakewright.commit.transaction import Transaction
 from lakewright.format import layout, records
@@ -96,7 +96,7 @@ def runnable_plans(timeline: Timeline) -> list[Instant]:
 
     def waits(rollback: Instant) -> bool:
         targets = (services[time] for time in timeline.undone_by(rollback) if time in services)
-        return not all(is_abandoned(timeline.storage, each) for each in targets)
+        return not all(is_abandoned(timeline, each) for each in targets)
 
     return [each for each in timeline.pending(ACTION) if not waits(each)]
 
@@ -136,14 +136,12 @@ def _undoable_instants(timeline: Timeline) -> list[Instant]:
 
 def _dead_and_live(snapshot: Snapshot, outside: bool) -> tuple[list[Instant], tuple[str, ...]]:
     timeline = snapshot.timeline
-    pending, outsiders = _undoable_instants(timeline), Outsiders(timeline)
+    pending, other_writers = _undoable_instants(timeline), Outsiders(timeline)
     if outside:
         # We execute no plan of theirs but a compaction's, so any other would hold its file groups for ever.
         theirs = (each for each in timeline.pending(*WRITING) if each not in pending)
-        pending += [each for each in theirs if each.action != "compaction" or each in outsiders.pending]
-    dead = [
-        each for each in pending if (is_abandoned(snapshot.storage, each) if outside else outsiders.is_abandoned(each))
-    ]
+        pending += [each for each in theirs if each.action != "compaction" or each in other_writers.pending]
+    dead = [each for each in pending if (is_abandoned(timeline, each) if outside else other_writers.is_abandoned(each))]
     return dead, tuple(write.requested for write in pending if write not in dead)
 
 
@@ -194,6 +192,6 @@ def _remove_target(transaction: Transaction, clock: Clock, outside: bool) -> rec
             storage.delete(now.path_of(pending.pending("inflight")))
             if not stays or (outside and pending.action != "compaction"):
                 storage.delete(now.path_of(pending.pending("requested")))
-        forget_owner(storage, requested)
+        remove_heartbeat(storage, requested)
     milliseconds = (clock.now() - started) // timedelta(milliseconds=1)
     return rollback_record(transaction.instant.requested, milliseconds, target, deleted, storage)

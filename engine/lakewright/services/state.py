@@ -55,8 +55,8 @@ class TableState:
     def abandoned_instants(self) -> list[Instant]:
         """These instants are pending, and no process works on them."""
         timeline = self.snapshot.timeline
-        outsiders = Outsiders(timeline, take_turns=self.policy.outside_writers == "take_turns")
-        return list(filter(outsiders.is_abandoned, timeline.pending()))
+        other_writers = Outsiders(timeline, take_turns=self.policy.outside_writers == "take_turns")
+        return list(filter(other_writers.is_abandoned, timeline.pending()))
 
     @lazy
     def reclaimable(self) -> Reclaimable:

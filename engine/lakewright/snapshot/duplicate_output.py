@@ -14,7 +14,7 @@ class DuplicateOutput:
         self._named: dict[str, set[tuple[str, str]]] = {}
 
     def __contains__(self, file: DataFile) -> bool:
-        if not file.parsed.is_of_a_run or (place := (file.partition, file.name)) in self._digested:
+        if not file.parsed.is_task_output or (place := (file.partition, file.name)) in self._digested:
             return False
         if file.instant not in self._named:
             files = self._timeline.metadata(commit).files if (commit := self._commit(file.instant)) else ()

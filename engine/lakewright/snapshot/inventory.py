@@ -55,7 +55,7 @@ class Inventory:
         self._replaced_at: dict[FileGroup, str] = {}
         task_outputs: list[DataFile] = []
         for file in listed:
-            if wanted(file.partition) and self._add_listed(file, timeline) and file.parsed.is_of_a_run:
+            if wanted(file.partition) and self._add_listed(file, timeline) and file.parsed.is_task_output:
                 task_outputs.append(file)
         if digest := timeline.digest:
             for written in digest.files:

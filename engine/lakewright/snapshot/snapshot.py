@@ -186,7 +186,7 @@ class Snapshot:
         return list(map(self.checked, self.latest_slices))
 
     @lazy
-    def claimed(self) -> frozenset[FileGroup]:
+    def claimed_groups(self) -> frozenset[FileGroup]:
         """Return the groups that a pending service reads."""
         services = self.timeline.pending("compaction", "logcompaction", "clustering", "replacecommit")
         return frozenset().union(*map(self.timeline.planned_groups, services))
@@ -248,7 +248,7 @@ class Snapshot:
     def _completed_after(self, ours: CommitMetadata) -> CommitMetadata | None:
         """Return another engine's write that completed after ours but sorts before, if ours kept the older schema."""
         timeline = self.timeline
-        for time in reversed(ours.extra_metadata.outside.pending) if ours.extra_metadata else ():
+        for time in reversed(ours.extra_metadata.interop.pending) if ours.extra_metadata else ():
             if timeline.dialect.fixed_completion(time) and time in timeline.commits and self.moment.shows(time):
                 theirs = timeline.metadata(timeline.commits[time])
                 earlier = Moment(timeline, requested_by=time, without=time).newest_first()

@@ -279,7 +279,7 @@ class Timeline:
         for metadata in map(self.metadata, commits):
             # A service only passes on what a write left, and another engine may have rolled that write back.
             if (found := metadata.extra_metadata) and not (
-                metadata.is_service and self._was_undone(found.outside.followed)
+                metadata.is_service and self._was_undone(found.interop.covered_by)
             ):
                 return found
         return ExtraMetadata()

@@ -105,7 +105,7 @@ class Partitioner:
             numbers = [number for number in numbers if not slices[number].logs and number not in changed]
         chosen = []
         for number in sorted(numbers, key=lambda number: (number not in changed, slices[number].size)):
-            if nbytes > 0 and slices[number].size < limit and slices[number].group not in snapshot.claimed:
+            if nbytes > 0 and slices[number].size < limit and slices[number].group not in snapshot.claimed_groups:
                 chosen.append(number)
                 nbytes -= policy.max_file_size - slices[number].size
         return chosen

@@ -1,10 +1,10 @@
-"""What a process leaves behind if it dies while tidying, or wakes after others took its work away."""
+"""Removes what a process leaves behind if it dies, or wakes after others took its work away."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.ownership import forget_owner
+from lakewright.commit.ownership import remove_heartbeat
 from lakewright.commit.task_fence import open_fences
 from lakewright.format import layout, records
 from lakewright.format.file_names import DataFileName
@@ -16,37 +16,41 @@ from lakewright.snapshot.timeline import Timeline
 
 
 def remove_unnamed_files(timeline: Timeline, completed: Instant) -> None:
-    """Those of a compaction's other attempts, and of the other runs of a task."""
+    """Delete the files that a commit does not name: a compaction's other attempts, and a task's other runs."""
     if completed.action not in WRITE_ACTIONS or not (commit := timeline.metadata(completed)).extra_metadata:
         return
     named = {file.name for file in commit.files}
     is_compaction = completed.action == "commit" and commit.is_service
-    if is_compaction or any(name and name.is_of_a_run for name in map(DataFileName.parse, named)):
+    if is_compaction or any(name and name.is_task_output for name in map(DataFileName.parse, named)):
         for file in files_written_by(timeline, {completed.requested}, ours=True):
-            if file.name not in named and (is_compaction or file.parsed.is_of_a_run):
+            if file.name not in named and (is_compaction or file.parsed.is_task_output):
                 timeline.storage.delete(file.path)
 
 
 def planned_logs(timeline: Timeline) -> set[str]:
-    """The names of the logs in pending compactions. In version 6, Spark's have those of unfinished writes too."""
+    """Return the names of the logs in pending compactions, where those may include unfinished writes'."""
     plans = map(timeline.plan, timeline.compactions_tied_to_logs)
     return {name for plan in plans for each in plan.get("operations") or () for name in each["deltaFilePaths"]}
 
 
 def remove_uncommitted(timeline: Timeline, requested: str, files: Iterable[DataFile]) -> None:
-    """Of a write that can no longer commit. A log that a plan names is only emptied, or Spark could never run that."""
+    """Delete the files of a write that can no longer commit.
+
+    A log that a plan names is only emptied, or Spark could never run that plan.
+    """
     storage, planned = timeline.storage, planned_logs(timeline)
-    doomed = []
+    paths = []
     for file in files:
         if file.name in planned:
             storage.touch(file.path)
         else:
-            doomed.append(file.path)
-    storage.delete_all(doomed)
+            paths.append(file.path)
+    storage.delete_all(paths)
     delete_written_by(storage, {requested})
 
 
 def rollback_plan(timeline: Timeline, instant: Instant, gave_way: bool = False) -> bytes:
+    """Encode the plan to roll an instant back. With `gave_way`, it was alive and only stood in a write's way."""
     paths = defaultdict(list)
     for file in files_written_by(timeline, {instant.requested}, ours=instant.action != "deltacommit"):
         paths[file.partition].append(f"{timeline.storage.location}/{file.path}")
@@ -61,7 +65,7 @@ def rollback_plan(timeline: Timeline, instant: Instant, gave_way: bool = False) 
 
 
 def never_committed(timeline: Timeline, time: str) -> bool:
-    """Hudi takes any time before the active timeline for a commit's, but here the archive is asked."""
+    """Whether a time is no commit's. Hudi assumes that any time before the active timeline is; we ask the archive."""
     if found := timeline.find(time):
         return found.state != "completed"
     return not timeline.is_committed(time) or timeline.is_stray(time)
@@ -87,4 +91,4 @@ def sweep(committer: Committer) -> None:
             remove_uncommitted(timeline, time, files_written_by(timeline, {time}))
         storage.delete_folder(layout.join(layout.MARKERS, time))
         storage.delete_folder(layout.attempts(time))
-        forget_owner(storage, time)
+        remove_heartbeat(storage, time)
