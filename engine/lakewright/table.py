@@ -38,10 +38,10 @@ from lakewright.interop.unordered_deletes import CompactFirstError
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.registry import record_merger
 from lakewright.read.cdc import change_data
-from lakewright.read.changes import Changes, Span, latest_changes
+from lakewright.read.changes import Changes, CommitRange, latest_changes
 from lakewright.read.explain import explain
 from lakewright.read.explanation import Explanation
-from lakewright.read.request import Request, Where, base_only, checked_partition, listed
+from lakewright.read.request import ReadRequest, Where, as_name_list, base_only, checked_partition
 from lakewright.read.scan import Scan
 from lakewright.read.times import Time, instant_time
 from lakewright.read.versions import IS_DELETE, all_versions
@@ -230,7 +230,7 @@ class Table:
         snapshot = Snapshot.load(self.context.storage)
         if not snapshot.contract.partition_by:
             raise ConfigError("The table has no partitions. To empty it, use insert_overwrite with no rows.")
-        writer, paths = self._writer(), [checked_partition(path, snapshot) for path in listed(partitions)]
+        writer, paths = self._writer(), [checked_partition(path, snapshot) for path in as_name_list(partitions)]
         return writer.commit(writer.partition_delete(paths))
 
     def migrate(
@@ -283,7 +283,7 @@ class Table:
         if as_of is not None:
             snapshot = snapshot.as_of(instant_time(as_of, snapshot.properties.zone))
         ask = partial(
-            Request.of, snapshot, self.context.executor, self.policy.memory_budget, columns, partitions, where
+            ReadRequest.of, snapshot, self.context.executor, self.policy.memory_budget, columns, partitions, where
         )
         if view == "all_versions":
             request = ask(extra=[IS_DELETE])
@@ -310,14 +310,16 @@ class Table:
         """
         if cdc and where is not None:
             raise ConfigError("`where` cannot tell which image of a change it is meant for. Filter the result instead.")
-        span = Span.of(Snapshot.for_reading(self.context.storage), since, until, every_commit=cdc)
-        request = Request.of(span.end, self.context.executor, self.policy.memory_budget, columns, partitions, where)
-        return change_data(span, request) if cdc else latest_changes(span, request)
+        commit_range = CommitRange.of(Snapshot.for_reading(self.context.storage), since, until, every_commit=cdc)
+        request = ReadRequest.of(
+            commit_range.end, self.context.executor, self.policy.memory_budget, columns, partitions, where
+        )
+        return change_data(commit_range, request) if cdc else latest_changes(commit_range, request)
 
     def explain(self, key: object) -> Explanation:
         """Say why a key reads as it does. A key of several columns is a tuple, a dict, or text such as `a:1,b:2`."""
         snapshot = Snapshot.for_reading(self.context.storage)
-        request = Request.of(snapshot, self.context.executor, self.policy.memory_budget)
+        request = ReadRequest.of(snapshot, self.context.executor, self.policy.memory_budget)
         return explain(request, key, Tombstones(snapshot).of_keys)
 
     def history(self, *, summaries: bool = False, archived: bool = False) -> list[Instant]:

@@ -17,7 +17,7 @@ from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, DataError
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.merge_settings import names_in
-from lakewright.schema.keys import spell_keys
+from lakewright.schema.keys import format_keys
 from lakewright.schema.partitions import path_column
 
 # An encoding gives values to some fields of `Conventions`.
@@ -98,7 +98,7 @@ def key_encodings(
     candidates = [{"names_single_key": name, "key_times": time} for name, time in product(names, times)]
 
     def encode(rows: pa.Table, encoding: Encoding) -> pa.ChunkedArray:
-        return spell_keys(rows, contract.key, encoding["names_single_key"] is not False, encoding["key_times"])
+        return format_keys(rows, contract.key, encoding["names_single_key"] is not False, encoding["key_times"])
 
     return EncodingInference(_known_first(candidates, known), encode, "key")
 

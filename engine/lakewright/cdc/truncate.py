@@ -50,7 +50,7 @@ class Truncation:
         columns = [RECORD_KEY, POSITION, *contract.key, *contract.partition_columns, *contract.ordering]
         reader = SliceReader.of(self.snapshot, columns, memory_budget)
         for rows in (rows for each in self.snapshot.file_slices for rows in reader.rows(each)):
-            rows = replacing(rows.select(reader.shape.names), {POSITION: rows[POSITION].fill_null(LOAD_POSITION)})
+            rows = replacing(rows.select(reader.projection.names), {POSITION: rows[POSITION].fill_null(LOAD_POSITION)})
             rows = rows.filter(pc.less(rows[POSITION], self.watermark))
             yield rows.append_column(DELETED, pa.repeat(True, rows.num_rows))
 

@@ -15,7 +15,7 @@ from lakewright.errors import DataError
 from lakewright.format import avro_binary
 from lakewright.format.avro_binary import Bytes, Longs
 from lakewright.schema.avro import from_avro, plain_avro
-from lakewright.schema.cast import as_pairs, decoded, match_names, offsets_of
+from lakewright.schema.cast import as_pairs, match_names, offsets_of, plain_values
 
 Parts = list[pa.Array | bytes]
 
@@ -45,7 +45,7 @@ class _Column:
 
 
 def _parts(values: pa.Array, target: _Column) -> Parts:
-    values = decoded(values)
+    values = plain_values(values)
     if not len(values):
         return []
     if isinstance(target.avro, list):

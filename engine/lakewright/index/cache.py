@@ -60,14 +60,14 @@ class CachedSlice:
         if not (base or logs) or not all(log.is_ours for log in logs):
             return cls(reader, file_slice, None)
         files: list[object] = [(file.name, file.size, file.notes.checksum) for file in (base, *logs) if file]
-        read, cached = _reads.take(reader.storage, (file_slice.group, reader.shape.names)), []
-        if read and read.signature == _signature(reader.shape) and read.files == files[: len(read.files)]:
+        read, cached = _reads.take(reader.storage, (file_slice.group, reader.projection.names)), []
+        if read and read.signature == _signature(reader.projection) and read.files == files[: len(read.files)]:
             later = logs[len(read.files) - bool(base) :]
             if not any(log.notes.joins for log in later):
                 base, logs, cached = None, later, [read.versions]
         if not base and len(logs) == 1:
             written = _just_written.take(reader.storage, (logs[0].path, logs[0].size, logs[0].notes.checksum))
-            if written and written[0] == _signature(reader.shape):
+            if written and written[0] == _signature(reader.projection):
                 logs, cached = (), [*cached, Versions(written[1])]
         return cls(reader, replace(file_slice, base=base, logs=logs), files, cached)
 
@@ -80,39 +80,39 @@ class CachedSlice:
                 yield from chain(held, unread)
                 return
         if held and self.files:
-            read = _CacheEntry(_signature(reader.shape), self.files, _concatenate(held))
-            _reads.put(reader.storage, (self.unread.group, reader.shape.names), read, size)
+            read = _CacheEntry(_signature(reader.projection), self.files, _concatenate(held))
+            _reads.put(reader.storage, (self.unread.group, reader.projection.names), read, size)
             yield read.versions
 
 
-def cache_log(storage: Storage, shape: Projection, log: WriteStat, updates: pa.Table, deletes: pa.Table) -> None:
-    """Spare the next write reading a log of this one. `shape` has the record key, and is one for merging."""
+def cache_log(storage: Storage, projection: Projection, log: WriteStat, updates: pa.Table, deletes: pa.Table) -> None:
+    """Spare the next write reading a log of this one. `projection` has the record key, and is one for merging."""
     # A delete block gives back exactly what it was given only for these.
-    if shape.merger.settings.by_binlog or not all(map(_survives_a_delete_block, shape.schema.types[:-1])):
+    if projection.merger.settings.by_binlog or not all(map(_survives_a_delete_block, projection.schema.types[:-1])):
         return
     if deletes.num_rows and any(column.null_count for column in deletes.columns):
         return
-    versions = updates.select(shape.schema.names)
-    if versions.schema != shape.schema:
+    versions = updates.select(projection.schema.names)
+    if versions.schema != projection.schema:
         return
     if deletes.num_rows:
-        versions = pa.concat_tables([versions, shape.deletes(deletes)])
+        versions = pa.concat_tables([versions, projection.deletes(deletes)])
     versions = versions.take(np.arange(versions.num_rows))  # a copy, as these are parts of a whole batch
     key = log.path, log.size, log.notes.checksum
-    _just_written.put(storage, key, (_signature(shape), versions), versions.get_total_buffer_size())
+    _just_written.put(storage, key, (_signature(projection), versions), versions.get_total_buffer_size())
 
 
 def _survives_a_delete_block(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.int64()) or pa.types.is_timestamp(kind)
 
 
-def _signature(shape: Projection) -> object:
-    return shape.for_merging.schema, shape.properties.merging
+def _signature(projection: Projection) -> object:
+    return projection.for_merging.schema, projection.properties.merging
 
 
 def _read(reader: SliceReader, file_slice: FileSlice) -> Iterator[Versions]:
     if file_slice.base:
-        yield from (Versions(rows, rows.num_rows) for rows in reader.merging.base(file_slice.base))
+        yield from (Versions(rows, rows.num_rows) for rows in reader.file_reader.base(file_slice.base))
     if file_slice.logs:
         yield from map(Versions, reader.log_versions(file_slice))
 

@@ -25,7 +25,7 @@ from lakewright.index.cache import CachedSlice, Versions
 from lakewright.index.key_files import Found, KeyFiles
 from lakewright.index.key_writer import has_key_file
 from lakewright.index.tombstones import Tombstones
-from lakewright.read.fetching import interleaved, opening
+from lakewright.read.fetching import first_ranges, interleaved
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice, largest_first
@@ -76,7 +76,9 @@ class Index:
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([*self.reader.merging.shape.schema, (SLICE, pa.int32()), (PARTITION_PATH, pa.string())])
+        return pa.schema(
+            [*self.reader.file_reader.projection.schema, (SLICE, pa.int32()), (PARTITION_PATH, pa.string())]
+        )
 
     def locate(self, keys: pa.Array) -> pa.Table:
         """Return the entries of these keys."""
@@ -95,13 +97,13 @@ class Index:
             yield self._merge(held)
         for rows in _with_keys(keys, (rows for _, rows in (self.tombstones.read() if self.tombstones else ()))):
             slices = np.full(rows.num_rows, NO_SLICE)
-            yield _with_location(self.reader.merging.shape.deletes(rows), slices, rows[PARTITION_PATH])
+            yield _with_location(self.reader.file_reader.projection.deletes(rows), slices, rows[PARTITION_PATH])
 
     @lazy
     def needs_no_base_file(self) -> bool:
         """Tell whether key files have all of the reader's columns."""
-        stored = KeyFiles.of(self.reader.storage, self.reader.shape)
-        return stored is not None and set(self.reader.merging.shape.names) <= set(stored.schema.names)
+        stored = KeyFiles.of(self.reader.storage, self.reader.projection)
+        return stored is not None and set(self.reader.file_reader.projection.names) <= set(stored.schema.names)
 
     @lazy
     def _partitions(self) -> pa.Array:
@@ -109,7 +111,7 @@ class Index:
 
     def _by_slice(self, keys: KeyFinder | None) -> Iterator[list[_Match]]:
         """A base file that is large, or whose wide columns are wanted, is searched apart from its logs."""
-        stored = KeyFiles.of(self.reader.storage, self.reader.shape)
+        stored = KeyFiles.of(self.reader.storage, self.reader.projection)
         found, work = self._in_key_files(stored, keys) if stored and keys else {}, {}
         for number, each in sorted(enumerate(self.slices), key=lambda pair: largest_first(pair[1])):
             is_apart = each.base and (self.reads_values or has_key_file(each.base))
@@ -131,7 +133,9 @@ class Index:
             base for number, base, _ in work.values() if base and not (found.get(number) and self.needs_no_base_file)
         )
         is_light = sum(each.size for each in unread) + sum(base.size for base in scanned) < _LIGHT_BYTES
-        return interleaved(Executor(1) if is_light else self.executor, self.reader.storage, unread, search, opening)
+        return interleaved(
+            Executor(1) if is_light else self.executor, self.reader.storage, unread, search, first_ranges
+        )
 
     def _in_key_files(self, stored: KeyFiles, keys: KeyFinder) -> dict[int, Found | None]:
         bases = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base)}
@@ -140,27 +144,27 @@ class Index:
     def _in_base(
         self, base: DataFile, keys: KeyFinder | None, stored: KeyFiles | None, found: Found | None
     ) -> Iterable[pa.Table]:
-        files, shape = self.reader.merging, self.reader.merging.shape
+        files, projection = self.reader.file_reader, self.reader.file_reader.projection
         if found and self.needs_no_base_file:
-            return [found.values.select(shape.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
+            return [found.values.select(projection.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
         if found:
-            return _with_keys(keys, files.base_around(base, found.rows)) if len(found.rows) else ()
+            return _with_keys(keys, files.base_with_rows(base, found.rows)) if len(found.rows) else ()
         if stored and self.instant and files.row_count(base) <= key_file.MOST_ROWS:
-            wider = replace(files, shape=shape.only([*shape.names, *stored.schema.names]))
+            wider = replace(files, projection=projection.only([*projection.names, *stored.schema.names]))
             rebuilt = stored.rebuilding(base, wider.base(base), self.instant)
-            return (rows.select(shape.schema.names) for rows in _with_keys(keys, rebuilt))
-        return _with_keys(keys, files.base_holding(base, keys) if keys and self.reads_values else files.base(base))
+            return (rows.select(projection.schema.names) for rows in _with_keys(keys, rebuilt))
+        return _with_keys(keys, files.base_with_keys(base, keys) if keys and self.reads_values else files.base(base))
 
     def _merge(self, matches: Sequence[_Match]) -> pa.Table:
         """Return the entries of whole slices. Only the keys that have been logged need merging."""
-        shape = self.reader.merging.shape
-        stored, slices = _concatenate([each for each in matches if not each.is_logged], shape.schema)
-        logged, logged_slices = _concatenate([each for each in matches if each.is_logged], shape.schema)
+        projection = self.reader.file_reader.projection
+        stored, slices = _concatenate([each for each in matches if not each.is_logged], projection.schema)
+        logged, logged_slices = _concatenate([each for each in matches if each.is_logged], projection.schema)
         if not logged.num_rows:
             return self._located(stored, slices)
         keys = pc.dictionary_encode(flat(logged[RECORD_KEY]))
         pairs, numbers = np.unique(logged_slices << 32 | keys.indices.to_numpy(), return_inverse=True)
-        changes = shape.merger.merge(logged, numbers, len(pairs)).select(shape.schema.names)
+        changes = projection.merger.merge(logged, numbers, len(pairs)).select(projection.schema.names)
 
         rows, positions = KeyFinder(keys.dictionary).find(stored[RECORD_KEY])
         theirs = slices[rows] << 32 | positions
@@ -168,11 +172,11 @@ class Index:
         is_changed = pairs.take(numbers, mode="clip") == theirs
         rows, numbers = rows[is_changed], numbers[is_changed]
         versions = pa.concat_tables([stored.take(rows), changes])
-        changes = shape.merger.merge(versions, np.concatenate([numbers, np.arange(len(pairs))]), len(pairs))
+        changes = projection.merger.merge(versions, np.concatenate([numbers, np.arange(len(pairs))]), len(pairs))
 
         unchanged = np.ones(stored.num_rows, np.bool_)
         unchanged[rows] = False
-        is_entry = ~as_mask(changes[DELETED]) | bool(shape.properties.contract.buckets)
+        is_entry = ~as_mask(changes[DELETED]) | bool(projection.properties.contract.buckets)
         is_entry[numbers] = True
         slices = np.concatenate([slices[unchanged], pairs[is_entry] >> 32])
         entries = pa.concat_tables([stored.filter(unchanged), changes.filter(is_entry)])

@@ -98,13 +98,13 @@ class KeyFiles:
     _listing: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
-    def of(cls, storage: Storage, shape: Projection) -> Self | None:
+    def of(cls, storage: Storage, projection: Projection) -> Self | None:
         """Return None for a table whose rows we cannot write."""
-        properties = shape.properties
-        names = [RECORD_KEY, *properties.contract.compared, *shape.merger.rule.ordering]
-        if (properties.adopted and properties.adopted.write_refusal) or not set(names) <= set(shape.stored.names):
+        properties = projection.properties
+        names = [RECORD_KEY, *properties.contract.compared, *projection.merger.rule.ordering]
+        if (properties.adopted and properties.adopted.write_refusal) or not set(names) <= set(projection.stored.names):
             return None
-        schema = pa.schema((name, shape.stored.field(name).type) for name in dict.fromkeys(names))
+        schema = pa.schema((name, projection.stored.field(name).type) for name in dict.fromkeys(names))
         return None if any(map(pa.types.is_nested, schema.types)) else cls(storage, schema)
 
     def find(self, bases: Mapping[int, DataFile], keys: KeyFinder, workers: int) -> dict[int, Found | None]:

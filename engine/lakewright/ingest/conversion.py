@@ -24,13 +24,13 @@ from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, is_tex
 from lakewright.ingest.typing.samples import Sample, SchemaOutgrownError
 from lakewright.ingest.typing.times import has_clock
 from lakewright.merge.strategies import counts_repeats
-from lakewright.schema.cast import cast_column, decoded
+from lakewright.schema.cast import cast_column, plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS
 from lakewright.schema.names import by_folded_name, check_distinct, fold
 from lakewright.schema.partitions import partition_paths
 from lakewright.schema.roles import delete_markers
 from lakewright.schema.times import INSTANT
-from lakewright.schema.widen import widened
+from lakewright.schema.widen import widen_schema
 from lakewright.schema.zones import in_utc, zoneless
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
 from lakewright.write.conform import Conformer
@@ -196,7 +196,7 @@ class RowConverter:
         for batch in rows.batches() if fields else ():
             for field in fields:
                 name, values = fold(field.name), batch[field.name]
-                values = values if rows.is_text else decoded(values).cast(pa.string())
+                values = values if rows.is_text else plain_values(values).cast(pa.string())
                 guesses[name].learn(values, field)
                 if name in fitting and not self._parser(name).holds(values, fitting[name]):
                     del fitting[name]
@@ -318,7 +318,7 @@ class RowConverter:
                     raise
                 wider.append(needed)
         if wider:
-            raise SchemaOutgrownError(widened(schema, wider))
+            raise SchemaOutgrownError(widen_schema(schema, wider))
         return columns
 
     def _refuse_nulls(self, columns: Mapping[str, pa.Array], schema: pa.Schema) -> None:
@@ -393,7 +393,7 @@ def _wider(field: pa.Field, given: pa.DataType) -> pa.Field | None:
     """Return the column in a type that holds `given` too, if it has one and needs it."""
     if given == field.type:
         return None
-    wider = widened(pa.schema([field]), [field.with_type(given)]).field(0)
+    wider = widen_schema(pa.schema([field]), [field.with_type(given)]).field(0)
     return wider if wider.type != field.type else None
 
 

@@ -210,7 +210,7 @@ class _EventReader:
 
     def _dropped_by_rewrite(self, before: FileSlice, after: FileSlice) -> Iterator[pa.Table]:
         assert after.base
-        keys = replace(self._reader.merging, shape=self._reader.shape.only([RECORD_KEY]))
+        keys = replace(self._reader.file_reader, projection=self._reader.projection.only([RECORD_KEY]))
         kept = pa.chunked_array([flat(rows[RECORD_KEY]) for rows in keys.base(after.base)], pa.string())
         finder = KeyFinder(pc.unique(kept))
         for rows in self._reader.rows(before):
@@ -220,13 +220,13 @@ class _EventReader:
 
     def _log_events(self, file_slice: FileSlice) -> Iterator[pa.Table]:
         """Only a version that was winning when it arrived is an event."""
-        files, compared = self._reader.merging, self.tombstones.snapshot.contract.compared
-        names = files.shape.schema.names
+        files, compared = self._reader.file_reader, self.tombstones.snapshot.contract.compared
+        names = files.projection.schema.names
 
         def with_time(rows: pa.Table, time: str | None) -> pa.Table:
             return rows.select(names).append_column(COMMIT_TIME, pa.repeat(pa.scalar(time, pa.string()), len(rows)))
 
-        parts = [with_time(files.shape.schema.empty_table(), None)]
+        parts = [with_time(files.projection.schema.empty_table(), None)]
         for block in before_log_compaction(committed_blocks(file_slice.logs, self._reader.moment)):
             is_new = self.uncovered.includes(block.instant) and not block.file.is_ours
             parts += (with_time(rows, block.instant if is_new else None) for rows in files.block(block))
@@ -241,7 +241,7 @@ class _EventReader:
         if not versions.num_rows:
             return
         keys = pc.dictionary_encode(flat(versions[RECORD_KEY])).indices.to_numpy().astype(np.int64)
-        leading = np.flatnonzero(files.shape.merger.rule.leaders(versions, keys))
+        leading = np.flatnonzero(files.projection.merger.rule.leaders(versions, keys))
         leading = leading[np.argsort(keys[leading], kind="stable")]
         # A delete with no ordering value takes that of the row which it removes.
         inherits = unordered_deletes(versions, compared)[leading] & (np.diff(keys[leading], prepend=-1) == 0)
@@ -250,9 +250,9 @@ class _EventReader:
         yield self._events(versions.take(valued), file_slice.partition, own[COMMIT_TIME], own[DELETED])
 
     def _base_events(self, base: DataFile) -> Iterator[pa.Table]:
-        shape = self._reader.shape.only([RECORD_KEY, COMMIT_TIME])
+        projection = self._reader.projection.only([RECORD_KEY, COMMIT_TIME])
         earlier = pa.array(sorted(self.uncovered.earlier), pa.string())
-        for rows in replace(self._reader.merging, shape=shape).base(base):
+        for rows in replace(self._reader.file_reader, projection=projection).base(base):
             times = rows[COMMIT_TIME]
             new = rows.filter(pc.or_(pc.greater(times, self.uncovered.after), pc.is_in(times, earlier)))
             yield self._events(new, base.partition, new[COMMIT_TIME], False)

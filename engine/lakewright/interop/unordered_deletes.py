@@ -45,7 +45,7 @@ def refuse_unreadable_logs(
 
 
 def _revives(reader: SliceReader, file_slice: FileSlice, pieces: Sequence[Piece]) -> bool:
-    ordering = reader.shape.merger.rule.ordering
+    ordering = reader.projection.merger.rule.ordering
     theirs = replace(file_slice, logs=tuple(log for log in file_slice.logs if not log.is_ours))
     logged = reader.log_versions(theirs) if ordering else ()
     deletes = [flat(rows[RECORD_KEY].filter(unordered_deletes(rows, ordering))) for rows in logged]

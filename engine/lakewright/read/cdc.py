@@ -15,10 +15,10 @@ from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, resized, rows_differ
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format.instants import Instant
-from lakewright.read.applying import merge_by_key
-from lakewright.read.changes import Changes, Span, groups_changed_by
+from lakewright.read.base_merge import merge_by_key
+from lakewright.read.changes import Changes, CommitRange, groups_changed_by
 from lakewright.read.logs import committed_blocks
-from lakewright.read.request import Request
+from lakewright.read.request import ReadRequest
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
@@ -46,11 +46,13 @@ class _GroupState:
         self, columns: Sequence[str], keys: pa.Array | None = None, merged_logs: pa.Table | None = None
     ) -> pa.Table:
         """Read some columns of all keys or of `keys`. If given, `merged_logs` stand in for the slice's logs."""
-        reader = replace(self.reader, shape=self.reader.shape.only(columns))
+        reader = self.reader.only(columns)
         if keys is not None:
             reader = reader.matching(pc.field(RECORD_KEY).isin(keys))
         rows = reader.rows(self.file_slice, merged_logs) if self.file_slice else ()
-        return pa.concat_tables(some.select(reader.shape.names) for some in [reader.shape.schema.empty_table(), *rows])
+        return pa.concat_tables(
+            some.select(reader.projection.names) for some in [reader.projection.schema.empty_table(), *rows]
+        )
 
 
 class _MergedLogCache:
@@ -66,7 +68,7 @@ class _MergedLogCache:
         """Return the merged logs before and after a commit that `added` versions, or None if they cannot be kept."""
         file_slice = before.file_slice
         assert file_slice
-        reader = replace(before.reader, shape=before.reader.shape.only(columns))
+        reader = before.reader.only(columns)
         base, last, old = self._kept.pop(file_slice.group, (None, "", None))
         # Logs apply in order of request, so a commit that overlapped another may not come last.
         if file_slice.log_size * _EXPANSION > self._max_bytes or any(log.instant > instant for log in file_slice.logs):
@@ -80,16 +82,16 @@ class _MergedLogCache:
 
 
 def _merge(versions: Sequence[pa.Table], reader: SliceReader) -> pa.Table:
-    return merge_by_key(pa.concat_tables(versions, promote_options="default"), reader.shape.merger)
+    return merge_by_key(pa.concat_tables(versions, promote_options="default"), reader.projection.merger)
 
 
-def change_data(span: Span, request: Request) -> Changes:
-    """Plan a read of every change that the span's writes made, in their order of completion."""
+def change_data(commit_range: CommitRange, request: ReadRequest) -> Changes:
+    """Plan a read of every change that the range's writes made, in their order of completion."""
     snapshot, timeline = request.snapshot, request.snapshot.timeline
-    if span.since < timeline.start:
-        _refuse_if_archive_lost_commits(snapshot, span.since)
+    if commit_range.since < timeline.start:
+        _refuse_if_archive_lost_commits(snapshot, commit_range.since)
     reader = request.with_original_times().reading(request.schema.names)
-    steps = [(commit, list(_states_around(commit, snapshot, reader))) for commit in span.writes]
+    steps = [(commit, list(_states_around(commit, snapshot, reader))) for commit in commit_range.writes]
     image = pa.struct(field.with_nullable(True) for field in request.schema)
     schema = pa.schema({"op": pa.string(), "instant": pa.string(), "before": image, "after": image})
 
@@ -108,7 +110,7 @@ def change_data(span: Span, request: Request) -> Changes:
                         waiting += spool.put_all([changes])
                 yield from (piece.load() for piece in waiting)
 
-    return Changes(schema, read, span.until)
+    return Changes(schema, read, commit_range.until)
 
 
 def _refuse_if_archive_lost_commits(snapshot: Snapshot, since: str) -> None:
@@ -158,8 +160,8 @@ class _Differ:
 
     def _compare(self, before: _GroupState, after: _GroupState) -> Iterator[pa.Table]:
         # Without meta columns only the values tell an update, so all of them are compared.
-        shape = before.reader.shape
-        columns = [*shape.names, *_IDENTITY] if self.has_meta_columns else [*shape.stored.names]
+        projection = before.reader.projection
+        columns = [*projection.names, *_IDENTITY] if self.has_meta_columns else [*projection.stored.names]
         old, new = self._candidates(before, after, columns)
         if self.has_meta_columns:
             old, new = _not_in(old, new), _not_in(new, old)
@@ -183,12 +185,12 @@ class _Differ:
         assert after.file_slice
         keys = merged_logs = None
         if before.file_slice.base == after.file_slice.base:
-            files = replace(after.reader, shape=after.reader.shape.only(columns)).merging
+            files = after.reader.only(columns).file_reader
             blocks = committed_blocks(
                 [log for log in after.file_slice.logs if log.name in self.files_written], after.reader.moment
             )
             found = (versions for block in blocks if block.instant == self.instant for versions in files.block(block))
-            added = pa.concat_tables([files.shape.schema.empty_table(), *found], promote_options="default")
+            added = pa.concat_tables([files.projection.schema.empty_table(), *found], promote_options="default")
             keys, merged_logs = pc.unique(added[RECORD_KEY]), self.logs.around(before, added, self.instant, columns)
         elif self.has_meta_columns:
             old, new = before.read(_IDENTITY), after.read(_IDENTITY)

@@ -10,7 +10,7 @@ from lakewright.errors import ConfigError, CorruptTableError, TimeRangeError, Un
 from lakewright.execution.lazy import lazy
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
-from lakewright.read.request import Request
+from lakewright.read.request import ReadRequest
 from lakewright.read.scan import Rows, Scan
 from lakewright.read.times import Time, instant_time
 from lakewright.schema.meta import COMMIT_TIME
@@ -30,8 +30,8 @@ class Changes(Scan):
 
 
 @dataclass(frozen=True)
-class Span:
-    """A span holds the commits that completed after `since` (empty for the earliest), up to the moment of `end`."""
+class CommitRange:
+    """A range holds the commits that completed after `since` (empty for the earliest), up to the moment of `end`."""
 
     since: str
     end: Snapshot
@@ -53,11 +53,11 @@ class Span:
         unfinished = timeline.first_unfinished_write
         if unfinished and (sorts_at := timeline.dialect.fixed_completion(unfinished.requested)):
             bounds.append((sorts_at, ""))  # A reader that went past it would miss it.
-        span = cls(start, snapshot.at(Moment(timeline, completed_by=min(bounds, default=None))))
-        span._refuse_if_restored()
+        commit_range = cls(start, snapshot.at(Moment(timeline, completed_by=min(bounds, default=None))))
+        commit_range._refuse_if_restored()
         if last or every_commit:
-            span._refuse_if_cleaned(every_commit)
-        return span
+            commit_range._refuse_if_cleaned(every_commit)
+        return commit_range
 
     def _refuse_if_restored(self) -> None:
         """A reader that has seen a discarded commit holds rows that no later change would take back."""
@@ -84,7 +84,7 @@ class Span:
 
     @lazy
     def commits(self) -> list[Instant]:
-        """The span's commits come in order of completion, and include those of services."""
+        """The range's commits come in order of completion, and include those of services."""
         timeline, moment = self.end.timeline, self.end.moment
         return [c for c in timeline.by_completion if c.completion[0] > self.since and moment.shows(c.requested)]
 
@@ -112,32 +112,35 @@ def groups_changed_by(timeline: Timeline, commit: Instant) -> set[FileGroup]:
     )
 
 
-def latest_changes(span: Span, request: Request) -> Changes:
+def latest_changes(commit_range: CommitRange, request: ReadRequest) -> Changes:
     """Whole file groups are merged before the filter, so a late row that lost is no change."""
-    timeline = span.end.timeline
-    if not span.end.properties.has_meta_columns:
+    timeline = commit_range.end.timeline
+    if not commit_range.end.properties.has_meta_columns:
         raise UnsupportedTableError(
             f"{timeline.storage.location} has no meta columns (hoodie.populate.meta.fields=false), so its rows do not "
             "say when they changed, and an incremental read is not possible. Use cdc=True, or read the snapshot."
         )
-    if not span.since:
-        return Changes(request.schema, request.rows(), span.until)
+    if not commit_range.since:
+        return Changes(request.schema, request.rows(), commit_range.until)
 
     # A row has a service's time only if the service lost its own. It may be a change, so it is given.
-    times = {commit.requested for commit in span.commits}
+    times = {commit.requested for commit in commit_range.commits}
     # Clustering moves a changed row to a new group. Compaction leaves it in its own.
-    placing_commits = [*span.writes, *(commit for commit in span.commits if commit.action == "replacecommit")]
+    placing_commits = [
+        *commit_range.writes,
+        *(commit for commit in commit_range.commits if commit.action == "replacecommit"),
+    ]
     groups = set().union(*(groups_changed_by(timeline, commit) for commit in placing_commits))
-    written = {commit.requested for commit in span.writes}
+    written = {commit.requested for commit in commit_range.writes}
     changed = pc.field(COMMIT_TIME).isin(pa.array(sorted(times), pa.string()))
     # The archive may have lost commits. One that was requested after `since` cannot have completed before it.
-    unrecorded = span.since < timeline.start
+    unrecorded = commit_range.since < timeline.start
     if unrecorded:
-        changed |= (pc.field(COMMIT_TIME) > span.since) & (pc.field(COMMIT_TIME) < timeline.start)
+        changed |= (pc.field(COMMIT_TIME) > commit_range.since) & (pc.field(COMMIT_TIME) < timeline.start)
 
     def if_touched(each: FileSlice) -> FileSlice | None:
         return (
             each if unrecorded or each.group in groups or any(file.instant in written for file in each.files) else None
         )
 
-    return Changes(request.schema, request.with_original_times().matching(changed).rows(if_touched), span.until)
+    return Changes(request.schema, request.with_original_times().matching(changed).rows(if_touched), commit_range.until)

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from lakewright.errors import ConfigError
 from lakewright.merge.filling import Merger
 from lakewright.read.explanation import Explanation, Row, StoredVersion, describe_ordering
-from lakewright.read.request import Request, base_only
+from lakewright.read.request import ReadRequest, base_only
 from lakewright.read.scan import Scan
 from lakewright.read.slices import SliceReader
 from lakewright.read.versions import stored_versions
-from lakewright.schema.keys import as_text, from_text, key_parts, spell_keys
+from lakewright.schema.keys import as_text, format_keys, from_text, key_parts
 from lakewright.schema.meta import COMMIT_TIME, DELETED, RECORD_KEY
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -26,7 +26,7 @@ from lakewright.snapshot.snapshot import Snapshot
 FindTombstones = Callable[[pa.Array], Iterable[tuple[str, pa.Table]]]
 
 
-def explain(request: Request, key: object, tombstones: FindTombstones) -> Explanation:
+def explain(request: ReadRequest, key: object, tombstones: FindTombstones) -> Explanation:
     snapshot = request.snapshot
     spellings, by_columns = _parse_key(key, snapshot)
     by_record_key = request.matching(pc.field(RECORD_KEY).isin(spellings))
@@ -40,11 +40,13 @@ def explain(request: Request, key: object, tombstones: FindTombstones) -> Explan
     versions = [
         version
         for slices, replaced_at in snapshot.stored_groups()
-        for each in request.reader.pruned(slices)
+        for each in request.reader.prune(slices)
         for version in _versions_in(each, reader, snapshot, _why_superseded(each, slices[-1], replaced_at))
     ]
     versions += [
-        StoredVersion(path, "tombstone", row[COMMIT_TIME], _ordering(row, reader.shape.merger), True, None, "won", "")
+        StoredVersion(
+            path, "tombstone", row[COMMIT_TIME], _ordering(row, reader.projection.merger), True, None, "won", ""
+        )
         for path, found in tombstones(spellings)
         for row in _as_python(found)
     ]
@@ -69,7 +71,7 @@ def _parse_key(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expression
     values = _key_values(key, pa.schema(map(snapshot.schema.field, columns)))
     # Releases of Hudi disagree on whether a single key column is spelt with its name.
     spellings = [
-        spell_keys(values, columns, composite, snapshot.contract.conventions.key_times)[0]
+        format_keys(values, columns, composite, snapshot.contract.conventions.key_times)[0]
         for composite in ([False, True] if len(columns) == 1 else [True])
     ]
     equal = (pc.field(name) == values[name][0] for name in columns if not values[name].null_count)
@@ -128,7 +130,7 @@ def _versions_in(
 ) -> list[StoredVersion]:
     """Return the key's versions in one slice. `superseded` says why the slice no longer counts, if it does not."""
     assert reader.where
-    merger = reader.shape.merger
+    merger = reader.projection.merger
     found = [
         (stored, rows)
         for stored in stored_versions(reader, file_slice)

@@ -46,7 +46,7 @@ def footer_range(base: DataFile | None) -> list[ByteRange]:
     return [ByteRange(base.path, start, base.size - start)]
 
 
-def opening(file_slice: FileSlice) -> list[ByteRange]:
+def first_ranges(file_slice: FileSlice) -> list[ByteRange]:
     """Return the ranges that a read of a slice needs first."""
     return [*footer_range(file_slice.base), *log_ranges(file_slice.logs_to_merge)]
 

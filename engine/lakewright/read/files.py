@@ -32,7 +32,7 @@ class FileReader:
     """Reads one projection of a table's files. An error names the file."""
 
     storage: Storage
-    shape: Projection
+    projection: Projection
 
     def base(self, file: DataFile, pruning: Filter | None = None) -> Generator[pa.Table, None, None]:
         """Read a base file, without the row groups in which no row can match `pruning`."""
@@ -41,14 +41,14 @@ class FileReader:
                 source, file, file.instant, self._unpruned_row_groups(source, file, pruning)
             )
 
-    def base_holding(self, file: DataFile, keys: KeyFinder) -> Iterator[pa.Table]:
+    def base_with_keys(self, file: DataFile, keys: KeyFinder) -> Iterator[pa.Table]:
         """Read only the row groups that hold one of `keys`, which are found by reading that column first."""
-        key_reader = FileReader(self.storage, self.shape.only([RECORD_KEY]))
+        key_reader = FileReader(self.storage, self.projection.only([RECORD_KEY]))
         with error_context(self.storage, file.path), open_base_file(self.storage, file) as source:
             groups = key_reader._row_groups_where(lambda rows: len(keys.find(rows[RECORD_KEY])[0]), source, file, None)
             yield from self._parquet_versions(source, file, file.instant, groups)
 
-    def base_around(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
+    def base_with_rows(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
         """Read only the row groups that hold the rows with these numbers."""
         with error_context(self.storage, file.path), open_base_file(self.storage, file) as source:
             ends = np.cumsum([source.file.metadata.row_group(n).num_rows for n in range(source.file.num_row_groups)])
@@ -72,9 +72,9 @@ class FileReader:
             elif frame.type == BlockType.AVRO:
                 schema = frame.header.get(Header.SCHEMA, "")
                 available = (field["name"] for field in plain_avro(schema)["fields"])
-                columns = self.shape.names_in_file(block.instant, True, available)
+                columns = self.projection.names_in_file(block.instant, True, available)
                 rows = decode_rows(block.load(), schema, columns)
-                found = iter([self.shape.versions(rows, file.partition, block.instant, True, is_partial)])
+                found = iter([self.projection.versions(rows, file.partition, block.instant, True, is_partial)])
             elif frame.type == BlockType.DELETE:
                 found = iter([self._decode_deletes(block.load())])
             else:
@@ -101,8 +101,8 @@ class FileReader:
         return {number: deletes.slice(next(starts), count) for number, count in zip(contents, counts, strict=True)}
 
     def _decode_deletes(self, content: pa.Buffer) -> pa.Table:
-        ordering = [self.shape.schema.field(name) for name in self.shape.merger.rule.ordering]
-        return self.shape.deletes(decode_deletes(content, ordering))
+        ordering = [self.projection.schema.field(name) for name in self.projection.merger.rule.ordering]
+        return self.projection.deletes(decode_deletes(content, ordering))
 
     def _open_block(self, block: Block) -> pa.NativeFile:
         path, frame = block.file.path, block.frame
@@ -115,12 +115,12 @@ class FileReader:
     ) -> Iterator[pa.Table]:
         with closing(source.groups(self._columns_to_read(source, file, instant), groups)) as found:
             for rows in (rows for _, group in found for rows in group):
-                yield self.shape.versions(rows, file.partition, instant, file.is_log, is_partial)
+                yield self.projection.versions(rows, file.partition, instant, file.is_log, is_partial)
 
     def _columns_to_read(self, source: ParquetSource, file: DataFile, instant: str) -> Sequence[str]:
         available = parquet.column_names(source.file)
         # With none of the wanted columns in the file, any other will count its rows.
-        return self.shape.names_in_file(instant, file.is_log, available) or available[:1]
+        return self.projection.names_in_file(instant, file.is_log, available) or available[:1]
 
     def _row_groups_where(
         self, matches: Callable[[pa.Table], int], source: ParquetSource, base: DataFile, among: list[int] | None
@@ -129,16 +129,19 @@ class FileReader:
             return [
                 number
                 for number, group in found
-                if any(matches(self.shape.versions(rows, base.partition, base.instant, False, False)) for rows in group)
+                if any(
+                    matches(self.projection.versions(rows, base.partition, base.instant, False, False))
+                    for rows in group
+                )
             ]
 
     def _unpruned_row_groups(self, source: ParquetSource, file: DataFile, pruning: Filter | None) -> list[int] | None:
         if pruning is None:
             return None
-        renamed = self.shape.column_ids.renames(file.instant)
+        renamed = self.projection.column_ids.renames(file.instant)
         groups = [n for n in range(source.file.num_row_groups) if pruning.may_match_row_group(source.file, n, renamed)]
         if not pruning.is_key_lookup:
             return groups
         # Keys are rarely sorted, so statistics say little. Reading them first is cheap, and spares the rest.
-        keys = FileReader(self.storage, self.shape.only(pruning.columns))
+        keys = FileReader(self.storage, self.projection.only(pruning.columns))
         return keys._row_groups_where(lambda rows: pruning.apply(rows).num_rows, source, file, groups)

@@ -16,7 +16,7 @@ from lakewright.format.properties import TableProperties
 from lakewright.merge.filling import ABSENT, Merger
 from lakewright.merge.precedence import precedence_of
 from lakewright.schema.evolve import Renames, evolve, evolve_field
-from lakewright.schema.keys import is_composite, spell_keys
+from lakewright.schema.keys import format_keys, is_composite
 from lakewright.schema.meta import (
     DELETED,
     HUDI_DELETE_MARKER,
@@ -176,7 +176,7 @@ class Projection:
     def _output_column(self, name: str, columns: Mapping[str, pa.Array]) -> pa.Array:
         if self._is_rebuilt_key(name):
             parts = pa.table({part: self._output_column(part, columns) for part in self._key_columns})
-            return flat(spell_keys(parts, self._key_columns, composite=len(self._key_columns) > 1))
+            return flat(format_keys(parts, self._key_columns, composite=len(self._key_columns) > 1))
         top, *path = name.split(".")
         return pc.struct_field(columns[top], path) if path else columns[top]
 

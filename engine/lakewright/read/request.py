@@ -22,7 +22,7 @@ Where: TypeAlias = pc.Expression | str
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """A request reads one snapshot. `schema` has the columns that it gives, and `reader` holds its condition."""
 
     snapshot: Snapshot
@@ -43,7 +43,7 @@ class Request:
     ) -> Self:
         """Check a user's arguments. `extra` are the columns that this kind of read adds to the table's."""
         if partitions is not None:
-            snapshot = snapshot.within([checked_partition(path, snapshot) for path in listed(partitions)])
+            snapshot = snapshot.within([checked_partition(path, snapshot) for path in as_name_list(partitions)])
         schema = pa.schema([*snapshot.schema, *extra])
         request = cls(snapshot, _output_schema(schema, columns), SliceReader.of(snapshot, [], memory_budget), executor)
         if isinstance(where, str):
@@ -66,15 +66,18 @@ class Request:
 
     def reading(self, columns: Sequence[str]) -> SliceReader:
         """Return the reader of these columns, and of those that the condition needs."""
-        shape = self.reader.shape
+        projection = self.reader.projection
         return replace(
-            self.reader, shape=shape.only([*(name for name in columns if name in shape.stored.names), *shape.names])
+            self.reader,
+            projection=projection.only(
+                [*(name for name in columns if name in projection.stored.names), *projection.names]
+            ),
         )
 
     def rows(self, select: Callable[[FileSlice], FileSlice | None] = lambda each: each) -> Rows:
         """Plan the read now, so that a missing file fails before any row. `select` may drop a slice or its logs."""
         wanted = filter(None, map(select, self.snapshot.latest_slices))
-        slices = [self.snapshot.checked(each) for each in self.reader.pruned(wanted)]
+        slices = [self.snapshot.checked(each) for each in self.reader.prune(wanted)]
 
         def read(columns: Sequence[str]) -> Generator[pa.Table, None, None]:
             return read_slices(self.executor, self.reading(columns), slices)
@@ -86,7 +89,7 @@ def base_only(file_slice: FileSlice) -> FileSlice | None:
     return replace(file_slice, logs=()) if file_slice.base else None
 
 
-def listed(names: Sequence[str]) -> list[str]:
+def as_name_list(names: Sequence[str]) -> list[str]:
     given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not all(isinstance(name, str) for name in given):
         raise ConfigError(f"Columns and partitions are named by text, but got {given!r}.")
@@ -96,7 +99,7 @@ def listed(names: Sequence[str]) -> list[str]:
 def _output_schema(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
     if columns is None:
         return schema
-    columns, stored = listed(columns), with_meta_columns(schema)
+    columns, stored = as_name_list(columns), with_meta_columns(schema)
     choices = f"Choose from: {', '.join(schema.names)}."
     if unknown := [name for name in columns if name not in stored.names]:
         raise ConfigError(f"The table has no column {unknown[0]!r}. {choices}")

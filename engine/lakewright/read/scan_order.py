@@ -10,7 +10,7 @@ from operator import itemgetter
 import pyarrow as pa
 
 from lakewright.execution.threads import Executor
-from lakewright.read.fetching import interleaved, opening
+from lakewright.read.fetching import first_ranges, interleaved
 from lakewright.read.slices import SliceReader
 from lakewright.snapshot.files import FileSlice, largest_first
 from lakewright.storage.prefetch import ByteRange
@@ -36,7 +36,7 @@ def read_slices(
             if tables := [rows for file_slice in step for rows in reader.rows(file_slice)]:
                 yield pa.concat_tables(tables, promote_options="default")
 
-    return interleaved(executor, reader.storage, _plan_runs(slices), read, _first_ranges)
+    return interleaved(executor, reader.storage, _plan_runs(slices), read, _first_ranges_of_run)
 
 
 def _plan_runs(slices: Sequence[FileSlice]) -> list[_Run]:
@@ -51,8 +51,8 @@ def _plan_runs(slices: Sequence[FileSlice]) -> list[_Run]:
     return [run for _, run in sorted(placed, key=itemgetter(0))]
 
 
-def _first_ranges(run: _Run) -> list[ByteRange]:
-    return [byte_range for file_slice in run for byte_range in opening(file_slice)]
+def _first_ranges_of_run(run: _Run) -> list[ByteRange]:
+    return [byte_range for file_slice in run for byte_range in first_ranges(file_slice)]
 
 
 def _split_by_file_count(slices: Sequence[FileSlice], count: int) -> list[list[FileSlice]]:

@@ -13,7 +13,7 @@ from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool
 from lakewright.merge.filling import ABSENT
-from lakewright.read.applying import merge_into_base
+from lakewright.read.base_merge import merge_into_base
 from lakewright.read.fetching import footer_range, log_ranges
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
@@ -32,7 +32,7 @@ class SliceReader:
     """Reads some columns of a table's slices at a moment. Logs beyond `memory_budget` are merged in shards."""
 
     moment: Moment
-    shape: Projection
+    projection: Projection
     memory_budget: int
     where: Filter | None = None
     # Hudi 1.2.1 stamps the rows of a compacted block with the log compaction's time, so they would look changed.
@@ -46,23 +46,26 @@ class SliceReader:
 
     def on(self, timeline: Timeline) -> Self:
         """Return the same reader over another handle on its timeline, such as a view that is small enough to send."""
-        projection = replace(self.shape, column_ids=self.shape.column_ids.on(timeline))
-        return replace(self, moment=Moment(timeline), shape=projection)
+        projection = replace(self.projection, column_ids=self.projection.column_ids.on(timeline))
+        return replace(self, moment=Moment(timeline), projection=projection)
+
+    def only(self, columns: Iterable[str]) -> Self:
+        return replace(self, projection=self.projection.only(columns))
 
     def matching(self, expression: pc.Expression) -> Self:
-        where = Filter.of(expression, self.shape)
-        return replace(self, shape=self.shape.only([*self.shape.names, *where.columns]), where=where)
+        where = Filter.of(expression, self.projection)
+        return replace(self, projection=self.projection.only([*self.projection.names, *where.columns]), where=where)
 
     @property
     def storage(self) -> Storage:
         return self.moment.timeline.storage
 
     @property
-    def merging(self) -> FileReader:
-        """The reader of the columns that were asked for, and of those that a merge needs."""
-        return FileReader(self.storage, self.shape.for_merging)
+    def file_reader(self) -> FileReader:
+        """This reads the columns that were asked for, and those that a merge needs."""
+        return FileReader(self.storage, self.projection.for_merging)
 
-    def pruned(self, slices: Iterable[FileSlice]) -> Iterator[FileSlice]:
+    def prune(self, slices: Iterable[FileSlice]) -> Iterator[FileSlice]:
         """Yield the slices without the partitions and files that cannot hold a matching key. Nothing is opened."""
         if (where := self.where) is None:
             yield from slices
@@ -80,12 +83,12 @@ class SliceReader:
     def rows(self, file_slice: FileSlice, changes: pa.Table | None = None) -> Generator[pa.Table, None, None]:
         """Yield the slice's live rows, which may have extra columns. If given, `changes` stand in for its logs."""
         if changes is not None:
-            columns = [*self.merging.shape.schema.names, *_absence_columns(changes)]
+            columns = [*self.file_reader.projection.schema.names, *_absence_columns(changes)]
             rows = self._merge_changes(changes.select(columns), file_slice.base)
         elif file_slice.logs:
             rows = self._merge_logs(file_slice)
         elif file_slice.base:
-            rows = FileReader(self.storage, self.shape).base(file_slice.base, self.where)
+            rows = FileReader(self.storage, self.projection).base(file_slice.base, self.where)
         else:
             return
         with prefetch(self.storage, footer_range(file_slice.base)):  # It is fetched while the logs are.
@@ -99,10 +102,10 @@ class SliceReader:
         select_blocks = before_log_compaction if self.reads_original_blocks else after_log_compaction
         with prefetch(self.storage, log_ranges(logs)):
             blocks = select_blocks(committed_blocks(logs, self.moment))
-            deletes = self.merging.small_deletes(blocks)
+            deletes = self.file_reader.small_deletes(blocks)
             with closing(with_prefetch(self.storage, blocks, Block.ranges)) as fetched:
                 for number, block in enumerate(fetched):
-                    yield from [deletes[number]] if number in deletes else self.merging.block(block)
+                    yield from [deletes[number]] if number in deletes else self.file_reader.block(block)
 
     def _merge_logs(self, file_slice: FileSlice) -> Iterator[pa.Table]:
         """Merge the logs in memory, unless they turn out to be larger than half the budget."""
@@ -123,13 +126,13 @@ class SliceReader:
         yield from rows
 
     def _merge_changes(self, changes: pa.Table, base: DataFile | None) -> Iterator[pa.Table]:
-        merger, pruning = self.shape.merger, self.where
+        merger, pruning = self.projection.merger, self.where
         # A base row that does not match may still beat a log's row that does, or complete it.
         if pruning and (
             merger.combines(changes) or pruning.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
         ):
             pruning = pruning.by_record_key if _absence_columns(changes) else pruning.by_key
-        return merge_into_base(changes, self.merging.base(base, pruning) if base else (), merger, self.keep_order)
+        return merge_into_base(changes, self.file_reader.base(base, pruning) if base else (), merger, self.keep_order)
 
     def _merge_in_shards(
         self, logs: list[Piece], base: DataFile | None, count: int, spool: Spool
@@ -141,15 +144,18 @@ class SliceReader:
             return gather(spread(rows, hash_text(rows[RECORD_KEY]), count, spool) for rows in chunks)
 
         changes = by_key(piece.load() for piece in logs)
-        stored = by_key(self.merging.base(base, self.where.by_record_key if self.where else None) if base else ())
+        stored = by_key(self.file_reader.base(base, self.where.by_record_key if self.where else None) if base else ())
         for shard in range(count):
             rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
             yield from merge_into_base(
-                self._concatenate([piece.load() for piece in changes[shard]]), rows, self.shape.merger, keep_order=False
+                self._concatenate([piece.load() for piece in changes[shard]]),
+                rows,
+                self.projection.merger,
+                keep_order=False,
             )
 
     def _concatenate(self, tables: list[pa.Table]) -> pa.Table:
-        return pa.concat_tables(tables or [self.merging.shape.schema.empty_table()], promote_options="default")
+        return pa.concat_tables(tables or [self.file_reader.projection.schema.empty_table()], promote_options="default")
 
 
 def _absence_columns(versions: pa.Table) -> list[str]:

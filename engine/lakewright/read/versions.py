@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lakewright.format.properties import TableProperties
 from lakewright.read.logs import Block, before_log_compaction, committed_blocks
-from lakewright.read.request import Request
+from lakewright.read.request import ReadRequest
 from lakewright.read.scan import Rows
 from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import from_text, key_parts
@@ -31,22 +31,24 @@ class StoredVersions:
 
 def stored_versions(reader: SliceReader, file_slice: FileSlice) -> Iterator[StoredVersions]:
     """Yield a slice's versions unmerged, in order of arrival."""
-    files = reader.merging
+    files = reader.file_reader
     if base := file_slice.base:
         yield from (StoredVersions(base, base.instant, rows) for rows in files.base(base, reader.where))
     for block in before_log_compaction(committed_blocks(file_slice.logs, reader.moment)):
         for rows in files.block(block):
-            yield StoredVersions(block.file, block.instant, _with_known_values(rows, reader.shape.properties, block))
+            yield StoredVersions(
+                block.file, block.instant, _with_known_values(rows, reader.projection.properties, block)
+            )
 
 
-def all_versions(request: Request) -> Rows:
+def all_versions(request: ReadRequest) -> Rows:
     """Plan the view. Each version is given once, however many files have copied it."""
     snapshot = request.snapshot
-    for file_slice in request.reader.pruned(snapshot.latest_slices):
+    for file_slice in request.reader.prune(snapshot.latest_slices):
         snapshot.checked(file_slice)
     stored_groups = [slices for slices, _ in snapshot.stored_groups() if slices]
     copies = _redundant_clusterings(snapshot.timeline, {slices[0].group for slices in stored_groups})
-    groups = [list(request.reader.pruned(slices)) for slices in stored_groups]
+    groups = [list(request.reader.prune(slices)) for slices in stored_groups]
 
     def read_group(reader: SliceReader, slices: list[FileSlice]) -> Generator[pa.Table, None, None]:
         # A base file copies the rows that did not change. Their commit time tells that they were given before.

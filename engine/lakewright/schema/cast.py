@@ -28,7 +28,7 @@ def match_names(given: Iterable[pa.Field], wanted: list[str], prefix: str = "") 
 
 def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
     """Cast values to the table's type, or raise DataError if one would change. `path` names the column."""
-    values = decoded(values)
+    values = plain_values(values)
     if values.null_count == len(values):
         return pa.nulls(len(values), target)
     source = values.type
@@ -60,17 +60,17 @@ def refuse_nulls(null_count: int, field: pa.Field, path: str) -> None:
         raise DataError(f"Column {path!r} is required, but {null_count} of its values are null. Fill them in.")
 
 
-def decoded(values: pa.Array) -> pa.Array:
+def plain_values(values: pa.Array) -> pa.Array:
     """Return the plain values of an extension, dictionary or run-end encoded array."""
     if isinstance(values, pa.ExtensionArray):
-        return decoded(values.storage)
+        return plain_values(values.storage)
     if types.is_dictionary(values.type):
         dictionary = values.dictionary
         if types.is_string_view(dictionary.type):  # Polars gives this type, and `take` has no kernel for it.
             dictionary = dictionary.cast(pa.string())
-        return decoded(dictionary.take(values.indices))
+        return plain_values(dictionary.take(values.indices))
     if types.is_run_end_encoded(values.type):
-        return decoded(pc.run_end_decode(values))
+        return plain_values(pc.run_end_decode(values))
     return values
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from lakewright.schema.cast import as_pairs, decoded, null_mask, offsets_of
+from lakewright.schema.cast import as_pairs, null_mask, offsets_of, plain_values
 from lakewright.schema.types import is_any_list
 
 # This maps each field to its name in the file (None if it was added since), and to the renames of its own fields.
@@ -19,7 +19,7 @@ def evolve(values: pa.Array, target: pa.DataType, renames: Renames) -> pa.Array:
     """Return stored values in the `target` type. Raise ValueError where no evolution leads there."""
     if values.type == target and not renames:
         return values
-    values = decoded(values)
+    values = plain_values(values)
     source = values.type
     if values.null_count == len(values):
         return pa.nulls(len(values), target)

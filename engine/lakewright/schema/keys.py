@@ -59,7 +59,7 @@ def identities(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(rows[PARTITION_PATH], rows[RECORD_KEY], "\n")
 
 
-def spell_keys(
+def format_keys(
     rows: pa.Table, columns: Sequence[str], composite: bool, times: TimeSpelling = "number"
 ) -> pa.ChunkedArray:
     """Build record keys from key columns, as `1` or, if `composite`, as `a:1,b:2`."""
@@ -88,7 +88,7 @@ def key_parts(keys: pa.ChunkedArray, columns: Sequence[str]) -> dict[str, pa.Chu
 
 def record_keys(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:
     """Build and check the keys of rows that are to be written. The key columns must hold no nulls."""
-    keys = spell_keys(rows, contract.key, is_composite(contract), contract.conventions.key_times)
+    keys = format_keys(rows, contract.key, is_composite(contract), contract.conventions.key_times)
     for position, name in enumerate(contract.key):
         if is_composite(contract) and types.is_string(rows[name].type):
             _refuse_ambiguous(keys, rows[name], name, contract.key[position + 1 : position + 2])

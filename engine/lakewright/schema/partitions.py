@@ -1,4 +1,4 @@
-"""Partition paths: a row's partition columns as the folders `name=value/name=value`, or as its table has them."""
+"""Builds a row's partition path, as the folders `name=value/name=value` or as its table has them."""
 
 import re
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ _UNSAFE = re.compile(r"^\.{0,2}\Z|^\.hoodie|[\x00-\x1f\x7f]")
 
 @dataclass(frozen=True, slots=True)
 class Partitioning:
-    """How a table, of any engine, builds its partition paths.
+    """Describes how a table, of any engine, builds its partition paths.
 
     Attributes:
         literal: The columns whose folder is their value.

@@ -35,7 +35,7 @@ _STRATEGIES: dict[str, tuple[str, Callable[[pa.DataType], bool]]] = {
 
 
 def delete_markers(schema: pa.Schema, contract: TableContract) -> list[str]:
-    """The columns in which true means that the row deletes its key."""
+    """Return the columns in which true means that the row deletes its key."""
     own = [contract.delete_marker] if contract.delete_marker else []
     return [*own, HUDI_DELETE_MARKER] if HUDI_DELETE_MARKER in schema.names else own
 

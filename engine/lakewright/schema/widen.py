@@ -8,7 +8,7 @@ from pyarrow import types
 from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING, is_any_list, storable_schema, typed_part
 
 
-def widened(schema: pa.Schema, given: Iterable[pa.Field], fixed: Collection[str] = ()) -> pa.Schema:
+def widen_schema(schema: pa.Schema, given: Iterable[pa.Field], fixed: Collection[str] = ()) -> pa.Schema:
     """Return a schema that also holds the `given` columns. None is dropped or narrowed, and `fixed` ones stay.
 
     Where no wider type holds both, the table's stays: each value must then fit it exactly.

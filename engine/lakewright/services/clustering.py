@@ -294,12 +294,12 @@ def _rewrite(
     operation: ClusteringGroup, unique: UUID, sorting: Sorting, policy: TablePolicy, writer: SliceWriter
 ) -> list[WriteStat]:
     reader = replace(writer.reader, keep_order=False)
-    names = list(reader.shape.names)
+    names = list(reader.projection.names)
     tables: Iterator[pa.Table] = (
         rows.select(names) for rows in chain.from_iterable(map(reader.rows, operation.slices))
     )
     if sorting.columns:
-        keys = replace(reader, shape=reader.shape.only(sorting.columns))
+        keys = reader.only(sorting.columns)
         sorter = Sorter(sorting, chain.from_iterable(map(keys.rows, operation.slices)), policy.memory_budget)
         tables, writer = sorter.sorted(tables), replace(writer, row_group_bytes=SORTED_ROW_GROUP_BYTES)
     stats = writer.create_groups(operation.slices[0].partition, NewRows(tables), unique, policy.max_file_size)

@@ -25,10 +25,10 @@ from lakewright.interop.external_deletes import with_external_deletes
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.precedence import precedence_under
 from lakewright.merge.registry import record_merger
-from lakewright.read.request import Request
+from lakewright.read.request import ReadRequest
 from lakewright.read.scan import Scan
 from lakewright.schema.convert import convert
-from lakewright.schema.keys import from_text, identities, is_composite, key_parts, spell_keys
+from lakewright.schema.keys import format_keys, from_text, identities, is_composite, key_parts
 from lakewright.schema.meta import BINLOG_COLUMNS, BINLOG_SEQUENCE, DELETED, PARTITION_PATH, RECORD_KEY, nullable
 from lakewright.schema.partitions import path_column
 from lakewright.snapshot.snapshot import Snapshot
@@ -171,7 +171,7 @@ class Migration:
 
     def _rows(self, snapshot: Snapshot) -> pa.RecordBatchReader:
         """The rows in the new table's types."""
-        request = Request.of(snapshot, self._context.executor, self._context.policy.memory_budget)
+        request = ReadRequest.of(snapshot, self._context.executor, self._context.policy.memory_budget)
         schema = nullable(self.schema)
         batches = (
             pa.record_batch([_convert(batch, field) for field in schema], schema=schema)
@@ -233,7 +233,7 @@ def _respelt_tombstones(tombstones: Tombstones, new: TableContract) -> Iterator[
         if (was.key, is_composite(was)) != (new.key, is_composite(new)):
             texts = key_parts(rows[RECORD_KEY], was.key) if is_composite(was) else {was.key[0]: rows[RECORD_KEY]}
             parts = pa.table({name: from_text(text, old.schema.field(name).type) for name, text in texts.items()})
-            rows = replacing(rows, {RECORD_KEY: spell_keys(parts, new.key, is_composite(new))})
+            rows = replacing(rows, {RECORD_KEY: format_keys(parts, new.key, is_composite(new))})
         if old.properties.adopted and new.key_scope == "partition":
             paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
             values = list(map(old.properties.partitioning.values, paths.dictionary.to_pylist()))

@@ -25,7 +25,7 @@ from lakewright.services.state import TableState
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, FileGroup, Timeline
-from lakewright.storage.committed import gone
+from lakewright.storage.committed import missing_file_error
 from lakewright.text import counted
 
 ACTION = "rollback"
@@ -168,7 +168,7 @@ def _remove_target(transaction: Transaction, clock: Clock, outside: bool) -> rec
     target = began.plan(transaction.instant).get("instantToRollback")
     if not target:
         transaction.check()  # Its plan is gone only if another process has finished it.
-        raise gone(f"{storage.location}/{began.path_of(transaction.instant.pending('requested'))}")
+        raise missing_file_error(f"{storage.location}/{began.path_of(transaction.instant.pending('requested'))}")
     requested = target["commitTime"]
 
     def timeline_if_still_due() -> Timeline | None:

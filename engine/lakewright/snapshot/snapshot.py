@@ -26,7 +26,7 @@ from lakewright.snapshot.inventory import Inventory, while_reading_commits
 from lakewright.snapshot.listed import inventory_without_listing
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
-from lakewright.storage.committed import error_context, gone, open_range
+from lakewright.storage.committed import error_context, missing_file_error, open_range
 
 
 def load_properties(storage: Storage) -> TableProperties:
@@ -203,7 +203,7 @@ class Snapshot:
                 current = self.inventory.slices(file_slice.group, Moment(self.timeline))
                 if not current or file not in current[-1].files:
                     raise self.cleaned_error(f"at that time, which needs {file.path}")
-                raise gone(where)
+                raise missing_file_error(where)
             if file.is_log and file.size < (file.committed_size or 0):
                 raise CorruptTableError(
                     f"{where} is cut short: it has {file.size} of the {file.committed_size} bytes that were "

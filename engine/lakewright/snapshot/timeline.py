@@ -18,7 +18,7 @@ from lakewright.format.instants import AFTER_EVERY_TIME, STATES, WRITE_ACTIONS, 
 from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.instant_files import InstantFiles
 from lakewright.storage import Storage
-from lakewright.storage.committed import error_context, gone
+from lakewright.storage.committed import error_context, missing_file_error
 
 WRITING = WRITE_ACTIONS | {"compaction", "logcompaction", "clustering"}
 
@@ -344,7 +344,7 @@ class Timeline:
                 return archive
         if instant.requested in self.load(self.storage, self.version).reaching(self.latest).discarded:
             raise WriteConflictError(f"{self.storage.location} was restored to an earlier commit. Run this again.")
-        raise gone(f"{self.storage.location}/{self.path_of(instant)}")
+        raise missing_file_error(f"{self.storage.location}/{self.path_of(instant)}")
 
     def _newest_first(self) -> Iterator[Instant]:
         yield from reversed(self.by_completion)

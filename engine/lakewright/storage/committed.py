@@ -11,7 +11,7 @@ from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.storage.base import Storage
 
 
-def gone(where: str) -> CorruptTableError:
+def missing_file_error(where: str) -> CorruptTableError:
     return CorruptTableError(
         f"{where} is gone, though a commit wrote it. If a cleaning ran during this read, read again and retain more; "
         "otherwise restore the file from a backup.",
@@ -26,7 +26,7 @@ def error_context(storage: Storage, path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        raise gone(where) from error
+        raise missing_file_error(where) from error
     except (OSError, ValueError, pa.ArrowException) as error:
         raise CorruptTableError(f"{where} is damaged: {error}. Restore it from a backup.", file=where) from error
     except NotImplementedError as error:

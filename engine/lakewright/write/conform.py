@@ -17,7 +17,7 @@ from lakewright.schema.hints import HINTS
 from lakewright.schema.keys import record_keys
 from lakewright.schema.meta import DELETED, META_COLUMNS, RECORD_KEY, nullable
 from lakewright.schema.roles import delete_markers
-from lakewright.schema.widen import widened
+from lakewright.schema.widen import widen_schema
 
 # Hudi's own columns come along in exports of other tables, and pandas adds one for a filtered frame's index.
 _NOT_DATA = frozenset({*META_COLUMNS, "__index_level_0__", *HINTS})
@@ -98,7 +98,7 @@ class Conformer:
         return (
             only_orders
             and not self.deleting
-            and widened(pa.schema([field]), [field.with_type(given)]).types != [field.type]
+            and widen_schema(pa.schema([field]), [field.with_type(given)]).types != [field.type]
         )
 
     def _check_values(self, rows: pa.Table, deleted: pa.Array, refuse: Callable[..., None]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from lakewright.format.log_file import BlockType
-from lakewright.schema.widen import widened
+from lakewright.schema.widen import widen_schema
 from lakewright.snapshot.snapshot import Snapshot
 
 
@@ -15,11 +15,11 @@ def schema_after_write(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Sche
     if adopted and adopted.write_refusal:
         return stored  # only partitions are dropped, and the contract may name what is no column
     fixed = _columns_that_cannot_widen(snapshot)
-    schema = widened(stored, given, fixed)
+    schema = widen_schema(stored, given, fixed)
     widens_ordering = any(schema.field(name).type != stored.field(name).type for name in contract.ordering)
     # Spark cannot compare a logged delete's ordering value with a wider one. After a compaction there is none.
     if widens_ordering and any(log.notes.deletes for each in snapshot.file_slices for log in each.logs):
-        schema = widened(stored, given, [*fixed, *contract.ordering])
+        schema = widen_schema(stored, given, [*fixed, *contract.ordering])
     snapshot.dialect.check_roles(schema, contract)
     snapshot.dialect.check_new_columns(schema, stored)
     return schema

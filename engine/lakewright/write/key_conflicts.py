@@ -102,7 +102,7 @@ class KeyConflicts:
                 if file.is_log:
                     yield from reader.log_versions(FileSlice(*file.group, file.instant, None, (file,)))
                 else:
-                    yield from reader.merging.base(file)
+                    yield from reader.file_reader.base(file)
 
 
 def _key_hashes(rows: pa.Table) -> pa.Array:

@@ -171,7 +171,7 @@ class _Attempt:
             merger=merger,
             conformer=Conformer(snapshot.schema, contract, deleting=False),
             hooks=hooks,
-            read_precedence=reader.shape.merger.rule,
+            read_precedence=reader.projection.merger.rule,
             instant=self._instant,
             logs_late_updates=may_log and merger.may_log_late_updates and self._context.policy.keep_late_updates,
             expired_before=expired_before,

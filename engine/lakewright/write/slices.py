@@ -25,7 +25,7 @@ from lakewright.format.parquet import ROW_GROUP_BYTES, BlockEncoder, RowWriter, 
 from lakewright.index.cache import cache_log
 from lakewright.index.key_files import KeyFiles
 from lakewright.merge.precedence import unordered_deletes
-from lakewright.read.applying import merge_by_key
+from lakewright.read.base_merge import merge_by_key
 from lakewright.read.logs import committed_blocks
 from lakewright.read.projection import Projection
 from lakewright.read.slices import SliceReader
@@ -118,7 +118,7 @@ class SliceWriter:
 
     def join_logs(self, file_slice: FileSlice) -> list[WriteStat]:
         """Write one log that stands for all the slice's logs. They must fit in memory."""
-        merger, versions = self.reader.shape.merger, list(self.reader.log_versions(file_slice))
+        merger, versions = self.reader.projection.merger, list(self.reader.log_versions(file_slice))
         if not versions or merger.combines(joined := pa.concat_tables(versions, promote_options="default")):
             return []  # another engine's partial rows, which only the base file completes
         # It records no key ranges, since a logged delete has no key columns to take them from.
@@ -167,8 +167,8 @@ class SliceWriter:
 
     @property
     def _key(self) -> tuple[str, ...]:
-        shape = self.reader.shape
-        return tuple(name for name in shape.properties.contract.key if name in shape.names)
+        projection = self.reader.projection
+        return tuple(name for name in projection.properties.contract.key if name in projection.names)
 
     @lazy
     def _blocks(self) -> BlockEncoder:
@@ -176,14 +176,14 @@ class SliceWriter:
 
     @lazy
     def _index_projection(self) -> Projection:
-        shape: Projection = self.reader.shape.only([RECORD_KEY]).for_merging
-        return shape
+        projection: Projection = self.reader.projection.only([RECORD_KEY]).for_merging
+        return projection
 
     @lazy
     def _orders_by_text(self) -> bool:
         """Spark takes a Parquet block's ordering text from a buffer that the next row overwrites."""
-        shape = self.reader.shape.for_merging
-        return any(shape.schema.field(name).type == pa.string() for name in shape.merger.rule.ordering)
+        projection = self.reader.projection.for_merging
+        return any(projection.schema.field(name).type == pa.string() for name in projection.merger.rule.ordering)
 
     @property
     def _dialect(self) -> Dialect:
@@ -212,7 +212,9 @@ class SliceWriter:
         header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         if notes.joins:
             header[Header.COMPACTED_INSTANTS] = ",".join(notes.joins)
-        ordering = () if self.reader.shape.merger.settings.by_binlog else self.reader.shape.merger.rule.ordering
+        ordering = (
+            () if self.reader.projection.merger.settings.by_binlog else self.reader.projection.merger.rule.ordering
+        )
         deleted = flat(changes[DELETED])
         deletes = changes.select(list(dict.fromkeys([RECORD_KEY, *ordering, DELETED]))).filter(deleted)
         updates = changes.filter(pc.invert(deleted)) if deletes.num_rows else changes
@@ -242,7 +244,7 @@ class SliceWriter:
         return written
 
     def _constants(self, partition: str, file_name: str) -> dict[str, str | None]:
-        properties = self.reader.shape.properties
+        properties = self.reader.projection.properties
         folders = properties.partitioning.values(partition)
         derived = {name: folders[name] for name in properties.contract.derived_columns}
         return {PARTITION_PATH: partition, FILE_NAME: file_name, **derived}
@@ -250,9 +252,9 @@ class SliceWriter:
     @contextmanager
     def _base_file(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[_BaseFile]:
         """Write a base file, and beside it its key file."""
-        shape, constants = self.reader.shape, self._constants(partition, str(name))
-        with_bloom_filter = shape.properties.index_type.upper().endswith("BLOOM")
-        key_files = KeyFiles.of(self.storage, shape)
+        projection, constants = self.reader.projection, self._constants(partition, str(name))
+        with_bloom_filter = projection.properties.index_type.upper().endswith("BLOOM")
+        key_files = KeyFiles.of(self.storage, projection)
         with (
             self._create(partition, name, kind) as sink,
             key_files.writer(layout.join(partition, str(name)), self.instant) if key_files else nullcontext() as keys,

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lakewright.errors import DataError
 from lakewright.ingest.quarantine.rejects import Rejected, Rejects
-from lakewright.schema.cast import decoded
+from lakewright.schema.cast import plain_values
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
 
 _IS_TEXT = b"lakewright.is_text"
@@ -63,9 +63,9 @@ def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: Dat
     if rows.origin:
         return replace(rows.origin(index), reason=str(error), values=error.values)
     # A slice would bring its whole dictionary along.
-    fields = [field.with_type(decoded(values).type) for field, values in zip(row.schema, row.columns, strict=True)]
+    fields = [field.with_type(plain_values(values).type) for field, values in zip(row.schema, row.columns, strict=True)]
     schema = pa.schema(fields, {_IS_TEXT: b"true"} if rows.is_text else None)
-    row = pa.record_batch([pa.concat_arrays([decoded(values)]) for values in row.columns], schema=schema)
+    row = pa.record_batch([pa.concat_arrays([plain_values(values)]) for values in row.columns], schema=schema)
     with pa.ipc.new_stream(context := pa.BufferOutputStream(), schema) as writer:
         writer.write(row)
     raw = rows.raw(index) if rows.raw else _as_json(row)

@@ -14,7 +14,7 @@ from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.schema.names import fold, tidy
 from lakewright.schema.types import is_any_list, storable_type
-from lakewright.schema.widen import widened
+from lakewright.schema.widen import widen_schema
 from lakewright.schema.zones import in_utc
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.storage import open_storage
@@ -24,7 +24,7 @@ def with_declared(config: TableConfig, schema: pa.Schema) -> pa.Schema:
     """Return the table's columns, and the declared ones that are new or wider."""
     names = {fold(name): name for name in schema.names}
     given = [pa.field(names.get(fold(name), name), storable_type(kind, name)) for name, kind in config.columns.items()]
-    return widened(schema, given) if given else schema
+    return widen_schema(schema, given) if given else schema
 
 
 def clashes(config: TableConfig, schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -68,7 +68,7 @@ def with_surveyed(schema: pa.Schema, survey: InferredSchema, config: TableConfig
         else:
             survey.refuse_doubt(name, kind)
             fields.append(pa.field(tidy(field.name), kind))
-    return widened(schema, fields)
+    return widen_schema(schema, fields)
 
 
 def extended(
@@ -130,4 +130,4 @@ def _agree(stored: pa.DataType, declared: pa.DataType, nested: bool = False) -> 
     if pa.types.is_list(stored) and pa.types.is_list(declared):
         return _agree(stored.value_type, declared.value_type, nested=True)
     first, second = pa.schema({"column": stored}), pa.schema({"column": declared})
-    return bool(first == second if nested else widened(first, second) == widened(second, first))
+    return bool(first == second if nested else widen_schema(first, second) == widen_schema(second, first))

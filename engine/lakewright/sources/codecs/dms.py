@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from lakewright.config.source import LOAD_POSITION, POSITION
 from lakewright.errors import DataError
 from lakewright.execution.batches import as_mask
-from lakewright.schema.cast import decoded
+from lakewright.schema.cast import plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.times import INSTANT
 from lakewright.sources.codecs import json_text
@@ -77,7 +77,7 @@ def as_changes(rows: Rows, start: int, keep_operation: bool = False) -> Rows:
     def batches() -> Iterator[pa.RecordBatch]:
         seen = 0
         for batch in rows.batches():
-            given = decoded(batch[column]) if column else pa.nulls(batch.num_rows)
+            given = plain_values(batch[column]) if column else pa.nulls(batch.num_rows)
             operations = pc.utf8_upper(pc.utf8_trim_whitespace(given.cast(pa.string()))).fill_null("")
             if (bad := pc.index(pc.is_in(operations, pa.array(["I", "U", "D", ""])), False).as_py()) >= 0:
                 raise DataError(

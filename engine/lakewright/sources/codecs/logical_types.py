@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.schema.cast import as_pairs, decoded, null_mask, offsets_of
+from lakewright.schema.cast import as_pairs, null_mask, offsets_of, plain_values
 from lakewright.schema.times import INSTANT
 from lakewright.schema.types import MAX_DECIMAL_DIGITS
 from lakewright.sources.codecs.decimals import to_decimal, to_digits
@@ -36,7 +36,7 @@ class Kind:
 
 def logical(values: pa.Array, kind: Kind) -> pa.Array:
     """Convert the values, or raise ValueError for one that means nothing. Every field of the result is nullable."""
-    values = decoded(values)
+    values = plain_values(values)
     if kind.name in ("decimal", "org.apache.kafka.connect.data.Decimal") and kind.plain == "bytes":
         if 0 <= kind.scale <= kind.precision <= MAX_DECIMAL_DIGITS:
             return to_decimal(values.cast(pa.binary()), kind.precision, kind.scale)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask
-from lakewright.schema.cast import decoded
+from lakewright.schema.cast import plain_values
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.avro.reader import AvroReader, is_framed
 from lakewright.sources.codecs.debezium import connect_json
@@ -105,7 +105,11 @@ def _of_avro(
     if list(plain.values()) != ["string", "struct", "struct", "struct"] or not row or kind.fields["before"] != row:
         refuse(indexes, np.ones(len(indexes), np.bool_), NOT_AN_ENVELOPE, problems)
         return
-    source, ops, count = fields_of(parts["source"], kind.fields["source"]), _ops(decoded(parts["op"])), len(indexes)
+    source, ops, count = (
+        fields_of(parts["source"], kind.fields["source"]),
+        _ops(plain_values(parts["op"])),
+        len(indexes),
+    )
     lsn, file, place = (source.get(name, pa.nulls(count)).cast(pa.string()) for name in ("lsn", "file", "pos"))
     images = pa.concat_arrays([parts["after"], parts["before"].view(parts["after"].type)])
     images = images.take(np.arange(count) + count * (ops == b"d"))

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from lakewright.execution.batches import Mask, as_mask
-from lakewright.schema.cast import as_pairs, decoded
+from lakewright.schema.cast import as_pairs, plain_values
 
 _FILLERS = ("", "{}", "0", "AA==", "00:00:00Z", "1970-01-01T00:00:00Z")
 
@@ -43,7 +43,7 @@ class Placeholder:
         return as_mask(pc.is_in(texts, self._spelt))
 
     def in_avro(self, values: pa.Array) -> Mask:
-        values = decoded(values)
+        values = plain_values(values)
         if types.is_map(values.type):
             pairs = as_pairs(values)
             values = pa.ListArray.from_arrays(pairs.offsets, pairs.values.field(0))
