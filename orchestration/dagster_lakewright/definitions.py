@@ -9,10 +9,11 @@ import dagster as dg
 from dagster_lakewright.assets import build_assets
 from dagster_lakewright.checks import build_checks
 from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.jobs.catch_up import build_restart_job, build_sync_job
-from dagster_lakewright.jobs.ingestion import INGEST_JOB, build_ingest_job, build_stream_job, stream_job_name
-from dagster_lakewright.jobs.operator import build_operator_jobs
+from dagster_lakewright.jobs.catch_up import RESTART_JOB, SYNC_JOB, restart_outside_writers, sync_catalogs
+from dagster_lakewright.jobs.ingestion import INGEST_JOB, build_stream_job, ingest, stream_job_name
+from dagster_lakewright.jobs.operator import pause, restore, resume
 from dagster_lakewright.jobs.services import build_service_jobs
+from dagster_lakewright.jobs.tables import single_step_job
 from dagster_lakewright.jobs.windows import build_window_job
 from dagster_lakewright.resource import LakewrightResource, read_project
 from dagster_lakewright.sensors.alerts import build_alert_sensor
@@ -65,14 +66,14 @@ def build_definitions(
 
 
 def _jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
-    yield build_ingest_job(fleet)
+    yield single_step_job(fleet, INGEST_JOB, ingest, "burst")
     yield from (build_stream_job(fleet, pool) for pool in fleet.pools)
     yield from build_service_jobs(fleet)
-    yield from build_operator_jobs(fleet)
+    yield from (single_step_job(fleet, step.__name__, step, one_at_a_time=False) for step in (pause, resume, restore))
     if any(table.catalog for table in fleet.config.tables.values()):
-        yield build_sync_job(fleet)
+        yield single_step_job(fleet, SYNC_JOB, sync_catalogs)
     if any(window.outside_writers for window in fleet.config.windows.values()):
-        yield build_restart_job(fleet)
+        yield single_step_job(fleet, RESTART_JOB, restart_outside_writers)
     for name, window in fleet.config.windows.items():
         try:
             yield build_window_job(fleet, window)

@@ -1,19 +1,21 @@
 """A `Fleet` is a project under its Dagster names. Every asset, job and sensor is built from it."""
 
 import hashlib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import dagster as dg
 
 from dagster_lakewright.instance import JOB_TAG, PROJECT_TAG, WORKLOAD_TAG
-from dagster_lakewright.pods import Work, pod_tags
 from dagster_lakewright.translator import LakewrightTranslator
 from lakewright.config.location import identity
 from lakewright.config.project import INITIAL_LOAD, ProjectConfig
 from lakewright.config.values import identifier
+
+Work = Literal["burst", "constant", "maintenance", "load"]
 
 
 @dataclass(frozen=True)
@@ -63,18 +65,11 @@ class Fleet:
         *,
         one_at_a_time: bool = True,
     ) -> dg.JobDefinition:
-        ours = {PROJECT_TAG: self.id, WORKLOAD_TAG: work, **pod_tags(work), **(tags or {})}
+        ours = {PROJECT_TAG: self.id, WORKLOAD_TAG: work, **(tags or {})}
+        # A deployment sizes the pod of each kind of work, in the JSON that Dagster's Kubernetes launcher reads.
+        if pod := os.environ.get(f"LAKEWRIGHT_POD_{work.upper()}"):
+            ours["dagster-k8s/config"] = pod
         if one_at_a_time:
             ours[JOB_TAG] = f"{name}@{self.id}"
         # A process per step costs seconds for each table, cannot hold a pause, and lives on when its run is killed.
         return dg.job(name=name, description=description, tags=ours, executor_def=dg.in_process_executor)(steps)
-
-    def single_step_job(
-        self, name: str, op: dg.OpDefinition, work: Work = "maintenance", *, one_at_a_time: bool = True
-    ) -> dg.JobDefinition:
-        """Build a job whose one step has the job's name, and whose description is the op's."""
-
-        def steps() -> None:
-            op.alias(name)()
-
-        return self.job(name, steps, op.description or "", work, one_at_a_time=one_at_a_time)

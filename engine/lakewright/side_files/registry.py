@@ -4,10 +4,8 @@ from collections.abc import Set
 
 from lakewright.format import layout
 from lakewright.side_files.checkpoints import CheckpointFiles
-from lakewright.side_files.digests import DigestFiles
-from lakewright.side_files.key_files import IndexFiles
+from lakewright.side_files.disposable import DigestFiles, IndexFiles, ScratchFiles
 from lakewright.side_files.kind import RetainedCommits, SideFileKind
-from lakewright.side_files.scratch import ScratchFiles
 from lakewright.side_files.tombstones import TombstoneFiles
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage

@@ -5,6 +5,7 @@ whenever one table fails.
 """
 
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 import dagster as dg
 
@@ -16,6 +17,9 @@ from dagster_lakewright.jobs.tables import Tables, checked_tables
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.values import identifier
 
+if TYPE_CHECKING:
+    from lakewright.project import Project
+
 INGEST_JOB = "ingest"
 
 _TIME_TO_STOP = timedelta(minutes=15)
@@ -25,24 +29,17 @@ def stream_job_name(pool: str) -> str:
     return f"stream_{identifier(pool)}"
 
 
-def build_ingest_job(fleet: Fleet) -> dg.JobDefinition:
+def ingest(context: dg.OpExecutionContext, config: Tables, fleet: Fleet, project: "Project") -> None:
+    """Take the backlog of the burst tables, side by side."""
+    from lakewright.monitoring.schedules import firings
+
+    # The next run queues behind this one, so one paused table would hold up the others for a whole window.
+    schedule, now = fleet.config.ingestion, datetime.now(UTC)
+    patience = next(firings(schedule.cron, schedule.timezone, now)) - now
     bursts = [name for name, table in fleet.config.tables.items() if table.workload == "burst"]
-
-    @dg.op(name=fleet.op_name(INGEST_JOB))
-    def ingest(context: dg.OpExecutionContext, config: Tables, lakewright: LakewrightResource) -> None:
-        """Take the backlog of the burst tables, side by side."""
-        from lakewright.monitoring.schedules import firings
-
-        # The next run queues behind this one, so one paused table would hold up the others for a whole window.
-        schedule, now = fleet.config.ingestion, datetime.now(UTC)
-        patience = next(firings(schedule.cron, schedule.timezone, now)) - now
-        with errors_as_failures():
-            project = lakewright.project_of_run(context.run_id)
-            tables = checked_tables(fleet, project, config.tables) or bursts
-            for event in ingestion.drain(context, fleet, project, tables, patience=patience):
-                context.log_event(event)
-
-    return fleet.single_step_job(INGEST_JOB, ingest, "burst")
+    tables = checked_tables(fleet, project, config.tables) or bursts
+    for event in ingestion.drain(context, fleet, project, tables, patience=patience):
+        context.log_event(event)
 
 
 def build_stream_job(fleet: Fleet, pool: str) -> dg.JobDefinition:

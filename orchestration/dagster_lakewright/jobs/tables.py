@@ -1,12 +1,14 @@
 """A run is told its tables in its config, and makes a step for each."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from pydantic import Field
 
-from dagster_lakewright.fleet import Fleet
+from dagster_lakewright.failures import errors_as_failures
+from dagster_lakewright.fleet import Fleet, Work
+from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.values import identifier
 from lakewright.errors import ConfigError
 
@@ -16,6 +18,26 @@ if TYPE_CHECKING:
 
 class Tables(dg.Config):
     tables: list[str] = Field(default=[], description="The tables to work on. By default, all that the job is for.")
+
+
+def single_step_job(
+    fleet: Fleet,
+    name: str,
+    step: Callable[[dg.OpExecutionContext, Any, Fleet, "Project"], None],
+    work: Work = "maintenance",
+    one_at_a_time: bool = True,
+) -> dg.JobDefinition:
+    """Build a job of one step. The function's docstring describes it, and its `config` parameter gives its config."""
+
+    def run(context: dg.OpExecutionContext, config: dg.Config, lakewright: LakewrightResource) -> None:
+        with errors_as_failures():
+            step(context, config, fleet, lakewright.project_of_run(context.run_id))
+
+    def steps() -> None:
+        dg.op(name=fleet.op_name(name), description=step.__doc__)(run).alias(name)()
+
+    run.__annotations__["config"] = step.__annotations__["config"]
+    return fleet.job(name, steps, step.__doc__ or "", work, one_at_a_time=one_at_a_time)
 
 
 def checked_tables(fleet: Fleet, project: "Project", tables: Sequence[str]) -> list[str]:

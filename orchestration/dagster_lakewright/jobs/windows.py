@@ -54,7 +54,7 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
                 raise alerted_failure(context, lakewright.project_of_run(context.run_id), table, error) from None
 
     @op("plan", 0, out=dg.DynamicOut(dg.Nothing), description="Order the work, and carry what will not fit.")
-    def plan(
+    def plan_step(
         context: dg.OpExecutionContext, config: WindowJobConfig, lakewright: LakewrightResource
     ) -> Iterator[dg.DynamicOutput[None]]:
         if (due := _scheduled_time(context.run)) and due + window.duration <= datetime.now(UTC):
@@ -64,18 +64,15 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
         with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
             if config.dry_run:
-                window_plan = project.plan_window(window.name)
+                plan = project.plan_window(window.name)
             else:
-                window_plan = lakewright.window_of_run(context.run_id, window.name, due).begin()
-                clear_alerts(context, project, *set(window.tables).difference(window_plan.tables))
-            tables = checked_tables(fleet, project, window_plan.tables)
+                plan = lakewright.window_of_run(context.run_id, window.name, due).begin()
+                clear_alerts(context, project, *set(window.tables).difference(plan.tables))
+            tables = checked_tables(fleet, project, plan.tables)
         lines = [
-            *(f"{s.work.table}: {s.work.service}, about {s.estimate}: {s.reason}" for s in window_plan.steps),
-            *(
-                f"{s.work.table}: {s.work.service} is carried to the next window: {s.reason}"
-                for s in window_plan.carried
-            ),
-            *(f"{table} could not be planned: {safe_message(error)}" for table, error in window_plan.failures.items()),
+            *(f"{s.work.table}: {s.work.service}, about {s.estimate}: {s.reason}" for s in plan.steps),
+            *(f"{s.work.table}: {s.work.service} is carried to the next window: {s.reason}" for s in plan.carried),
+            *(f"{table} could not be planned: {safe_message(error)}" for table, error in plan.failures.items()),
         ]
         context.log.info("\n".join(lines) or "No table has work.")
         yield from step_for_each([] if config.dry_run else tables)
@@ -107,7 +104,7 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
         return restart_writers.alias("restart_writers")(run_services.alias("run_services")(stopped))
 
     def steps() -> None:
-        plan.alias("plan")().map(for_table)
+        plan_step.alias("plan")().map(for_table)
 
     services = ", ".join("what is due" if each == "auto" else each for each in window.services)
     how = f"stop its writers, run {services}, restart them" if window.pause_writers else f"run {services}"

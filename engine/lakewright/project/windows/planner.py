@@ -4,7 +4,7 @@ It sees no storage, database or clock, so a dry run prints the very plan that a 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -113,15 +113,19 @@ def plan(length: timedelta, work: Sequence[Work], measurements: Iterable[Measure
             carried.append(step)
     if open_ended := sum(step.share is not None for step in steps):
         steps = [replace(step, share=step.share + left / open_ended) if step.share else step for step in steps]
-    return Plan(_by_table(steps, {each: number for number, each in enumerate(work)}), tuple(carried))
+    # Each table's steps go together, so that it is paused once.
+    position = {each: number for number, each in enumerate(work)}
+    tables = group_by_table(sorted(steps, key=lambda step: position[step.work])).values()
+    ranked = sorted((list(its_steps.values()) for its_steps in tables), key=_rank)
+    return Plan(tuple(step for its_steps in ranked for step in its_steps), tuple(carried))
 
 
-def _by_table(steps: Iterable[Step], position: Mapping[Work, int]) -> tuple[Step, ...]:
-    """Put each table's steps together, so that it is paused once."""
-    tables = defaultdict(list)
-    for step in sorted(steps, key=lambda step: position[step.work]):
-        tables[step.work.table].append(step)
-    return tuple(step for its_steps in sorted(tables.values(), key=_rank) for step in its_steps)
+def group_by_table(steps: Iterable[Step]) -> dict[str, dict[str, Step]]:
+    """Key the steps by their table, and then by their service."""
+    tables: dict[str, dict[str, Step]] = defaultdict(dict)
+    for step in steps:
+        tables[step.work.table][step.work.service] = step
+    return tables
 
 
 def _rank(steps: Sequence[Step]) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """A run of a maintenance window makes its plan, then runs the services of each table that has work."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from lakewright.project.parallel import map_tables
 from lakewright.project.services import RecordingRunner
 from lakewright.project.windows import planner
 from lakewright.project.windows.hooks.commands import Hooks
-from lakewright.project.windows.planner import Plan, Step
+from lakewright.project.windows.planner import Plan
 from lakewright.project.windows.table_run import OnStep, TableMaintenance, TableRun
 from lakewright.project.windows.work import PendingWork, find_pending_work
 from lakewright.services.runner import ServiceResult, ServiceRunner
@@ -94,7 +94,7 @@ class WindowRun:
         """Plan the work of these tables, or of all, for what is left of the window."""
         found = self._find_work(tables or self.window.tables, has_history=True)
         plan = self._plan(found, max(self._deadline - self._clock.now(), timedelta(0)))
-        steps, carried = _by_table(plan.steps), _by_table(plan.carried)
+        steps, carried = planner.group_by_table(plan.steps), planner.group_by_table(plan.carried)
         for table, pending in found.items():
             if isinstance(pending, PendingWork):
                 managed = self._managed(table)
@@ -103,7 +103,14 @@ class WindowRun:
                     managed.waits.end(pending.no_longer_needed)
                 services, hooks = partial(self._open_services, managed), self._hooks(table)
                 self._table_runs[table] = TableRun(
-                    managed, services, hooks, self.window, self._deadline, self._clock, steps[table], carried[table]
+                    managed,
+                    services,
+                    hooks,
+                    self.window,
+                    self._deadline,
+                    self._clock,
+                    steps[table],
+                    list(carried[table]),
                 )
         self._unfinished.update(plan.tables)
         self._has_planned = True
@@ -149,15 +156,17 @@ class WindowRun:
                 due, number, table = heapq.heappop(queue)
                 if (wait := (due - self._clock.now()).total_seconds()) > 0:
                     self._clock.sleep(wait)
-                on_table_step = partial(_report_step, on_step, table)
                 try:
-                    self.run_services(table, on_table_step)
-                    self.resume(table, on_table_step)
+                    self._run_table(table, on_step)
                 except Exception:
                     if seconds := self.retry_in(table):
                         heapq.heappush(queue, (self._clock.now() + timedelta(seconds=seconds), number, table))
         results = (self._table_runs[table].result for table in self.window.tables if table not in self._failures)
         return WindowReport(self.window.name, tuple(results), self._failures)
+
+    def _run_table(self, table: str, on_step: OnStep) -> None:
+        self.run_services(table, lambda step: on_step(f"{table}: {step}"))
+        self.resume(table, lambda step: on_step(f"{table}: {step}"))
 
     def _counts(self) -> dict[str, int]:
         """Count the tables for the ledger. None has overrun if the run was interrupted before the window's end."""
@@ -215,14 +224,3 @@ class WindowRun:
         if self._hooks(config.name) is None:
             return config
         return replace(config, policy=config.policy.model_copy(update={"outside_writers": "take_turns"}))
-
-
-def _by_table(steps: Iterable[Step]) -> dict[str, list[Step]]:
-    tables = defaultdict(list)
-    for step in steps:
-        tables[step.work.table].append(step)
-    return tables
-
-
-def _report_step(on_step: OnStep, table: str, step: str) -> None:
-    on_step(f"{table}: {step}")
