@@ -158,7 +158,8 @@ class ArchiveSource(FilesSource):
             pieces += of_file
             if (room := room - sum(int(piece.lines.ends[-1]) for piece in of_file)) <= 0:
                 break
-        return pieces, bool(pieces) and not (pieces[-1].ends_file and pieces[-1].split.file is files[-1])
+        is_full = room <= 0 or sum(piece.ends_file for piece in pieces) == most_files
+        return pieces, is_full and not (pieces[-1].ends_file and pieces[-1].split.file is files[-1])
 
     def _pending_split(
         self, file: ListedFile, taken: Mapping[str, TakenFile], subscription: Subscription
