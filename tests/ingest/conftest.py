@@ -6,6 +6,7 @@ import yaml
 from lakewright.config.project import load_project
 from lakewright.ingest.loop import ingest_table, load_table
 from lakewright.ingest.quarantine.replay import quarantined_rows
+from lakewright.ingest.sink import TableSink
 from lakewright.ingest.tables import open_table
 
 
@@ -45,10 +46,10 @@ class Shop:
         return open_table(self.config)
 
     def load(self, chunks=None):
-        return [batch.files for batch in load_table(self.config, chunks)]
+        return [batch.files for batch in load_table(TableSink(self.config), chunks)]
 
     def ingest(self):
-        return [batch.files for batch in ingest_table(self.config)]
+        return [batch.files for batch in ingest_table(TableSink(self.config))]
 
     def quarantined(self):
         return [(row.rejected.position, row.rejected.raw) for row in quarantined_rows(self.config)]

@@ -11,6 +11,7 @@ from lakewright.config.column_types import type_name
 from lakewright.errors import ConfigError, StorageError
 from lakewright.ingest.loop import load_chunks, load_table
 from lakewright.ingest.quarantine.replay import replay_quarantine
+from lakewright.ingest.sink import TableSink
 from lakewright.ingest.verification import Difference, verify_table
 
 
@@ -49,7 +50,7 @@ def test_a_load_resumes_with_the_same_chunks_whatever_was_inserted_since(shop, d
     orders(shop, database)
     chunks = ["chunk-00001", "chunk-00002", "chunk-00003"]
     assert load_chunks(shop.config) == chunks
-    with closing(load_table(shop.config, chunks[1:])) as batches:
+    with closing(load_table(TableSink(shop.config), chunks[1:])) as batches:
         assert next(batches).lag == 2
     assert shop.column("id") == [4000, 5000, 6000]
 

@@ -9,8 +9,9 @@ import pytest
 from lakewright.errors import ConfigError, ContractError, DataError, TableNotFoundError
 from lakewright.ingest.loop import Ingestor, ingest_table, load_chunks
 from lakewright.ingest.positions import move_source, source_positions
+from lakewright.ingest.sink import TableSink
 from lakewright.ingest.validation import check_table
-from lakewright.sources.source import SourceContext
+from lakewright.sources.registry import open_source
 
 HEADER = "id,seq,status\n"
 CHANGES = ["changes/a.csv", "changes/b.csv", "changes/c.csv"]
@@ -116,7 +117,7 @@ def test_a_file_that_changes_while_it_is_read_is_left_for_the_next_run(shop):
     shop.load()
     shop.put("changes/a.csv", HEADER + "2,1,new\n")
     shop.put("changes/b.csv", HEADER + "3,1,new\n")
-    ingestor = Ingestor.of(shop.config, shop.config.sources["drops"], SourceContext())
+    ingestor = Ingestor(open_source(shop.config.sources["drops"]), TableSink(shop.config))
     assert ingestor.prefetch()
     shop.put("changes/a.csv", HEADER + "2,1,new\n4,")
 
@@ -137,7 +138,7 @@ def test_each_step_commits_one_bounded_batch(shop):
     shop.configure(drops={"max_batch_size": 50})
     for number in range(5):
         shop.put(f"changes/{number}.csv", HEADER + f"{number},1,new\n")
-    batches = ingest_table(shop.config)
+    batches = ingest_table(TableSink(shop.config))
     assert next(batches).instant.summary.rows_inserted == 2
     assert shop.column("id") == [0, 1]
     assert [len(batch.files) for batch in batches] == [2, 1]
@@ -259,7 +260,7 @@ def test_a_run_that_is_moved_back_takes_the_files_in_order(shop):
     shop.configure(ordering=None, drops={"max_batch_files": 1})
     for number, name in enumerate(CHANGES):
         shop.put(name, HEADER + f"1,{number},new\n")
-    running = ingest_table(shop.config)
+    running = ingest_table(TableSink(shop.config))
     next(running), next(running)
     move_source(shop.config, "drops", "earliest")
     assert [batch.files for batch in running] == [(name,) for name in CHANGES]

@@ -5,6 +5,7 @@ import pytest
 from lakewright.errors import DataError, StorageError
 from lakewright.ingest.loop import ingest_table
 from lakewright.ingest.quarantine.replay import drop_quarantine, quarantined_rows, replay_quarantine
+from lakewright.ingest.sink import TableSink
 from lakewright.ingest.validation import check_table
 
 HEADER = "id,seq,n\n"
@@ -27,7 +28,7 @@ def test_a_null_ordering_value_is_set_aside_and_the_other_row_lands(shop, kind):
     shop.put("export/a.parquet", {"id": [1], "seq": [5], "v": ["a"]})
     shop.load()
     shop.put("changes/a.parquet", {"id": [1, 2], "seq": [None, 6], "v": ["b", "c"]})
-    (result,) = ingest_table(shop.config)
+    (result,) = ingest_table(TableSink(shop.config))
 
     assert (result.rows, result.quarantined, result.lag) == (1, 1, 0)
     assert shop.rows() == [(1, 5, "a"), (2, 6, "c")]
@@ -125,7 +126,7 @@ def test_the_checkpoint_does_not_grow_with_the_batches_that_set_rows_aside(loade
     loaded.configure(drops={"max_batch_files": 1})
     for number in range(20):
         loaded.put(f"changes/{number}.parquet", {"id": [number, 1], "seq": [None, 1]})
-    sizes = [len(loaded.table.checkpoints()["drops:quarantine"]) for _ in ingest_table(loaded.config)]
+    sizes = [len(loaded.table.checkpoints()["drops:quarantine"]) for _ in ingest_table(TableSink(loaded.config))]
     assert max(sizes) < 2 * sizes[0]
     assert [position for position, _ in loaded.quarantined()] == [f"changes/{n}.parquet: row 1" for n in range(20)]
 

@@ -5,6 +5,7 @@ import pytest
 from lakewright import Table
 from lakewright.errors import ConfigError, ContractError
 from lakewright.ingest.loop import ingest_table
+from lakewright.ingest.sink import TableSink
 from lakewright.ingest.validation import check_table
 
 RULE = """
@@ -25,7 +26,7 @@ class Plain:
 def change(shop, *files):
     for text in files:
         shop.put(f"changes/{len(list(shop.folder.glob('changes/*')))}.csv", text)
-        (batch,) = ingest_table(shop.config)
+        (batch,) = ingest_table(TableSink(shop.config))
     return batch.instant.summary
 
 

@@ -10,9 +10,10 @@ import pytest
 
 from lakewright.errors import BusyError, DataError
 from lakewright.ingest.loop import Ingestor
+from lakewright.ingest.sink import TableSink
 from lakewright.project import Project, SourceFailure
 from lakewright.sources.files.source import FilesSource
-from lakewright.sources.source import SourceContext
+from lakewright.sources.registry import open_source
 from lakewright.storage import LocalStorage
 from lakewright.table import Table
 from tests.project.shop import Shop, statuses
@@ -142,7 +143,7 @@ def test_an_idle_source_does_not_even_open_its_table(fleet, monkeypatch):
     shop, project = fleet("orders")
     shop.drop("orders", "a,1,new")
     config = project.table_config("orders")
-    with project, closing(Ingestor.of(config, config.sources["drops"], SourceContext())) as ingestor:
+    with project, closing(Ingestor(open_source(config.sources["drops"]), TableSink(config))) as ingestor:
         assert ingestor.commit_next()
         monkeypatch.delattr(Table, "open")
         ingestor.source.refresh()

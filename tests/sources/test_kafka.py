@@ -13,8 +13,9 @@ from typer.testing import CliRunner
 import lakewright as lw
 from lakewright.cli.main import app
 from lakewright.ingest.loop import Ingestor
+from lakewright.ingest.sink import TableSink
 from lakewright.sources.registry import open_source
-from lakewright.sources.source import SourceContext, Subscription
+from lakewright.sources.source import Subscription
 from tests.s3.server import free_port
 from tests.sources.servers import SASL_PASSWORD, SASL_USER, wait_until
 from tests.sources.topics import Follower, RealTopic
@@ -73,7 +74,7 @@ def test_idle_partitions_keep_their_offsets_and_a_new_one_is_read_from_its_start
     topic.grow(2)
     topic.send(*rows(range(10)))
     topic.send(*rows(range(10, 20)), partition=1)
-    with closing(Ingestor.of(orders.config, orders.config.sources["cdc"], SourceContext())) as running:
+    with closing(Ingestor(open_source(orders.config.sources["cdc"]), TableSink(orders.config))) as running:
         assert running.commit_next().rows == 20
         topic.send(*rows([20]))
         assert [batch.rows for batch in orders.ingest()] == [1]
@@ -140,7 +141,7 @@ def test_expired_offsets_stop_the_source_until_the_gap_is_skipped(orders, topic)
 @pytest.mark.parametrize(("count", "cause"), [(10, "up to offset 50, but now ends at 10"), (60, "made again")])
 def test_a_recreated_topic_stops_the_source(orders, topic, count, cause):
     topic.send(*rows(range(50)))
-    with closing(Ingestor.of(orders.config, orders.config.sources["cdc"], SourceContext())) as running:
+    with closing(Ingestor(open_source(orders.config.sources["cdc"]), TableSink(orders.config))) as running:
         running.commit_next()
         topic.recreate()
         topic.send(*rows(range(100, 100 + count)))

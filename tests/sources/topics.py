@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from lakewright.config.project import load_project
 from lakewright.ingest.loop import ingest_table, load_table
 from lakewright.ingest.quarantine.replay import quarantined_rows
+from lakewright.ingest.sink import TableSink
 from lakewright.ingest.tables import open_table
 from lakewright.sources.kafka.cluster import TopicState
 from tests.sources.servers import wait_until
@@ -143,11 +144,11 @@ class Follower:
         return list(json.loads(self.table.checkpoints()["cdc"])["offsets"].values())
 
     def load(self):
-        return list(load_table(self.config))
+        return list(load_table(TableSink(self.config)))
 
     def ingest(self):
         """Each call is a restart: nothing but the table outlives it."""
-        return list(ingest_table(self.config))
+        return list(ingest_table(TableSink(self.config)))
 
     def rows(self, *columns):
         rows = self.table.scan(columns=columns).to_arrow().to_pylist()

@@ -23,7 +23,7 @@ from lakewright.ingest.typing.inference import Guess
 from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, is_text
 from lakewright.ingest.typing.samples import Sample, SchemaOutgrownError
 from lakewright.ingest.typing.times import has_clock
-from lakewright.merge.strategies import counts_repeats
+from lakewright.merge.registry import record_merger
 from lakewright.schema.cast import cast_column, plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS
 from lakewright.schema.names import by_folded_name, check_distinct, fold
@@ -102,7 +102,7 @@ class RowConverter:
                 yield from _all_or_nothing(rows, result, conform, rejects)
 
     def _check_repeats(self, rows: Rows) -> None:
-        if rows.repeats_a_row and counts_repeats(self._contract):
+        if rows.repeats_a_row and record_merger(self._contract).counts_repeats:
             raise DataError(
                 "its last row was taken before it was whole, and this table's merge rule would count it twice. "
                 "Remove the file, and put the rows that follow, and any correction, in a file with a new name."

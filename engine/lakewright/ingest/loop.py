@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import Self
 
 from lakewright.clock import Clock
 from lakewright.config.project import INITIAL_LOAD, TableConfig
@@ -26,7 +25,7 @@ from lakewright.errors import (
 from lakewright.format.instants import Instant
 from lakewright.ingest.sink import TableSink
 from lakewright.ingest.subscriptions import StoredCheckpoint, error_context, subscribe
-from lakewright.ingest.tables import kept_warm, open_if_created
+from lakewright.ingest.tables import open_if_created
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import ChangeBatch, Source, SourceChangedError, SourceContext, Subscription
 from lakewright.table import Table
@@ -65,10 +64,6 @@ class Ingestor:
         self._checkpoint: str | None = None
         self._checkpoint_expires = -math.inf
         self._prefetched: tuple[Subscription, ChangeBatch] | None = None
-
-    @classmethod
-    def of(cls, table: TableConfig, source: SourceConfig, context: SourceContext) -> Self:
-        return cls(open_source(source, context), TableSink(table, context.clock))
 
     def chunks(self) -> list[str]:
         if not self.source.config.files:  # files name themselves, so listing them needs no table
@@ -186,7 +181,7 @@ def load_chunks(config: TableConfig) -> list[str]:
     """List the parts of the initial load that can be loaded apart, by ids that do not change."""
     if config.initial_load is None:
         return []
-    ingestor = Ingestor.of(config, config.initial_load, SourceContext())
+    ingestor = Ingestor(open_source(config.initial_load), TableSink(config))
     with closing(ingestor), error_context(config, INITIAL_LOAD):
         return ingestor.chunks()
 
@@ -202,25 +197,22 @@ def awaits_load(config: TableConfig) -> bool:
         return bool(source.lag(subscribe(config, checkpoint, table.read_side_file)))
 
 
-def load_table(
-    config: TableConfig, chunks: Sequence[str] | None = None, clock: Clock | None = None
-) -> Iterator[BatchResult]:
+def load_table(sink: TableSink, chunks: Sequence[str] | None = None) -> Iterator[BatchResult]:
     """Commit, one batch for each `next`, what the initial load has not yet taken of `chunks` (by default all)."""
-    if config.initial_load is None:
+    if sink.config.initial_load is None:
         return
-    context = SourceContext(clock or Clock())
-    with kept_warm([config]), closing(Ingestor.of(config, config.initial_load, context)) as ingestor:
-        with error_context(config, INITIAL_LOAD):
+    with closing(Ingestor(open_source(sink.config.initial_load, SourceContext(sink.clock)), sink)) as ingestor:
+        with error_context(sink.config, INITIAL_LOAD):
             ingestor.restrict_to(chunks)
         yield from iter(ingestor.commit_next, None)
 
 
-def ingest_table(config: TableConfig, clock: Clock | None = None) -> Iterator[BatchResult]:
+def ingest_table(sink: TableSink) -> Iterator[BatchResult]:
     """Commit, one batch for each `next`, what the sources have. A source that fails does not hold up the rest."""
-    context, errors = SourceContext(clock or Clock()), list[LakewrightError]()
-    for source in config.sources.values():
+    errors: list[LakewrightError] = []
+    for source in sink.config.sources.values():
         try:
-            with kept_warm([config]), closing(Ingestor.of(config, source, context)) as ingestor:
+            with closing(Ingestor(open_source(source, SourceContext(sink.clock)), sink)) as ingestor:
                 yield from iter(ingestor.commit_next, None)
         except (ClusterError, ConfigError, DataError, RetryableError, StorageError) as error:
             errors.append(error)

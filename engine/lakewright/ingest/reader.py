@@ -14,6 +14,7 @@ from lakewright.config.source import SourceConfig
 from lakewright.config.table import TablePolicy
 from lakewright.errors import AmbiguityError, ConfigError, DataError
 from lakewright.execution.choice import executor_of
+from lakewright.execution.splits import OutOfReachError, pack, warn_out_of_reach
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.subscriptions import subscribe
 from lakewright.ingest.tasks import ReadTask, SampleReport, UntypedColumnError, ambiguity_error
@@ -21,11 +22,10 @@ from lakewright.ingest.transform.lookups import digest_of_lookups
 from lakewright.ingest.transform.query import variables_in
 from lakewright.ingest.typing.evolution import with_surveyed
 from lakewright.ingest.typing.samples import InferredSchema, SchemaOutgrownError, merge_samples
-from lakewright.merge.strategies import counts_repeats
+from lakewright.merge.registry import record_merger
 from lakewright.schema.names import fold
 from lakewright.sources.messages import PARTITION
 from lakewright.sources.source import ChangeBatch, Source
-from lakewright.write.splits import OutOfReachError, in_shares, warn_once_of_reading_here
 
 _Result = TypeVar("_Result")
 
@@ -73,7 +73,7 @@ class BatchReader:
 
     def pack(self, task: ReadTask, least_bytes: int, first_split: int = 0) -> Iterator[ReadTask]:
         """Share the splits from `first_split` on among copies of the task."""
-        for splits in in_shares(self._batch.splits[first_split:], lambda split: split.nbytes, least_bytes):
+        for splits in pack(self._batch.splits[first_split:], lambda split: split.nbytes, least_bytes):
             yield task.over(splits, first_split)
             first_split += len(splits)
 
@@ -92,13 +92,12 @@ class BatchReader:
         return replace(inferred, errors=tuple(errors), has_rows=inferred.has_rows or bool(self._batch.column_types))
 
     def _sample(self, task: ReadTask, first_split: int) -> list[SampleReport]:
-        executor = executor_of(self._table.executor)
-        if (cluster := executor.cluster) and self.nbytes and executor.ships(self.nbytes):
+        if cluster := executor_of(self._table.executor).cluster_for(self.nbytes):
             tasks = self.pack(task, cluster.min_size, first_split)
             try:
                 return list(cluster.stream(partial(each.sample, True) for each in tasks))
             except OutOfReachError as error:
-                warn_once_of_reading_here(self._table.location, str(error))
+                warn_out_of_reach(self._table.location, str(error))
         return [each.sample() for each in self.pack(task, sys.maxsize, first_split)]
 
     def _with_new_columns(self, schema: pa.Schema, untyped: UntypedColumnError) -> pa.Schema:
@@ -116,7 +115,7 @@ class BatchReader:
 
     def _check_batch(self) -> None:
         batch, table = self._batch, self._table
-        if batch.rewritten and counts_repeats(table.contract):
+        if batch.rewritten and record_merger(table.contract).counts_repeats:
             raise DataError(
                 f"{batch.rewritten[0]}: has changed since it was taken, and this table's merge rule would count its "
                 "rows twice. Restore or remove it, and put only the corrections in a file with a new name."

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.config.project import TableConfig
-from lakewright.config.table import CUSTOM_RULE, TableContract
+from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError
 from lakewright.merge.custom import MergeRule
 

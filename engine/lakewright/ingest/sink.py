@@ -1,9 +1,9 @@
 """A table's sink: it types, transforms and quarantines a batch of changes, and commits it with its checkpoint."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
+from typing import Final
 
 import pyarrow as pa
 
@@ -11,23 +11,17 @@ from lakewright.clock import Clock
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
-from lakewright.execution.spool import Spool
-from lakewright.execution.threads import Executor
 from lakewright.format.instants import Instant
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import Quarantine, QuarantinedRow
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.subscriptions import StoredCheckpoint, all_sources
-from lakewright.ingest.tables import create_table, new_schema, open_if_created, open_unchecked
-from lakewright.ingest.tasks import ReadReport, ReadTask
+from lakewright.ingest.tables import create_table, new_schema, open_if_created, open_unchecked, storage_of
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.sources.rows import Rejected
 from lakewright.sources.source import ChangeBatch, Checkpoint, Source
 from lakewright.storage import Storage
 from lakewright.table import Table
-from lakewright.write.dispatch import Dispatcher
-from lakewright.write.splits import SplitInput, Stager
-from lakewright.write.stage import Chunk
 
 # A load's rows count as having arrived before every change.
 BEFORE_EVERY_CHANGE = ""
@@ -54,24 +48,33 @@ class TableSink:
     def __init__(self, config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> None:
         self.config = config
         self.clock = clock or Clock()
-        self._storage = storage
+        if storage:
+            self.storage = storage
+
+    @cached_property
+    def storage(self) -> Storage:
+        """While this handle lives, each commit and key file is read once, however often the table is opened."""
+        return storage_of(self.config)
+
+    def drop_caches(self) -> None:
+        vars(self).pop("storage", None)
 
     def open(self) -> Table | None:
         """Return the table as it is now, or None before it has been created."""
-        table = open_if_created(self.config, self.clock, self._storage)
+        table = open_if_created(self.config, self.clock, self.storage)
         if table and (conventions := table.contract.conventions) != self.config.contract.conventions:
             # Only an adopted table knows which rows fit its folders, and the others must be quarantined.
             self.config = replace(self.config, contract=self.config.contract.under(**dict(conventions)))
         return table
 
     def read_side_file(self, name: str) -> bytes:
-        return open_unchecked(self.config, storage=self._storage).read_side_file(name)
+        return open_unchecked(self.config, storage=self.storage).read_side_file(name)
 
     def create(self, source: Source) -> Table | None:
         """Create the table with the columns of all its sources. Return None if there is no row to infer them from."""
         with all_sources(self.config, source) as sources:
             schema = new_schema(self.config, sources, needed=source.name)
-        return None if schema is None else create_table(self.config, schema, self.clock, self._storage)
+        return None if schema is None else create_table(self.config, schema, self.clock, self.storage)
 
     def commit(self, table: Table, source: Source, batch: ChangeBatch, stored: StoredCheckpoint) -> Commit:
         """Commit the batch that follows `stored`, with its checkpoint and the rows that it adds to the quarantine."""
@@ -99,39 +102,18 @@ class TableSink:
     ) -> tuple[Instant, ReadResult]:
         """Write the batch's rows in one commit, with the checkpoints that `moves` makes of what was read."""
         reader = BatchReader(self.config, source, batch)
-        is_load = arrived_after == BEFORE_EVERY_CHANGE and not batch.notes
-        write = table.bulk_insert if is_load else partial(table.upsert, truncate_below=batch.truncate_below)
+        operation: Final = "bulk_insert" if arrived_after == BEFORE_EVERY_CHANGE and not batch.notes else "upsert"
 
         def attempt(schema: pa.Schema) -> tuple[Instant, ReadResult]:
             task = replace(reader.task(schema), limits_rejects=limits_rejects)
-            reads: list[ReadResult] = []
-            made: list[CheckpointMove] = []
-
-            def finish(reports: Iterable[ReadReport]) -> None:
-                rejects, digests = Rejects(source if limits_rejects else None), dict[str, str]()
-                for report in reports:
+            rejects, digests = Rejects(source if limits_rejects else None), dict[str, str]()
+            with table.open_write(operation, task.written_schema, arrived_after=arrived_after) as write:
+                for report in write.stage(list(reader.pack(task, write.split_bytes(reader.nbytes)))):
                     report.add_to(rejects)
                     digests |= report.digests
                 rejects.check()
-                reads.append(ReadResult(rejects.rows, digests))
-                made.extend(moves(reads[-1]))
-
-            def here() -> Generator[pa.RecordBatch, None, None]:
-                reports: list[ReadReport] = []
-                for rows in _collecting(task.over(batch.splits, 0), reports):
-                    yield from rows.to_batches()
-                finish(reports)
-
-            def on_cluster(stager: Stager, dispatcher: Dispatcher) -> list[list[Chunk]]:
-                tasks = reader.pack(task, dispatcher.min_size)
-                staged = list(dispatcher.stream(partial(_stage, each, stager, dispatcher.scratch) for each in tasks))
-                finish(report for _, report in staged)
-                return [chunks for chunks, _ in staged]
-
-            with closing(here()) as batches:
-                rows = pa.RecordBatchReader.from_batches(task.written_schema, batches)
-                data = SplitInput(rows, reader.nbytes, on_cluster) if reader.nbytes else rows
-                return write(data, checkpoint=made, arrived_after=arrived_after), reads[-1]
+                read = ReadResult(rejects.rows, digests)
+                return write.commit(moves(read), truncate_below=batch.truncate_below), read
 
         return reader.with_fitting_schema(with_declared(self.config, table.schema), attempt)
 
@@ -143,16 +125,6 @@ class TableSink:
         after, now = BEFORE_EVERY_CHANGE if is_load else _last_commit(table), self.clock.now()
         rows = [QuarantinedRow(source, each, after, now) for each in rejected]
         return [Quarantine(source, table.checkpoints(), table.read_side_file).adding(rows)]
-
-
-def _collecting(task: ReadTask, reports: list[ReadReport]) -> Iterator[pa.Table]:
-    reports.append((yield from task.read()))
-
-
-def _stage(task: ReadTask, stager: Stager, spool: Spool) -> tuple[list[Chunk], ReadReport]:
-    task.check_reach()
-    reports: list[ReadReport] = []
-    return stager.stage(_collecting(task, reports), spool, Executor(1)), reports[0]
 
 
 def _last_commit(table: Table) -> str:

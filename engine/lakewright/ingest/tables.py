@@ -1,7 +1,6 @@
 """A project's table: opened under its contract, or created with the columns that its sources hold."""
 
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 
 import pyarrow as pa
 
@@ -26,22 +25,7 @@ from lakewright.storage import Storage, open_storage
 from lakewright.table import Table
 from lakewright.text import get_logger
 
-# By the id of a table's config. What has been read of a timeline is remembered for as long as its storage lives.
-_warm: dict[int, Storage | None] = {}
-
 _log = get_logger(__name__)
-
-
-@contextmanager
-def kept_warm(configs: Sequence[TableConfig]) -> Iterator[None]:
-    """In the block, each commit and key file of these tables is read once, however often they are opened."""
-    added = [number for number in map(id, configs) if number not in _warm]
-    _warm.update(dict.fromkeys(added))
-    try:
-        yield
-    finally:
-        for number in added:
-            _warm.pop(number, None)
 
 
 def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> Table:
@@ -79,11 +63,7 @@ def open_unchecked(
 
 
 def storage_of(config: TableConfig) -> Storage:
-    options = options_for(config.location, config.storage_options)
-    storage = _warm.get(id(config)) or open_storage(config.location, options)
-    if id(config) in _warm:
-        _warm[id(config)] = storage
-    return storage
+    return open_storage(config.location, options_for(config.location, config.storage_options))
 
 
 def open_if_created(config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> Table | None:

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.cdc.origins import of_partitions
+from lakewright.cdc.origins import topic_origins
 from lakewright.config.project import TableConfig
 from lakewright.config.source import POSITION, SourceConfig
 from lakewright.errors import ConfigError, DataError, InputError
 from lakewright.execution.batches import flat, replacing
+from lakewright.execution.splits import OutOfReachError
 from lakewright.ingest.conversion import RowConverter
 from lakewright.ingest.quarantine.bad_rows import NewColumnError
 from lakewright.ingest.quarantine.rejects import Rejects
@@ -27,7 +28,6 @@ from lakewright.schema.names import by_folded_name, fold
 from lakewright.sources.messages import LOG_POSITION, PARTITION, SEQUENCE
 from lakewright.sources.rows import Known, Rejected
 from lakewright.sources.source import Split, SplitContents
-from lakewright.write.splits import OutOfReachError
 
 
 class UntypedColumnError(Exception):
@@ -165,7 +165,7 @@ class ReadTask:
     def _with_hints(self, rows: pa.Table) -> pa.Table:
         """Turn the source's notes into the columns that a write understands."""
         if self._has_note(PARTITION):
-            origins = of_partitions(self.stream, flat(rows[PARTITION]).fill_null(0).to_numpy())
+            origins = topic_origins(self.stream, flat(rows[PARTITION]).fill_null(0).to_numpy())
             rows = rows.append_column(ORIGIN, pa.array(origins, pa.int64())).drop_columns(PARTITION)
         if self._has_note(LOG_POSITION):
             rows = rows.drop_columns([POSITION] if POSITION in rows.column_names else [])

@@ -11,6 +11,7 @@ from lakewright.control.leases import OnWait, TableLeases
 from lakewright.control.ledger import RunKind, TableLedger
 from lakewright.control.waits import TableWaits
 from lakewright.ingest.loop import BatchResult
+from lakewright.ingest.sink import TableSink
 from lakewright.project.syncing import TableCatalog
 
 
@@ -22,7 +23,8 @@ class ManagedTable:
         self.leases = TableLeases(database, config.name, location, clock)
         self.ledger = TableLedger(database, config.name, location, clock, run_id)
         self.waits = TableWaits(database, location, clock)
-        self.catalog = TableCatalog(config, database, clock)
+        self.sink = TableSink(config, clock)
+        self.catalog = TableCatalog(self.sink, database)
 
     def write(self, kind: RunKind, batches: Iterator[BatchResult], on_wait: OnWait) -> Iterator[BatchResult]:
         """Commit each batch under a writer lease. None is held between batches, so a window can come in there."""

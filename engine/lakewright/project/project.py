@@ -89,13 +89,13 @@ class Project:
     ) -> Iterator[BatchResult]:
         """Run the initial load, or some chunks of it. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
-        return managed.write("load", load_table(managed.config, chunks, self._clock), on_step or _ignore_step)
+        return managed.write("load", load_table(managed.sink, chunks), on_step or _ignore_step)
 
     def ingest(self, name: str, on_step: OnStep | None = None) -> Iterator[BatchResult]:
         """Take what the sources have. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
         managed.catalog.retry()
-        return managed.write("ingest", ingest_table(managed.config, self._clock), on_step or _ignore_step)
+        return managed.write("ingest", ingest_table(managed.sink), on_step or _ignore_step)
 
     def ingest_many(
         self,

@@ -11,15 +11,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 
 from lakewright.clock import Clock
 from lakewright.errors import BusyError, ConfigError
 from lakewright.ingest.loop import BatchResult, Ingestor
-from lakewright.ingest.tables import kept_warm
 from lakewright.project.managed import ManagedTable
+from lakewright.sources.registry import open_source
 from lakewright.sources.source import SourceContext
 from lakewright.text import get_logger
 
@@ -81,7 +80,9 @@ class _TableRunner:
         self._on_step = on_step
         self._interval = managed.config.commit_interval.total_seconds()
         # Every source is made before any reads, so that one knows which others want its messages too.
-        self._sources = [_SourceState(Ingestor.of(self.config, each, context)) for each in self.config.sources.values()]
+        self._sources = [
+            _SourceState(Ingestor(open_source(each, context), managed.sink)) for each in self.config.sources.values()
+        ]
         self._round: deque[_SourceState] = deque()
         self._began = 0.0
         self._waiting_for: str | None = None
@@ -101,7 +102,7 @@ class _TableRunner:
             return time.monotonic() + (_PAUSED_SECONDS if self._waiting_for else 0)
         return max(time.monotonic(), self._began + self._interval)
 
-    def take_turn(self, stays_open: bool) -> IngestEvent | None:
+    def take_turn(self, stays_open: bool, stays_cached: bool) -> IngestEvent | None:
         """Commit one batch at most, and begin a round if none is under way."""
         if not self._round:
             self._began = time.monotonic()
@@ -118,6 +119,8 @@ class _TableRunner:
         finally:
             if not (self._round or stays_open):
                 self.close()
+            if not stays_cached:
+                self._managed.sink.drop_caches()
         return None
 
     def close(self) -> None:
@@ -211,14 +214,13 @@ def ingest_many(
     runners = [_TableRunner(table, context, continuous, on_step) for table in tables if table.config.sources]
     connecting = [runner for runner in runners if runner.connects]
     kept_open = set(runners if continuous else ()).difference(connecting[MOST_TABLES_CONNECTED:])
+    kept_cached = set(runners[:MOST_TABLES_CONNECTED])
     tickets = itertools.count()
     queue = [(0.0, next(tickets), runner) for runner in runners]
     running: dict[Future[IngestEvent | None], tuple[_TableRunner, float]] = {}
     usage = _CpuUsage()
     pool = ThreadPoolExecutor(workers * _THREADS_PER_WORKER, thread_name_prefix="lakewright-ingest")
-    resources = ExitStack()
     try:
-        resources.enter_context(kept_warm([runner.config for runner in runners[:MOST_TABLES_CONNECTED]]))
         while True:
             now = time.monotonic()
             if stop.is_set() or now >= deadline:
@@ -228,7 +230,7 @@ def ingest_many(
             free = _free_workers(workers, [now - since for _, since in running.values()], usage.is_busy())
             while free > 0 and queue and queue[0][0] <= now:
                 runner, free = heapq.heappop(queue)[2], free - 1
-                running[pool.submit(runner.take_turn, runner in kept_open)] = runner, now
+                running[pool.submit(runner.take_turn, runner in kept_open, runner in kept_cached)] = runner, now
             pause = min(_WAKE_SECONDS, queue[0][0] - now) if queue and free > 0 else _WAKE_SECONDS
             if not running:
                 time.sleep(pause)  # not `stop.wait`: a signal handler that sets it would deadlock on its lock
@@ -242,6 +244,5 @@ def ingest_many(
                     yield event
     finally:
         pool.shutdown()
-        resources.close()
         for runner in runners:
             runner.close()

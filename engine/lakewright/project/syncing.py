@@ -5,13 +5,13 @@ from datetime import timedelta
 
 from lakewright.catalog.changes import SyncMark
 from lakewright.catalog.sync import SyncReport, catalog_of, check_access, sync
-from lakewright.clock import Clock
 from lakewright.config.project import TableConfig
 from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import OnWait
 from lakewright.control.syncs import SyncClaim, TableSyncs
 from lakewright.errors import LakewrightError
-from lakewright.ingest.tables import open_if_created, storage_of
+from lakewright.ingest.sink import TableSink
+from lakewright.ingest.tables import storage_of
 from lakewright.monitoring.formatting import cause_of
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.text import get_logger
@@ -33,9 +33,9 @@ def catalog_problems(config: TableConfig, exists: bool) -> list[str]:
 
 
 class TableCatalog:
-    def __init__(self, config: TableConfig, database: ControlDatabase, clock: Clock) -> None:
-        self._config, self._clock = config, clock
-        self._syncs = TableSyncs(database, config, clock)
+    def __init__(self, sink: TableSink, database: ControlDatabase) -> None:
+        self._sink, self._config, self._clock = sink, sink.config, sink.clock
+        self._syncs = TableSyncs(database, sink.config, sink.clock)
 
     def sync(self, on_wait: OnWait, *, dry_run: bool, compare: bool) -> SyncReport:
         """Sync with no time limit. `compare` looks at all of the table and the catalog, whatever the last sync saw."""
@@ -71,7 +71,7 @@ class TableCatalog:
             state = self._syncs.state()
             if state.is_backing_off(self._clock.now()):
                 return
-            if not only_if_failed or ((state.error or not state.mark) and open_if_created(self._config)):
+            if not only_if_failed or ((state.error or not state.mark) and self._sink.open()):
                 self._sync(catalog.timeout, compare=False)
         except Exception as error:
             _log.warning(
@@ -107,4 +107,4 @@ class TableCatalog:
         return report
 
     def _snapshot(self) -> Snapshot:
-        return Snapshot.load(storage_of(self._config))
+        return Snapshot.load(self._sink.storage)

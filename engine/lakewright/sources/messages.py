@@ -16,11 +16,10 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.execution.batches import Mask, Positions
-from lakewright.schema.hints import NAMES, UNCHANGED
+from lakewright.schema.hints import NAMES, UNCHANGED, names_in
 from lakewright.schema.names import fold
 from lakewright.sources.codecs.debezium.ambiguity import ambiguity
 from lakewright.sources.codecs.debezium.positions import LogState
@@ -73,7 +72,7 @@ class MessageSplit(Split):
             problems = dict(run.chunk.problems)
             for rows in _numbered_rows(run, first, known, problems):
                 groups.setdefault((rows.schema.serialize().to_pybytes(), run.chunk.is_text), []).append(rows)
-                absent.update(_absent_columns(rows))
+                absent.update(names_in(rows[UNCHANGED]) if UNCHANGED in rows.column_names else ())
             unreadable += [run.rejected(index, problems[index]) for index in sorted(problems) if run.included[index]]
         tables = ((pa.concat_tables(tables), is_text) for (_, is_text), tables in groups.items())
         parts = [
@@ -158,10 +157,6 @@ def _numbered_rows(run: MessageRun, first: int, known: Known, problems: dict[int
             wanted = wanted & _is_wanted_row(indexes, run.only_row, len(run.included))
         if (rows := rows if wanted.all() else rows.filter(wanted)).num_rows:
             yield rows
-
-
-def _absent_columns(rows: pa.Table) -> list[str]:
-    return pc.unique(pc.list_flatten(rows[UNCHANGED])).to_pylist() if UNCHANGED in rows.column_names else []
 
 
 def _is_wanted_row(indexes: Positions, only_row: dict[int, int], message_count: int) -> Mask:

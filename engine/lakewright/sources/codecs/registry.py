@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lakewright.config.kafka import KafkaSettings
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError
 from lakewright.execution.sql import Workspace
@@ -54,8 +53,7 @@ def _avro_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
 
 def _debezium_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecoder:
     envelopes = Envelopes(_avro_reader(config), with_origins=not set(STREAMER_COLUMNS).isdisjoint(roles.ordering))
-    text = config.kafka.unavailable_value if config.kafka else KafkaSettings.model_fields["unavailable_value"].default
-    return DebeziumDecoder(roles, config, envelopes, Placeholder(text))
+    return DebeziumDecoder(roles, config, envelopes, Placeholder(config.placeholder))
 
 
 CODECS = {

@@ -1,4 +1,0 @@
-# TRANSITIONAL
-from typing import Any
-
-Dispatcher = Any
