@@ -29,7 +29,7 @@ _RESERVED_PROPERTIES = frozenset(
 )
 
 
-def _comma_separated(servers: object) -> object:
+def _joined(servers: object) -> object:
     return ",".join(map(str, servers)) if isinstance(servers, list | tuple) else servers
 
 
@@ -84,20 +84,20 @@ class RegistrySettings(Settings):
         return self
 
 
-def _url_as_settings(value: object) -> object:
+def _url_alone(value: object) -> object:
     return {"url": value} if isinstance(value, str) else value
 
 
 class KafkaSettings(Settings):
     """One topic. `properties` are librdkafka's own, such as those of SASL and TLS."""
 
-    bootstrap_servers: Annotated[str, BeforeValidator(_comma_separated), Field(min_length=1), AfterValidator(_servers)]
+    bootstrap_servers: Annotated[str, BeforeValidator(_joined), Field(min_length=1), AfterValidator(_servers)]
     topic: Annotated[str, AfterValidator(_topic)]
     group: Annotated[str, Field(min_length=1)] | None = None
     properties: Annotated[
         dict[str, Annotated[SecretStr, BeforeValidator(_as_text)]], AfterValidator(_refuse_reserved)
     ] = Field(default_factory=dict)
-    schema_registry: Annotated[RegistrySettings | None, BeforeValidator(_url_as_settings)] = None
+    schema_registry: Annotated[RegistrySettings | None, BeforeValidator(_url_alone)] = None
     timeout: Duration = timedelta(seconds=15)
     keys_may_move: bool = False
     truncates: Truncates = "apply"
