@@ -7,11 +7,11 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from tests.simulation.history import History
+from tests.simulation.seeds import history_of
 
 
 def failure_of(seed, version, metadata_table, trace):
-    history = History(seed, version, metadata_table)
+    history = history_of(seed, version, metadata_table)
     try:
         history.play()
     except Exception:

@@ -6,6 +6,7 @@ from lakewright.commit.conflicts import WriteSet
 from lakewright.commit.transaction import Transaction
 from lakewright.storage.lease import LeaseLock
 from tests.simulation.history import History
+from tests.simulation.seeds import history_of
 
 SEEDS = [*range(100), 2859]  # the last has a listing that an archival tears
 
@@ -14,7 +15,7 @@ SEEDS = [*range(100), 2859]  # the last has a listing that an archival tears
 def test_nothing_acknowledged_is_lost_whatever_the_faults(seeds):
     for seed in seeds:
         try:
-            History(seed).play()
+            history_of(seed).play()
         except Exception as failure:
             failure.add_note(f"Replay it: python -m tests.simulation --first {seed} --seeds 1 --trace")
             raise
@@ -28,7 +29,7 @@ def test_the_metadata_table_is_right_at_every_moment(version):
 
 def test_a_seed_replays_exactly():
     for seed in SEEDS[:5]:
-        first, second = History(seed), History(seed)
+        first, second = history_of(seed), history_of(seed)
         assert first.play() == second.play()
         assert (first.world.time, first.world.objects.keys()) == (second.world.time, second.world.objects.keys())
 

@@ -39,6 +39,24 @@ class Faults:
     pause: float = 0  # timers stand still too
     skew_seconds: float = 0
 
+    @classmethod
+    def drawn(cls, rng):
+        """Some kinds of fault, at their usual chances."""
+        kinds = {"crash": 0.002, "refusal": 0.006, "lost_reply": 0.006, "late_request": 0.01, "slowness": 0.006}
+        chances = {name: chance for name, chance in (kinds | {"pause": 0.012}).items() if rng.random() < 0.6}
+        return cls(**chances, skew_seconds=rng.choice([0, 1, 3600]))
+
+
+@contextmanager
+def one_worker():
+    """With one worker the engine starts no thread that calls storage, so a seed decides the order of all calls."""
+    workers = pa.cpu_count()
+    pa.set_cpu_count(1)
+    try:
+        yield
+    finally:
+        pa.set_cpu_count(workers)
+
 
 class World:
     """`changed(process, path)` is called after every write or delete."""
