@@ -5,7 +5,6 @@ import os
 import pytest
 import sqlalchemy as sa
 
-from lakewright.control import monitoring_models  # noqa: F401 (it adds its tables to `metadata`)
 from lakewright.control.database import ControlDatabase, control_url
 from lakewright.control.models import VERSION_TABLE, metadata
 from tests.control.clocks import SteppedClock

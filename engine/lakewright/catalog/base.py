@@ -1,7 +1,9 @@
-"""A sync needs this interface from a catalog."""
+"""A sync needs this interface from a catalog, and bounds each use of it by a deadline."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from lakewright.errors import CatalogError
@@ -74,3 +76,21 @@ class Catalog(Protocol):
 
 def batches(items: Sequence[_Item], size: int) -> Iterator[Sequence[_Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Deadline:
+    """With no `limit` the deadline never comes, and only each request is bounded."""
+
+    def __init__(self, limit: timedelta | None) -> None:
+        self._end = time.monotonic() + limit.total_seconds() if limit else float("inf")
+
+    @property
+    def seconds_left(self) -> float:
+        return self._end - time.monotonic()
+
+    def check(self) -> None:
+        if self.seconds_left <= 0:
+            raise CatalogError(
+                "The sync took longer than `catalog.timeout`. What it did stands, and the next goes on from there. "
+                "`lakewright sync` has no such limit."
+            )

@@ -11,8 +11,7 @@ from botocore import exceptions as boto
 from botocore.config import Config
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_before_delay, wait_random_exponential
 
-from lakewright.catalog.base import ChangedMeanwhileError, Column, Entry, Partition, Values, batches
-from lakewright.catalog.deadline import Deadline
+from lakewright.catalog.base import ChangedMeanwhileError, Column, Deadline, Entry, Partition, Values, batches
 from lakewright.catalog.entries import OUTPUT_FORMAT, SERDE
 from lakewright.config.catalog import CatalogConfig
 from lakewright.errors import CatalogError

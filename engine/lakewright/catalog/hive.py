@@ -13,8 +13,16 @@ from thrift.protocol.TBinaryProtocol import TBinaryProtocolAccelerated
 from thrift.transport.TSocket import TSocket
 from thrift.transport.TTransport import TBufferedTransport
 
-from lakewright.catalog.base import ChangedMeanwhileError, Column, Entry, Partition, TypesRefusedError, Values, batches
-from lakewright.catalog.deadline import Deadline
+from lakewright.catalog.base import (
+    ChangedMeanwhileError,
+    Column,
+    Deadline,
+    Entry,
+    Partition,
+    TypesRefusedError,
+    Values,
+    batches,
+)
 from lakewright.catalog.entries import OUTPUT_FORMAT, SERDE
 from lakewright.config.catalog import HIVE_PORT, CatalogConfig
 from lakewright.errors import CatalogError

@@ -6,12 +6,21 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache, partial
+from typing import NamedTuple
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
-from lakewright.catalog.base import Catalog, ChangedMeanwhileError, Column, Entry, Partition, TypesRefusedError, Values
+from lakewright.catalog.base import (
+    Catalog,
+    ChangedMeanwhileError,
+    Column,
+    Deadline,
+    Entry,
+    Partition,
+    TypesRefusedError,
+    Values,
+)
 from lakewright.catalog.changes import PartitionChanges, SyncMark
-from lakewright.catalog.deadline import Deadline
 from lakewright.catalog.entries import TableDefinition, canonical_location, merge_entry, require_location, same_columns
 from lakewright.config.catalog import CatalogConfig
 from lakewright.config.project import TableConfig
@@ -55,8 +64,7 @@ class SyncReport:
     unmet: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
+class _Plan(NamedTuple):
     stored: Entry | None
     wanted: Entry
     add: Sequence[Partition]

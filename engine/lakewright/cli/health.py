@@ -23,10 +23,7 @@ _COLOURS = {"broken": "red", "stuck": "red", "paused": "yellow"}
 
 
 def status(
-    context: typer.Context,
-    tables: ProjectTables = None,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
+    context: typer.Context, tables: ProjectTables = None, as_json: AsJson = False, project_file: ProjectFile = None
 ) -> None:
     """Show each table's health, and the services that are due.
 

@@ -1,6 +1,5 @@
 """The `lakewright` command is assembled here, from its commands and the options that come before one."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -9,9 +8,7 @@ from typer.core import TyperGroup
 from lakewright.cli import (
     adopt,
     health,
-    init,
     inspection,
-    launch,
     metadata,
     migrate,
     monitoring,
@@ -19,6 +16,7 @@ from lakewright.cli import (
     savepoints,
     services,
     sources,
+    start,
     sync,
     validate,
     windows,
@@ -45,40 +43,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_COMMANDS: tuple[Callable[..., object], ...] = (
-    launch.demo,
-    init.init,
-    init.schema,
-    validate.validate,
-    launch.ui,
-    write.load,
-    write.ingest,
-    sources.checkpoint,
-    sources.quarantine,
-    sources.verify,
-    health.status,
-    health.doctor,
-    monitoring.check,
-    monitoring.alerts,
-    monitoring.metrics,
-    monitoring.report,
-    windows.window,
-    windows.pause,
-    windows.resume,
-    services.maintain,
-    *map(services.build_command, automatic_services()),
-    savepoints.savepoint,
-    savepoints.restore,
-    metadata.metadata,
-    adopt.adopt,
-    adopt.import_options,
-    migrate.migrate,
-    sync.sync,
-    read.read,
-    read.changes,
-    inspection.timeline,
-    inspection.files,
-    inspection.explain,
+_COMMANDS: tuple[Any, ...] = (
+    *(start.demo, start.init, start.schema, validate.validate, start.ui),
+    *(write.load, write.ingest, sources.checkpoint, sources.quarantine, sources.verify),
+    *(health.status, health.doctor, monitoring.check, monitoring.alerts, monitoring.metrics, monitoring.report),
+    *(windows.window, windows.pause, windows.resume),
+    *(services.maintain, *map(services.build_command, automatic_services()), savepoints.savepoint, savepoints.restore),
+    *(metadata.metadata, adopt.adopt, adopt.import_options, migrate.migrate, sync.sync),
+    *(read.read, read.changes, inspection.timeline, inspection.files, inspection.explain),
 )
 for command in _COMMANDS:
     app.command()(command)

@@ -14,10 +14,7 @@ if TYPE_CHECKING:
 
 
 def sync(
-    table: ProjectTable,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    project_file: ProjectFile = None,
+    table: ProjectTable, dry_run: DryRun = False, as_json: AsJson = False, project_file: ProjectFile = None
 ) -> None:
     """Compare a table with its catalog, and update the catalog."""
     with open_project(project_file) as project, progress(f"Syncing {table}") as show:

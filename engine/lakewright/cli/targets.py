@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from lakewright.cli.options import DEFAULT_PROJECT_FILE
 from lakewright.errors import ConfigError, TableNotFoundError
@@ -16,8 +15,7 @@ if TYPE_CHECKING:
     from lakewright.table import Table
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(NamedTuple):
     """A target is an open table. Its `project` is None if the table was given by its path or URL."""
 
     table: "Table"

@@ -1,4 +1,4 @@
-"""The project file's JSON Schema, for editors. It is made from the models, and describes values as YAML spells them."""
+"""The project file's JSON Schema, for editors, is made from the models. It describes values as YAML writes them."""
 
 import json
 from datetime import timedelta
@@ -14,17 +14,22 @@ from lakewright.config.merge_rules import MERGE_RULES
 _TEXT = {"type": "string"}
 _NOTHING = {"type": "null"}
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
-# What each validator takes beside the type that it hands on. Any other takes a part of that type.
+# By its name, each validator takes this beside the type that it hands on. Any other takes a part of that type.
 _ALSO_TAKEN: dict[str, JsonSchemaValue] = {
-    "_joined": {"type": "array", "items": _TEXT},
+    "_comma_separated": {"type": "array", "items": _TEXT},
     "_as_text": {"type": ["boolean", "number"]},
-    "_url_alone": _TEXT,
+    "_url_as_settings": _TEXT,
     "_format": {"enum": ["jsonl", "ndjson"]},
 }
+_MAY_BE_A_VARIABLE = ("int", "float", "bool", "literal", "timedelta")
 _TAKE_ONE_OR_MANY = ("one_or_many", "_as_list")
 
 
 class _AsWritten(GenerateJsonSchema):
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        inner = super().generate_inner(schema)
+        return _either(inner, _VARIABLE) if schema["type"] in _MAY_BE_A_VARIABLE else inner
+
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
         inner = self.generate_inner(schema["schema"])
         name = getattr(schema["function"]["function"], "__name__", "")
@@ -35,19 +40,7 @@ class _AsWritten(GenerateJsonSchema):
         return dict(_TEXT)  # a column's type
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
-        return _or_variable({"type": "string", "pattern": f"^{values.DURATION.pattern}$", "examples": ["30m", "4h"]})
-
-    def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
-        return _or_variable(super().int_schema(schema))
-
-    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
-        return _or_variable(super().float_schema(schema))
-
-    def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
-        return _or_variable(super().bool_schema(schema))
-
-    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
-        return _or_variable(super().literal_schema(schema))
+        return {"type": "string", "pattern": f"^{values.DURATION.pattern}$", "examples": ["30m", "4h"]}
 
     def encode_default(self, dft: Any) -> Any:
         if isinstance(dft, timedelta):
@@ -60,14 +53,10 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def _either(first: JsonSchemaValue, second: JsonSchemaValue) -> JsonSchemaValue:
-    """One flat choice, with the default outside it, where editors look."""
+    """Join two schemas into one flat choice, with the default outside it, where editors look."""
     outside = {name: first[name] for name in first if "anyOf" in first or name == "default"}
     choices = first.get("anyOf") or [{name: first[name] for name in first if name not in outside}]
     return outside | {"anyOf": [*choices, *(each for each in second.get("anyOf", [second]) if each not in choices)]}
-
-
-def _or_variable(schema: JsonSchemaValue) -> JsonSchemaValue:
-    return _either(schema, _VARIABLE)
 
 
 def project_schema() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What defines a table: its contract, which is fixed for life, and its policy, which is not."""
+"""A table is defined by its contract, which is fixed for life, and its policy, which is not."""
 
 import re
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ _OUR_CONVENTIONS = Conventions()
 
 
 class PartitionField(NamedTuple):
-    """One entry of `partition_by`. `day(created)` is the column `created` with the unit `day`."""
+    """In this entry of `partition_by`, `day(created)` is the column `created` with the unit `day`."""
 
     column: str
     unit: str | None
@@ -48,7 +48,7 @@ class PartitionField(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What Hudi partitions by. Part of a time is a text column of its own, which the writer fills.
+        """Return the column that Hudi partitions by. Part of a time is a text column of its own, which we fill.
 
         Under Hudi's timestamp key generator Spark takes the folder for the time itself, and its filters miss rows.
         """
@@ -83,13 +83,13 @@ ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidat
 
 
 class Settings(BaseModel):
-    """A frozen model that refuses unknown fields, so that a misspelt setting is never ignored."""
+    """Settings are frozen and refuse unknown fields, so that a misspelt one is never ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class TableContract(Settings):
-    """What makes two rows the same row, which of them wins, and where it is kept."""
+    """The contract says what makes two rows the same row, which of them wins, and where it is kept."""
 
     key: Annotated[ColumnNames, Field(min_length=1)]
     ordering: ColumnNames = ()
@@ -104,7 +104,7 @@ class TableContract(Settings):
     concurrency: Concurrency = "optimistic"
     version: Annotated[int, AfterValidator(_writable)] = 9
 
-    # No setting: the table itself says.
+    # Conventions are no setting: the table itself records them.
     _conventions: Conventions | None = PrivateAttr(None)
 
     @model_validator(mode="before")
@@ -161,7 +161,7 @@ class TableContract(Settings):
 
     @property
     def derived_columns(self) -> dict[str, PartitionField]:
-        """Stored for Hudi's sake, and left out of what we read."""
+        """These columns are stored for Hudi's sake, and left out of what we read."""
         return {field.name: field for field in self.partition_fields if field.unit}
 
     @property
@@ -170,7 +170,7 @@ class TableContract(Settings):
 
     @property
     def compared(self) -> tuple[str, ...]:
-        """The ordering columns, if the merge rule looks at them."""
+        """Return the ordering columns, if the merge rule looks at them."""
         return self.ordering if self.merge_spec.compares_ordering else ()
 
     def differences(self, wanted: "TableContract") -> list[str]:
@@ -184,7 +184,7 @@ class TableContract(Settings):
 
 
 class ServicePolicy(Settings):
-    """When a table's services are due, and what they aim for."""
+    """This policy says when a table's services are due, and what they aim for."""
 
     # A slice is due for compaction at the first of these: bytes of logs, commits, the age of its oldest log.
     compact_after_size: Annotated[ByteSize, Field(gt=0)] = ByteSize(32 * 2**20)
@@ -200,7 +200,7 @@ class ServicePolicy(Settings):
 
 
 class TablePolicy(ServicePolicy):
-    """How a table is kept. The file sizes are Hudi's defaults."""
+    """The policy says how a table is kept. The file sizes are Hudi's defaults."""
 
     max_file_size: Annotated[ByteSize, Field(gt=0)] = ByteSize(120 * 2**20)
     small_file_limit: ByteSize = ByteSize(100 * 2**20)
@@ -215,7 +215,7 @@ class TablePolicy(ServicePolicy):
 
 
 class PolicyOptions(TypedDict, total=False):
-    """`TablePolicy` as keyword arguments. Sizes may be text such as `64MiB`, and durations such as `30d`."""
+    """These keywords set a `TablePolicy`. Sizes may be text such as `64MiB`, and durations such as `30d`."""
 
     max_file_size: int | str | None
     small_file_limit: int | str | None

@@ -1,9 +1,10 @@
 """Every use of the control database goes through here, and its errors leave as ours, with no password in them."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -52,6 +53,15 @@ class ControlDatabase:
                 self._upgrade_if_needed()
             with self._engine.begin() as connection:
                 yield connection
+
+    def execute(self, statement: sa.Executable) -> int:
+        """Run one statement in a transaction of its own, and return how many rows it changed."""
+        with self.transaction() as connection:
+            return connection.execute(statement).rowcount
+
+    def rows(self, query: sa.Executable) -> Sequence[Any]:
+        with self.transaction() as connection:
+            return connection.execute(query).all()
 
     def close(self) -> None:
         self._engine.dispose()

@@ -11,9 +11,9 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -32,8 +32,7 @@ _POLL_SECONDS = 0.25
 _log = get_logger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class _Lease:
+class _Lease(NamedTuple):
     kind: sa.Table
     token: str
     holder: str
@@ -71,8 +70,7 @@ class TableLeases:
     def release(self) -> bool:
         """End the pause by hand, and return whether there was one."""
         was_held = self.held_by() is not None
-        with self._database.transaction() as connection:
-            connection.execute(holds.delete().where(holds.c.table_id == self._table_id))
+        self._database.execute(holds.delete().where(holds.c.table_id == self._table_id))
         return was_held
 
     @contextmanager
@@ -169,9 +167,8 @@ class TableLeases:
         return True
 
     def _renew(self, lease: _Lease) -> bool:
-        with self._database.transaction() as connection:
-            renewal = lease.kind.update().where(self._row_of(lease)).values(expires_at=self._expiry(lease))
-            return connection.execute(renewal).rowcount == 1
+        renewal = lease.kind.update().where(self._row_of(lease)).values(expires_at=self._expiry(lease))
+        return self._database.execute(renewal) == 1
 
     @contextmanager
     def _releasing(self, lease: _Lease) -> Iterator[None]:
@@ -180,8 +177,7 @@ class TableLeases:
             yield
         finally:
             try:
-                with self._database.transaction() as connection:
-                    connection.execute(lease.kind.delete().where(self._row_of(lease)))
+                self._database.execute(lease.kind.delete().where(self._row_of(lease)))
             except StorageError as error:
                 # The work's own outcome matters more, and the lease expires anyway.
                 _log.warning("A lease of table %r was left to expire. %s", self._name, error)

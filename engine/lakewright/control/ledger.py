@@ -54,24 +54,16 @@ class OpenRun:
     error: str | None = None
 
 
+@dataclass(frozen=True)
 class TableLedger:
     """This reads and writes the entries of one table."""
 
-    def __init__(
-        self,
-        database: ControlDatabase,
-        name: str,
-        location: str,
-        clock: Clock,
-        dagster_run_id: str | None = None,
-        lease_time: timedelta = LEASE_TIME,
-    ) -> None:
-        self._database = database
-        self._name = name
-        self._table_id = table_id(location)
-        self._clock = clock
-        self._dagster_run_id = dagster_run_id
-        self._lease_time = lease_time
+    database: ControlDatabase
+    name: str
+    location: str
+    clock: Clock
+    dagster_run_id: str | None = None
+    lease_time: timedelta = LEASE_TIME
 
     @contextmanager
     def record(self, kind: RunKind, label: str | None = None, reason: str | None = None) -> Iterator[OpenRun]:
@@ -82,11 +74,10 @@ class TableLedger:
         def renew() -> None:
             # A run that was only stalled may have been marked as lost meanwhile.
             alive = runs.update().values(outcome="running", expires_at=self._expiry())
-            with self._database.transaction() as connection:
-                connection.execute(alive.where(its_row, runs.c.ended_at.is_(None)))
+            self.database.execute(alive.where(its_row, runs.c.ended_at.is_(None)))
 
         try:
-            with heartbeat(renew, self._lease_time):
+            with heartbeat(renew, self.lease_time):
                 yield run
         except Exception as error:
             self._end(its_row, run, "failed", _error_text(error))
@@ -98,37 +89,35 @@ class TableLedger:
 
     def runs(self, limit: int, kinds: Collection[RunKind] = ()) -> list[Run]:
         """Return the latest `limit` runs, of these kinds or of any, oldest first."""
-        latest = runs.select().where(runs.c.table_id == self._table_id).order_by(runs.c.id.desc()).limit(limit)
+        latest = runs.select().where(self._of_table()).order_by(runs.c.id.desc()).limit(limit)
         if kinds:
             latest = latest.where(runs.c.kind.in_(kinds))
-        with self._database.transaction() as connection:
-            rows = connection.execute(latest).all()
+        rows = self.database.rows(latest)
         return [self._as_run(row) for row in reversed(rows)]
 
     def forget_old(self) -> None:
         """Delete old entries. A streaming table adds thousands a day, so those of batches go sooner than the rest."""
-        now = self._clock.now()
+        now = self.clock.now()
         is_old = (runs.c.started_at < now - _RETENTION) | (
             (runs.c.kind == "ingest") & (runs.c.started_at < now - _BATCH_RETENTION)
         )
-        with self._database.transaction() as connection:
-            connection.execute(runs.delete().where(runs.c.table_id == self._table_id, is_old))
+        self.database.execute(runs.delete().where(self._of_table(), is_old))
 
     def _start(self, kind: RunKind, label: str | None, reason: str | None) -> int:
         entry = runs.insert().values(
-            table_id=self._table_id,
-            table_name=self._name,
+            table_id=table_id(self.location),
+            table_name=self.name,
             kind=kind,
             label=label,
             reason=reason and storable(reason),
-            dagster_run_id=self._dagster_run_id,
-            started_at=self._clock.now(),
+            dagster_run_id=self.dagster_run_id,
+            started_at=self.clock.now(),
             expires_at=self._expiry(),
             outcome="running",
             counts={},
         )
-        silent = runs.c.table_id == self._table_id, runs.c.outcome == "running", runs.c.expires_at <= self._clock.now()
-        with self._database.transaction() as connection:
+        silent = self._of_table(), runs.c.outcome == "running", runs.c.expires_at <= self.clock.now()
+        with self.database.transaction() as connection:
             # This is for those who read the ledger in SQL. `runs` works it out for itself.
             connection.execute(runs.update().where(*silent).values(outcome="lost"))
             key = connection.execute(entry).inserted_primary_key
@@ -136,29 +125,25 @@ class TableLedger:
         return int(key[0])
 
     def _end(self, its_row: sa.ColumnElement[bool], run: OpenRun, outcome: RunStatus, error: str | None = None) -> None:
-        final_update = runs.update().values(
-            ended_at=self._clock.now(),
-            outcome=outcome,
-            error=error,
-            label=run.label,
-            instant=run.instant,
-            counts=run.counts,
-        )
+        reported = {"label": run.label, "instant": run.instant, "counts": run.counts}
+        final_update = runs.update().values(ended_at=self.clock.now(), outcome=outcome, error=error, **reported)
         try:
-            with self._database.transaction() as connection:
-                connection.execute((runs.delete() if run.idle else final_update).where(its_row))
+            self.database.execute((runs.delete() if run.idle else final_update).where(its_row))
         except StorageError as failure:
             # A commit that landed must not be reported as failed for want of a line of history.
-            _log.warning("The end of a run on table %r was not recorded. %s", self._name, failure)
+            _log.warning("The end of a run on table %r was not recorded. %s", self.name, failure)
 
     def _as_run(self, row: Any) -> Run:
         stored = {each.name: getattr(row, each.name) for each in fields(Run) if each.name != "table"}
-        if row.outcome == "running" and row.expires_at <= self._clock.now():
+        if row.outcome == "running" and row.expires_at <= self.clock.now():
             stored["outcome"] = "lost"
         return Run(table=row.table_name, **stored)
 
+    def _of_table(self) -> sa.ColumnElement[bool]:
+        return runs.c.table_id == table_id(self.location)
+
     def _expiry(self) -> datetime:
-        return self._clock.now() + self._lease_time
+        return self.clock.now() + self.lease_time
 
 
 def _error_text(error: Exception) -> str:

@@ -35,8 +35,7 @@ def present(database: ControlDatabase, run_id: str, clock: Clock) -> Iterator[No
             yield
     finally:
         try:
-            with database.transaction() as connection:
-                connection.execute(presence.delete().where(its_row))
+            database.execute(presence.delete().where(its_row))
         except StorageError as error:
             _log.warning("The end of run %s was not recorded. %s", run_id, error)
 

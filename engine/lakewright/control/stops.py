@@ -1,7 +1,7 @@
 """A window records the outside writers that it has stopped. The row stays until they have been restarted."""
 
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -12,8 +12,7 @@ from lakewright.control.ledger import storable
 from lakewright.control.models import stops
 
 
-@dataclass(frozen=True, slots=True)
-class OwedRestart:
+class OwedRestart(NamedTuple):
     """No process has seen to this restart since `left_at`. With no `error`, the one that would have has died."""
 
     table_id: str
@@ -38,6 +37,7 @@ class Stop:
         self._of_table = stops.c.table_id == self._key["table_id"]
         self._its_row = self._of_table & (stops.c.window_name == window)
         self._ours = self._its_row & (stops.c.token == token)
+        self._update = stops.update().where(self._ours)
 
     def take(self, *, only_if_owed: bool) -> bool:
         """Take the stop, with any restart that is owed. Return False if another process has it."""
@@ -64,14 +64,10 @@ class Stop:
         return False
 
     def renew(self) -> bool:
-        return self._change(stops.update().values(expires_at=self._clock.now() + LEASE_TIME))
+        return self._database.execute(self._update.values(expires_at=self._clock.now() + LEASE_TIME)) == 1
 
     def restarted(self) -> None:
-        self._change(stops.delete())
+        self._database.execute(stops.delete().where(self._ours))
 
     def failed(self, cause: str) -> None:
-        self._change(stops.update().values(expires_at=self._clock.now(), error=storable(cause)))
-
-    def _change(self, statement: sa.Update | sa.Delete) -> bool:
-        with self._database.transaction() as connection:
-            return connection.execute(statement.where(self._ours)).rowcount == 1
+        self._database.execute(self._update.values(expires_at=self._clock.now(), error=storable(cause)))

@@ -125,9 +125,8 @@ class TableSyncs:
                 connection.execute(syncs.insert().values(**self._key, asked_again=False, failures=0))
 
     def _renew(self, token: str) -> None:
-        with self._database.transaction() as connection:
-            renewal = syncs.update().where(self._its_row, syncs.c.token == token)
-            connection.execute(renewal.values(expires_at=self._clock.now() + LEASE_TIME))
+        renewal = syncs.update().where(self._its_row, syncs.c.token == token)
+        self._database.execute(renewal.values(expires_at=self._clock.now() + LEASE_TIME))
 
 
 def _state(row: Any, holder_died: bool = False) -> SyncState:

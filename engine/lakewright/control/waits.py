@@ -28,9 +28,8 @@ class TableWaits:
         self._clock = clock
 
     def by_service(self) -> dict[str, Wait]:
-        with self._database.transaction() as connection:
-            rows = connection.execute(waits.select().where(self._ours))
-            return {row.service: Wait(row.since, row.windows) for row in rows}
+        rows = self._database.rows(waits.select().where(self._ours))
+        return {row.service: Wait(row.since, row.windows) for row in rows}
 
     def lengthen(self, services: Collection[str]) -> None:
         """Count one more window for each. It is done when the window plans, so a killed window counts too."""
@@ -43,5 +42,4 @@ class TableWaits:
                     connection.execute(waits.insert().values(row))
 
     def end(self, services: Collection[str]) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(waits.delete().where(self._ours, waits.c.service.in_(services)))
+        self._database.execute(waits.delete().where(self._ours, waits.c.service.in_(services)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from lakewright.config.alerts import AlertsConfig
-from lakewright.control.monitoring_models import destinations, notices
+from lakewright.control.models import destinations, notices
 from lakewright.errors import ConfigError, RetryableError
 from lakewright.monitoring.destination import SEND_SECONDS, Destination
 from lakewright.monitoring.messages import compose

@@ -3,8 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from lakewright.config.alerts import AlertsConfig
@@ -19,8 +18,7 @@ _MAX_NAMED = 200
 _MENTION = re.compile(r"(?<![\w.])@(?=\S)")
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(NamedTuple):
     """A message's title and body are plain text."""
 
     title: str

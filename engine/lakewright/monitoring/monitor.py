@@ -15,8 +15,7 @@ from lakewright.config.upkeep import WindowConfig
 from lakewright.control.database import ControlDatabase, table_id
 from lakewright.control.leases import TableLeases
 from lakewright.control.ledger import Run
-from lakewright.control.models import waits
-from lakewright.control.monitoring_models import alerts, monitors
+from lakewright.control.models import alerts, monitors, waits
 from lakewright.control.stops import owed_restarts
 from lakewright.control.syncs import TableSyncs
 from lakewright.errors import ConfigError

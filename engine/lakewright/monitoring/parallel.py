@@ -6,10 +6,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 _Result = TypeVar("_Result")
 
@@ -20,8 +19,7 @@ Steps = Iterator[tuple[_Result, timedelta]]
 _MAX_RUNNING = 8
 
 
-@dataclass(frozen=True, slots=True)
-class TimeLimits:
+class TimeLimits(NamedTuple):
     """No probe starts after `budget`, and none is waited for longer than `wait`.
 
     One that takes longer goes on, and a later call in this process finds it by its table's `key`.

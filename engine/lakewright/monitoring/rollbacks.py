@@ -1,7 +1,7 @@
 """The timeline records which dead instants were rolled back, by any process of any engine."""
 
-from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 from lakewright.format import records
 from lakewright.format.instants import Instant, format_time, parse_time
@@ -9,8 +9,7 @@ from lakewright.snapshot.timeline import Timeline
 from lakewright.storage.committed import error_context
 
 
-@dataclass(frozen=True, slots=True)
-class Rollback:
+class Rollback(NamedTuple):
     instant: Instant
     target: str
     action: str

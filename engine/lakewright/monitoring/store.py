@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -10,8 +10,7 @@ from pydantic import TypeAdapter
 
 from lakewright.clock import Clock
 from lakewright.control.database import ControlDatabase
-from lakewright.control.models import runs
-from lakewright.control.monitoring_models import alerts, destinations, monitors, notices, samples, statuses
+from lakewright.control.models import alerts, destinations, monitors, notices, runs, samples, statuses
 from lakewright.monitoring.status import Alert, TableStatus
 
 STATUS, ALERT = TypeAdapter(TableStatus), TypeAdapter(Alert)
@@ -22,26 +21,23 @@ _SAMPLE_MINUTES, _FINE_RETENTION, _HOURLY_RETENTION = 5, timedelta(days=1), time
 Sample = tuple[datetime, dict[str, float]]
 
 
+@dataclass(frozen=True)
 class MonitorStore:
     """Every change is made under `locked`, which one process has at a time, so an alert starts and clears once."""
 
-    def __init__(
-        self, database: ControlDatabase, project_id: str, destination_ids: Sequence[str], clock: Clock
-    ) -> None:
-        self.database = database
-        self.project_id = project_id
-        self.clock = clock
-        self._destination_ids = destination_ids
+    database: ControlDatabase
+    project_id: str
+    destination_ids: Sequence[str]
+    clock: Clock
 
     @contextmanager
     def locked(self) -> Iterator[sa.Connection]:
         """Open a transaction that holds the project's row, and create that row if it is missing."""
         now = self.clock.now()
+        touch = monitors.update().where(self.in_project(monitors)).values(changed_at=now)
         while True:
             with self.database.transaction() as connection:
-                if connection.execute(
-                    monitors.update().where(self.in_project(monitors)).values(changed_at=now)
-                ).rowcount:
+                if connection.execute(touch).rowcount:
                     self._register_destinations(connection)
                     yield connection
                     return
@@ -56,14 +52,12 @@ class MonitorStore:
 
     def statuses(self) -> dict[str, TableStatus]:
         """Return the stored statuses by table id."""
-        with self.database.transaction() as connection:
-            rows = connection.execute(statuses.select().where(self.in_project(statuses))).all()
+        rows = self.database.rows(statuses.select().where(self.in_project(statuses)))
         return {row.table_id: STATUS.validate_python(row.status) for row in rows}
 
     def status(self, connection: sa.Connection, table_id: str) -> TableStatus | None:
-        found = connection.scalar(
-            sa.select(statuses.c.status).where(self.in_project(statuses), statuses.c.table_id == table_id)
-        )
+        query = sa.select(statuses.c.status).where(self.in_project(statuses), statuses.c.table_id == table_id)
+        found = connection.scalar(query)
         return STATUS.validate_python(found) if found else None
 
     def save_status(self, connection: sa.Connection, table_id: str, status: TableStatus) -> None:
@@ -87,8 +81,7 @@ class MonitorStore:
     def samples(self, table_id: str) -> list[Sample]:
         """Return a table's sampled figures, oldest first."""
         query = sa.select(samples.c.taken_at, samples.c.figures).where(samples.c.table_id == table_id)
-        with self.database.transaction() as connection:
-            return [(row.taken_at, row.figures) for row in connection.execute(query.order_by(samples.c.taken_at))]
+        return [(row.taken_at, row.figures) for row in self.database.rows(query.order_by(samples.c.taken_at))]
 
     def open_alerts(self, connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Alert]:
         found = connection.scalars(sa.select(alerts.c.alert).where(self.in_project(alerts), *conditions))
@@ -116,7 +109,7 @@ class MonitorStore:
         rows = [
             common | {"destination": destination, "alert": ALERT.dump_python(alert, mode="json")}
             for alert in changed
-            for destination in to or self._destination_ids
+            for destination in to or self.destination_ids
         ]
         if rows:
             connection.execute(notices.insert(), rows)
@@ -133,7 +126,7 @@ class MonitorStore:
     def _register_destinations(self, connection: sa.Connection) -> None:
         """A new destination, such as one whose URL was corrected, hears of what is open already."""
         known = set(connection.scalars(sa.select(destinations.c.destination).where(self.in_project(destinations))))
-        for destination in set(self._destination_ids) - known:
+        for destination in set(self.destination_ids) - known:
             row = {"project_id": self.project_id, "destination": destination, "failures": 0, "last_sent": {}}
             connection.execute(destinations.insert(), row | {"free_at": self.clock.now()})
             self.enqueue(connection, self.open_alerts(connection), to=[destination])

@@ -1,9 +1,9 @@
 """The report's charts are laid out here, in hundredths of a chart's width and height."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from math import ceil
+from typing import NamedTuple
 
 from lakewright.monitoring.formatting import format_size
 from lakewright.monitoring.report.overview import Event
@@ -26,8 +26,7 @@ _TRENDS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Trend:
+class Trend(NamedTuple):
     """A trend is one figure over time, on an axis that starts at zero."""
 
     title: str
@@ -38,15 +37,13 @@ class Trend:
     points: tuple[tuple[float, float], ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
+class Mark(NamedTuple):
     event: Event
     left: float
     width: float
 
 
-@dataclass(frozen=True, slots=True)
-class Lanes:
+class Lanes(NamedTuple):
     start: datetime
     end: datetime
     marks: dict[str, list[Mark]]

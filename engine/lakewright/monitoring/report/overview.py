@@ -3,10 +3,9 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from heapq import nlargest
-from typing import Self
+from typing import NamedTuple, Self
 
 from lakewright.config.table import TableContract
 from lakewright.format.instants import CommitSummary, Instant, parse_time
@@ -31,8 +30,7 @@ _LANES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     instant: Instant
     began: datetime
     ended: datetime | None
@@ -56,8 +54,7 @@ class Event:
         return summary.rows_inserted + summary.rows_updated + summary.rows_deleted if summary else 0
 
 
-@dataclass(frozen=True, slots=True)
-class Slice:
+class Slice(NamedTuple):
     """`log_parts` are its logs' sizes in order, the last of them standing for any that follow."""
 
     partition: str
@@ -83,8 +80,7 @@ class Slice:
         return self.base + self.log_bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Partition:
+class Partition(NamedTuple):
     name: str
     slices: int
     base: int
@@ -95,8 +91,7 @@ class Partition:
         return self.base + self.log_bytes
 
 
-@dataclass(frozen=True, slots=True)
-class TableOverview:
+class TableOverview(NamedTuple):
     """`base_files` and `log_files` are histograms: a count below each of `SIZE_STEPS`, then one above them all."""
 
     contract: TableContract

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import jinja2
 
@@ -25,8 +25,7 @@ _TOTAL_ROWS, _MIN_ROWS = 6000, 15
 _MAX_EVENTS, _MAX_SLICES = 300, 1000
 
 
-@dataclass(frozen=True, slots=True)
-class _Section:
+class _Section(NamedTuple):
     config: TableConfig
     status: TableStatus
     overview: TableOverview | None

@@ -1,6 +1,7 @@
-"""`ui` and `demo` each become a process of the Dagster package, since the engine never imports Dagster."""
+"""`init`, `schema`, `demo` and `ui` start a project, and the tools for working on it."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -11,6 +12,25 @@ from lakewright.cli.options import DEFAULT_PROJECT_FILE, Port, ProjectFile
 from lakewright.cli.terminal import say
 
 _DEFAULT_PORT = 3000
+_FIRST_COMMANDS = ("validate", "load", "ingest", "window nightly", "read example")
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")] = Path()) -> None:
+    """Start a project, with one table to try."""
+    from lakewright.project.starter import write_starter_project
+
+    say(f"Wrote {write_starter_project(folder)}. Try its example table, then describe your own there:", "")
+    if folder != Path():
+        say(f"  cd {shlex.quote(str(folder))}")
+    for command in _FIRST_COMMANDS:
+        say(f"  lakewright {command}")
+
+
+def schema() -> None:
+    """Print the project file's JSON Schema, for editors."""
+    from lakewright.config.json_schema import schema_text
+
+    print(schema_text(), end="")
 
 
 def demo(
@@ -41,6 +61,7 @@ def ui(
 
 
 def _exec_dagster(command: str, project_file: Path, port: int, *options: str) -> NoReturn:
+    """Become a process of the Dagster package, since the engine never imports Dagster."""
     # With -P, a file of the user's in the current folder cannot shadow a module.
     python = [sys.executable, "-P", "-m", "dagster_lakewright"]
     os.execv(sys.executable, [*python, command, "--project", str(project_file), "--port", str(port), *options])
