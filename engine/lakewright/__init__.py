@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from lakewright.interop.writers import OutsideWriter as OutsideWriter
     from lakewright.merge.custom import MergeRule as MergeRule
     from lakewright.read.changes import Changes as Changes
-    from lakewright.read.explanation import Explanation as Explanation
+    from lakewright.read.explain import Explanation as Explanation
     from lakewright.read.scan import Scan as Scan
     from lakewright.services.archival import ArchivalReport as ArchivalReport
     from lakewright.services.cleaning import CleaningReport as CleaningReport
@@ -68,7 +68,7 @@ _HOMES = {
     "DataFile": "snapshot.files",
     "Diagnosis": "services.doctor",
     "ExpiryReport": "services.expiry",
-    "Explanation": "read.explanation",
+    "Explanation": "read.explain",
     "FileSlice": "snapshot.files",
     "Finding": "services.doctor",
     "Health": "services.health",

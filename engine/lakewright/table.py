@@ -39,8 +39,7 @@ from lakewright.merge.custom import MergeRule
 from lakewright.merge.registry import record_merger
 from lakewright.read.cdc import change_data
 from lakewright.read.changes import Changes, CommitRange, latest_changes
-from lakewright.read.explain import explain
-from lakewright.read.explanation import Explanation
+from lakewright.read.explain import Explanation, explain
 from lakewright.read.request import ReadRequest, Where, as_name_list, base_only, checked_partition
 from lakewright.read.scan import Scan
 from lakewright.read.times import Time, instant_time
@@ -282,9 +281,7 @@ class Table:
         snapshot = Snapshot.for_reading(self.context.storage)
         if as_of is not None:
             snapshot = snapshot.as_of(instant_time(as_of, snapshot.properties.zone))
-        ask = partial(
-            ReadRequest.of, snapshot, self.context.executor, self.policy.memory_budget, columns, partitions, where
-        )
+        ask = partial(ReadRequest.of, snapshot, self.context, columns, partitions, where)
         if view == "all_versions":
             request = ask(extra=[IS_DELETE])
             return Scan(nullable(request.schema), all_versions(request))
@@ -311,15 +308,13 @@ class Table:
         if cdc and where is not None:
             raise ConfigError("`where` cannot tell which image of a change it is meant for. Filter the result instead.")
         commit_range = CommitRange.of(Snapshot.for_reading(self.context.storage), since, until, every_commit=cdc)
-        request = ReadRequest.of(
-            commit_range.end, self.context.executor, self.policy.memory_budget, columns, partitions, where
-        )
+        request = ReadRequest.of(commit_range.end, self.context, columns, partitions, where)
         return change_data(commit_range, request) if cdc else latest_changes(commit_range, request)
 
     def explain(self, key: object) -> Explanation:
         """Say why a key reads as it does. A key of several columns is a tuple, a dict, or text such as `a:1,b:2`."""
         snapshot = Snapshot.for_reading(self.context.storage)
-        request = ReadRequest.of(snapshot, self.context.executor, self.policy.memory_budget)
+        request = ReadRequest.of(snapshot, self.context)
         return explain(request, key, Tombstones(snapshot).of_keys)
 
     def history(self, *, summaries: bool = False, archived: bool = False) -> list[Instant]:

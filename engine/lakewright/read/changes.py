@@ -107,9 +107,8 @@ class CommitRange:
 def groups_changed_by(timeline: Timeline, commit: Instant) -> set[FileGroup]:
     metadata = timeline.metadata(commit)
     named = ((file.partition, DataFileName.parse(file.name)) for file in metadata.files)
-    return {FileGroup(partition, name.file_id) for partition, name in named if name} | set(
-        map(FileGroup._make, metadata.replaced)
-    )
+    written = {FileGroup(partition, name.file_id) for partition, name in named if name}
+    return written.union(map(FileGroup._make, metadata.replaced))
 
 
 def latest_changes(commit_range: CommitRange, request: ReadRequest) -> Changes:
@@ -139,8 +138,7 @@ def latest_changes(commit_range: CommitRange, request: ReadRequest) -> Changes:
         changed |= (pc.field(COMMIT_TIME) > commit_range.since) & (pc.field(COMMIT_TIME) < timeline.start)
 
     def if_touched(each: FileSlice) -> FileSlice | None:
-        return (
-            each if unrecorded or each.group in groups or any(file.instant in written for file in each.files) else None
-        )
+        is_touched = unrecorded or each.group in groups or any(file.instant in written for file in each.files)
+        return each if is_touched else None
 
     return Changes(request.schema, request.with_original_times().matching(changed).rows(if_touched), commit_range.until)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,6 @@ import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError
 from lakewright.merge.filling import Merger
-from lakewright.read.explanation import Explanation, Row, StoredVersion, describe_ordering
 from lakewright.read.request import ReadRequest, base_only
 from lakewright.read.scan import Scan
 from lakewright.read.slices import SliceReader
@@ -21,9 +21,56 @@ from lakewright.schema.keys import as_text, format_keys, from_text, key_parts
 from lakewright.schema.meta import COMMIT_TIME, DELETED, RECORD_KEY
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.text import printable
 
 # Such a function takes record keys, and gives the path and the matching rows of each tombstone file that has any.
 FindTombstones = Callable[[pa.Array], Iterable[tuple[str, pa.Table]]]
+Row = dict[str, Any]
+Outcome = Literal["won", "lost", "superseded"]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredVersion:
+    """Describes one place where a key is stored. It is `superseded` if a newer base file has replaced its slice."""
+
+    file: str
+    kind: Literal["base", "log", "tombstone"]
+    instant: str
+    ordering: Row
+    deleted: bool
+    row: Row | None
+    outcome: Outcome
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """`versions` are oldest first. `rows` has several rows only if the table lets a key repeat across partitions."""
+
+    key: str
+    rows: tuple[Row, ...]
+    versions: tuple[StoredVersion, ...]
+    reason: str
+    read_optimized_rows: tuple[Row, ...]
+    read_optimized_reason: str
+
+    @property
+    def winner(self) -> StoredVersion | None:
+        return next((version for version in reversed(self.versions) if version.outcome == "won"), None)
+
+    def __str__(self) -> str:
+        lines = [f"Key {self.key}: {self.reason}"]
+        for version in self.versions:
+            what = ("delete" if version.deleted else "row") + _describe_ordering(version.ordering)
+            lines.append(f"  {version.instant}  {version.outcome:10}  {what}: {version.reason}")
+            lines.append(f"      in {version.file}")
+        lines.append(f"Read-optimized view: {self.read_optimized_reason}")
+        return "\n".join(map(printable, lines))
+
+
+def _describe_ordering(ordering: Row) -> str:
+    values = ", ".join(f"{name}={value}" for name, value in ordering.items() if value is not None)
+    return f" with {values}" if values else ""
 
 
 def explain(request: ReadRequest, key: object, tombstones: FindTombstones) -> Explanation:
@@ -43,22 +90,15 @@ def explain(request: ReadRequest, key: object, tombstones: FindTombstones) -> Ex
         for each in request.reader.prune(slices)
         for version in _versions_in(each, reader, snapshot, _why_superseded(each, slices[-1], replaced_at))
     ]
+    merger = reader.projection.merger
     versions += [
-        StoredVersion(
-            path, "tombstone", row[COMMIT_TIME], _ordering(row, reader.projection.merger), True, None, "won", ""
-        )
+        StoredVersion(path, "tombstone", row[COMMIT_TIME], _ordering(row, merger), True, None, "won", "")
         for path, found in tombstones(spellings)
         for row in _as_python(found)
     ]
     versions = _with_one_winner(sorted(versions, key=lambda version: version.instant), alive=bool(rows))
-    return Explanation(
-        spellings[0].as_py(),
-        rows,
-        tuple(versions),
-        _summary(versions, len(rows), snapshot),
-        base_rows,
-        _read_optimized_summary(versions, rows, base_rows),
-    )
+    reason, base_reason = _summary(versions, len(rows), snapshot), _read_optimized_summary(versions, rows, base_rows)
+    return Explanation(spellings[0].as_py(), rows, tuple(versions), reason, base_rows, base_reason)
 
 
 def _parse_key(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expression | None]:
@@ -185,10 +225,10 @@ def _why_won(version: StoredVersion, count: int) -> str:
 def _why_lost(version: StoredVersion, winner: StoredVersion, earlier: bool) -> str:
     if version.ordering == winner.ordering:
         return f"{winner.instant} came later" + (" with the same ordering value" if version.ordering else "")
-    if not describe_ordering(winner.ordering):
+    if not _describe_ordering(winner.ordering):
         return f"the delete of {winner.instant} has no ordering value, and always wins"
     relation = "it is older than" if earlier else "it arrived late, behind"
-    return f"{relation} the version{describe_ordering(winner.ordering)}"
+    return f"{relation} the version{_describe_ordering(winner.ordering)}"
 
 
 def _with_one_winner(versions: list[StoredVersion], alive: bool) -> list[StoredVersion]:
@@ -218,7 +258,7 @@ def _summary(versions: Sequence[StoredVersion], rows: int, snapshot: Snapshot) -
         return f"it has {rows} rows, since this table does not keep a key unique."
     winner, rule = winners[-1], snapshot.contract.merge
     state = "deleted by" if winner.deleted else "it reads as the row of"
-    summary = f"{state} {winner.instant}{describe_ordering(winner.ordering)}, under {rule}: {winner.reason}."
+    summary = f"{state} {winner.instant}{_describe_ordering(winner.ordering)}, under {rule}: {winner.reason}."
     if snapshot.properties.merging.fills != "nothing" and rows:
         return f"{summary} It takes the values that it lacks from the others."
     return summary
@@ -228,5 +268,5 @@ def _read_optimized_summary(versions: Sequence[StoredVersion], rows: Sequence[Ro
     if sorted(map(repr, rows)) == sorted(map(repr, base_rows)):
         return "the same as the snapshot."
     bases = (version for version in versions if version.kind == "base" and version.outcome != "superseded")
-    shown = " and ".join(f"the row of {base.instant}{describe_ordering(base.ordering)}" for base in bases) or "no row"
+    shown = " and ".join(f"the row of {base.instant}{_describe_ordering(base.ordering)}" for base in bases) or "no row"
     return f"it shows {shown}. It reads base files only, and the later changes wait in log files until compaction."

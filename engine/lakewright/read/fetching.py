@@ -14,7 +14,7 @@ from lakewright.format import parquet
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.storage import Storage
 from lakewright.storage.chunks import ChunkFetcher, Chunks
-from lakewright.storage.committed import open_range, reading_from
+from lakewright.storage.committed import error_context, open_range, reading_from
 from lakewright.storage.prefetch import ByteRange, Lookahead, prefetch
 
 _In = TypeVar("_In")
@@ -92,7 +92,7 @@ class ParquetSource:
 
 @contextmanager
 def open_base_file(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
-    with prefetch(storage, footer_range(base)):
+    with error_context(storage, base.path), prefetch(storage, footer_range(base)):
         read = base.checked_bytes(storage)
         if base.size <= _SMALL_FILE_BYTES:
             yield ParquetSource(parquet.open_file(pa.BufferReader(read(0, base.size)), streams=False))
@@ -110,11 +110,9 @@ def _column_chunks(file: pq.ParquetFile, columns: Sequence[str], numbers: Iterab
     leaves = [number for number, path in enumerate(file.reader.column_paths) if path[0] in wanted]
     for group in map(file.metadata.row_group, numbers):
         chunks = (group.column(leaf) for leaf in leaves if leaf < group.num_columns)
-        # Some writers give a dictionary that is not there the offset 0.
-        yield [
-            (
-                min(each.dictionary_page_offset or each.data_page_offset, each.data_page_offset),
-                each.total_compressed_size,
-            )
-            for each in chunks
-        ]
+        yield [(_chunk_start(chunk), chunk.total_compressed_size) for chunk in chunks]
+
+
+def _chunk_start(chunk: pq.ColumnChunkMetaData) -> int:
+    """Some writers give a dictionary that is not there the offset 0."""
+    return int(min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset))

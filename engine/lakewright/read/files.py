@@ -36,7 +36,7 @@ class FileReader:
 
     def base(self, file: DataFile, pruning: Filter | None = None) -> Generator[pa.Table, None, None]:
         """Read a base file, without the row groups in which no row can match `pruning`."""
-        with error_context(self.storage, file.path), open_base_file(self.storage, file) as source:
+        with open_base_file(self.storage, file) as source:
             yield from self._parquet_versions(
                 source, file, file.instant, self._unpruned_row_groups(source, file, pruning)
             )
@@ -44,19 +44,19 @@ class FileReader:
     def base_with_keys(self, file: DataFile, keys: KeyFinder) -> Iterator[pa.Table]:
         """Read only the row groups that hold one of `keys`, which are found by reading that column first."""
         key_reader = FileReader(self.storage, self.projection.only([RECORD_KEY]))
-        with error_context(self.storage, file.path), open_base_file(self.storage, file) as source:
+        with open_base_file(self.storage, file) as source:
             groups = key_reader._row_groups_where(lambda rows: len(keys.find(rows[RECORD_KEY])[0]), source, file, None)
             yield from self._parquet_versions(source, file, file.instant, groups)
 
     def base_with_rows(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
         """Read only the row groups that hold the rows with these numbers."""
-        with error_context(self.storage, file.path), open_base_file(self.storage, file) as source:
+        with open_base_file(self.storage, file) as source:
             ends = np.cumsum([source.file.metadata.row_group(n).num_rows for n in range(source.file.num_row_groups)])
             groups = np.flatnonzero(np.bincount(np.searchsorted(ends, rows, "right"))).tolist()
             yield from self._parquet_versions(source, file, file.instant, groups)
 
     def row_count(self, base: DataFile) -> int:
-        with error_context(self.storage, base.path), open_base_file(self.storage, base) as source:
+        with open_base_file(self.storage, base) as source:
             return int(source.file.metadata.num_rows)
 
     def block(self, block: Block) -> Generator[pa.Table, None, None]:
@@ -65,10 +65,7 @@ class FileReader:
         is_partial = frame.header.get(Header.IS_PARTIAL) == "true"
         with error_context(self.storage, file.path):
             if frame.type == BlockType.PARQUET:
-                source = ParquetSource(
-                    parquet.open_file(self._open_block(block), streams=frame.size > parquet.ROW_GROUP_BYTES)
-                )
-                found = self._parquet_versions(source, file, block.instant, None, is_partial)
+                found = self._parquet_versions(self._open_block(block), file, block.instant, None, is_partial)
             elif frame.type == BlockType.AVRO:
                 schema = frame.header.get(Header.SCHEMA, "")
                 available = (field["name"] for field in plain_avro(schema)["fields"])
@@ -104,11 +101,11 @@ class FileReader:
         ordering = [self.projection.schema.field(name) for name in self.projection.merger.rule.ordering]
         return self.projection.deletes(decode_deletes(content, ordering))
 
-    def _open_block(self, block: Block) -> pa.NativeFile:
-        path, frame = block.file.path, block.frame
-        if frame.size > parquet.ROW_GROUP_BYTES:
-            return open_range(self.storage, path, frame.size, frame.start)
-        return pa.BufferReader(block.load())
+    def _open_block(self, block: Block) -> ParquetSource:
+        if block.frame.size <= parquet.ROW_GROUP_BYTES:
+            return ParquetSource(parquet.open_file(pa.BufferReader(block.load()), streams=False))
+        content = open_range(self.storage, block.file.path, block.frame.size, block.frame.start)
+        return ParquetSource(parquet.open_file(content))
 
     def _parquet_versions(
         self, source: ParquetSource, file: DataFile, instant: str, groups: list[int] | None, is_partial: bool = False

@@ -45,9 +45,8 @@ class Filter:
             empty.filter(expression)
         except (pa.ArrowException, TypeError) as error:
             reason = str(error).partition("\n")[0].partition(" in _hoodie_commit_time")[0]
-            columns = ", ".join(
-                f"{field.name} ({field.type})" for field in projection.stored if not field.name.startswith("_hoodie_")
-            )
+            own = (field for field in projection.stored if not field.name.startswith("_hoodie_"))
+            columns = ", ".join(f"{field.name} ({field.type})" for field in own)
             raise ConfigError(f"`where` does not fit the table: {reason}. Its columns are {columns}.") from None
         if "FieldPath(" in str(expression):
             raise ConfigError("`where` refers to a column by its position. Give its name.")
@@ -92,10 +91,8 @@ class Filter:
             column, kind = pc.field(name), self.schema.field(name).type
             is_foreign = self.properties.adopted or not self.properties.is_ours
             if text is None or (text == "default" and is_foreign):  # Hudi once named the null partition so.
-                cases[name] = [
-                    column.is_null(),
-                    *(column == each for each in ("", text or "", path.rpartition("=")[2]) if types.is_string(kind)),
-                ]
+                null_texts = ("", text or "", path.rpartition("=")[2]) if types.is_string(kind) else ()
+                cases[name] = [column.is_null(), *(column == each for each in null_texts)]
             elif types.is_string(kind) or types.is_integer(kind) or types.is_date(kind) or types.is_boolean(kind):
                 with suppress(pa.ArrowInvalid):
                     cases[name] = [column == pa.scalar(text).cast(kind)]
@@ -103,27 +100,22 @@ class Filter:
 
     def may_match_file(self, file: DataFile) -> bool:
         """Judge a file without opening it, by the range of keys that its commit recorded."""
-        ranges = {name: bounds for name, bounds in file.notes.key_ranges.items() if name in self.pruning_columns}
-        return self._may_match(
-            {
-                name: [_between(name, *from_text(pa.array(bounds), self.schema.field(name).type))]
-                for name, bounds in ranges.items()
-            }
-        )
+        cases = {
+            name: [_between(name, *from_text(pa.array(bounds), self.schema.field(name).type))]
+            for name, bounds in file.notes.key_ranges.items()
+            if name in self.pruning_columns
+        }
+        return self._may_match(cases)
 
     def may_match_row_group(self, file: pq.ParquetFile, number: int, renamed: Collection[str]) -> bool:
         group, stored = file.metadata.row_group(number), file.schema_arrow
         unusable = {*renamed, *(() if self.properties.has_meta_columns else [RECORD_KEY])}
         if self.properties.partitioning.dropped:
             unusable.update(self.properties.partitioning.columns)
-        cases = {}
+        usable, cases = self.pruning_columns - unusable, {}
         for chunk in map(group.column, range(group.num_columns)):
             name = chunk.path_in_schema
-            if (
-                name in self.pruning_columns
-                and name not in unusable
-                and stored.field(name).type == self.schema.field(name).type
-            ):
+            if name in usable and stored.field(name).type == self.schema.field(name).type:
                 with suppress(OverflowError, ValueError):  # A bound that Python cannot hold tells nothing.
                     cases[name] = _statistics_cases(name, stored.field(name).type, chunk.statistics, group.num_rows)
         return self._may_match(cases)
@@ -134,9 +126,8 @@ class Filter:
         for each in sorted((cases[name] for name in cases if name in self.pruning_columns and cases[name]), key=len):
             if prod(map(len, chosen)) * len(each) <= _MOST_COMBINATIONS:
                 chosen.append(each)
-        return not chosen or _is_satisfiable(
-            self.expression, (reduce(and_, facts) for facts in product(*chosen)), self.schema
-        )
+        combinations = (reduce(and_, facts) for facts in product(*chosen))
+        return not chosen or _is_satisfiable(self.expression, combinations, self.schema)
 
 
 def _columns_used_by(expression: pc.Expression, empty: pa.Table) -> list[str]:
@@ -183,13 +174,10 @@ def _statistics_cases(name: str, kind: pa.DataType, statistics: pq.Statistics | 
     if not statistics.has_min_max:
         return []
     lowest, highest = pa.scalar(statistics.min, kind), pa.scalar(statistics.max, kind)
-    cases = [pc.field(name).is_null()] if statistics.null_count else []
+    column = pc.field(name)
+    cases = [column.is_null()] if statistics.null_count else []
     if types.is_floating(kind):  # Statistics leave NaN out.
-        return [
-            *cases,
-            (pc.field(name) >= lowest) & (pc.field(name) <= highest),
-            pc.field(name) == pa.scalar(nan, kind),
-        ]
+        return [*cases, (column >= lowest) & (column <= highest), column == pa.scalar(nan, kind)]
     return [*cases, _between(name, lowest, highest)]
 
 

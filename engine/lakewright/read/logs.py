@@ -34,11 +34,8 @@ class Block:
 
     def ranges(self) -> list[ByteRange]:
         """Return what to prefetch of the block, which is nothing if it is so large that it is streamed."""
-        return (
-            [ByteRange(self.file.path, self.frame.start, self.frame.size)]
-            if self.frame.size <= PREFETCHED_LOG_BYTES
-            else []
-        )
+        content = ByteRange(self.file.path, self.frame.start, self.frame.size)
+        return [content] if content.size <= PREFETCHED_LOG_BYTES else []
 
 
 def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:

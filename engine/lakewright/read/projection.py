@@ -11,20 +11,12 @@ import pyarrow.compute as pc
 from lakewright.errors import UnsupportedTableError
 from lakewright.execution.batches import all_false, flat
 from lakewright.execution.lazy import lazy
-from lakewright.format.merge_settings import MergeSettings
 from lakewright.format.properties import TableProperties
 from lakewright.merge.filling import ABSENT, Merger
 from lakewright.merge.precedence import precedence_of
 from lakewright.schema.evolve import Renames, evolve, evolve_field
 from lakewright.schema.keys import format_keys, is_composite
-from lakewright.schema.meta import (
-    DELETED,
-    HUDI_DELETE_MARKER,
-    OPERATION,
-    RECORD_KEY,
-    nullable,
-    with_meta_columns,
-)
+from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER, OPERATION, RECORD_KEY, nullable, with_meta_columns
 from lakewright.snapshot.column_ids import ColumnIds
 from lakewright.snapshot.snapshot import Snapshot
 
@@ -181,7 +173,7 @@ class Projection:
         return pc.struct_field(columns[top], path) if path else columns[top]
 
     def _delete_flags(self, in_file: Mapping[str, pa.Array], length: int) -> pa.Array:
-        settings: MergeSettings = self.merger.settings
+        settings = self.merger.settings
         markers = {HUDI_DELETE_MARKER: ("true",), OPERATION: _FLINK_DELETES}
         if settings.delete_marker:
             markers[settings.delete_marker[0]] = settings.delete_marker[1:]

@@ -1,14 +1,13 @@
 """Checks what a read asks for against the table, and plans the scan."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import and_
 from typing import Self, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.context import TableContext
 from lakewright.errors import ConfigError
 from lakewright.execution.threads import Executor
 from lakewright.read.scan import Rows
@@ -34,8 +33,7 @@ class ReadRequest:
     def of(
         cls,
         snapshot: Snapshot,
-        executor: Executor,
-        memory_budget: int,
+        context: TableContext,
         columns: Sequence[str] | None = None,
         partitions: Sequence[str] | None = None,
         where: Where | None = None,
@@ -45,9 +43,10 @@ class ReadRequest:
         if partitions is not None:
             snapshot = snapshot.within([checked_partition(path, snapshot) for path in as_name_list(partitions)])
         schema = pa.schema([*snapshot.schema, *extra])
-        request = cls(snapshot, _output_schema(schema, columns), SliceReader.of(snapshot, [], memory_budget), executor)
+        reader = SliceReader.of(snapshot, [], context.policy.memory_budget)
+        request = cls(snapshot, _output_schema(schema, columns), reader, context.executor)
         if isinstance(where, str):
-            from lakewright.read.where import parse_where  # DuckDB is slow to import
+            from lakewright.read.where import parse_where  # DuckDB is slow to import.
 
             where = parse_where(where, with_meta_columns(snapshot.schema))
         if where is not None and not isinstance(where, pc.Expression):
@@ -57,8 +56,8 @@ class ReadRequest:
         return request if where is None else request.matching(where)
 
     def matching(self, expression: pc.Expression) -> Self:
-        earlier = [self.reader.where.expression] if self.reader.where else []
-        return replace(self, reader=self.reader.matching(reduce(and_, [*earlier, expression])))
+        earlier = self.reader.where
+        return replace(self, reader=self.reader.matching(earlier.expression & expression if earlier else expression))
 
     def with_original_times(self) -> Self:
         """Read the blocks that a log compaction joined, whose rows still have their own commit times."""
@@ -67,22 +66,13 @@ class ReadRequest:
     def reading(self, columns: Sequence[str]) -> SliceReader:
         """Return the reader of these columns, and of those that the condition needs."""
         projection = self.reader.projection
-        return replace(
-            self.reader,
-            projection=projection.only(
-                [*(name for name in columns if name in projection.stored.names), *projection.names]
-            ),
-        )
+        return self.reader.only([*(name for name in columns if name in projection.stored.names), *projection.names])
 
     def rows(self, select: Callable[[FileSlice], FileSlice | None] = lambda each: each) -> Rows:
         """Plan the read now, so that a missing file fails before any row. `select` may drop a slice or its logs."""
         wanted = filter(None, map(select, self.snapshot.latest_slices))
         slices = [self.snapshot.checked(each) for each in self.reader.prune(wanted)]
-
-        def read(columns: Sequence[str]) -> Generator[pa.Table, None, None]:
-            return read_slices(self.executor, self.reading(columns), slices)
-
-        return read
+        return lambda columns: read_slices(self.executor, self.reading(columns), slices)
 
 
 def base_only(file_slice: FileSlice) -> FileSlice | None:

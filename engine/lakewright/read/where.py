@@ -72,9 +72,8 @@ class _Translator:
             case "OPERATOR_IS_NOT_NULL":
                 return self._column(children[0])[0].is_valid()
             case "COMPARE_BETWEEN":
-                return self._compare(operator.ge, node["input"], node["lower"]) & self._compare(
-                    operator.le, node["input"], node["upper"]
-                )
+                above = self._compare(operator.ge, node["input"], node["lower"])
+                return above & self._compare(operator.le, node["input"], node["upper"])
             case "COMPARE_IN":
                 return self._is_in(children[0], children[1:])
             case "COLUMN_REF":
@@ -82,9 +81,8 @@ class _Translator:
             case "FUNCTION" if node["function_name"] in _LIKES:
                 negated, any_case = _LIKES[node["function_name"]]
                 column, pattern = arguments(node)
-                like = pc.match_like(
-                    self._column(column)[0], str(_constant(pattern)).replace("\\", "\\\\"), ignore_case=any_case
-                )
+                escaped = str(_constant(pattern)).replace("\\", "\\\\")
+                like = pc.match_like(self._column(column)[0], escaped, ignore_case=any_case)
                 return ~like if negated else like
             case _ if kind in _COMPARISONS and column_path(node["left"]):
                 return self._compare(_COMPARISONS[kind][0], node["left"], node["right"])

@@ -172,7 +172,8 @@ class _Simplifier:
         kind = avro["type"]
         plain = {"type": kind}
         if kind in ("record", "enum", "fixed"):
-            self._named[avro["name"].rpartition(".")[2]] = self._named[self._full_name(avro)] = avro
+            full_name = ".".join(filter(None, [avro.get("namespace"), avro["name"]]))
+            self._named[avro["name"].rpartition(".")[2]] = self._named[full_name] = avro
             plain["name"] = f"type{self._type_count}"
         if kind == "record":
             plain["fields"] = [
@@ -195,10 +196,6 @@ class _Simplifier:
 
     def _definition(self, name: str) -> Any:
         return self._named.get(name) or self._named[name.rpartition(".")[2]]
-
-    @staticmethod
-    def _full_name(avro: dict[str, Any]) -> str:
-        return ".".join(filter(None, [avro.get("namespace"), avro["name"]]))
 
 
 def _arrow_field(name: str, avro: Any) -> pa.Field:

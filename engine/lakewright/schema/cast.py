@@ -35,7 +35,9 @@ def cast_column(values: pa.Array, target: pa.DataType, path: str) -> pa.Array:
     if types.is_struct(source) and types.is_struct(target):
         return _cast_struct(values, target, path)
     if types.is_map(source) and types.is_map(target):
-        return _cast_map(values, target, path)
+        keys, items = as_pairs(values).flatten().flatten()
+        keys = cast_column(keys, target.key_type, f"{path} (key)")
+        return with_entries(values, keys, _cast_field(items, target.item_field, f"{path}[]"), target)
     if is_any_list(source) and types.is_list(target):
         elements = _cast_field(values.flatten(), target.value_field, f"{path}[]")
         return pa.ListArray.from_arrays(offsets_of(values), elements, target, mask=null_mask(values))
@@ -116,33 +118,21 @@ def _cast_field(values: pa.Array, field: pa.Field, path: str, null_parents: int 
 def _cast_struct(values: pa.StructArray, target: pa.StructType, path: str) -> pa.Array:
     positions = match_names(values.type, target.names, f"{path}.")
     given = values.flatten()
-    children = [
-        _cast_field(
-            given[positions[field.name]] if field.name in positions else pa.nulls(len(values)),
-            field,
-            f"{path}.{field.name}",
-            null_parents=values.null_count,
-        )
-        for field in target
-    ]
+    children = []
+    for field in target:
+        child = given[positions[field.name]] if field.name in positions else pa.nulls(len(values))
+        children.append(_cast_field(child, field, f"{path}.{field.name}", null_parents=values.null_count))
     return pa.StructArray.from_arrays(children, fields=list(target), mask=null_mask(values))
-
-
-def _cast_map(values: pa.MapArray, target: pa.MapType, path: str) -> pa.Array:
-    pairs = as_pairs(values)
-    keys, items = pairs.flatten().flatten()
-    return pa.MapArray.from_arrays(
-        offsets_of(pairs),
-        cast_column(keys, target.key_type, f"{path} (key)"),
-        _cast_field(items, target.item_field, f"{path}[]"),
-        target,
-        mask=null_mask(values),
-    )
 
 
 def as_pairs(maps: pa.MapArray) -> pa.Array:
     """View maps as lists of key and value structs, for which Arrow has more kernels."""
     return maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+
+
+def with_entries(maps: pa.MapArray, keys: pa.Array, items: pa.Array, kind: pa.MapType | None = None) -> pa.Array:
+    """Rebuild maps around new keys and items, which stand for the flattened old ones."""
+    return pa.MapArray.from_arrays(offsets_of(as_pairs(maps)), keys, items, kind, mask=null_mask(maps))
 
 
 def offsets_of(lists: pa.Array) -> pa.Array:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from lakewright.schema.cast import as_pairs, null_mask, offsets_of, plain_values
+from lakewright.schema.cast import as_pairs, null_mask, offsets_of, plain_values, with_entries
 from lakewright.schema.types import is_any_list
 
 # This maps each field to its name in the file (None if it was added since), and to the renames of its own fields.
@@ -28,10 +28,8 @@ def evolve(values: pa.Array, target: pa.DataType, renames: Renames) -> pa.Array:
         children = [evolve_field(given, len(values), field, renames) for field in target]
         return pa.StructArray.from_arrays(children, fields=list(target), mask=null_mask(values))
     if types.is_map(source) and types.is_map(target):
-        pairs = as_pairs(values)
-        keys, items = pairs.flatten().flatten()
-        keys, items = evolve(keys, target.key_type, {}), evolve(items, target.item_type, renames)
-        return pa.MapArray.from_arrays(offsets_of(pairs), keys, items, target, mask=null_mask(values))
+        keys, items = as_pairs(values).flatten().flatten()
+        return with_entries(values, evolve(keys, target.key_type, {}), evolve(items, target.item_type, renames), target)
     if is_any_list(source) and types.is_list(target):
         elements = evolve(values.flatten(), target.value_type, renames)
         return pa.ListArray.from_arrays(offsets_of(values), elements, target, mask=null_mask(values))

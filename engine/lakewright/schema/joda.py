@@ -149,6 +149,5 @@ def _parse_parts(parts: pa.StructArray, rule: TimeFolders) -> pa.Array:
     written = pc.binary_join_element_wise(*pieces, "").cast(_WALL_CLOCK)
     if zone == rule.input_zone:
         return written
-    return _in_zone(
-        pc.assume_timezone(written, _zone_name(rule.input_zone), ambiguous="earliest").cast(pa.int64()), zone
-    )
+    instants = pc.assume_timezone(written, _zone_name(rule.input_zone), ambiguous="earliest")
+    return _in_zone(instants.cast(pa.int64()), zone)

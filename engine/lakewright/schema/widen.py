@@ -52,9 +52,8 @@ def _wider_type(stored: pa.DataType, given: pa.DataType, depth: int) -> pa.DataT
     if types.is_struct(stored) and types.is_struct(given):
         return pa.struct(_widen_fields(stored, given, depth + 1))
     if types.is_map(stored) and types.is_map(given):
-        return pa.map_(
-            stored.key_type, stored.item_field.with_type(_wider_type(stored.item_type, given.item_type, depth + 1))
-        )
+        item = _wider_type(stored.item_type, given.item_type, depth + 1)
+        return pa.map_(stored.key_type, stored.item_field.with_type(item))
     if types.is_list(stored) and is_any_list(given):
         return pa.list_(stored.value_field.with_type(_wider_type(stored.value_type, given.value_type, depth + 1)))
     if depth:

@@ -171,7 +171,7 @@ class Migration:
 
     def _rows(self, snapshot: Snapshot) -> pa.RecordBatchReader:
         """The rows in the new table's types."""
-        request = ReadRequest.of(snapshot, self._context.executor, self._context.policy.memory_budget)
+        request = ReadRequest.of(snapshot, self._context)
         schema = nullable(self.schema)
         batches = (
             pa.record_batch([_convert(batch, field) for field in schema], schema=schema)

@@ -74,30 +74,15 @@ class Storage(ABC):
     may or may not have happened. A write that has returned survives a crash of the machine.
     """
 
-    @property
-    @abstractmethod
-    def location(self) -> str:
-        """This is the table's root, as users and Hudi's plans name it."""
-
-    @property
-    def parallel_calls(self) -> int:
-        """This many small calls are worth making at once."""
-        return 1
+    location: str  # This is the table's root, as users and Hudi's plans name it.
+    parallel_calls = 1  # This many small calls are worth making at once.
+    uploads_whole_files = False  # An upload is never seen half written, but may land after its request has failed.
+    shares_hudis_lock = False  # This is true where Hudi's own writers can take the same table lock as we do.
 
     @property
     def has_round_trips(self) -> bool:
         """Where each call waits on a network, it pays to make fewer, earlier or smaller ones."""
         return self.parallel_calls > 1
-
-    @property
-    def uploads_whole_files(self) -> bool:
-        """An uploaded file is never seen half written, but may still land after its request has failed."""
-        return False
-
-    @property
-    def shares_hudis_lock(self) -> bool:
-        """This is true where Hudi's own writers can take the same table lock as we do."""
-        return False
 
     @lazy
     def caches(self) -> Caches:

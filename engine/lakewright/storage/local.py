@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.errors import StorageError, WriteConflictError
+from lakewright.execution.lazy import lazy
 from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock, Versioned
 from lakewright.storage.caches import Caches
 
@@ -158,7 +159,7 @@ class LocalStorage(Storage):
     _syncs: _BackgroundSyncs | None = field(default=None, compare=False, repr=False)
     caches: Caches = field(default_factory=Caches, compare=False, repr=False)
 
-    @property
+    @lazy
     def location(self) -> str:
         return str(self.root)
 

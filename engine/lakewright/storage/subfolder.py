@@ -15,21 +15,11 @@ class Subfolder(Storage):
 
     def __init__(self, outer: Storage, folder: str = "") -> None:
         self.outer, self.folder = outer, folder
+        self.location = f"{outer.location}/{folder}".removesuffix("/")
+        self.parallel_calls, self.uploads_whole_files = outer.parallel_calls, outer.uploads_whole_files
 
     def path(self, inner: str) -> str:
         return "/".join(filter(None, (self.folder, inner)))
-
-    @property
-    def location(self) -> str:
-        return f"{self.outer.location}/{self.folder}".removesuffix("/")
-
-    @property
-    def parallel_calls(self) -> int:
-        return self.outer.parallel_calls
-
-    @property
-    def uploads_whole_files(self) -> bool:
-        return self.outer.uploads_whole_files
 
     def now(self) -> float:
         return self.outer.now()

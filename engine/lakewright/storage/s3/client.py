@@ -78,13 +78,6 @@ class RefusedError(StorageError):
     code = ""
 
 
-def refusal(doing: str, code: str) -> RefusedError:
-    explanation = _EXPLANATIONS.get(code, "the store refused. Check its health and settings, then run this again.")
-    error = RefusedError(f"Cannot {doing} ({code}): {explanation}")
-    error.code = code
-    return error
-
-
 class StoreTime:
     """Estimates the store's clock as an offset from ours. A Date header has whole seconds, so it only bounds it."""
 
@@ -141,9 +134,7 @@ class _RetryPolicy:
         if _is_throttled(error) and self._backs_off and patience.allows(now - self._started):
             self._failures, self._failing_since = 0, now
             return pause
-        if _is_throttled(error) and self._attempts >= _ATTEMPTS:
-            return None
-        self._failures += 1
+        self._failures = self._attempts if _is_throttled(error) else self._failures + 1
         is_early = self._failures < _ATTEMPTS and now - self._failing_since < _RETRY_SECONDS
         return pause if is_early and _is_transient(error) else None
 
@@ -165,12 +156,11 @@ class S3Client:
     def __reduce__(self) -> tuple[object, ...]:
         return client_for, (dict(self._options),)
 
-    def call(self, doing: str, method: str, **arguments: Any) -> Reply:
-        """Make a request. `doing` completes "Cannot ..." in an error. A reply's `Body` is bytes."""
-        return awaited(self.start(doing, method, **arguments))
-
     def start(self, doing: str, method: str, backs_off: bool = True, /, **arguments: Any) -> Future[Reply]:
-        """Make a request in the background. Unless it `backs_off`, throttling gets only the usual few retries."""
+        """Make a request in the background. `doing` completes "Cannot ..." in an error. A reply's `Body` is bytes.
+
+        Unless it `backs_off`, throttling gets only the usual few retries.
+        """
         filesystem = self._connected()
         request = self._with_retries(doing, filesystem, method, arguments, _RetryPolicy(backs_off))
         return asyncio.run_coroutine_threadsafe(request, filesystem.loop)
@@ -219,15 +209,12 @@ class S3Client:
             if filesystem := self._filesystem:
                 return filesystem
             try:
-                config = {**_CONFIG, **self._options.get("config_kwargs", {})}
-                filesystem = s3fs.S3FileSystem(
-                    **{**self._options, "config_kwargs": config, "skip_instance_cache": True}
-                )
+                ours = {"config_kwargs": _CONFIG | self._options.get("config_kwargs", {}), "skip_instance_cache": True}
+                filesystem = s3fs.S3FileSystem(**{**self._options, **ours})
                 filesystem.connect()
                 filesystem.s3.meta.events.register_last("before-call.s3", _send_small_bodies_at_once)
-                filesystem.session.get_component("response_parser_factory").set_parser_defaults(
-                    timestamp_parser=_parse_time
-                )
+                parsers = filesystem.session.get_component("response_parser_factory")
+                parsers.set_parser_defaults(timestamp_parser=_parse_time)
             except Exception as error:
                 kind = type(error).__name__
             else:
@@ -280,13 +267,18 @@ def _clients(process: int) -> dict[str, S3Client]:
     return {}
 
 
+def _has_status(error: Any, *statuses: int) -> bool:
+    """A full store may answer with a status that is otherwise worth retrying, so it never counts."""
+    is_refusal = _code(error) and _code(error) not in _FULL
+    return bool(is_refusal and error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in statuses)
+
+
 def _is_throttled(error: Exception) -> bool:
-    return _status(error) in (429, 503) and _code(error) not in _FULL
+    return _has_status(error, 429, 503)
 
 
 def _is_transient(error: Exception) -> bool:
-    is_servers_fault = _status(error) in (500, 502, 504) and _code(error) not in _FULL
-    return is_servers_fault or _is_throttled(error) or _code(error) in _TRANSIENT or _is_broken_transfer(error)
+    return _has_status(error, 429, 500, 502, 503, 504) or _code(error) in _TRANSIENT or _is_broken_transfer(error)
 
 
 def _is_broken_transfer(error: BaseException) -> bool:
@@ -298,10 +290,6 @@ def _code(error: Any) -> str | None:
     return str(error.response.get("Error", {}).get("Code")) if isinstance(error, boto.ClientError) else None
 
 
-def _status(error: Any) -> int | None:
-    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") if _code(error) else None
-
-
 def _explained(doing: str, endpoint: str, error: Exception) -> LakewrightError:
     if _is_throttled(error):
         return ThrottledError(
@@ -309,7 +297,10 @@ def _explained(doing: str, endpoint: str, error: Exception) -> LakewrightError:
             "Run this again later, or with fewer writers at once."
         )
     if code := _code(error):
-        return refusal(doing, code)
+        explanation = _EXPLANATIONS.get(code, "the store refused. Check its health and settings, then run this again.")
+        refusal = RefusedError(f"Cannot {doing} ({code}): {explanation}")
+        refusal.code = code
+        return refusal
     if isinstance(error, _NO_CREDENTIALS):
         cause = f"no credentials were found. {_GIVE_CREDENTIALS}"
     elif _is_broken_transfer(error):

@@ -38,7 +38,7 @@ class S3Storage(ObjectStore):
             )
         if not re.fullmatch(r"[\w.-]{3,255}", self._bucket, re.ASCII) or {".", ".."} & set(folders):
             raise ConfigError("An S3 URL is s3://bucket/folder, with a valid bucket name and no '.' or '..' folder.")
-        self._location = "/".join((f"s3://{self._bucket}", *folders))
+        self.location = "/".join((f"s3://{self._bucket}", *folders))
         self._prefix = "".join(f"{name}/" for name in folders)
         self._options = dict(options or {})
         self._client_of_process = {os.getpid(): client_for(self._options)}
@@ -47,21 +47,17 @@ class S3Storage(ObjectStore):
     def __reduce__(self) -> tuple[object, ...]:
         return S3Storage, (self.location.removeprefix("s3://"), self._options)
 
-    @property
-    def location(self) -> str:
-        return self._location
-
     def now(self) -> float:
         if not self._client.time.is_known:
             self._call("list", "", "list_objects_v2", Prefix=self._prefix, MaxKeys=1)
         return self._client.time.now()
 
     def get(self, path: str) -> bytes:
-        return self._get(path).content
+        return self._content(path, partial(self._on_object, "read", path, "get_object")).content
 
     def get_versioned(self, path: str) -> Versioned | None:
         with suppress(FileNotFoundError):
-            return self._get(path)
+            return self._content(path, partial(self._on_object, "read", path, "get_object"))
         return None
 
     def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
@@ -70,7 +66,7 @@ class S3Storage(ObjectStore):
         file, fetch = (self._id, path), partial(self._fetch, path)
         if prefetched := self._client.prefetched.covering(file, start, size):
             with suppress(CancelledError):  # Another reader prefetched it, and has released it.
-                content = self._range_content(path, prefetched.request.result)
+                content = self._content(path, prefetched.request.result).content
                 if (prefetched.start, prefetched.size) == (0, BLOCK_BYTES):
                     self._client.blocks.keep(file, {0: content})  # Each commit of a stream reads the same logs.
                 return pa.py_buffer(memoryview(content)[start - prefetched.start :][:size])
@@ -140,7 +136,7 @@ class S3Storage(ObjectStore):
         return self._client_of_process[os.getpid()]
 
     def _call(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
-        return self._client.call(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments)
+        return awaited(self._client.start(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments))
 
     def _start(self, verb: str, path: str, method: str, **arguments: Any) -> Future[Reply]:
         doing = f"{verb} {self.location}/{path}"
@@ -151,35 +147,22 @@ class S3Storage(ObjectStore):
     def _on_object(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
         return awaited(self._start(verb, path, method, **arguments))
 
-    def _get(self, path: str) -> Versioned:
-        with self._raising_file_not_found(path):
-            reply = self._on_object("read", path, "get_object")
-        return Versioned(reply["Body"], reply["ETag"])
-
     def _request_range(self, path: str, start: int, size: int) -> Future[Reply]:
         return self._start("read", path, "get_object", Range=f"bytes={start}-{start + size - 1}")
 
     def _fetch(self, path: str, start: int, size: int) -> bytes:
-        return self._range_content(path, partial(awaited, self._request_range(path, start, size)))
+        return self._content(path, partial(awaited, self._request_range(path, start, size))).content
 
-    def _range_content(self, path: str, reply: Callable[[], Reply]) -> bytes:
+    def _content(self, path: str, wait_for_reply: Callable[[], Reply]) -> Versioned:
         try:
-            with self._raising_file_not_found(path):
-                content: bytes = reply()["Body"]
-        except RefusedError as error:
-            if error.code == "InvalidRange":  # The range starts past the end of the file.
-                return b""
-            raise
-        return content
-
-    @contextmanager
-    def _raising_file_not_found(self, path: str) -> Iterator[None]:
-        try:
-            yield
+            reply = wait_for_reply()
         except RefusedError as error:
             if error.code == "NoSuchKey":
                 raise FileNotFoundError(f"{self.location}/{path}") from None
+            if error.code == "InvalidRange":  # The range starts past the end of the file.
+                return Versioned(b"", "")
             raise
+        return Versioned(reply["Body"], reply.get("ETag", ""))
 
     def _delete_keys(self, folder: str, keys: Sequence[str]) -> None:
         for start in range(0, len(keys), _KEYS_PER_BATCH):
@@ -200,11 +183,9 @@ class S3Storage(ObjectStore):
             arguments["ContinuationToken"] = page["NextContinuationToken"]
 
     def _put_if(self, path: str, content: bytes, version: str | None) -> str | None:
-        token = new_token()
+        token, start = new_token(), partial(self._start, "write", path)
         # A put can lose to its own first try, even if we never retried it, since aiohttp can resend one unasked.
-        return self._try_put(path, content, version, token) or version_written_with(
-            token, partial(self._start, "write", path)
-        )
+        return self._try_put(path, content, version, token) or version_written_with(token, start)
 
     def _try_put(self, path: str, content: bytes, version: str | None, token: dict[str, str]) -> str | None:
         condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
