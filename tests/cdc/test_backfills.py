@@ -112,6 +112,7 @@ def test_a_replay_beats_what_came_before_it_and_yields_to_what_came_after(tmp_pa
 _ROWS = st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 3), st.booleans()), min_size=1, max_size=3)
 
 
+@pytest.mark.slow
 @given(chunks=st.lists(_ROWS, min_size=1, max_size=2), changes=st.lists(_ROWS, max_size=3), data=st.data())
 def test_any_interleaving_reads_as_if_the_load_had_come_first(tmp_path_factory, chunks, changes, data):
     numbers = itertools.count()

@@ -11,6 +11,7 @@ from lakewright.ingest.loop import MAX_ATTEMPTS
 from tests.cli.races import assert_racers_commit_each_file_once
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["load", "ingest"])
 def test_two_processes_commit_each_file_once(tmp_path, command):
     assert_racers_commit_each_file_once(tmp_path, "lake", command)

@@ -115,6 +115,7 @@ def test_no_task_holds_the_settings_of_other_systems(tmp_path, cluster):
     assert not any(b"telltale" in task for task in cluster.sent)
 
 
+@pytest.mark.slow
 def test_a_workers_error_does_not_quote_a_variable_that_only_this_process_has(tmp_path, cluster, monkeypatch):
     def run_without_it(content, run=cluster.run):
         with monkeypatch.context() as worker:

@@ -85,6 +85,7 @@ def test_a_file_rewritten_with_the_same_size_and_time_is_taken_again(shop):
     assert shop.rows() == [(1, 2, "bbb")]
 
 
+@pytest.mark.slow
 def test_a_file_that_grew_gives_only_its_new_rows_and_the_one_that_was_cut(shop):
     shop.put("changes/a.csv", HEADER + "1,1,old\n2,1,ship")
     shop.put("changes/b.csv", HEADER + "1,1,newer\n")

@@ -98,6 +98,7 @@ def test_a_replayed_row_beats_older_rows_but_no_newer_row_or_delete(shop, orderi
     assert shop.quarantined() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bad", "fine"), [(1, 0), (2, 1), (11, 89), (3_000, 0)])
 def test_a_batch_that_is_largely_bad_stops_its_source(loaded, bad, fine):
     loaded.put("changes/a.csv", HEADER + "".join(f"{key},1,x{key}\n" for key in range(bad)) + good(5_000, fine))
@@ -158,6 +159,7 @@ def test_the_quarantine_outlives_upkeep_and_is_rewound_with_its_table(loaded):
     assert len(loaded.quarantined()) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("top", ["", "\ufeff", 'A "title\n\n'])
 def test_a_csv_row_is_kept_byte_for_byte_whatever_lines_are_passed_over(loaded, top, end):

@@ -163,6 +163,7 @@ def test_a_table_that_has_vanished_is_not_taken_for_a_new_one(watched):
         assert "It is gone" in watched.failing()["reachable"].cause
 
 
+@pytest.mark.slow
 def test_a_broker_that_is_down_turns_only_its_table_red(watched):
     kafka = {"bootstrap_servers": f"127.0.0.1:{free_port()}", "topic": "orders", "timeout": "1s"}
     watched.configure(tables={"orders": {"sources": {"cdc": {"kafka": kafka}}}, "returns": {}})
@@ -171,6 +172,7 @@ def test_a_broker_that_is_down_turns_only_its_table_red(watched):
     assert kafka["bootstrap_servers"] in watched.last_body
 
 
+@pytest.mark.slow
 def test_a_source_that_hangs_or_crashes_hides_nothing_else_and_leaks_nothing(watched, monkeypatch):
     over = threading.Event()
 
@@ -197,6 +199,7 @@ def test_sweeps_that_run_out_of_time_go_round_every_table(empty):
     assert len(set().union(*sweeps)) == 20
 
 
+@pytest.mark.slow
 def test_a_table_that_is_slow_to_list_stays_green_holds_up_no_sweep_and_is_listed_once(watched, monkeypatch):
     listed, may_go_on, list_folder = [], threading.Event(), LocalStorage.list
 

@@ -58,6 +58,7 @@ def started(shop, instance, job):
     return run
 
 
+@pytest.mark.slow
 def test_a_dead_writer_s_instant_turns_the_check_red_is_rolled_back_and_is_alerted(loaded, instance, tick):
     with Webhook() as hook:
         loaded.configure(alerts={"notify": hook.url})
@@ -82,6 +83,7 @@ def test_a_dead_writer_s_instant_turns_the_check_red_is_rolled_back_and_is_alert
         assert project.runs("orders")[-1].reason == "the sensor dead_instants found it due"
 
 
+@pytest.mark.slow
 def test_results_are_reported_again_when_a_later_commit_would_hide_them(loaded, runs, tick):
     tick("table_checks")
     loaded.change("orders", "1.csv", (4, 1, "new"))
@@ -91,6 +93,7 @@ def test_results_are_reported_again_when_a_later_commit_would_hide_them(loaded, 
     assert {table for table, _ in changes(tick("table_checks"))} == {"orders"}
 
 
+@pytest.mark.slow
 def test_a_stream_shows_its_results_again_once_another_s_have_replaced_them(loaded, instance, tick, monkeypatch):
     monkeypatch.setattr(ingestion, "_CHECKS_EVERY_SECONDS", 0.001)
     tick("table_checks")
@@ -135,6 +138,7 @@ def test_a_service_starts_when_a_table_s_health_calls_for_it(loaded, instance, t
         assert project.runs("orders")[-1].reason == "1 slice past `compact_after_commits`"
 
 
+@pytest.mark.slow
 def test_the_alert_of_a_failed_service_clears_once_the_table_no_longer_needs_it(loaded, tick):
     loaded.configure(defaults=DEFAULTS | {"compact_after_commits": 1})
     for table in ("orders", "customers"):
@@ -156,6 +160,7 @@ def test_the_alert_of_a_failed_service_clears_once_the_table_no_longer_needs_it(
     assert alerted_after_compacting("customers") == set()
 
 
+@pytest.mark.slow
 def test_the_sensor_does_not_cluster_a_table_that_was_clustered_within_the_hour(loaded, runs, tick):
     runs.job("cluster", tables=["orders"])
     loaded.configure(defaults=DEFAULTS | {"sort_by": "status"})
@@ -166,6 +171,7 @@ def test_the_sensor_does_not_cluster_a_table_that_was_clustered_within_the_hour(
     assert request.run_config["ops"]["maintain"]["config"]["tables"] == ["customers"]
 
 
+@pytest.mark.slow
 def test_each_pool_has_one_stream_and_one_whose_process_is_gone_is_replaced(shop, instance, tick, later):
     constant = {"workload": "constant", "sources": {"drops": {"files": "changes/*.csv"}}}
     shop.configure(tables={"a": constant, "b": constant | {"pool": "hot"}}, pools={"hot": {}, "unused": {}})
@@ -189,6 +195,7 @@ def test_each_pool_has_one_stream_and_one_whose_process_is_gone_is_replaced(shop
     assert [instance.get_run_by_id(run.run_id).is_failure for run in (alive, dead, strangers)] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_alerted_once_and_cleared_by_the_next_that_succeeds(loaded, runs, instance, tick):
     killed = started(loaded, instance, "clean")
     instance.report_run_failed(killed, "Its process was killed.")

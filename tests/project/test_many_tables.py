@@ -75,6 +75,7 @@ def test_a_table_that_hangs_gives_up_its_worker(fleet, monkeypatch):
         assert [each.table for each in outcomes] == ["slow"]
 
 
+@pytest.mark.slow
 def test_a_process_that_is_busy_computing_takes_on_few_more_turns(fleet, monkeypatch):
     _, project = fleet(*"abcde")
     inside, counts = set(), []
@@ -94,6 +95,7 @@ def test_a_process_that_is_busy_computing_takes_on_few_more_turns(fleet, monkeyp
     assert (len(counts), max(counts)) == (5, 2)
 
 
+@pytest.mark.slow
 def test_a_paused_table_waits_without_a_worker_and_a_late_row_lands(fleet):
     shop, project = fleet("paused", "other")
     shop.drop("paused", "a,1,new")
@@ -108,6 +110,7 @@ def test_a_paused_table_waits_without_a_worker_and_a_late_row_lands(fleet):
         assert statuses(project.table("other")) == {"a": "paid"}
 
 
+@pytest.mark.slow
 def test_a_table_that_stays_paused_is_passed_over_once_patience_ends(fleet):
     shop, project = fleet("paused", "other")
     shop.drop("paused", "a,1,new")
@@ -119,6 +122,7 @@ def test_a_table_that_stays_paused_is_passed_over_once_patience_ends(fleet):
     assert ([each.table for each in outcomes], steps[-1]) == (["other"], "paused: passed over, as it is still paused")
 
 
+@pytest.mark.slow
 def test_only_a_continuous_run_waits_out_a_pause_by_hand(fleet):
     shop, project = fleet("orders")
     shop.drop("orders", "a,1,new")
@@ -129,6 +133,7 @@ def test_only_a_continuous_run_waits_out_a_pause_by_hand(fleet):
             assert next(outcomes).rows == 1
 
 
+@pytest.mark.slow
 def test_a_broken_source_recovers_once_it_is_mended(fleet):
     shop, project = fleet("orders")
     broken = shop.write("changes/orders/0.parquet")
@@ -153,6 +158,7 @@ def test_an_idle_source_does_not_even_open_its_table(fleet, monkeypatch):
         assert ingestor.prefetch()
 
 
+@pytest.mark.slow
 def test_no_table_or_file_stays_open_between_turns(fleet):
     names = [f"t{number}" for number in range(6)]
     shop, project = fleet(*names)
@@ -167,6 +173,7 @@ def test_no_table_or_file_stays_open_between_turns(fleet):
     assert all(last - first < len(names) for first, last in zip(held[0], held[-1], strict=True))
 
 
+@pytest.mark.slow
 def test_a_stream_reads_each_of_its_commits_once(fleet, monkeypatch):
     shop, project = fleet("busy")
     for number in range(4):

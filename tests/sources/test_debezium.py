@@ -283,6 +283,7 @@ def test_a_truncate_never_removes_another_sources_rows(orders, db):
     assert orders.rows("id") == [(1,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_history_ends_as_the_database_does(orders, db, seed):
     chance, rows, lsn = random.Random(seed), {}, 0
