@@ -1,6 +1,6 @@
 """Some features keep us from changing another engine's table at all, and others only from writing its rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from lakewright.adoption import hudi
@@ -19,7 +19,7 @@ _KEY_GENERATORS = ("SIMPLE", "COMPLEX", "TIMESTAMP", "CUSTOM", "NONPARTITION", "
 _UNWRITTEN_TYPES = ("enum", "fixed", "null", "time-millis", "time-micros", "timestamp-nanos", "local-timestamp-nanos")
 
 
-def unsupported_features(snapshot: Snapshot, options: Mapping[str, str]) -> Iterator[str]:
+def unsupported_features(snapshot: Snapshot, options: hudi.Options) -> Iterator[str]:
     """Describe each feature that rules out even services. `options` are the table's own, with its job's."""
     if not snapshot.properties.has_meta_columns:
         yield "it has no meta columns (hoodie.populate.meta.fields=false), in which our files keep each row's key"
@@ -40,7 +40,7 @@ def unsupported_features(snapshot: Snapshot, options: Mapping[str, str]) -> Iter
             yield f"its column {field['name']!r} holds the Avro type {kind}, which we do not write"
 
 
-def write_blockers(snapshot: Snapshot, contract: TableContract, options: Mapping[str, str]) -> Iterator[str]:
+def write_blockers(snapshot: Snapshot, contract: TableContract, options: hudi.Options) -> Iterator[str]:
     """Describe each reason not to write the table's rows that shows without reading a row."""
     if contract.key == (RECORD_KEY,):
         yield "it has no key columns: Hudi makes up its keys"

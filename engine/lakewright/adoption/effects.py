@@ -1,6 +1,6 @@
 """Adoption has these effects on a table's other writers and its readers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from lakewright.adoption import hudi
 from lakewright.adoption.job import by_present_name, present_name
@@ -22,7 +22,7 @@ _PURPOSES = {
 }
 
 
-def write_options(adopted: TableProperties, job_options: Mapping[str, str]) -> dict[str, str]:
+def write_options(adopted: TableProperties, job_options: hudi.Options) -> dict[str, str]:
     """Return the options that keep Spark from harming our work, but none that its job sets: that would fail it."""
     options, ordering = adopted.sharing_options, adopted.merging.ordering
     needs_the_field = adopted.dialect.logs_merge_by_ordering_field and adopted.contract.type == "merge_on_read"
@@ -33,7 +33,7 @@ def write_options(adopted: TableProperties, job_options: Mapping[str, str]) -> d
 
 
 def changes(
-    before: Snapshot, adopted: TableProperties, spark_options: Mapping[str, str], checkpoint: str | None
+    before: Snapshot, adopted: TableProperties, spark_options: hudi.Options, checkpoint: str | None
 ) -> Iterator[str]:
     """Describe, a paragraph each, what adoption changes."""
     if adopted.values != before.properties.values:
@@ -79,9 +79,7 @@ def _checkpoint_notes(snapshot: Snapshot, checkpoint: str) -> Iterator[str]:
         )
 
 
-def locking_notes(
-    adopted: TableProperties, job_options: Mapping[str, str], spark_options: Mapping[str, str]
-) -> Iterator[str]:
+def locking_notes(adopted: TableProperties, job_options: hudi.Options, spark_options: hudi.Options) -> Iterator[str]:
     """Say what the job needs if it is to go on writing beside us."""
     settings = by_present_name({**spark_options, **adopted.values}) | dict(job_options)
     is_single_writer = settings.get(hudi.CONCURRENCY, "single_writer").lower() == "single_writer"

@@ -1,7 +1,7 @@
 """Hudi has had several encodings of keys and partition paths. A table's is the one that fits every stored row."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -58,13 +58,11 @@ class EncodingInference:
         if self.mismatch or not rows.num_rows:
             return
         self._example = self._example or stored[0].as_py()
-        mismatches = [self._first_mismatch(rows, stored, encoding) for encoding in self.candidates]
+        mismatches = [self._first_mismatch(rows, stored, each) for each in self.candidates]
         if all(mismatches):
             self.mismatch = max(filter(None, mismatches), key=lambda mismatch: mismatch[0])[1]
         else:
-            self.candidates = [
-                encoding for encoding, mismatch in zip(self.candidates, mismatches, strict=True) if not mismatch
-            ]
+            self.candidates = [each for each, mismatch in zip(self.candidates, mismatches, strict=True) if not mismatch]
 
     def _first_mismatch(self, rows: pa.Table, stored: pa.ChunkedArray, encoding: Encoding) -> tuple[int, str] | None:
         """Return how many rows fit before the first that does not, and what is wrong with that one."""
@@ -84,7 +82,7 @@ class EncodingInference:
 
 
 def key_encodings(
-    contract: TableContract, schema: pa.Schema, options: Mapping[str, str], known: Encoding
+    contract: TableContract, schema: pa.Schema, options: hudi.Options, known: Encoding
 ) -> EncodingInference:
     """List the possible encodings. What an earlier adoption learnt is `known`, even if the table is empty now."""
     names: list[bool | None] = [None]
@@ -104,7 +102,7 @@ def key_encodings(
 
 
 def path_encodings(
-    contract: TableContract, schema: pa.Schema, options: Mapping[str, str], known: Encoding
+    contract: TableContract, schema: pa.Schema, options: hudi.Options, known: Encoding
 ) -> EncodingInference:
     """List the possible encodings of partition paths."""
 
@@ -137,23 +135,21 @@ def path_encodings(
 
 
 def _known_first(candidates: list[Encoding], known: Encoding) -> list[Encoding]:
-    return sorted(
-        candidates, key=lambda encoding: any(known.get(name, value) != value for name, value in encoding.items())
-    )
+    return sorted(candidates, key=lambda each: any(known.get(name, value) != value for name, value in each.items()))
 
 
-def _generator(options: Mapping[str, str], contract: TableContract) -> str:
+def _generator(options: hudi.Options, contract: TableContract) -> str:
     inferred = "COMPLEX" if len(contract.partition_by) > 1 else "SIMPLE"
     return (options.get(hudi.KEY_GENERATOR_TYPE) or options.get(hudi.KEY_GENERATOR, inferred)).upper()
 
 
-def _time_encodings(schema: pa.Schema, columns: Sequence[str], options: Mapping[str, str]) -> list[str]:
+def _time_encodings(schema: pa.Schema, columns: Sequence[str], options: hudi.Options) -> list[str]:
     if not any(types.is_timestamp(schema.field(name).type) for name in columns):
         return []
     return ["java", "number"] if is_on(options, _TIMES_AS_TEXT) else ["number", "java"]
 
 
-def _time_folders(field: pa.Field, options: Mapping[str, str], contract: TableContract) -> list[TimeFolders | None]:
+def _time_folders(field: pa.Field, options: hudi.Options, contract: TableContract) -> list[TimeFolders | None]:
     """List the rules by which this column may name a folder, where None stands for the value itself.
 
     Version 6 does not say which columns of the custom key generator are times.
@@ -166,7 +162,7 @@ def _time_folders(field: pa.Field, options: Mapping[str, str], contract: TableCo
     return [None, *_timestamp_rules(field, options)] if "CUSTOM" in kind else [None]
 
 
-def _timestamp_rules(field: pa.Field, options: Mapping[str, str]) -> Iterator[TimeFolders]:
+def _timestamp_rules(field: pa.Field, options: hudi.Options) -> Iterator[TimeFolders]:
     def setting(name: str) -> str:
         return options.get(hudi.TIME_BASED + name, "")
 

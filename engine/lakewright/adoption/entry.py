@@ -1,7 +1,6 @@
 """A table's entry for the project file is made from its contract and its former job's options."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +50,7 @@ class Entry:
     notes: tuple[str, ...] = ()
 
 
-def imported_entry(options: Mapping[str, str]) -> Entry:
+def imported_entry(options: hudi.Options) -> Entry:
     """Make the entry of a table that we will create."""
     job = JobOptions(options)
     contract = job_table.contract_of(job)
@@ -62,7 +61,7 @@ def imported_entry(options: Mapping[str, str]) -> Entry:
 
 
 def adopted_entry(
-    name: str, location: str, contract: TableContract, options: Mapping[str, str], topic: str | None, writes: bool
+    name: str, location: str, contract: TableContract, options: hudi.Options, topic: str | None, writes: bool
 ) -> Entry:
     """Make the entry of an existing table. `topic` is the one that Hudi Streamer's checkpoint names."""
     job = JobOptions({TOPIC: topic, **options} if topic and writes else options)

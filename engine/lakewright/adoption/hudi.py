@@ -1,5 +1,9 @@
 """These are the present names of the options of Hudi's that several steps of adoption read."""
 
+from collections.abc import Mapping
+
+Options = Mapping[str, str]
+
 INDEX = "hoodie.index.type"
 BUCKETS = "hoodie.bucket.index.num.buckets"
 BUCKET_COLUMNS = "hoodie.bucket.index.hash.field"

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from lakewright.write.buckets import key_hashes
 _MAX_COLUMNS_COMBINED = 8
 
 
-def has_buckets(slices: Sequence[FileSlice], options: Mapping[str, str]) -> bool:
+def has_buckets(slices: Sequence[FileSlice], options: hudi.Options) -> bool:
     """Tell by the option or by the file ids. Only one random id in 170,000 begins as a bucket's does."""
     if hudi.INDEX in options and not slices:
         return options[hudi.INDEX].upper() == "BUCKET"
@@ -63,7 +63,7 @@ class BucketInference:
     A key's hash less its bucket's number is a multiple of the number of buckets, so a few keys give that number away.
     """
 
-    def __init__(self, contract: TableContract, options: Mapping[str, str]) -> None:
+    def __init__(self, contract: TableContract, options: hudi.Options) -> None:
         key, stated = contract.key, names_in(options, hudi.BUCKET_COLUMNS)
         sizes = range(len(key), 0, -1) if len(key) <= _MAX_COLUMNS_COMBINED else [len(key)]
         subsets = [each for size in sizes for each in combinations(key, size)]

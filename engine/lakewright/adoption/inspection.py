@@ -1,6 +1,6 @@
 """An inspection decides what we would record of another engine's table. It reads, and changes nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class _Draft(NamedTuple):
     blockers: list[str]
 
 
-def inspect(snapshot: Snapshot, given: Mapping[str, str], services_only: bool) -> Inspection:
+def inspect(snapshot: Snapshot, given: hudi.Options, services_only: bool) -> Inspection:
     """Infer the table's settings, with the help of the options that are `given` for its job.
 
     Raise UnsupportedTableError if not even services can run on it.
@@ -97,9 +97,7 @@ def inspect(snapshot: Snapshot, given: Mapping[str, str], services_only: bool) -
     return Inspection(adopted, draft.blockers, notes)
 
 
-def _add_buckets(
-    draft: _Draft, buckets: BucketInference, slices: Sequence[FileSlice], options: Mapping[str, str]
-) -> None:
+def _add_buckets(draft: _Draft, buckets: BucketInference, slices: Sequence[FileSlice], options: hudi.Options) -> None:
     conclusion = buckets.conclusion()
     if isinstance(conclusion, str):
         draft.blockers.append(conclusion)
@@ -120,7 +118,7 @@ def _add_buckets(
             draft.settings["concurrency"] = "non_blocking"
 
 
-def _require_supported(snapshot: Snapshot, options: Mapping[str, str]) -> None:
+def _require_supported(snapshot: Snapshot, options: hudi.Options) -> None:
     if reasons := list(compatibility.unsupported_features(snapshot, options)):
         raise UnsupportedTableError(
             f"{snapshot.storage.location} cannot be adopted: {'; '.join(reasons)}. Nothing was changed. "
@@ -132,7 +130,7 @@ def _as_if_adopted(snapshot: Snapshot, adopted: Adopted) -> Snapshot:
     return replace(snapshot, properties=snapshot.properties.adopting(adopted))
 
 
-def _effective_options(snapshot: Snapshot, given: Mapping[str, str]) -> dict[str, str]:
+def _effective_options(snapshot: Snapshot, given: hudi.Options) -> dict[str, str]:
     """Combine what the table records with the job's options, which count where it records nothing."""
     recorded = by_present_name(snapshot.properties.values)
     for name in filter(given.__contains__, _IDENTIFYING_OPTIONS):
@@ -146,7 +144,7 @@ def _effective_options(snapshot: Snapshot, given: Mapping[str, str]) -> dict[str
     return {**given, **recorded, **of_the_job}
 
 
-def _notes(snapshot: Snapshot, options: Mapping[str, str], index: str, findings: RowFindings) -> Iterator[str]:
+def _notes(snapshot: Snapshot, options: hudi.Options, index: str, findings: RowFindings) -> Iterator[str]:
     """Say what we assumed, and where our writes will differ from the job's."""
     contract, properties = snapshot.contract, snapshot.properties
     if (

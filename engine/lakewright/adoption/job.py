@@ -46,11 +46,11 @@ def by_present_name(options: Mapping[str, object]) -> dict[str, str]:
     return {present_name(name): texts[name].strip() for name in old_first if texts[name].strip()}
 
 
-def is_on(options: Mapping[str, str], name: str) -> bool:
+def is_on(options: hudi.Options, name: str) -> bool:
     return options.get(name, "").lower() == "true"
 
 
-def whole_number(options: Mapping[str, str], name: str) -> int | None:
+def whole_number(options: hudi.Options, name: str) -> int | None:
     if (text := options.get(name)) is None:
         return None
     if not (text.isascii() and text.isdigit() and len(text) < 19):
@@ -61,7 +61,7 @@ def whole_number(options: Mapping[str, str], name: str) -> int | None:
 class JobOptions:
     """This hands out a job's options, and keeps track of which were used and of what the user should know."""
 
-    def __init__(self, options: Mapping[str, str]) -> None:
+    def __init__(self, options: hudi.Options) -> None:
         self.options = options
         self.notes: list[str] = []
         self._used: set[str] = set()

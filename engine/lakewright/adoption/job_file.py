@@ -33,7 +33,7 @@ _OPTION_OF_ARGUMENT = {
 }
 _COMMAND = re.compile(r"\s*(--[a-z]|\S*spark-submit\s)")
 _LOGICAL_LINE = re.compile(r"[ \t]*[#!].*|(?:\\.|\\\n|[^\\\n])+")
-_MULTI_TABLE_PREFIX = "hoodie.streamer.ingestion."
+_INGESTION = "hoodie.streamer.ingestion."
 
 
 def read_job(file: Path) -> dict[str, str]:
@@ -49,17 +49,15 @@ def read_job(file: Path) -> dict[str, str]:
 def read_jobs(file: Path) -> list[dict[str, str]]:
     """Read the options of each table. The multi-table Hudi Streamer lays a file for each over the common one."""
     common = read_job(file)
-    shared = {name: value for name, value in common.items() if not name.startswith(_MULTI_TABLE_PREFIX)}
+    shared = {name: value for name, value in common.items() if not name.startswith(_INGESTION)}
     jobs = []
-    for table in filter(None, map(str.strip, common.get(f"{_MULTI_TABLE_PREFIX}tablesToBeIngested", "").split(","))):
+    for table in filter(None, map(str.strip, common.get(f"{_INGESTION}tablesToBeIngested", "").split(","))):
         database, _, name = table.rpartition(".")
         database = database or "default"
-        path = common.get(f"{_MULTI_TABLE_PREFIX}{database}.{name}.configFile", f"{database}_{name}_config.properties")
+        path = common.get(f"{_INGESTION}{database}.{name}.configFile", f"{database}_{name}_config.properties")
         job = shared | {"hoodie.table.name": name} | read_job(_resolve_include(file, path))
         prefix = job.pop("--base-path-prefix", None)
-        if location := job.pop(
-            f"{_MULTI_TABLE_PREFIX}targetBasePath", prefix and f"{prefix.rstrip('/')}/{database}/{name}"
-        ):
+        if location := job.pop(f"{_INGESTION}targetBasePath", prefix and f"{prefix.rstrip('/')}/{database}/{name}"):
             job["hoodie.base.path"] = location
         jobs.append(job)
     return jobs or [common]

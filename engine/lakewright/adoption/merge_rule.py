@@ -1,6 +1,5 @@
 """A table's payload class or merge mode is translated into our merge rule."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -22,9 +21,7 @@ class InferredMerge:
     conventions: dict[str, object] = field(default_factory=dict)
 
 
-def unrecorded_merge_options(
-    properties: TableProperties, schema: pa.Schema, given: Mapping[str, str]
-) -> dict[str, str]:
+def unrecorded_merge_options(properties: TableProperties, schema: pa.Schema, given: hudi.Options) -> dict[str, str]:
     """Return the job's merge options that the table may lack, under the names that it would have for them."""
     is_unrecorded = not properties.dialect.records_merge_rule(properties.contract)
     found = _writer_merge_options(schema, given) if is_unrecorded else {}
@@ -36,7 +33,7 @@ def unrecorded_merge_options(
     return found
 
 
-def _writer_merge_options(schema: pa.Schema, given: Mapping[str, str]) -> dict[str, str]:
+def _writer_merge_options(schema: pa.Schema, given: hudi.Options) -> dict[str, str]:
     found = {name: given[name] for name in (hudi.PAYLOAD, hudi.ORDERING, hudi.MERGER) if name in given}
     if given.get(hudi.MERGE_MODE, "").upper() == "COMMIT_TIME_ORDERING":
         found.setdefault(hudi.PAYLOAD, _LATEST_WINS)

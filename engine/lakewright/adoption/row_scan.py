@@ -1,11 +1,12 @@
 """One pass over a table's keys and partition columns, in bounded memory, finds out what its rows imply."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.adoption import hudi
 from lakewright.adoption.encodings import Encoding, key_encodings, path_encodings
 from lakewright.adoption.indexes import BucketInference
 from lakewright.config.table import TableContract, TablePolicy
@@ -34,7 +35,7 @@ class RowFindings:
 def scan_rows(
     snapshot: Snapshot,
     contract: TableContract,
-    options: Mapping[str, str],
+    options: hudi.Options,
     known: Encoding,
     buckets: BucketInference | None,
     rows_may_stray: bool,

@@ -132,16 +132,13 @@ def sync(
             for attempt in Retrying(retry=on_race, stop=stop_after_attempt(3), reraise=True):
                 with attempt:
                     stored = _read_entries(catalog, definition, config)
-                    if any(_touches_every_partition(current, wanted) for current, wanted in stored):
+                    if any(_touches_every_partition(now, wanted) for now, wanted in stored):
                         on_rebuild()
-                        changes = (
-                            changes if changes.is_complete else PartitionChanges.since(None, snapshot, entries_hash)
-                        )
+                        if not changes.is_complete:
+                            changes = PartitionChanges.since(None, snapshot, entries_hash)
                     plans, unmet = _sync_entries(catalog, definition, config, changes, stored, dry_run)
-    if (consequence := what_nulls_do(table.readers)) and any(
-        NULL_PARTITION in e.values for plan in plans for e in plan.add
-    ):
-        _log.warning("Table %r has rows with a null partition value: %s", table.name, consequence)
+    if (harm := what_nulls_do(table.readers)) and any(NULL_PARTITION in e.values for plan in plans for e in plan.add):
+        _log.warning("Table %r has rows with a null partition value: %s", table.name, harm)
     entries = tuple(plan.report for plan in plans)
     report = SyncReport(config.type, config.database, definition.location, dry_run, entries, unmet)
     return report, replace(changes.mark, unmet=unmet)
@@ -183,10 +180,7 @@ def _read_entries(
 ) -> list[tuple[Entry | None, Entry]]:
     """Pair each entry as it is with what it should be. All are read first, so that a refusal changes none."""
     found = ((catalog.get_table(wanted.name), wanted) for wanted in definition.entries)
-    return [
-        (current, merge_entry(wanted, current, _title(config, current)) if current else wanted)
-        for current, wanted in found
-    ]
+    return [(now, merge_entry(wanted, now, _title(config, now)) if now else wanted) for now, wanted in found]
 
 
 def _title(config: CatalogConfig, entry: Entry) -> str:
@@ -199,9 +193,8 @@ def _plan_partitions(
     present, gone = (list(map(definition.partition, paths)) for paths in (changes.present, changes.gone))
     registered: Iterable[Partition] = ()
     if stored and stored.partition_keys:
-        by_values = not changes.is_complete and all(
-            map(definition.has_unambiguous_values, changes.present + changes.gone)
-        )
+        paths = changes.present + changes.gone
+        by_values = not changes.is_complete and all(map(definition.has_unambiguous_values, paths))
         registered = catalog.partitions(stored, [each.values for each in (*present, *gone)] if by_values else None)
 
     root = canonical_location(wanted.location) + "/"

@@ -5,8 +5,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
+from pyarrow import csv
 
 from lakewright.cli.cells import as_text, json_lines
 from lakewright.cli.terminal import aligned
@@ -42,9 +42,7 @@ def write_csv(schema: pa.Schema, batches: Batches, sink: BinaryIO, *, exact: boo
         if sink.isatty():
             fields = list(map(_escape_controls, fields))
         text = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(
-            pa.record_batch(fields, schema.names), text, pyarrow.csv.WriteOptions(include_header=False)
-        )
+        csv.write_csv(pa.record_batch(fields, schema.names), text, csv.WriteOptions(include_header=False))
         sink.write(text.getvalue())
 
     write([pa.array([name]) for name in schema.names])

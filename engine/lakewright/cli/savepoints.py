@@ -18,14 +18,12 @@ if TYPE_CHECKING:
     from lakewright import ServiceResult
 
 _MAX_INSTANTS_SHOWN = 20
-_COMMIT_HELP = "An instant time from `timeline`, or an ISO 8601 time."
+_TIME_HELP = "An instant time from `timeline`, or an ISO 8601 time."
 
 
 def savepoint(
     table: TableArgument,
-    at: Annotated[
-        str | None, typer.Option(metavar="TIME", help=f"{_COMMIT_HELP}  [default: the latest commit]")
-    ] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"{_TIME_HELP}  [default: the latest commit]")] = None,
     comment: Annotated[str, typer.Option(metavar="TEXT", help="What the savepoint is for.")] = "",
     list_them: Annotated[bool, typer.Option("--list", help="List the table's savepoints.")] = False,
     release: Annotated[str | None, typer.Option(metavar="TIME", help="Release the savepoint of this commit.")] = None,
@@ -58,7 +56,7 @@ def savepoint(
 def restore(
     table: TableArgument,
     to: Annotated[
-        str | None, typer.Option(metavar="TIME", help=f"{_COMMIT_HELP}  [default: the latest savepoint]")
+        str | None, typer.Option(metavar="TIME", help=f"{_TIME_HELP}  [default: the latest savepoint]")
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: DryRun = False,

@@ -41,9 +41,5 @@ def _describe_changes(entry: "EntryReport", dry_run: bool) -> str:
         (entry.partitions_updated, "update", "updated", counted(entry.partitions_updated, "partition")),
         (entry.partitions_dropped, "drop", "dropped", counted(entry.partitions_dropped, "partition")),
     ]
-    phrases = (
-        f"would {verb} {what}" if dry_run else f"{past_tense} {what}"
-        for applies, verb, past_tense, what in changes
-        if applies
-    )
+    phrases = (f"would {do} {what}" if dry_run else f"{did} {what}" for applies, do, did, what in changes if applies)
     return "; ".join(phrases)

@@ -125,14 +125,10 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     problems = Problems(written, unset, _ALL_SETTINGS)
 
     settings = problems.validate(ProjectSettings, document, ())
-    root = absolute(file.parent, settings.root if settings else "lake")
-    options = settings.storage_options if settings else {}
     entries = as_mapping(document.get("tables"))
     defaults = as_mapping(document.get("defaults"))
     defaults = {"readers": settings.readers, "executor": settings.executor, **defaults} if settings else defaults
-    found = (
-        _table_config(name, entry, defaults, file.parent, root, settings, problems) for name, entry in entries.items()
-    )
+    found = (_table_config(name, entry, defaults, file.parent, settings, problems) for name, entry in entries.items())
     tables = {table.name: table for table in found if table}
     _check_names(entries, ("tables",), problems)
     _check_locations(tables, problems)
@@ -152,8 +148,8 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     }
     return ProjectConfig(
         file,
-        root,
-        _secret_options(options),
+        absolute(file.parent, settings.root),
+        _secret_options(settings.storage_options),
         settings.control,
         tables,
         windows,
@@ -186,13 +182,7 @@ def _secret_options(options: dict[str, Any]) -> StorageOptions:
 
 
 def _table_config(
-    name: str,
-    entry: object,
-    defaults: dict[str, Any],
-    folder: Path,
-    root: str,
-    project: ProjectSettings | None,
-    problems: Problems,
+    name: str, entry: Any, defaults: dict[str, Any], folder: Path, project: ProjectSettings | None, problems: Problems
 ) -> TableConfig | None:
     """Build one table's configuration from its entry and the defaults, or record its problems and return None."""
     if not isinstance(entry, dict):
@@ -222,8 +212,7 @@ def _table_config(
     options = (project.storage_options if project else {}) | settings.storage_options
     catalog = None
     if project and {**defaults, **entry}.get("catalog", project.catalog) is not None:
-        inherited = problems.validate(CatalogSettings, as_mapping(defaults.get("catalog")), ("defaults", "catalog"))
-        catalog = _catalog_config(name, project.catalog, inherited, settings.catalog, problems)
+        catalog = _catalog_config(name, project, defaults, settings.catalog, problems)
 
     def source(name: str, source: SourceSettings) -> SourceConfig:
         s3_options = _secret_options(options | (source.storage_options or {}))
@@ -232,7 +221,7 @@ def _table_config(
 
     implied = {POSITION: pa.int64()} if POSITION in contract.ordering else {}
     implied |= {_HUDI_DELETE_MARKER: pa.bool_()} if reads_change_log else {}
-    load = settings.initial_load
+    root, load = absolute(folder, project.root if project else "lake"), settings.initial_load
     verify = settings.verify or (load if load and load.database else None)
 
     return TableConfig(
@@ -245,7 +234,7 @@ def _table_config(
         columns=settings.columns | implied,
         workload=settings.workload,
         pool=settings.pool,
-        initial_load=source(INITIAL_LOAD, settings.initial_load) if settings.initial_load else None,
+        initial_load=source(INITIAL_LOAD, load) if load else None,
         sources={name: source(name, given) for name, given in settings.sources.items()},
         commit_interval=settings.commit_interval,
         verify=source(VERIFY, verify) if verify else None,
@@ -283,14 +272,11 @@ def _table_contract(
 
 
 def _catalog_config(
-    table: str,
-    common: CatalogSettings | None,
-    default: CatalogSettings | None,
-    own: CatalogSettings | None,
-    problems: Problems,
+    table: str, project: ProjectSettings, defaults: dict[str, Any], own: CatalogSettings | None, problems: Problems
 ) -> CatalogConfig | None:
+    inherited = problems.validate(CatalogSettings, as_mapping(defaults.get("catalog")), ("defaults", "catalog"))
     try:
-        return CatalogConfig.of(table, [layer for layer in (common, default, own) if layer])
+        return CatalogConfig.of(table, [layer for layer in (project.catalog, inherited, own) if layer])
     except ValueError as error:
         problems.add(("tables", table, "catalog") if own else ("catalog",), str(error))
         return None

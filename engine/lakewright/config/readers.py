@@ -52,19 +52,17 @@ def why_not_version(readers: Sequence[Reader], version: int) -> str | None:
     behind = [reader for reader in readers if ABILITIES[reader].newest_version < version]
     if not behind:
         return None
-    return f"{_join_names(behind)} cannot read version {version}, and all of `readers` read {newest_version(readers)}"
+    return f"{_names(behind)} cannot read version {version}, and all of `readers` read {newest_version(readers)}"
 
 
 def why_not_type(readers: Sequence[Reader], table_type: TableType) -> str | None:
     unable = [reader for reader in readers if ABILITIES[reader].merge_on_read is None]
-    return (
-        f"{_join_names(unable)} cannot read merge-on-read tables" if unable and table_type == "merge_on_read" else None
-    )
+    return f"{_names(unable)} cannot read merge-on-read tables" if unable and table_type == "merge_on_read" else None
 
 
 def why_not_zoneless(readers: Sequence[Reader]) -> str | None:
     unable = [reader for reader in readers if not ABILITIES[reader].zoneless_times]
-    return f"{_join_names(unable)} cannot read a timestamp with no zone" if unable else None
+    return f"{_names(unable)} cannot read a timestamp with no zone" if unable else None
 
 
 def what_lags(readers: Sequence[Reader], table_type: TableType) -> str | None:
@@ -73,7 +71,7 @@ def what_lags(readers: Sequence[Reader], table_type: TableType) -> str | None:
     if not lagging or table_type != "merge_on_read":
         return None
     return (
-        f"{_join_names(lagging)} will see only the read-optimized view: updates and deletes show there once they are "
+        f"{_names(lagging)} will see only the read-optimized view: updates and deletes show there once they are "
         "compacted. Lower `compact_after`, or use type copy_on_write, to show them sooner."
     )
 
@@ -84,10 +82,10 @@ def what_nulls_do(readers: Sequence[Reader]) -> str | None:
     if not unable:
         return None
     return (
-        f"{_join_names(unable)} will give that value as the text \\N, or fail if the column is not text. "
+        f"{_names(unable)} will give that value as the text \\N, or fail if the column is not text. "
         "Fill the column in with a `transform`."
     )
 
 
-def _join_names(readers: Sequence[Reader]) -> str:
+def _names(readers: Sequence[Reader]) -> str:
     return " and ".join(dict.fromkeys(readers))

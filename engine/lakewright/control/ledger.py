@@ -98,9 +98,8 @@ class TableLedger:
     def forget_old(self) -> None:
         """Delete old entries. A streaming table adds thousands a day, so those of batches go sooner than the rest."""
         now = self.clock.now()
-        is_old = (runs.c.started_at < now - _RETENTION) | (
-            (runs.c.kind == "ingest") & (runs.c.started_at < now - _BATCH_RETENTION)
-        )
+        is_old_batch = (runs.c.kind == "ingest") & (runs.c.started_at < now - _BATCH_RETENTION)
+        is_old = is_old_batch | (runs.c.started_at < now - _RETENTION)
         self.database.execute(runs.delete().where(self._of_table(), is_old))
 
     def _start(self, kind: RunKind, label: str | None, reason: str | None) -> int:

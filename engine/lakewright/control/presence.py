@@ -20,14 +20,13 @@ def present(database: ControlDatabase, run_id: str, clock: Clock) -> Iterator[No
     """Show the run as alive until the block ends, or this process does."""
     token = clock.new_id().hex
     its_row = presence.c.token == token
+    insert = presence.insert().values(token=token, dagster_run_id=run_id)
 
     def renew() -> None:
         now = clock.now()
         with database.transaction() as connection:
             connection.execute(presence.delete().where(its_row | (presence.c.expires_at <= now)))
-            connection.execute(
-                presence.insert().values(token=token, dagster_run_id=run_id, expires_at=now + LEASE_TIME)
-            )
+            connection.execute(insert.values(expires_at=now + LEASE_TIME))
 
     renew()
     try:

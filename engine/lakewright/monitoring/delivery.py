@@ -71,19 +71,18 @@ class _Sender:
         self._config = config
         self._destination = destination
         self._now = store.clock.now
-        self._destination_row = store.in_project(destinations) & (destinations.c.destination == destination.id)
+        self._its_row = store.in_project(destinations) & (destinations.c.destination == destination.id)
+        self._update = destinations.update().where(self._its_row)
         self._its_notices = store.in_project(notices) & (notices.c.destination == destination.id)
 
     def run(self, budget: timedelta) -> Delivery:
         deadline = self._now() + budget
         with self._store.locked() as connection:
-            state = connection.execute(destinations.select().where(self._destination_row)).one()
+            state = connection.execute(destinations.select().where(self._its_row)).one()
             queue = self._pending_notices(connection) if state.free_at <= self._now() else []
             if not (groups := self._due_messages(queue, state.last_sent)):
                 return Delivery()
-            connection.execute(
-                destinations.update().where(self._destination_row).values(free_at=deadline + _LAST_MESSAGE_TIME)
-            )
+            connection.execute(self._update.values(free_at=deadline + _LAST_MESSAGE_TIME))
 
         last_sent, sent, errors = dict(state.last_sent), 0, dict[AlertKind, str]()
         # A message that is always refused must not hold back those of other kinds.
@@ -100,7 +99,7 @@ class _Sender:
             last_sent[_message_label(kind, cleared)] = self._now().isoformat()
             with self._store.locked() as connection:
                 _remove(connection, group)
-                connection.execute(destinations.update().where(self._destination_row).values(last_sent=last_sent))
+                connection.execute(self._update.values(last_sent=last_sent))
 
         self._release(state.failures, list(errors.values()))
         return Delivery(sent, len(errors))
@@ -111,7 +110,7 @@ class _Sender:
         wait = min(_FIRST_RETRY_WAIT * 2 ** min(failures - 1, 10), _MAX_RETRY_WAIT) if errors else timedelta(0)
         retry_state = {"free_at": self._now() + wait, "failures": failures, "error": errors[0] if errors else None}
         with self._store.locked() as connection:
-            connection.execute(destinations.update().where(self._destination_row).values(retry_state))
+            connection.execute(self._update.values(retry_state))
 
     def _pending_notices(self, connection: sa.Connection) -> list[_Notice]:
         """Read the queue, less any alert that cleared and began again before this destination heard of either."""

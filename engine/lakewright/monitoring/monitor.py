@@ -65,9 +65,7 @@ class Monitor:
         """
         known = self.latest()
         names = sorted(self._table_names(tables), key=lambda name: known[name].checked_at if name in known else _NEVER)
-        checked = [
-            self._evaluate_and_save(name, observation) for name, observation in self._observe(names, known, budget)
-        ]
+        checked = [self._evaluate_and_save(name, found) for name, found in self._observe(names, known, budget)]
         self._clear_orphans()
         return checked
 

@@ -63,8 +63,8 @@ def lanes(events: Sequence[Event], now: datetime) -> Lanes:
     start, end = min(each.began for each in events), max(each.ended or max(now, each.began) for each in events)
     marks: dict[str, list[Mark]] = {lane: [] for lane in _LANES}
     for each in events:
-        left = _percent_between(each.began, start, end)
-        marks[each.lane].append(Mark(each, left, round(_percent_between(each.ended or end, start, end) - left, 1)))
+        left = _position(each.began, start, end)
+        marks[each.lane].append(Mark(each, left, round(_position(each.ended or end, start, end) - left, 1)))
     return Lanes(start, end, {lane: in_lane for lane, in_lane in marks.items() if in_lane})
 
 
@@ -74,11 +74,9 @@ def _trend(title: str, values: Sequence[tuple[datetime, float]], format_value: C
     step = ceil(len(values) / _MAX_POINTS)
     peaks = [max(values[first : first + step], key=lambda each: each[1]) for first in range(0, len(values), step)]
     kept = dict.fromkeys([values[0], *peaks, values[-1]])
-    points = tuple(
-        (_percent_between(time, start, end), round(100 - 100 * value / (highest or 1), 1)) for time, value in kept
-    )
+    points = tuple((_position(time, start, end), round(100 - 100 * value / (highest or 1), 1)) for time, value in kept)
     return Trend(title, format_value(values[-1][1]), format_value(highest), start, end, points)
 
 
-def _percent_between(time: datetime, start: datetime, end: datetime) -> float:
+def _position(time: datetime, start: datetime, end: datetime) -> float:
     return round(100 * (time - start) / (end - start), 1) if end > start else 0
