@@ -6,7 +6,7 @@ import pytest
 
 import lakewright as lw
 from lakewright.commit.builder import CommitBuilder
-from lakewright.commit.extensions import CommitListener
+from lakewright.commit.committer import CommitListener
 from lakewright.commit.transaction import Transaction
 from lakewright.format.instants import CommitSummary
 from lakewright.interop.sharing import open_committer

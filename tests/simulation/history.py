@@ -11,11 +11,12 @@ from unittest.mock import patch
 import pyarrow as pa
 
 import lakewright as lw
-from lakewright.commit import metadata_keeper, metadata_retention
+from lakewright.commit import metadata_keeper
 from lakewright.format import layout, records
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import WRITE_ACTIONS, Instant
+from lakewright.metadata import writer as metadata_writer
 from lakewright.metadata.properties import has_metadata_table
 from lakewright.metadata.table import FOLDER
 from lakewright.snapshot.snapshot import Snapshot
@@ -326,7 +327,7 @@ class History:
     @contextmanager
     def _busy_metadata_table():
         """So that a short history compacts and archives it."""
-        with patch.object(metadata_keeper, "_FEWEST_LOGS", 2), patch.object(metadata_retention, "_MOST_SLICES", 2):
+        with patch.object(metadata_keeper, "_FEWEST_LOGS", 2), patch.object(metadata_writer, "_MOST_SLICES", 2):
             yield
 
     @staticmethod

@@ -88,10 +88,11 @@ class WriteSet:
         return not set(map(identity, self.groups)).isdisjoint(map(identity, groups))
 
 
-def conflict(now: Timeline, theirs: Instant, reason: str) -> WriteConflictError:
+def conflict(now: Timeline, theirs: Instant | None, reason: str) -> WriteConflictError:
+    """Make the error that has a write tried again. `theirs` is the instant in its way, if that is known."""
+    other = f"the {theirs.action} {theirs.requested}" if theirs else "another"
     return WriteConflictError(
-        f"During this write to {now.storage.location}, the {theirs.action} {theirs.requested} {reason}. "
-        "None of this write is visible; run it again."
+        f"During this write to {now.storage.location}, {other} {reason}. None of this write is visible; run it again."
     )
 
 

@@ -1,25 +1,24 @@
 """Keeps a table's metadata table in step with its timeline, and small."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache, partial
 from typing import Self
 
-from lakewright.commit import metadata_changes, metadata_retention
-from lakewright.commit.committer import Committer
-from lakewright.commit.extensions import CommitListener
+from lakewright.commit import metadata_changes
+from lakewright.commit.committer import CommitListener, Committer
 from lakewright.commit.properties_file import update_properties
 from lakewright.errors import BusyError, CorruptTableError, UnsupportedTableError
 from lakewright.format import layout
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import AFTER_EVERY_TIME, Instant, format_time, metadata_time_after, parse_time
-from lakewright.format.listings import PARTITIONS, Listing, key_of
+from lakewright.format.listings import PARTITIONS, key_of
 from lakewright.format.properties import TableProperties
-from lakewright.metadata import properties as metadata_properties
+from lakewright.metadata import properties as settings
 from lakewright.metadata.table import FOLDER, MetadataTable
-from lakewright.metadata.writer import MetadataWriter, discard, orphaned_logs
+from lakewright.metadata.writer import Listings, MetadataWriter, clean_and_archive, discard, orphaned_logs
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
@@ -42,12 +41,8 @@ class MetadataUpdater:
     def of(cls, committer: Committer, timeline: Timeline) -> Self | None:
         """Return None if the table has no metadata table, and is to have none."""
         properties = _properties_now(committer.storage)
-        is_enabled = committer.context.policy.metadata_table or metadata_properties.is_enabled(properties)
-        return (
-            cls(committer, timeline, properties)
-            if is_enabled or metadata_properties.has_metadata_table(properties)
-            else None
-        )
+        is_wanted = committer.context.policy.metadata_table or settings.wants_metadata_table(properties)
+        return cls(committer, timeline, properties) if is_wanted else None
 
     def record(self, completed: Instant, content: bytes) -> None:
         """List what an instant is about to commit."""
@@ -69,23 +64,21 @@ class MetadataUpdater:
     def rebuild(self) -> None:
         """Build it from storage. It is enabled first, so that any commit finishes this if we do not."""
         self._require_no_indexing()
-        self._properties = update_properties(
-            self._storage, metadata_properties.ABSENT | metadata_properties.enabling(self._properties)
-        )
+        self._properties = update_properties(self._storage, settings.enabling(self._properties))
         self._delete_indexes()
         self._reload()
         listings = metadata_changes.listings_from_storage(self._properties, self._timeline)
-        self._writer().create(metadata_properties.own_properties(self._properties), listings)
-        self._properties = update_properties(self._storage, metadata_properties.FILES_ALONE)
+        self._writer().create(settings.own_properties(self._properties), listings)
+        self._properties = update_properties(self._storage, settings.FILES_ALONE)
         self._reload()
 
     def _change(self, work: Callable[[], None]) -> None:
         """Run `work`, after building or repairing the metadata table if it needs that."""
-        if not metadata_properties.has_metadata_table(self._properties):
+        if not settings.has_metadata_table(self._properties):
             self.rebuild()
-        elif metadata_properties.unmaintained_indexes(self._properties):
+        elif settings.unmaintained_indexes(self._properties):
             self._require_no_indexing()
-            self._properties = update_properties(self._storage, metadata_properties.FILES_ALONE)
+            self._properties = update_properties(self._storage, settings.FILES_ALONE)
             self._delete_indexes()
         try:
             self._recover()
@@ -134,7 +127,7 @@ class MetadataUpdater:
         if time and time > table.base.time and time not in table.writes:
             self._writer().plan_compaction(time)
             self._execute_compaction(time)
-            if metadata_retention.clean_and_archive(self._table):
+            if clean_and_archive(self._table):
                 self._delete_indexes()
                 self._reload()
 
@@ -142,9 +135,7 @@ class MetadataUpdater:
         self._writer().compact(time, self._without_failed_writes(self._table.listings(self._pending, before=time)))
         self._reload()
 
-    def _without_failed_writes(
-        self, listings: Iterable[tuple[str, Mapping[str, int]]]
-    ) -> Iterator[tuple[str, Listing]]:
+    def _without_failed_writes(self, listings: Iterable[tuple[str, dict[str, int]]]) -> Listings:
         """Drop the files of failed writes, which Spark lists if they are there when it builds the table."""
         timeline, partitions = self._timeline, dict[str, int]()
         has_failed = cache(lambda t: t >= timeline.start and not timeline.get(t) and not timeline.is_committed(t))
@@ -163,7 +154,7 @@ class MetadataUpdater:
 
     def _delete_indexes(self) -> None:
         for entry in self._table.storage.list(""):
-            if entry.is_folder and entry.name not in (layout.META, metadata_properties.FILES):
+            if entry.is_folder and entry.name not in (layout.META, settings.FILES):
                 self._table.storage.delete_folder(entry.name)
         self._storage.delete_folder(_INDEX_DEFINITIONS)
 
@@ -190,7 +181,7 @@ class MetadataListener(CommitListener):
 
     def before_undo(self, committer: Committer, requested: str) -> None:
         """Once the instant is no longer pending, Hudi would count the files that were listed for it."""
-        if metadata_properties.has_metadata_table(properties := _properties_now(committer.storage)):
+        if settings.has_metadata_table(properties := _properties_now(committer.storage)):
             with suppress(CorruptTableError):  # the next commit builds it again
                 discard(MetadataTable.load(committer.storage, properties.dialect), requested)
 
@@ -206,9 +197,7 @@ def drop(committer: Committer) -> None:
     with committer.locked():
         snapshot = committer.snapshot()
         committer.other_engines.refuse_if_unlocked(snapshot.timeline)
-        update_properties(
-            committer.storage, metadata_properties.ABSENT | metadata_properties.disabling(snapshot.properties)
-        )
+        update_properties(committer.storage, settings.disabling(snapshot.properties))
         for folder in (FOLDER, _INDEX_DEFINITIONS):
             committer.storage.delete_folder(folder)
 

@@ -26,7 +26,7 @@ from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
 
-_MOST_LOCK_LOSSES = 3
+_AFTER_THREE_TRIES = stop_after_attempt(3)
 # Work that is rolled back if its process fails. The plan of any other waits for the next run.
 _NEVER_RESUMED = WRITE_ACTIONS | {"clustering", "logcompaction"}
 
@@ -101,13 +101,9 @@ class Transaction:
 
     def complete(self, metadata: Callable[[Timeline], bytes]) -> Instant:
         """Commit. `metadata` is called under the lock with the current timeline, and raises on a conflict."""
-        for attempt in Retrying(
-            retry=retry_if_exception_type(LockLostError), stop=stop_after_attempt(_MOST_LOCK_LOSSES), reraise=True
-        ):
-            with attempt:
-                done = self._publish(metadata)
-        self._completed = done
-        return done
+        retrying = Retrying(retry=retry_if_exception_type(LockLostError), stop=_AFTER_THREE_TRIES, reraise=True)
+        self._completed = completed = retrying(self._publish, metadata)
+        return completed
 
     def check(self) -> None:
         """Raise if it can no longer commit, so that long work stops early."""
@@ -116,7 +112,7 @@ class Transaction:
 
     def _remove_earlier_attempts(self) -> None:
         for earlier in range(self.attempt):  # their workers may still be running
-            self._storage.delete(layout.gate(self.instant.requested, earlier))
+            self._storage.delete(layout.task_fence(self.instant.requested, earlier))
         # An earlier attempt can no longer commit, but to Hudi the name alone would make its files count.
         for file in self._data_files():
             if file.parsed.attempt <= self.attempt:
@@ -166,7 +162,7 @@ class Transaction:
         retrying = Retrying(
             sleep=self.committer.clock.sleep,
             retry=retry_if_exception_type(StorageError),
-            stop=stop_after_attempt(3),
+            stop=_AFTER_THREE_TRIES,
             wait=wait_exponential(0.5),
             reraise=True,
         )

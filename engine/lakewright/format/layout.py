@@ -38,7 +38,7 @@ def attempts(instant: str) -> str:
     return f"{ATTEMPTS}/{instant}"
 
 
-def gate(instant: str, attempt: int) -> str:
+def task_fence(instant: str, attempt: int) -> str:
     return f"{attempts(instant)}/open-{attempt}"
 
 

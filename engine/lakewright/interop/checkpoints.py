@@ -30,7 +30,7 @@ def carry_forward(state: InteropState, now: Timeline, instant: str) -> InteropSt
     pending = [*Outsiders(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
     is_overtaking = any(each.requested < instant for each in pending)
     # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
-    is_overtaken = any(time > instant and found for time, found in _checkpoints_newest_first(now, now.commits.values()))
+    is_overtaken = any(time > instant and found for time, found in _newest_checkpoints(now, now.commits.values()))
     is_undecided = is_overtaking or is_overtaken
     return replace(state, last_commit=last_external_commit(now), checkpoints=None if is_undecided else checkpoints)
 
@@ -42,7 +42,7 @@ def current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]
         keys = [key for key in STREAMER_CHECKPOINT if key in checkpoints] or STREAMER_CHECKPOINT[-1:]
         checkpoints |= dict.fromkeys(keys, streamer_end)
     batches: dict[str, object] = {}
-    for _, found in reversed(list(_checkpoints_newest_first(now, now.commits.values()))):
+    for _, found in reversed(list(_newest_checkpoints(now, now.commits.values()))):
         with suppress(KeyError, ValueError, TypeError):
             batches |= json.loads(found[SINK_KEY])
     return checkpoints | ({SINK_KEY: json.dumps(batches)} if batches else {})
@@ -53,9 +53,7 @@ def checkpoint_commits(timeline: Timeline) -> set[str]:
     commits, kept = list(timeline.commits.values()), set()
     deltas = [commit for commit in commits if commit.action == "deltacommit"]
     for among, keys in ((deltas or commits, STREAMER_KEYS), (commits, (SINK_KEY,))):
-        having = (
-            time for time, found in _checkpoints_newest_first(timeline, among) if not found.keys().isdisjoint(keys)
-        )
+        having = (time for time, found in _newest_checkpoints(timeline, among) if not found.keys().isdisjoint(keys))
         kept.add(next(having, ""))
     return kept - {""}
 
@@ -64,11 +62,11 @@ def _streamer_keys(timeline: Timeline) -> dict[str, str]:
     """Return Hudi Streamer's newest keys. Until a commit of ours repeats them, they may be in the archive."""
 
     def recorded() -> Iterator[Mapping[str, str]]:
-        yield from (found for _, found in _checkpoints_newest_first(timeline, timeline.by_completion))
+        yield from (found for _, found in _newest_checkpoints(timeline, timeline.by_completion))
         ours = (timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
         if timeline.commits and not any(each and each.interop.checkpoints is not None for each in ours):
             past = timeline.reaching(_start_of_search(timeline))
-            yield from (found for _, found in _checkpoints_newest_first(past, past.by_completion))
+            yield from (found for _, found in _newest_checkpoints(past, past.by_completion))
 
     newest = next((each for each in recorded() if not each.keys().isdisjoint(STREAMER_KEYS)), {})
     return {key: newest[key] for key in STREAMER_KEYS if key in newest}
@@ -79,9 +77,7 @@ def _start_of_search(timeline: Timeline) -> str:
     return min(times[-_ARCHIVED_COMMITS_SEARCHED:], default=timeline.start)
 
 
-def _checkpoints_newest_first(
-    timeline: Timeline, commits: Iterable[Instant]
-) -> Iterator[tuple[str, Mapping[str, str]]]:
+def _newest_checkpoints(timeline: Timeline, commits: Iterable[Instant]) -> Iterator[tuple[str, Mapping[str, str]]]:
     """Yield each commit's checkpoints, as far back as a commit of ours that repeats all before it."""
     for commit in reversed(list(commits)):
         metadata = timeline.metadata(commit)

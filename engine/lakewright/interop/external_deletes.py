@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.errors import CorruptTableError, WriteConflictError
+from lakewright.commit.conflicts import conflict
+from lakewright.errors import CorruptTableError
 from lakewright.execution.batches import as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.lazy import lazy
@@ -99,15 +100,9 @@ class ExternalDeletesUpdate:
     tombstones: Tombstones
 
     def check(self, now: Timeline) -> None:
-        began = self.tombstones.snapshot.timeline
-        if (
-            self.tombstones.amendment
-            and now.extra_metadata.interop.covered_by != began.extra_metadata.interop.covered_by
-        ):
-            raise WriteConflictError(
-                f"During this write to {now.storage.location}, another stored the tombstones of another engine's "
-                "deletes. None of this write is visible; run it again."
-            )
+        covered_by = self.tombstones.snapshot.timeline.extra_metadata.interop.covered_by
+        if self.tombstones.amendment and now.extra_metadata.interop.covered_by != covered_by:
+            raise conflict(now, None, "stored the tombstones of another engine's deletes")
 
     def contribute(self, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
         """Record which commits the tombstones now cover, unless a later write has covered more."""

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import chain
 
 from lakewright.commit.conflicts import conflict
-from lakewright.errors import WriteConflictError
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import WriteStat
@@ -47,10 +46,7 @@ class LogVisibility:
         listings = Executor(now.storage.parallel_calls).stream(lambda f: data_files(f, now.storage.list(f)), folders)
         newest = _newest_bases(chain.from_iterable(listings))
         if any(self._is_at_risk(each, others, newest) for each in without_logs):
-            raise WriteConflictError(
-                f"During this write to {now.storage.location}, another began that may rewrite a file that it logs to. "
-                "None of this write is visible; run it again."
-            )
+            raise conflict(now, None, "began that may rewrite a file that it logs to")
 
     def _refuse_compacted(self, logged: Set[FileGroup], now: Timeline) -> None:
         """A later write may have seen those groups without logs."""

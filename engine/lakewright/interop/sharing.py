@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from lakewright.commit.committer import Committer
-from lakewright.commit.extensions import CommitListener
+from lakewright.commit.committer import CommitListener, Committer
 from lakewright.commit.metadata_keeper import MetadataListener
 from lakewright.context import TableContext
 from lakewright.format.commits import ExtraMetadata

@@ -9,29 +9,29 @@ _BUILT, _BEING_BUILT = "hoodie.table.metadata.partitions", "hoodie.table.metadat
 _DEFINITIONS = "hoodie.table.index.defs.path"
 
 # Changes to a table's properties, in which None removes a key.
-ABSENT: dict[str, str | None] = dict.fromkeys([_BUILT, _BEING_BUILT, _DEFINITIONS])
-FILES_ALONE: dict[str, str | None] = ABSENT | {_BUILT: FILES}
+_ABSENT: dict[str, str | None] = dict.fromkeys([_BUILT, _BEING_BUILT, _DEFINITIONS])
+FILES_ALONE: dict[str, str | None] = _ABSENT | {_BUILT: FILES}
 
 
 def has_metadata_table(properties: TableProperties) -> bool:
     return FILES in _partitions(properties, _BUILT)
 
 
-def is_enabled(properties: TableProperties) -> bool:
-    return properties.values.get(_ENABLED, "").lower() == "true"
+def wants_metadata_table(properties: TableProperties) -> bool:
+    return has_metadata_table(properties) or properties.values.get(_ENABLED, "").lower() == "true"
 
 
 def enabling(properties: TableProperties) -> dict[str, str | None]:
-    """Return the changes that enable it. On our own tables they also stop Spark building statistics that we drop."""
+    """Return the changes that enable it, unbuilt. On our tables they stop Spark building statistics that we drop."""
     statistics = (
         [] if properties.adopted else [f"hoodie.metadata.index.{of}.stats.enable" for of in ("column", "partition")]
     )
-    return {_ENABLED: "true", **{key: properties.values.get(key, "false") for key in statistics}}
+    return _ABSENT | {_ENABLED: "true", **{key: properties.values.get(key, "false") for key in statistics}}
 
 
 def disabling(properties: TableProperties) -> dict[str, str | None]:
     """Return the changes that disable it. Spark refuses a differing option, so an adopted table's jobs choose."""
-    return {_ENABLED: None if properties.adopted else "false"}
+    return _ABSENT | {_ENABLED: None if properties.adopted else "false"}
 
 
 def unmaintained_indexes(properties: TableProperties) -> list[str]:

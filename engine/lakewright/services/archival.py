@@ -13,7 +13,7 @@ from lakewright.commit.committer import Committer
 from lakewright.commit.metadata_keeper import MetadataUpdater
 from lakewright.errors import WriteConflictError
 from lakewright.execution.threads import Executor
-from lakewright.format.archive.readers import ArchivedInstant
+from lakewright.format.archive.base import ArchivedInstant
 from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, digest_path
 from lakewright.format.instants import Instant

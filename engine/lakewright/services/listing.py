@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lakewright.format import layout
-from lakewright.snapshot.duplicate_output import DuplicateOutput
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices, by_group, list_folders
+from lakewright.snapshot.inventory import DuplicateOutput
 from lakewright.snapshot.log_writers import with_writer
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 

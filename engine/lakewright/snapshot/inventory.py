@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.commits import WrittenFile
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
-from lakewright.snapshot.duplicate_output import DuplicateOutput
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices
 from lakewright.snapshot.log_writers import with_writer
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
@@ -171,3 +171,32 @@ def commit_vouches_for(timeline: Timeline, log: DataFile, offset: int) -> bool:
         for commit in reaching.commits.values()
         for written in reaching.metadata(commit).files
     )
+
+
+class DuplicateOutput:
+    """A task on a cluster may run twice, and its commit names the files of one run. This finds the other's.
+
+    Only the commit's own list condemns a file, but a digest clears most without reading that.
+    """
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._named: dict[str, set[tuple[str, str]]] = {}
+
+    def __contains__(self, file: DataFile) -> bool:
+        if not file.parsed.is_task_output or (place := (file.partition, file.name)) in self._digested:
+            return False
+        if file.instant not in self._named:
+            files = self._timeline.metadata(commit).files if (commit := self._commit(file.instant)) else ()
+            self._named[file.instant] = {(each.partition, each.name) for each in files}
+        return bool(named := self._named[file.instant]) and place not in named
+
+    def _commit(self, time: str) -> Instant | None:
+        timeline = self._timeline
+        is_digested = timeline.digest and time in timeline.digest.completions and not timeline.get(time)
+        return timeline.find(time) if is_digested else timeline.commits.get(time)
+
+    @lazy
+    def _digested(self) -> set[tuple[str, str]]:
+        digest = self._timeline.digest
+        return {(each.partition, each.name) for each in digest.files} if digest else set()

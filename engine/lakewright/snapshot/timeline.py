@@ -10,7 +10,7 @@ from lakewright.errors import WriteConflictError
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format import records
-from lakewright.format.archive.readers import Archive
+from lakewright.format.archive.base import Archive
 from lakewright.format.commits import CommitMetadata, ExtraMetadata
 from lakewright.format.dialects import DIALECTS, Dialect
 from lakewright.format.digest import Digest

@@ -157,7 +157,7 @@ def _run_on_worker(
 @contextmanager
 def _open_fence(transaction: Transaction) -> Iterator[TaskFence]:
     storage, instant = transaction.snapshot.storage, transaction.instant.requested
-    fence = TaskFence(storage, layout.gate(instant, transaction.attempt))
+    fence = TaskFence(storage, layout.task_fence(instant, transaction.attempt))
     fence.open()
     try:
         yield fence

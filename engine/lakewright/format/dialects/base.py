@@ -6,14 +6,13 @@ import pyarrow as pa
 
 from lakewright.config.table import TableContract
 from lakewright.format import layout, records
-from lakewright.format.archive.history_writer import HistoryWriter
-from lakewright.format.archive.log_writer import ArchiveLogWriter
-from lakewright.format.archive.readers import Archive, History
+from lakewright.format.archive.base import Archive
+from lakewright.format.archive.history import History, HistoryWriter
+from lakewright.format.archive.log import ArchiveLogWriter
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 from lakewright.format.log_file import BlockType
 from lakewright.schema.roles import check_roles
-from lakewright.storage import Storage
 
 
 class Dialect:
@@ -21,6 +20,8 @@ class Dialect:
 
     version = 9
     timeline_folder = layout.TIMELINE
+    open_archive: type[Archive] = History
+    archive_writer: type[HistoryWriter | ArchiveLogWriter] = HistoryWriter
     has_merge_modes = True  # without them, only a payload class says how rows merge
     log_marker: layout.MarkerKind = "CREATE"
     first_metadata_commit = 0  # the number from which Hudi counts the commits that build a metadata table
@@ -53,14 +54,6 @@ class Dialect:
     def fixed_completion(self, requested: str) -> str | None:
         """Return the completion time that a pending instant is bound to have, or None if it will sort after all."""
         return None
-
-    # The archive.
-
-    def open_archive(self, storage: Storage) -> Archive:
-        return History(storage)
-
-    def archive_writer(self, storage: Storage) -> HistoryWriter | ArchiveLogWriter:
-        return HistoryWriter(storage)
 
     def archived_request(self, completed: Instant, read_operation: Callable[[], str]) -> Instant:
         """Return the requested instant that is archived with a completed one. The history stores only its plan."""

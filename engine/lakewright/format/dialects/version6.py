@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from lakewright.config.table import TableContract
 from lakewright.format import layout, records
-from lakewright.format.archive.log_writer import ArchiveLogWriter
-from lakewright.format.archive.readers import Archive, ArchiveLog
+from lakewright.format.archive.log import ArchiveLog, ArchiveLogWriter
 from lakewright.format.dialects.base import key_generator
 from lakewright.format.dialects.version8 import Version8, payload_properties
 from lakewright.format.file_names import DataFileName, timed_token
 from lakewright.format.instants import AFTER_EVERY_TIME, Instant, metadata_time_after
 from lakewright.format.log_file import BlockType
-from lakewright.storage import Storage
 
 _GENERATOR_CLASSES = {"SIMPLE": "Simple", "COMPLEX": "Complex", "NON_PARTITION": "Nonpartitioned"}
 
@@ -20,6 +18,8 @@ _GENERATOR_CLASSES = {"SIMPLE": "Simple", "COMPLEX": "Complex", "NON_PARTITION":
 class Version6(Version8):
     version = 6
     timeline_folder = layout.META
+    open_archive = ArchiveLog
+    archive_writer = ArchiveLogWriter
     has_merge_modes = False
     log_marker = "APPEND"
     first_metadata_commit = 10
@@ -40,12 +40,6 @@ class Version6(Version8):
     def fixed_completion(self, requested: str) -> str:
         """The order of request is the only order, so an instant may complete behind commits that readers have seen."""
         return requested
-
-    def open_archive(self, storage: Storage) -> Archive:
-        return ArchiveLog(storage)
-
-    def archive_writer(self, storage: Storage) -> ArchiveLogWriter:
-        return ArchiveLogWriter(storage)
 
     def archived_request(self, completed: Instant, read_operation: Callable[[], str]) -> Instant:
         """Each state has an entry of its own, and a compaction is requested under another action than it completes."""
