@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lakewright.commit.extensions import OtherEngines
+from lakewright.commit.committer import OtherEngines
 from lakewright.errors import CheckpointConflictError, ConfigError
 from lakewright.format import layout
 from lakewright.format.commits import ExtraMetadata
@@ -45,10 +45,9 @@ class CheckpointUpdate:
     def check(self, now: Timeline) -> None:
         """Raise unless each source still stands where its move starts."""
         for move in self.moves:
-            is_theirs = self.other_engines.owns_checkpoint(move.source)
-            stored = (
-                self.other_engines.checkpoint(now) if is_theirs else now.extra_metadata.checkpoints.get(move.source)
-            )
+            stored = now.extra_metadata.checkpoints.get(move.source)
+            if self.other_engines.owns_checkpoint(move.source):
+                stored = self.other_engines.checkpoint(now)
             if stored != move.start:
                 raise CheckpointConflictError(
                     f"Another process took rows from source {move.source!r} into {now.storage.location} first. "
@@ -67,7 +66,7 @@ class CheckpointUpdate:
 
 
 def _put_side_files(storage: Storage, side_files: Mapping[str, bytes]) -> None:
-    """Those of a failed commit are not deleted, since a retry may have taken them over."""
+    """A failed commit leaves its side files, since a retry may have taken them over."""
     for name, content in side_files.items():
         if not storage.put_if_absent(path := side_file_path(name), content) and storage.get(path) != content:
             raise ConfigError(f"{storage.location}/{path} exists with other content. Give each side file a new name.")
