@@ -22,7 +22,7 @@ from tornado.iostream import IOStream
 
 import lakewright as lw
 from dagster_lakewright.local.runs import run_all_jobs
-from lakewright.execution.dask import Parcel
+from lakewright.execution.dask import PickledTask
 from lakewright.project import Project
 from lakewright.storage.s3.client import S3Client
 from lakewright.write import file_tasks
@@ -223,7 +223,7 @@ def test_neither_rows_nor_secrets_pass_where_they_should_not(cluster, s3, s3_ser
     story = cluster.client.run_on_scheduler(lambda dask_scheduler: str(dask_scheduler.transition_log))
     assert "lakewright_task-" in story
     assert SECRET not in story + cluster.log.read_text()
-    assert SECRET not in repr(Parcel("1", SECRET.encode()))
+    assert SECRET not in repr(PickledTask("1", SECRET.encode()))
 
 
 def test_paused_workers_are_waited_for_only_while_they_work(cluster, tmp_path):
@@ -266,8 +266,8 @@ def test_a_worker_survives_garbage_that_falls_due_while_dask_samples_its_stacks(
     """Without the guard that each task sets up, Python 3.11 hangs here."""
     script = """
 import gc, sys, threading
-from lakewright.execution.dask import Parcel, lakewright_task
-lakewright_task(Parcel("", b""))
+from lakewright.execution.dask import PickledTask, lakewright_task
+lakewright_task(PickledTask("", b""))
 for number in range(3000):
     gc.set_threshold(1 + number % 7)
     cycle = [threading.local()]

@@ -82,7 +82,7 @@ def test_a_task_does_not_grow_with_the_table(tmp_path, cluster):
     assert young < 12_000
 
 
-@pytest.mark.parametrize("memory_budget", [80_000, 40_000])
+@pytest.mark.parametrize("memory_budget", [260_000, 40_000], ids=["in one round", "in several"])
 def test_scratch_follows_the_batch_and_workers_store_no_missing_key_file(tmp_path, cluster, monkeypatch, memory_budget):
     def put_all(scratch, tables, put_all=Scratch.put_all):
         staged.extend(pieces := put_all(scratch, tables))
@@ -90,7 +90,7 @@ def test_scratch_follows_the_batch_and_workers_store_no_missing_key_file(tmp_pat
 
     monkeypatch.setattr(Scratch, "put_all", put_all)
     monkeypatch.setattr("lakewright.index.index.has_key_file", lambda base: True)
-    rows, sizes = batch(*(order(f"k{n}", 2) for n in range(300))), []
+    rows, sizes = batch(*(order(f"k{n}", 2, "wide" * 80) for n in range(300))), []
     for count in (4_000, 16_000):
         staged, location = [], tmp_path / str(count)
         create(location).upsert(batch(*(order(f"k{n}", 1, os.urandom(16).hex()) for n in range(count))))

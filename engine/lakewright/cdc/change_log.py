@@ -1,4 +1,4 @@
-"""The prepare step that applies a change log to a table. It is the only way from `cdc` into a write."""
+"""This prepare step applies a change log to a table. It is the only way from `cdc` into a write."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

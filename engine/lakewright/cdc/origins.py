@@ -47,6 +47,3 @@ def refuse_moved_keys(rows: pa.Table, keys: Positions, entries: pa.Table, entry_
             "partition by this key. If partitions were added, set `keys_may_move: true`: the message read last wins.",
             values=f"key {key!r}",
         )
-
-
-of_partitions = topic_origins  # TRANSITIONAL

@@ -31,7 +31,7 @@ def _stored_watermark(timeline: Timeline) -> int:
 
 @dataclass(frozen=True)
 class Truncation:
-    """The truncate watermark of one attempt, which began from `snapshot`. Zero stands for none."""
+    """This is the truncate watermark of one attempt, which began from `snapshot`. Zero stands for none."""
 
     snapshot: Snapshot
     requested: int

@@ -115,6 +115,3 @@ def _earlier_versions(keys: Positions, positions: Positions, deleted: Mask, orde
     # So has a loaded row with the new key, which was read later: by then the old key may have been another row's.
     has_own = (earlier >= 0) & ((positions[earlier] == positions) | (positions[earlier] == LOAD_POSITION))
     return np.where((at[found] == positions) & ~deleted & ~has_own, earlier[deletes[first[found]]], earlier)
-
-
-named_in = names_in  # TRANSITIONAL

@@ -1,1 +1,1 @@
-"""Where tasks run, and where their rows wait."""
+"""This package decides where tasks run, and where their rows wait."""

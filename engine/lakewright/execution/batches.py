@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 
 
 def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array, copied only if the column has several chunks."""
+    """Return one array, copied only if the column has several chunks."""
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column
@@ -24,19 +24,19 @@ def as_mask(column: pa.Array | pa.ChunkedArray) -> Mask:
 
 
 def all_false(count: int) -> pa.Array:
-    """`pa.repeat` sets one bit at a time."""
+    """This is faster than `pa.repeat`, which sets one bit at a time."""
     return pa.Array.from_buffers(pa.bool_(), count, [None, pa.py_buffer(bytes((count + 7) // 8))])
 
 
 def offsets_and_bytes(texts: pa.Array) -> tuple[Positions, NDArray[np.uint8]]:
-    """Of a `string` or `binary` array. The bytes begin at the first offset."""
+    """Return the buffers of a `string` or `binary` array. The bytes begin at the first offset."""
     _, offset_buffer, data = texts.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, texts.offset * 4)
     return offsets, np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def grouped(rows: pa.Table, labels: Positions) -> tuple[pa.Table, Positions, Positions]:
-    """The rows in the order of a non-negative label each, the labels that occur, and the bounds of their rows."""
+    """Sort rows by a non-negative label each. Also return the labels that occur, and the bounds of their rows."""
     counts = np.bincount(labels)
     present = np.flatnonzero(counts)
     if len(present) > 1:
@@ -53,12 +53,12 @@ def split_by(rows: pa.Table, labels: Positions) -> dict[int, pa.Table]:
 
 
 def cut(rows: pa.Table, nbytes: int) -> Iterator[pa.Table]:
-    """As `resized`, of one table that is most likely small enough. An exact size is slow to find."""
+    """Resize one table that is most likely small enough. An exact size is slow to find."""
     return iter([rows]) if rows.num_rows and rows.get_total_buffer_size() < nbytes else resized([rows], nbytes)
 
 
 def resized(tables: Iterable[pa.Table], nbytes: int) -> Iterator[pa.Table]:
-    """The same rows, in tables of about `nbytes`: small ones are joined, and large ones cut."""
+    """Yield the same rows in tables of about `nbytes`: small ones are joined, and large ones cut."""
     held: list[pa.Table] = []
     held_bytes = 0
     for table in tables:

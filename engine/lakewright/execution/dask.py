@@ -1,4 +1,4 @@
-"""A `Cluster` on Dask distributed."""
+"""Runs tasks on Dask distributed."""
 
 import asyncio
 import gc
@@ -55,36 +55,36 @@ def _guard_the_profiler() -> None:
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """A task as Dask sees it. Dask logs a task's `repr`, and the content may hold storage options."""
+class PickledTask:
+    """This hides a task from Dask, which logs its `repr`. The content may hold storage options."""
 
     version: str
     content: bytes = field(repr=False)
 
 
-def lakewright_task(parcel: Parcel) -> bytes:
-    """Runs on a worker. An error comes back as a result, or Dask would log it with the values that it quotes."""
+def lakewright_task(pickled: PickledTask) -> bytes:
+    """Run a task on a worker. An error comes back as a result, or Dask would log it with the values that it quotes."""
     _guard_the_profiler()
     try:
-        if parcel.version != _version():
+        if pickled.version != _version():
             raise ClusterError(
-                f"A Dask worker has lakewright {_version()}, and this process has {parcel.version}. "
+                f"A Dask worker has lakewright {_version()}, and this process has {pickled.version}. "
                 "Install the same version on both, then run this again."
             )
-        return pickle.dumps((pickle.loads(parcel.content)(), None))
+        return pickle.dumps((pickle.loads(pickled.content)(), None))
     except Exception as error:
         if not isinstance(error, LakewrightError):
             error.add_note(f"On a Dask worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
         try:
-            pickle.loads(outcome := pickle.dumps((None, error)))
+            pickle.loads(reply := pickle.dumps((None, error)))
         except Exception:
             return pickle.dumps((None, ClusterError(f"A task failed on a Dask worker: {error!r}")))
-        return outcome
+        return reply
 
 
 @dataclass(frozen=True)
 class DaskCluster:
-    """It connects when first used. A process has one connection to each scheduler."""
+    """This `Cluster` connects when first used. A process has one connection to each scheduler."""
 
     config: ExecutorConfig
 
@@ -96,7 +96,7 @@ class DaskCluster:
         deadline = time.monotonic() + self._timeout
         while not (count := self._threads(self._client())):
             if time.monotonic() > deadline:
-                raise self._deserted()
+                raise self._no_workers()
             time.sleep(0.1)
         return count
 
@@ -105,7 +105,7 @@ class DaskCluster:
         unsent: deque[Callable[[], _Out]] = deque()
         in_order: deque[Future[bytes]] = deque()
         running: set[Future[bytes]] = set()
-        staffed = asked = time.monotonic()
+        had_workers = asked = time.monotonic()
         try:
             while True:
                 while True:
@@ -123,9 +123,9 @@ class DaskCluster:
                     yield self._result(in_order.popleft())
                 if running and time.monotonic() - asked >= _POLL_SECONDS:
                     slots, asked = self._threads(client), time.monotonic()
-                    staffed = asked if slots else staffed
-                    if asked - staffed > self._timeout:
-                        raise self._deserted()
+                    had_workers = asked if slots else had_workers
+                    if asked - had_workers > self._timeout:
+                        raise self._no_workers()
         finally:
             for future in running:
                 future.cancel()
@@ -168,13 +168,13 @@ class DaskCluster:
         import cloudpickle
 
         try:
-            parcel = Parcel(_version(), cloudpickle.dumps(task))
+            pickled = PickledTask(_version(), cloudpickle.dumps(task))
         except (pickle.PicklingError, TypeError) as error:
             raise ConfigError(
                 f"A task cannot be sent to Dask: {error}. The storage and its options must be such as pickle takes."
             ) from None
         try:
-            submitted = client.submit(lakewright_task, parcel, pure=False)  # a random key, and no hash of the content
+            submitted = client.submit(lakewright_task, pickled, pure=False)  # a random key, and no hash of the content
         except Exception as error:
             raise self._unreachable(error) from None
 
@@ -212,7 +212,7 @@ class DaskCluster:
             "that it runs, and for tls:// the certificates in Dask's `distributed.comm.tls` settings."
         )
 
-    def _deserted(self) -> ClusterError:
+    def _no_workers(self) -> ClusterError:
         return ClusterError(
             f"The Dask cluster at {self.config.dask} has had no worker for {self._timeout:g} s, or only such as are "
             "paused for lack of memory. Start one, raise their `--memory-limit` or raise the executor's `timeout`, "

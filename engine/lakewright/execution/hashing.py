@@ -1,4 +1,4 @@
-"""A 64-bit hash of text, for finding keys and spreading them over shards. Equal hashes only make keys candidates.
+"""Hashes text to 64 bits, to find keys and spread them over shards. Equal hashes only make keys candidates.
 
 Key files store it, so it must never change.
 """
@@ -74,13 +74,13 @@ class KeyFinder:
         self.hashes = hash_text(keys) if hashes is None else hashes
         bits = (6 * len(keys) + 1).bit_length()
         self._shift = np.uint64(64 - bits)
-        # Open addressing. `_taken` is small enough for the processor's cache, and turns most strangers away.
+        # Open addressing. `_taken` is small enough for the processor's cache, and rules most other keys out.
         self._slots = np.full(2**bits + _MOST_PROBES, -1, np.int32)
         self._collides = not self._fill_slots()
         self._taken = self._slots >= 0
 
     def find(self, column: pa.Array | pa.ChunkedArray, hashes: Hashes | None = None) -> tuple[Positions, Positions]:
-        """The rows of `column` that hold one of the keys, and for each the position of its key."""
+        """Return the rows of `column` that hold one of the keys, and for each the position of its key."""
         column = flat(column)
         if self._collides or column.null_count:
             found = pc.index_in(column, value_set=self.keys)
@@ -93,7 +93,7 @@ class KeyFinder:
         return rows, positions
 
     def _fill_slots(self) -> bool:
-        """False if two keys have one hash, or crowd each other as no chance would have it."""
+        """Return False if two keys have one hash, or crowd each other as no chance would have it."""
         waiting, slots = np.arange(len(self.hashes), dtype=np.int32), (self.hashes >> self._shift).view(np.int64)
         for _ in range(_MOST_PROBES):
             if not len(waiting):

@@ -1,4 +1,4 @@
-"""A cached property for values that wait on storage."""
+"""Caches a property whose value waits on storage."""
 
 from collections.abc import Callable
 from contextlib import nullcontext

@@ -12,7 +12,7 @@ _Out = TypeVar("_Out")
 
 
 class TaskRunner(Protocol):
-    """Runs tasks that pickle, and that write to nothing but `spill`. Such a task is safe to run twice."""
+    """Its tasks pickle, and write to nothing but `spill`. Such a task is safe to run twice."""
 
     @property
     def spill(self) -> Spool:

@@ -33,7 +33,7 @@ class _Inline(Pool):
 
 @dataclass(frozen=True)
 class Executor:
-    """A table's threads, and its cluster if it has one. `run`, `stream` and `interleave` always use the threads.
+    """An executor has threads, and may have a cluster. `run`, `stream` and `interleave` always use the threads.
 
     Results come in a fixed order. When a call ends, by an error too, none of its tasks is still running.
     """
@@ -48,9 +48,6 @@ class Executor:
     def cluster_for(self, nbytes: int) -> Cluster | None:
         """Return the cluster, if there is one and work of this size is worth sending to it."""
         return self.cluster if self.cluster and nbytes >= max(1, self.cluster.min_size) else None
-
-    def ships(self, nbytes: int) -> bool:  # TRANSITIONAL
-        return False
 
     def slots_for(self, size: Callable[[], int]) -> int:
         """Return how many tasks of some work can run at once. Its size is asked for only if there is a cluster."""

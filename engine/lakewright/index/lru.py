@@ -19,7 +19,7 @@ class _TableEntries:
 
 
 class SharedLru(Generic[_Value]):
-    """One budget for a kind of entry. It is the process's, and holds no entry itself."""
+    """This is the process's budget for one kind of entry. It holds no entry itself."""
 
     def __init__(self, most_bytes: int, most_entries: int) -> None:
         self.most_bytes, self.most_entries = most_bytes, most_entries

@@ -1,4 +1,4 @@
-"""The common part of the rules that make one row out of several versions."""
+"""Some rules make one row out of several versions. This module has what they share."""
 
 from abc import abstractmethod
 
@@ -13,7 +13,7 @@ from lakewright.schema.partitions import path_column
 
 
 class CombiningMerger(RecordMerger):
-    """Handles deletes and the keys that have one version. A subclass combines the versions of the other keys."""
+    """This handles deletes and the keys that have one version. A subclass combines the other keys' versions."""
 
     combines_rows = True
 

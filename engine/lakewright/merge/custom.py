@@ -1,4 +1,4 @@
-"""A user's own merge rule, and the record merger that calls it."""
+"""A user may bring a merge rule of their own, which a record merger then calls."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from lakewright.schema.meta import DELETED, RECORD_KEY
 
 
 class MergeRule(ABC):
-    """Decides what a key's row becomes when another arrives.
+    """A merge rule decides what a key's row becomes when another arrives.
 
     It runs in the writer, which stores the result as a whole row. So readers and services need no rule.
     """
@@ -38,7 +38,7 @@ class MergeRule(ABC):
 
 @dataclass(frozen=True)
 class CustomMerger(CombiningMerger):
-    """Gives the user's rule each key's versions in order of arrival."""
+    """This merger gives the user's rule each key's versions in order of arrival."""
 
     rule: MergeRule | None = None
 

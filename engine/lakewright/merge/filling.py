@@ -22,7 +22,7 @@ _PLACEHOLDER_TYPES = {"text": (pa.string(),), "text and bytes": (pa.string(), pa
 
 @dataclass(frozen=True)
 class Merger:
-    """Gives what Hudi gets by merging a key's versions two at a time, in order of arrival."""
+    """This gives what Hudi gets by merging a key's versions two at a time, in order of arrival."""
 
     rule: Precedence
     settings: MergeSettings

@@ -1,4 +1,4 @@
-"""The versions of a batch's keys, and the ways in which merge rules choose among them."""
+"""Holds the versions of a batch's keys, and the ways in which merge rules choose among them."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from lakewright.schema.meta import DELETED, RECORD_KEY
 
 @dataclass(frozen=True, slots=True)
 class MergeResult:
-    """What each key becomes. Position k of every field speaks of key k.
+    """This is what each key becomes. Position k of every field speaks of key k.
 
     Where `won` is false the existing record stands, and the row is never written. `used` counts the incoming rows
     that went into a winner.
@@ -30,7 +30,7 @@ class MergeResult:
 
 
 class KeyVersions:
-    """The existing records of some keys, followed by their incoming rows in order of arrival.
+    """The existing records of some keys come first, followed by their incoming rows in order of arrival.
 
     A position counts through both. Keys are numbered from 0 to below `key_count`. A key's existing record is its
     live row, or else its tombstone. A rule that merges late rows may get both, the tombstone first.

@@ -22,12 +22,17 @@ _LOWEST = -(2**63)
 
 
 class Precedence(ABC):
-    """Picks one version for each key."""
+    """A precedence picks one version for each key."""
 
     @property
     @abstractmethod
     def ordering(self) -> tuple[str, ...]:
         """These columns are compared."""
+
+    @property
+    def ordering_of_deletes(self) -> tuple[str, ...]:
+        """A delete block records the values of these columns."""
+        return self.ordering
 
     @abstractmethod
     def winners(self, versions: pa.Table, keys: Positions, key_count: int) -> Positions:
@@ -101,6 +106,8 @@ class EventTime(Precedence):
 
 class BinlogTime(EventTime):
     """Before version 9, MySQL's position is one text, `FILE.OFFSET`, whose parts compare as numbers."""
+
+    ordering_of_deletes = ()
 
     def ranks(self, values: pa.ChunkedArray) -> NDArray[Any]:
         parts = pc.extract_regex(flat(values), r"^(?P<file>\d+)\.(?P<offset>\d+)$").flatten()

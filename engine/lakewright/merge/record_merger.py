@@ -1,4 +1,4 @@
-"""The interface of a merge rule, as the writer applies it.
+"""A record merger is a merge rule as the writer applies it.
 
 Readers and services know only `Precedence`. A rule that goes beyond it gives whole rows that win there.
 """
@@ -16,7 +16,7 @@ from lakewright.merge.key_versions import KeyVersions, MergeResult
 
 
 class RowConformer(Protocol):
-    """Gives rows the table's columns, their record key and their delete flag."""
+    """A conformer gives rows the table's columns, their record key and their delete flag."""
 
     @property
     def schema(self) -> pa.Schema: ...
@@ -26,7 +26,7 @@ class RowConformer(Protocol):
 
 @dataclass(frozen=True)
 class RecordMerger(ABC):
-    """Decides what each key becomes, from its existing record and its incoming rows."""
+    """A record merger decides what each key becomes, from its existing record and its incoming rows."""
 
     contract: TableContract
 

@@ -1,4 +1,4 @@
-"""The `partial` rule's strategies: how each column of a key's versions becomes one value. Nulls take no part."""
+"""Under `partial`, a strategy says how one column of a key's versions becomes one value. Nulls take no part."""
 
 import numpy as np
 import pyarrow as pa

@@ -22,7 +22,7 @@ class ArrowStream(Protocol):
 
 
 class ArrowInput:
-    """Knows its schema before any row is read, so that even an input with no rows has its columns checked."""
+    """An input knows its schema before any row is read, so that even an empty one has its columns checked."""
 
     def __init__(self, data: ArrowStream) -> None:
         datasets = sys.modules.get("pyarrow.dataset")  # whoever has a dataset has imported this

@@ -25,7 +25,7 @@ _HEARTBEAT_SECONDS = 60
 
 
 class Scratch(Spool):
-    """Spills rows to one write's folder. It pickles, and so do its pieces. No two calls write the same file."""
+    """This spills rows to one write's folder. It pickles, and so do its pieces. No two calls write the same file."""
 
     bundle_bytes = 0  # a worker would fetch the whole bundle for each part
 

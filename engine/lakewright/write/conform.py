@@ -30,7 +30,7 @@ def data_fields(given: pa.Schema) -> list[pa.Field]:
 
 @dataclass(frozen=True)
 class Conformer:
-    """Gives rows the table's columns, their record key and `DELETED`. With `deleting`, every row is a delete."""
+    """A conformer gives rows the table's columns, their record key and `DELETED`. With `deleting`, all are deletes."""
 
     schema: pa.Schema
     contract: TableContract

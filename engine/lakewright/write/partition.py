@@ -32,7 +32,7 @@ _FILES_PER_WORKER = 4
 
 
 class Partitioner:
-    """Plans one attempt's file tasks. `slices` are those that `routes` numbers.
+    """A partitioner plans one attempt's file tasks. `slices` are those that `routes` numbers.
 
     A write that is not `blocking` makes only logs.
     """
@@ -120,7 +120,7 @@ def keep_buckets(replaced: Sequence[FileGroup], written: Sequence[WriteStat], cl
 
 @dataclass(frozen=True)
 class _Insertion:
-    """Writes a partition's new rows: into small files, along with those files' own changes, then into new groups."""
+    """A partition's new rows go into small files, along with those files' own changes, and then into new groups."""
 
     partition: str
     small_files: Sequence[FileSlice]

@@ -1,4 +1,4 @@
-"""One attempt at a write, as a pipeline of steps: evolve, prepare, tag, partition, write files and commit."""
+"""One attempt at a write is a pipeline of steps: evolve, prepare, tag, partition, write files and commit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

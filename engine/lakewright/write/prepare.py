@@ -1,4 +1,4 @@
-"""The interface of a prepare step, through which a caller changes a write in the light of the stored rows.
+"""Through a prepare step, a caller changes a write in the light of the stored rows.
 
 The step runs again for each attempt, on that attempt's snapshot.
 """
@@ -18,7 +18,7 @@ from lakewright.write.stage import Chunk
 
 
 class MergeHooks:
-    """Lets a prepare step take part in tagging, one shard of keys at a time. Hooks must pickle.
+    """Hooks let a prepare step take part in tagging, one shard of keys at a time. They must pickle.
 
     These defaults change nothing.
     """
@@ -50,7 +50,7 @@ class MergeHooks:
 
 @dataclass(frozen=True)
 class Prepared:
-    """What a prepare step makes of one attempt."""
+    """This is what a prepare step makes of one attempt."""
 
     hooks: MergeHooks = field(default_factory=MergeHooks)
     # Conformed rows to write in place of the staged ones, with the schema that the table then has.

@@ -32,7 +32,7 @@ _Shards = Mapping[int, Sequence[Piece]]
 
 @dataclass
 class Routes:
-    """Where rows go: `changes` by position in the index's slices, `new_rows` by partition."""
+    """Routes say where rows go: `changes` by position in the index's slices, `new_rows` by partition."""
 
     changes: dict[int, list[Piece]] = field(default_factory=partial(defaultdict, list))
     new_rows: dict[str, list[Piece]] = field(default_factory=partial(defaultdict, list))

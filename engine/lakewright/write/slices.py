@@ -54,7 +54,7 @@ FULL = 0.9
 
 
 class NewRows:
-    """A queue of rows for base files, which learns how many of them fit in a given space."""
+    """This queue of rows for base files learns how many of them fit in a given space."""
 
     def __init__(self, tables: Iterable[pa.Table]) -> None:
         self._tables = (rows for rows in tables if rows.num_rows)
@@ -86,7 +86,7 @@ class _BaseFile:
 
 @dataclass(frozen=True)
 class SliceWriter:
-    """Writes the files of one instant."""
+    """A slice writer writes the data files of one instant."""
 
     reader: SliceReader
     instant: str
@@ -181,21 +181,12 @@ class SliceWriter:
 
     @lazy
     def _orders_by_text(self) -> bool:
-        """Spark takes a Parquet block's ordering text from a buffer that the next row overwrites."""
         projection = self.reader.projection.for_merging
         return any(projection.schema.field(name).type == pa.string() for name in projection.merger.rule.ordering)
 
     @property
     def _dialect(self) -> Dialect:
         return self.reader.moment.timeline.dialect
-
-    def _start_of_logs(self, file_slice: FileSlice) -> str:
-        """A write may have rewritten the group since its compaction was planned."""
-        return max(self.compacting.get(file_slice.group, ""), file_slice.instant)
-
-    def _next_log(self, file_slice: FileSlice) -> DataFileName:
-        name = DataFileName(file_slice.file_id, self.instant, token=self.token)
-        return self._dialect.log_name(name, self._start_of_logs(file_slice), (log.parsed for log in file_slice.logs))
 
     def _data_block(self, rows: pa.Table, file_slice: FileSlice) -> tuple[BlockType, pa.Buffer]:
         constants = self._constants(file_slice.partition, file_slice.file_id)
@@ -208,13 +199,14 @@ class SliceWriter:
         return BlockType.PARQUET, self._blocks.encode(rows, self.schema, constants)
 
     def _write_log(self, file_slice: FileSlice, changes: pa.Table, notes: FileNotes) -> WriteStat:
-        name, start = self._next_log(file_slice), self._start_of_logs(file_slice)
+        # A write may have rewritten the group since its compaction was planned.
+        start = max(self.compacting.get(file_slice.group, ""), file_slice.instant)
+        name = DataFileName(file_slice.file_id, self.instant, token=self.token)
+        name = self._dialect.log_name(name, start, (log.parsed for log in file_slice.logs))
         header = {Header.INSTANT: self.instant, Header.SCHEMA: self.log_schema}
         if notes.joins:
             header[Header.COMPACTED_INSTANTS] = ",".join(notes.joins)
-        ordering = (
-            () if self.reader.projection.merger.settings.by_binlog else self.reader.projection.merger.rule.ordering
-        )
+        ordering = self.reader.projection.merger.rule.ordering_of_deletes
         deleted = flat(changes[DELETED])
         deletes = changes.select(list(dict.fromkeys([RECORD_KEY, *ordering, DELETED]))).filter(deleted)
         updates = changes.filter(pc.invert(deleted)) if deletes.num_rows else changes
@@ -275,9 +267,8 @@ class SliceWriter:
             rows = new_rows.take(min(self.row_group_bytes, max_size / 2, FULL * room / new_rows.compression))
             start = writer.next_size
             # Rows that a service moves keep their commit's time.
-            writer.write(
-                rows if COMMIT_TIME in rows.column_names else self._with_commit_columns(rows, for_parquet=True)
-            )
+            is_moved = COMMIT_TIME in rows.column_names
+            writer.write(rows if is_moved else self._with_commit_columns(rows, for_parquet=True))
             new_rows.compression = (writer.next_size - start) / rows.nbytes
         return writer.rows - before
 

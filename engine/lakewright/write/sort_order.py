@@ -13,7 +13,7 @@ SORTED_ROW_GROUP_BYTES = 4 * 2**20
 
 
 class SortOrderTracker:
-    """Checks the first column of a linear order, by which filters skip. A curve's order cannot be checked."""
+    """This checks the first column of a linear order, by which filters skip. A curve's order cannot be checked."""
 
     def __init__(self, base: DataFile | None) -> None:
         linear = re.match(r"linear\((\w+)", base.notes.sorted_by) if base else None

@@ -38,7 +38,7 @@ class ColumnStatistics(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Consecutive input rows, conformed and numbered by `ARRIVAL`. They are spilled by partition, and as key hashes."""
+    """A chunk has consecutive input rows, conformed and numbered by `ARRIVAL`, and spilled by partition."""
 
     arrivals: slice
     by_partition: Sequence[tuple[str, Piece]]
@@ -82,7 +82,7 @@ def row_count(chunks: Sequence[Chunk]) -> int:
 
 @dataclass(frozen=True)
 class Stager:
-    """Cuts rows into chunks. With an `origin`, every row gets that hint."""
+    """A stager cuts rows into chunks. With an `origin`, every row gets that hint."""
 
     contract: TableContract
     chunk_bytes: int

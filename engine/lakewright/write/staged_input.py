@@ -23,7 +23,7 @@ _Result = TypeVar("_Result")
 
 @dataclass
 class StagedInput:
-    """The rows of one write so far, in the columns of `schema`. Staging them changes nothing in the table."""
+    """These are the rows of one write so far, in the columns of `schema`. The table is not yet changed."""
 
     context: TableContext
     operation: Operation

@@ -43,7 +43,7 @@ class Tagged:
 
 
 class _Entries:
-    """The index's entries of a batch's keys, which are numbered as the batch numbers them."""
+    """These are the index's entries of a batch's keys, which are numbered as the batch numbers them."""
 
     def __init__(self, entries: pa.Table, keys: pa.Array, contract: TableContract) -> None:
         found, self.keys = KeyFinder(keys).find(identities(entries, contract))
@@ -62,7 +62,7 @@ class _Entries:
 
 @dataclass(frozen=True, slots=True)
 class _Placement:
-    """Where each key's winning row goes. Position k of every field speaks of key k."""
+    """This says where each key's winning row goes. Position k of every field speaks of key k."""
 
     won: Mask
     live_row: pa.Table  # its partition, slice and ordering values, or nulls if the key has none
