@@ -28,7 +28,7 @@ def owed_restarts(connection: sa.Connection, now: datetime) -> list[OwedRestart]
     return [OwedRestart(row.table_id, row.window_name, row.since, row.expires_at, row.error) for row in rows]
 
 
-class Stop:
+class WriterStop:
     """One process holds the stop of a table's outside writers, under one window's hooks."""
 
     def __init__(self, database: ControlDatabase, location: str, window: str, token: str, clock: Clock) -> None:

@@ -15,7 +15,7 @@ from lakewright.clock import Clock
 from lakewright.config.location import identity
 from lakewright.config.project import ProjectConfig, TableConfig, load_project
 from lakewright.config.upkeep import WindowConfig
-from lakewright.control import presence
+from lakewright.control import liveness
 from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import TableLeases
 from lakewright.control.ledger import Run, RunKind, TableLedger
@@ -218,10 +218,10 @@ class Project:
 
     def present(self) -> AbstractContextManager[None]:
         """Count the Dagster run that this project was opened for among `live_runs`, for a `with` block."""
-        return presence.present(self._database, self._run_id, self._clock) if self._run_id else nullcontext()
+        return liveness.showing_alive(self._database, self._run_id, self._clock) if self._run_id else nullcontext()
 
     def live_runs(self) -> set[str]:
-        return presence.live_runs(self._database, self._clock)
+        return liveness.live_runs(self._database, self._clock)
 
     def migrate(
         self,

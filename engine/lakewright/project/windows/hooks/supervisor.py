@@ -19,7 +19,7 @@ from lakewright.clock import Clock
 from lakewright.config.location import identity
 from lakewright.control.database import ControlDatabase
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
-from lakewright.control.stops import Stop
+from lakewright.control.stops import WriterStop
 from lakewright.errors import LakewrightError, StorageError
 from lakewright.project.windows.hooks.commands import Hooks
 
@@ -42,7 +42,7 @@ class _Supervisor:
     def __init__(self, request: Request, database: ControlDatabase) -> None:
         hooks = request.hooks
         self._request, self._hooks = request, hooks
-        self._stop = Stop(database, identity(hooks.location), hooks.window, request.token, Clock())
+        self._stop = WriterStop(database, identity(hooks.location), hooks.window, request.token, Clock())
         self._must_end = False
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._end)

@@ -16,7 +16,7 @@ _log = get_logger(__name__)
 
 
 @contextmanager
-def present(database: ControlDatabase, run_id: str, clock: Clock) -> Iterator[None]:
+def showing_alive(database: ControlDatabase, run_id: str, clock: Clock) -> Iterator[None]:
     """Show the run as alive until the block ends, or this process does."""
     token = clock.new_id().hex
     its_row = presence.c.token == token
