@@ -29,7 +29,7 @@ from benchmarks.measuring import figure, in_new_process, print_header, print_row
 from benchmarks.workload import change_files, command_line, load_files, scratch_with_orders
 from lakewright.execution import dask
 from lakewright.table import Table
-from tests.execution.servers import LoopbackCluster
+from tests.dask.servers import LoopbackCluster
 
 TARGET = 1.7
 LOAD, COMPACTION, CLUSTERING, UPSERT = "Load from files", "Compaction", "Clustering, sorted", "Copy-on-write upsert"

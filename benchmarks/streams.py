@@ -16,8 +16,8 @@ import yaml
 
 from benchmarks.measuring import Measure, measure, typical
 from lakewright.project import Project
+from tests.kafka.servers import running_kafka
 from tests.sources.events import decimal, field
-from tests.sources.servers import running_kafka
 from tests.sources.topics import RealTopic
 
 PARTITIONS = 4

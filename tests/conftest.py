@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import settings
 
+from tests.kafka.servers import running_connect, running_kafka
 from tests.postgres import running_postgres
 from tests.s3.server import running_minio
 
@@ -77,6 +78,18 @@ def postgres_server():
 def postgres(postgres_server):
     """A fresh database. Mark the test `postgres`, or `kafka`."""
     return postgres_server.new_database()
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    with running_kafka(tmp_path_factory.mktemp("kafka")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def connect(tmp_path_factory, broker, postgres_server):
+    with running_connect(tmp_path_factory.mktemp("connect"), broker) as server:
+        yield server
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from dagster_lakewright.local.runs import LocalRuns
 from dagster_lakewright.local.ui import claim
 from lakewright.errors import BusyError, ConfigError
 from tests.orchestration.shop import RARELY, Shop
-from tests.orchestration.stack import LAKEWRIGHT, free_port
+from tests.stack.deployment import LAKEWRIGHT, free_port
 
 
 def test_a_port_in_use_is_refused_with_the_remedy(shop):

@@ -2,7 +2,6 @@ import pytest
 
 from lakewright.sources.kafka.cluster import Cluster
 from tests.sources.registry import running_registry
-from tests.sources.servers import running_connect, running_kafka
 from tests.sources.topics import Follower, MemoryTopic
 
 
@@ -21,16 +20,4 @@ def orders(tmp_path, topic):
 @pytest.fixture
 def registry():
     with running_registry() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def broker(tmp_path_factory):
-    with running_kafka(tmp_path_factory.mktemp("kafka")) as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def connect(tmp_path_factory, broker, postgres_server):
-    with running_connect(tmp_path_factory.mktemp("connect"), broker) as server:
         yield server

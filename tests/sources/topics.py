@@ -16,7 +16,7 @@ from lakewright.ingest.quarantine.replay import quarantined_rows
 from lakewright.ingest.sink import TableSink
 from lakewright.ingest.tables import open_table
 from lakewright.sources.kafka.cluster import TopicState
-from tests.sources.servers import wait_until
+from tests.kafka.servers import wait_until
 
 
 def encoded(value):

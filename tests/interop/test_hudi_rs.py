@@ -5,7 +5,7 @@ import pytest
 from hudi import HudiReadOptions, HudiTable
 
 import lakewright as lw
-from tests.readers.life import COLUMNS, FINAL_ROWS, VERSIONS, life, widening
+from tests.interop.life import COLUMNS, FINAL_ROWS, VERSIONS, life, widening
 from tests.tables import TABLE_TYPES, create_orders, state, typed_rows
 
 pytestmark = pytest.mark.parametrize("version", VERSIONS)

@@ -16,8 +16,8 @@ from lakewright.ingest.loop import Ingestor
 from lakewright.ingest.sink import TableSink
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import Subscription
+from tests.kafka.servers import SASL_PASSWORD, SASL_USER, wait_until
 from tests.s3.server import free_port
-from tests.sources.servers import SASL_PASSWORD, SASL_USER, wait_until
 from tests.sources.topics import Follower, RealTopic
 from tests.tables import files_in
 

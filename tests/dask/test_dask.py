@@ -26,7 +26,7 @@ from lakewright.execution.dask import PickledTask
 from lakewright.project import Project
 from lakewright.storage.s3.client import S3Client
 from lakewright.write import file_tasks
-from tests.execution.servers import LoopbackCluster
+from tests.dask.servers import LoopbackCluster
 from tests.execution.work import changes, create, life, rows_of, strays
 from tests.orchestration.shop import Shop
 from tests.s3.server import BUCKET, KEY, SECRET, free_port

@@ -15,7 +15,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from lakewright.ingest.verification import verify_table
-from tests.sources.servers import wait_until
+from tests.kafka.servers import wait_until
 from tests.sources.topics import Follower
 
 pytestmark = pytest.mark.kafka

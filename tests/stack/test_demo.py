@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from lakewright.config.project import load_project
-from tests.orchestration.stack import Command
+from tests.stack.deployment import Command
 
 pytestmark = pytest.mark.stack
 

@@ -10,7 +10,7 @@ import lakewright as lw
 
 pytestmark = pytest.mark.stack
 
-REPOSITORY = Path(__file__).parents[1]
+REPOSITORY = Path(__file__).parents[2]
 
 
 def wheel(folder):
