@@ -8,8 +8,6 @@ from datetime import timedelta
 from functools import cache
 from unittest.mock import patch
 
-import pyarrow as pa
-
 import lakewright as lw
 from lakewright.commit import metadata_keeper
 from lakewright.format import layout, records
@@ -22,7 +20,7 @@ from lakewright.metadata.table import FOLDER
 from lakewright.snapshot.snapshot import Snapshot
 from tests.listings import latest_listed_files
 from tests.simulation.cluster import SimulatedCluster
-from tests.simulation.world import EXPIRY_SECONDS, Faults, Process, World
+from tests.simulation.world import EXPIRY_SECONDS, Faults, Process, World, one_worker
 from tests.tables import key_files_from
 from tests.workloads import CHANGE_LOG, MERGE_RULES, MIXED, UPSERTS, Dictionary, Write, state_of
 
@@ -113,12 +111,10 @@ class History:
 
     def play(self):
         rng = self._random
-        kinds = {"crash": 0.002, "refusal": 0.006, "lost_reply": 0.006, "late_request": 0.01, "slowness": 0.006}
-        chances = {name: chance for name, chance in (kinds | {"pause": 0.012}).items() if rng.random() < 0.6}
-        faults = Faults(**chances, skew_seconds=rng.choice([0, 1, 3600]))
+        faults = Faults.drawn(rng)
         plans = [("writer 1", self._write), ("writer 2", self._write), ("services 1", self._maintain)]
         others = [("writer 3", self._write), ("services 2", self._maintain)]
-        with self._one_worker(), self._busy_metadata_table(), self._key_files, self._seeded_tokens():
+        with one_worker(), self._busy_metadata_table(), self._key_files, self._seeded_tokens():
             self._table = self._open(self._judge)
             for name, work in plans + rng.sample([*others, ("reader", self._read)], rng.choice([1, 2])):
                 delay = (
@@ -329,13 +325,3 @@ class History:
         """So that a short history compacts and archives it."""
         with patch.object(metadata_keeper, "_FEWEST_LOGS", 2), patch.object(metadata_writer, "_MOST_SLICES", 2):
             yield
-
-    @staticmethod
-    @contextmanager
-    def _one_worker():
-        workers = pa.cpu_count()
-        pa.set_cpu_count(1)
-        try:
-            yield
-        finally:
-            pa.set_cpu_count(workers)
