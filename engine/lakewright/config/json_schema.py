@@ -16,9 +16,9 @@ _NOTHING = {"type": "null"}
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
 # By its name, each validator takes this beside the type that it hands on. Any other takes a part of that type.
 _ALSO_TAKEN: dict[str, JsonSchemaValue] = {
-    "_comma_separated": {"type": "array", "items": _TEXT},
+    "_joined": {"type": "array", "items": _TEXT},
     "_as_text": {"type": ["boolean", "number"]},
-    "_url_as_settings": _TEXT,
+    "_url_alone": _TEXT,
     "_format": {"enum": ["jsonl", "ndjson"]},
 }
 _MAY_BE_A_VARIABLE = ("int", "float", "bool", "literal", "timedelta")
