@@ -54,14 +54,12 @@ def rollback_plan(timeline: Timeline, instant: Instant, gave_way: bool = False) 
     paths = defaultdict(list)
     for file in files_written_by(timeline, {instant.requested}, ours=instant.action != "deltacommit"):
         paths[file.partition].append(f"{timeline.storage.location}/{file.path}")
-    return records.encode(
-        records.ROLLBACK_PLAN,
-        {
-            "instantToRollback": {"commitTime": instant.requested, "action": instant.action},
-            "RollbackRequests": [{"partitionPath": name, "filesToBeDeleted": files} for name, files in paths.items()],
-            "extraMetadata": {records.GAVE_WAY: "true"} if gave_way else None,
-        },
-    )
+    plan = {
+        "instantToRollback": {"commitTime": instant.requested, "action": instant.action},
+        "RollbackRequests": [{"partitionPath": name, "filesToBeDeleted": files} for name, files in paths.items()],
+        "extraMetadata": {records.GAVE_WAY: "true"} if gave_way else None,
+    }
+    return records.encode(records.ROLLBACK_PLAN, plan)
 
 
 def never_committed(timeline: Timeline, time: str) -> bool:
@@ -76,8 +74,8 @@ def sweep(committer: Committer) -> None:
     storage = committer.storage
     traces = {entry.name for folder in (layout.MARKERS, layout.HEARTBEATS) for entry in storage.list(folder)}
     attempted = {entry.name for entry in storage.list(layout.ATTEMPTS)}
-    # Taking the lock also finishes a commit whose process died at the commit point.
     times = {name for name in traces | attempted if name.isdigit()}
+    # Taking the lock also finishes a commit whose process died at the commit point.
     with committer.locked():
         timeline = committer.snapshot().timeline
     for time in sorted(times - {instant.requested for instant in timeline.pending()}):

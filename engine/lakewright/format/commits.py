@@ -176,8 +176,9 @@ class CommitMetadata:
     external_checkpoints: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, record: records.Record) -> Self:
-        """Raise ValueError if the record is not shaped as a commit is."""
+    def decode(cls, content: bytes) -> Self:
+        """Raise ValueError unless the bytes are a commit's."""
+        record = records.decode(content)
         with records.damage_as_value_error():
             extra = record.get("extraMetadata") or {}
             by_partition = (record.get("partitionToWriteStats") or {}).items()

@@ -64,12 +64,8 @@ def encode_hfile(cells: Iterable[Cell], info: Mapping[str, bytes], meta: Mapping
         _COMPARED_BY: _COMPARATOR,
         _CODEC: _GZIP,
     }
-    version = bytes([3, 0, 0, 3])  # minor, then major
-    return (
-        bytes(file.content)
-        + (_TRAILER + _with_length(_message(trailer.items()))).ljust(_TRAILER_BYTES - 4, b"\0")
-        + version
-    )
+    end = (_TRAILER + _with_length(_message(trailer.items()))).ljust(_TRAILER_BYTES - 4, b"\0")
+    return bytes(file.content) + end + bytes([3, 0, 0, 3])  # the minor version, then the major
 
 
 @dataclass(frozen=True)
@@ -139,9 +135,8 @@ class _Blocks:
         size = _HEADER.size + len(packed)
         checksums = bytes(4 * -(-size // _CHECKSUM_SPAN))
         sizes = len(packed) + len(checksums), len(data)
-        self.content += (
-            _HEADER.pack(kind, *sizes, self.last.get(kind, -1), 0, _CHECKSUM_SPAN, size) + packed + checksums
-        )
+        header = _HEADER.pack(kind, *sizes, self.last.get(kind, -1), 0, _CHECKSUM_SPAN, size)
+        self.content += header + packed + checksums
         self.last[kind] = start
         self.unpacked += _HEADER.size + len(data)
         return start

@@ -81,7 +81,7 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
 
 def check_ordering_in_logs(schema: pa.Schema, contract: TableContract) -> None:
     """Before version 9, Hudi's readers misjudge these, each in the release that goes with the version."""
-    if contract.version >= 9 or contract.type != "merge_on_read" or not contract.merge_spec.readers_compare_ordering:
+    if contract.type != "merge_on_read" or not contract.merge_spec.readers_compare_ordering:
         return
     for name in contract.ordering:
         kind = schema.field(name).type

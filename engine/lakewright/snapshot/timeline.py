@@ -28,15 +28,11 @@ class FileGroup(NamedTuple):
     file_id: str
 
 
-def _parse_commit(content: bytes) -> CommitMetadata:
-    return CommitMetadata.of(records.decode(content))
-
-
 def _parse_replace_commit(content: bytes) -> CommitMetadata:
     # Hudi takes an empty file for a commit of nothing, but a replace must say what it replaced.
     if not content:
         raise ValueError("it is empty")
-    return _parse_commit(content)
+    return CommitMetadata.decode(content)
 
 
 def _parse_undone_times(content: bytes) -> frozenset[str]:
@@ -250,7 +246,7 @@ class Timeline:
         return {FileGroup(each["partitionPath"], each["fileId"]) for each in slices}
 
     def metadata(self, commit: Instant) -> CommitMetadata:
-        parse = _parse_replace_commit if commit.action == "replacecommit" else _parse_commit
+        parse = _parse_replace_commit if commit.action == "replacecommit" else CommitMetadata.decode
         if active := self.files.read(commit.requested, "completed", parse, keep=True):
             return active
         if commit.requested not in self._metadata:

@@ -55,7 +55,7 @@ class Archive(ABC):
 
     def metadata(self, commit: Instant) -> CommitMetadata:
         with error_context(self._storage, self._file_of(commit)):
-            return CommitMetadata.of(records.decode(self._stored(commit, METADATA)))
+            return CommitMetadata.decode(self._stored(commit, METADATA))
 
     def result(self, instant: Instant) -> records.Record:
         """Read what a cleaning, a rollback or a restore recorded."""
@@ -71,12 +71,12 @@ class Archive(ABC):
         row = self._row(requested)
         return _instant(row) if row else None
 
+    @abstractmethod
     def since(self, time: str, in_order: bool) -> list[Instant]:
         """Return the instants that completed after `time`, and the last commit before them.
 
         If instants were archived `in_order` of completion, the files before that commit's are not read.
         """
-        return instants_since(self._indexes(), time, in_order)
 
     def last_commits(self, count: int) -> list[Instant]:
         """Return at least the last `count` commits, or all if there are fewer."""

@@ -107,8 +107,8 @@ class Dialect:
         }
 
     def records_merge_rule(self, contract: TableContract) -> bool:
-        """Whether Hudi stores in the table's properties how its rows merge."""
-        return True
+        """Whether Hudi stores how the table's rows merge. Without modes, copy-on-write leaves that to its writer."""
+        return self.has_merge_modes or contract.type != "copy_on_write"
 
     def check_roles(self, schema: pa.Schema, contract: TableContract) -> None:
         """Raise unless each column that the contract names can play its role in this version."""

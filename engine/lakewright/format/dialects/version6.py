@@ -78,10 +78,6 @@ class Version6(Version8):
         generator = f"org.apache.hudi.keygen.{_GENERATOR_CLASSES[key_generator(contract)]}KeyGenerator"
         return payload_properties(contract) | _old_layout(generator)
 
-    def records_merge_rule(self, contract: TableContract) -> bool:
-        """A copy-on-write table leaves merging to its writer."""
-        return contract.type != "copy_on_write"
-
     def spark_lock_provider(self, location: str) -> str:
         """Hudi 0.15 lacks the storage lock, and every write of its would fail."""
         return "InProcessLockProvider"
