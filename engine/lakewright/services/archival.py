@@ -18,8 +18,7 @@ from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, digest_path
 from lakewright.format.instants import Instant
 from lakewright.interop import checkpoints as external_checkpoints
-from lakewright.services.phrases import verb
-from lakewright.services.service import Due, Service
+from lakewright.services.service import Due, Service, verb
 from lakewright.services.state import TableState, count_undigested_commits
 from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.snapshot import Snapshot
@@ -54,9 +53,9 @@ class ArchivalReport:
         return replace(self, archived=self.archived + count, active=self.active - count, history_files_merged=merged)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Archival(Service[ArchivalReport]):
-    """`keep_commits` overrides the table's `timeline_commits`."""
+    """Move all but the last commits to the history timeline, from which they can still be read and restored."""
 
     keep_commits: int | None = None
 

@@ -1,4 +1,4 @@
-"""Cleaning: deletes the file slices that no retained time can read, and orphans.
+"""Cleaning deletes the file slices that no retained time can read, and orphans.
 
 It goes by the listing alone, a folder at a time. So if a group's newest base file is lost, the one before it stays.
 """
@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import chain, islice
+from pathlib import PurePosixPath
 
 from rich.filesize import decimal as readable_size
 
@@ -18,19 +19,19 @@ from lakewright.config.values import parse_duration
 from lakewright.context import TableContext
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
-from lakewright.services import empty_partitions, orphans
+from lakewright.format.properties import partition_metadata
+from lakewright.services import orphans
 from lakewright.services.listing import ListingScan
-from lakewright.services.phrases import first_few, verb
 from lakewright.services.restore import finish_pending_restores
 from lakewright.services.retention import Retention, RetentionCutoff
 from lakewright.services.rollback import Rollback, describe_rolled_back, roll_back_dead_work
 from lakewright.services.scheduling import resume_pending
-from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, BENEFIT_PER_FILE, Due, Service
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, BENEFIT_PER_FILE, Due, Service, first_few, verb
 from lakewright.services.state import TableState
 from lakewright.side_files.registry import SIDE_FILE_KINDS, find_unreferenced
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
+from lakewright.snapshot.timeline import WRITING, FileGroup, Moment, Timeline
 from lakewright.text import counted
 from lakewright.write.file_tasks import delete_files
 from lakewright.write.writer import Writer
@@ -39,6 +40,7 @@ ACTION = "clean"
 
 FILES_PER_STEP = 10_000
 _MOST_ORPHANS_NAMED = 100
+_FOLDERS_PER_LOCK = 20
 _BENEFIT_PER_STORED_BYTE = 0.1
 
 
@@ -51,7 +53,7 @@ class CleaningPlan:
 
 @dataclass(frozen=True, slots=True)
 class CleaningReport:
-    """What was deleted, or would be. `rolled_back` has the times of the dead writes that were removed first."""
+    """This says what was deleted, or would be. `rolled_back` has the times of the dead writes removed first."""
 
     instant: Instant | None = None
     dry_run: bool = False
@@ -73,9 +75,12 @@ class CleaningReport:
         )
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Cleaning(Service[CleaningReport]):
-    """Any of the three `retain` options replaces the retention. `all_orphans` also deletes unexplained files."""
+    """Delete the files that only times before the retention could read: by default, the last 10 commits.
+
+    Writes whose process has died are rolled back first. `all_orphans` also deletes those that nothing explains.
+    """
 
     retain_commits: int | None = None
     retain: timedelta | str | None = None
@@ -132,7 +137,7 @@ class Cleaning(Service[CleaningReport]):
             with transaction:
                 report = report.including(plan, _execute(plan, transaction, self.context))
         report = self._clean_orphans(report, scan.orphan_candidates)
-        empty_partitions.remove(committer, scan.empty_partitions)
+        _remove_empty_partitions(committer, scan.empty_partitions)
         _delete_side_files(committer)
         return report
 
@@ -216,6 +221,32 @@ def _delete_side_files(committer: Committer) -> None:
             if not now.keeps_more_than(snapshot.timeline):
                 paths = (path for kind, path in found if not kind.is_referenced_again(path, now.extra_metadata))
                 committer.storage.delete_all(paths)
+
+
+def _remove_empty_partitions(committer: Committer, partitions: Sequence[str]) -> None:
+    """Every plan lists every folder, so empty ones go. Not during a write, which counts on a marker that it found."""
+    storage = committer.storage
+    for start in range(0, len(partitions), _FOLDERS_PER_LOCK):
+        with committer.locked():
+            timeline, removed = committer.snapshot().timeline, []
+            if timeline.pending(*WRITING):
+                return
+            batch = partitions[start : start + _FOLDERS_PER_LOCK]
+            empty = [each for each in batch if all(layout.PARTITION_METADATA in e.name for e in storage.list(each))]
+            if empty and (updater := MetadataUpdater.of(committer, timeline)):
+                updater.forget(partitions=empty)
+            try:
+                for partition in empty:
+                    removed.append(partition)
+                    storage.delete(layout.join(partition, layout.PARTITION_METADATA))
+                    for folder in (partition, *map(str, PurePosixPath(partition).parents[:-1])):
+                        storage.remove_folder(folder)
+            finally:
+                # No lock fences a delete: a write may have begun while this process stood still.
+                if removed and Timeline.load(storage, timeline.version).latest != timeline.latest:
+                    for partition in removed:
+                        path = layout.join(partition, layout.PARTITION_METADATA)
+                        storage.put_if_absent(path, partition_metadata(partition, timeline.latest))
 
 
 def _saved_plan(snapshot: Snapshot, instant: Instant) -> CleaningPlan:

@@ -1,4 +1,4 @@
-"""Clustering: rewrites file groups as new ones of the right size, sorted if asked."""
+"""Clustering rewrites file groups as new ones of the right size, sorted if asked."""
 
 import math
 from collections import defaultdict
@@ -21,10 +21,9 @@ from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 from lakewright.interop.writers import Outsiders, unavailable
 from lakewright.read.changes import groups_changed_by
-from lakewright.services.phrases import at_instant, left_for_later, verb
 from lakewright.services.rewriting import RewritingService, merge_cost
 from lakewright.services.scheduling import PlanSteps
-from lakewright.services.service import BENEFIT_PER_FILE, Due
+from lakewright.services.service import BENEFIT_PER_FILE, Due, at_instant, left_for_later, verb
 from lakewright.services.sorting import Sorter, Sorting
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
@@ -48,7 +47,7 @@ _HUDIS_STRATEGY = "org.apache.hudi.client.clustering.run.strategy.SparkSortAndSi
 
 @dataclass(frozen=True, slots=True)
 class ClusteringReport:
-    """What was rewritten, or would be. `gave_way` counts the file groups lost to a write, and `left` those put off."""
+    """This says what was rewritten, or would be. `gave_way` and `left` count groups lost to a write, and put off."""
 
     instant: Instant | None = None
     dry_run: bool = False
@@ -75,7 +74,7 @@ class ClusteringReport:
 
 @dataclass(frozen=True, slots=True)
 class ClusteringGroup:
-    """Slices of one partition that are rewritten together."""
+    """These slices of one partition are rewritten together."""
 
     slices: tuple[FileSlice, ...]
 
@@ -88,9 +87,9 @@ class ClusteringGroup:
         return [each.group for each in self.slices]
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Clustering(RewritingService[ClusteringReport]):
-    """`sort_by` and `order` override the table's policy."""
+    """Join small files, split large ones, and sort those that are not sorted: by default as the policy says."""
 
     sort_by: str | Sequence[str] | None = None
     order: SortOrder | None = None

@@ -16,10 +16,9 @@ from lakewright.format import records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant, time_before
 from lakewright.interop.writers import unavailable
-from lakewright.services.phrases import left_for_later
 from lakewright.services.rewriting import RewritingService, merge_cost
 from lakewright.services.scheduling import PlanSteps, plan_and_lock, resume_pending
-from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, left_for_later
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -53,9 +52,12 @@ class CompactionReport:
         )
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Compaction(RewritingService[CompactionReport]):
-    """A `step` only saves a plan, or only runs saved ones. `groups` limits a new plan to those file groups."""
+    """Fold the logs of every slice, or of these file `groups`, into a new base file.
+
+    A `step` only saves a plan, or only runs saved ones.
+    """
 
     step: Literal["schedule", "execute"] | None = None
     groups: Set[FileGroup] | None = None

@@ -1,7 +1,7 @@
 """The doctor checks a table against its own commits, by reading all of it. It changes nothing."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.services import service_that_settles
-from lakewright.errors import CorruptTableError
+from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.execution.batches import flat, resized
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
@@ -17,15 +17,20 @@ from lakewright.execution.spool import Spool, load_all
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.file_names import DataFileName
+from lakewright.format.listings import PARTITIONS, key_of, partition_of
 from lakewright.interop.writers import Outsiders, unlocked_writer
+from lakewright.metadata.properties import has_metadata_table
+from lakewright.metadata.table import FOLDER
 from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY, with_meta_columns
-from lakewright.services import metadata_check, orphans
+from lakewright.services import orphans
 from lakewright.services.state import TableState
 from lakewright.side_files.registry import SIDE_FILE_KINDS
-from lakewright.snapshot.files import FileSlice, list_folders
+from lakewright.snapshot.files import FileSlice, data_files, list_folders
+from lakewright.snapshot.listed import listed_files
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.storage import Entry
 from lakewright.storage.committed import error_context
 
 Kind = Literal[
@@ -83,9 +88,9 @@ class Doctor:
         self._check_side_files()
         self._check_folders()
         self._check_orphans()
-        for path, problem, is_error in metadata_check.differences(self.snapshot):
+        for path, problem, is_error in _metadata_table_differences(self.snapshot):
             remedy = "Run `lakewright metadata --rebuild`."
-            self._findings.append(Finding("metadata_table", path, problem, remedy, is_error))
+            self._report("metadata_table", path, problem, remedy, is_error)
         self._check_timeline(stuck_after)
         by_kind: dict[Kind, list[Finding]] = {}
         for finding in sorted(self._findings, key=lambda finding: (not finding.is_error, finding.subject)):
@@ -94,16 +99,19 @@ class Doctor:
         more = self._more + len(self._findings) - len(shown)
         return Diagnosis(sum(len(each.files) for each in slices), self._rows, shown, more)
 
+    def _report(self, kind: Kind, subject: str, problem: str, remedy: str, is_error: bool = True) -> None:
+        self._findings.append(Finding(kind, subject, problem, remedy, is_error))
+
     def _check_timeline(self, stuck_after: timedelta) -> None:
         if other := unlocked_writer(self.snapshot, self.policy):
             time = other.instant.requested
-            self._findings.append(Finding("outside_writer", time, other.problem, other.remedy, is_error=False))
+            self._report("outside_writer", time, other.problem, other.remedy, is_error=False)
         other_writers = Outsiders(self.snapshot.timeline)
         for each in self.state.stuck_instants(stuck_after):
             command = "rollback --outside" if each in other_writers.live else service_that_settles(each.action)
             problem = f"The {each.action} has not completed, and holds up archival."
             remedy = f"If its process has died, run `lakewright {command}`."
-            self._findings.append(Finding("stuck_instant", each.requested, problem, remedy, is_error=False))
+            self._report("stuck_instant", each.requested, problem, remedy, is_error=False)
 
     def _check_files(self, file_slice: FileSlice) -> bool:
         """Check the sizes and checksums of a slice's files, and tell whether all are intact."""
@@ -111,16 +119,16 @@ class Doctor:
         for file in file_slice.files:
             remedy = _BACKUP.format(file.instant)
             if file.missing:
-                self._findings.append(Finding("missing_file", file.path, "A commit wrote it, and it is gone.", remedy))
+                self._report("missing_file", file.path, "A commit wrote it, and it is gone.", remedy)
             elif file.size < (file.committed_size or 0):
                 problem = f"It has {file.size} of the {file.committed_size} bytes that were committed."
-                self._findings.append(Finding("damaged_file", file.path, problem, remedy))
+                self._report("damaged_file", file.path, problem, remedy)
             else:
                 try:
                     with error_context(self.snapshot.storage, file.path):
                         file.checked_bytes(self.snapshot.storage)
                 except CorruptTableError:
-                    self._findings.append(Finding("damaged_file", file.path, "It fails its checksum.", remedy))
+                    self._report("damaged_file", file.path, "It fails its checksum.", remedy)
         return len(self._findings) == before
 
     def _check_rows(self, slices: list[FileSlice]) -> None:
@@ -146,7 +154,7 @@ class Doctor:
             except CorruptTableError as error:
                 file = next((file for file in file_slice.files if error.file.endswith(file.path)), file_slice.files[0])
                 problem = f"It cannot be read: {error.__cause__ or error}."
-                self._findings.append(Finding("damaged_file", file.path, problem, _BACKUP.format(file.instant)))
+                self._report("damaged_file", file.path, problem, _BACKUP.format(file.instant))
 
         def count_rows(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
             for keys in tables:
@@ -172,12 +180,12 @@ class Doctor:
             groups = sorted({layout.join(*slices[number].group) for number in pc.unique(rows[_GROUP]).to_pylist()})
             problem = f"The key has {rows.num_rows} rows, in the file groups {', '.join(groups)}."
             remedy = "Run `lakewright migrate`, which builds a table with one row for each key."
-            self._findings.append(Finding("doubled_key", rows[RECORD_KEY][0].as_py(), problem, remedy))
+            self._report("doubled_key", rows[RECORD_KEY][0].as_py(), problem, remedy)
 
     def _check_side_files(self) -> None:
         for path, problem, instant, remedy in (d for kind in SIDE_FILE_KINDS for d in kind.find_damage(self.snapshot)):
             remedy = _BACKUP.format(instant) if instant else remedy
-            self._findings.append(Finding("damaged_file", path, problem, remedy, is_error=bool(instant)))
+            self._report("damaged_file", path, problem, remedy, is_error=bool(instant))
 
     def _check_folders(self) -> None:
         snapshot, storage = self.snapshot, self.snapshot.storage
@@ -187,24 +195,48 @@ class Doctor:
             if folder in partitions and not any(name.startswith(layout.PARTITION_METADATA) for name in names):
                 problem, remedy = "Without it Spark sees no row of the partition.", "Copy it from another partition."
                 path = layout.join(folder, layout.PARTITION_METADATA)
-                self._findings.append(Finding("missing_file", path, problem, remedy))
+                self._report("missing_file", path, problem, remedy)
             for name in (name for name in names if not name.startswith((".", "_")) and not DataFileName.parse(name)):
                 problem, remedy = "It is no file of Hudi's, and is never read.", "Move it out of the table's folder."
-                self._findings.append(
-                    Finding("foreign_file", layout.join(folder, name), problem, remedy, is_error=False)
-                )
+                self._report("foreign_file", layout.join(folder, name), problem, remedy, is_error=False)
 
     def _check_orphans(self) -> None:
         snapshot = self.snapshot
         stored = (file for group in snapshot.inventory.groups for file in snapshot.inventory.files(group))
         unnamed = (file for file in stored if file.committed_size is None and not file.missing)
         candidates = {file.path: file for file in (*snapshot.inventory.uncommitted, *unnamed)}
-        found = orphans.classify(candidates.values(), Snapshot.load(snapshot.storage).timeline)
-        failed = Finding("orphan", "", "A write that failed left it.", "Run `lakewright clean`.", is_error=False)
-        unexplained = replace(
-            failed,
-            problem="No instant has its time, so it is not read. Its commit may have been lost.",
-            remedy="Put its timeline files back from a backup, or run `lakewright clean --all-orphans`.",
-        )
-        for finding, files in zip((failed, unexplained), found, strict=True):
-            self._findings += [replace(finding, subject=file.path) for file in files]
+        failed, unexplained = orphans.classify(candidates.values(), Snapshot.load(snapshot.storage).timeline)
+        for file in failed:
+            self._report("orphan", file.path, "A write that failed left it.", "Run `lakewright clean`.", is_error=False)
+        problem = "No instant has its time, so it is not read. Its commit may have been lost."
+        remedy = "Put its timeline files back from a backup, or run `lakewright clean --all-orphans`."
+        for file in unexplained:
+            self._report("orphan", file.path, problem, remedy, is_error=False)
+
+
+def _metadata_table_differences(snapshot: Snapshot) -> Iterator[tuple[str, str, bool]]:
+    """Yield each path that differs from storage, how, and whether that misleads readers. Later commits are left out."""
+    if not has_metadata_table(snapshot.properties):
+        return
+    timeline, inventory = snapshot.timeline, snapshot.inventory
+    current = [file for each in snapshot.latest_slices for file in each.files]
+    stored = {file.path for group in inventory.groups for file in inventory.files(group) if not file.missing}
+    is_deleting = any(each.pending("clean", "restore") for each in (timeline, Snapshot.load(snapshot.storage).timeline))
+    try:
+        listed = listed_files(timeline, lambda _: True)
+    except (CorruptTableError, UnsupportedTableError) as error:
+        yield FOLDER, f"It cannot be read: {error.__cause__ or 'its files are gone'}.", True
+        return
+    partitions = listed.pop(PARTITIONS, {})
+    # Hudi 0.15 may leave a log that holds only a rollback unlisted, and no commit names that.
+    for file in (file for file in current if not file.missing and (file.committed_size or not file.is_log)):
+        size = listed.get(key := key_of(file.partition), {}).get(file.name)
+        if size is None or key not in partitions:
+            yield file.path, "The metadata table does not list it, so Spark misses its rows.", True
+        elif size < (file.committed_size or 0):
+            yield file.path, f"The metadata table has {size} of its {file.committed_size} bytes.", True
+    reported = {file.path for file in current}
+    for key, files in listed.items() if not is_deleting else ():
+        for file in data_files(partition_of(key), (Entry(name, False, size, 0) for name, size in files.items())):
+            if file.path not in stored and file.path not in reported and timeline.is_committed(file.instant):
+                yield file.path, "The metadata table lists it, and it is gone.", False

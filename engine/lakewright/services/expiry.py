@@ -13,9 +13,8 @@ from lakewright.config.table import PartitionAge, PartitionField, ServicePolicy,
 from lakewright.errors import ConfigError
 from lakewright.format.instants import Instant, format_time, time_before
 from lakewright.schema.partitions import TIME_FOLDERS
-from lakewright.services.phrases import first_few, verb
 from lakewright.services.scheduling import plan_and_lock
-from lakewright.services.service import BENEFIT_PER_FILE, Due, Service
+from lakewright.services.service import BENEFIT_PER_FILE, Due, Service, first_few, verb
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -40,9 +39,9 @@ class ExpiryReport:
         return cls(None, True, partitions, sum(len(each.files) for each in slices), sum(each.size for each in slices))
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Expiry(Service[ExpiryReport]):
-    """`ttl` and `by` override the table's policy."""
+    """Drop the partitions whose `last_write`, or whose `date`, lies more than `ttl` back; by default, the policy's."""
 
     ttl: timedelta | str | None = None
     by: PartitionAge | None = None

@@ -10,10 +10,9 @@ from functools import partial
 from lakewright.format import records
 from lakewright.interop.writers import unavailable
 from lakewright.services.compaction import CompactionReport, plan_operations
-from lakewright.services.phrases import at_instant, left_for_later, verb
 from lakewright.services.rewriting import RewritingService
 from lakewright.services.scheduling import PlanSteps
-from lakewright.services.service import BENEFIT_PER_FILE, Due
+from lakewright.services.service import BENEFIT_PER_FILE, Due, at_instant, left_for_later, verb
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -31,6 +30,8 @@ _HUDIS_COMPACTOR = "org.apache.hudi.table.action.compact.LogCompactionExecutionH
 
 
 class LogCompaction(RewritingService[CompactionReport]):
+    """Join each slice's small logs into one. No base file is rewritten."""
+
     file_counts = ("slices", "log_files")
 
     @classmethod

@@ -1,35 +1,36 @@
 """`table.maintenance` offers the services as users call them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, Literal, TypeAlias
+from inspect import signature
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import pyarrow as pa
 
 from lakewright.commit import metadata_keeper
-from lakewright.config.table import PartitionAge, ServicePolicy, SortOrder, TableContract
+from lakewright.config.table import ServicePolicy, TableContract
 from lakewright.config.values import parse_duration
 from lakewright.context import TableContext
 from lakewright.errors import ConfigError
 from lakewright.interop.sharing import open_committer
-from lakewright.read.times import Time
-from lakewright.services.archival import Archival, ArchivalReport
-from lakewright.services.cleaning import Cleaning, CleaningReport
-from lakewright.services.clustering import Clustering, ClusteringReport
-from lakewright.services.compaction import Compaction, CompactionReport
+from lakewright.services.archival import Archival
+from lakewright.services.cleaning import Cleaning
+from lakewright.services.clustering import Clustering
+from lakewright.services.compaction import Compaction
 from lakewright.services.doctor import Diagnosis, Doctor
-from lakewright.services.expiry import Expiry, ExpiryReport, date_partition_field
+from lakewright.services.expiry import Expiry, date_partition_field
 from lakewright.services.health import STUCK_AFTER, Health, measure_health
 from lakewright.services.log_compaction import LogCompaction
-from lakewright.services.restore import Restore, RestoreReport
+from lakewright.services.restore import Restore
 from lakewright.services.retention import Retention
-from lakewright.services.rollback import Rollback, RollbackReport
+from lakewright.services.rollback import Rollback
 from lakewright.services.runner import ServiceResult, ServiceRunner
-from lakewright.services.savepoints import CreateSavepoint, ReleaseSavepoint, Savepoint, SavepointReport
+from lakewright.services.savepoints import CreateSavepoint, ReleaseSavepoint, Savepoint
+from lakewright.services.service import ReportT, Service
 from lakewright.services.sorting import Sorting
 
 Span: TypeAlias = timedelta | str
-Hook: TypeAlias = Callable[[], None]
+_Options = ParamSpec("_Options")
 
 
 def check_policy(policy: ServicePolicy, schema: pa.Schema | None, contract: TableContract) -> None:
@@ -40,130 +41,40 @@ def check_policy(policy: ServicePolicy, schema: pa.Schema | None, contract: Tabl
         date_partition_field(schema, contract, policy.partition_ttl_by)
 
 
+def _as_method(
+    service: Callable[Concatenate[TableContext, _Options], Service[ReportT]],
+) -> Callable[Concatenate["Maintenance", _Options], ReportT]:
+    """Make a method that runs a service. It has the docstring of the service's class, and its fields as arguments."""
+
+    def method(self: "Maintenance", /, *options: _Options.args, **named: _Options.kwargs) -> ReportT:
+        return service(self._context, *options, **named).run()
+
+    method.__doc__, vars(method)["__signature__"] = service.__doc__, signature(service)
+    return method
+
+
 class Maintenance:
     """Each service is safe beside writers, first finishes what a dead run left, and succeeds with nothing to do.
 
-    `Service` explains the arguments that they share: `due_only`, `max_bytes`, `max_time` and `before_commit`.
+    `Service` explains the arguments that they share, such as `dry_run`, `due_only` and `max_time`.
     """
+
+    compact = _as_method(Compaction)
+    compact_logs = _as_method(LogCompaction)
+    cluster = _as_method(Clustering)
+    clean = _as_method(Cleaning)
+    archive = _as_method(Archival)
+    expire = _as_method(Expiry)
+    rollback = _as_method(Rollback)
+    savepoint = _as_method(CreateSavepoint)
+    release_savepoint = _as_method(ReleaseSavepoint)
+    restore = _as_method(Restore)
 
     def __init__(self, context: TableContext) -> None:
         self._context = context
 
-    def compact(
-        self,
-        *,
-        step: Literal["schedule", "execute"] | None = None,
-        due_only: bool = False,
-        max_bytes: int | str | None = None,
-        max_time: Span | None = None,
-        dry_run: bool = False,
-        before_commit: Hook | None = None,
-    ) -> CompactionReport:
-        """Fold the logs of every slice into a new base file. A `step` only saves a plan, or only runs saved ones."""
-        return Compaction(
-            self._context,
-            step=step,
-            due_only=due_only,
-            max_bytes=max_bytes,
-            max_time=max_time,
-            before_commit=before_commit,
-        ).run(dry_run)
-
-    def compact_logs(
-        self,
-        *,
-        due_only: bool = False,
-        max_bytes: int | str | None = None,
-        max_time: Span | None = None,
-        dry_run: bool = False,
-        before_commit: Hook | None = None,
-    ) -> CompactionReport:
-        """Join each slice's small logs into one. No base file is rewritten."""
-        return LogCompaction(
-            self._context, due_only=due_only, max_bytes=max_bytes, max_time=max_time, before_commit=before_commit
-        ).run(dry_run)
-
-    def cluster(
-        self,
-        sort_by: str | Sequence[str] | None = None,
-        *,
-        order: SortOrder | None = None,
-        due_only: bool = False,
-        max_bytes: int | str | None = None,
-        max_time: Span | None = None,
-        dry_run: bool = False,
-        before_commit: Hook | None = None,
-    ) -> ClusteringReport:
-        """Join small files, split large ones, and sort those that are not sorted: by default as the policy says."""
-        return Clustering(
-            self._context,
-            sort_by=sort_by,
-            order=order,
-            due_only=due_only,
-            max_bytes=max_bytes,
-            max_time=max_time,
-            before_commit=before_commit,
-        ).run(dry_run)
-
-    def clean(
-        self,
-        retain_commits: int | None = None,
-        *,
-        retain: Span | None = None,
-        retain_versions: int | None = None,
-        all_orphans: bool = False,
-        max_time: Span | None = None,
-        dry_run: bool = False,
-    ) -> CleaningReport:
-        """Delete the files that only times before the retention could read: by default, the last 10 commits.
-
-        Writes whose process has died are rolled back first. `all_orphans` also deletes those that nothing explains.
-        """
-        return Cleaning(
-            self._context,
-            retain_commits=retain_commits,
-            retain=retain,
-            retain_versions=retain_versions,
-            all_orphans=all_orphans,
-            max_time=max_time,
-        ).run(dry_run)
-
-    def archive(
-        self, keep_commits: int | None = None, *, max_time: Span | None = None, dry_run: bool = False
-    ) -> ArchivalReport:
-        """Move all but the last commits to the history timeline, from which they can still be read and restored."""
-        return Archival(self._context, keep_commits=keep_commits, max_time=max_time).run(dry_run)
-
-    def expire(self, ttl: Span | None = None, *, by: PartitionAge | None = None, dry_run: bool = False) -> ExpiryReport:
-        """Drop the partitions whose `last_write`, or whose `date`, lies more than `ttl` back. With no `ttl`, none."""
-        return Expiry(self._context, ttl=ttl, by=by).run(dry_run)
-
-    def rollback(self, *, outside: bool = False, dry_run: bool = False) -> RollbackReport:
-        """Remove the work whose process has died. What lives is left alone.
-
-        Args:
-            outside: Other engines' jobs have ended for good. Remove what of theirs has been silent for ten minutes.
-        """
-        return Rollback(self._context, outside=outside).run(dry_run)
-
-    def savepoint(self, at: Time | None = None, *, comment: str = "", dry_run: bool = False) -> SavepointReport:
-        """Keep a commit's files, by default the latest's. Archival stops at it until it is released."""
-        return CreateSavepoint(self._context, at=at, comment=comment).run(dry_run)
-
-    def release_savepoint(self, at: Time, *, dry_run: bool = False) -> SavepointReport:
-        return ReleaseSavepoint(self._context, at=at).run(dry_run)
-
     def savepoints(self) -> list[Savepoint]:
         return self._runner().savepoints()
-
-    def restore(self, to: Time, *, dry_run: bool = False, agreed: RestoreReport | None = None) -> RestoreReport:
-        """Discard for good all that came after a commit which has a savepoint, or is not yet cleaned.
-
-        Args:
-            to: The commit's requested time, or a datetime with a zone.
-            agreed: A dry run's report. The restore is refused if it would discard a commit that is not in it.
-        """
-        return Restore(self._context, to=to, agreed=agreed).run(dry_run)
 
     def run(self, service: str, *, dry_run: bool = False, **options: Any) -> Any:
         """Run any registered service by its name, and return its report."""

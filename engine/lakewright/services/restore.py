@@ -5,7 +5,7 @@ restore from the moment that its plan is on the timeline.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
@@ -20,15 +20,14 @@ from lakewright.format.instants import Instant
 from lakewright.read.times import Time
 from lakewright.services import savepoints
 from lakewright.services.archival import reactivate
-from lakewright.services.phrases import verb
-from lakewright.services.rollback_record import rollback_record
 from lakewright.services.scheduling import resume_pending
-from lakewright.services.service import Service
+from lakewright.services.service import Service, verb
 from lakewright.side_files.registry import delete_written_by
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
+from lakewright.storage import Storage
 from lakewright.text import counted
 
 ACTION = "restore"
@@ -48,9 +47,12 @@ class RestoreReport:
     checkpoints: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Restore(Service[RestoreReport]):
-    """With `agreed`, a dry run's report, the restore is refused if it would discard a commit that is not in it."""
+    """Discard for good all that came after the commit `to`, which has a savepoint or is not yet cleaned.
+
+    With `agreed`, a dry run's report, the restore is refused if it would discard a commit that is not in it.
+    """
 
     to: Time
     agreed: RestoreReport | None = None
@@ -170,3 +172,23 @@ def _delete_instants(timeline: Timeline, files: Mapping[str, list[DataFile]]) ->
     for time in sorted(files.keys() - completions.keys()):
         storage.delete_folder(layout.join(layout.MARKERS, time))
         remove_heartbeat(storage, time)
+
+
+def rollback_record(
+    time: str, milliseconds: int, target: records.Record, deleted: Sequence[DataFile], storage: Storage
+) -> records.Record:
+    """Build Hudi's metadata of one undone instant, which restores and rollbacks both store."""
+    paths = defaultdict(list)
+    for file in deleted:
+        paths[file.partition].append(f"{storage.location}/{file.path}")
+    return {
+        "startRollbackTime": time,
+        "timeTakenInMillis": milliseconds,
+        "totalFilesDeleted": len(deleted),
+        "commitsRollback": [target["commitTime"]],
+        "instantsRollback": [target],
+        "partitionMetadata": {
+            name: {"partitionPath": name, "successDeleteFiles": files, "failedDeleteFiles": []}
+            for name, files in paths.items()
+        },
+    }

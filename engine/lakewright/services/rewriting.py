@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from lakewright.commit.builder import Check, CommitBuilder
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import CorruptTableError
 from lakewright.format.instants import CommitSummary, Instant
 from lakewright.services import rollback
+from lakewright.services.budget import Budget
 from lakewright.services.scheduling import Operation
 from lakewright.services.service import BENEFIT_PER_FILE, ReportT, Service
 from lakewright.snapshot.files import FileSlice
@@ -23,8 +25,15 @@ def merge_cost(slices: Sequence[FileSlice]) -> float:
     return sum(BENEFIT_PER_FILE + _COST_PER_LOG_BYTE * log.size for each in slices for log in each.logs_to_merge)
 
 
+@dataclass(kw_only=True)
 class RewritingService(Service[ReportT]):
-    """Such a service writes the same rows to new files, and commits them."""
+    """Such a service writes the same rows to new files, and commits them. It reads no more than `max_bytes`."""
+
+    max_bytes: int | str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.budget = Budget(self.context.clock, self.max_bytes, self.max_time)
 
     def count_workers(self, plan: Callable[[Snapshot], Sequence[Operation]]) -> int:
         """Call this before any plan is saved, so that a cluster that is down leaves nothing on the timeline."""

@@ -1,4 +1,4 @@
-"""Rollback: removes a write, a clustering or a log compaction whose process died. None of it was ever visible."""
+"""A rollback removes a write, a clustering or a log compaction whose process died. None of it was ever visible."""
 
 from collections.abc import Sequence, Set
 from contextlib import ExitStack
@@ -16,11 +16,9 @@ from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.interop.sharing import open_committer
 from lakewright.interop.writers import Outsiders
-from lakewright.services.phrases import verb
-from lakewright.services.restore import finish_pending_restores
-from lakewright.services.rollback_record import rollback_record
+from lakewright.services.restore import finish_pending_restores, rollback_record
 from lakewright.services.scheduling import resume_pending
-from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, Report, Service
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, Report, Service, verb
 from lakewright.services.state import TableState
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
@@ -35,7 +33,7 @@ _MOST_AT_ONCE = 20
 
 @dataclass(frozen=True, slots=True)
 class RollbackReport:
-    """The times of the dead writes that were removed, or would be, and of those left alone as they show life."""
+    """`rolled_back` has the times of the dead writes that were removed, or would be, and `live` those left alone."""
 
     instant: Instant | None = None
     dry_run: bool = False
@@ -44,9 +42,12 @@ class RollbackReport:
     live: tuple[str, ...] = ()
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Rollback(Service[RollbackReport]):
-    """With `outside`, silence is enough to show that another engine's work has died."""
+    """Remove the work whose process has died, and leave what lives alone.
+
+    `outside` says that other engines' jobs have ended for good, so their work goes after ten minutes of silence.
+    """
 
     outside: bool = False
 
@@ -177,8 +178,8 @@ def _remove_target(transaction: Transaction, clock: Clock, outside: bool) -> rec
         is_pending = now.get(transaction.instant.requested) in now.pending()
         return now if is_pending and never_committed(now, requested) else None
 
-    if (gates := open_fences(storage, requested)) and timeline_if_still_due():
-        storage.delete_all(gates)  # Its workers may still be running.
+    if (fences := open_fences(storage, requested)) and timeline_if_still_due():
+        storage.delete_all(fences)  # Its workers may still be running.
     files, deleted = files_written_by(began, {requested}), []
     if now := timeline_if_still_due():
         for listener in transaction.committer.listeners:

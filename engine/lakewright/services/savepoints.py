@@ -11,8 +11,7 @@ from lakewright.format import records
 from lakewright.format.instants import Instant
 from lakewright.read.times import Time, instant_time
 from lakewright.services.archival import reactivate
-from lakewright.services.phrases import verb
-from lakewright.services.service import Service
+from lakewright.services.service import Service, verb
 from lakewright.side_files.registry import SIDE_FILE_KINDS
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -50,9 +49,9 @@ class _SavepointService(Service[SavepointReport]):
         return report.commit
 
 
-@dataclass(kw_only=True)
+@dataclass
 class CreateSavepoint(_SavepointService):
-    """This service saves the commit `at`, by default the latest."""
+    """Keep a commit's files, by default the latest's. Archival stops at it until it is released."""
 
     at: Time | None = None
     comment: str = ""
@@ -104,8 +103,10 @@ class CreateSavepoint(_SavepointService):
         return records.encode(records.SAVEPOINT, metadata)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class ReleaseSavepoint(_SavepointService):
+    """Release the savepoint of a commit, so that cleaning and archival can go on."""
+
     at: Time
 
     def plan(self) -> SavepointReport:

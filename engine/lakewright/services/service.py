@@ -10,16 +10,19 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 from lakewright.config.services import find_service
 from lakewright.config.table import ServicePolicy, validated
 from lakewright.context import TableContext
+from lakewright.format.instants import Instant
 from lakewright.interop.sharing import open_committer
 from lakewright.services.budget import Budget
 from lakewright.services.retention import Retention
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.timeline import FileGroup
+from lakewright.text import counted
 
 # A benefit is counted in bytes that a query need no longer read. These say what other things are worth in bytes.
 BENEFIT_PER_FILE = 2**20  # Opening a file on an object store takes as long as reading this much.
 BENEFIT_PER_DEAD_INSTANT = 2**30  # It holds up cleaning and archival.
+_MOST_NAMED = 10
 
 
 class Report(Protocol):
@@ -56,15 +59,16 @@ class Service(ABC, Generic[ReportT]):
 
     Attributes:
         retention: What the table keeps, unless the service's own options say otherwise.
+        dry_run: Only report what would be done.
         due_only: Take only what has reached the table's thresholds.
-        max_bytes, max_time: Start no step that would read more or end later. The first step always runs.
+        max_time: Start no step that would end later. The first step always runs.
         before_commit: Called before each commit of rewritten rows, which it stops by raising.
     """
 
     context: TableContext = field(kw_only=False)
     retention: Retention = field(default_factory=Retention)
+    dry_run: bool = False
     due_only: bool = False
-    max_bytes: int | str | None = None
     max_time: timedelta | str | None = None
     before_commit: Callable[[], None] | None = None
 
@@ -74,7 +78,7 @@ class Service(ABC, Generic[ReportT]):
     runs_in_backlog: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        self.budget = Budget(self.context.clock, self.max_bytes, self.max_time)
+        self.budget = Budget(self.context.clock, None, self.max_time)
         self.committer = open_committer(self.context)
 
     @classmethod
@@ -111,8 +115,8 @@ class Service(ABC, Generic[ReportT]):
         """From a report's counts, return the bytes read and the files handled, as `Due` has them."""
         return counts.get("bytes_read", 0), sum(counts.get(name, 0) for name in cls.file_counts)
 
-    def run(self, dry_run: bool) -> ReportT:
-        return self.plan() if dry_run else self.execute()
+    def run(self) -> ReportT:
+        return self.plan() if self.dry_run else self.execute()
 
     def policy_with(self, **options: object) -> ServicePolicy:
         """Return the table's policy, overridden by those of the options that were given."""
@@ -123,3 +127,19 @@ class Service(ABC, Generic[ReportT]):
 def service_class(name: str) -> type[Service[Any]]:
     implementation: type[Service[Any]] = pkgutil.resolve_name(find_service(name).implementation)
     return implementation
+
+
+def verb(report: Report, infinitive: str, past: str) -> str:
+    return f"would {infinitive}" if report.dry_run else past
+
+
+def at_instant(instant: Instant | None) -> str:
+    return f" at {instant.requested}" if instant else ""
+
+
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (" and more" if names[_MOST_NAMED:] else "")
+
+
+def left_for_later(number: int, noun: str) -> list[str]:
+    return [f"{counted(number, noun)} left for later"] if number else []
