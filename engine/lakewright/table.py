@@ -321,7 +321,7 @@ class Table:
         """Return the active timeline's instants, oldest first. `summaries` also reads each commit's counts."""
         timeline = Snapshot.load(self.context.storage).timeline
         if archived:
-            timeline = timeline.reaching("")
+            timeline = timeline.with_archive_since("")
         return [
             replace(instant, summary=timeline.metadata(instant).summary)
             if summaries and instant.requested in timeline.commits
@@ -346,7 +346,7 @@ class Table:
         """Return the checkpoints that each commit changed, by its requested time."""
         timeline = Snapshot.load(self.context.storage).timeline
         first = "" if archived else min((commit.completion[0] for commit in timeline.by_completion), default="")
-        timeline = timeline.reaching(first)
+        timeline = timeline.with_archive_since(first)
         changes: dict[str, dict[str, str]] = {}
         before: Mapping[str, str] = {}
         for commit in timeline.by_completion:

@@ -237,7 +237,7 @@ class Transaction:
         # While this process stood still, it or its rollback may have been archived, along with all that is older.
         requested, oldest = self.instant.requested, timeline.instants[:2]
         is_whole = timeline.get(requested) and all(each.requested < requested for each in oldest)
-        return timeline if is_whole else timeline.reaching(requested)
+        return timeline if is_whole else timeline.with_archive_since(requested)
 
     def _path(self, state: State) -> str:
         return self.snapshot.timeline.path_of(self.instant.pending(state))

@@ -65,7 +65,7 @@ def _streamer_keys(timeline: Timeline) -> dict[str, str]:
         yield from (found for _, found in _newest_checkpoints(timeline, timeline.by_completion))
         ours = (timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
         if timeline.commits and not any(each and each.interop.checkpoints is not None for each in ours):
-            past = timeline.reaching(_start_of_search(timeline))
+            past = timeline.with_archive_since(_start_of_search(timeline))
             yield from (found for _, found in _newest_checkpoints(past, past.by_completion))
 
     newest = next((each for each in recorded() if not each.keys().isdisjoint(STREAMER_KEYS)), {})

@@ -107,7 +107,7 @@ class Outsiders:
 
         if not (last_external_commit(self.timeline) and self._flink_writes):
             return False
-        recent = list(writes(self.timeline)) or islice(writes(self.timeline.reaching("")), 1)
+        recent = list(writes(self.timeline)) or islice(writes(self.timeline.with_archive_since("")), 1)
         return any(not each.extra_metadata and each.summary.operation not in _APPENDS for each in recent)
 
     @lazy

@@ -18,7 +18,7 @@ class Rollback(NamedTuple):
 
 def rollbacks_after(timeline: Timeline, time: str) -> list[Rollback]:
     """Return the rollbacks that completed after `time`, those in the archive too."""
-    timeline, found = timeline.reaching(time), []
+    timeline, found = timeline.with_archive_since(time), []
     for instant in timeline.instants:
         is_new = instant.action == "rollback" and instant.state == "completed" and instant.last_time > time
         if is_new and not _gave_way(timeline, instant):

@@ -47,7 +47,7 @@ class CommitRange:
         if last is not None and last < start:
             raise ConfigError(f"`until` ({last}) is before `since` ({start}). Swap them.")
         if start or every_commit or last:
-            timeline = timeline.reaching(start if start or every_commit else last or "")
+            timeline = timeline.with_archive_since(start if start or every_commit else last or "")
         # A time sorts before the same time with anything after it, so the first bound is exclusive.
         bounds = [(last, "~")] if last else []
         unfinished = timeline.first_unfinished_write

@@ -177,12 +177,12 @@ def _obstacles(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 
 def reactivate(committer: Committer, timeline: Timeline, commit: Instant) -> None:
     """Put a commit on the active timeline again, with all that follows it. The caller holds the lock."""
-    storage, past = committer.storage, timeline.reaching(commit.requested)
+    storage, past = committer.storage, timeline.with_archive_since(commit.requested)
     archive = timeline.dialect.open_archive(storage)
     first = min(each.requested for each in past.instants if each.last_time >= commit.last_time)
     pending_files: dict[str, bytes] = {}
     # Newest first, so that the active timeline never has a gap.
-    for instant in reversed(timeline.reaching(first).instants):
+    for instant in reversed(timeline.with_archive_since(first).instants):
         if instant.requested >= first and not timeline.get(instant.requested) and archive.find(instant.requested):
             planned, completed = archive.contents(instant)
             storage.put_if_absent(timeline.path_of(instant), completed)

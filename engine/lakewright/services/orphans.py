@@ -26,7 +26,7 @@ def classify(candidates: Iterable[DataFile], timeline: Timeline) -> Orphans:
     ]
     if not candidates:
         return orphans
-    past = timeline.reaching(min(file.instant for file in candidates))
+    past = timeline.with_archive_since(min(file.instant for file in candidates))
     planned = planned_logs(timeline)
     for file in (file for file in candidates if file.name not in planned):
         if _is_from_failed_attempt(file, past, stored) or file.instant in past.discarded:

@@ -95,7 +95,7 @@ class Restore(Service[RestoreReport]):
 
 def _plan(snapshot: Snapshot, commit: Instant) -> RestoreReport:
     savepoints.restorable_slices(snapshot, commit)
-    timeline = snapshot.timeline.reaching(commit.requested)
+    timeline = snapshot.timeline.with_archive_since(commit.requested)
     writes = (each for each in timeline.instants if each.action in WRITING)
     later = [each for each in writes if each.last_time > commit.last_time or not _survives_restore(each, timeline)]
     times = {each.requested for each in later}

@@ -58,7 +58,7 @@ class RetentionCutoff:
     @property
     def last_commit(self) -> str | None:
         """This is the last commit to complete by the cutoff. No earlier one need stay readable."""
-        past = self._timeline.reaching(self.time)
+        past = self._timeline.with_archive_since(self.time)
         return max((time for time in past.commits if past.shown_from(time) <= self.time), default=None)
 
     def obsolete_slices(self, slices: Sequence[FileSlice], replaced_at: str | None) -> Iterator[tuple[FileSlice, str]]:

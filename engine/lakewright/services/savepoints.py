@@ -143,7 +143,7 @@ def commit_at(snapshot: Snapshot, at: Time | None) -> Instant:
             raise ConfigError(f"{location} has no commit yet. Write to it first.")
         return timeline.by_completion[-1]
     time = instant_time(at, snapshot.properties.zone)
-    commits = timeline.reaching(time).by_completion
+    commits = timeline.with_archive_since(time).by_completion
     is_instant = isinstance(at, str) and at.isdigit()
     found = [each for each in commits if (time in each.completion if is_instant else each.last_time <= time)]
     if not found:
@@ -156,7 +156,7 @@ def commit_at(snapshot: Snapshot, at: Time | None) -> Instant:
 
 def restorable_slices(snapshot: Snapshot, commit: Instant) -> list[FileSlice]:
     """Return the table's slices as of a commit's completion. Raise if any of their files is cleaned away."""
-    timeline = snapshot.timeline.reaching(commit.requested)
+    timeline = snapshot.timeline.with_archive_since(commit.requested)
     past = snapshot.at(Moment(timeline, completed_by=commit.completion))
     is_kept = commit.requested in timeline.savepoints or commit == timeline.by_completion[-1]
     extra = timeline.extra_metadata_at(commit.last_time)

@@ -31,7 +31,7 @@ def find_unreferenced(timeline: Timeline, earliest: str | None) -> list[tuple[Si
     """Find the files that neither the commits from `earliest` on nor any savepoint needs."""
     if not earliest or not timeline.commits:
         return []
-    timeline = timeline.reaching(earliest)
+    timeline = timeline.with_archive_since(earliest)
     times = [each.last_time for each in timeline.by_completion if each.requested >= earliest]
     times = times or [timeline.by_completion[-1].last_time]
     endpoints = (times[0], times[-1], *map(timeline.completion_of, timeline.savepoints))

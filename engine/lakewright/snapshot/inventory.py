@@ -26,14 +26,14 @@ def _commits_to_read(timeline: Timeline) -> tuple[Timeline, list[Instant]]:
     """Return a timeline that has the commits which no digest stands in for, and those commits."""
     if digest := timeline.digest:
         if timeline.start > digest.settled:
-            timeline = timeline.reaching(timeline.dialect.fixed_completion(digest.settled) or digest.through)
+            timeline = timeline.with_archive_since(timeline.dialect.fixed_completion(digest.settled) or digest.through)
         return timeline, [
             each
             for each in timeline.commits.values()
             if not digest.covers(each) or each.last_time > timeline.past_from or each.action == "replacecommit"
         ]
     if timeline.digests.stored or timeline.archive.size <= _MOST_ARCHIVE_CHECKED:
-        timeline = timeline.reaching("")
+        timeline = timeline.with_archive_since("")
     return timeline, list(timeline.commits.values())
 
 
@@ -165,7 +165,7 @@ def commit_vouches_for(timeline: Timeline, log: DataFile, offset: int) -> bool:
     if timeline.dialect.names_its_writer(log.parsed):
         commit = timeline.commits.get(log.instant)
         return log.committed_size is not None or commit is None or not timeline.metadata(commit).files
-    reaching = timeline.reaching(log.instant)
+    reaching = timeline.with_archive_since(log.instant)
     return any(
         layout.join(written.partition, written.name) == log.path and written.start <= offset < written.end
         for commit in reaching.commits.values()

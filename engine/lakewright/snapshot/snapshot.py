@@ -86,7 +86,7 @@ class Snapshot:
 
     def as_of(self, time: str) -> Self:
         """Return the table as it was after the last commit requested at or before `time`."""
-        timeline = self.timeline.reaching(time)
+        timeline = self.timeline.with_archive_since(time)
         past = self.at(Moment(timeline, requested_by=time))
         unfinished = timeline.first_unfinished_write
         if time < (timeline.earliest_retained or "") and time not in timeline.savepoints:

@@ -91,7 +91,7 @@ class Timeline:
         )
         return listed._without_void_instants()
 
-    def reaching(self, time: str) -> Self:
+    def with_archive_since(self, time: str) -> Self:
         """Add the archived instants that completed after `time`, and the last commit before them."""
         reached = replace(self, past_from=min(self.past_from, time))
         if self.dialect.fixed_completion(time) is not None and self._has_commit_by(time):
@@ -144,7 +144,7 @@ class Timeline:
     def digest(self) -> Digest | None:
         digest = self.digests.usable
         if digest and self.start > digest.settled:  # another engine has archived since, perhaps a restore too
-            return digest.without(self.reaching(digest.through)._undone_since(digest))
+            return digest.without(self.with_archive_since(digest.through)._undone_since(digest))
         return digest and digest.without(self._undone_since(digest))
 
     def is_committed(self, time: str) -> bool:
@@ -182,7 +182,10 @@ class Timeline:
 
     def keeps_more_than(self, earlier: "Timeline") -> bool:
         """Whether a savepoint or a restore came since. Nothing else makes an old file or instant needed again."""
-        return bool(self.savepoints - earlier.savepoints or self.reaching(earlier.latest).discarded - earlier.discarded)
+        return bool(
+            self.savepoints - earlier.savepoints
+            or self.with_archive_since(earlier.latest).discarded - earlier.discarded
+        )
 
     def completion_of(self, time: str) -> str:
         """Return when a committed write completed. If nothing records that, its requested time stands in."""
@@ -338,7 +341,7 @@ class Timeline:
         for archive in (self.archive, self.dialect.open_archive(self.storage)):
             if archive.find(instant.requested):
                 return archive
-        if instant.requested in self.load(self.storage, self.version).reaching(self.latest).discarded:
+        if instant.requested in self.load(self.storage, self.version).with_archive_since(self.latest).discarded:
             raise WriteConflictError(f"{self.storage.location} was restored to an earlier commit. Run this again.")
         raise missing_file_error(f"{self.storage.location}/{self.path_of(instant)}")
 
@@ -347,7 +350,7 @@ class Timeline:
         if self.version < 8:  # its archive is slow to read, and in order
             yield from filter(self._was_archived, self.archive.commits_from_last())
         else:
-            yield from reversed(self.reaching("").by_completion)
+            yield from reversed(self.with_archive_since("").by_completion)
 
     @lazy
     def _has_first_commit(self) -> bool:
