@@ -18,7 +18,6 @@ LONGEST_LINE = 500
 @pytest.fixture
 def small_buffers(monkeypatch):
     """A buffer holds two of the longest lines, so a small file now has many edges."""
-    monkeypatch.setattr(csv_file, "MAX_LINE_BYTES", LONGEST_LINE)
     monkeypatch.setattr(line_ends, "MAX_LINE_BYTES", LONGEST_LINE)
     monkeypatch.setattr(line_ends, "_BLOCK", 100)
 

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from lakewright.errors import DataError
-from lakewright.ingest.quarantine.rejects import Rejected, Rejects
 from lakewright.schema.cast import plain_values
-from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
+from lakewright.sources.rows import NOTE_PREFIX, Part, Rejected, Rows
 
 _IS_TEXT = b"lakewright.is_text"
 # What a write says of its whole input is not true of a row that is set aside.
@@ -72,14 +71,9 @@ def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: Dat
     return Rejected(f"{part}: row {index + 1}", raw, str(error), context.getvalue().to_pybytes(), error.values)
 
 
-def replayed_parts(rejected: Sequence[Rejected], rejects: Rejects) -> list[Part]:
-    """Turn quarantined rows back into parts. What never was a row, such as a short line, goes back to `rejects`."""
-    kept = []
-    for each in rejected:
-        if each.context:
-            kept.append((each, pa.ipc.open_stream(each.context).read_all()))
-        else:
-            rejects.add(each)
+def replayed_parts(rejected: Sequence[Rejected]) -> list[Part]:
+    """Turn quarantined rows back into parts. What never was a row, such as a short line, is left out."""
+    kept = [(each, pa.ipc.open_stream(each.context).read_all()) for each in rejected if each.context]
     parts = []
     for _, run in groupby(kept, key=lambda pair: pair[1].schema.serialize().to_pybytes()):
         origins, tables = zip(*run, strict=True)

@@ -2,8 +2,7 @@
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
-from lakewright.sources.rows import MAX_REJECTED_ROWS
-from lakewright.sources.rows import Rejected as Rejected
+from lakewright.sources.rows import MAX_REJECTED_ROWS, Rejected
 
 FEW_ROWS = 10  # so that one bad message alone in its batch does not stop a stream
 MAX_BYTES = 256 * 2**20

@@ -1,4 +1,4 @@
-"""What can be done with a table's quarantine: list it, replay it under today's settings, or give it up."""
+"""Lists a table's quarantine, replays it under today's settings, or gives it up."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -12,7 +12,7 @@ from lakewright.config.project import TableConfig
 from lakewright.errors import BusyError, ConfigError
 from lakewright.format.instants import Instant
 from lakewright.ingest.quarantine.bad_rows import replayed_parts
-from lakewright.ingest.quarantine.rejects import Rejected, Rejects
+from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow, erase
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.sink import ReadResult, TableSink
@@ -20,7 +20,7 @@ from lakewright.ingest.subscriptions import error_context, source_configs, subsc
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.sources.registry import open_source
-from lakewright.sources.rows import Known
+from lakewright.sources.rows import Known, Rejected
 from lakewright.sources.source import ChangeBatch, Source, Split, SplitContents
 from lakewright.table import Table
 
@@ -70,7 +70,7 @@ def _quarantine(table: Table, source: str) -> Quarantine:
 
 
 def _sources(config: TableConfig, table: Table, wanted: str | None) -> list[str]:
-    """Those with any rows, even if the project file has lost them."""
+    """Return the sources with any rows, even if the project file has lost them."""
     names = [name.removesuffix(SUFFIX) for name in table.checkpoints() if name.endswith(SUFFIX)]
     if wanted and wanted not in (*names, *source_configs(config)):
         known = ", ".join(source_configs(config))
@@ -79,7 +79,7 @@ def _sources(config: TableConfig, table: Table, wanted: str | None) -> list[str]
 
 
 def _replay(config: TableConfig, table: Table, names: Sequence[str]) -> list[QuarantineReport]:
-    """Oldest first, whatever the source: among replayed rows, a tie goes to the later commit."""
+    """Replay the oldest first, whatever the source: among replayed rows, a tie goes to the later commit."""
     arrivals: dict[tuple[str, str], list[Rejected]] = {}
     for name in names:
         for row in _quarantine(table, name):
@@ -94,7 +94,7 @@ def _replay(config: TableConfig, table: Table, names: Sequence[str]) -> list[Qua
                 batch = _as_batch(config, sources[name], rejected)
                 reader, schema = BatchReader(config, settings[name], batch), with_declared(config, table.schema)
                 if (still_bad := reader.with_fitting_schema(schema, partial(_count_bad, reader))) < len(rejected):
-                    moves = partial(_released, table, name, after, rejected)
+                    moves = partial(_move_without_replayed, table, name, after, rejected)
                     instants[name].append(TableSink(config).write(table, settings[name], batch, moves, after)[0])
                     released[name] += len(rejected) - still_bad
     return [
@@ -116,7 +116,7 @@ class _StoredRows(Split):
     rejected: Sequence[Rejected]
 
     def read(self, known: Known) -> SplitContents:
-        return SplitContents(replayed_parts(self.rejected, never_rows := Rejects()), never_rows.rows)
+        return SplitContents(replayed_parts(self.rejected), [each for each in self.rejected if not each.context])
 
 
 def _as_batch(config: TableConfig, source: Source, rejected: Sequence[Rejected]) -> ChangeBatch:
@@ -131,10 +131,10 @@ def _count_bad(reader: BatchReader, schema: pa.Schema) -> int:
     return len(rejects.rows)
 
 
-def _released(
+def _move_without_replayed(
     table: Table, source: str, after: str, replayed: Sequence[Rejected], read: ReadResult
 ) -> list[CheckpointMove]:
-    """The quarantine as it is now, which may have grown, less the rows that went in."""
+    """Return the move to the quarantine as it is now, which may have grown, less the rows that went in."""
     quarantine, tried = _quarantine(table, source), {each.position for each in replayed}
     rows = list(quarantine)
     if not tried <= {row.rejected.position for row in rows if row.after == after}:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -66,9 +66,7 @@ class Quarantine:
         self._source = source
         self._checkpoint = checkpoints.get(source + SUFFIX)
         self._read = read_side_file
-        state: dict[str, Any] = (
-            json.loads(self._checkpoint) if self._checkpoint else {"version": _VERSION, "segments": []}
-        )
+        state = json.loads(self._checkpoint or json.dumps({"version": _VERSION, "segments": []}))
         if state["version"] != _VERSION:
             raise UnsupportedTableError(f"A later release wrote the quarantine of {source!r}. Upgrade.")
         self._segments = [_Segment(*segment) for segment in state["segments"]]
@@ -89,10 +87,8 @@ class Quarantine:
 
     def adding(self, rows: Sequence[QuarantinedRow]) -> CheckpointMove:
         size = sum(row.rejected.size for row in rows)
-        if (
-            len(self) + len(rows) > MAX_REJECTED_ROWS
-            or size + sum(segment.size for segment in self._segments) > MAX_BYTES
-        ):
+        total_size = size + sum(segment.size for segment in self._segments)
+        if len(self) + len(rows) > MAX_REJECTED_ROWS or total_size > MAX_BYTES:
             raise DataError(
                 f"its quarantine is full ({MAX_REJECTED_ROWS:,} rows or {MAX_BYTES // 2**20} MiB), so nothing of this "
                 "batch was written. Empty it with `lakewright quarantine`, by --replay or --drop."

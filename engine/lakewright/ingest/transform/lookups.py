@@ -7,18 +7,9 @@ from pathlib import Path
 
 import duckdb
 
+from lakewright.execution import sql_tree
 from lakewright.execution.sql import Workspace
-from lakewright.execution.sql_tree import (
-    Node,
-    SqlSyntaxError,
-    arguments,
-    column_path,
-    constant_text,
-    is_constant,
-    parse,
-    table_names,
-    walk,
-)
+from lakewright.execution.sql_tree import Node, arguments, column_path, constant_text, is_constant, table_names, walk
 
 _READ_NO_FILE = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 _READ_ANYTHING = {"query", "query_table"}
@@ -29,7 +20,7 @@ def digest_of_lookups(query: str, folder: Path) -> str | None:
     digest = hashlib.sha256()
     with closing(Workspace(folder)) as workspace, workspace.connect() as connection:
         try:
-            for pattern in _patterns(parse(query)):
+            for pattern in _patterns(sql_tree.parse(query)):
                 if pattern is None:
                     return None
                 if "://" in pattern.removeprefix("file://"):
@@ -39,7 +30,7 @@ def digest_of_lookups(query: str, folder: Path) -> str | None:
                 for path in (Path(name) for (name,) in found):
                     with path.open("rb") as file:
                         digest.update(repr((pattern, path.name, hashlib.file_digest(file, "sha256").digest())).encode())
-        except (SqlSyntaxError, duckdb.Error, OSError):
+        except (sql_tree.SqlSyntaxError, duckdb.Error, OSError):
             return None
     return digest.hexdigest()
 

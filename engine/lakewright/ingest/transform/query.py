@@ -14,7 +14,7 @@ from lakewright.sources.rows import Rows
 _SHORTEST_SECRET = 4
 
 # On a cluster's worker: the names of the variables that other processes filled into their queries, by value.
-_filled_elsewhere: dict[str, str] = {}
+_remote_variables: dict[str, str] = {}
 
 
 class _Input:
@@ -37,12 +37,12 @@ class _Input:
 
 def variables_in(query: str) -> dict[str, str]:
     """Map each variable's value that the query holds to the variable's name."""
-    known = _filled_elsewhere | {value: name for name, value in os.environ.items()}
+    known = _remote_variables | {value: name for name, value in os.environ.items()}
     return {value: name for value, name in known.items() if len(value) >= _SHORTEST_SECRET and value in query}
 
 
 def never_quote(variables: Mapping[str, str]) -> None:
-    _filled_elsewhere.update(variables)
+    _remote_variables.update(variables)
 
 
 def _cause(error: Exception, query: str) -> str:

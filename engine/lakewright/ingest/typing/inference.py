@@ -10,7 +10,7 @@ from lakewright.schema.times import INSTANT
 from lakewright.sources.rows import QUOTED
 
 # The parser takes more spellings than should suggest a type: `1` is a fine boolean, but no sign of one.
-_SIGNS = {
+_PATTERNS = {
     pa.bool_(): r"(?i)^(true|false)$",
     pa.int64(): r"^-?\d+$",
     pa.float64(): r"^(-?\d{1,18}|-?\d*[.,]\d+|-?\d([.,]\d+)?[eE][-+]?\d+|(?i:[-+]?(nan|inf|infinity)))$",
@@ -20,7 +20,7 @@ _SIGNS = {
 }
 _NUMBER_OR_TIME = r"^([-+]?\d+(\.\d+)?$|\d{4}-\d\d-\d\d)"
 # With more different words than this among its numbers, a column is one of codes.
-_MOST_STRAYS = 3
+_MOST_OUTLIERS = 3
 
 
 class Guess:
@@ -29,27 +29,27 @@ class Guess:
     def __init__(self, parser: ColumnParser, is_nested: bool = False) -> None:
         self._is_nested = is_nested
         self._rows_seen = 0
-        self._first_stray = ""  # where it is
+        self._first_outlier = ""  # where it is
         self._parser = parser
-        self._candidates = list(_SIGNS)
-        self._shape: pa.DataType = pa.null()
+        self._candidates = list(_PATTERNS)
+        self._nested_type: pa.DataType = pa.null()
         self._children: dict[str, tuple[str, Guess]] = {}
         self._has_words = False
-        self._unclear: str | None = None
+        self._ambiguous_value: str | None = None
         self._has_text = False
-        self._strays: dict[str, int] = {}  # the values that are no number or time, and how often each occurs
+        self._outliers: dict[str, int] = {}  # the values that are no number or time, and how often each occurs
         self.value_count = 0
 
     def learn(self, values: pa.Array, field: pa.Field) -> None:
         if pa.types.is_nested(field.type):
-            self._shape = field.type
+            self._nested_type = field.type
             for inner, inner_values in _children(values, field.type):
                 _, guess = self._children.setdefault(fold(inner.name), (inner.name, Guess(self._parser, True)))
                 guess.learn(inner_values, inner)
             return
         self._rows_seen += len(values)
         self._has_text = self._has_text or self._parser.has_text(values)
-        if not self._candidates and self._has_words and len(self._strays) > _MOST_STRAYS:
+        if not self._candidates and self._has_words and len(self._outliers) > _MOST_OUTLIERS:
             return
         distinct, counts = pc.value_counts(values).flatten()
         present = self._parser.present(distinct)
@@ -61,24 +61,26 @@ class Guess:
             candidate
             for candidate in self._candidates
             if (field.metadata != QUOTED or pa.types.is_temporal(candidate))
-            and pc.all(pc.match_substring_regex(present, _SIGNS[candidate])).as_py()
+            and pc.all(pc.match_substring_regex(present, _PATTERNS[candidate])).as_py()
             and self._parser.fits(present, candidate)
         ]
         if not self._candidates:
-            self._note_strays(present, counts, quoted=field.metadata == QUOTED)
-        if self._strays and not self._first_stray:
-            row = self._rows_seen - len(values) + pc.index(self._parser.present(values), min(self._strays)).as_py() + 1
-            self._first_stray = "all" if self._is_nested else f"that of row {row}"
+            self._note_outliers(present, counts, quoted=field.metadata == QUOTED)
+        if self._outliers and not self._first_outlier:
+            row = (
+                self._rows_seen - len(values) + pc.index(self._parser.present(values), min(self._outliers)).as_py() + 1
+            )
+            self._first_outlier = "all" if self._is_nested else f"that of row {row}"
         if not self._candidates and not self._has_words:
-            unclear = f"{DAY_OR_MONTH_FIRST}|{NUMBER_WITH_COMMA}"
-            self._has_words = not pc.all(pc.match_substring_regex(present, f"{unclear}|{_NUMBER_OR_TIME}")).as_py()
-            self._unclear = self._unclear or _first_match(present, unclear)
+            ambiguous = f"{DAY_OR_MONTH_FIRST}|{NUMBER_WITH_COMMA}"
+            self._has_words = not pc.all(pc.match_substring_regex(present, f"{ambiguous}|{_NUMBER_OR_TIME}")).as_py()
+            self._ambiguous_value = self._ambiguous_value or _first_match(present, ambiguous)
 
-    def _note_strays(self, present: pa.Array, counts: pa.Array, quoted: bool) -> None:
-        stray = pc.or_(pc.invert(pc.match_substring_regex(present, _NUMBER_OR_TIME)), quoted)
-        for position in pc.indices_nonzero(stray)[: _MOST_STRAYS + 1].to_pylist():
+    def _note_outliers(self, present: pa.Array, counts: pa.Array, quoted: bool) -> None:
+        is_outlier = pc.or_(pc.invert(pc.match_substring_regex(present, _NUMBER_OR_TIME)), quoted)
+        for position in pc.indices_nonzero(is_outlier)[: _MOST_OUTLIERS + 1].to_pylist():
             value = present[position].as_py()
-            self._strays[value] = self._strays.get(value, 0) + counts[position].as_py()
+            self._outliers[value] = self._outliers.get(value, 0) + counts[position].as_py()
 
     def type(self, keep_text: bool) -> pa.DataType:
         """Return the type, which is null if there is nothing to go by. With `keep_text`, only `NA` means text."""
@@ -87,27 +89,27 @@ class Guess:
         if not self._children:
             return pa.string() if keep_text and self._has_text else pa.null()
         fields = [pa.field(name, guess.type(keep_text)) for name, guess in self._children.values()]
-        if pa.types.is_struct(self._shape):
+        if pa.types.is_struct(self._nested_type):
             return pa.struct(fields)
-        return pa.map_(pa.string(), fields[0].type) if pa.types.is_map(self._shape) else pa.list_(fields[0].type)
+        return pa.map_(pa.string(), fields[0].type) if pa.types.is_map(self._nested_type) else pa.list_(fields[0].type)
 
     @property
     def doubt(self) -> str | None:
         """Say why the column may not be text: it holds dates or numbers with two readings, or a few stray words."""
         if (
             self._has_words
-            and 0 < len(self._strays) <= _MOST_STRAYS
-            and 2 * sum(self._strays.values()) < self.value_count
+            and 0 < len(self._outliers) <= _MOST_OUTLIERS
+            and 2 * sum(self._outliers.values()) < self.value_count
         ):
             return (
-                f"most values are numbers or times, but not {self._first_stray}. "
+                f"most values are numbers or times, but not {self._first_outlier}. "
                 "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
             )
-        if self._has_words or self._unclear is None:
+        if self._has_words or self._ambiguous_value is None:
             return None
-        if "," in self._unclear and ":" not in self._unclear:
+        if "," in self._ambiguous_value and ":" not in self._ambiguous_value:
             return f"a number has a comma. {COMMA_REMEDY}"
-        return f"a date {formats}" if (formats := possible_formats(self._unclear)) else None
+        return f"a date {formats}" if (formats := possible_formats(self._ambiguous_value)) else None
 
 
 def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.DataType:

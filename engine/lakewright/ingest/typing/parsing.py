@@ -1,7 +1,7 @@
 """Parses text into a column's type. A value is stored exactly or refused, never rounded."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -27,15 +27,10 @@ COMMA_REMEDY = "For a decimal comma set `decimal_separator: ','`; remove thousan
 
 
 class BadValueError(Exception):
-    """A value does not fit its column. The decoder adds the file and the column."""
+    """Some of `texts` do not fit `target`. Which, and why, is left open, as most callers only test whether all do."""
 
-    def __init__(self, problem: Callable[[], DataError]) -> None:
-        self._problem = problem
-
-    @property
-    def problem(self) -> DataError:
-        """This is worked out only when asked for, as most callers only test whether values fit."""
-        return self._problem()
+    def __init__(self, texts: pa.Array, target: pa.DataType) -> None:
+        self.texts, self.target = texts, target
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,37 +43,30 @@ class ColumnParser:
     null_values: tuple[str, ...] = ()
     decimal_separator: str = "."
 
-    def parse(self, values: pa.Array, target: pa.DataType) -> pa.Array:
-        """Parse the text in `values`, at any depth. What is not text is left as it is."""
-        return self._parse(values, target)
-
     def problems(self, values: pa.Array, target: pa.DataType, most: int) -> dict[int, DataError]:
         """Say why rows do not fit, by index. Stop after `most` different values."""
         if pa.types.is_nested(values.type):
-            return dict(islice(self._refused(values, target, 0), most))
+            return dict(islice(self._find_misfits(values, target, 0), most))
         distinct = values.dictionary_encode()
-        found = dict(islice(self._refused(distinct.dictionary, target, 0), most))
+        found = dict(islice(self._find_misfits(distinct.dictionary, target, 0), most))
         rows = pc.indices_nonzero(pc.is_in(distinct.indices, pa.array(list(found), pa.int32())))
         return dict(zip(rows.to_pylist(), map(found.__getitem__, distinct.indices.take(rows).to_pylist()), strict=True))
 
-    def _refused(self, values: pa.Array, target: pa.DataType, start: int) -> Iterator[tuple[int, DataError]]:
-        try:
-            self._parse(values[:16], target)
-            self._parse(values, target)
-        except BadValueError as error:
-            if len(values) == 1:
-                yield start, error.problem
-                return
-        else:
-            return
-        middle = len(values) // 2
-        yield from self._refused(values[:middle], target, start)
-        yield from self._refused(values[middle:], target, start + middle)
+    def _find_misfits(self, values: pa.Array, target: pa.DataType, start: int) -> Iterator[tuple[int, DataError]]:
+        if len(values) == 1:
+            try:
+                self.parse(values, target)
+            except BadValueError as error:
+                yield start, self._problem(self._first_misfit(error.texts, error.target), error.target)
+        elif not self.holds(values, target):
+            middle = len(values) // 2
+            yield from self._find_misfits(values[:middle], target, start)
+            yield from self._find_misfits(values[middle:], target, start + middle)
 
     def holds(self, values: pa.Array, target: pa.DataType) -> bool:
         try:
-            self._parse(values[:16], target)
-            self._parse(values, target)
+            self.parse(values[:16], target)
+            self.parse(values, target)
         except BadValueError:
             return False
         return True
@@ -104,22 +92,23 @@ class ColumnParser:
     def _without_declared_nulls(self, text: pa.Array) -> pa.Array:
         return pc.if_else(pc.is_in(text, pa.array(self.null_values)), None, text) if self.null_values else text
 
-    def _parse(self, values: pa.Array, target: pa.DataType) -> pa.Array:
+    def parse(self, values: pa.Array, target: pa.DataType) -> pa.Array:
+        """Parse the text in `values`, at any depth. What is not text is left as it is."""
         given = values.type
         if pa.types.is_null(target) and values.null_count == len(values):
             return pa.nulls(len(values))
         if pa.types.is_struct(given) and pa.types.is_struct(target):
             fields = {fold(field.name): field for field in target}
             wanted = [fields.get(fold(field.name), field) for field in given]
-            children = [self._parse(child, field.type) for child, field in zip(values.flatten(), wanted, strict=True)]
+            children = [self.parse(child, field.type) for child, field in zip(values.flatten(), wanted, strict=True)]
             return pa.StructArray.from_arrays(children, [field.name for field in wanted], mask=values.is_null())
         if pa.types.is_map(given) and pa.types.is_map(target):
             values = pa.concat_arrays([values])  # drops what lies outside a slice
-            items = self._parse(values.items, target.item_type)
+            items = self.parse(values.items, target.item_type)
             return pa.MapArray.from_arrays(values.offsets, values.keys, items, mask=values.is_null())
         if pa.types.is_list(given) and pa.types.is_list(target):
             values = pa.concat_arrays([values])
-            items = self._parse(values.values, target.value_type)
+            items = self.parse(values.values, target.value_type)
             return pa.ListArray.from_arrays(values.offsets, items, mask=values.is_null())
         if not is_text(given):
             return values
@@ -129,9 +118,9 @@ class ColumnParser:
         try:
             return self._scalars(present, target)
         except ValueError:
-            raise BadValueError(lambda: self._problem(self._culprit(present, target), target)) from None
+            raise BadValueError(present, target) from None
 
-    def _culprit(self, text: pa.Array, target: pa.DataType) -> str:
+    def _first_misfit(self, text: pa.Array, target: pa.DataType) -> str:
         while len(text) > 1:
             half = text[: len(text) // 2]
             text = text[len(half) :] if self.fits(half, target) else half
@@ -231,7 +220,6 @@ def _forbid(condition: pa.Array) -> None:
 
 def _require_same_digits(text: pa.Array, floats: pa.Array) -> None:
     """A float holds any 15 digits (6 for float32), and longer ones only if they are its own."""
-
     safe = 15 if floats.type == pa.float64() else 6
     long = pc.or_(pc.greater(pc.binary_length(text), safe), pc.match_substring(text, "e", ignore_case=True))
     _require(pc.equal(significant_digits(text.filter(long)), significant_digits(floats.filter(long).cast(pa.string()))))

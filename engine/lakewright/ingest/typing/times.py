@@ -58,9 +58,8 @@ def possible_formats(value: str) -> str | None:
         for leader, day, month, order in orders
         if 1 <= month <= 12 and 1 <= day <= 31
     ]
-    if not options:
-        return None
-    return f"may have {' or '.join(options)}. Give the column's format under the source's `time_formats`"
+    remedy = "Give the column's format under the source's `time_formats`"
+    return f"may have {' or '.join(options)}. {remedy}" if options else None
 
 
 def _from_epoch(text: pa.Array, unit: str) -> pa.Array:

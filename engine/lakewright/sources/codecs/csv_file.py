@@ -15,16 +15,8 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
 from lakewright.schema.names import check_distinct
+from lakewright.sources.codecs import line_ends
 from lakewright.sources.codecs.csv_header import NOT_UTF8, Header, find_header, open_text
-from lakewright.sources.codecs.line_ends import (
-    MAX_LINE_BYTES,
-    TOO_LONG,
-    UNCLOSED_QUOTE,
-    ends_inside,
-    has_regular_line_ends,
-    split_rows,
-    with_line_feeds,
-)
 from lakewright.sources.rows import Known, Rejected, Rows, Spellings
 
 _MAX_REJECTS = 10_000
@@ -33,8 +25,8 @@ _REMEDIES = {
     "INVALID ENCODING": NOT_UTF8,
     "MISSING COLUMNS": "has fewer fields than the header. If it is still being written, run again when it is done",
     "TOO MANY COLUMNS": "has more fields than the header. Put quotes around a value that holds the separator",
-    "UNQUOTED VALUE": UNCLOSED_QUOTE,
-    "LINE SIZE OVER MAXIMUM": TOO_LONG,
+    "UNQUOTED VALUE": line_ends.UNCLOSED_QUOTE,
+    "LINE SIZE OVER MAXIMUM": line_ends.TOO_LONG,
 }
 
 
@@ -47,7 +39,7 @@ def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspac
     header = find_header(path, config, known)
     if header is None:
         yield Rows(pa.schema([]), lambda: iter(()), is_text=True)
-    elif header.is_plain and has_regular_line_ends(path, header.delimiter):
+    elif header.is_plain and line_ends.are_regular(path, header.delimiter):
         yield _CsvBody(header, path, workspace).rows()
     else:
         # A stray quote or line break in the lines that DuckDB skips makes it skip the whole file, with no error.
@@ -55,7 +47,7 @@ def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspac
             for _ in header.top:
                 lines.readline()
             copy.write(b"-\n" * header.line)
-            copy.writelines(map(_as_bytes, with_line_feeds(lines, header.delimiter, header.line + 1)))
+            copy.writelines(map(_as_bytes, line_ends.with_line_feeds(lines, header.delimiter, header.line + 1)))
             copy.flush()
             yield _CsvBody(header, Path(copy.name), workspace).rows()
 
@@ -70,7 +62,7 @@ class _CsvBody:
     def __init__(self, header: Header, path: Path, workspace: Workspace) -> None:
         self._header, self._path, self._workspace = header, path, workspace
         self._names = {f"c{number}": name for number, name in enumerate(header.names, 1)}
-        self._from_file = self._scan(path, header.line, list(self._names), MAX_LINE_BYTES)
+        self._from_file = self._scan(path, header.line, list(self._names), line_ends.MAX_LINE_BYTES)
         self._unreadable: list[Rejected] = []
 
     def rows(self) -> Rows:
@@ -134,10 +126,10 @@ class _CsvBody:
 
     def _raw_rows(self) -> Iterator[pa.RecordBatch]:
         """The same reader passes over the same lines, so an index means the same row."""
-        query = f"SELECT c0 {self._scan(self._with_raw_rows, 0, ['c0', *self._names], 3 * MAX_LINE_BYTES + 4)}"
+        scan = self._scan(self._with_raw_rows, 0, ["c0", *self._names], 3 * line_ends.MAX_LINE_BYTES + 4)
         # The pass over the file itself reports any error.
         with self._workspace.connect() as connection, suppress(duckdb.Error, pa.ArrowException, OSError):
-            yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
+            yield from connection.sql(f"SELECT c0 {scan}").to_arrow_reader(BATCH_ROWS)
 
     @cached_property
     def _with_raw_rows(self) -> Path:
@@ -146,7 +138,7 @@ class _CsvBody:
         with open_text(self._path) as lines, copy.open("wb") as target:
             for _ in range(header.line):
                 lines.readline()
-            for rows in split_rows(lines, header.delimiter, header.line + 1):
+            for rows in line_ends.split_rows(lines, header.delimiter, header.line + 1):
                 quoted = (row.replace('"', '""') for row in rows)
                 target.write(_as_bytes("".join(map('"{}"{}{}\n'.format, quoted, repeat(header.delimiter), rows))))
         return copy
@@ -165,7 +157,7 @@ def _ragged_lines(connection: duckdb.DuckDBPyConnection, header: Header, path: P
         remedy, raw = _REMEDIES.get(kind, "is not valid CSV"), text.strip("\r\n").encode()
         if kind == "TOO MANY COLUMNS" and not header.top:
             raise _WidenedError(f"line {line} {_UNNAMED}")
-        if "COLUMNS" not in kind or len(rejects) >= _MAX_REJECTS or ends_inside(path, raw):
+        if "COLUMNS" not in kind or len(rejects) >= _MAX_REJECTS or line_ends.ends_inside(path, raw):
             raise DataError(f"line {line} {remedy}.", values=f"{text.strip()!r:.80}")
         lines[line] = Rejected(f"line {line}", raw, f"it {remedy}")
     return list(lines.values())

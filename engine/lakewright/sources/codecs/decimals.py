@@ -18,7 +18,7 @@ def to_decimal(unscaled: pa.Array, precision: int, scale: int) -> pa.Array:
         unscaled = pc.replace_substring_regex(
             unscaled, r"(?s)\A(?:\x00+([\x00-\x7f].{15})|\xff+([\x80-\xff].{15}))\z", r"\1\2"
         )
-    return _widened(unscaled, pa.decimal128(precision, scale))
+    return _from_big_endian(unscaled, pa.decimal128(precision, scale))
 
 
 def to_digits(unscaled: pa.Array, scales: Positions) -> pa.Array:
@@ -27,7 +27,7 @@ def to_digits(unscaled: pa.Array, scales: Positions) -> pa.Array:
     if sizes.max(initial=0) > _MOST_BYTES or np.abs(scales).max(initial=0) > _MOST_PLACES:
         raise DecodeError(f"a decimal has over {_MOST_PLACES:,} digits")
     is_long = sizes > _WIDEST
-    integers = _widened(pc.if_else(is_long, None, unscaled), pa.decimal256(76, 0)).cast(pa.string())
+    integers = _from_big_endian(pc.if_else(is_long, None, unscaled), pa.decimal256(76, 0)).cast(pa.string())
     if is_long.any():  # Arrow has no arithmetic for these
         long = [f"{Decimal(int.from_bytes(raw, signed=True)):f}" for raw in unscaled.filter(is_long).to_pylist()]
         integers = pc.replace_with_mask(integers, pa.array(is_long), pa.array(long, pa.string()))
@@ -46,7 +46,7 @@ def _with_point(integers: pa.Array, scale: int) -> pa.Array:
     return pc.binary_join_element_wise(sign, pc.binary_replace_slice(digits, -scale, -scale, "."), "")
 
 
-def _widened(unscaled: pa.Array, kind: pa.DataType) -> pa.Array:
+def _from_big_endian(unscaled: pa.Array, kind: pa.DataType) -> pa.Array:
     unscaled = unscaled.cast(pa.binary())
     sizes = pc.binary_length(unscaled).fill_null(0).to_numpy()
     if not (longest := sizes.max(initial=0)):

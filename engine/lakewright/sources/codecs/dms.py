@@ -23,18 +23,8 @@ from lakewright.schema.cast import plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.times import INSTANT
 from lakewright.sources.codecs import json_text
-from lakewright.sources.codecs.messages import (
-    Chunk,
-    Decoded,
-    DecodeError,
-    MessageDecoder,
-    Messages,
-    Problems,
-    as_text,
-    halving,
-    refuse,
-    within_limit,
-)
+from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect, refuse
+from lakewright.sources.codecs.plain_messages import JsonFormat
 from lakewright.sources.rows import Known, Rows
 
 DMS_OPERATION = "Op"
@@ -96,11 +86,11 @@ def as_changes(rows: Rows, start: int, keep_operation: bool = False) -> Rows:
 
 @dataclass(frozen=True)
 class DmsDecoder:
-    json: MessageDecoder  # decodes each message's `data`
+    json: JsonFormat  # decodes each message's `data`
 
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}
-        indexes, texts = as_text(messages.values, within_limit(messages.values, problems), problems)
+        indexes, texts = messages.texts(problems)
         is_json, (data, *metadata) = json_text.extract(texts, _POINTERS)
         record_types, operations, times = (pc.ascii_trim(each, '"').fill_null("") for each in metadata)
         refuse(indexes, ~is_json, json_text.NOT_JSON, problems)
@@ -117,7 +107,7 @@ class DmsDecoder:
         count, is_change = len(messages.values), is_row & ~is_any_of("load")
         positions, deleted, places = np.full(count, LOAD_POSITION), np.zeros(count, np.bool_), np.full(count, -1)
         change_times = times.filter(is_change)
-        for some, found in halving(indexes[is_change], lambda run: _positions_at(change_times[run]), problems):
+        for some, found in bisect(indexes[is_change], lambda run: _positions_at(change_times[run]), problems):
             positions[some] = found
         deleted[indexes], places[indexes[is_row]] = is_any_of("delete"), np.flatnonzero(is_row)
         places[list(problems)] = -1

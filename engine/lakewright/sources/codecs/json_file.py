@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,12 +39,12 @@ _EXACT = rf"""
 
 
 @dataclass
-class _Shape:
+class _JsonStructure:
     """Records what a file holds at one path. `kinds` are "object", "array" and DuckDB's names for the scalars."""
 
     kinds: set[str] = field(default_factory=set)
-    fields: dict[str, "_Shape"] = field(default_factory=dict)
-    item: "_Shape | None" = None
+    fields: dict[str, "_JsonStructure"] = field(default_factory=dict)
+    item: "_JsonStructure | None" = None
 
     def add(self, structure: object, known: pa.DataType | None, depth: int) -> None:
         if depth > MAX_NESTING:
@@ -56,19 +56,19 @@ class _Shape:
         elif isinstance(structure, dict) and not (known and pa.types.is_map(known)):
             self.kinds.add("object")
             for name, inner in structure.items():
-                self.fields.setdefault(name, _Shape()).add(inner, _inner_type(known, name), depth + 1)
+                self.fields.setdefault(name, _JsonStructure()).add(inner, _inner_type(known, name), depth + 1)
             if len(self.fields) > MAX_FIELDS:
                 raise DataError(f"has an object with over {MAX_FIELDS:,} different keys. Declare the column as a map.")
         elif isinstance(structure, dict | list):
             self.kinds.add("map" if isinstance(structure, dict) else "array")
-            self.item = self.item or _Shape()
+            self.item = self.item or _JsonStructure()
             for inner in structure.values() if isinstance(structure, dict) else structure:
                 self.item.add(inner, _inner_type(known, ""), depth + 1)
 
     def text_field(self, name: str) -> pa.Field:
         if self.kinds == {"object"} and self.fields:
             check_distinct(self.fields)
-            return pa.field(name, pa.struct([shape.text_field(inner) for inner, shape in self.fields.items()]))
+            return pa.field(name, pa.struct([child.text_field(inner) for inner, child in self.fields.items()]))
         if self.item and self.kinds == {"array"}:
             return pa.field(name, pa.list_(self.item.text_field("item")))
         if self.item and self.kinds == {"map"}:
@@ -78,7 +78,7 @@ class _Shape:
     def keeps_json_text(self) -> bool:
         if "JSON" in self.kinds or (len(self.kinds) > 1 and bool(self.fields or self.item)):
             return True
-        return any(shape.keeps_json_text() for shape in (*self.fields.values(), self.item) if shape)
+        return any(child.keeps_json_text() for child in (*self.fields.values(), self.item) if child)
 
 
 class _NotRowsError(DataError):
@@ -89,13 +89,13 @@ class _NotRowsError(DataError):
 def open_json(path: Path, config: SourceConfig, known: Known, workspace: Workspace) -> Iterator[Rows]:
     """Where each line is a row, a broken line spoils only itself."""
     try:
-        rows = read_json(path, config, known, workspace)
+        rows = read_json(path, known, workspace)
     except _NotRowsError as error:
         with tempfile.NamedTemporaryFile(dir=workspace.scratch) as copy:
             if not (broken := _copy_whole_lines(path, copy.write)):
                 raise error from None
             copy.flush()
-            yield replace(read_json(Path(copy.name), config, known, workspace), unreadable=lambda: broken)
+            yield replace(read_json(Path(copy.name), known, workspace), unreadable=lambda: broken)
     else:
         yield rows
 
@@ -122,7 +122,7 @@ def _copy_whole_lines(path: Path, write: Callable[[bytes], object]) -> list[Reje
     return broken if whole >= len(broken) else []
 
 
-def read_json(path: Path, _: SourceConfig, known: Mapping[str, pa.DataType | None], workspace: Workspace) -> Rows:
+def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
     objects = f"""read_json_objects(
         {path_literal(path)}, format = 'auto', compression = 'uncompressed', hive_partitioning = false,
         maximum_object_size = {MAX_OBJECT_BYTES}
@@ -133,9 +133,9 @@ def read_json(path: Path, _: SourceConfig, known: Mapping[str, pa.DataType | Non
             try:
                 yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
-                raise _not_json(error) from None
+                raise _invalid_json(error) from None
 
-    row, row_type = _Shape(), pa.struct({name: data_type for name, data_type in known.items() if data_type})
+    row, row_type = _JsonStructure(), pa.struct({name: data_type for name, data_type in known.items() if data_type})
     for batch in run(f"SELECT DISTINCT json_type(json), {_STRUCTURE} FROM {objects}"):
         for kind, structure in zip(*(column.to_pylist() for column in batch.columns), strict=True):
             if kind != "OBJECT":
@@ -145,7 +145,7 @@ def read_json(path: Path, _: SourceConfig, known: Mapping[str, pa.DataType | Non
             except RecursionError:
                 raise DataError(f"nests over {MAX_NESTING} deep.") from None
     check_distinct(row.fields)
-    schema = pa.schema([shape.text_field(name) for name, shape in row.fields.items()])
+    schema = pa.schema([child.text_field(name) for name, child in row.fields.items()])
 
     # What is kept as JSON text must keep its numbers as numbers.
     verbatim = [column for column in schema if row.fields[column.name].keeps_json_text()]
@@ -180,7 +180,7 @@ def _sql_type(text_type: pa.DataType) -> DuckDBPyType:
     return duckdb.list_type(_sql_type(text_type.value_type)) if pa.types.is_list(text_type) else VARCHAR
 
 
-def _not_json(error: Exception) -> DataError:
+def _invalid_json(error: Exception) -> DataError:
     """DuckDB's message may quote the file, so ours takes only the line from it."""
     # DuckDB names the line after the one that it was reading, and does not count empty ones.
     lines = re.findall(r"in (?:line|record/value) (\d+):", cause(error))[:1]

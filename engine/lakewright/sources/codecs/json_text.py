@@ -1,6 +1,6 @@
 """Takes JSON apart a column at a time. Every value stays JSON text, so `"1"` is not `1`; JSON's null is null."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import duckdb
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, as_mask, flat
 from lakewright.execution.sql import literal, stateless_connection
-from lakewright.schema.cast import offsets_of
+from lakewright.schema.cast import null_mask, offsets_of
 from lakewright.sources.codecs.json_file import MAX_FIELDS
 from lakewright.sources.codecs.messages import DecodeError, grouped
 
@@ -44,9 +44,7 @@ def all_match(texts: pa.Array, pattern: str) -> bool:
 
 def members(objects: pa.Array) -> dict[str, pa.Array]:
     """Return a column for each key that any of the objects has."""
-    require(objects, "{", "an object")
-    keys, values = evaluate(objects, "json_keys(j)", "json_extract(j, '$.*')")
-    values = _with_nulls(values.flatten())
+    keys, values = entries(objects)
     # As a rule all have the same keys in the same order.
     are_alike = len(keys) and not keys.null_count and keys[1:].equals(keys[:-1])
     names = pc.dictionary_encode((keys[:1] if are_alike else keys).flatten())
@@ -62,18 +60,22 @@ def members(objects: pa.Array) -> dict[str, pa.Array]:
     return columns
 
 
-def entries(objects: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """Return the offsets, keys and values of objects that are maps."""
+def entries(objects: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return the list of each object's keys, and the values of all the objects."""
     require(objects, "{", "an object")
     keys, values = evaluate(objects, "json_keys(j)", "json_extract(j, '$.*')")
-    return offsets_of(keys), keys.flatten(), _with_nulls(values.flatten())
+    return keys, _with_nulls(values.flatten())
 
 
-def elements(arrays: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Return the offsets and the elements of arrays."""
+def as_maps(objects: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    keys, values = entries(objects)
+    return pa.MapArray.from_arrays(offsets_of(keys), keys.flatten(), convert(values), mask=null_mask(objects))
+
+
+def as_lists(arrays: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
     require(arrays, "[", "an array")
     [lists] = evaluate(arrays, "json_extract(j, '$[*]')")
-    return offsets_of(lists), _with_nulls(lists.flatten())
+    return pa.ListArray.from_arrays(offsets_of(lists), convert(_with_nulls(lists.flatten())), mask=null_mask(arrays))
 
 
 def unquoted(texts: pa.Array) -> pa.Array:

@@ -15,7 +15,7 @@ TOO_LONG = f"is longer than {MAX_LINE_BYTES // 2**20} MiB, or has a quote that i
 _BLOCK = 2**20
 
 
-def has_regular_line_ends(path: Path, delimiter: str) -> bool:
+def are_regular(path: Path, delimiter: str) -> bool:
     """Tell, without parsing, that DuckDB will find the end of every row. When unsure, say no.
 
     It drops rows if the file has several kinds of line end, ends inside quotes, or ends inside a very long line.

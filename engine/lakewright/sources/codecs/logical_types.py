@@ -23,18 +23,18 @@ _INFINITE_DAYS, INFINITE_TICKS = 2_146_000_000, 9_223_372_036_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class WireType:
     """Describes a type of a message's schema. `plain` is in Connect's words, and `name` is the logical type, if any."""
 
     plain: str
     name: str = ""
     scale: int = 0
     precision: int = MAX_DECIMAL_DIGITS
-    fields: Mapping[str, "Kind"] = field(default_factory=dict)
-    item: "Kind | None" = None
+    fields: Mapping[str, "WireType"] = field(default_factory=dict)
+    item: "WireType | None" = None
 
 
-def logical(values: pa.Array, kind: Kind) -> pa.Array:
+def to_logical(values: pa.Array, kind: WireType) -> pa.Array:
     """Convert the values, or raise ValueError for one that means nothing. Every field of the result is nullable."""
     values = plain_values(values)
     if kind.name in ("decimal", "org.apache.kafka.connect.data.Decimal") and kind.plain == "bytes":
@@ -47,38 +47,37 @@ def logical(values: pa.Array, kind: Kind) -> pa.Array:
     if convert := _CONVERSIONS.get((kind.plain, kind.name)):
         return convert(values)
     if kind.plain == "union":
-        return _members(values, kind)
+        return _union_as_struct(values, kind)
     if kind.plain == "struct":
         children = []
         for name, child in fields_of(values, kind).items():
-            with naming(name):
-                children.append(logical(child, kind.fields[name]))
+            with column_context(name):
+                children.append(to_logical(child, kind.fields[name]))
         if not children:
             return pa.nulls(len(values))
         return pa.StructArray.from_arrays(children, list(kind.fields), mask=null_mask(values))
     if kind.item and kind.plain == "array":
-        return pa.ListArray.from_arrays(
-            offsets_of(values), logical(values.flatten(), kind.item), mask=null_mask(values)
-        )
+        items = to_logical(values.flatten(), kind.item)
+        return pa.ListArray.from_arrays(offsets_of(values), items, mask=null_mask(values))
     if kind.item:
         keys, items = (pairs := as_pairs(values)).flatten().flatten()
-        return pa.MapArray.from_arrays(offsets_of(pairs), keys, logical(items, kind.item), mask=null_mask(values))
+        return pa.MapArray.from_arrays(offsets_of(pairs), keys, to_logical(items, kind.item), mask=null_mask(values))
     return values.cast(pa.binary()) if kind.plain == "bytes" else values
 
 
-def fields_of(values: pa.StructArray, kind: Kind) -> dict[str, pa.Array]:
+def fields_of(values: pa.StructArray, kind: WireType) -> dict[str, pa.Array]:
     return dict(zip(kind.fields, values.flatten(), strict=True))
 
 
 @contextmanager
-def naming(column: str) -> Iterator[None]:
+def column_context(column: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, pa.ArrowNotImplementedError) as error:
         raise DecodeError(f"column {column!r:.80}: {reason_for(error)}") from None
 
 
-def _members(values: pa.UnionArray, kind: Kind) -> pa.Array:
+def _union_as_struct(values: pa.UnionArray, kind: WireType) -> pa.Array:
     """A union of several types is a struct with a field for each, as in Spark."""
     codes, offsets = values.type_codes.to_numpy(), values.offsets.to_numpy()
     children, is_null = [], np.zeros(len(values), np.bool_)
@@ -86,19 +85,19 @@ def _members(values: pa.UnionArray, kind: Kind) -> pa.Array:
         if inner.plain == "null":
             is_null = codes == number
         else:
-            children.append(logical(values.field(number), inner).take(pa.array(offsets, mask=codes != number)))
+            children.append(to_logical(values.field(number), inner).take(pa.array(offsets, mask=codes != number)))
     names = [f"member{number}" for number in range(len(children))]
     return pa.StructArray.from_arrays(children, names, mask=pa.array(is_null))
 
 
 def dates(days: pa.Array) -> pa.Array:
-    return _within(days, _INFINITE_DAYS, _FIRST_DAY, _LAST_DAY, days).cast(pa.int32()).cast(pa.date32())
+    return _clamp_infinities(days, _INFINITE_DAYS, _FIRST_DAY, _LAST_DAY, days).cast(pa.int32()).cast(pa.date32())
 
 
-def timestamps(ticks: pa.Array, per_second: int, kind: pa.DataType) -> pa.Array:
+def timestamps(per_second: int, kind: pa.DataType, ticks: pa.Array) -> pa.Array:
     finite = pc.if_else(pc.and_(pc.less(ticks, INFINITE_TICKS), pc.greater(ticks, -INFINITE_TICKS)), ticks, 0)
     micros = _micros(finite, per_second)
-    return _within(ticks, INFINITE_TICKS, _FIRST_DAY * _DAY, (_LAST_DAY + 1) * _DAY - 1, micros).cast(kind)
+    return _clamp_infinities(ticks, INFINITE_TICKS, _FIRST_DAY * _DAY, (_LAST_DAY + 1) * _DAY - 1, micros).cast(kind)
 
 
 def instants(texts: pa.Array) -> pa.Array:
@@ -108,7 +107,7 @@ def instants(texts: pa.Array) -> pa.Array:
     return texts.cast(INSTANT)
 
 
-def _within(values: pa.Array, infinite: int, first: int, last: int, otherwise: pa.Array) -> pa.Array:
+def _clamp_infinities(values: pa.Array, infinite: int, first: int, last: int, otherwise: pa.Array) -> pa.Array:
     early = pc.if_else(pc.less_equal(values, -infinite), first, otherwise)
     return pc.if_else(pc.greater_equal(values, infinite), last, early)
 
@@ -119,28 +118,20 @@ def _micros(ticks: pa.Array, per_second: int) -> pa.Array:
     return ticks.cast(pa.duration("ns")).cast(pa.duration("us")).cast(pa.int64())  # refuses to round
 
 
-def _timestamps(per_second: int, kind: pa.DataType) -> Callable[[pa.Array], pa.Array]:
-    return partial(timestamps, per_second=per_second, kind=kind)
-
-
 _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data.", "io.debezium.time."
+_MILLISECONDS_OF_A_DAY = ("time-millis", f"{_CONNECT}Time", f"{_DEBEZIUM}Time")
+_UNITS = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
 _CONVERSIONS: dict[tuple[str, str], Callable[[pa.Array], pa.Array]] = {
     **{("int32", name): dates for name in ("date", f"{_CONNECT}Date", f"{_DEBEZIUM}Date")},
     # Hudi has no time of day, so that is a count of microseconds.
-    **{
-        ("int32", n): partial(_micros, per_second=10**3) for n in ("time-millis", f"{_CONNECT}Time", f"{_DEBEZIUM}Time")
-    },
+    **{("int32", name): partial(_micros, per_second=10**3) for name in _MILLISECONDS_OF_A_DAY},
     ("int64", f"{_DEBEZIUM}NanoTime"): partial(_micros, per_second=10**9),
-    ("int64", "timestamp-millis"): _timestamps(10**3, INSTANT),
-    ("int64", "timestamp-micros"): _timestamps(10**6, INSTANT),
-    ("int64", "timestamp-nanos"): _timestamps(10**9, INSTANT),
-    ("int64", "local-timestamp-millis"): _timestamps(10**3, WALL_CLOCK),
-    ("int64", "local-timestamp-micros"): _timestamps(10**6, WALL_CLOCK),
-    ("int64", "local-timestamp-nanos"): _timestamps(10**9, WALL_CLOCK),
-    ("int64", f"{_CONNECT}Timestamp"): _timestamps(10**3, WALL_CLOCK),
-    ("int64", f"{_DEBEZIUM}Timestamp"): _timestamps(10**3, WALL_CLOCK),
-    ("int64", f"{_DEBEZIUM}MicroTimestamp"): _timestamps(10**6, WALL_CLOCK),
-    ("int64", f"{_DEBEZIUM}NanoTimestamp"): _timestamps(10**9, WALL_CLOCK),
+    **{("int64", f"timestamp-{unit}"): partial(timestamps, ticks, INSTANT) for unit, ticks in _UNITS.items()},
+    **{("int64", f"local-timestamp-{unit}"): partial(timestamps, ticks, WALL_CLOCK) for unit, ticks in _UNITS.items()},
+    ("int64", f"{_CONNECT}Timestamp"): partial(timestamps, 10**3, WALL_CLOCK),
+    ("int64", f"{_DEBEZIUM}Timestamp"): partial(timestamps, 10**3, WALL_CLOCK),
+    ("int64", f"{_DEBEZIUM}MicroTimestamp"): partial(timestamps, 10**6, WALL_CLOCK),
+    ("int64", f"{_DEBEZIUM}NanoTimestamp"): partial(timestamps, 10**9, WALL_CLOCK),
     ("string", f"{_DEBEZIUM}ZonedTimestamp"): instants,
     ("string", f"{_DEBEZIUM}IsoTimestamp"): lambda texts: instants(texts).cast(WALL_CLOCK),
     ("string", f"{_DEBEZIUM}IsoDate"): lambda texts: pc.ascii_rtrim(texts, "Z").cast(pa.date32()),

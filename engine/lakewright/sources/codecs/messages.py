@@ -14,8 +14,8 @@ from lakewright.sources.rows import Known
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 
-# Finding a bad message by halving costs milliseconds, so there must be an end to it.
-_MOST_SOUGHT = 1_000
+# Finding a bad message by bisecting costs milliseconds, so there must be an end to it.
+_MOST_BAD_MESSAGES = 1_000
 
 _Result = TypeVar("_Result")
 
@@ -46,6 +46,16 @@ class Messages:
     # The tombstones that do not follow another message at once, with their keys.
     lone_tombstones: dict[int, bytes] = field(default_factory=dict)
 
+    def with_values(self, problems: Problems) -> Positions:
+        """Return the indexes of the messages that have a value, and not too large a one."""
+        sizes = pc.binary_length(self.values).fill_null(-1).to_numpy()
+        for index in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
+            problems[index] = f"it has {sizes[index]:,} bytes, and the limit is {MAX_MESSAGE_BYTES // 2**20} MiB"
+        return np.flatnonzero((sizes >= 0) & (sizes <= MAX_MESSAGE_BYTES))
+
+    def texts(self, problems: Problems) -> tuple[Positions, pa.Array]:
+        return as_text(self.values, self.with_values(problems), problems)
+
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
@@ -67,15 +77,7 @@ class MessageDecoder(Protocol):
         """Decode the messages. One that cannot be decoded is among the chunk's problems, and raises no error."""
 
 
-def within_limit(values: pa.Array, problems: Problems) -> Positions:
-    """Return the indexes of the messages that have a value, and not too large a one."""
-    sizes = pc.binary_length(values).fill_null(-1).to_numpy()
-    for index in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
-        problems[index] = f"it has {sizes[index]:,} bytes, and the limit is {MAX_MESSAGE_BYTES // 2**20} MiB"
-    return np.flatnonzero((sizes >= 0) & (sizes <= MAX_MESSAGE_BYTES))
-
-
-def taking(values: pa.Array, indexes: Positions) -> pa.Array:
+def take_values(values: pa.Array, indexes: Positions) -> pa.Array:
     """Take the values at ascending `indexes`. Nothing is copied if only empty ones, such as tombstones, go."""
     if len(indexes) == len(values):
         return values
@@ -96,22 +98,17 @@ def refuse(indexes: Positions, bad: Mask | Positions, reason: str, problems: Pro
 
 def as_text(values: pa.Array, indexes: Positions, problems: Problems) -> tuple[Positions, pa.Array]:
     """Return those of the messages that are UTF-8."""
-    values = taking(values, indexes)
+    values = take_values(values, indexes)
     try:
         return indexes, values.cast(pa.large_string())
     except pa.ArrowInvalid:
-        # This pattern reads bytes, and spells out every well-formed sequence.
-        tail = r"[\x80-\xbf]"
-        letter = (
-            rf"[\x00-\x7f]|[\xc2-\xdf]{tail}|(\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef]{tail}){tail}"
-            rf"|(\xf0[\x90-\xbf]|\xf4[\x80-\x8f]|[\xf1-\xf3]{tail}){tail}{tail}"
-        )
-        good = as_mask(pc.match_substring_regex(values, rf"\A({letter})*\z"))
+        # Arrow cannot say which are not. A text that changes when its bad bytes are dropped is one of them.
+        good = np.array([raw.decode(errors="ignore").encode() == raw for raw in values.to_pylist()])
         refuse(indexes, ~good, "it is not UTF-8 text", problems)
         return indexes[good], values.filter(good).cast(pa.large_string())
 
 
-def halving(
+def bisect(
     indexes: Positions, convert: Callable[[slice], _Result], problems: Problems
 ) -> Iterator[tuple[Positions, _Result]]:
     """Convert runs of messages, as long as can be. `convert` raises ValueError if a run holds a bad one."""
@@ -125,10 +122,10 @@ def halving(
                 waiting += [slice(middle, run.stop), slice(run.start, middle)]
                 continue
             problems[int(indexes[run.start])], found = reason_for(error), found + 1
-            if found > _MOST_SOUGHT:
+            if found > _MOST_BAD_MESSAGES:
                 raise DataError(
-                    f"over {_MOST_SOUGHT:,} of {len(indexes):,} messages cannot be decoded, so the source has probably "
-                    f"changed. Nothing of this batch was written. One of them: {reason_for(error)}"
+                    f"over {_MOST_BAD_MESSAGES:,} of {len(indexes):,} messages cannot be decoded, so the source has "
+                    f"probably changed. Nothing of this batch was written. One of them: {reason_for(error)}"
                 ) from None
         else:
             yield indexes[run], result

@@ -19,19 +19,8 @@ from lakewright.schema.types import MAX_NESTING
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.avro.reader import AvroReader, is_framed
 from lakewright.sources.codecs.json_file import MAX_FIELDS, read_json
-from lakewright.sources.codecs.logical_types import Kind, logical
-from lakewright.sources.codecs.messages import (
-    Chunk,
-    Decoded,
-    DecodeError,
-    Messages,
-    Problems,
-    as_text,
-    halving,
-    refuse,
-    taking,
-    within_limit,
-)
+from lakewright.sources.codecs.logical_types import WireType, to_logical
+from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect, refuse
 from lakewright.sources.rows import Known
 
 
@@ -41,19 +30,19 @@ class AvroFormat:
 
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}
-        indexes = within_limit(messages.values, problems)
+        indexes = messages.with_values(problems)
         framed = is_framed(values := messages.values.take(indexes))
         refuse(indexes, ~framed, "it does not begin with a zero byte and a schema's id", problems)
         tables = [
             run
             for kind, places, records in self.reader.records(values.filter(framed), indexes[framed], problems)
-            for run in halving(places, partial(_avro_rows, records, kind), problems)
+            for run in bisect(places, partial(_avro_rows, records, kind), problems)
         ]
         return Chunk(lambda *_: tables, problems)
 
 
-def _avro_rows(records: pa.StructArray, kind: Kind, run: slice) -> pa.Table:
-    return pa.Table.from_struct_array(logical(records[run], kind))
+def _avro_rows(records: pa.StructArray, kind: WireType, run: slice) -> pa.Table:
+    return pa.Table.from_struct_array(to_logical(records[run], kind))
 
 
 @dataclass(frozen=True)
@@ -64,16 +53,17 @@ class JsonFormat:
 
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}
-        indexes, texts = as_text(messages.values, within_limit(messages.values, problems), problems)
+        indexes, texts = messages.texts(problems)
         [kinds] = json_text.evaluate(texts, "try(json_type(j))")
         refuse(indexes, as_mask(kinds.is_null()), json_text.NOT_JSON, problems)
         refuse(indexes, _too_deep(texts), f"it nests over {MAX_NESTING} deep", problems)
         refuse(indexes, as_mask(pc.not_equal(kinds, "OBJECT").fill_null(False)), "it is not a JSON object", problems)
-        good = indexes[~np.isin(indexes, list(problems))]
-        return Chunk(partial(self._rows, messages.values, good), problems, is_text=True)
+        good = ~np.isin(indexes, list(problems))
+        objects = (texts if good.all() else texts.filter(good)).cast(pa.large_binary())
+        return Chunk(partial(self._rows, objects, indexes[good]), problems, is_text=True)
 
     def _rows(self, values: pa.Array, indexes: Positions, known: Known, problems: Problems) -> list[Decoded]:
-        tables = list(halving(indexes, partial(self._read, taking(values, indexes), known), problems))
+        tables = list(bisect(indexes, partial(self._read, values, known), problems))
         # Halving would otherwise make thousands of columns of what is meant as a map.
         if len(tables) > 1 and len({path for _, rows in tables for path in _paths(rows.schema)}) > MAX_FIELDS:
             raise DataError(f"its messages have over {MAX_FIELDS:,} different keys. Declare the column as a map.")
@@ -85,7 +75,7 @@ class JsonFormat:
             file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
             file.flush()
             try:
-                rows = read_json(Path(file.name), self.config, known, shared_workspace())
+                rows = read_json(Path(file.name), known, shared_workspace())
                 batches = [batch.cast(rows.schema) for batch in rows.batches()]
             except DataError as error:
                 raise DecodeError(f"it {error}".rstrip(".")) from None
@@ -93,12 +83,12 @@ class JsonFormat:
             raise DecodeError("it is an empty object")
         table = pa.Table.from_batches(batches, rows.schema)
         # One message with a number where the others have an object would spoil the column for them all.
-        if table.num_rows > 1 and any(_is_spoilt(table[name], known.get(fold(name))) for name in table.column_names):
+        if table.num_rows > 1 and any(_mixes_shapes(table[name], known.get(fold(name))) for name in table.column_names):
             raise DecodeError("a column holds both objects and other values")
         return table
 
 
-def _is_spoilt(values: pa.ChunkedArray, wanted: pa.DataType | None) -> bool:
+def _mixes_shapes(values: pa.ChunkedArray, wanted: pa.DataType | None) -> bool:
     if wanted is None or not pa.types.is_nested(wanted):
         return False
     if pa.types.is_string(values.type):
@@ -106,9 +96,9 @@ def _is_spoilt(values: pa.ChunkedArray, wanted: pa.DataType | None) -> bool:
     if pa.types.is_struct(values.type) and pa.types.is_struct(wanted):
         inner = {fold(field.name): field.type for field in wanted}
         children = zip(values.type, values.flatten(), strict=True)
-        return any(_is_spoilt(child, inner.get(fold(field.name))) for field, child in children)
+        return any(_mixes_shapes(child, inner.get(fold(field.name))) for field, child in children)
     if pa.types.is_list(values.type) and pa.types.is_list(wanted):
-        return _is_spoilt(pc.list_flatten(values), wanted.value_type)
+        return _mixes_shapes(pc.list_flatten(values), wanted.value_type)
     return False
 
 
@@ -121,6 +111,7 @@ def _paths(fields: pa.Schema | pa.StructType, prefix: str = "") -> Iterator[str]
 
 
 def _too_deep(texts: pa.Array) -> Mask:
+    """Tell which texts nest too deep, by counting the brackets that lie outside their strings."""
     openers = pc.add(pc.count_substring(texts, "{"), pc.count_substring(texts, "["))
     deep = as_mask(pc.greater(openers, MAX_NESTING)).copy()
     if deep.any():

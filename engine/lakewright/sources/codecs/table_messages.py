@@ -15,16 +15,7 @@ from lakewright.execution.sql import shared_workspace
 from lakewright.schema.names import fold
 from lakewright.sources.codecs.csv_file import open_csv
 from lakewright.sources.codecs.line_ends import split_rows
-from lakewright.sources.codecs.messages import (
-    Chunk,
-    Decoded,
-    DecodeError,
-    Messages,
-    Problems,
-    as_text,
-    halving,
-    within_limit,
-)
+from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect
 from lakewright.sources.codecs.parquet_file import read_parquet
 from lakewright.sources.rows import NOTE_PREFIX, Known
 
@@ -35,7 +26,7 @@ class ParquetDecoder:
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}
         decoded = []
-        for index in within_limit(messages.values, problems).tolist():
+        for index in messages.with_values(problems).tolist():
             try:
                 with read_parquet(pa.BufferReader(messages.values[index].as_buffer())) as rows:
                     decoded += [(np.full(len(batch), index), pa.table(batch)) for batch in rows.batches()]
@@ -49,10 +40,11 @@ class CsvDecoder:
     """Joins the messages that have one header into a file, so that they give the rows that a file would."""
 
     config: SourceConfig
+    key: tuple[str, ...] = ()
 
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}
-        indexes, texts = as_text(messages.values, within_limit(messages.values, problems), problems)
+        indexes, texts = messages.texts(problems)
         return Chunk(partial(self._rows, dict(zip(indexes.tolist(), texts.to_pylist(), strict=True))), problems, True)
 
     @property
@@ -71,7 +63,7 @@ class CsvDecoder:
         return [
             (rows[_INDEX].cast(pa.int64()).to_numpy(), rows.drop_columns(_INDEX))
             for header, bodies in by_header.items()
-            for _, rows in halving(np.array(list(bodies)), partial(self._read, header, [*bodies.values()]), problems)
+            for _, rows in bisect(np.array(list(bodies)), partial(self._read, header, [*bodies.values()]), problems)
         ]
 
     def _lines(self, text: str, known: Known) -> list[str]:
@@ -81,7 +73,11 @@ class CsvDecoder:
         first = {fold(name) for line in lines[:1] for name in line.split(self._delimiter)}
         declared = list(self.config.columns)
         # One value can look like a column's name, as the country `ID` does. Two at once seldom do.
-        if first.issuperset(map(fold, declared[:2])) if declared else not first.isdisjoint(known):
+        if (
+            first.issuperset(map(fold, declared[:2]))
+            if declared
+            else not first.isdisjoint([*known, *map(fold, self.key)])
+        ):
             return lines
         if not declared:
             raise DataError("it has no header. List its columns in order under the source's `columns`.")

@@ -13,7 +13,7 @@ from lakewright.execution.sql import BATCH_ROWS, Workspace
 from lakewright.format.avro_container import decode_records
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema
 from lakewright.sources.codecs.compression import unpacked
-from lakewright.sources.codecs.logical_types import logical
+from lakewright.sources.codecs.logical_types import to_logical
 from lakewright.sources.codecs.messages import DecodeError
 from lakewright.sources.rows import Known, Rows
 
@@ -52,4 +52,4 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 def _decode(body: bytearray, count: int, schema: WriterSchema) -> pa.RecordBatch:
     records = decode_records(pa.py_buffer(body), count, schema.layout).to_struct_array()
-    return pa.RecordBatch.from_struct_array(logical(records, schema.kind))
+    return pa.RecordBatch.from_struct_array(to_logical(records, schema.kind))

@@ -14,8 +14,8 @@ from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.format import avro_binary
 from lakewright.format.avro_container import decode_records
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema
-from lakewright.sources.codecs.logical_types import Kind
-from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, halving, reason_for, refuse
+from lakewright.sources.codecs.logical_types import WireType
+from lakewright.sources.codecs.messages import DecodeError, Problems, bisect, grouped, reason_for, refuse
 
 if TYPE_CHECKING:
     from lakewright.sources.codecs.avro.registry import Registry
@@ -42,7 +42,7 @@ class AvroReader:
 
     def records(
         self, values: pa.Array, indexes: Positions, problems: Problems
-    ) -> Iterator[tuple[Kind, Positions, pa.StructArray]]:
+    ) -> Iterator[tuple[WireType, Positions, pa.StructArray]]:
         """Decode framed messages, each by its own schema. A struct's fields are in the order of its type's."""
         heads = pc.binary_slice(values, 1, _HEAD_BYTES).cast(pa.binary(4))
         ids = np.frombuffer(heads.buffers()[1], ">u4", len(values)).astype(np.int64) if len(values) else indexes
@@ -58,7 +58,7 @@ class AvroReader:
                 unknown += 1
                 continue
             decode = partial(_decode, values.take(places), schema, schema_id)
-            yield from ((schema.kind, *run) for run in halving(indexes[places], decode, problems))
+            yield from ((schema.kind, *run) for run in bisect(indexes[places], decode, problems))
 
 
 def _decode(values: pa.Array, schema: WriterSchema, schema_id: int, run: slice) -> pa.StructArray:

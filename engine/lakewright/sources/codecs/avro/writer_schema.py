@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING
-from lakewright.sources.codecs.logical_types import Kind
+from lakewright.sources.codecs.logical_types import WireType
 from lakewright.sources.codecs.messages import DecodeError
 
 _MAX_TYPES = 100_000
-_PRIMITIVES = {"int": "int32", "long": "int64"} | {
-    n: n for n in ("null", "boolean", "float", "double", "string", "bytes")
-}
+_SAME_IN_CONNECT = ("null", "boolean", "float", "double", "string", "bytes")
+_PRIMITIVES = {"int": "int32", "long": "int64"} | {name: name for name in _SAME_IN_CONNECT}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +19,7 @@ class WriterSchema:
     """`layout` has every type inline, and no logical ones."""
 
     layout: Any
-    kind: Kind
+    kind: WireType
 
     @classmethod
     def parse(cls, texts: Sequence[str]) -> Self:
@@ -40,7 +39,7 @@ class _Parser:
         self._named: dict[str, tuple[Any, str]] = {}
         self._count = 0
 
-    def parse(self, avro: Any, namespace: str, depth: int) -> tuple[Any, Kind]:
+    def parse(self, avro: Any, namespace: str, depth: int) -> tuple[Any, WireType]:
         # A name can stand for a type that is made of names, so a short text can describe a vast schema.
         self._count += 1
         if depth > MAX_NESTING or self._count > _MAX_TYPES:
@@ -49,7 +48,7 @@ class _Parser:
             return self._union(avro, namespace, depth)
         if isinstance(avro, str):
             if avro in _PRIMITIVES:
-                return avro, Kind(_PRIMITIVES[avro])
+                return avro, WireType(_PRIMITIVES[avro])
             return self.parse(*(self._named.get(f"{namespace}.{avro}") or self._named[avro]), depth)
         plain, own_name = avro["type"], f"type{self._count}"
         if plain in ("record", "enum", "fixed"):
@@ -59,37 +58,37 @@ class _Parser:
         if plain == "record":
             fields = {each["name"]: self.parse(each["type"], namespace, depth + 1) for each in avro["fields"]}
             members = [{"name": f"f{number}", "type": layout} for number, (layout, _) in enumerate(fields.values())]
-            kind = Kind("struct", avro.get("connect.name", ""), fields={n: kind for n, (_, kind) in fields.items()})
+            kind = WireType("struct", avro.get("connect.name", ""), fields={n: kind for n, (_, kind) in fields.items()})
             return {"type": plain, "name": own_name, "fields": members}, kind
         if plain in ("array", "map"):
             part = "items" if plain == "array" else "values"
             layout, item = self.parse(avro[part], namespace, depth + 1)
             if plain == "array" and _takes_no_bytes(layout):  # a few bytes could then stand for endless items
                 raise DecodeError("its Avro schema has an array of items that hold nothing")
-            return {"type": plain, part: layout}, Kind(plain, item=item)
+            return {"type": plain, part: layout}, WireType(plain, item=item)
         if plain == "enum":
-            return {"type": plain, "name": own_name, "symbols": avro["symbols"]}, Kind("string")
+            return {"type": plain, "name": own_name, "symbols": avro["symbols"]}, WireType("string")
         if plain == "fixed":
             return {"type": plain, "name": own_name, "size": int(avro["size"])}, _scalar("bytes", avro)
         if isinstance(plain, str) and plain in _PRIMITIVES:
             return plain, _scalar(_PRIMITIVES[plain], avro)
         return self.parse(plain, namespace, depth)
 
-    def _union(self, branches: list[Any], namespace: str, depth: int) -> tuple[Any, Kind]:
+    def _union(self, branches: list[Any], namespace: str, depth: int) -> tuple[Any, WireType]:
         parsed = [self.parse(branch, namespace, depth) for branch in branches]
         layouts, kinds = [layout for layout, _ in parsed], [kind for _, kind in parsed]
         if len(kinds) == 2 and layouts.count("null") == 1:
             return layouts, kinds[1 - layouts.index("null")]
-        return layouts, Kind("union", fields={str(number): kind for number, kind in enumerate(kinds)})
+        return layouts, WireType("union", fields={str(number): kind for number, kind in enumerate(kinds)})
 
 
-def _scalar(plain: str, avro: dict[str, Any]) -> Kind:
+def _scalar(plain: str, avro: dict[str, Any]) -> WireType:
     parameters = avro.get("connect.parameters") or {}
     # Connect's converter writes a precision of 64 where it knows of none.
     precision = parameters.get("connect.decimal.precision", None if parameters else avro.get("precision"))
     name = avro.get("connect.name") or avro.get("logicalType", "")
     scale = avro.get("scale", parameters.get("scale", 0))
-    return Kind(plain, str(name), int(scale), int(precision or MAX_DECIMAL_DIGITS))
+    return WireType(plain, str(name), int(scale), int(precision or MAX_DECIMAL_DIGITS))
 
 
 def _takes_no_bytes(layout: Any) -> bool:

@@ -38,9 +38,6 @@ def ambiguity(name: str, texts: pa.Array) -> str | None:
     return None
 
 
-doubt = ambiguity
-
-
 def _reason(name: str, content: str, meant: str, plain: str) -> str:
     return (
         f"column {name!r} holds {content}, and its messages have no schema to tell what that means. "

@@ -1,4 +1,4 @@
-"""Debezium's change events, from PostgreSQL and MySQL, as rows that upsert or delete."""
+"""Decodes Debezium's change events, from PostgreSQL and MySQL, into rows that upsert or delete."""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
@@ -8,17 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from lakewright.config.source import SourceConfig
-from lakewright.config.table import TableContract
-from lakewright.execution.batches import Mask, Positions
+from lakewright.execution.batches import Mask
 from lakewright.schema.hints import UNCHANGED, names_by_row
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.names import fold
 from lakewright.sources.codecs.debezium import connect_json
 from lakewright.sources.codecs.debezium.envelopes import Envelopes, Events
-from lakewright.sources.codecs.debezium.placeholders import Placeholder, is_filler
+from lakewright.sources.codecs.debezium.placeholders import Placeholder, is_default
 from lakewright.sources.codecs.debezium.streamer import as_streamer_reads, as_streamer_stores, origin_columns
-from lakewright.sources.codecs.logical_types import logical, naming
-from lakewright.sources.codecs.messages import Chunk, Decoded, Messages, Problems, halving, refuse, taking, within_limit
+from lakewright.sources.codecs.logical_types import column_context, to_logical
+from lakewright.sources.codecs.messages import Chunk, Decoded, Messages, Problems, bisect, refuse, take_values
 from lakewright.sources.rows import ColumnRoles, Known
 
 # The op of a tombstone whose delete is gone, as after compaction.
@@ -29,7 +28,7 @@ _NO_POSITION = "its `source` has neither PostgreSQL's `lsn` nor MySQL's `file` a
 
 @dataclass(frozen=True, slots=True)
 class _Changes:
-    """Events that have a row. `unchanged` marks the placeholders of the columns that have any."""
+    """Holds events that have a row. `unchanged` marks the placeholders of the columns that have any."""
 
     events: Events
     unchanged: dict[str, Mask]
@@ -45,14 +44,14 @@ class DebeziumDecoder:
 
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}
-        count, indexes = len(messages.values), within_limit(messages.values, problems)
+        count, indexes = len(messages.values), messages.with_values(problems)
         ops, positions, incomplete = np.full(count, b""), np.zeros(count, np.int64), np.zeros(count, np.bool_)
         groups = []
-        for events in self.envelopes.open(taking(messages.values, indexes), indexes, problems):
-            unplaced = (events.positions == 0) & (events.ops != b"r") & (events.ops != b"m")
-            refuse(events.indexes, unplaced, _NO_POSITION, problems)
-            ops[events.indexes], positions[events.indexes] = np.where(unplaced, b"", events.ops), events.positions
-            events = _only(events, ~unplaced & (events.ops != b"t") & (events.ops != b"m"))
+        for events in self.envelopes.open(take_values(messages.values, indexes), indexes, problems):
+            lacks_position = (events.positions == 0) & (events.ops != b"r") & (events.ops != b"m")
+            refuse(events.indexes, lacks_position, _NO_POSITION, problems)
+            ops[events.indexes], positions[events.indexes] = np.where(lacks_position, b"", events.ops), events.positions
+            events = _filter(events, ~lacks_position & (events.ops != b"t") & (events.ops != b"m"))
             groups.append(_Changes(events, self._placeholders(events), self._key_of(messages, events)))
             for lacking in groups[-1].unchanged.values():
                 incomplete[events.indexes[lacking]] = True
@@ -63,18 +62,19 @@ class DebeziumDecoder:
                 groups.append(_Changes(events, {}, set(map(fold, events.columns))))
 
         # Rows that have a schema need not wait for the table's.
-        waits = self.envelopes.with_origins  # but Hudi Streamer's table says which form they are to have
-        typed = [run for group in groups if group.events.row and not waits for run in self._runs(group, {}, problems)]
+        needs_table = self.envelopes.with_origins  # but Hudi Streamer's table says which form they are to have
+        typed = [
+            run for group in groups if group.events.row and not needs_table for run in self._runs(group, {}, problems)
+        ]
         untyped = [group for group in groups if not group.events.row]
 
         def rows(known: Known, found: Problems) -> list[Decoded]:
-            return [
-                *typed,
-                *(run for group in (groups if waits else untyped) for run in self._runs(group, known, found)),
+            return typed + [
+                run for group in (groups if needs_table else untyped) for run in self._runs(group, known, found)
             ]
 
         columns = [
-            (name, _nulled(texts, group.unchanged[name]) if name in group.unchanged else texts)
+            (name, _with_nulls(texts, group.unchanged[name]) if name in group.unchanged else texts)
             for group in untyped
             for name, texts in group.events.columns.items()
         ]
@@ -86,7 +86,7 @@ class DebeziumDecoder:
         return {name: mask for name, mask in found if mask.any()}
 
     def _key_of(self, messages: Messages, events: Events) -> Set[str]:
-        """The database's key, which need not be the table's."""
+        """Return the database's key, which need not be the table's."""
         deletes = events.indexes[(events.ops == b"d") & ~events.from_mysql]
         if len(deletes) and (key := messages.key(int(deletes[0]))):
             for found in self.envelopes.open(pa.array([key], pa.large_binary()), deletes[:1], {}, are_keys=True):
@@ -95,7 +95,7 @@ class DebeziumDecoder:
         return set(map(fold, self.roles.key))
 
     def _runs(self, changes: _Changes, known: Known, problems: Problems) -> Iterator[Decoded]:
-        return halving(changes.events.indexes, partial(self._rows, changes, known), problems)
+        return bisect(changes.events.indexes, partial(self._rows, changes, known), problems)
 
     def _rows(self, changes: _Changes, known: Known, run: slice) -> pa.Table:
         events, columns = changes.events, {}
@@ -103,35 +103,33 @@ class DebeziumDecoder:
         unchanged = {name: mask[run] for name, mask in changes.unchanged.items()}
         for name in events.row.fields if events.row else events.columns:
             given = events.columns[name][run] if name in events.columns else pa.nulls(len(deleted), pa.string())
-            with naming(name):
+            with column_context(name):
                 columns[name] = self._column(events, name, given, unchanged.get(name), known)
-        columns = self._without_fillers(columns, deleted & ~events.from_mysql[run], changes.key)
+        columns = self._without_defaults(columns, deleted & ~events.from_mysql[run], changes.key)
         if self.envelopes.with_origins:
             origins = {name: texts[run] for name, texts in events.origins.items()}
             columns = {name: as_streamer_stores(values, known.get(fold(name))) for name, values in columns.items()}
             columns |= origin_columns(origins, events.ops[run], known)
-        notes = {
-            UNCHANGED: names_by_row({fold(name): mask & ~deleted for name, mask in unchanged.items()}, len(deleted))
-        }
-        return pa.table(columns | {HUDI_DELETE_MARKER: pa.array(deleted)} | notes)
+        absent = names_by_row({fold(name): mask & ~deleted for name, mask in unchanged.items()}, len(deleted))
+        return pa.table(columns | {HUDI_DELETE_MARKER: pa.array(deleted), UNCHANGED: absent})
 
     def _column(self, events: Events, name: str, given: pa.Array, unchanged: Mask | None, known: Known) -> pa.Array:
-        values = given if unchanged is None else _nulled(given, unchanged)
+        values = given if unchanged is None else _with_nulls(given, unchanged)
         if events.row:
             kind = events.row.fields[name]
             kind = as_streamer_reads(kind, known.get(fold(name))) if self.envelopes.with_origins else kind
-            return (connect_json.typed if events.is_json else logical)(values, kind)
+            return (connect_json.decode_typed if events.is_json else to_logical)(values, kind)
         wanted = known.get(fold(name))
         if fold(name) in map(fold, self.config.time_formats):
             wanted = None  # it is parsed by that format later
         if unchanged is not None and wanted is None and values.null_count == len(values):
-            return pa.nulls(len(values), connect_json.untyped(given, None).type)  # the placeholder tells the type
+            return pa.nulls(len(values), connect_json.decode_untyped(given, None).type)  # by the placeholder
         try:
-            return connect_json.untyped(values, wanted)
+            return connect_json.decode_untyped(values, wanted)
         except connect_json.UnitError as error:
             raise connect_json.UnitError(f"column {name!r}: {error}") from None
 
-    def _without_fillers(self, columns: dict[str, pa.Array], deletes: Mask, key: Set[str]) -> dict[str, pa.Array]:
+    def _without_defaults(self, columns: dict[str, pa.Array], deletes: Mask, key: Set[str]) -> dict[str, pa.Array]:
         """PostgreSQL logs only the key of a deleted row, unless its replica identity is FULL.
 
         Debezium then gives each other NOT NULL column a zero or its default, which must not be taken for a value.
@@ -140,21 +138,16 @@ class DebeziumDecoder:
             return columns
         others = [name for name in columns if fold(name) not in key]
         identity = set(map(fold, self.roles.identity))
-        bare = deletes
+        key_only = deletes
         if not identity <= key:  # only a full row will do, so keep those that look like one
-            bare = reduce(np.logical_and, (is_filler(columns[name]) for name in others), deletes)
+            key_only = reduce(np.logical_and, (is_default(columns[name]) for name in others), deletes)
         ordering = set(map(fold, self.roles.ordering)) - identity
-        return columns | {name: _nulled(columns[name], deletes if fold(name) in ordering else bare) for name in others}
+        return columns | {
+            name: _with_nulls(columns[name], deletes if fold(name) in ordering else key_only) for name in others
+        }
 
 
-def DebeziumFormat(  # noqa: N802
-    contract: TableContract, config: SourceConfig, envelopes: Envelopes, placeholder: Placeholder
-) -> DebeziumDecoder:
-    identity = (*contract.key, *(contract.partition_columns if contract.key_scope == "partition" else ()))
-    return DebeziumDecoder(ColumnRoles(contract.key, identity, contract.ordering), config, envelopes, placeholder)
-
-
-def _only(events: Events, chosen: Mask) -> Events:
+def _filter(events: Events, chosen: Mask) -> Events:
     if chosen.all():
         return events
     columns = {name: values.filter(chosen) for name, values in events.columns.items()}
@@ -163,6 +156,5 @@ def _only(events: Events, chosen: Mask) -> Events:
     return replace(events, columns=columns, origins=origins, **arrays)
 
 
-def _nulled(values: pa.Array, mask: Mask) -> pa.Array:
-    places: Positions = np.arange(len(values))
-    return values.take(pa.array(places, mask=mask))
+def _with_nulls(values: pa.Array, mask: Mask) -> pa.Array:
+    return values.take(pa.array(np.arange(len(values)), mask=mask))

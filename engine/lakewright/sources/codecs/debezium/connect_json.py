@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,16 @@ from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.decimals import to_decimal, to_digits
 from lakewright.sources.codecs.json_file import MAX_FIELDS
 from lakewright.sources.codecs.json_text import NOT_JSON, all_match
-from lakewright.sources.codecs.logical_types import INFINITE_TICKS, Kind, dates, instants, logical, naming, timestamps
-from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, reason_for, refuse, taking
+from lakewright.sources.codecs.logical_types import (
+    INFINITE_TICKS,
+    WireType,
+    column_context,
+    dates,
+    instants,
+    timestamps,
+    to_logical,
+)
+from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, reason_for, refuse, take_values
 
 _PLAIN = {
     **dict.fromkeys(["int8", "int16", "int32"], pa.int32()),
@@ -33,53 +41,53 @@ _PLAIN = {
 }
 _WITH_SCHEMA = r'^\s*\{\s*"(schema|payload)"\s*:'
 _SCHEMA_FIRST, _THEN_PAYLOAD = re.compile(r'\s*\{\s*"schema"\s*:\s*'), re.compile(r'\s*,\s*"payload"\s*:')
-_SCHEMAS_SOUGHT = 8
+_MOST_PREFIXES = 8
 _VARIABLE_SCALE = r'^\{"scale":-?\d+,"value":"[A-Za-z0-9+/=]+"\}$'
 _ZONED = r'^"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?Z"$'
 # As milliseconds the first lies after the year 9999, and from the second on it may be nanoseconds.
 _SURELY_MICROS = (254 * 10**12, 10**18)
 
 
-def by_schema(
+def group_by_schema(
     texts: pa.Array, indexes: Positions, problems: Problems
-) -> Iterator[tuple[Kind | None, Positions, pa.Array]]:
+) -> Iterator[tuple[WireType | None, Positions, pa.Array]]:
     """Yield the messages that share a schema, or have none, with their payloads."""
     wrapped = as_mask(pc.match_substring_regex(texts, _WITH_SCHEMA))
     if not wrapped.all():
-        yield None, indexes[~wrapped], taking(texts, np.flatnonzero(~wrapped))
-    for schema, places, payloads in _unwrapped(texts, wrapped):
+        yield None, indexes[~wrapped], take_values(texts, np.flatnonzero(~wrapped))
+    for schema, places, payloads in _split_payloads(texts, wrapped):
         try:
             if payloads is None:
                 raise DecodeError(NOT_JSON)
-            kind = None if schema is None else _parsed(schema)
+            kind = None if schema is None else _parse_schema(schema)
         except ValueError as error:
             refuse(indexes, places, reason_for(error), problems)
         else:
             yield kind, indexes[places], payloads
 
 
-def _unwrapped(texts: pa.Array, left: np.ndarray) -> Iterator[tuple[str | None, Positions, pa.Array | None]]:
+def _split_payloads(texts: pa.Array, left: np.ndarray) -> Iterator[tuple[str | None, Positions, pa.Array | None]]:
     # A schema is most of a message, and thousands begin with the same one. Comparing it is cheaper than parsing it.
     left = left.copy()
-    for _ in range(_SCHEMAS_SOUGHT):
-        if not left.any() or not (found := _head(texts[int(left.argmax())].as_py())):
+    for _ in range(_MOST_PREFIXES):
+        if not left.any() or not (found := _schema_prefix(texts[int(left.argmax())].as_py())):
             break
         head, schema = found
         places = np.flatnonzero(left & as_mask(pc.starts_with(texts, head)))
         rest = pc.binary_replace_slice(texts.view(pa.large_binary()), 0, len(head), b'{"payload":')
-        is_json, [payloads] = json_text.extract(taking(rest, places).cast(pa.large_string()), ["/payload"])
+        is_json, [payloads] = json_text.extract(take_values(rest, places).cast(pa.large_string()), ["/payload"])
         left[places] = False
         yield schema, places[is_json], payloads
         yield None, places[~is_json], None
     if len(places := np.flatnonzero(left)):
-        is_json, [schemas, payloads] = json_text.extract(taking(texts, places), ["/schema", "/payload"])
+        is_json, [schemas, payloads] = json_text.extract(take_values(texts, places), ["/schema", "/payload"])
         yield None, places[~is_json], None
         distinct = pc.dictionary_encode(schemas, null_encoding="encode")
         for code, some in grouped(distinct.indices.to_numpy()):
             yield distinct.dictionary[code].as_py(), places[is_json][some], payloads.take(some)
 
 
-def _head(message: str) -> tuple[bytes, str | None] | None:
+def _schema_prefix(message: str) -> tuple[bytes, str | None] | None:
     """Return all that comes before the payload, and the schema in it."""
     if not (before := _SCHEMA_FIRST.match(message)):
         return None
@@ -92,53 +100,50 @@ def _head(message: str) -> tuple[bytes, str | None] | None:
 
 
 @lru_cache(maxsize=256)
-def _parsed(schema: str) -> Kind:
+def _parse_schema(schema: str) -> WireType:
     try:
-        return _kind(json.loads(schema), 0)
+        return _wire_type(json.loads(schema), 0)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DecodeError(f"its schema is not one of Kafka Connect's ({error!r:.80})") from None
 
 
-def _kind(schema: Any, depth: int) -> Kind:
+def _wire_type(schema: Any, depth: int) -> WireType:
     plain, parameters = schema["type"], schema.get("parameters") or {}
     if depth > MAX_NESTING or len(schema.get("fields") or ()) > MAX_FIELDS:
         raise DecodeError(f"its schema nests over {MAX_NESTING} deep, or has over {MAX_FIELDS:,} fields in a struct")
     if plain not in (*_PLAIN, "bytes", "struct", "array", "map"):
         raise KeyError(plain)
     item = {"array": "items", "map": "values"}.get(plain)
-    return Kind(
+    return WireType(
         plain,
         str(schema.get("name") or ""),
         int(parameters.get("scale", 0)),
         int(parameters.get("connect.decimal.precision", MAX_DECIMAL_DIGITS)),
-        {str(each["field"]): _kind(each, depth + 1) for each in schema["fields"]} if plain == "struct" else {},
-        _kind(schema[item], depth + 1) if item else None,
+        {str(each["field"]): _wire_type(each, depth + 1) for each in schema["fields"]} if plain == "struct" else {},
+        _wire_type(schema[item], depth + 1) if item else None,
     )
 
 
-def typed(texts: pa.Array, kind: Kind) -> pa.Array:
+def decode_typed(texts: pa.Array, kind: WireType) -> pa.Array:
     """Decode JSON texts as values of `kind`. Raise DecodeError if one is not."""
     if kind.plain == "bytes" and kind.name.endswith(".Decimal") and not _are_quoted(texts):
         # The converter's `decimal.format=NUMERIC`. Such a number has been through a double.
         if pc.any(pc.match_substring_regex(texts, r"[1-9](\.?\d){14}\.?\d*[1-9]")).as_py():
             raise DecodeError("a decimal of over 15 digits is exact only with the converter's decimal.format=BASE64")
         return texts.cast(pa.decimal128(min(kind.precision, MAX_DECIMAL_DIGITS), kind.scale))
-    return logical(_plain(texts, kind), kind)
+    return to_logical(_plain(texts, kind), kind)
 
 
-def _plain(texts: pa.Array, kind: Kind) -> pa.Array:
+def _plain(texts: pa.Array, kind: WireType) -> pa.Array:
     if kind.plain == "struct":
         given, absent = json_text.members(texts), pa.nulls(len(texts), pa.string())
         children = [_plain(given.get(name, absent), inner) for name, inner in kind.fields.items()]
         if not children:
             return pa.nulls(len(texts), pa.struct([]))
         return pa.StructArray.from_arrays(children, list(kind.fields), mask=null_mask(texts))
-    if kind.item and kind.plain == "array":
-        offsets, items = json_text.elements(texts)
-        return pa.ListArray.from_arrays(offsets, _plain(items, kind.item), mask=null_mask(texts))
     if kind.item:
-        offsets, keys, items = json_text.entries(texts)
-        return pa.MapArray.from_arrays(offsets, keys, _plain(items, kind.item), mask=null_mask(texts))
+        as_collections = json_text.as_lists if kind.plain == "array" else json_text.as_maps
+        return as_collections(texts, partial(_plain, kind=kind.item))
     if kind.plain == "bytes":
         return _from_base64(texts)
     if kind.plain == "string" or types.is_floating(_PLAIN[kind.plain]):  # NaN and Infinity are in quotes
@@ -146,7 +151,7 @@ def _plain(texts: pa.Array, kind: Kind) -> pa.Array:
     return texts.cast(_PLAIN[kind.plain])
 
 
-def untyped(texts: pa.Array, wanted: pa.DataType | None, depth: int = 0) -> pa.Array:
+def decode_untyped(texts: pa.Array, wanted: pa.DataType | None, depth: int = 0) -> pa.Array:
     """Decode JSON texts that have no schema. `wanted` is the column's type, by which a number may be a date."""
     if depth > MAX_NESTING:
         raise DecodeError(f"it nests over {MAX_NESTING} deep")
@@ -160,20 +165,16 @@ def untyped(texts: pa.Array, wanted: pa.DataType | None, depth: int = 0) -> pa.A
     if types.is_string(wanted):
         return json_text.unquoted(texts)
     if first == "[":
-        offsets, items = json_text.elements(texts)
-        items = untyped(items, wanted.value_type if types.is_list(wanted) else None, depth + 1)
-        return pa.ListArray.from_arrays(offsets, items, mask=null_mask(texts))
+        item_type = wanted.value_type if types.is_list(wanted) else None
+        return json_text.as_lists(texts, lambda items: decode_untyped(items, item_type, depth + 1))
     if first == "{" and types.is_map(wanted):
-        offsets, keys, items = json_text.entries(texts)
-        return pa.MapArray.from_arrays(
-            offsets, keys, untyped(items, wanted.item_type, depth + 1), mask=null_mask(texts)
-        )
+        return json_text.as_maps(texts, lambda items: decode_untyped(items, wanted.item_type, depth + 1))
     if first == "{":
         known = {fold(field.name): field.type for field in wanted} if types.is_struct(wanted) else {}
         children = {}
         for name, values in json_text.members(texts).items():
-            with naming(name):
-                children[name] = untyped(values, known.get(fold(name)), depth + 1)
+            with column_context(name):
+                children[name] = decode_untyped(values, known.get(fold(name)), depth + 1)
         if not children:
             return pa.nulls(len(texts))
         return pa.StructArray.from_arrays(list(children.values()), list(children), mask=null_mask(texts))
@@ -224,7 +225,7 @@ def _epoch_times(ticks: pa.Array, wanted: pa.DataType) -> pa.Array:
             "its messages have no schema to tell the unit of its times. "
             "Give it under the source's `time_formats`: epoch_ms, epoch_us or epoch_ns."
         )
-    return timestamps(ticks, 10**6, wanted)
+    return timestamps(10**6, wanted, ticks)
 
 
 def _quoted_decimals(texts: pa.Array, wanted: pa.DataType) -> pa.Array:

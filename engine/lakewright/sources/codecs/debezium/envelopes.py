@@ -13,8 +13,8 @@ from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.avro.reader import AvroReader, is_framed
 from lakewright.sources.codecs.debezium import connect_json
 from lakewright.sources.codecs.debezium.streamer import ORIGINS
-from lakewright.sources.codecs.logical_types import Kind, fields_of
-from lakewright.sources.codecs.messages import Problems, as_text, halving, refuse, taking
+from lakewright.sources.codecs.logical_types import WireType, fields_of
+from lakewright.sources.codecs.messages import Problems, as_text, bisect, refuse, take_values
 
 NOT_AN_ENVELOPE = "it is not a Debezium change event, which has `op`, `source`, and `before` or `after`"
 
@@ -32,7 +32,7 @@ class Events:
     positions: Positions
     from_mysql: Mask
     columns: dict[str, pa.Array]  # of the row after, or before a delete: JSON texts, or Avro's plain values
-    row: Kind | None
+    row: WireType | None
     is_json: bool
     origins: dict[str, pa.Array] = field(default_factory=dict)  # what Hudi Streamer keeps of the envelope
 
@@ -59,23 +59,21 @@ class Envelopes:
         unreadable: Problems = {}
         places, texts = as_text(values, np.flatnonzero(~framed), unreadable)
         problems |= {int(indexes[place]): reason for place, reason in unreadable.items()}
-        for schema, some, payloads in connect_json.by_schema(texts, indexes[places], problems):
+        for schema, some, payloads in connect_json.group_by_schema(texts, indexes[places], problems):
             if are_keys:
-                runs = halving(some, lambda run, keys=payloads: json_text.members(keys[run]), problems)  # type: ignore[misc]
+                runs = bisect(some, lambda run, keys=payloads: json_text.members(keys[run]), problems)  # type: ignore[misc]
                 yield from (_deletes(run, columns, schema, is_json=True) for run, columns in runs)
             else:
                 yield from _of_json(payloads, schema, some, problems, origins)
 
 
-def _deletes(indexes: Positions, columns: dict[str, pa.Array], row: Kind | None, is_json: bool) -> Events:
-    count = len(indexes)
-    return Events(
-        indexes, np.full(count, b"d"), np.zeros(count, np.int64), np.zeros(count, np.bool_), columns, row, is_json
-    )
+def _deletes(indexes: Positions, columns: dict[str, pa.Array], row: WireType | None, is_json: bool) -> Events:
+    zeros = np.zeros(len(indexes), np.int64)
+    return Events(indexes, np.full(len(indexes), b"d"), zeros, zeros.astype(np.bool_), columns, row, is_json)
 
 
 def _of_json(
-    payloads: pa.Array, schema: Kind | None, indexes: Positions, problems: Problems, origins: dict[str, str]
+    payloads: pa.Array, schema: WireType | None, indexes: Positions, problems: Problems, origins: dict[str, str]
 ) -> Iterator[Events]:
     if payloads.null_count:  # how some converters spell a tombstone
         indexes, payloads = indexes[as_mask(payloads.is_valid())], payloads.drop_null()
@@ -87,18 +85,18 @@ def _of_json(
     row = schema and schema.fields.get("after")
     images = pc.if_else(ops == b"d", before, after) if (ops == b"d").any() else after
     has_row = json_text.starts(images, "{")
-    good = np.flatnonzero(_checked(indexes, ops, has_row & (schema is None or row is not None), problems))
+    good = np.flatnonzero(_are_complete(indexes, ops, has_row & (schema is None or row is not None), problems))
     positions = _positions(_integers(lsn), pc.ascii_trim(file, '"'), _integers(place))
     images = images if has_row.all() else pc.if_else(has_row, images, None)
-    images, from_mysql = taking(images, good), as_mask(file.is_valid())
-    for places, columns in halving(indexes[good], lambda run: json_text.members(images[run]), problems):
+    images, from_mysql = take_values(images, good), as_mask(file.is_valid())
+    for places, columns in bisect(indexes[good], lambda run: json_text.members(images[run]), problems):
         own = np.searchsorted(indexes, places)
         found = {name: texts.take(own) for name, texts in zip(origins, more, strict=True)}
         yield Events(places, ops[own], positions[own], from_mysql[own], columns, row, is_json=True, origins=found)
 
 
 def _of_avro(
-    records: pa.StructArray, kind: Kind, indexes: Positions, problems: Problems, origins: dict[str, str]
+    records: pa.StructArray, kind: WireType, indexes: Positions, problems: Problems, origins: dict[str, str]
 ) -> Iterator[Events]:
     parts, row = fields_of(records, kind), kind.fields.get("after")
     plain = {name: kind.fields[name].plain for name in ("op", "source", "before", "after") if name in parts}
@@ -113,7 +111,7 @@ def _of_avro(
     lsn, file, place = (source.get(name, pa.nulls(count)).cast(pa.string()) for name in ("lsn", "file", "pos"))
     images = pa.concat_arrays([parts["after"], parts["before"].view(parts["after"].type)])
     images = images.take(np.arange(count) + count * (ops == b"d"))
-    good = _checked(indexes, ops, as_mask(images.is_valid()), problems)
+    good = _are_complete(indexes, ops, as_mask(images.is_valid()), problems)
     positions, from_mysql = _positions(_integers(lsn), file, _integers(place)), as_mask(file.is_valid())
     columns = fields_of(images.filter(good), row)
     places = {f"/{name}": part for name, part in parts.items()} | {f"/source/{n}": part for n, part in source.items()}
@@ -126,7 +124,7 @@ def _ops(texts: pa.Array) -> np.ndarray:
     return np.asarray(letters[pc.index_in(texts, pa.array(list("cudrtm"))).fill_null(-1).to_numpy()])
 
 
-def _checked(indexes: Positions, ops: np.ndarray, has_row: Mask, problems: Problems) -> Mask:
+def _are_complete(indexes: Positions, ops: np.ndarray, has_row: Mask, problems: Problems) -> Mask:
     """A truncate has no row, and neither has a message that an application put in the log."""
     good: Mask = (ops == b"t") | (ops == b"m") | ((ops != b"") & has_row)
     refuse(indexes, ~good, NOT_AN_ENVELOPE, problems)

@@ -15,7 +15,7 @@ from pyarrow import types
 from lakewright.execution.batches import Mask, as_mask
 from lakewright.schema.cast import as_pairs, plain_values
 
-_FILLERS = ("", "{}", "0", "AA==", "00:00:00Z", "1970-01-01T00:00:00Z")
+_DEFAULTS = ("", "{}", "0", "AA==", "00:00:00Z", "1970-01-01T00:00:00Z")
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Placeholder:
         return [self.text, encoded, _compact(hstore), hstore, [self.text], [encoded], [named], list(raw)]
 
     @cached_property
-    def _spelt(self) -> pa.Array:
+    def _json_forms(self) -> pa.Array:
         return pa.array(map(_compact, self._forms), pa.string())
 
     def in_json(self, texts: pa.Array) -> Mask:
         # Most columns are too short to hold one.
         if (pc.max(pc.binary_length(texts)).as_py() or 0) < len(self.text):
             return np.zeros(len(texts), np.bool_)
-        return as_mask(pc.is_in(texts, self._spelt))
+        return as_mask(pc.is_in(texts, self._json_forms))
 
     def in_avro(self, values: pa.Array) -> Mask:
         values = plain_values(values)
@@ -59,13 +59,13 @@ class Placeholder:
         return as_mask(pc.is_in(values.cast(pa.binary()), pa.array(texts)))
 
 
-def is_filler(values: pa.Array) -> Mask:
+def is_default(values: pa.Array) -> Mask:
     """Tell which values may only stand in a delete because their column is NOT NULL."""
     kind = values.type
     if types.is_nested(kind) or types.is_null(kind):
         return np.ones(len(values), np.bool_)
     if kind in (pa.string(), pa.binary()):
-        return as_mask(pc.or_(values.is_null(), pc.is_in(values, pa.array(_FILLERS, kind))))
+        return as_mask(pc.or_(values.is_null(), pc.is_in(values, pa.array(_DEFAULTS, kind))))
     zero = False if types.is_boolean(kind) else 0
     return as_mask(pc.equal(values, pa.scalar(zero, kind)).fill_null(True))
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from lakewright.schema.meta import BINLOG_COLUMNS, BINLOG_SEQUENCE, DEBEZIUM_OPERATION, LSN
-from lakewright.sources.codecs.logical_types import Kind
+from lakewright.sources.codecs.logical_types import WireType
 from lakewright.sources.rows import Known
 
 _FILE, _PLACE = BINLOG_COLUMNS
@@ -42,7 +42,7 @@ def origin_columns(origins: Mapping[str, pa.Array], ops: np.ndarray, known: Know
     return {name: values for name, values in columns.items() if values.null_count < len(ops)}
 
 
-def as_streamer_reads(kind: Kind, stored: pa.DataType | None) -> Kind:
+def as_streamer_reads(kind: WireType, stored: pa.DataType | None) -> WireType:
     """Hudi Streamer knows Avro's logical types, and keeps the plain values of Debezium's own, such as times."""
     is_converted = stored is not None and (types.is_temporal(stored) or types.is_decimal(stored))
     return replace(kind, name="") if kind.name.startswith("io.debezium.") and not is_converted else kind
