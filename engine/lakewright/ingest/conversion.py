@@ -14,12 +14,12 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.sql import Workspace
-from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, rejection, sift
+from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, convert_good_rows, rejected_row
 from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
 from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TracedQuery
-from lakewright.ingest.typing.evolution import brings_new, extended
-from lakewright.ingest.typing.inference import Guess
+from lakewright.ingest.typing.evolution import has_new_fields, with_new_fields
+from lakewright.ingest.typing.inference import TypeInferrer
 from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, is_text
 from lakewright.ingest.typing.samples import Sample, SchemaOutgrownError
 from lakewright.ingest.typing.times import has_clock
@@ -45,7 +45,7 @@ _Convert = Callable[[pa.RecordBatch], pa.Table]
 class _Profile:
     """What one pass over a part found out about its columns, by folded name."""
 
-    guesses: dict[str, Guess]
+    inferrers: dict[str, TypeInferrer]
     fitting: dict[str, pa.DataType]  # the preferred types that hold every value
 
 
@@ -112,7 +112,8 @@ class RowConverter:
         """Convert rows that do not depend on one another, so that a bad one can be rejected alone."""
         for first_row, batch in rows.numbered():
             rejects.saw(batch.num_rows)
-            yield from sift(batch, convert, partial(self._reject, part, rows, batch, first_row - 1, rejects))
+            reject = partial(self._reject, part, rows, batch, first_row - 1, rejects)
+            yield from convert_good_rows(batch, convert, reject)
         for line in rows.unreadable():
             rejects.add(replace(line, position=f"{part.name}: {line.position}"))
 
@@ -122,7 +123,7 @@ class RowConverter:
         # A file's spelling holds for all its rows, so those that happen to parse prove nothing.
         if not rows.origin and isinstance(error, AmbiguityError):
             raise AmbiguityError(f"row {start + index + 1}, {error}.", values=error.values)
-        rejects.add(rejection(part.name, rows, start + index, batch.slice(index, 1), error), was_seen=True)
+        rejects.add(rejected_row(part.name, rows, start + index, batch.slice(index, 1), error), was_seen=True)
 
     def samples(self, parts: Iterable[Part], stored: pa.Schema) -> Iterator[Sample | InputError]:
         """Yield what each part says of its columns, or why it cannot be read. `stored` are the table's columns."""
@@ -150,8 +151,8 @@ class RowConverter:
                 field = field.with_type(pa.string())
                 orders_by_text[fold(field.name)] = f"{part.name}: the ordering column {field.name!r} {_AS_TEXT}"
             fields.append(field)
-        guesses = {} if self._source.transform else profile.guesses
-        texts = {name: guess.type(keep_text=True) for name, guess in guesses.items()}
+        inferrers = {} if self._source.transform else profile.inferrers
+        texts = {name: inferrer.type(keep_text=True) for name, inferrer in inferrers.items()}
         return Sample(fields, is_text, has_rows, texts, dict(self._ambiguities(part, profile)), orders_by_text)
 
     @contextmanager
@@ -191,27 +192,29 @@ class RowConverter:
             ]
         else:  # a typed file is taken at its word, but for text that is about to be compared
             fields = [] if self._source.transform else list(filter(self._is_undeclared_text_ordering, rows.schema))
-        guesses = {fold(field.name): Guess(self._parser(field.name)) for field in fields}
-        fitting = {name: preferred[name] for name in guesses if name in preferred}
+        inferrers = {fold(field.name): TypeInferrer(self._parser(field.name)) for field in fields}
+        fitting = {name: preferred[name] for name in inferrers if name in preferred}
         for batch in rows.batches() if fields else ():
             for field in fields:
                 name, values = fold(field.name), batch[field.name]
                 values = values if rows.is_text else plain_values(values).cast(pa.string())
-                guesses[name].learn(values, field)
+                inferrers[name].observe(values, field)
                 if name in fitting and not self._parser(name).holds(values, fitting[name]):
                     del fitting[name]
-        return _Profile(guesses, fitting)
+        return _Profile(inferrers, fitting)
 
     def _types(self, profile: _Profile, preferred: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
-        guessed = {name: guess.type(keep_text=bool(self._source.transform)) for name, guess in profile.guesses.items()}
-        kept = {name: extended(kind, guessed[name]) for name, kind in preferred.items()}
-        return {**guessed, **kept, **self._source_types}
+        inferred = {
+            name: inferrer.type(keep_text=bool(self._source.transform)) for name, inferrer in profile.inferrers.items()
+        }
+        kept = {name: with_new_fields(kind, inferred[name]) for name, kind in preferred.items()}
+        return {**inferred, **kept, **self._source_types}
 
     def _ambiguities(self, part: Part, profile: _Profile) -> Iterator[tuple[str, str]]:
-        for name, guess in profile.guesses.items():
-            if guess.doubt:
-                yield name, f"{part.name}: column {name!r}: {guess.doubt}"
-            elif name in self._ordering and guess.value_count:
+        for name, inferrer in profile.inferrers.items():
+            if inferrer.ambiguity:
+                yield name, f"{part.name}: column {name!r}: {inferrer.ambiguity}"
+            elif name in self._ordering and inferrer.value_count:
                 yield name, f"{part.name}: the ordering column {name!r} {_AS_TEXT}"
 
     def _transformed(
@@ -224,7 +227,7 @@ class RowConverter:
         """
         assert self._source.transform
         errors = []
-        for preferred in (profile.fitting, {}, {name: stored[name] for name in profile.guesses if name in stored}):
+        for preferred in (profile.fitting, {}, {name: stored[name] for name in profile.inferrers if name in stored}):
             types = self._types(profile, preferred)
             try:
                 return transform(self._typed(rows, types), self._source.transform, self._workspace), types
@@ -271,9 +274,9 @@ class RowConverter:
     def _refuse_new_columns(self, batch: pa.RecordBatch, stored: Mapping[str, pa.DataType], untyped: bool) -> None:
         """Untyped text tells of a new column only by a value, so one that stays empty costs no inference."""
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
-            says_something = self._parser(name).has_text if untyped else _has_type
-            if not (fold(name) in META_COLUMNS or self._is_note(name)) and brings_new(
-                values, stored.get(fold(name)), says_something
+            is_informative = self._parser(name).has_text if untyped else _has_type
+            if not (fold(name) in META_COLUMNS or self._is_note(name)) and has_new_fields(
+                values, stored.get(fold(name)), is_informative
             ):
                 raise NewColumnError(
                     f"column {name!r} holds what the table has no place for. Declare its type under `columns`, "
@@ -344,7 +347,7 @@ class RowConverter:
             if as_text and pa.types.is_integer(values.type) and is_text(field.type):
                 values = values.cast(pa.string())  # this file's codes only looked like numbers
         # The nested fields that the table lacks are empty by now.
-        target = extended(field.type, values.type, as_added=lambda _: pa.null())
+        target = with_new_fields(field.type, values.type, as_added=lambda _: pa.null())
         values = self._parse(values, field.name, target, parser)
         if pa.types.is_timestamp(values.type) and pa.types.is_timestamp(field.type):
             values = values.view(pa.timestamp(values.type.unit, field.type.tz))  # no zone means UTC
@@ -355,9 +358,9 @@ class RowConverter:
     def _own_type(self, values: pa.Array, given: pa.Field, as_text: bool) -> pa.DataType:
         if self._source.transform or not as_text:
             return given.type
-        guess = Guess(self._parser(given.name))
-        guess.learn(values, given)
-        return guess.type(keep_text=False)
+        inferrer = TypeInferrer(self._parser(given.name))
+        inferrer.observe(values, given)
+        return inferrer.type(keep_text=False)
 
 
 def _all_or_nothing(given: Rows, result: Rows, convert: _Convert, rejects: Rejects) -> Iterator[pa.Table]:

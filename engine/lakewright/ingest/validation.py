@@ -19,7 +19,7 @@ from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.subscriptions import all_sources, current_subscription, error_context
 from lakewright.ingest.tables import new_schema, open_if_created
 from lakewright.ingest.transform.query import check_query
-from lakewright.ingest.typing.comparability import Extent, mismatch
+from lakewright.ingest.typing.comparability import OrderingSummary, mismatch
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.services.maintenance import check_policy
 from lakewright.sources.source import ChangeBatch, Source
@@ -60,15 +60,15 @@ class _Sample:
         self._contract = config.contract
         self.rows = 0
         self.shown: dict[str, list[str]] = {}
-        self.extents = {name: Extent() for name in config.contract.compared if name != POSITION}
+        self.summaries = {name: OrderingSummary() for name in config.contract.compared if name != POSITION}
 
     def add(self, rows: pa.RecordBatch) -> None:
         self.rows += rows.num_rows
         for name in (*self._contract.key, *self._contract.ordering):
             if len(shown := self.shown.setdefault(name, [])) < _SHOWN:
                 shown += pc.drop_null(rows[name])[: _SHOWN - len(shown)].cast(pa.string()).to_pylist()
-        for name, extent in self.extents.items():
-            extent.add(rows[name])
+        for name, summary in self.summaries.items():
+            summary.add(rows[name])
 
 
 def check_table(config: TableConfig) -> TableCheck:
@@ -107,11 +107,11 @@ def check_table(config: TableConfig) -> TableCheck:
 
 def _mismatches(samples: dict[str, _Sample]) -> Iterator[str]:
     for (one, first), (other, second) in combinations(samples.items(), 2):
-        for name, extent in first.extents.items():
-            if problem := mismatch(extent, second.extents[name]):
+        for name, summary in first.summaries.items():
+            if problem := mismatch(summary, second.summaries[name]):
                 yield (
-                    f"The ordering column {name!r} holds {extent.example} in {one} and "
-                    f"{second.extents[name].example} in {other}: {problem}."
+                    f"The ordering column {name!r} holds {summary.example} in {one} and "
+                    f"{second.summaries[name].example} in {other}: {problem}."
                 )
 
 

@@ -71,7 +71,7 @@ class Rows:
             seen += batch.num_rows
 
 
-class Spellings:
+class RawRows:
     """A file's rows as text, from a query of one column. They are asked for nearly in order, so one pass finds all."""
 
     def __init__(self, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:

@@ -30,8 +30,8 @@ class BadRowsError(DataError):
         self.reasons = reasons
 
 
-def sift(
-    batch: pa.RecordBatch, work: Callable[[pa.RecordBatch], pa.Table], set_aside: Callable[[int, DataError], None]
+def convert_good_rows(
+    batch: pa.RecordBatch, work: Callable[[pa.RecordBatch], pa.Table], reject: Callable[[int, DataError], None]
 ) -> Iterator[pa.Table]:
     """Yield what `work` makes of the good rows, in order. If its error names no row, bisecting finds the bad ones."""
     waiting = [(batch, np.arange(batch.num_rows))]
@@ -44,7 +44,7 @@ def sift(
         except BadRowsError as error:
             good = np.ones(len(indexes), bool)
             for index, reason in sorted(error.reasons().items()):
-                set_aside(int(indexes[index]), reason)
+                reject(int(indexes[index]), reason)
                 good[index] = False
             assert not good.all()
             waiting += [(rows.filter(good), indexes[good])] if good.any() else []
@@ -53,12 +53,12 @@ def sift(
                 waiting += [(rows[middle:], indexes[middle:]), (rows[:middle], indexes[:middle])]
             else:
                 message = _ABOUT_THE_WRITE.sub("", str(error)).rstrip(".")
-                set_aside(int(indexes[0]), DataError(message, values=error.values))
+                reject(int(indexes[0]), DataError(message, values=error.values))
         else:
             yield done
 
 
-def rejection(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: DataError) -> Rejected:
+def rejected_row(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: DataError) -> Rejected:
     if rows.origin:
         return replace(rows.origin(index), reason=str(error), values=error.values)
     # A slice would bring its whole dictionary along.

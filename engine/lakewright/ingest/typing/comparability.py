@@ -15,7 +15,7 @@ _LOOKED_AT = 100
 
 
 @dataclass(slots=True)
-class Extent:
+class OrderingSummary:
     """Summarises one source's ordering values. A few odd ones, such as zeros, do not count."""
 
     example: str = ""
@@ -46,7 +46,7 @@ class Extent:
         return next((name for name, size in _UNITS.items() if _FIRST <= (self.middle or 0) / size <= _LAST), None)
 
 
-def mismatch(first: Extent, second: Extent) -> str | None:
+def mismatch(first: OrderingSummary, second: OrderingSummary) -> str | None:
     """Say why the two cannot be compared, with the remedy, or return None."""
     if first.spellings and second.spellings:
         all_times = all(re.match(r"0000-?00-?00|0+$", spelling) for spelling in first.spellings | second.spellings)

@@ -64,14 +64,14 @@ def with_surveyed(schema: pa.Schema, survey: InferredSchema, config: TableConfig
         name = fold(field.name)
         kind = as_held(settled(survey.or_text(name, field.type)), config)
         if name in stored:
-            fields.append(stored[name].with_type(extended(stored[name].type, kind)))
+            fields.append(stored[name].with_type(with_new_fields(stored[name].type, kind)))
         else:
             survey.refuse_doubt(name, kind)
             fields.append(pa.field(tidy(field.name), kind))
     return widen_schema(schema, fields)
 
 
-def extended(
+def with_new_fields(
     stored: pa.DataType, given: pa.DataType, as_added: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
 ) -> pa.DataType:
     """Return `stored`, with the nested fields that only `given` has."""
@@ -79,15 +79,15 @@ def extended(
         fields = {fold(field.name): field for field in stored}
         for field in given:
             if known := fields.get(fold(field.name)):
-                fields[fold(field.name)] = known.with_type(extended(known.type, field.type, as_added))
+                fields[fold(field.name)] = known.with_type(with_new_fields(known.type, field.type, as_added))
             else:
                 fields[fold(field.name)] = pa.field(field.name, as_added(field.type))
         return pa.struct(fields.values())
     if pa.types.is_map(stored) and pa.types.is_map(given):
-        item = extended(stored.item_type, given.item_type, as_added)
+        item = with_new_fields(stored.item_type, given.item_type, as_added)
         return pa.map_(stored.key_type, stored.item_field.with_type(item))
     if pa.types.is_list(stored) and is_any_list(given):
-        return pa.list_(stored.value_field.with_type(extended(stored.value_type, given.value_type, as_added)))
+        return pa.list_(stored.value_field.with_type(with_new_fields(stored.value_type, given.value_type, as_added)))
     return stored
 
 
@@ -105,18 +105,18 @@ def settled(kind: pa.DataType) -> pa.DataType:
     return pa.list_(or_text(kind.value_type)) if is_any_list(kind) else kind
 
 
-def brings_new(values: pa.Array, stored: pa.DataType | None, says_something: Callable[[pa.Array], bool]) -> bool:
+def has_new_fields(values: pa.Array, stored: pa.DataType | None, is_informative: Callable[[pa.Array], bool]) -> bool:
     """Tell whether any field that the table lacks has a type, or a value to infer one from."""
     if stored is None:
-        return says_something(values)
+        return is_informative(values)
     if pa.types.is_struct(stored) and pa.types.is_struct(values.type):
         known = {fold(field.name): field.type for field in stored}
         children = zip(values.type, values.flatten(), strict=True)
-        return any(brings_new(child, known.get(fold(field.name)), says_something) for field, child in children)
+        return any(has_new_fields(child, known.get(fold(field.name)), is_informative) for field, child in children)
     if pa.types.is_map(stored) and pa.types.is_map(values.type):
-        return brings_new(values.items, stored.item_type, says_something)
+        return has_new_fields(values.items, stored.item_type, is_informative)
     if pa.types.is_list(stored) and is_any_list(values.type):
-        return brings_new(values.flatten(), stored.value_type, says_something)
+        return has_new_fields(values.flatten(), stored.value_type, is_informative)
     return False
 
 

@@ -23,7 +23,7 @@ _NUMBER_OR_TIME = r"^([-+]?\d+(\.\d+)?$|\d{4}-\d\d-\d\d)"
 _MOST_OUTLIERS = 3
 
 
-class Guess:
+class TypeInferrer:
     """Infers the type of one column, or of one field of a nested column, from any number of batches."""
 
     def __init__(self, parser: ColumnParser, is_nested: bool = False) -> None:
@@ -33,19 +33,21 @@ class Guess:
         self._parser = parser
         self._candidates = list(_PATTERNS)
         self._nested_type: pa.DataType = pa.null()
-        self._children: dict[str, tuple[str, Guess]] = {}
+        self._children: dict[str, tuple[str, TypeInferrer]] = {}
         self._has_words = False
         self._ambiguous_value: str | None = None
         self._has_text = False
         self._outliers: dict[str, int] = {}  # the values that are no number or time, and how often each occurs
         self.value_count = 0
 
-    def learn(self, values: pa.Array, field: pa.Field) -> None:
+    def observe(self, values: pa.Array, field: pa.Field) -> None:
         if pa.types.is_nested(field.type):
             self._nested_type = field.type
             for inner, inner_values in _children(values, field.type):
-                _, guess = self._children.setdefault(fold(inner.name), (inner.name, Guess(self._parser, True)))
-                guess.learn(inner_values, inner)
+                _, inferrer = self._children.setdefault(
+                    fold(inner.name), (inner.name, TypeInferrer(self._parser, True))
+                )
+                inferrer.observe(inner_values, inner)
             return
         self._rows_seen += len(values)
         self._has_text = self._has_text or self._parser.has_text(values)
@@ -88,13 +90,13 @@ class Guess:
             return next(iter(self._candidates), pa.string())
         if not self._children:
             return pa.string() if keep_text and self._has_text else pa.null()
-        fields = [pa.field(name, guess.type(keep_text)) for name, guess in self._children.values()]
+        fields = [pa.field(name, inferrer.type(keep_text)) for name, inferrer in self._children.values()]
         if pa.types.is_struct(self._nested_type):
             return pa.struct(fields)
         return pa.map_(pa.string(), fields[0].type) if pa.types.is_map(self._nested_type) else pa.list_(fields[0].type)
 
     @property
-    def doubt(self) -> str | None:
+    def ambiguity(self) -> str | None:
         """Say why the column may not be text: it holds dates or numbers with two readings, or a few stray words."""
         if (
             self._has_words
@@ -136,11 +138,13 @@ def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.Da
         return pa.string() if or_text else first
 
 
-def filled(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
+def fill_null_types(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
     """Return `kind`, with the type that `other` has at each place where it has none."""
     if pa.types.is_struct(kind) and pa.types.is_struct(other):
         others = {fold(field.name): field.type for field in other}
-        return pa.struct(field.with_type(filled(field.type, others.get(fold(field.name), pa.null()))) for field in kind)
+        return pa.struct(
+            field.with_type(fill_null_types(field.type, others.get(fold(field.name), pa.null()))) for field in kind
+        )
     return other if pa.types.is_null(kind) else kind
 
 

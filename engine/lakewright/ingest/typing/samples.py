@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lakewright.errors import AmbiguityError, InputError
-from lakewright.ingest.typing.inference import filled, widen
+from lakewright.ingest.typing.inference import fill_null_types, widen
 from lakewright.schema.names import fold
 
 
@@ -31,7 +31,7 @@ class InferredSchema:
 
     def or_text(self, name: str, kind: pa.DataType) -> pa.DataType:
         """A place that has held only `NA` cannot wait for a value: that may be one, and would be lost."""
-        return filled(kind, self.texts.get(name, pa.null()))
+        return fill_null_types(kind, self.texts.get(name, pa.null()))
 
     def refuse_doubt(self, name: str, kind: pa.DataType) -> None:
         if kind == pa.string() and name in self.ambiguities:

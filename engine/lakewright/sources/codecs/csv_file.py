@@ -17,7 +17,7 @@ from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path
 from lakewright.schema.names import check_distinct
 from lakewright.sources.codecs import line_ends
 from lakewright.sources.codecs.csv_header import NOT_UTF8, Header, find_header, open_text
-from lakewright.sources.rows import Known, Rejected, Rows, Spellings
+from lakewright.sources.rows import Known, RawRows, Rejected, Rows
 
 _MAX_REJECTS = 10_000
 _UNNAMED = "has more fields a row than the source's `columns` name. Add the new ones."
@@ -78,7 +78,7 @@ class _CsvBody:
         def batches() -> Iterator[pa.RecordBatch]:
             return (batch.rename_columns(schema.names) for batch in self._run(query))
 
-        return Rows(schema, batches, True, raw=Spellings(self._raw_rows).at, unreadable=lambda: self._unreadable)
+        return Rows(schema, batches, True, raw=RawRows(self._raw_rows).at, unreadable=lambda: self._unreadable)
 
     def _columns_in_use(self) -> dict[str, str]:
         """Spreadsheets save columns with neither a name nor a value, and those are left out."""

@@ -8,7 +8,7 @@ A message is JSON with `data` and `metadata`, and its position is the time in th
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePath
 
@@ -24,7 +24,7 @@ from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.times import INSTANT
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect, refuse
-from lakewright.sources.codecs.plain_messages import JsonFormat
+from lakewright.sources.codecs.plain_messages import JsonDecoder
 from lakewright.sources.rows import Known, Rows
 
 DMS_OPERATION = "Op"
@@ -84,10 +84,7 @@ def as_changes(rows: Rows, start: int, keep_operation: bool = False) -> Rows:
     return replace(rows, schema=schema, batches=batches)
 
 
-@dataclass(frozen=True)
 class DmsDecoder:
-    json: JsonFormat  # decodes each message's `data`
-
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}
         indexes, texts = messages.texts(problems)
@@ -112,7 +109,7 @@ class DmsDecoder:
         deleted[indexes], places[indexes[is_row]] = is_any_of("delete"), np.flatnonzero(is_row)
         places[list(problems)] = -1
         values = data.cast(pa.large_binary()).take(pa.array(places, mask=places < 0))
-        chunk = self.json.decode(replace(messages, values=values))
+        chunk = JsonDecoder().decode(replace(messages, values=values))
 
         def rows(known: Known, found: Problems) -> list[Decoded]:
             runs = chunk.rows(known, found)

@@ -17,7 +17,7 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
 from lakewright.schema.names import check_distinct, fold
-from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, Rejected, Rows, Spellings
+from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, RawRows, Rejected, Rows
 
 MAX_FIELDS = 2_000
 MAX_OBJECT_BYTES = 16 * 2**20
@@ -161,7 +161,7 @@ def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
             columns = {field.name: part.field(field.name) for part in batch.columns for field in part.type}
             yield pa.record_batch([columns[name] for name in schema.names], names=schema.names)
 
-    return Rows(schema, batches, is_text=True, raw=Spellings(lambda: run(f"SELECT json::VARCHAR FROM {objects}")).at)
+    return Rows(schema, batches, is_text=True, raw=RawRows(lambda: run(f"SELECT json::VARCHAR FROM {objects}")).at)
 
 
 def _inner_type(known: pa.DataType | None, name: str) -> pa.DataType | None:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.execution.sql import shared_workspace
@@ -25,7 +24,7 @@ from lakewright.sources.rows import Known
 
 
 @dataclass(frozen=True)
-class AvroFormat:
+class AvroDecoder:
     reader: AvroReader
 
     def decode(self, messages: Messages) -> Chunk:
@@ -45,11 +44,8 @@ def _avro_rows(records: pa.StructArray, kind: WireType, run: slice) -> pa.Table:
     return pa.Table.from_struct_array(to_logical(records[run], kind))
 
 
-@dataclass(frozen=True)
-class JsonFormat:
+class JsonDecoder:
     """Reads messages as the lines of a file are read, so that both give the same rows."""
-
-    config: SourceConfig
 
     def decode(self, messages: Messages) -> Chunk:
         problems: Problems = {}

@@ -20,7 +20,7 @@ from lakewright.sources.codecs.debezium.placeholders import Placeholder
 from lakewright.sources.codecs.json_file import open_json
 from lakewright.sources.codecs.messages import MessageDecoder
 from lakewright.sources.codecs.parquet_file import open_parquet
-from lakewright.sources.codecs.plain_messages import AvroFormat, JsonFormat
+from lakewright.sources.codecs.plain_messages import AvroDecoder, JsonDecoder
 from lakewright.sources.codecs.table_messages import CsvDecoder, ParquetDecoder
 from lakewright.sources.rows import ColumnRoles, Known, Rows
 
@@ -48,7 +48,7 @@ def _avro_reader(config: SourceConfig) -> AvroReader | None:
 def _avro_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
     if (reader := _avro_reader(config)) is None:
         raise ConfigError("Avro messages only name their schemas. Give `kafka` a `schema_registry`.")
-    return AvroFormat(reader)
+    return AvroDecoder(reader)
 
 
 def _debezium_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecoder:
@@ -58,11 +58,11 @@ def _debezium_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecode
 
 CODECS = {
     "parquet": Codec((".parquet", ".pq"), open_parquet, lambda *_: ParquetDecoder()),
-    "csv": Codec((".csv", ".tsv", ".psv"), open_csv, lambda config, _: CsvDecoder(config), is_text=True),
-    "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda config, _: JsonFormat(config), is_text=True),
+    "csv": Codec((".csv", ".tsv", ".psv"), open_csv, lambda config, roles: CsvDecoder(config, roles.key), is_text=True),
+    "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda *_: JsonDecoder(), is_text=True),
     "avro": Codec((".avro",), open_avro, _avro_decoder),
     "debezium": Codec((), None, _debezium_decoder),
-    "dms": Codec((), None, lambda config, _: dms.DmsDecoder(JsonFormat(config))),
+    "dms": Codec((), None, lambda *_: dms.DmsDecoder()),
 }
 
 

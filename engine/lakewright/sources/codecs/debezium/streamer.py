@@ -53,8 +53,8 @@ def as_streamer_stores(values: pa.Array, stored: pa.DataType | None) -> pa.Array
     if not (types.is_list(values.type) and stored == pa.string()):
         return values
     texts = values.cast(pa.list_(pa.string()))
-    filled = pa.ListArray.from_arrays(texts.offsets, texts.values.fill_null("null"), mask=texts.is_null())
-    return pc.binary_join_element_wise("[", pc.binary_join(filled, ", "), "]", "")
+    spelt_out = pa.ListArray.from_arrays(texts.offsets, texts.values.fill_null("null"), mask=texts.is_null())
+    return pc.binary_join_element_wise("[", pc.binary_join(spelt_out, ", "), "]", "")
 
 
 def _typed(texts: pa.Array, kind: pa.DataType) -> pa.Array:
