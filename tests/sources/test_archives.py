@@ -192,3 +192,16 @@ def test_a_file_that_goes_before_its_end_was_taken_stops_the_source_until_it_is_
     move_source(archive.config, "cdc", "dump/b.jsonl")
     archive.ingest()
     assert archive.rows("id") == [(3,), (9,)]
+
+
+@pytest.mark.s3
+def test_an_archive_on_s3_is_taken_once_though_a_batch_ends_inside_an_object(archive, topic, db, s3, s3_server):
+    bucket, folder = s3.removeprefix("s3://").split("/")
+    for id in (3, 6, 9):
+        db.send("c", id, {"id": id})
+    upload = {"Bucket": bucket, "Key": f"{folder}/t+0+0000000000.json.gz", "Body": gzip.compress(lines(topic.logs[0]))}
+    s3_server.client.put_object(**upload)
+    archive.configure({"files": s3, "max_batch_size": 1})
+    assert [batch.rows for batch in archive.ingest()] == [1, 1, 1]
+    s3_server.client.put_object(**upload)
+    assert (archive.ingest(), archive.rows("id")) == ([], [(3,), (6,), (9,)])

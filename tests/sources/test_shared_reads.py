@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from lakewright.project import Project, SourceFailure
-from lakewright.sources.kafka import cache, reading
+from lakewright.sources.kafka import memory, reading
 from lakewright.sources.kafka.cluster import Cluster
 from tests.sources.topics import MemoryTopic, RealTopic
 
@@ -100,7 +100,7 @@ def test_a_table_that_fails_spares_the_others_and_later_catches_up(topic, config
 @pytest.mark.slow
 @pytest.mark.parametrize("cache_bytes", [2**20, 1], ids=["cached", "evicted"])
 def test_a_paused_table_holds_up_no_other_and_misses_nothing(topic, configure, fetched, monkeypatch, cache_bytes):
-    monkeypatch.setattr(cache, "_MOST_BYTES", cache_bytes)
+    monkeypatch.setattr(memory, "_MOST_BYTES", cache_bytes)
 
     def wait_for(events, **rows):
         while any(rows.values()):
@@ -121,8 +121,8 @@ def test_a_paused_table_holds_up_no_other_and_misses_nothing(topic, configure, f
 
 
 def test_nothing_stays_cached_once_every_table_has_committed_it(topic, configure, monkeypatch):
-    caches, init = [], cache.MessageCache.__init__
-    monkeypatch.setattr(cache.MessageCache, "__init__", lambda self: caches.append(self) or init(self))
+    caches, init = [], memory.MessageCache.__init__
+    monkeypatch.setattr(memory.MessageCache, "__init__", lambda self: caches.append(self) or init(self))
     send(topic, range(4))
     with configure() as project, closing(project.ingest_many(continuous=True)) as events:
         assert sorted(next(events).table for _ in TABLES) == list(TABLES)

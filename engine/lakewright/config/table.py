@@ -249,6 +249,3 @@ def validated(model: type[_Model], **given: object) -> _Model:
             for problem in error.errors()
         )
         raise ConfigError("; ".join(problems)) from None
-
-
-CUSTOM_RULE = "custom:"  # TRANSITIONAL

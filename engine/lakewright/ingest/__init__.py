@@ -1,1 +1,1 @@
-"""From sources into tables: files, their decoding, transforms and the batch loop."""
+"""Ingestion takes batches from sources, and each table's sink converts, quarantines and commits them."""

@@ -24,7 +24,7 @@ from lakewright.errors import (
 )
 from lakewright.format.instants import Instant
 from lakewright.ingest.sink import TableSink
-from lakewright.ingest.subscriptions import StoredCheckpoint, error_context, subscribe
+from lakewright.ingest.subscriptions import StoredCheckpoint, current_subscription, error_context, subscribe
 from lakewright.ingest.tables import open_if_created
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import ChangeBatch, Source, SourceChangedError, SourceContext, Subscription
@@ -56,7 +56,7 @@ class BatchResult:
 
 
 class Ingestor:
-    """Feeds one sink from one source. It keeps the source open between batches, and nothing of the table."""
+    """Feeds one sink from one source. The table is opened anew for each commit."""
 
     def __init__(self, source: Source, sink: TableSink) -> None:
         self.source, self._sink, self._clock = source, sink, sink.clock
@@ -65,17 +65,12 @@ class Ingestor:
         self._checkpoint_expires = -math.inf
         self._prefetched: tuple[Subscription, ChangeBatch] | None = None
 
-    def chunks(self) -> list[str]:
-        if not self.source.config.files:  # files name themselves, so listing them needs no table
-            self._refresh_checkpoint_if_old()
-        return self.source.chunks(self._subscription())
-
     def restrict_to(self, chunks: Sequence[str] | None) -> None:
         """Take only these chunks of a load, or with None all of them."""
         self._chunks = None if chunks is None else frozenset(chunks)
         if not self.source.config.files:
             return
-        files = self.chunks()
+        files = self.source.chunks(self._subscription())
         if unknown := set(chunks or ()).difference(files):
             raise ConfigError(f"{min(unknown)!r} is not one of its files. Was it moved or removed?")
         # Files may be cleared away once they are loaded. Before that, no match is a wrong pattern.
@@ -86,7 +81,8 @@ class Ingestor:
         """Say whether the source has a batch, and keep it for `commit_next`. The table is seldom opened for this."""
         with error_context(self._sink.config, self.source.name):
             try:
-                self._refresh_checkpoint_if_old()
+                if self._clock.elapsed() >= self._checkpoint_expires:
+                    self._open_table()
                 batch = self.source.next_batch(subscription := self._subscription())
             except BaseException:
                 self._checkpoint_expires = -math.inf  # the remedy may be a move of the checkpoint
@@ -123,10 +119,6 @@ class Ingestor:
     def _subscription(self) -> Subscription:
         return replace(subscribe(self._sink.config, self._checkpoint, self._sink.read_side_file), chunks=self._chunks)
 
-    def _refresh_checkpoint_if_old(self) -> None:
-        if self._clock.elapsed() >= self._checkpoint_expires:
-            self._open_table()
-
     def _open_table(self) -> tuple[Table | None, StoredCheckpoint]:
         table = self._sink.open()
         stored = StoredCheckpoint.read(table, self._sink.config, self.source.config)
@@ -138,15 +130,11 @@ class Ingestor:
 
     def _attempt(self) -> BatchResult | None:
         table, stored = self._open_table()
-        if (batch := self._next_batch(table)) is None:
+        prefetched, self._prefetched, subscription = self._prefetched, None, self._subscription()
+        batch = prefetched[1] if prefetched and prefetched[0] == subscription else self.source.next_batch(subscription)
+        if batch is None:
             return None
         return self._commit(table, batch, stored) if table else self._create_and_commit(batch, stored)
-
-    def _next_batch(self, table: Table | None) -> ChangeBatch | None:
-        prefetched, self._prefetched, subscription = self._prefetched, None, self._subscription()
-        if prefetched and prefetched[0] == subscription:
-            return prefetched[1]
-        return self.source.next_batch(_reading_from(table, subscription))
 
     def _create_and_commit(self, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult | None:
         try:
@@ -168,22 +156,23 @@ class Ingestor:
             raise
 
     def _commit(self, table: Table, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult:
-        commit = self._sink.commit(table, self.source, batch, stored)
-        self._cache_checkpoint(commit.checkpoint.text)
-        subscription, lag = _reading_from(table, self._subscription()), None
+        assert batch.checkpoint
+        instant, read = self._sink.commit(table, self.source, batch, stored)
+        self._cache_checkpoint(batch.checkpoint.text)
+        subscription, lag = self._subscription(), None
         self.source.acknowledge(subscription)
         with suppress(LakewrightError):  # the commit stands, and must be reported
             lag = self.source.lag(subscription)
-        return BatchResult(subscription.reader, self.source.name, commit.instant, batch.chunks, commit.quarantined, lag)
+        return BatchResult(subscription.reader, self.source.name, instant, batch.chunks, len(read.rejected), lag)
 
 
 def load_chunks(config: TableConfig) -> list[str]:
     """List the parts of the initial load that can be loaded apart, by ids that do not change."""
     if config.initial_load is None:
         return []
-    ingestor = Ingestor(open_source(config.initial_load), TableSink(config))
-    with closing(ingestor), error_context(config, INITIAL_LOAD):
-        return ingestor.chunks()
+    with closing(open_source(config.initial_load)) as source, error_context(config, INITIAL_LOAD):
+        table = None if source.config.files else open_if_created(config)  # files name themselves
+        return source.chunks(current_subscription(config, source.config, table))
 
 
 def awaits_load(config: TableConfig) -> bool:
@@ -224,11 +213,6 @@ def ingest_table(sink: TableSink) -> Iterator[BatchResult]:
 def no_match_error(source: SourceConfig) -> ConfigError:
     patterns = ", ".join(source.files)
     return ConfigError(f"no file matches {patterns} (from {source.folder}). Check `files`; empty files do not count.")
-
-
-def _reading_from(table: Table | None, subscription: Subscription) -> Subscription:
-    """A table that is open already need not be opened again for each side file."""
-    return replace(subscription, read_side_file=table.read_side_file) if table else subscription
 
 
 def _jitter(clock: Clock) -> float:

@@ -11,15 +11,16 @@ from lakewright.clock import Clock
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
+from lakewright.context import TableContext
 from lakewright.format.instants import Instant
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import Quarantine, QuarantinedRow
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.subscriptions import StoredCheckpoint, all_sources
-from lakewright.ingest.tables import create_table, new_schema, open_if_created, open_unchecked, storage_of
+from lakewright.ingest.tables import create_table, new_schema, open_if_created, storage_of
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.sources.rows import Rejected
-from lakewright.sources.source import ChangeBatch, Checkpoint, Source
+from lakewright.sources.source import ChangeBatch, Source
 from lakewright.storage import Storage
 from lakewright.table import Table
 
@@ -33,13 +34,6 @@ class ReadResult:
 
     rejected: Sequence[Rejected]
     digests: Mapping[str, str]
-
-
-@dataclass(frozen=True, slots=True)
-class Commit:
-    instant: Instant
-    checkpoint: Checkpoint
-    quarantined: int
 
 
 class TableSink:
@@ -68,7 +62,8 @@ class TableSink:
         return table
 
     def read_side_file(self, name: str) -> bytes:
-        return open_unchecked(self.config, storage=self.storage).read_side_file(name)
+        """Read a checkpoint's side file, with no request to open the table first."""
+        return Table(TableContext(self.storage), self.config.contract).read_side_file(name)
 
     def create(self, source: Source) -> Table | None:
         """Create the table with the columns of all its sources. Return None if there is no row to infer them from."""
@@ -76,20 +71,20 @@ class TableSink:
             schema = new_schema(self.config, sources, needed=source.name)
         return None if schema is None else create_table(self.config, schema, self.clock, self.storage)
 
-    def commit(self, table: Table, source: Source, batch: ChangeBatch, stored: StoredCheckpoint) -> Commit:
+    def commit(
+        self, table: Table, source: Source, batch: ChangeBatch, stored: StoredCheckpoint
+    ) -> tuple[Instant, ReadResult]:
         """Commit the batch that follows `stored`, with its checkpoint and the rows that it adds to the quarantine."""
         is_load = batch.is_load or (source.name == INITIAL_LOAD and not source.config.is_change_stream)
 
-        def checkpoint(read: ReadResult) -> Checkpoint:
-            assert batch.checkpoint
-            return source.with_digests(batch.checkpoint, read.digests)
-
         def moves(read: ReadResult) -> list[CheckpointMove]:
-            return [*stored.moves_to(checkpoint(read)), *self._quarantine(table, source.name, read.rejected, is_load)]
+            assert batch.checkpoint
+            checkpoint = source.with_digests(batch.checkpoint, read.digests)
+            return [*stored.moves_to(checkpoint), *self._quarantine(table, source.name, read.rejected, is_load)]
 
-        arrived_after = BEFORE_EVERY_CHANGE if is_load else None
-        instant, read = self.write(table, source.config, batch, moves, arrived_after, limits_rejects=True)
-        return Commit(instant, checkpoint(read), len(read.rejected))
+        return self.write(
+            table, source.config, batch, moves, BEFORE_EVERY_CHANGE if is_load else None, limits_rejects=True
+        )
 
     def write(
         self,

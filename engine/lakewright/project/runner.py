@@ -1,4 +1,4 @@
-"""Many tables' ingestion in one process.
+"""Runs the ingestion of many tables in one process.
 
 A table is served in turns, each of at most one commit, and goes to the back of the queue after each. A round of turns
 takes what its sources had when the round began, and the next round starts one `commit_interval` after that.

@@ -6,7 +6,7 @@ What it must know of its reader comes with each call, as a `Subscription`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -145,8 +145,13 @@ class Source(ABC):
 
     def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
         """Yield batches from the very start, from which a new table's columns are inferred."""
-        if batch := self.next_batch(subscription):
+        side_files: dict[str, bytes] = {}
+        while (batch := self.next_batch(subscription)) and batch.checkpoint:
             yield batch
+            side_files |= batch.checkpoint.side_files
+            subscription = replace(
+                subscription, checkpoint=batch.checkpoint.text, read_side_file=side_files.__getitem__
+            )
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
         """Return quarantined input as a batch. It has no splits if the quarantine holds the rows' values itself."""
@@ -157,7 +162,7 @@ class Source(ABC):
         return []
 
     def with_digests(self, checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoint:
-        """Return a batch's checkpoint with what `Split.finish` reported."""
+        """Return a batch's checkpoint with what `Split.finish` reported. Only its side files may differ."""
         return checkpoint
 
     def refresh(self) -> None:  # noqa: B027

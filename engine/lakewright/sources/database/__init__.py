@@ -1,1 +1,1 @@
-"""A table of a SQL database as an initial load."""
+"""This source loads a table of a SQL database."""

@@ -1,6 +1,6 @@
-"""A database's columns as Arrow, in the types that Debezium's messages give them, so that the two agree.
+"""Gives a database's columns the Arrow types that Debezium's messages give them, so that the two agree.
 
-Whatever a driver could fail on, or round, is fetched as text. The decoder parses that, and sets bad rows aside.
+Whatever a driver could fail on, or round, is fetched as text. The sink parses that, and quarantines bad rows.
 """
 
 import json
@@ -53,7 +53,7 @@ class Column:
 
 
 def read_column(name: str, declared: sa.types.TypeEngine[Any], dialect: str, as_text: bool) -> Column:
-    """With `as_text`, the user wants the database's own spelling."""
+    """Decide how to fetch a column. With `as_text`, the user wants the database's own spelling."""
     while isinstance(declared, postgresql.DOMAIN):
         declared = declared.data_type
     plain: sa.ColumnElement[Any] = sa.column(sa.quoted_name(name, True))
@@ -126,7 +126,7 @@ def _from_postgresql(
 
 
 def _bits(digits: str) -> bytes:
-    """As a number with its lowest byte first, in as few bytes as hold it."""
+    """Return the bits as a number with its lowest byte first, in as few bytes as hold it."""
     number = int(digits or "0", 2)
     return number.to_bytes((number.bit_length() + 7) // 8, "little")
 

@@ -1,4 +1,4 @@
-"""One table of a database, read by ranges of its key. Its errors leave here as ours, with no password in them.
+"""Reads one table of a database by ranges of its key. Its errors leave here as ours, with no password in them.
 
 Every name goes through SQLAlchemy as a quoted identifier, and every value as a parameter.
 """
@@ -65,7 +65,7 @@ class DatabaseTable:
         return pa.schema((column.name, column.fetched_as) for column in self.columns)
 
     def chunking_key(self, fallback: Sequence[str]) -> list[str]:
-        """Its primary key, which has an index; else the `fallback` columns, if it has them all."""
+        """Return the primary key, which has an index, or else the `fallback` columns if the table has them all."""
         names = {fold(column.name): column.name for column in self.columns}
         own = [names[fold(name)] for name in fallback if fold(name) in names]
         return self._layout.primary_key or (own if len(own) == len(fallback) else [])
@@ -83,27 +83,29 @@ class DatabaseTable:
             return connection.scalar(sa.select(sa.func.count()).select_from(self._table)) or 0
 
     def bounds(self, key: Sequence[str], rows: int) -> list[Bound]:
-        """The keys that part the table into ranges of so many rows. Each is the last of its range."""
-        columns, found = _named(key), list[Bound]()
+        """Return the keys that divide the table into ranges of so many rows. Each is the last of its range."""
+        columns, found = _quoted_columns(key), list[Bound]()
         query = sa.select(*columns).select_from(self._table).where(*(column.is_not(None) for column in columns))
         with self._connection() as connection:
             while key:
-                rest = query.where(sa.tuple_(*columns) > _values(found[-1])) if found else query
+                rest = query.where(sa.tuple_(*columns) > _as_parameters(found[-1])) if found else query
                 pair = connection.execute(rest.order_by(*columns).offset(rows - 1).limit(2)).all()
                 if len(pair) < 2:
                     break
-                found.append([_storable(value) for value in pair[0]])
+                found.append([_as_json(value) for value in pair[0]])
         return found
 
     def batches(self, key: Sequence[str], above: Bound | None, up_to: Bound | None) -> Iterator[pa.RecordBatch]:
-        """The first range also has the rows whose key is null."""
-        columns = _named(key)
-        nulls = sa.or_(sa.false(), *(column.is_(None) for column in _named(self._layout.nullable.intersection(key))))
+        """Yield the rows of a range of keys. The first range also has the rows whose key is null."""
+        columns = _quoted_columns(key)
+        nulls = sa.or_(
+            sa.false(), *(column.is_(None) for column in _quoted_columns(self._layout.nullable.intersection(key)))
+        )
         query = sa.select(*(column.selected.label(f"c{number}") for number, column in enumerate(self.columns)))
         if above:
-            query = query.where(sa.tuple_(*columns) > _values(above), ~nulls)
+            query = query.where(sa.tuple_(*columns) > _as_parameters(above), ~nulls)
         if up_to:
-            query = query.where(sa.or_(sa.tuple_(*columns) <= _values(up_to), sa.false() if above else nulls))
+            query = query.where(sa.or_(sa.tuple_(*columns) <= _as_parameters(up_to), sa.false() if above else nulls))
         with self._connection() as connection:
             result = connection.execution_options(stream_results=True).execute(query.select_from(self._table))
             wanted = _FIRST_FETCH
@@ -157,17 +159,17 @@ class DatabaseTable:
             ) from None
 
 
-def _named(names: Sequence[str] | set[str]) -> list[sa.ColumnClause[Any]]:
+def _quoted_columns(names: Sequence[str] | set[str]) -> list[sa.ColumnClause[Any]]:
     return [sa.column(sa.quoted_name(name, True)) for name in names]
 
 
-def _storable(value: object) -> object:
+def _as_json(value: object) -> object:
     if isinstance(value, bytes):
         return {"hex": value.hex()}
     return value if isinstance(value, int | float | str) else str(value)
 
 
-def _values(bound: Bound) -> sa.Tuple:
+def _as_parameters(bound: Bound) -> sa.Tuple:
     values = (bytes.fromhex(value["hex"]) if isinstance(value, dict) else value for value in bound)
     return sa.tuple_(*(sa.type_coerce(value, _Untyped()) for value in values))
 

@@ -1,1 +1,1 @@
-"""Files on a disk or on S3 are a transport."""
+"""These sources read files on a disk or on S3."""

@@ -8,7 +8,7 @@ A batch is held in memory, so it may end inside a file. Such a file is listed as
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -30,7 +30,7 @@ from lakewright.sources.files.source import FilesSource
 from lakewright.sources.files.splits import FileSplit
 from lakewright.sources.messages import MessageRun, MessageSplit, assign_positions, message_batch, replayed_run
 from lakewright.sources.rows import Rejected
-from lakewright.sources.source import ChangeBatch, Checkpoint, SourceContext, Subscription
+from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
 
 _BATCH_BYTES, _RUN_BYTES = 128 * 2**20, 6 * 2**20
 # The S3 sink names a file `<topic>+<partition>+<first offset>`, in a folder `partition=<partition>` by default.
@@ -82,17 +82,7 @@ class ArchiveSource(FilesSource):
             truncate_below=truncate_below,
         )
 
-    def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
-        """Read from the start with a second source, so that this one keeps its place."""
-        with closing(ArchiveSource(self.config, self.context)) as source:
-            subscription = replace(subscription, chunks=None)
-            side_files: dict[str, bytes] = {}
-            while (batch := source.next_batch(subscription)) and batch.checkpoint:
-                yield batch
-                side_files |= batch.checkpoint.side_files
-                subscription = replace(
-                    subscription, checkpoint=batch.checkpoint.text, read_side_file=side_files.__getitem__
-                )
+    sample = Source.sample  # batch by batch, since whole files may not fit in memory
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
         return self._batch([replayed_run(message_decoder(self.config, subscription.roles), rejected)])

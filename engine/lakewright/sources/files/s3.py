@@ -1,4 +1,4 @@
-"""A source's files on S3: the objects that a pattern matches, and their bytes."""
+"""Lists the objects on S3 that a source's pattern matches, and fetches their bytes."""
 
 import hashlib
 import re
@@ -30,7 +30,7 @@ class S3File:
     _was_replaced: bool = False
 
     def has_changed(self) -> bool:
-        """As far as reading it has shown. What was read is the listed version, whatever came after."""
+        """Say whether a read found it replaced. What was read is the listed version, whatever came after."""
         return self._was_replaced
 
     def blocks(self) -> Iterator[bytes]:
@@ -49,7 +49,7 @@ class S3File:
 
 
 def list_objects(pattern: str, options: Mapping[str, Any]) -> list[S3File]:
-    """As on a disk: a folder stands for all that is in it, and a wildcard leads into no hidden folder or Hudi table."""
+    """List the matches as on a disk: a folder means all in it, and a wildcard enters no hidden folder or table."""
     bucket, _, wanted = pattern.removeprefix("s3://").partition("/")
     parts = wanted.rstrip("/").split("/")
     named = "/".join(takewhile(has_no_wildcard, parts))

@@ -1,1 +1,1 @@
-"""A Kafka topic as a source."""
+"""This source reads a Kafka topic."""

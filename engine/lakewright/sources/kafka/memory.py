@@ -1,9 +1,22 @@
-"""Shares out memory for batches among the topics that one process reads at a time. Nobody waits for it."""
+"""The memory that a run's Kafka sources share: room for their batches, and a cache of fetched messages.
+
+Each source goes by its own checkpoint, and fetches for itself whatever the cache lacks. So one that is behind,
+paused or broken holds up no other, and costs no more than the cache's size.
+"""
 
 import threading
 import weakref
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from lakewright.sources.codecs.messages import Messages
+
+# A full batch must fit, with the client's object for each of its messages.
+_MOST_BYTES, _BYTES_PER_RECORD = 256 * 2**20, 200
 # These count in full batches. The least that a read gets still lets every topic move on.
 _TOTAL, _LEAST = 1.5, 1 / 64
 
@@ -16,6 +29,8 @@ class Reservation:
 
 
 class BatchMemory:
+    """Shares out room for batches among the topics that are read at a time. Nobody waits for it."""
+
     def __init__(self) -> None:
         self._reservations: weakref.WeakSet[Reservation] = weakref.WeakSet()
         self._guard = threading.Lock()
@@ -26,3 +41,99 @@ class BatchMemory:
             left = _TOTAL - sum(reservation.fraction for reservation in self._reservations)
             self._reservations.add(reservation := Reservation(max(_LEAST, left / _TOTAL)))
         return reservation
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Segment:
+    """Every message of a topic from the offsets `starts` up to the offsets `ends`."""
+
+    topic_id: str
+    starts: Mapping[int, int]
+    ends: Mapping[int, int]
+    records: Sequence[Any]
+    partitions: np.ndarray
+    offsets: np.ndarray
+    nbytes: int
+
+    def is_ahead_of(self, offsets: Mapping[int, int]) -> bool:
+        return any(offsets.get(partition, 0) < end for partition, end in self.ends.items())
+
+
+class MessageCache:
+    """The segments of all topics, under one limit. Beyond it the oldest go first."""
+
+    def __init__(self) -> None:
+        self.guard = threading.Lock()
+        self._topics: dict[Hashable, SharedTopic] = defaultdict(lambda: SharedTopic(self))
+        self._owners: dict[Segment, SharedTopic] = {}
+        self._nbytes = 0
+
+    def topic(self, key: Hashable) -> "SharedTopic":
+        with self.guard:
+            return self._topics[key]
+
+    def add(self, topic: "SharedTopic", segment: Segment) -> None:
+        topic.segments.append(segment)
+        self._owners[segment] = topic
+        self._nbytes += segment.nbytes
+        while self._nbytes > _MOST_BYTES:
+            self.remove(next(iter(self._owners)))
+
+    def remove(self, segment: Segment) -> None:
+        self._owners.pop(segment).segments.remove(segment)
+        self._nbytes -= segment.nbytes
+
+
+class SharedTopic:
+    """One topic's part of the cache. A source holds `reading` for a whole read, so that two never fetch the same."""
+
+    def __init__(self, cache: MessageCache) -> None:
+        self.reading = threading.Lock()
+        self.segments: list[Segment] = []
+        self._cache = cache
+        self._readers: dict[object, Mapping[int, int]] = {}
+
+    def track(self, reader: object, offsets: Mapping[int, int] | None) -> None:
+        """Note where a reader stands, or with None that it has left, and drop what no reader needs any more."""
+        with self._cache.guard:
+            if offsets is None:
+                self._readers.pop(reader, None)
+            else:
+                self._readers[reader] = offsets
+            for segment in list(self.segments):
+                if not any(map(segment.is_ahead_of, self._readers.values())):
+                    self._cache.remove(segment)
+
+    def offer(
+        self,
+        reader: object,
+        topic_id: str,
+        span: tuple[Mapping[int, int], Mapping[int, int]],
+        messages: Messages,
+        records: Sequence[Any],
+    ) -> None:
+        """Keep what a reader has fetched between two sets of offsets, if another reader has yet to read it."""
+        starts, ends = span[0], {partition: end for partition, end in span[1].items() if end > span[0][partition]}
+        nbytes = messages.values.nbytes + _BYTES_PER_RECORD * (len(records) + 1)
+        segment = Segment(topic_id, starts, ends, records, messages.partitions, messages.offsets, nbytes)
+        with self._cache.guard:
+            if any(segment.is_ahead_of(offsets) for other, offsets in self._readers.items() if other is not reader):
+                self._cache.add(self, segment)
+
+    def fetch(
+        self, topic_id: str, offsets: Mapping[int, int], partitions: Set[int], count: int
+    ) -> tuple[list[Any], dict[int, int]] | None:
+        """Return up to `count` records that come next, and the offsets up to which nothing else follows them."""
+        with self._cache.guard:
+            segments = [segment for segment in self.segments if segment.topic_id == topic_id]
+        for segment in segments:
+            ends = {
+                p: end for p, end in segment.ends.items() if p in partitions and segment.starts[p] <= offsets[p] < end
+            }
+            if not ends:
+                continue
+            firsts = np.full(max(segment.ends) + 1, np.iinfo(np.int64).max)
+            firsts[list(ends)] = [offsets[partition] for partition in ends]
+            wanted = np.flatnonzero(segment.offsets >= firsts[segment.partitions]).tolist()
+            return [segment.records[index] for index in wanted[:count]], ends if len(wanted) <= count else {}
+        return None

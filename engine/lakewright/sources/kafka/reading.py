@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from lakewright.clock import Clock
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.sources.codecs.messages import Chunk, MessageDecoder, Messages, grouped
-from lakewright.sources.kafka.cache import SharedTopic
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
 from lakewright.sources.kafka.key_changes import Half, complete_inserts, find_halves, find_stops
+from lakewright.sources.kafka.memory import SharedTopic
 from lakewright.sources.messages import MessageRun
 
 _RUN_ROWS, _RUN_BYTES, _FIRST_RUN_ROWS = 10_000, 6 * 2**20, 256

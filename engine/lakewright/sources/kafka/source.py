@@ -3,7 +3,7 @@
 import math
 import re
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
@@ -12,10 +12,9 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError, RetryableError
 from lakewright.sources.codecs.debezium.positions import LogState
 from lakewright.sources.codecs.registry import message_decoder
-from lakewright.sources.kafka.cache import MessageCache
 from lakewright.sources.kafka.checkpoint import TopicCheckpoint
 from lakewright.sources.kafka.cluster import Cluster, TopicState, connection_key
-from lakewright.sources.kafka.memory import BatchMemory, Reservation
+from lakewright.sources.kafka.memory import BatchMemory, MessageCache, Reservation
 from lakewright.sources.kafka.reading import BatchFetcher, Limits, OutOfRangeError
 from lakewright.sources.messages import MessageRun, MessageSplit, assign_positions, message_batch, replayed_run
 from lakewright.sources.rows import Rejected
@@ -48,11 +47,6 @@ class KafkaSource(Source):
         batch = self._read_batch(subscription)
         self._first_batch = weakref.ref(batch) if batch and subscription.checkpoint is None else None
         return batch
-
-    def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
-        while (batch := self.next_batch(subscription)) and batch.checkpoint:
-            yield batch
-            subscription = replace(subscription, checkpoint=batch.checkpoint.text)
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
         return self._batch([replayed_run(self._decoder_for(subscription.roles), rejected)])
