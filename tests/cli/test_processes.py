@@ -148,6 +148,7 @@ print(*sys.modules)
     assert packages & {"pyarrow", "dagster", "dagster_lakewright"} == {"pyarrow"}
 
 
+@pytest.mark.slow
 def test_a_thread_inside_a_native_library_cannot_abort_a_finished_command():
     script = """
 import threading, time
