@@ -88,6 +88,14 @@ def test_a_commit_that_has_lost_one_gets_no_savepoint(table):
     assert table.maintenance.savepoint().files == 1
 
 
+def test_a_migration_copies_them(table, tmp_path):
+    time = commit_with_note(table, 1)
+
+    table.migrate(tmp_path / "migrated", type="merge_on_read")
+
+    assert notes(lw.Table.open(tmp_path / "migrated")) == [time]
+
+
 def test_the_doctor_reports_a_damaged_one(table):
     time = write_note(table, table.upsert(rows(1)).requested, text="")
 

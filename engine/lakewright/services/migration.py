@@ -1,25 +1,23 @@
-"""Migration: fills a new table, under a new contract, from one moment of an old one that it never touches."""
+"""A migration fills a new table, under a new contract, from one moment of an old one that it never touches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.commit.checkpoints import CheckpointMove, side_file_path
+from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.commit.unfinished_copy import unfinished_copy
 from lakewright.config.merge_rules import default_merge_rule, merge_rule_spec
 from lakewright.config.table import TableContract, TablePolicy, validated
-from lakewright.context import TableContext
 from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.batches import flat, replacing
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, spread
 from lakewright.execution.spool import Spool, load_all
-from lakewright.format import layout
 from lakewright.format.outside import STREAMER
-from lakewright.index.tombstones import Amendment, Tombstones
+from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.external_deletes import with_external_deletes
 from lakewright.merge.custom import MergeRule
@@ -31,6 +29,7 @@ from lakewright.schema.convert import convert
 from lakewright.schema.keys import format_keys, from_text, identities, is_composite, key_parts
 from lakewright.schema.meta import BINLOG_COLUMNS, BINLOG_SEQUENCE, DELETED, PARTITION_PATH, RECORD_KEY, nullable
 from lakewright.schema.partitions import path_column
+from lakewright.side_files.registry import SIDE_FILE_KINDS
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.write.writer import Writer
 
@@ -53,7 +52,7 @@ class MigrationReport:
 
 
 def migrated_settings(old: TableContract, rule: MergeRule | None, given: Mapping[str, object]) -> dict[str, object]:
-    """The old settings under the given ones, but for those that only followed from one which now changes."""
+    """Apply the given settings to the old ones, and drop those that only followed from one which now changes."""
     kept = {**old.model_dump(), "merge": rule or old.merge}
     if old.merge == default_merge_rule(old.ordering):
         kept["merge"] = None
@@ -76,29 +75,18 @@ def migrated_schema(stored: pa.Schema, new: TableContract, columns: Mapping[str,
     return schema
 
 
-@dataclass(frozen=True, slots=True)
 class Migration:
     """`writer` writes to the new table's folder."""
 
-    old: Snapshot
-    new: TableContract
-    schema: pa.Schema
-    writer: Writer
-    amendment: Amendment | None = None
+    def __init__(self, old: Snapshot, new: TableContract, schema: pa.Schema, writer: Writer) -> None:
+        self.old, self.new, self.schema, self.writer = old, new, schema, writer
+        self._context, self._tombstones = writer.committer.context, Tombstones(old)
 
     def run(self, forget_deletes: bool, dry_run: bool) -> MigrationReport:
         budget = self._context.policy.memory_budget
         with Spool(budget // 4) as spool:
-            amendment = with_external_deletes(Tombstones(self.old), self._context.executor, spool, budget).amendment
-            return replace(self, amendment=amendment)._run(forget_deletes, dry_run)
-
-    @property
-    def _context(self) -> TableContext:
-        return self.writer.committer.context
-
-    @property
-    def _tombstones(self) -> Tombstones:
-        return Tombstones(self.old, amendment=self.amendment)
+            self._tombstones = with_external_deletes(self._tombstones, self._context.executor, spool, budget)
+            return self._run(forget_deletes, dry_run)
 
     def _run(self, forget_deletes: bool, dry_run: bool) -> MigrationReport:
         old, committer = self.old, self.writer.committer
@@ -125,20 +113,25 @@ class Migration:
         if dry_run:
             return report
         with unfinished_copy(committer, self.schema, self.new, validated(TablePolicy, **old.properties.policy)):
-            inherited = self._highest_tombstones(tombstones) if carries else ()
-            rows = self._rows(old)
-            with self.writer.stage("bulk_insert", rows.schema) as staged:
-                staged.append(pa.Table.from_batches([batch]) for batch in rows)
-                spilled = list(map(staged.spill.put, inherited))
-                self.writer.commit(replace(staged.request(), moves=moves, inherited_tombstones=spilled))
+            self._fill(moves, self._highest_tombstones(tombstones) if carries else ())
             after = _fingerprint(self._rows(committer.snapshot()))
         return replace(report, rows_after=after[0], identical=after == before)
 
+    def _fill(self, moves: list[CheckpointMove], tombstones: Iterable[pa.Table]) -> None:
+        """Copy the side files, then commit the rows, checkpoints and tombstones together."""
+        old_storage, rows = self.old.storage, self._rows(self.old)
+        for path in (path for kind in SIDE_FILE_KINDS if kind.copied_by_migration for path in kind.paths(old_storage)):
+            self._context.storage.put_if_absent(path, old_storage.get(path))
+        with self.writer.stage("bulk_insert", rows.schema) as staged:
+            staged.append(pa.Table.from_batches([batch]) for batch in rows)
+            spilled = list(map(staged.spill.put, tombstones))
+            self.writer.commit(replace(staged.request(), moves=moves, inherited_tombstones=spilled))
+
     def _carries_tombstones(self, forget_deletes: bool) -> bool:
-        """Whether the tombstones say enough of their rows for the new contract. If not, that takes the user's word."""
-        old, problem = self.old, _what_tombstones_lack(self.old, self.new, self.schema)
+        """Tell whether the tombstones suit the new contract. If not, dropping them takes `forget_deletes`."""
+        old, problem = self.old, next(_changes_that_void_tombstones(self.old, self.new, self.schema), None)
         if not record_merger(old.contract).deletes_keep_rows_out:
-            return False  # they keep no row out, and must not begin to
+            return False  # They keep no row out, and must not begin to.
         if problem is None:
             try:
                 for _ in self._converted_tombstones():
@@ -155,11 +148,11 @@ class Migration:
         return False
 
     def _converted_tombstones(self) -> Iterator[pa.Table]:
-        for rows in _respelt_tombstones(self._tombstones, self.new):
+        for rows in _rekeyed_tombstones(self._tombstones, self.new):
             yield replacing(rows, {n: convert(flat(rows[n]), self.schema.field(n).type, n) for n in self.new.compared})
 
     def _highest_tombstones(self, count: int) -> Iterator[pa.Table]:
-        """One for each key. Where it was deleted in several partitions, the last need not be the highest."""
+        """Yield one for each key. Where it was deleted in several partitions, the last need not be the highest."""
         shard_count, precedence = count // _TOMBSTONES_AT_ONCE + 1, precedence_under(self.new)
         with Spool(self._context.policy.memory_budget // 4) as spool:
             tables = (rows for rows in self._converted_tombstones() if rows.num_rows)
@@ -170,7 +163,7 @@ class Migration:
                 yield rows.take(precedence.winners(versions, keys.indices.to_numpy(), len(keys.dictionary)))
 
     def _rows(self, snapshot: Snapshot) -> pa.RecordBatchReader:
-        """The rows in the new table's types."""
+        """Read a table's rows in the new table's types."""
         request = ReadRequest.of(snapshot, self._context)
         schema = nullable(self.schema)
         batches = (
@@ -181,53 +174,38 @@ class Migration:
 
 
 def _checkpoint_moves(old: Snapshot) -> list[CheckpointMove]:
-    """Every source from nowhere to where it stood, the first with all the side files."""
-    storage = old.storage
-    names = (entry.name for entry in storage.list(layout.CHECKPOINTS) if not entry.is_folder)
-    side_files = {name: storage.get(side_file_path(name)) for name in names}
+    """Move every source from its start to where it stands in the old table."""
     theirs = streamer_checkpoint(old.timeline)
-    checkpoints = {**old.timeline.extra_metadata.checkpoints, **({STREAMER: theirs} if theirs else {})}.items()
-    return [
-        CheckpointMove(source, None, end, {} if number else side_files)
-        for number, (source, end) in enumerate(checkpoints)
-    ]
+    checkpoints = {**old.timeline.extra_metadata.checkpoints, **({STREAMER: theirs} if theirs else {})}
+    return [CheckpointMove(source, None, end) for source, end in checkpoints.items()]
 
 
-def _what_tombstones_lack(old: Snapshot, new: TableContract, schema: pa.Schema) -> str | None:
-    was = old.contract
-    by_partition = new.key_scope == "partition"
-
-    def is_respelt(name: str) -> bool:
+def _changes_that_void_tombstones(old: Snapshot, new: TableContract, schema: pa.Schema) -> Iterator[str]:
+    """Name each change after which the tombstones no longer say enough about their rows."""
+    was, by_partition = old.contract, new.key_scope == "partition"
+    yield from (f"the key column {name!r}" for name in sorted(set(was.key) ^ set(new.key)))
+    yield from (f"the ordering column {name!r}" for name in new.compared if name not in was.compared)
+    for name in (*new.key, *(new.partition_columns if by_partition else ())):
         before, after = old.schema.field(name).type, schema.field(name).type
-        return before != after and not (pa.types.is_integer(before) and pa.types.is_integer(after))
-
-    def keeps_rows_out(contract: TableContract) -> bool:
-        return record_merger(contract).deletes_keep_rows_out
-
+        if before != after and not (pa.types.is_integer(before) and pa.types.is_integer(after)):
+            yield f"the type of {name!r}"
     spelling, partitioning = was.conventions, old.properties.partitioning
     # An adopted table's folders must give their values back, to be spelt as ours.
     has_plain_folders = not old.properties.adopted or (
         not (spelling.time_folders or spelling.slashed_dates or spelling.folder_times != new.conventions.folder_times)
         and (partitioning.hive_style or partitioning.escaped or len(partitioning.columns) < 2)
     )
-    lacking = [
-        *(f"the key column {name!r}" for name in sorted(set(was.key) ^ set(new.key))),
-        *(f"the ordering column {name!r}" for name in new.compared if name not in was.compared),
-        *(f"the type of {n!r}" for n in (*new.key, *(new.partition_columns if by_partition else ())) if is_respelt(n)),
-        *(
-            ["the partition"]
-            if by_partition and (new.partition_by != was.partition_by or not has_plain_folders)
-            else []
-        ),
-        *(["the spelling of times in keys"] if was.conventions.key_times != new.conventions.key_times else []),
-        # One that held for the whole table would hold for a single partition.
-        *(["the key scope"] if by_partition and new.partition_by and was.key_scope == "table" else []),
-        *(["the merge rule"] if keeps_rows_out(was) and not keeps_rows_out(new) else []),
-    ]
-    return next(iter(lacking), None)
+    if by_partition and (new.partition_by != was.partition_by or not has_plain_folders):
+        yield "the partition"
+    if spelling.key_times != new.conventions.key_times:
+        yield "the spelling of times in keys"
+    if by_partition and new.partition_by and was.key_scope == "table":
+        yield "the key scope"  # A tombstone that held for the whole table would hold for a single partition.
+    if not record_merger(new).deletes_keep_rows_out:
+        yield "the merge rule"
 
 
-def _respelt_tombstones(tombstones: Tombstones, new: TableContract) -> Iterator[pa.Table]:
+def _rekeyed_tombstones(tombstones: Tombstones, new: TableContract) -> Iterator[pa.Table]:
     old, was = tombstones.snapshot, tombstones.snapshot.contract
     for _, rows in tombstones.read():
         if (was.key, is_composite(was)) != (new.key, is_composite(new)):
@@ -245,7 +223,7 @@ def _respelt_tombstones(tombstones: Tombstones, new: TableContract) -> Iterator[
 
 
 def _fingerprint(rows: pa.RecordBatchReader) -> tuple[int, int]:
-    """The number of rows, and the sum of a hash of each: the same rows in any order give the same."""
+    """Count the rows, and sum a hash of each, so that the same rows in any order give the same result."""
     import polars as pl  # Arrow hashes no rows. Slow to import.
 
     count = total = 0

@@ -27,7 +27,7 @@ def merge_cost(slices: Sequence[FileSlice]) -> float:
 
 @dataclass(kw_only=True)
 class RewritingService(Service[ReportT]):
-    """Such a service writes the same rows to new files, and commits them. It reads no more than `max_bytes`."""
+    """Such a service writes the same rows to new files, and commits them."""
 
     max_bytes: int | str | None = None
 
