@@ -18,7 +18,7 @@ import lakewright as lw
 from lakewright.commit.task_fence import TaskFence
 from lakewright.format import layout
 from lakewright.format.file_names import file_id, run_token
-from lakewright.interop.writers import Outsiders
+from lakewright.interop.writers import OtherWriters
 from lakewright.services import rollback
 from lakewright.snapshot.timeline import Timeline
 from lakewright.snapshot.timeline_view import TimelineView
@@ -120,7 +120,7 @@ def test_a_rollback_stops_a_run_in_flight_before_it_lists_the_files(tmp_path, cl
         assert lw.Table.open(table.location).maintenance.rollback().rolled_back
         return run(content)
 
-    monkeypatch.setattr(Outsiders, "is_abandoned", lambda *_: True)
+    monkeypatch.setattr(OtherWriters, "is_abandoned", lambda *_: True)
     monkeypatch.setattr(rollback, "files_written_by", list_then_run)
     cluster.run = given_up_for_dead
     table.upsert(batch(order("a", 1)))  # it tries again

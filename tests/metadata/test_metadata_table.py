@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import lakewright as lw
 from lakewright.cli.main import app
-from lakewright.commit import metadata_keeper
+from lakewright.commit import metadata_updater
 from lakewright.commit.properties_file import update_properties
 from lakewright.metadata.properties import unmaintained_indexes
 from lakewright.snapshot.snapshot import Snapshot, load_properties
@@ -109,7 +109,7 @@ def test_a_write_that_began_before_it_was_built_is_listed(tmp_path):
 
 @both_layouts
 def test_it_stays_small_unaided(tmp_path, monkeypatch, version):
-    monkeypatch.setattr(metadata_keeper, "_FEWEST_LOGS", 2)
+    monkeypatch.setattr(metadata_updater, "_FEWEST_LOGS", 2)
     table = loaded(tmp_path, version=version)
     for seq in range(3, 15):
         table.upsert(batch(order("a", seq)))
@@ -129,7 +129,7 @@ def test_a_process_may_die_at_any_change_of_it(tmp_path, monkeypatch, version, w
     prepared.upsert(batch(order("a", 9)))
     if work == "clean":
         prepared.maintenance.compact()
-    monkeypatch.setattr(metadata_keeper, "_FEWEST_LOGS", 3)
+    monkeypatch.setattr(metadata_updater, "_FEWEST_LOGS", 3)
     run = {
         "upsert": lambda table: table.upsert(batch(order("a", 9), order("b", 1))),
         "compact": lambda table: table.maintenance.compact(),

@@ -9,7 +9,7 @@ from functools import cache
 from unittest.mock import patch
 
 import lakewright as lw
-from lakewright.commit import metadata_keeper
+from lakewright.commit import metadata_updater
 from lakewright.format import layout, records
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import DataFileName
@@ -323,5 +323,5 @@ class History:
     @contextmanager
     def _busy_metadata_table():
         """So that a short history compacts and archives it."""
-        with patch.object(metadata_keeper, "_FEWEST_LOGS", 2), patch.object(metadata_writer, "_MOST_SLICES", 2):
+        with patch.object(metadata_updater, "_FEWEST_LOGS", 2), patch.object(metadata_writer, "_MOST_SLICES", 2):
             yield

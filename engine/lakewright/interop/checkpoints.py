@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from lakewright.format.instants import Instant
 from lakewright.format.outside import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, InteropState
-from lakewright.interop.writers import Outsiders, last_external_commit
+from lakewright.interop.writers import OtherWriters, last_external_commit
 from lakewright.snapshot.timeline import Timeline
 
 # Our first commit searches under the lock, and most tables have years of commits with no checkpoint.
@@ -27,7 +27,7 @@ def carry_forward(state: InteropState, now: Timeline, instant: str) -> InteropSt
     """Return what the commit `instant` records of other engines: their last commit, and their checkpoints."""
     checkpoints = current_checkpoints(now)
     # They go by requested time, so they would take ours for the newer and read a batch twice.
-    pending = [*Outsiders(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
+    pending = [*OtherWriters(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
     is_overtaking = any(each.requested < instant for each in pending)
     # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
     is_overtaken = any(time > instant and found for time, found in _newest_checkpoints(now, now.commits.values()))

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lakewright.commit.committer import CommitListener, Committer
-from lakewright.commit.metadata_keeper import MetadataListener
+from lakewright.commit.metadata_updater import MetadataListener
 from lakewright.context import TableContext
 from lakewright.format.commits import ExtraMetadata
 from lakewright.format.instants import Instant
 from lakewright.format.outside import STREAMER
 from lakewright.interop import checkpoints
-from lakewright.interop.writers import Outsiders
+from lakewright.interop.writers import OtherWriters
 from lakewright.snapshot.timeline import Timeline
 
 
@@ -29,10 +29,10 @@ class SharingRules:
     take_turns: bool
 
     def refuse_if_unlocked(self, timeline: Timeline, own: str = "") -> None:
-        Outsiders(timeline, own, self.take_turns).refuse_if_unlocked()
+        OtherWriters(timeline, own, self.take_turns).refuse_if_unlocked()
 
     def is_abandoned(self, timeline: Timeline, pending: Instant) -> bool:
-        return Outsiders(timeline, take_turns=self.take_turns).is_abandoned(pending)
+        return OtherWriters(timeline, take_turns=self.take_turns).is_abandoned(pending)
 
     def carry_forward(self, extra: ExtraMetadata, now: Timeline, instant: str) -> ExtraMetadata:
         return replace(extra, interop=checkpoints.carry_forward(extra.interop, now, instant))

@@ -42,7 +42,7 @@ class OutsideWriter:
 
 
 @dataclass(frozen=True)
-class Outsiders:
+class OtherWriters:
     """Judges other engines' pending instants, less the caller's `own`. Storage is asked only if there is one.
 
     With `take_turns`, the user has promised that none of them runs now. Their pending writes may still go on later.
@@ -207,7 +207,7 @@ class Outsiders:
 
 def unlocked_writer(snapshot: Snapshot, policy: TablePolicy) -> OutsideWriter | None:
     """Return another engine that writes without the lock. On a table that we only read, none is a problem."""
-    other_writers = Outsiders(snapshot.timeline, take_turns=policy.outside_writers == "take_turns")
+    other_writers = OtherWriters(snapshot.timeline, take_turns=policy.outside_writers == "take_turns")
     return other_writers.unlocked() if snapshot.properties.is_ours else None
 
 
@@ -219,12 +219,12 @@ def last_external_commit(timeline: Timeline) -> str:
     return extra.interop.last_commit if extra else last.requested
 
 
-def unavailable(snapshot: Snapshot, to_compaction: bool = False) -> Callable[[FileGroup], bool]:
+def unavailable_groups(snapshot: Snapshot, to_compaction: bool = False) -> Callable[[FileGroup], bool]:
     """Return a test for the groups that a new plan must leave out: another service's, and another engine's.
 
     A plan for one of the latter would make that write fail, unless it survives a compaction.
     """
     if to_compaction and snapshot.dialect.write_survives_compaction(snapshot.contract):
         return snapshot.claimed_groups.__contains__
-    in_use = Outsiders(snapshot.timeline).groups_in_use()
+    in_use = OtherWriters(snapshot.timeline).groups_in_use()
     return lambda group: group in snapshot.claimed_groups or in_use(group)

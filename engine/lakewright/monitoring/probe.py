@@ -20,7 +20,7 @@ from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
 from lakewright.ingest.tables import open_if_created
 from lakewright.interop.checkpoints import streamer_checkpoint
-from lakewright.interop.writers import Outsiders
+from lakewright.interop.writers import OtherWriters
 from lakewright.monitoring.formatting import cause_of
 from lakewright.monitoring.parallel import Steps
 from lakewright.monitoring.rollbacks import Rollback, rollbacks_after, settled_until
@@ -121,7 +121,7 @@ def _table_facts(table: Table, state: TableState, stuck_after: timedelta, rollba
     snapshot, now, health = state.snapshot, state.now, measure_health(state, stuck_after)
     timeline, zone, slices = snapshot.timeline, snapshot.properties.zone, snapshot.file_slices
     small = Counter(each.partition for each in slices if health.small_files and is_small(each, table.policy))
-    checkpoints, other_writers = timeline.extra_metadata.checkpoints, Outsiders(timeline)
+    checkpoints, other_writers = timeline.extra_metadata.checkpoints, OtherWriters(timeline)
     with_quarantine = (name.removesuffix(SUFFIX) for name in checkpoints if name.endswith(SUFFIX))
     return TableFacts(
         health=health,

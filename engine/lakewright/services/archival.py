@@ -10,7 +10,7 @@ from functools import partial
 from itertools import accumulate
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.metadata_keeper import MetadataUpdater
+from lakewright.commit.metadata_updater import MetadataUpdater
 from lakewright.errors import WriteConflictError
 from lakewright.execution.threads import Executor
 from lakewright.format.archive.base import ArchivedInstant

@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from rich.filesize import decimal as readable_size
 
 from lakewright.commit.committer import Committer
-from lakewright.commit.metadata_keeper import MetadataUpdater
+from lakewright.commit.metadata_updater import MetadataUpdater
 from lakewright.commit.transaction import Transaction
 from lakewright.config.values import parse_duration
 from lakewright.context import TableContext

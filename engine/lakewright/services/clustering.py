@@ -19,7 +19,7 @@ from lakewright.format import layout, records
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
-from lakewright.interop.writers import Outsiders, unavailable
+from lakewright.interop.writers import OtherWriters, unavailable_groups
 from lakewright.read.changes import groups_changed_by
 from lakewright.services.rewriting import RewritingService, merge_cost
 from lakewright.services.scheduling import PlanSteps
@@ -206,7 +206,7 @@ def why_impossible(snapshot: Snapshot) -> str | None:
     options = snapshot.properties.adopted.options if snapshot.properties.adopted else {}
     if snapshot.properties.index_type == "HBASE" or "hoodie.index.class" in options:
         return "Its index lies outside it, and would go on sending updates to the old files."
-    if Outsiders(snapshot.timeline).flink_upserts:
+    if OtherWriters(snapshot.timeline).flink_upserts:
         return "Flink upserts it, and its state would go on sending updates to the old files."
     return None
 
@@ -215,7 +215,7 @@ def _select_groups(snapshot: Snapshot, policy: TablePolicy, sorting: Sorting, du
     """Return what to rewrite, beginning with what joins the most files for the fewest bytes."""
     if why_impossible(snapshot):
         return []
-    partitions, is_taken = defaultdict(list), unavailable(snapshot)
+    partitions, is_taken = defaultdict(list), unavailable_groups(snapshot)
     for each in snapshot.file_slices:
         if not is_taken(each.group):
             partitions[each.partition].append(each)

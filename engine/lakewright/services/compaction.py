@@ -15,7 +15,7 @@ from lakewright.errors import ConfigError, CorruptTableError
 from lakewright.format import records
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant, time_before
-from lakewright.interop.writers import unavailable
+from lakewright.interop.writers import unavailable_groups
 from lakewright.services.rewriting import RewritingService, merge_cost
 from lakewright.services.scheduling import PlanSteps, plan_and_lock, resume_pending
 from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, left_for_later
@@ -173,7 +173,7 @@ def select_slices(snapshot: Snapshot, wanted: Callable[[FileSlice], object] = la
 
     First come those that a key has moved out of, which the read-optimized view shows twice. Then the most log data.
     """
-    is_taken = unavailable(snapshot, to_compaction=True)
+    is_taken = unavailable_groups(snapshot, to_compaction=True)
     due = (each for each in snapshot.file_slices if each.logs and not is_taken(each.group) and wanted(each))
     return sorted(due, key=lambda each: (not any(log.notes.moves for log in each.logs), -each.log_size))
 

@@ -18,7 +18,7 @@ from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.file_names import DataFileName
 from lakewright.format.listings import PARTITIONS, key_of, partition_of
-from lakewright.interop.writers import Outsiders, unlocked_writer
+from lakewright.interop.writers import OtherWriters, unlocked_writer
 from lakewright.metadata.properties import has_metadata_table
 from lakewright.metadata.table import FOLDER
 from lakewright.read.slices import SliceReader
@@ -106,7 +106,7 @@ class Doctor:
         if other := unlocked_writer(self.snapshot, self.policy):
             time = other.instant.requested
             self._report("outside_writer", time, other.problem, other.remedy, is_error=False)
-        other_writers = Outsiders(self.snapshot.timeline)
+        other_writers = OtherWriters(self.snapshot.timeline)
         for each in self.state.stuck_instants(stuck_after):
             command = "rollback --outside" if each in other_writers.live else service_that_settles(each.action)
             problem = f"The {each.action} has not completed, and holds up archival."

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from lakewright.format import records
-from lakewright.interop.writers import unavailable
+from lakewright.interop.writers import unavailable_groups
 from lakewright.services.compaction import CompactionReport, plan_operations
 from lakewright.services.rewriting import RewritingService
 from lakewright.services.scheduling import PlanSteps
@@ -72,7 +72,7 @@ class LogCompaction(RewritingService[CompactionReport]):
 
 def _select_slices(snapshot: Snapshot, memory_budget: int, min_logs: int) -> list[FileSlice]:
     """Return the unclaimed slices whose logs fit in memory, those with the most logs first."""
-    is_taken = unavailable(snapshot)
+    is_taken = unavailable_groups(snapshot)
     free = (each for each in snapshot.file_slices if not is_taken(each.group))
     if snapshot.timeline.unfinished_writes:
         # A log whose writer neither its name nor a commit tells may be that write's, which the joined one would hide.

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import pyarrow as pa
 
-from lakewright.commit import metadata_keeper
+from lakewright.commit import metadata_updater
 from lakewright.config.table import ServicePolicy, TableContract
 from lakewright.config.values import parse_duration
 from lakewright.context import TableContext
@@ -94,10 +94,10 @@ class Maintenance:
 
     def rebuild_metadata_table(self) -> None:
         """Build Hudi's metadata table from storage, in place of any that is there. Every commit then keeps it."""
-        metadata_keeper.rebuild(open_committer(self._context))
+        metadata_updater.rebuild(open_committer(self._context))
 
     def drop_metadata_table(self) -> None:
-        metadata_keeper.drop(open_committer(self._context))
+        metadata_updater.drop(open_committer(self._context))
 
     def _runner(self, retention: Retention | None = None) -> ServiceRunner:
         if not isinstance(retention, Retention | None):

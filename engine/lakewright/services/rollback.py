@@ -15,7 +15,7 @@ from lakewright.commit.transaction import Transaction
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.interop.sharing import open_committer
-from lakewright.interop.writers import Outsiders
+from lakewright.interop.writers import OtherWriters
 from lakewright.services.restore import finish_pending_restores, rollback_record
 from lakewright.services.scheduling import resume_pending
 from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, Report, Service, verb
@@ -137,7 +137,7 @@ def _undoable_instants(timeline: Timeline) -> list[Instant]:
 
 def _dead_and_live(snapshot: Snapshot, outside: bool) -> tuple[list[Instant], tuple[str, ...]]:
     timeline = snapshot.timeline
-    pending, other_writers = _undoable_instants(timeline), Outsiders(timeline)
+    pending, other_writers = _undoable_instants(timeline), OtherWriters(timeline)
     if outside:
         # We execute no plan of theirs but a compaction's, so any other would hold its file groups for ever.
         theirs = (each for each in timeline.pending(*WRITING) if each not in pending)

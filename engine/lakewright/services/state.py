@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from lakewright.config.table import TablePolicy
 from lakewright.execution.lazy import lazy
 from lakewright.format.instants import Instant, parse_time
-from lakewright.interop.writers import Outsiders
+from lakewright.interop.writers import OtherWriters
 from lakewright.services.listing import ListingScan
 from lakewright.services.retention import Retention, RetentionCutoff
 from lakewright.snapshot.files import FileSlice
@@ -55,7 +55,7 @@ class TableState:
     def abandoned_instants(self) -> list[Instant]:
         """These instants are pending, and no process works on them."""
         timeline = self.snapshot.timeline
-        other_writers = Outsiders(timeline, take_turns=self.policy.outside_writers == "take_turns")
+        other_writers = OtherWriters(timeline, take_turns=self.policy.outside_writers == "take_turns")
         return list(filter(other_writers.is_abandoned, timeline.pending()))
 
     @lazy
