@@ -51,7 +51,7 @@ class _SavepointService(Service[SavepointReport]):
 
 @dataclass
 class CreateSavepoint(_SavepointService):
-    """Keep a commit's files, by default the latest's. Archival stops at it until it is released."""
+    """This service saves the commit `at`, by default the latest."""
 
     at: Time | None = None
     comment: str = ""
