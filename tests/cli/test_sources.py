@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -103,3 +104,13 @@ def test_ingest_says_so_until_the_initial_load_has_finished(lakewright, shop):
     assert remedy in lakewright("ingest", "orders").stderr
     lakewright("load", "orders")
     assert lakewright("ingest", "orders").stderr == ""
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_bad_value_is_shown_only_on_a_terminal(lakewright, shop, project, monkeypatch, is_terminal):
+    stderr = SimpleNamespace(isatty=lambda: is_terminal)
+    monkeypatch.setattr("lakewright.cli.failures.sys", SimpleNamespace(stdout=sys.stdout, stderr=stderr))
+    shop.drop("orders", "c,4111-1111,new")
+    error = lakewright("ingest", "orders", status=1).stderr
+    assert "row 1, column 'seq'" in error
+    assert ("4111-1111" in error) == is_terminal

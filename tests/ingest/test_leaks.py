@@ -58,6 +58,16 @@ def test_an_error_gives_the_place_and_no_value(loaded, place, name, content, set
     assert "4111" not in as_logged(refusal.value)
 
 
+@pytest.mark.parametrize("first", [CARD, "c4111"])
+@pytest.mark.parametrize("settings", [{}, {"transform": "FROM source"}, {"format": "dms"}], ids=str)
+def test_the_first_row_of_a_file_with_no_header_is_not_quoted_as_names(shop, settings, first):
+    shop.configure(drops=settings)
+    shop.put("changes/a.csv", f"{first},b\n1,2\n")
+    with pytest.raises(InputError) as refusal:
+        shop.ingest()
+    assert "4111" not in as_logged(refusal.value).replace(str(shop.folder), "")
+
+
 def test_the_quarantine_is_told_the_value(loaded):
     loaded.put("changes/a.csv", f"id,seq,n\n2,1,{CARD}\n3,1,1\n")
     loaded.ingest()

@@ -156,3 +156,16 @@ def test_the_control_database_s_password_is_nowhere_in_dagster_s_storage(shop, m
     stored = b"".join(path.read_bytes() for path in (shop.folder / ".lakewright").rglob("*") if path.is_file())
     assert b"STEP_FAILURE" in stored
     assert b"hunter2" not in stored
+
+
+def test_a_bad_line_reaches_neither_dagsters_log_nor_the_control_database(loaded, runs):
+    loaded.change("orders", "bad.csv", (1, 2, '"4111-1111'))
+
+    with pytest.raises(RunFailedError, match=r"bad\.csv: line 2 has a quote that is not closed") as failure:
+        runs.ingest()
+
+    log = "".join(str(entry) for run in runs.instance.get_runs() for entry in runs.instance.all_logs(run.run_id))
+    control = b"".join(file.read_bytes() for file in loaded.file.parent.rglob("control.db*"))
+    for stored in (str(failure.value), log, control.decode(errors="ignore")):
+        assert "quote that is not closed" in stored
+        assert "4111-1111" not in stored

@@ -3,6 +3,7 @@
 import gc
 import json
 import random
+import traceback
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -521,3 +522,14 @@ def test_topics_that_are_read_at_once_share_their_memory(orders, db, monkeypatch
     assert list(map(size, held)) == [64, 22, 7, 2, 1, 1, 1, 1]
     del held
     assert size(sources[0].next_batch(subscription)) == 64
+
+
+@pytest.mark.parametrize("spelling", ["bare", "schema"])
+@pytest.mark.parametrize("column", [field("n", "int64"), decimal("n", 9, 2), array("n", "int64")], ids=range(3))
+def test_the_error_for_a_message_that_cannot_be_decoded_quotes_no_value(orders, topic, spelling, column):
+    declared = {"int64": "int64", "bytes": "decimal(9,2)", "array": "list<int64>"}[column["type"]]
+    orders.configure(source={"max_bad_share": 0}, columns={"n": declared})
+    Connector(topic, spelling, columns=[field("id", "int64"), column]).send("c", 10, {"id": 1, "n": "card 4111"})
+    with pytest.raises(lw.DataError, match=r"offset 0.*column 'n'") as refusal:
+        orders.ingest()
+    assert "4111" not in "".join(traceback.format_exception(refusal.value, limit=0))
