@@ -111,7 +111,7 @@ class RowConverter:
     def _row_by_row(self, part: Part, rows: Rows, convert: _Convert, rejects: Rejects) -> Iterator[pa.Table]:
         """Convert rows that do not depend on one another, so that a bad one can be rejected alone."""
         for first_row, batch in rows.numbered():
-            rejects.saw(batch.num_rows)
+            rejects.count_read(batch.num_rows)
             reject = partial(self._reject, part, rows, batch, first_row - 1, rejects)
             yield from convert_good_rows(batch, convert, reject)
         for line in rows.unreadable():
@@ -123,7 +123,7 @@ class RowConverter:
         # A file's spelling holds for all its rows, so those that happen to parse prove nothing.
         if not rows.origin and isinstance(error, AmbiguityError):
             raise AmbiguityError(f"row {start + index + 1}, {error}.", values=error.values)
-        rejects.add(rejected_row(part.name, rows, start + index, batch.slice(index, 1), error), was_seen=True)
+        rejects.add(rejected_row(part.name, rows, start + index, batch.slice(index, 1), error), is_counted=True)
 
     def samples(self, parts: Iterable[Part], stored: pa.Schema) -> Iterator[Sample | InputError]:
         """Yield what each part says of its columns, or why it cannot be read. `stored` are the table's columns."""
@@ -135,6 +135,8 @@ class RowConverter:
                     schema = self._typed(rows, self._types(profile, profile.fitting)).schema
                     if self._source.transform and rows.schema:
                         schema = _typed_like(self._transformed(rows, profile, known)[0].schema, schema)
+                        if not rows.origin:  # a file that lacks its header must not have its values taken for names
+                            self._require_roles([*schema.names, *self._contract.ordering])
                     check_distinct(schema.names)
                     has_rows = has_rows or any(batch.num_rows for batch in rows.batches())
             except (ConfigError, DataError) as error:
@@ -368,7 +370,7 @@ def _all_or_nothing(given: Rows, result: Rows, convert: _Convert, rejects: Rejec
     for first_row, batch in result.numbered():
         with _naming_bad_row(first_row, "row {} of the transform's result"):
             table = convert(batch)
-        rejects.saw(batch.num_rows)
+        rejects.count_read(batch.num_rows)
         yield table
     if lines := given.unreadable():
         raise DataError(f"{lines[0].position}, {lines[0].reason}.")

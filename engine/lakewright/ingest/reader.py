@@ -20,7 +20,7 @@ from lakewright.ingest.subscriptions import subscribe
 from lakewright.ingest.tasks import ReadTask, SampleReport, UntypedColumnError, ambiguity_error
 from lakewright.ingest.transform.lookups import digest_of_lookups
 from lakewright.ingest.transform.query import variables_in
-from lakewright.ingest.typing.evolution import with_surveyed
+from lakewright.ingest.typing.evolution import with_inferred
 from lakewright.ingest.typing.samples import InferredSchema, SchemaOutgrownError, merge_samples
 from lakewright.merge.registry import record_merger
 from lakewright.schema.names import fold
@@ -104,7 +104,7 @@ class BatchReader:
         """Sample the rest of the batch too, so that a new column's type suits every part."""
         inferred = self.infer(schema, untyped.split)
         try:
-            wider = with_surveyed(schema, inferred, self._table)
+            wider = with_inferred(schema, inferred, self._table)
         except AmbiguityError:
             raise
         except DataError as unstorable:

@@ -13,11 +13,11 @@ from lakewright.errors import ContractError, DataError, LakewrightError, TableNo
 from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
-from lakewright.ingest.typing.evolution import as_held, clash_differences, settled
-from lakewright.ingest.typing.inference import widen
+from lakewright.ingest.typing.evolution import clash_differences, with_readable_zones, without_null_types
+from lakewright.ingest.typing.inference import common_type
 from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.merge.custom import MergeRule
-from lakewright.schema.names import by_folded_name, fold, tidy
+from lakewright.schema.names import by_folded_name, clean_name, fold
 from lakewright.schema.types import storable_schema
 from lakewright.schema.zones import zoneless
 from lakewright.sources.source import Source
@@ -113,15 +113,15 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
             raise DataError(f"The {role} {name!r} is empty. Fill it in, or declare its type.")
     for name in types.keys() - declared.keys():
         for each in inferred:
-            types[name] = each.or_text(name, types[name])
+            types[name] = each.with_text_fallback(name, types[name])
     # The contract's columns cannot wait for a value, as the others do.
     types |= {fold(name): pa.string() for name in roles if types.get(fold(name)) == pa.null()}
-    types |= {name: as_held(types[name], config) for name in types.keys() - declared.keys()}
+    types |= {name: with_readable_zones(types[name], config) for name in types.keys() - declared.keys()}
 
-    spelling = {fold(name): tidy(name) for each in reversed(inferred) for name in each.schema.names}
+    spelling = {fold(name): clean_name(name) for each in reversed(inferred) for name in each.schema.names}
     spelling |= {fold(name): name for name in (*config.columns, *marker, *contract.strategies, *roles)}
     schema = storable_schema(
-        pa.schema([(spelling[name], settled(kind)) for name, kind in types.items() if kind != pa.null()])
+        pa.schema([(spelling[name], without_null_types(kind)) for name, kind in types.items() if kind != pa.null()])
     )
     DIALECTS[contract.version].check_roles(schema, contract)
     _require_readable(config, schema)
@@ -139,15 +139,15 @@ def _combined_types(
             name = fold(field.name)
             if name not in types or pa.types.is_null(types[name]):
                 types[name], deciders[name] = field.type, each
-            elif deciders[name].guessed and name not in never_float:
-                types[name] = _refined(types[name], field.type, each.guessed)
+            elif deciders[name].from_text and name not in never_float:
+                types[name] = _refined(types[name], field.type, each.from_text)
             elif pa.types.is_nested(types[name]):
-                types[name] = _refined(types[name], field.type, guessed=True)
+                types[name] = _refined(types[name], field.type, from_text=True)
     for name, decider in deciders.items():
         if name in declared:
             continue
-        decider.refuse_doubt(name, types[name])
-        if decider.guessed and name in never_float and pa.types.is_floating(types[name]):
+        decider.refuse_ambiguous(name, types[name])
+        if decider.from_text and name in never_float and pa.types.is_floating(types[name]):
             types[name] = pa.int64()  # pandas writes 1.0 for 1, and as text those would be two keys
     return types
 
@@ -161,9 +161,9 @@ def _require_readable(config: TableConfig, schema: pa.Schema) -> None:
         )
 
 
-def _refined(first: pa.DataType, other: pa.DataType, guessed: bool) -> pa.DataType:
-    """Widen a guessed type to suit another source too, but never to text: one bad value must not do that."""
+def _refined(first: pa.DataType, other: pa.DataType, from_text: bool) -> pa.DataType:
+    """Widen an inferred type to suit another source too, but never to text: one bad value must not do that."""
     is_number = pa.types.is_integer(first) or pa.types.is_floating(first)
-    if is_number and not guessed and pa.types.is_decimal(other):
+    if is_number and not from_text and pa.types.is_decimal(other):
         return other
-    return widen(first, other, or_text=False)
+    return common_type(first, other, or_text=False)

@@ -94,7 +94,7 @@ class ReadTask:
             raise OutOfReachError("a worker does not find the same files at their paths")
         if query and digest_of_lookups(query, self.source.folder) != self.lookups:
             raise OutOfReachError("a worker lacks a file that its `transform` reads, or has another version of it")
-        transform.never_quote(self.variables)
+        transform.hide_in_errors(self.variables)
 
     def read(self) -> Generator[pa.Table, None, ReadReport]:
         report = ReadReport()
@@ -186,13 +186,13 @@ class _RecordingRejects(Rejects):
         super().__init__(source)
         self._calls = report.reject_calls
 
-    def saw(self, rows: int) -> None:
-        self._calls.append(partial(Rejects.saw, rows=rows))
-        super().saw(rows)
+    def count_read(self, rows: int) -> None:
+        self._calls.append(partial(Rejects.count_read, rows=rows))
+        super().count_read(rows)
 
-    def add(self, rejected: Rejected, *, was_seen: bool = False) -> None:
-        self._calls.append(partial(Rejects.add, rejected=rejected, was_seen=was_seen))
-        super().add(rejected, was_seen=was_seen)
+    def add(self, rejected: Rejected, *, is_counted: bool = False) -> None:
+        self._calls.append(partial(Rejects.add, rejected=rejected, is_counted=is_counted))
+        super().add(rejected, is_counted=is_counted)
 
 
 def _in_sequence(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -9,13 +9,13 @@ from lakewright.errors import DataError
 _Value = TypeVar("_Value")
 
 
-def tidy(name: str) -> str:
+def clean_name(name: str) -> str:
     """Return the name that a new table gives the column."""
     return "_".join(re.findall(r"\w+", name)) or name
 
 
 def fold(name: str) -> str:
-    return tidy(name).lower()
+    return clean_name(name).lower()
 
 
 def by_folded_name(named: Mapping[str, _Value]) -> dict[str, _Value]:

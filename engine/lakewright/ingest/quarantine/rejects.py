@@ -25,18 +25,18 @@ class Rejects:
         self._seen = 0
         self._bytes = 0
 
-    def saw(self, rows: int) -> None:
+    def count_read(self, rows: int) -> None:
         self._seen += rows
 
-    def add(self, rejected: Rejected, *, was_seen: bool = False) -> None:
-        """Add a rejected row. Pass `was_seen` if it has been counted among the rows read."""
+    def add(self, rejected: Rejected, *, is_counted: bool = False) -> None:
+        """Add a rejected row. Pass `is_counted` if it has been counted among the rows read."""
         self.rows.append(rejected)
-        self._seen += not was_seen
+        self._seen += not is_counted
         self._bytes += rejected.size
         if len(self.rows) > MAX_REJECTED_ROWS or self._bytes > MAX_BYTES:
             raise self._stop(f"more than a quarantine holds ({MAX_REJECTED_ROWS:,} rows or {MAX_BYTES // 2**20} MiB)")
         # A stream's undecodable messages come before any of its good ones has been counted.
-        if not self._share or (was_seen and len(self.rows) > _ENOUGH_TO_JUDGE):
+        if not self._share or (is_counted and len(self.rows) > _ENOUGH_TO_JUDGE):
             self.check()
 
     def check(self) -> None:

@@ -41,7 +41,7 @@ def variables_in(query: str) -> dict[str, str]:
     return {value: name for value, name in known.items() if len(value) >= _SHORTEST_SECRET and value in query}
 
 
-def never_quote(variables: Mapping[str, str]) -> None:
+def hide_in_errors(variables: Mapping[str, str]) -> None:
     _remote_variables.update(variables)
 
 

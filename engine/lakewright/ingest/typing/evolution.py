@@ -12,7 +12,7 @@ from lakewright.config.readers import why_not_zoneless
 from lakewright.errors import TableNotFoundError
 from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.typing.samples import InferredSchema
-from lakewright.schema.names import fold, tidy
+from lakewright.schema.names import clean_name, fold
 from lakewright.schema.types import is_any_list, storable_type
 from lakewright.schema.widen import widen_schema
 from lakewright.schema.zones import in_utc
@@ -45,7 +45,7 @@ def clash_differences(config: TableConfig, schema: pa.Schema) -> list[str]:
     ]
 
 
-def as_held(kind: pa.DataType, config: TableConfig) -> pa.DataType:
+def with_readable_zones(kind: pa.DataType, config: TableConfig) -> pa.DataType:
     """A source's times with no zone get UTC, unless the table's version and all its readers can do without."""
     if in_utc(kind) == kind:
         return kind
@@ -56,18 +56,18 @@ def as_held(kind: pa.DataType, config: TableConfig) -> pa.DataType:
     return in_utc(kind) if why_not_zoneless(config.readers) else DIALECTS[version].storable_type(kind)
 
 
-def with_surveyed(schema: pa.Schema, survey: InferredSchema, config: TableConfig) -> pa.Schema:
+def with_inferred(schema: pa.Schema, inferred: InferredSchema, config: TableConfig) -> pa.Schema:
     """Return the table's columns, and those at any depth that only `inferred` has. No stored type changes."""
     stored = {fold(field.name): field for field in schema}
     fields = []
-    for field in survey.schema:
+    for field in inferred.schema:
         name = fold(field.name)
-        kind = as_held(settled(survey.or_text(name, field.type)), config)
+        kind = with_readable_zones(without_null_types(inferred.with_text_fallback(name, field.type)), config)
         if name in stored:
             fields.append(stored[name].with_type(with_new_fields(stored[name].type, kind)))
         else:
-            survey.refuse_doubt(name, kind)
-            fields.append(pa.field(tidy(field.name), kind))
+            inferred.refuse_ambiguous(name, kind)
+            fields.append(pa.field(clean_name(field.name), kind))
     return widen_schema(schema, fields)
 
 
@@ -91,11 +91,11 @@ def with_new_fields(
     return stored
 
 
-def settled(kind: pa.DataType) -> pa.DataType:
+def without_null_types(kind: pa.DataType) -> pa.DataType:
     """A struct's field that has had no value waits for one. A place that cannot be left out is text."""
 
     def or_text(inner: pa.DataType) -> pa.DataType:
-        return pa.string() if pa.types.is_null(inner) else settled(inner)
+        return pa.string() if pa.types.is_null(inner) else without_null_types(inner)
 
     if pa.types.is_struct(kind):
         fields = [field for field in kind if not pa.types.is_null(field.type)] or kind

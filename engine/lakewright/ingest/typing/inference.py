@@ -114,7 +114,7 @@ class TypeInferrer:
         return f"a date {formats}" if (formats := possible_formats(self._ambiguous_value)) else None
 
 
-def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.DataType:
+def common_type(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.DataType:
     """Return a type for the values of both. Where there is none, return text if `or_text`, else `first`."""
     if pa.types.is_null(first) or pa.types.is_null(other) or first == other:
         return other if pa.types.is_null(first) else first
@@ -122,12 +122,12 @@ def widen(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.Da
         fields = {fold(field.name): field for field in first}
         for field in other:
             seen = fields.setdefault(fold(field.name), field)
-            fields[fold(field.name)] = pa.field(seen.name, widen(seen.type, field.type, or_text))
+            fields[fold(field.name)] = pa.field(seen.name, common_type(seen.type, field.type, or_text))
         return pa.struct(fields.values())
     if pa.types.is_map(first) and pa.types.is_map(other):
-        return pa.map_(first.key_type, widen(first.item_type, other.item_type, or_text))
+        return pa.map_(first.key_type, common_type(first.item_type, other.item_type, or_text))
     if pa.types.is_list(first) and pa.types.is_list(other):
-        return pa.list_(widen(first.value_type, other.value_type, or_text))
+        return pa.list_(common_type(first.value_type, other.value_type, or_text))
     for ladder in ([pa.int64(), pa.float64(), pa.decimal128(38, 18)], [pa.date32(), INSTANT]):
         if first in ladder and other in ladder:
             return max(first, other, key=ladder.index)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lakewright.errors import AmbiguityError, InputError
-from lakewright.ingest.typing.inference import fill_null_types, widen
+from lakewright.ingest.typing.inference import common_type, fill_null_types
 from lakewright.schema.names import fold
 
 
@@ -24,16 +24,16 @@ class InferredSchema:
 
     schema: pa.Schema
     has_rows: bool
-    guessed: bool  # the types were inferred from text
+    from_text: bool  # the types were inferred from text
     ambiguities: dict[str, str]  # by column: why it may not be the text that it was taken for
     errors: tuple[InputError, ...]  # of the inputs that could not be read, and were left out
     texts: dict[str, pa.DataType]  # by column: its type, were `NA` and its like taken for text
 
-    def or_text(self, name: str, kind: pa.DataType) -> pa.DataType:
+    def with_text_fallback(self, name: str, kind: pa.DataType) -> pa.DataType:
         """A place that has held only `NA` cannot wait for a value: that may be one, and would be lost."""
         return fill_null_types(kind, self.texts.get(name, pa.null()))
 
-    def refuse_doubt(self, name: str, kind: pa.DataType) -> None:
+    def refuse_ambiguous(self, name: str, kind: pa.DataType) -> None:
         if kind == pa.string() and name in self.ambiguities:
             raise AmbiguityError(
                 f"{self.ambiguities[name]}. To keep it as text, declare it as a string under `columns`."
@@ -58,16 +58,16 @@ def merge_samples(samples: Iterable[Sample | InputError]) -> InferredSchema:
     columns: dict[str, pa.Field] = {}
     ambiguities: dict[str, str] = {}
     as_text: dict[str, str] = {}
-    errors, has_rows, guessed = [], False, False
+    errors, has_rows, from_text = [], False, False
     for sample in samples:
         if isinstance(sample, InputError):
             errors.append(sample)
             continue
-        has_rows, guessed = has_rows or sample.has_rows, guessed or sample.is_text
+        has_rows, from_text = has_rows or sample.has_rows, from_text or sample.is_text
         for field in sample.fields:
             seen = columns.setdefault(fold(field.name), field)
-            columns[fold(field.name)] = seen.with_type(widen(seen.type, field.type, or_text=sample.is_text))
+            columns[fold(field.name)] = seen.with_type(common_type(seen.type, field.type, or_text=sample.is_text))
         for name, kind in sample.texts.items():
-            texts[name] = widen(texts.get(name, pa.null()), kind)
+            texts[name] = common_type(texts.get(name, pa.null()), kind)
         ambiguities, as_text = sample.ambiguities | ambiguities, as_text | sample.orders_by_text
-    return InferredSchema(pa.schema(columns.values()), has_rows, guessed, as_text | ambiguities, tuple(errors), texts)
+    return InferredSchema(pa.schema(columns.values()), has_rows, from_text, as_text | ambiguities, tuple(errors), texts)
