@@ -30,7 +30,7 @@ from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.choice import GivenExecutor, executor_of
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import Instant
-from lakewright.format.outside import STREAMER
+from lakewright.format.interop_state import STREAMER
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.sharing import open_committer

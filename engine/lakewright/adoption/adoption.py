@@ -12,7 +12,7 @@ from lakewright.commit.properties_file import update_properties
 from lakewright.config.table import TableContract
 from lakewright.context import TableContext
 from lakewright.errors import UnsupportedTableError, WriteConflictError
-from lakewright.format.outside import TopicOffsets
+from lakewright.format.interop_state import TopicOffsets
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.sharing import open_committer
 from lakewright.snapshot.snapshot import Snapshot, load_properties

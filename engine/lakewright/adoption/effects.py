@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lakewright.adoption import hudi
 from lakewright.adoption.job import by_present_name, present_name
-from lakewright.format.outside import TopicOffsets
+from lakewright.format.interop_state import TopicOffsets
 from lakewright.format.properties import TableProperties
 from lakewright.metadata.properties import unmaintained_indexes
 from lakewright.schema.meta import DEBEZIUM_OPERATION

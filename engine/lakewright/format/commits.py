@@ -11,7 +11,7 @@ from lakewright.format import layout, records
 from lakewright.format.checksum import TailChecksum
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import SERVICE_OPERATIONS, CommitSummary
-from lakewright.format.outside import InteropState, checkpoints_in
+from lakewright.format.interop_state import InteropState, checkpoints_in
 
 _CHECKPOINTS = "lakewright.checkpoints"
 _ROW_COUNTS = "lakewright.rows"

@@ -9,7 +9,7 @@ from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError
-from lakewright.format.outside import STREAMER, TopicOffsets
+from lakewright.format.interop_state import STREAMER, TopicOffsets
 from lakewright.sources.codecs.debezium.positions import LogState
 from lakewright.sources.kafka.checkpoint import TopicCheckpoint
 from lakewright.sources.registry import open_source

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lakewright.format.instants import Instant
-from lakewright.format.outside import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, InteropState
+from lakewright.format.interop_state import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, InteropState
 from lakewright.interop.writers import OtherWriters, last_external_commit
 from lakewright.snapshot.timeline import Timeline
 

@@ -8,7 +8,7 @@ from lakewright.commit.metadata_updater import MetadataListener
 from lakewright.context import TableContext
 from lakewright.format.commits import ExtraMetadata
 from lakewright.format.instants import Instant
-from lakewright.format.outside import STREAMER
+from lakewright.format.interop_state import STREAMER
 from lakewright.interop import checkpoints
 from lakewright.interop.writers import OtherWriters
 from lakewright.snapshot.timeline import Timeline

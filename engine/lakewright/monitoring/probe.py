@@ -15,7 +15,7 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import CorruptTableError, TimeRangeError
 from lakewright.format.instants import Instant, format_time, parse_time
-from lakewright.format.outside import STREAMER
+from lakewright.format.interop_state import STREAMER
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
 from lakewright.ingest.tables import open_if_created

@@ -16,7 +16,7 @@ from lakewright.execution.batches import flat, replacing
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, spread
 from lakewright.execution.spool import Spool, load_all
-from lakewright.format.outside import STREAMER
+from lakewright.format.interop_state import STREAMER
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.external_deletes import with_external_deletes
