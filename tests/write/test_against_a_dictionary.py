@@ -77,29 +77,28 @@ def test_random_histories(type, merge, layout, version):
 
 
 @pytest.mark.parametrize(
-    ("type", "workload", "merge"),
+    ("type", "workload", "merge", "history"),
     cases(
-        product(TABLE_TYPES, [MIXED, CHANGE_LOG], MERGE_RULES),
-        quick=[("merge_on_read", CHANGE_LOG, "event_time"), ("copy_on_write", MIXED, "commit_time")],
+        product(TABLE_TYPES, [MIXED, CHANGE_LOG], MERGE_RULES, range(HISTORIES)),
+        quick=[("merge_on_read", CHANGE_LOG, "event_time", 0), ("copy_on_write", MIXED, "commit_time", 0)],
     ),
     ids={MIXED: "mixed", CHANGE_LOG: "change log"}.get,
 )
-def test_backfills_and_change_logs_with_tasks_that_may_run_twice(tmp_path, type, workload, merge):
-    for history in range(HISTORIES):
-        rng, folder = random.Random(f"{type} {workload.ordering} {merge} {history}"), tmp_path / str(history)
-        layout = rng.choice(list(LAYOUTS))
-        settings = {"type": type, "version": rng.choice([6, 8, 9]), **LAYOUTS[layout], **workload.contract(merge)}
-        table = lw.Table.create(folder / "table", workload.schema, **settings)
-        model, commits = Dictionary(workload, merge, layout != "table"), []
-        for step in range(24):
-            executor, budget = rng.choice([None, Doubling().executor]), rng.choice([None, 2048])
-            table = lw.Table.open(table.location, executor=executor, memory_budget=budget)
-            write = workload.random_write(rng, commits, age=step // 6)
-            move = lw.CheckpointMove(f"source{step}", None, "end") if rng.random() < 0.5 else None
-            commit = write.run(table, move, as_input=partial(dataset, folder / str(step)))
-            assert len([*folder.glob(f"table/region=*/*{commit.requested}*")]) <= commit.summary.files_written
-            commits.append(commit.requested)
-            model.apply(write, commits[-1], has_checkpoint=bool(move))
-            if rng.random() < 0.15:
-                table.maintenance.compact()
-            assert state_of(table) == model.state(), f"history {history}, step {step}: {write}"
+def test_backfills_and_change_logs_with_tasks_that_may_run_twice(tmp_path, type, workload, merge, history):
+    rng = random.Random(f"{type} {workload.ordering} {merge} {history}")
+    layout = rng.choice(list(LAYOUTS))
+    settings = {"type": type, "version": rng.choice([6, 8, 9]), **LAYOUTS[layout], **workload.contract(merge)}
+    table = lw.Table.create(tmp_path / "table", workload.schema, **settings)
+    model, commits = Dictionary(workload, merge, layout != "table"), []
+    for step in range(24):
+        executor, budget = rng.choice([None, Doubling().executor]), rng.choice([None, 2048])
+        table = lw.Table.open(table.location, executor=executor, memory_budget=budget)
+        write = workload.random_write(rng, commits, age=step // 6)
+        move = lw.CheckpointMove(f"source{step}", None, "end") if rng.random() < 0.5 else None
+        commit = write.run(table, move, as_input=partial(dataset, tmp_path / str(step)))
+        assert len([*tmp_path.glob(f"table/region=*/*{commit.requested}*")]) <= commit.summary.files_written
+        commits.append(commit.requested)
+        model.apply(write, commits[-1], has_checkpoint=bool(move))
+        if rng.random() < 0.15:
+            table.maintenance.compact()
+        assert state_of(table) == model.state(), f"step {step}: {write}"
