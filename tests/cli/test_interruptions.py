@@ -79,6 +79,7 @@ def test_the_first_load_of_a_partitioned_table_runs_again(partitioned, monkeypat
     assert step > 10
 
 
+@pytest.mark.slow
 def test_a_killed_migration_is_no_table_and_runs_again(lakewright, project, shop):
     def die(method, path):
         raise Killed

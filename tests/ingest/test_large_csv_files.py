@@ -60,6 +60,7 @@ def test_a_line_over_the_limit_is_refused_wherever_it_is(tmp_path, small_buffers
         read(path)
 
 
+@pytest.mark.slow
 def test_an_unquoted_line_of_40_mb_is_refused(shop):
     shop.put("export/a.csv", f"id,seq,v\n1,1,a\n2,1,{'x' * 40_000_000}\n3,1,c\n")
     with pytest.raises(DataError, match=r"a\.csv: line 3 is longer than 16 MiB"):

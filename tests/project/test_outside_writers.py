@@ -141,6 +141,7 @@ class TestAWindow:
                 run.run_services("orders", print)
             assert not is_compacted(project, "orders")
 
+    @pytest.mark.slow
     def test_the_restart_is_still_owed_when_its_supervisor_has_died(self, shop, clock):
         with configure(shop) as project, Project.open(shop.file, clock=clock) as later:
             run = project.window_run("nightly")
