@@ -61,6 +61,7 @@ def test_a_wide_table_with_no_partitions_has_one_name_and_its_schema_in_parts(la
     assert [field["name"] for field in json.loads("".join(parts))["fields"]] == list(table.columns)
 
 
+@pytest.mark.slow
 def test_null_and_awkward_values_name_their_own_folders(lake, catalog, caplog):
     lake.configure(readers=["trino"])
     lake.ingest(orders("north", None))
@@ -159,6 +160,7 @@ def test_a_table_that_was_dropped_from_the_catalog_comes_back_with_all_its_parti
     assert regions(catalog) == ["asia", "eu", "us"]
 
 
+@pytest.mark.slow
 def test_many_partitions_go_in_batches(lake, catalog):
     names = [f"r{number:03}" for number in range(110)]
     lake.ingest(orders("eu"))

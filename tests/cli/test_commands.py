@@ -103,6 +103,7 @@ def test_a_folder_that_is_no_table_is_an_error_and_is_left_alone(lakewright, sho
     assert sorted(shop.folder.rglob("*")) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", ["orders", "lake/orders"])
 def test_services_change_nothing_in_a_dry_run_and_then_do_what_it_said(lakewright, shop, project, table):
     def files():

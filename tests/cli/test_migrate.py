@@ -19,6 +19,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", [[], ["--to", "new: ${place} #2"]])
 def test_a_migrated_table_takes_over_where_the_old_one_stood(lakewright, shop, project, to):
     project.table("orders").delete(pa.table({"id": ["b"], "seq": [5]}))

@@ -17,6 +17,7 @@ def test_two_processes_commit_each_file_once(tmp_path, command):
     assert_racers_commit_each_file_once(tmp_path, "lake", command)
 
 
+@pytest.mark.slow
 def test_an_ingest_does_not_give_up_while_another_keeps_ahead_of_it(lakewright, shop, project, monkeypatch):
     upsert, losses = Table.upsert, iter(range(MAX_ATTEMPTS + 1))
 

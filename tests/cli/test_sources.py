@@ -58,6 +58,7 @@ def test_quarantined_rows_are_counted_listed_replayed_and_dropped(lakewright, sh
     assert "0 rows in quarantine" in lakewright("quarantine", "orders").stdout
 
 
+@pytest.mark.slow
 def test_verify_fails_on_a_difference_and_names_the_key(lakewright, shop, project):
     assert "names no database" in lakewright("verify", "orders", status=1).stderr
     settings = yaml.safe_load(shop.file.read_text())
@@ -91,6 +92,7 @@ def test_a_continuous_run_stops_cleanly_on_sigterm(shop, project):
     assert {run.outcome for run in project.runs("orders")} == {"succeeded"}
 
 
+@pytest.mark.slow
 def test_ingest_says_so_until_the_initial_load_has_finished(lakewright, shop):
     settings = yaml.safe_load(shop.file.read_text())
     settings["tables"]["orders"]["initial_load"] = {"files": "exports/*.csv"}

@@ -15,6 +15,7 @@ def stored(shop):
     return sorted(path for path in (shop.folder / "lake").rglob("*") if path.is_file() and "lock" not in str(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "would", "kind", "counted"),
     [
@@ -42,6 +43,7 @@ def test_a_service_has_a_dry_run_a_report_and_a_ledger_entry(lakewright, shop, p
     assert statuses(project.table("orders")) == {"a": "paid", "b": "paid"}
 
 
+@pytest.mark.slow
 def test_a_scheduled_compaction_waits_for_its_execution(lakewright, project):
     assert "nothing to compact" in lakewright("compact", "orders", "--step", "execute").stdout
     assert "scheduled the compaction" in lakewright("compact", "orders", "--step", "schedule").stdout
@@ -108,6 +110,7 @@ def test_restore_asks_on_a_terminal_with_the_writers_paused(shop, project, spoil
     assert (statuses(project.table("orders"))["a"], project.paused_by("orders")) == (left, None)
 
 
+@pytest.mark.slow
 def test_status_shows_every_table_though_one_is_broken(lakewright, shop, project):
     shop.configure(defaults=DEFAULTS | {"compact_after_commits": 1})
     lakewright("pause", "returns", "--reason", "audit")

@@ -45,6 +45,7 @@ def test_a_reader_of_base_files_alone_is_told_what_it_will_see(lake, caplog):
     assert "merge-on-read, so trino will see only the read-optimized view" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_table_keeps_its_version_when_its_readers_change(lake):
     lake.configure(top={"readers": ["athena"]}, readers=["glue-5.1"])
     lake.ingest(orders("eu"))

@@ -78,6 +78,7 @@ def test_the_example_project_reads_the_topic_that_the_connector_writes(monkeypat
     assert source.kafka.topic == f"{connector['topic.prefix']}.public.orders"
 
 
+@pytest.mark.slow
 def test_dask_takes_its_commands_and_all_name_one_scheduler(monkeypatch):
     from distributed.cli import dask_scheduler, dask_worker
 

@@ -34,6 +34,7 @@ def cluster():
     return Doubling()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"type": "copy_on_write", "memory_budget": 40_000}, {"type": "merge_on_read", "version": 6}, {"buckets": 2}],

@@ -12,6 +12,7 @@ def tombstone_rows(table):
     return [pq.read_metadata(path).num_rows for path in Path(table.location, ".hoodie/lakewright/tombstones").iterdir()]
 
 
+@pytest.mark.slow
 def test_tombstone_files_follow_the_deleted_keys_and_not_the_commits(tmp_path):
     table = create_orders(tmp_path, "copy_on_write")
     for seq in range(1, 41):

@@ -156,6 +156,7 @@ def test_the_checkpoint_names_few_side_files_however_many_commits(shop):
     assert shop.ingest() == []
 
 
+@pytest.mark.slow
 def test_chunks_loaded_at_once_into_no_table_all_land_once(shop):
     for number in range(4):
         shop.put(f"export/{number}.csv", HEADER + f"{number},1,new\n")

@@ -123,6 +123,7 @@ def test_a_failed_commit_leaves_neither_rows_nor_quarantine(loaded, monkeypatch)
     assert (loaded.column("id"), len(loaded.quarantined())) == ([1, 3], 1)
 
 
+@pytest.mark.slow
 def test_the_checkpoint_does_not_grow_with_the_batches_that_set_rows_aside(loaded):
     loaded.configure(drops={"max_batch_files": 1})
     for number in range(20):

@@ -199,6 +199,7 @@ def test_a_row_that_holds_a_columns_name_is_not_taken_for_the_header(shop, text,
     assert shop.column("value") == [value]
 
 
+@pytest.mark.slow
 def test_mixed_line_ends_lose_no_row_and_change_no_value(shop):
     rows = '{},1,"a\r\n""b""\n"\n{},1,5" disk\r\n'
     shop.put("export/a.csv", "id,seq,v\r\n" + "".join(rows.format(n, n + 1) for n in range(0, 150_000, 2)))

@@ -121,6 +121,7 @@ def test_it_stays_small_unaided(tmp_path, monkeypatch, version):
     assert kept(table, ".hoodie/archived/.commits*" if version < 8 else ".hoodie/timeline/history/*.parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("work", "version"), [("upsert", 6), ("upsert", 9), ("compact", 6), ("compact", 9), ("clean", 9)]
 )

@@ -61,6 +61,7 @@ def test_processes_that_check_together_send_one_message(tmp_path, hook, control,
     watched.project.close()
 
 
+@pytest.mark.slow
 def test_the_link_leads_to_the_run_that_left_the_instant(watched):
     with Project.open(watched.shop.file, run_id="run-2") as project:
         watched.shop.drop("orders", "a,3,sent")
@@ -74,6 +75,7 @@ def test_the_link_leads_to_the_run_that_left_the_instant(watched):
     assert "/runs/run-2\n" in watched.last_body
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checked_before", [True, False])
 def test_a_rollback_by_anyone_is_alerted_once_even_if_archived_before_the_next_check(watched, checked_before):
     if checked_before:

@@ -64,6 +64,7 @@ def test_a_burst_table_is_stale_after_two_scheduled_runs_however_far_apart(watch
         assert list(watched.failing()) == failing
 
 
+@pytest.mark.slow
 def test_a_writer_that_advances_but_stays_behind_lags_and_is_not_stale(watched):
     watched.configure({"max_lag_files": 1}, defaults=CONSTANT)
     for seq in range(3, 7):
@@ -219,6 +220,7 @@ def test_a_table_that_is_slow_to_list_stays_green_holds_up_no_sweep_and_is_liste
     assert len(listed) == 1
 
 
+@pytest.mark.slow
 def test_history_thins_out_and_stays_bounded(watched):
     watched.clock.set("2100-01-01T00:01Z")
     for minutes in (1, 5, 5, 60, 25 * 60):

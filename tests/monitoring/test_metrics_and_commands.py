@@ -43,6 +43,7 @@ def test_the_endpoint_says_so_when_the_control_database_is_down(watched):
         assert scrape(port) == {("control_up",): 0, ("tables",): 2}
 
 
+@pytest.mark.slow
 def test_check_alerts_without_dagster_and_fails_while_a_check_does(watched, lakewright):
     assert lakewright("check").stdout == "2 tables checked, 0 failing.\n"
     watched.plant(time="20200101000000000")

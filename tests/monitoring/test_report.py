@@ -34,6 +34,7 @@ def fleet(watched):
     return watched
 
 
+@pytest.mark.slow
 def test_the_report_shows_every_table_keeps_text_as_text_and_changes_nothing(fleet, lakewright):
     assert lakewright("report").stdout == "Wrote report.html.\n"
     html = (fleet.shop.folder / "report.html").read_text()
@@ -45,6 +46,7 @@ def test_the_report_shows_every_table_keeps_text_as_text_and_changes_nothing(fle
     assert (fleet.monitor.latest(), fleet.hook.messages) == ({}, [])
 
 
+@pytest.mark.slow
 def test_a_table_with_many_files_shows_the_worst_and_counts_them_all(fleet, monkeypatch):
     monkeypatch.setattr(report, "_MAX_SLICES", 1)
     html = "".join(report.render(fleet.monitor, ["regions"]))
@@ -54,6 +56,7 @@ def test_a_table_with_many_files_shows_the_worst_and_counts_them_all(fleet, monk
     assert re.findall(r'<i class="(base|log)" style="height[^>]*><b[^>]*>(\d+)', html) == [("base", "3"), ("log", "1")]
 
 
+@pytest.mark.slow
 def test_the_report_outlives_the_control_database(fleet, lakewright):
     fleet.project.close()
     (fleet.shop.folder / ".lakewright" / "control.db").write_text("damaged" * 1000)

@@ -16,6 +16,7 @@ def kinds_at(watched, time=None):
     return [alert.kind for alert in watched.monitor.alerts()]
 
 
+@pytest.mark.slow
 def test_a_window_that_never_began_is_missed_until_it_runs(watched):
     watch(watched, "2100-01-01T12:00Z")
     assert kinds_at(watched, "2100-01-02T00:14Z") == []

@@ -27,6 +27,7 @@ def test_all_jobs_take_a_project_from_its_files_to_compacted_tables(shop):
         assert {entry.dagster_run_id for entry in project.runs("customers")} >= {finished[1].run_id, finished[4].run_id}
 
 
+@pytest.mark.slow
 def test_several_chunks_load_in_one_commit_and_a_repeat_changes_nothing(shop, runs):
     first, repeat = runs.load("orders"), runs.load("orders")
 
@@ -35,6 +36,7 @@ def test_several_chunks_load_in_one_commit_and_a_repeat_changes_nothing(shop, ru
     assert len(runs.instance.get_materialized_partitions(dg.AssetKey(["orders", "initial_load"]))) == 2
 
 
+@pytest.mark.slow
 def test_a_bad_chunk_fails_alone(shop, runs):
     shop.export("orders", "a2.csv").write_text("number,seq,status\n9,1,no key column\n")
 
@@ -66,6 +68,7 @@ def test_each_commit_is_a_materialization_with_its_instant_rows_and_bytes(shop, 
     assert [load["bytes_written"], change["bytes_written"]] == [summary.bytes_written for summary in summaries]
 
 
+@pytest.mark.slow
 def test_one_run_that_commits_twice_has_two_materializations(tmp_path):
     shop = Shop(tmp_path, tables=())
     sources = {name: {"files": f"changes/{name}/*.csv"} for name in ("east", "west")}
@@ -98,6 +101,7 @@ def test_the_scheduled_ingest_leaves_constant_tables_to_their_pool_s_bounded_run
     assert [(alert.subject, alert.table) for alert in shop.alerts()] == [("job stream_default", "broken")]
 
 
+@pytest.mark.slow
 def test_materializing_tables_by_hand_shows_only_the_one_that_failed_as_failed(loaded, instance):
     loaded.change("customers", "bad.csv", ("", 2, "no key"))
     job = definitions_of(loaded.file).resolve_implicit_global_asset_job_def()
@@ -109,6 +113,7 @@ def test_materializing_tables_by_hand_shows_only_the_one_that_failed_as_failed(l
     assert [event.asset_key for event in result.get_asset_materialization_events()] == keys[:1]
 
 
+@pytest.mark.slow
 def test_each_run_reads_the_project_file_afresh(loaded, runs):
     runs.clean()
     loaded.configure(cleaning={"retain": "soon"})
@@ -124,6 +129,7 @@ def test_an_ingest_with_nothing_new_succeeds_and_materializes_nothing(loaded, ru
     assert commits(runs, "orders") == []
 
 
+@pytest.mark.slow
 def test_a_table_that_fails_to_ingest_spares_the_others(loaded, runs):
     loaded.change("customers", "bad.csv", ("", 2, "no key"))
     loaded.change("orders", "1.csv", (1, 2, "paid"))
@@ -146,6 +152,7 @@ def test_an_ingest_leaves_a_paused_table_to_the_next_run_once_that_is_due(loaded
     assert [(9, 1, "new") in loaded.rows(table) for table in ("orders", "customers")] == [False, True]
 
 
+@pytest.mark.slow
 def test_the_control_database_s_password_is_nowhere_in_dagster_s_storage(shop, monkeypatch):
     monkeypatch.setenv("CONTROL", "nosuchdatabase://operator:hunter2@127.0.0.1/control")
     shop.configure(control="${CONTROL}")

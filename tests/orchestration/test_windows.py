@@ -115,6 +115,7 @@ def test_a_window_that_begins_late_ends_its_duration_after_it_was_due(changed, i
     assert deadlines == {due + timedelta(hours=4)}
 
 
+@pytest.mark.slow
 def test_a_window_that_is_over_before_it_begins_touches_nothing_and_counts_as_not_run(changed, instance):
     result, _ = scheduled(changed, instance, ago=timedelta(hours=5))
 

@@ -36,6 +36,7 @@ def test_the_sample_has_work_for_every_step_and_ends_as_its_files_say(tmp_path):
             assert sorted((row[key], row[value]) for row in rows) == sorted(expected)
 
 
+@pytest.mark.slow
 def test_a_second_demo_restores_what_is_missing_and_touches_nothing_else(tmp_path):
     write_sample_project(tmp_path)
     first = contents(tmp_path)

@@ -78,6 +78,7 @@ def test_an_ingest_that_starts_during_a_window_commits_after_it(shop, project):
     assert statuses(project.table("orders")) == {"a": "paid", "b": "paid"}
 
 
+@pytest.mark.slow
 def test_a_window_gets_in_between_two_batches_of_an_ingest(shop, project, clock):
     fill(shop, project)
     shop.drop("orders", "a,3,shipped")
@@ -170,6 +171,7 @@ def test_a_named_service_takes_up_what_the_one_before_it_left(shop, clock):
         assert project.health("orders").log_files == 1
 
 
+@pytest.mark.slow
 def test_work_that_will_not_fit_is_carried_and_the_next_plan_knows_how_long_it_waited(shop, clock):
     with nightly(shop, clock, duration="2s", services=["compact"]) as project:
         fill(shop, project)
@@ -212,6 +214,7 @@ def test_a_window_that_does_not_pause_works_beside_the_writers(shop, clock):
         assert statuses(project.table("orders"), view="read_optimized") == {"a": "paid", "b": "paid"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("failures", "waited", "failed"), [(2, 6, []), (3, 6, ["orders"])])
 def test_a_passing_fault_is_retried_with_backoff_and_the_writers_run_meanwhile(
     shop, project, clock, failures, waited, failed
@@ -231,6 +234,7 @@ def test_a_passing_fault_is_retried_with_backoff_and_the_writers_run_meanwhile(
     assert steps[-1].startswith("orders")
 
 
+@pytest.mark.slow
 def test_a_pause_by_hand_outlives_its_process_and_a_window_and_stops_no_service(shop, project, clock):
     fill(shop, project)
     shop.drop("orders", "b,2,paid")

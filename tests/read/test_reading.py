@@ -124,6 +124,7 @@ def test_a_read_that_is_dropped_or_closed_holds_no_file_and_no_thread(tmp_path):
         reader.read_all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("merge", ["event_time", "commit_time"])
 def test_logs_beyond_the_memory_budget_merge_and_compact_to_the_same_rows(tmp_path, merge, monkeypatch):
     table = create_orders(tmp_path, merge=merge)

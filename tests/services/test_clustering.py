@@ -80,6 +80,7 @@ def test_rows_larger_than_memory_are_sorted_across_files(tmp_path, columns):
     assert table.maintenance.cluster(sort_by="id", dry_run=True).slices == len(table.file_slices())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curve", ["z", "hilbert"])
 def test_a_curve_lets_a_filter_on_either_column_skip_files(tmp_path, curve):
     table = lw.Table.create(tmp_path, POINTS, key="id", max_file_size="100KB", sort_by=["x", "y"], sort_order=curve)
