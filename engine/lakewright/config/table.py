@@ -169,6 +169,12 @@ class TableContract(Settings):
         return merge_rule_spec(self.merge)
 
     @property
+    def names_single_key(self) -> bool:
+        """Whether a key of one column reads `id:7`. In version 9 it does beside several partition fields."""
+        learnt = self.conventions.names_single_key
+        return len(self.partition_by) > 1 and self.version >= 9 if learnt is None else learnt
+
+    @property
     def compared(self) -> tuple[str, ...]:
         """Return the ordering columns, if the merge rule looks at them."""
         return self.ordering if self.merge_spec.compares_ordering else ()

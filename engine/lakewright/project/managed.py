@@ -1,6 +1,7 @@
 """One table of a project, with each piece of work on it under its lease and in the run ledger."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 
 from lakewright.clock import Clock
@@ -8,7 +9,7 @@ from lakewright.config.location import identity
 from lakewright.config.project import TableConfig
 from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import OnWait, TableLeases
-from lakewright.control.ledger import RunKind, TableLedger
+from lakewright.control.ledger import OpenRun, RunKind, TableLedger
 from lakewright.control.waits import TableWaits
 from lakewright.ingest.loop import BatchResult
 from lakewright.ingest.sink import TableSink
@@ -26,17 +27,30 @@ class ManagedTable:
         self.sink = TableSink(config, clock)
         self.catalog = TableCatalog(self.sink, database)
 
+    @contextmanager
+    def run(
+        self, kind: RunKind, label: str | None = None, reason: str | None = None, on_wait: OnWait | None = None
+    ) -> Iterator[OpenRun]:
+        """Enter the block in the ledger, and then sync the catalog. With `on_wait`, it holds a writer lease.
+
+        A catalog may be slow, so it is synced once for all of a run's commits, and after the lease is given back.
+        """
+        lease = self.leases.writing(label or kind, on_wait) if on_wait else nullcontext()
+        with lease, self.ledger.record(kind, label, reason) as run:
+            yield run
+        if not run.idle:
+            self.catalog.after_commit()
+
     def write(self, kind: RunKind, batches: Iterator[BatchResult], on_wait: OnWait) -> Iterator[BatchResult]:
         """Commit each batch under a writer lease. None is held between batches, so a window can come in there."""
         while True:
-            with self.leases.writing(kind, on_wait), self.ledger.record(kind) as run:
+            with self.run(kind, on_wait=on_wait) as run:
                 batch = next(batches, None)
                 if batch is None:
                     run.idle = True
                     return
                 run.label, run.instant = batch.source, batch.instant.requested
                 run.counts = batch_counts(batch)
-            self.catalog.after_commit()
             yield batch
 
 

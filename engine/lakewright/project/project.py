@@ -164,9 +164,7 @@ class Project:
         """Return the runner of the table's services, which run beside its writers and are entered in the ledger."""
         managed = self._managed(name)
         context = self.table(name).context
-        return RecordingRunner(
-            context, self.retention, ledger=managed.ledger, after_service=managed.catalog.after_commit
-        )
+        return RecordingRunner(context, self.retention, managed=managed)
 
     def sync(
         self, name: str, *, dry_run: bool = False, compare: bool = True, on_step: OnStep | None = None

@@ -1,10 +1,8 @@
 """What an operator does with one table's sources. Whatever commits holds a writer's lease, and is in the ledger."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 from lakewright.control.leases import OnWait
-from lakewright.control.ledger import OpenRun
 from lakewright.ingest.loop import awaits_load
 from lakewright.ingest.positions import MoveReport, SourcePosition, move_source, source_positions
 from lakewright.ingest.quarantine.replay import QuarantineReport, drop_quarantine, quarantined_rows, replay_quarantine
@@ -33,7 +31,7 @@ class TableSources:
         """Skip input, or go back to take it again."""
         if dry_run:
             return move_source(self._config, source, to, dry_run=True)
-        with self._writing("checkpoint move") as run:
+        with self._managed.run("ingest", "checkpoint move", on_wait=self._on_wait) as run:
             report = move_source(self._config, source, to)
             run.instant = report.instant.requested if report.instant else None
         return report
@@ -54,16 +52,9 @@ class TableSources:
         return verify_table(self._config, limit)
 
     def _release(self, label: str, work: Callable[[], list[QuarantineReport]]) -> list[QuarantineReport]:
-        with self._writing(label) as run:
+        with self._managed.run("ingest", label, on_wait=self._on_wait) as run:
             reports = work()
             run.instant = max((instant.requested for report in reports for instant in report.instants), default=None)
             run.counts = {"rows_released": sum(report.released for report in reports)}
             run.idle = run.instant is None
         return reports
-
-    @contextmanager
-    def _writing(self, label: str) -> Iterator[OpenRun]:
-        with self._managed.leases.writing(label, self._on_wait), self._managed.ledger.record("ingest", label) as run:
-            yield run
-        if run.instant:
-            self._managed.catalog.after_commit()

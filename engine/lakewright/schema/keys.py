@@ -45,11 +45,8 @@ def _extremes(bounds: list[pa.Scalar]) -> list[str]:
 
 
 def is_composite(contract: TableContract) -> bool:
-    """Return whether keys read `a:1,b:2`. In version 9 so does one key field, beside several partition fields."""
-    if len(contract.key) > 1:
-        return True
-    names_single_key = contract.conventions.names_single_key
-    return len(contract.partition_by) > 1 and contract.version >= 9 if names_single_key is None else names_single_key
+    """Return whether keys read `a:1,b:2`, with their columns' names."""
+    return len(contract.key) > 1 or contract.names_single_key
 
 
 def identities(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:

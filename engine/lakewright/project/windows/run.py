@@ -214,9 +214,7 @@ class WindowRun:
 
     def _open_services(self, managed: ManagedTable) -> ServiceRunner:
         context = open_table(self._config(managed)).context
-        return RecordingRunner(
-            context, self._retention, ledger=managed.ledger, after_service=managed.catalog.after_commit
-        )
+        return RecordingRunner(context, self._retention, managed=managed)
 
     def _config(self, managed: ManagedTable) -> TableConfig:
         """Once its hook has stopped them, outside writers need share no lock."""
