@@ -29,8 +29,10 @@ def are_regular(path: Path, delimiter: str) -> bool:
             kinds |= ends
             unended_bytes = 0 if ends else unended_bytes + len(block)
             # Only doubled quotes can follow one that is never closed, and that one starts a field.
-            if b'"' in block and (last := (single := block.replace(b'""', b"")).rfind(b'"')) >= 0:
-                may_end_in_quotes = last < len(codecs.BOM_UTF8) + 2 or single.endswith(before_a_field, 0, last)
+            if block.endswith(b'""', 0, block.rfind(b'"') + 1):
+                block = block.replace(b'""', b"")
+            if (last := block.rfind(b'"')) >= 0:
+                may_end_in_quotes = last < len(codecs.BOM_UTF8) + 2 or block.endswith(before_a_field, 0, last)
     return len(kinds) < 2 and not may_end_in_quotes and unended_bytes < MAX_LINE_BYTES - 2 * _BLOCK
 
 
