@@ -24,7 +24,7 @@ from lakewright.catalog.changes import PartitionChanges, SyncMark
 from lakewright.catalog.entries import TableDefinition, canonical_location, merge_entry, require_location, same_columns
 from lakewright.config.catalog import CatalogConfig
 from lakewright.config.project import TableConfig
-from lakewright.config.readers import what_nulls_do
+from lakewright.config.readers import null_partition_warning
 from lakewright.errors import ConfigError
 from lakewright.schema.partitions import NULL_PARTITION
 from lakewright.snapshot.snapshot import Snapshot
@@ -137,7 +137,8 @@ def sync(
                         if not changes.is_complete:
                             changes = PartitionChanges.since(None, snapshot, entries_hash)
                     plans, unmet = _sync_entries(catalog, definition, config, changes, stored, dry_run)
-    if (harm := what_nulls_do(table.readers)) and any(NULL_PARTITION in e.values for plan in plans for e in plan.add):
+    harm = null_partition_warning(table.readers)
+    if harm and any(NULL_PARTITION in added.values for plan in plans for added in plan.add):
         _log.warning("Table %r has rows with a null partition value: %s", table.name, harm)
     entries = tuple(plan.report for plan in plans)
     report = SyncReport(config.type, config.database, definition.location, dry_run, entries, unmet)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def validate(context: typer.Context, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
     """Check the project, its sources and its storage."""
-    from lakewright.config.readers import what_lags
+    from lakewright.config.readers import read_optimized_warning
     from lakewright.ingest.validation import TableCheck, check_table
     from lakewright.project.syncing import catalog_problems
 
@@ -42,7 +42,7 @@ def validate(context: typer.Context, as_json: AsJson = False, project_file: Proj
             else:
                 if not as_json:
                     say(*_check_lines(check))
-                if lag := what_lags(table.readers, table.contract.type):
+                if lag := read_optimized_warning(table.readers, table.contract.type):
                     note(f"Note on {table.name}: {lag}")
                 for problem in check.problems:
                     note(*f"Error in {table.name}: {problem}".split("\n"))

@@ -91,7 +91,7 @@ class TableConfig:
     commit_interval: timedelta  # how often a continuous run looks at its sources
     verify: SourceConfig | None  # the database that it should equal
     readers: tuple[Reader, ...]
-    names_version: bool  # otherwise the contract's is only for a new table
+    has_explicit_version: bool  # otherwise the contract's is only for a new table
     catalog: CatalogConfig | None
     executor: ExecutorConfig | None
 
@@ -239,7 +239,7 @@ def _table_config(
         commit_interval=settings.commit_interval,
         verify=source(VERIFY, verify) if verify else None,
         readers=settings.readers,
-        names_version="version" in given_contract,
+        has_explicit_version="version" in given_contract,
         catalog=catalog,
         executor=settings.executor,
     )

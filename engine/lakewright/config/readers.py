@@ -65,7 +65,7 @@ def why_not_zoneless(readers: Sequence[Reader]) -> str | None:
     return f"{_names(unable)} cannot read a timestamp with no zone" if unable else None
 
 
-def what_lags(readers: Sequence[Reader], table_type: TableType) -> str | None:
+def read_optimized_warning(readers: Sequence[Reader], table_type: TableType) -> str | None:
     """Warn of the readers that see only the read-optimized view of such a table, if there are any."""
     lagging = [reader for reader in readers if ABILITIES[reader].merge_on_read == "read_optimized"]
     if not lagging or table_type != "merge_on_read":
@@ -76,7 +76,7 @@ def what_lags(readers: Sequence[Reader], table_type: TableType) -> str | None:
     )
 
 
-def what_nulls_do(readers: Sequence[Reader]) -> str | None:
+def null_partition_warning(readers: Sequence[Reader]) -> str | None:
     """Warn of the readers that get a null partition value wrong, if there are any."""
     unable = [reader for reader in readers if not ABILITIES[reader].null_partitions]
     if not unable:

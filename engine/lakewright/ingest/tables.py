@@ -7,7 +7,7 @@ import pyarrow as pa
 from lakewright.clock import Clock
 from lakewright.config.location import options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
-from lakewright.config.readers import what_lags, why_not_version, why_not_zoneless
+from lakewright.config.readers import read_optimized_warning, why_not_version, why_not_zoneless
 from lakewright.config.source import POSITION
 from lakewright.errors import ContractError, DataError, LakewrightError, TableNotFoundError
 from lakewright.format.dialects import DIALECTS
@@ -33,7 +33,7 @@ def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage
     rule = load_rule(config)
     table = open_unchecked(config, None, clock, storage)
     wanted = recorded_contract(config, rule)
-    if not config.names_version:
+    if not config.has_explicit_version:
         if cause := why_not_version(config.readers, table.contract.version):
             raise ContractError(
                 f"The table at {config.location} keeps its version, but {cause}. Change `readers`, or build a table "
@@ -78,7 +78,7 @@ def create_table(
 ) -> Table:
     # The policy is not stored with the table, where it would outlive a change to the project file.
     Table.create(storage or storage_of(config), schema, clock=clock, **contract_arguments(config))
-    if lag := what_lags(config.readers, config.contract.type):
+    if lag := read_optimized_warning(config.readers, config.contract.type):
         _log.warning("Table %r is merge-on-read, so %s", config.name, lag)
     return open_table(config, clock, storage)
 

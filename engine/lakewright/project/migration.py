@@ -52,7 +52,7 @@ def migrate(config: TableConfig, folder: str, *, forget_deletes: bool, dry_run: 
     wanted = {field.name: field.type for field in with_declared(config, stored)} | clashes(config, stored)
     columns = {field.name: wanted[field.name] for field in stored if wanted[field.name] != field.type}
     contract = contract_arguments(config)
-    if not (config.names_version or why_not_version(config.readers, old.contract.version)):
+    if not (config.has_explicit_version or why_not_version(config.readers, old.contract.version)):
         contract["version"] = old.contract.version
     options = options_for(folder, config.storage_options)
     report = old.migrate(
