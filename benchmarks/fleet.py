@@ -29,8 +29,8 @@ from lakewright.format.instants import parse_time
 from lakewright.project import Project
 from lakewright.sources.kafka.checkpoint import TopicCheckpoint
 from tests.kafka.servers import running_kafka
-from tests.postgres import running_postgres
 from tests.stack.deployment import NO_CALLS_OUT, Deployment, eventually
+from tests.support.postgres import running_postgres
 
 DEFAULTS = {"type": "merge_on_read", "key": "id", "ordering": "seq"}
 RARELY = {"cron": "0 0 29 2 *"}

@@ -34,7 +34,7 @@ from lakewright.format.instants import format_time, parse_time
 from lakewright.storage import LocalStorage
 from tests.s3.proxy import running_proxy
 from tests.s3.server import BUCKET, S3Server, running_minio
-from tests.tables import SteppingClock
+from tests.support.tables import SteppingClock
 
 YOUNG_COMMITS, SERVICES_EVERY = 100, 20
 KEYS, KEYS_PER_COMMIT = 1000, 20

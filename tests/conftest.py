@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from hypothesis import settings
 
 from tests.kafka.servers import running_connect, running_kafka
-from tests.postgres import running_postgres
 from tests.s3.server import running_minio
+from tests.support.postgres import running_postgres
 
 # Nothing under test may call out: set before Dagster or an AWS client is imported.
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
@@ -94,7 +94,7 @@ def connect(tmp_path_factory, broker, postgres_server):
 
 @pytest.fixture
 def every_base_file_has_a_key_file():
-    from tests.tables import key_files_from
+    from tests.support.tables import key_files_from
 
     with key_files_from(0):
         yield

@@ -12,8 +12,8 @@ from lakewright.format import layout
 from lakewright.schema.joda import time_folders
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import open_storage
-from tests.foreign import MODEL, avro_record, foreign_commit, foreign_table, payload, properties_of
-from tests.tables import files_in, state
+from tests.support.foreign import MODEL, avro_record, foreign_commit, foreign_table, payload, properties_of
+from tests.support.tables import files_in, state
 
 COLUMNS = pa.schema({"id": pa.int64(), "seq": pa.int64(), "value": pa.string(), "region": pa.string()})
 COMPLEX = {"hoodie.table.keygenerator.type": "COMPLEX"}

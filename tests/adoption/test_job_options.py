@@ -10,8 +10,8 @@ from lakewright.adoption.entry import imported_entry
 from lakewright.adoption.hudi import PAYLOAD, RECORD_KEY_FIELDS
 from lakewright.config.conventions import TimeFolders
 from lakewright.schema.joda import time_folders
-from tests.foreign import MODEL, foreign_table
-from tests.tables import state
+from tests.support.foreign import MODEL, foreign_table
+from tests.support.tables import state
 
 COLUMNS = pa.schema({"id": pa.int64(), "seq": pa.int64(), "value": pa.string()})
 MARKER = {"hoodie.payload.delete.field": "value", "hoodie.payload.delete.marker": "gone"}

@@ -8,7 +8,7 @@ import pytest
 from tests.catalog.lake import orders
 from tests.catalog.metastore import HiveDatabase
 from tests.spark.judge import Judge
-from tests.tables import TABLE_TYPES, typed_rows
+from tests.support.tables import TABLE_TYPES, typed_rows
 
 pytestmark = [pytest.mark.spark, pytest.mark.spark_full]
 

@@ -9,7 +9,7 @@ import pytest
 
 import lakewright as lw
 from tests.catalog.lake import Lake, orders
-from tests.foreign import foreign_table
+from tests.support.foreign import foreign_table
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 META = {

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import lakewright as lw
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.source import POSITION
-from tests.faults import Intercepted, is_data_file, once
-from tests.tables import TABLE_TYPES, batch, create_orders, order, state
+from tests.support.faults import Intercepted, is_data_file, once
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 COLUMNS = ("id", "seq", "status")
 

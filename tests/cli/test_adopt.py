@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from lakewright.config.project import load_project
-from tests.foreign import MODEL, foreign_table, payload, properties_of
+from tests.support.foreign import MODEL, foreign_table, payload, properties_of
 
 SECRET = "hunter2"
 COMMON = f"""\

@@ -11,8 +11,8 @@ import pytest
 import lakewright as lw
 from lakewright.project import Project
 from lakewright.storage import LocalStorage
-from tests.faults import Intercepted, Killed
 from tests.project.shop import statuses
+from tests.support.faults import Intercepted, Killed
 
 
 def full_disk():

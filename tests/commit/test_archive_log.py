@@ -11,8 +11,8 @@ import pytest
 import lakewright as lw
 from lakewright.format.archive import log_files
 from lakewright.format.archive.log_files import Block
-from tests.faults import Intercepted, once
-from tests.tables import batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, once
+from tests.support.tables import batch, create_orders, files_in, order, state
 
 
 def archived_one_by_one(folder, commits):

@@ -10,7 +10,7 @@ from lakewright.commit.committer import CommitListener
 from lakewright.commit.transaction import Transaction
 from lakewright.format.instants import CommitSummary
 from lakewright.interop.sharing import open_committer
-from tests.tables import batch, create_orders, files_in, order
+from tests.support.tables import batch, create_orders, files_in, order
 
 
 @pytest.fixture(params=[6, 9])

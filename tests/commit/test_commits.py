@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_commit_point, is_data_file, once, run_and_kill_before_commit
-from tests.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_commit_point, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
 
 CHANGES = batch(order("a", 2), order("b", 2, deleted=True), order("c", 2))
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_data_file, once
-from tests.tables import TABLE_TYPES, batch, create_orders, order, state
+from tests.support.faults import Intercepted, is_data_file, once
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 NON_BLOCKING = {"buckets": 1, "concurrency": "non_blocking"}
 

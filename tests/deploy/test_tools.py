@@ -12,8 +12,8 @@ import yaml
 
 import lakewright as lw
 from lakewright.project import Project
-from tests.postgres import USER
 from tests.s3.server import KEY, SECRET
+from tests.support.postgres import USER
 
 pytestmark = pytest.mark.deploy
 

@@ -9,7 +9,7 @@ from lakewright.execution.dask import DaskCluster
 from lakewright.ingest.transform.lookups import digest_of_lookups
 from lakewright.project import Project
 from tests.execution.doubling import Doubling
-from tests.tables import canonical
+from tests.support.tables import canonical
 
 HEADER = "id,seq,note\n"
 GOOD = "".join(f"g{n},1,good\n" for n in range(30))

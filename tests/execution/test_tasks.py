@@ -26,7 +26,7 @@ from lakewright.storage import LocalStorage
 from lakewright.write.cluster_runner import Scratch
 from tests.execution.doubling import Doubling
 from tests.execution.work import changes, create, dataset, life, rows_of, strays
-from tests.tables import batch, files_in, order
+from tests.support.tables import batch, files_in, order
 
 
 @pytest.fixture

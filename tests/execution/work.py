@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import lakewright as lw
 from lakewright.snapshot.files import list_data_files
 from lakewright.storage import open_storage
-from tests.tables import ORDERS, batch, order
+from tests.support.tables import ORDERS, batch, order
 
 CONTRACT = {"key": "id", "ordering": "seq", "partition_by": "region", "delete_marker": "deleted"}
 

@@ -15,8 +15,8 @@ from lakewright.format.log_file import BlockType, find_blocks
 from lakewright.services import compaction
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import LocalStorage
-from tests.faults import Intercepted, Killed, dying_at, is_commit_point, is_data_file, once
-from tests.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, create_orders, order, state
+from tests.support.faults import Intercepted, Killed, dying_at, is_commit_point, is_data_file, once
+from tests.support.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, create_orders, order, state
 
 
 @pytest.fixture

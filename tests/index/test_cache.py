@@ -10,7 +10,7 @@ from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import LocalStorage
-from tests.tables import batch, create_orders, order, state
+from tests.support.tables import batch, create_orders, order, state
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from lakewright.format import key_file, layout
 from lakewright.index import key_writer
 from lakewright.read.files import FileReader
 from lakewright.storage import LocalStorage, open_storage
-from tests.tables import ORDERS, TABLE_TYPES, batch, create_orders, key_files_from, order, state
+from tests.support.tables import ORDERS, TABLE_TYPES, batch, create_orders, key_files_from, order, state
 
 VALUES = {
     pa.int32(): st.integers(-(2**31), 2**31 - 1),

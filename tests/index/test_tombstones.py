@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
-from tests.tables import TABLE_TYPES, SteppingClock, batch, create_orders, order, state
+from tests.support.tables import TABLE_TYPES, SteppingClock, batch, create_orders, order, state
 
 
 def tombstone_rows(table):

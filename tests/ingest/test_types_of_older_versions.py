@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.tables import files_in
+from tests.support.tables import files_in
 
 NOON = datetime.fromisoformat("2026-03-01 12:00")
 older_versions = pytest.mark.parametrize("version", [6, 8])

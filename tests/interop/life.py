@@ -5,7 +5,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 import lakewright as lw
-from tests.tables import batch, order
+from tests.support.tables import batch, order
 
 VERSIONS = [6, 8, 9]
 COLUMNS = ("id", "seq", "status", "region")

@@ -6,9 +6,9 @@ import pytest
 
 import lakewright as lw
 from lakewright.commit.checkpoints import CheckpointMove
-from tests.faults import Intercepted, is_data_file, once
-from tests.outsider import Outsider
-from tests.tables import TABLE_TYPES, batch, create_orders, order, state
+from tests.support.faults import Intercepted, is_data_file, once
+from tests.support.outsider import Outsider
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 both_types = pytest.mark.parametrize("type", TABLE_TYPES)
 

@@ -6,7 +6,7 @@ from hudi import HudiReadOptions, HudiTable
 
 import lakewright as lw
 from tests.interop.life import COLUMNS, FINAL_ROWS, VERSIONS, life, widening
-from tests.tables import TABLE_TYPES, create_orders, state, typed_rows
+from tests.support.tables import TABLE_TYPES, create_orders, state, typed_rows
 
 pytestmark = pytest.mark.parametrize("version", VERSIONS)
 

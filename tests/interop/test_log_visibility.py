@@ -13,9 +13,9 @@ import pytest
 import lakewright as lw
 from lakewright.execution.threads import Executor
 from tests.execution.doubling import Doubling
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
-from tests.foreign import foreign_table
-from tests.tables import batch, create_orders, order, state
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.foreign import foreign_table
+from tests.support.tables import batch, create_orders, order, state
 
 COLUMNS = pa.schema({"id": pa.int64(), "seq": pa.int64(), "value": pa.string()})
 ONE_BUCKET = {"hoodie.index.type": "BUCKET", "hoodie.bucket.index.num.buckets": 1}

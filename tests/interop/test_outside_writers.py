@@ -12,10 +12,10 @@ from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import open_storage
-from tests.faults import Intercepted, is_data_file, once
-from tests.foreign import properties_of
-from tests.outsider import Outsider, disown
-from tests.tables import batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_data_file, once
+from tests.support.foreign import properties_of
+from tests.support.outsider import Outsider, disown
+from tests.support.tables import batch, create_orders, files_in, order, state
 
 STREAMER, SINK = "deltastreamer.checkpoint.key", "_hudi_streaming_sink_checkpoint"
 

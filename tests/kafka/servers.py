@@ -12,9 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tests.postgres import USER
 from tests.s3.server import free_port
 from tests.spark.judge import CACHE
+from tests.support.postgres import USER
 
 KAFKA, DEBEZIUM = "4.4.0", "3.7.1.Final"
 SASL_USER, SASL_PASSWORD = "reader", "dummy-password"

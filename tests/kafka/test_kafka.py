@@ -19,7 +19,7 @@ from lakewright.sources.source import Subscription
 from tests.kafka.servers import SASL_PASSWORD, SASL_USER, wait_until
 from tests.s3.server import free_port
 from tests.sources.topics import Follower, RealTopic
-from tests.tables import files_in
+from tests.support.tables import files_in
 
 pytestmark = pytest.mark.kafka
 

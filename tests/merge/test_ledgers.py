@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.tables import TABLE_TYPES, batch, create_orders, order, state
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 ARRIVALS = [(10, "created"), (30, "paid"), (20, "pending"), (40, "shipped"), (50, "delivered"), (45, "in_transit")]
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
-from tests.tables import TABLE_TYPES, batch, create_orders, order, state
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 
 class Joins(lw.MergeRule):

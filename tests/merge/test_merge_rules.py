@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.model import KeepsHighest
-from tests.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
+from tests.support.model import KeepsHighest
+from tests.support.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
 
 both_types = pytest.mark.parametrize("type", TABLE_TYPES)
 

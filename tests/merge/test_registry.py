@@ -6,7 +6,7 @@ import lakewright as lw
 from lakewright.config.merge_rules import MERGE_RULES, MergeRuleSpec
 from lakewright.merge.precedence import first_rows
 from lakewright.merge.record_merger import RecordMerger
-from tests.tables import TABLE_TYPES, batch, create_orders, order, state
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 
 class FirstOfEachBatch(RecordMerger):

@@ -14,9 +14,9 @@ from lakewright.commit.properties_file import update_properties
 from lakewright.metadata.properties import unmaintained_indexes
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import LocalStorage
-from tests.faults import Intercepted, Killed, dying_at, is_commit_point, once
-from tests.listings import assert_lists_what_is_stored, hudis_listing, latest_listed_files
-from tests.tables import ORDERS, SteppingClock, batch, create_orders, order, state
+from tests.support.faults import Intercepted, Killed, dying_at, is_commit_point, once
+from tests.support.listings import assert_lists_what_is_stored, hudis_listing, latest_listed_files
+from tests.support.tables import ORDERS, SteppingClock, batch, create_orders, order, state
 
 both_layouts = pytest.mark.parametrize("version", [6, 9])
 

@@ -9,10 +9,10 @@ import pytest
 import lakewright as lw
 from lakewright.format.instants import format_time
 from lakewright.project import Project
-from tests.faults import run_and_kill_before_commit
 from tests.monitoring.watched import Watched, rows
 from tests.monitoring.webhook import Webhook
 from tests.project.shop import Shop, fill
+from tests.support.faults import run_and_kill_before_commit
 
 
 def test_one_message_when_it_starts_and_one_when_it_clears_across_restarts(watched):

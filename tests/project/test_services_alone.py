@@ -5,8 +5,8 @@ import yaml
 
 import lakewright as lw
 from lakewright.project import Project
-from tests.outsider import Outsider, disown
-from tests.tables import create_orders, order, state
+from tests.support.outsider import Outsider, disown
+from tests.support.tables import create_orders, order, state
 
 ENTRY = {"path": "orders", "type": "merge_on_read", "key": "id", "ordering": "seq", "partition_by": "region"}
 WINDOW = {"cron": "0 0 * * *", "services": ["compact", "clean", "archive"], "retries": 0}

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted
-from tests.tables import TABLE_TYPES, batch, create_orders, order
+from tests.support.faults import Intercepted
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order
 
 pytestmark = pytest.mark.parametrize("type", TABLE_TYPES)
 

@@ -17,7 +17,7 @@ from lakewright.format.avro_block import decode_rows
 from lakewright.format.delete_block import decode_deletes, encode_deletes
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.log_file import LogBlock, find_blocks
-from tests.tables import ORDERS, batch, create_orders, order, state
+from tests.support.tables import ORDERS, batch, create_orders, order, state
 
 ROWS = [("a", 2), ("c", 1)]
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.tables import TABLE_TYPES, batch, create_orders, order, state
+from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 
 def verdicts(explanation):

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted
-from tests.tables import TABLE_TYPES, batch, canonical, create_orders, order, state
+from tests.support.faults import Intercepted
+from tests.support.tables import TABLE_TYPES, batch, canonical, create_orders, order, state
 
 
 def files_read(table, read):

@@ -12,7 +12,7 @@ import pytest
 
 import lakewright as lw
 from lakewright.read import scan_order
-from tests.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, create_orders, order, state
+from tests.support.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, create_orders, order, state
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.tables import canonical
+from tests.support.tables import canonical
 
 pytestmark = pytest.mark.recorded
 

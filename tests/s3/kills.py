@@ -18,8 +18,8 @@ from pathlib import Path
 
 import lakewright as lw
 from lakewright.storage import open_storage
-from tests.model import spelt
-from tests.tables import ORDERS, batch, order
+from tests.support.model import spelt
+from tests.support.tables import ORDERS, batch, order
 
 SOURCES = ["left", "right", "shared"]
 ROLES = ["left", "right", "shared", "shared", "services"]

@@ -5,8 +5,8 @@ import pytest
 
 import lakewright as lw
 from lakewright.storage import open_storage
-from tests.foreign import foreign_table
-from tests.tables import state
+from tests.support.foreign import foreign_table
+from tests.support.tables import state
 
 pytestmark = pytest.mark.s3
 

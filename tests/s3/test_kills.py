@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from tests.model import spelt
 from tests.s3.kills import download, run_with_kills
 from tests.spark.judge import Judge
+from tests.support.model import spelt
 
 pytestmark = pytest.mark.s3
 

@@ -8,7 +8,7 @@ import pytest
 import lakewright as lw
 from lakewright.storage import open_storage
 from lakewright.storage.base import LEASE_FILE
-from tests.tables import ORDERS, batch, order, state
+from tests.support.tables import ORDERS, batch, order, state
 
 pytestmark = pytest.mark.s3
 

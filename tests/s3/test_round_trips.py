@@ -25,7 +25,7 @@ from lakewright.storage.s3 import client as s3_client
 from lakewright.storage.s3 import upload as s3_upload
 from tests.s3.proxy import Reply, refuse
 from tests.s3.server import unfinished_uploads
-from tests.tables import ORDERS, batch, order, state
+from tests.support.tables import ORDERS, batch, order, state
 
 pytestmark = pytest.mark.s3
 

@@ -17,7 +17,7 @@ from lakewright.storage import open_storage
 from lakewright.storage.base import LEASE_FILE
 from tests.s3.server import KEY, SECRET
 from tests.spark.judge import REFERENCE, Judge, SparkError, fetch_bundle, fetch_jar
-from tests.tables import ORDERS, TABLE_TYPES, batch, canonical, order, state
+from tests.support.tables import ORDERS, TABLE_TYPES, batch, canonical, order, state
 
 pytestmark = [pytest.mark.spark, pytest.mark.spark_full, pytest.mark.s3]
 

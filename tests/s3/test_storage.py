@@ -20,7 +20,7 @@ from lakewright.storage.s3.blocks import BLOCK_BYTES
 from lakewright.storage.s3.upload import PART_BYTES
 from tests.s3.proxy import Reply, drop_reply, refuse
 from tests.s3.server import BUCKET, KEY, SECRET, free_port, unfinished_uploads
-from tests.tables import ORDERS, batch, order, state
+from tests.support.tables import ORDERS, batch, order, state
 
 pytestmark = pytest.mark.s3
 

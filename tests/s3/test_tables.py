@@ -8,8 +8,8 @@ import pytest
 
 import lakewright as lw
 from lakewright.storage.s3.upload import PART_BYTES
-from tests.model import ModelledTable, play, spelt
-from tests.tables import ORDERS, TABLE_TYPES, batch, order, state
+from tests.support.model import ModelledTable, play, spelt
+from tests.support.tables import ORDERS, TABLE_TYPES, batch, order, state
 
 pytestmark = pytest.mark.s3
 

@@ -17,7 +17,7 @@ from tests.control.clocks import wait_until
 from tests.s3.proxy import refuse
 from tests.s3.server import KEY, SECRET
 from tests.s3.test_storage import completes, orders_at, takes_lock
-from tests.tables import batch, order, state
+from tests.support.tables import batch, order, state
 
 pytestmark = pytest.mark.s3
 

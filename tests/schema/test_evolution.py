@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_data_file, once
-from tests.tables import TABLE_TYPES, files_in, state
+from tests.support.faults import Intercepted, is_data_file, once
+from tests.support.tables import TABLE_TYPES, files_in, state
 
 pytestmark = pytest.mark.parametrize("type", TABLE_TYPES)
 

@@ -6,8 +6,8 @@ import pytest
 
 import lakewright as lw
 from lakewright.format.dialects import DIALECTS
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
-from tests.tables import TABLE_TYPES, batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import TABLE_TYPES, batch, create_orders, files_in, order, state
 
 both_archives = pytest.mark.parametrize("version", [6, 9])
 

@@ -7,8 +7,18 @@ import pytest
 
 import lakewright as lw
 from lakewright.services.curves import hilbert_order, z_order
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
-from tests.tables import STORED_TYPES, TABLE_TYPES, batch, canonical, create_orders, files_in, order, state, typed_rows
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import (
+    STORED_TYPES,
+    TABLE_TYPES,
+    batch,
+    canonical,
+    create_orders,
+    files_in,
+    order,
+    state,
+    typed_rows,
+)
 
 POINTS = pa.schema({"id": pa.int64(), "x": pa.int64(), "y": pa.string(), "noise": pa.binary()})
 

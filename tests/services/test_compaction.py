@@ -4,8 +4,8 @@ import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
-from tests.tables import SteppingClock, batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import SteppingClock, batch, create_orders, files_in, order, state
 
 REGIONS = ("eu", "us", "ap")
 

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, run_and_kill_before_commit
-from tests.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, run_and_kill_before_commit
+from tests.support.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.tables import batch, create_orders, files_in, order, state, typed_rows
+from tests.support.tables import batch, create_orders, files_in, order, state, typed_rows
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
-from tests.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
 
 GOOD = [("a", 1), ("b", 1)]
 

@@ -8,8 +8,8 @@ import pytest
 
 import lakewright as lw
 from lakewright.services import cleaning
-from tests.faults import Intercepted, is_data_file, once
-from tests.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_data_file, once
+from tests.support.tables import TABLE_TYPES, SteppingClock, batch, create_orders, files_in, order, state
 
 EVENTS = pa.schema({"id": pa.int64(), "at": pa.timestamp("us", "UTC"), "day": pa.date32(), "text": pa.string()})
 

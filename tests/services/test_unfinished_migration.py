@@ -8,8 +8,8 @@ import pytest
 
 import lakewright as lw
 from lakewright.commit import unfinished_copy
-from tests.faults import Intercepted, Killed, is_commit_point, is_data_file, once, run_and_kill_before_commit
-from tests.tables import ORDERS, batch, order, state
+from tests.support.faults import Intercepted, Killed, is_commit_point, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import ORDERS, batch, order, state
 
 ROWS = [("a", 1), ("b", 1)]
 

@@ -18,11 +18,11 @@ from lakewright.metadata import writer as metadata_writer
 from lakewright.metadata.properties import has_metadata_table
 from lakewright.metadata.table import FOLDER
 from lakewright.snapshot.snapshot import Snapshot
-from tests.listings import latest_listed_files
 from tests.simulation.cluster import SimulatedCluster
 from tests.simulation.world import EXPIRY_SECONDS, Faults, Process, World, one_worker
-from tests.tables import key_files_from
-from tests.workloads import CHANGE_LOG, MERGE_RULES, MIXED, UPSERTS, Dictionary, Write, state_of
+from tests.support.listings import latest_listed_files
+from tests.support.tables import key_files_from
+from tests.support.workloads import CHANGE_LOG, MERGE_RULES, MIXED, UPSERTS, Dictionary, Write, state_of
 
 # By the seed's remainder. Half of the histories that are not of plain upserts have a cluster.
 WORKLOADS = [MIXED, UPSERTS, CHANGE_LOG, CHANGE_LOG, UPSERTS]

@@ -12,7 +12,7 @@ from lakewright.format import records
 from lakewright.format.dialects import DIALECTS
 from lakewright.storage.base import LEASE_FILE
 from tests.simulation.world import EXPIRY_SECONDS, Process, World
-from tests.tables import ORDERS, batch, order, state
+from tests.support.tables import ORDERS, batch, order, state
 
 EXPIRY = timedelta(seconds=EXPIRY_SECONDS)
 

@@ -15,9 +15,9 @@ from lakewright.monitoring.probe import probe_table
 from lakewright.services import archival
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import open_storage
-from tests.foreign import foreign_commit, foreign_table, payload
 from tests.sources.events import SPELLINGS, TOAST, Connector, array, field
 from tests.sources.topics import Follower, RealTopic
+from tests.support.foreign import foreign_commit, foreign_table, payload
 
 V1, V2 = "deltastreamer.checkpoint.key", "streamer.checkpoint.key.v2"
 PLAIN = pa.schema({"id": pa.int64(), "seq": pa.int64(), "region": pa.string()})

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import lakewright as lw
-from tests.tables import SteppingClock, batch, canonical, create_orders, order
+from tests.support.tables import SteppingClock, batch, canonical, create_orders, order
 
 # Spark compacts after every fifth write unless told otherwise, which would hide what our services left.
 _NO_COMPACTION = {"hoodie.compact.inline": "false"}

@@ -5,7 +5,7 @@ import pytest
 from tests.execution.doubling import Doubling
 from tests.execution.work import changes, create, dataset
 from tests.spark.sample import full
-from tests.tables import canonical
+from tests.support.tables import canonical
 
 pytestmark = [pytest.mark.spark, full]
 

@@ -11,8 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
-from tests.faults import run_and_kill_before_commit
-from tests.foreign import avro_record, foreign_table
 from tests.spark.judge import RELEASES
 from tests.spark.sample import full
 from tests.spark.scenarios.keys import DAYS_FROM_TEXT, DROP_PARTITION_COLUMNS, HIVE_STYLE, URL_ENCODED
@@ -29,7 +27,9 @@ from tests.spark.scenarios.writing import (
     payload,
     row,
 )
-from tests.tables import canonical
+from tests.support.faults import run_and_kill_before_commit
+from tests.support.foreign import avro_record, foreign_table
+from tests.support.tables import canonical
 
 pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("every_base_file_has_a_key_file")]
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.spark.judge import SparkError
 from tests.spark.sample import full
 from tests.spark.shared_table import SharedTable
-from tests.tables import TABLE_TYPES, order
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import TABLE_TYPES, order
 
 pytestmark = pytest.mark.spark
 both_types = pytest.mark.parametrize("type", TABLE_TYPES)
@@ -442,7 +442,7 @@ def test_a_restore_that_was_killed_half_way(spark, tmp_path, type, folder, delet
     target, *later = churn(shared, 20)
     statement = f"""{KILL}
 import itertools
-from tests.faults import Intercepted
+from tests.support.faults import Intercepted
 count = itertools.count(1)
 def after(method, path):
     if method == "delete" and path.startswith({folder!r}) and next(count) == {deletes}:

@@ -13,10 +13,10 @@ from lakewright.format.dialects import DIALECTS
 from lakewright.metadata.properties import unmaintained_indexes
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.storage import LocalStorage
-from tests.faults import Killed, dying_at, is_commit_point
 from tests.spark.judge import REFERENCE, RELEASES
 from tests.spark.sample import full
-from tests.tables import ORDERS, batch, canonical, create_orders, order
+from tests.support.faults import Killed, dying_at, is_commit_point
+from tests.support.tables import ORDERS, batch, canonical, create_orders, order
 
 pytestmark = [
     pytest.mark.spark,

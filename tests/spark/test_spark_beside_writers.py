@@ -6,9 +6,9 @@ import pytest
 
 import lakewright as lw
 from lakewright.format.file_names import DataFileName
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.spark.sample import full, sampling
-from tests.tables import TABLE_TYPES, batch, canonical, create_orders, order
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import TABLE_TYPES, batch, canonical, create_orders, order
 
 pytestmark = pytest.mark.spark
 both_rules = pytest.mark.parametrize("rule", ["event_time", "commit_time"])

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
-from tests.model import RULES, ModelledTable, play, spelt
 from tests.spark.sample import full, sampling
-from tests.tables import TABLE_TYPES, batch, canonical, create_orders, order, state
+from tests.support.model import RULES, ModelledTable, play, spelt
+from tests.support.tables import TABLE_TYPES, batch, canonical, create_orders, order, state
 
 pytestmark = pytest.mark.spark
 

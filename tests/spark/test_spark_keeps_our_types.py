@@ -8,7 +8,7 @@ import pytest
 import lakewright as lw
 from tests.spark.judge import RELEASES, Judge
 from tests.spark.sample import full
-from tests.tables import STORED_TYPES, TABLE_TYPES, canonical, typed_rows
+from tests.support.tables import STORED_TYPES, TABLE_TYPES, canonical, typed_rows
 
 pytestmark = [pytest.mark.spark, full]
 

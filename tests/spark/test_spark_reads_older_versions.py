@@ -6,15 +6,15 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, Killed, dying_at, is_commit_point, is_data_file
 from tests.format.test_older_versions import plan_as_spark_for_a_dead_log
-from tests.model import RULES, ModelledTable, play, spelt
 from tests.spark.judge import RELEASES
 from tests.spark.sample import full
 from tests.spark.shared_table import SharedTable
 from tests.spark.test_spark_after_services import churn, loaded
 from tests.spark.test_spark_reads_ours import ORDERINGS
-from tests.tables import batch, canonical, order
+from tests.support.faults import Intercepted, Killed, dying_at, is_commit_point, is_data_file
+from tests.support.model import RULES, ModelledTable, play, spelt
+from tests.support.tables import batch, canonical, order
 
 pytestmark = [pytest.mark.spark, full, pytest.mark.parametrize("judge", ["0.15.0", "1.0.2"], indirect=True)]
 

@@ -9,7 +9,7 @@ from lakewright.storage import LocalStorage
 from tests.spark.judge import RELEASES
 from tests.spark.sample import full
 from tests.spark.shared_table import SharedTable
-from tests.tables import TABLE_TYPES, order
+from tests.support.tables import TABLE_TYPES, order
 
 pytestmark = [pytest.mark.spark, full]
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.faults import run_and_kill_before_commit
 from tests.spark.sample import full, sampling
-from tests.tables import STORED_TYPES, TABLE_TYPES, batch, canonical, create_orders, order, state, typed_rows
+from tests.support.faults import run_and_kill_before_commit
+from tests.support.tables import STORED_TYPES, TABLE_TYPES, batch, canonical, create_orders, order, state, typed_rows
 
 pytestmark = pytest.mark.spark
 

@@ -8,7 +8,7 @@ from lakewright.sources.kafka.cluster import Cluster
 from tests.sources.events import TOAST, Connector
 from tests.sources.topics import Follower, MemoryTopic
 from tests.spark.sample import full
-from tests.tables import canonical
+from tests.support.tables import canonical
 
 pytestmark = pytest.mark.spark
 

@@ -10,12 +10,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import lakewright as lw
-from tests.faults import run_and_kill_before_commit
 from tests.spark.judge import RELEASES
 from tests.spark.sample import full
 from tests.spark.scenarios.writing import SparkTable
 from tests.spark.turns import Turns, rows
-from tests.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, canonical
+from tests.support.faults import run_and_kill_before_commit
+from tests.support.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, canonical
 
 pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("every_base_file_has_a_key_file")]
 

@@ -14,7 +14,7 @@ from lakewright.storage import open_storage
 from tests.spark.judge import RELEASES
 from tests.spark.scenarios.keys import HIVE_STYLE
 from tests.spark.scenarios.writing import SparkTable
-from tests.tables import ORDERS, batch, canonical, order
+from tests.support.tables import ORDERS, batch, canonical, order
 
 _METADATA_TABLE = {"hoodie.metadata.enable": "true", "hoodie.metadata.compact.max.delta.commits": "4"}
 # Spark would spend most of each write on building again the statistics that we drop.

@@ -14,8 +14,8 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import TableLeases
 from tests.monitoring.webhook import Webhook
 from tests.orchestration.shop import RARELY, Shop
-from tests.postgres import running_postgres
 from tests.stack.deployment import Deployment, browser_page, eventually
+from tests.support.postgres import running_postgres
 
 pytestmark = pytest.mark.stack
 

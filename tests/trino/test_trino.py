@@ -7,7 +7,7 @@ import pytest
 from tests.catalog.lake import Lake, orders
 from tests.catalog.metastore import HiveDatabase, running_metastore
 from tests.interop.life import COLUMNS, FINAL_ROWS, life, widening
-from tests.tables import TABLE_TYPES, create_orders, state, typed_rows
+from tests.support.tables import TABLE_TYPES, create_orders, state, typed_rows
 from tests.trino.server import TrinoError, running_trino
 
 pytestmark = pytest.mark.trino

@@ -14,9 +14,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import lakewright as lw
 from tests.execution.doubling import Doubling
 from tests.execution.work import dataset
-from tests.model import LAYOUTS, RULES, ModelledTable, play, spelt
-from tests.tables import TABLE_TYPES, key_files_from
-from tests.workloads import CHANGE_LOG, MERGE_RULES, MIXED, Dictionary, state_of
+from tests.support.model import LAYOUTS, RULES, ModelledTable, play, spelt
+from tests.support.tables import TABLE_TYPES, key_files_from
+from tests.support.workloads import CHANGE_LOG, MERGE_RULES, MIXED, Dictionary, state_of
 
 HISTORIES = int(os.environ.get("LAKEWRIGHT_HISTORIES", 3))
 

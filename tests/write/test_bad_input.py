@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.tables import ORDERS, TABLE_TYPES, batch, create_orders, files_in, order
+from tests.support.tables import ORDERS, TABLE_TYPES, batch, create_orders, files_in, order
 
 GOOD = batch(order("a", 2), order("b", 2))
 

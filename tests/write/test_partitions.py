@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
-from tests.tables import TABLE_TYPES, batch, canonical, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
+from tests.support.tables import TABLE_TYPES, batch, canonical, create_orders, files_in, order, state
 
 both_types = pytest.mark.parametrize("type", TABLE_TYPES)
 

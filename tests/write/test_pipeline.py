@@ -11,8 +11,8 @@ from lakewright import write
 from lakewright.interop.sharing import open_committer
 from lakewright.write.prepare import Prepared
 from lakewright.write.writer import Writer
-from tests.faults import Intercepted, is_data_file, once
-from tests.tables import ORDERS, batch, create_orders, files_in, order, state
+from tests.support.faults import Intercepted, is_data_file, once
+from tests.support.tables import ORDERS, batch, create_orders, files_in, order, state
 
 
 def test_the_prepare_step_runs_again_on_the_snapshot_of_each_attempt(tmp_path):

@@ -9,7 +9,17 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.tables import ORDERS, STORED_TYPES, TABLE_TYPES, batch, canonical, create_orders, order, state, typed_rows
+from tests.support.tables import (
+    ORDERS,
+    STORED_TYPES,
+    TABLE_TYPES,
+    batch,
+    canonical,
+    create_orders,
+    order,
+    state,
+    typed_rows,
+)
 
 
 @pytest.mark.parametrize("type", TABLE_TYPES)

@@ -12,9 +12,9 @@ import lakewright as lw
 from lakewright.format import layout, records
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import Instant
-from tests.faults import Intercepted
-from tests.foreign import properties_of
-from tests.tables import batch, order
+from tests.support.faults import Intercepted
+from tests.support.foreign import properties_of
+from tests.support.tables import batch, order
 
 _BY_COMMIT_TIME = {
     "lakewright.merge": "commit_time",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from tests.model import spelt
+from tests.support.model import spelt
 
 POSITION, UNCHANGED = "_lakewright_position", "_lakewright_unchanged"
 MERGE_RULES = ["event_time", "commit_time", "partial"]

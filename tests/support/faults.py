@@ -94,7 +94,7 @@ def run_and_kill_before_commit(table, statement):
 
 
 def _die_in(location, statement):
-    from tests.tables import batch, order
+    from tests.support.tables import batch, order
 
     storage = Intercepted(location, once(is_commit_point, lambda: os.kill(os.getpid(), signal.SIGKILL)))
     exec(statement, {"table": lw.Table.open(storage), "batch": batch, "order": order})

@@ -8,7 +8,7 @@ import pytest
 import lakewright as lw
 from lakewright.side_files.kind import Damage, SideFileKind, instant_of
 from lakewright.side_files.registry import SIDE_FILE_KINDS
-from tests.faults import run_and_kill_before_commit
+from tests.support.faults import run_and_kill_before_commit
 
 NOTES = ".hoodie/lakewright/notes"
 
