@@ -97,6 +97,22 @@ def test_links_lead_to_files_and_headings(page):
     assert [link for link in relative_links(page) if not leads_somewhere(link, page)] == []
 
 
+def test_the_names_on_the_architecture_page_exist():
+    engine = REPOSITORY / "engine/lakewright"
+    names = set(re.findall(r"`([\w./]+)`", prose(DOCS / "architecture.md")))
+    paths = {name for name in names if name.endswith(".py")}
+    assert paths
+    assert [path for path in paths if not (engine / path).exists() and not (REPOSITORY / path).exists()] == []
+
+    source = "\n".join(file.read_text() for file in engine.rglob("*.py"))
+    defined = {
+        "".join(match) for match in re.findall(r"(?:class|def) (\w+)|^ *(?:self\.)?(\w+) ?[:=]", source, re.MULTILINE)
+    }
+    defined |= {path.stem for path in [*engine.iterdir(), engine, *REPOSITORY.glob("orchestration/*")]}
+    identifiers = {part for name in names - paths if "/" not in name for part in name.split(".")}
+    assert identifiers - defined - {"None"} == set()
+
+
 def test_pages_that_the_code_names_exist():
     patterns = ["engine/**/*.py", "orchestration/**/*.py", "benchmarks/**/*.py", "deploy/*.yaml"]
     texts = [file.read_text() for pattern in patterns for file in REPOSITORY.glob(pattern)]
