@@ -25,6 +25,12 @@ def orders(database, clock):
     return TableLeases(database, "orders", "/lake/orders", clock)
 
 
+def test_the_reason_for_a_pause_cannot_forge_a_line_of_a_log(orders, clock):
+    orders.pause_by_hand("ann: repairs\nERROR forged", clock.now() + timedelta(hours=1), never_waits)
+
+    assert orders.paused_by() == r"ann: repairs\nERROR forged"
+
+
 def test_writers_do_not_wait_for_each_other(orders, database):
     with orders.writing("load", never_waits), orders.writing("ingest", never_waits), database.transaction() as db:
         assert len(db.execute(models.writers.select()).all()) == 2

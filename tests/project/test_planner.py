@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lakewright.control.waits import Wait
+from lakewright.control.deferrals import Deferral
 from lakewright.project.windows.planner import MAX_DEFERRALS, Measurement, Work, plan
 
 GIB = 2**30
@@ -73,6 +73,6 @@ def test_no_table_waits_for_ever_however_much_better_the_others_work_is(seed):
         assert planned.seconds <= 3600
         needs = [replace(step.work, wait=None) for step in planned.steps]
         for step in planned.carried:
-            wait = step.work.wait or Wait(START + timedelta(days=night), 0)
-            needs.append(replace(step.work, wait=Wait(wait.since, wait.windows + 1)))
+            wait = step.work.wait or Deferral(START + timedelta(days=night), 0)
+            needs.append(replace(step.work, wait=Deferral(wait.since, wait.windows + 1)))
             assert wait.windows < MAX_DEFERRALS + 20

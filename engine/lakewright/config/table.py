@@ -170,7 +170,7 @@ class TableContract(Settings):
 
     @property
     def names_single_key(self) -> bool:
-        """Whether a key of one column reads `id:7`. In version 9 it does beside several partition fields."""
+        """Tell whether a key of one column reads `id:7`. In version 9 it does beside several partition fields."""
         learnt = self.conventions.names_single_key
         return len(self.partition_by) > 1 and self.version >= 9 if learnt is None else learnt
 

@@ -23,7 +23,7 @@ from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.ledger import storable
 from lakewright.control.models import holds, pauses, writers
 from lakewright.errors import BusyError, RetryableError, StorageError
-from lakewright.text import get_logger
+from lakewright.text import get_logger, printable
 
 OnWait = Callable[[str], None]
 
@@ -55,21 +55,22 @@ class TableLeases:
         """Describe what has paused the writers, if anything has: a window, or an operator."""
         return self._live_holder(pauses, holds)
 
-    def held_by(self) -> str | None:
+    def paused_by_hand(self) -> str | None:
         """Describe the pause by hand, if there is one."""
         return self._live_holder(holds)
 
-    def hold(self, holder: str, until: datetime, on_wait: OnWait) -> None:
-        """Stop new writes until `release` or that time, whether or not this process lives. Wait for those under way."""
-        row = {"table_id": self._table_id, "table_name": self._name, "holder": storable(holder), "expires_at": until}
+    def pause_by_hand(self, holder: str, until: datetime, on_wait: OnWait) -> None:
+        """Stop new writes until `resume` or that time, whether or not this process lives. Wait for those under way."""
+        holder = storable(printable(holder))  # it holds the operator's reason, which logs will quote
+        row = {"table_id": self._table_id, "table_name": self._name, "holder": holder, "expires_at": until}
         with self._database.transaction() as connection:
             connection.execute(holds.delete().where(holds.c.table_id == self._table_id))
             connection.execute(holds.insert().values(row))
         self._wait_until_free(writers, None, on_wait)
 
-    def release(self) -> bool:
+    def resume(self) -> bool:
         """End the pause by hand, and return whether there was one."""
-        was_held = self.held_by() is not None
+        was_held = self.paused_by_hand() is not None
         self._database.execute(holds.delete().where(holds.c.table_id == self._table_id))
         return was_held
 
@@ -87,7 +88,7 @@ class TableLeases:
                     with heartbeat(partial(self._renew, lease), self._lease_time):
                         yield
                     return
-            if holder := self.held_by():
+            if holder := self.paused_by_hand():
                 raise BusyError(
                     f"Table {self._name!r} is paused by {holder}, so nothing was written. "
                     f"End the pause with `lakewright resume {self._name}`."

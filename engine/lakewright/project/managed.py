@@ -8,9 +8,9 @@ from lakewright.clock import Clock
 from lakewright.config.location import identity
 from lakewright.config.project import TableConfig
 from lakewright.control.database import ControlDatabase
+from lakewright.control.deferrals import TableDeferrals
 from lakewright.control.leases import OnWait, TableLeases
 from lakewright.control.ledger import OpenRun, RunKind, TableLedger
-from lakewright.control.waits import TableWaits
 from lakewright.ingest.loop import BatchResult
 from lakewright.ingest.sink import TableSink
 from lakewright.project.syncing import TableCatalog
@@ -23,7 +23,7 @@ class ManagedTable:
         location = identity(config.location)
         self.leases = TableLeases(database, config.name, location, clock)
         self.ledger = TableLedger(database, config.name, location, clock, run_id)
-        self.waits = TableWaits(database, location, clock)
+        self.deferrals = TableDeferrals(database, location, clock)
         self.sink = TableSink(config, clock)
         self.catalog = TableCatalog(self.sink, database)
 

@@ -195,13 +195,13 @@ class Project:
         managed, now = self._managed(name), self._clock.now()
         holder = f"an operator since {now:%Y-%m-%d %H:%MZ}" + (f" ({reason})" if reason else "")
         with managed.ledger.record("pause", reason=reason or ON_REQUEST):
-            managed.leases.hold(holder, now + (duration or _NO_END), on_step or _ignore_step)
+            managed.leases.pause_by_hand(holder, now + (duration or _NO_END), on_step or _ignore_step)
 
     def resume(self, name: str) -> bool:
         """End a pause by hand, and say whether there was one. A window's pause is the window's to end."""
         managed = self._managed(name)
         with managed.ledger.record("resume", reason=ON_REQUEST) as run:
-            run.idle = not managed.leases.release()
+            run.idle = not managed.leases.resume()
         return not run.idle
 
     def paused(self, name: str, activity: str, on_step: OnStep | None = None) -> AbstractContextManager[object]:
@@ -210,7 +210,7 @@ class Project:
 
     def pauses(self, names: Iterable[str], *, by_hand: bool = False) -> dict[str, str]:
         """Say what has paused each of these tables that is paused. `by_hand` counts only an operator's pauses."""
-        holder_of = TableLeases.held_by if by_hand else TableLeases.paused_by
+        holder_of = TableLeases.paused_by_hand if by_hand else TableLeases.paused_by
         holders = {name: holder_of(self._managed(name).leases) for name in names} if self._database.may_exist else {}
         return {name: holder for name, holder in holders.items() if holder}
 

@@ -163,7 +163,7 @@ class _TableRunner:
             return next(self._managed.write("ingest", iter(ingestor.commit_next, None), _refuse_to_wait), None)
         except BusyError:
             # A pause by hand may last for days, which only a continuous run can wait out.
-            if self._is_continuous and (holder := self._managed.leases.held_by()):
+            if self._is_continuous and (holder := self._managed.leases.paused_by_hand()):
                 raise _PausedError(f"Paused by {holder}") from None
             raise
 

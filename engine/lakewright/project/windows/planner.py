@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from lakewright.control.waits import Wait
+from lakewright.control.deferrals import Deferral
 from lakewright.project.reports import format_seconds
 
 # After so many windows have put work off, it goes before all that has waited less.
@@ -34,7 +34,7 @@ class Work:
     files: int
     benefit: float
     due_only: bool = True
-    wait: Wait | None = None
+    wait: Deferral | None = None
 
     @property
     def is_overdue(self) -> bool:

@@ -98,9 +98,9 @@ class WindowRun:
         for table, pending in found.items():
             if isinstance(pending, PendingWork):
                 managed = self._managed(table)
-                managed.waits.lengthen([work.service for work in pending.work])
+                managed.deferrals.add_window([work.service for work in pending.work])
                 if pending.no_longer_needed:
-                    managed.waits.end(pending.no_longer_needed)
+                    managed.deferrals.end(pending.no_longer_needed)
                 services, hooks = partial(self._open_services, managed), self._hooks(table)
                 self._table_runs[table] = TableRun(
                     managed,

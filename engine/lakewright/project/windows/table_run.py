@@ -94,7 +94,7 @@ class TableRun:
                     self._check_may_go_on()
                     on_step(f"Running {service}: {step.work.reason}")
                     # It has had its turn however it ends, or a table that always fails would always go first.
-                    self.managed.waits.end([service])
+                    self.managed.deferrals.end([service])
                     self._results[service] = self._run(services, step)
                     on_result(self._results[service])
 

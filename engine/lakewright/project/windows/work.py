@@ -29,7 +29,7 @@ def find_pending_work(
     work = list(_find_work(managed.config.name, services, window)) if services else []
     if not has_history:
         return PendingWork(tuple(work))
-    waits, names = managed.waits.by_service(), [each.service for each in work]
+    waits, names = managed.deferrals.by_service(), [each.service for each in work]
     return PendingWork(
         tuple(replace(each, wait=waits.get(each.service)) for each in work),
         tuple(_measurements(managed, names)),

@@ -13,25 +13,25 @@ from lakewright.control.models import waits
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class Deferral:
     """This many `windows` have had no time for a service, the first of them at `since`."""
 
     since: datetime
     windows: int
 
 
-class TableWaits:
+class TableDeferrals:
     def __init__(self, database: ControlDatabase, location: str, clock: Clock) -> None:
         self._database = database
         self._table_id = table_id(location)
         self._ours = waits.c.table_id == self._table_id
         self._clock = clock
 
-    def by_service(self) -> dict[str, Wait]:
+    def by_service(self) -> dict[str, Deferral]:
         rows = self._database.rows(waits.select().where(self._ours))
-        return {row.service: Wait(row.since, row.windows) for row in rows}
+        return {row.service: Deferral(row.since, row.windows) for row in rows}
 
-    def lengthen(self, services: Collection[str]) -> None:
+    def add_window(self, services: Collection[str]) -> None:
         """Count one more window for each. It is done when the window plans, so a killed window counts too."""
         for service in services:
             # Another window may insert the same row at this moment, and has then counted it.
