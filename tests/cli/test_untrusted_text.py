@@ -1,6 +1,8 @@
 """Users' text stays text: no formula in a spreadsheet, and no forged line or escape sequence in what we print."""
 
+import json
 import pickle
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -43,6 +45,23 @@ def test_an_error_escapes_a_name_and_keeps_its_own_lines(lakewright):
     assert str(pickle.loads(pickle.dumps(error))) == f"{ESCAPED} is wrong.\nSo is this."
     (line,) = lakewright("read", f"./{FORGED}", status=1).stderr.splitlines()
     assert ESCAPED in line
+
+
+def test_the_report_escapes_a_name(lakewright, tmp_path):
+    table = {"key": "id", "path": f"lake/{FORGED}"}
+    (tmp_path / "lakewright.yaml").write_text(json.dumps({"tables": {"orders": table}}))
+
+    lakewright("report")
+
+    page = (tmp_path / "report.html").read_text()
+    assert ESCAPED in page
+    assert "\x1b" not in page
+
+
+def test_every_logger_of_the_engine_escapes():
+    files = Path(lw.__file__).parent.rglob("*.py")
+
+    assert [file.name for file in files if "logging.getLogger(__name__)" in file.read_text()] == []
 
 
 def test_a_log_message_is_one_line(caplog):
