@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lakewright.errors import DataError
+from lakewright.ingest.quarantine.replay import replay_quarantine
 from tests.ingest.conftest import Shop
 
 SCHEMA = {
@@ -68,6 +69,18 @@ def test_csv_messages_with_no_header_have_the_declared_columns(orders, topic):
         topic.send(message)
     orders.ingest()
     assert orders.rows("id", "state") == [(1, "ID"), (2, "NO")]
+
+
+def test_a_bad_row_of_a_message_of_many_is_quarantined_and_replayed_alone(orders, topic):
+    table = {"merge": "partial", "strategies": {"n": "increment"}, "columns": {"n": "int64", "size": "int64"}}
+    orders.configure("csv", **table)
+    topic.send(b"id,n,size\n1,1,big\n2,1,5\n3,1,small\n")
+    orders.ingest()
+    assert [rejected.position[-5:] for rejected in orders.quarantined()] == ["row 1", "row 3"]
+    orders.configure("csv", source={"null_values": "small"}, **table)
+    replay_quarantine(orders.config)
+    assert orders.rows("id", "n") == [(2, 1), (3, 1)]
+    assert [rejected.position[-5:] for rejected in orders.quarantined()] == ["row 1"]
 
 
 def test_a_parquet_message_may_hold_many_rows(orders, topic):

@@ -74,22 +74,21 @@ class MessageSplit(Split):
                 groups.setdefault((rows.schema.serialize().to_pybytes(), run.chunk.is_text), []).append(rows)
                 absent.update(names_in(rows[UNCHANGED]) if UNCHANGED in rows.column_names else ())
             unreadable += [run.rejected(index, problems[index]) for index in sorted(problems) if run.included[index]]
-        tables = ((pa.concat_tables(tables), is_text) for (_, is_text), tables in groups.items())
-        parts = [
-            Part.of(self.name, rows, is_text=is_text, origin=partial(self._origin, rows[SEQUENCE].to_numpy()))
-            for rows, is_text in tables
-        ]
+        parts = [self._part(pa.concat_tables(tables), is_text) for (_, is_text), tables in groups.items()]
         return SplitContents(parts, unreadable, self._ambiguities(known), absent)
 
     @cached_property
     def _first_numbers(self) -> Positions:
         return np.cumsum([0, *(len(run.included) for run in self.runs)])
 
-    def _origin(self, numbers: Positions, row: int) -> Rejected:
+    def _part(self, rows: pa.Table, is_text: bool) -> Part:
+        numbers = rows[SEQUENCE].to_numpy()
+        return Part.of(self.name, rows, is_text=is_text, origin=partial(self._origin, numbers, _row_ordinals(numbers)))
+
+    def _origin(self, numbers: Positions, ordinals: Positions, row: int) -> Rejected:
         number = numbers[row]
         place = int(np.searchsorted(self._first_numbers, number, side="right")) - 1
-        siblings = np.flatnonzero(numbers == number)
-        row_in_message = int(np.searchsorted(siblings, row)) if len(siblings) > 1 else None
+        row_in_message = int(ordinals[row]) if ordinals[row : row + 2].any() else None
         return self.runs[place].rejected(int(number - self._first_numbers[place]), row=row_in_message)
 
     def _ambiguities(self, known: Known) -> dict[str, str]:
@@ -159,8 +158,13 @@ def _numbered_rows(run: MessageRun, first: int, known: Known, problems: dict[int
             yield rows
 
 
+def _row_ordinals(messages: Positions) -> Positions:
+    """Number each row within its message, from zero. A message's rows are neighbours."""
+    rows = np.arange(len(messages))
+    return np.asarray(rows - np.maximum.accumulate(np.where(np.diff(messages, prepend=-1) != 0, rows, 0)))
+
+
 def _is_wanted_row(indexes: Positions, only_row: dict[int, int], message_count: int) -> Mask:
     wanted = np.full(message_count, -1)
     wanted[list(only_row)] = list(only_row.values())
-    row_in_message = np.arange(len(indexes)) - np.searchsorted(indexes, indexes)
-    return np.asarray((wanted[indexes] < 0) | (wanted[indexes] == row_in_message))
+    return np.asarray((wanted[indexes] < 0) | (wanted[indexes] == _row_ordinals(indexes)))
