@@ -52,7 +52,7 @@ class CompactionReport:
         )
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Compaction(RewritingService[CompactionReport]):
     """Fold the logs of every slice, or of these file `groups`, into a new base file.
 

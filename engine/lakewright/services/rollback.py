@@ -42,7 +42,7 @@ class RollbackReport:
     live: tuple[str, ...] = ()
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Rollback(Service[RollbackReport]):
     """Remove the work whose process has died, and leave what lives alone.
 
@@ -102,18 +102,13 @@ def runnable_plans(timeline: Timeline) -> list[Instant]:
     return [each for each in timeline.pending(ACTION) if not waits(each)]
 
 
-def _finish_pending(committer: Committer, report: RollbackReport) -> RollbackReport:
-    for transaction in resume_pending(committer, runnable_plans):
-        with transaction:
-            report = _execute([transaction], committer, report)
-    return report
-
-
 def roll_back_dead_work(committer: Committer, outside: bool = False) -> RollbackReport:
     """Roll back many dead instants together, since each turn at the lock may mean waiting for every writer."""
     report = RollbackReport()
     while True:
-        report = _finish_pending(committer, report)
+        for transaction in resume_pending(committer, runnable_plans):
+            with transaction:
+                report = _execute([transaction], committer, report)
         with ExitStack() as running:
             with committer.locked():
                 snapshot = committer.snapshot()
