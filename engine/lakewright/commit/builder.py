@@ -1,4 +1,4 @@
-"""Builds the metadata of every commit that writes data files, whether a write's or a service's."""
+"""This module builds the metadata of every commit that writes data files, whether a write's or a service's."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ Contribution = Callable[[ExtraMetadata, Timeline], ExtraMetadata]
 
 @dataclass
 class CommitBuilder:
-    """Completes a transaction. Under the lock it runs all the checks, then all the contributions, each in order.
+    """This completes a transaction. Under the lock it runs all the checks, then all the contributions, each in order.
 
     They all run again if the lock is lost. Whatever no contribution changes is carried forward from the last commit.
     """

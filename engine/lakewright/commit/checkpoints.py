@@ -20,7 +20,7 @@ def side_file_path(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class CheckpointMove:
-    """Moves one source from `start` (None before its first batch) to `end`.
+    """This moves one source from `start` (None before its first batch) to `end`.
 
     `end` is copied into every later commit, so anything large belongs in `side_files`, which `end` can name.
     """
@@ -33,7 +33,7 @@ class CheckpointMove:
 
 @dataclass(frozen=True)
 class CheckpointUpdate:
-    """Checks the checkpoint moves of one write, and contributes them to its commit."""
+    """This checks the checkpoint moves of one write, and contributes them to its commit."""
 
     moves: Sequence[CheckpointMove]
     other_engines: OtherEngines

@@ -1,4 +1,4 @@
-"""Removes what a process leaves behind if it dies, or wakes after others took its work away."""
+"""This module removes what a process leaves behind if it dies, or wakes after others took its work away."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -63,7 +63,7 @@ def rollback_plan(timeline: Timeline, instant: Instant, gave_way: bool = False) 
 
 
 def never_committed(timeline: Timeline, time: str) -> bool:
-    """Whether a time is no commit's. Hudi assumes that any time before the active timeline is; we ask the archive."""
+    """Return whether a time is no commit's. Unlike Hudi, we check a time before the active timeline too."""
     if found := timeline.find(time):
         return found.state != "completed"
     return not timeline.is_committed(time) or timeline.is_stray(time)

@@ -1,4 +1,4 @@
-"""Changes a table's timeline: only under the lock, and only by publishing through it."""
+"""This module changes a table's timeline: only under the lock, and only by publishing through it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,19 +20,19 @@ _log = get_logger(__name__)
 
 
 class OtherEngines(Protocol):
-    """Holds the rules for sharing a table with other engines. `interop` implements it."""
+    """This holds the rules for sharing a table with other engines. `interop` implements it."""
 
     def refuse_if_unlocked(self, timeline: Timeline, own: str = "") -> None:
         """Raise BusyError if one may be at work without the table's lock. `own` is the caller's pending instant."""
 
     def is_abandoned(self, timeline: Timeline, pending: Instant) -> bool:
-        """Whether no process of any engine works on a pending instant."""
+        """Return whether no process of any engine works on a pending instant."""
 
     def carry_forward(self, extra: ExtraMetadata, now: Timeline, instant: str) -> ExtraMetadata:
         """Add what the commit `instant` must repeat of their state."""
 
     def owns_checkpoint(self, source: str) -> bool:
-        """Whether a source's checkpoint is stored under another engine's keys, where that engine looks for it."""
+        """Return whether a source's checkpoint is stored under another engine's keys, where that engine looks."""
 
     def checkpoint(self, timeline: Timeline) -> str | None:
         """Return the checkpoint that is stored under their keys."""
@@ -42,20 +42,20 @@ class OtherEngines(Protocol):
 
 
 class CommitListener:
-    """Keeps something that is derived from the table in step with it. It hears of every transaction."""
+    """This keeps something that is derived from the table in step with it. It hears of every transaction."""
 
     def before_commit(self, committer: "Committer", now: Timeline, completed: Instant, content: bytes) -> None:
-        """Runs under the lock, just before the completed file is published. An error here fails the commit."""
+        """Run under the lock, just before the completed file is published. An error here fails the commit."""
 
     def after_commit(self, completed: Instant) -> None:
-        """Runs once the lock is released. An error here is only logged, so the next call must catch up."""
+        """Run once the lock is released. An error here is only logged, so the next call must catch up."""
 
     def before_undo(self, committer: "Committer", requested: str) -> None:
-        """Runs while an instant that `before_commit` may have seen is still pending, but can no longer complete."""
+        """Run while an instant that `before_commit` may have seen is still pending, but can no longer complete."""
 
 
 class Committer:
-    """Gives one thread the table's lock, and the times and files that only its holder may make."""
+    """This gives one thread the table's lock, and the times and files that only its holder may make."""
 
     def __init__(self, context: TableContext, other_engines: OtherEngines, listeners: Sequence[CommitListener]) -> None:
         self.context = context

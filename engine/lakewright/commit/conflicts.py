@@ -1,4 +1,4 @@
-"""Decides whether a write may still complete after what reached the timeline meanwhile. `write` compares keys."""
+"""This decides whether a write may still complete after what reached the timeline meanwhile. `write` compares keys."""
 
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from lakewright.snapshot.timeline import FileGroup, Timeline
 
 @dataclass(frozen=True)
 class WriteSet:
-    """Holds what a write changes. `snapshot` is the one that it began from, with the schema that it will record."""
+    """This holds what a write changes. `snapshot` is the one it began from, with the schema it will record."""
 
     instant: str
     snapshot: Snapshot

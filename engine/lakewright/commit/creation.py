@@ -1,4 +1,4 @@
-"""Makes an empty table. Its properties file appears whole, and only one creator's does."""
+"""This module makes an empty table. Its properties file appears whole, and only one creator's does."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,7 @@ def create_table(
 
 
 def _holds_files(storage: Storage) -> bool:
-    """Whether a folder has anything in it that a new table would be mixed up with."""
+    """Return whether a folder has anything in it that a new table would be mixed up with."""
     has_visible_files = any(not entry.name.startswith(".") for entry in storage.list(""))
     return has_visible_files or any(Timeline.load(storage, version).instants for version in DIALECTS)
 

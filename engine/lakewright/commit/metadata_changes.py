@@ -1,4 +1,4 @@
-"""Works out what the metadata table must list: for the whole table, and for one instant."""
+"""This module works out what the metadata table must list: for the whole table, and for one instant."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set

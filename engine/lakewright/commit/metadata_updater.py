@@ -1,4 +1,4 @@
-"""Keeps a table's metadata table in step with its timeline, and small."""
+"""This module keeps a table's metadata table in step with its timeline, and small."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -29,7 +29,7 @@ _FEWEST_LOGS, _MOST_LOGS, _BASE_BYTES_PER_LOG = 10, 100, 2**16
 
 
 class MetadataUpdater:
-    """Changes the metadata table during one hold of the lock, in which `timeline` was loaded."""
+    """This changes the metadata table during one hold of the lock, in which `timeline` was loaded."""
 
     def __init__(self, committer: Committer, timeline: Timeline, properties: TableProperties) -> None:
         self._committer, self._storage = committer, committer.storage
@@ -173,7 +173,7 @@ class MetadataUpdater:
 
 
 class MetadataListener(CommitListener):
-    """Commits each instant to the metadata table first, as Hudi does."""
+    """This commits each instant to the metadata table first, as Hudi does."""
 
     def before_commit(self, committer: Committer, now: Timeline, completed: Instant, content: bytes) -> None:
         if updater := MetadataUpdater.of(committer, now):

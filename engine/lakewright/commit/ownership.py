@@ -1,4 +1,4 @@
-"""Tells who works on a pending instant, and whether they are still alive.
+"""This module tells who works on a pending instant, and whether they are still alive.
 
 A wrong verdict costs only work: what may commit is decided on the timeline, under the table's lock.
 """
@@ -24,7 +24,7 @@ _HUDI_BEAT_SECONDS, _HUDI_EXPIRY_SECONDS = 60, 600
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Shows that this process works on an instant: by a heartbeat, and by a lock where the storage has those."""
+    """This shows that this process works on an instant: by a heartbeat, and by a lock where the storage has those."""
 
     _lock: Lock | None
     stop_beating: Callable[[], None]
@@ -79,7 +79,7 @@ def remove_heartbeat(storage: Storage, requested: str) -> None:
 
 
 def is_abandoned(timeline: Timeline, instant: Instant) -> bool:
-    """Whether nobody works on a pending instant. Ask under the table's lock, where claims are taken."""
+    """Return whether nobody works on a pending instant. Ask under the table's lock, where claims are taken."""
     storage = timeline.storage
     lock = storage.process_lock(_lock_path(instant.requested))
     if lock and any(entry.name == instant.requested for entry in storage.list(LOCK_FILES)):

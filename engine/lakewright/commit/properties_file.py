@@ -1,4 +1,4 @@
-"""Changes `hoodie.properties` in one step, since a lock can be lost between two."""
+"""This module changes `hoodie.properties` in one step, since a lock can be lost between two."""
 
 from collections.abc import Mapping
 

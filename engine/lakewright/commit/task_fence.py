@@ -1,4 +1,4 @@
-"""Makes a task safe to run twice. Each run writes files of its own, and only while its transaction's fence is open.
+"""A task is safe to run twice: each run writes files of its own, and only while its transaction's fence is open.
 
 A run marks a file, writes it, and then looks at the fence. The transaction closes the fence, then reads the markers.
 So a file that the commit will not name is deleted by one of the two, unless its worker dies in between.

@@ -1,4 +1,4 @@
-"""Takes a write or a service from requested to inflight, checks it under the lock, and completes it."""
+"""This module takes a write or a service from requested to inflight, checks it under the lock, and completes it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,7 +32,7 @@ _NEVER_RESUMED = WRITE_ACTIONS | {"clustering", "logcompaction"}
 
 
 class Transaction:
-    """Carries one instant's work, as a `with` block. Leaving the block without `complete` aborts it.
+    """This carries one instant's work, as a `with` block. Leaving the block without `complete` aborts it.
 
     `attempt` goes into the names of its files, so that two processes on one plan never touch each other's.
     """
@@ -175,7 +175,7 @@ class Transaction:
             ) from error
 
     def _is_ours(self, timeline: Timeline) -> bool:
-        """Whether this process may still complete the instant."""
+        """Return whether this process may still complete the instant."""
         current = timeline.get(self.instant.requested)
         if current is None or current.state == "completed" or current.requested in timeline.discarded:
             return False

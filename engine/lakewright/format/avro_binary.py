@@ -1,4 +1,4 @@
-"""Encodes and decodes Avro's plain values, a whole column at a time."""
+"""This module encodes and decodes Avro's plain values, a whole column at a time."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Decodes bare Avro records a column at a time, by passing them off as the body of a container file.
+"""This module decodes bare Avro records a column at a time, by passing them off as the body of a container file.
 
 This is the only use of polars-avro's private reader. Its public functions read a block to its end, and never return if
 damage leaves bytes over.

@@ -1,4 +1,4 @@
-"""Encodes rows in Avro's binary form, under a given schema, a whole column at a time.
+"""This module encodes rows in Avro's binary form, under a given schema, a whole column at a time.
 
 Each column becomes a few parts: binary columns, or constants. Joined row by row, the parts are the records.
 """
@@ -37,7 +37,7 @@ class RowEncoder:
 
 @dataclass(frozen=True, slots=True)
 class _Column:
-    """Describes a column, or a part of one: its type in Avro and in Arrow, and its name for errors."""
+    """This describes a column, or a part of one: its type in Avro and in Arrow, and its name for errors."""
 
     avro: Any
     kind: pa.DataType

@@ -26,7 +26,7 @@ class TailChecksum(NamedTuple):
 
 
 class ChecksumSink:
-    """Passes bytes on to a file, and sums those that come after `begin_tail`."""
+    """This passes bytes on to a file, and sums those that come after `begin_tail`."""
 
     closed = False
 

@@ -1,4 +1,4 @@
-"""Encodes and decodes a completed commit's metadata: Hudi's fields, and ours in its `extraMetadata`."""
+"""This module encodes and decodes a completed commit's metadata: Hudi's fields, and ours in its `extraMetadata`."""
 
 import json
 import sys
@@ -24,7 +24,7 @@ _COUNTED = ("inserted", "updated", "deleted", "ignored")
 
 @dataclass(frozen=True, slots=True)
 class FileNotes:
-    """Holds what only our commits record of a file. `key_ranges` has each key column's bounds, as text."""
+    """This holds what only our commits record of a file. `key_ranges` has each key column's bounds, as text."""
 
     key_ranges: Mapping[str, Sequence[str]] = field(default_factory=dict)
     checksum: TailChecksum | None = None
@@ -61,7 +61,7 @@ class FileNotes:
 
 @dataclass(frozen=True, slots=True)
 class ExtraMetadata:
-    """Holds what every commit of ours carries forward."""
+    """This holds what every commit of ours carries forward."""
 
     checkpoints: Mapping[str, str] = field(default_factory=dict)
     tombstone_files: Mapping[str, int] = field(default_factory=dict)  # oldest first: each one's instant and rows
@@ -74,7 +74,7 @@ class ExtraMetadata:
 
 @dataclass(frozen=True, slots=True)
 class WriteStat:
-    """Describes one file that a commit wrote. `previous` is the instant of the slice that it builds on."""
+    """This describes one file that a commit wrote. `previous` is the instant of the slice that it builds on."""
 
     partition: str
     name: DataFileName
@@ -151,7 +151,7 @@ def commit_record(
 
 @dataclass(frozen=True, slots=True)
 class WrittenFile:
-    """Holds what a commit says of a file. It wrote the bytes from `start` to `end`: version 6 may append."""
+    """This holds what a commit says of a file. It wrote the bytes from `start` to `end`: version 6 may append."""
 
     partition: str
     name: str
@@ -163,7 +163,7 @@ class WrittenFile:
 
 @dataclass(frozen=True, slots=True)
 class CommitMetadata:
-    """Holds a commit as read back. Any engine may have written it, so any field may be absent."""
+    """This holds a commit as read back. Any engine may have written it, so any field may be absent."""
 
     summary: CommitSummary
     files: tuple[WrittenFile, ...]

@@ -123,7 +123,7 @@ def decode_deletes(content: pa.Buffer, ordering: Sequence[pa.Field]) -> pa.Table
 
 @dataclass(frozen=True)
 class _Records:
-    """Holds where the parts of a record would lie if one began at each position."""
+    """This holds where the parts of a record would lie if one began at each position."""
 
     key: Longs
     values: list[tuple[Longs, Mask]]  # per ordering field: where it is, and which records have it

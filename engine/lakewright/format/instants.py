@@ -46,7 +46,7 @@ def metadata_time_after(time: str) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class CommitSummary:
-    """Says what a commit did. Each row of a write's input counts once: inserted, updated, deleted or ignored."""
+    """This says what a commit did. Each row of a write's input counts once: inserted, updated, deleted or ignored."""
 
     operation: str
     rows_inserted: int = 0
@@ -64,7 +64,7 @@ class CommitSummary:
 
 @dataclass(frozen=True, slots=True)
 class Instant:
-    """Stands for one action on a table's timeline. As in Hudi, a completed compaction is a `commit`.
+    """This stands for one action on a table's timeline. As in Hudi, a completed compaction is a `commit`.
 
     Version 6 records no completion time, so there `completed` repeats `requested`.
     """
@@ -87,7 +87,7 @@ class Instant:
 
     @property
     def completion(self) -> tuple[str, str]:
-        """Sorts completed instants in the order in which readers came to see them."""
+        """Sort completed instants in the order in which readers came to see them."""
         return self.completed or "", self.requested
 
     def pending(self, state: State) -> Self:

@@ -29,7 +29,7 @@ def checkpoints_in(extra: Mapping[str, str]) -> dict[str, str]:
 
 
 class TopicOffsets(NamedTuple):
-    """Holds Hudi Streamer's checkpoint in Kafka, `orders,0:80,1:12`: each partition's next offset."""
+    """This holds Hudi Streamer's checkpoint in Kafka, `orders,0:80,1:12`: each partition's next offset."""
 
     topic: str
     offsets: Mapping[int, int]

@@ -40,7 +40,7 @@ _SHORT_TEXT = 64
 
 
 class _Place(NamedTuple):
-    """Says where a column is in a part. Values of one width have no offsets, and those with no null no validity."""
+    """This locates a column in a part. Values of one width have no offsets, and those with no null no validity."""
 
     values: int
     width: int
@@ -66,7 +66,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 class KeyFileEncoder:
-    """Takes a base file's rows in order. The first column is the record key."""
+    """This takes a base file's rows in order. The first column is the record key."""
 
     def __init__(self, sink: pa.NativeFile) -> None:
         self._sink = sink
@@ -142,7 +142,7 @@ def _directory(packed: Hashes, bits: int) -> NDArray[np.uint32]:
 
 
 class LookupKeys:
-    """Holds keys that are ready to be looked up in many files. In the order of their hashes, they cross each once."""
+    """These keys are ready to be looked up in many files. In the order of their hashes, they cross each once."""
 
     def __init__(self, keys: pa.Array, hashes: Hashes) -> None:
         self.keys = keys
@@ -153,7 +153,7 @@ class LookupKeys:
 
 @dataclass(frozen=True)
 class KeyFile:
-    """Looks keys up in a key file. One that is unfinished, damaged or of another subject raises ValueError."""
+    """This looks keys up in a key file. One that is unfinished, damaged or of another subject raises ValueError."""
 
     sums: NDArray[np.uint64]
     first_rows: Positions

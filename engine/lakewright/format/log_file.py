@@ -42,7 +42,7 @@ class Header(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class LogBlock:
-    """Describes a block whose framing is sound. Its content, still unread, is `size` bytes from `start`."""
+    """This describes a block whose framing is sound. Its content, still unread, is `size` bytes from `start`."""
 
     type: BlockType
     header: Mapping[int, str]
@@ -52,7 +52,7 @@ class LogBlock:
 
 @dataclass(frozen=True, slots=True)
 class Damage:
-    """Marks bytes from `start` that are no block. A failed write leaves such, and a later one may append."""
+    """This marks bytes from `start` that are no block. A failed write leaves such, and a later one may append."""
 
     start: int
     reason: str

@@ -1,4 +1,4 @@
-"""Reads from a table's own properties how its rows merge, as Hudi 1.2.1 does.
+"""This module reads from a table's own properties how its rows merge, as Hudi 1.2.1 does.
 
 Version 9 spells it out. Before that it is implied by a payload class, and we know Hudi's own.
 """

@@ -1,4 +1,4 @@
-"""Reads and writes Parquet as Hudi expects it, for base files and for the data blocks of logs."""
+"""This module reads and writes Parquet as Hudi expects it, for base files and for the data blocks of logs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
@@ -24,7 +24,7 @@ _CONSTANT = pa.dictionary(pa.int32(), pa.string())
 
 
 class RowWriter:
-    """Writes a table's rows, one row group a call, filling in the text columns that are `constants` of the file."""
+    """This writes rows, one row group a call, and fills in the text columns that are `constants` of the file."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class RowWriter:
 
 
 class BlockEncoder:
-    """Encodes the Parquet blocks of one commit's logs. A block is always read whole, so it has no statistics."""
+    """This encodes the Parquet blocks of one commit's logs. A block is always read whole, so it has no statistics."""
 
     def __init__(self) -> None:
         self._dictionaries: list[str] | None = None  # the first large block decides for all

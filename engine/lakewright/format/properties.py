@@ -1,4 +1,4 @@
-"""Reads and makes `hoodie.properties`, and the properties file that marks a partition."""
+"""This module reads and makes `hoodie.properties`, and the properties file that marks a partition."""
 
 import json
 import zlib
@@ -161,7 +161,7 @@ class TableProperties:
 
     @property
     def is_ours(self) -> bool:
-        """Whether we created it, or have adopted it."""
+        """Return whether we created it, or have adopted it."""
         return _SIDE_FORMAT_KEY in self.values
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Keeps the checkpoints of Hudi Streamer and of Spark's streams findable: they look only at the active timeline.
+"""This keeps the checkpoints of Hudi Streamer and of Spark's streams findable: they look only at the active timeline.
 
 Our commits repeat them, and archival stops at the last commit that has them.
 """

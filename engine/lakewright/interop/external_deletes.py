@@ -1,4 +1,4 @@
-"""Applies other engines' commits to the tombstones: their deletes add some, and the keys that they revive lose theirs.
+"""Other engines' commits change the tombstones: their deletes add some, and the keys that they revive lose theirs.
 
 They record neither, so both are read from the file groups that they changed, for as long as those files are stored.
 Events go by their commits' times, so applying a commit twice changes nothing.
@@ -94,7 +94,7 @@ def _put(spool: Spool, memory_budget: int, tables: Iterable[pa.Table]) -> list[P
 
 @dataclass(frozen=True)
 class ExternalDeletesUpdate:
-    """Checks and records that the `tombstones` of the write `instant` include other engines' deletes."""
+    """This checks and records that the `tombstones` of the write `instant` include other engines' deletes."""
 
     instant: str
     tombstones: Tombstones
@@ -114,7 +114,7 @@ class ExternalDeletesUpdate:
 
 @dataclass(frozen=True)
 class _UncoveredCommits:
-    """Finds the commits that the stored tombstones do not cover, and their files."""
+    """This finds the commits that the stored tombstones do not cover, and their files."""
 
     snapshot: Snapshot
 
@@ -171,7 +171,7 @@ class _UncoveredCommits:
 
 @dataclass(frozen=True)
 class _EventReader:
-    """Reads events: rows shaped as tombstones, each of a key that was `DELETED` or else written."""
+    """This reads events: rows shaped as tombstones, each of a key that was `DELETED` or else written."""
 
     tombstones: Tombstones
     uncovered: _UncoveredCommits
@@ -303,7 +303,7 @@ def _hashes(rows: pa.Table) -> np.ndarray:
 
 
 class _KeyFilter:
-    """Keeps the rows of some keys, and now and then another. It holds eight bytes for each."""
+    """This keeps the rows of some keys, and now and then another. It holds eight bytes for each."""
 
     def __init__(self, hashes: Sequence[np.ndarray]) -> None:
         self._hashes = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))

@@ -1,4 +1,4 @@
-"""Opens a table for commits, under the rules for sharing it with other engines."""
+"""This module opens a table for commits, under the rules for sharing it with other engines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ def open_committer(
 
 @dataclass(frozen=True)
 class SharingRules:
-    """Implements `OtherEngines` for Spark, Flink and Hudi Streamer."""
+    """This implements `OtherEngines` for Spark, Flink and Hudi Streamer."""
 
     take_turns: bool
 

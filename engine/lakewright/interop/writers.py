@@ -1,4 +1,4 @@
-"""Tells whether other engines may be at work on a table, and whether they take its lock.
+"""This module tells whether other engines may be at work on a table, and whether they take its lock.
 
 Where evidence is lacking they count as live, and as taking no lock.
 """
@@ -34,7 +34,7 @@ _REMEDY = f"Have it use Hudi's StorageBasedLockProvider, {_WAYS_WITHOUT_A_LOCK}"
 
 @dataclass(frozen=True, slots=True)
 class OutsideWriter:
-    """Describes another engine that shares no lock with us. While its instant is pending, we change nothing."""
+    """This describes another engine that shares no lock with us. While its instant is pending, we change nothing."""
 
     instant: Instant
     problem: str
@@ -43,7 +43,7 @@ class OutsideWriter:
 
 @dataclass(frozen=True)
 class OtherWriters:
-    """Judges other engines' pending instants, less the caller's `own`. Storage is asked only if there is one.
+    """This judges other engines' pending instants, less the caller's `own`. Storage is asked only if there is one.
 
     With `take_turns`, the user has promised that none of them runs now. Their pending writes may still go on later.
     """
@@ -68,7 +68,7 @@ class OtherWriters:
         return [each for each in self.pending if not self._is_dead(each)]
 
     def is_abandoned(self, pending: Instant) -> bool:
-        """Whether nobody works on an instant of any engine's."""
+        """Return whether nobody works on an instant of any engine's."""
         return is_abandoned(self.timeline, pending) and pending not in self.live
 
     def refuse_if_unlocked(self) -> None:
@@ -99,7 +99,7 @@ class OtherWriters:
 
     @property
     def flink_upserts(self) -> bool:
-        """Whether Flink upserts, as it does until its last upsert is archived and another kind of write follows."""
+        """Flink counts as upserting until its last upsert is archived and another kind of write follows."""
 
         def writes(timeline: Timeline) -> Iterator[CommitMetadata]:
             commits = map(timeline.metadata, reversed(timeline.by_completion))
@@ -175,7 +175,7 @@ class OtherWriters:
 
     @lazy
     def _only_appends(self) -> bool:
-        """Whether their last commit made new file groups alone, as a stream of inserts does."""
+        """Return whether their last commit made new file groups alone, as a stream of inserts does."""
         commit = self.timeline.commits.get(last_external_commit(self.timeline))
         last = commit and self.timeline.metadata(commit)
         is_insert = last and last.summary.operation in _APPENDS and not last.is_blank

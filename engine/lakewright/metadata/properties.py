@@ -1,4 +1,4 @@
-"""Reads and changes what a table's properties say of its metadata table, and makes the metadata table's own."""
+"""This reads and changes what a table's properties say of its metadata table, and makes the metadata table's own."""
 
 from lakewright.format.properties import TableProperties, named
 

@@ -1,4 +1,4 @@
-"""Reads the metadata table: a merge-on-read table whose `files` partition is one file group.
+"""This module reads the metadata table: a merge-on-read table whose `files` partition is one file group.
 
 Each instant of the outer table has a delta commit of the same time here, which completes first. So a log block counts
 only if its instant has completed here, and is no longer pending there.

@@ -1,4 +1,4 @@
-"""Writes the metadata table, under the outer table's lock. Whatever makes a change count is published through it."""
+"""The metadata table is written under the outer table's lock, through which each change is published."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -29,7 +29,7 @@ _SLICES_KEPT, _MOST_SLICES = 2, 4
 
 @dataclass(frozen=True)
 class MetadataWriter:
-    """Makes one change to `table`. `publish` takes paths from the outer table's root. `now` is an unused time."""
+    """This makes one change to `table`. `publish` takes paths from the outer table's root. `now` is an unused time."""
 
     table: MetadataTable
     publish: Callable[[str, bytes], None]

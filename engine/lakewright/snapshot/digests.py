@@ -1,4 +1,4 @@
-"""Finds the digest that goes with a timeline."""
+"""This module finds the digest that goes with a timeline."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""Lists the data files in a table's folder, and groups the committed ones into file slices."""
+"""This module lists the data files in a table's folder, and groups the committed ones into file slices."""
 
 import sys
 from bisect import bisect_right
@@ -23,7 +23,7 @@ TINY_FILE_BYTES = 2**15
 
 @dataclass(frozen=True, slots=True)
 class DataFile:
-    """Describes a base file or a log file. Its `path` starts at the table's root."""
+    """This describes a base file or a log file. Its `path` starts at the table's root."""
 
     partition: str
     name: str
@@ -48,7 +48,7 @@ class DataFile:
 
     @property
     def is_ours(self) -> bool:
-        """Whether a commit of ours wrote it. Only those record a checksum."""
+        """Return whether a commit of ours wrote it. Only those record a checksum."""
         return self.notes.checksum is not None
 
     @property
@@ -58,7 +58,7 @@ class DataFile:
 
     @property
     def position(self) -> tuple[str, int, bool, str]:
-        """Sorts a group's files in the order they apply. Overlapping commits go by requested time."""
+        """Sort a group's files in the order they apply. Overlapping commits go by requested time."""
         return self.parsed.instant, self.parsed.log_version or 0, self.committed_size is not None, self.parsed.token
 
     @property
@@ -82,7 +82,7 @@ def _part(content: pa.Buffer, start: int, size: int) -> pa.Buffer:
 
 @dataclass(frozen=True, slots=True)
 class FileSlice:
-    """Holds one version of a file group: a base file, and the logs on top of it, in the order they apply."""
+    """This holds one version of a file group: a base file, and the logs on top of it, in the order they apply."""
 
     partition: str
     file_id: str

@@ -1,4 +1,4 @@
-"""Lists the files of a table's active timeline, and remembers what has been read of them."""
+"""This module lists the files of a table's active timeline, and remembers what has been read of them."""
 
 from collections.abc import Callable
 from functools import lru_cache

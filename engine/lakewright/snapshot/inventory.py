@@ -1,4 +1,4 @@
-"""Joins a table's files as storage lists them with what its commits say that they wrote.
+"""This module joins a table's files as storage lists them with what its commits say that they wrote.
 
 A file that a commit names and storage lacks is kept here as `missing`. It takes its place in a slice like any
 other, so a read that needs it fails by name instead of giving fewer rows.
@@ -47,7 +47,7 @@ def while_reading_commits(listing: Iterable[DataFile], timeline: Timeline) -> It
 
 
 class Inventory:
-    """Holds every file by its group. `uncommitted` are the listed files that no commit accounts for."""
+    """This holds every file by its group. `uncommitted` are the listed files that no commit accounts for."""
 
     def __init__(self, listed: Iterable[DataFile], timeline: Timeline, wanted: Callable[[str], bool]) -> None:
         self.uncommitted: list[DataFile] = []
@@ -161,7 +161,7 @@ class Inventory:
 
 
 def commit_vouches_for(timeline: Timeline, log: DataFile, offset: int) -> bool:
-    """Whether bytes of a log belong to a completed commit, and not to a write or a task that failed."""
+    """Return whether bytes of a log belong to a completed commit, and not to a write or a task that failed."""
     if timeline.dialect.names_its_writer(log.parsed):
         commit = timeline.commits.get(log.instant)
         return log.committed_size is not None or commit is None or not timeline.metadata(commit).files

@@ -1,4 +1,4 @@
-"""Takes a table's files from its metadata table, which saves listing each folder."""
+"""This module takes a table's files from its metadata table, which saves listing each folder."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Finds which instant wrote a file. A log of version 6 is named after its slice, so only its blocks can tell."""
+"""This finds which instant wrote a file. A log of version 6 is named after its slice, so only its blocks can tell."""
 
 from collections.abc import Iterator, Set
 from contextlib import suppress
@@ -19,7 +19,7 @@ def writers_of(storage: Storage, log: DataFile) -> set[str]:
 
 
 def is_rolled_back(log: DataFile, storage: Storage) -> bool:
-    """Whether a later log of its group says so. In version 6, that is all that Hudi's rollback or restore may leave."""
+    """Return whether a later log of its group says so. Version 6's rollback or restore may leave only that."""
     siblings = (file for file in data_files(log.partition, storage.list(log.partition)) if file.group == log.group)
     later = (file for file in siblings if file.is_log and file.position > log.position)
     return any(log.instant in _in_headers(storage, file, Header.ROLLED_BACK) for file in later)

@@ -51,7 +51,7 @@ def _first_active_write(instants: Sequence[Instant], savepoints: frozenset[str])
 
 @dataclass(frozen=True)
 class Timeline:
-    """Holds each instant in its furthest state, in order of request. Contents are read when asked for."""
+    """This holds each instant in its furthest state, in order of request. Contents are read when asked for."""
 
     instants: tuple[Instant, ...]
     savepoints: frozenset[str]
@@ -124,7 +124,7 @@ class Timeline:
         return archived if archived and self._was_archived(archived) else None
 
     def knows(self, instant: Instant) -> bool:
-        """Whether an instant of a later timeline was in that state already, if only as an archived commit."""
+        """Return whether an instant of a later timeline was in that state already, if only as an archived commit."""
         if active := self.get(instant.requested):
             return active == instant
         return (
@@ -157,7 +157,7 @@ class Timeline:
         return self._is_on_record(time) if self.rollbacks_of(time) or self._has_first_commit else True
 
     def is_stray(self, time: str) -> bool:
-        """Whether a stored file of this time came after the time was archived, from a write that never committed."""
+        """Return whether a file of this time came after it was archived, from a write that never committed."""
         digest = self.digest
         return bool(
             digest and time < min(self.start, digest.settled) and time not in digest.completions and not self.get(time)
@@ -181,7 +181,7 @@ class Timeline:
         return frozenset().union(*(self.undone_by(each) for each in self.instants if each.action == "restore"))
 
     def keeps_more_than(self, earlier: "Timeline") -> bool:
-        """Whether a savepoint or a restore came since. Nothing else makes an old file or instant needed again."""
+        """Return whether a savepoint or a restore came since. Only they make old files or instants needed again."""
         return bool(
             self.savepoints - earlier.savepoints
             or self.with_archive_since(earlier.latest).discarded - earlier.discarded
@@ -223,7 +223,7 @@ class Timeline:
         return next(iter(self.unfinished_writes), None)
 
     def is_revocable(self, pending: Instant) -> bool:
-        """Whether it is a service that is rolled back, and never taken over. One with no plan can only be that."""
+        """Return whether it is a service that is rolled back and never taken over, as one with no plan must be."""
         if pending.action not in WRITING or pending.state == "completed" or pending in self.unfinished_writes:
             return False
         plan = self.plan(pending)
@@ -325,11 +325,11 @@ class Timeline:
         return self.discarded | {time for time in later if time in digest.completions and time not in self.commits}
 
     def _has_commit_by(self, time: str) -> bool:
-        """Whether two active commits had completed by then. The first alone could have been put back."""
+        """Return whether two active commits had completed by then. The first alone could have been put back."""
         return len(self.by_completion) > 1 and self.by_completion[1].last_time <= time
 
     def _was_archived(self, archived: Instant) -> bool:
-        """Whether it had been archived by the time of the listing. The archive is read later."""
+        """Return whether it had been archived by the time of the listing. The archive is read later."""
         is_earlier = archived.requested < self.start or archived.last_time <= self.latest
         return is_earlier and archived.requested not in self.discarded
 
@@ -367,7 +367,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Moment:
-    """Says which commits a read sees: all, those requested by a time, or those completed by a point."""
+    """This says which commits a read sees: all, those requested by a time, or those completed by a point."""
 
     timeline: Timeline
     requested_by: str | None = None

@@ -1,4 +1,4 @@
-"""Declares how archived instants are looked up, in either form of the archive."""
+"""This module declares how archived instants are looked up, in either form of the archive."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
@@ -20,7 +20,7 @@ INDEX = pa.schema(dict.fromkeys([REQUESTED, COMPLETED, ACTION], pa.string()))
 
 
 class ArchivedInstant(NamedTuple):
-    """Holds an instant as it was requested and as it completed, with the bytes of those two files."""
+    """This holds an instant as it was requested and as it completed, with the bytes of those two files."""
 
     requested: Instant
     plan: bytes
@@ -33,7 +33,7 @@ class ArchivedInstant(NamedTuple):
 
 
 class Archive(ABC):
-    """Holds completed instants only. Nothing is read until it is asked for, and a year of times stays in Arrow."""
+    """This holds completed instants only. Nothing is read until it is asked for, and a year of times stays in Arrow."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage

@@ -145,7 +145,7 @@ def _with_positions(rows: pa.Table, file: int, group: int) -> pa.Table:
 
 
 class HistoryWriter:
-    """Changes the history, under the table's lock. Each change is a new manifest, which only one process can make."""
+    """Its caller holds the table's lock. Each change is a new manifest, which only one process can make."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage

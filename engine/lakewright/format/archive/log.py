@@ -1,4 +1,4 @@
-"""Reads and changes the archive of version 6."""
+"""This module reads and changes the archive of version 6."""
 
 import zlib
 from collections.abc import Iterator, Sequence, Set
@@ -109,7 +109,7 @@ class ArchiveLog(Archive):
 
 
 class ArchiveLogWriter:
-    """Changes the archive, under the table's lock. Each change is a new file, which holds all of any it replaces."""
+    """Its caller holds the table's lock. Each change is a new file, which holds all of any it replaces."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage

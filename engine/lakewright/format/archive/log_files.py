@@ -94,7 +94,7 @@ class ArchiveFile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """Holds one timeline file. `content` is compressed."""
+    """This holds one timeline file. `content` is compressed."""
 
     instant: Instant
     content: bytes

@@ -1,4 +1,4 @@
-"""Declares every operation that depends on the table version, as the newest version does it."""
+"""This module declares every operation that depends on the table version, as the newest version does it."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -66,7 +66,7 @@ class Dialect:
         return DataFileName(name.file_id, name.instant, 1, name.token)
 
     def names_its_writer(self, name: DataFileName) -> bool:
-        """Whether a file's name proves which instant wrote it. If not, only its blocks or a commit can tell."""
+        """Return whether a file's name proves which instant wrote it. If not, only its blocks or a commit can tell."""
         return True
 
     def compactions_tied_to_logs(self, pending: Iterable[Instant]) -> list[Instant]:
@@ -107,7 +107,7 @@ class Dialect:
         }
 
     def records_merge_rule(self, contract: TableContract) -> bool:
-        """Whether Hudi stores how the table's rows merge. Without modes, copy-on-write leaves that to its writer."""
+        """Hudi stores how rows merge, but without merge modes a copy-on-write table leaves that to its writer."""
         return self.has_merge_modes or contract.type != "copy_on_write"
 
     def check_roles(self, schema: pa.Schema, contract: TableContract) -> None:
@@ -128,7 +128,7 @@ class Dialect:
         return "StorageBasedLockProvider" if "://" in location else "InProcessLockProvider"
 
     def write_survives_compaction(self, contract: TableContract) -> bool:
-        """Whether Spark's write still commits if a compaction of its file groups is planned meanwhile."""
+        """Return whether Spark's write still commits if a compaction of its file groups is planned meanwhile."""
         return True
 
     def misread_bucket_keys(self, contract: TableContract, is_composite: bool) -> str:
