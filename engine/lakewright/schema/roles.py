@@ -68,7 +68,6 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
                 f"Spark cannot read partitions of {field.column!r}, a timestamp with no zone. "
                 f"Give it a zone, or partition by hour({field.column}) or day({field.column})."
             )
-    check_ordering_in_logs(schema, contract)
     for name, strategy in contract.strategies.items():
         reserved = (*contract.key, *contract.ordering, *contract.partition_columns, *named["delete_marker"])
         if name not in schema.names or name in reserved:
