@@ -1,14 +1,11 @@
 """Bundles what every operation on a table runs with: its storage, clock, executor, policy and caches."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from lakewright.clock import Clock
 from lakewright.config.table import TablePolicy
 from lakewright.execution.threads import Executor
 from lakewright.storage import Storage
-
-_Cache = TypeVar("_Cache")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +20,3 @@ class TableContext:
     clock: Clock = field(default_factory=Clock)
     executor: Executor = field(default_factory=Executor)
     policy: TablePolicy = field(default_factory=TablePolicy)
-
-    def cache(self, cache_class: type[_Cache]) -> _Cache:
-        """Return this table's one instance of a cache class, which is made with no arguments on first use."""
-        return self.storage.caches.of(cache_class)

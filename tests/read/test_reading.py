@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pytest
 
 import lakewright as lw
-from lakewright.read import scan_order
+from lakewright.read import scan as scanning
 from tests.support.tables import ORDERS, TABLE_TYPES, SteppingClock, batch, create_orders, order, state
 
 
@@ -144,8 +144,8 @@ def test_logs_beyond_the_memory_budget_merge_and_compact_to_the_same_rows(tmp_pa
 
 
 def test_small_slices_read_in_runs_beside_large_ones_give_every_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(scan_order, "_SMALL_BYTES", 30_000)
-    monkeypatch.setattr(scan_order, "_STEPS_PER_RUN", 2)
+    monkeypatch.setattr(scanning, "_SMALL_BYTES", 30_000)
+    monkeypatch.setattr(scanning, "_STEPS_PER_RUN", 2)
     noise, table = random.Random(1), create_orders(tmp_path)
     large = [order(f"large {n}", 1, noise.randbytes(50_000).hex(), f"large {n}") for n in range(3)]
     table.bulk_insert(batch(*large, *(order(str(n), 1, region=str(n)) for n in range(40))))

@@ -19,7 +19,7 @@ from lakewright.execution.threads import Executor
 from lakewright.format.file_names import DataFileName
 from lakewright.read import fetching
 from lakewright.snapshot.files import DataFile
-from lakewright.storage import chunks, open_storage
+from lakewright.storage import open_storage
 from lakewright.storage.prefetch import ByteRange, prefetch
 from lakewright.storage.s3 import client as s3_client
 from lakewright.storage.s3 import upload as s3_upload
@@ -34,7 +34,7 @@ REGIONS = ("a", "e", "f")
 
 
 def held():
-    clients = s3_client._clients(os.getpid()).values()
+    clients = s3_client._clients.values()
     return [each for client in clients for ranges in client.prefetched._files.values() for each in ranges]
 
 
@@ -183,8 +183,8 @@ def test_row_groups_are_fetched_side_by_side(s3, proxy):
 
 
 def test_a_row_group_far_larger_than_the_window_streams_and_is_fetched_once(s3, proxy, monkeypatch):
-    monkeypatch.setattr(chunks, "PIECE_BYTES", 700_000)
-    monkeypatch.setattr(chunks, "WINDOW_BYTES", 1_500_000)
+    monkeypatch.setattr("lakewright.storage.prefetch.PIECE_BYTES", 700_000)
+    monkeypatch.setattr("lakewright.storage.prefetch.WINDOW_BYTES", 1_500_000)
     rows = numbers(700_000).select(["a", "b"])
     storage, file = stored(s3, rows, row_group_size=len(rows))
     proxy.requests.clear()

@@ -4,6 +4,7 @@ import json
 import math
 import signal
 import time
+import uuid
 
 import pytest
 
@@ -11,6 +12,7 @@ import lakewright as lw
 from lakewright.errors import LockLostError
 from lakewright.storage import lease, open_storage, throttling
 from lakewright.storage.base import LEASE_FILE
+from lakewright.storage.prefetch import ByteRange, prefetch
 from lakewright.storage.s3 import client
 from tests.cli.test_processes import started
 from tests.control.clocks import wait_until
@@ -92,6 +94,42 @@ def test_endless_throttling_is_waited_for_only_once(s3, proxy, monkeypatch, when
     proxy.heal()
     table.upsert(batch(order("b", 1)))
     assert state(table) == [("a", 1), ("b", 1)]
+
+
+@pytest.fixture
+def one_at_a_time(s3, proxy, monkeypatch):
+    """Give a storage that holds the files `first` and `second`, and transfers one large body or range at a time."""
+    monkeypatch.setenv("AWS_SDK_UA_APP_ID", uuid.uuid4().hex)  # A new setting makes a new client.
+    monkeypatch.setattr(client, "_BULK_AT_ONCE", 1)
+    storage = open_storage(s3)
+    storage.touch("first", b"1")
+    storage.touch("second", b"2")
+    return storage
+
+
+def test_time_in_the_queue_uses_up_no_retries(one_at_a_time, proxy, monkeypatch):
+    monkeypatch.setattr(client, "_RETRY_SECONDS", 0.5)
+
+    def fail(request):
+        if request.path.endswith("/first"):
+            time.sleep(0.7)
+        return refuse(500, "InternalError")(request)
+
+    proxy.cause(fail, lambda request: "Range" in request.headers, times=2)
+
+    with prefetch(one_at_a_time, [ByteRange("first", 0, 1)]):
+        assert one_at_a_time.read_range("second", 0, 1).to_pybytes() == b"2"
+
+
+def test_a_lease_that_holds_a_large_commit_does_not_wait_behind_throttled_data(one_at_a_time, proxy, monkeypatch):
+    monkeypatch.setattr(throttling, "PATIENCE_SECONDS", 5)
+    proxy.cause(SLOW_DOWN, lambda request: request.path.endswith("/first"))
+    began = time.monotonic()
+
+    with prefetch(one_at_a_time, [ByteRange("first", 0, 1)]):
+        assert one_at_a_time.replace_if_match(LEASE_FILE, bytes(100_000), None)
+
+    assert time.monotonic() - began < 4
 
 
 @pytest.mark.parametrize("when", [takes_lock, writes_a_log, completes])

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 import lakewright as lw
 from lakewright.storage.base import Entry, Versioned
-from lakewright.storage.object_store import ObjectStore
+from lakewright.storage.lease import ObjectStore
 
 EXPIRY_SECONDS = 6
 

@@ -29,9 +29,8 @@ from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS
 from lakewright.schema.names import by_folded_name, check_distinct, fold
 from lakewright.schema.partitions import partition_paths
 from lakewright.schema.roles import delete_markers
-from lakewright.schema.times import INSTANT
+from lakewright.schema.times import INSTANT, in_utc, zoneless
 from lakewright.schema.widen import widen_schema
-from lakewright.schema.zones import in_utc, zoneless
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
 from lakewright.write.conform import Conformer
 

@@ -18,8 +18,8 @@ from lakewright.ingest.typing.inference import common_type
 from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.merge.custom import MergeRule
 from lakewright.schema.names import by_folded_name, clean_name, fold
+from lakewright.schema.times import zoneless
 from lakewright.schema.types import storable_schema
-from lakewright.schema.zones import zoneless
 from lakewright.sources.source import Source
 from lakewright.storage import Storage, open_storage
 from lakewright.table import Table

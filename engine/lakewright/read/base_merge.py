@@ -12,6 +12,7 @@ from lakewright.merge.filling import Merger
 from lakewright.schema.meta import DELETED, RECORD_KEY
 
 _LEAST_CHUNK_ROWS = 4096
+_Tables = Iterator[pa.Table]
 
 
 def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
@@ -20,9 +21,7 @@ def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
     return merger.merge(versions, keys.indices.to_numpy(), len(keys.dictionary))
 
 
-def merge_into_base(
-    versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool
-) -> Iterator[pa.Table]:
+def merge_into_base(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> _Tables:
     """Yield the base rows as the versions change them, then the new keys.
 
     With `keep_order`, a changed row stays where the old one was.
@@ -34,9 +33,7 @@ def merge_into_base(
     return _merge_by_winner(versions, base, merger, keep_order)
 
 
-def _merge_by_winner(
-    versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool
-) -> Iterator[pa.Table]:
+def _merge_by_winner(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> _Tables:
     """Merge where a winning version is taken whole: only the ordering is compared, and the rest is copied once."""
     keys, compared = pc.dictionary_encode(flat(versions[RECORD_KEY])), [*merger.rule.ordering, DELETED]
     changes = versions.select(compared).combine_chunks()
@@ -63,17 +60,13 @@ def _merge_by_winner(
         yield versions.take(new)
         return
     times_wanted = np.bincount(np.concatenate([*winning, new]), minlength=versions.num_rows)
-    # Another engine's base file may hold a key twice.
-    yield (
-        versions.filter(times_wanted > 0)
-        if times_wanted.max(initial=0) <= 1
-        else versions.take(np.repeat(np.arange(len(times_wanted)), times_wanted))
-    )
+    if times_wanted.max(initial=0) > 1:  # Another engine's base file may hold a key twice.
+        yield versions.take(np.repeat(np.arange(len(times_wanted)), times_wanted))
+    else:
+        yield versions.filter(times_wanted > 0)
 
 
-def _merge_by_column(
-    changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool
-) -> Iterator[pa.Table]:
+def _merge_by_column(changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> _Tables:
     """Merge where a row takes values from several versions. `changes` has one version for each key."""
     finder, unmatched = KeyFinder(flat(changes[RECORD_KEY])), np.ones(changes.num_rows, np.bool_)
     for batch in base:

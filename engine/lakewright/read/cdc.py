@@ -4,8 +4,9 @@ It needs nothing from the writer. As in Spark's CDC query, a row that moves to a
 and an insert.
 """
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,27 +33,22 @@ _BATCH_BYTES = 32 * 2**20
 _EXPANSION = 4  # Logs are about this much larger in memory.
 
 
-@dataclass(frozen=True)
-class _GroupState:
+class _GroupState(NamedTuple):
     """Reads a file group as it was just before or just after a commit."""
 
     reader: SliceReader
     file_slice: FileSlice | None
 
-    def rows(self) -> Iterator[pa.Table]:
-        return iter(self.reader.rows(self.file_slice) if self.file_slice else ())
+    def rows(self, merged_logs: pa.Table | None = None) -> Iterable[pa.Table]:
+        return self.reader.rows(self.file_slice, merged_logs) if self.file_slice else ()
 
-    def read(
-        self, columns: Sequence[str], keys: pa.Array | None = None, merged_logs: pa.Table | None = None
-    ) -> pa.Table:
-        """Read some columns of all keys or of `keys`. If given, `merged_logs` stand in for the slice's logs."""
+    def read(self, columns: Sequence[str], keys: pa.Array | None = None, logs: pa.Table | None = None) -> pa.Table:
+        """Read some columns of all keys or of `keys`. If given, the merged `logs` stand in for the slice's own."""
         reader = self.reader.only(columns)
         if keys is not None:
             reader = reader.matching(pc.field(RECORD_KEY).isin(keys))
-        rows = reader.rows(self.file_slice, merged_logs) if self.file_slice else ()
-        return pa.concat_tables(
-            some.select(reader.projection.names) for some in [reader.projection.schema.empty_table(), *rows]
-        )
+        tables = [reader.projection.schema.empty_table(), *self._replace(reader=reader).rows(logs)]
+        return pa.concat_tables(rows.select(reader.projection.names) for rows in tables)
 
 
 class _MergedLogCache:
@@ -62,27 +58,18 @@ class _MergedLogCache:
         self._max_bytes = memory_budget // 4
         self._kept: dict[FileGroup, tuple[DataFile | None, str, pa.Table]] = {}
 
-    def around(
-        self, before: _GroupState, added: pa.Table, instant: str, columns: Sequence[str]
-    ) -> tuple[pa.Table, pa.Table] | None:
-        """Return the merged logs before and after a commit that `added` versions, or None if they cannot be kept."""
-        file_slice = before.file_slice
-        assert file_slice
-        reader = before.reader.only(columns)
+    def around(self, reader: SliceReader, file_slice: FileSlice, added: pa.Table, instant: str) -> Sequence[pa.Table]:
+        """Return the merged logs before and after a commit that `added` versions, or none if they cannot be kept."""
         base, last, old = self._kept.pop(file_slice.group, (None, "", None))
         # Logs apply in order of request, so a commit that overlapped another may not come last.
         if file_slice.log_size * _EXPANSION > self._max_bytes or any(log.instant > instant for log in file_slice.logs):
-            return None
+            return ()
         if old is None or base != file_slice.base or last > instant:
-            old = _merge([added.slice(0, 0), *reader.log_versions(file_slice)], reader)
-        new = _merge([old, added], reader)
+            old = merge_by_key(reader.concatenate(list(reader.log_versions(file_slice))), reader.projection.merger)
+        new = merge_by_key(reader.concatenate([old, added]), reader.projection.merger)
         if sum(table.nbytes for _, _, table in list(self._kept.values())) + new.nbytes <= self._max_bytes:
             self._kept[file_slice.group] = file_slice.base, instant, new
         return old, new
-
-
-def _merge(versions: Sequence[pa.Table], reader: SliceReader) -> pa.Table:
-    return merge_by_key(pa.concat_tables(versions, promote_options="default"), reader.projection.merger)
 
 
 def change_data(commit_range: CommitRange, request: ReadRequest) -> Changes:
@@ -91,7 +78,7 @@ def change_data(commit_range: CommitRange, request: ReadRequest) -> Changes:
     if commit_range.since < timeline.start:
         _refuse_if_archive_lost_commits(snapshot, commit_range.since)
     reader = request.with_original_times().reading(request.schema.names)
-    steps = [(commit, list(_states_around(commit, snapshot, reader))) for commit in commit_range.writes]
+    steps = [(commit, _states_around(commit, snapshot, reader)) for commit in commit_range.writes]
     image = pa.struct(field.with_nullable(True) for field in request.schema)
     schema = pa.schema({"op": pa.string(), "instant": pa.string(), "before": image, "after": image})
 
@@ -126,22 +113,19 @@ def _refuse_if_archive_lost_commits(snapshot: Snapshot, since: str) -> None:
             )
 
 
-def _states_around(
-    commit: Instant, snapshot: Snapshot, reader: SliceReader
-) -> Iterator[tuple[_GroupState, _GroupState]]:
-    """Yield the states before and after a commit of each file group that it changed."""
+def _states_around(commit: Instant, snapshot: Snapshot, reader: SliceReader) -> list[tuple[_GroupState, _GroupState]]:
+    """Return the states before and after a commit of each file group that it changed."""
 
     def state(group: FileGroup, moment: Moment) -> _GroupState:
         slices = snapshot.inventory.slices(group, moment)
         return _GroupState(replace(reader, moment=moment), snapshot.checked(slices[-1]) if slices else None)
 
     after = Moment(snapshot.timeline, completed_by=commit.completion)
-    for group in sorted(groups_changed_by(snapshot.timeline, commit)):
-        yield state(group, replace(after, without=commit.requested)), state(group, after)
+    groups = sorted(groups_changed_by(snapshot.timeline, commit))
+    return [(state(group, replace(after, without=commit.requested)), state(group, after)) for group in groups]
 
 
-@dataclass(frozen=True)
-class _Differ:
+class _Differ(NamedTuple):
     """Finds the changes of one commit."""
 
     instant: str
@@ -168,9 +152,8 @@ class _Differ:
         old_keys, new_keys = flat(old[RECORD_KEY]), flat(new[RECORD_KEY])
         # A key may have several rows. Its first of each side make an update, and the rest come or go.
         partner = pc.index_in(new_keys, value_set=old_keys)
-        paired = as_mask(partner.is_valid()) & (
-            pc.index_in(new_keys, value_set=new_keys).to_numpy() == np.arange(len(new_keys))
-        )
+        is_first = pc.index_in(new_keys, value_set=new_keys).to_numpy() == np.arange(len(new_keys))
+        paired = as_mask(partner.is_valid()) & is_first
         partners = partner.filter(paired).to_numpy()
         is_deleted = np.ones(len(old_keys), np.bool_)
         is_deleted[partners] = False
@@ -181,17 +164,13 @@ class _Differ:
 
     def _candidates(self, before: _GroupState, after: _GroupState, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
         """Return each state's rows of the keys that the commit may have changed."""
-        assert before.file_slice
-        assert after.file_slice
+        old_slice, new_slice, reader = before.file_slice, after.file_slice, before.reader.only(columns)
         keys = merged_logs = None
-        if before.file_slice.base == after.file_slice.base:
-            files = after.reader.only(columns).file_reader
-            blocks = committed_blocks(
-                [log for log in after.file_slice.logs if log.name in self.files_written], after.reader.moment
-            )
-            found = (versions for block in blocks if block.instant == self.instant for versions in files.block(block))
-            added = pa.concat_tables([files.projection.schema.empty_table(), *found], promote_options="default")
-            keys, merged_logs = pc.unique(added[RECORD_KEY]), self.logs.around(before, added, self.instant, columns)
+        if old_slice and new_slice and old_slice.base == new_slice.base:
+            logs = [log for log in new_slice.logs if log.name in self.files_written]
+            blocks = (block for block in committed_blocks(logs, after.reader.moment) if block.instant == self.instant)
+            added = reader.concatenate([versions for block in blocks for versions in reader.file_reader.block(block)])
+            keys, merged_logs = pc.unique(added[RECORD_KEY]), self.logs.around(reader, old_slice, added, self.instant)
         elif self.has_meta_columns:
             old, new = before.read(_IDENTITY), after.read(_IDENTITY)
             keys = pc.unique(pa.concat_tables([_not_in(old, new), _not_in(new, old)])[RECORD_KEY])
@@ -201,15 +180,13 @@ class _Differ:
     def _events(self, operation: str, before: pa.Table | None, after: pa.Table | None) -> pa.Table:
         kind = self.schema.field("before").type
         count = next(rows.num_rows for rows in (before, after) if rows is not None)
-        images = (
-            pa.nulls(count, kind)
-            if rows is None
-            else pa.StructArray.from_arrays([flat(rows[n]) for n in kind.names], fields=list(kind))
-            for rows in (before, after)
-        )
-        return pa.Table.from_arrays(
-            [pa.repeat(operation, count), pa.repeat(self.instant, count), *images], schema=self.schema
-        )
+        columns = [pa.repeat(operation, count), pa.repeat(self.instant, count)]
+        for rows in (before, after):
+            if rows is None:
+                columns.append(pa.nulls(count, kind))
+            else:
+                columns.append(pa.StructArray.from_arrays([flat(rows[name]) for name in kind.names], fields=list(kind)))
+        return pa.Table.from_arrays(columns, schema=self.schema)
 
 
 def _not_in(rows: pa.Table, others: pa.Table) -> pa.Table:

@@ -125,16 +125,12 @@ def latest_changes(commit_range: CommitRange, request: ReadRequest) -> Changes:
     # A row has a service's time only if the service lost its own. It may be a change, so it is given.
     times = {commit.requested for commit in commit_range.commits}
     # Clustering moves a changed row to a new group. Compaction leaves it in its own.
-    placing_commits = [
-        *commit_range.writes,
-        *(commit for commit in commit_range.commits if commit.action == "replacecommit"),
-    ]
-    groups = set().union(*(groups_changed_by(timeline, commit) for commit in placing_commits))
+    replacing = (commit for commit in commit_range.commits if commit.action == "replacecommit")
+    groups = set().union(*(groups_changed_by(timeline, commit) for commit in (*commit_range.writes, *replacing)))
     written = {commit.requested for commit in commit_range.writes}
     changed = pc.field(COMMIT_TIME).isin(pa.array(sorted(times), pa.string()))
     # The archive may have lost commits. One that was requested after `since` cannot have completed before it.
-    unrecorded = commit_range.since < timeline.start
-    if unrecorded:
+    if unrecorded := commit_range.since < timeline.start:
         changed |= (pc.field(COMMIT_TIME) > commit_range.since) & (pc.field(COMMIT_TIME) < timeline.start)
 
     def if_touched(each: FileSlice) -> FileSlice | None:

@@ -26,7 +26,7 @@ from lakewright.text import printable
 # Such a function takes record keys, and gives the path and the matching rows of each tombstone file that has any.
 FindTombstones = Callable[[pa.Array], Iterable[tuple[str, pa.Table]]]
 Row = dict[str, Any]
-Outcome = Literal["won", "lost", "superseded"]
+Kind = Literal["base", "log", "tombstone"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +34,12 @@ class StoredVersion:
     """Describes one place where a key is stored. It is `superseded` if a newer base file has replaced its slice."""
 
     file: str
-    kind: Literal["base", "log", "tombstone"]
+    kind: Kind
     instant: str
     ordering: Row
     deleted: bool
     row: Row | None
-    outcome: Outcome
+    outcome: Literal["won", "lost", "superseded"]
     reason: str
 
 
@@ -80,10 +80,8 @@ def explain(request: ReadRequest, key: object, tombstones: FindTombstones) -> Ex
     request = by_record_key if by_columns is None else by_record_key.matching(by_columns)
     # Key columns spare more files, but only the record key is in every version.
     reader = by_record_key.reading([*snapshot.schema.names, COMMIT_TIME])
-    rows, base_rows = (
-        tuple(_as_python(Scan(snapshot.schema, request.rows(select)).to_arrow()))
-        for select in (lambda each: each, base_only)
-    )
+    rows = tuple(_as_python(Scan(snapshot.schema, request.rows()).to_arrow()))
+    base_rows = tuple(_as_python(Scan(snapshot.schema, request.rows(base_only)).to_arrow()))
     versions = [
         version
         for slices, replaced_at in snapshot.stored_groups()
@@ -96,7 +94,8 @@ def explain(request: ReadRequest, key: object, tombstones: FindTombstones) -> Ex
         for path, found in tombstones(spellings)
         for row in _as_python(found)
     ]
-    versions = _with_one_winner(sorted(versions, key=lambda version: version.instant), alive=bool(rows))
+    versions.sort(key=lambda version: version.instant)
+    _leave_one_winner(versions, alive=bool(rows))
     reason, base_reason = _summary(versions, len(rows), snapshot), _read_optimized_summary(versions, rows, base_rows)
     return Explanation(spellings[0].as_py(), rows, tuple(versions), reason, base_rows, base_reason)
 
@@ -110,10 +109,8 @@ def _parse_key(key: object, snapshot: Snapshot) -> tuple[pa.Array, pc.Expression
         return pa.array([key]), None
     values = _key_values(key, pa.schema(map(snapshot.schema.field, columns)))
     # Releases of Hudi disagree on whether a single key column is spelt with its name.
-    spellings = [
-        format_keys(values, columns, composite, snapshot.contract.conventions.key_times)[0]
-        for composite in ([False, True] if len(columns) == 1 else [True])
-    ]
+    forms = [False, True] if len(columns) == 1 else [True]
+    spellings = [format_keys(values, columns, form, snapshot.contract.conventions.key_times)[0] for form in forms]
     equal = (pc.field(name) == values[name][0] for name in columns if not values[name].null_count)
     return pa.array(spellings), reduce(and_, equal)
 
@@ -125,10 +122,8 @@ def _key_values(key: object, schema: pa.Schema) -> pa.Table:
         values = pa.table({name: from_text(text, schema.field(name).type) for name, text in texts.items()})
         if not all(column.null_count for column in values.columns):
             return values
-    example = ",".join(f"{name}:VALUE" for name in schema.names)
-    raise ConfigError(
-        f"{key!r} is not a key of this table. Give a value for each of {', '.join(schema.names)}, or {example!r}."
-    )
+    names, example = ", ".join(schema.names), ",".join(f"{name}:VALUE" for name in schema.names)
+    raise ConfigError(f"{key!r} is not a key of this table. Give a value for each of {names}, or {example!r}.")
 
 
 def _key_texts(key: object, schema: pa.Schema) -> Mapping[str, pa.ChunkedArray]:
@@ -136,11 +131,8 @@ def _key_texts(key: object, schema: pa.Schema) -> Mapping[str, pa.ChunkedArray]:
         return key_parts(pa.chunked_array([[key]]), schema.names)
     if isinstance(key, Mapping):
         key = [key[name] for name in schema.names]
-    values = key if isinstance(key, list | tuple) else [key]
-    return {
-        column.name: as_text(pa.chunked_array([pa.array([value]).cast(column.type)]))
-        for column, value in zip(schema, values, strict=True)
-    }
+    values = zip(schema, key if isinstance(key, list | tuple) else [key], strict=True)
+    return {column.name: as_text(pa.chunked_array([pa.array([value]).cast(column.type)])) for column, value in values}
 
 
 def _as_python(rows: pa.Table) -> list[Row]:
@@ -159,50 +151,34 @@ def _ordering(row: Row, merger: Merger) -> Row:
     return {name: row[name] for name in merger.rule.ordering}
 
 
-def _why_superseded(file_slice: FileSlice, last: FileSlice, replaced_at: str | None) -> str | None:
+def _why_superseded(file_slice: FileSlice, last: FileSlice, replaced_at: str | None) -> str:
     if file_slice.instant != last.instant:
         return "a newer base file has replaced this file slice"
-    return replaced_at and f"{replaced_at} replaced this file group: an overwrite, a dropped partition or a clustering"
+    cause = "replaced this file group: an overwrite, a dropped partition or a clustering"
+    return f"{replaced_at} {cause}" if replaced_at else ""
 
 
-def _versions_in(
-    file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot, superseded: str | None
-) -> list[StoredVersion]:
-    """Return the key's versions in one slice. `superseded` says why the slice no longer counts, if it does not."""
+def _versions_in(file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot, why_old: str) -> list[StoredVersion]:
+    """Return the key's versions in one slice. `why_old` says why the slice no longer counts, if it does not."""
     assert reader.where
     merger = reader.projection.merger
-    found = [
-        (stored, rows)
-        for stored in stored_versions(reader, file_slice)
-        if (rows := reader.where.apply(stored.rows)).num_rows
-    ]
-    versions = [
-        StoredVersion(
-            stored.file.path,
-            "log" if stored.file.is_log else "base",
-            row[COMMIT_TIME] or stored.instant,
-            _ordering(row, merger),
-            row[DELETED],
-            None if row[DELETED] else {name: row[name] for name in snapshot.schema.names},
-            "superseded",
-            superseded or "",
-        )
-        for stored, rows in found
-        for row in _as_python(rows)
-    ]
-    if superseded or not versions:
-        return versions
-    compared = pa.concat_tables(rows.select([*merger.rule.ordering, DELETED]) for _, rows in found)
-    return _with_outcomes(versions, compared, merger)
+    versions, compared = [], []
+    for file, instant, stored in stored_versions(reader, file_slice):
+        rows = reader.where.apply(stored)
+        compared.append(rows.select([*merger.rule.ordering, DELETED]))
+        kind: Kind = "log" if file.is_log else "base"
+        for row in _as_python(rows):
+            values = None if row[DELETED] else {name: row[name] for name in snapshot.schema.names}
+            time, ordering = row[COMMIT_TIME] or instant, _ordering(row, merger)
+            versions.append(StoredVersion(file.path, kind, time, ordering, row[DELETED], values, "superseded", why_old))
+    return versions if why_old or not versions else _with_outcomes(versions, pa.concat_tables(compared), merger)
 
 
 def _with_outcomes(versions: list[StoredVersion], compared: pa.Table, merger: Merger) -> list[StoredVersion]:
     """Mark the winner of one slice as a read finds it: first among the logs, then against the base file."""
 
     def best(positions: list[int]) -> list[int]:
-        if not positions:
-            return []
-        return [positions[merger.winners(compared.take(positions), np.zeros(len(positions), int), 1)[0]]]
+        return positions and [positions[merger.winners(compared.take(positions), np.zeros(len(positions), int), 1)[0]]]
 
     in_base, in_logs = ([n for n, version in enumerate(versions) if version.kind == kind] for kind in ("base", "log"))
     (winner,) = best(in_base + best(in_logs))
@@ -217,7 +193,7 @@ def _with_outcomes(versions: list[StoredVersion], compared: pa.Table, merger: Me
 def _why_won(version: StoredVersion, count: int) -> str:
     if count == 1:
         return "it is the only version in its file slice"
-    if version.ordering and any(value is not None for value in version.ordering.values()):
+    if _describe_ordering(version.ordering):
         return "it has the highest ordering value, and of equals the later wins"
     return "a delete with no ordering value always wins" if version.ordering else "it is the latest commit's"
 
@@ -231,21 +207,17 @@ def _why_lost(version: StoredVersion, winner: StoredVersion, earlier: bool) -> s
     return f"{relation} the version{_describe_ordering(winner.ordering)}"
 
 
-def _with_one_winner(versions: list[StoredVersion], alive: bool) -> list[StoredVersion]:
+def _leave_one_winner(versions: list[StoredVersion], alive: bool) -> None:
     """Each file group has a winner of its own. A delete there may only mean that the key moved or came back."""
     deletes = [version for version in versions if version.outcome == "won" and version.deleted]
     last = None if alive else max(deletes, key=lambda v: (v.instant, v.kind != "tombstone"), default=None)
-
-    def judge(version: StoredVersion) -> StoredVersion:
+    for number, version in enumerate(versions):
         if version.kind == "tombstone" and not alive:
             reason = "it remembers the delete, so that older rows stay out"
-            return replace(version, outcome="won" if version is last else "superseded", reason=reason)
-        if version in deletes and version is not last:
+            versions[number] = replace(version, outcome="won" if version is last else "superseded", reason=reason)
+        elif version in deletes and version is not last:
             reason = "the key has moved, or has come back since" if alive else "the key was deleted again later"
-            return replace(version, outcome="superseded", reason=reason)
-        return version
-
-    return list(map(judge, versions))
+            versions[number] = replace(version, outcome="superseded", reason=reason)
 
 
 def _summary(versions: Sequence[StoredVersion], rows: int, snapshot: Snapshot) -> str:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,12 +12,12 @@ from lakewright.execution.threads import Executor
 from lakewright.format import parquet
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.storage import Storage
-from lakewright.storage.chunks import ChunkFetcher, Chunks
-from lakewright.storage.committed import error_context, open_range, reading_from
-from lakewright.storage.prefetch import ByteRange, Lookahead, prefetch
+from lakewright.storage.committed import RangeFile, error_context, open_range
+from lakewright.storage.prefetch import ByteRange, ChunkFetcher, Chunks, Lookahead, RangesOf, prefetch
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
+RowGroups = Generator[tuple[int, Iterator[pa.Table]], None, None]  # Each row group comes with its number.
 
 # Logs are read twice, to check them and to decode them. Up to this much of a slice's is fetched only once.
 PREFETCHED_LOG_BYTES = 16 * 2**20
@@ -29,12 +28,8 @@ _ARROWS_FOOTER_BYTES = 64 * 2**10  # Arrow reads this much before it knows the f
 
 def log_ranges(logs: Sequence[DataFile]) -> list[ByteRange]:
     """Return the first logs whole, as many as may be prefetched at once."""
-    totals = accumulate(log.size for log in logs)
-    return [
-        ByteRange(log.path, 0, log.size)
-        for log, total in zip(logs, totals, strict=True)
-        if total <= PREFETCHED_LOG_BYTES
-    ]
+    totals = zip(logs, accumulate(log.size for log in logs), strict=True)
+    return [ByteRange(log.path, 0, log.size) for log, total in totals if total <= PREFETCHED_LOG_BYTES]
 
 
 def footer_range(base: DataFile | None) -> list[ByteRange]:
@@ -46,9 +41,9 @@ def footer_range(base: DataFile | None) -> list[ByteRange]:
     return [ByteRange(base.path, start, base.size - start)]
 
 
-def first_ranges(file_slice: FileSlice) -> list[ByteRange]:
-    """Return the ranges that a read of a slice needs first."""
-    return [*footer_range(file_slice.base), *log_ranges(file_slice.logs_to_merge)]
+def first_ranges(*slices: FileSlice) -> list[ByteRange]:
+    """Return the ranges that a read of the slices needs first."""
+    return [part for each in slices for part in (*footer_range(each.base), *log_ranges(each.logs_to_merge))]
 
 
 def interleaved(
@@ -56,7 +51,7 @@ def interleaved(
     storage: Storage,
     slices: Sequence[_In],
     read: Callable[[_In], Generator[_Out, None, None]],
-    ranges_of: Callable[[_In], Sequence[ByteRange]],
+    ranges_of: RangesOf[_In],
 ) -> Generator[_Out, None, None]:
     """Read the slices side by side, and meanwhile prefetch the ranges of the next ones."""
 
@@ -68,26 +63,21 @@ def interleaved(
         yield from executor.interleave(map(read_prefetched, range(len(slices))))
 
 
-@dataclass(frozen=True)
-class ParquetSource:
+class ParquetSource(NamedTuple):
     """Holds an open Parquet file, and the fetcher of its column chunks if it is on a remote store."""
 
     file: pq.ParquetFile
     fetcher: ChunkFetcher | None = None
 
-    def groups(
-        self, columns: Sequence[str], numbers: Sequence[int] | None
-    ) -> Generator[tuple[int, Iterator[pa.Table]], None, None]:
-        """Yield the numbered row groups, or all, each with its rows. Those need not be read to their end."""
+    def groups(self, columns: Sequence[str], numbers: Sequence[int] | None) -> RowGroups:
+        """Yield the numbered row groups, or all. Their rows need not be read to their end."""
         numbers = range(self.file.num_row_groups) if numbers is None else numbers
         groups = ((number, parquet.read_rows(self.file, columns, [number])) for number in numbers)
         if self.fetcher is None:
             yield from groups
             return
-        with self.fetcher.expecting(_column_chunks(self.file, columns, numbers)):
-            for group in groups:
-                yield group
-                self.fetcher.next_group()
+        with closing(self.fetcher.fetch_groups(_column_chunks(self.file, columns, numbers))) as turns:
+            yield from (group for _, group in zip(turns, groups, strict=True))
 
 
 @contextmanager
@@ -98,7 +88,7 @@ def open_base_file(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
             yield ParquetSource(parquet.open_file(pa.BufferReader(read(0, base.size)), streams=False))
         elif storage.has_round_trips:
             fetcher = ChunkFetcher(storage, base.path, base.size)
-            yield ParquetSource(parquet.open_file(reading_from(fetcher.read, base.size)), fetcher)
+            yield ParquetSource(parquet.open_file(pa.PythonFile(RangeFile(fetcher.read, base.size), "r")), fetcher)
         else:
             # Our own row groups are small.
             yield ParquetSource(parquet.open_file(open_range(storage, base.path, base.size), not base.is_ours))

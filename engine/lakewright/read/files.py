@@ -1,8 +1,9 @@
 """Reads base files and log blocks as versions."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence, Sized
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -14,7 +15,7 @@ from lakewright.format import parquet
 from lakewright.format.avro_block import decode_rows
 from lakewright.format.delete_block import decode_deletes, join_deletes
 from lakewright.format.log_file import BlockType, Header
-from lakewright.read.fetching import ParquetSource, open_base_file
+from lakewright.read.fetching import ParquetSource, RowGroups, open_base_file
 from lakewright.read.filters import Filter
 from lakewright.read.logs import Block
 from lakewright.read.projection import Projection
@@ -37,23 +38,22 @@ class FileReader:
     def base(self, file: DataFile, pruning: Filter | None = None) -> Generator[pa.Table, None, None]:
         """Read a base file, without the row groups in which no row can match `pruning`."""
         with open_base_file(self.storage, file) as source:
-            yield from self._parquet_versions(
-                source, file, file.instant, self._unpruned_row_groups(source, file, pruning)
-            )
+            groups = self._unpruned_row_groups(source, file, pruning) if pruning else None
+            yield from self._versions(source, file, file.instant, groups)
 
     def base_with_keys(self, file: DataFile, keys: KeyFinder) -> Iterator[pa.Table]:
         """Read only the row groups that hold one of `keys`, which are found by reading that column first."""
-        key_reader = FileReader(self.storage, self.projection.only([RECORD_KEY]))
+        key_column = self.projection.only([RECORD_KEY])
         with open_base_file(self.storage, file) as source:
-            groups = key_reader._row_groups_where(lambda rows: len(keys.find(rows[RECORD_KEY])[0]), source, file, None)
-            yield from self._parquet_versions(source, file, file.instant, groups)
+            groups = _row_groups_where(source, key_column, file, lambda rows: keys.find(rows[RECORD_KEY])[0], None)
+            yield from self._versions(source, file, file.instant, groups)
 
     def base_with_rows(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
         """Read only the row groups that hold the rows with these numbers."""
         with open_base_file(self.storage, file) as source:
             ends = np.cumsum([source.file.metadata.row_group(n).num_rows for n in range(source.file.num_row_groups)])
             groups = np.flatnonzero(np.bincount(np.searchsorted(ends, rows, "right"))).tolist()
-            yield from self._parquet_versions(source, file, file.instant, groups)
+            yield from self._versions(source, file, file.instant, groups)
 
     def row_count(self, base: DataFile) -> int:
         with open_base_file(self.storage, base) as source:
@@ -65,7 +65,7 @@ class FileReader:
         is_partial = frame.header.get(Header.IS_PARTIAL) == "true"
         with error_context(self.storage, file.path):
             if frame.type == BlockType.PARQUET:
-                found = self._parquet_versions(self._open_block(block), file, block.instant, None, is_partial)
+                found = self._versions(self._open_block(block), file, block.instant, None, is_partial)
             elif frame.type == BlockType.AVRO:
                 schema = frame.header.get(Header.SCHEMA, "")
                 available = (field["name"] for field in plain_avro(schema)["fields"])
@@ -107,38 +107,34 @@ class FileReader:
         content = open_range(self.storage, block.file.path, block.frame.size, block.frame.start)
         return ParquetSource(parquet.open_file(content))
 
-    def _parquet_versions(
+    def _versions(
         self, source: ParquetSource, file: DataFile, instant: str, groups: list[int] | None, is_partial: bool = False
     ) -> Iterator[pa.Table]:
-        with closing(source.groups(self._columns_to_read(source, file, instant), groups)) as found:
+        with closing(_row_groups(source, self.projection, file, instant, groups)) as found:
             for rows in (rows for _, group in found for rows in group):
                 yield self.projection.versions(rows, file.partition, instant, file.is_log, is_partial)
 
-    def _columns_to_read(self, source: ParquetSource, file: DataFile, instant: str) -> Sequence[str]:
-        available = parquet.column_names(source.file)
-        # With none of the wanted columns in the file, any other will count its rows.
-        return self.projection.names_in_file(instant, file.is_log, available) or available[:1]
-
-    def _row_groups_where(
-        self, matches: Callable[[pa.Table], int], source: ParquetSource, base: DataFile, among: list[int] | None
-    ) -> list[int]:
-        with closing(source.groups(self._columns_to_read(source, base, base.instant), among)) as found:
-            return [
-                number
-                for number, group in found
-                if any(
-                    matches(self.projection.versions(rows, base.partition, base.instant, False, False))
-                    for rows in group
-                )
-            ]
-
-    def _unpruned_row_groups(self, source: ParquetSource, file: DataFile, pruning: Filter | None) -> list[int] | None:
-        if pruning is None:
-            return None
+    def _unpruned_row_groups(self, source: ParquetSource, file: DataFile, pruning: Filter) -> list[int]:
         renamed = self.projection.column_ids.renames(file.instant)
         groups = [n for n in range(source.file.num_row_groups) if pruning.may_match_row_group(source.file, n, renamed)]
         if not pruning.is_key_lookup:
             return groups
         # Keys are rarely sorted, so statistics say little. Reading them first is cheap, and spares the rest.
-        keys = FileReader(self.storage, self.projection.only(pruning.columns))
-        return keys._row_groups_where(lambda rows: pruning.apply(rows).num_rows, source, file, groups)
+        return _row_groups_where(source, self.projection.only(pruning.schema.names), file, pruning.apply, groups)
+
+
+def _row_groups(
+    source: ParquetSource, projection: Projection, file: DataFile, instant: str, numbers: list[int] | None
+) -> RowGroups:
+    available = parquet.column_names(source.file)
+    # With none of the wanted columns in the file, any other will count its rows.
+    return source.groups(projection.names_in_file(instant, file.is_log, available) or available[:1], numbers)
+
+
+def _row_groups_where(
+    source: ParquetSource, keys: Projection, base: DataFile, find: Callable[[pa.Table], Sized], among: list[int] | None
+) -> list[int]:
+    """Return the numbers of the row groups in which `find` finds anything."""
+    as_versions = partial(keys.versions, partition=base.partition, instant=base.instant, in_log=False)
+    with closing(_row_groups(source, keys, base, base.instant, among)) as found:
+        return [number for number, group in found if any(len(find(as_versions(rows))) for rows in group)]

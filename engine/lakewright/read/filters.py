@@ -54,10 +54,6 @@ class Filter:
         return cls(expression, pa.schema(map(projection.stored.field, used)), frozenset(used), projection.properties)
 
     @property
-    def columns(self) -> list[str]:
-        return list(self.schema.names)
-
-    @property
     def by_key(self) -> Self:
         """Before a merge only the key may prune, since all versions share it."""
         return replace(self, pruning_columns=self.pruning_columns & {RECORD_KEY, *self.properties.contract.key})
@@ -70,7 +66,7 @@ class Filter:
     @property
     def is_key_lookup(self) -> bool:
         """A lookup's condition is on the key alone."""
-        return bool(self.columns) and self.by_key.pruning_columns == set(self.columns)
+        return bool(self.schema.names) and self.by_key.pruning_columns == set(self.schema.names)
 
     def apply(self, rows: pa.Table) -> pa.Table:
         try:
@@ -82,9 +78,8 @@ class Filter:
         partitioning = self.properties.partitioning
         cases = {PARTITION_PATH: [pc.field(PARTITION_PATH) == path]} if self.properties.has_meta_columns else {}
         for name, text in partitioning.values(path).items():
-            if (
-                derived := self.properties.contract.derived_columns.get(name)
-            ) and derived.column in self.pruning_columns:
+            derived = self.properties.contract.derived_columns.get(name)
+            if derived and derived.column in self.pruning_columns:
                 cases[derived.column] = _time_folder_cases(derived, self.schema.field(derived.column).type, text)
             if name not in self.pruning_columns or name not in partitioning.literal:
                 continue
@@ -137,11 +132,8 @@ def _columns_used_by(expression: pc.Expression, empty: pa.Table) -> list[str]:
         try:
             empty.drop_columns(names).append_column("lakewright.spare", pa.nulls(0)).filter(expression)
         except pa.ArrowException:
-            return (
-                names
-                if len(names) == 1
-                else needed_among(names[: len(names) // 2]) + needed_among(names[len(names) // 2 :])
-            )
+            half = len(names) // 2
+            return needed_among(names[:half]) + needed_among(names[half:]) if half else names
         return []
 
     return needed_among(empty.column_names)
@@ -169,12 +161,12 @@ def _statistics_cases(name: str, kind: pa.DataType, statistics: pq.Statistics | 
     """Return what a column chunk may hold, or no cases if its statistics do not say."""
     if statistics is None or not statistics.has_null_count:
         return []
+    column = pc.field(name)
     if statistics.null_count == rows:
-        return [pc.field(name).is_null()]
+        return [column.is_null()]
     if not statistics.has_min_max:
         return []
     lowest, highest = pa.scalar(statistics.min, kind), pa.scalar(statistics.max, kind)
-    column = pc.field(name)
     cases = [column.is_null()] if statistics.null_count else []
     if types.is_floating(kind):  # Statistics leave NaN out.
         return [*cases, (column >= lowest) & (column <= highest), column == pa.scalar(nan, kind)]

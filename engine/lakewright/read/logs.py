@@ -78,8 +78,7 @@ def _blocks_of(log: DataFile, moment: Moment) -> Iterator[Block]:
     timeline = moment.timeline
     with error_context(timeline.storage, log.path):
         read = log.checked_bytes(timeline.storage)
-        frames = list(find_blocks(read, log.size)) or [Damage(0, "it is empty")]
-        for frame in frames:
+        for frame in list(find_blocks(read, log.size)) or [Damage(0, "it is empty")]:
             if isinstance(frame, Damage):
                 if commit_vouches_for(timeline, log, frame.start):
                     raise ValueError(frame.reason)

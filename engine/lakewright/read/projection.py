@@ -1,8 +1,7 @@
 """Turns what any file holds into versions: the wanted columns in the table's present types, and `DELETED`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Self
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from lakewright.execution.lazy import lazy
 from lakewright.format.properties import TableProperties
 from lakewright.merge.filling import ABSENT, Merger
 from lakewright.merge.precedence import precedence_of
-from lakewright.schema.evolve import Renames, evolve, evolve_field
+from lakewright.schema.evolve import evolve, evolve_field
 from lakewright.schema.keys import format_keys, is_composite
 from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER, OPERATION, RECORD_KEY, nullable, with_meta_columns
 from lakewright.snapshot.column_ids import ColumnIds
@@ -62,10 +61,8 @@ class Projection:
     def names_in_file(self, instant: str, in_log: bool, available: Iterable[str]) -> list[str]:
         """Choose which of the `available` columns to read from a file that `instant` wrote."""
         renames = self.column_ids.renames(instant)
-        needed = (
-            renames.get(name, (name, {}))[0]
-            for name in [*self._source_columns, *(self._delete_markers if in_log else ())]
-        )
+        names = [*self._source_columns, *(self._delete_markers if in_log else ())]
+        needed = (renames.get(name, (name, {}))[0] for name in names)
         wanted = {name.lower() for name in needed if name}
         return [name for name in available if name.lower() in wanted]
 
@@ -75,16 +72,20 @@ class Projection:
         if (shortcut := self._shortcut) and not renames and rows.schema == shortcut[0]:
             return rows.select(shortcut[1]).rename_columns(self.names).append_column(DELETED, all_false(rows.num_rows))
         in_file = dict(zip(rows.column_names, map(flat, rows.columns), strict=True))
-        columns = {
-            name: self._source_column(name, in_file, rows.num_rows, partition, renames) for name in self._source_columns
-        }
-        deleted = self._delete_flags(in_file, rows.num_rows) if in_log else all_false(rows.num_rows)
-        versions = pa.Table.from_arrays(
-            [*(self._output_column(name, columns) for name in self.names), deleted], schema=self.schema
-        )
+        partitioning, length, columns = self.properties.partitioning, rows.num_rows, {}
+        from_path = partitioning.values(partition) if partitioning.dropped else {}
+        for field in map(self.stored.field, self._source_columns):
+            if field.name in from_path:
+                value = evolve(pa.array([from_path[field.name]], pa.string()), field.type, {})[0]
+                columns[field.name] = pa.repeat(value, length)
+            else:
+                columns[field.name] = evolve_field(in_file, length, field, renames)
+        outputs = [self._output_column(name, columns) for name in self.names]
+        deleted = self._delete_flags(in_file, length) if in_log else all_false(length)
+        versions = pa.Table.from_arrays([*outputs, deleted], schema=self.schema)
         for name in self.names if partial else ():
-            if renames.get(name, (name, {}))[0] not in in_file and name not in self._path_values(partition):
-                versions = versions.append_column(ABSENT + name, pa.repeat(True, rows.num_rows))
+            if renames.get(name, (name, {}))[0] not in in_file and name not in from_path:
+                versions = versions.append_column(ABSENT + name, pa.repeat(True, length))
         return versions
 
     def deletes(self, keys: pa.Table) -> pa.Table:
@@ -97,28 +98,25 @@ class Projection:
     @lazy
     def _source_columns(self) -> list[str]:
         """These are the top-level columns that `names` come from."""
-        names = [part for name in self.names for part in (self._key_columns if self._is_rebuilt_key(name) else [name])]
-        return list(dict.fromkeys(name.partition(".")[0] for name in names))
+        return list(dict.fromkeys(part.partition(".")[0] for name in self.names for part in self._parts_of(name)))
 
     @lazy
     def _shortcut(self) -> tuple[pa.Schema, list[int]] | None:
         """Most files need only have columns picked. This is such a file's schema, and the positions to pick."""
-        if (
-            self.properties.partitioning.dropped
-            or not self.names
-            or not set(self._delete_markers).isdisjoint(self._source_columns)
-        ):
+        reads_markers = not self._delete_markers.keys().isdisjoint(self._source_columns)
+        if self.properties.partitioning.dropped or not self.names or reads_markers:
             return None
-        names = [self._key_columns if self._is_rebuilt_key(name) else (name,) for name in self.names]
         in_file = pa.schema(field for field in self.stored if field.name in self._source_columns)
-        positions = [in_file.get_field_index(name[0]) if len(name) == 1 else -1 for name in names]
+        positions = [-1 if more else in_file.get_field_index(name) for name, *more in map(self._parts_of, self.names)]
         is_plain = min(positions) >= 0 and [in_file.types[position] for position in positions] == self.schema.types[:-1]
         return (in_file, positions) if is_plain else None
 
     @lazy
-    def _delete_markers(self) -> list[str]:
+    def _delete_markers(self) -> dict[str, Sequence[str]]:
+        """A log's row is a delete if any of these columns has one of its texts."""
+        markers: dict[str, Sequence[str]] = {HUDI_DELETE_MARKER: ("true",), OPERATION: _FLINK_DELETES}
         custom = self.merger.settings.delete_marker
-        return [HUDI_DELETE_MARKER, OPERATION, *(custom[:1] if custom else ())]
+        return markers | {custom[0]: custom[1:]} if custom else markers
 
     @lazy
     def _key_columns(self) -> tuple[str, ...]:
@@ -129,8 +127,8 @@ class Projection:
             )
         return key
 
-    def _is_rebuilt_key(self, name: str) -> bool:
-        return name == RECORD_KEY and self._rebuilds_keys
+    def _parts_of(self, name: str) -> tuple[str, ...]:
+        return self._key_columns if name == RECORD_KEY and self._rebuilds_keys else (name,)
 
     @lazy
     def _rebuilds_keys(self) -> bool:
@@ -152,34 +150,16 @@ class Projection:
             kind = kind.field(part).type
         return kind
 
-    def _path_values(self, partition: str) -> Mapping[str, str | None]:
-        partitioning = self.properties.partitioning
-        return partitioning.values(partition) if partitioning.dropped else {}
-
-    def _source_column(
-        self, name: str, in_file: Mapping[str, pa.Array], length: int, partition: str, renames: Renames
-    ) -> pa.Array:
-        """Return a top-level column in its present type, from the file or else from the partition's path."""
-        field = self.stored.field(name)
-        if name in (from_path := self._path_values(partition)):
-            return pa.repeat(evolve(pa.array([from_path[name]], pa.string()), field.type, {})[0], length)
-        return evolve_field(in_file, length, field, renames)
-
     def _output_column(self, name: str, columns: Mapping[str, pa.Array]) -> pa.Array:
-        if self._is_rebuilt_key(name):
+        if name == RECORD_KEY and self._rebuilds_keys:
             parts = pa.table({part: self._output_column(part, columns) for part in self._key_columns})
             return flat(format_keys(parts, self._key_columns, composite=len(self._key_columns) > 1))
         top, *path = name.split(".")
         return pc.struct_field(columns[top], path) if path else columns[top]
 
     def _delete_flags(self, in_file: Mapping[str, pa.Array], length: int) -> pa.Array:
-        settings = self.merger.settings
-        markers = {HUDI_DELETE_MARKER: ("true",), OPERATION: _FLINK_DELETES}
-        if settings.delete_marker:
-            markers[settings.delete_marker[0]] = settings.delete_marker[1:]
-        found = (
-            pc.is_in(evolve(in_file[name], pa.string(), {}), pa.array(texts))
-            for name, texts in markers.items()
-            if name in in_file
-        )
-        return reduce(pc.or_, found, all_false(length))
+        deleted = all_false(length)
+        for name in self._delete_markers.keys() & in_file.keys():
+            texts = evolve(in_file[name], pa.string(), {})
+            deleted = pc.or_(deleted, pc.is_in(texts, pa.array(self._delete_markers[name])))
+        return deleted

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from lakewright.context import TableContext
 from lakewright.errors import ConfigError
 from lakewright.execution.threads import Executor
-from lakewright.read.scan import Rows
-from lakewright.read.scan_order import read_slices
+from lakewright.read.scan import Rows, read_slices
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import with_meta_columns
 from lakewright.snapshot.files import FileSlice
@@ -50,9 +49,7 @@ class ReadRequest:
 
             where = parse_where(where, with_meta_columns(snapshot.schema))
         if where is not None and not isinstance(where, pc.Expression):
-            raise ConfigError(
-                "`where` must be a pyarrow expression, such as pc.field('status') == 'paid', or SQL text."
-            )
+            raise ConfigError("`where` must be a pyarrow expression, such as pc.field('id') == 1, or SQL text.")
         return request if where is None else request.matching(where)
 
     def matching(self, expression: pc.Expression) -> Self:
@@ -104,9 +101,8 @@ def checked_partition(path: str, snapshot: Snapshot) -> str:
     columns, path = partitioning.columns, path.strip("/")
     if not columns and path:
         raise ConfigError(f"The table has no partitions, so none is called {path!r}. Leave `partitions` out.")
-    if columns and (
-        {"", ".", ".."} & set(path.split("/")) or path.startswith(f"{columns[0]}=") != partitioning.hive_style
-    ):
+    is_unsafe = {"", ".", ".."} & set(path.split("/"))
+    if columns and (is_unsafe or path.startswith(f"{columns[0]}=") != partitioning.hive_style):
         example = "/".join(f"{name}=VALUE" if partitioning.hive_style else name.upper() for name in columns)
         raise ConfigError(f"{path!r} is not a partition path of this table. Write it as {example!r}.")
     return path

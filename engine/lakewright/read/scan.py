@@ -1,16 +1,26 @@
-"""Gives the rows of a planned read in the form that the caller wants."""
+"""Runs a planned read on the executor's threads, and gives its rows in the form that the caller wants."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from operator import itemgetter
 from typing import Self
 from weakref import WeakSet
 
 import pyarrow as pa
 
 from lakewright.errors import ConfigError
+from lakewright.execution.threads import Executor
+from lakewright.read.fetching import first_ranges, interleaved
+from lakewright.read.slices import SliceReader
+from lakewright.snapshot.files import FileSlice, largest_first
 
+Tables = Generator[pa.Table, None, None]
 # Such a function gives tables that have at least these columns.
-Rows = Callable[[Sequence[str]], Generator[pa.Table, None, None]]
+Rows = Callable[[Sequence[str]], Tables]
+_SMALL_BYTES = 2**18
+# Reading this many small files takes about as long as one step through a large one.
+_FILES_PER_STEP, _STEPS_PER_RUN = 12, 8
+_Run = Sequence[FileSlice]  # One task reads the slices of a run, one after another.
 
 
 class Scan:
@@ -22,7 +32,7 @@ class Scan:
     def __init__(self, schema: pa.Schema, rows: Rows) -> None:
         self.schema = schema
         self._rows = rows
-        self._reads: WeakSet[Generator[pa.Table, None, None]] = WeakSet()
+        self._reads: WeakSet[Tables] = WeakSet()
 
     def __enter__(self) -> Self:
         return self
@@ -56,3 +66,45 @@ class Scan:
                 yield from pa.Table.from_arrays(rows.select(self.schema.names).columns, schema=self.schema).to_batches()
             if read not in self._reads:
                 raise ConfigError("The scan was closed before this read of it ended. Read it again.")
+
+
+def read_slices(executor: Executor, reader: SliceReader, slices: Sequence[FileSlice]) -> Tables:
+    """Read the slices in an order in which no core idles.
+
+    A small slice costs mostly Python, in which threads only wait for each other, and a large one mostly Arrow. So small
+    ones are read in runs, each beside large slices.
+    """
+
+    def read(run: _Run) -> Tables:
+        if len(run) == 1:
+            yield from reader.rows(run[0])
+            return
+        for step in _split_by_file_count(run, _FILES_PER_STEP):
+            if tables := [rows for file_slice in step for rows in reader.rows(file_slice)]:
+                yield pa.concat_tables(tables, promote_options="default")
+
+    return interleaved(executor, reader.storage, _plan_runs(slices), read, lambda run: first_ranges(*run))
+
+
+def _plan_runs(slices: Sequence[FileSlice]) -> list[_Run]:
+    """Give each large slice a run of its own, and spread the runs of small slices evenly among those."""
+    ordered = sorted(slices, key=largest_first)
+    large_runs = [[each] for each in ordered if each.size > _SMALL_BYTES]
+    small = [each for each in ordered if each.size <= _SMALL_BYTES]
+    if not large_runs:
+        return [[each] for each in small]
+    small_runs = _split_by_file_count(small, _FILES_PER_STEP * _STEPS_PER_RUN)
+    placed = [(number / len(runs), run) for runs in (small_runs, large_runs) for number, run in enumerate(runs)]
+    return [run for _, run in sorted(placed, key=itemgetter(0))]
+
+
+def _split_by_file_count(slices: Sequence[FileSlice], count: int) -> list[list[FileSlice]]:
+    parts: list[list[FileSlice]] = []
+    files = count
+    for file_slice in slices:
+        if files >= count:
+            parts.append([])
+            files = 0
+        parts[-1].append(file_slice)
+        files += len(file_slice.files)
+    return parts

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import pyarrow as pa
@@ -54,7 +55,7 @@ class SliceReader:
 
     def matching(self, expression: pc.Expression) -> Self:
         where = Filter.of(expression, self.projection)
-        return replace(self, projection=self.projection.only([*self.projection.names, *where.columns]), where=where)
+        return replace(self.only([*self.projection.names, *where.schema.names]), where=where)
 
     @property
     def storage(self) -> Storage:
@@ -70,11 +71,9 @@ class SliceReader:
         if (where := self.where) is None:
             yield from slices
             return
-        may_match: dict[str, bool] = {}
+        may_match_partition = cache(where.may_match_partition)
         for each in slices:
-            if each.partition not in may_match:
-                may_match[each.partition] = where.may_match_partition(each.partition)
-            if may_match[each.partition]:
+            if may_match_partition(each.partition):
                 base = each.base if each.base and where.may_match_file(each.base) else None
                 logs = tuple(filter(where.may_match_file, each.logs))
                 if base or logs:
@@ -118,26 +117,22 @@ class SliceReader:
                     pieces = spool.put_all(in_memory)
                     in_memory.clear()
                     pieces += (piece for later in log_versions for piece in spool.put_all([later]))
-                    count = shards_for(sum(piece.nbytes for piece in pieces), limit // 2)
-                    yield from self._merge_in_shards(pieces, file_slice.base, count, spool)
+                    yield from self._merge_in_shards(pieces, file_slice.base, spool)
                 return
-        rows = self._merge_changes(self._concatenate(in_memory), file_slice.base)
+        rows = self._merge_changes(self.concatenate(in_memory), file_slice.base)
         del in_memory
         yield from rows
 
     def _merge_changes(self, changes: pa.Table, base: DataFile | None) -> Iterator[pa.Table]:
         merger, pruning = self.projection.merger, self.where
         # A base row that does not match may still beat a log's row that does, or complete it.
-        if pruning and (
-            merger.combines(changes) or pruning.apply(changes.filter(pc.invert(changes[DELETED]))).num_rows
-        ):
+        if pruning and (merger.combines(changes) or len(pruning.apply(changes.filter(pc.invert(changes[DELETED]))))):
             pruning = pruning.by_record_key if _absence_columns(changes) else pruning.by_key
         return merge_into_base(changes, self.file_reader.base(base, pruning) if base else (), merger, self.keep_order)
 
-    def _merge_in_shards(
-        self, logs: list[Piece], base: DataFile | None, count: int, spool: Spool
-    ) -> Iterator[pa.Table]:
+    def _merge_in_shards(self, logs: list[Piece], base: DataFile | None, spool: Spool) -> Iterator[pa.Table]:
         """Spill the logs and the base file by the hash of the key, then merge one shard at a time."""
+        count = shards_for(sum(piece.nbytes for piece in logs), self.memory_budget // 4)
 
         def by_key(tables: Iterable[pa.Table]) -> dict[int, list[Piece]]:
             chunks = resized(tables, self.memory_budget // 8)
@@ -147,14 +142,10 @@ class SliceReader:
         stored = by_key(self.file_reader.base(base, self.where.by_record_key if self.where else None) if base else ())
         for shard in range(count):
             rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
-            yield from merge_into_base(
-                self._concatenate([piece.load() for piece in changes[shard]]),
-                rows,
-                self.projection.merger,
-                keep_order=False,
-            )
+            versions = self.concatenate([piece.load() for piece in changes[shard]])
+            yield from merge_into_base(versions, rows, self.projection.merger, keep_order=False)
 
-    def _concatenate(self, tables: list[pa.Table]) -> pa.Table:
+    def concatenate(self, tables: list[pa.Table]) -> pa.Table:
         return pa.concat_tables(tables or [self.file_reader.projection.schema.empty_table()], promote_options="default")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,25 +19,14 @@ from lakewright.snapshot.timeline import FileGroup, Timeline
 IS_DELETE = pa.field("_is_delete", pa.bool_())
 
 
-@dataclass(frozen=True, slots=True)
-class StoredVersions:
-    """Holds the versions of one base file or one log block."""
-
-    file: DataFile
-    instant: str
-    rows: pa.Table
-
-
-def stored_versions(reader: SliceReader, file_slice: FileSlice) -> Iterator[StoredVersions]:
-    """Yield a slice's versions unmerged, in order of arrival."""
-    files = reader.file_reader
+def stored_versions(reader: SliceReader, file_slice: FileSlice) -> Iterator[tuple[DataFile, str, pa.Table]]:
+    """Yield a slice's versions unmerged, in order of arrival, with their file and the instant that wrote them."""
+    files, properties = reader.file_reader, reader.projection.properties
     if base := file_slice.base:
-        yield from (StoredVersions(base, base.instant, rows) for rows in files.base(base, reader.where))
+        yield from ((base, base.instant, rows) for rows in files.base(base, reader.where))
     for block in before_log_compaction(committed_blocks(file_slice.logs, reader.moment)):
         for rows in files.block(block):
-            yield StoredVersions(
-                block.file, block.instant, _with_known_values(rows, reader.projection.properties, block)
-            )
+            yield block.file, block.instant, _with_known_values(rows, properties, block)
 
 
 def all_versions(request: ReadRequest) -> Rows:
@@ -55,12 +43,11 @@ def all_versions(request: ReadRequest) -> Rows:
         times_given: set[str] = set()
         for file_slice in slices:
             earlier = pa.array(sorted(times_given), pa.string())
-            for stored in stored_versions(reader, file_slice):
-                rows = stored.rows
-                if not stored.file.is_log:
+            for file, instant, rows in stored_versions(reader, file_slice):
+                if not file.is_log:
                     rows = rows.filter(pc.invert(pc.is_in(rows[COMMIT_TIME], value_set=earlier)))
                 times_given.update(pc.unique(rows[COMMIT_TIME]).drop_null().to_pylist())
-                if stored.instant not in copies:
+                if instant not in copies:
                     rows = rows.append_column(IS_DELETE, rows[DELETED])
                     yield reader.where.apply(rows) if reader.where else rows
 
@@ -99,9 +86,8 @@ def _with_known_values(rows: pa.Table, properties: TableProperties, block: Block
 
 def _values_of_deletes(properties: TableProperties, block: Block) -> dict[str, str]:
     partitioning, partition = properties.partitioning, block.file.partition
-    values = {
-        name: text for name, text in partitioning.values(partition).items() if text and name in partitioning.literal
-    }
+    folders = partitioning.values(partition)
+    values = {name: text for name, text in folders.items() if text and name in partitioning.literal}
     if marker := properties.contract.delete_marker:
         values[marker] = "true"
     return {COMMIT_TIME: block.instant, PARTITION_PATH: partition, **values}

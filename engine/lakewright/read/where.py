@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -14,20 +14,11 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from lakewright.errors import ConfigError
-from lakewright.execution.sql_tree import (
-    Node,
-    SqlSyntaxError,
-    arguments,
-    column_path,
-    constant_text,
-    is_constant,
-    parse,
-)
+from lakewright.execution import sql_tree
+from lakewright.execution.sql_tree import Node, SqlSyntaxError, column_path, parse
 
 MAX_LENGTH = 2**20
-
 _Comparison = Callable[[Any, Any], pc.Expression]
-
 # Each comparison comes with its mirror, for a value on the left.
 _COMPARISONS: dict[str, tuple[_Comparison, _Comparison]] = {
     "COMPARE_EQUAL": (operator.eq, operator.eq),
@@ -39,6 +30,7 @@ _COMPARISONS: dict[str, tuple[_Comparison, _Comparison]] = {
 }
 _LIKES = {"~~": (False, False), "!~~": (True, False), "~~*": (False, True), "!~~*": (True, True)}  # negated, any case
 _REMEDY = "Compare columns with values by =, <>, <, >, IN, BETWEEN, LIKE or IS NULL, and join by AND, OR and NOT."
+_UNSUPPORTED = f"`where` uses SQL that a read cannot apply. {_REMEDY}"
 
 
 def parse_where(text: str, schema: pa.Schema) -> pc.Expression:
@@ -56,9 +48,8 @@ def parse_where(text: str, schema: pa.Schema) -> pc.Expression:
         raise ConfigError(f"`where` is nested too deeply, or is not text that SQL can hold. {_REMEDY}") from error
 
 
-class _Translator:
-    def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema
+class _Translator(NamedTuple):
+    schema: pa.Schema
 
     def condition(self, node: Node) -> pc.Expression:
         kind, children = node["type"], node.get("children", [])
@@ -80,7 +71,7 @@ class _Translator:
                 return self._column(node)[0]
             case "FUNCTION" if node["function_name"] in _LIKES:
                 negated, any_case = _LIKES[node["function_name"]]
-                column, pattern = arguments(node)
+                column, pattern = sql_tree.arguments(node)
                 escaped = str(_constant(pattern)).replace("\\", "\\\\")
                 like = pc.match_like(self._column(column)[0], escaped, ignore_case=any_case)
                 return ~like if negated else like
@@ -88,7 +79,7 @@ class _Translator:
                 return self._compare(_COMPARISONS[kind][0], node["left"], node["right"])
             case _ if kind in _COMPARISONS:
                 return self._compare(_COMPARISONS[kind][1], node["right"], node["left"])
-        raise _unsupported()
+        raise ConfigError(_UNSUPPORTED)
 
     def _compare(self, compare: _Comparison, left: Node, right: Node) -> pc.Expression:
         column, field = self._column(left)
@@ -103,8 +94,8 @@ class _Translator:
 
     def _column(self, node: Node) -> tuple[pc.Expression, pa.Field]:
         if not column_path(node):
-            raise _unsupported()
-        path, field = [], pa.field("", pa.struct(self._schema))
+            raise ConfigError(_UNSUPPORTED)
+        path, field = [], pa.field("", pa.struct(self.schema))
         for name in column_path(node):
             known = {inner.name.lower(): inner for inner in (field.type if types.is_struct(field.type) else ())}
             if name.lower() not in known:
@@ -121,9 +112,9 @@ def _constant(node: Node) -> str | None:
     """Return a value as text. The column that it is compared with says what it is."""
     if node["type"] == "OPERATOR_CAST" and node["child"].get("literal", {}).get("kind") == "STRING":  # DATE '...'
         return _constant(node["child"])
-    if not is_constant(node):
-        raise _unsupported()
-    return constant_text(node)
+    if not sql_tree.is_constant(node):
+        raise ConfigError(_UNSUPPORTED)
+    return sql_tree.constant_text(node)
 
 
 def _value(node: Node, field: pa.Field) -> pa.Scalar:
@@ -143,7 +134,3 @@ def _value(node: Node, field: pa.Field) -> pa.Scalar:
             return exact  # such as 1.5 beside integers: it can be compared, though none equals it
         return pa.scalar(text).cast(kind)
     raise ConfigError(f"`where` compares {field.name!r}, which is {kind}, with {text!r}. Give a value of that type.")
-
-
-def _unsupported() -> ConfigError:
-    return ConfigError(f"`where` uses SQL that a read cannot apply. {_REMEDY}")

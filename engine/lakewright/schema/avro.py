@@ -14,8 +14,7 @@ from pyarrow import types
 from lakewright.errors import UnsupportedTableError
 from lakewright.schema.types import MAX_DECIMAL_DIGITS
 
-_MAX_NESTING = 64
-_MAX_TYPES = 200_000
+_MAX_NESTING, _MAX_TYPES = 64, 200_000
 
 _PRIMITIVES = {
     "boolean": pa.bool_(),
@@ -38,10 +37,8 @@ _LOGICAL = {
     ("int", "time-millis"): pa.time32("ms"),
     ("long", "time-micros"): pa.time64("us"),
 }
-_AVRO_OF: dict[pa.DataType, Any] = {
-    **{kind: name for name, kind in _PRIMITIVES.items()},
-    **{kind: {"type": name, "logicalType": logical} for (name, logical), kind in _LOGICAL.items()},
-}
+_AVRO_OF: dict[pa.DataType, Any] = {kind: name for name, kind in _PRIMITIVES.items()}
+_AVRO_OF |= {kind: {"type": name, "logicalType": logical} for (name, logical), kind in _LOGICAL.items()}
 
 
 def avro_name(text: str) -> str:
@@ -75,10 +72,8 @@ def _evolve_type(avro: Any, before: pa.Field, after: pa.Field, namespace: str) -
     match avro:
         case {"type": "record", "name": name, "fields": fields}:
             full_name = name if "." in name else ".".join(filter(None, [avro.get("namespace", namespace), name]))
-            recorded_fields, members = (
-                {field["name"]: field for field in fields},
-                _avro_record(after.type, "", "")["fields"],
-            )
+            recorded_fields = {field["name"]: field for field in fields}
+            members = _avro_record(after.type, "", "")["fields"]
             for position, field in enumerate(after.type):
                 if old := recorded_fields.get(field.name):
                     old_field = before.type.field(field.name)
@@ -114,15 +109,9 @@ def _avro_type(field: pa.Field, name: str, namespace: str) -> Any:
     elif types.is_list(kind):
         avro = {"type": "array", "items": _avro_type(kind.value_field, name, namespace)}
     elif types.is_decimal(kind):
-        avro = {
-            "type": "fixed",
-            "name": "fixed",
-            "namespace": f"{namespace}.{name}",
-            "size": math.ceil(((10**kind.precision - 1).bit_length() + 1) / 8),
-            "logicalType": "decimal",
-            "precision": kind.precision,
-            "scale": kind.scale,
-        }
+        size = math.ceil(((10**kind.precision - 1).bit_length() + 1) / 8)
+        avro = {"type": "fixed", "name": "fixed", "namespace": f"{namespace}.{name}", "size": size}
+        avro |= {"logicalType": "decimal", "precision": kind.precision, "scale": kind.scale}
     else:
         avro = _AVRO_OF[kind]
     return ["null", avro] if field.nullable else avro
@@ -167,8 +156,10 @@ class _Simplifier:
                     "Read the table with the engine that wrote it."
                 )
             return [each if each == "null" else self.simplify(each, column, depth + 1) for each in avro]
+        if avro in ("null", *_PRIMITIVES):
+            return {"type": avro}
         if isinstance(avro, str):
-            avro = {"type": avro} if avro in _PRIMITIVES or avro == "null" else self._definition(avro)
+            avro = self._named.get(avro) or self._named[avro.rpartition(".")[2]]
         kind = avro["type"]
         plain = {"type": kind}
         if kind in ("record", "enum", "fixed"):
@@ -193,9 +184,6 @@ class _Simplifier:
         elif (kind, logical) in _LOGICAL:
             plain["logicalType"] = logical
         return plain
-
-    def _definition(self, name: str) -> Any:
-        return self._named.get(name) or self._named[name.rpartition(".")[2]]
 
 
 def _arrow_field(name: str, avro: Any) -> pa.Field:

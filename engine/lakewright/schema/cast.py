@@ -117,8 +117,7 @@ def _cast_field(values: pa.Array, field: pa.Field, path: str, null_parents: int 
 
 def _cast_struct(values: pa.StructArray, target: pa.StructType, path: str) -> pa.Array:
     positions = match_names(values.type, target.names, f"{path}.")
-    given = values.flatten()
-    children = []
+    given, children = values.flatten(), []
     for field in target:
         child = given[positions[field.name]] if field.name in positions else pa.nulls(len(values))
         children.append(_cast_field(child, field, f"{path}.{field.name}", null_parents=values.null_count))

@@ -14,9 +14,8 @@ _PADDED = r"^[-+]?0[\dxX]"
 def convert(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
     """Cast as a write would, and also between text and plain types. A time with no zone is taken to be in UTC."""
     source = values.type
-    if source == target or types.is_nested(source) or types.is_nested(target):
-        return cast_column(values, target, name)
-    if not (pa.string() in (source, target) or (types.is_temporal(source) and types.is_temporal(target))):
+    needs_more = pa.string() in (source, target) or (types.is_temporal(source) and types.is_temporal(target))
+    if source == target or types.is_nested(source) or types.is_nested(target) or not needs_more:
         return cast_column(values, target, name)
     try:
         return _convert_exactly(values, target)

@@ -32,16 +32,7 @@ _NUMBERS: dict[str, Callable[[pa.Array], pa.Array]] = {
     "m": pc.minute,
     "s": pc.second,
 }
-_GROUP_NAMES = {
-    "y": "year",
-    "Y": "year",
-    "M": "month",
-    "d": "day",
-    "H": "hour",
-    "h": "half",
-    "m": "minute",
-    "s": "second",
-}
+_GROUP_NAMES = {"M": "month", "d": "day", "H": "hour", "h": "half", "m": "minute", "s": "second"}
 _DEFAULT_PARTS = {"year": "1970", "month": "01", "day": "01", "hour": "00", "minute": "00", "second": "00"}
 
 
@@ -128,7 +119,7 @@ def _input_regex(pattern: str) -> str:
             parts.append(r"(?P<offset>Z|[-+]\d\d(?::?\d\d)?)")
         elif token[0] in "yY" and len(token) == 4:
             parts.append(r"(?P<year>\d{4})")
-        elif token[0] in _GROUP_NAMES and token[0] not in "yY" and len(token) <= 2:
+        elif token[0] in _GROUP_NAMES and len(token) <= 2:
             parts.append(rf"(?P<{_GROUP_NAMES[token[0]]}>\d\d{'?' * precedes_text})")
         else:
             raise ValueError(f"we do not know {token} in an input pattern")

@@ -42,20 +42,14 @@ _UNSAFE = re.compile(r"^\.{0,2}\Z|^\.hoodie|[\x00-\x1f\x7f]")
 
 @dataclass(frozen=True, slots=True)
 class Partitioning:
-    """Describes how a table, of any engine, builds its partition paths.
-
-    Attributes:
-        literal: The columns whose folder is their value.
-        from_time: The columns whose folder is a formatted time.
-        dropped: Whether the columns are in the path alone, and not in the files.
-    """
+    """Describes how a table, of any engine, builds its partition paths."""
 
     columns: tuple[str, ...]
-    literal: frozenset[str]
-    from_time: frozenset[str]
+    literal: frozenset[str]  # The folder of each of these columns is its value.
+    from_time: frozenset[str]  # The folder of each of these is a formatted time.
     hive_style: bool
     escaped: bool
-    dropped: bool
+    dropped: bool  # If this is true, the columns are in the path alone, and not in the files.
 
     def values(self, path: str) -> dict[str, str | None]:
         """Return each column's text, with None for null. A path that can be read in several ways gives nothing."""
@@ -121,16 +115,6 @@ def lacks_partition_value(rows: pa.Table, contract: TableContract) -> Mask:
     return lacking
 
 
-def _as_times(values: pa.Array, name: str) -> pa.Array:
-    try:
-        return values.cast(pa.timestamp("us"))
-    except pa.ArrowInvalid:
-        raise DataError(
-            f"Partition column {name!r} holds a date too far from today to have a folder, as `infinity` is. "
-            "Nothing was written: correct it, or make it null."
-        ) from None
-
-
 def _folder_values(rows: pa.Table, field: PartitionField, conventions: Conventions) -> pa.DictionaryArray:
     column = flat(rows[field.column])
     if rule := conventions.time_folders.get(field.column):
@@ -144,7 +128,13 @@ def _folder_values(rows: pa.Table, field: PartitionField, conventions: Conventio
         except ValueError as error:
             raise DataError(refusal.format(error)) from None
     if field.unit:
-        column = pc.floor_temporal(_as_times(column, field.column), unit=field.unit)
+        try:
+            column = pc.floor_temporal(column.cast(pa.timestamp("us")), unit=field.unit)
+        except pa.ArrowInvalid:
+            raise DataError(
+                f"Partition column {field.column!r} holds a date too far from today to have a folder, as `infinity` "
+                "is. Nothing was written: correct it, or make it null."
+            ) from None
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     values = encoded.dictionary
     if field.unit:

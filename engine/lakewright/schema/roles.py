@@ -18,14 +18,6 @@ _KINDS = {
     "timestamp": types.is_timestamp,
     "boolean": types.is_boolean,
 }
-# Keys and partitions become text, so only types that Spark reads back from it can be either.
-_ROLES = {
-    "key": ("text", "integer", "decimal", "date", "timestamp", "boolean"),
-    "ordering": ("integer", "float", "decimal", "date", "timestamp", "text"),
-    "partition_by": tuple(_KINDS),
-    "time partition": ("timestamp", "date"),
-    "delete_marker": ("boolean",),
-}
 _STRATEGIES: dict[str, tuple[str, Callable[[pa.DataType], bool]]] = {
     "increment": ("a number", lambda kind: any(_KINDS[name](kind) for name in ("integer", "float", "decimal"))),
     "append": ("a list or text", lambda kind: types.is_list(kind) or types.is_string(kind)),
@@ -41,21 +33,22 @@ def delete_markers(schema: pa.Schema, contract: TableContract) -> list[str]:
 
 
 def check_roles(schema: pa.Schema, contract: TableContract) -> None:
-    named = {
-        "key": contract.key,
-        "ordering": contract.ordering,
-        "partition_by": contract.partition_columns,
-        "time partition": tuple(field.column for field in contract.derived_columns.values()),
-        "delete_marker": tuple(delete_markers(schema, contract)),
-    }
-    for role, names in named.items():
+    markers = delete_markers(schema, contract)
+    # Keys and partitions become text, so only types that Spark reads back from it can be either.
+    for role, names, allowed in (
+        ("key", contract.key, ("text", "integer", "decimal", "date", "timestamp", "boolean")),
+        ("ordering", contract.ordering, ("integer", "float", "decimal", "date", "timestamp", "text")),
+        ("partition_by", contract.partition_columns, tuple(_KINDS)),
+        ("time partition", [field.column for field in contract.derived_columns.values()], ("timestamp", "date")),
+        ("delete_marker", markers, ("boolean",)),
+    ):
         for name in names:
             if name not in schema.names:
                 raise ConfigError(f"The {role} column {name!r} is missing. Name one of: {', '.join(schema.names)}.")
             kind = schema.field(name).type
-            if not any(_KINDS[allowed](kind) for allowed in _ROLES[role]):
+            if not any(_KINDS[each](kind) for each in allowed):
                 raise ConfigError(
-                    f"The {role} column {name!r} is {kind}, but must be {' or '.join(_ROLES[role])}. "
+                    f"The {role} column {name!r} is {kind}, but must be {' or '.join(allowed)}. "
                     "Cast it, or derive a column that is."
                 )
     for field in contract.partition_fields:
@@ -69,7 +62,7 @@ def check_roles(schema: pa.Schema, contract: TableContract) -> None:
                 f"Give it a zone, or partition by hour({field.column}) or day({field.column})."
             )
     for name, strategy in contract.strategies.items():
-        reserved = (*contract.key, *contract.ordering, *contract.partition_columns, *named["delete_marker"])
+        reserved = (*contract.key, *contract.ordering, *contract.partition_columns, *markers)
         if name not in schema.names or name in reserved:
             choices = ", ".join(other for other in schema.names if other not in reserved)
             raise ConfigError(f"The column {name!r} cannot have a strategy. These can: {choices}.")

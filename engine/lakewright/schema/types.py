@@ -13,6 +13,7 @@ MAX_NESTING = 32
 MAX_DECIMAL_DIGITS = 38
 
 _AVRO_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 # Avro has no narrow or unsigned numbers, so each takes the smallest type that holds all its values.
 _PLAIN = {
@@ -29,9 +30,7 @@ _PLAIN = {
 
 
 def is_any_list(kind: pa.DataType) -> bool:
-    return isinstance(
-        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-    ) and not types.is_map(kind)
+    return isinstance(kind, _LISTS) and not types.is_map(kind)
 
 
 def typed_part(kind: pa.DataType, depth: int = 0) -> pa.DataType | None:
@@ -79,9 +78,7 @@ def _storable_fields(fields: Iterable[pa.Field], prefix: str, depth: int) -> lis
 def storable_type(kind: pa.DataType, path: str, depth: int = 0) -> pa.DataType:
     """Return the type in which a table holds values of `kind`. `path` names the column in errors."""
     if depth > MAX_NESTING:
-        raise DataError(
-            f"Column {path!r} is nested more than {MAX_NESTING} deep. Flatten it, or store it as JSON text."
-        )
+        raise DataError(f"Column {path!r} is nested more than {MAX_NESTING} deep. Flatten it, or store it as JSON.")
     if isinstance(kind, pa.BaseExtensionType):
         return storable_type(kind.storage_type, path, depth)
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):

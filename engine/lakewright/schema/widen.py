@@ -63,6 +63,4 @@ def _wider_type(stored: pa.DataType, given: pa.DataType, depth: int) -> pa.DataT
         return given if holds_more and given.precision <= MAX_DECIMAL_DIGITS else stored
     if stored == pa.int32() and given in (pa.int64(), pa.uint32()):
         return pa.int64()
-    if stored == pa.float32() and given == pa.float64():
-        return given
-    return stored
+    return given if (stored, given) == (pa.float32(), pa.float64()) else stored

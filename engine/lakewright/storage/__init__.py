@@ -27,9 +27,7 @@ def open_storage(location: Location, storage_options: Mapping[str, object] | Non
 
         return S3Storage(path, storage_options)
     if protocol not in (None, "file", "local"):
-        raise ConfigError(
-            f"Tables on '{protocol}://' are not supported. Give a folder on a local disk, or an s3:// URL."
-        )
+        raise ConfigError(f"Tables on '{protocol}://' are not supported. Give a local folder, or an s3:// URL.")
     if storage_options:
         raise ConfigError("A local disk takes no storage_options. Leave them out.")
     if not path or "\0" in path:

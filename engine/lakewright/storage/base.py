@@ -3,25 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
-from lakewright.storage.caches import Caches
 
 LEASE_FILE = ".hoodie/.locks/table_lock.json"  # Hudi's storage-based lock uses this path too.
 LOCK_FILES = ".hoodie/lakewright/locks"
 
+_Cache = TypeVar("_Cache")
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+
+class Entry(NamedTuple):
     """An entry is one name in a folder. `modified` is in seconds since the epoch, by the storage's clock."""
 
     name: str
@@ -30,8 +29,7 @@ class Entry:
     modified: float
 
 
-@dataclass(frozen=True, slots=True)
-class Versioned:
+class Versioned(NamedTuple):
     """Holds a file's content, and the version that a conditional write must name to replace it."""
 
     content: bytes
@@ -49,9 +47,7 @@ class Lock(Protocol):
 class TableLock(Lock, Protocol):
     """A table's timeline changes only under this lock. Waiters get it in the order of their arrival."""
 
-    @property
-    def waited(self) -> bool:
-        """This is true if someone else held the lock when it was last asked for."""
+    waited: bool  # This is true if someone else held the lock when it was last asked for.
 
     @property
     def latest_published(self) -> str:
@@ -65,6 +61,23 @@ class TableLock(Lock, Protocol):
 
         After an error the file may or may not appear. That is decided by the time that anyone next holds the lock.
         """
+
+
+class Caches:
+    """Keeps one instance of each cache class, made on first use. A pickled copy starts empty."""
+
+    def __init__(self) -> None:
+        self._by_class: dict[type, Any] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Caches, ()
+
+    def of(self, cache_class: type[_Cache]) -> _Cache:
+        """The class takes no arguments, and must itself be safe for the threads that share it."""
+        if cache_class not in self._by_class:
+            # If two threads race here, setdefault gives both the same instance.
+            self._by_class.setdefault(cache_class, cache_class())
+        return cast(_Cache, self._by_class[cache_class])
 
 
 class Storage(ABC):

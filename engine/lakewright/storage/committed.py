@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -37,32 +38,30 @@ def error_context(storage: Storage, path: str) -> Iterator[None]:
 
 def open_range(storage: Storage, path: str, size: int, start: int = 0) -> pa.NativeFile:
     """Present some of a file's bytes as a file of their own, which holds no descriptor or connection."""
-    return reading_from(partial(storage.read_range, path), size, start)
+    return pa.PythonFile(RangeFile(partial(storage.read_range, path), size, start), "r")
 
 
-def reading_from(read: Callable[[int, int], pa.Buffer], size: int, start: int = 0) -> pa.NativeFile:
-    """Present as a file the bytes of `read`, which takes a start and a size."""
-    return pa.PythonFile(_RangeFile(read, start, size), "r")
+@dataclass
+class RangeFile:
+    """Presents as a file, for `pa.PythonFile`, `size` bytes of `fetch`, which takes a start and a size."""
 
-
-class _RangeFile:
+    fetch: Callable[[int, int], pa.Buffer]
+    size: int
+    start: int = 0
+    _position = 0
     closed = False
-
-    def __init__(self, read: Callable[[int, int], pa.Buffer], start: int, size: int) -> None:
-        self._read, self._start, self._size = read, start, size
-        self._position = 0
 
     def read_buffer(self, size: int) -> pa.Buffer:
         # A damaged length must not allocate more than the file holds.
-        size = max(0, min(size, self._size - self._position))
-        content = self._read(self._start + self._position, size)
+        size = max(0, min(size, self.size - self._position))
+        content = self.fetch(self.start + self._position, size)
         self._position += content.size
         return content
 
     read = read_buffer
 
     def seek(self, position: int, whence: int = os.SEEK_SET) -> None:
-        self._position = position + (self._size if whence == os.SEEK_END else 0)
+        self._position = position + (self.size if whence == os.SEEK_END else 0)
 
     def tell(self) -> int:
         return self._position

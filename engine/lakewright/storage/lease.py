@@ -1,4 +1,4 @@
-"""Implements Hudi's storage-based lock: a lease in one JSON file, changed only by conditional writes.
+"""Gives an object store Hudi's storage-based lock: a lease in one JSON file, changed only by conditional writes.
 
 A lease can run out under a holder that is merely paused. So a holder publishes a file by first recording it in the
 lease, a write that fails if anyone has taken the lease since. The next holder finishes what it finds recorded.
@@ -12,17 +12,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from lakewright.clock import Clock
 from lakewright.errors import CorruptTableError, LakewrightError, LockLostError, StorageError
-from lakewright.storage.base import LEASE_FILE, Storage
+from lakewright.storage.base import LEASE_FILE, Storage, TableLock
 from lakewright.storage.throttling import LONGEST_BACKOFF_SECONDS, ThrottledError, patience
 
 RENEWALS_PER_EXPIRY = 6
 
 _OURS = "lakewright"
 _CLOCK_DRIFT_MS = 500  # Hudi allows the same.
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)  # Decoding a damaged lease raises these.
 _MOST_FAULTS = 3
 _MOST_REFUSALS = 200  # Each waiter that joins the queue causes one.
 # A free lease is left this long for each waiter ahead, which may have died. It must be well above a poll.
@@ -32,61 +33,57 @@ _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
 
 @dataclass(frozen=True, slots=True)
 class _Lease:
-    """This is the lock file's content. Hudi knows the first three fields, and ignores the rest.
-
-    Attributes:
-        waiting: The owners that queue for the lock, in order.
-        path: The file that was last published.
-        content: That file's content, for as long as it may not exist yet.
-        outsider: When another engine last held the lock, by the store's clock.
-        latest: The latest instant time in any name that was published.
-    """
+    """This is the lock file's content. Hudi knows the first three fields, and ignores the rest."""
 
     owner: str = ""
     valid_until: int = 0
     expired: bool = True
     is_ours: bool = True
-    waiting: tuple[str, ...] = ()
-    path: str = ""
-    content: bytes | None = None
-    outsider: float = 0
-    latest: str = ""
+    waiting: tuple[str, ...] = ()  # These owners queue for the lock, in order.
+    path: str = ""  # This file was last published.
+    content: bytes | None = None  # That file's content is kept for as long as the file may not exist yet.
+    outsider: float = 0  # Another engine last held the lock at this time, by the store's clock.
+    latest: str = ""  # This is the latest instant time in any name that was published.
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
         fields = json.loads(stored)
         ours = fields.get(_OURS, {})
-        content = ours.get("content")
-        return cls(
-            fields["owner"],
-            int(fields["validUntil"]),
-            fields["expired"],
-            _OURS in fields,
-            tuple(ours.get("waiting", ())),
-            ours.get("path", ""),
-            None if content is None else base64.b64decode(content),
-            float(ours.get("outsider", 0)),
-            ours.get("latest", ""),
-        )
+        hudis = fields["owner"], int(fields["validUntil"]), fields["expired"]
+        waiting, path, latest = tuple(ours.get("waiting", ())), ours.get("path", ""), ours.get("latest", "")
+        content = None if ours.get("content") is None else base64.b64decode(ours["content"])
+        return cls(*hudis, _OURS in fields, waiting, path, content, float(ours.get("outsider", 0)), latest)
 
     def encode(self) -> bytes:
         content = None if self.content is None else base64.b64encode(self.content).decode()
-        ours = {
-            "waiting": self.waiting,
-            "path": self.path,
-            "content": content,
-            "outsider": self.outsider,
-            "latest": self.latest,
-        }
+        ours: dict[str, Any] = {"waiting": self.waiting, "path": self.path, "content": content}
+        ours |= {"outsider": self.outsider, "latest": self.latest}
         hudis = {"expired": self.expired, "validUntil": self.valid_until, "owner": self.owner}
         return json.dumps({**hudis, _OURS: ours}).encode()
 
 
-def last_locked_by_outsider(storage: Storage) -> float:
-    """Return when another engine last held the table's lock, by the storage's clock, or zero if none did."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):  # Locking reports damage.
-        return _last_held_by_outsider(storage, _Lease.decode(storage.get(LEASE_FILE)))
-    return 0
+class ObjectStore(Storage):
+    """An object store has no locks. Its conditional writes decide between racing callers, and make the lock."""
+
+    uploads_whole_files = True
+    shares_hudis_lock = True
+
+    def put_if_absent(self, path: str, content: bytes) -> bool:
+        return self.replace_if_match(path, content, None) is not None
+
+    def make_folder(self, folder: str) -> None:
+        self.touch(f"{folder}/")  # Hadoop's file systems mark an empty folder with such an object.
+
+    def remove_folder(self, folder: str) -> None:
+        self.delete(f"{folder}/")
+
+    def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
+        return LeaseLock(self, clock, expiry)
+
+    def last_locked_by_outsider(self) -> float:
+        with suppress(FileNotFoundError, *_DAMAGE):  # Locking reports damage.
+            return _last_held_by_outsider(self, _Lease.decode(self.get(LEASE_FILE)))
+        return 0
 
 
 def _last_held_by_outsider(storage: Storage, lease: _Lease) -> float:
@@ -100,8 +97,7 @@ class _Faults:
     """Counts the failed calls of one change of the lease, and waits before each new try."""
 
     def __init__(self, clock: Clock) -> None:
-        self.count = 0
-        self._clock, self._started = clock, clock.elapsed()
+        self.count, self._clock, self._started = 0, clock, clock.elapsed()
 
     def wait_or_raise(self, error: StorageError) -> None:
         self.count += 1
@@ -116,8 +112,7 @@ class LeaseLock:
 
     def __init__(self, store: Storage, clock: Clock, expiry: timedelta) -> None:
         self.waited = False
-        self._store, self._clock = store, clock
-        self._seconds = expiry.total_seconds()
+        self._store, self._clock, self._seconds = store, clock, expiry.total_seconds()
         self._lease = _Lease()
         self._version: str | None = None
         self._owner = self._former_owner = "nobody"
@@ -145,30 +140,26 @@ class LeaseLock:
 
     def confirm(self) -> None:
         with self._writing:
-            self._change(lambda lease: replace(lease, valid_until=self._new_expiry()))
+            self._change()
 
     def publish(self, path: str, content: bytes) -> None:
         latest = max([self._lease.latest, *re.findall(r"\d{17}", path.rpartition("/")[2])])
         with self._writing:
             self._is_publishing = True
-            self._change(
-                lambda lease: replace(lease, valid_until=self._new_expiry(), path=path, content=content, latest=latest)
-            )
+            self._change(path=path, content=content, latest=latest)
         self._write_published_file(path, content)
 
     def release(self) -> None:
         self._stop_renewing()
         # If this fails, the lease expires by itself, and what was published stands.
         with self._writing, suppress(LakewrightError):
-            self._change(lambda lease: replace(self._without_finished_file(lease), expired=True))
+            self._change(expired=True, valid_until=self._lease.valid_until)
 
     def _renew(self) -> None:
         if self._writing.acquire(blocking=False):  # Any other write that is under way renews it too.
             try:
                 with suppress(LakewrightError):
-                    self._change(
-                        lambda lease: replace(self._without_finished_file(lease), valid_until=self._new_expiry())
-                    )
+                    self._change()
             finally:
                 self._writing.release()
 
@@ -177,11 +168,8 @@ class LeaseLock:
             self._store.put_if_absent(path, content)
         self._is_publishing = False
 
-    def _without_finished_file(self, lease: _Lease) -> _Lease:
-        return lease if self._is_publishing else replace(lease, content=None)
-
-    def _change(self, edit: Callable[[_Lease], _Lease]) -> None:
-        """Write the edited lease, or raise LockLostError.
+    def _change(self, **changes: Any) -> None:
+        """Renew the lease, with these changes to its fields, or raise LockLostError.
 
         A refused write is not yet a loss: a waiter may have joined the queue, or our own write landed unanswered.
         """
@@ -196,14 +184,14 @@ class LeaseLock:
                 if faults.count:
                     self._read()
                 if self._lease.owner == self._owner:
-                    if self._write(edit(self._lease)):
+                    unfinished = self._lease.content if self._is_publishing else None
+                    renewed = replace(self._lease, valid_until=self._new_expiry(), content=unfinished)
+                    if self._write(replace(renewed, **changes)):
                         return
                     self._read()
             except StorageError as error:
                 faults.wait_or_raise(error)
-        raise StorageError(
-            f"The store refuses every conditional write to the lock of {self._store.location}. Check it."
-        )
+        raise StorageError(f"The store refuses all conditional writes to the lock of {self._store.location}. Check it.")
 
     def _take_in_turn(self, timeout: float) -> bool:
         started, faults = self._clock.elapsed(), _Faults(self._clock)
@@ -249,7 +237,7 @@ class LeaseLock:
         found = self._store.get_versioned(LEASE_FILE)
         try:
             self._lease, self._version = (_Lease.decode(found.content), found.version) if found else (_Lease(), None)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except _DAMAGE as error:
             raise CorruptTableError(
                 f"{self._store.location}/{LEASE_FILE} is no lock file. Stop every writer, then delete it."
             ) from error

@@ -5,9 +5,9 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
@@ -18,8 +18,7 @@ import pyarrow as pa
 from lakewright.clock import Clock
 from lakewright.errors import StorageError, WriteConflictError
 from lakewright.execution.lazy import lazy
-from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock, Versioned
-from lakewright.storage.caches import Caches
+from lakewright.storage.base import LOCK_FILES, Caches, Entry, Lock, Storage, TableLock, Versioned
 
 _SYNCS_AT_ONCE = 8
 
@@ -66,50 +65,17 @@ def _delete_hadoops_checksum(target: Path) -> None:
         target.with_name(f".{target.name}.crc").unlink()
 
 
-def _version(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-class _BackgroundSyncs:
-    """Files are synced in the background, where they share the disk's flushes, and each folder once at the end."""
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(_SYNCS_AT_ONCE, thread_name_prefix="lakewright")
-        self._syncs: list[Future[None]] = []
-        self.folders: set[Path] = set()
-
-    def begin(self, path: Path) -> None:
-        self._syncs.append(self._pool.submit(_explaining_errors("write", path)(_sync), path))
-
-    def finish(self) -> None:
-        for folder in self.folders:
-            self.begin(folder)
-        for sync in self._syncs:
-            sync.result()
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-
-class _SkippedSyncs(_BackgroundSyncs):
-    def begin(self, path: Path) -> None:
-        pass
-
-
 class _FileLock:
     """This is the kernel's own lock: a crash frees it at once, and a paused holder never loses it."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
         self._lock = filelock.FileLock(path)
 
     def acquire(self, timeout: float) -> bool:
-        with _explaining_errors("lock", self._path):
-            try:
-                self._lock.acquire(timeout=timeout, poll_interval=0.002)
-            except filelock.Timeout:
-                return False
-        return True
+        with _explaining_errors("lock", self._lock.lock_file), suppress(filelock.Timeout):
+            self._lock.acquire(timeout=timeout, poll_interval=0.002)
+            return True
+        return False
 
     def release(self) -> None:
         self._lock.release()
@@ -119,8 +85,7 @@ class _TableFileLock:
     """Nobody can take a disk's table lock from a live holder, so publishing needs no fence."""
 
     def __init__(self, storage: Storage, folder: Path) -> None:
-        self.waited = False
-        self._storage = storage
+        self.waited, self._storage = False, storage
         self._turn, self._table = _FileLock(folder / "turn"), _FileLock(folder / "table")
 
     @property
@@ -156,7 +121,8 @@ class _TableFileLock:
 @dataclass(frozen=True)
 class LocalStorage(Storage):
     root: Path
-    _syncs: _BackgroundSyncs | None = field(default=None, compare=False, repr=False)
+    _sync_file: Callable[[Path], None] = field(default=_sync, compare=False, repr=False)
+    _sync_folder: Callable[[Path], None] = field(default=_sync, compare=False, repr=False)
     caches: Caches = field(default_factory=Caches, compare=False, repr=False)
 
     @lazy
@@ -172,7 +138,7 @@ class LocalStorage(Storage):
 
     def get_versioned(self, path: str) -> Versioned | None:
         with suppress(FileNotFoundError):
-            return Versioned(content := self.get(path), _version(content))
+            return Versioned(content := self.get(path), hashlib.sha256(content).hexdigest())
         return None
 
     def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
@@ -196,23 +162,20 @@ class LocalStorage(Storage):
 
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
-        target = self.root / path
-        with _explaining_errors("write", target):
+        with _explaining_errors("write", target := self.root / path):
             _make_durable_folder(target.parent)
             with pa.OSFile(str(target), "wb") as sink:
                 yield sink
-            (self._syncs.begin if self._syncs else _sync)(target)
+            self._sync_file(target)
             self._sync_folder(target.parent)
 
     def touch(self, path: str, content: bytes = b"") -> None:
-        target = self.root / path
-        with _explaining_errors("write", target):
+        with _explaining_errors("write", target := self.root / path):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)
 
     def put_if_absent(self, path: str, content: bytes) -> bool:
-        target = self.root / path
-        with _explaining_errors("write", target):
+        with _explaining_errors("write", target := self.root / path):
             _make_durable_folder(target.parent)
             try:
                 if content:
@@ -235,16 +198,27 @@ class LocalStorage(Storage):
                 _delete_hadoops_checksum(target)
                 draft.replace(target)
             self._sync_folder(target.parent)
-        return _version(content)
+        return hashlib.sha256(content).hexdigest()
 
     @contextmanager
     def durable_at_the_end(self) -> Iterator[Storage]:
-        with closing(_BackgroundSyncs()) as syncs:
-            yield replace(self, _syncs=syncs)
-            syncs.finish()
+        """Files are synced in the background, where they share the disk's flushes, and each folder once at the end."""
+        pool, syncs, folders = ThreadPoolExecutor(_SYNCS_AT_ONCE, thread_name_prefix="lakewright"), [], set[Path]()
+
+        def begin_sync(path: Path) -> None:
+            syncs.append(pool.submit(_explaining_errors("write", path)(_sync), path))
+
+        try:
+            yield replace(self, _sync_file=begin_sync, _sync_folder=folders.add)
+            for folder in folders:
+                begin_sync(folder)
+            for sync in syncs:
+                sync.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def never_durable(self) -> Storage:
-        return replace(self, _syncs=_SkippedSyncs())
+        return replace(self, _sync_file=lambda _: None, _sync_folder=lambda _: None)
 
     def make_folder(self, folder: str) -> None:
         with _explaining_errors("create", self.root / folder):
@@ -255,12 +229,8 @@ class LocalStorage(Storage):
             (self.root / folder).rmdir()
 
     def list(self, folder: str) -> list[Entry]:
-        entries = []
-        with (
-            _explaining_errors("list", self.root / folder),
-            suppress(FileNotFoundError, NotADirectoryError),
-            os.scandir(self.root / folder) as found,
-        ):
+        entries, if_present = [], suppress(FileNotFoundError, NotADirectoryError)
+        with _explaining_errors("list", self.root / folder), if_present, os.scandir(self.root / folder) as found:
             for entry in found:
                 with suppress(FileNotFoundError):  # It was deleted after the folder was read.
                     status = entry.stat()
@@ -268,8 +238,7 @@ class LocalStorage(Storage):
         return entries
 
     def delete(self, path: str) -> None:
-        target = self.root / path
-        with _explaining_errors("delete", target):
+        with _explaining_errors("delete", target := self.root / path):
             target.unlink(missing_ok=True)
             _delete_hadoops_checksum(target)
 
@@ -282,6 +251,3 @@ class LocalStorage(Storage):
 
     def process_lock(self, path: str) -> Lock:
         return _FileLock(self.root / path)
-
-    def _sync_folder(self, folder: Path) -> None:
-        (self._syncs.folders.add if self._syncs else _sync)(folder)

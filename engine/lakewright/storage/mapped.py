@@ -5,6 +5,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -34,8 +35,8 @@ class MappedFile:
     def fetch(self, storage: Storage, spans: Sequence[tuple[int, int]]) -> None:
         """Make the bytes from each start to its end show in every view."""
 
-        def copy(piece: tuple[int, int]) -> None:
-            start, size = piece
+        def copy(start: int, end: int) -> None:
+            size = min(_FETCH_BYTES, end - start)
             content = memoryview(storage.read_range(self._path, start, size))
             if len(content) != size:
                 raise OSError("it is cut short")
@@ -43,10 +44,8 @@ class MappedFile:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         if not self._local:
-            pieces = [
-                (at, min(_FETCH_BYTES, end - at)) for start, end in spans for at in range(start, end, _FETCH_BYTES)
-            ]
-            list(Executor(min(_FETCHES_AT_ONCE, storage.parallel_calls, len(pieces))).stream(copy, pieces))
+            copies = [partial(copy, at, end) for start, end in spans for at in range(start, end, _FETCH_BYTES)]
+            Executor(min(_FETCHES_AT_ONCE, storage.parallel_calls)).run(copies)
 
     def view(self) -> NDArray[np.uint8]:
         """Map the file. Drop the result soon: until then, the pages that it touches count as the process's memory."""

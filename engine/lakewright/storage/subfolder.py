@@ -1,13 +1,22 @@
 """Presents one folder of a `Storage` as a storage of its own."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 from datetime import timedelta
-
-import pyarrow as pa
+from typing import Any, TypeVar, cast
 
 from lakewright.clock import Clock
-from lakewright.storage.base import Entry, Lock, Storage, TableLock, Versioned
+from lakewright.storage.base import Storage, TableLock
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _in_folder(method: _Method) -> _Method:
+    """Return a method that calls the outer storage's one of that name, with the folder put before the path."""
+
+    def forward(self: "Subfolder", path: str, *more: Any, **named: Any) -> Any:
+        return getattr(self.outer, method.__name__)(self.path(path), *more, **named)
+
+    return cast(_Method, forward)
 
 
 class Subfolder(Storage):
@@ -24,50 +33,23 @@ class Subfolder(Storage):
     def now(self) -> float:
         return self.outer.now()
 
-    def list(self, folder: str) -> list[Entry]:
-        return self.outer.list(self.path(folder))
-
-    def get(self, path: str) -> bytes:
-        return self.outer.get(self.path(path))
-
-    def get_versioned(self, path: str) -> Versioned | None:
-        return self.outer.get_versioned(self.path(path))
-
-    def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
-        return self.outer.read_range(self.path(path), start, size)
-
-    def prefetch(self, path: str, start: int, size: int) -> Callable[[], None]:
-        return self.outer.prefetch(self.path(path), start, size)
-
-    def create(self, path: str) -> AbstractContextManager[pa.NativeFile]:
-        return self.outer.create(self.path(path))
-
-    def touch(self, path: str, content: bytes = b"") -> None:
-        self.outer.touch(self.path(path), content)
-
-    def put_if_absent(self, path: str, content: bytes) -> bool:
-        return self.outer.put_if_absent(self.path(path), content)
-
-    def replace_if_match(self, path: str, content: bytes, version: str | None) -> str | None:
-        return self.outer.replace_if_match(self.path(path), content, version)
-
-    def make_folder(self, folder: str) -> None:
-        self.outer.make_folder(self.path(folder))
-
-    def remove_folder(self, folder: str) -> None:
-        self.outer.remove_folder(self.path(folder))
-
-    def delete(self, path: str) -> None:
-        self.outer.delete(self.path(path))
-
     def delete_all(self, paths: Iterable[str]) -> None:
         self.outer.delete_all(map(self.path, paths))
-
-    def delete_folder(self, folder: str) -> None:
-        self.outer.delete_folder(self.path(folder))
 
     def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
         return self.outer.table_lock(clock, expiry)
 
-    def process_lock(self, path: str) -> Lock | None:
-        return self.outer.process_lock(self.path(path))
+    list = _in_folder(Storage.list)
+    get = _in_folder(Storage.get)
+    get_versioned = _in_folder(Storage.get_versioned)
+    read_range = _in_folder(Storage.read_range)
+    prefetch = _in_folder(Storage.prefetch)
+    create = _in_folder(Storage.create)
+    touch = _in_folder(Storage.touch)
+    put_if_absent = _in_folder(Storage.put_if_absent)
+    replace_if_match = _in_folder(Storage.replace_if_match)
+    make_folder = _in_folder(Storage.make_folder)
+    remove_folder = _in_folder(Storage.remove_folder)
+    delete = _in_folder(Storage.delete)
+    delete_folder = _in_folder(Storage.delete_folder)
+    process_lock = _in_folder(Storage.process_lock)

@@ -56,7 +56,7 @@ class Writer:
 
     def commit(self, request: WriteRequest) -> Instant:
         """Attempt the write, and again after each conflict."""
-        return self.committer.context.cache(Contention).run(self.committer, partial(self.attempt, request))
+        return self.committer.context.storage.caches.of(Contention).run(self.committer, partial(self.attempt, request))
 
     def attempt(self, request: WriteRequest) -> Instant:
         """Attempt the write once."""

@@ -9,7 +9,7 @@ from lakewright.format.dialects.base import Dialect, key_generator, merge_mode
 from lakewright.format.instants import Instant
 from lakewright.format.merge_settings import MERGER_OF_MODE, UNCOMPARED_ORDERING
 from lakewright.schema.roles import check_ordering_in_logs
-from lakewright.schema.zones import in_utc, refuse_zoneless
+from lakewright.schema.times import in_utc, refuse_zoneless
 
 
 class Version8(Dialect):

@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,8 +21,7 @@ from botocore.utils import parse_timestamp
 from fsspec.utils import tokenize
 
 from lakewright.errors import ConfigError, LakewrightError, StorageError
-from lakewright.storage.s3.blocks import BlockCache
-from lakewright.storage.s3.prefetched import PrefetchedRanges
+from lakewright.storage.s3.caches import BlockCache, PrefetchedRanges
 from lakewright.storage.throttling import LONGEST_BACKOFF_SECONDS, ThrottledError, patience
 
 Reply = dict[str, Any]
@@ -36,15 +34,9 @@ _SMALL_BODY_BYTES = 2**20
 # These are fewer than the connections, so that a heartbeat or a lock's renewal never queues behind data.
 _BULK_AT_ONCE, _BULK_BODY_BYTES = 48, 2**14
 
-_BROKEN_TRANSFER = (
-    boto.ConnectionError,
-    boto.HTTPClientError,
-    boto.IncompleteReadError,
-    s3fs.core.ResponseParserError,
-    TransferError,
-    TimeoutError,
-    ConnectionError,
-)
+_BOTO_FAULTS = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError, s3fs.core.ResponseParserError)
+_BROKEN_TRANSFER = (*_BOTO_FAULTS, TransferError, TimeoutError, ConnectionError)
+_THROTTLING, _TRANSIENT_STATUSES = (429, 503), (429, 500, 502, 503, 504)
 _TRANSIENT = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
 # The reply to a HEAD request has no body, so an expired token shows there only as the status.
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired", "400"}
@@ -52,24 +44,21 @@ _BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken
 _NO_CREDENTIALS = (boto.NoCredentialsError, boto.CredentialRetrievalError, boto.TokenRetrievalError)
 _FULL = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "InsufficientStorage", "507"}
 _GIVE_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or pass them in storage_options."
+_STILL_EXPIRED = f"the store rejected the credentials as expired, and no newer ones were found. {_GIVE_CREDENTIALS}"
+_DENIED = "access is denied. Use credentials that may list the bucket, and get, put and delete the table's objects."
+_OTHER_REGION = "the bucket is in another region. Set AWS_DEFAULT_REGION to the bucket's."
 _EXPLANATIONS = {
     "NoSuchBucket": "the bucket does not exist. Create it, or correct its name or the endpoint.",
     "RequestTimeTooSkewed": "this machine's clock is too far from the store's. Set it right.",
     **dict.fromkeys(_BAD_CREDENTIALS, f"the store rejected the credentials as wrong or expired. {_GIVE_CREDENTIALS}"),
-    **dict.fromkeys(
-        ("ExpiredToken", "TokenRefreshRequired"),
-        f"the store rejected the credentials as expired, and no newer ones were found. {_GIVE_CREDENTIALS}",
-    ),
-    **dict.fromkeys(
-        ("AccessDenied", "AllAccessDisabled", "403"),
-        "access is denied. Use credentials that may list the bucket, and get, put and delete the table's objects.",
-    ),
-    **dict.fromkeys(
-        ("PermanentRedirect", "AuthorizationHeaderMalformed"),
-        "the bucket is in another region. Set AWS_DEFAULT_REGION to the bucket's.",
-    ),
+    **dict.fromkeys(("ExpiredToken", "TokenRefreshRequired"), _STILL_EXPIRED),
+    **dict.fromkeys(("AccessDenied", "AllAccessDisabled", "403"), _DENIED),
+    **dict.fromkeys(("PermanentRedirect", "AuthorizationHeaderMalformed"), _OTHER_REGION),
     **dict.fromkeys(_FULL, "the store is full. Free some space or raise the bucket's quota, then run this again."),
 }
+
+# The clients belong to the process, as their connections do: tables share them, and each takes 0.1 s to set up.
+_clients: dict[str, "S3Client"] = {}
 
 
 class RefusedError(StorageError):
@@ -131,12 +120,13 @@ class _RetryPolicy:
         if _code(error) in _EXPIRED:
             self._renewals += 1
             return pause if self._renewals <= _CREDENTIAL_RENEWALS else None
-        if _is_throttled(error) and self._backs_off and patience.allows(now - self._started):
+        if _status(error) in _THROTTLING and self._backs_off and patience.allows(now - self._started):
             self._failures, self._failing_since = 0, now
             return pause
-        self._failures = self._attempts if _is_throttled(error) else self._failures + 1
+        self._failures = self._attempts if _status(error) in _THROTTLING else self._failures + 1
         is_early = self._failures < _ATTEMPTS and now - self._failing_since < _RETRY_SECONDS
-        return pause if is_early and _is_transient(error) else None
+        is_transient = _status(error) in _TRANSIENT_STATUSES or _code(error) in _TRANSIENT or _is_broken_transfer(error)
+        return pause if is_early and is_transient else None
 
 
 class S3Client:
@@ -159,17 +149,16 @@ class S3Client:
     def start(self, doing: str, method: str, backs_off: bool = True, /, **arguments: Any) -> Future[Reply]:
         """Make a request in the background. `doing` completes "Cannot ..." in an error. A reply's `Body` is bytes.
 
-        Unless it `backs_off`, throttling gets only the usual few retries.
+        Unless it `backs_off`, it waits in no queue, and throttling gets only the usual few retries.
         """
         filesystem = self._connected()
-        request = self._with_retries(doing, filesystem, method, arguments, _RetryPolicy(backs_off))
+        request = self._with_retries(doing, filesystem, method, arguments, backs_off)
         return asyncio.run_coroutine_threadsafe(request, filesystem.loop)
 
-    async def _with_retries(
-        self, doing: str, filesystem: Any, method: str, arguments: dict[str, Any], policy: _RetryPolicy
-    ) -> Reply:
+    async def _with_retries(self, doing: str, filesystem: Any, method: str, arguments: Any, backs_off: bool) -> Reply:
         is_bulk = "Range" in arguments or len(arguments.get("Body", b"")) > _BULK_BODY_BYTES
-        async with self._bulk if is_bulk else nullcontext():
+        async with self._bulk if is_bulk and backs_off else nullcontext():
+            policy = _RetryPolicy(backs_off)  # Its clock starts here, so time in the queue uses up no retries.
             while True:
                 try:
                     return await self._request(filesystem, method, arguments)
@@ -213,13 +202,11 @@ class S3Client:
                 filesystem = s3fs.S3FileSystem(**{**self._options, **ours})
                 filesystem.connect()
                 filesystem.s3.meta.events.register_last("before-call.s3", _send_small_bodies_at_once)
-                parsers = filesystem.session.get_component("response_parser_factory")
-                parsers.set_parser_defaults(timestamp_parser=_parse_time)
-            except Exception as error:
-                kind = type(error).__name__
-            else:
+                filesystem.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
                 self._filesystem = filesystem
                 return filesystem
+            except Exception as error:
+                kind = type(error).__name__
         # Settings that have worked are not at fault, and a write may be under way.
         raise (StorageError if self.time.is_known else ConfigError)(
             f"Cannot set up S3 ({kind}). Check the endpoint, profile and credentials in the AWS_ variables, and that "
@@ -244,41 +231,26 @@ def _send_small_bodies_at_once(params: dict[str, Any], **_: object) -> None:
         params["headers"].pop("Expect", None)
 
 
-def _parse_time(text: Any) -> datetime:
+def _time(text: Any) -> Any:
     """botocore's own parser guesses the format, which takes most of the time of a listing."""
     with suppress(ValueError, AttributeError):
         if text.endswith("Z"):
             return datetime.fromisoformat(text)
         if text.endswith(" GMT"):
             return parsedate_to_datetime(text)
-    guessed: datetime = parse_timestamp(text)
-    return guessed
+    return parse_timestamp(text)
 
 
 def client_for(options: Mapping[str, Any]) -> S3Client:
     """Return this process's client for these settings. s3fs's own cache would miss a change of the environment."""
     environment = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    return _clients(os.getpid()).setdefault(tokenize(dict(options), environment), S3Client(options))
+    return _clients.setdefault(tokenize(os.getpid(), dict(options), environment), S3Client(options))
 
 
-@cache
-def _clients(process: int) -> dict[str, S3Client]:
-    """The pool belongs to the process, as its connections do: tables share them, and each takes 0.1 s to set up."""
-    return {}
-
-
-def _has_status(error: Any, *statuses: int) -> bool:
-    """A full store may answer with a status that is otherwise worth retrying, so it never counts."""
-    is_refusal = _code(error) and _code(error) not in _FULL
-    return bool(is_refusal and error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in statuses)
-
-
-def _is_throttled(error: Exception) -> bool:
-    return _has_status(error, 429, 503)
-
-
-def _is_transient(error: Exception) -> bool:
-    return _has_status(error, 429, 500, 502, 503, 504) or _code(error) in _TRANSIENT or _is_broken_transfer(error)
+def _status(error: Any) -> int | None:
+    """A full store may answer with a status that is otherwise worth retrying, so its status is left out."""
+    is_refusal = _code(error) not in (None, *_FULL)
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") if is_refusal else None
 
 
 def _is_broken_transfer(error: BaseException) -> bool:
@@ -291,7 +263,7 @@ def _code(error: Any) -> str | None:
 
 
 def _explained(doing: str, endpoint: str, error: Exception) -> LakewrightError:
-    if _is_throttled(error):
+    if _status(error) in _THROTTLING:
         return ThrottledError(
             f"Cannot {doing} ({_code(error)}): the store is overloaded, and goes on refusing requests. "
             "Run this again later, or with fewer writers at once."

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from lakewright.errors import ConfigError, StorageError
 from lakewright.storage.base import LEASE_FILE, Entry, Versioned
-from lakewright.storage.object_store import ObjectStore
-from lakewright.storage.s3.blocks import BLOCK_BYTES
+from lakewright.storage.lease import ObjectStore
+from lakewright.storage.s3.caches import BLOCK_BYTES
 from lakewright.storage.s3.client import RefusedError, Reply, S3Client, awaited, client_for
 from lakewright.storage.s3.upload import Upload, new_token, version_written_with
 
@@ -49,28 +49,28 @@ class S3Storage(ObjectStore):
 
     def now(self) -> float:
         if not self._client.time.is_known:
-            self._call("list", "", "list_objects_v2", Prefix=self._prefix, MaxKeys=1)
+            self._on_bucket("list", "", "list_objects_v2", Prefix=self._prefix, MaxKeys=1)
         return self._client.time.now()
 
     def get(self, path: str) -> bytes:
-        return self._content(path, partial(self._on_object, "read", path, "get_object")).content
+        return self._content(path, self._start("read", path, "get_object")).content
 
     def get_versioned(self, path: str) -> Versioned | None:
         with suppress(FileNotFoundError):
-            return self._content(path, partial(self._on_object, "read", path, "get_object"))
+            return self._content(path, self._start("read", path, "get_object"))
         return None
 
     def read_range(self, path: str, start: int, size: int) -> pa.Buffer:
         if not size:
             return pa.py_buffer(b"")
-        file, fetch = (self._id, path), partial(self._fetch, path)
+        file = (self._id, path)
         if prefetched := self._client.prefetched.covering(file, start, size):
             with suppress(CancelledError):  # Another reader prefetched it, and has released it.
-                content = self._content(path, prefetched.request.result).content
+                content = self._content(path, prefetched.request, wait=Future.result).content
                 if (prefetched.start, prefetched.size) == (0, BLOCK_BYTES):
                     self._client.blocks.keep(file, {0: content})  # Each commit of a stream reads the same logs.
                 return pa.py_buffer(memoryview(content)[start - prefetched.start :][:size])
-        return pa.py_buffer(self._client.blocks.read(file, start, size, fetch))
+        return pa.py_buffer(self._client.blocks.read(file, start, size, partial(self._fetch, path)))
 
     def prefetch(self, path: str, start: int, size: int) -> Callable[[], None]:
         file = (self._id, path)
@@ -135,13 +135,12 @@ class S3Storage(ObjectStore):
             self._client_of_process[os.getpid()] = client_for(self._options)
         return self._client_of_process[os.getpid()]
 
-    def _call(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
+    def _on_bucket(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
         return awaited(self._client.start(f"{verb} {self.location}/{path}", method, Bucket=self._bucket, **arguments))
 
     def _start(self, verb: str, path: str, method: str, **arguments: Any) -> Future[Reply]:
-        doing = f"{verb} {self.location}/{path}"
         # A lease says when it ends, so a copy sent minutes later would be stale. The lock backs off by itself.
-        backs_off = (path, method) != (LEASE_FILE, "put_object")
+        doing, backs_off = f"{verb} {self.location}/{path}", (path, method) != (LEASE_FILE, "put_object")
         return self._client.start(doing, method, backs_off, Bucket=self._bucket, Key=self._prefix + path, **arguments)
 
     def _on_object(self, verb: str, path: str, method: str, **arguments: Any) -> Reply:
@@ -151,11 +150,11 @@ class S3Storage(ObjectStore):
         return self._start("read", path, "get_object", Range=f"bytes={start}-{start + size - 1}")
 
     def _fetch(self, path: str, start: int, size: int) -> bytes:
-        return self._content(path, partial(awaited, self._request_range(path, start, size))).content
+        return self._content(path, self._request_range(path, start, size)).content
 
-    def _content(self, path: str, wait_for_reply: Callable[[], Reply]) -> Versioned:
+    def _content(self, path: str, request: Future[Reply], wait: Callable[..., Reply] = awaited) -> Versioned:
         try:
-            reply = wait_for_reply()
+            reply = wait(request)
         except RefusedError as error:
             if error.code == "NoSuchKey":
                 raise FileNotFoundError(f"{self.location}/{path}") from None
@@ -167,7 +166,7 @@ class S3Storage(ObjectStore):
     def _delete_keys(self, folder: str, keys: Sequence[str]) -> None:
         for start in range(0, len(keys), _KEYS_PER_BATCH):
             batch = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_BATCH]], "Quiet": True}
-            for failed in self._call("delete", folder, "delete_objects", Delete=batch).get("Errors", ()):
+            for failed in self._on_bucket("delete", folder, "delete_objects", Delete=batch).get("Errors", ()):
                 if failed["Code"] != "NoSuchKey":  # On its own, the key is retried, or named in an error.
                     self._on_object("delete", failed["Key"].removeprefix(self._prefix), "delete_object")
 
@@ -176,7 +175,7 @@ class S3Storage(ObjectStore):
 
     def _pages(self, folder: str, **arguments: str) -> Iterator[Reply]:
         while True:
-            page = self._call("list", folder, "list_objects_v2", Prefix=self._folder_key(folder), **arguments)
+            page = self._on_bucket("list", folder, "list_objects_v2", Prefix=self._folder_key(folder), **arguments)
             yield page
             if not page["IsTruncated"]:
                 return

@@ -18,8 +18,7 @@ _PARTS_AT_ONCE = 2
 _SMALL_PARTS, _LARGE_PART_BYTES = 5000, 3 * PART_BYTES
 _TOKEN = "lakewright-token"
 
-# Such a function starts a request on the object.
-StartRequest = Callable[..., Future[Reply]]
+StartRequest = Callable[..., Future[Reply]]  # Such a function starts a request on the object.
 
 
 def new_token() -> dict[str, str]:
@@ -45,10 +44,8 @@ class Upload:
     closed = False
 
     def __init__(self, start: StartRequest) -> None:
-        self._start = start
-        self._token = new_token()
-        self._size = 0
-        self._buffer = io.BytesIO()
+        self._start, self._token = start, new_token()
+        self._buffer, self._size = io.BytesIO(), 0
         self._full_parts: list[bytes] = []  # These parts wait for the upload's id.
         self._creation: Future[Reply] | None = None
         self._parts: list[Future[Reply]] = []
@@ -66,11 +63,10 @@ class Upload:
     def tell(self) -> int:
         return self._size
 
-    def flush(self) -> None:
-        pass
-
     def close(self) -> None:
-        pass
+        """Arrow closes and flushes a file after an error too, so neither may send anything."""
+
+    flush = close
 
     def finish(self) -> None:
         if self._failure:
@@ -125,7 +121,5 @@ class Upload:
         while self._full_parts:
             if len(self._parts) >= at_once:
                 self._parts[-at_once].result()
-            number = len(self._parts) + 1
-            self._parts.append(
-                self._start("upload_part", UploadId=self._id, PartNumber=number, Body=self._full_parts.pop(0))
-            )
+            number, body = len(self._parts) + 1, self._full_parts.pop(0)
+            self._parts.append(self._start("upload_part", UploadId=self._id, PartNumber=number, Body=body))
