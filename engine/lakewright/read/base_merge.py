@@ -22,10 +22,7 @@ def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
 
 
 def merge_into_base(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> _Tables:
-    """Yield the base rows as the versions change them, then the new keys.
-
-    With `keep_order`, a changed row stays where the old one was.
-    """
+    """Yield the base rows as the versions change them, then the new keys. With `keep_order`, no old row moves."""
     if merger.combines(versions):
         return _merge_by_column(merge_by_key(versions, merger).combine_chunks(), base, merger, keep_order)
     if keep_order or versions.num_rows < _LEAST_CHUNK_ROWS * versions[RECORD_KEY].num_chunks:
@@ -54,7 +51,7 @@ def _merge_by_winner(versions: pa.Table, base: Iterable[pa.Table], merger: Merge
             yield _replace_rows(batch, base_rows, is_live, versions.take(change_rows[is_live]))
         else:
             winning.append(change_rows[is_live])
-            yield _drop_rows(batch, base_rows)
+            yield drop_rows(batch, base_rows)
     new = latest[unmatched & live[latest]]
     if keep_order:
         yield versions.take(new)
@@ -82,11 +79,11 @@ def _merge_by_column(changes: pa.Table, base: Iterable[pa.Table], merger: Merger
         if keep_order:
             yield _replace_rows(batch, base_rows, is_live, replacements)
         else:
-            yield pa.concat_tables([_drop_rows(batch, base_rows), replacements])
+            yield pa.concat_tables([drop_rows(batch, base_rows), replacements])
     yield changes.filter(unmatched & ~as_mask(changes[DELETED]))
 
 
-def _drop_rows(batch: pa.Table, base_rows: Positions) -> pa.Table:
+def drop_rows(batch: pa.Table, base_rows: Positions) -> pa.Table:
     is_kept = np.ones(batch.num_rows, np.bool_)
     is_kept[base_rows] = False
     return pc.take(batch, np.flatnonzero(is_kept), boundscheck=False)

@@ -16,7 +16,7 @@ from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, resized, rows_differ
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format.instants import Instant
-from lakewright.read.base_merge import merge_by_key
+from lakewright.read.base_merge import drop_rows, merge_by_key
 from lakewright.read.changes import Changes, CommitRange, groups_changed_by
 from lakewright.read.logs import committed_blocks
 from lakewright.read.request import ReadRequest
@@ -148,17 +148,15 @@ class _Differ(NamedTuple):
         columns = [*projection.names, *_IDENTITY] if self.has_meta_columns else [*projection.stored.names]
         old, new = self._candidates(before, after, columns)
         if self.has_meta_columns:
-            old, new = _not_in(old, new), _not_in(new, old)
+            old, new = _without_shared(old, new)
         old_keys, new_keys = flat(old[RECORD_KEY]), flat(new[RECORD_KEY])
         # A key may have several rows. Its first of each side make an update, and the rest come or go.
         partner = pc.index_in(new_keys, value_set=old_keys)
         is_first = pc.index_in(new_keys, value_set=new_keys).to_numpy() == np.arange(len(new_keys))
         paired = as_mask(partner.is_valid()) & is_first
         partners = partner.filter(paired).to_numpy()
-        is_deleted = np.ones(len(old_keys), np.bool_)
-        is_deleted[partners] = False
         updates = self._events(UPDATE, old.take(partners), new.filter(paired))
-        yield self._events(DELETE, old.filter(is_deleted), None)
+        yield self._events(DELETE, drop_rows(old, partners), None)
         yield updates if self.has_meta_columns else updates.filter(rows_differ(old.take(partners), new.filter(paired)))
         yield self._events(INSERT, None, new.filter(~paired))
 
@@ -172,8 +170,8 @@ class _Differ(NamedTuple):
             added = reader.concatenate([versions for block in blocks for versions in reader.file_reader.block(block)])
             keys, merged_logs = pc.unique(added[RECORD_KEY]), self.logs.around(reader, old_slice, added, self.instant)
         elif self.has_meta_columns:
-            old, new = before.read(_IDENTITY), after.read(_IDENTITY)
-            keys = pc.unique(pa.concat_tables([_not_in(old, new), _not_in(new, old)])[RECORD_KEY])
+            changed = pa.concat_tables(_without_shared(before.read(_IDENTITY), after.read(_IDENTITY)))
+            keys = pc.unique(changed[RECORD_KEY])
         old_logs, new_logs = merged_logs or (None, None)
         return before.read(columns, keys, old_logs), after.read(columns, keys, new_logs)
 
@@ -189,10 +187,8 @@ class _Differ(NamedTuple):
         return pa.Table.from_arrays(columns, schema=self.schema)
 
 
-def _not_in(rows: pa.Table, others: pa.Table) -> pa.Table:
-    """A version keeps its commit time and sequence number wherever it is copied to."""
-    ours, theirs = (
-        flat(pc.binary_join_element_wise(*each.select(_IDENTITY).columns, "\n", null_handling="replace"))
-        for each in (rows, others)
-    )
-    return rows.filter(pc.invert(pc.is_in(ours, value_set=theirs)))
+def _without_shared(old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Drop the versions that both have. A version keeps its commit time and sequence number wherever it is copied."""
+    parts = (rows.select(_IDENTITY).columns for rows in (old, new))
+    old_ids, new_ids = (flat(pc.binary_join_element_wise(*each, "\n", null_handling="replace")) for each in parts)
+    return old.filter(pc.invert(pc.is_in(old_ids, new_ids))), new.filter(pc.invert(pc.is_in(new_ids, old_ids)))

@@ -82,18 +82,14 @@ def explain(request: ReadRequest, key: object, tombstones: FindTombstones) -> Ex
     reader = by_record_key.reading([*snapshot.schema.names, COMMIT_TIME])
     rows = tuple(_as_python(Scan(snapshot.schema, request.rows()).to_arrow()))
     base_rows = tuple(_as_python(Scan(snapshot.schema, request.rows(base_only)).to_arrow()))
-    versions = [
-        version
-        for slices, replaced_at in snapshot.stored_groups()
-        for each in request.reader.prune(slices)
-        for version in _versions_in(each, reader, snapshot, _why_superseded(each, slices[-1], replaced_at))
-    ]
-    merger = reader.projection.merger
-    versions += [
-        StoredVersion(path, "tombstone", row[COMMIT_TIME], _ordering(row, merger), True, None, "won", "")
-        for path, found in tombstones(spellings)
-        for row in _as_python(found)
-    ]
+    versions, merger = [], reader.projection.merger
+    for slices, replaced_at in snapshot.stored_groups():
+        for each in request.reader.prune(slices):
+            versions += _versions_in(each, reader, snapshot, _why_superseded(each, slices[-1], replaced_at))
+    for path, found in tombstones(spellings):
+        for row in _as_python(found):
+            ordering = _ordering(row, merger)
+            versions.append(StoredVersion(path, "tombstone", row[COMMIT_TIME], ordering, True, None, "won", ""))
     versions.sort(key=lambda version: version.instant)
     _leave_one_winner(versions, alive=bool(rows))
     reason, base_reason = _summary(versions, len(rows), snapshot), _read_optimized_summary(versions, rows, base_rows)
@@ -182,12 +178,10 @@ def _with_outcomes(versions: list[StoredVersion], compared: pa.Table, merger: Me
 
     in_base, in_logs = ([n for n, version in enumerate(versions) if version.kind == kind] for kind in ("base", "log"))
     (winner,) = best(in_base + best(in_logs))
-    return [
-        replace(version, outcome="won", reason=_why_won(version, len(versions)))
-        if number == winner
-        else replace(version, outcome="lost", reason=_why_lost(version, versions[winner], earlier=number < winner))
-        for number, version in enumerate(versions)
-    ]
+    reasons = (_why_lost(version, versions[winner], earlier=n < winner) for n, version in enumerate(versions))
+    judged = [replace(each, outcome="lost", reason=reason) for each, reason in zip(versions, reasons, strict=True)]
+    judged[winner] = replace(versions[winner], outcome="won", reason=_why_won(versions[winner], len(versions)))
+    return judged
 
 
 def _why_won(version: StoredVersion, count: int) -> str:
@@ -231,9 +225,8 @@ def _summary(versions: Sequence[StoredVersion], rows: int, snapshot: Snapshot) -
     winner, rule = winners[-1], snapshot.contract.merge
     state = "deleted by" if winner.deleted else "it reads as the row of"
     summary = f"{state} {winner.instant}{_describe_ordering(winner.ordering)}, under {rule}: {winner.reason}."
-    if snapshot.properties.merging.fills != "nothing" and rows:
-        return f"{summary} It takes the values that it lacks from the others."
-    return summary
+    is_filled = snapshot.properties.merging.fills != "nothing" and rows
+    return f"{summary} It takes the values that it lacks from the others." if is_filled else summary
 
 
 def _read_optimized_summary(versions: Sequence[StoredVersion], rows: Sequence[Row], base_rows: Sequence[Row]) -> str:

@@ -75,7 +75,7 @@ class Filter:
             raise ConfigError(f"`where` fails on the table's rows: {error}. Correct it.") from None
 
     def may_match_partition(self, path: str) -> bool:
-        partitioning = self.properties.partitioning
+        partitioning, is_foreign = self.properties.partitioning, self.properties.adopted or not self.properties.is_ours
         cases = {PARTITION_PATH: [pc.field(PARTITION_PATH) == path]} if self.properties.has_meta_columns else {}
         for name, text in partitioning.values(path).items():
             derived = self.properties.contract.derived_columns.get(name)
@@ -84,7 +84,6 @@ class Filter:
             if name not in self.pruning_columns or name not in partitioning.literal:
                 continue
             column, kind = pc.field(name), self.schema.field(name).type
-            is_foreign = self.properties.adopted or not self.properties.is_ours
             if text is None or (text == "default" and is_foreign):  # Hudi once named the null partition so.
                 null_texts = ("", text or "", path.rpartition("=")[2]) if types.is_string(kind) else ()
                 cases[name] = [column.is_null(), *(column == each for each in null_texts)]
@@ -95,11 +94,9 @@ class Filter:
 
     def may_match_file(self, file: DataFile) -> bool:
         """Judge a file without opening it, by the range of keys that its commit recorded."""
-        cases = {
-            name: [_between(name, *from_text(pa.array(bounds), self.schema.field(name).type))]
-            for name, bounds in file.notes.key_ranges.items()
-            if name in self.pruning_columns
-        }
+        ranges, cases = file.notes.key_ranges, {}
+        for name in ranges.keys() & self.pruning_columns:
+            cases[name] = [_between(name, *from_text(pa.array(ranges[name]), self.schema.field(name).type))]
         return self._may_match(cases)
 
     def may_match_row_group(self, file: pq.ParquetFile, number: int, renamed: Collection[str]) -> bool:

@@ -42,12 +42,11 @@ def committed_blocks(logs: Sequence[DataFile], moment: Moment) -> list[Block]:
     """Return the blocks in the order they were written, without those of failed and rolled back writes."""
     by_instant: dict[str, list[Block]] = {}
     with closing(with_prefetch(moment.timeline.storage, logs, lambda log: log_ranges([log]))) as fetched:
-        blocks = [block for log in fetched for block in _blocks_of(log, moment)]
-    for block in blocks:
-        if block.frame.type == BlockType.COMMAND:
-            by_instant.pop(block.frame.header.get(Header.ROLLED_BACK, ""), None)
-        elif moment.shows(block.instant):
-            by_instant.setdefault(block.instant, []).append(block)
+        for block in [block for log in fetched for block in _blocks_of(log, moment)]:
+            if block.frame.type == BlockType.COMMAND:
+                by_instant.pop(block.frame.header.get(Header.ROLLED_BACK, ""), None)
+            elif moment.shows(block.instant):
+                by_instant.setdefault(block.instant, []).append(block)
     return [block for blocks in by_instant.values() for block in blocks]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from operator import itemgetter
 from typing import Self
 from weakref import WeakSet
 
@@ -30,8 +29,7 @@ class Scan:
     """
 
     def __init__(self, schema: pa.Schema, rows: Rows) -> None:
-        self.schema = schema
-        self._rows = rows
+        self.schema, self._rows = schema, rows
         self._reads: WeakSet[Tables] = WeakSet()
 
     def __enter__(self) -> Self:
@@ -95,7 +93,7 @@ def _plan_runs(slices: Sequence[FileSlice]) -> list[_Run]:
         return [[each] for each in small]
     small_runs = _split_by_file_count(small, _FILES_PER_STEP * _STEPS_PER_RUN)
     placed = [(number / len(runs), run) for runs in (small_runs, large_runs) for number, run in enumerate(runs)]
-    return [run for _, run in sorted(placed, key=itemgetter(0))]
+    return [run for _, run in sorted(placed, key=lambda pair: pair[0])]
 
 
 def _split_by_file_count(slices: Sequence[FileSlice], count: int) -> list[list[FileSlice]]:

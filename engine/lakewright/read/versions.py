@@ -32,8 +32,7 @@ def stored_versions(reader: SliceReader, file_slice: FileSlice) -> Iterator[tupl
 def all_versions(request: ReadRequest) -> Rows:
     """Plan the view. Each version is given once, however many files have copied it."""
     snapshot = request.snapshot
-    for file_slice in request.reader.prune(snapshot.latest_slices):
-        snapshot.checked(file_slice)
+    request.rows()  # Planning the snapshot's read checks that none of its files is missing.
     stored_groups = [slices for slices, _ in snapshot.stored_groups() if slices]
     copies = _redundant_clusterings(snapshot.timeline, {slices[0].group for slices in stored_groups})
     groups = [list(request.reader.prune(slices)) for slices in stored_groups]

@@ -91,11 +91,10 @@ def _evolve_type(avro: Any, before: pa.Field, after: pa.Field, namespace: str) -
 
 
 def _avro_record(fields: Iterable[pa.Field], name: str, namespace: str) -> dict[str, Any]:
-    members = [
-        {"name": field.name, "type": _avro_type(field, field.name, f"{namespace}.{name}")}
-        | ({"default": None} if field.nullable else {})
-        for field in fields
-    ]
+    members = []
+    for field in fields:
+        default = {"default": None} if field.nullable else {}
+        members.append({"name": field.name, "type": _avro_type(field, field.name, f"{namespace}.{name}"), **default})
     return {"type": "record", "name": name, "namespace": namespace, "fields": members}
 
 
@@ -167,10 +166,8 @@ class _Simplifier:
             self._named[avro["name"].rpartition(".")[2]] = self._named[full_name] = avro
             plain["name"] = f"type{self._type_count}"
         if kind == "record":
-            plain["fields"] = [
-                {"name": field["name"], "type": self.simplify(field["type"], field["name"], depth + 1)}
-                for field in avro["fields"]
-            ]
+            fields = ((field["name"], field["type"]) for field in avro["fields"])
+            plain["fields"] = [{"name": name, "type": self.simplify(part, name, depth + 1)} for name, part in fields]
         elif kind in ("array", "map"):
             part = "items" if kind == "array" else "values"
             plain[part] = self.simplify(avro[part], column, depth + 1)

@@ -77,10 +77,8 @@ def key_parts(keys: pa.ChunkedArray, columns: Sequence[str]) -> dict[str, pa.Chu
         return {columns[0]: pc.replace_substring_regex(keys, f"^{re.escape(columns[0])}:", "")}
     pattern = ",".join(f"{re.escape(name)}:(?P<part{number}>.*?)" for number, name in enumerate(columns))
     parts = pc.extract_regex(keys, f"(?s)^{pattern}$").flatten()
-    return {
-        name: pc.if_else(pc.equal(text, _NULL), None, pc.if_else(pc.equal(text, _EMPTY), "", text))
-        for name, text in zip(columns, parts, strict=True)
-    }
+    texts = (pc.if_else(pc.equal(text, _NULL), None, pc.if_else(pc.equal(text, _EMPTY), "", text)) for text in parts)
+    return dict(zip(columns, texts, strict=True))
 
 
 def record_keys(rows: pa.Table, contract: TableContract) -> pa.ChunkedArray:

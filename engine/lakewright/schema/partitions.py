@@ -61,11 +61,9 @@ class Partitioning:
             folders = path.split("/")
         if not path or len(folders) != len(self.columns):
             return {}
-        texts = (folder.removeprefix(f"{name}=") for name, folder in zip(self.columns, folders, strict=True))
-        return {
-            name: None if text == NULL_PARTITION else unquote(text) if self.escaped else text
-            for name, text in zip(self.columns, texts, strict=True)
-        }
+        texts = {name: folder.removeprefix(f"{name}=") for name, folder in zip(self.columns, folders, strict=True)}
+        unescape = unquote if self.escaped else str
+        return {name: None if text == NULL_PARTITION else unescape(text) for name, text in texts.items()}
 
 
 def escape(value: str) -> str:
@@ -93,12 +91,10 @@ def partition_paths(
         texts = values.dictionary.to_pylist()
         folders = [_folder(field.name, text, conventions, len(partition_by) == 1) for text in texts]
         if depth:
-            pairs = pc.dictionary_encode(pa.array(path_numbers * len(folders) + values.indices.to_numpy()))
-            found = (divmod(pair, len(folders)) for pair in pairs.dictionary.to_pylist())
-            paths = [f"{paths[parent]}/{folders[child]}" for parent, child in found]
-            path_numbers = pairs.indices.to_numpy().astype(np.int64)
-        else:
-            paths, path_numbers = folders, values.indices.to_numpy().astype(np.int64)
+            values = pc.dictionary_encode(pa.array(path_numbers * len(folders) + values.indices.to_numpy()))
+            pairs = (divmod(pair, len(folders)) for pair in values.dictionary.to_pylist())
+            folders = [f"{paths[parent]}/{folders[child]}" for parent, child in pairs]
+        paths, path_numbers = folders, values.indices.to_numpy().astype(np.int64)
     return paths, path_numbers
 
 

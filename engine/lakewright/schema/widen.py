@@ -45,8 +45,7 @@ def _widen_fields(stored: Iterable[pa.Field], given: Iterable[pa.Field], depth: 
 
 
 def _wider_type(stored: pa.DataType, given: pa.DataType, depth: int) -> pa.DataType:
-    if types.is_dictionary(given):
-        given = given.value_type
+    given = given.value_type if types.is_dictionary(given) else given
     if depth > MAX_NESTING:
         return stored
     if types.is_struct(stored) and types.is_struct(given):

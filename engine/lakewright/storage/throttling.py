@@ -24,8 +24,7 @@ class Patience:
     those do not wait, or the minutes would add up.
     """
 
-    def __init__(self) -> None:
-        self._ended_at = -math.inf
+    _ended_at = -math.inf
 
     def end(self) -> None:
         self._ended_at = time.monotonic()

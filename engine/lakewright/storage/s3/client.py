@@ -133,10 +133,8 @@ class S3Client:
     """One is shared by all the tables and threads of a process that have the same settings."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self.time = StoreTime()
+        self.time, self.blocks, self.prefetched = StoreTime(), BlockCache(), PrefetchedRanges()
         self.probed_buckets: set[str] = set()
-        self.blocks = BlockCache()
-        self.prefetched = PrefetchedRanges()
         self._options = options
         self._filesystem: Any = None
         self._connecting = threading.Lock()

@@ -103,11 +103,8 @@ class S3Storage(ObjectStore):
         start, entries = len(self._folder_key(folder)), []
         for page in self._pages(folder, Delimiter="/"):
             entries += [Entry(each["Prefix"][start:-1], True, 0, 0.0) for each in page.get("CommonPrefixes", ())]
-            entries += [
-                Entry(each["Key"][start:], False, each["Size"], each["LastModified"].timestamp())
-                for each in page.get("Contents", ())
-                if not each["Key"].endswith("/")
-            ]
+            files = (each for each in page.get("Contents", ()) if not each["Key"].endswith("/"))
+            entries += [Entry(one["Key"][start:], False, one["Size"], one["LastModified"].timestamp()) for one in files]
         return [entry for entry in entries if entry.name]
 
     def delete(self, path: str) -> None:
