@@ -7,23 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dagster_lakewright.component import LakewrightProjectComponent
-    from dagster_lakewright.definitions import build_definitions
+    from dagster_lakewright.definitions import LakewrightProjectComponent, build_definitions
+    from dagster_lakewright.fleet import LakewrightTranslator
     from dagster_lakewright.resource import LakewrightResource
-    from dagster_lakewright.translator import LakewrightTranslator
-
-_HOMES = {
-    "LakewrightProjectComponent": "component",
-    "LakewrightResource": "resource",
-    "LakewrightTranslator": "translator",
-    "build_definitions": "definitions",
-}
 
 __all__ = ["LakewrightProjectComponent", "LakewrightResource", "LakewrightTranslator", "build_definitions"]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'dagster_lakewright' has no attribute {name!r}")
-        return getattr(import_module(f"dagster_lakewright.{_HOMES[name]}"), name)
+        return getattr(import_module("dagster_lakewright.definitions"), name)

@@ -11,12 +11,10 @@ from typing import Any
 import dagster as dg
 
 from dagster_lakewright import ingestion
-from dagster_lakewright.failures import alerting, errors_as_failures
-from dagster_lakewright.fleet import Fleet
+from dagster_lakewright.fleet import OPTIONAL_OUT, Fleet, LakewrightTranslator
 from dagster_lakewright.instance import BACKFILL_TAG
-from dagster_lakewright.metadata import materialization
+from dagster_lakewright.reporting import alerting, errors_as_failures, materialization
 from dagster_lakewright.resource import LakewrightResource
-from dagster_lakewright.translator import LakewrightTranslator
 from lakewright.config.values import identifier
 from lakewright.errors import DataError, InputError
 
@@ -38,8 +36,8 @@ def build_assets(fleet: Fleet, translator: LakewrightTranslator) -> Iterator[dg.
         upstream = [*own, *([fleet.load_key(name)] if table.initial_load else [])]
         tables.append(spec.merge_attributes(deps=upstream))
     yield _tables(fleet, tables, sources.keys())
-    if loaded := [name for name, table in fleet.config.tables.items() if table.initial_load]:
-        yield _loads(fleet, loaded)
+    if fleet.loaded:
+        yield _loads(fleet)
     if sources:
         yield dg.AssetsDefinition(specs=list(sources.values()))
 
@@ -47,12 +45,12 @@ def build_assets(fleet: Fleet, translator: LakewrightTranslator) -> Iterator[dg.
 def _tables(fleet: Fleet, specs: Sequence[dg.AssetSpec], sources: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
     # An input only makes a step wait for another, and a source has no step.
     keys = {*sources, *(spec.key for spec in specs)}
-    upstream = _named(
-        "upstream", {dep.asset_key: None for spec in specs for dep in spec.deps if dep.asset_key not in keys}
-    )
+    outside = dict.fromkeys(dep.asset_key for spec in specs for dep in spec.deps if dep.asset_key not in keys)
+    upstream = _named("upstream", outside)
     outputs = _named("table", (spec.key for spec in specs))
+    ins, out = dict.fromkeys(upstream, dg.In(dg.Nothing)), dict.fromkeys(outputs, OPTIONAL_OUT)
 
-    @dg.op(name=fleet.op_name("materialize"), ins=dict.fromkeys(upstream, dg.In(dg.Nothing)), out=_optional(outputs))
+    @dg.op(name=fleet.op_name("materialize"), ins=ins, out=out)
     def materialize(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[Any]:
         selected = context.selected_asset_keys
         tables = [name for name, spec in fleet.specs.items() if spec.key in selected]
@@ -60,7 +58,7 @@ def _tables(fleet: Fleet, specs: Sequence[dg.AssetSpec], sources: Iterable[dg.As
         with errors_as_failures():
             project = lakewright.project_of_run(context.run_id)
             # Without a materialization, Dagster would skip what is downstream of a table, and fail a backfill of it.
-            for event in ingestion.drain(context, fleet, project, tables, show_idle=True):
+            for event in ingestion.drain(context, fleet, project, tables, show_idle=True, patience=None):
                 # An output can be given only once, so a table's later commits are plain events.
                 output = unused.pop(event.asset_key, None)
                 yield dg.Output(None, output, metadata=event.metadata) if output else event
@@ -70,7 +68,7 @@ def _tables(fleet: Fleet, specs: Sequence[dg.AssetSpec], sources: Iterable[dg.As
     )
 
 
-def _loads(fleet: Fleet, tables: Sequence[str]) -> dg.AssetsDefinition:
+def _loads(fleet: Fleet) -> dg.AssetsDefinition:
     specs = {
         table: dg.AssetSpec(
             fleet.load_key(table),
@@ -79,11 +77,11 @@ def _loads(fleet: Fleet, tables: Sequence[str]) -> dg.AssetsDefinition:
             owners=fleet.specs[table].owners,
             partitions_def=dg.DynamicPartitionsDefinition(name=chunk_set_name(fleet, table)),
         )
-        for table in tables
+        for table in fleet.loaded
     }
     outputs = _named("load", (spec.key for spec in specs.values()))
 
-    @dg.op(name=fleet.op_name("load"), out=_optional(outputs))
+    @dg.op(name=fleet.op_name("load"), out=dict.fromkeys(outputs, OPTIONAL_OUT))
     def load(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[dg.MaterializeResult[None]]:
         # A run has one set of partitions, so it loads one table.
         (table,) = (table for table, spec in specs.items() if spec.key in context.selected_asset_keys)
@@ -97,8 +95,7 @@ def _loads(fleet: Fleet, tables: Sequence[str]) -> dg.AssetsDefinition:
                 report(materialization(fleet.key(table), batch, project))
                 instants.append(batch.instant.requested)
 
-        with errors_as_failures():
-            project = lakewright.project_of_run(context.run_id)
+        project = lakewright.project_of_run(context.run_id)
         with alerting(context, project, table):
             try:
                 take(context.partition_keys)
@@ -109,12 +106,9 @@ def _loads(fleet: Fleet, tables: Sequence[str]) -> dg.AssetsDefinition:
         metadata = {"instants": ", ".join(instants) or "none: loaded before"}
         yield dg.MaterializeResult(asset_key=specs[table].key, metadata=metadata)
 
+    policy = dg.BackfillPolicy.multi_run(CHUNKS_PER_RUN)
     return dg.AssetsDefinition(
-        node_def=load,
-        specs=list(specs.values()),
-        keys_by_output_name=outputs,
-        can_subset=True,
-        backfill_policy=dg.BackfillPolicy.multi_run(CHUNKS_PER_RUN),
+        node_def=load, specs=list(specs.values()), keys_by_output_name=outputs, can_subset=True, backfill_policy=policy
     )
 
 
@@ -134,10 +128,6 @@ def _one_by_one(context: dg.OpExecutionContext, key: dg.AssetKey, take: Callable
 
 def _named(prefix: str, keys: Iterable[dg.AssetKey]) -> dict[str, dg.AssetKey]:
     return {f"{prefix}_{number}": key for number, key in enumerate(keys)}
-
-
-def _optional(outputs: Iterable[str]) -> dict[str, dg.Out]:
-    return dict.fromkeys(outputs, dg.Out(dg.Nothing, is_required=False))
 
 
 def _is_backfilling(context: dg.OpExecutionContext, key: dg.AssetKey) -> bool:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from dagster_lakewright.failures import errors_as_failures
-from dagster_lakewright.fleet import Fleet
+from dagster_lakewright.fleet import OPTIONAL_OUT, Fleet
+from dagster_lakewright.reporting import errors_as_failures
 from dagster_lakewright.resource import LakewrightResource
 
 if TYPE_CHECKING:
@@ -30,12 +30,10 @@ def _checks_of(fleet: Fleet, op_name: str, tables: Mapping[dg.AssetKey, str]) ->
         for number, (key, table) in enumerate(tables.items())
         for name, description in fleet.config.tables[table].checks.items()
     }
+    inputs = {f"table_{number}": key for number, key in enumerate(tables)}
+    ins, out = dict.fromkeys(inputs, dg.In(dg.Nothing)), dict.fromkeys(specs, OPTIONAL_OUT)
 
-    @dg.op(
-        name=fleet.op_name(op_name),
-        ins={f"table_{number}": dg.In(dg.Nothing) for number in range(len(tables))},
-        out=dict.fromkeys(specs, dg.Out(dg.Nothing, is_required=False)),
-    )
+    @dg.op(name=fleet.op_name(op_name), ins=ins, out=out)
     def check(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[dg.AssetCheckResult]:
         wanted = context.selected_asset_check_keys
         with errors_as_failures():
@@ -47,11 +45,7 @@ def _checks_of(fleet: Fleet, op_name: str, tables: Mapping[dg.AssetKey, str]) ->
                     yield dg.AssetCheckResult(asset_key=key, check_name=name, **_result_fields(verdict))
 
     checks: dg.AssetChecksDefinition = dg.AssetChecksDefinition.create(
-        node_def=check,
-        keys_by_input_name={f"table_{number}": key for number, key in enumerate(tables)},
-        check_specs_by_output_name=specs,
-        resource_defs={},
-        can_subset=True,
+        node_def=check, keys_by_input_name=inputs, check_specs_by_output_name=specs, resource_defs={}, can_subset=True
     )
     return checks
 
@@ -73,8 +67,8 @@ def outdated_results(
             record, commit = records.get(key), commits.get(key.asset_key)
             if record and record.event and isinstance(shown := record.evaluation, dg.AssetCheckEvaluation):
                 is_hidden = commit and commit.run_id != record.run_id and commit.timestamp > record.event.timestamp
-                is_same = (shown.passed, shown.metadata.get("since")) == (verdict.passed, _since(verdict))
-                if is_same and not is_hidden:
+                since = dg.MetadataValue.timestamp(verdict.since.timestamp())
+                if (shown.passed, shown.metadata.get("since")) == (verdict.passed, since) and not is_hidden:
                     continue
             yield evaluation(key, verdict)
 
@@ -96,12 +90,9 @@ def evaluation(key: dg.AssetCheckKey, verdict: "CheckResult") -> dg.AssetCheckEv
 def _result_fields(verdict: "CheckResult") -> dict[str, Any]:
     # The UI reads a description as Markdown. Indented, users' text in it stays text.
     text = "\n".join(filter(None, (verdict.cause, verdict.remedy)))
+    since = dg.MetadataValue.timestamp(verdict.since.timestamp())
     return {
         "passed": verdict.passed,
         "description": None if verdict.passed else textwrap.indent("\n".join(textwrap.wrap(text, 100)), "    "),
-        "metadata": {"since": _since(verdict), **({"instant": verdict.instant} if verdict.instant else {})},
+        "metadata": {"since": since, **({"instant": verdict.instant} if verdict.instant else {})},
     }
-
-
-def _since(verdict: "CheckResult") -> dg.TimestampMetadataValue:
-    return dg.MetadataValue.timestamp(verdict.since.timestamp())

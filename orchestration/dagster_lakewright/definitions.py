@@ -1,29 +1,32 @@
 """A project file becomes one `Definitions`. Building it opens no table and no database."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import dagster as dg
+from pydantic import Field
 
 from dagster_lakewright.assets import build_assets
 from dagster_lakewright.checks import build_checks
-from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.jobs.catch_up import RESTART_JOB, SYNC_JOB, restart_outside_writers, sync_catalogs
-from dagster_lakewright.jobs.ingestion import INGEST_JOB, build_stream_job, ingest, stream_job_name
-from dagster_lakewright.jobs.operator import pause, restore, resume
+from dagster_lakewright.fleet import Fleet, LakewrightTranslator
+from dagster_lakewright.ingestion import INGEST_JOB, build_stream_job, ingest
+from dagster_lakewright.jobs.operations import (
+    RESTART_JOB,
+    SYNC_JOB,
+    pause,
+    restart_outside_writers,
+    restore,
+    resume,
+    sync_catalogs,
+)
 from dagster_lakewright.jobs.services import build_service_jobs
 from dagster_lakewright.jobs.tables import single_step_job
 from dagster_lakewright.jobs.windows import build_window_job
 from dagster_lakewright.resource import LakewrightResource, read_project
-from dagster_lakewright.sensors.alerts import build_alert_sensor
-from dagster_lakewright.sensors.checks import build_check_sensor
-from dagster_lakewright.sensors.chunks import build_chunk_sensor
-from dagster_lakewright.sensors.due import build_due_sensors
-from dagster_lakewright.sensors.runs import build_dead_run_sensor, build_stream_sensor
-from dagster_lakewright.translator import LakewrightTranslator
+from dagster_lakewright.sensors import build_sensors
+from lakewright.config.project import TableConfig
 from lakewright.config.services import SERVICES
-from lakewright.config.upkeep import CleaningConfig, ClusteringConfig, IngestionConfig, WindowConfig
 from lakewright.config.values import identifier
 from lakewright.errors import ConfigError
 
@@ -37,9 +40,9 @@ def build_definitions(
     """Build the assets, jobs, schedules and sensors of a project, or of its file. A bad file is a ConfigError."""
     config = read_project(project) if isinstance(project, str | os.PathLike) else project.config
     translator = translator or LakewrightTranslator()
-    fleet = Fleet.of(config, translator)
+    fleet = Fleet(config, translator)
     jobs = {job.name: job for job in _jobs(fleet)}
-    times: dict[str, IngestionConfig | WindowConfig | CleaningConfig | ClusteringConfig] = {
+    times = {
         INGEST_JOB: config.ingestion,
         **{entry.name: getattr(config, entry.schedule) for entry in SERVICES if entry.schedule},
         **{identifier(name): window for name, window in config.windows.items()},
@@ -60,7 +63,7 @@ def build_definitions(
         asset_checks=list(build_checks(fleet)),
         jobs=list(jobs.values()),
         schedules=schedules,
-        sensors=list(_sensors(fleet, jobs)),
+        sensors=list(build_sensors(fleet, jobs)),
         resources={"lakewright": LakewrightResource(project_file=str(config.file))},
     )
 
@@ -81,12 +84,18 @@ def _jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
             raise ConfigError(f"{fleet.config.file}: window {name!r}: Dagster refuses it; change it. {error}") from None
 
 
-def _sensors(fleet: Fleet, jobs: Mapping[str, dg.JobDefinition]) -> Iterator[dg.SensorDefinition]:
-    yield build_check_sensor(fleet)
-    yield from build_due_sensors(fleet, jobs)
-    yield build_dead_run_sensor(fleet)
-    yield build_alert_sensor(fleet)
-    if fleet.pools:
-        yield build_stream_sensor(fleet, [jobs[stream_job_name(pool)] for pool in fleet.pools])
-    if loaded := [name for name, table in fleet.config.tables.items() if table.initial_load]:
-        yield build_chunk_sensor(fleet, loaded)
+class LakewrightProjectComponent(dg.Component, dg.Model, dg.Resolvable, LakewrightTranslator):
+    """In a `defs.yaml`, this defines a project's tables, with their ingestion, upkeep, checks and alerts."""
+
+    project: str = Field(description="The path of lakewright.yaml, from the folder of this defs.yaml.")
+    key_prefix: list[str] = Field(default_factory=list, description="What goes before each table's name in its key.")
+    group_name: str | None = None
+
+    def get_asset_spec(self, table: TableConfig) -> dg.AssetSpec:
+        """Override it in a subclass for what the attributes cannot say."""
+        spec = super().get_asset_spec(table)
+        key = spec.key.with_prefix(self.key_prefix)
+        return spec.replace_attributes(key=key, group_name=self.group_name or spec.group_name)
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        return build_definitions(context.path / self.project, self)

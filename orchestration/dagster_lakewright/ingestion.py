@@ -1,6 +1,7 @@
-"""Ingestion inside a step: the engine's runner commits in threads of its own, and the step reports each commit.
+"""One job ingests all `burst` tables, and one each pool of `constant` tables.
 
-Writing Dagster's events takes time, so it is kept out of the runner's way.
+Neither is an asset job, which would record a plan for every table in every run, and show each idle table as failed
+whenever one table fails. The engine's runner commits in threads of its own, out of the way of Dagster's slow events.
 """
 
 import itertools
@@ -10,38 +11,76 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from dagster._core.events import StepMaterializationData
 
 from dagster_lakewright import checks
-from dagster_lakewright.failures import clear_alerts, open_alert, safe_message, step_failure
 from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.metadata import materialization
+from dagster_lakewright.instance import POOL_TAG
+from dagster_lakewright.jobs.tables import Tables, checked_tables
+from dagster_lakewright.reporting import (
+    clear_alerts,
+    errors_as_failures,
+    materialization,
+    open_alert,
+    safe_message,
+    step_failure,
+)
+from dagster_lakewright.resource import LakewrightResource
+from lakewright.config.values import identifier
 from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
     from lakewright.project import Project
     from lakewright.project.runner import IngestEvent
 
-Context = dg.OpExecutionContext | dg.AssetExecutionContext
+INGEST_JOB = "ingest"
 
-STREAM_STEP = "stream"
+_TIME_TO_STOP = timedelta(minutes=15)
+Context = dg.OpExecutionContext
+
+_STREAM_STEP = "stream"
 
 _MOST_UNREPORTED = 10_000  # then the runner waits
 _CHECKS_EVERY_SECONDS, _ROUNDS_BETWEEN_AUDITS = 15, 4
 
 
+def stream_job_name(pool: str) -> str:
+    return f"stream_{identifier(pool)}"
+
+
+def ingest(context: dg.OpExecutionContext, config: Tables, fleet: Fleet, project: "Project") -> None:
+    """Take the backlog of the burst tables, side by side."""
+    from lakewright.monitoring.schedules import firings
+
+    # The next run queues behind this one, so one paused table would hold up the others for a whole window.
+    schedule, now = fleet.config.ingestion, datetime.now(UTC)
+    patience = next(firings(schedule.cron, schedule.timezone, now)) - now
+    bursts = [name for name, table in fleet.config.tables.items() if table.workload == "burst"]
+    tables = checked_tables(fleet, project, config.tables) or bursts
+    for event in drain(context, fleet, project, tables, show_idle=False, patience=patience):
+        context.log_event(event)
+
+
+def build_stream_job(fleet: Fleet, pool: str) -> dg.JobDefinition:
+    name = stream_job_name(pool)
+
+    @dg.op(name=fleet.op_name(name))
+    def step(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> None:
+        with errors_as_failures():
+            _stream(context, fleet, lakewright.project_of_run(context.run_id), pool)
+
+    longest = fleet.config.pools[pool].run_for + _TIME_TO_STOP
+    tags = {POOL_TAG: f"{pool}@{fleet.id}", "dagster/max_runtime": str(int(longest.total_seconds()))}
+    description = f"Stream the constant tables of the pool {pool}. A sensor starts the next run when this one ends."
+    return fleet.job(name, step.alias(_STREAM_STEP), description, "constant", tags)
+
+
 def drain(
-    context: Context,
-    fleet: Fleet,
-    project: "Project",
-    tables: Sequence[str],
-    *,
-    show_idle: bool = False,
-    patience: timedelta | None = None,
+    context: Context, fleet: Fleet, project: "Project", tables: list[str], show_idle: bool, patience: timedelta | None
 ) -> Iterator[dg.AssetMaterialization]:
     """Take the tables' backlog, and give an event for each commit. A table that fails spares the others.
 
@@ -54,7 +93,8 @@ def drain(
         context.log.warning(f"{table}: passed over, as it is paused by {holder}")
     tables = [table for table in tables if table not in held]
     committed, failed, are_alerted, began = set(), {}, True, time.monotonic()
-    for event in _run_in_background(context, project, tables, project.config.ingestion.workers, patience=patience):
+    workers = project.config.ingestion.workers
+    for event in _run_in_background(context, project, tables, workers=workers, patience=patience):
         if isinstance(event, SourceFailure):
             failed[event.table] = f"{event.table}: {safe_message(event.error)}"
             context.log.error(failed[event.table])
@@ -74,7 +114,7 @@ def drain(
         raise step_failure("\n".join(failed.values()), are_alerted)
 
 
-def stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> None:
+def _stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> None:
     """Serve the pool's tables for its `run_for`. A source that fails is alerted and retried, and fails no run."""
     from lakewright.project import SourceFailure
 
@@ -85,7 +125,8 @@ def stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> Non
     failed: dict[str, str] = {}  # the source, by table
     committed: set[str] = set()
     results = _check_results(context, fleet, project, committed)
-    for event in _run_in_background(context, project, tables, settings.workers, settings.run_for):
+    options = {"workers": settings.workers, "continuous": True, "duration": settings.run_for}
+    for event in _run_in_background(context, project, tables, **options):
         if isinstance(event, SourceFailure):
             failed[event.table] = event.source
             alerted.add(event.table)
@@ -110,7 +151,7 @@ def _store(context: Context, event: dg.AssetMaterialization | dg.AssetCheckEvalu
         kind, data = dg.DagsterEventType.ASSET_MATERIALIZATION, StepMaterializationData(event)
     else:
         kind, data = dg.DagsterEventType.ASSET_CHECK_EVALUATION, event
-    stored = dg.DagsterEvent(kind.value, context.run.job_name, step_key=STREAM_STEP, event_specific_data=data)
+    stored = dg.DagsterEvent(kind.value, context.run.job_name, step_key=_STREAM_STEP, event_specific_data=data)
     context.instance.report_dagster_event(stored, context.run.run_id)
 
 
@@ -135,27 +176,14 @@ def _check_results(
 
 
 def _run_in_background(
-    context: Context,
-    project: "Project",
-    tables: Sequence[str],
-    workers: int,
-    run_for: timedelta | None = None,
-    patience: timedelta | None = None,
+    context: Context, project: "Project", tables: Sequence[str], **options: Any
 ) -> Iterator["IngestEvent | None"]:
     """Yield the runner's events, or None while it has none. At the end, only the batches under way still commit."""
     waiting: queue.Queue[IngestEvent | str] = queue.Queue(_MOST_UNREPORTED)
     stop = threading.Event()
 
     def run() -> None:
-        events = project.ingest_many(
-            tables,
-            continuous=run_for is not None,
-            duration=run_for,
-            stop=stop,
-            workers=workers,
-            on_step=waiting.put,
-            patience=patience,
-        )
+        events = project.ingest_many(tables, stop=stop, on_step=waiting.put, **options)
         with closing(events):
             for event in events:
                 waiting.put(event)
@@ -164,8 +192,7 @@ def _run_in_background(
         runner = thread.submit(run)
         try:
             while not (runner.done() and waiting.empty()):
-                item = _next(waiting)
-                if isinstance(item, str):
+                if isinstance(item := _next(waiting), str):
                     context.log.info(item)
                 else:
                     yield item
@@ -177,7 +204,6 @@ def _run_in_background(
 
 
 def _next(waiting: "queue.Queue[IngestEvent | str]") -> "IngestEvent | str | None":
-    try:
+    with suppress(queue.Empty):
         return waiting.get(timeout=0.05)
-    except queue.Empty:
-        return None
+    return None

@@ -6,11 +6,12 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from dagster_lakewright.reporting import errors_as_failures
 from lakewright.config.project import ProjectConfig, load_project
 from lakewright.errors import LakewrightError
 
@@ -26,8 +27,8 @@ class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     project_file: str = Field(description="The path of lakewright.yaml.")
     # Each run has its own copy of the resource, which its steps share.
     _exit_stack: ExitStack = PrivateAttr(default_factory=ExitStack)
-    _project: Any = PrivateAttr(default=None)
-    _window: Any = PrivateAttr(default=None)
+    _project: "Project | None" = PrivateAttr(default=None)
+    _window: "WindowRun | None" = PrivateAttr(default=None)
 
     @contextmanager
     def open_project(self, run_id: str | None = None) -> Iterator["Project"]:
@@ -46,11 +47,11 @@ class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         from lakewright.project import Project
 
         if self._project is None:
-            project = self._exit_stack.enter_context(Project(read_project(self.project_file), run_id=run_id))
-            self._exit_stack.enter_context(project.present())
+            with errors_as_failures():
+                project = self._exit_stack.enter_context(Project(read_project(self.project_file), run_id=run_id))
+                self._exit_stack.enter_context(project.present())
             self._project = project
-        opened: Project = self._project
-        return opened
+        return self._project
 
     def window_of_run(self, run_id: str, name: str, due: datetime | None) -> "WindowRun":
         """The window begins with the run's first step, whichever that is. Its pauses end with the run at the latest."""
@@ -58,8 +59,7 @@ class LakewrightResource(dg.ConfigurableResource):  # type: ignore[type-arg]
             window = self.project_of_run(run_id).window_run(name, due)
             self._exit_stack.enter_context(window.recording())
             self._window = window
-        begun: WindowRun = self._window
-        return begun
+        return self._window
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
         self._project = self._window = None

@@ -6,11 +6,17 @@ import warnings
 from pathlib import Path
 
 import dagster as dg
+import yaml
 
-from lakewright.errors import ConfigError
+from dagster_lakewright.instance import SETTINGS
+from lakewright.errors import ConfigError, StorageError
 
 PROJECT_VARIABLE = "LAKEWRIGHT_PROJECT"
 LOCATION_NAME = "lakewright"
+WORKSPACE_FILE = "workspace.yaml"
+
+_HEADER = "# lakewright writes this file at every start, so edits are lost.\n"
+_WORKSPACE = {"load_from": [{"python_module": {"module_name": __name__, "location_name": LOCATION_NAME}}]}
 
 
 @dg.definitions
@@ -40,3 +46,15 @@ def definitions_of(file: Path) -> dg.Definitions:
         warnings.simplefilter("ignore", dg.BetaWarning)
         definitions.get_repository_def()  # which it keeps
     return definitions
+
+
+def prepare_home(project_file: Path) -> Path:
+    """Give the project an instance of its own, and return the folder that serves as its DAGSTER_HOME."""
+    home = project_file.parent / ".lakewright" / "dagster"
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        for name, settings in (("dagster.yaml", SETTINGS), (WORKSPACE_FILE, _WORKSPACE)):
+            (home / name).write_text(_HEADER + yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
+    except OSError as error:
+        raise StorageError(f"Dagster keeps its runs in {home}, which cannot be written: {error.strerror}.") from error
+    return home

@@ -179,3 +179,13 @@ def test_validate_refuses_a_policy_that_no_service_could_follow(lakewright, shop
         lakewright("load")
 
     assert problem in lakewright("validate", status=1).stderr
+
+
+def test_validate_reports_every_problem_of_a_policy(lakewright, shop):
+    shop.configure(defaults=DEFAULTS | {"sort_by": ["statsu", "colour"], "partition_ttl": "1d"})
+
+    said = lakewright("validate", status=1).stderr
+
+    assert "'statsu' is not a column" in said
+    assert "'colour' is not a column" in said
+    assert "has no partitions" in said

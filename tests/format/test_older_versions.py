@@ -196,7 +196,7 @@ def plan_as_spark_for_a_dead_log(table):
     planned = replace(snapshot.latest_slices[0], logs=tuple(snapshot.inventory.uncommitted))
     time = snapshot.timeline.next_time(datetime.now(UTC), "", snapshot.properties.zone)
     Path(table.location, f".hoodie/{time}.compaction.requested").write_bytes(
-        compaction.encode_plan(snapshot, [planned])
+        compaction.Compaction.encode_plan(snapshot, [planned])
     )
 
 

@@ -9,7 +9,7 @@ import pytest
 from dagster_lakewright import LakewrightTranslator, build_definitions, ingestion
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.local.runs import RunFailedError
-from dagster_lakewright.sensors.chunks import build_chunk_sensor
+from dagster_lakewright.sensors import build_chunk_sensor
 from lakewright.config.project import load_project
 from lakewright.project import Project
 from tests.monitoring.webhook import Webhook
@@ -99,7 +99,7 @@ def test_a_stream_shows_its_results_again_once_another_s_have_replaced_them(load
     tick("table_checks")
     context = SimpleNamespace(instance=instance, run=started(loaded, instance, "ingest"))
     with Project.open(loaded.file) as project:
-        fleet = Fleet.of(project.config, LakewrightTranslator())
+        fleet = Fleet(project.config, LakewrightTranslator())
         results, deadline = ingestion._check_results(context, fleet, project, {"orders"}), time.monotonic() + 120
         results = filter(None, takewhile(lambda _: time.monotonic() < deadline, results))
         shown = list(islice(results, len(project.table_config("orders").checks)))
@@ -233,7 +233,7 @@ def test_partitions_follow_the_files_of_the_initial_load(shop, instance, tick):
 
 
 def test_a_tick_that_runs_out_of_time_leaves_the_other_tables_to_the_next(shop, tick):
-    fleet = Fleet.of(load_project(shop.file), LakewrightTranslator())
+    fleet = Fleet(load_project(shop.file), LakewrightTranslator())
     sensor = build_chunk_sensor(fleet, ["orders", "customers"], budget=timedelta(0))
 
     assert [tick(sensor).cursor for _ in range(3)] == ["customers", "orders", "customers"]

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
-from lakewright.services.curves import hilbert_order, z_order
+from lakewright.services.sorting import hilbert_order, z_order
 from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.support.tables import (
     STORED_TYPES,

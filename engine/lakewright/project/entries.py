@@ -33,13 +33,10 @@ def add_tables(file: Path, tables: Mapping[str, Any], cleaning: Mapping[str, Any
             raise ConfigError(f"{file} has another entry for the table {name!r}. Remove it, or change it by hand.")
     if added := {name: settings for name, settings in tables.items() if name not in present}:
         text = _with_entries(file.read_bytes().decode(errors="replace"), added)
-        with suppress(yaml.YAMLError):
-            if _only_adds(yaml.safe_load(text), yaml.safe_load(file.read_bytes()), added):
-                with atomic_write(file) as sink:
-                    sink.write(text.encode())
-                added = {}
-    if added:
-        raise ConfigError(f"We cannot add to the `tables` of {file} as it is laid out. Paste the entry in by hand.")
+        if not _only_adds(text, file.read_bytes(), added):
+            raise ConfigError(f"We cannot add to the `tables` of {file} as it is laid out. Paste the entry in by hand.")
+        with atomic_write(file) as sink:
+            sink.write(text.encode())
     return not cleaning or cleaning.items() <= (document.get("cleaning") or {}).items()
 
 
@@ -49,10 +46,12 @@ def _with_entries(text: str, tables: Mapping[str, Any]) -> str:
     if not (found := _TABLES.search(text.replace("\ufeff", "\n"))):
         return f"{text}tables:{line_end}" + textwrap.indent(as_yaml(tables), "  ").replace("\n", line_end)
     head = text[: found.end()] if not found["empty"] else text[: found.start("empty")] + line_end
-    return (
-        head + textwrap.indent(as_yaml(tables), found["indent"] or "  ").replace("\n", line_end) + text[found.end() :]
-    )
+    entries = textwrap.indent(as_yaml(tables), found["indent"] or "  ").replace("\n", line_end)
+    return head + entries + text[found.end() :]
 
 
-def _only_adds(after: object, before: dict[str, Any], added: Mapping[str, Any]) -> bool:
-    return after == before | {"tables": {**(before.get("tables") or {}), **added}}
+def _only_adds(new: str, old: bytes, added: Mapping[str, Any]) -> bool:
+    with suppress(yaml.YAMLError):
+        before = yaml.safe_load(old)
+        return bool(yaml.safe_load(new) == before | {"tables": {**(before.get("tables") or {}), **added}})
+    return False

@@ -20,8 +20,12 @@ from lakewright.storage import open_storage
 
 def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLike[str] | None) -> str:
     """Choose a folder that the project file can name afterwards. By default it lies beside the table's."""
+    old = config.location
+    if to is None and len(enclosing(old)) == 1:
+        # The name with a suffix would be another bucket, and perhaps a stranger's.
+        raise ConfigError(f"The table fills {old}, so nothing lies beside it. Name the new one's place with --to.")
     try:
-        given = checked_location(_folder_beside(config.location) if to is None else os.fspath(to))
+        given = checked_location(f"{old}-migrated" if to is None else os.fspath(to))
     except ValueError as error:
         raise ConfigError(f"The new table's location: {error}. Name a folder.") from None
     folder = absolute(Path.cwd(), given)
@@ -38,13 +42,6 @@ def destination(project: ProjectConfig, config: TableConfig, to: str | os.PathLi
     return folder
 
 
-def _folder_beside(location: str) -> str:
-    if len(enclosing(location)) == 1:
-        # The name with a suffix would be another bucket, and perhaps a stranger's.
-        raise ConfigError(f"The table fills {location}, so nothing lies beside it. Name the new one's place with --to.")
-    return f"{location}-migrated"
-
-
 def migrate(config: TableConfig, folder: str, *, forget_deletes: bool, dry_run: bool) -> MigrationReport:
     # Opened with no check of its contract, and without its own rule: its rows are merged already.
     old = open_unchecked(config)
@@ -58,8 +55,5 @@ def migrate(config: TableConfig, folder: str, *, forget_deletes: bool, dry_run: 
     report = old.migrate(
         folder, storage_options=options, columns=columns, forget_deletes=forget_deletes, dry_run=dry_run, **contract
     )
-    retyped = (
-        f"column {name!r} is {type_name(stored.field(name).type)}, not {type_name(kind)}"
-        for name, kind in columns.items()
-    )
+    retyped = (f"column {n!r} is {type_name(stored.field(n).type)}, not {type_name(t)}" for n, t in columns.items())
     return replace(report, changes=(*report.changes, *retyped))

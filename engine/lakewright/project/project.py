@@ -30,8 +30,9 @@ from lakewright.project.runner import WORKERS, IngestEvent, ingest_many
 from lakewright.project.services import RecordingRunner
 from lakewright.project.sources import TableSources
 from lakewright.project.windows.hooks import outside_writers
-from lakewright.project.windows.hooks.restarts import hooks_of, owed_hooks
-from lakewright.project.windows.run import WindowPlan, WindowReport, WindowRun
+from lakewright.project.windows.hooks.outside_writers import hooks_of, owed_hooks
+from lakewright.project.windows.planner import WindowPlan
+from lakewright.project.windows.run import WindowReport, WindowRun
 from lakewright.project.windows.table_run import OnStep
 from lakewright.services.runner import ON_REQUEST, ServiceRunner
 from lakewright.text import get_logger
@@ -50,9 +51,7 @@ class Project:
     """
 
     def __init__(self, config: ProjectConfig, *, run_id: str | None = None, clock: Clock | None = None) -> None:
-        self.config = config
-        self._run_id = run_id
-        self._clock = clock or Clock()
+        self.config, self._run_id, self._clock = config, run_id, clock or Clock()
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], run_id: str | None = None, *, clock: Clock | None = None) -> Self:
@@ -138,11 +137,11 @@ class Project:
     def window_run(self, name: str, due: datetime | None = None) -> WindowRun:
         """Start a run of the window, to be taken step by step. One that was `due` earlier still ends on time."""
         window, ledger = self.window_config(name), self._window_ledger(name)
-        hooks = partial(hooks_of, self.config, name)
-        return WindowRun(window, self._managed, hooks, self.retention, ledger, self._clock, due or self._clock.now())
+        hooks, deadline = partial(hooks_of, self.config, name), (due or self._clock.now()) + window.duration
+        return WindowRun(window, self._managed, hooks, self.retention, ledger, self._clock, deadline)
 
     def owed_restarts(self, retry_after: timedelta = timedelta(0)) -> list[str]:
-        """Name the tables whose outside writers a window has left stopped, less those tried within `rest`."""
+        """Name the tables whose outside writers a window has left stopped, less those tried within `retry_after`."""
         owed = owed_hooks(self.config, self._database, self._clock, retry_after)
         return list(dict.fromkeys(hooks.table for hooks in owed))
 
@@ -162,9 +161,7 @@ class Project:
 
     def upkeep(self, name: str) -> ServiceRunner:
         """Return the runner of the table's services, which run beside its writers and are entered in the ledger."""
-        managed = self._managed(name)
-        context = self.table(name).context
-        return RecordingRunner(context, self.retention, managed=managed)
+        return RecordingRunner(self.table(name).context, self.retention, managed=self._managed(name))
 
     def sync(
         self, name: str, *, dry_run: bool = False, compare: bool = True, on_step: OnStep | None = None

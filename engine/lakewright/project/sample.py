@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -61,8 +62,7 @@ def write_sample_project(folder: str | os.PathLike[str]) -> Path:
     """Return the project file. Of a sample that is there already, write only the files that are missing."""
     folder = Path(folder).absolute()
     project_file = folder / "lakewright.yaml"
-    is_ours = project_file.is_file() and project_file.read_bytes() == _PROJECT
-    if not is_ours:
+    if not (project_file.is_file() and project_file.read_bytes() == _PROJECT):
         if taken := next(filter(os.path.lexists, (project_file, *(folder / name for name in _FOLDERS))), None):
             raise ConfigError(
                 f"{taken} is not the demo's, or has been edited, so nothing was written. "
@@ -76,13 +76,14 @@ def write_sample_project(folder: str | os.PathLike[str]) -> Path:
 
 
 def _data_files() -> Iterator[tuple[str, bytes]]:
-    half = _ORDERS // 2
+    half, as_csv = _ORDERS // 2, partial(_encode, pyarrow.csv.write_csv)
     for part, start in enumerate((0, half), start=1):
-        yield f"exports/orders/part-{part}.csv", _csv([_order(number, 0) for number in range(start, start + half)])
-    yield "exports/customers/all.csv", _csv([_customer(number, 0) for number in range(_CUSTOMERS)])
+        yield f"exports/orders/part-{part}.csv", as_csv([_order(number, 0) for number in range(start, start + half)])
+    yield "exports/customers/all.csv", as_csv([_customer(number, 0) for number in range(_CUSTOMERS)])
     for day in range(1, _DAYS_OF_CHANGES + 1):
-        yield f"changes/orders/day-{day}.parquet", _parquet(_changes(_order, _ORDERS, day))
-        yield f"changes/customers/day-{day}.jsonl", _json_lines(_changes(_customer, _CUSTOMERS, day))
+        yield f"changes/orders/day-{day}.parquet", _encode(pyarrow.parquet.write_table, _changes(_order, _ORDERS, day))
+        lines = (f"{json.dumps(row)}\n" for row in _changes(_customer, _CUSTOMERS, day))
+        yield f"changes/customers/day-{day}.jsonl", "".join(lines).encode()
 
 
 def _changes(row: _RowMaker, exported: int, day: int) -> list[_Row]:
@@ -121,17 +122,6 @@ def _customer(number: int, day: int) -> _Row:
     }
 
 
-def _csv(rows: list[_Row]) -> bytes:
-    sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.Table.from_pylist(rows), sink)
+def _encode(write: Callable[[pa.Table, pa.NativeFile], None], rows: list[_Row]) -> bytes:
+    write(pa.Table.from_pylist(rows), sink := pa.BufferOutputStream())
     return bytes(sink.getvalue())
-
-
-def _parquet(rows: list[_Row]) -> bytes:
-    sink = pa.BufferOutputStream()
-    pyarrow.parquet.write_table(pa.Table.from_pylist(rows), sink)
-    return bytes(sink.getvalue())
-
-
-def _json_lines(rows: list[_Row]) -> bytes:
-    return "".join(f"{json.dumps(row)}\n" for row in rows).encode()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from lakewright.catalog.changes import SyncMark
 from lakewright.catalog.sync import SyncReport, catalog_of, check_access, sync
@@ -40,31 +41,27 @@ class TableCatalog:
     def sync(self, on_wait: OnWait, *, dry_run: bool, compare: bool) -> SyncReport:
         """Sync with no time limit. `compare` looks at all of the table and the catalog, whatever the last sync saw."""
         catalog_of(self._config)
-        snapshot = self._snapshot()  # A table that does not exist is no failure of its catalog.
+        snapshot = Snapshot.load(self._sink.storage)  # A table that does not exist is no failure of its catalog.
         if dry_run:
             return sync(self._config, snapshot, dry_run=True)[0]
-        has_waited = False
-        while not (report := self._sync(None, compare)):
-            if not has_waited:
-                on_wait("Waiting for another sync")
-            has_waited = True
+        if not (report := self._sync(None, compare)):
+            on_wait("Waiting for another sync")
+        while not report:
             self._clock.sleep(_POLL_SECONDS)
+            report = self._sync(None, compare)
         return report
-
-    def after_commit(self) -> None:
-        """Sync, and never raise: the commit stands, and a failure is recorded for the check and the next try."""
-        self._sync_without_raising(only_if_failed=False)
 
     def retry(self) -> None:
         """Repeat a failed sync, even though the table may have nothing to commit, and never raise."""
-        self._sync_without_raising(only_if_failed=True)
+        self.after_commit(only_if_failed=True)
 
     def is_due(self, last_commit: str | None) -> bool:
         state, now = self._syncs.state(), self._clock.now()
         is_behind = state.error is not None or state.needs_comparing(now) or not state.has_seen(last_commit)
         return not state.is_backing_off(now) and is_behind
 
-    def _sync_without_raising(self, only_if_failed: bool) -> None:
+    def after_commit(self, only_if_failed: bool = False) -> None:
+        """Sync, and never raise: the commit stands, and a failure is recorded for the check and the next try."""
         if (catalog := self._config.catalog) is None:
             return
         try:
@@ -74,9 +71,8 @@ class TableCatalog:
             if not only_if_failed or ((state.error or not state.mark) and self._sink.open()):
                 self._sync(catalog.timeout, compare=False)
         except Exception as error:
-            _log.warning(
-                "The catalog of table %r is behind, and is tried again. %s", self._config.name, cause_of(error)
-            )
+            cause = cause_of(error)
+            _log.warning("The catalog of table %r is behind, and is tried again. %s", self._config.name, cause)
 
     def _sync(self, limit: timedelta | None, compare: bool) -> SyncReport | None:
         """Sync again while others ask for it meanwhile. Return None if another process is syncing."""
@@ -92,9 +88,6 @@ class TableCatalog:
         return first
 
     def _sync_once(self, claim: SyncClaim, limit: timedelta | None, compare: bool) -> SyncReport:
-        def forget_mark() -> None:
-            claim.mark = None
-
         state, now = claim.state, self._clock.now()
         # The daily comparison is not for a writer to wait for: on a large table it would never end in time.
         claim.compared = compare or state.mark is None or (limit is None and state.needs_comparing(now))
@@ -102,9 +95,7 @@ class TableCatalog:
         if last and state.needs_verifying(now):
             last = replace(last, entries="")
         # Loaded under the claim, so that no sync follows one that saw a later timeline.
-        report, mark = sync(self._config, self._snapshot(), last, limit, on_rebuild=forget_mark)
+        snapshot, forget_mark = Snapshot.load(self._sink.storage), partial(setattr, claim, "mark", None)
+        report, mark = sync(self._config, snapshot, last, limit, on_rebuild=forget_mark)
         claim.mark = mark.to_json()
         return report
-
-    def _snapshot(self) -> Snapshot:
-        return Snapshot.load(self._sink.storage)

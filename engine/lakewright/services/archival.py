@@ -1,13 +1,8 @@
-"""Archival moves the oldest instants to Hudi's history timeline, and leaves a digest of the table's files.
+"""Archival moves the oldest instants to Hudi's history timeline, and leaves a digest of the table's files."""
 
-To Hudi, any file older than the active timeline is committed, and no group is replaced by a commit that has left it.
-So archival stops at whatever still has files that must not count.
-"""
-
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 
 from lakewright.commit.committer import Committer
 from lakewright.commit.metadata_updater import MetadataUpdater
@@ -17,7 +12,7 @@ from lakewright.format.archive.base import ArchivedInstant
 from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, digest_path
 from lakewright.format.instants import Instant
-from lakewright.interop import checkpoints as external_checkpoints
+from lakewright.services.retention import ArchivalPlan, plan_archival
 from lakewright.services.service import Due, Service, verb
 from lakewright.services.state import TableState, count_undigested_commits
 from lakewright.snapshot.digests import Digests
@@ -30,12 +25,6 @@ _INSTANTS_PER_STEP = 200
 _DIGESTS_KEPT = 2
 _DUE_AT_COMMITS = 10  # Hudi too archives at 30 commits, down to 20.
 _BENEFIT_PER_INSTANT = 2**16
-
-
-@dataclass(frozen=True, slots=True)
-class ArchivalPlan:
-    instants: tuple[Instant, ...]
-    held_by: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +58,8 @@ class Archival(Service[ArchivalReport]):
     def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
         if not (due := cls.due_later(state)):
             return None
-        can_archive = state.once(plan_under_policy).instants
-        return due if can_archive or count_undigested_commits(state.snapshot) > state.policy.timeline_commits else None
+        needs_digest = count_undigested_commits(state.snapshot) > state.policy.timeline_commits
+        return due if needs_digest or state.archival_plan.instants else None
 
     @classmethod
     def due_later(cls, state: TableState) -> Due | None:
@@ -82,10 +71,9 @@ class Archival(Service[ArchivalReport]):
     def plan(self) -> ArchivalReport:
         with self.committer.locked():
             snapshot = self.committer.snapshot()
-        plan = _select_instants(snapshot, self._keep)
-        return ArchivalReport(True, active=len(snapshot.timeline.instants), held_by=plan.held_by).including(
-            plan.instants
-        )
+        plan = plan_archival(snapshot, self._keep)
+        report = ArchivalReport(dry_run=True, active=len(snapshot.timeline.instants), held_by=plan.held_by)
+        return report.including(plan.instants)
 
     def execute(self) -> ArchivalReport:
         committer = self.committer
@@ -116,7 +104,7 @@ class Archival(Service[ArchivalReport]):
 
     def _plan_after_compacting_metadata_table(self, snapshot: Snapshot) -> ArchivalPlan:
         """Hudi trusts a log of the metadata table only while its instant is active, so compact that first."""
-        plan = _select_instants(snapshot, self._keep)
+        plan = plan_archival(snapshot, self._keep)
         if not plan.instants:
             return plan
         last = max(instant.last_time for instant in plan.instants)
@@ -125,54 +113,7 @@ class Archival(Service[ArchivalReport]):
             self.committer.other_engines.refuse_if_unlocked(now)
             updater = MetadataUpdater.of(self.committer, now)
             compacted_to = updater.compacted_to(last) if updater else "~"
-        return plan if compacted_to > last else _select_instants(snapshot, self._keep, compacted_to)
-
-
-def plan_under_policy(state: TableState) -> ArchivalPlan:
-    return _select_instants(state.snapshot, state.policy.timeline_commits)
-
-
-def _select_instants(snapshot: Snapshot, keep_commits: int, compacted_to: str = "~") -> ArchivalPlan:
-    """Choose the oldest instants that may leave. Those from `compacted_to` on have logs in the metadata table."""
-    timeline = snapshot.timeline
-    kept = timeline.by_completion[-keep_commits:]
-    if len(timeline.commits) <= keep_commits:
-        return ArchivalPlan((), None)
-    wanted = min(commit.requested for commit in kept)
-    logged = (each.requested for each in timeline.instants if each.last_time >= compacted_to)
-    waiting = ((time, "The metadata table cannot be compacted yet.") for time in logged)
-    limit, held_by = min([(wanted, ""), *_obstacles(snapshot), *waiting])
-    # The active timeline must start with a commit: whatever is older than that counts as committed.
-    limit = max((time for time in timeline.commits if time <= limit), default="")
-    older = [instant for instant in timeline.instants if instant.requested < limit]
-    # All that goes must have completed before any that stays, and before any pending write began, which may yet
-    # have to be checked against it.
-    staying = list(accumulate((instant.last_time for instant in reversed(timeline.instants)), min))[::-1]
-    going = accumulate((instant.last_time for instant in older), max)
-    count = max((number + 1 for number, last in enumerate(going) if last < staying[number + 1]), default=0)
-    return ArchivalPlan(tuple(older[:count]), held_by or None)
-
-
-def _obstacles(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    """Yield each time that must stay on the active timeline, with the reason."""
-    timeline = snapshot.timeline
-    for each in timeline.pending():
-        yield each.requested, f"The {each.action} {each.requested} has not completed."
-    for time in timeline.savepoints:
-        yield time, f"The commit {time} has a savepoint."
-    # A stream of another engine's may keep its place under a key that we do not know, and so do not repeat.
-    for commit in reversed(timeline.by_completion):
-        if (metadata := timeline.metadata(commit)).extra_metadata or not metadata.is_service:
-            yield commit.requested, f"The commit {commit.requested} is the last that can hold a stream's checkpoint."
-            break
-    for time in external_checkpoints.checkpoint_commits(timeline):
-        yield time, f"The commit {time} is the last that has another engine's checkpoint."
-    for stored, replaced_at in snapshot.stored_groups():
-        if stored and replaced_at:
-            yield replaced_at, f"The files that {replaced_at} replaced wait for a cleaning."
-    for file in snapshot.inventory.uncommitted:
-        if file.instant >= timeline.start and not timeline.get(file.instant):
-            yield file.instant, f"The file {file.path} belongs to no commit, and Hudi would take it for one's."
+        return plan if compacted_to > last else plan_archival(snapshot, self._keep, compacted_to)
 
 
 def reactivate(committer: Committer, timeline: Timeline, commit: Instant) -> None:
@@ -186,9 +127,8 @@ def reactivate(committer: Committer, timeline: Timeline, commit: Instant) -> Non
         if instant.requested >= first and not timeline.get(instant.requested) and archive.find(instant.requested):
             planned, completed = archive.contents(instant)
             storage.put_if_absent(timeline.path_of(instant), completed)
-            requested = instant.as_requested(
-                archive.metadata(instant).summary.operation if instant.action in WRITING else ""
-            )
+            operation = archive.metadata(instant).summary.operation if instant.action in WRITING else ""
+            requested = instant.as_requested(operation)
             inflight = timeline.dialect.inflight_content(instant, partial(bytes, planned))
             pending_files[timeline.path_of(requested)] = planned
             pending_files[timeline.path_of(requested.pending("inflight"))] = inflight
@@ -197,8 +137,7 @@ def reactivate(committer: Committer, timeline: Timeline, commit: Instant) -> Non
 
 def read_for_archive(timeline: Timeline, instant: Instant) -> ArchivedInstant | None:
     """Read an instant's files. Return None if it has left the timeline since that was listed."""
-    content = timeline.files.read(instant.requested, "completed", bytes)
-    if content is None:
+    if (content := timeline.files.read(instant.requested, "completed", bytes)) is None:
         return None
     requested = timeline.dialect.archived_request(instant, lambda: timeline.metadata(instant).summary.operation)
     plan = timeline.files.read(instant.requested, "requested", bytes) or b""
@@ -215,10 +154,8 @@ def move_to_archive(now: Timeline, instants: Sequence[Instant], read: Sequence[A
     if not all(new) or not all(writer.found.find(i.requested) for i in unplanned):
         raise WriteConflictError(f"The timeline of {storage.location} changed during archival. Run this again.")
     writer.add(list(filter(None, new)))
-    listed = sorted(
-        (each for each in now.files.listed if each.requested <= last and each.action != "savepoint"),
-        key=lambda each: each.requested,
-    )
+    listed = [each for each in now.files.listed if each.requested <= last and each.action != "savepoint"]
+    listed.sort(key=lambda each: each.requested)
     storage.delete_all(now.files.path(each) for each in listed if each.state != "completed")
     # Oldest first, so that the active timeline never has a gap.
     for instant in (each for each in listed if each.state == "completed"):
@@ -230,27 +167,23 @@ def _put_digest(snapshot: Snapshot) -> None:
     timeline, inventory, storage = snapshot.timeline, snapshot.inventory, snapshot.storage
     # A current file that is missing stays in it, so that reads go on saying so.
     current = {file.path for each in snapshot.latest_slices for file in each.files}
+    known = (file for group in inventory.groups for file in inventory.files(group))
     files = [
-        file
-        for group in inventory.groups
-        for file in inventory.files(group)
-        if (not file.missing or file.path in current) and timeline.is_committed(file.instant)
+        file for file in known if (not file.missing or file.path in current) and timeline.is_committed(file.instant)
     ]
     groups = sorted({file.group for file in files})
     times = sorted({time for file in files for time in (file.instant, file.parsed.instant)})
     through = max(instant.completed or "" for instant in timeline.instants)
+    pending = [instant.requested for instant in timeline.pending()]
+    sizes = ((file, file.committed_size) for file in files if file.committed_size is not None)
     digest = Digest(
         through,
-        min([through, *(instant.requested for instant in timeline.pending())]),
+        min([through, *pending]),
         timeline.earliest_retained or "",
         {time: timeline.completion_of(time) for time in times if timeline.is_committed(time)},
-        [
-            WrittenFile(file.partition, file.name, 0, file.committed_size, None, file.notes)
-            for file in files
-            if file.committed_size is not None
-        ],
+        [WrittenFile(file.partition, file.name, 0, size, None, file.notes) for file, size in sizes],
         [(*group, time) for group in groups if (time := inventory.replaced_at(group, snapshot.moment))],
-        [instant.requested for instant in timeline.pending()],
+        pending,
     )
     # It is damaged, or, in version 6, an earlier instant has completed without adding a time to the timeline.
     if through in timeline.digests.stored and not (timeline.digest and timeline.digest.pending == digest.pending):

@@ -3,11 +3,10 @@
 It goes by the listing alone, a folder at a time. So if a group's newest base file is lost, the one before it stays.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import chain, islice
+from itertools import chain
 from pathlib import PurePosixPath
 
 from rich.filesize import decimal as readable_size
@@ -17,11 +16,11 @@ from lakewright.commit.metadata_updater import MetadataUpdater
 from lakewright.commit.transaction import Transaction
 from lakewright.config.values import parse_duration
 from lakewright.context import TableContext
+from lakewright.execution.grouping import group_by
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.format.properties import partition_metadata
-from lakewright.services import orphans
-from lakewright.services.listing import ListingScan
+from lakewright.services.listing import ListingScan, classify_orphans
 from lakewright.services.restore import finish_pending_restores
 from lakewright.services.retention import Retention, RetentionCutoff
 from lakewright.services.rollback import Rollback, describe_rolled_back, roll_back_dead_work
@@ -66,13 +65,9 @@ class CleaningReport:
     unfinished: bool = False  # its time ran out
 
     def including(self, plan: CleaningPlan, instant: Instant | None = None) -> "CleaningReport":
-        return replace(
-            self,
-            instant=instant,
-            files=self.files + len(plan.files),
-            bytes=self.bytes + sum(file.size for file in plan.files),
-            earliest_retained=max(plan.earliest_retained, self.earliest_retained or ""),
-        )
+        files, size = self.files + len(plan.files), self.bytes + sum(file.size for file in plan.files)
+        earliest = max(plan.earliest_retained, self.earliest_retained or "")
+        return replace(self, instant=instant, files=files, bytes=size, earliest_retained=earliest)
 
 
 @dataclass
@@ -116,9 +111,13 @@ class Cleaning(Service[CleaningReport]):
         return self._clean_orphans(report, scan.orphan_candidates)
 
     def execute(self) -> CleaningReport:
-        committer = self.committer
-        finish_pending_restores(committer)
-        report = self._finish_pending(CleaningReport(rolled_back=roll_back_dead_work(committer).rolled_back))
+        finish_pending_restores(committer := self.committer)
+        report = CleaningReport(rolled_back=roll_back_dead_work(committer).rolled_back)
+        for transaction in resume_pending(committer, lambda timeline: timeline.pending(ACTION)):
+            with transaction:
+                Writer(committer).record_external_deletes()  # Only the old files can tell of other engines' deletes.
+                plan = _saved_plan(transaction.snapshot, transaction.instant)
+                report = report.including(plan, _execute(plan, transaction, self.context))
         with committer.locked():
             began = committer.snapshot()
         scan, cutoff = ListingScan(began.timeline), RetentionCutoff(began, self.retention, self.context.clock.now())
@@ -126,7 +125,7 @@ class Cleaning(Service[CleaningReport]):
             if report.instant and self.budget.is_over:
                 return replace(report, unfinished=True)
             if number == 0:
-                self._record_external_deletes()
+                Writer(committer).record_external_deletes()
             with committer.locked():
                 snapshot = committer.snapshot()
                 if snapshot.timeline.keeps_more_than(began.timeline):
@@ -181,25 +180,13 @@ class Cleaning(Service[CleaningReport]):
         if earliest and earliest > (timeline.earliest_retained or "") and find_unreferenced(timeline, earliest):
             yield CleaningPlan((), earliest, self.retention.hudi_policy)
 
-    def _finish_pending(self, report: CleaningReport) -> CleaningReport:
-        for transaction in resume_pending(self.committer, lambda timeline: timeline.pending(ACTION)):
-            with transaction:
-                self._record_external_deletes()
-                plan = _saved_plan(transaction.snapshot, transaction.instant)
-                report = report.including(plan, _execute(plan, transaction, self.context))
-        return report
-
-    def _record_external_deletes(self) -> None:
-        """Store the tombstones of other engines' deletes now, since only the old files can tell of them."""
-        Writer(self.committer).record_external_deletes()
-
     def _clean_orphans(self, report: CleaningReport, candidates: Sequence[DataFile]) -> CleaningReport:
         if not candidates:
             return report
         committer = self.committer
         with committer.locked():
             timeline = committer.snapshot().timeline
-        failed, unexplained = orphans.classify(candidates, timeline)
+        failed, unexplained = classify_orphans(candidates, timeline)
         if self.all_orphans:
             failed, unexplained = failed + unexplained, []
         if failed and not report.dry_run:
@@ -207,8 +194,8 @@ class Cleaning(Service[CleaningReport]):
                 if updater := MetadataUpdater.of(committer, committer.snapshot().timeline):
                     updater.forget(file.path for file in failed)
             committer.storage.delete_all(file.path for file in failed)
-        spared = islice((file.path for file in unexplained), _MOST_ORPHANS_NAMED)
-        return replace(report, orphans=len(failed), unexplained=tuple(spared))
+        spared = tuple(file.path for file in unexplained[:_MOST_ORPHANS_NAMED])
+        return replace(report, orphans=len(failed), unexplained=spared)
 
 
 def _delete_side_files(committer: Committer) -> None:
@@ -257,9 +244,8 @@ def _saved_plan(snapshot: Snapshot, instant: Instant) -> CleaningPlan:
         for partition, files in (saved.get("filePathsToBeDeletedPerPartition") or {}).items()
         for file in files
     }
-    superseded = (
-        each for slices, replaced in ListingScan(snapshot.timeline) for each in slices[: None if replaced else -1]
-    )
+    scan = ListingScan(snapshot.timeline)
+    superseded = (each for slices, replaced in scan for each in slices[: None if replaced else -1])
     files = tuple(file for each in superseded for file in each.files if file.path in planned)
     earliest = (saved.get("earliestInstantToRetain") or {}).get("timestamp", "")
     return CleaningPlan(files, earliest, saved.get("policy") or Retention().hudi_policy)
@@ -269,22 +255,17 @@ def _encode_plan(plan: CleaningPlan, timeline: Timeline) -> bytes:
     root, earliest = timeline.storage.location, timeline.get(plan.earliest_retained)
     paths = {
         partition: [{"filePath": f"{root}/{file.path}", "isBootstrapBaseFile": False} for file in files]
-        for partition, files in _by_partition(plan).items()
+        for partition, files in group_by(plan.files, lambda file: file.partition).items()
     }
-    return records.encode(
-        records.CLEAN_PLAN,
-        {
-            "version": 2,
-            "policy": plan.policy,
-            "earliestInstantToRetain": {
-                "timestamp": plan.earliest_retained,
-                "action": earliest.action if earliest else "commit",
-                "state": "COMPLETED",
-            },
-            "lastCompletedCommitTimestamp": max(timeline.commits),
-            "filePathsToBeDeletedPerPartition": paths,
-        },
-    )
+    action = earliest.action if earliest else "commit"
+    saved = {
+        "version": 2,
+        "policy": plan.policy,
+        "earliestInstantToRetain": {"timestamp": plan.earliest_retained, "action": action, "state": "COMPLETED"},
+        "lastCompletedCommitTimestamp": max(timeline.commits),
+        "filePathsToBeDeletedPerPartition": paths,
+    }
+    return records.encode(records.CLEAN_PLAN, saved)
 
 
 def _execute(plan: CleaningPlan, transaction: Transaction, context: TableContext) -> Instant:
@@ -300,7 +281,7 @@ def _execute(plan: CleaningPlan, transaction: Transaction, context: TableContext
             "successDeleteFiles": [file.name for file in files],
             "failedDeleteFiles": [],
         }
-        for partition, files in _by_partition(plan).items()
+        for partition, files in group_by(plan.files, lambda file: file.partition).items()
     }
     metadata = {
         "version": 2,
@@ -312,10 +293,3 @@ def _execute(plan: CleaningPlan, transaction: Transaction, context: TableContext
         "partitionMetadata": partitions,
     }
     return transaction.complete(lambda _: records.encode(records.CLEAN, metadata))
-
-
-def _by_partition(plan: CleaningPlan) -> Mapping[str, list[DataFile]]:
-    files = defaultdict(list)
-    for file in plan.files:
-        files[file.partition].append(file)
-    return files

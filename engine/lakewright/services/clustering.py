@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from uuid import UUID
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from lakewright.commit.conflicts import conflict
 from lakewright.commit.transaction import Transaction
 from lakewright.config.table import SortOrder, TablePolicy
 from lakewright.errors import WriteConflictError
+from lakewright.execution.grouping import group_by
 from lakewright.format import layout, records
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import DataFileName
@@ -22,7 +22,6 @@ from lakewright.format.instants import Instant
 from lakewright.interop.writers import OtherWriters, unavailable_groups
 from lakewright.read.changes import groups_changed_by
 from lakewright.services.rewriting import RewritingService, merge_cost
-from lakewright.services.scheduling import PlanSteps
 from lakewright.services.service import BENEFIT_PER_FILE, Due, at_instant, left_for_later, verb
 from lakewright.services.sorting import Sorter, Sorting
 from lakewright.services.state import TableState
@@ -61,15 +60,12 @@ class ClusteringReport:
     skipped: str | None = None  # why this table is never clustered
 
     def including(self, operations: Sequence["ClusteringGroup"], commit: Instant | None = None) -> "ClusteringReport":
-        summary = commit.summary if commit else None
-        return replace(
-            self,
-            instant=commit,
-            slices=self.slices + sum(len(each.slices) for each in operations),
-            files_written=self.files_written + (summary.files_written if summary else 0),
-            bytes_read=self.bytes_read + sum(each.size for each in operations),
-            bytes_written=self.bytes_written + (summary.bytes_written if summary else 0),
-        )
+        slices, size = self.slices + len(_file_groups(operations)), self.bytes_read + sum(op.size for op in operations)
+        report = replace(self, instant=commit, slices=slices, bytes_read=size)
+        if not (commit and (summary := commit.summary)):
+            return report
+        files, written = self.files_written + summary.files_written, self.bytes_written + summary.bytes_written
+        return replace(report, files_written=files, bytes_written=written)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +84,7 @@ class ClusteringGroup:
 
 
 @dataclass
-class Clustering(RewritingService[ClusteringReport]):
+class Clustering(RewritingService[ClusteringReport, ClusteringGroup]):
     """Join small files, split large ones, and sort those that are not sorted: by default as the policy says."""
 
     sort_by: str | Sequence[str] | None = None
@@ -118,8 +114,7 @@ class Clustering(RewritingService[ClusteringReport]):
 
     def plan(self) -> ClusteringReport:
         report = self._empty_report(snapshot := self.committer.snapshot(), dry_run=True)
-        operations = self._select(snapshot)
-        count = self.budget.count_affordable(operations)
+        count = self.budget.count_affordable(operations := self.select(snapshot))
         return replace(report.including(operations[:count]), left=len(_file_groups(operations[count:])))
 
     def execute(self) -> ClusteringReport:
@@ -127,17 +122,14 @@ class Clustering(RewritingService[ClusteringReport]):
         if report.skipped:
             return report
         self.roll_back_dead_services()
-        encode = partial(_encode_plan, sorting=self._sorting, max_file_size=self.context.policy.max_file_size)
-        workers = self.count_workers(self._select)
-        steps = PlanSteps(self.committer, ACTION, self._select, encode, self.budget, workers, _MAX_BYTES_PER_INSTANT)
-        for transaction, operations in steps:
+        for transaction, operations in self.steps(ACTION, self.count_workers(), _MAX_BYTES_PER_INSTANT):
             try:
                 with transaction:
                     report = report.including(operations, self._cluster(transaction, operations))
             except WriteConflictError:
                 report = replace(report, gave_way=report.gave_way + len(_file_groups(operations)))
                 self.roll_back_dead_services()
-        return replace(report, left=len(_file_groups(steps.left)))
+        return replace(report, left=len(_file_groups(self.left)))
 
     @classmethod
     def describe(cls, report: ClusteringReport) -> list[str]:
@@ -158,22 +150,41 @@ class Clustering(RewritingService[ClusteringReport]):
         reason = why_impossible(snapshot)
         return ClusteringReport(dry_run=dry_run, sorted_by="" if reason else str(self._sorting), skipped=reason)
 
-    def _select(self, snapshot: Snapshot) -> list[ClusteringGroup]:
+    def select(self, snapshot: Snapshot) -> list[ClusteringGroup]:
         return _select_groups(snapshot, self.context.policy, self._sorting, self.due_only)
 
-    def _cluster(self, transaction: Transaction, operations: Sequence[ClusteringGroup]) -> Instant:
-        tasks = [
-            FileTask(
-                partial(_rewrite, each, self.context.clock.new_id(), self._sorting, self.context.policy),
-                each.slices,
-                # Each look at the timeline is a request, which a small task is not worth.
-                before=transaction.check if each.size > 2**23 else lambda: None,
-            )
-            for each in sorted(operations, key=lambda each: -each.size)
+    def encode_plan(self, snapshot: Snapshot, operations: Sequence[ClusteringGroup]) -> bytes:
+        groups = [
+            {
+                "slices": [_slice_record(each, snapshot.storage.location) for each in operation.slices],
+                "metrics": {"TOTAL_IO_MB": operation.size / 2**20},
+                "numOutputFileGroups": max(1, math.ceil(operation.size / self.context.policy.max_file_size)),
+            }
+            for operation in operations
         ]
-        replaced = _file_groups(operations)
-        check = partial(_check_unchanged, replaced, transaction.snapshot.timeline)
-        return self.write_and_commit(transaction, "cluster", tasks, replaced, [check])
+        columns = ",".join(self._sorting.columns)
+        parameters = {"hoodie.clustering.plan.strategy.sort.columns": columns} if columns else {}
+        strategy = {"strategyClassName": _HUDIS_STRATEGY, "strategyParams": parameters}
+        plan = {"inputGroups": groups, "strategy": strategy, "extraMetadata": {}, "preserveHoodieMetadata": True}
+        request = {"operationType": "CLUSTER", "clusteringPlan": plan, "extraMetadata": {records.REVOCABLE: "true"}}
+        return records.encode(records.CLUSTERING_PLAN, request)
+
+    def _cluster(self, transaction: Transaction, operations: Sequence[ClusteringGroup]) -> Instant:
+        tasks, replaced = [], _file_groups(operations)
+        for each in sorted(operations, key=lambda each: -each.size):
+            rewrite = partial(_rewrite, each, self.context.clock.new_id(), self._sorting, self.context.policy)
+            # Each look at the timeline is a request, which a small task is not worth.
+            tasks.append(
+                FileTask(rewrite, each.slices, before=transaction.check if each.size > 2**23 else lambda: None)
+            )
+
+        def check_unchanged(now: Timeline) -> None:
+            """Our writers revoke the plan when they write one of its file groups, but others may not."""
+            for theirs in (each for each in now.commits.values() if not transaction.snapshot.timeline.knows(each)):
+                if not groups_changed_by(now, theirs).isdisjoint(replaced):
+                    raise conflict(now, theirs, "changed one of its file groups")
+
+        return self.commit(transaction, "cluster", tasks, replaced=replaced, checks=[check_unchanged])
 
 
 def _file_groups(operations: Sequence[ClusteringGroup]) -> list[FileGroup]:
@@ -215,18 +226,14 @@ def _select_groups(snapshot: Snapshot, policy: TablePolicy, sorting: Sorting, du
     """Return what to rewrite, beginning with what joins the most files for the fewest bytes."""
     if why_impossible(snapshot):
         return []
-    partitions, is_taken = defaultdict(list), unavailable_groups(snapshot)
-    for each in snapshot.file_slices:
-        if not is_taken(each.group):
-            partitions[each.partition].append(each)
-    chosen = (_slices_to_cluster(slices, policy, sorting, due_only) for slices in partitions.values())
+    is_taken = unavailable_groups(snapshot)
+    partitions = group_by((each for each in snapshot.file_slices if not is_taken(each.group)), lambda e: e.partition)
+    chosen = (_choose_slices(slices, policy, sorting, due_only) for slices in partitions.values())
     operations = (each for slices in chosen for each in _split_evenly(slices, _FILES_PER_TASK * policy.max_file_size))
     return sorted(operations, key=lambda each: each.size / len(each.slices))
 
 
-def _slices_to_cluster(
-    slices: Sequence[FileSlice], policy: TablePolicy, sorting: Sorting, due_only: bool
-) -> list[FileSlice]:
+def _choose_slices(slices: list[FileSlice], policy: TablePolicy, sorting: Sorting, due_only: bool) -> list[FileSlice]:
     unsorted = [each for each in slices if _is_unsorted(each, sorting)]
     small = sorted((each for each in slices if is_small(each, policy)), key=_base_size)
     if due_only:
@@ -252,41 +259,16 @@ def _split_evenly(slices: Sequence[FileSlice], nbytes: int) -> Iterator[Clusteri
     return (ClusteringGroup(tuple(part)) for part in parts.values())
 
 
-def _encode_plan(
-    snapshot: Snapshot, operations: Sequence[ClusteringGroup], sorting: Sorting, max_file_size: int
-) -> bytes:
-    root = snapshot.storage.location
-
-    def slice_info(each: FileSlice) -> records.Record:
-        # Spark would run even a revoked plan, and lose the write. It cannot run one whose base files do not exist.
-        unreadable = DataFileName(each.file_id, each.instant, token="revocable")
-        return {
-            "partitionPath": each.partition,
-            "fileId": each.file_id,
-            "dataFilePath": f"{root}/{layout.join(each.partition, str(unreadable))}",
-            "deltaFilePaths": [f"{root}/{log.path}" for log in each.logs],
-            "bootstrapFilePath": "",
-        }
-
-    groups = [
-        {
-            "slices": list(map(slice_info, operation.slices)),
-            "metrics": {"TOTAL_IO_MB": operation.size / 2**20},
-            "numOutputFileGroups": max(1, math.ceil(operation.size / max_file_size)),
-        }
-        for operation in operations
-    ]
-    parameters = {"hoodie.clustering.plan.strategy.sort.columns": ",".join(sorting.columns)} if sorting.columns else {}
-    saved = {
-        "inputGroups": groups,
-        "strategy": {"strategyClassName": _HUDIS_STRATEGY, "strategyParams": parameters},
-        "extraMetadata": {},
-        "preserveHoodieMetadata": True,
+def _slice_record(file_slice: FileSlice, root: str) -> records.Record:
+    # Spark would run even a revoked plan, and lose the write. It cannot run one whose base files do not exist.
+    unreadable = DataFileName(file_slice.file_id, file_slice.instant, token="revocable")
+    return {
+        "partitionPath": file_slice.partition,
+        "fileId": file_slice.file_id,
+        "dataFilePath": f"{root}/{layout.join(file_slice.partition, str(unreadable))}",
+        "deltaFilePaths": [f"{root}/{log.path}" for log in file_slice.logs],
+        "bootstrapFilePath": "",
     }
-    extra = {records.REVOCABLE: "true"}
-    return records.encode(
-        records.CLUSTERING_PLAN, {"operationType": "CLUSTER", "clusteringPlan": saved, "extraMetadata": extra}
-    )
 
 
 def _rewrite(
@@ -294,21 +276,12 @@ def _rewrite(
 ) -> list[WriteStat]:
     reader = replace(writer.reader, keep_order=False)
     names = list(reader.projection.names)
-    tables: Iterator[pa.Table] = (
-        rows.select(names) for rows in chain.from_iterable(map(reader.rows, operation.slices))
-    )
+    tables: Iterator[pa.Table] = (rows.select(names) for each in operation.slices for rows in reader.rows(each))
     if sorting.columns:
         keys = reader.only(sorting.columns)
-        sorter = Sorter(sorting, chain.from_iterable(map(keys.rows, operation.slices)), policy.memory_budget)
+        sorter = Sorter(sorting, (rows for each in operation.slices for rows in keys.rows(each)), policy.memory_budget)
         tables, writer = sorter.sorted(tables), replace(writer, row_group_bytes=SORTED_ROW_GROUP_BYTES)
     stats = writer.create_groups(operation.slices[0].partition, NewRows(tables), unique, policy.max_file_size)
     last_write = max(each.last_write for each in operation.slices)
     noted = partial(replace, last_write=last_write, sorted_by=str(sorting), sized_for=int(policy.max_file_size))
     return [replace(stat, notes=noted(stat.notes)) for stat in stats]
-
-
-def _check_unchanged(groups: Sequence[FileGroup], began: Timeline, now: Timeline) -> None:
-    """Refuse to replace file groups that were written meanwhile. Our writers revoke the plan, but others may not."""
-    for theirs in now.commits.values():
-        if not began.knows(theirs) and not groups_changed_by(now, theirs).isdisjoint(groups):
-            raise conflict(now, theirs, "changed one of its file groups")

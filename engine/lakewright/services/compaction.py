@@ -17,7 +17,7 @@ from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant, time_before
 from lakewright.interop.writers import unavailable_groups
 from lakewright.services.rewriting import RewritingService, merge_cost
-from lakewright.services.scheduling import PlanSteps, plan_and_lock, resume_pending
+from lakewright.services.scheduling import plan_and_lock, resume_pending
 from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, left_for_later
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
@@ -53,7 +53,7 @@ class CompactionReport:
 
 
 @dataclass(kw_only=True)
-class Compaction(RewritingService[CompactionReport]):
+class Compaction(RewritingService[CompactionReport, FileSlice]):
     """Fold the logs of every slice, or of these file `groups`, into a new base file.
 
     A `step` only saves a plan, or only runs saved ones.
@@ -73,7 +73,7 @@ class Compaction(RewritingService[CompactionReport]):
     def due(cls, state: TableState, taken: Set[FileGroup]) -> Due | None:
         snapshot = state.snapshot
         threshold = partial(_threshold_reached, snapshot=snapshot, policy=state.policy, now=state.now)
-        slices = [each for each in select_slices(snapshot, threshold) if each.group not in taken]
+        slices = [each for each in _select_slices(snapshot, threshold) if each.group not in taken]
         plans = [each for each in _scheduled_plans(snapshot.timeline) if each in state.abandoned_instants]
         reasons = [f"{counted(n, 'slice')} past `{name}`" for name, n in Counter(map(threshold, slices)).items()]
         reasons += [f"the plan {each.requested} waits" for each in plans]
@@ -85,7 +85,7 @@ class Compaction(RewritingService[CompactionReport]):
         snapshot = self.committer.snapshot()
         plans = [] if self.step == "schedule" else _scheduled_plans(snapshot.timeline)
         scheduled = [each for plan in plans for each in _scheduled_slices(snapshot, plan)]
-        slices = [] if self.step == "execute" else self._select(snapshot)
+        slices = [] if self.step == "execute" else self.select(snapshot)
         self.budget.spend(scheduled)
         count = self.budget.count_affordable(slices)
         return CompactionReport(dry_run=True, left=len(slices) - count).including([*scheduled, *slices[:count]])
@@ -96,14 +96,11 @@ class Compaction(RewritingService[CompactionReport]):
         report = self._execute_scheduled(CompactionReport())
         if self.step == "execute":
             return report
-        steps = PlanSteps(
-            self.committer, ACTION, self._select, encode_plan, self.budget, self.count_workers(self._select)
-        )
-        for transaction, slices in steps:
+        for transaction, slices in self.steps(ACTION, self.count_workers()):
             with transaction:
                 report = report.including(slices, self._compact(transaction, slices))
         # Taking the lock may have brought out a plan whose process died while publishing it.
-        return replace(report if report.instant else self._execute_scheduled(report), left=len(steps.left))
+        return replace(report if report.instant else self._execute_scheduled(report), left=len(self.left))
 
     @classmethod
     def describe(cls, report: CompactionReport) -> list[str]:
@@ -118,22 +115,26 @@ class Compaction(RewritingService[CompactionReport]):
             text = f"compacted {work} into {readable_size(report.bytes_written)} at {report.instant.requested}"
         return [text, *left_for_later(report.left, "file slice")]
 
-    def _select(self, snapshot: Snapshot) -> list[FileSlice]:
+    def select(self, snapshot: Snapshot) -> list[FileSlice]:
         if (groups := self.groups) is not None:
-            return select_slices(snapshot, lambda each: each.group in groups)
-        is_due = partial(
-            _threshold_reached, snapshot=snapshot, policy=self.context.policy, now=self.context.clock.now()
+            return _select_slices(snapshot, lambda each: each.group in groups)
+        policy, now = self.context.policy, self.context.clock.now()
+        return _select_slices(
+            snapshot, lambda each: not self.due_only or _threshold_reached(each, snapshot, policy, now)
         )
-        return select_slices(snapshot, is_due) if self.due_only else select_slices(snapshot)
+
+    @staticmethod
+    def encode_plan(snapshot: Snapshot, operations: Sequence[FileSlice]) -> bytes:
+        return records.encode(records.COMPACTION_PLAN, {"version": 2, "operations": plan_operations(operations)})
 
     def _schedule(self) -> CompactionReport:
         """Leave a plan on the timeline, for any process or engine to execute."""
-        with plan_and_lock(self.committer, self._select) as (snapshot, slices):
+        with plan_and_lock(self.committer, self.select) as (snapshot, slices):
             if not (chosen := slices[: self.budget.count_affordable(slices)]):
                 return CompactionReport()
             self.committer.other_engines.refuse_if_unlocked(snapshot.timeline)
             instant = Instant(self.committer.next_time(snapshot.timeline), ACTION)
-            self.committer.publish(snapshot.timeline.path_of(instant), encode_plan(snapshot, chosen))
+            self.committer.publish(snapshot.timeline.path_of(instant), self.encode_plan(snapshot, chosen))
         return CompactionReport(left=len(slices) - len(chosen)).including(chosen, instant)
 
     def _execute_scheduled(self, report: CompactionReport) -> CompactionReport:
@@ -152,13 +153,12 @@ class Compaction(RewritingService[CompactionReport]):
         return [each for each in _scheduled_plans(timeline) if not self.due_only or is_abandoned(each)]
 
     def _compact(self, transaction: Transaction, slices: Sequence[FileSlice]) -> Instant:
-        return self.write_and_commit(transaction, "compact", [FileTask.rewrite(each) for each in slices])
+        return self.commit(transaction, "compact", [FileTask.rewrite(each) for each in slices])
 
 
 def _threshold_reached(file_slice: FileSlice, snapshot: Snapshot, policy: ServicePolicy, now: datetime) -> str | None:
     """Name the setting whose threshold the slice has reached, if it has reached one."""
-    logs = [log for log in file_slice.logs if not log.notes.joins]
-    if not logs:
+    if not (logs := [log for log in file_slice.logs if not log.notes.joins]):
         return None
     if sum(log.size for log in logs) >= policy.compact_after_size:
         return "compact_after_size"
@@ -168,7 +168,7 @@ def _threshold_reached(file_slice: FileSlice, snapshot: Snapshot, policy: Servic
     return "compact_after" if snapshot.timeline.completion_of(logs[0].instant) <= stale_by else None
 
 
-def select_slices(snapshot: Snapshot, wanted: Callable[[FileSlice], object] = lambda _: True) -> list[FileSlice]:
+def _select_slices(snapshot: Snapshot, wanted: Callable[[FileSlice], object]) -> list[FileSlice]:
     """Return the slices that have logs, and that no other service has claimed.
 
     First come those that a key has moved out of, which the read-optimized view shows twice. Then the most log data.
@@ -191,10 +191,6 @@ def plan_operations(slices: Sequence[FileSlice]) -> list[records.Record]:
         }
         for file_slice in slices
     ]
-
-
-def encode_plan(_: Snapshot, slices: Sequence[FileSlice]) -> bytes:
-    return records.encode(records.COMPACTION_PLAN, {"version": 2, "operations": plan_operations(slices)})
 
 
 def _scheduled_plans(timeline: Timeline) -> list[Instant]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from lakewright.config.services import service_that_settles
 from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.execution.batches import flat, resized
+from lakewright.execution.grouping import group_by
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Spool, load_all
@@ -24,7 +25,7 @@ from lakewright.metadata.table import FOLDER
 from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY, with_meta_columns
-from lakewright.services import orphans
+from lakewright.services.listing import classify_orphans
 from lakewright.services.state import TableState
 from lakewright.side_files.registry import SIDE_FILE_KINDS
 from lakewright.snapshot.files import FileSlice, data_files, list_folders
@@ -85,16 +86,15 @@ class Doctor:
     def examine(self, stuck_after: timedelta) -> Diagnosis:
         slices = self.snapshot.latest_slices
         self._check_rows([each for each in slices if self._check_files(each)])
-        self._check_side_files()
+        for path, problem, instant, remedy in (d for kind in SIDE_FILE_KINDS for d in kind.find_damage(self.snapshot)):
+            self._report("damaged_file", path, problem, _BACKUP.format(instant) if instant else remedy, bool(instant))
         self._check_folders()
         self._check_orphans()
         for path, problem, is_error in _metadata_table_differences(self.snapshot):
-            remedy = "Run `lakewright metadata --rebuild`."
-            self._report("metadata_table", path, problem, remedy, is_error)
+            self._report("metadata_table", path, problem, "Run `lakewright metadata --rebuild`.", is_error)
         self._check_timeline(stuck_after)
-        by_kind: dict[Kind, list[Finding]] = {}
-        for finding in sorted(self._findings, key=lambda finding: (not finding.is_error, finding.subject)):
-            by_kind.setdefault(finding.kind, []).append(finding)
+        ranked = sorted(self._findings, key=lambda finding: (not finding.is_error, finding.subject))
+        by_kind = group_by(ranked, lambda finding: finding.kind)
         shown = tuple(finding for findings in by_kind.values() for finding in findings[:_MOST_OF_A_KIND])
         more = self._more + len(self._findings) - len(shown)
         return Diagnosis(sum(len(each.files) for each in slices), self._rows, shown, more)
@@ -104,8 +104,7 @@ class Doctor:
 
     def _check_timeline(self, stuck_after: timedelta) -> None:
         if other := unlocked_writer(self.snapshot, self.policy):
-            time = other.instant.requested
-            self._report("outside_writer", time, other.problem, other.remedy, is_error=False)
+            self._report("outside_writer", other.instant.requested, other.problem, other.remedy, is_error=False)
         other_writers = OtherWriters(self.snapshot.timeline)
         for each in self.state.stuck_instants(stuck_after):
             command = "rollback --outside" if each in other_writers.live else service_that_settles(each.action)
@@ -145,12 +144,9 @@ class Doctor:
                     if not contract.key:
                         yield pa.table({_GROUP: numbers})
                         continue
-                    keys = pa.table(
-                        {RECORD_KEY: rows[RECORD_KEY], PARTITION_PATH: pa.repeat(file_slice.partition, len(rows))}
-                    )
-                    yield pa.table(
-                        {_IDENTITY: identities(keys, contract), RECORD_KEY: keys[RECORD_KEY], _GROUP: numbers}
-                    )
+                    key, partition = rows[RECORD_KEY], pa.repeat(file_slice.partition, len(rows))
+                    identity = identities(pa.table({RECORD_KEY: key, PARTITION_PATH: partition}), contract)
+                    yield pa.table({_IDENTITY: identity, RECORD_KEY: key, _GROUP: numbers})
             except CorruptTableError as error:
                 file = next((file for file in file_slice.files if error.file.endswith(file.path)), file_slice.files[0])
                 problem = f"It cannot be read: {error.__cause__ or error}."
@@ -182,11 +178,6 @@ class Doctor:
             remedy = "Run `lakewright migrate`, which builds a table with one row for each key."
             self._report("doubled_key", rows[RECORD_KEY][0].as_py(), problem, remedy)
 
-    def _check_side_files(self) -> None:
-        for path, problem, instant, remedy in (d for kind in SIDE_FILE_KINDS for d in kind.find_damage(self.snapshot)):
-            remedy = _BACKUP.format(instant) if instant else remedy
-            self._report("damaged_file", path, problem, remedy, is_error=bool(instant))
-
     def _check_folders(self) -> None:
         snapshot, storage = self.snapshot, self.snapshot.storage
         partitions = {each.partition for each in snapshot.latest_slices}
@@ -194,8 +185,7 @@ class Doctor:
             names = {entry.name for entry in entries}
             if folder in partitions and not any(name.startswith(layout.PARTITION_METADATA) for name in names):
                 problem, remedy = "Without it Spark sees no row of the partition.", "Copy it from another partition."
-                path = layout.join(folder, layout.PARTITION_METADATA)
-                self._report("missing_file", path, problem, remedy)
+                self._report("missing_file", layout.join(folder, layout.PARTITION_METADATA), problem, remedy)
             for name in (name for name in names if not name.startswith((".", "_")) and not DataFileName.parse(name)):
                 problem, remedy = "It is no file of Hudi's, and is never read.", "Move it out of the table's folder."
                 self._report("foreign_file", layout.join(folder, name), problem, remedy, is_error=False)
@@ -205,7 +195,7 @@ class Doctor:
         stored = (file for group in snapshot.inventory.groups for file in snapshot.inventory.files(group))
         unnamed = (file for file in stored if file.committed_size is None and not file.missing)
         candidates = {file.path: file for file in (*snapshot.inventory.uncommitted, *unnamed)}
-        failed, unexplained = orphans.classify(candidates.values(), Snapshot.load(snapshot.storage).timeline)
+        failed, unexplained = classify_orphans(candidates.values(), Snapshot.load(snapshot.storage).timeline)
         for file in failed:
             self._report("orphan", file.path, "A write that failed left it.", "Run `lakewright clean`.", is_error=False)
         problem = "No instant has its time, so it is not read. Its commit may have been lost."

@@ -1,6 +1,5 @@
 """Expiry drops the partitions that are past their time to live, by their last write or by their date."""
 
-from collections import defaultdict
 from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from rich.filesize import decimal as readable_size
 
 from lakewright.config.table import PartitionAge, PartitionField, ServicePolicy, TableContract
 from lakewright.errors import ConfigError
+from lakewright.execution.grouping import group_by
 from lakewright.format.instants import Instant, format_time, time_before
 from lakewright.schema.partitions import TIME_FOLDERS
 from lakewright.services.scheduling import plan_and_lock
@@ -33,11 +33,6 @@ class ExpiryReport:
     files: int = 0
     bytes: int = 0
 
-    @classmethod
-    def of(cls, slices: list[FileSlice]) -> "ExpiryReport":
-        partitions = tuple(sorted({each.partition for each in slices}))
-        return cls(None, True, partitions, sum(len(each.files) for each in slices), sum(each.size for each in slices))
-
 
 @dataclass
 class Expiry(Service[ExpiryReport]):
@@ -59,7 +54,7 @@ class Expiry(Service[ExpiryReport]):
         return Due(reason, benefit, len(slices), groups={each.group for each in slices})
 
     def plan(self) -> ExpiryReport:
-        return ExpiryReport.of(self._select(self.committer.snapshot()) if self._policy.partition_ttl else [])
+        return _dry_run_report(self._select(self.committer.snapshot()) if self._policy.partition_ttl else [])
 
     def execute(self) -> ExpiryReport:
         if not self._policy.partition_ttl:
@@ -67,9 +62,8 @@ class Expiry(Service[ExpiryReport]):
         with plan_and_lock(self.committer, self._select) as (_, slices):
             if not slices:
                 return ExpiryReport()
-            report = ExpiryReport.of(slices)
             # A drop is not retried, since the write that it lost to may have made a partition young again.
-            writer = Writer(self.committer)
+            report, writer = _dry_run_report(slices), Writer(self.committer)
             return replace(report, instant=writer.attempt(writer.partition_delete(report.partitions)), dry_run=False)
 
     @classmethod
@@ -83,14 +77,17 @@ class Expiry(Service[ExpiryReport]):
         return _expired_slices(snapshot, self._policy, self.context.clock.now())
 
 
+def _dry_run_report(slices: list[FileSlice]) -> ExpiryReport:
+    partitions, files = tuple(sorted({each.partition for each in slices})), sum(len(each.files) for each in slices)
+    return ExpiryReport(None, True, partitions, files, sum(each.size for each in slices))
+
+
 def _expired_slices(snapshot: Snapshot, policy: ServicePolicy, now: datetime) -> list[FileSlice]:
     if not (ttl := policy.partition_ttl):
         return []
     date_field = date_partition_field(snapshot.schema, snapshot.contract, policy.partition_ttl_by)
     keeps_buckets = snapshot.contract.concurrency == "non_blocking"  # A dropped partition stays, with empty files.
-    partitions = defaultdict(list)
-    for each in snapshot.file_slices:
-        partitions[each.partition].append(each)
+    partitions = group_by(snapshot.file_slices, lambda each: each.partition)
 
     def has_expired(path: str, slices: list[FileSlice]) -> bool:
         if all(each.base and each.base.notes.is_empty and not each.logs for each in slices) and keeps_buckets:

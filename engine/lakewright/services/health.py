@@ -1,15 +1,17 @@
 """A table's health is its figures, and the services that are due."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from statistics import median
 
 from lakewright.config.services import automatic_services
+from lakewright.execution.grouping import group_by
 from lakewright.format.instants import Instant
 from lakewright.interop.writers import OutsideWriter, unlocked_writer
-from lakewright.services import archival, clustering
-from lakewright.services.service import Due, service_class
+from lakewright.services import clustering
+from lakewright.services.service import service_class
 from lakewright.services.state import TableState
 from lakewright.snapshot.timeline import FileGroup
 
@@ -59,7 +61,7 @@ def due_services(state: TableState) -> list[Need]:
     for entry in automatic_services():
         service = service_class(entry.name)
         if (service.runs_in_backlog or not state.cleaning_backlog) and (due := service.due(state, taken)):
-            needs.append(_need(entry.name, due))
+            needs.append(Need(entry.name, due.reason, due.bytes, due.files, due.benefit))
             taken |= due.groups
     return needs
 
@@ -68,10 +70,8 @@ def measure_health(state: TableState, stuck_after: timedelta = STUCK_AFTER) -> H
     snapshot, timeline, backlog = state.snapshot, state.snapshot.timeline, state.cleaning_backlog
     slices = backlog.current_slices if backlog else snapshot.file_slices
     logs = [log for each in slices for log in each.logs_to_merge]
-    partition_bytes: Counter[str] = Counter()
-    for each in slices:
-        partition_bytes[each.partition] += each.size
-    sizes = partition_bytes.values()
+    partitions = group_by(slices, lambda each: each.partition).values()
+    sizes = [sum(each.size for each in partition) for partition in partitions]
     small = Counter(each.partition for each in slices if clustering.is_small(each, state.policy))
     writes = (each for each in reversed(timeline.by_completion) if not timeline.metadata(each).is_service)
     last_write = next(writes, None)
@@ -91,21 +91,18 @@ def measure_health(state: TableState, stuck_after: timedelta = STUCK_AFTER) -> H
         reclaimable_bytes=state.reclaimable.bytes,
         reclaimable_age=state.age(state.reclaimable.since) if state.reclaimable.since else None,
         timeline_length=len(timeline.instants),
-        archival_held_by=None if backlog else state.once(archival.plan_under_policy).held_by,
+        archival_held_by=None if backlog else state.archival_plan.held_by,
         savepoints=tuple(sorted(timeline.savepoints)),
         stuck=tuple(state.stuck_instants(stuck_after)),
         last_write=last_write,
         last_write_age=state.age(last_written) if last_written else None,
         needs=tuple(needs),
-        later_needs=_later_needs(state, needs) if needs else (),
+        later_needs=tuple(_later_needs(state, needs)) if needs else (),
         outside_writer=unlocked_writer(snapshot, state.policy),
     )
 
 
-def _later_needs(state: TableState, needs: list[Need]) -> tuple[Need, ...]:
-    others = (entry.name for entry in automatic_services() if all(need.service != entry.name for need in needs))
-    return tuple(_need(name, due) for name in others if (due := service_class(name).due_later(state)))
-
-
-def _need(service: str, due: Due) -> Need:
-    return Need(service, due.reason, due.bytes, due.files, due.benefit)
+def _later_needs(state: TableState, needs: list[Need]) -> Iterator[Need]:
+    for entry in automatic_services():
+        if all(need.service != entry.name for need in needs) and (due := service_class(entry.name).due_later(state)):
+            yield Need(entry.name, due.reason, due.bytes, due.files, due.benefit)

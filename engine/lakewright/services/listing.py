@@ -1,13 +1,18 @@
-"""A table's file groups can be found from its listing alone, in memory that follows one folder and not the table."""
+"""A table's file groups and orphans are found from its listing, in memory that follows one folder, not the table.
+
+An orphan is a data file that belongs to no commit, and to no work under way.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
+from lakewright.commit.cleanup import never_committed, planned_logs
 from lakewright.format import layout
 from lakewright.snapshot.files import DataFile, FileSlice, build_slices, by_group, list_folders
 from lakewright.snapshot.inventory import DuplicateOutput
-from lakewright.snapshot.log_writers import with_writer
+from lakewright.snapshot.log_writers import is_rolled_back, with_writer
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 
@@ -41,3 +46,41 @@ class ListingScan:
         names = {file.name for file in committed}
         self.orphan_candidates += [f for f in files if f.name not in names or (not f.is_log and bases[f.instant] > 1)]
         return committed
+
+
+def classify_orphans(candidates: Iterable[DataFile], timeline: Timeline) -> tuple[list[DataFile], list[DataFile]]:
+    """Return the orphans that the timeline shows were written in vain, and those that may be a lost commit's.
+
+    Load `timeline` after listing the files, so that it has any write that is under way.
+    """
+    failed, unexplained = list[DataFile](), list[DataFile]()
+    stored = cache(lambda partition: {entry.name for entry in timeline.storage.list(partition)})
+    suspects = [f for f in candidates if not timeline.get(f.instant) or _is_from_failed_attempt(f, timeline, stored)]
+    if not suspects:
+        return [], []
+    past = timeline.with_archive_since(min(file.instant for file in suspects))
+    planned = planned_logs(timeline)
+    for file in (file for file in suspects if file.name not in planned):
+        if _is_from_failed_attempt(file, past, stored) or file.instant in past.discarded:
+            failed.append(file)
+        elif never_committed(past, file.instant):
+            is_explained = past.rollbacks_of(file.instant) or _is_rolled_back_log(file, timeline)
+            (failed if is_explained else unexplained).append(file)
+    return failed, unexplained
+
+
+def _is_rolled_back_log(file: DataFile, timeline: Timeline) -> bool:
+    may_be_anyones = not timeline.dialect.names_its_writer(file.parsed)
+    return may_be_anyones and (not file.size or is_rolled_back(file, timeline.storage))
+
+
+def _is_from_failed_attempt(file: DataFile, timeline: Timeline, stored: Callable[[str], set[str]]) -> bool:
+    """Tell whether a commit of ours has the file's time, and names another attempt's file in its place."""
+    commit = None if file.is_log else timeline.commits.get(file.instant)
+    if not commit or not (metadata := timeline.metadata(commit)).extra_metadata:
+        return False
+    named = {each.name for each in metadata.files if each.partition == file.partition}
+    if file.parsed.is_task_output:
+        return file.name not in named
+    same_group = {name for name in named if name.startswith(f"{file.parsed.file_id}_")}
+    return file.name not in named and bool(same_group) and same_group <= stored(file.partition)

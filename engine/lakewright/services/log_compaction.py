@@ -11,7 +11,6 @@ from lakewright.format import records
 from lakewright.interop.writers import unavailable_groups
 from lakewright.services.compaction import CompactionReport, plan_operations
 from lakewright.services.rewriting import RewritingService
-from lakewright.services.scheduling import PlanSteps
 from lakewright.services.service import BENEFIT_PER_FILE, Due, at_instant, left_for_later, verb
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
@@ -29,7 +28,7 @@ _MEMORY_PER_LOG_BYTE = 16
 _HUDIS_COMPACTOR = "org.apache.hudi.table.action.compact.LogCompactionExecutionHelper"
 
 
-class LogCompaction(RewritingService[CompactionReport]):
+class LogCompaction(RewritingService[CompactionReport, FileSlice]):
     """Join each slice's small logs into one. No base file is rewritten."""
 
     file_counts = ("slices", "log_files")
@@ -43,22 +42,18 @@ class LogCompaction(RewritingService[CompactionReport]):
         return Due.to_rewrite(slices, reason, sum(BENEFIT_PER_FILE * (len(each.logs) - 1) for each in slices))
 
     def plan(self) -> CompactionReport:
-        slices = list(map(_logs_only, self._select(self.committer.snapshot())))
+        slices = list(map(_logs_only, self.select(self.committer.snapshot())))
         count = self.budget.count_affordable(slices)
         return CompactionReport(dry_run=True, left=len(slices) - count).including(slices[:count])
 
     def execute(self) -> CompactionReport:
         self.roll_back_dead_services()
-        report, workers = CompactionReport(), self.context.executor.workers
-        steps = PlanSteps(self.committer, ACTION, self._select, _encode_plan, self.budget, workers)
-        for transaction, slices in steps:
-            tasks = [
-                FileTask(partial(SliceWriter.join_logs, file_slice=s), [_logs_only(s)], writes_log=True) for s in slices
-            ]
+        report = CompactionReport()
+        for transaction, slices in self.steps(ACTION, self.context.executor.workers):
             with transaction:
-                commit = self.write_and_commit(transaction, "log_compact", tasks)
+                commit = self.commit(transaction, "log_compact", list(map(_join_task, slices)))
             report = report.including(list(map(_logs_only, slices)), commit)
-        return replace(report, left=len(steps.left))
+        return replace(report, left=len(self.left))
 
     @classmethod
     def describe(cls, report: CompactionReport) -> list[str]:
@@ -66,26 +61,29 @@ class LogCompaction(RewritingService[CompactionReport]):
         joined = f"{verb(report, 'join', 'joined')} {work}{at_instant(report.instant)}"
         return [joined if report.slices else "no logs to join", *left_for_later(report.left, "file slice")]
 
-    def _select(self, snapshot: Snapshot) -> list[FileSlice]:
+    def select(self, snapshot: Snapshot) -> list[FileSlice]:
         return _select_slices(snapshot, self.context.policy.memory_budget, _DUE_AT_LOGS if self.due_only else 2)
+
+    def encode_plan(self, snapshot: Snapshot, operations: Sequence[FileSlice]) -> bytes:
+        plan = {
+            "version": 2,
+            "operations": plan_operations(operations),
+            "strategy": {"compactorClassName": _HUDIS_COMPACTOR, "strategyParams": {}},
+            "preserveHoodieMetadata": True,
+            "extraMetadata": {records.REVOCABLE: "true"},
+        }
+        return records.encode(records.LOG_COMPACTION_PLAN, plan)
 
 
 def _select_slices(snapshot: Snapshot, memory_budget: int, min_logs: int) -> list[FileSlice]:
     """Return the unclaimed slices whose logs fit in memory, those with the most logs first."""
-    is_taken = unavailable_groups(snapshot)
-    free = (each for each in snapshot.file_slices if not is_taken(each.group))
+    is_taken, is_named = unavailable_groups(snapshot), snapshot.timeline.dialect.names_its_writer
+    due = [each for each in snapshot.file_slices if len(each.logs_to_merge) >= min_logs and not is_taken(each.group)]
     if snapshot.timeline.unfinished_writes:
         # A log whose writer neither its name nor a commit tells may be that write's, which the joined one would hide.
-        is_named = snapshot.timeline.dialect.names_its_writer
-        free = (
-            each for each in free if all(is_named(log.parsed) or log.committed_size is not None for log in each.logs)
-        )
-    due = (
-        each
-        for each in free
-        if len(each.logs_to_merge) >= min_logs and _logs_only(each).size * _MEMORY_PER_LOG_BYTE <= memory_budget
-    )
-    return sorted(due, key=lambda each: -len(each.logs_to_merge))
+        due = [each for each in due if all(is_named(log.parsed) or log.committed_size is not None for log in each.logs)]
+    fitting = (each for each in due if _logs_only(each).size * _MEMORY_PER_LOG_BYTE <= memory_budget)
+    return sorted(fitting, key=lambda each: -len(each.logs_to_merge))
 
 
 def _logs_only(file_slice: FileSlice) -> FileSlice:
@@ -93,14 +91,5 @@ def _logs_only(file_slice: FileSlice) -> FileSlice:
     return replace(file_slice, base=None, logs=file_slice.logs_to_merge)
 
 
-def _encode_plan(_: Snapshot, slices: Sequence[FileSlice]) -> bytes:
-    return records.encode(
-        records.LOG_COMPACTION_PLAN,
-        {
-            "version": 2,
-            "operations": plan_operations(slices),
-            "strategy": {"compactorClassName": _HUDIS_COMPACTOR, "strategyParams": {}},
-            "preserveHoodieMetadata": True,
-            "extraMetadata": {records.REVOCABLE: "true"},
-        },
-    )
+def _join_task(file_slice: FileSlice) -> FileTask:
+    return FileTask(partial(SliceWriter.join_logs, file_slice=file_slice), [_logs_only(file_slice)], writes_log=True)

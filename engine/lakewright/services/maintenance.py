@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 from inspect import signature
-from typing import Any, Concatenate, ParamSpec, TypeAlias
+from typing import Any, Concatenate, ParamSpec
 
 import pyarrow as pa
 
@@ -29,16 +29,19 @@ from lakewright.services.savepoints import CreateSavepoint, ReleaseSavepoint, Sa
 from lakewright.services.service import ReportT, Service
 from lakewright.services.sorting import Sorting
 
-Span: TypeAlias = timedelta | str
 _Options = ParamSpec("_Options")
 
 
 def check_policy(policy: ServicePolicy, schema: pa.Schema | None, contract: TableContract) -> None:
-    """Refuse settings that the services could not follow on such a table. Its schema may not be known yet."""
-    if schema is not None:
-        Sorting(policy.sort_by, policy.sort_order).check(schema)
-    if policy.partition_ttl:
-        date_partition_field(schema, contract, policy.partition_ttl_by)
+    """Refuse, with a line for each, the settings that the services could not follow. The schema may not be known."""
+    problems = [] if schema is None else list(Sorting(policy.sort_by, policy.sort_order).problems(schema))
+    try:
+        if policy.partition_ttl:
+            date_partition_field(schema, contract, policy.partition_ttl_by)
+    except ConfigError as error:
+        problems += error.args
+    if problems:
+        raise ConfigError(*problems)
 
 
 def _as_method(
@@ -47,7 +50,8 @@ def _as_method(
     """Make a method that runs a service. It has the docstring of the service's class, and its fields as arguments."""
 
     def method(self: "Maintenance", /, *options: _Options.args, **named: _Options.kwargs) -> ReportT:
-        return service(self._context, *options, **named).run()
+        run = service(self._context, *options, **named)
+        return run.plan() if run.dry_run else run.execute()
 
     method.__doc__, vars(method)["__signature__"] = service.__doc__, signature(service)
     return method
@@ -84,11 +88,11 @@ class Maintenance:
         """Run whatever is due. What is due is asked again after each service."""
         return self._runner(retention).auto(dry_run=dry_run)
 
-    def health(self, retention: Retention | None = None, *, stuck_after: Span = STUCK_AFTER) -> Health:
+    def health(self, retention: Retention | None = None, *, stuck_after: timedelta | str = STUCK_AFTER) -> Health:
         """Return the table's state and the services that are due, from its timeline and its listing."""
         return measure_health(self._runner(retention).state(), _stuck_limit(stuck_after))
 
-    def doctor(self, *, stuck_after: Span = STUCK_AFTER) -> Diagnosis:
+    def doctor(self, *, stuck_after: timedelta | str = STUCK_AFTER) -> Diagnosis:
         """Read the whole table, and check its files against its commits, its checksums and its keys."""
         return Doctor(self._runner().state(), self._context.executor).examine(_stuck_limit(stuck_after))
 
@@ -105,5 +109,5 @@ class Maintenance:
         return ServiceRunner(self._context, retention or Retention())
 
 
-def _stuck_limit(span: Span) -> timedelta:
+def _stuck_limit(span: timedelta | str) -> timedelta:
     return span if isinstance(span, timedelta) else parse_duration("stuck_after", span) or STUCK_AFTER

@@ -99,17 +99,13 @@ class Migration:
                 f"{' and '.join(BINLOG_COLUMNS)}, in version 9."
             )
         carries = self._carries_tombstones(forget_deletes)
-        moves, tombstones = _checkpoint_moves(old), self._tombstones.count
-        before = _fingerprint(self._rows(old))
-        report = MigrationReport(
-            source,
-            destination,
-            tuple(old.contract.differences(self.new)),
-            tuple(move.source for move in moves),
-            tombstones if carries else 0,
-            0 if carries else tombstones,
-            before[0],
-        )
+        theirs = streamer_checkpoint(old.timeline)
+        checkpoints = {**old.timeline.extra_metadata.checkpoints, **({STREAMER: theirs} if theirs else {})}
+        moves = [CheckpointMove(name, None, end) for name, end in checkpoints.items()]
+        tombstones, before = self._tombstones.count, _fingerprint(self._rows(old))
+        changes, sources = tuple(old.contract.differences(self.new)), tuple(checkpoints)
+        carried = tombstones if carries else 0
+        report = MigrationReport(source, destination, changes, sources, carried, tombstones - carried, before[0])
         if dry_run:
             return report
         with unfinished_copy(committer, self.schema, self.new, validated(TablePolicy, **old.properties.policy)):
@@ -164,20 +160,10 @@ class Migration:
 
     def _rows(self, snapshot: Snapshot) -> pa.RecordBatchReader:
         """Read a table's rows in the new table's types."""
-        request = ReadRequest.of(snapshot, self._context)
-        schema = nullable(self.schema)
-        batches = (
-            pa.record_batch([_convert(batch, field) for field in schema], schema=schema)
-            for batch in Scan(request.schema, request.rows()).to_reader()
-        )
+        request, schema = ReadRequest.of(snapshot, self._context), nullable(self.schema)
+        stored = Scan(request.schema, request.rows()).to_reader()
+        batches = (pa.record_batch([_convert(batch, field) for field in schema], schema=schema) for batch in stored)
         return pa.RecordBatchReader.from_batches(schema, batches)
-
-
-def _checkpoint_moves(old: Snapshot) -> list[CheckpointMove]:
-    """Move every source from its start to where it stands in the old table."""
-    theirs = streamer_checkpoint(old.timeline)
-    checkpoints = {**old.timeline.extra_metadata.checkpoints, **({STREAMER: theirs} if theirs else {})}
-    return [CheckpointMove(source, None, end) for source, end in checkpoints.items()]
 
 
 def _changes_that_void_tombstones(old: Snapshot, new: TableContract, schema: pa.Schema) -> Iterator[str]:
@@ -234,6 +220,5 @@ def _fingerprint(rows: pa.RecordBatchReader) -> tuple[int, int]:
 
 
 def _convert(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
-    if field.name not in batch.schema.names:
-        return pa.nulls(batch.num_rows, field.type)
-    return convert(batch[field.name], field.type, field.name)
+    is_stored = field.name in batch.schema.names
+    return convert(batch[field.name], field.type, field.name) if is_stored else pa.nulls(len(batch), field.type)

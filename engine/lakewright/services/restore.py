@@ -4,10 +4,10 @@ Checkpoints and tombstones are those of the last commit, so they go back with th
 restore from the moment that its plan is on the timeline.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import partial
 
 from rich.filesize import decimal as readable_size
 
@@ -15,6 +15,7 @@ from lakewright.commit.committer import Committer
 from lakewright.commit.ownership import remove_heartbeat
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import ConfigError, WriteConflictError
+from lakewright.execution.grouping import group_by
 from lakewright.format import layout, records
 from lakewright.format.instants import Instant
 from lakewright.read.times import Time
@@ -82,7 +83,10 @@ class Restore(Service[RestoreReport]):
             if not report.discarded:
                 return report
             reactivate(committer, snapshot.timeline, commit)
-            with Transaction.request(committer, snapshot, ACTION, _encode_plan(report)) as transaction:
+            targets = [{"commitTime": each.requested, "action": each.action} for each in reversed(report.discarded)]
+            plan = {"instantsToRollback": targets, "savepointToRestoreTimestamp": report.to}
+            encoded = records.encode(records.RESTORE_PLAN, plan)
+            with Transaction.request(committer, snapshot, ACTION, encoded) as transaction:
                 return replace(report, instant=_execute(transaction, committer))
 
     @classmethod
@@ -97,7 +101,9 @@ def _plan(snapshot: Snapshot, commit: Instant) -> RestoreReport:
     savepoints.restorable_slices(snapshot, commit)
     timeline = snapshot.timeline.with_archive_since(commit.requested)
     writes = (each for each in timeline.instants if each.action in WRITING)
-    later = [each for each in writes if each.last_time > commit.last_time or not _survives_restore(each, timeline)]
+    # In version 6, the logs of commits that stay may be named after a compaction that is still to come.
+    staying = timeline.compactions_tied_to_logs
+    later = [i for i in writes if i.last_time > commit.last_time or (i.state != "completed" and i not in staying)]
     times = {each.requested for each in later}
     timeline.read_ahead(later)
     sizes = [file.size for file in files_written_by(timeline, times)]
@@ -112,21 +118,11 @@ def _plan(snapshot: Snapshot, commit: Instant) -> RestoreReport:
     )
 
 
-def _survives_restore(earlier: Instant, timeline: Timeline) -> bool:
-    """In version 6, the logs of commits that stay may be named after a compaction that is still to come."""
-    return earlier.state == "completed" or earlier in timeline.compactions_tied_to_logs
-
-
 def finish_pending_restores(committer: Committer) -> None:
     """Complete the restores whose process died."""
     for transaction in resume_pending(committer, lambda timeline: timeline.pending(ACTION)):
         with transaction, committer.locked():
             _execute(transaction, committer)
-
-
-def _encode_plan(plan: RestoreReport) -> bytes:
-    targets = [{"commitTime": each.requested, "action": each.action} for each in reversed(plan.discarded)]
-    return records.encode(records.RESTORE_PLAN, {"instantsToRollback": targets, "savepointToRestoreTimestamp": plan.to})
 
 
 def _execute(transaction: Transaction, committer: Committer) -> Instant:
@@ -137,12 +133,8 @@ def _execute(transaction: Transaction, committer: Committer) -> Instant:
         files[file.instant].append(file)
     _delete_instants(timeline, files)
     milliseconds = (committer.clock.now() - started) // timedelta(milliseconds=1)
-    results = {
-        target["commitTime"]: [
-            rollback_record(transaction.instant.requested, milliseconds, target, files[target["commitTime"]], storage)
-        ]
-        for target in targets
-    }
+    record = partial(rollback_record, transaction.instant.requested, milliseconds, storage=storage)
+    results = {target["commitTime"]: [record(target, files[target["commitTime"]])] for target in targets}
     metadata = {
         "startRestoreTime": transaction.instant.requested,
         "timeTakenInMillis": milliseconds,
@@ -157,16 +149,13 @@ def _delete_instants(timeline: Timeline, files: Mapping[str, list[DataFile]]) ->
     """Delete instants from the archive and the timeline, then their files, which are given by instant."""
     storage = timeline.storage
     timeline.dialect.archive_writer(storage).remove(files.keys())
-    listed = defaultdict(list)
-    for each in sorted(timeline.files.listed, key=lambda each: each.state != "completed"):
-        listed[each.requested].append(timeline.files.path(each))
+    completed_first = sorted(timeline.files.listed, key=lambda each: each.state != "completed")
+    listed = group_by(completed_first, lambda each: each.requested)
     # In the reverse of their completion, each commit before its files, so that Hudi too always sees a whole one.
-    completions = {
-        each.requested: each.completed for each in timeline.files.listed if each.action in WRITING and each.completed
-    }
+    completions = {i.requested: i.completed for i in timeline.files.listed if i.action in WRITING and i.completed}
     for time in sorted(files, key=lambda time: completions.get(time, "~"), reverse=True):
-        for path in listed[time]:
-            storage.delete(path)
+        for each in listed[time]:
+            storage.delete(timeline.files.path(each))
     storage.delete_all(file.path for some in files.values() for file in some)
     delete_written_by(storage, files.keys())
     for time in sorted(files.keys() - completions.keys()):
@@ -178,17 +167,15 @@ def rollback_record(
     time: str, milliseconds: int, target: records.Record, deleted: Sequence[DataFile], storage: Storage
 ) -> records.Record:
     """Build Hudi's metadata of one undone instant, which restores and rollbacks both store."""
-    paths = defaultdict(list)
-    for file in deleted:
-        paths[file.partition].append(f"{storage.location}/{file.path}")
+    partitions = {}
+    for name, files in group_by(deleted, lambda file: file.partition).items():
+        paths = [f"{storage.location}/{file.path}" for file in files]
+        partitions[name] = {"partitionPath": name, "successDeleteFiles": paths, "failedDeleteFiles": []}
     return {
         "startRollbackTime": time,
         "timeTakenInMillis": milliseconds,
         "totalFilesDeleted": len(deleted),
         "commitsRollback": [target["commitTime"]],
         "instantsRollback": [target],
-        "partitionMetadata": {
-            name: {"partitionPath": name, "successDeleteFiles": files, "failedDeleteFiles": []}
-            for name, files in paths.items()
-        },
+        "partitionMetadata": partitions,
     }

@@ -1,11 +1,13 @@
-"""The retention decides which file slices a table must keep."""
+"""The retention decides which file slices a table must keep, and which instants must stay on its active timeline."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import accumulate
 
 from lakewright.errors import ConfigError
-from lakewright.format.instants import WRITE_ACTIONS, time_before
+from lakewright.format.instants import WRITE_ACTIONS, Instant, time_before
+from lakewright.interop.checkpoints import checkpoint_commits
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
@@ -86,3 +88,55 @@ def _completion_of_last(timeline: Timeline, count: int) -> str:
     if len(commits) < count:
         commits |= {each.last_time for each in timeline.archive.last_commits(count) if not timeline.get(each.requested)}
     return sorted(commits)[-count] if len(commits) >= count else ""
+
+
+@dataclass(frozen=True, slots=True)
+class ArchivalPlan:
+    instants: tuple[Instant, ...]
+    held_by: str | None
+
+
+def plan_archival(snapshot: Snapshot, keep_commits: int, compacted_to: str = "~") -> ArchivalPlan:
+    """Choose the oldest instants that may leave. Those from `compacted_to` on have logs in the metadata table."""
+    timeline = snapshot.timeline
+    kept = timeline.by_completion[-keep_commits:]
+    if len(timeline.commits) <= keep_commits:
+        return ArchivalPlan((), None)
+    wanted = min(commit.requested for commit in kept)
+    logged = (each.requested for each in timeline.instants if each.last_time >= compacted_to)
+    waiting = ((time, "The metadata table cannot be compacted yet.") for time in logged)
+    limit, held_by = min([(wanted, ""), *_obstacles(snapshot), *waiting])
+    # The active timeline must start with a commit: whatever is older than that counts as committed.
+    limit = max((time for time in timeline.commits if time <= limit), default="")
+    older = [instant for instant in timeline.instants if instant.requested < limit]
+    # All that goes must have completed before any that stays, and before any pending write began, which may yet
+    # have to be checked against it.
+    staying = list(accumulate((instant.last_time for instant in reversed(timeline.instants)), min))[::-1]
+    going = accumulate((instant.last_time for instant in older), max)
+    count = max((number + 1 for number, last in enumerate(going) if last < staying[number + 1]), default=0)
+    return ArchivalPlan(tuple(older[:count]), held_by or None)
+
+
+def _obstacles(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """Yield each time that must stay on the active timeline, with the reason.
+
+    To Hudi, a file older than the active timeline is committed, and no group is replaced by a commit that has left it.
+    """
+    timeline = snapshot.timeline
+    for each in timeline.pending():
+        yield each.requested, f"The {each.action} {each.requested} has not completed."
+    for time in timeline.savepoints:
+        yield time, f"The commit {time} has a savepoint."
+    # A stream of another engine's may keep its place under a key that we do not know, and so do not repeat.
+    for commit in reversed(timeline.by_completion):
+        if (metadata := timeline.metadata(commit)).extra_metadata or not metadata.is_service:
+            yield commit.requested, f"The commit {commit.requested} is the last that can hold a stream's checkpoint."
+            break
+    for time in checkpoint_commits(timeline):
+        yield time, f"The commit {time} is the last that has another engine's checkpoint."
+    for stored, replaced_at in snapshot.stored_groups():
+        if stored and replaced_at:
+            yield replaced_at, f"The files that {replaced_at} replaced wait for a cleaning."
+    for file in snapshot.inventory.uncommitted:
+        if file.instant >= timeline.start and not timeline.get(file.instant):
+            yield file.instant, f"The file {file.path} belongs to no commit, and Hudi would take it for one's."

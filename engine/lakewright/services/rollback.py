@@ -4,7 +4,6 @@ from collections.abc import Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 
 from lakewright.clock import Clock
 from lakewright.commit.cleanup import never_committed, remove_uncommitted, rollback_plan, sweep
@@ -116,9 +115,8 @@ def roll_back_dead_work(committer: Committer, outside: bool = False) -> Rollback
                     continue
                 dead, live = _dead_and_live(snapshot, outside)
                 plans = (rollback_plan(snapshot.timeline, write) for write in dead[:_MOST_AT_ONCE])
-                transactions = [
-                    running.enter_context(Transaction.request(committer, snapshot, ACTION, plan)) for plan in plans
-                ]
+                requests = (Transaction.request(committer, snapshot, ACTION, plan) for plan in plans)
+                transactions = list(map(running.enter_context, requests))
             if transactions:
                 report = _execute(transactions, committer, report, outside)
         if len(dead) <= _MOST_AT_ONCE:
@@ -147,14 +145,10 @@ def _execute(
     results = [_remove_target(transaction, committer.clock, outside) for transaction in transactions]
     with committer.locked():
         for transaction, result in zip(transactions, results, strict=True):
-            instant = transaction.complete(partial(_encode_result, result))
+            instant = transaction.complete(lambda _: records.encode(records.ROLLBACK, result))  # noqa: B023
             rolled_back = (*report.rolled_back, *result["commitsRollback"])
             report = RollbackReport(instant, False, rolled_back, report.files + result["totalFilesDeleted"])
     return report
-
-
-def _encode_result(result: records.Record, _: Timeline) -> bytes:
-    return records.encode(records.ROLLBACK, result)
 
 
 def _remove_target(transaction: Transaction, clock: Clock, outside: bool) -> records.Record:

@@ -65,9 +65,7 @@ class ServiceRunner:
                 needs = due_services(self.state())
         return results
 
-    def restore(
-        self, to: str | None, confirm: Callable[[ServiceResult], bool], reason: str = ON_REQUEST
-    ) -> ServiceResult:
+    def restore(self, to: str | None, confirm: Callable[[ServiceResult], bool]) -> ServiceResult:
         """Restore to a commit, by default the latest savepoint's. Unless `confirm` agrees, return the dry run."""
         if to is None:
             if not (savepoints := self.savepoints()):
@@ -76,10 +74,8 @@ class ServiceRunner:
                     "`lakewright timeline` lists them."
                 )
             to = savepoints[-1].commit
-        preview = self.run("restore", reason, dry_run=True, to=to)
-        if not confirm(preview):
-            return preview
-        return self.run("restore", reason, to=preview.report.to, agreed=preview.report)
+        preview = self.run("restore", dry_run=True, to=to)
+        return self.run("restore", to=preview.report.to, agreed=preview.report) if confirm(preview) else preview
 
     def savepoints(self) -> list[Savepoint]:
         return list_savepoints(Snapshot.load(self.context.storage).timeline)

@@ -1,7 +1,8 @@
 """A savepoint is a commit whose files no cleaning takes, so that the table can be restored to it."""
 
+from abc import abstractmethod
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from rich.filesize import decimal as readable_size
@@ -44,6 +45,17 @@ class SavepointReport:
 
 
 class _SavepointService(Service[SavepointReport]):
+    def plan(self) -> SavepointReport:
+        with self.committer.locked():
+            return self._apply(self.committer.snapshot(), dry_run=True)
+
+    def execute(self) -> SavepointReport:
+        with self.committer.locked():
+            return self._apply(self.committer.snapshot(), dry_run=False)
+
+    @abstractmethod
+    def _apply(self, snapshot: Snapshot, dry_run: bool) -> SavepointReport: ...
+
     @classmethod
     def instant_time(cls, report: SavepointReport) -> str:
         return report.commit
@@ -61,21 +73,16 @@ class CreateSavepoint(_SavepointService):
             raise ConfigError(f"A savepoint's comment is text of up to {_MOST_COMMENT} characters. Shorten it.")
         super().__post_init__()
 
-    def plan(self) -> SavepointReport:
-        with self.committer.locked():
-            return self._plan(self.committer.snapshot())[0]
-
-    def execute(self) -> SavepointReport:
-        committer = self.committer
-        with committer.locked():
-            snapshot = committer.snapshot()
-            timeline, (report, commit, files) = snapshot.timeline, self._plan(snapshot)
-            if not report.existed:
-                reactivate(committer, timeline, commit)  # Hudi's restore undoes only what is active.
-                savepoint = Instant(commit.requested, ACTION, "completed", committer.next_time(timeline))
-                committer.publish(timeline.path_of(savepoint), self._encode(files))
-                committer.storage.put_if_absent(timeline.path_of(savepoint.pending("inflight")), b"")
-        return replace(report, dry_run=False)
+    def _apply(self, snapshot: Snapshot, dry_run: bool) -> SavepointReport:
+        committer, timeline, commit = self.committer, snapshot.timeline, commit_at(snapshot, self.at)
+        files = [file for each in restorable_slices(snapshot, commit) for file in each.files]
+        existed = commit.requested in timeline.savepoints
+        if not (dry_run or existed):
+            reactivate(committer, timeline, commit)  # Hudi's restore undoes only what is active.
+            savepoint = Instant(commit.requested, ACTION, "completed", committer.next_time(timeline))
+            committer.publish(timeline.path_of(savepoint), self._encode(files))
+            committer.storage.put_if_absent(timeline.path_of(savepoint.pending("inflight")), b"")
+        return SavepointReport(commit.requested, dry_run, len(files), sum(file.size for file in files), existed)
 
     @classmethod
     def describe(cls, report: SavepointReport) -> list[str]:
@@ -83,12 +90,6 @@ class CreateSavepoint(_SavepointService):
             return [f"the commit {report.commit} has a savepoint already"]
         files = f"{counted(report.files, 'file')} ({readable_size(report.bytes)})"
         return [f"{verb(report, 'save', 'saved')} the commit {report.commit}, with {files}"]
-
-    def _plan(self, snapshot: Snapshot) -> tuple[SavepointReport, Instant, list[DataFile]]:
-        commit = commit_at(snapshot, self.at)
-        files = [file for each in restorable_slices(snapshot, commit) for file in each.files]
-        size, existed = sum(file.size for file in files), commit.requested in snapshot.timeline.savepoints
-        return SavepointReport(commit.requested, True, len(files), size, existed), commit, files
 
     def _encode(self, files: list[DataFile]) -> bytes:
         names = defaultdict(list)
@@ -109,30 +110,23 @@ class ReleaseSavepoint(_SavepointService):
 
     at: Time
 
-    def plan(self) -> SavepointReport:
-        with self.committer.locked():
-            return self._plan(self.committer.snapshot())
-
-    def execute(self) -> SavepointReport:
-        with self.committer.locked():
-            report = self._plan(snapshot := self.committer.snapshot())
-            files = snapshot.timeline.files
-            states = (each for each in files.listed if (each.requested, each.action) == (report.commit, ACTION))
-            for each in sorted(states, key=lambda each: each.state == "completed"):
-                snapshot.storage.delete(files.path(each))
-        return replace(report, dry_run=False)
-
     @classmethod
     def describe(cls, report: SavepointReport) -> list[str]:
         return [f"{verb(report, 'release', 'released')} the savepoint of {report.commit}"]
 
-    def _plan(self, snapshot: Snapshot) -> SavepointReport:
+    def _apply(self, snapshot: Snapshot, dry_run: bool) -> SavepointReport:
         time = instant_time(self.at, snapshot.properties.zone)
         savepoints = {each.commit: each for each in list_savepoints(snapshot.timeline)}
         if time not in savepoints:
             choices = f"It has: {', '.join(savepoints)}." if savepoints else "It has none."
             raise ConfigError(f"{snapshot.storage.location} has no savepoint of {time}. {choices}")
-        return SavepointReport(time, dry_run=True, files=savepoints[time].files, existed=True)
+        if not dry_run:
+            states = (
+                each for each in snapshot.timeline.files.listed if (each.requested, each.action) == (time, ACTION)
+            )
+            for each in sorted(states, key=lambda each: each.state == "completed"):
+                snapshot.storage.delete(snapshot.timeline.files.path(each))
+        return SavepointReport(time, dry_run, files=savepoints[time].files, existed=True)
 
 
 def commit_at(snapshot: Snapshot, at: Time | None) -> Instant:

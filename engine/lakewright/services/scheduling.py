@@ -1,19 +1,27 @@
-"""Scheduling turns a service's plan into an instant that this process owns."""
+"""Scheduling turns a service's plan into an instant that this process owns, and sizes it to the run's budget."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from datetime import timedelta
+from itertools import accumulate
+from typing import Annotated, Protocol, TypeVar
 
+from pydantic import ByteSize, Field
+
+from lakewright.clock import Clock
 from lakewright.commit.committer import Committer
 from lakewright.commit.ownership import wait_for_beat_or_expiry
 from lakewright.commit.transaction import Transaction
+from lakewright.config.table import Settings, validated
+from lakewright.config.values import Duration
 from lakewright.errors import CorruptTableError
 from lakewright.format.instants import Instant
-from lakewright.services.budget import Budget
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
+
+# Steps vary in speed, so one is planned to take only this share of the time that is left.
+_MARGIN = 0.7
 
 
 class Operation(Protocol):
@@ -63,38 +71,42 @@ def plan_and_lock(
             yield snapshot, planner(snapshot)
 
 
-@dataclass
-class PlanSteps(Generic[OperationT]):
-    """This splits a service's work into a series of instants, worst first, while the budget lasts.
+class _Limits(Settings):
+    max_bytes: Annotated[ByteSize, Field(gt=0)] | None = None
+    max_time: Duration | None = None
 
-    Each file group is taken once, so a run ends however busy the writers are. `left` is what did not fit.
-    """
 
-    committer: Committer
-    action: str
-    plan: Callable[[Snapshot], list[OperationT]]
-    encode: Callable[[Snapshot, Sequence[OperationT]], bytes]
-    budget: Budget
-    workers: int
-    max_step_bytes: float = math.inf
-    left: list[OperationT] = field(default_factory=list)
-    _groups_left: set[FileGroup] | None = None
+class Budget:
+    """This limits bytes read and time. The first item is always taken, or a large one would never be done."""
 
-    def __iter__(self) -> Iterator[tuple[Transaction, list[OperationT]]]:
-        while True:
-            with plan_and_lock(self.committer, self._plan_next_step) as (snapshot, step):
-                if not step:
-                    return
-                transaction = Transaction.request(self.committer, snapshot, self.action, self.encode(snapshot, step))
-            yield transaction, step
-            self.budget.spend(step)
-            self._groups_left = {group for operation in self.left for group in operation.groups}
-            if not self._groups_left:
-                return
+    def __init__(self, clock: Clock, max_bytes: int | str | None, max_time: timedelta | str | None) -> None:
+        limits = validated(_Limits, max_bytes=max_bytes, max_time=max_time)
+        self._clock, self._started = clock, clock.elapsed()
+        self._bytes = limits.max_bytes or math.inf
+        self._seconds = limits.max_time.total_seconds() if limits.max_time else math.inf
+        self._spent = 0
 
-    def _plan_next_step(self, snapshot: Snapshot) -> list[OperationT]:
-        wanted = self._groups_left
-        operations = [each for each in self.plan(snapshot) if wanted is None or not wanted.isdisjoint(each.groups)]
-        count = self.budget.count_for_next_step(operations, self.workers, self.max_step_bytes)
-        self.left = operations[count:]
-        return operations[:count]
+    @property
+    def is_over(self) -> bool:
+        return self._clock.elapsed() - self._started >= self._seconds
+
+    def spend(self, items: Sequence[Operation]) -> None:
+        self._spent += sum(item.size for item in items)
+
+    def count_affordable(self, items: Sequence[Operation]) -> int:
+        """Count how many of the first items fit in the bytes that are left."""
+        return min(len(items), max(_count_within(items, self._bytes - self._spent), int(not self._spent)))
+
+    def count_for_next_step(self, items: Sequence[Operation], workers: int, max_step_bytes: float) -> int:
+        """Count the items to start now. Under a time limit the first step is small, and measures the speed."""
+        count = min(self.count_affordable(items), max(_count_within(items, max_step_bytes), workers))
+        if self._seconds == math.inf:
+            return count
+        if not self._spent:
+            return min(count, workers)
+        elapsed = max(self._clock.elapsed() - self._started, 1e-3)
+        return min(count, _count_within(items, self._spent / elapsed * (self._seconds - elapsed) * _MARGIN))
+
+
+def _count_within(items: Sequence[Operation], nbytes: float) -> int:
+    return sum(total <= nbytes for total in accumulate(item.size for item in items))

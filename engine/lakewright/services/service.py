@@ -12,8 +12,8 @@ from lakewright.config.table import ServicePolicy, validated
 from lakewright.context import TableContext
 from lakewright.format.instants import Instant
 from lakewright.interop.sharing import open_committer
-from lakewright.services.budget import Budget
 from lakewright.services.retention import Retention
+from lakewright.services.scheduling import Budget
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.timeline import FileGroup
@@ -114,9 +114,6 @@ class Service(ABC, Generic[ReportT]):
     def workload(cls, counts: Mapping[str, int]) -> tuple[int, int]:
         """From a report's counts, return the bytes read and the files handled, as `Due` has them."""
         return counts.get("bytes_read", 0), sum(counts.get(name, 0) for name in cls.file_counts)
-
-    def run(self) -> ReportT:
-        return self.plan() if self.dry_run else self.execute()
 
     def policy_with(self, **options: object) -> ServicePolicy:
         """Return the table's policy, overridden by those of the options that were given."""

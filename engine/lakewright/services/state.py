@@ -1,22 +1,19 @@
 """Services are asked whether they are due on one state of the table, for which no data file is opened."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
 
 from lakewright.config.table import TablePolicy
 from lakewright.execution.lazy import lazy
 from lakewright.format.instants import Instant, parse_time
 from lakewright.interop.writers import OtherWriters
 from lakewright.services.listing import ListingScan
-from lakewright.services.retention import Retention, RetentionCutoff
+from lakewright.services.retention import ArchivalPlan, Retention, RetentionCutoff, plan_archival
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
 BACKLOG_COMMITS, BACKLOG_FILES = 50, 50_000
-
-_Value = TypeVar("_Value")
 
 
 @dataclass
@@ -35,14 +32,6 @@ class TableState:
     policy: TablePolicy
     retention: Retention
     now: datetime
-    _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
-
-    def once(self, compute: Callable[["TableState"], _Value]) -> _Value:
-        """Call a function of this state only once, however many ask for its result."""
-        if compute not in self._results:
-            self._results[compute] = compute(self)
-        result: _Value = self._results[compute]
-        return result
 
     def age(self, time: str) -> timedelta:
         return max(self.now - parse_time(time, self.snapshot.properties.zone), timedelta(0))
@@ -57,6 +46,10 @@ class TableState:
         timeline = self.snapshot.timeline
         other_writers = OtherWriters(timeline, take_turns=self.policy.outside_writers == "take_turns")
         return list(filter(other_writers.is_abandoned, timeline.pending()))
+
+    @lazy
+    def archival_plan(self) -> ArchivalPlan:
+        return plan_archival(self.snapshot, self.policy.timeline_commits)
 
     @lazy
     def reclaimable(self) -> Reclaimable:

@@ -1,7 +1,7 @@
 """Every kind of side file has this interface."""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +10,6 @@ from lakewright.format.commits import ExtraMetadata
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
-
-_LEADING_TIME = re.compile(r"\d*")
 
 
 class Damage(NamedTuple):
@@ -50,11 +48,6 @@ class SideFileKind:
     def paths(self, storage: Storage) -> list[str]:
         return [layout.join(self.folder, entry.name) for entry in storage.list(self.folder) if not entry.is_folder]
 
-    def written_by(self, storage: Storage, instants: Set[str]) -> list[str]:
-        """Return the files that a rollback or a restore of these instants deletes."""
-        paths = self.paths(storage) if self.named_after_instant else ()
-        return [path for path in paths if instant_of(path) in instants]
-
     def is_complete(self, storage: Storage, commit: ExtraMetadata) -> bool:
         """Tell whether all that a commit names is still stored, which a savepoint and a restore require."""
         return True
@@ -77,5 +70,4 @@ class SideFileKind:
 
 def instant_of(path: str) -> str:
     """Return the time with which a file's name starts."""
-    match = _LEADING_TIME.match(path.rpartition("/")[2])
-    return match[0] if match else ""
+    return re.split(r"\D", path.rpartition("/")[2], maxsplit=1)[0]

@@ -5,7 +5,7 @@ from collections.abc import Set
 from lakewright.format import layout
 from lakewright.side_files.checkpoints import CheckpointFiles
 from lakewright.side_files.disposable import DigestFiles, IndexFiles, ScratchFiles
-from lakewright.side_files.kind import RetainedCommits, SideFileKind
+from lakewright.side_files.kind import RetainedCommits, SideFileKind, instant_of
 from lakewright.side_files.tombstones import TombstoneFiles
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
@@ -24,7 +24,8 @@ SIDE_FILE_KINDS: list[SideFileKind] = [
 
 def delete_written_by(storage: Storage, instants: Set[str]) -> None:
     """Delete the side files of instants that are being undone."""
-    storage.delete_all(path for kind in SIDE_FILE_KINDS for path in kind.written_by(storage, instants))
+    paths = (path for kind in SIDE_FILE_KINDS if kind.named_after_instant for path in kind.paths(storage))
+    storage.delete_all(path for path in paths if instant_of(path) in instants)
 
 
 def find_unreferenced(timeline: Timeline, earliest: str | None) -> list[tuple[SideFileKind, str]]:

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field, create_model
 
-from dagster_lakewright.failures import alerting, errors_as_failures
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import SERVICE_TAG
 from dagster_lakewright.jobs.tables import Tables, checked_tables, step_for_each, table_of_step
-from dagster_lakewright.metadata import service_event
+from dagster_lakewright.reporting import alerting, errors_as_failures, service_event
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.services import Option, ServiceEntry, automatic_services, find_service
 from lakewright.errors import BusyError, ConfigError, TableNotFoundError
@@ -79,10 +78,9 @@ def build_service_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
         yield from step_for_each(names or list(fleet.specs))
 
     def job(name: str, config: type[ServiceConfig], description: str, queues: bool = True) -> dg.JobDefinition:
-        def steps() -> None:
-            tables.alias("tables")().map(_service_op(fleet, name, config).alias(name))
-
-        return fleet.job(name, steps, description, "maintenance", {SERVICE_TAG: "true"} if queues else {})
+        step = _service_op(fleet, name, config).alias(name)
+        tags = fleet.one_at_a_time(name) | ({SERVICE_TAG: "true"} if queues else {})
+        return fleet.job(name, lambda: tables.alias("tables")().map(step), description, "maintenance", tags)
 
     yield job(MAINTAIN_JOB, MaintainConfig, "Run the services that each table's health calls for.")
     for entry in automatic_services():
@@ -106,13 +104,15 @@ def _service_op(fleet: Fleet, name: str, config_class: type[ServiceConfig]) -> d
         with errors_as_failures():
             project, table = lakewright.project_of_run(context.run_id), table_of_step(context, fleet)
         results: list[ServiceResult] = []
-        is_from_sensor = REASON_TAG in context.run.tags
+        tags = context.run.tags
+        is_from_sensor = REASON_TAG in tags
+        reason = tags.get(REASON_TAG) or ("on schedule" if "dagster/schedule_name" in tags else "on request")
         with alerting(context, project, table):
             try:
                 if isinstance(config, MaintainConfig) and is_from_sensor:
                     services = past_min_interval(project, table, config.services or ())
                     config = config.model_copy(update={"services": services})
-                results = config.run(name, project.upkeep(table), _reason(context))
+                results = config.run(name, project.upkeep(table), reason)
             except (TableNotFoundError, BusyError) as error:
                 if config.tables and not is_from_sensor:  # A person asked for this very table.
                     raise
@@ -124,8 +124,3 @@ def _service_op(fleet: Fleet, name: str, config_class: type[ServiceConfig]) -> d
 
     serve.__annotations__["config"] = config_class
     return dg.op(name=fleet.op_name(name), ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))(serve)
-
-
-def _reason(context: dg.OpExecutionContext) -> str:
-    tags = context.run.tags
-    return tags.get(REASON_TAG) or ("on schedule" if "dagster/schedule_name" in tags else "on request")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field
 
-from dagster_lakewright.failures import errors_as_failures
 from dagster_lakewright.fleet import Fleet, Work
+from dagster_lakewright.reporting import errors_as_failures
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.values import identifier
 from lakewright.errors import ConfigError
@@ -15,17 +15,15 @@ from lakewright.errors import ConfigError
 if TYPE_CHECKING:
     from lakewright.project import Project
 
+_Step = Callable[[dg.OpExecutionContext, Any, Fleet, "Project"], None]
+
 
 class Tables(dg.Config):
     tables: list[str] = Field(default=[], description="The tables to work on. By default, all that the job is for.")
 
 
 def single_step_job(
-    fleet: Fleet,
-    name: str,
-    step: Callable[[dg.OpExecutionContext, Any, Fleet, "Project"], None],
-    work: Work = "maintenance",
-    one_at_a_time: bool = True,
+    fleet: Fleet, name: str, step: _Step, work: Work = "maintenance", one_at_a_time: bool = True
 ) -> dg.JobDefinition:
     """Build a job of one step. The function's docstring describes it, and its `config` parameter gives its config."""
 
@@ -33,11 +31,9 @@ def single_step_job(
         with errors_as_failures():
             step(context, config, fleet, lakewright.project_of_run(context.run_id))
 
-    def steps() -> None:
-        dg.op(name=fleet.op_name(name), description=step.__doc__)(run).alias(name)()
-
     run.__annotations__["config"] = step.__annotations__["config"]
-    return fleet.job(name, steps, step.__doc__ or "", work, one_at_a_time=one_at_a_time)
+    op = dg.op(name=fleet.op_name(name), description=step.__doc__)(run)
+    return fleet.job(name, op.alias(name), step.__doc__ or "", work, fleet.one_at_a_time(name) if one_at_a_time else {})
 
 
 def checked_tables(fleet: Fleet, project: "Project", tables: Sequence[str]) -> list[str]:

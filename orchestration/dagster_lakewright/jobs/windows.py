@@ -11,11 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from dagster_lakewright.failures import alerted_failure, clear_alerts, errors_as_failures, safe_message
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import DUE_TAG
 from dagster_lakewright.jobs.tables import checked_tables, step_for_each, table_of_step
-from dagster_lakewright.metadata import service_event
+from dagster_lakewright.reporting import (
+    clear_alerts,
+    errors_as_failures,
+    open_alert,
+    safe_message,
+    service_event,
+    step_failure,
+)
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.upkeep import WindowConfig
 from lakewright.config.values import identifier
@@ -51,7 +57,8 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
                 if seconds := run.retry_in(table):
                     context.log.warning(f"{safe_message(error)} It is tried again in {seconds:g} seconds.")
                     raise dg.RetryRequested(_MOST_RETRIES, seconds) from None
-                raise alerted_failure(context, lakewright.project_of_run(context.run_id), table, error) from None
+                is_alerted = open_alert(context, lakewright.project_of_run(context.run_id), table, error)
+                raise step_failure(safe_message(error), is_alerted) from None
 
     @op("plan", 0, out=dg.DynamicOut(dg.Nothing), description="Order the work, and carry what will not fit.")
     def plan_step(
@@ -103,13 +110,11 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
         stopped = stop_writers.alias("stop_writers")(start)
         return restart_writers.alias("restart_writers")(run_services.alias("run_services")(stopped))
 
-    def steps() -> None:
-        plan_step.alias("plan")().map(for_table)
-
     services = ", ".join("what is due" if each == "auto" else each for each in window.services)
     how = f"stop its writers, run {services}, restart them" if window.pause_writers else f"run {services}"
-    tags = {"dagster/max_runtime": str(int(window.duration.total_seconds()))}
-    return fleet.job(name, steps, f"For each table that has work: {how}.", "maintenance", tags)
+    tags = {"dagster/max_runtime": str(int(window.duration.total_seconds())), **fleet.one_at_a_time(name)}
+    description = f"For each table that has work: {how}."
+    return fleet.job(name, lambda: plan_step.alias("plan")().map(for_table), description, "maintenance", tags)
 
 
 def _scheduled_time(run: dg.DagsterRun) -> datetime | None:

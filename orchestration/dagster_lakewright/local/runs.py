@@ -2,9 +2,12 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import dagster as dg
 
@@ -14,12 +17,10 @@ from dagster._core.execution.api import execute_run
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
 
 from dagster_lakewright.assets import chunk_set_name
-from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.jobs.ingestion import INGEST_JOB
-from dagster_lakewright.local.home import prepare_home
-from dagster_lakewright.sensors.chunks import register_chunks
-from dagster_lakewright.translator import LakewrightTranslator
-from dagster_lakewright.workspace import LOCATION_NAME, definitions_of
+from dagster_lakewright.fleet import Fleet, LakewrightTranslator
+from dagster_lakewright.ingestion import INGEST_JOB
+from dagster_lakewright.sensors import register_chunks
+from dagster_lakewright.workspace import LOCATION_NAME, definitions_of, prepare_home
 from lakewright.config.project import ProjectConfig, load_project
 from lakewright.config.values import identifier
 from lakewright.errors import LakewrightError
@@ -45,9 +46,8 @@ class LocalRuns:
     """Each method runs a job of the project, and returns when that has succeeded, or raises RunFailedError."""
 
     def __init__(self, project: ProjectConfig, instance: dg.DagsterInstance) -> None:
-        self.project = project
-        self.instance = instance
-        self._fleet = Fleet.of(project, LakewrightTranslator())
+        self.project, self.instance = project, instance
+        self._fleet = Fleet(project, LakewrightTranslator())
         self._repository = definitions_of(project.file).get_repository_def()
 
     @classmethod
@@ -63,9 +63,9 @@ class LocalRuns:
             chunks = register_chunks(self.instance, chunk_set_name(self._fleet, table), project.load_chunks(table))
         if not chunks:
             raise RunFailedError(f"Table {table!r} has no file to load. Check `initial_load` in {self.project.file}.")
-        key = self._fleet.load_key(table)
+        job, key = self._repository.get_implicit_global_asset_job_def(), self._fleet.load_key(table)
         tags = {"dagster/asset_partition_range_start": chunks[0], "dagster/asset_partition_range_end": chunks[-1]}
-        return self._run(f"load {table}", self._repository.get_implicit_global_asset_job_def(), {key}, tags)
+        return self._run(f"load {table}", job, tags=tags, asset_selection={key})
 
     def ingest(self) -> FinishedRun:
         """Take the backlog of every table, the constant ones too."""
@@ -79,25 +79,14 @@ class LocalRuns:
 
     def job(self, name: str, **config: object) -> FinishedRun:
         """Run `ingest`, a service, `pause`, `resume` or `restore`, with this config for its step."""
-        return self._run(name, self._repository.get_job(name), config={"ops": {name: {"config": config}}})
+        return self._run(name, self._repository.get_job(name), ops={name: {"config": config}})
 
-    def _run(
-        self,
-        title: str,
-        job: dg.JobDefinition,
-        assets: set[dg.AssetKey] | None = None,
-        tags: Mapping[str, str] | None = None,
-        config: Mapping[str, object] | None = None,
-    ) -> FinishedRun:
+    def _run(self, title: str, job: dg.JobDefinition, ops: object = None, **options: Any) -> FinishedRun:
         started = time.monotonic()
         repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(LOCATION_NAME), self._repository.name)
-        run = self.instance.create_run_for_job(
-            job,
-            run_config={**_QUIET, **(config or {})},
-            tags={**job.run_tags, **(tags or {})},
-            asset_selection=assets,
-            remote_job_origin=repository.get_job_origin(job.name),
-        )
+        config, origin = {**_QUIET, "ops": ops or {}}, repository.get_job_origin(job.name)
+        tags = {**job.run_tags, **options.pop("tags", {})}
+        run = self.instance.create_run_for_job(job, run_config=config, tags=tags, remote_job_origin=origin, **options)
         result = execute_run(InMemoryJob(job), run, self.instance)
         if not result.success:
             causes = [_cause(event) for event in result.get_step_failure_events()] or ["It was interrupted."]
@@ -109,19 +98,14 @@ def run_all_jobs(
     project_file: str | os.PathLike[str], on_finish: Callable[[FinishedRun], None] = lambda run: None
 ) -> list[FinishedRun]:
     """Load each table, ingest, run each window and clean. The first run that fails raises RunFailedError."""
-    finished = []
+    finished: list[FinishedRun] = []
     with LocalRuns.open(project_file) as runs:
-        for run in _in_order(runs):
-            on_finish(run)
-            finished.append(run)
+        loads = [partial(runs.load, name) for name, table in runs.project.tables.items() if table.initial_load]
+        windows = [partial(runs.window, name) for name in runs.project.windows]
+        for start in [*loads, partial(runs.ingest), *windows, partial(runs.clean)]:
+            finished.append(start())
+            on_finish(finished[-1])
     return finished
-
-
-def _in_order(runs: LocalRuns) -> Iterator[FinishedRun]:
-    yield from (runs.load(name) for name, table in runs.project.tables.items() if table.initial_load)
-    yield runs.ingest()
-    yield from map(runs.window, runs.project.windows)
-    yield runs.clean()
 
 
 def _cause(failure: dg.DagsterEvent) -> str:
@@ -133,14 +117,9 @@ def _cause(failure: dg.DagsterEvent) -> str:
 
 
 def _summarize(title: str, result: dg.JobExecutionResult, seconds: float) -> FinishedRun:
-    materialized = [
-        event.step_materialization_data.materialization for event in result.get_asset_materialization_events()
-    ]
-    observed = [event.asset_observation_data.asset_observation for event in result.get_asset_observation_events()]
-    totals: dict[str, int] = {}
-    for metadata in [event.metadata for event in materialized] + [event.metadata for event in observed]:
-        for name, entry in metadata.items():
-            if isinstance(entry.value, int):
-                totals[name] = totals.get(name, 0) + entry.value
-    commits = sum("operation" in event.metadata for event in materialized)
-    return FinishedRun(title, result.run_id, seconds, commits, totals)
+    written = [e.step_materialization_data.materialization.metadata for e in result.get_asset_materialization_events()]
+    observed = [e.asset_observation_data.asset_observation.metadata for e in result.get_asset_observation_events()]
+    totals: Counter[str] = Counter()
+    for metadata in (*written, *observed):
+        totals.update({name: entry.value for name, entry in metadata.items() if isinstance(entry.value, int)})
+    return FinishedRun(title, result.run_id, seconds, sum("operation" in each for each in written), dict(totals))

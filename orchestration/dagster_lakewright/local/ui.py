@@ -8,15 +8,14 @@ import sys
 import time
 import webbrowser
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import filelock
 import psutil
 
-from dagster_lakewright.local.home import WORKSPACE_FILE, prepare_home
-from dagster_lakewright.workspace import LOCATION_NAME, PROJECT_VARIABLE
+from dagster_lakewright.workspace import LOCATION_NAME, PROJECT_VARIABLE, WORKSPACE_FILE, prepare_home
 from lakewright.errors import BusyError, ConfigError, LakewrightError
 from lakewright.monitoring.metrics import DEFAULT_PORT, serving
 from lakewright.project import Project
@@ -88,27 +87,18 @@ def _start(project_file: Path, home: Path, port: int, log_file: Path) -> psutil.
     command = [sys.executable, "-m", "dagster", "dev", "-w", WORKSPACE_FILE, "--host", _HOST, "--port", str(port)]
     settings = {"DAGSTER_HOME": str(home), "DAGSTER_DISABLE_TELEMETRY": "1", PROJECT_VARIABLE: str(project_file)}
     settings["LAKEWRIGHT_UI_URL"] = f"http://{_HOST}:{port}"  # for the links in alerts
+    command += ["--log-level", "warning"]  # At `info` the daemon writes a line for every tick, for as long as it runs.
+    env = os.environ | settings
     with log_file.open("wb") as log:
-        return psutil.Popen(
-            # At `info` the daemon writes a line for every tick, for as long as it runs.
-            [*command, "--log-level", "warning"],
-            cwd=home,
-            env={**os.environ, **settings},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
+        return psutil.Popen(command, cwd=home, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
 def _is_serving(port: int) -> bool:
-    connection = HTTPConnection(_HOST, port, timeout=5)  # unlike urllib, it never goes through a proxy
-    try:
+    # Unlike urllib, this never goes through a proxy.
+    with suppress(OSError, HTTPException), closing(HTTPConnection(_HOST, port, timeout=5)) as connection:
         connection.request("GET", "/server_info")
         return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
+    return False
 
 
 def _announce(port: int) -> None:

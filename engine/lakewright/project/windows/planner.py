@@ -3,13 +3,14 @@
 It sees no storage, database or clock, so a dry run prints the very plan that a window would follow.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from lakewright.control.deferrals import Deferral
+from lakewright.execution.grouping import group_by
 from lakewright.project.reports import format_seconds
+from lakewright.services.service import BENEFIT_PER_FILE
 
 # After so many windows have put work off, it goes before all that has waited less.
 MAX_DEFERRALS = 2
@@ -35,6 +36,11 @@ class Work:
     benefit: float
     due_only: bool = True
     wait: Deferral | None = None
+
+    @classmethod
+    def named(cls, table: str, service: str, window: str, size: int = 0, files: int = 0) -> "Work":
+        """Describe a service that the window names. It takes all that it can, and each file counts as its benefit."""
+        return cls(table, service, f"window {window!r} names it", size, files, BENEFIT_PER_FILE * files, due_only=False)
 
     @property
     def is_overdue(self) -> bool:
@@ -66,11 +72,8 @@ class Step:
 
     @property
     def estimate(self) -> str:
-        return (
-            f"{format_seconds(self.share)} of {format_seconds(self.seconds)}"
-            if self.share
-            else format_seconds(self.seconds)
-        )
+        whole = format_seconds(self.seconds)
+        return f"{format_seconds(self.share)} of {whole}" if self.share else whole
 
     @property
     def reason(self) -> str:
@@ -79,25 +82,28 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    """`steps` are in the order in which they run, each table's together."""
+class WindowPlan:
+    """`steps` are in the order in which they run, each table's together. `failures` could not be planned."""
 
     steps: tuple[Step, ...]
     carried: tuple[Step, ...]
+    failures: Mapping[str, Exception] = field(default_factory=dict)
+
+    @property
+    def tables(self) -> list[str]:
+        """These tables are served, in this order. One that could not be planned is planned again when it is next."""
+        return list(dict.fromkeys([*(step.work.table for step in self.steps), *self.failures]))
 
     @property
     def seconds(self) -> float:
         return sum(step.planned_seconds for step in self.steps)
 
 
-def plan(length: timedelta, work: Sequence[Work], measurements: Iterable[Measurement] = ()) -> Plan:
+def plan(length: timedelta, work: Sequence[Work], runs: Sequence[Measurement] = ()) -> WindowPlan:
     """Fill the window with overdue work, then by benefit per second. A table's steps keep their order in `work`."""
     usable = _USABLE * length.total_seconds()
-    of_table, of_fleet = defaultdict(list), defaultdict(list)
-    for each in measurements:
-        of_table[each.table, each.service].append(each)
-        of_fleet[each.service].append(each)
-    fleet = {service: _Speed.of(runs) for service, runs in of_fleet.items()}
+    of_table = group_by(runs, lambda run: (run.table, run.service))
+    fleet = {service: _Speed.of(its_runs) for service, its_runs in group_by(runs, lambda run: run.service).items()}
 
     def step_for(each: Work) -> Step:
         own = of_table.get((each.table, each.service))
@@ -115,17 +121,8 @@ def plan(length: timedelta, work: Sequence[Work], measurements: Iterable[Measure
         steps = [replace(step, share=step.share + left / open_ended) if step.share else step for step in steps]
     # Each table's steps go together, so that it is paused once.
     position = {each: number for number, each in enumerate(work)}
-    tables = group_by_table(sorted(steps, key=lambda step: position[step.work])).values()
-    ranked = sorted((list(its_steps.values()) for its_steps in tables), key=_rank)
-    return Plan(tuple(step for its_steps in ranked for step in its_steps), tuple(carried))
-
-
-def group_by_table(steps: Iterable[Step]) -> dict[str, dict[str, Step]]:
-    """Key the steps by their table, and then by their service."""
-    tables: dict[str, dict[str, Step]] = defaultdict(dict)
-    for step in steps:
-        tables[step.work.table][step.work.service] = step
-    return tables
+    tables = group_by(sorted(steps, key=lambda step: position[step.work]), lambda step: step.work.table).values()
+    return WindowPlan(tuple(step for its_steps in sorted(tables, key=_rank) for step in its_steps), tuple(carried))
 
 
 def _rank(steps: Sequence[Step]) -> tuple[float, float]:

@@ -4,40 +4,34 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import partial
+from typing import NamedTuple
 
 from lakewright import Retention
 from lakewright.clock import Clock
 from lakewright.config.project import TableConfig
+from lakewright.config.services import find_service
 from lakewright.config.upkeep import WindowConfig
 from lakewright.control.ledger import TableLedger
 from lakewright.errors import BusyError, ClusterError, CommitUnknownError, RetryableError, StorageError
+from lakewright.execution.grouping import group_by
 from lakewright.ingest.tables import open_if_created, open_table
 from lakewright.project.managed import ManagedTable
 from lakewright.project.parallel import map_tables
 from lakewright.project.services import RecordingRunner
 from lakewright.project.windows import planner
-from lakewright.project.windows.hooks.commands import Hooks
-from lakewright.project.windows.planner import Plan
+from lakewright.project.windows.hooks.supervisor import Hooks
+from lakewright.project.windows.planner import Measurement, Step, Work
+from lakewright.project.windows.planner import WindowPlan as WindowPlan
 from lakewright.project.windows.table_run import OnStep, TableMaintenance, TableRun
-from lakewright.project.windows.work import PendingWork, find_pending_work
+from lakewright.services.health import measure_health
 from lakewright.services.runner import ServiceResult, ServiceRunner
+from lakewright.services.service import service_class
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 2, 60
-
-
-@dataclass(frozen=True, slots=True)
-class WindowPlan(Plan):
-    """`failures` are the tables whose work could not be told."""
-
-    failures: Mapping[str, Exception]
-
-    @property
-    def tables(self) -> list[str]:
-        """These tables are served, in this order. One that could not be planned is planned again when it is next."""
-        return list(dict.fromkeys([*(step.work.table for step in self.steps), *self.failures]))
+_RUNS_MEASURED = 10
+_BENEFIT_OF_A_SAVEPOINT = 2**40  # It is there to come before the rest.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,27 +43,30 @@ class WindowReport:
     failures: Mapping[str, Exception]
 
 
+class _PendingWork(NamedTuple):
+    """The planner must know a table's pending work, how long that has waited, and its earlier runs."""
+
+    work: Sequence[Work]
+    measurements: Sequence[Measurement] = ()
+    no_longer_needed: Sequence[str] = ()  # services that earlier windows put off
+
+
+@dataclass
 class WindowRun:
     """`run` does it all. To show each step apart, call `begin`, and then `pause`, `run_services` and `resume`."""
 
-    def __init__(
-        self,
-        window: WindowConfig,
-        managed: Callable[[str], ManagedTable],
-        hooks: Callable[[str], Hooks | None],
-        retention: Retention,
-        ledger: TableLedger,
-        clock: Clock,
-        due: datetime,
-    ) -> None:
-        self.window, self._hooks = window, hooks
-        self._managed, self._retention, self._ledger, self._clock = managed, retention, ledger, clock
-        self._deadline = due + window.duration
-        self._table_runs: dict[str, TableRun] = {}
-        self._has_planned = False
-        self._unfinished: set[str] = set()
-        self._failures: dict[str, Exception] = {}
-        self._attempts: Counter[str] = Counter()
+    window: WindowConfig
+    _managed: Callable[[str], ManagedTable]
+    _hooks: Callable[[str], Hooks | None]
+    _retention: Retention
+    _ledger: TableLedger
+    _clock: Clock
+    _deadline: datetime
+    _table_runs: dict[str, TableRun] = field(default_factory=dict)
+    _has_planned: bool = False
+    _unfinished: set[str] = field(default_factory=set)
+    _failures: dict[str, Exception] = field(default_factory=dict)
+    _attempts: Counter[str] = field(default_factory=Counter)
 
     def preview(self, has_history: bool) -> WindowPlan:
         """Return the plan that `begin` would make, and change nothing."""
@@ -83,7 +80,7 @@ class WindowRun:
                 yield
             finally:
                 for table_run in self._table_runs.values():
-                    table_run.abandon()
+                    table_run.resume(lambda step: None, KeyboardInterrupt())  # if it is between its steps
                 run.counts = self._counts()
                 if self._failures:
                     run.outcome, run.error = "failed", f"It failed for: {', '.join(self._failures)}."
@@ -94,24 +91,14 @@ class WindowRun:
         """Plan the work of these tables, or of all, for what is left of the window."""
         found = self._find_work(tables or self.window.tables, has_history=True)
         plan = self._plan(found, max(self._deadline - self._clock.now(), timedelta(0)))
-        steps, carried = planner.group_by_table(plan.steps), planner.group_by_table(plan.carried)
+        steps, carried = (group_by(some, lambda step: step.work.table) for some in (plan.steps, plan.carried))
         for table, pending in found.items():
-            if isinstance(pending, PendingWork):
+            if isinstance(pending, _PendingWork):
                 managed = self._managed(table)
                 managed.deferrals.add_window([work.service for work in pending.work])
                 if pending.no_longer_needed:
                     managed.deferrals.end(pending.no_longer_needed)
-                services, hooks = partial(self._open_services, managed), self._hooks(table)
-                self._table_runs[table] = TableRun(
-                    managed,
-                    services,
-                    hooks,
-                    self.window,
-                    self._deadline,
-                    self._clock,
-                    steps[table],
-                    list(carried[table]),
-                )
+                self._table_runs[table] = self._table_run(managed, steps[table], carried[table])
         self._unfinished.update(plan.tables)
         self._has_planned = True
         return plan
@@ -193,28 +180,33 @@ class WindowRun:
             self._attempts[table] += 1
             raise
 
-    def _find_work(self, tables: Iterable[str], has_history: bool) -> dict[str, PendingWork | Exception]:
-        def find(name: str) -> PendingWork:
+    def _find_work(self, tables: Iterable[str], has_history: bool) -> dict[str, _PendingWork | Exception]:
+        def find(name: str) -> _PendingWork:
             managed = self._managed(name)
             table = open_if_created(self._config(managed))
-            services = ServiceRunner(table.context, self._retention) if table else None
-            return find_pending_work(managed, services, self.window, has_history)
+            work = list(_work_of(name, ServiceRunner(table.context, self._retention), self.window)) if table else []
+            if not has_history:  # The control database is then not opened.
+                return _PendingWork(work)
+            waits, names = managed.deferrals.by_service(), [each.service for each in work]
+            work = [replace(each, wait=waits.get(each.service)) for each in work]
+            unneeded = [service for service in waits if service not in names and service in self.window.service_order]
+            return _PendingWork(work, list(_measurements(managed, names)), unneeded)
 
         return map_tables(find, tables)
 
-    def _plan(self, found: Mapping[str, PendingWork | Exception], length: timedelta) -> WindowPlan:
-        known = [each for each in found.values() if isinstance(each, PendingWork)]
-        plan = planner.plan(
-            length,
-            [work for each in known for work in each.work],
-            (measurement for each in known for measurement in each.measurements),
-        )
+    def _plan(self, found: Mapping[str, _PendingWork | Exception], length: timedelta) -> WindowPlan:
+        known = [each for each in found.values() if isinstance(each, _PendingWork)]
+        work, runs = [w for each in known for w in each.work], [run for each in known for run in each.measurements]
         failures = {table: each for table, each in found.items() if isinstance(each, Exception)}
-        return WindowPlan(plan.steps, plan.carried, failures)
+        return replace(planner.plan(length, work, runs), failures=failures)
 
-    def _open_services(self, managed: ManagedTable) -> ServiceRunner:
-        context = open_table(self._config(managed)).context
-        return RecordingRunner(context, self._retention, managed=managed)
+    def _table_run(self, managed: ManagedTable, steps: list[Step], carried: list[Step]) -> TableRun:
+        def services() -> ServiceRunner:
+            return RecordingRunner(open_table(self._config(managed)).context, self._retention, managed=managed)
+
+        by_service, later = {step.work.service: step for step in steps}, [step.work.service for step in carried]
+        hooks = self._hooks(managed.config.name)
+        return TableRun(managed, services, hooks, self.window, self._deadline, self._clock, by_service, later)
 
     def _config(self, managed: ManagedTable) -> TableConfig:
         """Once its hook has stopped them, outside writers need share no lock."""
@@ -222,3 +214,28 @@ class WindowRun:
         if self._hooks(config.name) is None:
             return config
         return replace(config, policy=config.policy.model_copy(update={"outside_writers": "take_turns"}))
+
+
+def _work_of(table: str, services: ServiceRunner, window: WindowConfig) -> Iterator[Work]:
+    for name in dict.fromkeys(window.services):
+        if name == "auto":
+            health = measure_health(services.state())
+            needs = (need for need in (*health.needs, *health.later_needs) if need.service not in window.services)
+            yield from (Work(table, n.service, n.reason, n.bytes, n.files, n.benefit) for n in needs)
+        elif name == "savepoint":
+            if measure_health(services.state()).file_groups and not services.run(name, dry_run=True).report.existed:
+                yield replace(Work.named(table, name, window.name), benefit=_BENEFIT_OF_A_SAVEPOINT)
+        else:
+            size, files = service_class(name).workload(services.run(name, dry_run=True).counts)
+            if files:
+                yield Work.named(table, name, window.name, size, files)
+
+
+def _measurements(managed: ManagedTable, services: Sequence[str]) -> Iterator[Measurement]:
+    for service in services:
+        for run in managed.ledger.runs(_RUNS_MEASURED, [find_service(service).ledger_kind]):
+            size, files = service_class(service).workload(run.counts)
+            # A compaction that was only scheduled reports its slices, and has read none.
+            did_work = run.counts.get("bytes_written", files)
+            if run.outcome == "succeeded" and run.ended_at and did_work:
+                yield Measurement(run.table, service, size, files, (run.ended_at - run.started_at).total_seconds())

@@ -10,9 +10,8 @@ from lakewright.config.upkeep import WindowConfig
 from lakewright.errors import RetryableError
 from lakewright.project.managed import ManagedTable
 from lakewright.project.windows.hooks import outside_writers
-from lakewright.project.windows.hooks.commands import Hooks
-from lakewright.project.windows.planner import Step
-from lakewright.project.windows.work import named_work
+from lakewright.project.windows.hooks.supervisor import Hooks
+from lakewright.project.windows.planner import Step, Work
 from lakewright.services.runner import ServiceResult, ServiceRunner
 from lakewright.services.service import Report
 
@@ -98,19 +97,20 @@ class TableRun:
                     self._results[service] = self._run(services, step)
                     on_result(self._results[service])
 
-    def resume(self, on_step: OnStep) -> None:
-        self._end(on_step, None)
-
-    def abandon(self) -> None:
-        """Resume the writers of a run that was interrupted between its steps."""
-        self._end(lambda step: None, KeyboardInterrupt())
+    def resume(self, on_step: OnStep, error: BaseException | None = None) -> None:
+        """End the pause, and close the table's entry in the ledger with the error, if there is one."""
+        stack, self._exit_stack = self._exit_stack, None
+        if stack is not None:
+            stack.__exit__(type(error) if error else None, error, None)
+            if self.window.pause_writers:
+                on_step("Resumed the writers")
 
     def _next_step_of(self, service: str) -> Step | None:
         if service in self._results or service in self.carried:
             return None
         if service not in self.steps and service in self.window.services and self._results:
             # It had nothing to do when the plan was made, but the services before it may have left it something.
-            return Step(named_work(self.managed.config.name, service, self.window), 1)
+            return Step(Work.named(self.managed.config.name, service, self.window.name), 1)
         return self.steps.get(service)
 
     def _fits(self, step: Step) -> bool:
@@ -154,12 +154,5 @@ class TableRun:
         try:
             yield
         except BaseException as error:
-            self._end(on_step, error)
+            self.resume(on_step, error)
             raise
-
-    def _end(self, on_step: OnStep, error: BaseException | None) -> None:
-        stack, self._exit_stack = self._exit_stack, None
-        if stack is not None:
-            stack.__exit__(type(error) if error else None, error, None)
-            if self.window.pause_writers:
-                on_step("Resumed the writers")

@@ -6,13 +6,8 @@ import pkgutil
 import sys
 from pathlib import Path
 
-
-def main(name: str, table: str) -> None:
-    sys.path.insert(0, str(Path.cwd()))
-    result = pkgutil.resolve_name(name)(table)
-    if inspect.iscoroutine(result):
-        asyncio.run(result)
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    name, table = sys.argv[1:]
+    sys.path.insert(0, str(Path.cwd()))
+    if inspect.iscoroutine(result := pkgutil.resolve_name(name)(table)):
+        asyncio.run(result)

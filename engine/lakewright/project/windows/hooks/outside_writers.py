@@ -9,11 +9,16 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import timedelta
 from multiprocessing.connection import wait
 
+from lakewright.clock import Clock
+from lakewright.config.location import identity
+from lakewright.config.project import ProjectConfig
+from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.stops import owed_restarts
 from lakewright.errors import BusyError, HookError, RetryableError, StorageError
-from lakewright.project.windows.hooks.commands import Hooks
-from lakewright.project.windows.hooks.supervisor import Event, Request
+from lakewright.project.windows.hooks.supervisor import Event, Hooks, Request
 from lakewright.text import get_logger
 
 _COMMAND = (sys.executable, "-P", "-c", "from lakewright.project.windows.hooks.supervisor import main; main()")
@@ -30,18 +35,14 @@ class _SupervisorProcess:
         )
         assert self._process.stdin
         assert self._process.stdout
-        self._requests, self._answers = self._process.stdin, self._process.stdout
+        self._requests, self.answers = self._process.stdin, self._process.stdout
         self.events: dict[Event, str | None] = {}
         with suppress(BrokenPipeError):
             self._requests.write(pickle.dumps(request))
 
-    @property
-    def is_restarting(self) -> bool:
-        return bool(wait([self._answers.fileno()], 0))
-
     def read_event(self) -> bool:
         """Wait for one event. Return False once the supervisor has ended."""
-        if line := self._answers.readline():
+        if line := self.answers.readline():
             event, error = json.loads(line)
             self.events[event] = error
         return bool(line)
@@ -65,7 +66,7 @@ def stopped(hooks: Hooks, seconds: float, on_step: Callable[[str], None]) -> Ite
     table = hooks.table
 
     def verify() -> None:
-        if supervisor.is_restarting:
+        if wait([supervisor.answers.fileno()], 0):
             raise RetryableError(
                 f"The outside writers of table {table!r} were restarted before the window's work on it was done. "
                 "No row is lost. Run the window again."
@@ -109,3 +110,23 @@ def _not_restarted(table: str, cause: str) -> HookError:
         f"The outside writers of table {table!r} may still be stopped. {cause} "
         f"Fix that, then run `lakewright resume {table}`."
     )
+
+
+def hooks_of(project: ProjectConfig, window: str, table: str) -> Hooks | None:
+    settings = project.windows[window].outside_writers
+    if settings is None or not settings.covers(table):
+        return None
+    control = project.control.get_secret_value() if project.control else None
+    return Hooks(settings, window, table, project.tables[table].location, project.file.parent, control)
+
+
+def owed_hooks(project: ProjectConfig, database: ControlDatabase, clock: Clock, retry_after: timedelta) -> list[Hooks]:
+    """Return the hooks whose restart is owed, and not under way. One that has failed waits for `retry_after`."""
+    if not (database.may_exist and any(window.outside_writers for window in project.windows.values())):
+        return []
+    with database.transaction() as connection:
+        found = owed_restarts(connection, now := clock.now())
+    due = [e for e in found if e.window in project.windows and e.left_at <= (now - retry_after if e.error else now)]
+    names = {table_id(identity(table.location)): name for name, table in project.tables.items()} if due else {}
+    ours = (hooks_of(project, each.window, names[each.table_id]) for each in due if each.table_id in names)
+    return list(filter(None, ours))

@@ -1,5 +1,6 @@
-"""Only a person starts the jobs `pause`, `resume` and `restore`."""
+"""These jobs of one step pause, resume or restore tables, or make up for a sync or a restart that failed."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -7,16 +8,17 @@ import dagster as dg
 from pydantic import Field
 
 from dagster_lakewright.fleet import Fleet
-from dagster_lakewright.jobs.tables import checked_tables
-from dagster_lakewright.metadata import service_event
+from dagster_lakewright.jobs.tables import Tables, checked_tables
+from dagster_lakewright.reporting import safe_message, service_event, step_failure
 from lakewright.config.values import parse_duration
-from lakewright.errors import ConfigError
+from lakewright.errors import CatalogError, ConfigError, HookError, TableNotFoundError
 
 if TYPE_CHECKING:
     from lakewright.project import Project
     from lakewright.services.runner import ServiceResult
 
 _MOST_SHOWN = 100
+SYNC_JOB, RESTART_JOB = "sync_catalogs", "restart_outside_writers"
 
 
 class ResumeConfig(dg.Config):
@@ -71,3 +73,49 @@ def restore(context: dg.OpExecutionContext, config: RestoreConfig, fleet: Fleet,
 def _observe(context: dg.OpExecutionContext, key: dg.AssetKey, paused_by: str | None) -> None:
     writers = f"paused by {paused_by}" if paused_by else "running"
     context.log_event(dg.AssetObservation(key, metadata={"writers": writers}))
+
+
+class SyncConfig(Tables):
+    compare: bool = True
+    dry_run: bool = False
+
+
+def sync_catalogs(context: dg.OpExecutionContext, config: SyncConfig, fleet: Fleet, project: "Project") -> None:
+    """Bring each table's catalog up to date. Without `compare`, it looks only at new commits."""
+
+    def sync(table: str) -> object:
+        try:
+            report = project.sync(table, dry_run=config.dry_run, compare=config.compare, on_step=context.log.info)
+        except TableNotFoundError:
+            return "not created yet"
+        if report.unmet:
+            raise CatalogError(report.unmet)
+        return [entry for entry in report.entries if entry.changed] or "up to date"
+
+    with_catalog = [name for name, table in fleet.config.tables.items() if table.catalog]
+    _run_on_each_table(context, checked_tables(fleet, project, config.tables or with_catalog), sync)
+
+
+def restart_outside_writers(context: dg.OpExecutionContext, config: Tables, fleet: Fleet, project: "Project") -> None:
+    """Restart the outside writers that a window has left stopped."""
+
+    def restart(table: str) -> str:
+        return "restarted" if project.restart_outside_writers(table) else "no restart is owed"
+
+    _run_on_each_table(context, checked_tables(fleet, project, config.tables or project.owed_restarts()), restart)
+
+
+def _run_on_each_table(context: dg.OpExecutionContext, tables: list[str], work: Callable[[str], object]) -> None:
+    """All tables share one step, as there may be a thousand. One's failure spares the others."""
+    failures: dict[str, Exception] = {}
+    for table in tables:
+        try:
+            context.log.info(f"{table}: {work(table)}")
+        except Exception as error:
+            context.log.error(f"{table}: {safe_message(error)}")
+            failures[table] = error
+    if failures:
+        have_their_alerts = all(isinstance(error, CatalogError | HookError) for error in failures.values())
+        table, first = next(iter(failures.items()))
+        description = f"It failed for {len(failures)} of {len(tables)}. {table}: {safe_message(first)}"
+        raise step_failure(description, have_their_alerts)
