@@ -100,6 +100,23 @@ def test_an_archive_gives_the_rows_that_its_topic_gives(orders, archive, topic, 
     assert (archive.ingest(), archive.quarantined()) == ([], [])
 
 
+@pytest.mark.parametrize(("old", "new"), [(3, 4), (4, 3)])
+@pytest.mark.parametrize("writer", ["s3 sink", "partition by partition"])
+def test_the_halves_of_a_key_change_stay_together_among_concurrent_transactions(archive, topic, db, writer, old, new):
+    db.send("c", 10, {"id": old, "title": "new", "body": "long"})
+    for lsn in range(500, 506):  # these commit first, and go to the partition of the new key
+        db.send("c", lsn, {"id": new + 3, "title": "other", "body": "short"})
+    db.change_key(100, old, {"id": new, "title": "moved", "body": TOAST})
+    archive.configure({"max_batch_size": 900})
+    if writer == "s3 sink":
+        archive.as_the_s3_sink()
+    else:
+        archive.put("dump/orders.jsonl", b"".join(map(lines, topic.logs)))
+
+    assert len(archive.ingest()) > 1
+    assert archive.rows("id", "body") == [(new, "long"), (new + 3, "short")]
+
+
 def test_a_transaction_that_was_open_across_the_snapshot_wins_in_a_later_file(archive, db):
     db.send("r", 500, {"id": 1, "title": "snapshot"})
     archive.as_the_s3_sink(flush_size=1)

@@ -5,23 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
-from lakewright.clock import Clock
+from lakewright import errors
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
-from lakewright.errors import (
-    BusyError,
-    CheckpointConflictError,
-    ClusterError,
-    CommitUnknownError,
-    ConfigError,
-    DataError,
-    LakewrightError,
-    RetryableError,
-    StorageError,
-    TableExistsError,
-    TableNotFoundError,
-    WriteConflictError,
-)
 from lakewright.format.instants import Instant
 from lakewright.ingest.sink import TableSink
 from lakewright.ingest.subscriptions import StoredCheckpoint, current_subscription, error_context, subscribe
@@ -34,6 +20,7 @@ MAX_ATTEMPTS = 100
 # An idle source goes by the checkpoint that it last saw for this long. Someone may move it, or restore the table.
 CHECKPOINT_CACHE_SECONDS = 60.0
 _BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2.0
+_SOURCE_ERRORS = (errors.ClusterError, errors.ConfigError, errors.DataError, errors.RetryableError, errors.StorageError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +50,7 @@ class Ingestor:
         self._chunks: frozenset[str] | None = None
         self._checkpoint: str | None = None
         self._checkpoint_expires = -math.inf
-        self._prefetched: tuple[Subscription, ChangeBatch] | None = None
+        self.prefetched: tuple[Subscription, ChangeBatch] | None = None
 
     def restrict_to(self, chunks: Sequence[str] | None) -> None:
         """Take only these chunks of a load, or with None all of them."""
@@ -72,7 +59,7 @@ class Ingestor:
             return
         files = self.source.chunks(self._subscription())
         if unknown := set(chunks or ()).difference(files):
-            raise ConfigError(f"{min(unknown)!r} is not one of its files. Was it moved or removed?")
+            raise errors.ConfigError(f"{min(unknown)!r} is not one of its files. Was it moved or removed?")
         # Files may be cleared away once they are loaded. Before that, no match is a wrong pattern.
         if not files and self._open_table()[1].text is None:
             raise no_match_error(self.source.config)
@@ -87,11 +74,8 @@ class Ingestor:
             except BaseException:
                 self._checkpoint_expires = -math.inf  # the remedy may be a move of the checkpoint
                 raise
-        self._prefetched = (subscription, batch) if batch else None
+        self.prefetched = (subscription, batch) if batch else None
         return batch is not None
-
-    def drop_prefetched(self) -> None:
-        self._prefetched = None
 
     def commit_next(self) -> BatchResult | None:
         """Commit one batch, or return None if the source has nothing more in this round."""
@@ -102,18 +86,19 @@ class Ingestor:
                     result = self._attempt()
             except SourceChangedError as changed:
                 self.source.postpone(self._subscription(), changed.split)
-            except (CheckpointConflictError, WriteConflictError, TableNotFoundError) as error:
+            except (errors.CheckpointConflictError, errors.WriteConflictError, errors.TableNotFoundError) as error:
                 # Another run took some of our input first, or withdrew the table that it had just created.
                 conflicts += 1
                 # A checkpoint that moved is progress, however long the other run keeps ahead of this one.
-                if conflicts >= MAX_ATTEMPTS and not isinstance(error, CheckpointConflictError):
+                if conflicts >= MAX_ATTEMPTS and not isinstance(error, errors.CheckpointConflictError):
                     raise
-                self._clock.sleep(_jitter(self._clock) * min(_LONGEST_BACKOFF_SECONDS, _BACKOFF_SECONDS * conflicts))
+                jitter = self._clock.new_id().node / 2**48  # from the clock, so that a simulation can repeat it
+                self._clock.sleep(jitter * min(_LONGEST_BACKOFF_SECONDS, _BACKOFF_SECONDS * conflicts))
             else:
                 return result and replace(result, seconds=self._clock.elapsed() - began)
 
     def close(self) -> None:
-        self._prefetched = None
+        self.prefetched = None
         self.source.close()
 
     def _subscription(self) -> Subscription:
@@ -130,7 +115,7 @@ class Ingestor:
 
     def _attempt(self) -> BatchResult | None:
         table, stored = self._open_table()
-        prefetched, self._prefetched, subscription = self._prefetched, None, self._subscription()
+        prefetched, self.prefetched, subscription = self.prefetched, None, self._subscription()
         batch = prefetched[1] if prefetched and prefetched[0] == subscription else self.source.next_batch(subscription)
         if batch is None:
             return None
@@ -139,19 +124,19 @@ class Ingestor:
     def _create_and_commit(self, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult | None:
         try:
             table = self._sink.create(self.source)
-        except TableExistsError:
+        except errors.TableExistsError:
             if self._sink.open() is None:
                 raise
-            raise WriteConflictError(f"Another run created table {self._sink.config.name!r} first.") from None
+            raise errors.WriteConflictError(f"Another run created table {self._sink.config.name!r} first.") from None
         if table is None:
             return None
         try:
             return self._commit(table, batch, stored)
-        except (BusyError, CheckpointConflictError, CommitUnknownError, WriteConflictError):
+        except (errors.BusyError, errors.CheckpointConflictError, errors.CommitUnknownError, errors.WriteConflictError):
             raise
         except BaseException:
             # Its types came from input that has just failed, and would outlive a corrected file or project.
-            with suppress(StorageError):  # the first failure is the one to report
+            with suppress(errors.StorageError):  # the first failure is the one to report
                 table.discard_if_unwritten()
             raise
 
@@ -161,7 +146,7 @@ class Ingestor:
         self._cache_checkpoint(batch.checkpoint.text)
         subscription, lag = self._subscription(), None
         self.source.acknowledge(subscription)
-        with suppress(LakewrightError):  # the commit stands, and must be reported
+        with suppress(errors.LakewrightError):  # the commit stands, and must be reported
             lag = self.source.lag(subscription)
         return BatchResult(subscription.reader, self.source.name, instant, batch.chunks, len(read.rejected), lag)
 
@@ -198,23 +183,18 @@ def load_table(sink: TableSink, chunks: Sequence[str] | None = None) -> Iterator
 
 def ingest_table(sink: TableSink) -> Iterator[BatchResult]:
     """Commit, one batch for each `next`, what the sources have. A source that fails does not hold up the rest."""
-    errors: list[LakewrightError] = []
+    failures: list[errors.LakewrightError] = []
     for source in sink.config.sources.values():
         try:
             with closing(Ingestor(open_source(source, SourceContext(sink.clock)), sink)) as ingestor:
                 yield from iter(ingestor.commit_next, None)
-        except (ClusterError, ConfigError, DataError, RetryableError, StorageError) as error:
-            errors.append(error)
-    if errors:
-        lines = dict.fromkeys(line for error in errors for line in error.args)
-        raise errors[0] if len(errors) == 1 else type(errors[0])(*lines)
+        except _SOURCE_ERRORS as error:
+            failures.append(error)
+    if failures:
+        lines = dict.fromkeys(line for error in failures for line in error.args)
+        raise failures[0] if len(failures) == 1 else type(failures[0])(*lines)
 
 
-def no_match_error(source: SourceConfig) -> ConfigError:
-    patterns = ", ".join(source.files)
-    return ConfigError(f"no file matches {patterns} (from {source.folder}). Check `files`; empty files do not count.")
-
-
-def _jitter(clock: Clock) -> float:
-    """Return a fraction that the clock's randomness decides, so that a simulation can repeat it."""
-    return clock.new_id().node / 2**48
+def no_match_error(source: SourceConfig) -> errors.ConfigError:
+    place = f"{', '.join(source.files)} (from {source.folder})"
+    return errors.ConfigError(f"no file matches {place}. Check `files`; empty files do not count.")

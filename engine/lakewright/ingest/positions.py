@@ -15,14 +15,7 @@ from lakewright.errors import ConfigError, LakewrightError, TableNotFoundError
 from lakewright.format.instants import Instant
 from lakewright.ingest.quarantine.store import Quarantine
 from lakewright.ingest.sink import TableSink
-from lakewright.ingest.subscriptions import (
-    StoredCheckpoint,
-    all_sources,
-    current_subscription,
-    error_context,
-    source_configs,
-    subscribe,
-)
+from lakewright.ingest.subscriptions import StoredCheckpoint, all_sources, error_context, source_configs, subscribe
 from lakewright.ingest.tables import open_if_created
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import no_side_file
@@ -70,7 +63,7 @@ def source_positions(config: TableConfig) -> list[SourcePosition]:
         for source in sources:
             found = SourcePosition(source.name, {}, None, len(Quarantine(source.name, checkpoints, read)))
             try:
-                subscription = current_subscription(config, source.config, table)
+                subscription = subscribe(config, StoredCheckpoint.read(table, config, source.config).text, read)
                 found = replace(found, position=source.describe(subscription))
                 found = replace(found, lag=source.lag(subscription))
             except LakewrightError as error:

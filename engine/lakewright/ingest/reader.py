@@ -1,35 +1,210 @@
 """Reads a batch of changes as one table's rows, and infers the types of the columns that the table lacks."""
 
 import sys
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from lakewright.cdc.origins import topic_origins
 from lakewright.config.project import TableConfig
-from lakewright.config.source import SourceConfig
+from lakewright.config.source import POSITION, SourceConfig
 from lakewright.config.table import TablePolicy
-from lakewright.errors import AmbiguityError, ConfigError, DataError
+from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
+from lakewright.execution.batches import flat, replacing
 from lakewright.execution.choice import executor_of
 from lakewright.execution.splits import OutOfReachError, pack, warn_out_of_reach
+from lakewright.ingest.conversion import RowConverter
+from lakewright.ingest.quarantine.bad_rows import NewColumnError
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.subscriptions import subscribe
-from lakewright.ingest.tasks import ReadTask, SampleReport, UntypedColumnError, ambiguity_error
+from lakewright.ingest.transform.lineage import columns_worked_on
 from lakewright.ingest.transform.lookups import digest_of_lookups
-from lakewright.ingest.transform.query import variables_in
+from lakewright.ingest.transform.query import hide_in_errors, variables_in
 from lakewright.ingest.typing.evolution import with_inferred
-from lakewright.ingest.typing.samples import InferredSchema, SchemaOutgrownError, merge_samples
+from lakewright.ingest.typing.samples import InferredSchema, Sample, SchemaOutgrownError, merge_samples
 from lakewright.merge.registry import record_merger
-from lakewright.schema.names import fold
-from lakewright.sources.messages import PARTITION
-from lakewright.sources.source import ChangeBatch, Source
+from lakewright.schema.cast import null_mask, offsets_of
+from lakewright.schema.hints import NAMES, ORIGIN, UNCHANGED
+from lakewright.schema.meta import nullable
+from lakewright.schema.names import by_folded_name, fold
+from lakewright.sources.messages import LOG_POSITION, PARTITION, SEQUENCE
+from lakewright.sources.rows import Known, Rejected
+from lakewright.sources.source import ChangeBatch, Source, Split
 
 _Result = TypeVar("_Result")
 
 _MOST_BAD_BATCHES_SAMPLED = 20
+
+
+class UntypedColumnError(Exception):
+    """The split with this number has a column that the schema lacks, and whose type must be inferred."""
+
+    def __init__(self, split: int, part: str, cause: NewColumnError) -> None:
+        super().__init__(split, part, cause)
+        self.split, self.part, self.cause = split, part, cause
+
+
+class ReadReport(Rejects):
+    """What a task found beside its rows. Only the whole batch's counts can say whether too many rows are bad."""
+
+    def __init__(self, source: SourceConfig | None) -> None:
+        super().__init__(source)
+        self.digests: dict[str, str] = {}
+        self.error: Exception | None = None
+        self._calls: list[Callable[[Rejects], None]] = []
+
+    def count_read(self, rows: int) -> None:
+        self._calls.append(partial(Rejects.count_read, rows=rows))
+        super().count_read(rows)
+
+    def add(self, rejected: Rejected, *, is_counted: bool = False) -> None:
+        self._calls.append(partial(Rejects.add, rejected=rejected, is_counted=is_counted))
+        super().add(rejected, is_counted=is_counted)
+
+    def add_to(self, rejects: Rejects) -> None:
+        """Count this task's rows as the next of the batch, and then raise its error."""
+        for call in self._calls:
+            call(rejects)
+        if self.error:
+            raise self.error
+
+
+class SampleReport(NamedTuple):
+    samples: list[Sample | InputError]
+    ambiguities: dict[str, str]
+    first_unreadable: Rejected | None
+
+
+@dataclass(frozen=True)
+class ReadTask:
+    """Turns neighbouring splits into rows of `schema`, in this process or pickled on a cluster's worker."""
+
+    table: TableConfig
+    source: SourceConfig
+    schema: pa.Schema
+    stream: str
+    notes: Sequence[pa.Field]
+    splits: Sequence[Split]
+    first_split: int = 0  # the number of its first split in the batch
+    limits_rejects: bool = False
+    # A worker needs these for a transform: the digest of the files that it reads, and the variables in its text.
+    lookups: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(split.nbytes for split in self.splits)
+
+    @property
+    def written_schema(self) -> pa.Schema:
+        """The table's columns, and those that tell a write more about its rows."""
+        return self._with_hints(pa.schema([*nullable(self.schema), *self.notes]).empty_table()).schema
+
+    def check_reach(self) -> None:
+        query = self.source.transform
+        if query and not self.lookups:
+            raise OutOfReachError("its `transform` computes a path, or names a file that cannot be read")
+        if not all(split.is_in_reach() for split in self.splits):
+            raise OutOfReachError("a worker does not find the same files at their paths")
+        if query and digest_of_lookups(query, self.source.folder) != self.lookups:
+            raise OutOfReachError("a worker lacks a file that its `transform` reads, or has another version of it")
+        hide_in_errors(self.variables)
+
+    def read(self) -> Generator[pa.Table, None, ReadReport]:
+        # The first task's counts are the batch's so far, so it can stop early on input that is all bad.
+        report = ReadReport(self.source if self.limits_rejects and not self.first_split else None)
+        try:
+            report.digests = yield from self.rows(report)
+        except (InputError, SchemaOutgrownError, UntypedColumnError) as error:
+            report.error = error
+        return report
+
+    def rows(self, rejects: Rejects) -> Generator[pa.Table, None, dict[str, str]]:
+        """Yield the rows in their order of arrival. Return the digests of the splits."""
+        digests: dict[str, str] = {}
+        with RowConverter(self.table, self.source) as converter:
+            for number, split in enumerate(self.splits, self.first_split):
+                try:
+                    tables = self._converted(converter, number, split, rejects)
+                    yield from map(self._with_hints, _in_sequence(tables) if self._has_note(SEQUENCE) else tables)
+                except (DataError, UntypedColumnError):
+                    split.finish()  # input that changed under us is no error of its own
+                    raise
+                digests |= split.finish()
+        return digests
+
+    def sample(self, is_on_worker: bool = False) -> SampleReport:
+        if is_on_worker:
+            self.check_reach()
+        contents = [split.read(self._known_types()) for split in self.splits]
+        with RowConverter(self.table, self.source) as converter:
+            samples = list(converter.samples((part for each in contents for part in each.parts), self.schema))
+        ambiguities = {name: reason for each in contents for name, reason in each.ambiguities.items()}
+        return SampleReport(samples, ambiguities, next((bad for each in contents for bad in each.unreadable), None))
+
+    def _converted(self, converter: RowConverter, number: int, split: Split, rejects: Rejects) -> Iterator[pa.Table]:
+        contents = split.read(self._known_types())
+        if contents.ambiguities:
+            raise ConfigError(*contents.ambiguities.values())
+        query = self.source.transform
+        if query and contents.absent and (names := columns_worked_on(query).intersection(contents.absent)):
+            raise ConfigError(
+                f"an update left out the large, unchanged value of {min(names)!r}, which its `transform` works on. "
+                "Have the transform only select or exclude that column. To have it in later updates, set the "
+                "table's REPLICA IDENTITY to FULL."
+            )
+        for rejected in contents.unreadable:
+            rejects.add(rejected)
+        for part in contents.parts:
+            try:
+                yield from converter.convert(part, self.schema, rejects, self.notes)
+            except NewColumnError as error:
+                raise UntypedColumnError(number, part.name, error) from None
+
+    def _known_types(self) -> Known:
+        stored = by_folded_name(self.table.columns) | {fold(column.name): column.type for column in self.schema}
+        # What a transform makes of a column says nothing of how the database's log spelt it.
+        if self.source.transform and self._has_note(LOG_POSITION):
+            worked_on = columns_worked_on(self.source.transform)
+            stored = {name: kind for name, kind in stored.items() if name not in worked_on}
+        return stored | by_folded_name(self.source.columns)
+
+    def _has_note(self, name: str) -> bool:
+        return any(note.name == name for note in self.notes)
+
+    def _with_hints(self, rows: pa.Table) -> pa.Table:
+        """Turn the source's notes into the columns that a write understands."""
+        if self._has_note(PARTITION):
+            origins = topic_origins(self.stream, flat(rows[PARTITION]).fill_null(0).to_numpy())
+            rows = rows.append_column(ORIGIN, pa.array(origins, pa.int64())).drop_columns(PARTITION)
+        if self._has_note(LOG_POSITION):
+            rows = rows.drop_columns([POSITION] if POSITION in rows.column_names else [])
+            rows = rows.rename_columns({LOG_POSITION: POSITION})
+            rows = replacing(rows, {UNCHANGED: _spelt_as(flat(rows[UNCHANGED]), rows.column_names)})
+        return rows.drop_columns(SEQUENCE) if self._has_note(SEQUENCE) else rows
+
+
+def _in_sequence(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Restore the order of messages, which come grouped by their schemas. They are all in memory already."""
+    if held := list(tables):
+        rows = pa.concat_tables(held)
+        held.clear()
+        if (np.diff(flat(rows[SEQUENCE]).fill_null(0).to_numpy()) < 0).any():
+            rows = rows.sort_by(SEQUENCE)
+        yield rows
+
+
+def _spelt_as(lists: pa.Array, columns: list[str]) -> pa.Array:
+    """Return lists of folded names with each name as the table spells it."""
+    folded = lists.flatten()
+    names = pa.array(columns).take(pc.index_in(folded, pa.array(map(fold, columns), pa.string())))
+    return pa.ListArray.from_arrays(offsets_of(lists), pc.coalesce(names, folded), NAMES, mask=null_mask(lists))
 
 
 class BatchReader:
@@ -37,12 +212,25 @@ class BatchReader:
 
     def __init__(self, table: TableConfig, source: SourceConfig, batch: ChangeBatch) -> None:
         self._table, self._batch = table, batch
-        self._source = _with_origin_types(source, batch)
+        # Text is parsed as its origin declares it, unless the project file says otherwise.
+        overruled = set(map(fold, [*source.columns, *source.time_formats]))
+        types = {name: kind for name, kind in batch.column_types.items() if fold(name) not in overruled}
+        self._source = source.model_copy(update={"columns": types | source.columns}) if types else source
         self.nbytes = sum(split.nbytes for split in batch.splits)
 
     def with_fitting_schema(self, schema: pa.Schema, attempt: Callable[[pa.Schema], _Result]) -> _Result:
         """Call `attempt`, which reads the batch, again with a wider schema for as long as the rows need one."""
-        self._check_batch()
+        batch, table = self._batch, self._table
+        if batch.rewritten and record_merger(table.contract).counts_repeats:
+            raise DataError(
+                f"{batch.rewritten[0]}: has changed since it was taken, and this table's merge rule would count its "
+                "rows twice. Restore or remove it, and put only the corrections in a file with a new name."
+            )
+        if batch.truncate_below and len(table.sources) > 1:
+            raise ConfigError(
+                f"{batch.stream} holds a truncate, which would also remove the rows of the table's other sources. "
+                "Delete its rows yourself, and give the source `truncates: ignore`."
+            )
         while True:
             try:
                 return attempt(schema)
@@ -53,20 +241,18 @@ class BatchReader:
 
     def rows(self, schema: pa.Schema, rejects: Rejects) -> Generator[pa.RecordBatch, None, None]:
         """Yield the rows in this process, for a caller that only looks at them."""
-        for table in self.task(schema).over(self._batch.splits, 0).rows(rejects):
+        for table in self.task(schema).rows(rejects):
             yield from table.to_batches()
 
     def task(self, schema: pa.Schema) -> ReadTask:
-        """Return a task with no splits yet, and with nothing of the table's settings that it does not need."""
+        """Return a task for all the splits, with nothing of the table's settings that it does not need."""
         table, source, query = self._table, self._source, self._source.transform
         sources = {source.name: source} if source.name in table.sources else {}
         # The other settings may hold the passwords of other systems.
-        needed = replace(
-            table, policy=TablePolicy(), initial_load=None, sources=sources, verify=None, catalog=None, executor=None
-        )
+        needed = replace(table, policy=TablePolicy(), initial_load=None, verify=None, catalog=None, executor=None)
         # Partitions matter only to a table that has nothing but offsets to order a key's rows by.
         notes = [note for note in self._batch.notes if not (note.name == PARTITION and table.contract.compared)]
-        task = ReadTask(needed, source, schema, self._batch.stream, notes)
+        task = ReadTask(replace(needed, sources=sources), source, schema, self._batch.stream, notes, self._batch.splits)
         if query and table.executor and self.nbytes:
             return replace(task, lookups=digest_of_lookups(query, source.folder), variables=variables_in(query))
         return task
@@ -74,7 +260,7 @@ class BatchReader:
     def pack(self, task: ReadTask, least_bytes: int, first_split: int = 0) -> Iterator[ReadTask]:
         """Share the splits from `first_split` on among copies of the task."""
         for splits in pack(self._batch.splits[first_split:], lambda split: split.nbytes, least_bytes):
-            yield task.over(splits, first_split)
+            yield replace(task, splits=splits, first_split=first_split)
             first_split += len(splits)
 
     def infer(self, stored: pa.Schema, first_split: int = 0) -> InferredSchema:
@@ -85,20 +271,22 @@ class BatchReader:
         if ambiguities := {name: reason for report in reports for name, reason in report.ambiguities.items()}:
             certain = pa.schema(field for field in inferred.schema if fold(field.name) not in ambiguities)
             inferred = replace(inferred, schema=certain)
-            errors += [] if self._table.initial_load else [ambiguity_error(ambiguities)]  # the load may have types
+            if not self._table.initial_load:  # a load may tell their types
+                errors.append(ConfigError(*ambiguities.values()))
         bad = next((report.first_unreadable for report in reports if report.first_unreadable), None)
         if bad and not inferred.has_rows:
             errors.append(DataError(f"no message holds a row. {bad.position}: {bad.reason}. Check the `format`."))
         return replace(inferred, errors=tuple(errors), has_rows=inferred.has_rows or bool(self._batch.column_types))
 
     def _sample(self, task: ReadTask, first_split: int) -> list[SampleReport]:
-        if cluster := executor_of(self._table.executor).cluster_for(self.nbytes):
-            tasks = self.pack(task, cluster.min_size, first_split)
-            try:
-                return list(cluster.stream(partial(each.sample, True) for each in tasks))
-            except OutOfReachError as error:
-                warn_out_of_reach(self._table.location, str(error))
-        return [each.sample() for each in self.pack(task, sys.maxsize, first_split)]
+        executor = executor_of(self._table.executor)
+        size = executor.split_bytes(self.nbytes)
+        tasks = (partial(each.sample, is_on_worker=size < sys.maxsize) for each in self.pack(task, size, first_split))
+        try:
+            return list(executor.distribute(tasks, self.nbytes))
+        except OutOfReachError as error:
+            warn_out_of_reach(self._table.location, str(error))
+            return [each.sample() for each in self.pack(task, sys.maxsize, first_split)]
 
     def _with_new_columns(self, schema: pa.Schema, untyped: UntypedColumnError) -> pa.Schema:
         """Sample the rest of the batch too, so that a new column's type suits every part."""
@@ -113,19 +301,6 @@ class BatchReader:
             raise next(iter(inferred.errors), untyped.cause) from None
         return wider
 
-    def _check_batch(self) -> None:
-        batch, table = self._batch, self._table
-        if batch.rewritten and record_merger(table.contract).counts_repeats:
-            raise DataError(
-                f"{batch.rewritten[0]}: has changed since it was taken, and this table's merge rule would count its "
-                "rows twice. Restore or remove it, and put only the corrections in a file with a new name."
-            )
-        if batch.truncate_below and len(table.sources) > 1:
-            raise ConfigError(
-                f"{batch.stream} holds a truncate, which would also remove the rows of the table's other sources. "
-                "Delete its rows yourself, and give the source `truncates: ignore`."
-            )
-
 
 def infer_source(table: TableConfig, source: Source) -> InferredSchema:
     """Infer a new table's columns from the source's first batch that has rows."""
@@ -138,10 +313,3 @@ def infer_source(table: TableConfig, source: Source) -> InferredSchema:
         if inferred.has_rows or bad_batches >= _MOST_BAD_BATCHES_SAMPLED:
             break
     return inferred
-
-
-def _with_origin_types(source: SourceConfig, batch: ChangeBatch) -> SourceConfig:
-    """Text is parsed as its origin declares it, unless the project file says otherwise."""
-    overruled = set(map(fold, [*source.columns, *source.time_formats]))
-    types = {name: kind for name, kind in batch.column_types.items() if fold(name) not in overruled}
-    return source.model_copy(update={"columns": types | source.columns}) if types else source

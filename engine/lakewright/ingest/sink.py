@@ -1,9 +1,9 @@
 """A table's sink: it types, transforms and quarantines a batch of changes, and commits it with its checkpoint."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Final
+from typing import Final, NamedTuple
 
 import pyarrow as pa
 
@@ -28,8 +28,7 @@ from lakewright.table import Table
 BEFORE_EVERY_CHANGE = ""
 
 
-@dataclass(frozen=True, slots=True)
-class ReadResult:
+class ReadResult(NamedTuple):
     """What reading a whole batch found beside its good rows."""
 
     rejected: Sequence[Rejected]
@@ -79,12 +78,15 @@ class TableSink:
 
         def moves(read: ReadResult) -> list[CheckpointMove]:
             assert batch.checkpoint
-            checkpoint = source.with_digests(batch.checkpoint, read.digests)
-            return [*stored.moves_to(checkpoint), *self._quarantine(table, source.name, read.rejected, is_load)]
+            of_source = stored.moves_to(source.with_digests(batch.checkpoint, read.digests))
+            if not read.rejected:
+                return of_source
+            after, now = BEFORE_EVERY_CHANGE if is_load else _last_commit(table), self.clock.now()
+            rows = [QuarantinedRow(source.name, each, after, now) for each in read.rejected]
+            return [*of_source, Quarantine(source.name, table.checkpoints(), table.read_side_file).adding(rows)]
 
-        return self.write(
-            table, source.config, batch, moves, BEFORE_EVERY_CHANGE if is_load else None, limits_rejects=True
-        )
+        arrived_after = BEFORE_EVERY_CHANGE if is_load else None
+        return self.write(table, source.config, batch, moves, arrived_after, limits_rejects=True)
 
     def write(
         self,
@@ -111,15 +113,6 @@ class TableSink:
                 return write.commit(moves(read), truncate_below=batch.truncate_below), read
 
         return reader.with_fitting_schema(with_declared(self.config, table.schema), attempt)
-
-    def _quarantine(
-        self, table: Table, source: str, rejected: Sequence[Rejected], is_load: bool
-    ) -> list[CheckpointMove]:
-        if not rejected:
-            return []
-        after, now = BEFORE_EVERY_CHANGE if is_load else _last_commit(table), self.clock.now()
-        rows = [QuarantinedRow(source, each, after, now) for each in rejected]
-        return [Quarantine(source, table.checkpoints(), table.read_side_file).adding(rows)]
 
 
 def _last_commit(table: Table) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import INITIAL_LOAD, TableConfig
@@ -61,8 +61,7 @@ def current_subscription(config: TableConfig, source: SourceConfig, table: Table
     return subscribe(config, checkpoint, table.read_side_file if table else no_side_file)
 
 
-@dataclass(frozen=True, slots=True)
-class StoredCheckpoint:
+class StoredCheckpoint(NamedTuple):
     """A source's checkpoint in a table, and Hudi Streamer's if that has read the same topic into the table.
 
     Each of our batches moves both, so either program goes on where the other stopped. If they differ, Hudi Streamer

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.column_types import type_name
-from lakewright.config.location import options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import POSITION
 from lakewright.errors import ConfigError, LakewrightError, StorageError
@@ -17,13 +16,12 @@ from lakewright.ingest.loop import no_match_error
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.subscriptions import all_sources, current_subscription, error_context
-from lakewright.ingest.tables import new_schema, open_if_created
+from lakewright.ingest.tables import new_schema, open_if_created, storage_of
 from lakewright.ingest.transform.query import check_query
 from lakewright.ingest.typing.comparability import OrderingSummary, mismatch
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.services.maintenance import check_policy
 from lakewright.sources.source import ChangeBatch, Source
-from lakewright.storage import open_storage
 from lakewright.table import Table
 
 SAMPLE_ROWS = 1_000_000
@@ -100,7 +98,7 @@ def check_table(config: TableConfig) -> TableCheck:
         if not check.problems:
             check_policy(config.policy, schema, config.contract)
     except ConfigError as error:
-        check.problems.append(str(error))
+        check.problems += str(error).splitlines()
     check.columns = {column.name: type_name(column.type) for column in schema or ()}
     return check
 
@@ -109,14 +107,12 @@ def _mismatches(samples: dict[str, _Sample]) -> Iterator[str]:
     for (one, first), (other, second) in combinations(samples.items(), 2):
         for name, summary in first.summaries.items():
             if problem := mismatch(summary, second.summaries[name]):
-                yield (
-                    f"The ordering column {name!r} holds {summary.example} in {one} and "
-                    f"{second.summaries[name].example} in {other}: {problem}."
-                )
+                examples = f"{summary.example} in {one} and {second.summaries[name].example} in {other}"
+                yield f"The ordering column {name!r} holds {examples}: {problem}."
 
 
 def _location_problems(config: TableConfig, is_table: bool) -> list[str]:
-    storage = open_storage(config.location, options_for(config.location, config.storage_options))
+    storage = storage_of(config)
     try:
         storage.check_access()
     except StorageError as error:

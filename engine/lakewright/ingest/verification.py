@@ -4,6 +4,7 @@ The database's rows take the path of a load, so both sides are compared as the t
 are kept, in scratch files, and DuckDB joins those within its memory limit.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from lakewright.errors import ConfigError, StorageError
 from lakewright.execution.sql import Workspace, cause, path_literal
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.reader import BatchReader, infer_source
-from lakewright.ingest.subscriptions import error_context
+from lakewright.ingest.subscriptions import error_context, subscribe
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.schema.evolve import evolve_field
@@ -33,8 +34,6 @@ from lakewright.sources.database.source import DatabaseSource
 from lakewright.sources.rows import NOTE_PREFIX
 from lakewright.sources.source import SourceContext
 
-Kind = Literal["missing", "extra", "changed"]
-
 _DIGESTS = pa.schema({"key": pa.string(), "hash": pa.binary()})
 
 
@@ -43,7 +42,7 @@ class Difference:
     """A key is `missing` from the table, `extra` in it, or `changed`. One of several columns is spelt `a:1,b:2`."""
 
     key: str
-    kind: Kind
+    kind: Literal["missing", "extra", "changed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,36 +78,25 @@ def verify_table(config: TableConfig, limit: int = 100) -> Verification:
         given, reader = set(map(fold, inferred.schema.names)), BatchReader(config, config.verify, source.whole_table())
 
         def digest_source(schema: pa.Schema) -> tuple[pa.Schema, list[str], int, Rejects]:
-            names = [name for name in schema.names if fold(name) in given and not _is_ours(name, contract)]
+            names = [name for name in schema.names if fold(name) in given and not name.startswith(NOTE_PREFIX)]
+            names = [name for name in names if name not in (HUDI_DELETE_MARKER, contract.delete_marker)]
             with closing(reader.rows(schema, rejects := Rejects())) as rows:
-                return schema, names, _digest(_live(rows, contract), names, contract, theirs, workspace), rejects
+                return schema, names, _digest(_live(rows, contract), names, config, theirs, workspace), rejects
 
         try:
             # A column that no change has brought yet widens the schema, and is null in the table.
             stored = with_declared(config, table.schema)
             schema, names, source_rows, rejects = reader.with_fitting_schema(stored, digest_source)
             with table.scan(columns=[name for name in table.schema.names if name in names]).to_reader() as batches:
-                table_rows = _digest(_widened(batches, schema, names), names, contract, ours, workspace)
+                table_rows = _digest(_widened(batches, schema, names), names, config, ours, workspace)
             counts, differences = _compare(theirs, ours, limit, workspace)
         except duckdb.Error as error:
             raise StorageError(f"The comparison failed: {cause(error)}. Is the temporary folder full?") from error
     first = next((f"{row.raw[:200].decode(errors='replace')}: {row.reason}" for row in rejects.rows), None)
+    totals = counts["missing"], counts["extra"], counts["changed"]
     return Verification(
-        config.name,
-        tuple(names),
-        source_rows,
-        table_rows,
-        counts.get("missing", 0),
-        counts.get("extra", 0),
-        counts.get("changed", 0),
-        differences,
-        len(rejects.rows),
-        first,
+        config.name, tuple(names), source_rows, table_rows, *totals, differences, len(rejects.rows), first
     )
-
-
-def _is_ours(name: str, contract: TableContract) -> bool:
-    return name.startswith(NOTE_PREFIX) or name in (HUDI_DELETE_MARKER, contract.delete_marker)
 
 
 def _live(batches: Iterable[pa.RecordBatch], contract: TableContract) -> Iterator[pa.RecordBatch]:
@@ -124,12 +112,11 @@ def _widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema, names: Sequen
 
 
 def _digest(
-    batches: Iterable[pa.RecordBatch], names: list[str], contract: TableContract, path: Path, workspace: Workspace
+    batches: Iterable[pa.RecordBatch], names: list[str], config: TableConfig, path: Path, workspace: Workspace
 ) -> int:
     """Write each row's key and hash, and return how many there were. The query sees no column's own name."""
     numbered = [f"c{number}" for number in range(len(names))]
-    identity = [*contract.key, *(contract.partition_columns if contract.key_scope == "partition" else ())]
-    identity = list(dict.fromkeys(identity))
+    identity = list(dict.fromkeys(subscribe(config).roles.identity))
     if absent := [name for name in identity if name not in names]:
         raise ConfigError(f"the database gives no column {absent[0]!r}. Derive it in a `transform`.")
     query = f"SELECT unhex(md5(struct_pack({', '.join(numbered)})::VARCHAR)) FROM batch"
@@ -151,9 +138,7 @@ def _keys(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
     return pc.utf8_slice_codeunits(pc.binary_join_element_wise(*parts, ""), 1)
 
 
-def _compare(
-    theirs: Path, ours: Path, limit: int, workspace: Workspace
-) -> tuple[dict[str, int], tuple[Difference, ...]]:
+def _compare(theirs: Path, ours: Path, limit: int, workspace: Workspace) -> tuple[Counter[str], tuple[Difference, ...]]:
     with workspace.connect() as connection:
         connection.execute(f"""
             CREATE TEMPORARY TABLE differences AS
@@ -165,4 +150,4 @@ def _compare(
         """)
         counts = dict(connection.sql("SELECT kind, count(*) FROM differences GROUP BY kind").fetchall())
         first = connection.execute("FROM differences ORDER BY length(key), key LIMIT ?", [limit]).fetchall()
-    return counts, tuple(Difference(*row) for row in first)
+    return Counter(counts), tuple(Difference(*row) for row in first)

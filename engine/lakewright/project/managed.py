@@ -45,8 +45,7 @@ class ManagedTable:
         """Commit each batch under a writer lease. None is held between batches, so a window can come in there."""
         while True:
             with self.run(kind, on_wait=on_wait) as run:
-                batch = next(batches, None)
-                if batch is None:
+                if (batch := next(batches, None)) is None:
                     run.idle = True
                     return
                 run.label, run.instant = batch.source, batch.instant.requested

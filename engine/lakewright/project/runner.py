@@ -9,7 +9,7 @@ import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import timedelta
@@ -74,50 +74,38 @@ class _TableRunner:
     def __init__(
         self, managed: ManagedTable, context: SourceContext, is_continuous: bool, on_step: Callable[[str], None]
     ) -> None:
-        self.name, self.config = managed.config.name, managed.config
-        self._managed = managed
-        self._is_continuous = is_continuous
-        self._on_step = on_step
-        self._interval = managed.config.commit_interval.total_seconds()
+        self.name, self._managed = managed.config.name, managed
+        self._is_continuous, self._on_step = is_continuous, on_step
+        self._interval, sources = managed.config.commit_interval.total_seconds(), managed.config.sources.values()
         # Every source is made before any reads, so that one knows which others want its messages too.
-        self._sources = [
-            _SourceState(Ingestor(open_source(each, context), managed.sink)) for each in self.config.sources.values()
-        ]
-        self._round: deque[_SourceState] = deque()
+        self._sources = [_SourceState(Ingestor(open_source(each, context), managed.sink)) for each in sources]
+        self.round: deque[_SourceState] = deque()  # the sources that this round has yet to finish
         self._began = 0.0
-        self._waiting_for: str | None = None
-        self.connects = any(source.kafka for source in managed.config.sources.values())
-
-    @property
-    def is_in_a_round(self) -> bool:
-        return bool(self._round)
-
-    @property
-    def is_paused(self) -> bool:
-        return self._waiting_for is not None
+        self.waiting_for: str | None = None  # what pauses the table
+        self.connects = any(source.kafka for source in sources)
 
     @property
     def due(self) -> float:
-        if self._round:
-            return time.monotonic() + (_PAUSED_SECONDS if self._waiting_for else 0)
+        if self.round:
+            return time.monotonic() + (_PAUSED_SECONDS if self.waiting_for else 0)
         return max(time.monotonic(), self._began + self._interval)
 
     def take_turn(self, stays_open: bool, stays_cached: bool) -> IngestEvent | None:
         """Commit one batch at most, and begin a round if none is under way."""
-        if not self._round:
+        if not self.round:
             self._began = time.monotonic()
             self._managed.catalog.retry()
-            self._round.extend(state for state in self._sources if state.retry_at <= self._began)
+            self.round.extend(state for state in self._sources if state.retry_at <= self._began)
         try:
-            while self._round:
-                if event := self._serve(self._round[0]):
+            while self.round:
+                if event := self._serve(self.round[0]):
                     return event
         except _PausedError as pause:
-            if str(pause) != self._waiting_for:
+            if str(pause) != self.waiting_for:
                 self._on_step(f"{self.name}: {pause}")
-            self._waiting_for = str(pause)
+            self.waiting_for = str(pause)
         finally:
-            if not (self._round or stays_open):
+            if not (self.round or stays_open):
                 self.close()
             if not stays_cached:
                 self._managed.sink.drop_caches()
@@ -131,31 +119,26 @@ class _TableRunner:
                 _log.warning("A source of table %r was not closed: %s", self.name, type(error).__name__)
 
     def _serve(self, state: _SourceState) -> IngestEvent | None:
-        ingestor, name = state.ingestor, state.ingestor.source.name
-        event: IngestEvent | None = None
+        ingestor = state.ingestor
+        event: IngestEvent | None
         try:
-            if self._waiting_for and self._managed.leases.paused_by():
-                raise _PausedError(self._waiting_for)
-            self._waiting_for = None
-            if not state.is_refreshed:
-                state.is_refreshed = True
-                self._ask_source(name, ingestor.source.refresh)
-            if self._ask_source(name, ingestor.prefetch):
-                event = self._commit(ingestor)
+            if self.waiting_for and self._managed.leases.paused_by():
+                raise _PausedError(self.waiting_for)
+            self.waiting_for = None
+            event = self._commit(ingestor) if self._prefetch(state) else None
             state.failures = 0
         except _PausedError:
-            ingestor.drop_prefetched()
+            ingestor.prefetched = None
             raise
         except Exception as error:
-            self._waiting_for = None
-            ingestor.drop_prefetched()
-            event = SourceFailure(self.name, name, error)
+            self.waiting_for = ingestor.prefetched = None
+            event = SourceFailure(self.name, ingestor.source.name, error)
             state.retry_at = time.monotonic() + min(_LONGEST_BACKOFF_SECONDS, self._interval * (2**state.failures - 1))
             state.failures = min(state.failures + 1, 20)
         if isinstance(event, BatchResult):
-            self._round.rotate(-1)
+            self.round.rotate(-1)
         else:
-            self._round.popleft().is_refreshed = False
+            self.round.popleft().is_refreshed = False
         return event
 
     def _commit(self, ingestor: Ingestor) -> BatchResult | None:
@@ -167,32 +150,26 @@ class _TableRunner:
                 raise _PausedError(f"Paused by {holder}") from None
             raise
 
-    def _ask_source(self, source: str, ask: Callable[[], object]) -> object:
-        """Make a call that needs no lease, and enter it in the ledger only if it fails."""
+    def _prefetch(self, state: _SourceState) -> bool:
+        """Ask the source for a batch. That needs no lease, and is entered in the ledger only if it fails."""
         try:
-            return ask()
+            if not state.is_refreshed:
+                state.is_refreshed = True
+                state.ingestor.source.refresh()
+            return state.ingestor.prefetch()
         except Exception:
-            with self._managed.ledger.record("ingest", source):
+            with self._managed.ledger.record("ingest", state.ingestor.source.name):
                 raise
 
 
-class _CpuUsage:
-    """Tells whether the process has been computing, over the time that makes a turn slow."""
-
-    def __init__(self) -> None:
-        self._since, self._used, self._is_busy = time.monotonic(), time.process_time(), False
-
-    def is_busy(self) -> bool:
-        if (passed := time.monotonic() - self._since) >= SLOW_SECONDS:
-            self._is_busy = time.process_time() - self._used > BUSY_CORES * passed
-            self._since, self._used = time.monotonic(), time.process_time()
-        return self._is_busy
-
-
-def _free_workers(workers: int, ages: Sequence[float], is_busy: bool) -> int:
-    """Count the turns that may begin, given how many seconds each running one has taken."""
-    most_threads = workers * (_BUSY_THREADS_PER_WORKER if is_busy else _THREADS_PER_WORKER)
-    return min(workers - sum(age < SLOW_SECONDS for age in ages), most_threads - len(ages))
+def _computing() -> Iterator[bool]:
+    """Tell, at each `next`, whether the process has been computing, over the time that makes a turn slow."""
+    since, used, is_busy = time.monotonic(), time.process_time(), False
+    while True:
+        if (passed := time.monotonic() - since) >= SLOW_SECONDS:
+            is_busy = time.process_time() - used > BUSY_CORES * passed
+            since, used = time.monotonic(), time.process_time()
+        yield is_busy
 
 
 def ingest_many(
@@ -218,7 +195,7 @@ def ingest_many(
     tickets = itertools.count()
     queue = [(0.0, next(tickets), runner) for runner in runners]
     running: dict[Future[IngestEvent | None], tuple[_TableRunner, float]] = {}
-    usage = _CpuUsage()
+    computing = _computing()
     pool = ThreadPoolExecutor(workers * _THREADS_PER_WORKER, thread_name_prefix="lakewright-ingest")
     try:
         while True:
@@ -227,7 +204,9 @@ def ingest_many(
                 queue.clear()
             if not (queue or running):
                 return
-            free = _free_workers(workers, [now - since for _, since in running.values()], usage.is_busy())
+            most_threads = workers * (_BUSY_THREADS_PER_WORKER if next(computing) else _THREADS_PER_WORKER)
+            quick = sum(now - since < SLOW_SECONDS for _, since in running.values())
+            free = min(workers - quick, most_threads - len(running))
             while free > 0 and queue and queue[0][0] <= now:
                 runner, free = heapq.heappop(queue)[2], free - 1
                 running[pool.submit(runner.take_turn, runner in kept_open, runner in kept_cached)] = runner, now
@@ -236,9 +215,9 @@ def ingest_many(
                 time.sleep(pause)  # not `stop.wait`: a signal handler that sets it would deadlock on its lock
             for future in wait(running, pause, FIRST_COMPLETED).done:
                 runner, _ = running.pop(future)
-                if runner.is_paused and now >= last_wait:
+                if runner.waiting_for is not None and now >= last_wait:
                     on_step(f"{runner.name}: passed over, as it is still paused")
-                elif continuous or runner.is_in_a_round:
+                elif continuous or runner.round:
                     heapq.heappush(queue, (runner.due, next(tickets), runner))
                 if event := future.result():
                     yield event

@@ -15,9 +15,7 @@ class TableSources:
     """One table's sources, from `Project.sources`. Where `source` is left out, the only one is meant, or all."""
 
     def __init__(self, managed: ManagedTable, on_wait: OnWait) -> None:
-        self._managed = managed
-        self._config = managed.config
-        self._on_wait = on_wait
+        self._managed, self._config, self._on_wait = managed, managed.config, on_wait
 
     def positions(self) -> list[SourcePosition]:
         """Tell where each source stands, how far behind it is, and how many rows it has set aside."""

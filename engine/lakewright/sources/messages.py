@@ -64,6 +64,15 @@ class MessageSplit(Split):
     runs: Sequence[MessageRun]
     reservation: object = None  # its share of memory, which is held for as long as the split lives
 
+    def batch(self, stream: str) -> ChangeBatch:
+        """Return the batch that this split makes, with no checkpoint yet."""
+        notes = {SEQUENCE: pa.int64()}
+        if self.config.is_change_stream:
+            notes |= {LOG_POSITION: pa.int64(), UNCHANGED: NAMES}
+        if self.config.kafka and not self.config.kafka.keys_may_move:
+            notes[PARTITION] = pa.int64()
+        return ChangeBatch(stream, [self], notes=tuple(pa.schema(notes)))
+
     def read(self, known: Known) -> SplitContents:
         """Join the rows of each schema in one part, since a part has a fixed cost."""
         groups: dict[tuple[bytes, bool], list[pa.Table]] = {}
@@ -75,7 +84,10 @@ class MessageSplit(Split):
                 absent.update(names_in(rows[UNCHANGED]) if UNCHANGED in rows.column_names else ())
             unreadable += [run.rejected(index, problems[index]) for index in sorted(problems) if run.included[index]]
         parts = [self._part(pa.concat_tables(tables), is_text) for (_, is_text), tables in groups.items()]
-        return SplitContents(parts, unreadable, self._ambiguities(known), absent)
+        typed = {*known, *map(fold, self.config.time_formats)}
+        untyped = (column for run in self.runs for column in run.chunk.untyped if fold(column[0]) not in typed)
+        ambiguities = {fold(name): reason for name, texts in untyped if (reason := ambiguity(name, texts))}
+        return SplitContents(parts, unreadable, ambiguities, absent)
 
     @cached_property
     def _first_numbers(self) -> Positions:
@@ -90,21 +102,6 @@ class MessageSplit(Split):
         place = int(np.searchsorted(self._first_numbers, number, side="right")) - 1
         row_in_message = int(ordinals[row]) if ordinals[row : row + 2].any() else None
         return self.runs[place].rejected(int(number - self._first_numbers[place]), row=row_in_message)
-
-    def _ambiguities(self, known: Known) -> dict[str, str]:
-        typed = {*known, *map(fold, self.config.time_formats)}
-        columns = (column for run in self.runs for column in run.chunk.untyped if fold(column[0]) not in typed)
-        return {fold(name): reason for name, texts in columns if (reason := ambiguity(name, texts))}
-
-
-def message_batch(stream: str, split: MessageSplit) -> ChangeBatch:
-    """Return the batch that the split makes, with no checkpoint yet."""
-    config, notes = split.config, {SEQUENCE: pa.int64()}
-    if config.is_change_stream:
-        notes |= {LOG_POSITION: pa.int64(), UNCHANGED: NAMES}
-    if config.kafka and not config.kafka.keys_may_move:
-        notes[PARTITION] = pa.int64()
-    return ChangeBatch(stream, [split], notes=tuple(pa.schema(notes)))
 
 
 def assign_positions(
@@ -153,7 +150,8 @@ def _numbered_rows(run: MessageRun, first: int, known: Known, problems: dict[int
             rows = rows.append_column(name, pa.array(values, pa.int64()))
         wanted = run.included[indexes]
         if run.only_row:
-            wanted = wanted & _is_wanted_row(indexes, run.only_row, len(run.included))
+            only = np.array([run.only_row.get(index, -1) for index in range(len(run.included))])[indexes]
+            wanted = wanted & ((only < 0) | (only == _row_ordinals(indexes)))
         if (rows := rows if wanted.all() else rows.filter(wanted)).num_rows:
             yield rows
 
@@ -162,9 +160,3 @@ def _row_ordinals(messages: Positions) -> Positions:
     """Number each row within its message, from zero. A message's rows are neighbours."""
     rows = np.arange(len(messages))
     return np.asarray(rows - np.maximum.accumulate(np.where(np.diff(messages, prepend=-1) != 0, rows, 0)))
-
-
-def _is_wanted_row(indexes: Positions, only_row: dict[int, int], message_count: int) -> Mask:
-    wanted = np.full(message_count, -1)
-    wanted[list(only_row)] = list(only_row.values())
-    return np.asarray((wanted[indexes] < 0) | (wanted[indexes] == _row_ordinals(indexes)))

@@ -6,10 +6,9 @@ Whatever a driver could fail on, or round, is fetched as text. The sink parses t
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -21,11 +20,9 @@ from lakewright.schema.types import MAX_DECIMAL_DIGITS
 
 # Debezium counts a month as 30.4375 days, and PostgreSQL as 30.
 _REST_OF_A_MONTH_SECONDS = 37_800
-_MICROSECOND = timedelta(microseconds=1)
 
 
-@dataclass(frozen=True, slots=True)
-class Column:
+class Column(NamedTuple):
     name: str
     type: pa.DataType  # in the table
     fetched_as: pa.DataType
@@ -111,9 +108,8 @@ def _from_postgresql(
         return kind, sa.func.abbrev(plain)  # a cast would add /32
     if isinstance(declared, sa.Time):
         return kind, sa.func.regexp_replace(sa.cast(sa.func.timezone("UTC", plain), sa.Text), r"\+00$", "Z")
-    text: sa.ColumnElement[str] = sa.cast(
-        sa.cast(plain, sa.Numeric) if isinstance(declared, postgresql.MONEY) else plain, sa.Text
-    )
+    value = sa.cast(plain, sa.Numeric) if isinstance(declared, postgresql.MONEY) else plain
+    text: sa.ColumnElement[str] = sa.cast(value, sa.Text)
     if isinstance(declared, sa.Numeric) and not isinstance(declared, sa.Float):
         if kind == pa.string():
             text = sa.func.regexp_replace(text, r"(\.\d*[1-9])0+$|\.0+$", r"\1", type_=sa.Text)
@@ -142,7 +138,7 @@ def _as_text(value: object) -> str | None:
         case Decimal():
             return format(value, "f")
         case timedelta():
-            return str(value // _MICROSECOND)
+            return str(value // timedelta(microseconds=1))
         case time():
             return str(((value.hour * 60 + value.minute) * 60 + value.second) * 10**6 + value.microsecond)
         case bytes():

@@ -6,9 +6,8 @@ Every name goes through SQLAlchemy as a quoted identifier, and every value as a 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -38,8 +37,7 @@ _SESSION = {
 _KEEPALIVES = {"keepalives_idle": "20", "keepalives_interval": "10", "keepalives_count": "3"}
 
 
-@dataclass(frozen=True, slots=True)
-class _Layout:
+class _Layout(NamedTuple):
     columns: list[Column]
     primary_key: list[str]
     nullable: set[str]
@@ -48,7 +46,7 @@ class _Layout:
 class DatabaseTable:
     def __init__(self, config: SourceConfig) -> None:
         assert config.database
-        self._settings = settings = config.database
+        self.settings = settings = config.database
         self._url = database_url(settings.url.get_secret_value(), config.folder, "url")
         if self._url.drivername.startswith("postgresql+psycopg"):
             self._url = self._url.set(query={**_KEEPALIVES, **self._url.query})
@@ -73,11 +71,9 @@ class DatabaseTable:
     def estimated_rows(self) -> int:
         with self._connection() as connection:
             if connection.dialect.name == "postgresql":
-                query = sa.text(
-                    "SELECT reltuples FROM pg_class "
-                    "WHERE oid = to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:name)))"
-                )
-                names = {"schema": self._settings.schema_name, "name": self._settings.table}
+                name = "concat_ws('.', quote_ident(:schema), quote_ident(:name))"
+                query = sa.text(f"SELECT reltuples FROM pg_class WHERE oid = to_regclass({name})")
+                names = {"schema": self.settings.schema_name, "name": self.settings.table}
                 if (estimate := connection.scalar(query, names) or 0) > _MOST_COUNTED:
                     return int(estimate)
             return connection.scalar(sa.select(sa.func.count()).select_from(self._table)) or 0
@@ -97,19 +93,16 @@ class DatabaseTable:
 
     def batches(self, key: Sequence[str], above: Bound | None, up_to: Bound | None) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a range of keys. The first range also has the rows whose key is null."""
-        columns = _quoted_columns(key)
-        nulls = sa.or_(
-            sa.false(), *(column.is_(None) for column in _quoted_columns(self._layout.nullable.intersection(key)))
-        )
+        columns, nullable = _quoted_columns(key), _quoted_columns(self._layout.nullable.intersection(key))
+        nulls = sa.or_(sa.false(), *(column.is_(None) for column in nullable))
         query = sa.select(*(column.selected.label(f"c{number}") for number, column in enumerate(self.columns)))
         if above:
             query = query.where(sa.tuple_(*columns) > _as_parameters(above), ~nulls)
         if up_to:
             query = query.where(sa.or_(sa.tuple_(*columns) <= _as_parameters(up_to), sa.false() if above else nulls))
         with self._connection() as connection:
-            result = connection.execution_options(stream_results=True).execute(query.select_from(self._table))
             wanted = _FIRST_FETCH
-            with result:
+            with connection.execution_options(stream_results=True).execute(query.select_from(self._table)) as result:
                 while rows := result.fetchmany(wanted):
                     by_column = zip(self.columns, zip(*rows, strict=True), strict=True)
                     batch = pa.record_batch([column.array(values) for column, values in by_column], self.fetched_schema)

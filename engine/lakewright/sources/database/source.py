@@ -10,34 +10,24 @@ inserted later, and a chunk's id is only its number.
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import groupby, islice
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
 from lakewright.sources.database.reader import Bound, DatabaseTable
 from lakewright.sources.rows import Part, Rejected, Rows
-from lakewright.sources.source import (
-    ChangeBatch,
-    Checkpoint,
-    PartSplit,
-    Source,
-    SourceContext,
-    Subscription,
-    chunks_before,
-)
+from lakewright.sources.source import ChangeBatch, Checkpoint, PartSplit, Source, Subscription, chunks_before
 
 _VERSION = 1
 _CHUNK_ID = re.compile(r"chunk-\d{5,}")
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
+class _Plan(NamedTuple):
     name: str
     key: list[str]
     bounds: list[Bound]
@@ -47,7 +37,7 @@ class _Plan:
     def numbers(self) -> range:
         return range(1, len(self.bounds) + 2)
 
-    def checkpoint(self, done: Iterable[int]) -> Checkpoint:
+    def checkpoint(self, done: Collection[int]) -> Checkpoint:
         text = json.dumps({"version": _VERSION, "plan": self.name, "chunks": len(self.numbers), "done": _runs(done)})
         content = json.dumps({"key": self.key, "bounds": self.bounds}).encode()
         return Checkpoint(text, {} if self.is_stored else {self.name: content})
@@ -56,11 +46,7 @@ class _Plan:
 class DatabaseSource(Source):
     """No connection outlives its query, and nothing is ever written to the database."""
 
-    def __init__(self, config: SourceConfig, context: SourceContext) -> None:
-        assert config.database
-        super().__init__(config, context)
-        self._settings = config.database
-        self._proposed_plan: _Plan | None = None
+    _proposed_plan: _Plan | None = None
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
         only = subscription.chunks
@@ -88,11 +74,10 @@ class DatabaseSource(Source):
 
     def chunks(self, subscription: Subscription) -> list[str]:
         """Before the first commit the chunks are estimated from the row count. One that the plan lacks is empty."""
-        plan, _ = self._progress(subscription)
-        if plan:
+        if plan := self._progress(subscription)[0]:
             return list(map(_chunk_id, plan.numbers))
         can_split = self._database.chunking_key(subscription.roles.key)
-        count = math.ceil(self._database.estimated_rows() / self._settings.chunk_rows) if can_split else 1
+        count = math.ceil(self._database.estimated_rows() / self._database.settings.chunk_rows) if can_split else 1
         return list(map(_chunk_id, range(1, max(1, count) + 1)))
 
     def lag(self, subscription: Subscription) -> int:
@@ -104,7 +89,7 @@ class DatabaseSource(Source):
 
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
         plan = self._progress(subscription)[0] or self._propose_plan(subscription)
-        return plan.checkpoint(islice(plan.numbers, chunks_before(list(map(_chunk_id, plan.numbers)), to)))
+        return plan.checkpoint(plan.numbers[: chunks_before(list(map(_chunk_id, plan.numbers)), to)])
 
     def refresh(self) -> None:
         vars(self).pop("_database", None)
@@ -117,12 +102,12 @@ class DatabaseSource(Source):
         rows = Rows(self._database.fetched_schema, batches, is_text=False)
         split = PartSplit(Part(name, lambda known, workspace: nullcontext(rows)))
         types = {column.name: column.type for column in self._database.columns}
-        return ChangeBatch(self._settings.table, [split], is_load=True, column_types=types)
+        return ChangeBatch(self._database.settings.table, [split], is_load=True, column_types=types)
 
     def _propose_plan(self, subscription: Subscription) -> _Plan:
         if self._proposed_plan is None:
             key = self._database.chunking_key(subscription.roles.key)
-            bounds = self._database.bounds(key, self._settings.chunk_rows)
+            bounds = self._database.bounds(key, self._database.settings.chunk_rows)
             self._proposed_plan = _Plan(f"chunks-{self.context.clock.new_id().hex}.json", key, bounds, is_stored=False)
         return self._proposed_plan
 
@@ -148,6 +133,6 @@ def _chunk_id(number: int) -> str:
     return f"chunk-{number:05}"
 
 
-def _runs(numbers: Iterable[int]) -> list[list[int]]:
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda p: p[1] - p[0]))
-    return [[run[0], run[-1]] for run in runs]
+def _runs(numbers: Collection[int]) -> list[tuple[int, int]]:
+    firsts, lasts = (sorted(number for number in numbers if number + step not in numbers) for step in (-1, 1))
+    return list(zip(firsts, lasts, strict=True))

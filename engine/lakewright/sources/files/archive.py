@@ -7,18 +7,20 @@ A batch is held in memory, so it may end inside a file. Such a file is listed as
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+import sys
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
-from lakewright.execution.batches import Positions
 from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.compression import unpacked
 from lakewright.sources.codecs.debezium.positions import LogState
@@ -26,19 +28,20 @@ from lakewright.sources.codecs.registry import message_decoder
 from lakewright.sources.files.checkpoint import TakenFile
 from lakewright.sources.files.lines import Cursor, Lines, end_of, read_lines
 from lakewright.sources.files.listing import ListedFile
-from lakewright.sources.files.source import FilesSource
-from lakewright.sources.files.splits import FileSplit
-from lakewright.sources.messages import MessageRun, MessageSplit, assign_positions, message_batch, replayed_run
+from lakewright.sources.files.source import FileSplit, FilesSource
+from lakewright.sources.key_changes import Half, find_stops, possible_halves
+from lakewright.sources.messages import MessageRun, MessageSplit, assign_positions, replayed_run
 from lakewright.sources.rows import Rejected
 from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
 
 _BATCH_BYTES, _RUN_BYTES = 128 * 2**20, 6 * 2**20
+# A batch stops growing towards the other half of a key change once it holds this much.
+_GROWN_BYTES = 256 * 2**20
 # The S3 sink names a file `<topic>+<partition>+<first offset>`, in a folder `partition=<partition>` by default.
 _PARTITION = re.compile(r"\+(\d{1,9})\+\d+[^/]*$|(?:^|/)partition=(\d{1,9})/")
 
 
-@dataclass(frozen=True, slots=True)
-class _Text:
+class _Text(NamedTuple):
     """A file that has been fetched and unpacked. It is kept until its last line has been read."""
 
     split: FileSplit
@@ -47,8 +50,7 @@ class _Text:
     resources: ExitStack
 
 
-@dataclass(frozen=True, slots=True)
-class _Piece:
+class _Piece(NamedTuple):
     """Some lines of one file, decoded."""
 
     split: FileSplit
@@ -62,25 +64,19 @@ class ArchiveSource(FilesSource):
         super().__init__(config, context)
         self._workspace = Workspace(config.folder)
         self._texts: dict[str, _Text] = {}
+        self._key_changes: set[int] | None = None
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
-        taken = self._load(subscription)
-        queues = self._pending_by_partition(taken, subscription)
-        room = (self.config.max_batch_size or _BATCH_BYTES) // max(1, len(queues))
-        read = [self._read_partition(files, max(1, room), len(queues), subscription) for files in queues]
-        if not (pieces := _aligned(read)):
+        self._load(subscription)
+        if not (pieces := self._next_pieces()):
             return None
         state = self._taken.state
         log = LogState({int(p): at for p, at in state.get("highest", {}).items()}, state.get("truncated", 0))
         runs, log, truncate_below = assign_positions(log, [piece.run for piece in pieces], self.config)
         splits = {piece.split.file.name: piece.split for piece in pieces}
-        return replace(
-            self._batch(runs),
-            checkpoint=self._checkpoint_after(pieces, log),
-            chunks=tuple(splits),
-            rewritten=tuple(name for name, split in splits.items() if split.is_rewritten),
-            truncate_below=truncate_below,
-        )
+        rewritten = tuple(name for name, split in splits.items() if split.is_rewritten)
+        batch = replace(self._batch(runs), chunks=tuple(splits), rewritten=rewritten, truncate_below=truncate_below)
+        return replace(batch, checkpoint=self._checkpoint_after(pieces, log))
 
     sample = Source.sample  # batch by batch, since whole files may not fit in memory
 
@@ -97,6 +93,10 @@ class ArchiveSource(FilesSource):
         highest = {partition: at for partition, at in state.get("highest", {}).items() if partition not in rewound}
         return self._taken.next_checkpoint(files, alone=True, highest=highest, truncated=state.get("truncated"))
 
+    def refresh(self) -> None:
+        super().refresh()
+        self._key_changes = None
+
     def close(self) -> None:
         super().close()
         for name in list(self._texts):
@@ -109,41 +109,72 @@ class ArchiveSource(FilesSource):
         return {name: Cursor(*place) for name, place in self._taken.state.get("unfinished", {}).items()}
 
     def _batch(self, runs: Sequence[MessageRun]) -> ChangeBatch:
-        return message_batch(self.name, MessageSplit("its files", self.config, runs))
+        return MessageSplit("its files", self.config, runs).batch(self.name)
 
-    def _pending_by_partition(
-        self, taken: Mapping[str, TakenFile], subscription: Subscription
-    ) -> list[list[ListedFile]]:
-        files, unfinished = self._files(subscription), set(self._unfinished)
+    def _next_pieces(self) -> list[_Piece]:
+        """Read each partition's share, up to a key change that was read only in half. Read more if that is nothing."""
+        queues, scale = self._pending_by_partition(), 1
+        while True:
+            read = [self._read_partition(files, scale / len(queues)) for files in queues]
+            everything = [piece for pieces, _ in read for piece in pieces]
+            if not any(has_more for _, has_more in read):
+                return everything
+            halves = [half for number, (pieces, _) in enumerate(read) for half in self._halves(number, pieces, queues)]
+            stops = find_stops(halves, set(), 0)
+            kept = [piece for number, (pieces, _) in enumerate(read) for piece in _before(pieces, stops.get(number))]
+            if kept or sum(piece.lines.ends[-1] for piece in everything) >= _GROWN_BYTES:
+                return kept or everything
+            scale *= 2
+
+    def _halves(self, partition: int, pieces: Sequence[_Piece], queues: Sequence[list[ListedFile]]) -> Iterator[Half]:
+        """Yield the halves of key changes. A half's offset counts the lines of the pieces."""
+        first = 0
+        for piece in pieces:
+            for index, position, is_insert in possible_halves(piece.run.chunk):
+                if self._key_changes is None:
+                    self._key_changes = self._find_key_changes([file for files in queues for file in files])
+                if position in self._key_changes:
+                    yield Half(0, position, is_insert, partition, first + index)
+            first += len(piece.lines.ends)
+
+    def _find_key_changes(self, files: Sequence[ListedFile]) -> set[int]:
+        """Read ahead, once a round, for the positions with both halves. Files lack the headers that would mark them."""
+        deletes, inserts = array("q"), array("q")
+        for split in filter(None, map(self._pending_split, files)):
+            with suppress(DataError):  # it is raised when that file's turn comes
+                for piece in self._read_file(split, sys.maxsize):
+                    for _, position, is_insert in possible_halves(piece.run.chunk):
+                        (inserts if is_insert else deletes).append(position)
+        return set(inserts).intersection(deletes)
+
+    def _pending_by_partition(self) -> list[list[ListedFile]]:
+        files, unfinished = self._files(self._subscription), set(self._unfinished)
         if gone := unfinished.difference(file.name for file in files):
             raise DataError(
                 f"{min(gone)}: was removed before all of it was taken. Put it back. To go on without the rest of it, "
-                f"run `lakewright checkpoint {subscription.reader} --source {self.name} --to NEXT_FILE`."
+                f"run `lakewright checkpoint {self._subscription.reader} --source {self.name} --to NEXT_FILE`."
             )
-        pending = (unfinished - self._postponed).union(file.name for file in self._candidates(taken, subscription))
+        pending = (unfinished - self._postponed).union(file.name for file in self._candidates())
         queues: dict[int, list[ListedFile]] = {}
         for file in files:
             if file.name in pending:
                 queues.setdefault(_partition_of(file.name), []).append(file)
         return list(queues.values())
 
-    def _read_partition(
-        self, files: Sequence[ListedFile], room: int, partitions: int, subscription: Subscription
-    ) -> tuple[list[_Piece], bool]:
+    def _read_partition(self, files: Sequence[ListedFile], share: float) -> tuple[list[_Piece], bool]:
         """Read a partition's share of a batch, and say whether the partition has more."""
-        taken, pieces = self._load(subscription), list[_Piece]()
-        most_files = self.config.max_batch_files and max(1, self.config.max_batch_files // partitions)
+        room, pieces = max(1, int((self.config.max_batch_size or _BATCH_BYTES) * share)), list[_Piece]()
+        most_files = self.config.max_batch_files and max(1, int(self.config.max_batch_files * share))
         if most_files and files[0].name in self._unfinished:
             most_files += 1  # that file was counted when it was begun
-        splits = filter(None, (self._pending_split(file, taken, subscription) for file in files))
-        for split in islice(splits, most_files):
+        for split in islice(filter(None, map(self._pending_split, files)), most_files):
             try:
-                of_file = list(self._read_file(split, room, subscription))
+                of_file = list(self._read_file(split, room))
             except DataError as error:
                 if not split.file.has_changed():
                     raise DataError(f"{split.file.name}: {error}") from error
             if split.file.has_changed():
-                self.postpone(subscription, split.file.name)
+                self.postpone(self._subscription, split.file.name)
                 continue
             pieces += of_file
             if (room := room - sum(int(piece.lines.ends[-1]) for piece in of_file)) <= 0:
@@ -151,16 +182,14 @@ class ArchiveSource(FilesSource):
         is_full = room <= 0 or sum(piece.ends_file for piece in pieces) == most_files
         return pieces, is_full and not (pieces[-1].ends_file and pieces[-1].split.file is files[-1])
 
-    def _pending_split(
-        self, file: ListedFile, taken: Mapping[str, TakenFile], subscription: Subscription
-    ) -> FileSplit | None:
-        split = self._examine(file, taken, subscription)
+    def _pending_split(self, file: ListedFile) -> FileSplit | None:
+        split = self._examine(file)
         if split is None and file.name in self._unfinished and file.name not in self._postponed:
-            return FileSplit(file, self.config, subscription.roles, taken[file.name].sha256)
+            return FileSplit(file, self.config, self._subscription.roles, self._taken.files[file.name].sha256)
         return split
 
-    def _read_file(self, split: FileSplit, room: int, subscription: Subscription) -> Iterator[_Piece]:
-        name, text, decoder = split.file.name, self._open(split), message_decoder(self.config, subscription.roles)
+    def _read_file(self, split: FileSplit, room: int) -> Iterator[_Piece]:
+        name, text, decoder = split.file.name, self._open(split), message_decoder(self.config, split.roles)
         split.sha256 = split.sha256 or text.split.fetched_sha256
         cursor = text.start if split.is_rewritten else self._unfinished.get(name, text.start)
         size = text.path.stat().st_size
@@ -179,7 +208,7 @@ class ArchiveSource(FilesSource):
     def _open(self, split: FileSplit) -> _Text:
         name, encoding = split.file.name, self.config.encoding
         if (text := self._texts.get(name)) and text.split.file.stamp == split.file.stamp:
-            return text if split.bytes_taken else replace(text, start=Cursor())
+            return text if split.bytes_taken else text._replace(start=Cursor())
         self._release(name)
         with ExitStack() as resources:
             packed, start = resources.enter_context(split.on_disk(self._workspace)), Cursor()
@@ -196,50 +225,21 @@ class ArchiveSource(FilesSource):
 
     def _checkpoint_after(self, pieces: Sequence[_Piece], log: LogState) -> Checkpoint:
         added, unfinished = dict(self._touched), self._unfinished
-        for piece in pieces:
-            file, included = piece.split.file, piece.run.included
-            added[file.name] = TakenFile(file.stamp, piece.split.sha256)
-            unfinished[file.name] = piece.lines.cursor_after(int(included.sum()))
-            if piece.ends_file and included.all():
-                del unfinished[file.name]
+        for split, lines, run, ends_file in pieces:
+            added[split.file.name] = TakenFile(split.file.stamp, split.sha256)
+            unfinished[split.file.name] = lines.cursor_after(int(run.included.sum()))
+            if ends_file and run.included.all():
+                del unfinished[split.file.name]
         return self._taken.next_checkpoint(added, unfinished=unfinished, highest=log.highest, truncated=log.truncated)
 
 
-def _aligned(partitions: Sequence[tuple[list[_Piece], bool]]) -> list[_Piece]:
-    """End every partition before the lowest position at which one of them was cut short.
-
-    A key change is a delete and an insert at one position, mostly in different partitions. The insert takes its
-    unchanged values from the deleted row, so the two must be in one batch.
-    """
-    heights = [_heights(pieces) for pieces, _ in partitions]
-    cuts = [int(height[-1]) for height, (_, has_more) in zip(heights, partitions, strict=True) if has_more]
-    everything = [piece for pieces, _ in partitions for piece in pieces]
-    if not cuts:
-        return everything
-    # A snapshot's rows wait for nothing. If no partition could move on, the cut position itself is taken.
-    for limit in (max(1, min(cuts)), min(cuts) + 1):
-        counts = (int(np.searchsorted(height, limit)) for height in heights)
-        if kept := [
-            each for (pieces, _), count in zip(partitions, counts, strict=True) for each in _head(pieces, count)
-        ]:
-            return kept
-    return everything
-
-
-def _heights(pieces: Sequence[_Piece]) -> Positions:
-    """Return for each line the highest position of a change so far."""
-    chunks = [piece.run.chunk for piece in pieces]
-    changes = [np.where(chunk.ops == b"r", 0, chunk.positions) for chunk in chunks if chunk.positions is not None]
-    return np.maximum.accumulate(np.concatenate([np.zeros(0, np.int64), *changes]))
-
-
-def _head(pieces: Sequence[_Piece], count: int) -> Iterator[_Piece]:
-    """Yield the pieces with only their first `count` lines included."""
+def _before(pieces: Sequence[_Piece], stop: Half | None) -> Iterator[_Piece]:
+    """Yield the pieces with only the lines before `stop` included."""
+    count = stop.offset if stop else sys.maxsize
     for piece in pieces:
         if count > 0:
-            included = np.arange(len(piece.run.included)) < count
-            yield replace(piece, run=replace(piece.run, included=included))
-        count -= len(piece.run.included)
+            yield piece._replace(run=replace(piece.run, included=np.arange(len(piece.lines.ends)) < count))
+        count -= len(piece.lines.ends)
 
 
 def _partition_of(name: str) -> int:

@@ -10,8 +10,7 @@ Segments merge like the digits of a binary counter, so n files need at most log2
 import json
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from lakewright.clock import Clock
 from lakewright.errors import CorruptTableError, UnsupportedTableError
@@ -21,8 +20,7 @@ from lakewright.sources.source import Checkpoint, Subscription
 _VERSION = 1
 
 
-@dataclass(frozen=True, slots=True)
-class TakenFile:
+class TakenFile(NamedTuple):
     stamp: Stamp
     sha256: str
 
@@ -33,14 +31,10 @@ class TakenFiles:
     def __init__(self, source: str, clock: Clock) -> None:
         self._source, self._clock = source, clock
         self._segments: dict[str, dict[str, TakenFile]] = {}
-        self.checkpoint: str | None = None
+        self.files: Mapping[str, TakenFile] = {}
         self.state: dict[str, Any] = {}
 
-    @property
-    def position(self) -> int:
-        return int(self.state.get("position", 0))
-
-    def load(self, subscription: Subscription) -> Mapping[str, TakenFile]:
+    def load(self, subscription: Subscription) -> None:
         checkpoint, read = subscription.checkpoint, subscription.read_side_file
         try:
             state: dict[str, Any] = json.loads(checkpoint) if checkpoint else {"version": _VERSION, "segments": []}
@@ -52,8 +46,7 @@ class TakenFiles:
                 f"The checkpoint of {self._source!r} is not a list of files. If it belongs to another kind of source, "
                 "give this one a new name."
             ) from error
-        self.checkpoint, self.state = checkpoint, state
-        return ChainMap(*reversed(self._segments.values()))
+        self.state, self.files = state, ChainMap(*reversed(self._segments.values()))
 
     def next_checkpoint(self, added: Mapping[str, TakenFile], *, alone: bool = False, **state: object) -> Checkpoint:
         """Return the loaded checkpoint with the files `added`, or with those `alone`. Empty `state` is left out."""
@@ -69,8 +62,8 @@ def with_digests(checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoi
     """Return the checkpoint with the hashes of the objects that had not been fetched when it was made."""
     [(segment, content)] = checkpoint.side_files.items()
     files = _decode(content)
-    files |= {name: replace(files[name], sha256=digest) for name, digest in digests.items()}
-    return replace(checkpoint, side_files={segment: _encode(files)})
+    files |= {name: TakenFile(files[name].stamp, digest) for name, digest in digests.items()}
+    return Checkpoint(checkpoint.text, {segment: _encode(files)})
 
 
 def _encode(files: Mapping[str, TakenFile]) -> bytes:

@@ -5,7 +5,6 @@ and key before it, each ended by a tab.
 """
 
 import codecs
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,8 +29,7 @@ class Cursor(NamedTuple):
     lines: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Lines:
+class Lines(NamedTuple):
     """Consecutive lines. A message's offset is its line's number."""
 
     messages: Messages
@@ -63,13 +61,13 @@ def read_lines(path: Path, start: Cursor, nbytes: int, partition: int) -> Lines 
     if b"\t" in text:
         keys, values = pc.extract_regex(values, _PRINTED_FIELDS).flatten()
     is_null = pc.or_(pc.equal(values, b"null"), pc.equal(values, b""))
-    messages = Messages(
-        pc.if_else(is_null, None, values) if is_null.true_count else values,
-        np.full(len(ends), partition, np.int64),
-        np.arange(len(ends)) + start.lines + 1,
-        lambda index: keys[index].as_py() or None,
-        _lone_tombstones(keys, is_null),
-    )
+    values = pc.if_else(is_null, None, values) if is_null.true_count else values
+    # A tombstone is lone if it does not follow its own delete, which compaction may have removed.
+    repeats_key = np.append(False, as_mask(pc.equal(keys[1:], keys[:-1]).fill_null(False)))
+    lone = np.flatnonzero(as_mask(is_null) & as_mask(pc.not_equal(keys, b"").fill_null(False)) & ~repeats_key)
+    tombstones = dict(zip(lone.tolist(), keys.take(lone).to_pylist(), strict=True))
+    partitions, offsets = np.full(len(ends), partition, np.int64), np.arange(len(ends)) + start.lines + 1
+    messages = Messages(values, partitions, offsets, lambda index: keys[index].as_py() or None, tombstones)
     return Lines(messages, start, ends, is_open)
 
 
@@ -77,11 +75,3 @@ def end_of(path: Path) -> Cursor:
     with path.open("rb") as stream:
         lines = sum(block.count(b"\n") for block in iter(lambda: stream.read(2**20), b""))
         return Cursor(stream.tell(), lines)
-
-
-def _lone_tombstones(keys: pa.Array, is_null: pa.Array) -> dict[int, bytes]:
-    """Return the keys of the tombstones that do not follow their own delete, which compaction may have removed."""
-    repeats_key = np.append(False, as_mask(pc.equal(keys[1:], keys[:-1]).fill_null(False)))
-    has_key = as_mask(pc.not_equal(keys, b"").fill_null(False))
-    lone = np.flatnonzero(as_mask(is_null) & has_key & ~repeats_key)
-    return dict(zip(lone.tolist(), keys.take(lone).to_pylist(), strict=True))

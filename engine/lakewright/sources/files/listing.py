@@ -4,13 +4,14 @@ import glob
 import os
 import re
 import stat
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from lakewright.config.location import is_url
 from lakewright.config.source import SourceConfig
@@ -29,24 +30,22 @@ class Stamp(NamedTuple):
     ctime_ns: int  # on S3, a hash of the ETag
 
 
-class ListedFile(Protocol):
-    @property
-    def name(self) -> str: ...
+@dataclass(slots=True)
+class ListedFile(ABC):
+    name: str
+    stamp: Stamp
 
-    @property
-    def stamp(self) -> Stamp: ...
-
+    @abstractmethod
     def has_changed(self) -> bool: ...
 
+    @abstractmethod
     def blocks(self) -> Iterator[bytes]:
         """Yield the file's bytes. They may end early if it has changed."""
 
 
-@dataclass(frozen=True, slots=True)
-class LocalFile:
-    name: str
+@dataclass(slots=True)
+class LocalFile(ListedFile):
     path: Path
-    stamp: Stamp
 
     def has_changed(self) -> bool:
         return _stamp(self.path) != self.stamp
@@ -74,7 +73,7 @@ def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
         for name, path in _matches(pattern, config.folder):
             # A wide pattern must not feed a table its own files.
             if not str(path).startswith(table_location + os.sep) and (stamp := _stamp(path)):
-                files[name] = LocalFile(name, path, stamp)
+                files[name] = LocalFile(name, stamp, path)
     for name in _other_names([file for file in files.values() if isinstance(file, LocalFile)]):
         del files[name]
     return [files[name] for name in sorted(files, key=_natural_order) if files[name].stamp.size]

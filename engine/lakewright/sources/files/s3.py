@@ -11,7 +11,7 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from lakewright.format import layout
-from lakewright.sources.files.listing import NOT_DATA, Stamp, has_no_wildcard
+from lakewright.sources.files.listing import NOT_DATA, ListedFile, Stamp, has_no_wildcard
 from lakewright.storage.s3.client import RefusedError, S3Client, awaited, client_for
 
 _BLOCK_BYTES = 16 * 2**20
@@ -20,9 +20,7 @@ _HIDDEN = re.compile(r"(^|/)\.")
 
 
 @dataclass(slots=True)
-class S3File:
-    name: str
-    stamp: Stamp
+class S3File(ListedFile):
     bucket: str
     key: str
     etag: str
@@ -36,16 +34,14 @@ class S3File:
     def blocks(self) -> Iterator[bytes]:
         for start in range(0, self.stamp.size, _BLOCK_BYTES):
             wanted = {"Range": f"bytes={start}-{start + _BLOCK_BYTES - 1}", "IfMatch": self.etag}
+            request = self.client.start(f"read {self.name}", "get_object", Bucket=self.bucket, Key=self.key, **wanted)
             try:
-                reply = awaited(
-                    self.client.start(f"read {self.name}", "get_object", Bucket=self.bucket, Key=self.key, **wanted)
-                )
+                yield awaited(request)["Body"]
             except RefusedError as error:
                 if error.code not in _CHANGED:
                     raise
                 self._was_replaced = True
                 return
-            yield reply["Body"]
 
 
 def list_objects(pattern: str, options: Mapping[str, Any]) -> list[S3File]:
@@ -71,12 +67,10 @@ def list_objects(pattern: str, options: Mapping[str, Any]) -> list[S3File]:
 
 
 def _objects(client: S3Client, bucket: str, prefix: str) -> Iterator[dict[str, Any]]:
-    page: dict[str, str] = {}
+    query = {"Bucket": bucket, "Prefix": prefix}
     while True:
-        reply = awaited(
-            client.start(f"list s3://{bucket}/{prefix}", "list_objects_v2", Bucket=bucket, Prefix=prefix, **page)
-        )
+        reply = awaited(client.start(f"list s3://{bucket}/{prefix}", "list_objects_v2", True, **query))
         yield from reply.get("Contents", ())
         if not reply.get("IsTruncated"):
             return
-        page = {"ContinuationToken": reply["NextContinuationToken"]}
+        query["ContinuationToken"] = reply["NextContinuationToken"]

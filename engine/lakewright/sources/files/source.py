@@ -1,17 +1,34 @@
 """The files source: each file is taken once, and again only if its content changes."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from lakewright.config.project import INITIAL_LOAD
 from lakewright.config.source import SourceConfig
-from lakewright.sources.codecs.registry import can_hide_a_cut, first_position, is_load_file
+from lakewright.errors import DataError, StorageError
+from lakewright.execution.sql import Workspace
+from lakewright.sources.codecs.registry import can_hide_a_cut, first_position, is_load_file, open_file
 from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, with_digests
 from lakewright.sources.files.listing import ListedFile, LocalFile, list_files
-from lakewright.sources.files.splits import FileSplit
-from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription, chunks_before
+from lakewright.sources.rows import ColumnRoles, Known, Part, Rows
+from lakewright.sources.source import (
+    ChangeBatch,
+    Checkpoint,
+    Source,
+    SourceChangedError,
+    SourceContext,
+    Split,
+    SplitContents,
+    Subscription,
+    chunks_before,
+)
 from lakewright.text import get_logger
 
 LOAD_BATCH_BYTES = 16 * 2**30
@@ -21,30 +38,86 @@ SETTLE_SECONDS = 1.0
 _log = get_logger(__name__)
 
 
+@dataclass
+class FileSplit(Split):
+    """One file of a batch, which this process or a cluster's worker reads."""
+
+    file: ListedFile
+    config: SourceConfig
+    roles: ColumnRoles
+    sha256: str = ""  # empty for a new object on S3, which is not fetched just to hash it
+    bytes_taken: int = 0  # above zero if the file has only grown since it was taken
+    is_rewritten: bool = False
+    first_position: int = 0  # the position of its first row, if it holds changes
+    fetched_sha256: str = field(default="", init=False)
+
+    def __post_init__(self) -> None:
+        self.nbytes = self.file.stamp.size
+
+    def read(self, known: Known) -> SplitContents:
+        return SplitContents([Part(self.file.name, self._open)])
+
+    def is_in_reach(self) -> bool:
+        return not (isinstance(self.file, LocalFile) and self.file.has_changed())
+
+    def finish(self) -> Mapping[str, str]:
+        if self.file.has_changed():  # the rows must be those of the bytes that the checkpoint describes
+            raise SourceChangedError(self.file.name)
+        return {self.file.name: self.fetched_sha256} if self.fetched_sha256 else {}
+
+    @contextmanager
+    def on_disk(self, workspace: Workspace) -> Iterator[Path]:
+        """Yield the file's path, or that of a local copy. A failure to read it inside the block becomes our error."""
+        try:
+            if isinstance(self.file, LocalFile):
+                yield self.file.path
+                return
+            with tempfile.TemporaryDirectory(dir=workspace.scratch) as folder:
+                yield self._fetch(Path(folder, PurePath(self.file.name).name[-60:]))  # the name tells the format
+        except FileNotFoundError as error:
+            raise DataError("was removed while it was read.") from error
+        except OSError as error:
+            raise StorageError(f"{self.file.name} cannot be read: {error.strerror or error}.") from error
+
+    def _fetch(self, path: Path) -> Path:
+        digest = hashlib.sha256()
+        with path.open("wb") as copy:
+            for block in self.file.blocks():
+                digest.update(block)
+                copy.write(block)
+        if self.file.has_changed():
+            raise FileNotFoundError
+        self.fetched_sha256 = digest.hexdigest()
+        return path
+
+    @contextmanager
+    def _open(self, known: Known, workspace: Workspace) -> Iterator[Rows]:
+        opened = partial(open_file, after_bytes=self.bytes_taken, first_position=self.first_position)
+        with self.on_disk(workspace) as path, opened(path, self.config, self.roles, known, workspace) as rows:
+            yield rows
+
+
 class FilesSource(Source):
     def __init__(self, config: SourceConfig, context: SourceContext) -> None:
         super().__init__(config, context)
         self._taken = TakenFiles(config.name, context.clock)
+        self._subscription = Subscription("")  # the one whose checkpoint is loaded
         self._listing: list[ListedFile] | None = None
         # Files with a new stamp or name and old content. The next commit records them, so they are hashed once.
         self._touched: dict[str, TakenFile] = {}
         self._postponed: set[str] = set()
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
-        taken = self._load(subscription)
-        examined = (self._examine(file, taken, subscription) for file in self._candidates(taken, subscription))
-        if not (splits := self._fill_batch(islice(filter(None, examined), self.config.max_batch_files))):
+        self._load(subscription)
+        examined = filter(None, map(self._examine, self._candidates()))
+        if not (splits := self._fill_batch(islice(examined, self.config.max_batch_files))):
             return None
         added = self._touched | {split.file.name: TakenFile(split.file.stamp, split.sha256) for split in splits}
-        position = max(self._taken.position, *(split.first_position for split in splits))
-        return ChangeBatch(
-            self.name,
-            splits,
-            self._taken.next_checkpoint(added, position=position),
-            chunks=tuple(split.file.name for split in splits),
-            rewritten=tuple(split.file.name for split in splits if split.is_rewritten),
-            is_load=self._is_load(splits[0].file),
-        )
+        position = max(self._taken.state.get("position", 0), *(split.first_position for split in splits))
+        checkpoint = self._taken.next_checkpoint(added, position=position)
+        names = tuple(split.file.name for split in splits)
+        rewritten = tuple(split.file.name for split in splits if split.is_rewritten)
+        return ChangeBatch(self.name, splits, checkpoint, names, rewritten, is_load=self._is_load(splits[0].file))
 
     def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
         splits = (FileSplit(file, self.config, subscription.roles) for file in self._files(subscription))
@@ -57,9 +130,8 @@ class FilesSource(Source):
         return with_digests(checkpoint, digests) if digests else checkpoint
 
     def lag(self, subscription: Subscription) -> int:
-        taken = self._load(subscription)
-        restamped = self._restamped(taken, subscription)
-        vacated = self._vacated(taken, subscription) if restamped else {}
+        taken, restamped = self._load(subscription), self._restamped()
+        vacated = self._vacated() if restamped else {}
 
         def looks_taken(file: ListedFile) -> bool:
             """Judge without reading the file. No later commit of a load would record that an export was copied."""
@@ -76,7 +148,8 @@ class FilesSource(Source):
         return {"files_taken": len(taken), "last_file": last}
 
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
-        return self._taken.next_checkpoint(self._taken_at(subscription, to), alone=True, position=self._taken.position)
+        files = self._taken_at(subscription, to)
+        return self._taken.next_checkpoint(files, alone=True, position=self._taken.state.get("position"))
 
     def refresh(self) -> None:
         self._listing, self._postponed = None, set()
@@ -92,17 +165,20 @@ class FilesSource(Source):
     def _files(self, subscription: Subscription) -> list[ListedFile]:
         """Return this round's listing, with a load's files before those of changes."""
         if self._listing is None:
-            files = list_files(self.config, subscription.location)
-            self._listing = sorted(files, key=lambda file: not self._is_load(file))
+            self._listing = sorted(
+                list_files(self.config, subscription.location), key=lambda file: not self._is_load(file)
+            )
         return self._listing
 
     def _is_load(self, file: ListedFile) -> bool:
         return is_load_file(file.name, self.config)
 
     def _load(self, subscription: Subscription) -> Mapping[str, TakenFile]:
-        if subscription.checkpoint != self._taken.checkpoint:
+        if subscription.checkpoint != self._subscription.checkpoint:
             self._touched = {}
-        return self._taken.load(subscription)
+        self._taken.load(subscription)
+        self._subscription = subscription
+        return self._taken.files
 
     def _taken_at(self, subscription: Subscription, to: str) -> dict[str, TakenFile]:
         """Return the files that count as taken once the source has been moved to `to`."""
@@ -111,15 +187,15 @@ class FilesSource(Source):
         kept = {name: file for name, file in taken.items() if name not in listed and to != "earliest"}
         for file in files[: chunks_before(names, to)]:
             before = taken.get(file.name)
-            is_same = before is not None and before.stamp == file.stamp
-            kept[file.name] = before if before and is_same else TakenFile(file.stamp, _hash(file).sha256)
+            sha256 = before.sha256 if before and before.stamp == file.stamp else _hash(file).sha256
+            kept[file.name] = TakenFile(file.stamp, sha256)
         return kept
 
     def _fill_batch(self, splits: Iterable[FileSplit], may_mix: bool = False) -> list[FileSplit]:
         """Take files until the batch is full. A load is written unlike changes, so a batch holds one or the other."""
         room = self.config.max_batch_size or (LOAD_BATCH_BYTES if self.name == INITIAL_LOAD else INGEST_BATCH_BYTES)
         batch: list[FileSplit] = []
-        highest = self._taken.position
+        highest = self._taken.state.get("position", 0)
         for split in splits:
             is_alike = may_mix or not batch or self._is_load(split.file) == self._is_load(batch[0].file)
             if not is_alike or (batch and split.nbytes > room):
@@ -130,56 +206,54 @@ class FilesSource(Source):
             room -= split.nbytes
         return batch
 
-    def _restamped(self, taken: Mapping[str, TakenFile], subscription: Subscription) -> list[ListedFile]:
+    def _last_seen(self, file: ListedFile) -> TakenFile | None:
+        return self._touched.get(file.name) or self._taken.files.get(file.name)
+
+    def _restamped(self) -> list[ListedFile]:
         """List the files that are new, or whose stamp is not as it was when they were last seen."""
-        seen = ((file, self._touched.get(file.name) or taken.get(file.name)) for file in self._files(subscription))
+        seen = ((file, self._last_seen(file)) for file in self._files(self._subscription))
         return [file for file, before in seen if not before or before.stamp != file.stamp]
 
-    def _candidates(self, taken: Mapping[str, TakenFile], subscription: Subscription) -> list[ListedFile]:
+    def _candidates(self) -> list[ListedFile]:
         """List the wanted files that may hold new rows."""
-        files = [file for file in self._restamped(taken, subscription) if file.name not in self._postponed]
+        files = [file for file in self._restamped() if file.name not in self._postponed]
         # Renames are sought first: a new file under the old name would erase what a renamed one is known by.
-        vacated = self._vacated(taken, subscription) if files else {}
+        vacated = self._vacated() if files else {}
         for file in files:
             hashes = vacated.get(file.stamp[:2]) if isinstance(file, LocalFile) else None
             if hashes and (sha256 := _hash(file).sha256) in hashes:
                 self._touched[file.name] = TakenFile(file.stamp, sha256)
-        return [file for file in files if subscription.chunks is None or file.name in subscription.chunks]
+        return [file for file in files if (only := self._subscription.chunks) is None or file.name in only]
 
-    def _vacated(self, taken: Mapping[str, TakenFile], subscription: Subscription) -> dict[tuple[int, ...], set[str]]:
+    def _vacated(self) -> dict[tuple[int, ...], set[str]]:
         """Return the hashes of the files that have left their names, by the size and time that a rename keeps."""
-        listed = {file.name: file.stamp[:2] for file in self._files(subscription)}
+        listed = {file.name: file.stamp[:2] for file in self._files(self._subscription)}
         vacated: dict[tuple[int, ...], set[str]] = {}
-        for name, file in taken.items():
+        for name, file in self._taken.files.items():
             if listed.get(name) != file.stamp[:2]:
                 vacated.setdefault(file.stamp[:2], set()).add(file.sha256)
         return vacated
 
-    def _examine(
-        self, file: ListedFile, taken: Mapping[str, TakenFile], subscription: Subscription
-    ) -> FileSplit | None:
+    def _examine(self, file: ListedFile) -> FileSplit | None:
         """Return the file as a split, unless its content was taken before or it is still being written."""
-        before, is_local = self._touched.get(file.name) or taken.get(file.name), isinstance(file, LocalFile)
+        before, is_local, roles = self._last_seen(file), isinstance(file, LocalFile), self._subscription.roles
         if before and before.stamp == file.stamp:
             return None
         if not (is_local or before):
-            return FileSplit(file, self.config, subscription.roles)
+            return FileSplit(file, self.config, roles)
         content = _hash(file, before)
         if is_local and not content.ends_a_line and can_hide_a_cut(file.name, self.config):
-            self._wait_for_writer(file)
+            # A fresh file that stops inside a line may be half a row short, so see whether its writer goes on.
+            age = self.context.clock.now().timestamp() - file.stamp.ctime_ns / 1e9
+            self.context.clock.sleep(min(SETTLE_SECONDS, max(0, SETTLE_SECONDS - age)))
         if file.has_changed():
-            self.postpone(subscription, file.name)
+            self.postpone(self._subscription, file.name)
             return None
         if before and before.sha256 == content.sha256:
             self._touched[file.name] = TakenFile(file.stamp, content.sha256)
             return None
         is_rewritten = before is not None and not content.bytes_taken
-        return FileSplit(file, self.config, subscription.roles, content.sha256, content.bytes_taken, is_rewritten)
-
-    def _wait_for_writer(self, file: ListedFile) -> None:
-        """A fresh file that stops inside a line may be half a row short, so see whether its writer goes on."""
-        age = self.context.clock.now().timestamp() - file.stamp.ctime_ns / 1e9
-        self.context.clock.sleep(min(SETTLE_SECONDS, max(0, SETTLE_SECONDS - age)))
+        return FileSplit(file, self.config, roles, content.sha256, content.bytes_taken, is_rewritten)
 
 
 class _Content(NamedTuple):

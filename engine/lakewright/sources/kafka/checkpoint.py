@@ -28,11 +28,6 @@ class TopicCheckpoint:
             raise ConfigError("its checkpoint is that of another kind of source. Give this one a new name.") from None
 
     def __str__(self) -> str:
-        stored = {
-            "topic": self.topic,
-            "topic_id": self.topic_id,
-            "offsets": dict(sorted(self.offsets.items())),
-            "positions": dict(sorted(self.log.highest.items())),
-            "truncated": self.log.truncated,
-        }
-        return json.dumps(stored, separators=(",", ":"))
+        offsets, positions = dict(sorted(self.offsets.items())), dict(sorted(self.log.highest.items()))
+        stored = {"topic": self.topic, "topic_id": self.topic_id, "offsets": offsets, "positions": positions}
+        return json.dumps(stored | {"truncated": self.log.truncated}, separators=(",", ":"))

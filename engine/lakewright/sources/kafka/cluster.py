@@ -9,9 +9,9 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from lakewright.config.kafka import KafkaSettings
 from lakewright.errors import ConfigError, LakewrightError, StorageError
@@ -27,11 +27,9 @@ __all__ = ["Cluster", "TopicState", "connection_key", "kafka"]
 
 _log = get_logger(__name__)
 
-_Result = TypeVar("_Result")
-
 _OFFSET: Any = admin.OffsetSpec  # type: ignore[attr-defined]
 _SECRET = re.compile(r"password|secret|token|passphrase|jaas|\.pem$|\.config$")
-_LOGIN_ERRORS = (kafka.KafkaError._AUTHENTICATION, kafka.KafkaError._SSL)
+_REFUSALS = (kafka.KafkaError._AUTHENTICATION, kafka.KafkaError._SSL, kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED)
 _MOST_CONSUMERS = 4
 _MIRROR_SECONDS = 3
 
@@ -63,12 +61,6 @@ class TopicState:
     at: float
 
 
-@dataclass
-class _Consumer:
-    client: Any
-    topics: dict[str, tuple[str, int]] = field(default_factory=dict)  # each one's id and partitions, as it knows them
-
-
 def connection_key(settings: KafkaSettings) -> tuple[object, ...]:
     """Return what two sources must agree on to share clients and messages: the same cluster and the same login."""
     properties = sorted((name, value.get_secret_value()) for name, value in settings.properties.items())
@@ -79,11 +71,13 @@ class Cluster:
     _shared: ClassVar[dict[tuple[object, ...], "Cluster"]] = {}
     _guard: ClassVar[threading.Lock] = threading.Lock()
 
-    def __init__(self, servers: str, properties: Mapping[str, str], timeout: float) -> None:
-        self.timeout = timeout
-        self._servers, self._properties = servers, properties
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.timeout = settings.timeout.total_seconds()
+        self._servers, self._key = settings.bootstrap_servers, connection_key(settings)
+        self._properties = {name: value.get_secret_value() for name, value in settings.properties.items()}
         self._users = 0
-        self._idle: list[_Consumer] = []
+        # Each idle consumer comes with the id and partition count of each topic, as it knows them.
+        self._idle: list[tuple[Any, dict[str, tuple[str, int]]]] = []
         self._lendable = threading.Semaphore(_MOST_CONSUMERS)
         self._last_error: tuple[float, Any] | None = None
         self._admin = self._client(admin.AdminClient, {}, {})
@@ -91,22 +85,19 @@ class Cluster:
     @classmethod
     def join(cls, settings: KafkaSettings) -> "Cluster":
         """Return the shared clients for these settings. Call `leave` when done with them."""
-        properties = {name: value.get_secret_value() for name, value in settings.properties.items()}
-        key = connection_key(settings)
         with cls._guard:
-            if key not in cls._shared:
-                cls._shared[key] = cls(settings.bootstrap_servers, properties, settings.timeout.total_seconds())
-            cls._shared[key]._users += 1
-            return cls._shared[key]
+            cluster = cls._shared.get(connection_key(settings)) or cls(settings)
+            cluster._users += 1
+            return cls._shared.setdefault(cluster._key, cluster)
 
     def leave(self) -> None:
         with self._guard:
             self._users -= 1
             if self._users:
                 return
-            del self._shared[next(key for key, cluster in self._shared.items() if cluster is self)]
+            del self._shared[self._key]
         while self._idle:
-            self._idle.pop().client.close()
+            self._idle.pop()[0].close()
         del self._admin  # it has no `close`, and its callback would keep it alive
 
     def topic(self, name: str) -> TopicState:
@@ -140,50 +131,39 @@ class Cluster:
         seconds = min(self.timeout, _MIRROR_SECONDS)
         request = [kafka.ConsumerGroupTopicPartitions(group, places)]
         try:
-            answer = self._admin.alter_consumer_group_offsets(request, request_timeout=seconds)[group].result(
-                seconds + 1
-            )
-            errors = [place.error for place in answer.topic_partitions if place.error]
+            asked = self._admin.alter_consumer_group_offsets(request, request_timeout=seconds)[group]
+            errors = [place.error for place in asked.result(seconds + 1).topic_partitions if place.error]
         except (kafka.KafkaException, TimeoutError) as error:
             errors = list(error.args) or ["timed out"]
         if errors:
-            _log.warning(
-                "The offsets of %s were not mirrored to the group %s: %s", topic, group, self._redacted(errors[0])
-            )
+            cause = self._redacted(errors[0])
+            _log.warning("The offsets of %s were not mirrored to the group %s: %s", topic, group, cause)
 
     @contextmanager
     def consumer(self, topic: TopicState) -> Iterator[Any]:
         """Lend a consumer. If all are lent this waits, which is never longer than a read takes."""
-        with self._lendable:
-            lent = self._idle_or_new(topic)
-            is_kept = False
+        with self._lendable, ExitStack() as unless_returned:
+            layout = (topic.id, len(topic.ends))
+            with self._guard:
+                client, layouts = self._idle.pop() if self._idle else (None, {})
+            # Its picture of a topic that was recreated, or has gained partitions, would stay stale for minutes.
+            if client is None or layouts.get(topic.name, layout) != layout:
+                if client is not None:
+                    client.close()
+                client, layouts = self._client(kafka.Consumer, _CONSUMER, _ONCE_EACH), {}
+            unless_returned.callback(client.close)
             try:
-                yield lent.client
-                lent.client.unassign()  # which also empties its queue
-                self._idle.append(lent)
-                is_kept = True
+                yield client
+                client.unassign()  # which also empties its queue
             except kafka.KafkaException as error:
                 raise self.failure(error.args[0], topic.name) from None
-            finally:
-                if not is_kept:
-                    lent.client.close()
-
-    def _idle_or_new(self, topic: TopicState) -> _Consumer:
-        layout = (topic.id, len(topic.ends))
-        with self._guard:
-            lent = self._idle.pop() if self._idle else None
-        # Its picture of a topic that was recreated, or has gained partitions, would stay stale for minutes.
-        if lent and lent.topics.get(topic.name, layout) != layout:
-            lent.client.close()
-            lent = None
-        lent = lent or _Consumer(self._client(kafka.Consumer, _CONSUMER, _ONCE_EACH))
-        lent.topics[topic.name] = layout
-        return lent
+            unless_returned.pop_all()
+            self._idle.append((client, layouts | {topic.name: layout}))
 
     def failure(self, error: Any, topic: str) -> LakewrightError:
         """Return what to raise for a client's error. None stands for silence."""
         code = error and error.code()
-        if code in (*_LOGIN_ERRORS, kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED):
+        if code in _REFUSALS:
             return ConfigError(f"Kafka at {self._servers} refused us: {self._redacted(error)}. Check `properties`.")
         if code in (None, kafka.KafkaError._TIMED_OUT, kafka.KafkaError._TRANSPORT):
             error = self._recent_error() or error or "no answer"
@@ -209,9 +189,12 @@ class Cluster:
 
     def _offsets(self, topic: str, specs: Mapping[int, Any]) -> dict[int, int]:
         deadline = time.monotonic() + self.timeout
+        isolation = kafka.IsolationLevel.READ_COMMITTED
         while True:
+            request = {kafka.TopicPartition(topic, partition): spec for partition, spec in specs.items()}
+            asked = self._admin.list_offsets(request, isolation_level=isolation, request_timeout=self.timeout)
             try:
-                return self._list_offsets(topic, specs)
+                return dict(sorted((place.partition, self._answer(asked[place], topic).offset) for place in asked))
             except StorageError:
                 if (left := deadline - time.monotonic()) < 0.2:
                     raise
@@ -220,15 +203,7 @@ class Cluster:
             with suppress(kafka.KafkaException):
                 self._admin.list_topics(topic, timeout=left)
 
-    def _list_offsets(self, topic: str, specs: Mapping[int, Any]) -> dict[int, int]:
-        asked = self._admin.list_offsets(
-            {kafka.TopicPartition(topic, partition): spec for partition, spec in specs.items()},
-            isolation_level=kafka.IsolationLevel.READ_COMMITTED,
-            request_timeout=self.timeout,
-        )
-        return dict(sorted((place.partition, self._answer(answer, topic).offset) for place, answer in asked.items()))
-
-    def _answer(self, answer: Future[_Result], topic: str) -> _Result:
+    def _answer(self, answer: Future[Any], topic: str) -> Any:
         began = time.monotonic()
         while time.monotonic() - began < self.timeout + 1:
             self._admin.poll(0)

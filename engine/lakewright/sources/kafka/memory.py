@@ -6,14 +6,11 @@ paused or broken holds up no other, and costs no more than the cache's size.
 
 import threading
 import weakref
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-from lakewright.sources.codecs.messages import Messages
 
 # A full batch must fit, with the client's object for each of its messages.
 _MOST_BYTES, _BYTES_PER_RECORD = 256 * 2**20, 200
@@ -53,7 +50,6 @@ class Segment:
     records: Sequence[Any]
     partitions: np.ndarray
     offsets: np.ndarray
-    nbytes: int
 
     def is_ahead_of(self, offsets: Mapping[int, int]) -> bool:
         return any(offsets.get(partition, 0) < end for partition, end in self.ends.items())
@@ -64,24 +60,21 @@ class MessageCache:
 
     def __init__(self) -> None:
         self.guard = threading.Lock()
-        self._topics: dict[Hashable, SharedTopic] = defaultdict(lambda: SharedTopic(self))
-        self._owners: dict[Segment, SharedTopic] = {}
+        self.topics: dict[Hashable, SharedTopic] = {}
+        self._owners: dict[Segment, tuple[SharedTopic, int]] = {}  # with each segment's size
         self._nbytes = 0
 
-    def topic(self, key: Hashable) -> "SharedTopic":
-        with self.guard:
-            return self._topics[key]
-
-    def add(self, topic: "SharedTopic", segment: Segment) -> None:
+    def add(self, topic: "SharedTopic", segment: Segment, nbytes: int) -> None:
         topic.segments.append(segment)
-        self._owners[segment] = topic
-        self._nbytes += segment.nbytes
+        self._owners[segment] = topic, nbytes
+        self._nbytes += nbytes
         while self._nbytes > _MOST_BYTES:
             self.remove(next(iter(self._owners)))
 
     def remove(self, segment: Segment) -> None:
-        self._owners.pop(segment).segments.remove(segment)
-        self._nbytes -= segment.nbytes
+        topic, nbytes = self._owners.pop(segment)
+        topic.segments.remove(segment)
+        self._nbytes -= nbytes
 
 
 class SharedTopic:
@@ -104,32 +97,18 @@ class SharedTopic:
                 if not any(map(segment.is_ahead_of, self._readers.values())):
                     self._cache.remove(segment)
 
-    def offer(
-        self,
-        reader: object,
-        topic_id: str,
-        span: tuple[Mapping[int, int], Mapping[int, int]],
-        messages: Messages,
-        records: Sequence[Any],
-    ) -> None:
-        """Keep what a reader has fetched between two sets of offsets, if another reader has yet to read it."""
-        starts, ends = span[0], {partition: end for partition, end in span[1].items() if end > span[0][partition]}
-        nbytes = messages.values.nbytes + _BYTES_PER_RECORD * (len(records) + 1)
-        segment = Segment(topic_id, starts, ends, records, messages.partitions, messages.offsets, nbytes)
+    def offer(self, reader: object, segment: Segment, value_bytes: int) -> None:
+        """Keep what a reader has fetched, if another reader has yet to read it."""
         with self._cache.guard:
             if any(segment.is_ahead_of(offsets) for other, offsets in self._readers.items() if other is not reader):
-                self._cache.add(self, segment)
+                self._cache.add(self, segment, value_bytes + _BYTES_PER_RECORD * (len(segment.records) + 1))
 
-    def fetch(
-        self, topic_id: str, offsets: Mapping[int, int], partitions: Set[int], count: int
-    ) -> tuple[list[Any], dict[int, int]] | None:
-        """Return up to `count` records that come next, and the offsets up to which nothing else follows them."""
+    def fetch(self, topic_id: str, offsets: Mapping[int, int], count: int) -> tuple[list[Any], dict[int, int]] | None:
+        """Return up to `count` records that follow `offsets`, and the offsets up to which there are no others."""
         with self._cache.guard:
             segments = [segment for segment in self.segments if segment.topic_id == topic_id]
         for segment in segments:
-            ends = {
-                p: end for p, end in segment.ends.items() if p in partitions and segment.starts[p] <= offsets[p] < end
-            }
+            ends = {p: end for p, end in segment.ends.items() if segment.starts[p] <= offsets.get(p, -1) < end}
             if not ends:
                 continue
             firsts = np.full(max(segment.ends) + 1, np.iinfo(np.int64).max)

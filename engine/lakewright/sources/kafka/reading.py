@@ -12,19 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.clock import Clock
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.sources.codecs.messages import Chunk, MessageDecoder, Messages, grouped
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
-from lakewright.sources.kafka.key_changes import Half, complete_inserts, find_halves, find_stops
-from lakewright.sources.kafka.memory import SharedTopic
+from lakewright.sources.kafka.memory import Segment, SharedTopic
+from lakewright.sources.key_changes import Half, find_stops, possible_halves
 from lakewright.sources.messages import MessageRun
+from lakewright.sources.source import Source
 
 _RUN_ROWS, _RUN_BYTES, _FIRST_RUN_ROWS = 10_000, 6 * 2**20, 256
 _POLL_SECONDS = 0.05
 # The other half of a key change may still be on its way for this long after the first.
 _GRACE_MILLIS = 30_000
 _ROWS_READ_AHEAD = 5_000
+_KEY_CHANGE_HEADERS = frozenset({"__debezium.newkey", "__debezium.oldkey"})
 
 
 class OutOfRangeError(Exception):
@@ -38,25 +39,22 @@ class Limits:
     seconds: float
 
 
+@dataclass
 class BatchFetcher:
     """Fetches one batch, from the offsets `starts` and never past the topic's `ends`.
 
     Messages come from the shared cache where it has them. Only for the others is a consumer borrowed.
     """
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        topic: TopicState,
-        starts: Mapping[int, int],
-        decoder: MessageDecoder,
-        shared: SharedTopic,
-        reader: object,
-        clock: Clock,
-    ) -> None:
-        self._cluster, self._topic, self._decoder = cluster, topic, decoder
-        self._shared, self._reader, self._clock = shared, reader, clock
-        self._starts, self._next = starts, dict(starts)
+    reader: Source
+    cluster: Cluster
+    topic: TopicState
+    starts: Mapping[int, int]
+    decoder: MessageDecoder
+    shared: SharedTopic
+
+    def __post_init__(self) -> None:
+        self._next = dict(self.starts)
         self._last_sent: dict[int, float] = {}  # by partition, when the last message that was read had been sent
         self._decoding: list[Future[tuple[Messages, Chunk, list[Half]]]] = []
         self._resources = ExitStack()
@@ -71,16 +69,16 @@ class BatchFetcher:
         runs = []
         for messages, chunk, _ in (future.result() for future in self._decoding):
             included = _is_before(messages.partitions, messages.offsets, offsets)
-            runs.append(MessageRun(messages, chunk, included, partial(_locate, self._topic.name, messages)))
+            runs.append(MessageRun(messages, chunk, included, partial(_locate, self.topic.name, messages)))
         return runs, offsets
 
     @property
     def _unfinished(self) -> set[int]:
-        return {partition for partition, end in self._topic.ends.items() if self._next[partition] < end}
+        return {partition for partition, end in self.topic.ends.items() if self._next[partition] < end}
 
     @cached_property
     def _consumer(self) -> Any:
-        return self._resources.enter_context(self._cluster.consumer(self._topic))
+        return self._resources.enter_context(self.cluster.consumer(self.topic))
 
     def _offsets_with(self, stops: Mapping[int, Half]) -> dict[int, int]:
         return self._next | {partition: half.offset for partition, half in stops.items()}
@@ -89,14 +87,14 @@ class BatchFetcher:
         """Return where partitions wait for the other half of a key change. Read on while the batch would be empty."""
         given_up: set[int] = set()
         read_past: set[Half] = set()
-        while (stops := self._stops(given_up)) and self._offsets_with(stops) == self._starts:
+        while (stops := self._stops(given_up)) and self._offsets_with(stops) == self.starts:
             first = min(stops.values())
             if others := self._unfinished - stops.keys():
                 self._read(others, replace(limits, rows=min(limits.rows, _ROWS_READ_AHEAD)))
             elif first.partition in self._unfinished and first not in read_past:
                 read_past.add(first)  # its tombstone and its other half may be next
                 self._read({first.partition}, Limits(2, 2**63, limits.seconds))
-            elif self._unfinished or first.time < self._topic.at - _GRACE_MILLIS:
+            elif self._unfinished or first.time < self.topic.at - _GRACE_MILLIS:
                 given_up.add(first.position)  # were its other half anywhere, it would have been read by now
             else:
                 break
@@ -105,46 +103,51 @@ class BatchFetcher:
     def _stops(self, given_up: set[int]) -> Mapping[int, Half]:
         decoded = [future.result() for future in self._decoding]
         halves = [half for _, _, some in decoded for half in some]
-        complete = complete_inserts((chunk for _, chunk, _ in decoded), [half.position for half in halves])
+        settled, positions = set(given_up), [half.position for half in halves]
+        for _, chunk, _ in decoded if halves else ():
+            if chunk.positions is not None and chunk.incomplete is not None:  # a whole insert needs no other row
+                settled.update(np.intersect1d(chunk.positions[(chunk.ops == b"c") & ~chunk.incomplete], positions))
         unfinished = self._unfinished
         horizon = min(
-            max(self._last_sent.get(partition, 0), 0 if partition in unfinished else self._topic.at - _GRACE_MILLIS)
-            for partition in self._topic.ends
+            max(self._last_sent.get(partition, 0), 0 if partition in unfinished else self.topic.at - _GRACE_MILLIS)
+            for partition in self.topic.ends
         )
-        return find_stops(halves, given_up | complete, horizon)
+        return find_stops(halves, settled, horizon)
 
     def _read(self, partitions: set[int], limits: Limits) -> None:
         """Read these partitions up to their ends or the limits, and hand the messages to the decoding thread."""
         before, rows, size, self._is_assigned = dict(self._next), 0, 0, False
-        began = heard = self._clock.elapsed()
+        elapsed = self.reader.context.clock.elapsed
+        began = heard = elapsed()
         while rows < limits.rows and size < limits.size and (unfinished := partitions & self._unfinished):
-            now = self._clock.elapsed()
-            is_silent = now - heard > self._cluster.timeout
+            is_silent = (now := elapsed()) - heard > self.cluster.timeout
             if self._next != before and (is_silent or now - began > limits.seconds):
                 return
             if is_silent:
-                raise self._cluster.failure(None, self._topic.name)
+                raise self.cluster.failure(None, self.topic.name)
             fitting = min(_RUN_BYTES, limits.size - size) * rows // max(size, 1) + 1 if rows else _FIRST_RUN_ROWS
-            left = sum(self._topic.ends[each] - self._next[each] for each in unfinished)
+            left = sum(self.topic.ends[each] - self._next[each] for each in unfinished)
             count, reached = min(_RUN_ROWS, limits.rows - rows, fitting, left), dict(self._next)
             messages, is_full = self._read_run(unfinished, count, limits.size - size, may_be_empty=rows > 0)
             if is_full:
                 return
             rows += len(messages.values)
             size += pc.sum(pc.binary_length(messages.values), min_count=0).as_py()
-            heard = self._clock.elapsed() if self._next != reached else heard
+            heard = elapsed() if self._next != reached else heard
 
     def _read_run(self, partitions: set[int], count: int, room: int, may_be_empty: bool) -> tuple[Messages, bool]:
         """Read up to `count` messages, and say whether some did not fit in `room`."""
         starts = dict(self._next)
-        cached = self._shared.fetch(self._topic.id, starts, partitions, count)
+        cached = self.shared.fetch(self.topic.id, {partition: starts[partition] for partition in partitions}, count)
         records, ends = cached or self._poll(partitions, count)
         self._is_assigned = not cached
         messages, records, is_full = self._accept(records, room, may_be_empty)
         if not is_full:
-            self._next |= {partition: min(end, self._topic.ends[partition]) for partition, end in ends.items()}
+            self._next |= {partition: min(end, self.topic.ends[partition]) for partition, end in ends.items()}
         if not cached:
-            self._shared.offer(self._reader, self._topic.id, (starts, self._next), messages, records)
+            moved = {partition: end for partition, end in self._next.items() if end > starts[partition]}
+            segment = Segment(self.topic.id, starts, moved, records, messages.partitions, messages.offsets)
+            self.shared.offer(self.reader, segment, messages.values.nbytes)
         if records:
             if len(self._decoding) > 1:  # a record is larger than its value, so few may wait
                 self._decoding[-2].result()
@@ -153,7 +156,7 @@ class BatchFetcher:
 
     def _poll(self, partitions: set[int], count: int) -> tuple[list[Any], dict[int, int]]:
         """Return the broker's records, and the ends that were reached, which may lie past markers and aborted ones."""
-        topic, ends = self._topic.name, {}
+        topic, ends = self.topic.name, {}
         if not self._is_assigned:
             self._consumer.assign([kafka.TopicPartition(topic, each, self._next[each]) for each in sorted(partitions)])
         records = _consume(self._consumer, count)
@@ -165,8 +168,8 @@ class BatchFetcher:
             if code == kafka.KafkaError._AUTO_OFFSET_RESET:
                 raise OutOfRangeError
             if code != kafka.KafkaError._PARTITION_EOF:
-                raise self._cluster.failure(event.error(), topic)
-            if event.offset() >= self._topic.ends[event.partition()]:
+                raise self.cluster.failure(event.error(), topic)
+            if event.offset() >= self.topic.ends[event.partition()]:
                 ends[event.partition()] = event.offset()
         return [record for record in records if record.error() is None] if events else records, ends
 
@@ -175,7 +178,7 @@ class BatchFetcher:
         values = _values(records)
         partitions = np.array([record.partition() for record in records], np.int64)
         offsets = np.array([record.offset() for record in records], np.int64)
-        in_round = _is_before(partitions, offsets, self._topic.ends)
+        in_round = _is_before(partitions, offsets, self.topic.ends)
         fits = np.cumsum(pc.binary_length(values).fill_null(0).to_numpy() * in_round) <= room
         fits[: 0 if may_be_empty or not in_round.any() else in_round.argmax() + 1] = True
         past_their_end = set(partitions[fits & ~in_round].tolist())
@@ -191,13 +194,17 @@ class BatchFetcher:
             # A tombstone is sent between the halves of a key change.
             if len(with_values := places[~is_null[places]]):
                 self._last_sent[partition] = records[with_values[-1]].timestamp()[1]
-        self._next |= {partition: self._topic.ends[partition] for partition in past_their_end}
+        self._next |= {partition: self.topic.ends[partition] for partition in past_their_end}
         keys = {index: key for index in sorted(lone) if (key := records[index].key())}
         return Messages(values, partitions, offsets, lambda index: records[index].key(), keys), records, not fits.all()
 
     def _decode(self, messages: Messages, records: Sequence[Any]) -> tuple[Messages, Chunk, list[Half]]:
-        chunk = self._decoder.decode(messages)
-        return replace(messages, key=_no_key), chunk, list(find_halves(messages, chunk, records))
+        """Decode a run, and find the halves of key changes by their headers."""
+        chunk, halves = self.decoder.decode(messages), []
+        for index, position, is_insert in possible_halves(chunk):
+            if not _KEY_CHANGE_HEADERS.isdisjoint(dict((record := records[index]).headers() or ())):
+                halves.append(Half(record.timestamp()[1], position, is_insert, record.partition(), record.offset()))
+        return replace(messages, key=_no_key), chunk, halves
 
 
 def _consume(consumer: Any, count: int) -> list[Any]:

@@ -14,9 +14,9 @@ from lakewright.sources.codecs.debezium.positions import LogState
 from lakewright.sources.codecs.registry import message_decoder
 from lakewright.sources.kafka.checkpoint import TopicCheckpoint
 from lakewright.sources.kafka.cluster import Cluster, TopicState, connection_key
-from lakewright.sources.kafka.memory import BatchMemory, MessageCache, Reservation
+from lakewright.sources.kafka.memory import BatchMemory, MessageCache, SharedTopic
 from lakewright.sources.kafka.reading import BatchFetcher, Limits, OutOfRangeError
-from lakewright.sources.messages import MessageRun, MessageSplit, assign_positions, message_batch, replayed_run
+from lakewright.sources.messages import MessageSplit, assign_positions, replayed_run
 from lakewright.sources.rows import Rejected
 from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
 
@@ -38,7 +38,8 @@ class KafkaSource(Source):
         self._round: TopicState | None = None
         # A new table's columns are inferred from the batch that it then takes, so that batch is not read twice.
         self._first_batch: weakref.ref[ChangeBatch] | None = None
-        self._shared = context.caches.of(MessageCache).topic((connection_key(config.kafka), self._topic))
+        messages = context.caches.of(MessageCache)
+        self._shared = messages.topics.setdefault((connection_key(config.kafka), self._topic), SharedTopic(messages))
         self._shared.track(self, {})
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
@@ -49,7 +50,8 @@ class KafkaSource(Source):
         return batch
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
-        return self._batch([replayed_run(self._decoder_for(subscription.roles), rejected)])
+        run = replayed_run(self._decoder_for(subscription.roles), rejected)
+        return MessageSplit(f"topic {self._topic}", self.config, [run]).batch(self._topic)
 
     def acknowledge(self, subscription: Subscription) -> None:
         if stored := _stored(subscription):
@@ -92,20 +94,16 @@ class KafkaSource(Source):
         self._joined = self._joined or Cluster.join(self._settings)
         return self._joined
 
-    def _batch(self, runs: Sequence[MessageRun], reservation: Reservation | None = None) -> ChangeBatch:
-        return message_batch(self._topic, MessageSplit(f"topic {self._topic}", self.config, runs, reservation))
-
     def _read_batch(self, subscription: Subscription) -> ChangeBatch | None:
         topic, offsets = self._resume(subscription)
         self._shared.track(self, offsets)
         if offsets == topic.ends:
             return None
-        decoder = self._decoder_for(subscription.roles)
-        fetcher = BatchFetcher(self._cluster, topic, offsets, decoder, self._shared, self, self.context.clock)
+        fetcher = BatchFetcher(self, self._cluster, topic, offsets, self._decoder_for(subscription.roles), self._shared)
         try:
             with self._shared.reading:
                 reservation = self.context.caches.of(BatchMemory).reserve()
-                runs, reached = fetcher.fetch(self._limits(reservation))
+                runs, reached = fetcher.fetch(self._limits(reservation.fraction))
         except OutOfRangeError:
             self.refresh()
             self._resume(subscription)  # names the gap, unless it lies beyond the checkpoint
@@ -117,15 +115,13 @@ class KafkaSource(Source):
         stored = _stored(subscription)
         runs, log, truncate_below = assign_positions(stored.log if stored else LogState({}), runs, self.config)
         checkpoint = Checkpoint(str(TopicCheckpoint(topic.name, topic.id, reached, log)))
-        return replace(self._batch(runs, reservation), checkpoint=checkpoint, truncate_below=truncate_below)
+        batch = MessageSplit(f"topic {topic.name}", self.config, runs, reservation).batch(topic.name)
+        return replace(batch, checkpoint=checkpoint, truncate_below=truncate_below)
 
-    def _limits(self, reservation: Reservation) -> Limits:
-        config = self.config
-        return Limits(
-            min(config.max_batch_rows or math.ceil(_ROWS * reservation.fraction), _MOST_ROWS),
-            config.max_batch_size or math.ceil(_SIZE * reservation.fraction),
-            (config.max_batch_time or _TIME).total_seconds(),
-        )
+    def _limits(self, fraction: float) -> Limits:
+        rows = min(self.config.max_batch_rows or math.ceil(_ROWS * fraction), _MOST_ROWS)
+        size = self.config.max_batch_size or math.ceil(_SIZE * fraction)
+        return Limits(rows, size, (self.config.max_batch_time or _TIME).total_seconds())
 
     def _resume(self, subscription: Subscription) -> tuple[TopicState, dict[int, int]]:
         """Return this round's ends and the offsets to read from. Stop if any message between them is gone."""
@@ -150,20 +146,16 @@ class KafkaSource(Source):
             return f"its checkpoint is in the topic {stored.topic}, not in {topic.name}"
         for partition, at in stored.offsets.items():
             if at > (end := topic.ends.get(partition, 0)):
-                return (
-                    f"partition {partition} of {topic.name} was read up to offset {at}, but now ends at {end}: "
-                    "the topic was recreated, or has lost messages"
-                )
+                fault = f"partition {partition} of {topic.name} was read up to offset {at}, but now ends at {end}"
+                return f"{fault}: the topic was recreated, or has lost messages"
         if not _is_of(stored, topic):
             return f"the topic {topic.name} was deleted and made again since it was last read"
         starts = self._cluster.starts(topic) if offsets != topic.ends else offsets
         if not (expired := [partition for partition, at in offsets.items() if at < starts[partition]]):
             return None
         ranges = ", and ".join(f"{offsets[p]} to {starts[p] - 1} of partition {p}" for p in expired)
-        return (
-            f"offsets {ranges} of {topic.name} expired before they were read; "
-            f"the first that is left is {starts[expired[0]]}"
-        )
+        left = starts[expired[0]]
+        return f"offsets {ranges} of {topic.name} expired before they were read; the first that is left is {left}"
 
     def _offsets_at(self, topic: TopicState, stored: TopicCheckpoint | None, to: str) -> dict[int, int]:
         starts = self._cluster.starts(topic)

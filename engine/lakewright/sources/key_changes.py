@@ -1,0 +1,47 @@
+"""Keeps the two halves of a key change in one batch.
+
+Debezium sends one as a delete and an insert, mostly to different partitions. The insert lacks the large values that
+did not change, and only the row that the delete removes has them. So a partition waits at one half for the other.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import NamedTuple
+
+import numpy as np
+
+from lakewright.sources.codecs.messages import Chunk
+
+
+class Half(NamedTuple):
+    """The delete or the insert of a key change. `time` is when it was sent, in epoch milliseconds."""
+
+    time: int
+    position: int
+    is_insert: bool
+    partition: int
+    offset: int
+
+
+def possible_halves(chunk: Chunk) -> Iterable[tuple[int, int, bool]]:
+    """List the deletes, and the inserts that lack a value: each one's index, position, and whether it is an insert."""
+    if chunk.ops is None or chunk.positions is None or chunk.incomplete is None:
+        return ()
+    found = np.flatnonzero((chunk.ops == b"d") | ((chunk.ops == b"c") & chunk.incomplete))
+    return zip(found.tolist(), chunk.positions[found].tolist(), (chunk.ops[found] == b"c").tolist(), strict=True)
+
+
+def find_stops(halves: Sequence[Half], settled: Set[int], horizon: float) -> Mapping[int, Half]:
+    """Return the first half in each partition that the batch must stop before.
+
+    All that was sent before `horizon` has been read, so an older half that is alone waits for nothing.
+    """
+    read = {(half.position, half.is_insert) for half in halves}
+    unsettled = (half for half in halves if half.position not in settled)
+    bound = [half for half in unsettled if half.time >= horizon or (half.position, not half.is_insert) in read]
+    stops: dict[int, Half] = {}
+    while True:
+        bound = [half for half in bound if half.partition not in stops or half.offset < stops[half.partition].offset]
+        taken = {(half.position, half.is_insert) for half in bound}
+        if not (alone := [half for half in bound if (half.position, not half.is_insert) not in taken]):
+            return stops
+        stops |= {half.partition: half for half in sorted(alone, key=lambda half: -half.offset)}
