@@ -19,18 +19,19 @@ def test_two_processes_commit_each_file_once(tmp_path, command):
 
 @pytest.mark.slow
 def test_an_ingest_does_not_give_up_while_another_keeps_ahead_of_it(lakewright, shop, project, monkeypatch):
-    upsert, losses = Table.upsert, iter(range(MAX_ATTEMPTS + 1))
+    open_write, losses = Table.open_write, iter(range(MAX_ATTEMPTS + 1))
 
     def outrun(*arguments, **options):
         if next(losses, None) is not None:
             raise CheckpointConflictError("Another process took rows first.")
-        return upsert(*arguments, **options)
+        return open_write(*arguments, **options)
 
-    monkeypatch.setattr(Table, "upsert", outrun)
+    monkeypatch.setattr(Table, "open_write", outrun)
     monkeypatch.setattr("lakewright.ingest.loop._BACKOFF_SECONDS", 0)
     shop.drop("orders", "b,2,paid")
 
     assert "1 updated" in lakewright("ingest", "orders").stdout
+    assert next(losses, None) is None
 
 
 @pytest.mark.parametrize("kind", [BusyError, CommitUnknownError, StorageError])
@@ -41,7 +42,7 @@ def test_a_first_commits_failure_is_reported_though_storage_stays_down(lakewrigh
 
         return fail
 
-    monkeypatch.setattr(Table, "bulk_insert", failing(kind("The cause. The remedy.")))
+    monkeypatch.setattr(Table, "open_write", failing(kind("The cause. The remedy.")))
     monkeypatch.setattr(Table, "discard_if_unwritten", failing(StorageError("Still down.")))
 
     assert lakewright("load", "orders", status=1).stderr == "Error in orders: The cause. The remedy.\n"

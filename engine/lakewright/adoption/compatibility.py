@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from lakewright.adoption import hudi
-from lakewright.adoption.job import is_on
 from lakewright.config.table import TableContract
-from lakewright.errors import ConfigError, DataError
+from lakewright.errors import ConfigError, DataError, UnsupportedTableError
 from lakewright.format import layout
 from lakewright.schema.avro import plain_avro
 from lakewright.schema.meta import OPERATION, RECORD_KEY
@@ -19,15 +18,23 @@ _KEY_GENERATORS = ("SIMPLE", "COMPLEX", "TIMESTAMP", "CUSTOM", "NONPARTITION", "
 _UNWRITTEN_TYPES = ("enum", "fixed", "null", "time-millis", "time-micros", "timestamp-nanos", "local-timestamp-nanos")
 
 
-def unsupported_features(snapshot: Snapshot, options: hudi.Options) -> Iterator[str]:
-    """Describe each feature that rules out even services. `options` are the table's own, with its job's."""
+def require_supported(snapshot: Snapshot, options: hudi.Options) -> None:
+    """Refuse a table on which not even services can run. `options` are the table's own, with its job's."""
+    if reasons := "; ".join(_unsupported_features(snapshot, options)):
+        raise UnsupportedTableError(
+            f"{snapshot.storage.location} cannot be adopted: {reasons}. Nothing was changed. "
+            "It can be read, and `lakewright migrate` builds a copy that we can write."
+        )
+
+
+def _unsupported_features(snapshot: Snapshot, options: hudi.Options) -> Iterator[str]:
     if not snapshot.properties.has_meta_columns:
         yield "it has no meta columns (hoodie.populate.meta.fields=false), in which our files keep each row's key"
-    if is_on(options, "hoodie.table.cdc.enabled"):
+    if hudi.is_on(options, "hoodie.table.cdc.enabled"):
         yield "it keeps change logs (hoodie.table.cdc.enabled), which we neither write nor clean"
     if any(entry.name.endswith(".schemacommit") for entry in snapshot.storage.list(layout.SCHEMAS)):
         yield "its columns have ids (hoodie.schema.on.read.enable), which our commits would not record"
-    if is_on(options, "hoodie.table.multiple.base.file.formats.enable"):
+    if hudi.is_on(options, "hoodie.table.multiple.base.file.formats.enable"):
         yield "its base files may be of several formats, and we write only Parquet"
     if options.get("hoodie.index.bucket.engine", "").upper() == "CONSISTENT_HASHING" or (
         "hoodie.bucket.index.partition.expressions" in options or _has_files(snapshot.storage, _BUCKET_SETTINGS)

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from lakewright.adoption import hudi
-from lakewright.adoption.job import is_on
 from lakewright.config.conventions import Conventions, TimeFolders
 from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, DataError
@@ -22,31 +21,24 @@ from lakewright.schema.partitions import path_column
 
 # An encoding gives values to some fields of `Conventions`.
 Encoding = dict[str, Any]
+_Encoder = Callable[[pa.Table, Encoding], pa.ChunkedArray]
 
 _HIVE_STYLE = "hoodie.datasource.write.hive_style_partitioning"
 _URL_ENCODED = "hoodie.datasource.write.partitionpath.urlencode"
 _BARE_KEYS = "hoodie.write.complex.keygen.new.encoding"
 _TIMES_AS_TEXT = "hoodie.datasource.write.keygenerator.consistent.logical.timestamp.enabled"
-_TICKS_NS = {
-    "NANOSECONDS": 1,
-    "MICROSECONDS": 10**3,
-    "MILLISECONDS": 10**6,
-    "SECONDS": 10**9,
-    "MINUTES": 60 * 10**9,
-    "HOURS": 3600 * 10**9,
-    "DAYS": 86400 * 10**9,
-}
+_TICKS_NS = {"NANOSECONDS": 1, "MICROSECONDS": 10**3, "MILLISECONDS": 10**6, "SECONDS": 10**9}
+_TICKS_NS |= {"MINUTES": 60 * 10**9, "HOURS": 3600 * 10**9, "DAYS": 86400 * 10**9}
 _UNITS = {"UNIX_TIMESTAMP": "SECONDS", "EPOCHMILLISECONDS": "MILLISECONDS", "EPOCHMICROSECONDS": "MICROSECONDS"}
 
 
-class EncodingInference:
+class Inference:
     """This narrows the `candidates`, likeliest first, to those that fit every row, or else sets `mismatch`."""
 
-    def __init__(
-        self, candidates: Sequence[Encoding], encode: Callable[[pa.Table, Encoding], pa.ChunkedArray], noun: str
-    ) -> None:
-        self.candidates, self.mismatch = list(candidates), ""
-        self._encode, self._noun = encode, noun
+    def __init__(self, candidates: list[Encoding], known: Encoding, encode: _Encoder, noun: str) -> None:
+        """What an earlier adoption learnt is `known`, and comes first even if the table is empty now."""
+        self.candidates = sorted(candidates, key=lambda each: any(known.get(n, each[n]) != each[n] for n in each))
+        self._encode, self._noun, self.mismatch = encode, noun, ""
         self._example: str | None = None
 
     def fits_any(self, rows: pa.Table, stored: pa.ChunkedArray) -> bool:
@@ -81,10 +73,7 @@ class EncodingInference:
         return row, f"it has the {self._noun} {found!r:.80} where that row's columns give {expected!r:.80}"
 
 
-def key_encodings(
-    contract: TableContract, schema: pa.Schema, options: hudi.Options, known: Encoding
-) -> EncodingInference:
-    """List the possible encodings. What an earlier adoption learnt is `known`, even if the table is empty now."""
+def key_encodings(contract: TableContract, schema: pa.Schema, options: hudi.Options, known: Encoding) -> Inference:
     names: list[bool | None] = [None]
     if len(contract.key) == 1:
         # Hudi named the key column up to 0.14.0, then did not, and does again from 1.1 unless told otherwise.
@@ -98,44 +87,33 @@ def key_encodings(
     def encode(rows: pa.Table, encoding: Encoding) -> pa.ChunkedArray:
         return format_keys(rows, contract.key, encoding["names_single_key"] is not False, encoding["key_times"])
 
-    return EncodingInference(_known_first(candidates, known), encode, "key")
+    return Inference(candidates, known, encode, "key")
 
 
-def path_encodings(
-    contract: TableContract, schema: pa.Schema, options: hudi.Options, known: Encoding
-) -> EncodingInference:
-    """List the possible encodings of partition paths."""
-
+def path_encodings(contract: TableContract, schema: pa.Schema, options: hudi.Options, known: Encoding) -> Inference:
     def stated_or_either(name: str) -> list[bool]:
-        return [is_on(options, name)] if name in options else [False, True]
+        return [hudi.is_on(options, name)] if name in options else [False, True]
 
     columns = contract.partition_columns
     rules = product(*(_time_folders(schema.field(name), options, contract) for name in columns))
+    times = _time_encodings(schema, columns, options) or ["padded"]
+    combinations = product(rules, stated_or_either(_HIVE_STYLE), stated_or_either(_URL_ENCODED), times)
     candidates = [
         {
             "hive_style": hive_style,
             "escaped": escaped,
             "escapes_null_name": False,
-            "slashed_dates": is_on(options, "hoodie.datasource.write.slash.separated.date.partitioning"),
+            "slashed_dates": hudi.is_on(options, "hoodie.datasource.write.slash.separated.date.partitioning"),
             "folder_times": time,
             "time_folders": {name: rule for name, rule in zip(columns, own, strict=True) if rule},
         }
-        for own, hive_style, escaped, time in product(
-            rules,
-            stated_or_either(_HIVE_STYLE),
-            stated_or_either(_URL_ENCODED),
-            _time_encodings(schema, columns, options) or ["padded"],
-        )
+        for own, hive_style, escaped, time in combinations
     ]
 
     def encode(rows: pa.Table, encoding: Encoding) -> pa.ChunkedArray:
         return path_column(rows, contract.partition_by, Conventions(**encoding))
 
-    return EncodingInference(_known_first(candidates, known), encode, "folder")
-
-
-def _known_first(candidates: list[Encoding], known: Encoding) -> list[Encoding]:
-    return sorted(candidates, key=lambda each: any(known.get(name, value) != value for name, value in each.items()))
+    return Inference(candidates, known, encode, "folder")
 
 
 def _generator(options: hudi.Options, contract: TableContract) -> str:
@@ -146,7 +124,7 @@ def _generator(options: hudi.Options, contract: TableContract) -> str:
 def _time_encodings(schema: pa.Schema, columns: Sequence[str], options: hudi.Options) -> list[str]:
     if not any(types.is_timestamp(schema.field(name).type) for name in columns):
         return []
-    return ["java", "number"] if is_on(options, _TIMES_AS_TEXT) else ["number", "java"]
+    return ["java", "number"] if hudi.is_on(options, _TIMES_AS_TEXT) else ["number", "java"]
 
 
 def _time_folders(field: pa.Field, options: hudi.Options, contract: TableContract) -> list[TimeFolders | None]:

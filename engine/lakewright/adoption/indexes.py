@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple
@@ -11,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from lakewright.adoption import hudi
-from lakewright.adoption.job import whole_number
 from lakewright.config.table import TableContract
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import bucket_of
@@ -23,26 +21,18 @@ from lakewright.write.buckets import key_hashes
 _MAX_COLUMNS_COMBINED = 8
 
 
-def has_buckets(slices: Sequence[FileSlice], options: hudi.Options) -> bool:
-    """Tell by the option or by the file ids. Only one random id in 170,000 begins as a bucket's does."""
-    if hudi.INDEX in options and not slices:
-        return options[hudi.INDEX].upper() == "BUCKET"
-    numbered = all(each.file_id.startswith("000") and each.file_id[:8].isdigit() for each in slices)
-    return options.get(hudi.INDEX, "").upper() == "BUCKET" or (bool(slices) and numbered)
-
-
-def has_non_blocking_ids(slices: Sequence[FileSlice]) -> bool:
-    """Tell whether a bucket's file id lacks its random part, as under non-blocking concurrency."""
-    return any(each.file_id[8:].startswith("-0000-0000-0000-") for each in slices)
-
-
 def is_global(index: str) -> bool:
     return index.upper().startswith("GLOBAL") or index.upper() in ("RECORD_INDEX", "FLINK_STATE", "HBASE")
 
 
-def index_in_metadata(snapshot: Snapshot) -> str:
-    """Return the type of index that the metadata table serves, or empty text."""
-    values = snapshot.properties.values
+def index_type(snapshot: Snapshot, options: hudi.Options) -> str:
+    """Tell the index by the file ids, the job's option or the metadata table, or else return empty text."""
+    slices, values = snapshot.latest_slices, snapshot.properties.values
+    # Only one random id in 170,000 begins as a bucket's does.
+    if slices and all(each.file_id.startswith("000") and each.file_id[:8].isdigit() for each in slices):
+        return "BUCKET"
+    if stated := options.get(hudi.INDEX):
+        return stated.upper()
     if "record_index" not in (partitions := names_in(values, "hoodie.table.metadata.partitions")):
         return "BLOOM" if "bloom_filters" in partitions else ""
     with suppress(FileNotFoundError, KeyError, TypeError, ValueError):
@@ -70,7 +60,7 @@ class BucketInference:
         subsets = [tuple(name for name in key if name in stated)] if set(stated) & set(key) else subsets
         likely = DIALECTS[contract.version].buckets_hash_key_name
         names = [likely, not likely] if len(key) == 1 else [True]
-        self._contract, self._stated_count, self._highest_bucket = contract, whole_number(options, hudi.BUCKETS), 0
+        self._stated_count, self._highest_bucket = hudi.whole_number(options, hudi.BUCKETS), 0
         self._multiples = {Hashing(columns, name): self._stated_count or 0 for columns in subsets for name in names}
 
     def observe(self, rows: pa.Table, file_slice: FileSlice, contract: TableContract) -> None:
@@ -78,7 +68,7 @@ class BucketInference:
         if not file_slice.file_id[:8].isdigit():
             self._multiples.clear()
             return
-        self._contract, bucket = contract, bucket_of(file_slice.file_id)
+        bucket = bucket_of(file_slice.file_id)
         self._highest_bucket = max(self._highest_bucket, bucket)
         for hashing, multiple in list(self._multiples.items()):
             hashes, is_ambiguous = key_hashes(rows, contract.under(**hashing._asdict()))
@@ -89,11 +79,7 @@ class BucketInference:
 
     def conclusion(self) -> tuple[int, Hashing] | str:
         """Return the number of buckets and how keys are hashed, or else the reason why that cannot be told."""
-        found = [
-            (count, hashing)
-            for hashing, multiple in self._multiples.items()
-            for count in self._possible_counts(multiple)
-        ]
+        found = [(count, way) for way, multiple in self._multiples.items() for count in self._possible_counts(multiple)]
         if not self._multiples:
             number = self._stated_count or "any number of"
             return f"its keys are not in the buckets that {number} buckets would put them in"

@@ -1,182 +1,146 @@
 """An inspection decides what we would record of another engine's table. It reads, and changes nothing."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 from lakewright.adoption import compatibility, hudi
-from lakewright.adoption.indexes import BucketInference, has_buckets, has_non_blocking_ids, index_in_metadata, is_global
-from lakewright.adoption.job import by_present_name, whole_number
+from lakewright.adoption.indexes import BucketInference, index_type, is_global
 from lakewright.adoption.merge_rule import infer_merge, unrecorded_merge_options
-from lakewright.adoption.row_scan import RowFindings, scan_rows
+from lakewright.adoption.row_scan import scan_rows
 from lakewright.config.conventions import Conventions
-from lakewright.errors import ConfigError, UnsupportedTableError
+from lakewright.config.table import TableContract
+from lakewright.errors import ConfigError
 from lakewright.format.adopted import Adopted
 from lakewright.format.merge_settings import names_in
+from lakewright.format.properties import TableProperties
 from lakewright.schema.meta import RECORD_KEY
-from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
-_JOB_ONLY_OPTIONS = (
-    hudi.INDEX,
-    hudi.BUCKETS,
-    hudi.BUCKET_COLUMNS,
-    hudi.PARTITION_FIELDS,
-    hudi.TIME_BASED,
-    "hoodie.index.class",
-)
-# A job that disagrees with the table on one of these is some other table's.
-_IDENTIFYING_OPTIONS = (hudi.RECORD_KEY_FIELDS, hudi.PARTITION_FIELDS)
+_INDEX_OPTIONS = (hudi.INDEX, "hoodie.index.class", hudi.BUCKETS, hudi.BUCKET_COLUMNS)
+_JOB_ONLY_OPTIONS = (*_INDEX_OPTIONS, hudi.PARTITION_FIELDS, hudi.TIME_BASED)
 
 
-@dataclass
 class Inspection:
-    adopted: Adopted
-    write_blockers: list[str]
-    notes: list[str] = field(default_factory=list)
+    """This infers a table's settings, with the help of the options that are `given` for its job.
 
-
-class _Draft(NamedTuple):
-    settings: dict[str, object]
-    conventions: dict[str, Any]
-    options: dict[str, str]
-    blockers: list[str]
-
-
-def inspect(snapshot: Snapshot, given: hudi.Options, services_only: bool) -> Inspection:
-    """Infer the table's settings, with the help of the options that are `given` for its job.
-
-    Raise UnsupportedTableError if not even services can run on it.
+    It raises UnsupportedTableError if not even services can run on the table.
     """
-    earlier = snapshot.properties.adopted
-    given = {**(earlier.options if earlier else {}), **given}
-    options = _effective_options(snapshot, given)
-    to_record = {name: value for name, value in given.items() if name.startswith(_JOB_ONLY_OPTIONS)}
-    to_record |= unrecorded_merge_options(snapshot.properties, snapshot.schema, given)
-    snapshot = _as_if_adopted(snapshot, Adopted(options=to_record))
-    _require_supported(snapshot, options)
 
-    properties, slices = snapshot.properties, snapshot.latest_slices
-    merge = infer_merge(properties.merging, snapshot.schema)
-    adopted = Adopted(
-        key=names_in(properties.values, "hoodie.table.recordkey.fields") or (RECORD_KEY,), ordering=merge.ordering
-    )
-    contract = properties.adopting(adopted).contract
-    blockers = list(compatibility.write_blockers(snapshot, contract, options))
-    index = "BUCKET" if has_buckets(slices, options) else options.get(hudi.INDEX, "").upper()
-    index = index or index_in_metadata(snapshot)
-    buckets = BucketInference(contract, options) if index == "BUCKET" else None
+    def __init__(self, snapshot: Snapshot, given: hudi.Options) -> None:
+        earlier = snapshot.properties.adopted
+        given = {**(earlier.options if earlier else {}), **given}
+        job_only = {name: value for name, value in given.items() if name.startswith(_JOB_ONLY_OPTIONS)}
+        recorded = hudi.by_present_name(snapshot.properties.values)
+        _require_same_table(snapshot, recorded, given)
+        self._options = {**given, **recorded, **job_only}
+        self._to_record = job_only | unrecorded_merge_options(snapshot.properties, snapshot.schema, given)
+        self._snapshot = replace(snapshot, properties=snapshot.properties.adopting(Adopted(options=self._to_record)))
+        compatibility.require_supported(self._snapshot, self._options)
+        # What an earlier adoption learnt still holds, unless that one left the table's rows to its job.
+        self._conventions = dict(earlier.conventions) if earlier and not earlier.write_refusal else {}
+        self._index = index_type(self._snapshot, self._options)
+        self._cross_partition_key: str | None = None
+        self.write_blockers: list[str] = []
 
-    # What an earlier adoption learnt still holds, unless that one left the table's rows to its job.
-    known = earlier.conventions if earlier and not earlier.write_refusal else None
-    findings = RowFindings(dict(known or {}))
-    if not blockers and (buckets or not services_only):
-        findings = scan_rows(snapshot, contract, options, findings.conventions, buckets, is_global(index))
-    blockers += findings.blockers
-    if (key := findings.cross_partition_key) and is_global(index):
-        if hudi.INDEX in options:
-            blockers.append(f"its index is global, yet the key {key!r:.80} is in several partitions")
-        index = options.get(hudi.INDEX, "")
-
-    conventions = findings.conventions | merge.conventions
-    if properties.partitioning.dropped:
-        conventions["dropped_columns"] = contract.partition_columns
-    is_table_wide = not buckets and (is_global(index) or not contract.partition_by)
-    settings: dict[str, object] = {"merge": merge.rule, "key_scope": "table" if is_table_wide else "partition"}
-    draft = _Draft(settings | {"buckets": None, "concurrency": "optimistic"}, conventions, to_record, blockers)
-    if buckets:
-        _add_buckets(draft, buckets, slices, options)
-    update = {
-        "version": contract.version,
-        "settings": draft.settings,
-        "conventions": Conventions(**draft.conventions),
-        "options": draft.options | ({hudi.INDEX: index} if index else {}),
-    }
-    adopted = adopted.model_copy(update=update)
-    notes = [] if services_only else list(_notes(_as_if_adopted(snapshot, adopted), options, index, findings))
-    return Inspection(adopted, draft.blockers, notes)
-
-
-def _add_buckets(draft: _Draft, buckets: BucketInference, slices: Sequence[FileSlice], options: hudi.Options) -> None:
-    conclusion = buckets.conclusion()
-    if isinstance(conclusion, str):
-        draft.blockers.append(conclusion)
-        # Services need only know that there are buckets.
-        draft.settings["buckets"] = (
-            whole_number(options, hudi.BUCKETS) or len({each.file_id[:8] for each in slices}) or 1
+    def infer(self, services_only: bool) -> Adopted:
+        """Return what to record of the table, and collect the `write_blockers`."""
+        snapshot, properties = self._snapshot, self._snapshot.properties
+        merge = infer_merge(properties.merging, snapshot.schema)
+        key = names_in(properties.values, "hoodie.table.recordkey.fields") or (RECORD_KEY,)
+        contract = properties.adopting(Adopted(key=key, ordering=merge.ordering)).contract
+        self.write_blockers += compatibility.write_blockers(snapshot, contract, self._options)
+        buckets = BucketInference(contract, self._options) if self._index == "BUCKET" else None
+        if not self.write_blockers and (buckets or not services_only):
+            self._learn_from_rows(contract, buckets)
+        if properties.partitioning.dropped:
+            self._conventions["dropped_columns"] = contract.partition_columns
+        is_table_wide = not buckets and (is_global(self._index) or not contract.partition_by)
+        settings = {
+            "merge": merge.rule,
+            "key_scope": "table" if is_table_wide else "partition",
+            "buckets": self._count_buckets(buckets) if buckets else None,
+            "concurrency": self._bucket_concurrency(merge.rule) if buckets else "optimistic",
+        }
+        return Adopted(
+            key=key,
+            ordering=merge.ordering,
+            version=contract.version,
+            settings=settings,
+            conventions=Conventions(**self._conventions | merge.conventions),
+            options=self._to_record | ({hudi.INDEX: self._index} if self._index else {}),
         )
-    else:
+
+    def _learn_from_rows(self, contract: TableContract, buckets: BucketInference | None) -> None:
+        options, has_global_index = self._options, is_global(self._index)
+        found = scan_rows(self._snapshot, contract, options, self._conventions, buckets, has_global_index)
+        self._conventions, blockers, self._cross_partition_key = found
+        self.write_blockers += blockers
+        if (key := self._cross_partition_key) and has_global_index:
+            if hudi.INDEX in options:
+                self.write_blockers.append(f"its index is global, yet the key {key!r:.80} is in several partitions")
+            self._index = options.get(hudi.INDEX, "")
+
+    def _count_buckets(self, buckets: BucketInference) -> int:
+        conclusion = buckets.conclusion()
+        if isinstance(conclusion, str):
+            self.write_blockers.append(conclusion)
+            # Services need only know that there are buckets.
+            in_use = {each.file_id[:8] for each in self._snapshot.latest_slices}
+            return hudi.whole_number(self._options, hudi.BUCKETS) or len(in_use) or 1
         count, hashing = conclusion
-        draft.settings["buckets"] = count
-        draft.conventions.update(hashing._asdict())
-        if not draft.blockers:
-            draft.options.update({hudi.BUCKETS: str(count), hudi.BUCKET_COLUMNS: ",".join(hashing.bucket_columns)})
-    if has_non_blocking_ids(slices) or options.get(hudi.CONCURRENCY, "").upper().startswith("NON_BLOCKING"):
-        if draft.settings["merge"] == "partial":
-            draft.blockers.append("its writers fill in columns without blocking each other, which ours cannot")
-        else:
-            draft.settings["concurrency"] = "non_blocking"
+        self._conventions |= hashing._asdict()
+        if not self.write_blockers:
+            self._to_record |= {hudi.BUCKETS: str(count), hudi.BUCKET_COLUMNS: ",".join(hashing.bucket_columns)}
+        return count
+
+    def _bucket_concurrency(self, merge_rule: str) -> str:
+        # Under non-blocking concurrency a bucket's file id lacks its random part.
+        has_fixed_ids = any(each.file_id[8:].startswith("-0000-0000-0000-") for each in self._snapshot.latest_slices)
+        if has_fixed_ids or self._options.get(hudi.CONCURRENCY, "").upper().startswith("NON_BLOCKING"):
+            if merge_rule != "partial":
+                return "non_blocking"
+            self.write_blockers.append("its writers fill in columns without blocking each other, which ours cannot")
+        return "optimistic"
+
+    def notes(self, adopted: TableProperties) -> Iterator[str]:
+        """Say what we assumed, and where our writes to the `adopted` table will differ from the job's."""
+        contract, dialect, index = adopted.contract, adopted.dialect, self._index
+        conventions = contract.conventions
+        is_scope_assumed = hudi.INDEX not in self._options and index in ("", "BLOOM") and not self._cross_partition_key
+        if contract.partition_by and is_scope_assumed:
+            yield (
+                "The table does not record its index. We take a key to be unique within its partition, as Spark does "
+                f"by default. If the job's index is global, give its {hudi.INDEX}."
+            )
+        if contract.partition_by and is_global(index):
+            yield f"Its index is {index}, so a key is unique in the table. A row whose partition value changes moves."
+        if not dialect.has_merge_modes and contract.compared and hudi.PAYLOAD not in self._options | self._to_record:
+            yield (
+                f"The table does not record how rows merge. We take the highest {', '.join(contract.compared)} to win, "
+                "as Hudi 1 does. If the job lets the latest write win, as Hudi 0.15 does by default, give its "
+                f"{hudi.PAYLOAD}."
+            )
+        if contract.type == "merge_on_read" and dialect.logs_merge_by_ordering_field and conventions.batch_order:
+            yield (
+                "The latest write wins. Among a key's log records, Hudi before 1.1 lets the highest "
+                f"{', '.join(conventions.batch_order)} win instead, whoever wrote them."
+            )
+        is_complex = "COMPLEX" in adopted.values.get("hoodie.table.keygenerator.type", "")
+        if is_complex and dialect.complex_generator_names_single_key and conventions.names_single_key is False:
+            yield (
+                "Its keys are stored as `7`, and we keep them so. On version 9 Spark spells them "
+                f"`{contract.key[0]}:7`, and would add a second row for each key that it writes."
+            )
+        if any(not rule.zone and rule.tick_ns for rule in conventions.time_folders.values()):
+            yield f"The table does not record its folders' time zone. We take UTC; else give {hudi.TIME_BASED}timezone."
 
 
-def _require_supported(snapshot: Snapshot, options: hudi.Options) -> None:
-    if reasons := list(compatibility.unsupported_features(snapshot, options)):
-        raise UnsupportedTableError(
-            f"{snapshot.storage.location} cannot be adopted: {'; '.join(reasons)}. Nothing was changed. "
-            "It can be read, and `lakewright migrate` builds a copy that we can write."
-        )
-
-
-def _as_if_adopted(snapshot: Snapshot, adopted: Adopted) -> Snapshot:
-    return replace(snapshot, properties=snapshot.properties.adopting(adopted))
-
-
-def _effective_options(snapshot: Snapshot, given: hudi.Options) -> dict[str, str]:
-    """Combine what the table records with the job's options, which count where it records nothing."""
-    recorded = by_present_name(snapshot.properties.values)
-    for name in filter(given.__contains__, _IDENTIFYING_OPTIONS):
+def _require_same_table(snapshot: Snapshot, recorded: hudi.Options, given: hudi.Options) -> None:
+    """Refuse a job that disagrees with the table on its key or partitions, as it is some other table's."""
+    for name in filter(given.__contains__, (hudi.RECORD_KEY_FIELDS, hudi.PARTITION_FIELDS)):
         ours, theirs = ([each.partition(":")[0] for each in names_in(side, name)] for side in (recorded, given))
         if ours != theirs:
             raise ConfigError(
                 f"The options give {name}={given[name]:.200}, but {snapshot.storage.location} has "
                 f"{','.join(ours) or 'none'}. Give the options of the job that writes this table."
             )
-    of_the_job = {name: value for name, value in given.items() if name.startswith(_JOB_ONLY_OPTIONS)}
-    return {**given, **recorded, **of_the_job}
-
-
-def _notes(snapshot: Snapshot, options: hudi.Options, index: str, findings: RowFindings) -> Iterator[str]:
-    """Say what we assumed, and where our writes will differ from the job's."""
-    contract, properties = snapshot.contract, snapshot.properties
-    if (
-        contract.partition_by
-        and hudi.INDEX not in options
-        and index in ("", "BLOOM")
-        and not findings.cross_partition_key
-    ):
-        yield (
-            "The table does not record its index. We take a key to be unique within its partition, as Spark does by "
-            f"default. If the job's index is global, give its {hudi.INDEX}."
-        )
-    if contract.partition_by and is_global(index):
-        yield f"Its index is {index}, so a key is unique in the table. A row whose partition value changes moves."
-    is_assumed = properties.adopted is not None and hudi.PAYLOAD not in {**options, **properties.adopted.options}
-    if not properties.dialect.has_merge_modes and contract.compared and is_assumed:
-        yield (
-            f"The table does not record how rows merge. We take the highest {', '.join(contract.compared)} to win, as "
-            f"Hudi 1 does. If the job lets the latest write win, as Hudi 0.15 does by default, give its {hudi.PAYLOAD}."
-        )
-    has_logs = contract.type == "merge_on_read"
-    if has_logs and properties.dialect.logs_merge_by_ordering_field and contract.conventions.batch_order:
-        yield (
-            "The latest write wins. Among a key's log records, Hudi before 1.1 lets the highest "
-            f"{', '.join(contract.conventions.batch_order)} win instead, whoever wrote them."
-        )
-    generator = properties.values.get("hoodie.table.keygenerator.type", "")
-    spark_names_the_key = properties.dialect.complex_generator_names_single_key and "COMPLEX" in generator
-    if spark_names_the_key and contract.conventions.names_single_key is False:
-        yield (
-            f"Its keys are stored as `7`, and we keep them so. On version 9 Spark spells them `{contract.key[0]}:7`, "
-            "and would add a second row for each key that it writes."
-        )
-    if any(not rule.zone and rule.tick_ns for rule in contract.conventions.time_folders.values()):
-        yield f"The table does not record its folders' time zone. We take UTC; else give {hudi.TIME_BASED}timezone."

@@ -6,12 +6,12 @@ Files are UTF-8, as Hudi reads them. No message here quotes a line, which may ho
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 import javaproperties
 
 from lakewright.adoption import hudi
-from lakewright.adoption.job import by_present_name
 from lakewright.errors import ConfigError
 
 MAX_BYTES = 2**20
@@ -38,7 +38,7 @@ _INGESTION = "hoodie.streamer.ingestion."
 
 def read_job(file: Path) -> dict[str, str]:
     """Read one job's options. Later lines win, and a command line's own options win over its `--props` file's."""
-    options = by_present_name(dict(_Reader().options(file, ())))
+    options = hudi.by_present_name(dict(_read_options(file, (), count(1))))
     if not any(name.startswith(("hoodie.", "--")) for name in options):
         raise ConfigError(
             f"{file} holds no option of Hudi's. Give a file of `hoodie.name=value` lines, or Hudi Streamer's command."
@@ -63,20 +63,16 @@ def read_jobs(file: Path) -> list[dict[str, str]]:
     return jobs or [common]
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self._files_read = 0
-
-    def options(self, file: Path, includers: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
-        self._files_read += 1
-        if file.resolve() in includers or self._files_read > MAX_FILES:
-            raise ConfigError(f"{file} includes itself, or is among over {MAX_FILES} included files. Take it out.")
-        for line in _LOGICAL_LINE.findall(_read_text(file, includers)):
-            for name, value in _parse_arguments(line, file) if _COMMAND.match(line) else _parse_properties(line):
-                if name in ("include", "--props"):
-                    yield from self.options(_resolve_include(file, value.strip()), (*includers, file.resolve()))
-                else:
-                    yield name, value
+def _read_options(file: Path, includers: tuple[Path, ...], files_read: Iterator[int]) -> Iterator[tuple[str, str]]:
+    if file.resolve() in includers or next(files_read) > MAX_FILES:
+        raise ConfigError(f"{file} includes itself, or is among over {MAX_FILES} included files. Take it out.")
+    for line in _LOGICAL_LINE.findall(_read_text(file, includers)):
+        for name, value in _parse_arguments(line, file) if _COMMAND.match(line) else _parse_properties(line):
+            if name in ("include", "--props"):
+                included = _resolve_include(file, value.strip())
+                yield from _read_options(included, (*includers, file.resolve()), files_read)
+            else:
+                yield name, value
 
 
 def _read_text(file: Path, includers: tuple[Path, ...]) -> str:

@@ -1,11 +1,10 @@
 """A table's payload class or merge mode is translated into our merge rule."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from lakewright.adoption import hudi
-from lakewright.adoption.job import by_present_name
 from lakewright.format.merge_settings import MergeSettings
 from lakewright.format.properties import TableProperties
 from lakewright.schema.meta import BINLOG_COLUMNS, DEBEZIUM_OPERATION, LSN
@@ -14,31 +13,26 @@ _DEBEZIUM = "org.apache.hudi.common.model.debezium.{}DebeziumAvroPayload"
 _LATEST_WINS = "org.apache.hudi.common.model.OverwriteWithLatestAvroPayload"
 
 
-@dataclass(frozen=True, slots=True)
-class InferredMerge:
+class InferredMerge(NamedTuple):
     rule: str
     ordering: tuple[str, ...]
-    conventions: dict[str, object] = field(default_factory=dict)
+    conventions: dict[str, object]
 
 
 def unrecorded_merge_options(properties: TableProperties, schema: pa.Schema, given: hudi.Options) -> dict[str, str]:
     """Return the job's merge options that the table may lack, under the names that it would have for them."""
-    is_unrecorded = not properties.dialect.records_merge_rule(properties.contract)
-    found = _writer_merge_options(schema, given) if is_unrecorded else {}
-    payload = (found | by_present_name(properties.values)).get(hudi.PAYLOAD, "")
+    found: dict[str, str] = {}
+    if not properties.dialect.records_merge_rule(properties.contract):
+        found = {name: given[name] for name in (hudi.PAYLOAD, hudi.ORDERING, hudi.MERGER) if name in given}
+        if given.get(hudi.MERGE_MODE, "").upper() == "COMMIT_TIME_ORDERING":
+            found.setdefault(hudi.PAYLOAD, _LATEST_WINS)
+        if DEBEZIUM_OPERATION in schema.names and {LSN, *BINLOG_COLUMNS}.intersection(schema.names):
+            found.setdefault(hudi.PAYLOAD, _DEBEZIUM.format("Postgres" if LSN in schema.names else "MySql"))
+    payload = (found | hudi.by_present_name(properties.values)).get(hudi.PAYLOAD, "")
     if payload.rpartition(".")[2] in ("", "DefaultHoodieRecordPayload"):  # the others ignore a marker
         names = {f"hoodie.record.merge.property.{name}": name for name in hudi.DELETE_MARKER}
         marker = {stored: given.get(name) or given.get(stored, "") for stored, name in names.items()}
         found |= marker if all(marker.values()) else {}
-    return found
-
-
-def _writer_merge_options(schema: pa.Schema, given: hudi.Options) -> dict[str, str]:
-    found = {name: given[name] for name in (hudi.PAYLOAD, hudi.ORDERING, hudi.MERGER) if name in given}
-    if given.get(hudi.MERGE_MODE, "").upper() == "COMMIT_TIME_ORDERING":
-        found.setdefault(hudi.PAYLOAD, _LATEST_WINS)
-    if DEBEZIUM_OPERATION in schema.names and {LSN, *BINLOG_COLUMNS}.intersection(schema.names):
-        found.setdefault(hudi.PAYLOAD, _DEBEZIUM.format("Postgres" if LSN in schema.names else "MySql"))
     return found
 
 

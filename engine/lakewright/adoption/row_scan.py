@@ -1,7 +1,6 @@
 """One pass over a table's keys and partition columns, in bounded memory, finds out what its rows imply."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,15 +22,6 @@ from lakewright.snapshot.snapshot import Snapshot
 _BUDGET = int(TablePolicy().memory_budget)
 
 
-@dataclass
-class RowFindings:
-    """The stored rows show how keys and partition paths are encoded, and whether we could write more of them."""
-
-    conventions: Encoding = field(default_factory=dict)
-    blockers: list[str] = field(default_factory=list)
-    cross_partition_key: str | None = None  # one that is in several partitions
-
-
 def scan_rows(
     snapshot: Snapshot,
     contract: TableContract,
@@ -39,9 +29,10 @@ def scan_rows(
     known: Encoding,
     buckets: BucketInference | None,
     rows_may_stray: bool,
-) -> RowFindings:
+) -> tuple[Encoding, list[str], str | None]:
     """Read every key once, and show the rows to `buckets` too.
 
+    Return how keys and paths are encoded, why we cannot write more rows, and a key that is in several partitions.
     With `rows_may_stray`, a row whose partition value changed may have been left in its first folder.
     """
     keys = key_encodings(contract, snapshot.schema, options, known)
@@ -73,7 +64,7 @@ def scan_rows(
         blockers.append(
             f"it holds the key {duplicate[RECORD_KEY]!r:.80} more than once{place}, and a write would change only one"
         )
-    return RowFindings(keys.candidates[0] | folders.candidates[0], blockers, None if duplicate else repeated_key)
+    return keys.candidates[0] | folders.candidates[0], blockers, None if duplicate else repeated_key
 
 
 def _find_repeats(locations: Iterator[pa.Table], total_bytes: int) -> tuple[str | None, dict[str, str] | None]:

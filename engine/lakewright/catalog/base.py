@@ -40,7 +40,7 @@ class Partition:
     stored: Any = field(default=None, compare=False, repr=False)
 
 
-class ChangedMeanwhileError(CatalogError):
+class RaceError(CatalogError):
     """Someone else created or changed the entry since it was read. Read it again."""
 
 

@@ -52,7 +52,7 @@ class PartitionChanges:
 
     @classmethod
     def since(cls, mark: SyncMark | None, snapshot: Snapshot, entries: str) -> Self:
-        timeline, is_partitioned = snapshot.timeline, bool(snapshot.properties.partitioning.columns)
+        timeline = snapshot.timeline
 
         def next_mark(*registered: str) -> SyncMark:
             pending = frozenset(instant.requested for instant in timeline.pending(*WRITING))
@@ -60,7 +60,7 @@ class PartitionChanges:
             return SyncMark(entries, frozenset(timeline.commits), pending, kept, mark.unmet if mark else None)
 
         is_redefined = mark is None or mark.entries != entries
-        if not is_partitioned:
+        if not snapshot.properties.partitioning.columns:
             return cls((), (), False, is_redefined, next_mark())
         commits = mark.commits_since(timeline) if mark else None
         if mark is None or commits is None:

@@ -1,12 +1,14 @@
 """This module says what a catalog should hold for a table, and merges that with what it holds now."""
 
+import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import pyarrow as pa
+from pyarrow import types
 
 from lakewright.catalog.base import Column, Entry, Partition
-from lakewright.catalog.types import hive_type, spark_schema
 from lakewright.config.catalog import CatalogConfig
 from lakewright.config.location import identity, is_url
 from lakewright.errors import CatalogError, UnsupportedTableError
@@ -26,12 +28,24 @@ _SCHEMA = "spark.sql.sources.schema"
 _MAX_PARAMETER_LENGTH = 4000  # in a Hive metastore's own database
 _CLASH_REMEDY = "It was left alone. Drop it from the catalog, or give this table another name with `catalog.table`."
 
+# Each type has Hive's name, then Spark's.
+_PRIMITIVES = {
+    pa.bool_(): ("boolean", "boolean"),
+    pa.int32(): ("int", "integer"),
+    pa.int64(): ("bigint", "long"),
+    pa.float32(): ("float", "float"),
+    pa.float64(): ("double", "double"),
+    pa.string(): ("string", "string"),
+    pa.binary(): ("binary", "binary"),
+    pa.date32(): ("date", "date"),
+}
+
 
 class TableDefinition:
     """This defines one snapshot for one catalog. `location` is the table's, as the project file gives it."""
 
     def __init__(self, snapshot: Snapshot, location: str, config: CatalogConfig) -> None:
-        self._snapshot, self._config = snapshot, config
+        self._snapshot, self.config = snapshot, config
         self._partitioning = snapshot.properties.partitioning
         # Spark opens `path`, by the scheme that its user has set up. Athena finds nothing at an s3a location.
         self._path = location if is_url(location) else f"file:{location}"
@@ -41,18 +55,18 @@ class TableDefinition:
     def entries(self) -> list[Entry]:
         table_type = self._snapshot.contract.type
         data, keys = self._fields()
-        for_athena = {_LISTS_BY_METADATA: "FALSE"} if self._config.type == "glue" else {}
+        for_athena = {_LISTS_BY_METADATA: "FALSE"} if self.config.type == "glue" else {}
         common = Entry(
             name="",
             location=self.location,
-            columns=tuple(map(_column, data)),
-            partition_keys=tuple(map(_column, keys)),
+            columns=tuple(Column(each.name.lower(), _hive_type(each.type)) for each in data),
+            partition_keys=tuple(Column(each.name.lower(), _hive_type(each.type)) for each in keys),
             input_format=_REAL_TIME if table_type == "merge_on_read" else _BASE_FILES,
             parameters={"EXTERNAL": "TRUE", **for_athena, **_spark_parameters(data, keys)},
             serde_parameters={"serialization.format": "1", "path": self._path, _READ_OPTIMIZED: "false"},
         )
-        named = (replace(common, name=name) for name in self._config.names(table_type))
-        return [_read_optimized(each) if each.name == f"{self._config.table}_ro" else each for each in named]
+        named = (replace(common, name=name) for name in self.config.names(table_type))
+        return [_read_optimized(each) if each.name == f"{self.config.table}_ro" else each for each in named]
 
     @property
     def progress(self) -> dict[str, str]:
@@ -83,9 +97,8 @@ class TableDefinition:
         if value == NULL_PARTITION:
             return f"%5F{value[1:]}"  # the text itself, which must not take the null partition's place
         conventions = self._snapshot.contract.conventions
-        if value and (
-            conventions.slashed_dates or column in {*self._partitioning.from_time, *conventions.time_folders}
-        ):
+        is_time = column in {*self._partitioning.from_time, *conventions.time_folders}
+        if value and (is_time or conventions.slashed_dates):
             return value.replace("/", "-")  # as Hudi names a day's folders
         return value or NULL_PARTITION
 
@@ -101,14 +114,14 @@ class TableDefinition:
         return list(fields.values()), keys
 
 
-def merge_entry(wanted: Entry, stored: Entry, title: str) -> Entry:
-    """Bring the stored entry up to date, or refuse one that is not this table's. `title` names it in errors."""
-    require_location(wanted.location, stored, title)
+def merge_entry(wanted: Entry, stored: Entry, database: str) -> Entry:
+    """Bring the stored entry up to date, or refuse one that is not this table's."""
+    require_location(wanted.location, stored, database)
     if "Hoodie" not in stored.input_format and stored.parameters.get(_PROVIDER, "").lower() != "hudi":
-        raise CatalogError(f"{title} is not registered as a Hudi table. {_CLASH_REMEDY}")
+        raise _clash(database, stored, "is not registered as a Hudi table")
     theirs, ours = ([key.name for key in entry.partition_keys] for entry in (stored, wanted))
     if theirs != ours:
-        raise CatalogError(f"{title} has the partition keys {theirs}, but the table has {ours}. {_CLASH_REMEDY}")
+        raise _clash(database, stored, f"has the partition keys {theirs}, but the table has {ours}")
     # Hudi can give the plain name to the read-optimized view, and its readers count on that.
     if stored.serde_parameters.get(_READ_OPTIMIZED) == "true" and not wanted.name.endswith("_rt"):
         wanted = _read_optimized(wanted)
@@ -123,9 +136,13 @@ def merge_entry(wanted: Entry, stored: Entry, title: str) -> Entry:
     )
 
 
-def require_location(location: str, stored: Entry, title: str) -> None:
+def require_location(location: str, stored: Entry, database: str) -> None:
     if canonical_location(stored.location) != canonical_location(location):
-        raise CatalogError(f"{title} points to {stored.location or 'no location'}, not to {location}. {_CLASH_REMEDY}")
+        raise _clash(database, stored, f"points to {stored.location or 'no location'}, not to {location}")
+
+
+def _clash(database: str, stored: Entry, problem: str) -> CatalogError:
+    return CatalogError(f"The catalog's table {database}.{stored.name} {problem}. {_CLASH_REMEDY}")
 
 
 def canonical_location(location: str) -> str:
@@ -143,19 +160,14 @@ def _normalized(column: Column) -> Column:
     return Column(column.name.lower(), re.sub(r"[\s`]", "", column.type).lower())
 
 
-def _column(field: pa.Field) -> Column:
-    return Column(field.name.lower(), hive_type(field.type))
-
-
 def _read_optimized(entry: Entry) -> Entry:
-    return replace(
-        entry, input_format=_BASE_FILES, serde_parameters={**entry.serde_parameters, _READ_OPTIMIZED: "true"}
-    )
+    serde_parameters = {**entry.serde_parameters, _READ_OPTIMIZED: "true"}
+    return replace(entry, input_format=_BASE_FILES, serde_parameters=serde_parameters)
 
 
 def _spark_parameters(data: list[pa.Field], keys: list[pa.Field]) -> dict[str, str]:
     """Return the parameters by which Spark reads the table through Hudi, with its columns' exact names and types."""
-    schema = spark_schema([*data, *keys])
+    schema = json.dumps(_spark_struct([*data, *keys]), separators=(",", ":"))
     parts = [schema[start : start + _MAX_PARAMETER_LENGTH] for start in range(0, len(schema), _MAX_PARAMETER_LENGTH)]
     return {
         _PROVIDER: "hudi",
@@ -164,3 +176,42 @@ def _spark_parameters(data: list[pa.Field], keys: list[pa.Field]) -> dict[str, s
         **({f"{_SCHEMA}.numPartCols": str(len(keys))} if keys else {}),
         **{f"{_SCHEMA}.partCol.{number}": key.name for number, key in enumerate(keys)},
     }
+
+
+def _hive_type(kind: pa.DataType) -> str:
+    if types.is_struct(kind):
+        return f"struct<{','.join(f'{field.name}:{_hive_type(field.type)}' for field in kind)}>"
+    if types.is_map(kind):
+        return f"map<string,{_hive_type(kind.item_type)}>"
+    if types.is_list(kind):
+        return f"array<{_hive_type(kind.value_type)}>"
+    return _primitive_names(kind)[0]
+
+
+def _spark_struct(fields: Iterable[pa.Field]) -> dict[str, object]:
+    listed = [{"name": f.name, "type": _spark_type(f.type), "nullable": f.nullable, "metadata": {}} for f in fields]
+    return {"type": "struct", "fields": listed}
+
+
+def _spark_type(kind: pa.DataType) -> object:
+    if types.is_struct(kind):
+        return _spark_struct(kind)
+    if types.is_map(kind):
+        value, nullable = _spark_type(kind.item_type), kind.item_field.nullable
+        return {"type": "map", "keyType": "string", "valueType": value, "valueContainsNull": nullable}
+    if types.is_list(kind):
+        return {"type": "array", "elementType": _spark_type(kind.value_type), "containsNull": kind.value_field.nullable}
+    return _primitive_names(kind)[1]
+
+
+def _primitive_names(kind: pa.DataType) -> tuple[str, str]:
+    if types.is_decimal(kind):
+        name = f"decimal({kind.precision},{kind.scale})"
+        return name, name
+    if types.is_timestamp(kind):
+        return "timestamp", "timestamp" if kind.tz else "timestamp_ntz"
+    if types.is_fixed_size_binary(kind):
+        return _PRIMITIVES[pa.binary()]
+    if kind not in _PRIMITIVES:
+        raise UnsupportedTableError(f"A catalog has no type for a column of {kind}. Cast it in the table's writer.")
+    return _PRIMITIVES[kind]

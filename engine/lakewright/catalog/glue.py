@@ -11,7 +11,7 @@ from botocore import exceptions as boto
 from botocore.config import Config
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_before_delay, wait_random_exponential
 
-from lakewright.catalog.base import ChangedMeanwhileError, Column, Deadline, Entry, Partition, Values, batches
+from lakewright.catalog.base import Column, Deadline, Entry, Partition, RaceError, Values, batches
 from lakewright.catalog.entries import OUTPUT_FORMAT, SERDE
 from lakewright.config.catalog import CatalogConfig
 from lakewright.errors import CatalogError
@@ -22,17 +22,14 @@ Record = dict[str, Any]
 _READ_BATCH, _WRITE_BATCH, _DELETE_BATCH = 1000, 100, 25
 _ATTEMPTS, _CONNECT_SECONDS, _READ_SECONDS = 4, 5, 20
 _MISSING, _EXISTS = "EntityNotFoundException", "AlreadyExistsException"
-_TRANSIENT = {
-    "ThrottlingException",
-    "InternalServiceException",
-    "OperationTimeoutException",
-    "ResourceNotReadyException",
-}
+_TIMED_OUT, _THROTTLED = "OperationTimeoutException", "ThrottlingException"
+_TRANSIENT = {_TIMED_OUT, _THROTTLED, "InternalServiceException", "ResourceNotReadyException"}
 _GIVE_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or `catalog.profile`."
+_NO_CREDENTIALS = (boto.NoCredentialsError, boto.CredentialRetrievalError, boto.TokenRetrievalError)
 _BAD_CREDENTIALS = ("UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException")
 _EXPLANATIONS = {
     "AccessDeniedException": "access is denied. Grant it in IAM and, if that governs the database, in Lake Formation.",
-    "ThrottlingException": "the account is over its rate of requests. Try again later.",
+    _THROTTLED: "the account is over its rate of requests. Try again later.",
     "ResourceNumberLimitExceededException": "the account has reached a quota of Glue's. Have it raised.",
     "InvalidInputException": "it does not accept a name, a type or a partition's value of this table.",
     _MISSING: "the database or the table is gone. The next sync creates it.",
@@ -45,7 +42,7 @@ _clients_lock = threading.Lock()
 
 
 class _RefusedError(CatalogError):
-    code, is_transient, needs_credentials = "", False, False
+    code, is_transient = "", False
 
 
 class GlueCatalog:
@@ -147,14 +144,13 @@ class GlueCatalog:
     def _call(self, operation: str, ignored_code: str | None = None, **arguments: Any) -> Record:
         """Send a request with retries. After the error whose code is `ignored_code`, return an empty reply."""
         try:
-            reply: Record = self._retrying()(self._send, operation, **arguments)
+            return self._retrying()(self._send, operation, **arguments)
         except _RefusedError as error:
             if error.code == ignored_code:
                 return {}
             if error.code in (_EXISTS, "ConcurrentModificationException"):
-                raise ChangedMeanwhileError(f"Someone else keeps changing the table in Glue ({error.code}).") from None
+                raise RaceError(f"Someone else keeps changing the table in Glue ({error.code}).") from None
             raise
-        return reply
 
     def _retrying(self) -> Retrying:
         return Retrying(
@@ -168,13 +164,12 @@ class GlueCatalog:
         self._deadline.check()
         account = {"CatalogId": self._config.catalog_id} if self._config.catalog_id else {}
         try:
-            reply: Record = getattr(self._client, botocore.xform_name(operation))(**account, **arguments)
+            return dict(getattr(self._client, botocore.xform_name(operation))(**account, **arguments))
         except Exception as error:
             failure = _translate_error(operation, self._client.meta.endpoint_url, error)
-        else:
-            return reply
-        if failure.needs_credentials:
-            _clients.clear()  # so that the next sync looks them up again
+            if isinstance(error, _NO_CREDENTIALS) or failure.code in _BAD_CREDENTIALS:
+                with _clients_lock:
+                    _clients.clear()  # so that the next sync looks them up again
         raise failure  # out here it has no chain: a reply can quote keys and tokens
 
 
@@ -205,13 +200,10 @@ def _partition_input(entry: Entry, partition: Partition) -> Record:
     return {"Values": partition.values, "StorageDescriptor": storage, "Parameters": partition.stored or {}}
 
 
-def _refusal(
-    operation: str, code: str, cause: str = "", *, is_transient: bool = False, no_credentials: bool = False
-) -> _RefusedError:
+def _refusal(operation: str, code: str, cause: str = "", *, is_transient: bool = False) -> _RefusedError:
     cause = cause or _EXPLANATIONS.get(code, "it refused. Check its health and settings, then sync again.")
     error = _RefusedError(f"Glue's {operation} failed ({code}): {cause}")
     error.code, error.is_transient = code, is_transient or code in _TRANSIENT
-    error.needs_credentials = no_credentials or code in _BAD_CREDENTIALS
     return error
 
 
@@ -221,8 +213,8 @@ def _translate_error(operation: str, endpoint: str, error: Exception) -> _Refuse
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         code = str(error.response.get("Error", {}).get("Code"))
         return _refusal(operation, code, is_transient=status in (429, 500, 502, 503, 504))
-    if isinstance(error, boto.NoCredentialsError | boto.CredentialRetrievalError | boto.TokenRetrievalError):
-        return _refusal(operation, kind, f"no credentials were found. {_GIVE_CREDENTIALS}", no_credentials=True)
+    if isinstance(error, _NO_CREDENTIALS):
+        return _refusal(operation, kind, f"no credentials were found. {_GIVE_CREDENTIALS}")
     if isinstance(error, boto.ConnectionError | boto.HTTPClientError):
         host = urlsplit(endpoint).netloc.rpartition("@")[2]
         cause = f"{host} is unreachable or does not answer. Check `catalog.region`, the endpoint and the network."
@@ -252,15 +244,13 @@ def _client_for(config: CatalogConfig, storage_options: Mapping[str, Any]) -> An
         retries={"total_max_attempts": 1},
     )
     with _clients_lock:
-        if client := _clients.get(key):
-            return client
         try:
-            session = botocore.session.Session(profile=profile)
-            client = _clients[key] = session.create_client("glue", config=settings, **arguments)
+            if key not in _clients:
+                session = botocore.session.Session(profile=profile)
+                _clients[key] = session.create_client("glue", config=settings, **arguments)
+            return _clients[key]
         except boto.NoRegionError:
             problem = "Glue's region is not known. Set `catalog.region`, or AWS_REGION."
         except Exception as error:
             problem = f"Cannot set up Glue ({type(error).__name__}). Check `catalog` and the AWS_ variables."
-        else:
-            return client
     raise CatalogError(problem)

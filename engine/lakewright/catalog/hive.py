@@ -13,16 +13,7 @@ from thrift.protocol.TBinaryProtocol import TBinaryProtocolAccelerated
 from thrift.transport.TSocket import TSocket
 from thrift.transport.TTransport import TBufferedTransport
 
-from lakewright.catalog.base import (
-    ChangedMeanwhileError,
-    Column,
-    Deadline,
-    Entry,
-    Partition,
-    TypesRefusedError,
-    Values,
-    batches,
-)
+from lakewright.catalog.base import Column, Deadline, Entry, Partition, RaceError, TypesRefusedError, Values, batches
 from lakewright.catalog.entries import OUTPUT_FORMAT, SERDE
 from lakewright.config.catalog import HIVE_PORT, CatalogConfig
 from lakewright.errors import CatalogError
@@ -76,7 +67,7 @@ class HiveCatalog:
         try:
             self._call("get_database", self._database)
         except _MissingError:
-            with suppress(ChangedMeanwhileError):
+            with suppress(RaceError):
                 self._call("create_database", ttypes.Database(self._database, parameters={}))
         self._call("create_table", self._table(entry))
 
@@ -110,9 +101,8 @@ class HiveCatalog:
         for batch in batches(partitions, _WRITE_BATCH):
             names = ttypes.RequestPartsSpec(names=[_partition_name(entry, each.values) for each in batch])
             options = {"deleteData": False, "ifExists": True, "needResult": False}
-            self._call(
-                "drop_partitions_req", ttypes.DropPartitionsRequest(self._database, entry.name, names, **options)
-            )
+            request = ttypes.DropPartitionsRequest(self._database, entry.name, names, **options)
+            self._call("drop_partitions_req", request)
 
     def close(self) -> None:
         self._socket.close()
@@ -137,9 +127,11 @@ class HiveCatalog:
         except ttypes.NoSuchObjectException:
             raise _MissingError(f"{failed}: the table is gone. The next sync creates it.") from None
         except ttypes.AlreadyExistsException:
-            raise ChangedMeanwhileError(f"{failed}: someone else keeps creating the table.") from None
+            raise RaceError(f"{failed}: someone else keeps creating the table.") from None
         except _REFUSALS as error:
-            cause = _cause(error.message or "")
+            # A fault of its own database can quote that database's URL.
+            cause = re.sub(r"jdbc:\S+", "its database", (error.message or "").partition("\n")[0])
+            cause = cause[:_MAX_CAUSE_LENGTH].rstrip(".") + "."
             # This is how it refuses a clash of types. The caller tells by trying again with the stored columns.
             if isinstance(error, ttypes.InvalidOperationException) and method == _ALTER_TABLE:
                 raise TypesRefusedError(f"{failed}: {cause} {_ALLOW_TYPES}") from None
@@ -165,11 +157,6 @@ def _connect(uris: str, deadline: Deadline) -> tuple[str, Any]:
     raise CatalogError(
         f"The Hive metastore at {tried} is unreachable. Check `catalog.uri`, the server and the network."
     )
-
-
-def _cause(message: str) -> str:
-    # A fault of its own database can quote that database's URL.
-    return re.sub(r"jdbc:\S+", "its database", message.partition("\n")[0])[:_MAX_CAUSE_LENGTH].rstrip(".") + "."
 
 
 def _columns(fields: Sequence[Any] | None) -> tuple[Column, ...]:

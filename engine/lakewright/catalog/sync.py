@@ -10,16 +10,7 @@ from typing import NamedTuple
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
-from lakewright.catalog.base import (
-    Catalog,
-    ChangedMeanwhileError,
-    Column,
-    Deadline,
-    Entry,
-    Partition,
-    TypesRefusedError,
-    Values,
-)
+from lakewright.catalog.base import Catalog, Column, Deadline, Entry, Partition, RaceError, TypesRefusedError, Values
 from lakewright.catalog.changes import PartitionChanges, SyncMark
 from lakewright.catalog.entries import TableDefinition, canonical_location, merge_entry, require_location, same_columns
 from lakewright.config.catalog import CatalogConfig
@@ -128,41 +119,33 @@ def sync(
     if changes:
         # Listing a large table is not the catalog's time: it would leave none, at every try.
         with closing(connect(table, Deadline(limit))) as catalog:
-            on_race = retry_if_exception_type(ChangedMeanwhileError)
-            for attempt in Retrying(retry=on_race, stop=stop_after_attempt(3), reraise=True):
+            for attempt in Retrying(retry=retry_if_exception_type(RaceError), stop=stop_after_attempt(3), reraise=True):
                 with attempt:
-                    stored = _read_entries(catalog, definition, config)
-                    if any(_touches_every_partition(now, wanted) for now, wanted in stored):
+                    entries = _read_entries(catalog, definition)
+                    if any(_touches_every_partition(stored, wanted) for stored, wanted in entries):
                         on_rebuild()
                         if not changes.is_complete:
                             changes = PartitionChanges.since(None, snapshot, entries_hash)
-                    plans, unmet = _sync_entries(catalog, definition, config, changes, stored, dry_run)
+                    results = [_sync_entry(catalog, definition, changes, *each, dry_run) for each in entries]
+        plans = [plan for plan, _ in results]
+        unmet = next((refusal for _, refusal in results if refusal), None)
     harm = null_partition_warning(table.readers)
     if harm and any(NULL_PARTITION in added.values for plan in plans for added in plan.add):
         _log.warning("Table %r has rows with a null partition value: %s", table.name, harm)
-    entries = tuple(plan.report for plan in plans)
-    report = SyncReport(config.type, config.database, definition.location, dry_run, entries, unmet)
+    reports = tuple(plan.report for plan in plans)
+    report = SyncReport(config.type, config.database, definition.location, dry_run, reports, unmet)
     return report, replace(changes.mark, unmet=unmet)
 
 
-def _sync_entries(
-    catalog: Catalog,
-    definition: TableDefinition,
-    config: CatalogConfig,
-    changes: PartitionChanges,
-    entries: Sequence[tuple[Entry | None, Entry]],
-    dry_run: bool,
-) -> tuple[list[_Plan], str | None]:
-    """Return the plan of each entry, and the first change of columns that the catalog refused."""
-    plans, unmet = [], None
-    for stored, wanted in entries:
-        if not dry_run:
-            wanted, refusal = _define_table(catalog, stored, wanted)
-            unmet = unmet or refusal
-        plans.append(_plan_partitions(catalog, definition, changes, stored, wanted))
-        if not dry_run:
-            _execute(catalog, plans[-1], definition.progress, config)
-    return plans, unmet
+def _sync_entry(
+    catalog: Catalog, table: TableDefinition, changes: PartitionChanges, stored: Entry | None, entry: Entry, dry: bool
+) -> tuple[_Plan, str | None]:
+    """Make the stored entry this one, unless the run is `dry`. Also return why the catalog refused any columns."""
+    entry, refusal = (entry, None) if dry else _define_table(catalog, stored, entry)
+    plan = _plan_partitions(catalog, table, changes, stored, entry)
+    if not dry:
+        _execute(catalog, plan, table)
+    return plan, refusal
 
 
 def check_access(table: TableConfig, snapshot: Snapshot | None) -> None:
@@ -170,22 +153,16 @@ def check_access(table: TableConfig, snapshot: Snapshot | None) -> None:
     config = catalog_of(table)
     with closing(connect(table, Deadline(config.timeout))) as catalog:
         if snapshot:
-            _read_entries(catalog, TableDefinition(snapshot, table.location, config), config)
+            _read_entries(catalog, TableDefinition(snapshot, table.location, config))
             return
         for stored in filter(None, map(catalog.get_table, config.names(table.contract.type))):
-            require_location(table.location, stored, _title(config, stored))
+            require_location(table.location, stored, config.database)
 
 
-def _read_entries(
-    catalog: Catalog, definition: TableDefinition, config: CatalogConfig
-) -> list[tuple[Entry | None, Entry]]:
+def _read_entries(catalog: Catalog, definition: TableDefinition) -> list[tuple[Entry | None, Entry]]:
     """Pair each entry as it is with what it should be. All are read first, so that a refusal changes none."""
     found = ((catalog.get_table(wanted.name), wanted) for wanted in definition.entries)
-    return [(now, merge_entry(wanted, now, _title(config, now)) if now else wanted) for now, wanted in found]
-
-
-def _title(config: CatalogConfig, entry: Entry) -> str:
-    return f"The catalog's table {config.database}.{entry.name}"
+    return [(now, merge_entry(wanted, now, definition.config.database) if now else wanted) for now, wanted in found]
 
 
 def _plan_partitions(
@@ -199,12 +176,10 @@ def _plan_partitions(
         registered = catalog.partitions(stored, [each.values for each in (*present, *gone)] if by_values else None)
 
     root = canonical_location(wanted.location) + "/"
-    by_location, emptied = (
-        {canonical_location(each.location): each for each in present},
-        {canonical_location(each.location) for each in gone},
-    )
+    by_location = {canonical_location(each.location): each for each in present}
+    emptied = {canonical_location(each.location) for each in gone}
     is_outdated = cache(partial(_retyped, after=wanted.columns))
-    update, drop, registered_elsewhere = [], [], dict[Values, Partition]()
+    update, drop, elsewhere = [], [], dict[Values, Partition]()
     for each in registered:
         # Its folder identifies a partition, so one that Hudi registered under other values is not doubled.
         if match := by_location.pop(where := canonical_location(each.location), None):
@@ -214,13 +189,10 @@ def _plan_partitions(
         elif where in emptied or (changes.is_complete and where.startswith(root)):
             drop.append(each)
         else:
-            registered_elsewhere[each.values] = each
-    add = []
-    for each in by_location.values():
-        if misplaced := registered_elsewhere.get(each.values):
-            update.append(replace(misplaced, location=each.location))
-        else:
-            add.append(each)
+            elsewhere[each.values] = each
+    add = [each for each in by_location.values() if each.values not in elsewhere]
+    misplaced = [each for each in by_location.values() if each.values in elsewhere]
+    update += [replace(elsewhere[each.values], location=each.location) for each in misplaced]
     return _Plan(stored, wanted, add, update, drop)
 
 
@@ -258,12 +230,12 @@ def _differs(stored: Entry, wanted: Entry) -> bool:
     return not same_columns(stored.columns, wanted.columns) or replace(stored, columns=wanted.columns) != wanted
 
 
-def _execute(catalog: Catalog, plan: _Plan, progress: dict[str, str], config: CatalogConfig) -> None:
-    entry = plan.wanted
+def _execute(catalog: Catalog, plan: _Plan, definition: TableDefinition) -> None:
+    entry, progress = plan.wanted, definition.progress
     catalog.drop_partitions(entry, plan.drop)
     catalog.add_partitions(entry, plan.add)
     catalog.update_partitions(entry, plan.update)
     # The progress goes last, since Hudi's own sync takes it as proof that all earlier partitions are there.
     if plan.report.changed and progress and (stored := catalog.get_table(entry.name)):
-        entry = merge_entry(entry, stored, _title(config, stored))
+        entry = merge_entry(entry, stored, definition.config.database)
         catalog.update_table(replace(entry, parameters={**entry.parameters, **progress}))

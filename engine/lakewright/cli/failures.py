@@ -57,15 +57,11 @@ def handled(context: typer.Context) -> Iterator[None]:
         report(context, error)
         raise typer.Exit(1) from None
     finally:
-        _drop_unwritable_output()
-
-
-def _drop_unwritable_output() -> None:
-    """Discard output that cannot be written, or Python would fail on it again at exit, with its own status."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        try:
+            sys.stdout.flush()
+        except OSError:
+            # Output that cannot be written is discarded, or Python would fail on it again at exit, with its own status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def run_as_process(command: Callable[[], object]) -> None:
@@ -82,16 +78,19 @@ def run_as_process(command: Callable[[], object]) -> None:
                 stream.flush()
         os._exit(status)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # A signal that is ignored, as under nohup, stays ignored.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _unwind)
+    for number in stop_signals():
+        signal.signal(number, _unwind)
     try:
         command()
     except SystemExit as ending:
         status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
         raise
     status = 0
+
+
+def stop_signals() -> list[signal.Signals]:
+    """List the signals that stop a command. One that is ignored, as under nohup, stays ignored."""
+    return [each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:

@@ -14,7 +14,9 @@ from lakewright.cli.terminal import aligned, print_json, say
 from lakewright.text import counted
 
 if TYPE_CHECKING:
-    from lakewright import DataFile, FileSlice, Instant
+    from lakewright import FileSlice, Instant
+
+_FILE_FIELDS = ("path", "size", "instant")
 
 
 def timeline(
@@ -30,9 +32,7 @@ def timeline(
         instants = target.table.history(summaries=True, archived=archived)
         moves = recorded_moves(target.table, archived=archived)
     if as_json:
-        print_json(
-            [_instant_as_json(instant) | {"checkpoint_moved": moves.get(instant.requested)} for instant in instants]
-        )
+        print_json([_instant_as_json(each) | {"checkpoint_moved": moves.get(each.requested)} for each in instants])
         return
     header = "requested completed action state operation inserted updated deleted ignored files size"
     notes = {time: f"checkpoint of {move['source']} moved to {move['to']}" for time, move in moves.items()}
@@ -54,20 +54,15 @@ def files(
     if as_json:
         print_json([_slice_as_json(file_slice) for file_slice in slices])
         return
-    listed = [
-        (kind, file)
-        for file_slice in slices
-        for kind, of_kind in (("base", [file_slice.base]), ("log", file_slice.logs))
-        for file in of_kind
-        if file
-    ]
+    listed = []
+    for each in slices:
+        listed += [("base", each.base)] if each.base else []
+        listed += [("log", log) for log in each.logs]
     rows = [(kind, file.instant, readable_size(file.size), file.path) for kind, file in listed]
     say(*aligned(("kind", "instant", "size", "path"), rows))
     logs = sum(len(file_slice.logs) for file_slice in slices)
-    say(
-        f"{counted(len(slices), 'file slice')}: {counted(len(listed) - logs, 'base file')}, "
-        f"{counted(logs, 'log file')}, {readable_size(sum(file.size for _, file in listed))}"
-    )
+    counts = f"{counted(len(listed) - logs, 'base file')}, {counted(logs, 'log file')}"
+    say(f"{counted(len(slices), 'file slice')}: {counts}, {readable_size(sum(file.size for _, file in listed))}")
 
 
 def explain(
@@ -104,14 +99,8 @@ def _json_value(value: object) -> object:
 
 
 def _instant_as_json(instant: "Instant") -> dict[str, object]:
-    summary = instant.summary
-    return {
-        "requested": instant.requested,
-        "completed": instant.completed,
-        "action": instant.action,
-        "state": instant.state,
-        "summary": summary and asdict(summary) | {"losers_dropped": summary.losers_dropped},
-    }
+    summary = instant.summary and asdict(instant.summary) | {"losers_dropped": instant.summary.losers_dropped}
+    return _fields(instant, "requested", "completed", "action", "state") | {"summary": summary}
 
 
 def _instant_as_row(instant: "Instant") -> list[object]:
@@ -123,14 +112,10 @@ def _instant_as_row(instant: "Instant") -> list[object]:
 
 
 def _slice_as_json(file_slice: "FileSlice") -> dict[str, object]:
-    return {
-        "partition": file_slice.partition,
-        "file_id": file_slice.file_id,
-        "instant": file_slice.instant,
-        "base": _file_as_json(file_slice.base) if file_slice.base else None,
-        "logs": [_file_as_json(log) for log in file_slice.logs],
-    }
+    base = file_slice.base and _fields(file_slice.base, *_FILE_FIELDS)
+    logs = [_fields(log, *_FILE_FIELDS) for log in file_slice.logs]
+    return _fields(file_slice, "partition", "file_id", "instant") | {"base": base, "logs": logs}
 
 
-def _file_as_json(file: "DataFile") -> dict[str, object]:
-    return {"path": file.path, "size": file.size, "instant": file.instant}
+def _fields(value: object, *names: str) -> dict[str, object]:
+    return {name: getattr(value, name) for name in names}

@@ -5,23 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from lakewright.cli import (
-    adopt,
-    health,
-    inspection,
-    metadata,
-    migrate,
-    monitoring,
-    read,
-    savepoints,
-    services,
-    sources,
-    start,
-    sync,
-    validate,
-    windows,
-    write,
-)
+from lakewright.cli import adopt, health, inspection, read, services, sources, start, sync, windows, write
 from lakewright.cli.failures import handled, run_as_process
 from lakewright.cli.options import ProjectFile
 from lakewright.config.services import automatic_services
@@ -44,12 +28,12 @@ app = typer.Typer(
 )
 
 _COMMANDS: tuple[Any, ...] = (
-    *(start.demo, start.init, start.schema, validate.validate, start.ui),
+    *(start.demo, start.init, start.schema, start.validate, start.ui),
     *(write.load, write.ingest, sources.checkpoint, sources.quarantine, sources.verify),
-    *(health.status, health.doctor, monitoring.check, monitoring.alerts, monitoring.metrics, monitoring.report),
+    *(health.status, health.doctor, health.check, health.alerts, health.metrics, health.report),
     *(windows.window, windows.pause, windows.resume),
-    *(services.maintain, *map(services.build_command, automatic_services()), savepoints.savepoint, savepoints.restore),
-    *(metadata.metadata, adopt.adopt, adopt.import_options, migrate.migrate, sync.sync),
+    *(services.maintain, *map(services.build_command, automatic_services()), services.savepoint, services.restore),
+    *(sync.metadata, adopt.adopt, adopt.import_options, adopt.migrate, sync.sync),
     *(read.read, read.changes, inspection.timeline, inspection.files, inspection.explain),
 )
 for command in _COMMANDS:
@@ -64,13 +48,14 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+
+
 @app.callback()
 def _before_the_command(
     project_file: ProjectFile = None,
     debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
+    version: Annotated[bool, _VERSION] = False,
 ) -> None:
     """Change data capture into Apache Hudi tables, and their upkeep, with no Spark or JVM."""
 

@@ -9,19 +9,13 @@ import typer
 DEFAULT_PROJECT_FILE = Path("lakewright.yaml")
 
 
-def _default_to_global_option(context: typer.Context, file: Path | None) -> Path | None:
+def _or_global(context: typer.Context, file: Path | None) -> Path | None:
+    """Fall back on a `--project` that was given before the command."""
     return file or context.find_root().params.get("project_file")
 
 
-ProjectFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--project",
-        metavar="FILE",
-        callback=_default_to_global_option,
-        help=f"The project file.  [default: {DEFAULT_PROJECT_FILE}]",
-    ),
-]
+_PROJECT_HELP = f"The project file.  [default: {DEFAULT_PROJECT_FILE}]"
+ProjectFile = Annotated[Path | None, typer.Option("--project", metavar="FILE", callback=_or_global, help=_PROJECT_HELP)]
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help="A name from the project file, a path or a URL.")]
 ProjectTable = Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")]
 ProjectTables = Annotated[
@@ -30,6 +24,10 @@ ProjectTables = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The UI's port on 127.0.0.1.")]
+
+
+def comma_separated(options: list[str] | None) -> list[str] | None:
+    return [name.strip() for names in options for name in names.split(",")] if options else None
 
 
 def duration(option: str, text: str | None) -> timedelta | None:

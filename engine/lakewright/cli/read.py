@@ -2,15 +2,15 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
 import typer
 
-from lakewright.cli.options import ProjectFile, TableArgument
+from lakewright.cli.options import ProjectFile, TableArgument, comma_separated
 from lakewright.cli.targets import open_target
 from lakewright.cli.terminal import note, progress
 from lakewright.errors import ConfigError
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 
     from lakewright import Scan
 
+_View = Literal["snapshot", "read_optimized", "all_versions"]
 _Format = Literal["table", "csv", "jsonl", "parquet"]
 
+_VIEW_HELP = "read_optimized leaves out the log files; all_versions does not merge."
 _TABLE_ROW_LIMIT = 50
 _FORMAT_OF_SUFFIX: dict[str, _Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 # A partition's value may hold a comma, but never a bare "=", which Hudi escapes.
@@ -45,10 +47,7 @@ _Limit = Annotated[
 
 def read(
     table: TableArgument,
-    view: Annotated[
-        Literal["snapshot", "read_optimized", "all_versions"],
-        typer.Option(help="read_optimized leaves out the log files; all_versions does not merge."),
-    ] = "snapshot",
+    view: Annotated[_View, typer.Option(help=_VIEW_HELP)] = "snapshot",
     as_of: Annotated[
         str | None, typer.Option(metavar="TIME", help="An instant time, or a time such as 2026-03-01T10:00Z.")
     ] = None,
@@ -63,9 +62,7 @@ def read(
 ) -> None:
     """Print or export a table's rows."""
     with open_target(table, project_file) as target:
-        scan = target.table.scan(
-            view, as_of=as_of, columns=_split_columns(columns), partitions=_split_partitions(partitions), where=where
-        )
+        scan = target.table.scan(view, as_of=as_of, where=where, **_selection(columns, partitions))
         _export(scan, table, output_format, output, limit, exact)
 
 
@@ -86,26 +83,17 @@ def changes(
 ) -> None:
     """Print or export the rows that changed."""
     with open_target(table, project_file) as target:
-        scan = target.table.changes(
-            since,
-            until,
-            cdc=cdc,
-            columns=_split_columns(columns),
-            partitions=_split_partitions(partitions),
-            where=where,
-        )
+        scan = target.table.changes(since, until, cdc=cdc, where=where, **_selection(columns, partitions))
         if _export(scan, table, "jsonl" if as_json else output_format, output, limit, exact):
             note(f"For the next changes, give --since {scan.until}")
 
 
-def _split_columns(options: list[str] | None) -> list[str] | None:
-    return options and [name.strip() for names in options for name in names.split(",")]
-
-
-def _split_partitions(options: list[str] | None) -> list[str] | None:
-    return options and [
-        path for paths in options for path in (_BETWEEN_PARTITIONS.split(paths) if "=" in paths else paths.split(","))
-    ]
+def _selection(columns: list[str] | None, partitions: list[str] | None) -> dict[str, Any]:
+    """Split the values of --columns and --partitions into the arguments of a scan."""
+    paths: list[str] = []
+    for given in partitions or ():
+        paths += _BETWEEN_PARTITIONS.split(given) if "=" in given else given.split(",")
+    return {"columns": comma_separated(columns), "partitions": paths or None}
 
 
 def _export(
@@ -114,52 +102,37 @@ def _export(
     """Write the scan's rows, and return whether the limit let all of them through."""
     from lakewright.cli.formats import WRITERS, write_csv
 
-    output_format = output_format or _format_for(output)
+    output_format = output_format or (_FORMAT_OF_SUFFIX.get(output.suffix.lower()) if output else "table")
+    if output_format is None:
+        raise ConfigError(f"The name {output} does not tell its format. Give --format csv, jsonl or parquet.")
     to_terminal = output is None and sys.stdout.isatty()
     if output_format == "parquet" and to_terminal:
         raise ConfigError("Parquet is not for a terminal. Give --output FILE, or redirect the output.")
     if limit is None and output_format == "table":
         limit = _TABLE_ROW_LIMIT
     write = partial(write_csv, exact=exact) if output_format == "csv" else WRITERS[output_format]
+    count, has_more = 0, False
 
-    with progress(f"Reading {table}", hidden=to_terminal) as show, _open_output(output) as sink, scan:
-        rows = _LimitedBatches(scan.to_reader(), limit, show)
-        write(scan.schema, rows, sink)
-        sink.flush()
-
-    if output:
-        note(f"Wrote {counted(rows.count, 'row')} to {output}")
-    if output_format == "table" and rows.has_more:
-        note(f"Showing the first {counted(rows.count, 'row')}. For more, give --limit N, or --format csv for all.")
-    return not rows.has_more
-
-
-class _LimitedBatches:
-    """This passes on a reader's batches up to a limit, and counts their rows."""
-
-    def __init__(self, reader: "pa.RecordBatchReader", limit: int | None, show: Callable[[str], None]) -> None:
-        self._reader, self._limit, self._show = reader, limit, show
-        self.count = 0
-        self.has_more = False
-
-    def __iter__(self) -> Iterator["pa.RecordBatch"]:
-        for batch in self._reader:
-            taken = batch if self._limit is None else batch.slice(0, min(self._limit - self.count, batch.num_rows))
-            self.count += taken.num_rows
-            self._show(counted(self.count, "row"))
+    def up_to_limit(batches: Iterable["pa.RecordBatch"]) -> Iterator["pa.RecordBatch"]:
+        nonlocal count, has_more
+        for batch in batches:
+            has_more = limit is not None and count + batch.num_rows > limit
+            taken = batch.slice(0, limit - count) if limit is not None and has_more else batch
+            count += taken.num_rows
+            show(counted(count, "row"))
             if taken.num_rows:
                 yield taken
-            if taken.num_rows < batch.num_rows:
-                self.has_more = True
+            if has_more:
                 return
 
-
-def _format_for(output: Path | None) -> _Format:
-    if output is None:
-        return "table"
-    if found := _FORMAT_OF_SUFFIX.get(output.suffix.lower()):
-        return found
-    raise ConfigError(f"The name {output} does not tell its format. Give --format csv, jsonl or parquet.")
+    with progress(f"Reading {table}", hidden=to_terminal) as show, _open_output(output) as sink, scan:
+        write(scan.schema, up_to_limit(scan.to_reader()), sink)
+        sink.flush()
+    if output:
+        note(f"Wrote {counted(count, 'row')} to {output}")
+    if output_format == "table" and has_more:
+        note(f"Showing the first {counted(count, 'row')}. For more, give --limit N, or --format csv for all.")
+    return not has_more
 
 
 def _open_output(output: Path | None) -> AbstractContextManager[BinaryIO]:

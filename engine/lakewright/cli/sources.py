@@ -3,7 +3,6 @@
 import json
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import asdict
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ import typer
 
 from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import aligned, note, print_json, progress, say
+from lakewright.cli.terminal import aligned, as_json_value, note, print_json, progress, say
 from lakewright.errors import ConfigError
 from lakewright.text import counted
 
@@ -43,17 +42,17 @@ def checkpoint(
         if to is not None:
             with progress(f"Moving a source of {name}") as show:
                 move = project.sources(name, show).move(to, source, dry_run=dry_run)
-            instant = move.instant and move.instant.requested
+            done = f"Moved {move.source} in commit {move.instant.requested}" if move.instant else None
             if as_json:
-                print_json({**asdict(move), "instant": instant})
+                print_json(move)
             else:
-                say(f"{'Moved' if instant else 'Would move'} {move.source}{f' in commit {instant}' if instant else ''}")
+                say(done or f"Would move {move.source}")
                 say(f"  from {_format_position(move.before)}", f"  to   {_format_position(move.after)}")
             return
         wanted = source and find_source(project.table_config(name), source).name
         positions = [each for each in project.sources(name).positions() if wanted in (None, each.source)]
     if as_json:
-        print_json({"table": name, "sources": [asdict(each) for each in positions]})
+        print_json({"table": name, "sources": positions})
     else:
         rows = [
             (p.source, "?" if p.lag is None else p.lag, p.quarantined, _format_position(p.position)) for p in positions
@@ -91,7 +90,9 @@ def quarantine(
         print_json({"table": name, "count": total, "rows": list(map(_row_as_json, shown))})
         return
     for row in shown:
-        say(f"{row.source}: {row.rejected.position}", f"  reason: {row.rejected.reason}", _raw_line(row.rejected.raw))
+        say(f"{row.source}: {row.rejected.position}", f"  reason: {row.rejected.reason}")
+        cut = "..." if len(row.rejected.raw) > _MAX_RAW_BYTES else ""
+        say(f"  raw: {row.rejected.raw[:_MAX_RAW_BYTES].decode(errors='backslashreplace')}{cut}")
     hint = f"; --limit shows more than {limit}" if total > limit else ""
     say(f"{name}: {counted(total, 'row')} in quarantine{hint}")
 
@@ -101,7 +102,7 @@ def verify(table: ProjectTable, limit: Limit = 100, as_json: AsJson = False, pro
     with open_project(project_file) as project, progress(f"Verifying {table}"):
         found = project.sources(name_in(project.config, table)).verify(limit)
     if as_json:
-        print_json({**asdict(found), "equal": found.is_equal})
+        print_json({**as_json_value(found), "equal": found.is_equal})
     elif found.is_equal:
         say(f"{found.table}: no difference in {counted(found.table_rows, 'row')} of {', '.join(found.columns)}")
     else:
@@ -121,10 +122,6 @@ def _format_position(position: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in position.items())
 
 
-def _raw_line(raw: bytes) -> str:
-    return f"  raw: {raw[:_MAX_RAW_BYTES].decode(errors='backslashreplace')}{'...' * (len(raw) > _MAX_RAW_BYTES)}"
-
-
 def _row_as_json(row: "QuarantinedRow") -> dict[str, object]:
     return {
         "source": row.source,
@@ -138,8 +135,7 @@ def _row_as_json(row: "QuarantinedRow") -> dict[str, object]:
 
 def _print_released(table: str, reports: "list[QuarantineReport]", replayed: bool, as_json: bool) -> None:
     if as_json:
-        sources = [{**asdict(each), "instants": [instant.requested for instant in each.instants]} for each in reports]
-        print_json({"table": table, "sources": sources})
+        print_json({"table": table, "sources": reports})
         return
     for each in reports:
         replay_summary = f"replayed, of which {each.ignored:,} lost to newer rows; {each.remaining:,} still bad"

@@ -1,18 +1,24 @@
-"""`init`, `schema`, `demo` and `ui` start a project, and the tools for working on it."""
+"""`init`, `schema`, `validate`, `demo` and `ui` are the commands for setting a project up and trying it."""
 
 import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from lakewright.cli.options import DEFAULT_PROJECT_FILE, Port, ProjectFile
-from lakewright.cli.terminal import say
+from lakewright.cli import failures
+from lakewright.cli.options import DEFAULT_PROJECT_FILE, AsJson, Port, ProjectFile
+from lakewright.cli.targets import open_project
+from lakewright.cli.terminal import note, print_json, progress, say
+from lakewright.errors import LakewrightError
+from lakewright.text import counted
+
+if TYPE_CHECKING:
+    from lakewright.ingest.validation import TableCheck
 
 _DEFAULT_PORT = 3000
-_FIRST_COMMANDS = ("validate", "load", "ingest", "window nightly", "read example")
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")] = Path()) -> None:
@@ -22,7 +28,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the
     say(f"Wrote {write_starter_project(folder)}. Try its example table, then describe your own there:", "")
     if folder != Path():
         say(f"  cd {shlex.quote(str(folder))}")
-    for command in _FIRST_COMMANDS:
+    for command in ("validate", "load", "ingest", "window nightly", "read example"):
         say(f"  lakewright {command}")
 
 
@@ -65,3 +71,64 @@ def _exec_dagster(command: str, project_file: Path, port: int, *options: str) ->
     # With -P, a file of the user's in the current folder cannot shadow a module.
     python = [sys.executable, "-P", "-m", "dagster_lakewright"]
     os.execv(sys.executable, [*python, command, "--project", str(project_file), "--port", str(port), *options])
+
+
+def validate(context: typer.Context, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
+    """Check the project, its sources and its storage."""
+    from lakewright.config.readers import read_optimized_warning
+    from lakewright.ingest.validation import TableCheck, check_table
+    from lakewright.project.syncing import catalog_problems
+
+    checks, problems = [], []
+    with open_project(project_file) as project:
+        try:
+            project.check_control()
+            for destination in project.monitor.destinations:
+                destination.check()
+        except LakewrightError as error:
+            problems.append(str(error))
+            failures.report(context, error)
+        for table in project.config.tables.values():
+            try:
+                with progress(f"Checking {table.name}"):
+                    check = check_table(table)
+                    check.problems += catalog_problems(table, check.exists)
+            except Exception as error:
+                check = TableCheck(table.name, table.location, problems=[failures.describe(error)])
+                failures.report(context, error, table.name)
+            else:
+                if not as_json:
+                    say(*_check_lines(check))
+                if lag := read_optimized_warning(table.readers, table.contract.type):
+                    note(f"Note on {table.name}: {lag}")
+                for problem in check.problems:
+                    note(*f"Error in {table.name}: {problem}".split("\n"))
+            checks.append(check)
+
+    is_valid = not problems and not any(check.problems for check in checks)
+    if as_json:
+        print_json({"valid": is_valid, "problems": problems, "tables": checks})
+    elif is_valid:
+        say(f"{project.config.file} is valid: {counted(len(checks), 'table')}.")
+    if not is_valid:
+        raise typer.Exit(1)
+
+
+def _check_lines(check: "TableCheck") -> list[str]:
+    state = "" if check.exists or check.problems else " (not created yet)"
+    lines = [f"{check.table}: {check.location}{state}"]
+    if check.columns:
+        lines.append(f"  columns: {', '.join(f'{name} {kind}' for name, kind in check.columns.items())}")
+    if any(check.stored.values()):
+        lines += ["  stored:", *_sample_lines(check.stored)]
+    for source in check.sources:
+        files = "" if source.files is None else f"{counted(source.files, 'file')}; "
+        lines.append(f"  {source.name}: {files}{counted(source.rows_checked, 'new row')} checked")
+        lines += _sample_lines(source.samples)
+        if source.rows_bad:
+            lines.append(f"    {counted(source.rows_bad, 'row')} would be quarantined. {source.first_bad}")
+    return lines
+
+
+def _sample_lines(samples: dict[str, list[str]]) -> list[str]:
+    return [f"    {name}: {', '.join(f'{each:.60}' for each in values)}" for name, values in samples.items() if values]

@@ -1,12 +1,13 @@
-"""`sync` brings a table's catalog up to date."""
+"""`sync` and `metadata` update the two places where other engines look a table up: its catalog and metadata table."""
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable
-from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import print_json, progress, say
-from lakewright.errors import CatalogError
+import typer
+
+from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable, TableArgument
+from lakewright.cli.targets import name_in, open_project, open_target
+from lakewright.cli.terminal import as_json_value, print_json, progress, say
+from lakewright.errors import CatalogError, ConfigError
 from lakewright.text import counted
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def sync(
         table = name_in(project.config, table)
         report = project.sync(table, dry_run=dry_run, on_step=show)
     if as_json:
-        print_json({"table": table, **asdict(report)})
+        print_json({"table": table, **as_json_value(report)})
     else:
         for entry in report.entries:
             summary = _describe_changes(entry, dry_run) or ("unchanged" if report.unmet else "up to date")
@@ -43,3 +44,25 @@ def _describe_changes(entry: "EntryReport", dry_run: bool) -> str:
     ]
     phrases = (f"would {do} {what}" if dry_run else f"{did} {what}" for applies, do, did, what in changes if applies)
     return "; ".join(phrases)
+
+
+def metadata(
+    table: TableArgument,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Build it from the files in storage.")] = False,
+    drop: Annotated[bool, typer.Option("--drop", help="Delete it. Readers then list storage.")] = False,
+    project_file: ProjectFile = None,
+) -> None:
+    """Build or drop Hudi's metadata table, which lists a table's files.
+
+    Commits keep it right unaided. `doctor` compares it with storage.
+    """
+    if rebuild == drop:
+        raise ConfigError("Give either --rebuild or --drop.")
+    with open_target(table, project_file) as target:
+        if rebuild:
+            target.table.maintenance.rebuild_metadata_table()
+        elif target.project and target.project.config.tables[table].policy.metadata_table:
+            raise ConfigError(f"The next commit would build it again. First take `metadata_table` off {table}.")
+        else:
+            target.table.maintenance.drop_metadata_table()
+    say(f"{table}: {'built' if rebuild else 'dropped'} the metadata table")

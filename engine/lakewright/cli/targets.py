@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import lakewright
 from lakewright.cli.options import DEFAULT_PROJECT_FILE
 from lakewright.errors import ConfigError, TableNotFoundError
 
 if TYPE_CHECKING:
     from lakewright.config.project import ProjectConfig
     from lakewright.project import Project
-    from lakewright.table import Table
 
 
 class Target(NamedTuple):
     """A target is an open table. Its `project` is None if the table was given by its path or URL."""
 
-    table: "Table"
+    table: "lakewright.Table"
     project: "Project | None" = None
 
 
@@ -63,7 +63,8 @@ def open_target(table: str, project_file: Path | None) -> Iterator[Target]:
                 f"{table!r} is not a folder, and there is no {DEFAULT_PROJECT_FILE} here to look it up in. "
                 "Give the table's path, or name the project file with --project."
             )
-    yield Target(_open_location(table, project_file))
+    location, options = _location_and_options(table, project_file)
+    yield Target(lakewright.Table.open(location, storage_options=options))
 
 
 def locate(table: str, project_file: Path | None) -> tuple[str, Mapping[str, object] | None]:
@@ -75,13 +76,6 @@ def locate(table: str, project_file: Path | None) -> tuple[str, Mapping[str, obj
         config = project.tables[table]
         return config.location, options_for(config.location, config.storage_options)
     return _location_and_options(table, project_file)
-
-
-def _open_location(table: str, project_file: Path | None) -> "Table":
-    from lakewright.table import Table
-
-    location, options = _location_and_options(table, project_file)
-    return Table.open(location, storage_options=options)
 
 
 def _location_and_options(table: str, project_file: Path | None) -> tuple[str, Mapping[str, object] | None]:

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich.cells import cell_len
 
@@ -20,12 +21,15 @@ def note(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2), flush=True)
+def print_json(value: object, indent: int | None = 2) -> None:
+    """Print a value, which may hold reports, instants and durations."""
+    print(json.dumps(value, indent=indent, default=as_json_value), flush=True)
 
 
-def print_json_line(value: object) -> None:
-    print(json.dumps(value), flush=True)
+def as_json_value(report: object) -> Any:
+    from lakewright.project import reports
+
+    return reports.as_json(report)
 
 
 def aligned(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:

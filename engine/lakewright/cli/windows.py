@@ -1,22 +1,21 @@
 """The commands `window`, `pause` and `resume` stop and restart a project's writers."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal as readable_size
 
 from lakewright.cli import failures
-from lakewright.cli.options import AsJson, DryRun, ProjectFile, duration
+from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable, duration
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import aligned, print_json, progress, say
+from lakewright.cli.terminal import aligned, as_json_value, print_json, progress, say
 from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.config.upkeep import WindowConfig
     from lakewright.project.windows.planner import Step
     from lakewright.project.windows.run import WindowPlan, WindowReport
-
-ProjectTable = Annotated[str, typer.Argument(metavar="TABLE", help="A table of the project file.")]
 
 
 def window(
@@ -27,18 +26,20 @@ def window(
     project_file: ProjectFile = None,
 ) -> None:
     """Run a maintenance window now: plan, pause, maintain, resume."""
+    from lakewright.project.windows.run import WindowReport
+
     with open_project(project_file) as project, progress(f"Window {name}") as show:
-        config = project.window_config(name)
-        plan = project.plan_window(name) if dry_run else None
-        report = None if dry_run else project.run_window(name, on_step=show)
-    if plan:
-        _print_plan(config, plan, as_json)
-    elif report:
-        _print_report(report, as_json)
-    failed = next(each.failures for each in (plan, report) if each)
-    for table, error in failed.items():
+        result = project.plan_window(name) if dry_run else project.run_window(name, on_step=show)
+    if not isinstance(result, WindowReport):
+        _print_plan(project.window_config(name), result, as_json)
+    elif as_json:
+        print_json({"window": result.window, "tables": list(_tables_as_json(result))})
+    else:
+        for each in result.tables:
+            say(f"{each.table}: {each}")
+    for table, error in result.failures.items():
         failures.report(context, error, table)
-    if failed:
+    if result.failures:
         raise typer.Exit(1)
 
 
@@ -67,52 +68,33 @@ def resume(table: ProjectTable, project_file: ProjectFile = None) -> None:
     say(f"{table}: {state}{f'; its writers still wait for {holder}' if holder else ''}")
 
 
-def _print_report(report: "WindowReport", as_json: bool) -> None:
-    from lakewright.project import reports
-
-    if as_json:
-        done = [
-            {"table": each.table, "services": reports.as_json(each.results), "carried": each.carried, "error": None}
-            for each in report.tables
-        ]
-        failed = [
-            {"table": table, "services": [], "carried": [], "error": failures.describe(error)}
-            for table, error in report.failures.items()
-        ]
-        print_json({"window": report.window, "tables": [*done, *failed]})
-        return
+def _tables_as_json(report: "WindowReport") -> Iterator[dict[str, object]]:
     for each in report.tables:
-        say(f"{each.table}: {each}")
+        yield {"table": each.table, "services": each.results, "carried": each.carried, "error": None}
+    for table, error in report.failures.items():
+        yield {"table": table, "services": [], "carried": [], "error": failures.describe(error)}
 
 
 def _print_plan(config: "WindowConfig", plan: "WindowPlan", as_json: bool) -> None:
     from lakewright.project.reports import format_seconds
 
     if as_json:
-        print_json(
-            {
-                "window": config.name,
-                "dry_run": True,
-                "estimated_seconds": plan.seconds,
-                "steps": list(map(_step_as_json, plan.steps)),
-                "carried": list(map(_step_as_json, plan.carried)),
-                "errors": {table: failures.describe(error) for table, error in plan.failures.items()},
-            }
-        )
+        steps, carried = list(map(_step_as_json, plan.steps)), list(map(_step_as_json, plan.carried))
+        errors = {table: failures.describe(error) for table, error in plan.failures.items()}
+        summary = {"window": config.name, "dry_run": True, "estimated_seconds": plan.seconds}
+        print_json({**summary, "steps": steps, "carried": carried, "errors": errors})
         return
     tables = counted(len({step.work.table for step in plan.steps}), "table")
     work = f"would work on {tables} for about {format_seconds(plan.seconds)}" if plan.steps else "has nothing to do"
     say(f"Window {config.name} ({format_seconds(config.duration.total_seconds())}) {work}.")
-    for title, steps in (([], plan.steps), (["Carried to the next window:"], plan.carried)):
+    for title, group in (([], plan.steps), (["Carried to the next window:"], plan.carried)):
         rows = [
             (s.work.table, s.work.service, readable_size(s.work.bytes) if s.work.bytes else "", s.estimate, s.reason)
-            for s in steps
+            for s in group
         ]
         if rows:
             say("", *title, *aligned(("table", "service", "reads", "time", "why"), rows))
 
 
 def _step_as_json(step: "Step") -> dict[str, object]:
-    from lakewright.project import reports
-
-    return {**reports.as_json(step.work), "estimated_seconds": step.seconds, "share_seconds": step.share}
+    return {**as_json_value(step.work), "estimated_seconds": step.seconds, "share_seconds": step.share}

@@ -14,7 +14,7 @@ import typer
 from lakewright.cli import failures
 from lakewright.cli.options import AsJson, ProjectFile, ProjectTables
 from lakewright.cli.targets import open_project, selected_tables
-from lakewright.cli.terminal import note, print_json, print_json_line, progress, say
+from lakewright.cli.terminal import note, print_json, progress, say
 from lakewright.errors import ConfigError, LakewrightError
 from lakewright.text import counted
 
@@ -120,15 +120,14 @@ def _write_one_table(project: "Project", run: _TableRun) -> None:
 def _ingest_many_tables(project: "Project", runs: Mapping[str, _TableRun], workers: int) -> None:
     from lakewright.project import SourceFailure
 
-    with (
-        progress(f"Ingesting {counted(len(runs), 'table')}") as show,
-        closing(project.ingest_many(list(runs), workers=workers, on_step=show)) as results,
-    ):
-        for result in results:
-            if isinstance(result, SourceFailure):
-                runs[result.table].errors.append(result.error)
-            else:
-                show(f"{result.table}: {runs[result.table].add(result)}")
+    with progress(f"Ingesting {counted(len(runs), 'table')}") as show:
+        results = project.ingest_many(list(runs), workers=workers, on_step=show)
+        with closing(results):
+            for result in results:
+                if isinstance(result, SourceFailure):
+                    runs[result.table].errors.append(result.error)
+                else:
+                    show(f"{result.table}: {runs[result.table].add(result)}")
 
 
 def _ingest_continuously(
@@ -153,9 +152,9 @@ def _ingest_continuously(
                 failures.report(context, result.error, result.table)
                 if as_json:
                     error = failures.describe(result.error)
-                    print_json_line({"table": result.table, "source": result.source, "error": error})
+                    print_json({"table": result.table, "source": result.source, "error": error}, indent=None)
             elif as_json:
-                print_json_line({"table": result.table, **_as_json(result)})
+                print_json({"table": result.table, **_as_json(result)}, indent=None)
             else:
                 lag = f"; lag {result.lag:,}" if result.lag is not None else ""
                 say(f"{result.table}, {result.source}: {_summary(1, batch_counts(result), 'file')}{lag}")
@@ -164,8 +163,7 @@ def _ingest_continuously(
 @contextmanager
 def _stopping_on_signals() -> Iterator[threading.Event]:
     """Yield an event that the first signal sets. A second signal kills at once, which loses nothing either."""
-    stop = threading.Event()
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    stop, numbers = threading.Event(), failures.stop_signals()
 
     def request_stop(number: int, frame: FrameType | None) -> None:
         for each in numbers:
