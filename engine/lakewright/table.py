@@ -54,8 +54,7 @@ from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, open_storage
 from lakewright.storage.committed import error_context
 from lakewright.write.arrow_input import ArrowInput, ArrowStream
-from lakewright.write.request import Operation
-from lakewright.write.staged_input import StagedInput
+from lakewright.write.staged_input import Operation, StagedInput
 from lakewright.write.writer import Writer
 
 View = Literal["snapshot", "read_optimized", "all_versions"]
@@ -110,19 +109,9 @@ class Table:
             executor: `{"dask": ADDRESS}` sends this handle's heavy work to a Dask cluster. It is not stored.
         """
         chosen = executor_of(executor)
-        contract, rule = _contract(
-            key=key,
-            ordering=ordering,
-            partition_by=partition_by,
-            type=type,
-            merge=merge,
-            strategies=strategies,
-            delete_marker=delete_marker,
-            key_scope=key_scope,
-            buckets=buckets,
-            concurrency=concurrency,
-            version=version,
-        )
+        roles = {"key": key, "ordering": ordering, "partition_by": partition_by, "delete_marker": delete_marker}
+        layout = {"type": type, "key_scope": key_scope, "buckets": buckets, "concurrency": concurrency}
+        contract, rule = _contract(merge, strategies=strategies, version=version, **roles, **layout)
         checked = validated(TablePolicy, **policy)
         schema = _checked_schema(schema, contract)
         check_policy(checked, schema, contract)
@@ -322,11 +311,10 @@ class Table:
         timeline = Snapshot.load(self.context.storage).timeline
         if archived:
             timeline = timeline.with_archive_since("")
+        counted = timeline.commits if summaries else ()
         return [
-            replace(instant, summary=timeline.metadata(instant).summary)
-            if summaries and instant.requested in timeline.commits
-            else instant
-            for instant in timeline.instants
+            replace(each, summary=timeline.metadata(each).summary) if each.requested in counted else each
+            for each in timeline.instants
         ]
 
     def file_slices(self, *, all_versions: bool = False) -> list[FileSlice]:
@@ -380,14 +368,12 @@ class Table:
         operation: Operation,
         data: ArrowStream,
         checkpoint: Moves = None,
-        arrived_after: str | None = None,
+        after: str | None = None,
         truncate_below: int = 0,
-        tombstone_all_deletes: bool = False,
+        all_deletes: bool = False,
     ) -> Instant:
         rows, moves = ArrowInput(data), [checkpoint] if isinstance(checkpoint, CheckpointMove) else checkpoint
-        with self.open_write(
-            operation, rows.schema, arrived_after=arrived_after, tombstone_all_deletes=tombstone_all_deletes
-        ) as write:
+        with self.open_write(operation, rows.schema, arrived_after=after, tombstone_all_deletes=all_deletes) as write:
             rows.stage_into(write.input)
             return write.commit(moves or (), truncate_below=truncate_below)
 

@@ -23,7 +23,7 @@ from lakewright.services import rollback
 from lakewright.snapshot.timeline import Timeline
 from lakewright.snapshot.timeline_view import TimelineView
 from lakewright.storage import LocalStorage
-from lakewright.write.cluster_runner import Scratch
+from lakewright.write.runner import Scratch
 from tests.execution.doubling import Doubling
 from tests.execution.work import changes, create, dataset, life, rows_of, strays
 from tests.support.tables import batch, files_in, order

@@ -8,6 +8,7 @@ import pytest
 
 import lakewright as lw
 from lakewright import write
+from lakewright.index.index import Index
 from lakewright.interop.sharing import open_committer
 from lakewright.write.prepare import Prepared
 from lakewright.write.writer import Writer
@@ -63,3 +64,16 @@ def test_the_package_names_no_transport_and_no_database():
     files = list(Path(write.__file__).parent.glob("*.py"))
     assert len(files) > 10
     assert {file.name: found for file in files if (found := words.findall(file.read_text()))} == {}
+
+
+def test_a_large_write_reads_the_index_in_one_pass_so_that_its_threads_do_not_multiply(tmp_path, monkeypatch):
+    def entries(index, keys=None, entries=Index.entries):
+        passes.append(len(index.slices))
+        return entries(index, keys)
+
+    table, passes = create_orders(tmp_path), []
+    table.upsert(batch(*(order(f"k{n}", 1, region=f"r{n}") for n in range(8))))
+    monkeypatch.setattr(Index, "entries", entries)
+    rows = batch(*(order(f"k{n}", 2, region=f"r{n % 8}") for n in range(1000)))
+    summary = lw.Table.open(table.location, memory_budget=8_000).upsert(rows).summary
+    assert (summary.rows_updated, summary.rows_inserted, passes) == (8, 992, [8])

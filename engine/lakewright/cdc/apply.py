@@ -16,13 +16,14 @@ from lakewright.cdc.origins import stored_origins
 from lakewright.cdc.truncate import Truncation
 from lakewright.cdc.unchanged import UNAVAILABLE, fill_from_older, fill_unchanged, rows_to_fill
 from lakewright.config.source import LOAD_POSITION, POSITION
-from lakewright.context import TableContext
 from lakewright.execution.batches import Positions, as_mask, flat, replacing, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spool import Piece, Spool, load_all
+from lakewright.execution.threads import Executor
 from lakewright.index.index import NO_SLICE, SLICE, Index
 from lakewright.index.tombstones import Tombstones
+from lakewright.merge.precedence import latest_of_each_key, number_keys
 from lakewright.read.slices import SliceReader
 from lakewright.schema.hints import NAMES, ORIGIN, UNCHANGED, names_in
 from lakewright.schema.keys import identities
@@ -30,12 +31,11 @@ from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, PARTITION
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.write.stage import ARRIVAL, Chunk
 
-_NO_POSITION = 2**63 - 1
-
 
 @dataclass(frozen=True)
 class ChangeApplier:
-    context: TableContext
+    executor: Executor
+    budget: int
     snapshot: Snapshot
     spill: Spool
     truncation: Truncation
@@ -47,7 +47,7 @@ class ChangeApplier:
         if POSITION not in schema.names:
             return None
         minimums = (chunk.statistics[POSITION].minimum for chunk in chunks if POSITION in chunk.statistics)
-        lowest = min((minimum for minimum in minimums if minimum is not None), default=_NO_POSITION)
+        lowest = min((minimum for minimum in minimums if minimum is not None), default=2**63 - 1)
         is_old = self.backfill is not None or lowest <= LOAD_POSITION
         repairs = self._repairs(chunks) if is_old and UNAVAILABLE in schema.names else []
         has_unchanged = any(UNCHANGED in c.statistics and c.statistics[UNCHANGED].has_values for c in chunks)
@@ -58,14 +58,10 @@ class ChangeApplier:
             changes = chain(repairs, (self._above_watermark(_in_arrival_order(chunk)) for chunk in chunks))
         else:
             return None
-        deletes = self.truncation.deletes(self._budget) if self.truncation.is_new else ()
+        deletes = self.truncation.deletes(self.budget) if self.truncation.is_new else ()
         hints = [(ORIGIN, pa.int64())] if any(ORIGIN in chunk.statistics for chunk in chunks) else []
         columns = pa.schema([*nullable(schema), *hints, (RECORD_KEY, pa.string()), (DELETED, pa.bool_())])
         return schema, (_with_columns(rows, columns) for rows in chain(deletes, changes))
-
-    @property
-    def _budget(self) -> int:
-        return self.context.policy.memory_budget
 
     def _complete(self, chunks: Sequence[Chunk], repairs: Sequence[pa.Table]) -> tuple[pa.Schema, Iterator[pa.Table]]:
         """Give the rows their missing positions and values. Such a batch is a stream's, and fits in memory."""
@@ -93,10 +89,8 @@ class ChangeApplier:
         positions = flat(rows[POSITION]).fill_null(LOAD_POSITION).to_numpy()
         if not (is_snapshot := positions < 0).any():
             return rows
-        contract = self.snapshot.contract
         stored = self._index([POSITION]).locate(flat(rows[RECORD_KEY].filter(is_snapshot)))
-        keys = pa.chunked_array([*identities(stored, contract).chunks, *identities(rows, contract).chunks], pa.string())
-        numbers = pc.dictionary_encode(flat(keys)).indices.to_numpy().astype(np.int64)
+        numbers = number_keys(self.snapshot.contract, stored, rows).indices.to_numpy().astype(np.int64)
         known = np.concatenate([flat(stored[POSITION]).fill_null(LOAD_POSITION).to_numpy(), positions])
         highest = _running_maximum(np.maximum(known, self.truncation.watermark), numbers)[stored.num_rows :]
         return replacing(rows, {POSITION: pa.array(np.where(is_snapshot, np.minimum(-positions, highest), positions))})
@@ -113,8 +107,8 @@ class ChangeApplier:
         rows, index = rows.filter(to_fill), self._index([POSITION, *columns, *[UNAVAILABLE] * has_unavailable])
         entries = index.entries(KeyFinder(pc.unique(flat(rows[RECORD_KEY]))))
         live = (self._above_watermark(some.filter(pc.invert(some[DELETED]))) for some in entries)
-        found = list(map(self.spill.put, resized(live, self._budget // 8)))
-        shard_count = shards_for(sum(piece.nbytes for piece in found) + 1, self._budget // 4)
+        found = list(map(self.spill.put, resized(live, self.budget // 8)))
+        shard_count = shards_for(sum(piece.nbytes for piece in found) + 1, self.budget // 4)
 
         def by_key(table: pa.Table) -> dict[int, Piece]:
             # A value passes from key to key when one is changed, so all of those share a shard.
@@ -139,7 +133,7 @@ class ChangeApplier:
         tombstoned = identities(entries.filter(pc.equal(entries[SLICE], NO_SLICE)), contract)
         stored = self._above_watermark(entries.filter(entries[UNAVAILABLE].is_valid()))
         stored = stored.filter(pc.invert(pc.is_in(identities(stored, contract), flat(tombstoned))))
-        older = older.take(np.arange(older.num_rows)[::-1])  # so that the last of a key's rows is found
+        older = latest_of_each_key(older, contract)
         places = pc.index_in(identities(stored, contract), value_set=flat(identities(older, contract)))
         older = older.take(places.drop_null())
         stored = fill_from_older(stored.filter(places.is_valid()), older)
@@ -161,8 +155,8 @@ class ChangeApplier:
 
     def _index(self, columns: Sequence[str]) -> Index:
         snapshot = self.snapshot
-        reader = SliceReader.of(snapshot, [RECORD_KEY, *columns], self._budget)
-        return Index(snapshot.file_slices, reader, Tombstones(snapshot), self.context.executor, reads_values=True)
+        reader = SliceReader.of(snapshot, [RECORD_KEY, *columns], self.budget)
+        return Index(snapshot.file_slices, reader, Tombstones(snapshot), self.executor, reads_values=True)
 
 
 def _in_arrival_order(chunk: Chunk) -> pa.Table:
@@ -180,9 +174,7 @@ def _running_maximum(values: Positions, keys: Positions) -> Positions:
 
 
 def _with_columns(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    def column(field: pa.Field) -> pa.ChunkedArray | pa.Array:
-        if field.name in rows.column_names:
-            return rows[field.name]
-        return pa.repeat(0, rows.num_rows) if field.name == ORIGIN else pa.nulls(rows.num_rows, field.type)
-
-    return pa.Table.from_arrays(list(map(column, schema)), schema=schema)
+    if ORIGIN in schema.names and ORIGIN not in rows.column_names:
+        rows = rows.append_column(ORIGIN, pa.repeat(0, rows.num_rows))
+    columns = [rows[each.name] if each.name in rows.column_names else pa.nulls(len(rows), each.type) for each in schema]
+    return pa.Table.from_arrays(columns, schema=schema)

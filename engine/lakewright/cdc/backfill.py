@@ -13,11 +13,11 @@ from lakewright.cdc.origins import LOAD, REPLAY, stored_origins
 from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, as_mask, flat, replacing
 from lakewright.index.index import NO_SLICE, SLICE
-from lakewright.merge.precedence import last_rows, precedence_under
+from lakewright.merge.precedence import latest_of_each_key, precedence_under
 from lakewright.merge.record_merger import RecordMerger
 from lakewright.schema.hints import ORIGIN
 from lakewright.schema.keys import identities
-from lakewright.schema.meta import COMMIT_TIME, DELETED
+from lakewright.schema.meta import COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +56,9 @@ class Backfill:
 def _lose_to(rows: pa.Table, later: pa.Table, contract: TableContract) -> Mask:
     """Tell which rows lose to the last of `later` that has their key, if that arrives after them."""
     loses = np.zeros(rows.num_rows, np.bool_)
-    if not later.num_rows:
-        return loses
-    numbered = pc.dictionary_encode(flat(identities(later, contract)))
-    last = last_rows(np.arange(later.num_rows), numbered.indices.to_numpy(), len(numbered.dictionary))
-    keys = flat(pc.index_in(identities(rows, contract), value_set=numbered.dictionary))
-    met, compared = np.flatnonzero(as_mask(keys.is_valid())), [*contract.compared, DELETED]
-    sides = (rows.select(compared).take(met), later.select(compared).take(last[keys.drop_null().to_numpy()]))
-    pairs = np.tile(np.arange(len(met)), 2)
-    loses[met] = precedence_under(contract).winners(pa.concat_tables(sides), pairs, len(met)) >= len(met)
+    if later.num_rows:
+        later = latest_of_each_key(later.select([RECORD_KEY, PARTITION_PATH, *contract.compared, DELETED]), contract)
+        places = pc.index_in(identities(rows, contract), value_set=flat(identities(later, contract)))
+        met = rows.select([*contract.compared, DELETED]).filter(places.is_valid())
+        loses[as_mask(places.is_valid())] = precedence_under(contract).beats(later.take(places.drop_null()), met)
     return loses

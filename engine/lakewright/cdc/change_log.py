@@ -42,9 +42,10 @@ class ChangeLog:
         truncation = Truncation(snapshot, self.truncate_below)
         # Nothing is older than an initial load, so its deletes have nothing to keep out.
         tombstone_all = self.tombstone_all_deletes and not (self.backfill and self.backfill.is_load)
+        executor, budget = self.context.executor, self.context.policy.memory_budget
         return Prepared(
             hooks=_Hooks(record_merger(snapshot.contract), self.backfill, truncation.watermark, tombstone_all),
-            replacement=ChangeApplier(self.context, snapshot, spill, truncation, self.backfill).apply(chunks),
+            replacement=ChangeApplier(executor, budget, snapshot, spill, truncation, self.backfill).apply(chunks),
             check_concurrent=truncation.check_concurrent,
             contributions=[truncation.contribute],
         )

@@ -1,7 +1,7 @@
 """A truncate removes every row below a position in the log. Its watermark keeps such rows out, with no tombstones."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,20 +29,12 @@ def _stored_watermark(timeline: Timeline) -> int:
     return int(timeline.extra_metadata.checkpoints.get(_WATERMARK, 0))
 
 
-@dataclass(frozen=True)
 class Truncation:
     """This is the truncate watermark of one attempt, which began from `snapshot`. Zero stands for none."""
 
-    snapshot: Snapshot
-    requested: int
-
-    @property
-    def watermark(self) -> int:
-        return max(self.requested, _stored_watermark(self.snapshot.timeline))
-
-    @property
-    def is_new(self) -> bool:
-        return self.requested > _stored_watermark(self.snapshot.timeline)
+    def __init__(self, snapshot: Snapshot, requested: int) -> None:
+        self.snapshot, self._stored = snapshot, _stored_watermark(snapshot.timeline)
+        self.watermark, self.is_new = max(requested, self._stored), requested > self._stored
 
     def deletes(self, memory_budget: int) -> Iterator[pa.Table]:
         """Yield a delete for each stored row that a new watermark removes."""
@@ -56,7 +48,7 @@ class Truncation:
 
     def check_concurrent(self, now: Timeline, theirs: Instant) -> None:
         """A truncate depends on every row, so it conflicts with any other write."""
-        if self.is_new or _stored_watermark(now) != _stored_watermark(self.snapshot.timeline):
+        if self.is_new or _stored_watermark(now) != self._stored:
             raise conflict(now, theirs, "wrote to it, and one of the two is a truncate")
 
     def contribute(self, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:

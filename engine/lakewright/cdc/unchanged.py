@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from lakewright.config.source import LOAD_POSITION, POSITION
 from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing
+from lakewright.merge.precedence import number_keys
 from lakewright.schema.hints import UNCHANGED, names_by_row, names_in
-from lakewright.schema.keys import identities
 from lakewright.schema.meta import DELETED, RECORD_KEY
 
 UNAVAILABLE = "_lakewright_unavailable"
@@ -39,8 +39,7 @@ def fill_unchanged(rows: pa.Table, stored: pa.Table, columns: Sequence[str], con
     def both(name: str, stored_name: str | None = None) -> pa.ChunkedArray:
         return pa.chunked_array([*stored[stored_name or name].chunks, *rows[name].chunks], rows[name].type)
 
-    keys = pa.chunked_array([*identities(stored, contract).chunks, *identities(rows, contract).chunks], pa.string())
-    numbers = pc.dictionary_encode(flat(keys)).indices.to_numpy()
+    numbers = number_keys(contract, stored, rows).indices.to_numpy()
     positions = flat(both(POSITION)).fill_null(LOAD_POSITION).to_numpy()
     order = np.lexsort([positions, numbers]) if POSITION in contract.compared else np.argsort(numbers, kind="stable")
     earlier = _earlier_versions(numbers, positions, as_mask(both(DELETED)), order)
@@ -51,7 +50,9 @@ def fill_unchanged(rows: pa.Table, stored: pa.Table, columns: Sequence[str], con
     lacks, versions, values, missing = both(UNCHANGED, UNAVAILABLE), np.arange(len(order)), {}, {}
     for name in columns:
         lacking = _lists_name(lacks, name)
-        sources = _follow_chains(np.where(lacking & (earlier >= 0) & (versions >= count), earlier, versions))
+        sources = np.where(lacking & (earlier >= 0) & (versions >= count), earlier, versions)
+        for _ in range(len(sources).bit_length()):  # each round doubles how far the chains have been followed
+            sources = sources[sources]
         is_lost, is_spared = lacking[sources], lacking & loses
         missing[name] = (is_lost & ~loses)[count:]
         values[name] = both(name).take(pa.array(sources, mask=is_lost | is_spared)[count:])
@@ -63,18 +64,13 @@ def fill_unchanged(rows: pa.Table, stored: pa.Table, columns: Sequence[str], con
 
 def fill_from_older(stored: pa.Table, older: pa.Table) -> pa.Table:
     """Give each stored row the values that it lacks, from the older row beside it."""
-    missing, values = {}, {}
+    count, missing, values = stored.num_rows, {}, {}
     for name in names_in(stored[UNAVAILABLE]):
-        values[name] = older[name], _lists_name(stored[UNAVAILABLE], name)
-        missing[name] = values[name][1] & (
-            _lists_name(older[UNCHANGED], name) if UNCHANGED in older.column_names else False
-        )
-    count = stored.num_rows
-    columns = {
-        name: pa.chunked_array([*stored[name].chunks, *given.chunks], given.type).take(np.arange(count) + count * lacks)
-        for name, (given, lacks) in values.items()
-    }
-    return replacing(stored, columns | {UNAVAILABLE: names_by_row(missing, count)})
+        lacks = _lists_name(stored[UNAVAILABLE], name)
+        both = pa.chunked_array([*stored[name].chunks, *older[name].chunks], older[name].type)
+        values[name] = both.take(np.arange(count) + count * lacks)
+        missing[name] = lacks & (UNCHANGED in older.column_names and _lists_name(older[UNCHANGED], name))
+    return replacing(stored, values | {UNAVAILABLE: names_by_row(missing, count)})
 
 
 def refresh_unavailable(rows: pa.Table) -> pa.Table:
@@ -85,13 +81,6 @@ def refresh_unavailable(rows: pa.Table) -> pa.Table:
     missing = {name: _lists_name(flags, name) for name in names_in(flags)}
     missing |= {name: missing[name] & as_mask(rows[name].is_null()) for name in missing if name in rows.column_names}
     return replacing(rows, {UNAVAILABLE: names_by_row(missing, rows.num_rows)})
-
-
-def _follow_chains(links: Positions) -> Positions:
-    """Return where each chain of links ends. Each round doubles the length that has been followed."""
-    for _ in range(len(links).bit_length()):
-        links = links[links]
-    return links
 
 
 def _lists_name(lists: pa.ChunkedArray, name: str) -> Mask:

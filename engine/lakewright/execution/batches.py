@@ -46,12 +46,6 @@ def grouped(rows: pa.Table, labels: Positions) -> tuple[pa.Table, Positions, Pos
     return rows, present, np.concatenate([[0], np.cumsum(counts[present])])
 
 
-def split_by(rows: pa.Table, labels: Positions) -> dict[int, pa.Table]:
-    """Group rows by a non-negative label each, keeping their order within a group."""
-    rows, present, bounds = grouped(rows, labels)
-    return {label: rows[bounds[n] : bounds[n + 1]] for n, label in enumerate(present.tolist())}
-
-
 def cut(rows: pa.Table, nbytes: int) -> Iterator[pa.Table]:
     """Resize one table that is most likely small enough. An exact size is slow to find."""
     return iter([rows]) if rows.num_rows and rows.get_total_buffer_size() < nbytes else resized([rows], nbytes)

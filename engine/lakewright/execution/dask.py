@@ -9,9 +9,9 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -147,22 +147,18 @@ class DaskCluster:
                 if client := _clients.pop(key, None):
                     with suppress(Exception):  # it has lost its scheduler, and may still be looking for it
                         client.close(timeout=1)
-                try:
+                with self._reaching_the_scheduler():
                     client = Client(self.config.dask, timeout=self._timeout, set_as_default=False)  # type: ignore[no-untyped-call]
-                except Exception as error:
-                    raise self._unreachable(error) from None
                 _clients[key] = client
         return client
 
     def _threads(self, client: Any) -> int:
         """Dask pauses a worker that is short of memory. It starts no task, but goes on with one that it has begun."""
-        try:
+        with self._reaching_the_scheduler():
             if running := sum(client.sync(client.scheduler.ncores_running, callback_timeout=self._timeout).values()):
                 return int(running)
             workers = client.sync(client.scheduler.identity, callback_timeout=self._timeout)["workers"].values()
             return sum(each["metrics"].get("task_counts", {}).get("executing", 0) for each in workers)
-        except Exception as error:
-            raise self._unreachable(error) from None
 
     def _submit(self, client: Any, task: Callable[[], object]) -> Future[bytes]:
         import cloudpickle
@@ -173,10 +169,8 @@ class DaskCluster:
             raise ConfigError(
                 f"A task cannot be sent to Dask: {error}. The storage and its options must be such as pickle takes."
             ) from None
-        try:
+        with self._reaching_the_scheduler():
             submitted = client.submit(lakewright_task, pickled, pure=False)  # a random key, and no hash of the content
-        except Exception as error:
-            raise self._unreachable(error) from None
 
         # Not through Dask's own executor, whose `cancel` waits for a scheduler that may be gone.
         async def outcome() -> Any:
@@ -206,11 +200,15 @@ class DaskCluster:
             raise error
         return result
 
-    def _unreachable(self, error: Exception) -> ClusterError:
-        return ClusterError(
-            f"The Dask scheduler at {self.config.dask} cannot be reached ({type(error).__name__}). Check the address, "
-            "that it runs, and for tls:// the certificates in Dask's `distributed.comm.tls` settings."
-        )
+    @contextmanager
+    def _reaching_the_scheduler(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise ClusterError(
+                f"The Dask scheduler at {self.config.dask} cannot be reached ({type(error).__name__}). Check the "
+                "address, that it runs, and for tls:// the certificates in Dask's `distributed.comm.tls` settings."
+            ) from None
 
     def _no_workers(self) -> ClusterError:
         return ClusterError(

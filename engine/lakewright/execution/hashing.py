@@ -69,9 +69,8 @@ def _of_any_lengths(data: NDArray[np.uint8], offsets: Positions, lengths: Positi
 class KeyFinder:
     """Finds distinct keys among many others. Arrow's `index_in` would build its hash table anew for each batch."""
 
-    def __init__(self, keys: pa.Array, hashes: Hashes | None = None) -> None:
-        self.keys = keys
-        self.hashes = hash_text(keys) if hashes is None else hashes
+    def __init__(self, keys: pa.Array) -> None:
+        self.keys, self.hashes = keys, hash_text(keys)
         bits = (6 * len(keys) + 1).bit_length()
         self._shift = np.uint64(64 - bits)
         # Open addressing. `_taken` is small enough for the processor's cache, and rules most other keys out.

@@ -60,23 +60,23 @@ def _itself(table: pa.Table) -> pa.Table:
     return table
 
 
-class Spool:
+def _read(file: IO[bytes], start: int, size: int) -> pa.Table:
+    buffer = pa.allocate_buffer(size)
+    os.preadv(file.fileno(), [buffer], start)
+    return pa.ipc.open_stream(buffer).read_all()
+
+
+class Spool(ExitStack):
     # Setting a table aside has a fixed cost, so the parts of a split that are far smaller than this go together.
     bundle_bytes = 2**18
 
     def __init__(self, memory_budget: int) -> None:
+        super().__init__()
         self._memory_left = memory_budget
         self._guard = threading.Lock()
-        self._closing = ExitStack()
         self._idle_files: list[IO[bytes]] = []  # one each, as threads that write to one file wait for each other
         self._bundle = lru_cache(max(1, memory_budget // 2 // Spool.bundle_bytes))(call)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bundle.cache_clear()
-        self._closing.close()
+        self.callback(self._bundle.cache_clear)
 
     def put(self, table: pa.Table) -> Piece:
         return self.put_all([table])[0]
@@ -94,7 +94,7 @@ class Spool:
         ]
 
     def put_split(self, rows: pa.Table, labels: Positions) -> dict[int, Piece]:
-        """Spill rows by their label, as `split_by` groups them. Load parts with close labels close in time."""
+        """Spill rows by their label, each part's in order. Load parts with close labels close in time."""
         rows, present, bounds = grouped(rows, labels)
         row_bytes = rows.nbytes / max(1, rows.num_rows)
         firsts = np.arange(len(present))
@@ -102,10 +102,8 @@ class Spool:
             is_large = np.diff(bounds) * row_bytes > self.bundle_bytes
             firsts = np.flatnonzero(is_large | (np.diff(bounds[:-1] * row_bytes // self.bundle_bytes, prepend=-1) > 0))
         starts, spans = bounds.tolist(), list(pairwise([*firsts.tolist(), len(present)]))
-        pieces = []
-        for bundle, (first, last) in zip(
-            self.put_all(rows[starts[a] : starts[b]] for a, b in spans), spans, strict=True
-        ):
+        bundles, pieces = self.put_all(rows[starts[first] : starts[last]] for first, last in spans), []
+        for bundle, (first, last) in zip(bundles, spans, strict=True):
             if last - first == 1:
                 pieces.append(bundle)
                 continue
@@ -121,22 +119,16 @@ class Spool:
         try:
             with self._guard:
                 # The file has no name, so not even a killed process leaves it behind.
-                file = self._idle_files.pop() if self._idle_files else self._closing.enter_context(TemporaryFile())  # noqa: SIM115
+                file = self._idle_files.pop() if self._idle_files else self.enter_context(TemporaryFile())  # noqa: SIM115
             start = file.seek(0, os.SEEK_END)
             with pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
             file.flush()
             size = file.tell() - start
             self._idle_files.append(file)
-            return partial(self._read, file, start, size)
+            return partial(_read, file, start, size)
         except OSError as error:
             raise StorageError(
                 f"Cannot set rows aside in {gettempdir()}: {error}. "
                 "Free some space there, or point TMPDIR at a larger disk."
             ) from error
-
-    @staticmethod
-    def _read(file: IO[bytes], start: int, size: int) -> pa.Table:
-        buffer = pa.allocate_buffer(size)
-        os.preadv(file.fileno(), [buffer], start)
-        return pa.ipc.open_stream(buffer).read_all()

@@ -3,12 +3,12 @@
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor as Pool
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import call
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -66,19 +66,21 @@ class Executor:
     def run(self, tasks: Iterable[Callable[[], _Out]]) -> list[_Out]:
         """Run every task, and stop starting new ones at the first failure."""
         tasks = list(tasks)
-        with _shutting_down(self._pool(len(tasks))) as pool:
-            return list(pool.map(lambda task: task(), tasks))
+        with self._pool(len(tasks)) as pool:
+            return list(pool.map(call, tasks))
 
     def stream(self, work: Callable[[_In], _Out], items: Iterable[_In]) -> Generator[_Out, None, None]:
         """Map lazily, holding only as many items as there are workers."""
-        with _shutting_down(self._pool()) as pool:
-            running: deque[Future[_Out]] = deque()
+        pool, running = self._pool(), deque[Future[_Out]]()
+        try:
             for item in items:
                 running.append(pool.submit(work, item))
                 if len(running) > self.workers:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def interleave(self, streams: Iterable[Generator[_Out, None, None]]) -> Generator[_Out, None, None]:
         """Advance a few generators at once, each one item ahead of the caller. Their items are never None."""
@@ -118,11 +120,3 @@ class Executor:
     def _pool(self, tasks: int = sys.maxsize) -> Pool:
         is_inline = min(self.workers, tasks) <= 1
         return _Inline() if is_inline else ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright")
-
-
-@contextmanager
-def _shutting_down(pool: Pool) -> Iterator[Pool]:
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)

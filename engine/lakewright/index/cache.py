@@ -33,14 +33,8 @@ class Versions:
     hashes: Hashes | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class _CacheEntry:
-    signature: object  # all that decides which versions a file gives
-    files: list[object]
-    versions: Versions
-
-
-_reads: SharedLru[_CacheEntry] = SharedLru(most_bytes=96 * 2**20, most_entries=2**14)
+# An entry has its projection's signature first. That of a read then has the files that it covers.
+_reads: SharedLru[tuple[object, list[object], Versions]] = SharedLru(most_bytes=96 * 2**20, most_entries=2**14)
 _just_written: SharedLru[tuple[object, pa.Table]] = SharedLru(most_bytes=32 * 2**20, most_entries=2**14)
 
 
@@ -61,10 +55,12 @@ class CachedSlice:
             return cls(reader, file_slice, None)
         files: list[object] = [(file.name, file.size, file.notes.checksum) for file in (base, *logs) if file]
         read, cached = _reads.take(reader.storage, (file_slice.group, reader.projection.names)), []
-        if read and read.signature == _signature(reader.projection) and read.files == files[: len(read.files)]:
-            later = logs[len(read.files) - bool(base) :]
-            if not any(log.notes.joins for log in later):
-                base, logs, cached = None, later, [read.versions]
+        if read:
+            signature, covered, versions = read
+            later = logs[len(covered) - bool(base) :]
+            is_current = signature == _signature(reader.projection) and covered == files[: len(covered)]
+            if is_current and not any(log.notes.joins for log in later):
+                base, logs, cached = None, later, [versions]
         if not base and len(logs) == 1:
             written = _just_written.take(reader.storage, (logs[0].path, logs[0].size, logs[0].notes.checksum))
             if written and written[0] == _signature(reader.projection):
@@ -80,17 +76,17 @@ class CachedSlice:
                 yield from chain(held, unread)
                 return
         if held and self.files:
-            read = _CacheEntry(_signature(reader.projection), self.files, _concatenate(held))
-            _reads.put(reader.storage, (self.unread.group, reader.projection.names), read, size)
-            yield read.versions
+            key, joined = (self.unread.group, reader.projection.names), _concatenate(held)
+            _reads.put(reader.storage, key, (_signature(reader.projection), self.files, joined), size)
+            yield joined
 
 
 def cache_log(storage: Storage, projection: Projection, log: WriteStat, updates: pa.Table, deletes: pa.Table) -> None:
     """Spare the next write reading a log of this one. `projection` has the record key, and is one for merging."""
     # A delete block gives back exactly what it was given only for these.
-    if projection.merger.settings.by_binlog or not all(map(_survives_a_delete_block, projection.schema.types[:-1])):
-        return
-    if deletes.num_rows and any(column.null_count for column in deletes.columns):
+    kinds = projection.schema.types[:-1]
+    survives = (kind in (pa.string(), pa.int64()) or pa.types.is_timestamp(kind) for kind in kinds)
+    if projection.merger.settings.by_binlog or not all(survives) or any(each.null_count for each in deletes.columns):
         return
     versions = updates.select(projection.schema.names)
     if versions.schema != projection.schema:
@@ -102,11 +98,8 @@ def cache_log(storage: Storage, projection: Projection, log: WriteStat, updates:
     _just_written.put(storage, key, (_signature(projection), versions), versions.get_total_buffer_size())
 
 
-def _survives_a_delete_block(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.int64()) or pa.types.is_timestamp(kind)
-
-
 def _signature(projection: Projection) -> object:
+    """Return all that decides which versions a file gives."""
     return projection.for_merging.schema, projection.properties.merging
 
 

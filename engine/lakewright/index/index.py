@@ -21,11 +21,12 @@ from lakewright.execution.lazy import lazy
 from lakewright.execution.splits import pack
 from lakewright.execution.threads import Executor
 from lakewright.format import key_file
-from lakewright.index.cache import CachedSlice, Versions
+from lakewright.index.cache import CachedSlice
 from lakewright.index.key_files import Found, KeyFiles
 from lakewright.index.key_writer import has_key_file
 from lakewright.index.tombstones import Tombstones
 from lakewright.read.fetching import first_ranges, interleaved
+from lakewright.read.projection import Projection
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice, largest_first
@@ -71,14 +72,9 @@ class Index:
             yield replace(self, slices=slices, tombstones=None, first_slice=first)
             first += len(slices)
 
-    def tombstones_only(self) -> Self:
-        return replace(self, slices=())
-
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema(
-            [*self.reader.file_reader.projection.schema, (SLICE, pa.int32()), (PARTITION_PATH, pa.string())]
-        )
+        return pa.schema([*self._projection.schema, (SLICE, pa.int32()), (PARTITION_PATH, pa.string())])
 
     def locate(self, keys: pa.Array) -> pa.Table:
         """Return the entries of these keys."""
@@ -97,13 +93,17 @@ class Index:
             yield self._merge(held)
         for rows in _with_keys(keys, (rows for _, rows in (self.tombstones.read() if self.tombstones else ()))):
             slices = np.full(rows.num_rows, NO_SLICE)
-            yield _with_location(self.reader.file_reader.projection.deletes(rows), slices, rows[PARTITION_PATH])
+            yield _with_location(self._projection.deletes(rows), slices, rows[PARTITION_PATH])
 
     @lazy
     def needs_no_base_file(self) -> bool:
         """Tell whether key files have all of the reader's columns."""
         stored = KeyFiles.of(self.reader.storage, self.reader.projection)
-        return stored is not None and set(self.reader.file_reader.projection.names) <= set(stored.schema.names)
+        return stored is not None and set(self._projection.names) <= set(stored.schema.names)
+
+    @property
+    def _projection(self) -> Projection:
+        return self.reader.file_reader.projection
 
     @lazy
     def _partitions(self) -> pa.Array:
@@ -112,9 +112,10 @@ class Index:
     def _by_slice(self, keys: KeyFinder | None) -> Iterator[list[_Match]]:
         """A base file that is large, or whose wide columns are wanted, is searched apart from its logs."""
         stored = KeyFiles.of(self.reader.storage, self.reader.projection)
-        found, work = self._in_key_files(stored, keys) if stored and keys else {}, {}
+        large = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base)}
+        found, work = stored.find(large, keys, self.executor.workers) if stored and keys and large else {}, {}
         for number, each in sorted(enumerate(self.slices), key=lambda pair: largest_first(pair[1])):
-            is_apart = each.base and (self.reads_values or has_key_file(each.base))
+            is_apart = self.reads_values or number in large
             cached = CachedSlice.of(self.reader, replace(each, base=None) if is_apart else each)
             work[each.group] = number, each.base if is_apart else None, cached
 
@@ -123,28 +124,24 @@ class Index:
             in_base = self._in_base(base, keys, stored if number in found else None, found.get(number)) if base else ()
             matches = [_Match(number, False, rows) for rows in in_base]
             for versions in cached.versions():
-                rows, unlogged = _matching(versions, keys) if keys else (versions.rows, versions.in_base)
+                rows, unlogged = versions.rows, versions.in_base
+                if keys:
+                    hits, _ = keys.find(rows[RECORD_KEY], versions.hashes)
+                    rows, unlogged = rows.take(hits) if len(hits) else rows[:0], int(np.searchsorted(hits, unlogged))
                 matches += [_Match(number, False, rows.slice(0, unlogged)), _Match(number, True, rows.slice(unlogged))]
             yield [each for each in matches if each.rows.num_rows]
 
         unread = [cached.unread for *_, cached in work.values()]
         # Small files cost mostly Python, in which threads only wait for each other.
-        scanned = (
-            base for number, base, _ in work.values() if base and not (found.get(number) and self.needs_no_base_file)
-        )
+        scanned = (base for n, base, _ in work.values() if base and not (found.get(n) and self.needs_no_base_file))
         is_light = sum(each.size for each in unread) + sum(base.size for base in scanned) < _LIGHT_BYTES
-        return interleaved(
-            Executor(1) if is_light else self.executor, self.reader.storage, unread, search, first_ranges
-        )
-
-    def _in_key_files(self, stored: KeyFiles, keys: KeyFinder) -> dict[int, Found | None]:
-        bases = {n: each.base for n, each in enumerate(self.slices) if each.base and has_key_file(each.base)}
-        return stored.find(bases, keys, self.executor.workers) if bases else {}
+        executor = Executor(1) if is_light else self.executor
+        return interleaved(executor, self.reader.storage, unread, search, first_ranges)
 
     def _in_base(
         self, base: DataFile, keys: KeyFinder | None, stored: KeyFiles | None, found: Found | None
     ) -> Iterable[pa.Table]:
-        files, projection = self.reader.file_reader, self.reader.file_reader.projection
+        files, projection = self.reader.file_reader, self._projection
         if found and self.needs_no_base_file:
             return [found.values.select(projection.names).append_column(DELETED, pa.repeat(False, len(found.rows)))]
         if found:
@@ -157,7 +154,7 @@ class Index:
 
     def _merge(self, matches: Sequence[_Match]) -> pa.Table:
         """Return the entries of whole slices. Only the keys that have been logged need merging."""
-        projection = self.reader.file_reader.projection
+        projection = self._projection
         stored, slices = _concatenate([each for each in matches if not each.is_logged], projection.schema)
         logged, logged_slices = _concatenate([each for each in matches if each.is_logged], projection.schema)
         if not logged.num_rows:
@@ -179,16 +176,10 @@ class Index:
         is_entry = ~as_mask(changes[DELETED]) | bool(projection.properties.contract.buckets)
         is_entry[numbers] = True
         slices = np.concatenate([slices[unchanged], pairs[is_entry] >> 32])
-        entries = pa.concat_tables([stored.filter(unchanged), changes.filter(is_entry)])
-        return self._located(entries, slices)
+        return self._located(pa.concat_tables([stored.filter(unchanged), changes.filter(is_entry)]), slices)
 
     def _located(self, versions: pa.Table, slices: Positions) -> pa.Table:
         return _with_location(versions, slices + self.first_slice, self._partitions.take(slices))
-
-
-def _matching(versions: Versions, keys: KeyFinder) -> tuple[pa.Table, int]:
-    rows, _ = keys.find(versions.rows[RECORD_KEY], versions.hashes)
-    return versions.rows.take(rows) if len(rows) else versions.rows[:0], int(np.searchsorted(rows, versions.in_base))
 
 
 def _with_keys(keys: KeyFinder | None, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -198,9 +189,8 @@ def _with_keys(keys: KeyFinder | None, tables: Iterator[pa.Table]) -> Iterator[p
 
 def _concatenate(matches: Sequence[_Match], schema: pa.Schema) -> tuple[pa.Table, Positions]:
     rows = pa.concat_tables([schema.empty_table(), *(each.rows for each in matches)], promote_options="default")
-    return rows, np.repeat(
-        np.array([each.slice for each in matches], np.int64), [each.rows.num_rows for each in matches]
-    )
+    slices = np.array([each.slice for each in matches], np.int64)
+    return rows, np.repeat(slices, [each.rows.num_rows for each in matches])
 
 
 def _with_location(versions: pa.Table, slices: Positions, partitions: pa.Array) -> pa.Table:

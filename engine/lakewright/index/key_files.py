@@ -144,11 +144,9 @@ class KeyFiles:
 
     def writer(self, base_path: str, instant: str) -> KeyFileWriter:
         """`instant` is the work that writes it, so no two processes ever write one name."""
+        path = layout.join(layout.KEYS, f"{instant}_{self._tag(base_path)}")
         # Its sums show if a crash has torn it.
-        create = partial(
-            self.storage.never_durable().create, layout.join(layout.KEYS, f"{instant}_{self._tag(base_path)}")
-        )
-        return KeyFileWriter(create, self.schema, partial(self._subject, base_path))
+        return KeyFileWriter(self.storage.never_durable(), path, self.schema, partial(self._subject, base_path))
 
     def rebuilding(self, base: DataFile, versions: Iterable[pa.Table], instant: str) -> Iterator[pa.Table]:
         """Pass on all of a base file's rows, and store its key file meanwhile."""
@@ -166,9 +164,8 @@ class KeyFiles:
         kept = {entry.name for base in bases if (entry := self._newest.get(self._tag(base.path)))}
         pending, latest = {each.requested for each in snapshot.timeline.pending()}, snapshot.timeline.latest
         times = {entry.name: entry.name.partition("_")[0] for entry in self._listed if entry.name not in kept}
-        return [
-            layout.join(layout.KEYS, name) for name, time in times.items() if time <= latest and time not in pending
-        ]
+        names = (name for name, time in times.items() if time <= latest and time not in pending)
+        return [layout.join(layout.KEYS, name) for name in names]
 
     @lazy
     def _listed(self) -> list[Entry]:

@@ -1,14 +1,14 @@
 """Streams a base file's keys into its key file."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Self
+from contextlib import ExitStack
 
 import pyarrow as pa
 
 from lakewright.format import key_file
 from lakewright.format.key_file import KeyFileEncoder
 from lakewright.snapshot.files import DataFile
+from lakewright.storage import Storage
 
 # A smaller base file is quickly read, and is cached instead, unless its keys fill a part.
 LEAST_BASE_BYTES = 2 * 2**20
@@ -21,26 +21,15 @@ def has_key_file(base: DataFile) -> bool:
     return base.size >= LEAST_BASE_BYTES or base.notes.has_key_file
 
 
-class KeyFileWriter:
+class KeyFileWriter(ExitStack):
     """This `with` block is given all the rows. Without `finish`, what it leaves is never used."""
 
-    def __init__(
-        self,
-        create: Callable[[], AbstractContextManager[pa.NativeFile]],
-        schema: pa.Schema,
-        subject: Callable[[int], str],
-    ) -> None:
-        self._create, self._schema, self._subject = create, schema, subject
-        self._closing = ExitStack()
+    def __init__(self, storage: Storage, path: str, schema: pa.Schema, subject: Callable[[int], str]) -> None:
+        super().__init__()
+        self._storage, self._path, self._schema, self._subject = storage, path, schema, subject
         self._encoder: KeyFileEncoder | None = None
         self._held: list[pa.Table] = []
         self._held_bytes = self._rows = 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._closing.__exit__(*error)
 
     def add(self, rows: pa.Table) -> None:
         self._rows += rows.num_rows
@@ -58,7 +47,7 @@ class KeyFileWriter:
         return is_whole
 
     def _flush(self) -> KeyFileEncoder:
-        self._encoder = self._encoder or KeyFileEncoder(self._closing.enter_context(self._create()))
+        self._encoder = self._encoder or KeyFileEncoder(self.enter_context(self._storage.create(self._path)))
         if self._held:
             self._encoder.add_part(pa.concat_tables(self._held))
         self._held, self._held_bytes = [], 0

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -17,7 +16,7 @@ import pyarrow.parquet as pq
 from lakewright.execution.batches import flat
 from lakewright.execution.spool import Piece
 from lakewright.format import layout, parquet
-from lakewright.merge.precedence import last_rows
+from lakewright.merge.precedence import latest_of_each_key
 from lakewright.schema.evolve import evolve
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, PARTITION_PATH, RECORD_KEY
@@ -80,7 +79,10 @@ class Tombstones:
                 source = parquet.open_file(open_range(storage, path, sizes[path]))
                 for rows in parquet.read_rows(source, schema.names):
                     rows = pa.table([evolve(flat(rows[f.name]), f.type, {}) for f in schema], schema=schema)
-                    yield path, self._without_expired(self._without_revived(rows))
+                    if self.amendment and self.amendment.first_stale_file:
+                        is_revived = pc.is_in(identities(rows, self.snapshot.contract), self.amendment.revived)
+                        rows = rows.filter(pc.invert(is_revived))
+                    yield path, self._without_expired(rows)
         for piece in self._external if instants is None else ():
             yield layout.TOMBSTONES, self._without_expired(piece.load())
 
@@ -90,7 +92,7 @@ class Tombstones:
     def store(self, pieces: Sequence[Piece], instant: str) -> Mapping[str, int]:
         """Write a commit's tombstones, and return the files that count from it on."""
         files, absorbed, pieces = dict(self.files), [], [*self._external, *pieces]
-        count = sum(piece.num_rows for piece in pieces)
+        count, contract = sum(piece.num_rows for piece in pieces), self.snapshot.contract
         stale = self.amendment.first_stale_file if self.amendment else None
         if not (count or stale):
             return files
@@ -102,18 +104,11 @@ class Tombstones:
         if absorbed:
             tables = chain((rows for _, rows in self.read(reversed(absorbed))), tables)
             if count <= _MOST_ROWS_MERGED:
-                tables = [self._latest(pa.concat_tables([self.schema.empty_table(), *tables]))]
+                tables = [latest_of_each_key(pa.concat_tables([self.schema.empty_table(), *tables]), contract)]
         files[instant] = 0
-        with (
-            self.snapshot.storage.create(layout.tombstone_file(instant)) as sink,
-            pq.ParquetWriter(
-                sink,
-                self.schema,
-                compression="zstd",
-                use_dictionary=[PARTITION_PATH, COMMIT_TIME, COMMIT_SEQNO],
-                write_page_checksum=True,
-            ) as writer,
-        ):
+        options = {"use_dictionary": [PARTITION_PATH, COMMIT_TIME, COMMIT_SEQNO], "write_page_checksum": True}
+        file = self.snapshot.storage.create(layout.tombstone_file(instant))
+        with file as sink, pq.ParquetWriter(sink, self.schema, compression="zstd", **options) as writer:
             for table in tables:
                 writer.write_table(table)
                 files[instant] += table.num_rows
@@ -121,12 +116,3 @@ class Tombstones:
 
     def _without_expired(self, rows: pa.Table) -> pa.Table:
         return rows.filter(pc.greater_equal(rows[COMMIT_TIME], self.kept_since)) if self.kept_since else rows
-
-    def _without_revived(self, rows: pa.Table) -> pa.Table:
-        if not (self.amendment and self.amendment.first_stale_file):
-            return rows
-        return rows.filter(pc.invert(pc.is_in(identities(rows, self.snapshot.contract), self.amendment.revived)))
-
-    def _latest(self, rows: pa.Table) -> pa.Table:
-        keys = pc.dictionary_encode(flat(identities(rows, self.snapshot.contract)))
-        return rows.take(last_rows(np.arange(rows.num_rows), keys.indices.to_numpy(), len(keys.dictionary)))

@@ -1,6 +1,6 @@
 """Some rules make one row out of several versions. This module has what they share."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 
 import numpy as np
 import pyarrow as pa
@@ -11,16 +11,16 @@ from lakewright.merge.record_merger import RecordMerger, RowConformer
 from lakewright.schema.meta import PARTITION_PATH
 from lakewright.schema.partitions import path_column
 
+Combined = tuple[pa.Table, Mask]
 
-class CombiningMerger(RecordMerger):
+
+class CombiningMerger(RecordMerger, ABC):
     """This handles deletes and the keys that have one version. A subclass combines the other keys' versions."""
 
     combines_rows = True
 
     @abstractmethod
-    def combine(
-        self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer
-    ) -> tuple[pa.Table, Mask]:
+    def combine(self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer) -> Combined:
         """Return `latest` with the combined values, and which of its rows must be written.
 
         `among` has several versions of each of some keys, and `latest` has each one's highest row, in key order.
@@ -37,7 +37,12 @@ class CombiningMerger(RecordMerger):
     def merge(self, versions: KeyVersions, conformer: RowConformer) -> MergeResult:
         contributes = self.contributors(versions)
         counts, used = versions.count(contributes), versions.count(contributes & versions.is_incoming)
-        result = _uncombined(versions, counts, used)
+        # A key gets its highest incoming row if any contributes, or else the delete that leaves it no row.
+        delete = versions.highest(versions.deleted & versions.is_incoming)
+        is_live = versions.count(~versions.is_incoming & ~versions.deleted) > 0
+        is_deleted = (counts == 0) & (delete >= 0) & (is_live | (delete == versions.highest(versions.deleted)))
+        chosen = np.where(used > 0, versions.highest(versions.is_incoming), delete)
+        result = versions.result(chosen, (used > 0) | is_deleted)
         if not len(several := np.flatnonzero(counts > 1)):
             return result
         among = np.flatnonzero(contributes & (counts[versions.keys] > 1))
@@ -54,14 +59,3 @@ class CombiningMerger(RecordMerger):
 def dense_keys(keys: Positions) -> Positions:
     """Number sorted keys afresh, from zero and with no gaps."""
     return np.cumsum(np.diff(keys, prepend=keys[:1]) != 0)
-
-
-def _uncombined(versions: KeyVersions, contributors: Positions, incoming_contributors: Positions) -> MergeResult:
-    """Give each key its highest incoming row if any contributes, or else the delete that leaves it no row."""
-    delete = versions.highest(versions.deleted & versions.is_incoming)
-    is_live = versions.count(~versions.is_incoming & ~versions.deleted) > 0
-    is_deleted = (contributors == 0) & (delete >= 0) & (is_live | (delete == versions.highest(versions.deleted)))
-    is_updated = incoming_contributors > 0
-    return versions.result(
-        np.where(is_updated, versions.highest(versions.is_incoming), delete), is_updated | is_deleted
-    )

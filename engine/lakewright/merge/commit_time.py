@@ -1,9 +1,7 @@
 """Under `commit_time`, the last row to arrive wins."""
 
-from lakewright.merge.key_versions import KeyVersions, MergeResult
-from lakewright.merge.record_merger import RecordMerger, RowConformer
+from lakewright.merge.record_merger import RecordMerger
 
 
 class CommitTimeMerger(RecordMerger):
-    def merge(self, versions: KeyVersions, conformer: RowConformer) -> MergeResult:
-        return versions.winners(versions.positions)
+    """The precedence of such a table compares no column, so it needs only the default merge."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.errors import ContractError, DataError
 from lakewright.execution.batches import Mask, Positions, replacing, rows_differ
-from lakewright.merge.combining import CombiningMerger, dense_keys
+from lakewright.merge.combining import Combined, CombiningMerger, dense_keys
 from lakewright.merge.key_versions import KeyVersions, MergeResult
 from lakewright.merge.precedence import first_rows
 from lakewright.merge.record_merger import RowConformer
@@ -44,10 +44,7 @@ class CustomMerger(CombiningMerger):
 
     merges_late_rows = True
     is_portable = False
-
-    @property
-    def counts_repeats(self) -> bool:
-        return True
+    counts_repeats = True
 
     def check_usable(self, location: str) -> None:
         if self.rule is None:
@@ -66,9 +63,7 @@ class CustomMerger(CombiningMerger):
         both = pa.concat_tables([rows, versions.result(highest, highest >= 0).rows])
         return both.take(np.where(won, keys, keys + versions.key_count)), won | (highest >= 0)
 
-    def combine(
-        self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer
-    ) -> tuple[pa.Table, Mask]:
+    def combine(self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer) -> Combined:
         among, names = among[np.argsort(versions.keys[among], kind="stable")], conformer.schema.names
         values, keys = versions.values(names, among), dense_keys(versions.keys[among])
         merged = self._fold(values, keys, latest[RECORD_KEY], conformer)
@@ -76,24 +71,20 @@ class CustomMerger(CombiningMerger):
         is_changed = versions.is_incoming[among[first]] | rows_differ(merged.select(names), values.take(first))
         return replacing(latest, {name: merged[name] for name in [*names, DELETED]}), is_changed
 
-    def _fold(
-        self, versions: pa.Table, keys: Positions, record_keys: pa.ChunkedArray, conformer: RowConformer
-    ) -> pa.Table:
+    def _fold(self, rows: pa.Table, keys: Positions, record_keys: pa.ChunkedArray, conformer: RowConformer) -> pa.Table:
         """Merge each key's first version with its second, the result with its third, and so on."""
         counts = np.bincount(keys)
         starts, active = np.cumsum(counts) - counts, np.arange(len(counts))
-        older, finished, finished_keys = versions.take(starts), [], []
+        older, finished, finished_keys = rows.take(starts), [], []
         for depth in range(1, counts.max()):
-            merged = self._call_rule(older, versions.take(starts[active] + depth), record_keys.take(active), conformer)
+            merged = self._call_rule(older, rows.take(starts[active] + depth), record_keys.take(active), conformer)
             has_more = counts[active] > depth + 1
             finished.append(merged.filter(~has_more))
             finished_keys.append(active[~has_more])
-            older, active = merged.filter(has_more).select(versions.column_names), active[has_more]
+            older, active = merged.filter(has_more).select(rows.column_names), active[has_more]
         return pa.concat_tables(finished).take(np.argsort(np.concatenate(finished_keys)))
 
-    def _call_rule(
-        self, older: pa.Table, newer: pa.Table, record_keys: pa.ChunkedArray, conformer: RowConformer
-    ) -> pa.Table:
+    def _call_rule(self, older: pa.Table, newer: pa.Table, keys: pa.ChunkedArray, conformer: RowConformer) -> pa.Table:
         assert self.rule
         fixed = self.contract.partition_columns if self.contract.key_scope == "partition" else ()
         try:
@@ -102,7 +93,7 @@ class CustomMerger(CombiningMerger):
                 raise DataError(f"its result lacks the column {min(missing)!r}")
             merged = conformer.conform(result, 0)
             has_same_partitions = all(merged[name].equals(newer[name]) for name in fixed)
-            if not (merged[RECORD_KEY].equals(record_keys) and has_same_partitions):
+            if not (merged[RECORD_KEY].equals(keys) and has_same_partitions):
                 raise DataError("its result must have a row for each key that it was given, in the same order")
         except Exception as error:
             cause, values = (error, error.values) if isinstance(error, DataError) else (type(error).__name__, error)

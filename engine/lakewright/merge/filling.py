@@ -1,4 +1,4 @@
-"""Merges stored versions as Hudi's readers do.
+"""Merges stored versions as Hudi's readers do. The writer's merge of incoming rows is a `RecordMerger`.
 
 Under a partial update, the winning version takes what it lacks from the versions that it met.
 """
@@ -22,7 +22,7 @@ _PLACEHOLDER_TYPES = {"text": (pa.string(),), "text and bytes": (pa.string(), pa
 
 @dataclass(frozen=True)
 class Merger:
-    """This gives what Hudi gets by merging a key's versions two at a time, in order of arrival."""
+    """This is the readers' merge: what Hudi gets by merging a key's versions two at a time, in order of arrival."""
 
     rule: Precedence
     settings: MergeSettings

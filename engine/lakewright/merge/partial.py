@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakewright.execution.batches import Mask, Positions, flat, replacing
-from lakewright.merge.combining import CombiningMerger, dense_keys
+from lakewright.merge.combining import Combined, CombiningMerger, dense_keys
 from lakewright.merge.key_versions import KeyVersions
 from lakewright.merge.record_merger import RowConformer
 from lakewright.merge.strategies import apply_strategy
@@ -23,9 +23,7 @@ class PartialMerger(CombiningMerger):
             contributes[versions.is_incoming] &= ~versions.late_updates()
         return contributes
 
-    def combine(
-        self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer
-    ) -> tuple[pa.Table, Mask]:
+    def combine(self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer) -> Combined:
         among = among[np.argsort(versions.ranks[among])]
         values, keys = versions.values(conformer.schema.names, among), dense_keys(versions.keys[among])
         strategies, count = self.contract.strategies, latest.num_rows

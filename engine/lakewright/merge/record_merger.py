@@ -3,7 +3,6 @@
 Readers and services know only `Precedence`. A rule that goes beyond it gives whole rows that win there.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import ClassVar, Protocol
@@ -25,7 +24,7 @@ class RowConformer(Protocol):
 
 
 @dataclass(frozen=True)
-class RecordMerger(ABC):
+class RecordMerger:
     """A record merger decides what each key becomes, from its existing record and its incoming rows."""
 
     contract: TableContract
@@ -43,9 +42,9 @@ class RecordMerger(ABC):
     # Another machine can run it.
     is_portable: ClassVar[bool] = True
 
-    @abstractmethod
     def merge(self, versions: KeyVersions, conformer: RowConformer) -> MergeResult:
-        """Return one row for each key."""
+        """Return one row for each key. By default it is the one that the table's precedence picks."""
+        return versions.winners(versions.positions)
 
     @property
     def counts_repeats(self) -> bool:
@@ -65,5 +64,5 @@ class RecordMerger(ABC):
         """Return a row for each key, and which of those are deletes that may need a tombstone."""
         return result.rows, result.won & result.deleted
 
-    def check_usable(self, location: str) -> None:  # noqa: B027
+    def check_usable(self, location: str) -> None:
         """Raise if this process cannot merge by the rule."""

@@ -5,19 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from lakewright.config.table import Strategy, TableContract
+from lakewright.config.table import Strategy
 from lakewright.errors import DataError
 from lakewright.execution.batches import Positions, as_mask, flat
 from lakewright.merge.precedence import comparable, first_rows, last_rows
-
-
-def counts_repeats(contract: TableContract) -> bool:
-    """Whether a row that is sent twice may change the table twice. Only a user's own rule has a colon in its name."""
-    return ":" in contract.merge or not {"increment", "append"}.isdisjoint(contract.strategies.values())
-
-
-def distinct_elements(lists: pa.Array, name: str) -> pa.Array:
-    return apply_strategy(lists, np.arange(len(lists)), len(lists), "union", name)
 
 
 def apply_strategy(values: pa.Array, keys: Positions, key_count: int, strategy: Strategy, name: str) -> pa.Array:

@@ -30,7 +30,8 @@ class ArrowInput:
         if datasets and isinstance(data, datasets.Dataset):
             dataset: Any = data
             self._fragments = _file_fragments(dataset) if isinstance(dataset, datasets.FileSystemDataset) else []
-            data = _fragment_reader(dataset.schema, self._fragments) if self._fragments else _dataset_reader(dataset)
+            schema = dataset.schema
+            data = _scan(schema, self._fragments, schema=schema) if self._fragments else _scan(schema, [dataset])
         self._tables = _read(data)
         self.schema: pa.Schema = next(self._tables).schema
 
@@ -65,7 +66,7 @@ class _DatasetSplit:
             raise OutOfReachError("a worker does not find the same files, or lacks the credentials for them")
 
     def read(self) -> Generator[pa.Table, None, None]:
-        yield from _read(_fragment_reader(self.schema, [part.fragment for part in self.parts]))
+        yield from _read(_scan(self.schema, [part.fragment for part in self.parts], schema=self.schema))
 
 
 def _read(data: ArrowStream) -> Iterator[pa.Table]:
@@ -99,21 +100,18 @@ def _file_fragments(dataset: Any) -> list[Any]:
     return fragments if all(fragment.filesystem for fragment in fragments) else []
 
 
-def _dataset_reader(dataset: Any) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_batches(dataset.schema, _batches([dataset]))
+def _scan(schema: pa.Schema, scannables: Sequence[Any], /, **options: object) -> pa.RecordBatchReader:
+    """Read datasets or their fragments, one after another."""
 
-
-def _fragment_reader(schema: pa.Schema, fragments: Sequence[Any]) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_batches(schema, _batches(fragments, schema=schema))
-
-
-def _batches(scannables: Sequence[Any], **options: object) -> Iterator[pa.RecordBatch]:
-    for scannable in scannables:
+    def batches() -> Iterator[pa.RecordBatch]:
         try:
-            # By default Arrow reads ahead by whole files, for a consumer as fast as itself.
-            yield from scannable.to_batches(batch_readahead=2, fragment_readahead=1, **options)
+            for scannable in scannables:
+                # By default Arrow reads ahead by whole files, for a consumer as fast as itself.
+                yield from scannable.to_batches(batch_readahead=2, fragment_readahead=1, **options)
         except OSError as error:
             raise DataError(f"The input could not be read: {error}. Nothing was written.") from error
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 def _file_parts(fragments: Sequence[Any]) -> list[_FilePart]:

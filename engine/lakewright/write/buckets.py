@@ -42,9 +42,9 @@ def by_bucket(pieces: Sequence[Piece], contract: TableContract, spill: Spool) ->
 def buckets_of(rows: pa.Table, contract: TableContract) -> Positions:
     hashes, is_misread = key_hashes(rows, contract)
     if is_misread.any():
+        separators = DIALECTS[contract.version].bucket_key_separators
         raise DataError(
-            f"A key in {', '.join(contract.key)} has "
-            f"{DIALECTS[contract.version].bucket_key_separators}, so Spark would look for it in another bucket. "
+            f"A key in {', '.join(contract.key)} has {separators}, so Spark would look for it in another bucket. "
             "Change it, or use a table without buckets.",
             values=repr(rows[RECORD_KEY].filter(is_misread)[0].as_py()),
         )

@@ -1,17 +1,17 @@
 """Makes a user's rows fit the table, or says why they do not."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.table import TableContract
 from lakewright.errors import DataError
-from lakewright.execution.batches import flat
+from lakewright.execution.batches import flat, replacing
 from lakewright.merge.registry import record_merger
-from lakewright.merge.strategies import distinct_elements
+from lakewright.merge.strategies import apply_strategy
 from lakewright.schema.cast import cast_column, match_names, refuse_nulls
 from lakewright.schema.hints import HINTS
 from lakewright.schema.keys import record_keys
@@ -63,8 +63,10 @@ class Conformer:
         for name in self.contract.key:
             _refuse_rows(rows[name].is_null(), first_row, f"Key column {name!r} is null")
         keys = record_keys(rows, self.contract)
-        self._check_values(rows, deleted, partial(_refuse_rows, first_row=first_row, keys=keys))
-        rows = self._without_partial_ordering(rows)
+        self._check_values(rows, deleted, first_row, keys)
+        if len(ordering := self.contract.ordering) > 1:  # a delete that lacks one of several ordering values has none
+            has_all = reduce(pc.and_, (rows[name].is_valid() for name in ordering))
+            rows = replacing(rows, {name: pc.if_else(has_all, rows[name], None) for name in ordering})
         for name, values in (hints | {RECORD_KEY: keys, DELETED: deleted}).items():
             rows = rows.append_column(name, values)
         return rows
@@ -77,47 +79,34 @@ class Conformer:
         return reduce(pc.or_, markers, pa.repeat(self.deleting, rows.num_rows))
 
     def _column(self, values: pa.Array, field: pa.Field) -> pa.Array:
-        is_in_path = field.name in self.contract.conventions.dropped_columns and field.type == pa.string()
+        contract = self.contract
+        is_in_path = field.name in contract.conventions.dropped_columns and field.type == pa.string()
         if is_in_path and (pa.types.is_integer(values.type) or pa.types.is_date32(values.type)):
             values = values.cast(pa.string())  # a table that drops the column has forgotten its type
         try:
             values = cast_column(values, field.type, field.name)
         except DataError as error:
-            if self._would_widen(field, values.type):
+            only_orders = field.name in set(contract.ordering) - {*contract.key, *contract.partition_columns}
+            may_widen = only_orders and not self.deleting
+            if may_widen and widen_schema(pa.schema([field]), [field.with_type(values.type)]).types != [field.type]:
                 raise DataError(
                     f"Ordering column {field.name!r} is {values.type}, and has a value that the table's {field.type} "
                     "cannot hold. It cannot widen while a log holds a delete: compact the table, then write again."
                 ) from error
             raise
         # A key's first row meets no other, so its list is made a set here.
-        return distinct_elements(values, field.name) if self.contract.strategies.get(field.name) == "union" else values
+        is_set = self.contract.strategies.get(field.name) == "union"
+        return apply_strategy(values, np.arange(len(values)), len(values), "union", field.name) if is_set else values
 
-    def _would_widen(self, field: pa.Field, given: pa.DataType) -> bool:
-        contract = self.contract
-        only_orders = field.name in set(contract.ordering) - {*contract.key, *contract.partition_columns}
-        return (
-            only_orders
-            and not self.deleting
-            and widen_schema(pa.schema([field]), [field.with_type(given)]).types != [field.type]
-        )
-
-    def _check_values(self, rows: pa.Table, deleted: pa.Array, refuse: Callable[..., None]) -> None:
+    def _check_values(self, rows: pa.Table, deleted: pa.Array, first_row: int, keys: pa.ChunkedArray) -> None:
         for name in self.contract.ordering:
-            refuse(pc.and_not(rows[name].is_null(), deleted), fault=f"Ordering column {name!r} is null")
+            is_missing = pc.and_not(rows[name].is_null(), deleted)
+            _refuse_rows(is_missing, first_row, f"Ordering column {name!r} is null", keys)
             if pa.types.is_floating(rows[name].type):
-                refuse(pc.is_nan(rows[name]), fault=f"Ordering column {name!r} is NaN")
+                _refuse_rows(pc.is_nan(rows[name]), first_row, f"Ordering column {name!r} is NaN", keys)
         for field in self.schema:
             if not field.nullable and rows[field.name].null_count:
                 refuse_nulls(flat(pc.and_not(rows[field.name].is_null(), deleted)).true_count, field, field.name)
-
-    def _without_partial_ordering(self, rows: pa.Table) -> pa.Table:
-        """A delete that lacks one of several ordering values has none."""
-        ordering = self.contract.ordering
-        if len(ordering) > 1:
-            whole = reduce(pc.and_, (rows[name].is_valid() for name in ordering))
-            for name in ordering:
-                rows = rows.set_column(rows.schema.get_field_index(name), name, pc.if_else(whole, rows[name], None))
-        return rows
 
     @staticmethod
     def _require(given: list[str], role: str, names: tuple[str, ...]) -> None:

@@ -14,7 +14,13 @@ def schema_after_write(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Sche
     contract, stored, adopted = snapshot.contract, snapshot.schema, snapshot.properties.adopted
     if adopted and adopted.write_refusal:
         return stored  # only partitions are dropped, and the contract may name what is no column
-    fixed = _columns_that_cannot_widen(snapshot)
+    # Some columns cannot widen. Keys and paths are text, in which a number with more digits is another one.
+    in_text = (*contract.key, *contract.partition_columns)
+    fixed = [name for name in in_text if not pa.types.is_integer(stored.field(name).type)]
+    # Hudi cannot read an Avro log block's decimal as a wider one.
+    by_text = contract.type == "merge_on_read" and any(stored.field(n).type == pa.string() for n in contract.compared)
+    if snapshot.dialect.data_block_type(by_text) == BlockType.AVRO:
+        fixed += [field.name for field in stored if pa.types.is_decimal(field.type)]
     schema = widen_schema(stored, given, fixed)
     widens_ordering = any(schema.field(name).type != stored.field(name).type for name in contract.ordering)
     # Spark cannot compare a logged delete's ordering value with a wider one. After a compaction there is none.
@@ -23,15 +29,3 @@ def schema_after_write(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Sche
     snapshot.dialect.check_roles(schema, contract)
     snapshot.dialect.check_new_columns(schema, stored)
     return schema
-
-
-def _columns_that_cannot_widen(snapshot: Snapshot) -> list[str]:
-    contract, stored = snapshot.contract, snapshot.schema
-    # Keys and paths are text, in which a number with more digits is another one.
-    in_text = (*contract.key, *contract.partition_columns)
-    fixed = [name for name in in_text if not pa.types.is_integer(stored.field(name).type)]
-    # Hudi cannot read an Avro log block's decimal as a wider one.
-    by_text = contract.type == "merge_on_read" and any(stored.field(n).type == pa.string() for n in contract.compared)
-    if snapshot.dialect.data_block_type(by_text) == BlockType.AVRO:
-        fixed += [field.name for field in stored if pa.types.is_decimal(field.type)]
-    return fixed

@@ -20,10 +20,11 @@ from lakewright.format.file_names import run_token
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline_view import TimelineView
-from lakewright.write.cluster_runner import ClusterRunner
+from lakewright.write.runner import ClusterRunner
 from lakewright.write.slices import SliceWriter
 
 Work = Callable[Concatenate[SliceWriter, ...], list[WriteStat]]
+Rows = Sequence[Sequence[Piece]]
 
 # These bound the memory of one small task, and of all that run at once.
 _SMALL_TASK_BYTES, _SMALL_TASKS_BYTES = 4 * 2**20, 64 * 2**20
@@ -40,18 +41,18 @@ class FileTask:
 
     work: Work
     slices: Sequence[FileSlice] = ()
-    rows: Sequence[Sequence[Piece]] = ()
+    rows: Rows = ()
     writes_log: bool = False
     needs_the_lock: bool = False
     before: Callable[[], None] = lambda: None  # called in this process, and raises if the work has become useless
 
     @classmethod
     def rewrite(cls, file_slice: FileSlice, changes: Sequence[Piece] = ()) -> Self:
-        return cls(partial(_rewrite, file_slice), [file_slice], [changes])
+        return cls(partial(SliceWriter.rewrite, file_slice=file_slice), [file_slice], [changes])
 
     @classmethod
     def append_log(cls, file_slice: FileSlice, changes: Sequence[Piece]) -> Self:
-        return cls(partial(_append_log, file_slice), (), [changes], writes_log=True)
+        return cls(partial(SliceWriter.append_log, file_slice=file_slice), (), [changes], writes_log=True)
 
     @property
     def is_portable(self) -> bool:
@@ -63,22 +64,9 @@ class FileTask:
         """The task reads this many bytes."""
         return sum(each.size for each in self.slices) + sum(piece.nbytes for pieces in self.rows for piece in pieces)
 
-    @property
-    def memory(self) -> int:
-        """This is a guess, as files are compressed."""
-        return self.size + 7 * sum(each.size for each in self.slices)
-
     def run(self, writer: SliceWriter) -> list[WriteStat]:
         self.before()
         return self.work(writer, *self.rows)
-
-
-def _append_log(file_slice: FileSlice, writer: SliceWriter, changes: Sequence[Piece]) -> list[WriteStat]:
-    return writer.append_log(file_slice, changes)
-
-
-def _rewrite(file_slice: FileSlice, writer: SliceWriter, changes: Sequence[Piece]) -> list[WriteStat]:
-    return writer.rewrite(file_slice, changes)
 
 
 def write_files(transaction: Transaction, snapshot: Snapshot, tasks: Sequence[FileTask]) -> list[WriteStat]:
@@ -105,9 +93,11 @@ def delete_files(transaction: Transaction, paths: Sequence[str]) -> None:
 def _run_here(context: TableContext, tasks: Sequence[FileTask], writer: SliceWriter) -> list[WriteStat]:
     """A small task's time goes in round trips, so as many run at once as the storage takes."""
     calls, workers = context.storage.parallel_calls, context.executor.workers
-    small = [number for number, task in enumerate(tasks) if calls > workers and task.memory <= _SMALL_TASK_BYTES]
+    # This is a guess, as files are compressed.
+    memory = [task.size + 7 * sum(each.size for each in task.slices) for task in tasks] if calls > workers else []
+    small = [number for number, nbytes in enumerate(memory) if nbytes <= _SMALL_TASK_BYTES]
     large = sorted(set(range(len(tasks))).difference(small))
-    fitting = _SMALL_TASKS_BYTES // max(1, max((tasks[number].memory for number in small), default=0))
+    fitting = _SMALL_TASKS_BYTES // max(1, max((memory[number] for number in small), default=0))
     wide = Executor(min(calls, max(fitting, workers), len(small)))
     stats: dict[int, list[WriteStat]] = {}
     with writer.storage.durable_at_the_end() as target:
@@ -140,15 +130,13 @@ def _run_on_cluster(
     return written
 
 
-def _share(rows: Sequence[Sequence[Piece]], scratch: Spool) -> list[list[Piece]]:
+def _share(rows: Rows, scratch: Spool) -> list[list[Piece]]:
     """Copy to the scratch folder the pieces that only this process has."""
     copies = iter(scratch.put_all(piece.load() for pieces in rows for piece in pieces if not piece.is_shared))
     return [[piece if piece.is_shared else next(copies) for piece in pieces] for pieces in rows]
 
 
-def _run_on_worker(
-    work: Work, rows: Sequence[Sequence[Piece]], writer: SliceWriter, fence: TaskFence, attempt: int
-) -> list[WriteStat]:
+def _run_on_worker(work: Work, rows: Rows, writer: SliceWriter, fence: TaskFence, attempt: int) -> list[WriteStat]:
     with FencedStorage(fence) as storage:
         reader = writer.reader.on(replace(writer.reader.moment.timeline, storage=storage))
         return work(replace(writer, reader=reader, token=run_token(attempt, secrets.randbits(30))), *rows)

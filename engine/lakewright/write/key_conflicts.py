@@ -24,6 +24,11 @@ from lakewright.write.prepare import MergeHooks
 from lakewright.write.stage import KEY_HASH, Chunk
 
 _Hasher = Callable[[pa.Table], pa.Array]
+_Hashes = Callable[[], Iterable[pa.Array]]
+
+
+def _key_hashes(rows: pa.Table) -> pa.Array:
+    return pa.array(hash_text(rows[RECORD_KEY]))
 
 
 @dataclass(frozen=True)
@@ -50,24 +55,19 @@ class KeyConflicts:
             deleting = (chunk.load() for chunk in self.chunks if chunk.has_deletes)
             return (_key_hashes(rows.filter(rows[DELETED])) for rows in deleting)
 
-        # Our delete was settled against a row that is no longer the key's.
+        # Our delete was merged with a row that is no longer the key's.
         if any(chunk.has_deletes for chunk in self.chunks) and self._overlap(our_deletes, self._written(theirs)):
             return True
         # A tie goes to the commit requested later, but once that is in a base file, our log would come after it.
         # Nor may it go to rows that count as older than their commit.
-        if theirs.requested > self.instant and (
-            compactions_after(self.now.timeline, theirs.completed or "")
-            or any(map(self.hooks.arrived_earlier, self._written(theirs, COMMIT_SEQNO)))
-        ):
-            return self._overlap(
-                lambda: (self._tie_hashes(c.load()) for c in self.chunks), self._written(theirs), self._tie_hashes
-            )
+        earlier, ties = map(self.hooks.arrived_earlier, self._written(theirs, COMMIT_SEQNO)), self._tie_hashes
+        is_later, completed = theirs.requested > self.instant, theirs.completed or ""
+        if is_later and (compactions_after(self.now.timeline, completed) or any(earlier)):
+            return self._overlap(lambda: (ties(chunk.load()) for chunk in self.chunks), self._written(theirs), ties)
         return False
 
-    def _overlap(
-        self, ours: Callable[[], Iterable[pa.Array]], theirs: Iterable[pa.Table], hashed: _Hasher | None = None
-    ) -> bool:
-        hashes = (pa.table({KEY_HASH: (hashed or _key_hashes)(rows)}) for rows in theirs if rows.num_rows)
+    def _overlap(self, ours: _Hashes, theirs: Iterable[pa.Table], hashed: _Hasher = _key_hashes) -> bool:
+        hashes = (pa.table({KEY_HASH: hashed(rows)}) for rows in theirs if rows.num_rows)
         return any(
             pc.any(pc.is_in(block[KEY_HASH], value_set=some)).as_py()
             for block in resized(hashes, self.memory_budget // 4)
@@ -103,7 +103,3 @@ class KeyConflicts:
                     yield from reader.log_versions(FileSlice(*file.group, file.instant, None, (file,)))
                 else:
                     yield from reader.file_reader.base(file)
-
-
-def _key_hashes(rows: pa.Table) -> pa.Array:
-    return pa.array(hash_text(rows[RECORD_KEY]))

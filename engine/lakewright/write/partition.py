@@ -10,7 +10,6 @@ from uuid import UUID
 
 from lakewright.clock import Clock
 from lakewright.context import TableContext
-from lakewright.execution.runner import TaskRunner
 from lakewright.execution.spool import Piece, load_in_runs
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
@@ -23,6 +22,7 @@ from lakewright.snapshot.timeline import FileGroup
 from lakewright.write.buckets import by_bucket, new_group_of, shared_group_of
 from lakewright.write.file_tasks import FileTask
 from lakewright.write.route import Routes
+from lakewright.write.runner import TaskRunner
 from lakewright.write.slices import FULL, NewRows, SliceWriter
 
 # On merge-on-read a file below this takes new keys however few they are: rewriting it costs milliseconds.
@@ -32,20 +32,15 @@ _FILES_PER_WORKER = 4
 
 
 class Partitioner:
-    """A partitioner plans one attempt's file tasks. `slices` are those that `routes` numbers.
+    """A partitioner plans one attempt's file tasks. A write that is not `blocking` makes only logs."""
 
-    A write that is not `blocking` makes only logs.
-    """
-
-    def __init__(
-        self, context: TableContext, snapshot: Snapshot, slices: Sequence[FileSlice], routes: Routes, blocking: bool
-    ) -> None:
-        self._context, self._snapshot, self._slices = context, snapshot, slices
+    def __init__(self, context: TableContext, snapshot: Snapshot, routes: Routes, blocking: bool) -> None:
+        self._context, self._snapshot, self._slices = context, snapshot, routes.slices
         self._routes, self._blocking = routes, blocking
         # Inserts take over the changes of the slices that they fill, and add to those of buckets.
         self._changes = dict(routes.changes)
         self._numbers: dict[str, list[int]] = defaultdict(list)
-        for number, file_slice in enumerate(slices):
+        for number, file_slice in enumerate(routes.slices):
             self._numbers[file_slice.partition].append(number)
 
     def plan(self, runner: TaskRunner) -> list[FileTask]:
@@ -128,25 +123,23 @@ class _Insertion:
     max_size: int
     is_new_partition: bool
 
-    def __call__(
-        self, writer: SliceWriter, pieces: Sequence[Piece], *changes_by_file: Sequence[Piece]
-    ) -> list[WriteStat]:
+    def __call__(self, writer: SliceWriter, pieces: Sequence[Piece], *changes: Sequence[Piece]) -> list[WriteStat]:
         if self.is_new_partition:
             _mark_partition(writer, self.partition)
         new_rows, stats = NewRows(load_in_runs(pieces)), []
-        for file_slice, changes in zip(self.small_files, changes_by_file, strict=True):
-            if new_rows or changes:
-                stats += writer.rewrite(file_slice, changes, new_rows, self.max_size)
+        for file_slice, its_changes in zip(self.small_files, changes, strict=True):
+            if new_rows or its_changes:
+                stats += writer.rewrite(its_changes, file_slice, new_rows, self.max_size)
         return stats + writer.create_groups(self.partition, new_rows, self.unique, self.max_size)
 
 
 def _first_log(partition: str, group_id: str, writer: SliceWriter, pieces: Sequence[Piece]) -> list[WriteStat]:
     _mark_partition(writer, partition)
-    return writer.append_log(FileSlice(partition, group_id, writer.instant, None, ()), pieces)
+    return writer.append_log(pieces, FileSlice(partition, group_id, writer.instant, None, ()))
 
 
 def _empty_group(partition: str, unique: UUID, writer: SliceWriter) -> list[WriteStat]:
-    stats = writer.rewrite(FileSlice(partition, file_id(unique, 0), writer.instant, None, ()))
+    stats = writer.rewrite((), FileSlice(partition, file_id(unique, 0), writer.instant, None, ()))
     return [replace(stat, previous=None) for stat in stats]
 
 

@@ -1,17 +1,16 @@
 """One attempt at a write is a pipeline of steps: evolve, prepare, tag, partition, write files and commit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from lakewright.commit.builder import CommitBuilder
+from lakewright.commit.builder import Check, CommitBuilder, Contribution
 from lakewright.commit.checkpoints import CheckpointUpdate
 from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import WriteSet
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import WriteConflictError
-from lakewright.execution.runner import TaskRunner, ThreadRunner
 from lakewright.execution.spool import Spool
 from lakewright.format.commits import ExtraMetadata, WriteStat
 from lakewright.format.instants import CommitSummary, Instant, time_before
@@ -34,9 +33,10 @@ from lakewright.write.file_tasks import FileTask, write_files
 from lakewright.write.key_conflicts import KeyConflicts
 from lakewright.write.partition import Partitioner, keep_buckets
 from lakewright.write.prepare import Prepared
-from lakewright.write.request import WriteRequest
 from lakewright.write.route import Routes, route
+from lakewright.write.runner import TaskRunner
 from lakewright.write.stage import Stager, row_count
+from lakewright.write.staged_input import WriteRequest
 from lakewright.write.tag import Tagger
 
 
@@ -52,18 +52,9 @@ def run_attempt(committer: Committer, request: WriteRequest, rule: MergeRule | N
         attempt = _Attempt(transaction, request, rule, spill)
         attempt.evolve()
         attempt.prepare()
-        tagged = attempt.tag()
-        stats = attempt.write_files(attempt.partition(tagged))
-        return attempt.commit(tagged, stats, checkpoints)
-
-
-@dataclass(frozen=True)
-class _Tagged:
-    """`routes` numbers these `slices`. `tombstones` are those that the rows were tagged against."""
-
-    slices: Sequence[FileSlice]
-    routes: Routes
-    tombstones: Tombstones
+        routes, tombstones = attempt.tag()
+        stats = attempt.write_files(attempt.partition(routes))
+        return attempt.commit(routes, tombstones, stats, checkpoints)
 
 
 class _Attempt:
@@ -88,17 +79,16 @@ class _Attempt:
 
     def prepare(self) -> None:
         """Run the caller's prepare step, and stage the rows that it gives in place of the input."""
-        self._prepared = self._request.prepare(self._snapshot, self._request.chunks, self._spill)
+        if self._request.prepare:
+            self._prepared = self._request.prepare(self._snapshot, self._request.chunks, self._spill)
         if self._prepared.replacement:
             schema, tables = self._prepared.replacement
             chunks = Stager(self._contract, self._budget // 8).stage(tables, self._spill, self._context.executor)
-            self._request, self._snapshot = (
-                replace(self._request, chunks=chunks, remote=None),
-                self._snapshot.evolved(schema),
-            )
+            self._request = replace(self._request, chunks=chunks, remote=None)
+            self._snapshot = self._snapshot.evolved(schema)
 
-    def tag(self) -> _Tagged:
-        """Merge each key's rows with what is stored, and find the slice or the partition of each winner."""
+    def tag(self) -> tuple[Routes, Tombstones]:
+        """Merge each key's rows with what is stored. Return where the winners go, and the tombstones that counted."""
         request, policy = self._request, self._context.policy
         record_ttl = self._merger.record_ttl(policy)
         tombstones = Tombstones(self._snapshot, self._time_before(record_ttl or policy.tombstone_ttl))
@@ -108,16 +98,14 @@ class _Attempt:
             merged = self._route([], replace(tombstones, kept_since=""), expired_before="")
             partitions = frozenset(merged.new_rows).union(*(chunk.live_partitions for chunk in request.chunks))
             self._request = replace(request, replaces=partitions.__contains__)
-        slices = self._slices_to_search()
-        routes = self._route(slices, tombstones, self._time_before(record_ttl))
+        routes = self._route(self._slices_to_search(), tombstones, self._time_before(record_ttl))
         if not request.follows_compaction:
-            refuse_unreadable_logs(self._snapshot, slices, routes.changes, routes.unordered, self._budget)
-        return _Tagged(slices, routes, tombstones)
+            refuse_unreadable_logs(self._snapshot, routes.slices, routes.changes, routes.unordered, self._budget)
+        return routes, tombstones
 
-    def partition(self, tagged: _Tagged) -> list[FileTask]:
+    def partition(self, routes: Routes) -> list[FileTask]:
         """Give the new keys their file groups, and decide which groups get a log and which a new base file."""
-        partitioner = Partitioner(self._context, self._snapshot, tagged.slices, tagged.routes, self._blocking)
-        tasks = partitioner.plan(self._runner)
+        tasks = Partitioner(self._context, self._snapshot, routes, self._blocking).plan(self._runner)
         if any(task.needs_the_lock for task in tasks) and not self._transaction.committer.holds_the_lock:
             raise WriteConflictError(f"This write to {self._context.storage.location} must be redone under the lock.")
         return tasks
@@ -129,35 +117,35 @@ class _Attempt:
             stats += write_files(self._transaction, self._snapshot, empty_groups)
         return stats
 
-    def commit(self, tagged: _Tagged, stats: Sequence[WriteStat], checkpoints: CheckpointUpdate) -> Instant:
+    def commit(
+        self, routes: Routes, tombstones: Tombstones, stats: list[WriteStat], checkpoints: CheckpointUpdate
+    ) -> Instant:
         request, snapshot, replaced = self._request, self._snapshot, self._replaced_groups()
         groups = {*replaced, *(FileGroup(stat.partition, stat.name.file_id) for stat in stats)}
         write_set = WriteSet(self._instant, snapshot, groups, request.replaces, self._blocking)
-        external_deletes = ExternalDeletesUpdate(self._instant, tagged.tombstones)
-        return CommitBuilder(
-            self._transaction,
-            self._summary(tagged.routes),
-            stats,
-            snapshot.avro_schema,
-            replaced if request.replaces else None,
-            checks=[
-                checkpoints.check,
-                partial(self._check_concurrent_writes, write_set),
-                partial(LogVisibility(snapshot).refuse_hidden_logs, self._instant, stats),
-                external_deletes.check,
-                partial(write_set.revoke_clusterings, self._transaction.committer),
-            ],
-            contributions=[
-                external_deletes.contribute,
-                partial(self._store_tombstones, tagged),
-                checkpoints.contribute,
-                *self._prepared.contributions,
-            ],
-        ).commit()
+        external_deletes = ExternalDeletesUpdate(self._instant, tombstones)
+
+        def store_tombstones(extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
+            """They are written under the lock, since they merge with those of every commit before this one."""
+            current = replace(tombstones, snapshot=self._snapshot_at(now))
+            files = current.store([*request.inherited_tombstones, *routes.tombstones], self._instant)
+            return replace(extra, tombstone_files=files)
+
+        checks: list[Check] = [
+            checkpoints.check,
+            partial(self._check_concurrent_writes, write_set),
+            partial(LogVisibility(snapshot).refuse_hidden_logs, self._instant, stats),
+            external_deletes.check,
+            partial(write_set.revoke_clusterings, self._transaction.committer),
+        ]
+        contributions: list[Contribution] = [external_deletes.contribute, store_tombstones, checkpoints.contribute]
+        contributions += self._prepared.contributions
+        summary, schema, removed = self._summary(routes), snapshot.avro_schema, replaced if request.replaces else None
+        return CommitBuilder(self._transaction, summary, stats, schema, removed, checks, contributions).commit()
 
     @property
     def _runner(self) -> TaskRunner:
-        return self._request.remote or ThreadRunner(self._context.executor, self._spill)
+        return self._request.remote or TaskRunner(self._context.executor, self._spill)
 
     def _route(self, slices: Sequence[FileSlice], tombstones: Tombstones, expired_before: str) -> Routes:
         snapshot, contract, merger, hooks = self._snapshot, self._contract, self._merger, self._prepared.hooks
@@ -208,12 +196,6 @@ class _Attempt:
         for theirs in write_set.concurrent_writes(now):
             prepared.check_concurrent(now, theirs)
             keys.check(theirs, needs_its_keys)
-
-    def _store_tombstones(self, tagged: _Tagged, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
-        """Tombstones are written under the lock, since they merge with those of every commit before this one."""
-        tombstones = replace(tagged.tombstones, snapshot=self._snapshot_at(now))
-        new = [*self._request.inherited_tombstones, *tagged.routes.tombstones]
-        return replace(extra, tombstone_files=tombstones.store(new, self._instant))
 
     def _snapshot_at(self, now: Timeline) -> Snapshot:
         return replace(self._snapshot, moment=Moment(now), next_schema=self._snapshot.schema)

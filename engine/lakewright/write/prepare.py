@@ -61,8 +61,3 @@ class Prepared:
 
 
 PrepareStep = Callable[[Snapshot, Sequence[Chunk], Spool], Prepared]
-
-
-def as_staged(snapshot: Snapshot, chunks: Sequence[Chunk], spill: Spool) -> Prepared:
-    """This prepare step changes nothing."""
-    return Prepared()

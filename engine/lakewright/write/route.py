@@ -6,22 +6,23 @@ task that takes and gives spilled rows, so it runs alike on threads and on a clu
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import Positions, as_mask, flat, resized, split_by
+from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
-from lakewright.execution.runner import TaskRunner
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.splits import pack
 from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.index.index import SLICE, Index
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.snapshot.files import FileSlice
+from lakewright.write.runner import TaskRunner
 from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk, row_count
 from lakewright.write.tag import Tagger
 
@@ -32,8 +33,9 @@ _Shards = Mapping[int, Sequence[Piece]]
 
 @dataclass
 class Routes:
-    """Routes say where rows go: `changes` by position in the index's slices, `new_rows` by partition."""
+    """Routes say where rows go: `changes` by position in `slices`, `new_rows` by partition."""
 
+    slices: Sequence[FileSlice] = ()
     changes: dict[int, list[Piece]] = field(default_factory=partial(defaultdict, list))
     new_rows: dict[str, list[Piece]] = field(default_factory=partial(defaultdict, list))
     tombstones: list[Piece] = field(default_factory=list)
@@ -50,20 +52,15 @@ class Routes:
         self.counts += other.counts
         self.unordered |= other.unordered
 
-    def add_inserts(self, by_partition: Iterable[tuple[str, Piece]]) -> None:
-        """Add rows whose keys are new, and that need no tagging."""
-        for partition, piece in by_partition:
-            self.new_rows[partition].append(piece)
-            self.counts["inserted"] += piece.num_rows
-
 
 def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRunner, shard_bytes: int) -> Routes:
     """`shard_bytes` is how much input is tagged at once."""
+    routes = Routes(index.slices)
     if not chunks:
-        return Routes()
+        return routes
     if sum(chunk.nbytes for chunk in chunks) <= shard_bytes:
         rows = pa.concat_tables(chunk.load() for chunk in chunks)
-        return _tag(tagger, rows, index.locate(flat(rows[RECORD_KEY])), runner.spill)
+        return replace(_tag(tagger, rows, index.locate(flat(rows[RECORD_KEY])), runner.spill), slices=index.slices)
 
     rounds, shard_count = _rounds_and_shards(chunks, index, shard_bytes)
     steps = _Steps(tagger, index.schema, runner.spill, shard_count, shard_bytes)
@@ -72,9 +69,11 @@ def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRun
 
     mixed = [number for number, chunk in enumerate(chunks) if chunk.has_deletes or number in repeats]
     tasks = (partial(steps.separate, chunks[number], repeats[number]) for number in mixed)
-    separated, routes = dict(zip(mixed, runner.stream(tasks), strict=True)), Routes()
+    separated = dict(zip(mixed, runner.stream(tasks), strict=True))
     for number, chunk in enumerate(chunks):
-        routes.add_inserts(separated[number][0] if number in separated else chunk.by_partition)
+        for partition, inserts in separated[number][0] if number in separated else chunk.by_partition:
+            routes.new_rows[partition].append(inserts)
+            routes.counts["inserted"] += inserts.num_rows
     shards = gather(to_tag for _, to_tag in separated.values())
     for tagged in runner.stream(partial(steps.tag, shards[number], entries[number]) for number in shards):
         routes.extend(tagged)
@@ -100,12 +99,12 @@ def _look_up(chunks: Sequence[Chunk], index: Index, rounds: int, steps: "_Steps"
     if rounds:
         groups = pack(chunks, lambda chunk: chunk.nbytes, runner.min_task_bytes)
         sought = list(gather(runner.stream(partial(steps.spread_keys, some, rounds) for some in groups)).values())
-    # Each task reads all of the sought keys, so the number of tasks follows the runner, and not the table.
-    part_bytes = sum(each.size for each in index.slices) // runner.fan_out() if rounds else 0
+    # Each task reads all of the sought keys, and holds a slice for each thread. So their number follows the runner.
+    part_bytes = sum(each.size for each in index.slices) // runner.fan_out()
     parts = index.parts(max(4 * steps.shard_bytes, part_bytes))
     found = list(runner.stream(partial(steps.spread_entries, part, sought) for part in parts))
     if index.tombstones and index.tombstones.count:
-        found.append(steps.spread_entries(index.tombstones_only(), sought))
+        found.append(steps.spread_entries(replace(index, slices=()), sought))
     return gather(shards for some in found for shards in some)
 
 
@@ -148,8 +147,7 @@ class _Steps:
         known = hash_text(self._load_entries(entries)[RECORD_KEY])
         suspects = pa.array(np.concatenate([in_order[1:][in_order[1:] == in_order[:-1]], known]))
         arrivals = np.asarray(hashes[ARRIVAL].filter(pc.is_in(hashes[KEY_HASH], suspects)))
-        by_chunk = split_by(pa.table({ARRIVAL: arrivals}), np.searchsorted(starts, arrivals, side="right") - 1)
-        return dict(zip(by_chunk, self.spill.put_all(by_chunk.values()), strict=True))
+        return self.spill.put_split(pa.table({ARRIVAL: arrivals}), np.searchsorted(starts, arrivals, side="right") - 1)
 
     def separate(self, chunk: Chunk, repeats: Sequence[Piece]) -> tuple[Sequence[tuple[str, Piece]], dict[int, Piece]]:
         """Return a chunk's plain inserts by partition, and its other rows by shard."""
@@ -172,15 +170,10 @@ class _Steps:
 
 def _tag(tagger: Tagger, rows: pa.Table, entries: pa.Table, spill: Spool) -> Routes:
     tagged = tagger.tag(rows, entries)
-    routes = Routes(counts=tagged.counts, unordered=tagged.unordered)
-    changes = tagged.changes.drop_columns([SLICE, PARTITION_PATH])
-    for number, piece in spill.put_split(changes, tagged.changes[SLICE].to_numpy()).items():
-        routes.changes[number].append(piece)
-    for partition, piece in _by_partition(tagged.new_rows, spill):
-        routes.new_rows[partition].append(piece)
-    if tagged.tombstones.num_rows:
-        routes.tombstones.append(spill.put(tagged.tombstones))
-    return routes
+    by_slice = spill.put_split(tagged.changes.drop_columns([SLICE, PARTITION_PATH]), tagged.changes[SLICE].to_numpy())
+    new_rows = {partition: [piece] for partition, piece in _by_partition(tagged.new_rows, spill)}
+    tombstones = [spill.put(tagged.tombstones)] if tagged.tombstones.num_rows else []
+    return Routes((), gather([by_slice]), new_rows, tombstones, tagged.counts, tagged.unordered)
 
 
 def _by_partition(rows: pa.Table, spill: Spool) -> list[tuple[str, Piece]]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
-from itertools import count
+from dataclasses import dataclass, replace
 from typing import Self
 from uuid import UUID
 
@@ -78,12 +77,6 @@ class NewRows:
         return pa.concat_tables(taken)
 
 
-@dataclass
-class _BaseFile:
-    writer: RowWriter
-    notes: FileNotes = field(default_factory=FileNotes)  # once it is closed
-
-
 @dataclass(frozen=True)
 class SliceWriter:
     """A slice writer writes the data files of one instant."""
@@ -100,17 +93,14 @@ class SliceWriter:
     @classmethod
     def of(cls, snapshot: Snapshot, instant: str, memory_budget: int, attempt: int = 0) -> Self:
         # The two meta columns that name a file are filled anew for each file.
-        reader = SliceReader.of(
-            snapshot, [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names], memory_budget
-        )
+        columns, timeline = [COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, *snapshot.schema.names], snapshot.timeline
+        reader = replace(SliceReader.of(snapshot, columns, memory_budget), keep_order=True)
         schema = with_meta_columns(stored_columns(snapshot.schema, snapshot.contract))
-        log_schema = snapshot.as_avro(schema)
-        timeline = snapshot.timeline
         plans = timeline.compactions_tied_to_logs
         compacting = {group: plan.requested for plan in plans for group in timeline.planned_groups(plan)}
-        return cls(replace(reader, keep_order=True), instant, schema, log_schema, write_token(attempt), compacting)
+        return cls(reader, instant, schema, snapshot.as_avro(schema), write_token(attempt), compacting)
 
-    def append_log(self, file_slice: FileSlice, pieces: Sequence[Piece]) -> list[WriteStat]:
+    def append_log(self, pieces: Sequence[Piece], file_slice: FileSlice) -> list[WriteStat]:
         changes = self._with_commit_columns(load_all(pieces))
         moves = flat(changes[MOVED]).true_count if flat(changes[DELETED]).true_count else 0
         notes = FileNotes(KeyBounds(self._key).including(changes).as_text(), moves=moves)
@@ -129,36 +119,22 @@ class SliceWriter:
         return [self._write_log(file_slice, merge_by_key(joined, merger), notes)]
 
     def rewrite(
-        self, file_slice: FileSlice, pieces: Sequence[Piece] = (), new_rows: NewRows | None = None, max_size: int = 0
+        self, pieces: Sequence[Piece], file_slice: FileSlice, new_rows: NewRows | None = None, max_size: int = 0
     ) -> list[WriteStat]:
         """Write the group's next base file: its rows merged with its logs and `pieces`, then new rows to `max_size`."""
         changes = self._with_commit_columns(load_all(pieces)) if pieces else None
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
-        name, order = (
-            DataFileName(file_slice.file_id, self.instant, token=self.token),
-            SortOrderTracker(file_slice.base),
-        )
-        with self._base_file(file_slice.partition, name, "MERGE") as base:
-            for rows in resized(self.reader.rows(file_slice, changes), order.row_group_bytes):
-                base.writer.write(order.check(rows))
-            inserts = self._fill(base.writer, new_rows, max_size) if new_rows else 0
-        updates = sum(piece.num_rows for piece in pieces) - deletes
-        notes = replace(
-            base.notes,
-            last_write="" if pieces or inserts else file_slice.last_write,
-            sorted_by="" if inserts else order.sorted_by,
-        )
-        counts = base.writer.size, base.writer.rows, inserts, updates, deletes
-        return [WriteStat(file_slice.partition, name, *counts, file_slice.instant, notes=notes)]
+        order, updates = SortOrderTracker(file_slice.base), sum(piece.num_rows for piece in pieces) - deletes
+        merged = map(order.check, resized(self.reader.rows(file_slice, changes), order.row_group_bytes))
+        stat = self._write_base(file_slice.group, merged, new_rows, max_size)
+        last_write = "" if pieces or stat.inserts else file_slice.last_write
+        notes = replace(stat.notes, last_write=last_write, sorted_by="" if stat.inserts else order.sorted_by)
+        return [replace(stat, updates=updates, deletes=deletes, previous=file_slice.instant, notes=notes)]
 
     def create_groups(self, partition: str, new_rows: NewRows, unique: UUID, max_size: int) -> list[WriteStat]:
-        stats = []
-        numbers = count()
+        stats: list[WriteStat] = []
         while new_rows:
-            name = DataFileName(file_id(unique, next(numbers)), self.instant, token=self.token)
-            with self._base_file(partition, name, "CREATE") as base:
-                inserts = self._fill(base.writer, new_rows, max_size)
-            stats.append(WriteStat(partition, name, base.writer.size, inserts, inserts, notes=base.notes))
+            stats.append(self._write_base(FileGroup(partition, file_id(unique, len(stats))), None, new_rows, max_size))
         return stats
 
     @property
@@ -220,17 +196,10 @@ class SliceWriter:
                 for rows in cut(deletes.filter(chosen), ROW_GROUP_BYTES) if chosen.any() else ():
                     write_block(sink, BlockType.DELETE, header, encode_deletes(rows, file_slice.partition, columns))
             size = sink.tell()
-        written = WriteStat(
-            file_slice.partition,
-            name,
-            size,
-            rows=updates.num_rows,
-            updates=updates.num_rows,
-            deletes=deletes.num_rows,
-            previous=start,
-            base_file=file_slice.base.name if file_slice.base and start == file_slice.instant else None,
-            notes=replace(notes, checksum=sink.checksum, deletes=deletes.num_rows),
-        )
+        base = file_slice.base.name if file_slice.base and start == file_slice.instant else None
+        counts = {"rows": updates.num_rows, "updates": updates.num_rows, "deletes": deletes.num_rows}
+        notes = replace(notes, checksum=sink.checksum, deletes=deletes.num_rows)
+        written = WriteStat(file_slice.partition, name, size, **counts, previous=start, base_file=base, notes=notes)
         if not notes.joins:
             cache_log(self.reader.storage, self._index_projection, written, updates, deletes)
         return written
@@ -241,22 +210,27 @@ class SliceWriter:
         derived = {name: folders[name] for name in properties.contract.derived_columns}
         return {PARTITION_PATH: partition, FILE_NAME: file_name, **derived}
 
-    @contextmanager
-    def _base_file(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[_BaseFile]:
-        """Write a base file, and beside it its key file."""
+    def _write_base(
+        self, group: FileGroup, merged: Iterable[pa.Table] | None, new_rows: NewRows | None, max_size: int
+    ) -> WriteStat:
+        """Write a base file, and beside it its key file. A new group has no `merged` rows."""
+        partition, name = group.partition, DataFileName(group.file_id, self.instant, token=self.token)
         projection, constants = self.reader.projection, self._constants(partition, str(name))
         with_bloom_filter = projection.properties.index_type.upper().endswith("BLOOM")
         key_files = KeyFiles.of(self.storage, projection)
         with (
-            self._create(partition, name, kind) as sink,
+            self._create(partition, name, "CREATE" if merged is None else "MERGE") as sink,
             key_files.writer(layout.join(partition, str(name)), self.instant) if key_files else nullcontext() as keys,
         ):
             watch = keys.add if keys else None
             with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, watch) as writer:
-                yield (base := _BaseFile(writer))
+                for rows in merged or ():
+                    writer.write(rows)
+                inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
                 sink.begin_tail()
             has_keys = keys is not None and keys.finish(writer.size)
-        base.notes = FileNotes(writer.keys.as_text(), sink.checksum, is_empty=not writer.rows, has_key_file=has_keys)
+        notes = FileNotes(writer.keys.as_text(), sink.checksum, is_empty=not writer.rows, has_key_file=has_keys)
+        return WriteStat(partition, name, writer.size, writer.rows, inserts, notes=notes)
 
     def _fill(self, writer: RowWriter, new_rows: NewRows, max_size: int) -> int:
         before = writer.rows

@@ -68,12 +68,9 @@ class Chunk:
     def shifted(self, rows_before: int) -> Self:
         """Return the same rows, numbered as if so many more had arrived before them."""
         shift = partial(_shift, rows_before)
-        return replace(
-            self,
-            arrivals=slice(self.arrivals.start + rows_before, self.arrivals.stop + rows_before),
-            by_partition=[(path, piece.mapped(shift)) for path, piece in self.by_partition],
-            hashes=self.hashes.mapped(shift),
-        )
+        arrivals = slice(self.arrivals.start + rows_before, self.arrivals.stop + rows_before)
+        pieces = [(path, piece.mapped(shift)) for path, piece in self.by_partition]
+        return replace(self, arrivals=arrivals, by_partition=pieces, hashes=self.hashes.mapped(shift))
 
 
 def row_count(chunks: Sequence[Chunk]) -> int:

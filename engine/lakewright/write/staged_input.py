@@ -3,22 +3,40 @@
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import pyarrow as pa
 
+from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.context import TableContext
 from lakewright.errors import DataError
-from lakewright.execution.runner import TaskRunner
 from lakewright.execution.splits import OutOfReachError, Split, warn_out_of_reach
-from lakewright.execution.spool import Spool
+from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
-from lakewright.write.request import Operation, WriteRequest
+from lakewright.write.prepare import PrepareStep
+from lakewright.write.runner import TaskRunner
 from lakewright.write.stage import Chunk, Stager, row_count
 
 _Result = TypeVar("_Result")
+_Staged = tuple[list[Chunk], _Result]
+Operation = Literal["bulk_insert", "upsert", "delete", "insert_overwrite", "insert_overwrite_table", "delete_partition"]
+
+
+@dataclass(frozen=True)
+class WriteRequest:
+    """A request holds all that an attempt needs, so that a retry never reads the input again."""
+
+    operation: Operation
+    schema: pa.Schema
+    chunks: Sequence[Chunk] = ()
+    replaces: Callable[[str], bool] | None = None  # tells which partitions it takes out of the table
+    remote: TaskRunner | None = None  # the cluster that staged its rows, which then tags them too
+    moves: Sequence[CheckpointMove] = ()
+    prepare: PrepareStep | None = None
+    inherited_tombstones: Sequence[Piece] = ()  # another table's, for this one to take over
+    follows_compaction: bool = False  # it has asked for a compaction once, and does not ask again
 
 
 @dataclass
@@ -52,19 +70,19 @@ class StagedInput:
             except OutOfReachError as error:
                 warn_out_of_reach(self.context.storage.location, str(error))
         for split in splits[done:]:
-            chunks, result = _stage_split(self.stager, split, self.spill, executor, row_count(self.chunks))
+            chunks, result = _stage(self.stager, split, self.spill, executor, row_count(self.chunks))
             self.chunks += chunks
             yield result
 
     def request(self) -> WriteRequest:
         """Return the write of the rows that have been staged."""
-        replaces: Callable[[str], bool] | None = None
-        if self.operation == "insert_overwrite" and self.stager.contract.partition_by:
-            replaces = frozenset().union(*(chunk.live_partitions for chunk in self.chunks)).__contains__
-        elif self.operation in ("insert_overwrite", "insert_overwrite_table"):
-            replaces = _every_partition
         is_remote = bool(self.chunks) and all(chunk.hashes.is_shared for chunk in self.chunks)
-        return WriteRequest(self.operation, self.schema, self.chunks, replaces, self.remote if is_remote else None)
+        request = WriteRequest(self.operation, self.schema, self.chunks, remote=self.remote if is_remote else None)
+        if self.operation == "insert_overwrite" and self.stager.contract.partition_by:
+            partitions = frozenset().union(*(chunk.live_partitions for chunk in self.chunks))
+            return replace(request, replaces=partitions.__contains__)
+        is_overwrite = self.operation in ("insert_overwrite", "insert_overwrite_table")
+        return replace(request, replaces=lambda partition: True) if is_overwrite else request
 
     def _stage_remotely(self, runner: TaskRunner, splits: Sequence[Split[_Result]]) -> Iterator[_Result]:
         task = partial(_stage_on_worker, self.stager, runner.spill)
@@ -81,20 +99,12 @@ class StagedInput:
             yield result
 
 
-def _every_partition(path: str) -> bool:
-    return True
-
-
-def _stage_on_worker(
-    stager: Stager, spill: Spool, split: Split[_Result], first_row: int
-) -> tuple[list[Chunk], _Result]:
+def _stage_on_worker(stager: Stager, spill: Spool, split: Split[_Result], first_row: int) -> _Staged[_Result]:
     split.check_reach()
-    return _stage_split(stager, split, spill, Executor(1), first_row)
+    return _stage(stager, split, spill, Executor(1), first_row)
 
 
-def _stage_split(
-    stager: Stager, split: Split[_Result], spill: Spool, executor: Executor, first_row: int
-) -> tuple[list[Chunk], _Result]:
+def _stage(stager: Stager, split: Split[_Result], spill: Spool, executor: Executor, first_row: int) -> _Staged[_Result]:
     results = []
 
     def tables() -> Generator[pa.Table, None, None]:

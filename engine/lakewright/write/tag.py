@@ -17,15 +17,15 @@ from lakewright.execution.batches import Mask, Positions, as_mask, flat, replaci
 from lakewright.execution.hashing import KeyFinder
 from lakewright.index.index import NO_SLICE, SLICE
 from lakewright.merge.key_versions import KeyVersions, MergeResult
-from lakewright.merge.precedence import Precedence, last_rows, precedence_under, unordered_deletes
+from lakewright.merge.precedence import Precedence, last_rows, number_keys, precedence_under, unordered_deletes
 from lakewright.merge.record_merger import RecordMerger
 from lakewright.schema.hints import ORIGIN
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import lacks_partition_value, unplaced_delete_error
-from lakewright.write.batch_order import in_batch_order, number_keys
 from lakewright.write.conform import Conformer
 from lakewright.write.prepare import MergeHooks
+from lakewright.write.stage import ARRIVAL
 
 # This is true for the delete that takes a row out of its old partition.
 MOVED = "lakewright.moved"
@@ -83,21 +83,17 @@ class Tagger:
     expired_before: str  # a record that was committed before this time takes no part in merging
     is_overwrite: bool  # the batch is the truth, whatever is stored
 
-    @property
-    def _contract(self) -> TableContract:
-        return self.merger.contract
-
     def tag(self, rows: pa.Table, entries: pa.Table) -> Tagged:
         """`rows` are staged rows with their partition, in any order. `entries` are the index's for their keys."""
         rows, numbered, remerged_count = self._in_merge_order(rows, entries)
         if not rows.num_rows:
             return Tagged(_for_slices(rows, np.zeros(0, np.int32), np.zeros(0, np.bool_)), rows, rows)
-        keys, stored = numbered.indices.to_numpy(), _Entries(entries, numbered.dictionary, self._contract)
+        keys, stored = numbered.indices.to_numpy(), _Entries(entries, numbered.dictionary, self.merger.contract)
         self.hooks.check_keys(rows, keys, stored.rows, stored.keys)
         is_remerged = np.bincount(keys[rows.num_rows - remerged_count :], minlength=stored.key_count) > 0
         versions = self._versions(rows, keys, stored, is_remerged)
         result = self._merge(versions)
-        if self._contract.key_scope == "partition":
+        if self.merger.contract.key_scope == "partition":
             self._refuse_unplaced_deletes(rows, keys, entries, stored)
         placement = self._place(result, stored)
         result = replace(result, won=placement.won, used=result.used - is_remerged)
@@ -120,19 +116,19 @@ class Tagger:
 
     def _in_merge_order(self, rows: pa.Table, entries: pa.Table) -> tuple[pa.Table, pa.DictionaryArray, int]:
         """Return the rows, their keys' numbers, and how many at their end are stored rows that are merged again."""
-        rows, numbered = in_batch_order(rows, self._contract)
+        rows, numbered = _in_batch_order(rows, self.merger.contract)
         kept, remerged = self.hooks.before_merge(rows, entries)
         if kept is rows and not remerged.num_rows:
             return rows, numbered, 0
         rows = pa.concat_tables([kept, remerged])
-        return rows, number_keys(rows, self._contract), remerged.num_rows
+        return rows, number_keys(self.merger.contract, rows), remerged.num_rows
 
     def _versions(self, rows: pa.Table, keys: Positions, stored: _Entries, is_remerged: Mask) -> KeyVersions:
         """Put before the rows the existing records that they must beat."""
 
         def after(existing: Positions) -> KeyVersions:
-            precedence, records = precedence_under(self._contract), stored.rows.take(existing)
-            return KeyVersions(precedence, records, stored.keys[existing], rows, keys, stored.key_count)
+            precedence, all_keys = precedence_under(self.merger.contract), np.concatenate([stored.keys[existing], keys])
+            return KeyVersions(precedence, stored.rows.take(existing), rows, all_keys, stored.key_count)
 
         needs_tombstone = (stored.live < 0) | self.merger.merges_late_rows
         existing = np.concatenate([np.where(needs_tombstone, stored.tombstone, -1), stored.live])
@@ -158,7 +154,7 @@ class Tagger:
         live_slice = live_row[SLICE].fill_null(NO_SLICE).to_numpy()
         stays = as_mask(pc.equal(live_row[PARTITION_PATH], result.rows[PARTITION_PATH]).fill_null(False))
         former_slice, may_return = self._former_slices(stored, result.rows)
-        if self._contract.buckets:  # its bucket is the only place for a key, so a delete in its logs has the last word
+        if self.merger.contract.buckets:  # a key has no place but its bucket, so a logged delete has the last word
             won = won & (deleted | stays | (former_slice == NO_SLICE) | may_return)
         is_written = won & ~deleted
         target = np.select([is_written & stays, is_written & may_return], [live_slice, former_slice], NO_SLICE)
@@ -177,7 +173,7 @@ class Tagger:
         if len(keys := np.flatnonzero(deletes >= 0)):
             slices[keys] = stored.slices[deletes[keys]]
             # After an overwrite, or once its tombstone has expired, a row can be older than that delete.
-            is_seen[keys] = _beat_deletes(winners.take(keys), stored.at(deletes[keys]), self.read_precedence)
+            is_seen[keys] = self.read_precedence.beats(winners.take(keys), stored.at(deletes[keys]))
         return slices, is_seen
 
     def _deletes_of_live_rows(self, result: MergeResult, placement: _Placement) -> pa.Table:
@@ -193,7 +189,7 @@ class Tagger:
 
     def _tombstones(self, rows: pa.Table, is_delete: Mask, stored: _Entries) -> pa.Table:
         """`rows` has one row for each key."""
-        contract, needed = self._contract, is_delete
+        contract, needed = self.merger.contract, is_delete
         if not self.merger.deletes_are_final:
             # Only an ordering value can keep a row out. A null partition's tombstone also marks a retry as one.
             is_ordered = ~unordered_deletes(rows, contract.compared) & bool(contract.compared)
@@ -201,26 +197,27 @@ class Tagger:
             needed = is_ordered | (was_null & (contract.key_scope == "partition"))
         chosen = is_delete & self.hooks.choose_tombstones(rows, needed)
         deletes, earlier = rows.filter(chosen), stored.at(stored.tombstone[chosen])
-        rises = _beat_deletes(deletes, earlier, precedence_under(contract))  # a tombstone is never lowered
-        return pa.table(
-            {
-                RECORD_KEY: deletes[RECORD_KEY],
-                PARTITION_PATH: pc.coalesce(stored.at(stored.live[chosen])[PARTITION_PATH], deletes[PARTITION_PATH]),
-                **{name: pc.if_else(rises, deletes[name], earlier[name]) for name in contract.compared},
-                COMMIT_TIME: pa.repeat(self.instant, deletes.num_rows),
-                COMMIT_SEQNO: _sequence_numbers(deletes, self.instant),
-            }
-        )
+        earlier = replacing(earlier, {DELETED: pa.repeat(True, earlier.num_rows)})
+        rises = precedence_under(contract).beats(deletes, earlier)  # a tombstone is never lowered
+        origins = deletes[ORIGIN] if ORIGIN in deletes.column_names else pa.nulls(deletes.num_rows)
+        columns = {
+            RECORD_KEY: deletes[RECORD_KEY],
+            PARTITION_PATH: pc.coalesce(stored.at(stored.live[chosen])[PARTITION_PATH], deletes[PARTITION_PATH]),
+            COMMIT_TIME: pa.repeat(self.instant, deletes.num_rows),
+            # A tombstone's sequence number has no count, and only keeps the delete's origin.
+            COMMIT_SEQNO: pc.binary_join_element_wise(f"{self.instant}_0_", origins.cast(pa.string()), ""),
+        }
+        return pa.table(columns | {name: pc.if_else(rises, deletes[name], earlier[name]) for name in contract.compared})
 
     def _refuse_unplaced_deletes(self, rows: pa.Table, keys: Positions, entries: pa.Table, stored: _Entries) -> None:
         """Many sources send a delete with its key alone. Taken for one of the null partition, it would be lost."""
-        contract, deleted = self._contract, as_mask(rows[DELETED])
+        contract, deleted = self.merger.contract, as_mask(rows[DELETED])
         has_row = (stored.live >= 0) | (np.bincount(keys[~deleted], minlength=stored.key_count) > 0)
         if not (missed := deleted & lacks_partition_value(rows, contract) & ~has_row[keys]).any():
             return
         deletes, tombstones = rows.filter(missed), stored.tombstone[keys[missed]]
         earlier = replacing(stored.at(tombstones), {DELETED: pa.repeat(False, len(tombstones))})
-        is_no_newer = _beat_deletes(earlier, deletes, precedence_under(contract))
+        is_no_newer = precedence_under(contract).beats(earlier, deletes)
         is_repeat = (tombstones >= 0) & (unordered_deletes(deletes, contract.compared) | is_no_newer)
         suspects = deletes[RECORD_KEY].filter(~is_repeat)
         for table in (entries, rows):
@@ -228,33 +225,34 @@ class Tagger:
                 raise unplaced_delete_error(found, contract)
 
 
+def _in_batch_order(rows: pa.Table, contract: TableContract) -> tuple[pa.Table, pa.DictionaryArray]:
+    """Return the rows with each key's in the order in which they count as having arrived, and their keys' numbers."""
+    keys, arrivals = number_keys(contract, rows), rows[ARRIVAL].to_numpy()
+    numbers, columns = keys.indices.to_numpy(), contract.conventions.batch_order
+    repeated = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
+    repeated = repeated[np.argsort(numbers[repeated], kind="stable")]
+    if ((np.diff(numbers[repeated]) == 0) & (np.diff(arrivals[repeated]) < 0)).any():
+        rows = rows.take(np.argsort(arrivals, kind="stable"))
+        keys = number_keys(contract, rows)
+    if columns and len(repeated):
+        # Hudi's payloads that let the latest write win still deduplicate one batch by the ordering field.
+        places, numbers = np.arange(rows.num_rows), keys.indices.to_numpy()
+        # A delete with no ordering value keeps its place: after what came before it, and before the rest.
+        barriers = last_rows(places[unordered_deletes(rows, columns)], numbers, len(keys.dictionary))
+        values = (Precedence(columns).ranks(rows[name]) for name in reversed(columns))
+        rows = rows.take(np.lexsort([*values, places >= barriers[numbers]]))
+        keys = number_keys(contract, rows)
+    return rows, keys
+
+
 def _count_rows(result: MergeResult, is_live: Mask, late: Mask) -> Counter[str]:
-    is_written = result.won & ~result.deleted
+    is_written, is_deleted = result.won & ~result.deleted, result.won & result.deleted & is_live
     inserted = int((is_written & ~is_live).sum())
-    return Counter(
-        inserted=inserted,
-        updated=int(result.used[is_written].sum()) - inserted,
-        deleted=int((result.won & result.deleted & is_live).sum()),
-        losers_kept=int(late.sum()),
-    )
-
-
-def _beat_deletes(rows: pa.Table, deletes: pa.Table, precedence: Precedence) -> Mask:
-    """Tell whether each row wins over the delete beside it, which came first."""
-    compared, count = [*precedence.ordering, DELETED], rows.num_rows
-    deletes = replacing(deletes, {DELETED: pa.repeat(True, count)})
-    pairs = pa.concat_tables([deletes.select(compared), rows.select(compared)])
-    return np.asarray(precedence.winners(pairs, np.tile(np.arange(count), 2), count) >= count)
+    updated = int(result.used[is_written].sum()) - inserted
+    return Counter(inserted=inserted, updated=updated, deleted=int(is_deleted.sum()), losers_kept=int(late.sum()))
 
 
 def _for_slices(rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None = None) -> pa.Table:
     """Return the chosen rows, each with the slice that it goes to."""
     moved = np.zeros_like(chosen) if moved is None else moved
     return rows.append_column(SLICE, pa.array(slices, pa.int32())).append_column(MOVED, pa.array(moved)).filter(chosen)
-
-
-def _sequence_numbers(deletes: pa.Table, instant: str) -> pa.Array:
-    """A tombstone's sequence number has no count, and only keeps the delete's origin."""
-    if ORIGIN not in deletes.column_names:
-        return pa.nulls(deletes.num_rows, pa.string())
-    return pc.binary_join_element_wise(f"{instant}_0_", flat(deletes[ORIGIN]).cast(pa.string()), "")

@@ -1,13 +1,13 @@
 """The writer stages a write's input, and attempts the write until it commits."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow as pa
 
 from lakewright.commit.committer import Committer
+from lakewright.errors import WriteConflictError
 from lakewright.execution.spool import Spool
 from lakewright.format.instants import Instant
 from lakewright.index.tombstones import Tombstones
@@ -15,16 +15,23 @@ from lakewright.interop.external_deletes import with_external_deletes
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.registry import record_merger
 from lakewright.text import get_logger
-from lakewright.write.cluster_runner import ClusterRunner
 from lakewright.write.conform import Conformer, data_fields
 from lakewright.write.evolution import schema_after_write
 from lakewright.write.pipeline import run_attempt
-from lakewright.write.request import Operation, WriteRequest
-from lakewright.write.retry import Contention
+from lakewright.write.runner import ClusterRunner
 from lakewright.write.stage import Stager
-from lakewright.write.staged_input import StagedInput
+from lakewright.write.staged_input import Operation, StagedInput, WriteRequest
 
 _log = get_logger(__name__)
+
+# Holding the lock, a write loses only if it stands still until the lock expires.
+_ATTEMPTS_UNDER_THE_LOCK = 4
+
+
+class _Contention:
+    """After a lost race, a handle holds the lock for the whole of each write, as long as others queue for it."""
+
+    holds_the_lock = False
 
 
 @dataclass(frozen=True)
@@ -46,17 +53,28 @@ class Writer:
         # The rows of logs, and those that a user's rule merges, must come to this process anyway.
         is_change = contract.type == "merge_on_read" and operation in ("upsert", "delete")
         stays_here = is_change or contract.concurrency == "non_blocking" or not merger.is_portable
-        with (
-            Spool(budget // 2) as spill,
-            ClusterRunner(context, cluster) if cluster and not stays_here else nullcontext() as remote,
-        ):
-            yield StagedInput(
-                context, operation, schema, Stager(contract, budget // 8, conformer, origin), spill, remote
-            )
+        runner = ClusterRunner(context, cluster) if cluster and not stays_here else nullcontext()
+        stager = Stager(contract, budget // 8, conformer, origin)
+        with Spool(budget // 2) as spill, runner as remote:
+            yield StagedInput(context, operation, schema, stager, spill, remote)
 
     def commit(self, request: WriteRequest) -> Instant:
-        """Attempt the write, and again after each conflict."""
-        return self.committer.context.storage.caches.of(Contention).run(self.committer, partial(self.attempt, request))
+        """Attempt the write, and again after each conflict. Only its tagging and its files are then redone."""
+        contention = self.committer.context.storage.caches.of(_Contention)
+        if not contention.holds_the_lock:
+            with suppress(WriteConflictError):
+                return self.attempt(request)
+        has_lost = not contention.holds_the_lock
+
+        def under_the_lock() -> Instant:
+            with self.committer.locked():
+                contention.holds_the_lock = has_lost or self.committer.waited
+                return self.attempt(request)
+
+        for _ in range(_ATTEMPTS_UNDER_THE_LOCK - 1):
+            with suppress(WriteConflictError):
+                return under_the_lock()
+        return under_the_lock()
 
     def attempt(self, request: WriteRequest) -> Instant:
         """Attempt the write once."""
@@ -81,8 +99,7 @@ class Writer:
         has_ours = any(timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
         is_archived = not has_ours and timeline.archive.size
         with Spool(budget // 2) as spill:
-            is_due = (
-                is_archived or with_external_deletes(Tombstones(snapshot), context.executor, spill, budget).amendment
-            )
+            tombstones = Tombstones(snapshot)
+            is_due = is_archived or with_external_deletes(tombstones, context.executor, spill, budget).amendment
         if is_due:
             self.commit(WriteRequest("upsert", snapshot.schema))

@@ -1,12 +1,12 @@
-"""Runs a write's steps on a cluster, with their rows in a scratch folder of the table, which every worker reaches."""
+"""A task runner is the one way in which a write's steps run, on threads or on a cluster."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Self, TypeVar
+from operator import call
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -16,6 +16,7 @@ from lakewright.errors import StorageError
 from lakewright.execution.cluster import Cluster
 from lakewright.execution.lazy import lazy
 from lakewright.execution.spool import Piece, Spool
+from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.storage import Storage
 
@@ -24,8 +25,25 @@ _Out = TypeVar("_Out")
 _HEARTBEAT_SECONDS = 60
 
 
+class TaskRunner:
+    """Tasks pickle, and write to nothing but `spill`, so they are safe to run twice. This class uses threads."""
+
+    min_task_bytes = 0  # a task on fewer rows than this costs more to start than to run
+
+    def __init__(self, executor: Executor, spill: Spool) -> None:
+        self._executor, self.spill = executor, spill
+
+    def fan_out(self) -> int:
+        """Return into how many tasks to cut work that uses threads by itself."""
+        return 1
+
+    def stream(self, tasks: Iterable[Callable[[], _Out]]) -> Iterator[_Out]:
+        """Yield each task's result, in order."""
+        return self._executor.stream(call, tasks)
+
+
 class Scratch(Spool):
-    """This spills rows to one write's folder. It pickles, and so do its pieces. No two calls write the same file."""
+    """This spills rows to a folder of the table, which every worker reaches. It pickles, and so do its pieces."""
 
     bundle_bytes = 0  # a worker would fetch the whole bundle for each part
 
@@ -41,7 +59,7 @@ class Scratch(Spool):
         tables = iter(tables)
         if (first := next(tables, None)) is None:
             return []
-        path, pieces = layout.join(self._folder, uuid.uuid4().hex), []
+        path, pieces = layout.join(self._folder, uuid.uuid4().hex), []  # no two calls write the same file
         # Compression pays over a network, and not on a disk.
         options = pa.ipc.IpcWriteOptions(compression="lz4" if self._storage.has_round_trips else None)
         with self._storage.never_durable().create(path) as sink:
@@ -64,40 +82,28 @@ class Scratch(Spool):
             self._storage.delete_folder(self._folder)
 
 
-@dataclass
-class ClusterRunner:
-    """This `TaskRunner` is a `with` block. It touches neither storage nor the cluster until it is used."""
+class ClusterRunner(TaskRunner, ExitStack):
+    """This runner is a `with` block. It touches neither storage nor the cluster until it is used."""
 
-    context: TableContext
-    cluster: Cluster
-
-    def __enter__(self) -> Self:
-        self._closing = ExitStack()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.close()
+    def __init__(self, context: TableContext, cluster: Cluster) -> None:
+        ExitStack.__init__(self)
+        self.context, self.cluster, self.min_task_bytes = context, cluster, context.policy.memory_budget // 4
 
     @lazy
-    def spill(self) -> Scratch:
+    def spill(self) -> Scratch:  # type: ignore[override]
         clock = self.context.clock
         scratch = Scratch(self.context.storage, layout.join(layout.SCRATCH, clock.new_id().hex))
         scratch.fence.open()
-        self._closing.callback(scratch.remove)
-        self._closing.callback(clock.every(_HEARTBEAT_SECONDS, scratch.renew))
+        self.callback(scratch.remove)
+        self.callback(clock.every(_HEARTBEAT_SECONDS, scratch.renew))
         return scratch
-
-    @property
-    def min_task_bytes(self) -> int:
-        return self.context.policy.memory_budget // 4
 
     def fan_out(self) -> int:
         return 2 * self.cluster.slots()
 
     def stream(self, tasks: Iterable[Callable[[], _Out]]) -> Iterator[_Out]:
         """A task's second run writes other scratch files, which are never read."""
-        results = self.cluster.stream(map(self.spill.fence.guard, tasks))
-        return self._closing.enter_context(closing(results))
+        return self.enter_context(closing(self.cluster.stream(map(self.spill.fence.guard, tasks))))
 
 
 def _read_piece(storage: Storage, path: str, start: int, size: int) -> pa.Table:
