@@ -4,10 +4,10 @@ from datetime import timedelta
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, NonNegativeInt, SecretStr
+from pydantic import AfterValidator, ByteSize, Field, NonNegativeInt, SecretStr
 
 from lakewright.config.table import Settings
-from lakewright.config.values import Duration, one_or_many
+from lakewright.config.values import Duration, OneOrMany, require
 
 Check = Literal[
     "reachable",
@@ -34,12 +34,7 @@ CHECKS: dict[Check, str] = {
     "outside_writer": "No other engine is writing, or has within a day, without the table's lock.",
     "catalog_sync": "The last sync of the catalog succeeded, and no commit has long waited for one.",
 }
-
-
-def _destination(url: SecretStr) -> SecretStr:
-    if "://" not in url.get_secret_value():
-        raise ValueError("not a URL; give one of Apprise's, such as slack://TOKEN/CHANNEL, or a webhook's")
-    return url
+_NOT_A_URL = "not a URL; give one of Apprise's, such as slack://TOKEN/CHANNEL, or a webhook's"
 
 
 def _ui_url(url: str) -> str:
@@ -62,13 +57,13 @@ class Limits(Settings):
     clean_within: Duration | None = None
     max_small_files: NonNegativeInt = 25
     max_quarantined: NonNegativeInt = 0
-    ignore: Annotated[tuple[Check, ...], BeforeValidator(one_or_many)] = ()
+    ignore: OneOrMany[Check] = ()
 
 
 class AlertsConfig(Limits):
     """These are the limits of every table, those of single `tables`, and where alerts go."""
 
-    notify: Annotated[tuple[Annotated[SecretStr, AfterValidator(_destination)], ...], BeforeValidator(one_or_many)] = ()
+    notify: OneOrMany[Annotated[SecretStr, require(lambda url: "://" in url.get_secret_value(), _NOT_A_URL)]] = ()
     ui_url: Annotated[str, AfterValidator(_ui_url)] | None = None
     group_for: Duration = timedelta(minutes=5)
     missed_after: Duration = timedelta(minutes=15)

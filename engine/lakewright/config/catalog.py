@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from lakewright.config.table import Settings, TableType
-from lakewright.config.values import Duration, identifier
+from lakewright.config.values import Duration, identifier, is_address, require
 
 CatalogType = Literal["glue", "hive"]
 
@@ -17,42 +17,26 @@ _ONLY_FOR: dict[CatalogType, tuple[str, ...]] = {
     "glue": ("region", "catalog_id", "profile", "endpoint_url"),
     "hive": ("uri",),
 }
+_NAME = re.compile(r"[\w-]{1,125}", re.ASCII)
+_NOT_A_NAME = "a name in a catalog is up to 125 letters, digits, underscores and hyphens"
+_NOT_A_METASTORE = "give the metastore as thrift://HOST:PORT, or several with commas between them"
+_ENDPOINT = re.compile(r"https?://[^\s@/?]+(/[^\s?]*)?")
+_NOT_AN_ENDPOINT = "give an http or https address, with no password"
 
 
-def _catalog_name(name: str) -> str:
-    if not re.fullmatch(r"[\w-]{1,125}", name, re.ASCII):
-        raise ValueError("a name in a catalog is up to 125 letters, digits, underscores and hyphens")
-    return name.lower()  # as both catalogs store it
-
-
-def _thrift_uris(text: str) -> str:
-    for uri in text.split(","):
-        try:
-            parts = urlsplit(uri.strip())
-            is_good = parts.scheme == "thrift" and parts.hostname and parts.port != 0 and "@" not in parts.netloc
-        except ValueError:
-            is_good = False
-        if not is_good:
-            raise ValueError("give the metastore as thrift://HOST:PORT, or several with commas between them")
-    return text
-
-
-def _endpoint(url: str) -> str:
-    if not re.fullmatch(r"https?://[^\s@/?]+(/[^\s?]*)?", url):
-        raise ValueError("give an http or https address, with no password")
-    return url
+def _are_metastores(uris: str) -> bool:
+    return all(is_address(uri, "thrift") and "@" not in urlsplit(uri).netloc for uri in map(str.strip, uris.split(",")))
 
 
 def _as_text(value: object) -> object:
     """YAML reads an account's id as a number, and one that starts with 0 as another number."""
-    if type(value) is not int:
-        return value
-    if len(str(value)) != 12:
+    if type(value) is int and len(str(value)) != 12:
         raise ValueError("put quotes around it")
-    return str(value)
+    return str(value) if type(value) is int else value
 
 
-CatalogName = Annotated[str, AfterValidator(_catalog_name)]
+# Both catalogs store names in lower case.
+CatalogName = Annotated[str, require(_NAME.fullmatch, _NOT_A_NAME), AfterValidator(lambda name: name.lower())]
 
 
 class CatalogSettings(Settings):
@@ -62,11 +46,11 @@ class CatalogSettings(Settings):
     database: CatalogName = "default"
     table: CatalogName | None = None
     timeout: Duration = timedelta(seconds=30)
-    uri: Annotated[str, AfterValidator(_thrift_uris)] | None = None
+    uri: Annotated[str, require(_are_metastores, _NOT_A_METASTORE)] | None = None
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = None
-    catalog_id: Annotated[str, BeforeValidator(_as_text)] | None = None
+    catalog_id: Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | bool | float)] | None = None
     profile: str | None = None
-    endpoint_url: Annotated[str, AfterValidator(_endpoint)] | None = None
+    endpoint_url: Annotated[str, require(_ENDPOINT.fullmatch, _NOT_AN_ENDPOINT)] | None = None
 
 
 class CatalogConfig(CatalogSettings):

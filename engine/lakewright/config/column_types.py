@@ -9,35 +9,23 @@ from pydantic import PlainSerializer, PlainValidator
 MAX_NESTING = 32
 
 # The first spelling of a type is the one that we print.
-_SIMPLE = {
-    "string": pa.string(),
-    "boolean": pa.bool_(),
-    "int32": pa.int32(),
-    "int64": pa.int64(),
-    "float32": pa.float32(),
-    "float64": pa.float64(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us", "UTC"),
-    "timestamp_ntz": pa.timestamp("us"),
-    "binary": pa.binary(),
-}
-_ALIASES = {
-    "text": "string",
-    "varchar": "string",
-    "bool": "boolean",
-    "int": "int32",
-    "integer": "int32",
-    "long": "int64",
-    "bigint": "int64",
-    "double": "float64",
-    "timestamptz": "timestamp",
-    "bytes": "binary",
+_SPELLINGS = {
+    pa.string(): ("string", "text", "varchar"),
+    pa.bool_(): ("boolean", "bool"),
+    pa.int32(): ("int32", "int", "integer"),
+    pa.int64(): ("int64", "long", "bigint"),
+    pa.float32(): ("float32",),
+    pa.float64(): ("float64", "double"),
+    pa.date32(): ("date",),
+    pa.timestamp("us", "UTC"): ("timestamp", "timestamptz"),
+    pa.timestamp("us"): ("timestamp_ntz",),
+    pa.binary(): ("binary", "bytes"),
 }
 _DECIMAL = re.compile(r"(?:decimal|decimal128|numeric)\s*\(\s*(\d{1,3})\s*(?:,\s*(\d{1,3})\s*)?\)")
 _NESTED = re.compile(r"(list|array|map|struct)\s*<(.+)>", re.IGNORECASE | re.DOTALL)
 _UNKNOWN = (
-    f"not a column type; use {', '.join(_SIMPLE)}, decimal(P,S), list<TYPE>, map<string, TYPE> or "
-    "struct<NAME: TYPE, ...>, and inside {...} put quotes around a type that holds a comma"
+    f"not a column type; use {', '.join(names[0] for names in _SPELLINGS.values())}, decimal(P,S), list<TYPE>, "
+    "map<string, TYPE> or struct<NAME: TYPE, ...>, and inside {...} put quotes around a type that holds a comma"
 )
 
 
@@ -48,7 +36,7 @@ def parse_type(text: object, depth: int = 0) -> pa.DataType:
     if depth > MAX_NESTING:
         raise ValueError(f"a type may nest {MAX_NESTING} deep at most")
     word = text.strip().lower()
-    if simple := _SIMPLE.get(_ALIASES.get(word, word)):
+    if simple := next((kind for kind, names in _SPELLINGS.items() if word in names), None):
         return simple
     if decimal := _DECIMAL.fullmatch(word):
         precision, scale = int(decimal[1]), int(decimal[2] or 0)
@@ -98,7 +86,7 @@ def type_name(data_type: pa.DataType) -> str:
         return f"list<{type_name(data_type.value_type)}>"
     if pa.types.is_struct(data_type):
         return f"struct<{', '.join(f'{field.name}: {type_name(field.type)}' for field in data_type)}>"
-    return next((name for name, simple in _SIMPLE.items() if simple == data_type), str(data_type))
+    return next((names[0] for kind, names in _SPELLINGS.items() if kind == data_type), str(data_type))
 
 
-ColumnType = Annotated[Any, PlainValidator(lambda text: parse_type(text)), PlainSerializer(type_name)]
+ColumnType = Annotated[Any, PlainValidator(parse_type, json_schema_input_type=str), PlainSerializer(type_name)]

@@ -5,16 +5,14 @@ The defaults are those of a table that we create. An adopted table records its o
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 # A timestamp is written as its stored number, as `2026-03-01 10:00:00.0`, or as `2026-03-01 10:00:00.000000`.
 TimeSpelling = Literal["number", "java", "padded"]
 
 
-class TimeFolders(BaseModel):
+class TimeFolders(BaseModel, frozen=True):
     """These are the settings of Hudi's timestamp key generator. Patterns are Joda-Time's."""
-
-    model_config = ConfigDict(frozen=True)
 
     pattern: str
     input_patterns: tuple[str, ...] = ()  # for text
@@ -23,9 +21,7 @@ class TimeFolders(BaseModel):
     zone: str = ""
 
 
-class Conventions(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Conventions(BaseModel, frozen=True):
     names_single_key: bool | None = None  # `id:7` or `7`; None is what Hudi does for the table's version
     key_times: TimeSpelling = "number"
     hive_style: bool = True

@@ -12,7 +12,14 @@ _CONNECT_TIMEOUT_SECONDS = 10
 
 def database_url(text: str, folder: Path, setting: str) -> sa.URL:
     """Complete the text with our defaults. A relative SQLite file starts at `folder`."""
-    url = _parse(text, setting)
+    # After a bare @ in a password the rest of it would be read as the host, and shown in errors.
+    if text.count("@") > 1 and not text.startswith("sqlite"):
+        raise ConfigError(f"`{setting}` has more than one @. Write an @ in the user name or password as %40.")
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        forms = "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE"
+        raise ConfigError(f"`{setting}` is not a database URL. Write it as {forms}.") from None
     if url.get_backend_name() == "sqlite":
         if url.database in (None, "", ":memory:"):
             raise ConfigError(f"`{setting}` must name a SQLite file: other processes cannot see a database in memory.")
@@ -24,19 +31,6 @@ def database_url(text: str, folder: Path, setting: str) -> sa.URL:
     if url.drivername.startswith("postgresql+psycopg"):
         url = url.set(query={"connect_timeout": str(_CONNECT_TIMEOUT_SECONDS), **url.query})
     return url
-
-
-def _parse(text: str, setting: str) -> sa.URL:
-    # After a bare @ in a password the rest of it would be read as the host, and shown in errors.
-    if text.count("@") > 1 and not text.startswith("sqlite"):
-        raise ConfigError(f"`{setting}` has more than one @. Write an @ in the user name or password as %40.")
-    try:
-        return sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        raise ConfigError(
-            f"`{setting}` is not a database URL. Write it as postgresql://USER:PASSWORD@HOST/DATABASE or "
-            "sqlite:///FILE."
-        ) from None
 
 
 def create_engine(url: sa.URL, setting: str, **options: object) -> sa.Engine:

@@ -43,9 +43,8 @@ def read_document(file: Path) -> dict[str, Any]:
         with file.open("rb") as stream:
             document = yaml.load(stream, _Loader)
     except FileNotFoundError:
-        raise ConfigError(
-            f"There is no project file at {file}. Name one with --project, or start one with `lakewright init`."
-        ) from None
+        remedy = "Name one with --project, or start one with `lakewright init`."
+        raise ConfigError(f"There is no project file at {file}. {remedy}") from None
     except OSError as error:
         raise ConfigError(f"{file}: cannot be read: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:

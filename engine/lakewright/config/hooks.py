@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from lakewright.config.table import Settings
-from lakewright.config.values import Duration, one_or_many
+from lakewright.config.values import Duration, OneOrMore
 
 
 def _hook(value: object) -> object:
@@ -29,7 +29,7 @@ class OutsideWriters(Settings):
     stop: Hook = Field(repr=False)  # an argument may be a secret
     restart: Hook = Field(repr=False)
     timeout: Duration = timedelta(minutes=5)
-    tables: Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ()
+    tables: OneOrMore[str] = ()
 
     def covers(self, table: str) -> bool:
         return not self.tables or table in self.tables

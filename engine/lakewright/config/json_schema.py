@@ -11,18 +11,9 @@ from pydantic_core import core_schema
 from lakewright.config import project, values
 from lakewright.config.merge_rules import MERGE_RULES
 
-_TEXT = {"type": "string"}
 _NOTHING = {"type": "null"}
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
-# By its name, each validator takes this beside the type that it hands on. Any other takes a part of that type.
-_ALSO_TAKEN: dict[str, JsonSchemaValue] = {
-    "_joined": {"type": "array", "items": _TEXT},
-    "_as_text": {"type": ["boolean", "number"]},
-    "_url_alone": _TEXT,
-    "_format": {"enum": ["jsonl", "ndjson"]},
-}
 _MAY_BE_A_VARIABLE = ("int", "float", "bool", "literal", "timedelta")
-_TAKE_ONE_OR_MANY = ("one_or_many", "_as_list")
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -31,13 +22,9 @@ class _AsWritten(GenerateJsonSchema):
         return _either(inner, _VARIABLE) if schema["type"] in _MAY_BE_A_VARIABLE else inner
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        inner = self.generate_inner(schema["schema"])
-        name = getattr(schema["function"]["function"], "__name__", "")
-        also = inner.get("items") if name in _TAKE_ONE_OR_MANY else _ALSO_TAKEN.get(name)
-        return _either(inner, also) if also else inner
-
-    def function_plain_schema(self, schema: core_schema.PlainValidatorFunctionSchema) -> JsonSchemaValue:
-        return dict(_TEXT)  # a column's type
+        """Any validator but `one_or_many` says what it takes in its `json_schema_input_type`."""
+        inner = super().function_before_schema(schema)
+        return _either(inner, inner["items"]) if schema["function"]["function"] is values.one_or_many else inner
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
         return {"type": "string", "pattern": f"^{values.DURATION.pattern}$", "examples": ["30m", "4h"]}

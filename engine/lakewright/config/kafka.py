@@ -3,46 +3,26 @@
 import re
 from datetime import timedelta
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from lakewright.config.table import Settings
-from lakewright.config.values import Duration
+from lakewright.config.values import Duration, Text, is_address, require
 
 Truncates = Literal["apply", "ignore"]
 UNAVAILABLE_VALUE = "__debezium_unavailable_value"
 
 # Reading each message once rests on these.
-_RESERVED_PROPERTIES = frozenset(
-    {
-        "auto.offset.reset",
-        "auto.commit.enable",
-        "bootstrap.servers",
-        "enable.auto.commit",
-        "enable.auto.offset.store",
-        "enable.partition.eof",
-        "group.id",
-        "isolation.level",
-        "metadata.broker.list",
-    }
-)
+_RESERVED_PROPERTIES = {
+    "auto.offset.reset", "auto.commit.enable", "bootstrap.servers", "enable.auto.commit", "enable.auto.offset.store",
+    "enable.partition.eof", "group.id", "isolation.level", "metadata.broker.list",
+}  # fmt: skip
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_NOT_A_TOPIC = "a topic's name is up to 249 letters, digits, dots, hyphens and underscores"
 
 
 def _joined(servers: object) -> object:
     return ",".join(map(str, servers)) if isinstance(servers, list | tuple) else servers
-
-
-def _servers(servers: str) -> str:
-    if "@" in servers:
-        raise ValueError("give host:port only; a user and password go under `properties`")
-    return servers
-
-
-def _topic(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
-        raise ValueError("a topic's name is up to 249 letters, digits, dots, hyphens and underscores")
-    return name
 
 
 def _as_text(value: object) -> object:
@@ -55,23 +35,18 @@ def _refuse_reserved(properties: dict[str, SecretStr]) -> dict[str, SecretStr]:
     return properties
 
 
-def _registry_url(url: SecretStr) -> SecretStr:
-    try:
-        parts = urlsplit(url.get_secret_value())
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise ValueError("not an http or https URL")
-    return url
+_SecretText = Annotated[SecretStr, BeforeValidator(_as_text, json_schema_input_type=SecretStr | bool | float)]
+_ServerList = Annotated[str, BeforeValidator(_joined, json_schema_input_type=str | list[str]), Field(min_length=1)]
+_NO_LOGIN = require(lambda text: "@" not in text, "give host:port only; a user and password go under `properties`")
+_HTTP = require(lambda url: is_address(url.get_secret_value(), "http", "https"), "not an http or https URL")
 
 
 class RegistrySettings(Settings):
     """A schema registry with Confluent's REST API. A bare URL stands for `url`."""
 
-    url: Annotated[SecretStr, AfterValidator(_registry_url)]
+    url: Annotated[SecretStr, _HTTP]
     username: str | None = None
-    password: Annotated[SecretStr, BeforeValidator(_as_text)] | None = None
+    password: _SecretText | None = None
     token: SecretStr | None = None
     ca_file: str | None = None
     certificate_file: str | None = None
@@ -91,14 +66,12 @@ def _url_alone(value: object) -> object:
 class KafkaSettings(Settings):
     """One topic. `properties` are librdkafka's own, such as those of SASL and TLS."""
 
-    bootstrap_servers: Annotated[str, BeforeValidator(_joined), Field(min_length=1), AfterValidator(_servers)]
-    topic: Annotated[str, AfterValidator(_topic)]
-    group: Annotated[str, Field(min_length=1)] | None = None
-    properties: Annotated[
-        dict[str, Annotated[SecretStr, BeforeValidator(_as_text)]], AfterValidator(_refuse_reserved)
-    ] = Field(default_factory=dict)
-    schema_registry: Annotated[RegistrySettings | None, BeforeValidator(_url_alone)] = None
+    bootstrap_servers: Annotated[_ServerList, _NO_LOGIN]
+    topic: Annotated[str, require(_TOPIC.fullmatch, _NOT_A_TOPIC)]
+    group: Text | None = None
+    properties: Annotated[dict[str, _SecretText], AfterValidator(_refuse_reserved)] = Field(default_factory=dict)
+    schema_registry: Annotated[RegistrySettings, BeforeValidator(_url_alone, RegistrySettings | str)] | None = None
     timeout: Duration = timedelta(seconds=15)
     keys_may_move: bool = False
     truncates: Truncates = "apply"
-    unavailable_value: Annotated[str, Field(min_length=1)] = UNAVAILABLE_VALUE
+    unavailable_value: Text = UNAVAILABLE_VALUE

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Secret
 
+from lakewright.config.values import require
+
 StorageOptions = Secret[dict[str, Any]]
 
 _S3_URL = re.compile(r"s3a?://(.*)", re.DOTALL | re.IGNORECASE)
@@ -57,11 +59,6 @@ def options_for(location: str, options: StorageOptions) -> dict[str, Any] | None
     return options.get_secret_value() if is_url(location) else None
 
 
-def _check_option_names(options: dict[str, Any]) -> dict[str, Any]:
-    if not all(name.isidentifier() for name in options):
-        raise ValueError("should be `name: value` lines, with a space after each colon")
-    return options
-
-
+_NOT_OPTIONS = "should be `name: value` lines, with a space after each colon"
 TableLocation = Annotated[str, AfterValidator(checked_location)]
-GivenOptions = Annotated[dict[str, Any], AfterValidator(_check_option_names)]
+GivenOptions = Annotated[dict[str, Any], require(lambda names: all(map(str.isidentifier, names)), _NOT_OPTIONS)]

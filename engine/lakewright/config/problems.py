@@ -59,7 +59,10 @@ class Problems:
         for problem in found:
             kind, place = problem["type"], (*at, *(part for part in problem["loc"] if part != "[key]"))
             if kind == "extra_forbidden":
-                self.add(self._origin(place), _unknown_setting(str(place[-1]), self._known_settings))
+                others = [name for name in self._known_settings if name != place[-1]]
+                close = difflib.get_close_matches(str(place[-1]), others, n=1, cutoff=0.7)
+                hint = f"; did you mean `{close[0]}`?" if close else ""
+                self.add(self._origin(place), f"is not a setting here{hint}")
             # pydantic counts only the valid items of a list.
             elif kind != "too_short" or all(other["loc"][:-1] != problem["loc"] for other in found):
                 self.add_quoting(place, _MESSAGES.get(kind, problem["msg"].removeprefix("Value error, ")))
@@ -77,11 +80,6 @@ class Problems:
         for part in place:
             value = as_mapping(dict(enumerate(value)) if isinstance(value, list) else value).get(part)
         return value
-
-
-def _unknown_setting(name: str, known_settings: Sequence[str]) -> str:
-    close = difflib.get_close_matches(name, [known for known in known_settings if known != name], n=1, cutoff=0.7)
-    return "is not a setting here" + (f"; did you mean `{close[0]}`?" if close else "")
 
 
 def as_mapping(value: object) -> dict[Any, Any]:

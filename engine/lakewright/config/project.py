@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import Field, SecretStr
 
 from lakewright.config.alerts import CHECKS, AlertsConfig, Check
 from lakewright.config.catalog import CatalogConfig, CatalogSettings
@@ -55,6 +55,13 @@ class _TableSettings(Settings):
     readers: Readers = ()
     catalog: CatalogSettings | None = None
     executor: ExecutorConfig | None = None
+
+
+class _TableParts(NamedTuple):
+    contract: TableContract
+    policy: TablePolicy
+    settings: _TableSettings
+    has_explicit_version: bool
 
 
 class ProjectSettings(Settings):
@@ -123,43 +130,16 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     written = read_document(file)
     document, unset = expand(written, file)
     problems = Problems(written, unset, _ALL_SETTINGS)
-
     settings = problems.validate(ProjectSettings, document, ())
-    entries = as_mapping(document.get("tables"))
-    defaults = as_mapping(document.get("defaults"))
-    defaults = {"readers": settings.readers, "executor": settings.executor, **defaults} if settings else defaults
-    found = (_table_config(name, entry, defaults, file.parent, settings, problems) for name, entry in entries.items())
-    tables = {table.name: table for table in found if table}
-    _check_names(entries, ("tables",), problems)
-    _check_locations(tables, problems)
-    _check_catalog_names(tables, problems)
-    _check_windows(as_mapping(document.get("windows")), entries, problems)
-    _check_pools(as_mapping(document.get("pools")), tables, problems)
-    for name in as_mapping(as_mapping(document.get("alerts")).get("tables")).keys() - entries.keys():
-        problems.add(("alerts", "tables", name), "is not a table of this project")
+    tables = _load_tables(document, file.parent, settings, problems)
+    _check_agreement(document, tables, problems)
     if settings is None or problems.lines:
         raise ConfigError(*(f"{file}: {line}" for line in problems.lines.values()))
-
-    windows = {
-        name: WindowConfig.model_construct(
-            **{**dict(window), "name": name, "tables": tuple(dict.fromkeys(window.tables or tables))}
-        )
-        for name, window in settings.windows.items()
-    }
-    return ProjectConfig(
-        file,
-        absolute(file.parent, settings.root),
-        _secret_options(settings.storage_options),
-        settings.control,
-        tables,
-        windows,
-        settings.cleaning,
-        settings.ingestion,
-        settings.alerts,
-        settings.clustering,
-        settings.upkeep,
-        {DEFAULT_POOL: PoolConfig(), **settings.pools},
-    )
+    root, options = absolute(file.parent, settings.root), _secret_options(settings.storage_options)
+    windows = {name: WindowConfig.of(name, window, tables) for name, window in settings.windows.items()}
+    sections = settings.cleaning, settings.ingestion, settings.alerts, settings.clustering, settings.upkeep
+    pools = {DEFAULT_POOL: PoolConfig(), **settings.pools}
+    return ProjectConfig(file, root, options, settings.control, tables, windows, *sections, pools)
 
 
 TABLE_PARTS = (TableContract, TablePolicy, _TableSettings)
@@ -181,56 +161,69 @@ def _secret_options(options: dict[str, Any]) -> StorageOptions:
     return StorageOptions({name: value for name, value in options.items() if value is not None})
 
 
-def _table_config(
-    name: str, entry: Any, defaults: dict[str, Any], folder: Path, project: ProjectSettings | None, problems: Problems
-) -> TableConfig | None:
-    """Build one table's configuration from its entry and the defaults, or record its problems and return None."""
-    if not isinstance(entry, dict):
-        return None
-    at = ("tables", name)
+def _load_tables(
+    document: dict[str, Any], folder: Path, project: ProjectSettings | None, problems: Problems
+) -> dict[str, TableConfig]:
+    """Lay each table's entry over the defaults. A table that is not valid is left out, and its problems recorded."""
+    tables, defaults = {}, as_mapping(document.get("defaults"))
+    if project:
+        defaults = {"readers": project.readers, "executor": project.executor, **defaults}
+    for name, entry in as_mapping(document.get("tables")).items():
+        if isinstance(entry, dict) and (parts := _validate_table(defaults | entry, ("tables", name), problems)):
+            catalog = None
+            if project and (defaults | entry).get("catalog", project.catalog) is not None:
+                catalog = _catalog_config(name, project, defaults, parts.settings.catalog, problems)
+            tables[name] = _table_config(name, parts, catalog, folder, project or ProjectSettings(tables={}))
+    return tables
+
+
+def _validate_table(entry: dict[str, Any], at: Place, problems: Problems) -> _TableParts | None:
     # A null in the entry takes back what `defaults` set.
-    given = {field: value for field, value in {**defaults, **entry}.items() if value is not None}
-
-    def take(model: type[BaseModel]) -> dict[str, Any]:
-        return {field: given.pop(field) for field in model.model_fields if field in given}
-
-    given_contract, given_policy = take(TableContract), take(TablePolicy)
-    reads_change_log = _reads_change_log(given)
+    given = {field: value for field, value in entry.items() if value is not None}
+    given_contract = {field: given.pop(field) for field in TableContract.model_fields if field in given}
+    given_policy = {field: given.pop(field) for field in TablePolicy.model_fields if field in given}
+    sources = as_mapping(given.get("sources"))
+    inputs = (given.get(INITIAL_LOAD), *sources.values())
+    reads_change_log = any(as_mapping(each).get("format") in ("debezium", "dms") for each in inputs)
     is_unordered = given_contract.get("ordering") == [] and "merge" in given_contract  # as an adopted table may be
     if reads_change_log and not (given_contract.get("ordering") or is_unordered):
         given_contract["ordering"] = POSITION
+
     settings = problems.validate(_TableSettings, given, at)
     contract = _table_contract(given_contract, settings.readers if settings else (), at, problems)
     policy = problems.validate(TablePolicy, given_policy, at)
-    _check_names(as_mapping(given.get("sources")), (*at, "sources"), problems)
-    if INITIAL_LOAD in as_mapping(given.get("sources")):
+    _check_names(sources, (*at, "sources"), problems)
+    if INITIAL_LOAD in sources:
         problems.add((*at, "sources", INITIAL_LOAD), "this name belongs to the initial load; choose another")
     if not (contract and policy and settings):
         return None
-
     _check_source_kinds(settings, at, problems)
-    options = (project.storage_options if project else {}) | settings.storage_options
-    catalog = None
-    if project and {**defaults, **entry}.get("catalog", project.catalog) is not None:
-        catalog = _catalog_config(name, project, defaults, settings.catalog, problems)
+    return _TableParts(contract, policy, settings, "version" in given_contract)
+
+
+def _table_config(
+    name: str, parts: _TableParts, catalog: CatalogConfig | None, folder: Path, project: ProjectSettings
+) -> TableConfig:
+    """Resolve a valid table's location, storage options and sources, and add the columns that they imply."""
+    settings, load = parts.settings, parts.settings.initial_load
+    root, options = absolute(folder, project.root), project.storage_options | settings.storage_options
+    verify = settings.verify or (load if load and load.database else None)
+    implied = {POSITION: pa.int64()} if POSITION in parts.contract.ordering else {}
+    if any(each and each.is_change_stream for each in (load, *settings.sources.values())):
+        implied[_HUDI_DELETE_MARKER] = pa.bool_()
 
     def source(name: str, source: SourceSettings) -> SourceConfig:
         s3_options = _secret_options(options | (source.storage_options or {}))
         fields: dict[str, Any] = dict(source) | {"storage_options": None}
         return SourceConfig.model_construct(**fields, name=name, folder=folder, s3_options=s3_options)
 
-    implied = {POSITION: pa.int64()} if POSITION in contract.ordering else {}
-    implied |= {_HUDI_DELETE_MARKER: pa.bool_()} if reads_change_log else {}
-    root, load = absolute(folder, project.root if project else "lake"), settings.initial_load
-    verify = settings.verify or (load if load and load.database else None)
-
     return TableConfig(
         name=name,
         folder=folder,
         location=absolute(folder, settings.path or f"{root.rstrip('/')}/{name}"),
         storage_options=_secret_options(options),
-        contract=contract,
-        policy=policy,
+        contract=parts.contract,
+        policy=parts.policy,
         columns=settings.columns | implied,
         workload=settings.workload,
         pool=settings.pool,
@@ -239,15 +232,10 @@ def _table_config(
         commit_interval=settings.commit_interval,
         verify=source(VERIFY, verify) if verify else None,
         readers=settings.readers,
-        has_explicit_version="version" in given_contract,
+        has_explicit_version=parts.has_explicit_version,
         catalog=catalog,
         executor=settings.executor,
     )
-
-
-def _reads_change_log(entry: dict[str, Any]) -> bool:
-    inputs = (entry.get("initial_load"), *as_mapping(entry.get("sources")).values())
-    return any(as_mapping(each).get("format") in ("debezium", "dms") for each in inputs)
 
 
 def _table_contract(
@@ -300,6 +288,21 @@ def _check_names(names: Iterable[str], at: Place, problems: Problems) -> None:
             problems.add((*at, name), f"differs from {other!r} only in letter case, dots or hyphens; rename one")
 
 
+def _check_agreement(document: dict[str, Any], tables: dict[str, TableConfig], problems: Problems) -> None:
+    """Check the tables against each other, and against the sections that name them."""
+    entries, pools = as_mapping(document.get("tables")), as_mapping(document.get("pools"))
+    _check_names(entries, ("tables",), problems)
+    _check_locations(tables, problems)
+    _check_catalog_names(tables, problems)
+    _check_windows(as_mapping(document.get("windows")), entries, problems)
+    _check_names([DEFAULT_POOL, *pools], ("pools",), problems)
+    for name, table in tables.items():
+        if table.pool != DEFAULT_POOL and table.pool not in pools:
+            problems.add_quoting(("tables", name, "pool"), "is not one of the project's `pools`; add it there")
+    for name in as_mapping(as_mapping(document.get("alerts")).get("tables")).keys() - entries.keys():
+        problems.add(("alerts", "tables", name), "is not a table of this project")
+
+
 def _check_locations(tables: dict[str, TableConfig], problems: Problems) -> None:
     owners = {identity(table.location): name for name, table in reversed(tables.items())}
     for name, table in tables.items():
@@ -316,13 +319,6 @@ def _check_catalog_names(tables: dict[str, TableConfig], problems: Problems) -> 
                 if (other := owners.setdefault((catalog.server, catalog.database, entry), name)) != name:
                     clash = f"{catalog.database}.{entry} is taken by table {other!r}; give it another `table`"
                     problems.add(("tables", name, "catalog"), clash)
-
-
-def _check_pools(pools: dict[str, Any], tables: dict[str, TableConfig], problems: Problems) -> None:
-    _check_names(dict.fromkeys([DEFAULT_POOL, *pools]), ("pools",), problems)
-    for name, table in tables.items():
-        if table.pool != DEFAULT_POOL and table.pool not in pools:
-            problems.add_quoting(("tables", name, "pool"), "is not one of the project's `pools`; add it there")
 
 
 def _check_windows(windows: dict[str, Any], tables: dict[str, Any], problems: Problems) -> None:

@@ -24,41 +24,29 @@ class Option:
 
 @dataclass(frozen=True, slots=True)
 class ServiceEntry:
-    """An entry holds all that is known of a service without importing it.
-
-    Attributes:
-        implementation: Its subclass of `lakewright.services.service.Service`, as `module:Class`.
-        ledger_kind: What the run ledger calls its runs.
-        summary: The help of its command, whose first line also describes its job.
-        exclusive: Options that each replace the same setting of the project, so that at most one may be given.
-        trigger: What starts it outside windows once it is due. `sensor` is the sensor of `upkeep.services`, `opt_in`
-            is that sensor if the setting lists it, and `recovery` is a sensor of its own whose runs never queue.
-            A service that is `manual` is never due, and has a command and a job that are written by hand.
-        min_interval: How long a sensor waits after the service's last run on a table.
-        schedule: The section of the project file whose `cron` runs it on every table.
-        resumes: The action of the pending instants that it finishes once their process has died.
-        follows_project: Whether a table that is given by its path still gets its project's settings.
-        changes_rows: Whether readers see other rows afterwards.
-        prunes_ledger: Whether the table's old ledger entries are deleted after it.
-    """
+    """An entry holds all that is known of a service without importing it."""
 
     name: str
-    implementation: str
-    ledger_kind: str
-    summary: str = ""
+    implementation: str  # its subclass of `lakewright.services.service.Service`, as `module:Class`
+    ledger_kind: str  # what the run ledger calls its runs
+    summary: str = ""  # the help of its command, whose first line also describes its job
     options: tuple[Option, ...] = ()
-    exclusive: tuple[str, ...] = ()
+    exclusive: tuple[str, ...] = ()  # options that replace the same setting of the project, so at most one is given
+    # This starts it outside windows once it is due. `sensor` is the sensor of `upkeep.services`, `opt_in` is that
+    # sensor if the setting lists it, and `recovery` is a sensor of its own whose runs never queue.
+    # A service that is `manual` is never due, and has a command and a job that are written by hand.
     trigger: Literal["sensor", "opt_in", "recovery", "manual"] = "sensor"
-    min_interval: timedelta | None = None
-    schedule: str | None = None
-    resumes: str | None = None
-    follows_project: bool = True
-    changes_rows: bool = False
-    prunes_ledger: bool = False
+    min_interval: timedelta | None = None  # how long a sensor waits after its last run on a table
+    schedule: str | None = None  # the section of the project file whose `cron` runs it on every table
+    resumes: str | None = None  # the action of the pending instants that it finishes once their process has died
+    follows_project: bool = True  # whether a table that is given by its path still gets its project's settings
+    changes_rows: bool = False  # whether readers see other rows afterwards
+    prunes_ledger: bool = False  # whether the table's old ledger entries are deleted after it
 
 
 _MAX_BYTES = Option("max_bytes", "size", "Take a table's worst files first, and read no more than this: 10GiB.")
 _MAX_TIME = Option("max_time", "duration", "Start no step on a table that would end later: 30m.")
+_SORT_BY_HELP = "Sort by these, given as a,b on the command line. By default, the table's sort_by."
 _UNDOES = "undo other engines' work on every table"
 _DROPS_PARTITIONS = "drop partitions of every table"
 
@@ -91,11 +79,7 @@ SERVICES = [
         "clustering",
         "Join small files, split large ones, and sort their rows.",
         (
-            Option(
-                "sort_by",
-                "columns",
-                "Sort by these, given as a,b on the command line. By default, the table's sort_by.",
-            ),
+            Option("sort_by", "columns", _SORT_BY_HELP),
             Option("order", ("linear", "z", "hilbert"), "How several sort columns combine."),
             _MAX_BYTES,
             _MAX_TIME,

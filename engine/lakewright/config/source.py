@@ -10,7 +10,7 @@ from lakewright.config.column_types import ColumnType
 from lakewright.config.kafka import UNAVAILABLE_VALUE, KafkaSettings, Truncates
 from lakewright.config.location import GivenOptions, StorageOptions, checked_location, is_url
 from lakewright.config.table import Settings
-from lakewright.config.values import Duration, one_or_many
+from lakewright.config.values import Duration, OneOrMany, OneOrMore, Text, require
 
 Format = Literal["parquet", "csv", "json", "avro", "debezium", "dms"]
 
@@ -19,12 +19,10 @@ POSITION = "_lakewright_position"
 LOAD_POSITION = 0  # of loads and first snapshots; every change is higher
 
 _TRANSPORTS = ("files", "kafka", "database")
-_ONLY_WITH = {
-    "max_batch_files": "files",
-    "storage_options": "files",
-    "max_batch_rows": "kafka",
-    "max_batch_time": "kafka",
-}
+_ONLY_WITH = {"files": ("max_batch_files", "storage_options"), "kafka": ("max_batch_rows", "max_batch_time")}
+_EPOCHS = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns")
+_NOT_A_TIME_FORMAT = "give a strptime format such as '%d/%m/%Y %H:%M', or epoch_s, epoch_ms, epoch_us or epoch_ns"
+_SAME_NAME = "two column names differ only in letter case; keep one"
 
 
 def _pattern(path: str) -> str:
@@ -40,12 +38,6 @@ def _pattern(path: str) -> str:
     return path
 
 
-def _distinct_in_any_case(columns: dict[str, object]) -> dict[str, object]:
-    if len({name.lower() for name in columns}) < len(columns):
-        raise ValueError("two column names differ only in letter case; keep one")
-    return columns
-
-
 def _format(name: object) -> object:
     return "json" if name in ("jsonl", "ndjson") else name
 
@@ -58,21 +50,17 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-def _time_format(text: str) -> str:
-    if "%" not in text and text not in ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns"):
-        raise ValueError("give a strptime format such as '%d/%m/%Y %H:%M', or epoch_s, epoch_ms, epoch_us or epoch_ns")
-    return text
-
-
-Pattern = Annotated[str, AfterValidator(_pattern)]
-DeclaredColumns = Annotated[dict[str, ColumnType], AfterValidator(_distinct_in_any_case)]
+TimeFormat = Annotated[str, require(lambda text: "%" in text or text in _EPOCHS, _NOT_A_TIME_FORMAT)]
+DeclaredColumns = Annotated[
+    dict[str, ColumnType], require(lambda names: len(set(map(str.lower, names))) == len(names), _SAME_NAME)
+]
 
 
 class DatabaseSettings(Settings):
     """One table, or view, of a database that SQLAlchemy can reach."""
 
     url: SecretStr
-    table: Annotated[str, Field(min_length=1)]
+    table: Text
     schema_name: Annotated[str | None, Field(alias="schema", min_length=1)] = None
     chunk_rows: PositiveInt = 1_000_000
 
@@ -80,15 +68,15 @@ class DatabaseSettings(Settings):
 class SourceSettings(Settings):
     """What a project file says of a source, or of an initial load."""
 
-    files: Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ()
+    files: OneOrMore[Annotated[str, AfterValidator(_pattern)]] = ()
     kafka: KafkaSettings | None = None
     database: DatabaseSettings | None = None
     storage_options: GivenOptions | None = Field(None, repr=False)
-    format: Annotated[Format | None, BeforeValidator(_format)] = None
-    transform: Annotated[str, Field(min_length=1)] | None = None
+    format: Annotated[Format, BeforeValidator(_format, Literal[Format, "jsonl", "ndjson"])] | None = None
+    transform: Text | None = None
     columns: DeclaredColumns = Field(default_factory=dict)
-    time_formats: dict[str, Annotated[str, AfterValidator(_time_format)]] = Field(default_factory=dict)
-    null_values: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] = ()
+    time_formats: dict[str, TimeFormat] = Field(default_factory=dict)
+    null_values: OneOrMany[str] = ()
     decimal_separator: Literal[".", ","] = "."
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
@@ -98,7 +86,7 @@ class SourceSettings(Settings):
     max_batch_time: Duration | None = None
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     truncates: Truncates | None = None
-    unavailable_value: Annotated[str, Field(min_length=1)] | None = None
+    unavailable_value: Text | None = None
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -106,9 +94,9 @@ class SourceSettings(Settings):
             raise ValueError("give exactly one of `files`, `kafka` and `database`")
         if self.format and self.database:
             raise ValueError("with `database`, `format` is left out")
-        for name, transport in _ONLY_WITH.items():
-            if getattr(self, name) and transport != self.transport:
-                raise ValueError(f"`{name}` applies only to `{transport}`; leave it out")
+        for transport, names in _ONLY_WITH.items():
+            if transport != self.transport and (stray := [name for name in names if getattr(self, name)]):
+                raise ValueError(f"`{stray[0]}` applies only to `{transport}`; leave it out")
         if (self.truncates or self.unavailable_value) and self.format != "debezium":
             raise ValueError("`truncates` and `unavailable_value` apply only to `format: debezium`; leave them out")
         return self

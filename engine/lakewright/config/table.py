@@ -5,22 +5,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypedDict, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ByteSize,
-    ConfigDict,
-    Field,
-    PositiveInt,
-    PrivateAttr,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ByteSize, Field, PositiveInt, ValidationError, model_validator
 
 from lakewright.config.conventions import Conventions
 from lakewright.config.merge_rules import MERGE_RULES, MergeRuleSpec, default_merge_rule, merge_rule_spec
-from lakewright.config.values import Duration
+from lakewright.config.values import Duration, OneOrMany, require
 from lakewright.errors import ConfigError
 
 TableType = Literal["copy_on_write", "merge_on_read"]
@@ -33,6 +22,13 @@ Strategy = Literal["overwrite", "ignore", "increment", "append", "union", "max",
 
 _BY_TIME = re.compile(r"(year|month|day|hour)\((.+)\)")
 _OUR_CONVENTIONS = Conventions()
+_USERS_RULE = re.compile(r"[\w.]+:[\w.-]+")
+_NOT_A_RULE = f"should be {', '.join(MERGE_RULES)} or your own MergeRule (module:Class in a file)"
+_WRITABLE = require(lambda version: version in (6, 8, 9), "we write tables of version 6, 8 or 9; choose one of those")
+_DISTINCT = require(lambda names: len(set(names)) == len(names), "a column is named twice; name each once")
+
+MergeName = Annotated[str, require(lambda name: name in MERGE_RULES or _USERS_RULE.fullmatch(name), _NOT_A_RULE)]
+ColumnNames = Annotated[OneOrMany[str], BeforeValidator(lambda names: () if names is None else names), _DISTINCT]
 
 
 class PartitionField(NamedTuple):
@@ -55,37 +51,10 @@ class PartitionField(NamedTuple):
         return f"{self.column}_{self.unit}" if self.unit else self.column
 
 
-def _merge(name: str) -> str:
-    if name not in MERGE_RULES and not re.fullmatch(r"[\w.]+:[\w.-]+", name):
-        raise ValueError(f"should be {', '.join(MERGE_RULES)} or your own MergeRule (module:Class in a file)")
-    return name
-
-
-def _as_list(value: object) -> object:
-    if value is None:
-        return ()
-    return (value,) if isinstance(value, str) else value
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(names)) < len(names):
-        raise ValueError("a column is named twice; name each once")
-    return names
-
-
-def _writable(version: int) -> int:
-    if version not in (6, 8, 9):
-        raise ValueError("we write tables of version 6, 8 or 9; choose one of those")
-    return version
-
-
-ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
-
-
 class Settings(BaseModel):
     """Settings are frozen and refuse unknown fields, so that a misspelt one is never ignored."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = {"frozen": True, "extra": "forbid"}
 
 
 class TableContract(Settings):
@@ -95,17 +64,17 @@ class TableContract(Settings):
     ordering: ColumnNames = ()
     partition_by: ColumnNames = ()
     type: TableType = "copy_on_write"
-    merge: Annotated[str, AfterValidator(_merge)] = "commit_time"
+    merge: MergeName = "commit_time"
     strategies: dict[str, Strategy] = Field(default_factory=dict)
     delete_marker: str | None = None
     key_scope: KeyScope = "table"
     # Hudi spells a bucket's number in eight digits.
     buckets: Annotated[int, Field(gt=0, lt=10**8)] | None = None
     concurrency: Concurrency = "optimistic"
-    version: Annotated[int, AfterValidator(_writable)] = 9
+    version: Annotated[int, _WRITABLE] = 9
 
     # Conventions are no setting: the table itself records them.
-    _conventions: Conventions | None = PrivateAttr(None)
+    _conventions: Conventions | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -124,22 +93,18 @@ class TableContract(Settings):
             raise ValueError("`strategies` apply only under merge 'partial': set that, or leave them out")
         if self.buckets and self.key_scope != "partition":
             raise ValueError("each partition has buckets of its own, so `buckets` needs key_scope 'partition'")
-        if self.concurrency == "non_blocking" and not (
-            self.buckets and self.type == "merge_on_read" and self.merge_spec.is_native
-        ):
+        readers_can_merge = self.buckets and self.type == "merge_on_read" and self.merge_spec.is_native
+        if self.concurrency == "non_blocking" and not readers_can_merge:
             raise ValueError(
                 "concurrency 'non_blocking' leaves merging to readers, so it needs type 'merge_on_read', `buckets`, "
                 "and merge 'event_time' or 'commit_time'"
             )
         if self.version < 9 and len(self.ordering) > 1:
-            raise ValueError(
-                f"table version {self.version} holds one ordering field, not several: derive one column from "
-                f"{', '.join(self.ordering)}, or use version 9"
-            )
+            remedy = f"derive one column from {', '.join(self.ordering)}, or use version 9"
+            raise ValueError(f"table version {self.version} holds one ordering field, not several: {remedy}")
         if self.version < 8 and self.concurrency == "non_blocking":
-            raise ValueError(
-                "table version 6 cannot hold concurrency 'non_blocking': use 'optimistic', or version 8 or 9"
-            )
+            remedy = "use 'optimistic', or version 8 or 9"
+            raise ValueError(f"table version 6 cannot hold concurrency 'non_blocking': {remedy}")
         return self
 
     @property
@@ -182,11 +147,7 @@ class TableContract(Settings):
     def differences(self, wanted: "TableContract") -> list[str]:
         """Say, field by field, where `wanted` departs from this contract."""
         ours, theirs = self.model_dump(mode="json"), wanted.model_dump(mode="json")
-        return [
-            f"{name} is {ours[name]!r}, not {theirs[name]!r}"
-            for name in TableContract.model_fields
-            if ours[name] != theirs[name]
-        ]
+        return [f"{name} is {value!r}, not {theirs[name]!r}" for name, value in ours.items() if value != theirs[name]]
 
 
 class ServicePolicy(Settings):
@@ -250,8 +211,5 @@ def validated(model: type[_Model], **given: object) -> _Model:
     try:
         return model.model_validate({name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
-        problems = (
-            ": ".join([*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")])
-            for problem in error.errors()
-        )
-        raise ConfigError("; ".join(problems)) from None
+        found = [(*each["loc"][:1], each["msg"].removeprefix("Value error, ")) for each in error.errors()]
+        raise ConfigError("; ".join(": ".join(map(str, problem)) for problem in found)) from None

@@ -1,14 +1,15 @@
 """These settings say when a project's work runs: ingestion, streaming pools, windows, and other services."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from lakewright.config.hooks import OutsideWriters
 from lakewright.config.services import SERVICES, automatic_services
 from lakewright.config.table import Settings
-from lakewright.config.values import Cron, Duration, TimeZone, one_or_many
+from lakewright.config.values import Cron, Duration, OneOrMany, OneOrMore, TimeZone
 
 DEFAULT_POOL = "default"
 
@@ -41,8 +42,8 @@ class WindowSettings(Settings):
     cron: Cron
     timezone: TimeZone = "UTC"
     duration: Duration = timedelta(hours=4)
-    tables: Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ()
-    services: Annotated[tuple[WindowService, ...], BeforeValidator(one_or_many), Field(min_length=1)] = ("auto",)
+    tables: OneOrMore[str] = ()
+    services: OneOrMore[WindowService] = ("auto",)
     pause_writers: bool = True
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     keep_savepoints: PositiveInt = 1  # of those that this window makes
@@ -57,6 +58,11 @@ class WindowSettings(Settings):
 
 class WindowConfig(WindowSettings):
     name: str
+
+    @classmethod
+    def of(cls, name: str, settings: WindowSettings, all_tables: Iterable[str]) -> "WindowConfig":
+        tables = tuple(dict.fromkeys(settings.tables or all_tables))
+        return cls.model_construct(**{**dict(settings), "name": name, "tables": tables})
 
     @property
     def service_order(self) -> list[str]:
@@ -76,17 +82,13 @@ class CleaningConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_day_by_default(cls, given: Any) -> Any:
-        names = ("retain", "retain_commits", "retain_versions")
-        if isinstance(given, dict) and all(given.get(name) is None for name in names):
-            return {**given, "retain": "24h"}
-        return given
-
-    @model_validator(mode="after")
-    def _one_retention(self) -> Self:
-        if sum(map(bool, (self.retain, self.retain_commits, self.retain_versions))) > 1:
+    def _one_retention(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        retentions = sum(given.get(name) is not None for name in ("retain", "retain_commits", "retain_versions"))
+        if retentions > 1:
             raise ValueError("set only one of `retain`, `retain_commits` and `retain_versions`")
-        return self
+        return given if retentions else {**given, "retain": "24h"}
 
 
 class ClusteringConfig(Settings):
@@ -99,7 +101,5 @@ class ClusteringConfig(Settings):
 class UpkeepConfig(Settings):
     """These services start, beside the writers, as soon as a table's health calls for them."""
 
-    services: Annotated[tuple[SensedService, ...], BeforeValidator(one_or_many)] = tuple(
-        entry.name for entry in SERVICES if entry.trigger == "sensor"
-    )
+    services: OneOrMany[SensedService] = tuple(entry.name for entry in SERVICES if entry.trigger == "sensor")
     every: Duration = timedelta(minutes=5)

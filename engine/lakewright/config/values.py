@@ -1,16 +1,21 @@
 """Names, durations, cron lines and time zones are checked here. No message quotes a value, which may be a secret."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, cast
+from typing import Annotated, Any, TypeVar, cast
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from lakewright.errors import ConfigError
 
+_Item = TypeVar("_Item")
+
 _NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,126}[A-Za-z0-9_])?")
+_NOT_A_NAME = "a name is up to 128 letters, digits and underscores, with dots or hyphens between them"
 DURATION = re.compile(r"(?:\s*\d{1,5}\s*[smhdw])+\s*")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
@@ -25,10 +30,23 @@ def one_or_many(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
-def _name(name: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise ValueError("a name is up to 128 letters, digits and underscores, with dots or hyphens between them")
-    return name
+def require(is_valid: Callable[[Any], object], problem: str) -> AfterValidator:
+    """Make a validator that refuses a value, with this `problem`, unless it is valid."""
+
+    def validate(value: object) -> object:
+        if not is_valid(value):
+            raise ValueError(problem)
+        return value
+
+    return AfterValidator(validate)
+
+
+def is_address(url: str, *schemes: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def _duration(value: object) -> object:
@@ -70,7 +88,10 @@ def _time_zone(name: str) -> str:
     return name
 
 
-Name = Annotated[str, AfterValidator(_name)]
+OneOrMany = Annotated[tuple[_Item, ...], BeforeValidator(one_or_many)]
+OneOrMore = Annotated[OneOrMany[_Item], Field(min_length=1)]
+Text = Annotated[str, Field(min_length=1)]
+Name = Annotated[str, require(_NAME.fullmatch, _NOT_A_NAME)]
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Cron = Annotated[str, AfterValidator(_cron)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
