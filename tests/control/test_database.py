@@ -153,3 +153,13 @@ def test_a_password_that_a_driver_repeats_is_masked(tmp_path):
     url = control_url("postgresql://ann:p%40ss@127.0.0.1/db?sslpassword=other", tmp_path)
 
     assert without_passwords("refused p@ss and other", url) == "refused *** and ***"
+
+
+def test_a_file_that_cannot_be_looked_up_is_our_error(tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError("Permission denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(tmp_path), "exists", refuse)
+        with pytest.raises(StorageError, match="cannot be used: Permission denied"):
+            ControlDatabase(None, tmp_path).check()

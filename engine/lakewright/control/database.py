@@ -11,8 +11,11 @@ import sqlalchemy as sa
 from lakewright.config.database_url import create_engine, database_url, public_name, sqlite_file, without_passwords
 from lakewright.control.models import LATEST_REVISION, VERSION_TABLE
 from lakewright.errors import ConfigError, StorageError
+from lakewright.text import get_logger
 
 _DEFAULT_URL = "sqlite:///.lakewright/control.db"
+
+_log = get_logger(__name__)
 
 
 def control_url(setting: str | None, folder: Path) -> sa.URL:
@@ -22,6 +25,24 @@ def control_url(setting: str | None, folder: Path) -> sa.URL:
 def table_id(location: str) -> str:
     """Identify a table by its location, since projects that share a database may use the same names."""
     return hashlib.sha256(location.encode(errors="surrogateescape")).hexdigest()
+
+
+def try_insert(connection: sa.Connection, table: sa.Table, **row: object) -> bool:
+    """Insert a row. If another process has taken its key, roll the transaction back and return False."""
+    try:
+        connection.execute(table.insert().values(row))
+    except sa.exc.IntegrityError:
+        connection.rollback()
+        return False
+    return True
+
+
+@contextmanager
+def warn_on_failure(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        _log.warning("%s %s", consequence, error)
 
 
 class ControlDatabase:
@@ -37,7 +58,8 @@ class ControlDatabase:
     @property
     def may_exist(self) -> bool:
         """Return False for a SQLite file that nothing has made yet, so that a reader need not create it."""
-        return self._file is None or self._file.exists()
+        with self._translating_errors():
+            return self._file is None or self._file.exists()
 
     def check(self) -> None:
         """Raise if this release cannot use the database. Nothing is created or changed."""
@@ -60,6 +82,9 @@ class ControlDatabase:
             return connection.execute(statement).rowcount
 
     def rows(self, query: sa.Executable) -> Sequence[Any]:
+        """Run a query. A database that nothing has made yet has no rows, and is not made for this."""
+        if not self.may_exist:
+            return []
         with self.transaction() as connection:
             return connection.execute(query).all()
 

@@ -18,25 +18,24 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from lakewright.clock import Clock
-from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.database import ControlDatabase, table_id, try_insert, warn_on_failure
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.ledger import storable
 from lakewright.control.models import holds, pauses, writers
-from lakewright.errors import BusyError, RetryableError, StorageError
-from lakewright.text import get_logger, printable
+from lakewright.errors import BusyError, RetryableError
+from lakewright.text import printable
 
 OnWait = Callable[[str], None]
 
 _POLL_SECONDS = 0.25
-
-_log = get_logger(__name__)
 
 
 class _Lease(NamedTuple):
     kind: sa.Table
     token: str
     holder: str
-    deadline: datetime | None = None
+    deadline: datetime | None
+    row: sa.ColumnElement[bool]
 
 
 class TableLeases:
@@ -45,18 +44,14 @@ class TableLeases:
     def __init__(
         self, database: ControlDatabase, name: str, location: str, clock: Clock, lease_time: timedelta = LEASE_TIME
     ) -> None:
-        self._database = database
-        self._name = name
-        self._table_id = table_id(location)
-        self._clock = clock
-        self._lease_time = lease_time
+        self._database, self._clock, self._lease_time = database, clock, lease_time
+        self._name, self._table_id = name, table_id(location)
 
     def paused_by(self) -> str | None:
         """Describe what has paused the writers, if anything has: a window, or an operator."""
         return self._live_holder(pauses, holds)
 
     def paused_by_hand(self) -> str | None:
-        """Describe the pause by hand, if there is one."""
         return self._live_holder(holds)
 
     def pause_by_hand(self, holder: str, until: datetime, on_wait: OnWait) -> None:
@@ -81,8 +76,7 @@ class TableLeases:
         A pause by hand may last for days, so it raises BusyError instead.
         """
         while True:
-            lease = self._new_lease(writers, activity)
-            with self._releasing(lease):
+            with self._new_lease(writers, activity) as lease:
                 self._try_acquire(lease)
                 if self.paused_by() is None:
                     with heartbeat(partial(self._renew, lease), self._lease_time):
@@ -104,8 +98,7 @@ class TableLeases:
         It yields a function that raises unless the pause still holds. Call it before each commit.
         Unless it `waits_its_turn`, another pause is a BusyError at once.
         """
-        lease = self._new_lease(pauses, activity, deadline)
-        with self._releasing(lease):
+        with self._new_lease(pauses, activity, deadline) as lease:
             while not self._try_acquire(lease):
                 if not waits_its_turn and (holder := self._live_holder(pauses)):
                     raise BusyError(f"Table {self._name!r} is in use by {holder}, so no service was run on it.")
@@ -114,9 +107,17 @@ class TableLeases:
                 self._wait_until_free(writers, deadline, on_wait)
                 yield lambda: self._check_still_held(lease, deadline)
 
-    def _new_lease(self, kind: sa.Table, activity: str, deadline: datetime | None = None) -> _Lease:
-        holder = f"{activity} (process {os.getpid()} on {socket.gethostname()})"
-        return _Lease(kind, self._clock.new_id().hex, holder, deadline)
+    @contextmanager
+    def _new_lease(self, kind: sa.Table, activity: str, deadline: datetime | None = None) -> Iterator[_Lease]:
+        """Yield a lease to acquire in the block, and delete it afterwards, so that no interrupt falls between."""
+        holder, token = f"{activity} (process {os.getpid()} on {socket.gethostname()})", self._clock.new_id().hex
+        its_row = (kind.c.table_id == self._table_id) & (kind.c.token == token)
+        try:
+            yield _Lease(kind, token, holder, deadline, its_row)
+        finally:
+            # The work's own outcome matters more, and the lease expires anyway.
+            with warn_on_failure(f"A lease of table {self._name!r} was left to expire."):
+                self._database.execute(kind.delete().where(its_row))
 
     def _wait_until_free(self, kind: sa.Table, deadline: datetime | None, on_wait: OnWait) -> None:
         announced = None
@@ -132,7 +133,6 @@ class TableLeases:
             self._clock.sleep(_POLL_SECONDS)
 
     def _check_still_held(self, lease: _Lease, deadline: datetime) -> None:
-        """Raise unless the pause still holds."""
         if self._clock.now() >= deadline:
             raise RetryableError(
                 f"The window ended before its work on table {self._name!r} did, and the writers are back. No row is "
@@ -160,31 +160,11 @@ class TableLeases:
     def _try_acquire(self, lease: _Lease) -> bool:
         row = {"table_id": self._table_id, "token": lease.token, "table_name": self._name, "holder": lease.holder}
         with self._database.transaction() as connection:
-            try:
-                connection.execute(lease.kind.insert().values(**row, expires_at=self._expiry(lease)))
-            except sa.exc.IntegrityError:
-                connection.rollback()
-                return False
-        return True
+            return try_insert(connection, lease.kind, **row, expires_at=self._expiry(lease))
 
     def _renew(self, lease: _Lease) -> bool:
-        renewal = lease.kind.update().where(self._row_of(lease)).values(expires_at=self._expiry(lease))
+        renewal = lease.kind.update().where(lease.row).values(expires_at=self._expiry(lease))
         return self._database.execute(renewal) == 1
-
-    @contextmanager
-    def _releasing(self, lease: _Lease) -> Iterator[None]:
-        """Delete the lease when the block ends. Enter this before taking it, so that no interrupt falls between."""
-        try:
-            yield
-        finally:
-            try:
-                self._database.execute(lease.kind.delete().where(self._row_of(lease)))
-            except StorageError as error:
-                # The work's own outcome matters more, and the lease expires anyway.
-                _log.warning("A lease of table %r was left to expire. %s", self._name, error)
-
-    def _row_of(self, lease: _Lease) -> sa.ColumnElement[bool]:
-        return sa.and_(lease.kind.c.table_id == self._table_id, lease.kind.c.token == lease.token)
 
     def _expiry(self, lease: _Lease) -> datetime:
         expiry = self._clock.now() + self._lease_time

@@ -9,11 +9,10 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from lakewright.clock import Clock
-from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.database import ControlDatabase, table_id, warn_on_failure
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.models import runs
-from lakewright.errors import LakewrightError, StorageError
-from lakewright.text import get_logger
+from lakewright.errors import LakewrightError
 
 RunKind = str  # load, ingest, window, pause, resume, or the `ledger_kind` of a service
 RunStatus = Literal["running", "succeeded", "failed", "interrupted", "lost"]
@@ -21,8 +20,6 @@ RunStatus = Literal["running", "succeeded", "failed", "interrupted", "lost"]
 _MAX_TEXT_LENGTH = 4000
 _RETENTION = timedelta(days=400)
 _BATCH_RETENTION = timedelta(days=14)
-
-_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,20 +77,21 @@ class TableLedger:
             with heartbeat(renew, self.lease_time):
                 yield run
         except Exception as error:
-            self._end(its_row, run, "failed", _error_text(error))
+            # Only our own messages are known to hold no secret.
+            cause = str(error) if isinstance(error, LakewrightError) else type(error).__name__
+            self._end(its_row, run, "failed", cause)
             raise
         except BaseException:
             self._end(its_row, run, "interrupted")
             raise
-        self._end(its_row, run, run.outcome, run.error and storable(run.error))
+        self._end(its_row, run, run.outcome, run.error)
 
     def runs(self, limit: int, kinds: Collection[RunKind] = ()) -> list[Run]:
         """Return the latest `limit` runs, of these kinds or of any, oldest first."""
         latest = runs.select().where(self._of_table()).order_by(runs.c.id.desc()).limit(limit)
         if kinds:
             latest = latest.where(runs.c.kind.in_(kinds))
-        rows = self.database.rows(latest)
-        return [self._as_run(row) for row in reversed(rows)]
+        return [self._as_run(row) for row in reversed(self.database.rows(latest))]
 
     def forget_old(self) -> None:
         """Delete old entries. A streaming table adds thousands a day, so those of batches go sooner than the rest."""
@@ -103,18 +101,9 @@ class TableLedger:
         self.database.execute(runs.delete().where(self._of_table(), is_old))
 
     def _start(self, kind: RunKind, label: str | None, reason: str | None) -> int:
-        entry = runs.insert().values(
-            table_id=table_id(self.location),
-            table_name=self.name,
-            kind=kind,
-            label=label,
-            reason=reason and storable(reason),
-            dagster_run_id=self.dagster_run_id,
-            started_at=self.clock.now(),
-            expires_at=self._expiry(),
-            outcome="running",
-            counts={},
-        )
+        row = {"table_id": table_id(self.location), "table_name": self.name, "dagster_run_id": self.dagster_run_id}
+        entry = runs.insert().values(**row, kind=kind, label=label, reason=reason and storable(reason), counts={})
+        entry = entry.values(outcome="running", started_at=self.clock.now(), expires_at=self._expiry())
         silent = self._of_table(), runs.c.outcome == "running", runs.c.expires_at <= self.clock.now()
         with self.database.transaction() as connection:
             # This is for those who read the ledger in SQL. `runs` works it out for itself.
@@ -124,13 +113,11 @@ class TableLedger:
         return int(key[0])
 
     def _end(self, its_row: sa.ColumnElement[bool], run: OpenRun, outcome: RunStatus, error: str | None = None) -> None:
-        reported = {"label": run.label, "instant": run.instant, "counts": run.counts}
-        final_update = runs.update().values(ended_at=self.clock.now(), outcome=outcome, error=error, **reported)
-        try:
+        reported = {"label": run.label, "instant": run.instant, "counts": run.counts, "outcome": outcome}
+        final_update = runs.update().values(ended_at=self.clock.now(), error=error and storable(error), **reported)
+        # A commit that landed must not be reported as failed for want of a line of history.
+        with warn_on_failure(f"The end of a run on table {self.name!r} was not recorded."):
             self.database.execute((runs.delete() if run.idle else final_update).where(its_row))
-        except StorageError as failure:
-            # A commit that landed must not be reported as failed for want of a line of history.
-            _log.warning("The end of a run on table %r was not recorded. %s", self.name, failure)
 
     def _as_run(self, row: Any) -> Run:
         stored = {each.name: getattr(row, each.name) for each in fields(Run) if each.name != "table"}
@@ -143,11 +130,6 @@ class TableLedger:
 
     def _expiry(self) -> datetime:
         return self.clock.now() + self.lease_time
-
-
-def _error_text(error: Exception) -> str:
-    # Only our own messages are known to hold no secret.
-    return storable(str(error) if isinstance(error, LakewrightError) else type(error).__name__)
 
 
 def storable(text: str) -> str:

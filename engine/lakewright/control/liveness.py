@@ -3,16 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import sqlalchemy as sa
-
 from lakewright.clock import Clock
-from lakewright.control.database import ControlDatabase
+from lakewright.control.database import ControlDatabase, warn_on_failure
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.models import presence
-from lakewright.errors import StorageError
-from lakewright.text import get_logger
-
-_log = get_logger(__name__)
 
 
 @contextmanager
@@ -30,15 +24,12 @@ def showing_alive(database: ControlDatabase, run_id: str, clock: Clock) -> Itera
 
     renew()
     try:
-        with heartbeat(renew, LEASE_TIME):
+        with heartbeat(renew):
             yield
     finally:
-        try:
+        with warn_on_failure(f"The end of run {run_id} was not recorded."):
             database.execute(presence.delete().where(its_row))
-        except StorageError as error:
-            _log.warning("The end of run %s was not recorded. %s", run_id, error)
 
 
 def live_runs(database: ControlDatabase, clock: Clock) -> set[str]:
-    with database.transaction() as connection:
-        return set(connection.scalars(sa.select(presence.c.dagster_run_id).where(presence.c.expires_at > clock.now())))
+    return {row.dagster_run_id for row in database.rows(presence.select().where(presence.c.expires_at > clock.now()))}

@@ -4,6 +4,7 @@ Every name has our prefix, because Dagster may keep its own tables in the same d
 """
 
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -26,158 +27,104 @@ class UtcTime(sa.TypeDecorator[datetime]):
 
 metadata = sa.MetaData()
 
+_Types = dict[str, Any]
+_HASH, _WORD = sa.String(64), sa.String(32)
+# SQLite numbers rows by itself only in a column of type INTEGER, which holds 64 bits there.
+_SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+_LEASE = {"table_name": sa.Text, "holder": sa.Text, "expires_at": UtcTime}
 
-def _table(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
-    return sa.Table(name, metadata, *parts)
+
+def _table(name: str, key: _Types, required: _Types, nullable: _Types | None = None) -> sa.Table:
+    """Define a table by the types of its primary key's columns, of the other required ones, and of the rest."""
+    columns = [sa.Column(column, kind, primary_key=True) for column, kind in key.items()]
+    columns += [sa.Column(column, kind, nullable=False) for column, kind in required.items()]
+    columns += [sa.Column(column, kind) for column, kind in (nullable or {}).items()]
+    return sa.Table(name, metadata, *columns)
 
 
 # The primary key is what lets only one window pause a table.
-pauses = _table(
-    "lakewright_pauses",
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("token", sa.String(32), nullable=False),
-    sa.Column("table_name", sa.Text, nullable=False),
-    sa.Column("holder", sa.Text, nullable=False),
-    sa.Column("expires_at", UtcTime, nullable=False),
-)
-
-writers = _table(
-    "lakewright_writers",
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("token", sa.String(32), primary_key=True),
-    sa.Column("table_name", sa.Text, nullable=False),
-    sa.Column("holder", sa.Text, nullable=False),
-    sa.Column("expires_at", UtcTime, nullable=False),
-)
-
+pauses = _table("lakewright_pauses", key={"table_id": _HASH}, required={"token": _WORD, **_LEASE})
+writers = _table("lakewright_writers", key={"table_id": _HASH, "token": _WORD}, required=_LEASE)
 # A hold is a pause by hand. No process renews it, and windows pass it.
-holds = _table(
-    "lakewright_holds",
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("table_name", sa.Text, nullable=False),
-    sa.Column("holder", sa.Text, nullable=False),
-    sa.Column("expires_at", UtcTime, nullable=False),
-)
+holds = _table("lakewright_holds", key={"table_id": _HASH}, required=_LEASE)
 
 # A row is a service that windows have deferred.
 waits = _table(
-    "lakewright_waits",
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("service", sa.String(32), primary_key=True),
-    sa.Column("since", UtcTime, nullable=False),
-    sa.Column("windows", sa.Integer, nullable=False),
+    "lakewright_waits", key={"table_id": _HASH, "service": _WORD}, required={"since": UtcTime, "windows": sa.Integer}
 )
 
 # A row is the heartbeat of a Dagster run's process.
 presence = _table(
-    "lakewright_presence",
-    sa.Column("token", sa.String(32), primary_key=True),
-    sa.Column("dagster_run_id", sa.Text, nullable=False),
-    sa.Column("expires_at", UtcTime, nullable=False),
+    "lakewright_presence", key={"token": _WORD}, required={"dagster_run_id": sa.Text, "expires_at": UtcTime}
 )
 
 # `target` is a hash of where in which catalog. While a sync is under way, its process has the `token`.
 syncs = _table(
     "lakewright_syncs",
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("target", sa.String(64), primary_key=True),
-    sa.Column("token", sa.String(32)),
-    sa.Column("expires_at", UtcTime),
-    sa.Column("asked_again", sa.Boolean, nullable=False),
-    sa.Column("mark", sa.JSON),
-    sa.Column("synced_at", UtcTime),
-    sa.Column("compared_at", UtcTime),
-    sa.Column("failures", sa.Integer, nullable=False),
-    sa.Column("failed_at", UtcTime),
-    sa.Column("error", sa.Text),
+    key={"table_id": _HASH, "target": _HASH},
+    required={"asked_again": sa.Boolean, "failures": sa.Integer},
+    nullable={
+        "token": _WORD,
+        "expires_at": UtcTime,
+        "mark": sa.JSON,
+        "synced_at": UtcTime,
+        "compared_at": UtcTime,
+        "failed_at": UtcTime,
+        "error": sa.Text,
+    },
 )
 
 # A row says that a window has stopped a table's outside writers, and must restart them.
 stops = _table(
     "lakewright_stops",
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("window_name", sa.String(128), primary_key=True),
-    sa.Column("token", sa.String(32), nullable=False),
-    sa.Column("since", UtcTime, nullable=False),
-    sa.Column("expires_at", UtcTime, nullable=False),
-    sa.Column("error", sa.Text),
+    key={"table_id": _HASH, "window_name": sa.String(128)},
+    required={"token": _WORD, "since": UtcTime, "expires_at": UtcTime},
+    nullable={"error": sa.Text},
 )
 
+_RUN_START = {"table_id": _HASH, "table_name": sa.Text, "kind": _WORD, "started_at": UtcTime}
+_RUN_END = {"ended_at": UtcTime, "instant": _WORD, "error": sa.Text}
 runs = _table(
     "lakewright_runs",
-    # SQLite numbers rows by itself only in a column of type INTEGER, which holds 64 bits there.
-    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
-    sa.Column("table_id", sa.String(64), nullable=False),
-    sa.Column("table_name", sa.Text, nullable=False),
-    sa.Column("kind", sa.String(32), nullable=False),
-    sa.Column("label", sa.Text),
-    sa.Column("dagster_run_id", sa.Text),
-    sa.Column("started_at", UtcTime, nullable=False),
-    sa.Column("expires_at", UtcTime, nullable=False),
-    sa.Column("ended_at", UtcTime),
-    sa.Column("outcome", sa.String(32), nullable=False),
-    sa.Column("instant", sa.String(32)),
-    sa.Column("counts", sa.JSON, nullable=False),
-    sa.Column("error", sa.Text),
-    sa.Column("reason", sa.Text),
-    sa.Index("lakewright_runs_by_kind", "table_id", "kind", "id"),
-    sa.Index("lakewright_runs_by_table", "table_id", "id"),
-    sa.Index("lakewright_runs_by_outcome", "outcome"),
+    key={"id": _SERIAL},
+    required={**_RUN_START, "expires_at": UtcTime, "outcome": _WORD, "counts": sa.JSON},
+    nullable={"label": sa.Text, "dagster_run_id": sa.Text, "reason": sa.Text, **_RUN_END},
 )
+sa.Index("lakewright_runs_by_kind", runs.c.table_id, runs.c.kind, runs.c.id)
+sa.Index("lakewright_runs_by_table", runs.c.table_id, runs.c.id)
+sa.Index("lakewright_runs_by_outcome", runs.c.outcome)
 
-
-# A project is known by a hash of its root.
+# A project is known by a hash of its root. `schedules` says when each window's schedule was first seen.
 # Whoever changes a project's statuses or alerts first updates this row, so that processes take turns.
 monitors = _table(
-    "lakewright_monitors",
-    sa.Column("project_id", sa.String(64), primary_key=True),
-    sa.Column("changed_at", UtcTime, nullable=False),
-    sa.Column("schedules", sa.JSON, nullable=False),  # when each window's schedule was first seen
+    "lakewright_monitors", key={"project_id": _HASH}, required={"changed_at": UtcTime, "schedules": sa.JSON}
 )
-
-statuses = _table(
-    "lakewright_statuses",
-    sa.Column("project_id", sa.String(64), primary_key=True),
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("status", sa.JSON, nullable=False),
-)
-
+statuses = _table("lakewright_statuses", key={"project_id": _HASH, "table_id": _HASH}, required={"status": sa.JSON})
 samples = _table(
     "lakewright_samples",
-    sa.Column("table_id", sa.String(64), primary_key=True),
-    sa.Column("taken_at", UtcTime, primary_key=True),
-    sa.Column("expires_at", UtcTime, nullable=False),
-    sa.Column("figures", sa.JSON, nullable=False),
+    key={"table_id": _HASH, "taken_at": UtcTime},
+    required={"expires_at": UtcTime, "figures": sa.JSON},
 )
 
 # An alert is open for as long as its row exists.
 alerts = _table(
     "lakewright_alerts",
-    sa.Column("project_id", sa.String(64), primary_key=True),
-    sa.Column("subject", sa.String(255), primary_key=True),
-    sa.Column("key", sa.String(64), primary_key=True),
-    sa.Column("seen_at", UtcTime, nullable=False),
-    sa.Column("alert", sa.JSON, nullable=False),
+    key={"project_id": _HASH, "subject": sa.String(255), "key": _HASH},
+    required={"seen_at": UtcTime, "alert": sa.JSON},
 )
 
-# A destination is known by a hash, since its URL is a secret.
+# A destination is known by a hash, since its URL is a secret. `last_sent` is by kind of message.
+# Until `free_at` a process is sending to it, or a retry waits.
 destinations = _table(
     "lakewright_destinations",
-    sa.Column("project_id", sa.String(64), primary_key=True),
-    sa.Column("destination", sa.String(64), primary_key=True),
-    sa.Column("free_at", UtcTime, nullable=False),  # until then a process is sending to it, or a retry waits
-    sa.Column("failures", sa.Integer, nullable=False),
-    sa.Column("error", sa.Text),
-    sa.Column("last_sent", sa.JSON, nullable=False),  # by kind of message
+    key={"project_id": _HASH, "destination": _HASH},
+    required={"free_at": UtcTime, "failures": sa.Integer, "last_sent": sa.JSON},
+    nullable={"error": sa.Text},
 )
 
 # A notice is something that a destination has yet to be told.
 notices = _table(
     "lakewright_notices",
-    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
-    sa.Column("project_id", sa.String(64), nullable=False),
-    sa.Column("destination", sa.String(64), nullable=False),
-    sa.Column("queued_at", UtcTime, nullable=False),
-    sa.Column("cleared", sa.Boolean, nullable=False),
-    sa.Column("alert", sa.JSON, nullable=False),
+    key={"id": _SERIAL},
+    required={"project_id": _HASH, "destination": _HASH, "queued_at": UtcTime, "cleared": sa.Boolean, "alert": sa.JSON},
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from lakewright.clock import Clock
-from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.database import ControlDatabase, table_id, try_insert
 from lakewright.control.heartbeat import LEASE_TIME
 from lakewright.control.ledger import storable
 from lakewright.control.models import stops
@@ -46,14 +46,8 @@ class WriterStop:
         with self._database.transaction() as connection:
             is_free = (stops.c.expires_at <= now) | (stops.c.token == self._token)
             was_owed = connection.execute(stops.update().where(self._its_row, is_free).values(held)).rowcount
-            if not was_owed:
-                if only_if_owed:
-                    return False
-                try:
-                    connection.execute(stops.insert().values(**self._key, **held, since=now))
-                except sa.exc.IntegrityError:
-                    connection.rollback()
-                    return False
+            if not was_owed and (only_if_owed or not try_insert(connection, stops, **self._key, **held, since=now)):
+                return False
         # As with leases: each commits its own row first, so of two windows the later sees the other.
         with self._database.transaction() as connection:
             others = stops.select().where(self._of_table, ~self._its_row, stops.c.expires_at > now)

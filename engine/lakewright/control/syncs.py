@@ -1,10 +1,9 @@
 """One process at a time syncs a table's catalog, or an older drop could undo a newer add."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,7 +11,7 @@ import sqlalchemy as sa
 from lakewright.clock import Clock
 from lakewright.config.location import identity
 from lakewright.config.project import TableConfig
-from lakewright.control.database import ControlDatabase, table_id
+from lakewright.control.database import ControlDatabase, table_id, try_insert
 from lakewright.control.heartbeat import LEASE_TIME, heartbeat
 from lakewright.control.ledger import storable
 from lakewright.control.models import syncs
@@ -75,8 +74,8 @@ class TableSyncs:
         self._its_row = sa.and_(*(syncs.c[name] == value for name, value in self._key.items()))
 
     def state(self) -> SyncState:
-        with self._database.transaction() as connection:
-            return _state(connection.execute(syncs.select().where(self._its_row)).first())
+        rows = self._database.rows(syncs.select().where(self._its_row))
+        return _state(rows[0]) if rows else SyncState()
 
     @contextmanager
     def claim(self) -> Iterator[SyncClaim | None]:
@@ -89,24 +88,21 @@ class TableSyncs:
             yield None
             return
         claim, now = SyncClaim(state, state.mark), self._clock.now()
+        update = syncs.update().where(self._its_row, syncs.c.token == token)
         final_values: dict[str, Any] = {}
         try:
-            with heartbeat(partial(self._renew, token), LEASE_TIME):
+            with heartbeat(lambda: self._database.execute(update.values(expires_at=self._clock.now() + LEASE_TIME))):
                 yield claim
             final_values = {"synced_at": now, "failures": 0, "failed_at": None, "error": None}
             final_values |= {"compared_at": now} if claim.compared else {}
         except Exception as error:
-            final_values = {
-                "failures": state.failures + 1,
-                "failed_at": self._clock.now(),
-                "error": storable(safe_message(error)),
-            }
+            cause = storable(safe_message(error))
+            final_values = {"failures": state.failures + 1, "failed_at": self._clock.now(), "error": cause}
             final_values |= {"compared_at": None} if claim.compared else {}
             raise
         finally:
-            release = syncs.update().where(self._its_row, syncs.c.token == token)
             with self._database.transaction() as connection:
-                connection.execute(release.values({"token": None, "mark": claim.mark} | final_values))
+                connection.execute(update.values({"token": None, "mark": claim.mark} | final_values))
                 claim.asked_again = bool(connection.scalar(sa.select(syncs.c.asked_again).where(self._its_row)))
 
     def _take(self, token: str) -> SyncState | None:
@@ -120,17 +116,10 @@ class TableSyncs:
                         return None
                     taken = {"token": token, "expires_at": now + LEASE_TIME, "asked_again": False}
                     connection.execute(update.values(taken))
-                    return _state(row, holder_died=row.token is not None)
-            with self._database.transaction() as connection, suppress(sa.exc.IntegrityError):
-                connection.execute(syncs.insert().values(**self._key, asked_again=False, failures=0))
-
-    def _renew(self, token: str) -> None:
-        renewal = syncs.update().where(self._its_row, syncs.c.token == token)
-        self._database.execute(renewal.values(expires_at=self._clock.now() + LEASE_TIME))
+                    # A holder that died may have left the catalog in any state, so its mark is of no use.
+                    return _state(row) if row.token is None else replace(_state(row), mark=None)
+                try_insert(connection, syncs, **self._key, asked_again=False, failures=0)
 
 
-def _state(row: Any, holder_died: bool = False) -> SyncState:
-    if row is None:
-        return SyncState()
-    values: dict[str, Any] = {field.name: getattr(row, field.name) for field in fields(SyncState)}
-    return replace(SyncState(**values), mark=None) if holder_died else SyncState(**values)
+def _state(row: Any) -> SyncState:
+    return SyncState(**{field.name: getattr(row, field.name) for field in fields(SyncState)})

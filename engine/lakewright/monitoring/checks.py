@@ -1,19 +1,17 @@
 """The checks turn an observation of a table, and the state that the last check left, into a status and alerts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from lakewright.config.alerts import CHECKS, Check, Limits
+from lakewright.config.alerts import CHECKS, Check
 from lakewright.config.project import ProjectConfig, TableConfig
 from lakewright.config.services import service_that_settles
 from lakewright.control.syncs import SyncState
 from lakewright.monitoring.formatting import format_size, one_line
-from lakewright.monitoring.probe import Observation, StuckInstant, TableFacts
-from lakewright.monitoring.rollbacks import Rollback
+from lakewright.monitoring.probe import Observation, TableFacts
 from lakewright.monitoring.schedules import firings, latest_occurrence
 from lakewright.monitoring.status import Alert, CheckResult, CheckState, Streak, TableStatus
 from lakewright.text import counted, format_duration
@@ -32,7 +30,7 @@ class Finding(NamedTuple):
     instant: str | None = None  # by default, the table's last write
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evaluation:
     """An evaluation applies every check to one observation. It is pure: it reads and stores nothing."""
 
@@ -43,25 +41,35 @@ class Evaluation:
     paused_by: str | None
     sync: SyncState | None = None  # if the table has a catalog, and the control database was asked
 
-    @cached_property
-    def status(self) -> TableStatus:
-        earlier = self.previous.checks if self.previous else {}
-        results = earlier | {
-            name: self._result(name, found, earlier.get(name)) for name, found in self.findings.items()
-        }
-        facts = self.observation.facts
+    def __post_init__(self) -> None:
+        self.subject = f"table {self.table.name}"
+        self._now, self._facts = self.observation.at, self.observation.facts
+        self._limits = self.project.alerts.limits(self.table.name)
+        self._previous_state = self.previous.memory if self.previous else CheckState()
+        self._table_error = self.observation.error
+        if self._previous_state.existed and not (self._facts or self._table_error):
+            self._table_error = f"It is gone from {self.table.location}, where an earlier check found it."
+        self._next_state = self._update_state()
+        self.findings = self._run_checks()
+        self.status = self._status()
+
+    def _status(self) -> TableStatus:
+        earlier, facts = self.previous.checks if self.previous else {}, self._facts
+        results = earlier | {name: self._result(name, earlier.get(name)) for name in self.findings}
+        # While another engine is writing without the lock, a service would be refused.
+        other = facts.health.outside_writer if facts else None
+        is_blocked = other is not None and not other.instant.completed
         return TableStatus(
             table=self.table.name,
-            checked_at=self.observation.at,
+            checked_at=self._now,
             checks={name: results[name] for name in self.table.checks if name in results},
             figures=self._figures(),
-            due=facts.health.needs if facts and not _has_pending_outside_write(facts) else (),
+            due=facts.health.needs if facts and not is_blocked else (),
             paused_by=self.paused_by,
             memory=self._next_state,
         )
 
-    @cached_property
-    def findings(self) -> dict[Check, list[Finding]]:
+    def _run_checks(self) -> dict[Check, list[Finding]]:
         """Map each check that could be made to what it found wrong. A check that passes has an empty list."""
         findings: dict[Check, list[Finding]] = {"reachable": self._check_reachable()}
         table_checks: dict[Check, Callable[[TableFacts], list[Finding]]] = {
@@ -73,8 +81,7 @@ class Evaluation:
             "outside_writer": self._check_outside_writer,
         }
         if not self._table_error:
-            facts = self.observation.facts
-            findings |= {name: check(facts) if facts else [] for name, check in table_checks.items()}
+            findings |= {name: check(self._facts) if self._facts else [] for name, check in table_checks.items()}
         if not findings["reachable"]:
             findings |= {"freshness": self._check_freshness(), "source_lag": self._check_source_lag()}
         if self.sync or not self.table.catalog:
@@ -84,36 +91,23 @@ class Evaluation:
     def alerts(self) -> list[Alert]:
         last_write = self._next_state.last_write
         return [
-            Alert(name, self.subject, self.table.name, cause, remedy, self.observation.at, instant or last_write)
+            Alert(name, self.subject, self.table.name, cause, remedy, self._now, instant or last_write)
             for name, findings in self.findings.items()
             for cause, remedy, instant in findings
         ]
 
-    def rollback_alerts(self) -> list[Alert]:
-        """Return an alert for each rollback that no earlier check has reported."""
-        before, facts = self._previous_state, self.observation.facts
-        return [
-            self._rollback_alert(rollback)
-            for rollback in (facts.rollbacks if facts else ())
-            if rollback.instant.last_time > (before.rollbacks_until or "")
-            and rollback.instant.requested not in before.rollbacks_later
-        ]
-
-    def _rollback_alert(self, rollback: Rollback) -> Alert:
-        cause = one_line(
-            f"The process of the {rollback.action} {rollback.target} died. The rollback {rollback.instant.requested} "
-            f"removed it, with {counted(rollback.files, 'file')}."
-        )
+    def rollback_alerts(self) -> Iterator[Alert]:
+        """Yield an alert for each rollback that no earlier check has reported."""
+        before = self._previous_state
         remedy = (
             "None of its rows was ever visible, and a source's rows are taken again. Find out why its process died. "
             "If it was a write from outside this project, run that again."
         )
-        instant = one_line(rollback.target)
-        return Alert("rollback", self.subject, self.table.name, cause, remedy, self.observation.at, instant)
-
-    @property
-    def subject(self) -> str:
-        return f"table {self.table.name}"
+        for instant, target, action, files in self._facts.rollbacks if self._facts else ():
+            if instant.last_time > (before.rollbacks_until or "") and instant.requested not in before.rollbacks_later:
+                removal = f"The rollback {instant.requested} removed it, with {counted(files, 'file')}."
+                cause = one_line(f"The process of the {action} {target} died. {removal}")
+                yield Alert("rollback", self.subject, self.table.name, cause, remedy, self._now, one_line(target))
 
     def _check_reachable(self) -> list[Finding]:
         causes = [f"The table cannot be read. {self._table_error}"] if self._table_error else []
@@ -126,26 +120,21 @@ class Evaluation:
         return [Finding(one_line(" ".join(causes)), remedy)] if causes else []
 
     def _check_stuck_instants(self, facts: TableFacts) -> list[Finding]:
-        return [
-            Finding(
-                f"The {each.instant.action} {each.instant.requested} is still {each.instant.state} after "
-                f"{format_duration(each.age)}, and "
-                f"{'no process works' if each.is_abandoned else 'a process may work'} on it. "
-                "It holds up cleaning and archival.",
-                self._stuck_remedy(each),
-                each.instant.requested,
-            )
-            for each in facts.stuck[:_MAX_STUCK_NAMED]
-        ]
-
-    def _stuck_remedy(self, stuck: StuckInstant) -> str:
-        command = service_that_settles(stuck.instant.action)
-        line = f"`lakewright {'rollback --outside' if stuck.is_outside else command} {self.table.name}`"
-        return f"Run {line}." if stuck.is_abandoned else f"If its process hangs, end it, then run {line}."
+        findings = []
+        for instant, age, is_abandoned, is_outside in facts.stuck[:_MAX_STUCK_NAMED]:
+            state = f"The {instant.action} {instant.requested} is still {instant.state} after {format_duration(age)}"
+            worker = "no process works" if is_abandoned else "a process may work"
+            cause = f"{state}, and {worker} on it. It holds up cleaning and archival."
+            command = "rollback --outside" if is_outside else service_that_settles(instant.action)
+            line = f"`lakewright {command} {self.table.name}`"
+            remedy = f"Run {line}." if is_abandoned else f"If its process hangs, end it, then run {line}."
+            findings.append(Finding(cause, remedy, instant.requested))
+        return findings
 
     def _check_freshness(self) -> list[Finding]:
         causes = [
-            f"Source {name!r} holds {self._lag_text(name)}, and nothing was taken for {self._length(streak)}."
+            f"Source {name!r} holds {self._lag_text(name)}, and nothing was taken for "
+            f"{format_duration(self._now - streak.since)}."
             for name, streak in self._next_state.waiting.items()
             if self._is_overdue("freshness", streak, self._limits.stale_after)
         ]
@@ -160,7 +149,7 @@ class Evaluation:
     def _check_source_lag(self) -> list[Finding]:
         causes = [
             f"Source {name!r} is {self._lag_text(name)} ahead, and has been over its limit of "
-            f"{self._max_lag(name):,} for {self._length(streak)}."
+            f"{self._max_lag(name):,} for {format_duration(self._now - streak.since)}."
             for name, streak in self._next_state.lagging.items()
             if self._is_overdue("source_lag", streak, self._limits.lag_for or self._limits.stale_after)
         ]
@@ -183,13 +172,10 @@ class Evaluation:
         if streak is None:
             return []
         limit = self._limits.clean_within or _time_for_two_runs(cleaning.cron, cleaning.timezone, streak.since)
-        if (waited := self.observation.at - streak.since) <= limit:
+        if (waited := self._now - streak.since) <= limit:
             return []
-        cause = (
-            f"Cleaning would free {format_size(health.reclaimable_bytes)} in "
-            f"{counted(health.reclaimable_files, 'file')}, the oldest of them "
-            f"past the retention for {format_duration(waited)}."
-        )
+        files = f"{format_size(health.reclaimable_bytes)} in {counted(health.reclaimable_files, 'file')}"
+        cause = f"Cleaning would free {files}, the oldest of them past the retention for {format_duration(waited)}."
         return [Finding(cause, f"Run `lakewright clean {self.table.name}`, and see that the cleaning schedule is on.")]
 
     def _check_small_files(self, facts: TableFacts) -> list[Finding]:
@@ -218,7 +204,7 @@ class Evaluation:
         if sync.problem:
             cause = f"The last sync failed, so queries by name may miss partitions or columns. {sync.problem}"
             return [Finding(one_line(cause), f"Fix that. The sync is tried again by itself, or at once by {command}.")]
-        if streak is None or (waited := self.observation.at - streak.since) <= _TIME_TO_RUN:
+        if streak is None or (waited := self._now - streak.since) <= _TIME_TO_RUN:
             return []
         return [Finding(f"A commit has waited for its sync for {format_duration(waited)}.", f"Run {command}.")]
 
@@ -229,10 +215,7 @@ class Evaluation:
         since = max(streak.since, min(paused_at, streak.since + _MAX_PAUSE_ALLOWANCE))
         if limit is None and self.table.workload == "burst":
             limit = _time_for_two_runs(self.project.ingestion.cron, self.project.ingestion.timezone, since)
-        return self.observation.at - since > (limit or max(_MIN_STREAM_STALENESS, 10 * self.table.commit_interval))
-
-    def _length(self, streak: Streak) -> str:
-        return format_duration(self.observation.at - streak.since)
+        return self._now - since > (limit or max(_MIN_STREAM_STALENESS, 10 * self.table.commit_interval))
 
     def _lag_text(self, source: str) -> str:
         unit = "file" if self.table.sources[source].files else "message"
@@ -241,21 +224,20 @@ class Evaluation:
     def _max_lag(self, source: str) -> int:
         return self._limits.max_lag_files if self.table.sources[source].files else self._limits.max_lag
 
-    def _result(self, name: Check, findings: list[Finding], before: CheckResult | None) -> CheckResult:
+    def _result(self, name: Check, before: CheckResult | None) -> CheckResult:
         """Sum up a check's findings. A result that has not changed keeps the time at which it began."""
-        if findings:
-            first = findings[0]
+        if findings := self.findings[name]:
             cause = " ".join(each.cause for each in findings)
-            result = CheckResult(False, cause, first.remedy, first.instant, self.observation.at)
+            result = CheckResult(False, cause, findings[0].remedy, findings[0].instant, self._now)
         else:
             cause = "Not checked, as `alerts.ignore` says." if name in self._limits.ignore else CHECKS[name]
-            result = CheckResult(True, cause, "", None, self.observation.at)
+            result = CheckResult(True, cause, "", None, self._now)
         is_same = before and (before.passed, before.instant) == (result.passed, result.instant)
         return replace(result, since=before.since) if before and is_same else result
 
     def _figures(self) -> dict[str, float]:
         figures: dict[str, float] = {}
-        if facts := self.observation.facts:
+        if facts := self._facts:
             health = facts.health
             figures = {
                 "bytes": health.bytes,
@@ -275,16 +257,15 @@ class Evaluation:
                 figures["last_write_age_seconds"] = round(health.last_write_age.total_seconds())
         lags = [each.lag for each in self.observation.sources.values()]
         if lags and None not in lags:
-            since = min((streak.since for streak in self._next_state.waiting.values()), default=self.observation.at)
+            since = min((streak.since for streak in self._next_state.waiting.values()), default=self._now)
             figures["lag"] = sum(filter(None, lags))
-            figures["waiting_seconds"] = round((self.observation.at - since).total_seconds())
+            figures["waiting_seconds"] = round((self._now - since).total_seconds())
         return figures
 
-    @cached_property
-    def _next_state(self) -> CheckState:
+    def _update_state(self) -> CheckState:
         """Bring the previous state up to date with whatever could be observed."""
-        before, table = self._previous_state, self.observation.facts
-        after = replace(before, paused_at=self.observation.at) if self.paused_by else before
+        before, table = self._previous_state, self._facts
+        after = replace(before, paused_at=self._now) if self.paused_by else before
         if self._table_error:
             return after
         waiting, lagging = self._source_streaks()
@@ -304,7 +285,7 @@ class Evaluation:
 
     def _source_streaks(self) -> tuple[dict[str, Streak], dict[str, Streak]]:
         """Return, by source, since when input has waited with none taken, and since when the lag is over its limit."""
-        now, before, sources = self.observation.at, self._previous_state, self.observation.sources
+        now, before, sources = self._now, self._previous_state, self.observation.sources
         # What was known of a source that cannot be read still holds.
         unreadable = {name for name, source in sources.items() if source.error}
         waiting = {name: streak for name, streak in before.waiting.items() if name in unreadable}
@@ -321,35 +302,15 @@ class Evaluation:
             return self._previous_state.unsynced
         if (commit := facts.health.last_write) is None or self.sync.has_seen(commit.requested):
             return None
-        return _continue_streak(self._previous_state.unsynced, Streak(self.observation.at, str(self.sync.synced_at)))
+        return _continue_streak(self._previous_state.unsynced, Streak(self._now, str(self.sync.synced_at)))
 
     def _reclaimable_streak(self, facts: TableFacts) -> Streak | None:
         if facts.health.reclaimable_age is None:
             return None
-        superseded, period = self.observation.at - facts.health.reclaimable_age, self.project.cleaning.retain
+        superseded, period = self._now - facts.health.reclaimable_age, self.project.cleaning.retain
         # Under a count of commits or versions, nothing records when a file passed the retention.
-        since = superseded + period if period else self.observation.at
+        since = superseded + period if period else self._now
         return _continue_streak(self._previous_state.reclaimable, Streak(since, f"{superseded.isoformat()} {period}"))
-
-    @cached_property
-    def _table_error(self) -> str | None:
-        if self._previous_state.existed and not (self.observation.facts or self.observation.error):
-            return f"It is gone from {self.table.location}, where an earlier check found it."
-        return self.observation.error
-
-    @property
-    def _previous_state(self) -> CheckState:
-        return self.previous.memory if self.previous else CheckState()
-
-    @cached_property
-    def _limits(self) -> Limits:
-        return self.project.alerts.limits(self.table.name)
-
-
-def _has_pending_outside_write(facts: TableFacts) -> bool:
-    """Tell whether another engine is writing without the lock, so that a service would be refused."""
-    other = facts.health.outside_writer
-    return other is not None and not other.instant.completed
 
 
 def _continue_streak(before: Streak | None, new: Streak) -> Streak:

@@ -58,18 +58,15 @@ def deliver(store: MonitorStore, config: AlertsConfig, targets: Sequence[Destina
 
 def backlogs(store: MonitorStore, targets: Sequence[Destination]) -> list[Backlog]:
     counts = sa.select(notices.c.destination, sa.func.count()).where(store.in_project(notices))
-    with store.database.transaction() as connection:
-        queued = {row[0]: row[1] for row in connection.execute(counts.group_by(notices.c.destination))}
-        rows = connection.execute(destinations.select().where(store.in_project(destinations)))
-        errors = {row.destination: row.error for row in rows}
+    queued = {row[0]: row[1] for row in store.database.rows(counts.group_by(notices.c.destination))}
+    states = store.database.rows(destinations.select().where(store.in_project(destinations)))
+    errors = {row.destination: row.error for row in states}
     return [Backlog(each.number, queued.get(each.id, 0), errors.get(each.id)) for each in targets]
 
 
 class _Sender:
     def __init__(self, store: MonitorStore, config: AlertsConfig, destination: Destination) -> None:
-        self._store = store
-        self._config = config
-        self._destination = destination
+        self._store, self._config, self._destination = store, config, destination
         self._now = store.clock.now
         self._its_row = store.in_project(destinations) & (destinations.c.destination == destination.id)
         self._update = destinations.update().where(self._its_row)

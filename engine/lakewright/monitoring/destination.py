@@ -41,8 +41,7 @@ class Destination:
     def send(self, message: Message) -> None:
         from apprise import Apprise
 
-        sender = Apprise(self._service())
-        with sender.notify(
+        with Apprise(self._service()).notify(
             message.body, message.title, message.tone, body_format="text", interpret_escapes=False, timeout=SEND_SECONDS
         ) as result:
             if result:

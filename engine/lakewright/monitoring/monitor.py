@@ -50,12 +50,9 @@ class Monitor:
         retention: Retention,
         window_runs: Callable[[str, int], Sequence[Run]],
     ) -> None:
-        self.config = config
-        self.clock = clock
+        self.config, self.clock = config, clock
         self.destinations = [Destination(number, url) for number, url in enumerate(config.alerts.notify, 1)]
-        self._database = database
-        self._retention = retention
-        self._window_runs = window_runs
+        self._database, self._retention, self._window_runs = database, retention, window_runs
 
     def sweep(self, budget: timedelta | None = None, tables: Iterable[str] | None = None) -> list[TableStatus]:
         """Check these tables, or all, the least recently checked first. Store their figures, and queue their alerts.
@@ -81,12 +78,12 @@ class Monitor:
 
     def latest(self) -> dict[str, TableStatus]:
         """Return the last stored status of each table that has been checked."""
-        stored = self._store.statuses() if self._database.may_exist else {}
+        stored = self._store.statuses()
         return {name: replace(stored[id], table=name) for name, id in self._table_ids.items() if id in stored}
 
     def history(self, table: str) -> list[Sample]:
         """Return the table's figures over the last two weeks, oldest first."""
-        return self._store.samples(self._table_ids[table]) if self._database.may_exist else []
+        return self._store.samples(self._table_ids[table])
 
     def alerts(self) -> list[Alert]:
         """Return the open alerts, oldest first."""
@@ -133,8 +130,6 @@ class Monitor:
         return delivery.deliver(self._store, self.config.alerts, self.destinations, budget)
 
     def backlogs(self) -> list[Backlog]:
-        if not self._database.may_exist:
-            return [Backlog(each.number, 0, None) for each in self.destinations]
         return delivery.backlogs(self._store, self.destinations)
 
     def _table_names(self, tables: Iterable[str] | None) -> list[str]:
@@ -228,16 +223,13 @@ class Monitor:
 
     def _clear_orphans(self) -> None:
         """Clear the alerts of tables and windows that have left the project file."""
-
-        def is_orphan(alert: Alert) -> bool:
-            kind, _, name = alert.subject.partition(" ")
-            if kind == "window":
-                return name not in self.config.windows
-            return alert.table is not None and alert.table not in self.config.tables
-
         with self._store.locked() as connection:
             old = self._store.open_alerts(connection, alerts.c.seen_at < self.clock.now() - _ORPHANED_AFTER)
-            self._store.reconcile(connection, list(filter(is_orphan, old)), [])
+            self._store.reconcile(connection, list(filter(self._is_orphan, old)), [])
+
+    def _is_orphan(self, alert: Alert) -> bool:
+        kind, _, name = alert.subject.partition(" ")
+        return name not in self.config.windows if kind == "window" else alert.table not in (None, *self.config.tables)
 
     @cached_property
     def _table_ids(self) -> dict[str, str]:

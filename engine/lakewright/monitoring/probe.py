@@ -6,32 +6,33 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from lakewright.config.alerts import AlertsConfig
-from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import CorruptTableError, TimeRangeError
+from lakewright.format import records
 from lakewright.format.instants import Instant, format_time, parse_time
 from lakewright.format.interop_state import STREAMER
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
-from lakewright.ingest.tables import open_if_created
+from lakewright.ingest.tables import open_if_created, storage_of
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.writers import OtherWriters
 from lakewright.monitoring.formatting import cause_of
 from lakewright.monitoring.parallel import Steps
-from lakewright.monitoring.rollbacks import Rollback, rollbacks_after, settled_until
 from lakewright.services.clustering import is_small
 from lakewright.services.health import Health, measure_health
 from lakewright.services.retention import Retention
 from lakewright.services.state import TableState
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.snapshot.timeline import Timeline
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import ReadSideFile, no_side_file
-from lakewright.storage import open_storage
+from lakewright.storage.committed import error_context
 from lakewright.table import Table
 from lakewright.text import format_duration
 
@@ -44,16 +45,23 @@ _SLOW_LISTING = f"Listing its files takes more than {format_duration(MAX_LISTING
 _NO_ANSWER = "It did not answer within `alerts.check_timeout`."
 
 
-@dataclass(frozen=True, slots=True)
-class StuckInstant:
+class StuckInstant(NamedTuple):
     instant: Instant
     age: timedelta
     is_abandoned: bool
     is_outside: bool  # another engine may yet complete it
 
 
-@dataclass(frozen=True, slots=True)
-class TableFacts:
+class Rollback(NamedTuple):
+    """The rollback `instant`, by any process of any engine, removed the dead instant `target`."""
+
+    instant: Instant
+    target: str
+    action: str
+    files: int
+
+
+class TableFacts(NamedTuple):
     """The checks need these facts from a table's own folder."""
 
     health: Health
@@ -65,8 +73,7 @@ class TableFacts:
     rollbacks_until: str
 
 
-@dataclass(frozen=True, slots=True)
-class SourceLag:
+class SourceLag(NamedTuple):
     """A source holds `lag` files or messages that the table lacks. If it could not say, it has an `error`."""
 
     lag: int | None = None
@@ -84,10 +91,6 @@ class Observation:
     sources: dict[str, SourceLag] = field(default_factory=dict)
 
 
-def load_snapshot(config: TableConfig) -> Snapshot:
-    return Snapshot.load(open_storage(config.location, options_for(config.location, config.storage_options)))
-
-
 def probe_table(
     config: TableConfig, retention: Retention, alerts: AlertsConfig, rollbacks_until: str | None, now: datetime
 ) -> Steps[Observation]:
@@ -101,7 +104,7 @@ def probe_table(
             on_race = retry_if_exception_type((CorruptTableError, TimeRangeError))
             for attempt in Retrying(retry=on_race, stop=stop_after_attempt(2), reraise=True):
                 with attempt:
-                    state = TableState(load_snapshot(config), table.policy, retention, now)
+                    state = TableState(Snapshot.load(storage_of(config)), table.policy, retention, now)
                     checkpoints = dict(state.snapshot.timeline.extra_metadata.checkpoints)
                     if any(source.kafka for source in config.sources.values()):
                         checkpoints[STREAMER] = streamer_checkpoint(state.snapshot.timeline) or ""
@@ -121,24 +124,17 @@ def _table_facts(table: Table, state: TableState, stuck_after: timedelta, rollba
     snapshot, now, health = state.snapshot, state.now, measure_health(state, stuck_after)
     timeline, zone, slices = snapshot.timeline, snapshot.properties.zone, snapshot.file_slices
     small = Counter(each.partition for each in slices if health.small_files and is_small(each, table.policy))
-    checkpoints, other_writers = timeline.extra_metadata.checkpoints, OtherWriters(timeline)
+    checkpoints, others = timeline.extra_metadata.checkpoints, OtherWriters(timeline)
+    ages = {each: now - parse_time(each.requested, zone) for each in health.stuck}
     with_quarantine = (name.removesuffix(SUFFIX) for name in checkpoints if name.endswith(SUFFIX))
     return TableFacts(
         health=health,
-        stuck=tuple(
-            StuckInstant(
-                each,
-                now - parse_time(each.requested, zone),
-                other_writers.is_abandoned(each),
-                each in other_writers.live,
-            )
-            for each in health.stuck
-        ),
+        stuck=tuple(StuckInstant(each, ages[each], others.is_abandoned(each), each in others.live) for each in ages),
         max_slice_log_bytes=max((sum(log.size for log in each.logs_to_merge) for each in slices), default=0),
         worst_small_files=small.most_common(1)[0] if small else ("", 0),
         quarantined={name: len(Quarantine(name, checkpoints, table.read_side_file)) for name in with_quarantine},
-        rollbacks=tuple(rollbacks_after(timeline, rollbacks_until or format_time(now - _FIRST_LOOK_BACK, zone))),
-        rollbacks_until=settled_until(timeline),
+        rollbacks=tuple(_rollbacks_after(timeline, rollbacks_until or format_time(now - _FIRST_LOOK_BACK, zone))),
+        rollbacks_until=_settled_until(timeline),
     )
 
 
@@ -152,3 +148,37 @@ def _source_lag(
     except Exception as error:
         return SourceLag(error=cause_of(error))
     return SourceLag(lag, hashlib.sha256(repr(checkpoint).encode()).hexdigest()[:16])
+
+
+def _rollbacks_after(timeline: Timeline, time: str) -> list[Rollback]:
+    """Return the rollbacks that completed after `time`, those in the archive too."""
+    timeline, found = timeline.with_archive_since(time), []
+    for instant in timeline.instants:
+        is_new = instant.action == "rollback" and instant.state == "completed" and instant.last_time > time
+        if is_new and not _gave_way(timeline, instant):
+            result = timeline.result(instant)
+            actions = {each["commitTime"]: each["action"] for each in result.get("instantsRollback") or ()}
+            for target in result.get("commitsRollback") or ():
+                files = result.get("totalFilesDeleted") or 0
+                found.append(Rollback(instant, target, actions.get(target, "instant"), files))
+    return found
+
+
+def _settled_until(timeline: Timeline) -> str:
+    """Return the latest instant time at or before which no rollback can still complete."""
+    pending = timeline.pending("rollback")
+    if pending and (completion := timeline.dialect.fixed_completion(pending[0].requested)):
+        return format_time(parse_time(completion) - timedelta(milliseconds=1))
+    return timeline.latest
+
+
+def _gave_way(timeline: Timeline, rollback: Instant) -> bool:
+    """Tell whether the rollback removed a live service that yielded to a writer, which is no cause for an alert."""
+    plan = timeline.files.read(rollback.requested, "requested", records.decode)
+    if plan is None:
+        # It may have been archived since the timeline's own view of the archive was read.
+        archives = timeline.archive, timeline.dialect.open_archive(timeline.storage)
+        if archive := next((each for each in archives if each.find(rollback.requested)), None):
+            with error_context(timeline.storage, timeline.path_of(rollback)):
+                plan = records.decode(archive.contents(rollback)[0])
+    return records.GAVE_WAY in ((plan or {}).get("extraMetadata") or {})

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from lakewright.clock import Clock
-from lakewright.control.database import ControlDatabase
+from lakewright.control.database import ControlDatabase, try_insert
 from lakewright.control.models import alerts, destinations, monitors, notices, runs, samples, statuses
 from lakewright.monitoring.status import Alert, TableStatus
 
@@ -41,11 +41,7 @@ class MonitorStore:
                     self._register_destinations(connection)
                     yield connection
                     return
-                try:
-                    row = {"project_id": self.project_id, "changed_at": now, "schedules": {}}
-                    connection.execute(monitors.insert().values(row))
-                except sa.exc.IntegrityError:
-                    connection.rollback()
+                try_insert(connection, monitors, project_id=self.project_id, changed_at=now, schedules={})
 
     def in_project(self, table: sa.Table) -> sa.ColumnElement[bool]:
         return table.c.project_id == self.project_id
@@ -57,8 +53,7 @@ class MonitorStore:
 
     def status(self, connection: sa.Connection, table_id: str) -> TableStatus | None:
         query = sa.select(statuses.c.status).where(self.in_project(statuses), statuses.c.table_id == table_id)
-        found = connection.scalar(query)
-        return STATUS.validate_python(found) if found else None
+        return STATUS.validate_python(found) if (found := connection.scalar(query)) else None
 
     def save_status(self, connection: sa.Connection, table_id: str, status: TableStatus) -> None:
         connection.execute(statuses.delete().where(self.in_project(statuses), statuses.c.table_id == table_id))
@@ -120,8 +115,7 @@ class MonitorStore:
         if time:
             # A run that died has no end, but stopped renewing its entry.
             query = query.where(runs.c.started_at <= time, sa.func.coalesce(runs.c.ended_at, runs.c.expires_at) >= time)
-        run_id: str | None = connection.scalar(query.order_by(runs.c.id.desc()).limit(1))
-        return run_id
+        return connection.scalars(query.order_by(runs.c.id.desc()).limit(1)).first()
 
     def _register_destinations(self, connection: sa.Connection) -> None:
         """A new destination, such as one whose URL was corrected, hears of what is open already."""

@@ -6,23 +6,17 @@ from math import ceil
 from typing import NamedTuple
 
 from lakewright.monitoring.formatting import format_size
-from lakewright.monitoring.report.overview import Event
+from lakewright.monitoring.report.overview import LANES, Event
 from lakewright.monitoring.store import Sample
 
 _MAX_POINTS = 96
-_LANES = ("write", "compaction", "clustering", "cleaning", "rollback")
-
-
-def _format_count(value: float) -> str:
-    return f"{value:,.0f}"
-
-
+format_count = "{:,.0f}".format
 _TRENDS: dict[str, tuple[str, Callable[[float], str]]] = {
     "bytes": ("Size", format_size),
     "log_bytes": ("Log backlog", format_size),
-    "lag": ("Source lag", _format_count),
-    "small_files": ("Small files", _format_count),
-    "timeline_instants": ("Instants on the timeline", _format_count),
+    "lag": ("Source lag", format_count),
+    "small_files": ("Small files", format_count),
+    "timeline_instants": ("Instants on the timeline", format_count),
 }
 
 
@@ -50,9 +44,8 @@ class Lanes(NamedTuple):
 
 
 def trends(samples: Sequence[Sample], events: Sequence[Event]) -> Iterator[Trend]:
-    writes = [(each.began, float(each.rows)) for each in events if each.lane == "write" and each.summary]
-    if writes:
-        yield _trend("Rows in each write", writes, _format_count)
+    if writes := [(each.began, float(each.rows)) for each in events if each.lane == "write" and each.summary]:
+        yield _trend("Rows in each write", writes, format_count)
     for name, (title, format_value) in _TRENDS.items():
         if values := [(time, figures[name]) for time, figures in samples if name in figures]:
             yield _trend(title, values, format_value)
@@ -61,7 +54,7 @@ def trends(samples: Sequence[Sample], events: Sequence[Event]) -> Iterator[Trend
 def lanes(events: Sequence[Event], now: datetime) -> Lanes:
     """Place the events on a lane for each kind. A pending instant reaches to the present."""
     start, end = min(each.began for each in events), max(each.ended or max(now, each.began) for each in events)
-    marks: dict[str, list[Mark]] = {lane: [] for lane in _LANES}
+    marks: dict[str, list[Mark]] = {lane: [] for lane in LANES}
     for each in events:
         left = _position(each.began, start, end)
         marks[each.lane].append(Mark(each, left, round(_position(each.ended or end, start, end) - left, 1)))

@@ -11,13 +11,15 @@ import jinja2
 from lakewright.config.alerts import CHECKS
 from lakewright.config.project import TableConfig
 from lakewright.errors import StorageError
+from lakewright.ingest.tables import storage_of
 from lakewright.monitoring.formatting import format_size
 from lakewright.monitoring.monitor import Monitor
 from lakewright.monitoring.parallel import Steps, in_parallel
-from lakewright.monitoring.probe import MAX_LISTING_TIME, load_snapshot
+from lakewright.monitoring.probe import MAX_LISTING_TIME
 from lakewright.monitoring.report import charts
 from lakewright.monitoring.report.overview import SIZE_STEPS, TableOverview
 from lakewright.monitoring.status import TITLES, Alert, TableStatus
+from lakewright.snapshot.snapshot import Snapshot
 from lakewright.text import counted, format_duration, printable
 
 # The tables share so many rows, so that a large fleet's page still opens at once.
@@ -56,8 +58,7 @@ def render(monitor: Monitor, tables: Sequence[str]) -> Iterator[str]:
         totals.update(status.figures)
         for check in status.failing:
             failing[check].append(status)
-    page = _templates().get_template("page.html")
-    return page.generate(
+    return _page_template().generate(
         project=monitor.config,
         now=monitor.clock.now(),
         sections=sections,
@@ -78,7 +79,8 @@ def _overviews(monitor: Monitor, statuses: Iterable[TableStatus]) -> dict[str, T
         yield None, MAX_LISTING_TIME
         # It was read a moment ago. If it cannot be now, its section says so, and the other tables are shown.
         with suppress(Exception):
-            yield TableOverview.of(load_snapshot(monitor.config.tables[name]), max_events, max_slices), MAX_LISTING_TIME
+            snapshot = Snapshot.load(storage_of(monitor.config.tables[name]))
+            yield TableOverview(snapshot, max_events, max_slices), MAX_LISTING_TIME
 
     return dict(in_parallel(figures, probe))
 
@@ -89,16 +91,12 @@ def _fair_share(wanted: Sequence[int], limit: int) -> int:
     return max(share, min(_MIN_ROWS, limit))
 
 
-def _escape_controls(value: object) -> object:
-    # A macro's output is Markup, a subclass of str, and its values have been through here already.
-    return printable(value) if type(value) is str else value
-
-
-def _templates() -> jinja2.Environment:
+def _page_template() -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
-        finalize=_escape_controls,
+        # A macro's output is Markup, a subclass of str, and its values have been escaped already.
+        finalize=lambda value: printable(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -107,10 +105,10 @@ def _templates() -> jinja2.Environment:
         "size": format_size,
         "span": format_duration,
         "counted": counted,
-        "number": lambda value: f"{value:,.0f}",
+        "number": charts.format_count,
         "short": lambda count: f"{count / 1000:.1f}k".replace(".0", "") if count >= 1000 else str(count),
         "time": lambda time: f"{time:%Y-%m-%d %H:%M:%S}",
         "share": lambda part, whole: round(100 * part / (whole or 1), 1),
     }
     templates.globals |= {"CHECKS": CHECKS, "TITLES": TITLES, "SIZE_STEPS": SIZE_STEPS, "lanes": charts.lanes}
-    return templates
+    return templates.get_template("page.html")
