@@ -22,7 +22,7 @@ from lakewright.snapshot.files import DataFile
 from lakewright.storage import open_storage
 from lakewright.storage.prefetch import ByteRange, prefetch
 from lakewright.storage.s3 import client as s3_client
-from lakewright.storage.s3 import upload as s3_upload
+from lakewright.storage.s3 import storage as s3_storage
 from tests.s3.proxy import Reply, refuse
 from tests.s3.server import unfinished_uploads
 from tests.support.tables import ORDERS, batch, order, state
@@ -48,8 +48,8 @@ def _nothing_stays_held():
 @pytest.fixture
 def small_parts(monkeypatch):
     """The least that a store takes."""
-    monkeypatch.setattr(s3_upload, "PART_BYTES", 5 * 2**20)
-    return s3_upload.PART_BYTES
+    monkeypatch.setattr(s3_storage, "PART_BYTES", 5 * 2**20)
+    return s3_storage.PART_BYTES
 
 
 def only_together(count):

@@ -17,7 +17,7 @@ from lakewright.storage import open_storage
 from lakewright.storage.base import LEASE_FILE
 from lakewright.storage.committed import open_range
 from lakewright.storage.s3.caches import BLOCK_BYTES
-from lakewright.storage.s3.upload import PART_BYTES
+from lakewright.storage.s3.storage import PART_BYTES
 from tests.s3.proxy import Reply, drop_reply, refuse
 from tests.s3.server import BUCKET, KEY, SECRET, free_port, unfinished_uploads
 from tests.support.tables import ORDERS, batch, order, state

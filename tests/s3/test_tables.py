@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from lakewright.storage.s3.upload import PART_BYTES
+from lakewright.storage.s3.storage import PART_BYTES
 from tests.support.model import ModelledTable, play, spelt
 from tests.support.tables import ORDERS, TABLE_TYPES, batch, order, state
 

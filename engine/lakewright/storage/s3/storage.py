@@ -1,10 +1,11 @@
 """Maps the calls of `Storage` to S3's requests."""
 
+import io
 import os
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -16,10 +17,14 @@ from lakewright.storage.base import LEASE_FILE, Entry, Versioned
 from lakewright.storage.lease import ObjectStore
 from lakewright.storage.s3.caches import BLOCK_BYTES
 from lakewright.storage.s3.client import RefusedError, Reply, S3Client, awaited, client_for
-from lakewright.storage.s3.upload import Upload, new_token, version_written_with
 
 _PROBES = ".hoodie/lakewright/probes"
 _KEYS_PER_BATCH = 1000
+PART_BYTES, _PARTS_AT_ONCE = 8 * 2**20, 2
+# An object has at most 10,000 parts, so the later ones are larger.
+_SMALL_PARTS, _LARGE_PART_BYTES = 5000, 3 * PART_BYTES
+_TOKEN = "lakewright-token"  # This metadata tells one write from every other, even of equal content.
+_StartRequest = Callable[..., Future[Reply]]  # Such a function starts a request on the object.
 
 
 class S3Storage(ObjectStore):
@@ -82,7 +87,7 @@ class S3Storage(ObjectStore):
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
         self._before_changing(path)
-        upload = Upload(partial(self._start, "write", path))
+        upload = _Upload(partial(self._start, "write", path))
         try:
             with pa.PythonFile(upload, "w") as sink:
                 yield sink
@@ -179,9 +184,9 @@ class S3Storage(ObjectStore):
             arguments["ContinuationToken"] = page["NextContinuationToken"]
 
     def _put_if(self, path: str, content: bytes, version: str | None) -> str | None:
-        token, start = new_token(), partial(self._start, "write", path)
+        token, start = {_TOKEN: uuid.uuid4().hex}, partial(self._start, "write", path)
         # A put can lose to its own first try, even if we never retried it, since aiohttp can resend one unasked.
-        return self._try_put(path, content, version, token) or version_written_with(token, start)
+        return self._try_put(path, content, version, token) or _version_written_with(token, start)
 
     def _try_put(self, path: str, content: bytes, version: str | None, token: dict[str, str]) -> str | None:
         condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
@@ -224,3 +229,105 @@ class S3Storage(ObjectStore):
             if first:
                 with suppress(StorageError):
                     self._on_object("delete", path, "delete_object")
+
+
+def _version_written_with(token: dict[str, str], start: _StartRequest) -> str | None:
+    """Return the object's version, if it is the one that bears the token."""
+    try:
+        found = awaited(start("head_object"))
+    except RefusedError as error:
+        if error.code in ("404", "NoSuchKey"):
+            return None
+        raise
+    metadata = {name.lower(): value for name, value in found["Metadata"].items()}
+    return str(found["ETag"]) if metadata.get(_TOKEN) == token[_TOKEN] else None
+
+
+class _Upload:
+    """Streams into one object: by a single put if it is small, and if not in parts, sent while the next are written.
+
+    Arrow writes to this as to a file. Only `finish` makes the object appear, and only if every part has arrived.
+    """
+
+    closed = False
+
+    def __init__(self, start: _StartRequest) -> None:
+        self._start, self._token = start, {_TOKEN: uuid.uuid4().hex}
+        self._buffer, self._size = io.BytesIO(), 0
+        self._full_parts: list[bytes] = []  # These parts wait for the upload's id.
+        self._creation: Future[Reply] | None = None
+        self._parts: list[Future[Reply]] = []
+        self._failure: BaseException | None = None
+
+    def write(self, content: bytes | pa.Buffer) -> None:
+        if self._failure:  # After an error, Arrow goes on to write a footer.
+            raise self._failure
+        try:
+            self._append(memoryview(content))
+        except BaseException as error:
+            self._failure = error
+            raise
+
+    def tell(self) -> int:
+        return self._size
+
+    def close(self) -> None:
+        """Arrow closes and flushes a file after an error too, so neither may send anything."""
+
+    flush = close
+
+    def finish(self) -> None:
+        if self._failure:
+            raise self._failure
+        if self._creation is None:
+            awaited(self._start("put_object", Body=self._take_buffer()))
+            return
+        if self._buffer.tell():
+            self._full_parts.append(self._take_buffer())
+        self._send_full_parts(at_once=_PARTS_AT_ONCE + 1)
+        parts = [{"PartNumber": n, "ETag": part.result()["ETag"]} for n, part in enumerate(self._parts, 1)]
+        try:
+            awaited(self._start("complete_multipart_upload", UploadId=self._id, MultipartUpload={"Parts": parts}))
+        except RefusedError as error:
+            # A first try that was never answered may have completed it.
+            if error.code != "NoSuchUpload" or not _version_written_with(self._token, self._start):
+                raise
+
+    def abort(self) -> None:
+        if self._creation is None:
+            return
+        try:
+            # A part that is under way could be stored after the abort, and then be billed for good.
+            wait(self._parts)
+            with suppress(StorageError):  # The fault that led here is the one to report.
+                awaited(self._start("abort_multipart_upload", UploadId=self._id))
+        finally:
+            for request in (self._creation, *self._parts):
+                request.cancel()
+
+    @property
+    def _id(self) -> str:
+        assert self._creation
+        return str(self._creation.result()["UploadId"])
+
+    def _append(self, content: memoryview) -> None:
+        while content:
+            limit = PART_BYTES if len(self._parts) + len(self._full_parts) < _SMALL_PARTS else _LARGE_PART_BYTES
+            taken = self._buffer.write(content[: limit - self._buffer.tell()])
+            content, self._size = content[taken:], self._size + taken
+            if self._buffer.tell() == limit:
+                self._full_parts.append(self._take_buffer())
+                self._creation = self._creation or self._start("create_multipart_upload", Metadata=self._token)
+            if self._full_parts and self._creation and (self._creation.done() or len(self._full_parts) > 1):
+                self._send_full_parts(at_once=_PARTS_AT_ONCE)
+
+    def _take_buffer(self) -> bytes:
+        buffer, self._buffer = self._buffer, io.BytesIO()
+        return buffer.getvalue()
+
+    def _send_full_parts(self, at_once: int) -> None:
+        while self._full_parts:
+            if len(self._parts) >= at_once:
+                self._parts[-at_once].result()
+            number, body = len(self._parts) + 1, self._full_parts.pop(0)
+            self._parts.append(self._start("upload_part", UploadId=self._id, PartNumber=number, Body=body))
