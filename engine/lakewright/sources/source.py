@@ -14,7 +14,7 @@ from lakewright.clock import Clock
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, RetryableError, TableNotFoundError
 from lakewright.sources.rows import ColumnRoles, Known, Part, Rejected
-from lakewright.storage.base import Caches
+from lakewright.storage.caches import Caches
 
 ReadSideFile = Callable[[str], bytes]
 

@@ -6,18 +6,17 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
+from lakewright.storage.caches import Caches
 
 LEASE_FILE = ".hoodie/.locks/table_lock.json"  # Hudi's storage-based lock uses this path too.
 LOCK_FILES = ".hoodie/lakewright/locks"
-
-_Cache = TypeVar("_Cache")
 
 
 class Entry(NamedTuple):
@@ -61,23 +60,6 @@ class TableLock(Lock, Protocol):
 
         After an error the file may or may not appear. That is decided by the time that anyone next holds the lock.
         """
-
-
-class Caches:
-    """Keeps one instance of each cache class, made on first use. A pickled copy starts empty."""
-
-    def __init__(self) -> None:
-        self._by_class: dict[type, Any] = {}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Caches, ()
-
-    def of(self, cache_class: type[_Cache]) -> _Cache:
-        """The class takes no arguments, and must itself be safe for the threads that share it."""
-        if cache_class not in self._by_class:
-            # If two threads race here, setdefault gives both the same instance.
-            self._by_class.setdefault(cache_class, cache_class())
-        return cast(_Cache, self._by_class[cache_class])
 
 
 class Storage(ABC):

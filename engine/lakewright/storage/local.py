@@ -18,7 +18,8 @@ import pyarrow as pa
 from lakewright.clock import Clock
 from lakewright.errors import StorageError, WriteConflictError
 from lakewright.execution.lazy import lazy
-from lakewright.storage.base import LOCK_FILES, Caches, Entry, Lock, Storage, TableLock, Versioned
+from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock, Versioned
+from lakewright.storage.caches import Caches
 
 _SYNCS_AT_ONCE = 8
 
