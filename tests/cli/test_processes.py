@@ -165,3 +165,33 @@ time.sleep(0.2)
     for _ in range(3):
         ended = subprocess.run([sys.executable, "-c", script + MAIN, "--version"], capture_output=True, text=True)
         assert (ended.returncode, ended.stderr, ended.stdout[:10]) == (0, "", "lakewright")
+
+
+@pytest.mark.slow
+def test_output_that_is_lost_as_the_process_ends_fails_the_command(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    reading_end, writing_end = os.pipe()
+    os.close(reading_end)
+
+    with started("--version", stdout=writing_end) as command:
+        os.close(writing_end)
+        assert (command.wait(30), command.stderr.read()) == (1, "")
+
+
+@pytest.mark.slow
+def test_a_process_flushes_its_logs_and_removes_its_scratch_folders_as_it_ends(tmp_path):
+    script = """
+import logging, logging.handlers, sys, tempfile
+from lakewright.cli.main import run_as_process
+
+def command():
+    global scratch
+    scratch = tempfile.TemporaryDirectory(dir=sys.argv[1])
+    logging.getLogger("hook").addHandler(logging.handlers.MemoryHandler(10, target=logging.StreamHandler()))
+    logging.getLogger("hook").warning("buffered")
+
+run_as_process(command)
+"""
+    ended = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+
+    assert (ended.returncode, ended.stderr, list(tmp_path.iterdir())) == (0, "buffered\n", [])

@@ -1,12 +1,13 @@
 """A command that fails ends with a message and an exit status, and shows a traceback only on request."""
 
 import atexit
+import logging
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 
 import typer
@@ -73,9 +74,12 @@ def run_as_process(command: Callable[[], object]) -> None:
     def end_process() -> None:
         # Python would now tear itself down. A thread of Arrow's or DuckDB's, or one that hangs on a store, aborts
         # the process if it calls into Python during that.
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError):
+        logging.shutdown()  # Its own exit handler is older than this one, so it would never run.
+        try:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
+        except OSError:
+            os._exit(status or 1)  # A command whose output is lost has not succeeded.
         os._exit(status)
 
     for number in stop_signals():
