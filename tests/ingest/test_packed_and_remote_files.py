@@ -12,7 +12,7 @@ from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.subscriptions import subscribe
 from lakewright.sources.registry import open_source
-from lakewright.sources.source import SourceChangedError
+from lakewright.sources.rows import SourceChangedError
 
 TEXT = b"id,seq,zip\n1,1,01234\n"
 

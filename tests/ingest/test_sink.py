@@ -10,6 +10,7 @@ import lakewright as lw
 from lakewright.ingest.loop import CHECKPOINT_CACHE_SECONDS, Ingestor
 from lakewright.ingest.quarantine.store import Quarantine
 from lakewright.ingest.sink import TableSink
+from lakewright.ingest.subscriptions import error_context
 from lakewright.sources.rows import Part, Rows
 from lakewright.sources.source import ChangeBatch, Checkpoint, PartSplit, Source, SourceContext
 from lakewright.storage import open_storage
@@ -88,3 +89,9 @@ def test_an_idle_source_notices_a_moved_checkpoint_once_its_cached_one_expires(s
     assert not ingestor.prefetch()
     clock.sleep(CHECKPOINT_CACHE_SECONDS)
     assert ingestor.prefetch()
+
+
+def test_an_error_of_several_lines_keeps_them_when_it_is_given_its_source(shop):
+    with pytest.raises(lw.ConfigError) as raised, error_context(shop.config, "drops"):
+        raise lw.ConfigError("Declare `a`.", "Declare `b`.")
+    assert str(raised.value).splitlines() == ["Table 'orders', source 'drops': Declare `a`.", "Declare `b`."]

@@ -13,7 +13,8 @@ from lakewright.ingest.sink import TableSink
 from lakewright.ingest.subscriptions import StoredCheckpoint, current_subscription, error_context, subscribe
 from lakewright.ingest.tables import open_if_created
 from lakewright.sources.registry import open_source
-from lakewright.sources.source import ChangeBatch, Source, SourceChangedError, SourceContext, Subscription
+from lakewright.sources.rows import SourceChangedError
+from lakewright.sources.source import ChangeBatch, Source, SourceContext, Subscription
 from lakewright.table import Table
 
 MAX_ATTEMPTS = 100
@@ -85,7 +86,7 @@ class Ingestor:
                 with error_context(self._sink.config, self.source.name):
                     result = self._attempt()
             except SourceChangedError as changed:
-                self.source.postpone(self._subscription(), changed.split)
+                self.source.postpone(self._subscription(), changed.args[0])
             except (errors.CheckpointConflictError, errors.WriteConflictError, errors.TableNotFoundError) as error:
                 # Another run took some of our input first, or withdrew the table that it had just created.
                 conflicts += 1

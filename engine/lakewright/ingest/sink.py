@@ -39,8 +39,7 @@ class TableSink:
     """Writes batches to one table of a project. `storage` stands in for the table's location, as in a simulation."""
 
     def __init__(self, config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> None:
-        self.config = config
-        self.clock = clock or Clock()
+        self.config, self.clock = config, clock or Clock()
         if storage:
             self.storage = storage
 
@@ -81,7 +80,8 @@ class TableSink:
             of_source = stored.moves_to(source.with_digests(batch.checkpoint, read.digests))
             if not read.rejected:
                 return of_source
-            after, now = BEFORE_EVERY_CHANGE if is_load else _last_commit(table), self.clock.now()
+            commits = (instant.requested for instant in table.history() if instant.state == "completed")
+            after, now = BEFORE_EVERY_CHANGE if is_load else max(commits, default="0"), self.clock.now()
             rows = [QuarantinedRow(source.name, each, after, now) for each in read.rejected]
             return [*of_source, Quarantine(source.name, table.checkpoints(), table.read_side_file).adding(rows)]
 
@@ -113,7 +113,3 @@ class TableSink:
                 return write.commit(moves(read), truncate_below=batch.truncate_below), read
 
         return reader.with_fitting_schema(with_declared(self.config, table.schema), attempt)
-
-
-def _last_commit(table: Table) -> str:
-    return max((instant.requested for instant in table.history() if instant.state == "completed"), default="0")

@@ -42,17 +42,16 @@ def error_context(table: TableConfig, source: str) -> Iterator[None]:
         yield
     except (ConfigError, DataError) as error:
         where = f"Table {table.name!r}, {'initial load' if source == INITIAL_LOAD else f'source {source!r}'}: "
-        raise (error.prefixed(where) if isinstance(error, DataError) else type(error)(f"{where}{error}")) from error
+        first, *rest = error.args  # each is a line of the message
+        raise (error.prefixed(where) if isinstance(error, DataError) else type(error)(where + first, *rest)) from error
 
 
-def subscribe(
-    table: TableConfig, checkpoint: str | None = None, read_side_file: ReadSideFile = no_side_file
-) -> Subscription:
+def subscribe(table: TableConfig, checkpoint: str | None = None, read: ReadSideFile = no_side_file) -> Subscription:
     """Return all that a source may know of the table."""
     contract = table.contract
     identity = (*contract.key, *(contract.partition_columns if contract.key_scope == "partition" else ()))
     roles = ColumnRoles(contract.key, identity, contract.ordering, bool(contract.conventions.delete_when))
-    return Subscription(table.name, checkpoint, read_side_file, roles, table.location)
+    return Subscription(table.name, checkpoint, read, roles, table.location)
 
 
 def current_subscription(config: TableConfig, source: SourceConfig, table: Table | None) -> Subscription:

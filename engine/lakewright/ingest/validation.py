@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -55,14 +55,14 @@ class _Sample:
     """A few key and ordering values of one source or of the table, and the range of its ordering values."""
 
     def __init__(self, config: TableConfig) -> None:
-        self._contract = config.contract
+        self.columns = dict.fromkeys([*config.contract.key, *config.contract.ordering])
         self.rows = 0
         self.shown: dict[str, list[str]] = {}
         self.summaries = {name: OrderingSummary() for name in config.contract.compared if name != POSITION}
 
     def add(self, rows: pa.RecordBatch) -> None:
         self.rows += rows.num_rows
-        for name in (*self._contract.key, *self._contract.ordering):
+        for name in self.columns:
             if len(shown := self.shown.setdefault(name, [])) < _SHOWN:
                 shown += pc.drop_null(rows[name])[: _SHOWN - len(shown)].cast(pa.string()).to_pylist()
         for name, summary in self.summaries.items():
@@ -79,8 +79,11 @@ def check_table(config: TableConfig) -> TableCheck:
             check.problems += _location_problems(config, check.exists)
             schema = with_declared(config, table.schema) if table else new_schema(config, sources)
             if table:
-                samples["the table"] = _stored_sample(config, table)
-                check.stored = samples["the table"].shown
+                samples["the table"] = sample = _Sample(config)
+                with table.scan(columns=list(sample.columns)).to_reader() as reader:
+                    for rows in islice(filter(len, reader), 1):
+                        sample.add(rows)
+                check.stored = sample.shown
         except LakewrightError as error:
             check.problems.append(str(error))
             return check
@@ -120,14 +123,6 @@ def _location_problems(config: TableConfig, is_table: bool) -> list[str]:
     if not is_table and any(entry.name != ".hoodie" for entry in storage.list("")):
         return [f"{config.location} holds files, but no Hudi table. Give the table an empty folder."]
     return []
-
-
-def _stored_sample(config: TableConfig, table: Table) -> _Sample:
-    sample, columns = _Sample(config), list(dict.fromkeys([*config.contract.key, *config.contract.ordering]))
-    with table.scan(columns=columns).to_reader() as reader:
-        if (rows := next((batch for batch in reader if batch.num_rows), None)) is not None:
-            sample.add(rows)
-    return sample
 
 
 def _next_batch(config: TableConfig, source: Source, table: Table | None, found: SourceCheck) -> ChangeBatch | None:

@@ -84,7 +84,6 @@ class _TableRunner:
         self.waiting_for: str | None = None  # what pauses the table
         self.connects = any(source.kafka for source in sources)
 
-    @property
     def due(self) -> float:
         if self.round:
             return time.monotonic() + (_PAUSED_SECONDS if self.waiting_for else 0)
@@ -128,13 +127,14 @@ class _TableRunner:
             event = self._commit(ingestor) if self._prefetch(state) else None
             state.failures = 0
         except _PausedError:
-            ingestor.prefetched = None
             raise
         except Exception as error:
-            self.waiting_for = ingestor.prefetched = None
+            self.waiting_for = None
             event = SourceFailure(self.name, ingestor.source.name, error)
             state.retry_at = time.monotonic() + min(_LONGEST_BACKOFF_SECONDS, self._interval * (2**state.failures - 1))
             state.failures = min(state.failures + 1, 20)
+        finally:
+            ingestor.prefetched = None  # a batch that waits would hold its memory
         if isinstance(event, BatchResult):
             self.round.rotate(-1)
         else:
@@ -218,7 +218,7 @@ def ingest_many(
                 if runner.waiting_for is not None and now >= last_wait:
                     on_step(f"{runner.name}: passed over, as it is still paused")
                 elif continuous or runner.round:
-                    heapq.heappush(queue, (runner.due, next(tickets), runner))
+                    heapq.heappush(queue, (runner.due(), next(tickets), runner))
                 if event := future.result():
                     yield event
     finally:

@@ -7,6 +7,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from lakewright.errors import RetryableError
 from lakewright.execution.sql import BATCH_ROWS, Workspace
 
 # The columns to expect, by folded name, with their types where those are known.
@@ -20,6 +21,13 @@ QUOTED = {b"quoted": b"true"}
 
 # The most rows that one source's quarantine holds.
 MAX_REJECTED_ROWS = 100_000
+
+
+class SourceChangedError(RetryableError):
+    """The split that is the argument changed while it was read. The reader should postpone it, and ask again."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} changed while it was read."
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,9 +84,7 @@ class RawRows:
 
     def __init__(self, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:
         self._from_the_top = batches
-        self._batches = batches()
-        self._start = 0
-        self._held = pa.array([], pa.string())
+        self._batches, self._start, self._held = batches(), 0, pa.array([], pa.string())
 
     def at(self, index: int) -> bytes:
         if index < self._start:

@@ -12,22 +12,11 @@ import pyarrow as pa
 
 from lakewright.clock import Clock
 from lakewright.config.source import SourceConfig
-from lakewright.errors import ConfigError, RetryableError, TableNotFoundError
+from lakewright.errors import ConfigError, TableNotFoundError
 from lakewright.sources.rows import ColumnRoles, Known, Part, Rejected
 from lakewright.storage.caches import Caches
 
 ReadSideFile = Callable[[str], bytes]
-
-
-class SourceChangedError(RetryableError):
-    """A split changed while it was read. The reader should postpone it, and ask for the next batch again."""
-
-    def __init__(self, split: str) -> None:
-        super().__init__(split)
-        self.split = split
-
-    def __str__(self) -> str:
-        return f"{self.split} changed while it was read."
 
 
 def no_side_file(name: str) -> bytes:
@@ -123,9 +112,7 @@ class Source(ABC):
     """Making a source does no I/O. One thread uses it at a time, and may pass any checkpoint to any call."""
 
     def __init__(self, config: SourceConfig, context: SourceContext) -> None:
-        self.config = config
-        self.name = config.name
-        self.context = context
+        self.config, self.name, self.context = config, config.name, context
 
     @abstractmethod
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
@@ -146,12 +133,11 @@ class Source(ABC):
     def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
         """Yield batches from the very start, from which a new table's columns are inferred."""
         side_files: dict[str, bytes] = {}
+        subscription = replace(subscription, read_side_file=side_files.__getitem__)
         while (batch := self.next_batch(subscription)) and batch.checkpoint:
             yield batch
             side_files |= batch.checkpoint.side_files
-            subscription = replace(
-                subscription, checkpoint=batch.checkpoint.text, read_side_file=side_files.__getitem__
-            )
+            subscription = replace(subscription, checkpoint=batch.checkpoint.text)
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
         """Return quarantined input as a batch. It has no splits if the quarantine holds the rows' values itself."""
@@ -177,12 +163,12 @@ class Source(ABC):
     def close(self) -> None:  # noqa: B027
         """Let go of connections and caches. A later call may open them again."""
 
-
-def chunks_before(chunks: Sequence[str], to: str) -> int:
-    """Count the chunks that lie before `earliest`, `latest`, `CHUNK` or `after:CHUNK`."""
-    if to in ("earliest", "latest"):
-        return 0 if to == "earliest" else len(chunks)
-    if (name := to.removeprefix("after:")) not in chunks:
-        example = f" Its first is {chunks[0]!r}." if chunks else ""
-        raise ConfigError(f"it has no {name!r}. Move it to earliest, latest, NAME or after:NAME.{example}")
-    return chunks.index(name) + (name != to)
+    @staticmethod
+    def chunks_before(chunks: Sequence[str], to: str) -> int:
+        """Count the chunks that lie before `earliest`, `latest`, `CHUNK` or `after:CHUNK`."""
+        if to in ("earliest", "latest"):
+            return 0 if to == "earliest" else len(chunks)
+        if (name := to.removeprefix("after:")) not in chunks:
+            example = f" Its first is {chunks[0]!r}." if chunks else ""
+            raise ConfigError(f"it has no {name!r}. Move it to earliest, latest, NAME or after:NAME.{example}")
+        return chunks.index(name) + (name != to)

@@ -21,10 +21,9 @@ import pyarrow as pa
 from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
 from lakewright.sources.database.reader import Bound, DatabaseTable
 from lakewright.sources.rows import Part, Rejected, Rows
-from lakewright.sources.source import ChangeBatch, Checkpoint, PartSplit, Source, Subscription, chunks_before
+from lakewright.sources.source import ChangeBatch, Checkpoint, PartSplit, Source, Subscription
 
 _VERSION = 1
-_CHUNK_ID = re.compile(r"chunk-\d{5,}")
 
 
 class _Plan(NamedTuple):
@@ -50,7 +49,7 @@ class DatabaseSource(Source):
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
         only = subscription.chunks
-        if unknown := [chunk for chunk in only or () if not _CHUNK_ID.fullmatch(chunk)]:
+        if unknown := [chunk for chunk in only or () if not re.fullmatch(r"chunk-\d{5,}", chunk)]:
             raise ConfigError(f"{min(unknown)!r} is not one of its chunks, which are named as {_chunk_id(1)} is.")
         stored, done = self._progress(subscription)
         plan = stored or self._propose_plan(subscription)
@@ -89,7 +88,7 @@ class DatabaseSource(Source):
 
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
         plan = self._progress(subscription)[0] or self._propose_plan(subscription)
-        return plan.checkpoint(plan.numbers[: chunks_before(list(map(_chunk_id, plan.numbers)), to)])
+        return plan.checkpoint(plan.numbers[: self.chunks_before(list(map(_chunk_id, plan.numbers)), to)])
 
     def refresh(self) -> None:
         vars(self).pop("_database", None)

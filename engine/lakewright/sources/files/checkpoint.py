@@ -35,12 +35,12 @@ class TakenFiles:
         self.state: dict[str, Any] = {}
 
     def load(self, subscription: Subscription) -> None:
-        checkpoint, read = subscription.checkpoint, subscription.read_side_file
+        checkpoint, read, known = subscription.checkpoint, subscription.read_side_file, self._segments
         try:
             state: dict[str, Any] = json.loads(checkpoint) if checkpoint else {"version": _VERSION, "segments": []}
             if state["version"] != _VERSION:
                 raise UnsupportedTableError(f"A later release wrote the checkpoint of {self._source!r}. Upgrade.")
-            self._segments = {name: self._segments.get(name) or _decode(read(name)) for name in state["segments"]}
+            self._segments = {name: known.get(name) or decode_segment(read(name)) for name in state["segments"]}
         except (ValueError, KeyError, TypeError) as error:
             raise CorruptTableError(
                 f"The checkpoint of {self._source!r} is not a list of files. If it belongs to another kind of source, "
@@ -55,20 +55,13 @@ class TakenFiles:
             files = self._segments[kept.pop()] | files
         name = f"files-{self._clock.new_id().hex}.json"
         fields = {"version": _VERSION, "segments": [*kept, name], **state}
-        return Checkpoint(json.dumps({key: value for key, value in fields.items() if value}), {name: _encode(files)})
+        text = json.dumps({key: value for key, value in fields.items() if value})
+        return Checkpoint(text, {name: encode_segment(files)})
 
 
-def with_digests(checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoint:
-    """Return the checkpoint with the hashes of the objects that had not been fetched when it was made."""
-    [(segment, content)] = checkpoint.side_files.items()
-    files = _decode(content)
-    files |= {name: TakenFile(files[name].stamp, digest) for name, digest in digests.items()}
-    return Checkpoint(checkpoint.text, {segment: _encode(files)})
-
-
-def _encode(files: Mapping[str, TakenFile]) -> bytes:
+def encode_segment(files: Mapping[str, TakenFile]) -> bytes:
     return json.dumps({"files": {name: [*file.stamp, file.sha256] for name, file in files.items()}}).encode()
 
 
-def _decode(content: bytes) -> dict[str, TakenFile]:
+def decode_segment(content: bytes) -> dict[str, TakenFile]:
     return {name: TakenFile(Stamp(*stamp), sha256) for name, (*stamp, sha256) in json.loads(content)["files"].items()}

@@ -15,20 +15,10 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError, StorageError
 from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.registry import can_hide_a_cut, first_position, is_load_file, open_file
-from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, with_digests
+from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, decode_segment, encode_segment
 from lakewright.sources.files.listing import ListedFile, LocalFile, list_files
-from lakewright.sources.rows import ColumnRoles, Known, Part, Rows
-from lakewright.sources.source import (
-    ChangeBatch,
-    Checkpoint,
-    Source,
-    SourceChangedError,
-    SourceContext,
-    Split,
-    SplitContents,
-    Subscription,
-    chunks_before,
-)
+from lakewright.sources.rows import ColumnRoles, Known, Part, Rows, SourceChangedError
+from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Split, SplitContents, Subscription
 from lakewright.text import get_logger
 
 LOAD_BATCH_BYTES = 16 * 2**30
@@ -117,7 +107,7 @@ class FilesSource(Source):
         checkpoint = self._taken.next_checkpoint(added, position=position)
         names = tuple(split.file.name for split in splits)
         rewritten = tuple(split.file.name for split in splits if split.is_rewritten)
-        return ChangeBatch(self.name, splits, checkpoint, names, rewritten, is_load=self._is_load(splits[0].file))
+        return ChangeBatch(self.name, splits, checkpoint, names, rewritten, is_load=is_load_file(names[0], self.config))
 
     def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
         splits = (FileSplit(file, self.config, subscription.roles) for file in self._files(subscription))
@@ -127,7 +117,12 @@ class FilesSource(Source):
         return [file.name for file in self._files(subscription)]
 
     def with_digests(self, checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoint:
-        return with_digests(checkpoint, digests) if digests else checkpoint
+        if not digests:
+            return checkpoint
+        [(segment, content)] = checkpoint.side_files.items()
+        files = decode_segment(content)
+        files |= {name: TakenFile(files[name].stamp, digest) for name, digest in digests.items()}
+        return Checkpoint(checkpoint.text, {segment: encode_segment(files)})
 
     def lag(self, subscription: Subscription) -> int:
         taken, restamped = self._load(subscription), self._restamped()
@@ -135,8 +130,7 @@ class FilesSource(Source):
 
         def looks_taken(file: ListedFile) -> bool:
             """Judge without reading the file. No later commit of a load would record that an export was copied."""
-            before = taken.get(file.name)
-            if before and before.stamp.size == file.stamp.size:
+            if (before := taken.get(file.name)) and before.stamp.size == file.stamp.size:
                 return self.name == INITIAL_LOAD or before.stamp.mtime_ns == file.stamp.mtime_ns
             return file.stamp[:2] in vacated
 
@@ -165,13 +159,9 @@ class FilesSource(Source):
     def _files(self, subscription: Subscription) -> list[ListedFile]:
         """Return this round's listing, with a load's files before those of changes."""
         if self._listing is None:
-            self._listing = sorted(
-                list_files(self.config, subscription.location), key=lambda file: not self._is_load(file)
-            )
+            files = list_files(self.config, subscription.location)
+            self._listing = sorted(files, key=lambda file: not is_load_file(file.name, self.config))
         return self._listing
-
-    def _is_load(self, file: ListedFile) -> bool:
-        return is_load_file(file.name, self.config)
 
     def _load(self, subscription: Subscription) -> Mapping[str, TakenFile]:
         if subscription.checkpoint != self._subscription.checkpoint:
@@ -185,7 +175,7 @@ class FilesSource(Source):
         taken, files, names = self._load(subscription), self._files(subscription), self.chunks(subscription)
         listed = set(names)
         kept = {name: file for name, file in taken.items() if name not in listed and to != "earliest"}
-        for file in files[: chunks_before(names, to)]:
+        for file in files[: self.chunks_before(names, to)]:
             before = taken.get(file.name)
             sha256 = before.sha256 if before and before.stamp == file.stamp else _hash(file).sha256
             kept[file.name] = TakenFile(file.stamp, sha256)
@@ -194,11 +184,10 @@ class FilesSource(Source):
     def _fill_batch(self, splits: Iterable[FileSplit], may_mix: bool = False) -> list[FileSplit]:
         """Take files until the batch is full. A load is written unlike changes, so a batch holds one or the other."""
         room = self.config.max_batch_size or (LOAD_BATCH_BYTES if self.name == INITIAL_LOAD else INGEST_BATCH_BYTES)
-        batch: list[FileSplit] = []
-        highest = self._taken.state.get("position", 0)
+        batch, kinds, highest = list[FileSplit](), set[bool](), self._taken.state.get("position", 0)
         for split in splits:
-            is_alike = may_mix or not batch or self._is_load(split.file) == self._is_load(batch[0].file)
-            if not is_alike or (batch and split.nbytes > room):
+            kinds.add(is_load_file(split.file.name, self.config))
+            if (len(kinds) > 1 and not may_mix) or (batch and split.nbytes > room):
                 break
             split.first_position = first_position(split.file.name, self.config, highest)
             highest = max(highest, split.first_position)

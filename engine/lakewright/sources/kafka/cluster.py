@@ -108,10 +108,8 @@ class Cluster:
         except StorageError:
             refusal = asked[name].exception() if asked[name].done() else None
             if refusal and refusal.args[0].code() == kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise ConfigError(
-                    f"Kafka at {self._servers} has no topic {name!r}. Check its name; Debezium makes a table's topic "
-                    "with its first row."
-                ) from None
+                remedy = "Check its name; Debezium makes a table's topic with its first row."
+                raise ConfigError(f"Kafka at {self._servers} has no topic {name!r}. {remedy}") from None
             raise
         partitions = sorted(partition.id for partition in found.partitions)
         ends = self._offsets(name, dict.fromkeys(partitions, _OFFSET.latest()))

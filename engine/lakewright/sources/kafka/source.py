@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError, RetryableError
@@ -34,7 +34,6 @@ class KafkaSource(Source):
         super().__init__(config, context)
         self._settings, self._topic = config.kafka, config.kafka.topic
         self._decoder_for = cache(partial(message_decoder, config))
-        self._joined: Cluster | None = None
         self._round: TopicState | None = None
         # A new table's columns are inferred from the batch that it then takes, so that batch is not read twice.
         self._first_batch: weakref.ref[ChangeBatch] | None = None
@@ -85,14 +84,12 @@ class KafkaSource(Source):
     def close(self) -> None:
         self.refresh()
         self._shared.track(self, None)
-        if joined := self._joined:
-            self._joined = None
+        if joined := vars(self).pop("_cluster", None):
             joined.leave()
 
-    @property
+    @cached_property
     def _cluster(self) -> Cluster:
-        self._joined = self._joined or Cluster.join(self._settings)
-        return self._joined
+        return Cluster.join(self._settings)
 
     def _read_batch(self, subscription: Subscription) -> ChangeBatch | None:
         topic, offsets = self._resume(subscription)
