@@ -4,7 +4,8 @@ import io
 import json
 import re
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +18,7 @@ class Registry(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.entries, self.requests = [], []
         self.authorization = self.status = None
+        self.trickles_for = 0  # seconds
         self._named = {}
 
     def register(self, schema, subject="orders-value", references=()):
@@ -57,7 +59,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
         self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
+        with suppress(ConnectionError):
+            for _ in range(10 * self.server.trickles_for):
+                self.wfile.write(b" ")
+                time.sleep(0.1)
+            self.wfile.write(json.dumps(answer).encode())
 
     def log_message(self, *_):
         pass

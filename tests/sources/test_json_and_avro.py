@@ -209,7 +209,7 @@ def test_a_token_that_http_forbids_is_not_quoted(orders, topic, registry):
     assert "s3cret" not in "".join(traceback.format_exception(refusal.value, limit=0))
 
 
-@pytest.mark.parametrize("fault", ["down", "silent", "failing", "another service"])
+@pytest.mark.parametrize("fault", ["down", "silent", "trickling", "failing", "another service"])
 def test_a_registry_that_does_not_answer_stops_the_source_and_sets_nothing_aside(avro_orders, topic, registry, fault):
     frame = registry.register(record(id="long"))
     topic.send(frame({"id": 1}))
@@ -218,12 +218,21 @@ def test_a_registry_that_does_not_answer_stops_the_source_and_sets_nothing_aside
     with socket.create_server(("127.0.0.1", 0)) as silent:
         port = {"down": free_port(), "silent": silent.getsockname()[1]}.get(fault, registry.server_port)
         registry.status = 503 if fault == "failing" else None
+        registry.trickles_for = 5 if fault == "trickling" else 0
         url = f"http://me:s3cret@127.0.0.1:{port}" if fault != "another service" else f"{registry.url}/other"
         avro_orders.configure("avro", {"schema_registry": url, "timeout": "1s"})
         with pytest.raises(lw.LakewrightError, match=f"127.0.0.1:{port}.* does not answer") as error:
             avro_orders.ingest()
     assert "s3cret" not in str(error.value)
     assert (avro_orders.offsets, avro_orders.quarantined()) == ([1, 0, 0], [])
+
+
+def test_a_message_whose_schema_is_vast_is_quarantined(avro_orders, topic, registry):
+    plain, vast = (registry.register(record(id="long") | {"doc": "x" * size}) for size in (1, 5 * 2**20))
+    topic.send(plain({"id": 1}))
+    topic.send(vast({"id": 2}))
+    avro_orders.ingest()
+    assert [each.reason for each in avro_orders.quarantined()] == ["its schema has over 4 MiB"]
 
 
 def test_settings_that_would_break_reading_once_are_refused(orders):

@@ -4,8 +4,10 @@ import atexit
 import glob
 import re
 import tempfile
+from contextlib import ExitStack
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -18,26 +20,18 @@ class Workspace:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._opened = ExitStack()
 
     @cached_property
-    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="lakewright-")
-
-    @property
     def scratch(self) -> Path:
-        return Path(self._scratch.name)
+        return Path(self._opened.enter_context(tempfile.TemporaryDirectory(prefix="lakewright-")))
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
-        database = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "memory_limit": MEMORY_LIMIT,
-                "temp_directory": str(self.scratch / "spill"),
-                # Ties go to the later row, and one thread keeps the rows' order through more than several do.
-                "threads": 1,
-            }
-        )
+        # Ties go to the later row, and one thread keeps the rows' order through more than several do.
+        limits: dict[str, Any] = {"threads": 1, "memory_limit": MEMORY_LIMIT, "autoinstall_known_extensions": False}
+        database = duckdb.connect(config={**limits, "temp_directory": str(self.scratch / "spill")})
+        self._opened.callback(database.close)
         database.execute("SET GLOBAL TimeZone = 'UTC'")
         return database
 
@@ -51,10 +45,7 @@ class Workspace:
         return connection
 
     def close(self) -> None:
-        if "_database" in vars(self):
-            self._database.close()
-        if "_scratch" in vars(self):
-            self._scratch.cleanup()
+        self._opened.close()
 
 
 @cache

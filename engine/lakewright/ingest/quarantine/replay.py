@@ -21,7 +21,7 @@ from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.sources.registry import open_source
 from lakewright.sources.rows import Known, Rejected
-from lakewright.sources.source import ChangeBatch, Source, Split, SplitContents
+from lakewright.sources.source import Split, SplitContents
 from lakewright.table import Table
 
 
@@ -37,26 +37,15 @@ class QuarantineReport:
 
 
 def quarantined_rows(config: TableConfig, source: str | None = None) -> Iterator[QuarantinedRow]:
-    table = open_table(config)
-    for name in _sources(config, table, source):
-        yield from _quarantine(table, name)
-
-
-def replay_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
-    """A row counts as having arrived when it was set aside, so it never beats one that came after it."""
-    table, settings = open_table(config), source_configs(config)
-    names = _sources(config, table, source)
-    if source and source not in settings:
-        raise ConfigError(f"The project file no longer has source {source!r}. Restore it, or drop its rows.")
-    return _replay(config, table, [name for name in names if name in settings])
+    for quarantine in _quarantines(config, open_table(config), source).values():
+        yield from quarantine
 
 
 def drop_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
     """Give the rows up. Their bytes are gone from the table's folder when this returns."""
     table, reports = open_table(config), []
-    dropped = {name: _quarantine(table, name) for name in _sources(config, table, source)}
-    if dropped:
-        kept = [_quarantine(table, name) for name in _sources(config, table, None) if name not in dropped]
+    if dropped := _quarantines(config, table, source):
+        kept = [each for name, each in _quarantines(config, table, None).items() if name not in dropped]
         # Erasing comes first, so that after a crash the rows still count, and are dropped again.
         erase(table.context.storage, list(dropped.values()), kept)
     for name, quarantine in dropped.items():
@@ -65,48 +54,49 @@ def drop_quarantine(config: TableConfig, source: str | None = None) -> list[Quar
     return reports
 
 
-def _quarantine(table: Table, source: str) -> Quarantine:
-    return Quarantine(source, table.checkpoints(), table.read_side_file)
+def replay_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
+    """A row counts as having arrived when it was set aside, so it never beats one that came after it.
 
-
-def _sources(config: TableConfig, table: Table, wanted: str | None) -> list[str]:
-    """Return the sources with any rows, even if the project file has lost them."""
-    names = [name.removesuffix(SUFFIX) for name in table.checkpoints() if name.endswith(SUFFIX)]
-    if wanted and wanted not in (*names, *source_configs(config)):
-        known = ", ".join(source_configs(config))
-        raise ConfigError(f"Table {config.name!r} has no source {wanted!r}. Name one of these: {known}.")
-    return [name for name in names if wanted in (None, name) and len(_quarantine(table, name))]
-
-
-def _replay(config: TableConfig, table: Table, names: Sequence[str]) -> list[QuarantineReport]:
-    """Replay the oldest first, whatever the source: among replayed rows, a tie goes to the later commit."""
+    The oldest go first, whatever their source: among replayed rows, a tie goes to the later commit.
+    """
+    table, settings = open_table(config), source_configs(config)
+    names = [name for name in _quarantines(config, table, source) if name in settings]
+    if source and source not in settings:
+        raise ConfigError(f"The project file no longer has source {source!r}. Restore it, or drop its rows.")
     arrivals: dict[tuple[str, str], list[Rejected]] = {}
     for name in names:
         for row in _quarantine(table, name):
             arrivals.setdefault((row.after, name), []).append(row.rejected)
     instants: dict[str, list[Instant]] = {name: [] for name in names}
-    released = dict.fromkeys(names, 0)
+    released, reports = dict.fromkeys(names, 0), []
     with ExitStack() as stack:
-        settings = source_configs(config)
         sources = {name: stack.enter_context(closing(open_source(settings[name]))) for name in names}
         for (after, name), rejected in sorted(arrivals.items()):
             with error_context(config, name):
-                batch = _as_batch(config, sources[name], rejected)
+                batch = sources[name].replay(subscribe(config), rejected)
+                batch = batch if batch.splits else replace(batch, splits=[_StoredRows(rejected)])
                 reader, schema = BatchReader(config, settings[name], batch), with_declared(config, table.schema)
                 if (still_bad := reader.with_fitting_schema(schema, partial(_count_bad, reader))) < len(rejected):
                     moves = partial(_move_without_replayed, table, name, after, rejected)
                     instants[name].append(TableSink(config).write(table, settings[name], batch, moves, after)[0])
                     released[name] += len(rejected) - still_bad
-    return [
-        QuarantineReport(
-            name,
-            released[name],
-            sum(instant.summary.rows_ignored for instant in commits if instant.summary),
-            len(_quarantine(table, name)),
-            tuple(commits),
-        )
-        for name, commits in instants.items()
-    ]
+    for name, commits in instants.items():
+        ignored = sum(instant.summary.rows_ignored for instant in commits if instant.summary)
+        reports.append(QuarantineReport(name, released[name], ignored, len(_quarantine(table, name)), tuple(commits)))
+    return reports
+
+
+def _quarantine(table: Table, source: str) -> Quarantine:
+    return Quarantine(source, table.checkpoints(), table.read_side_file)
+
+
+def _quarantines(config: TableConfig, table: Table, wanted: str | None) -> dict[str, Quarantine]:
+    """Return the quarantines that hold any rows, by source, even if the project file has lost it."""
+    names = [name.removesuffix(SUFFIX) for name in table.checkpoints() if name.endswith(SUFFIX)]
+    if wanted and wanted not in (*names, *source_configs(config)):
+        known = ", ".join(source_configs(config))
+        raise ConfigError(f"Table {config.name!r} has no source {wanted!r}. Name one of these: {known}.")
+    return {name: rows for name in names if wanted in (None, name) and (rows := _quarantine(table, name))}
 
 
 @dataclass(frozen=True)
@@ -117,11 +107,6 @@ class _StoredRows(Split):
 
     def read(self, known: Known) -> SplitContents:
         return SplitContents(replayed_parts(self.rejected), [each for each in self.rejected if not each.context])
-
-
-def _as_batch(config: TableConfig, source: Source, rejected: Sequence[Rejected]) -> ChangeBatch:
-    batch = source.replay(subscribe(config), rejected)
-    return batch if batch.splits else replace(batch, splits=[_StoredRows(rejected)])
 
 
 def _count_bad(reader: BatchReader, schema: pa.Schema) -> int:

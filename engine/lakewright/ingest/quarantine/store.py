@@ -33,16 +33,8 @@ _PREFIX = "quarantine-"
 _VERSION = 1
 _MOST_SEGMENTS = 4
 _GROWTH = 16
-_SCHEMA = pa.schema(
-    {
-        "position": pa.string(),
-        "raw": pa.binary(),
-        "reason": pa.string(),
-        "context": pa.binary(),
-        "after": pa.string(),
-        "set_aside_at": pa.timestamp("us", "UTC"),
-    }
-)
+_REJECTED = {"position": pa.string(), "raw": pa.binary(), "reason": pa.string(), "context": pa.binary()}
+_SCHEMA = pa.schema(_REJECTED | {"after": pa.string(), "set_aside_at": pa.timestamp("us", "UTC")})
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +55,8 @@ class Quarantine:
     """This is one source's quarantine as it stands at one commit."""
 
     def __init__(self, source: str, checkpoints: Mapping[str, str], read_side_file: ReadSideFile) -> None:
-        self._source = source
+        self._source, self._read = source, read_side_file
         self._checkpoint = checkpoints.get(source + SUFFIX)
-        self._read = read_side_file
         state = json.loads(self._checkpoint or json.dumps({"version": _VERSION, "segments": []}))
         if state["version"] != _VERSION:
             raise UnsupportedTableError(f"A later release wrote the quarantine of {source!r}. Upgrade.")
@@ -173,13 +164,11 @@ def _decode(content: bytes) -> pa.Table:
 
 
 def _as_table(rows: Sequence[QuarantinedRow]) -> pa.Table:
-    def text(value: str) -> str:
-        return value.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
-
-    def record(row: QuarantinedRow) -> tuple[object, ...]:
+    records = []
+    for row in rows:
         rejected = row.rejected
         reason = f"{rejected.reason} ({rejected.values})" if rejected.values else rejected.reason
-        return text(rejected.position), rejected.raw, text(reason), rejected.context, row.after, row.set_aside_at
-
-    values = list(map(record, rows))
-    return pa.table(list(zip(*values, strict=True)), schema=_SCHEMA) if values else _SCHEMA.empty_table()
+        # A file's name need not be UTF-8.
+        position, reason = (text.encode(errors="backslashreplace").decode() for text in (rejected.position, reason))
+        records.append((position, rejected.raw, reason, rejected.context, row.after, row.set_aside_at))
+    return pa.table(list(zip(*records, strict=True)), schema=_SCHEMA) if records else _SCHEMA.empty_table()

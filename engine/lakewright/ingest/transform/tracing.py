@@ -15,17 +15,9 @@ import pyarrow.compute as pc
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError
+from lakewright.execution import sql_tree
 from lakewright.execution.sql import Workspace
-from lakewright.execution.sql_tree import (
-    Node,
-    SqlSyntaxError,
-    column_path,
-    parse,
-    parse_expression,
-    table_names,
-    to_sql,
-    walk,
-)
+from lakewright.execution.sql_tree import Node, SqlSyntaxError, column_path, parse_expression, walk
 from lakewright.ingest.quarantine.bad_rows import BadRowsError
 from lakewright.ingest.transform.query import transform
 from lakewright.schema.meta import HUDI_DELETE_MARKER
@@ -101,13 +93,11 @@ class _Rewriter:
         self._traced_relations = {"source"}  # the relations that have the trace
 
     def rewrite(self, query: str) -> str:
-        select = parse(query)[0]
-        if not self._trace(select):
+        select = sql_tree.parse(query)[0]
+        read = [name[-1].lower() for name in sql_tree.table_names(select)]
+        if not self._trace(select) or any(read.count(name) > 1 for name in self._traced_relations):
             raise _UntraceableError
-        read = [name[-1].lower() for name in table_names(select)]
-        if any(read.count(name) > 1 for name in self._traced_relations):
-            raise _UntraceableError
-        return to_sql(select)
+        return sql_tree.to_sql(select)
 
     def _trace(self, select: Node) -> bool:
         """Make the query pass the trace on, if it reads `source`. Return whether it does."""
@@ -141,9 +131,8 @@ class _Rewriter:
         left, right = self._traced_name(table["left"]), self._traced_name(table["right"])
         allowed = ("LEFT",) if self._keeps_deletes else ("LEFT", "INNER", "SEMI", "ANTI")
         is_inner = table["join_type"] == "INNER" and not self._keeps_deletes
-        if (left and table["join_type"] not in allowed) or (right and not is_inner):
-            raise _UntraceableError
-        if (left or right) and table["ref_type"] == "POSITIONAL":
+        is_positional = (left or right) and table["ref_type"] == "POSITIONAL"
+        if (left and table["join_type"] not in allowed) or (right and not is_inner) or is_positional:
             raise _UntraceableError
         return left or right
 

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 _FIRST, _LAST = 631_152_000, 4_102_444_800
 _UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 _YEAR = 365 * 86_400
-_LOOKED_AT = 100
 
 
 @dataclass(slots=True)
@@ -29,7 +28,7 @@ class OrderingSummary:
             return
         if pa.types.is_string(values.type):
             self.example = self.example or repr(values[0].as_py())
-            self.spellings |= {re.sub(r"\d", "0", text) for text in values[:_LOOKED_AT].to_pylist()}
+            self.spellings |= {re.sub(r"\d", "0", text) for text in values[:100].to_pylist()}
             return
         middle = values.take(pc.sort_indices(values)[len(values) // 2 :][:1])
         self.is_time = pa.types.is_timestamp(values.type)

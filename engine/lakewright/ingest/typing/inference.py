@@ -27,27 +27,22 @@ class TypeInferrer:
     """Infers the type of one column, or of one field of a nested column, from any number of batches."""
 
     def __init__(self, parser: ColumnParser, is_nested: bool = False) -> None:
-        self._is_nested = is_nested
-        self._rows_seen = 0
-        self._first_outlier = ""  # where it is
-        self._parser = parser
+        self._parser, self._is_nested = parser, is_nested
+        self._rows_seen = self.value_count = 0
         self._candidates = list(_PATTERNS)
         self._nested_type: pa.DataType = pa.null()
         self._children: dict[str, tuple[str, TypeInferrer]] = {}
-        self._has_words = False
+        self._has_words = self._has_text = False
         self._ambiguous_value: str | None = None
-        self._has_text = False
         self._outliers: dict[str, int] = {}  # the values that are no number or time, and how often each occurs
-        self.value_count = 0
+        self._first_outlier = ""  # where it is
 
     def observe(self, values: pa.Array, field: pa.Field) -> None:
         if pa.types.is_nested(field.type):
             self._nested_type = field.type
             for inner, inner_values in _children(values, field.type):
-                _, inferrer = self._children.setdefault(
-                    fold(inner.name), (inner.name, TypeInferrer(self._parser, True))
-                )
-                inferrer.observe(inner_values, inner)
+                child = self._children.setdefault(fold(inner.name), (inner.name, TypeInferrer(self._parser, True)))[1]
+                child.observe(inner_values, inner)
             return
         self._rows_seen += len(values)
         self._has_text = self._has_text or self._parser.has_text(values)
@@ -69,14 +64,15 @@ class TypeInferrer:
         if not self._candidates:
             self._note_outliers(present, counts, quoted=field.metadata == QUOTED)
         if self._outliers and not self._first_outlier:
-            row = (
-                self._rows_seen - len(values) + pc.index(self._parser.present(values), min(self._outliers)).as_py() + 1
+            index = pc.index(self._parser.present(values), min(self._outliers)).as_py()
+            self._first_outlier = (
+                "all" if self._is_nested else f"that of row {self._rows_seen - len(values) + index + 1}"
             )
-            self._first_outlier = "all" if self._is_nested else f"that of row {row}"
         if not self._candidates and not self._has_words:
             ambiguous = f"{DAY_OR_MONTH_FIRST}|{NUMBER_WITH_COMMA}"
             self._has_words = not pc.all(pc.match_substring_regex(present, f"{ambiguous}|{_NUMBER_OR_TIME}")).as_py()
-            self._ambiguous_value = self._ambiguous_value or _first_match(present, ambiguous)
+            if not self._ambiguous_value and len(found := present.filter(pc.match_substring_regex(present, ambiguous))):
+                self._ambiguous_value = found[0].as_py()
 
     def _note_outliers(self, present: pa.Array, counts: pa.Array, quoted: bool) -> None:
         is_outlier = pc.or_(pc.invert(pc.match_substring_regex(present, _NUMBER_OR_TIME)), quoted)
@@ -98,11 +94,8 @@ class TypeInferrer:
     @property
     def ambiguity(self) -> str | None:
         """Say why the column may not be text: it holds dates or numbers with two readings, or a few stray words."""
-        if (
-            self._has_words
-            and 0 < len(self._outliers) <= _MOST_OUTLIERS
-            and 2 * sum(self._outliers.values()) < self.value_count
-        ):
+        are_few = 0 < len(self._outliers) <= _MOST_OUTLIERS and 2 * sum(self._outliers.values()) < self.value_count
+        if self._has_words and are_few:
             return (
                 f"most values are numbers or times, but not {self._first_outlier}. "
                 "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
@@ -142,9 +135,8 @@ def fill_null_types(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
     """Return `kind`, with the type that `other` has at each place where it has none."""
     if pa.types.is_struct(kind) and pa.types.is_struct(other):
         others = {fold(field.name): field.type for field in other}
-        return pa.struct(
-            field.with_type(fill_null_types(field.type, others.get(fold(field.name), pa.null()))) for field in kind
-        )
+        types = (fill_null_types(field.type, others.get(fold(field.name), pa.null())) for field in kind)
+        return pa.struct(map(pa.Field.with_type, kind, types))
     return other if pa.types.is_null(kind) else kind
 
 
@@ -152,8 +144,3 @@ def _children(values: pa.Array, shape: pa.DataType) -> list[tuple[pa.Field, pa.A
     if pa.types.is_struct(shape):
         return list(zip(shape, values.flatten(), strict=True))
     return [(shape.item_field, values.items) if pa.types.is_map(shape) else (shape.value_field, values.flatten())]
-
-
-def _first_match(text: pa.Array, pattern: str) -> str | None:
-    matches = text.filter(pc.match_substring_regex(text, pattern))
-    return str(matches[0].as_py()) if len(matches) else None

@@ -12,6 +12,7 @@ from lakewright.config.column_types import type_name
 from lakewright.errors import AmbiguityError, DataError
 from lakewright.execution.sql import Workspace
 from lakewright.ingest.typing.times import parse_instants, possible_formats
+from lakewright.schema import cast
 from lakewright.schema.convert import significant_digits
 from lakewright.schema.names import fold
 
@@ -131,11 +132,10 @@ class ColumnParser:
         if text.null_count == len(text):
             return pa.nulls(len(text), target)
         if pa.types.is_boolean(target):
-            words = pc.utf8_lower(text)
-            true = pc.is_in(words, pa.array(_TRUE))
-            _require(pc.or_(pc.or_(true, pc.is_in(words, pa.array(_FALSE))), text.is_null()))
-            return pc.if_else(text.is_null(), None, true)
-        if pa.types.is_integer(target) or pa.types.is_floating(target) or pa.types.is_decimal(target):
+            words = pc.index_in(pc.utf8_lower(text), pa.array([*_TRUE, *_FALSE]))
+            _require(pc.equal(words.is_null(), text.is_null()))
+            return pc.less(words, len(_TRUE))
+        if cast.is_number(target):
             return self._numbers(text, target)
         if pa.types.is_timestamp(target):
             return parse_instants(text, self.time_format, self.workspace).cast(target)
@@ -174,16 +174,13 @@ class ColumnParser:
         return text.cast(pa.decimal256(76, scale)).cast(target)
 
     def _problem(self, value: str, target: pa.DataType) -> DataError:
-        ambiguity = self._ambiguity(value, target)
+        ambiguity = None
+        if pa.types.is_temporal(target):
+            ambiguity = None if self.time_format else possible_formats(value)
+        elif re.match(NUMBER_WITH_COMMA, value) and not (pa.types.is_nested(target) or pa.types.is_binary(target)):
+            ambiguity = f"is not a plain {type_name(target)}. {COMMA_REMEDY}"
         error = AmbiguityError if ambiguity else DataError
         return error(f"the value {ambiguity or self._misfit(value, target)}", values=f"{value!r:.80}")
-
-    def _ambiguity(self, value: str, target: pa.DataType) -> str | None:
-        if pa.types.is_temporal(target):
-            return None if self.time_format else possible_formats(value)
-        if re.match(NUMBER_WITH_COMMA, value) and not (pa.types.is_nested(target) or pa.types.is_binary(target)):
-            return f"is not a plain {type_name(target)}. {COMMA_REMEDY}"
-        return None
 
     def _misfit(self, value: str, target: pa.DataType) -> str:
         wanted = type_name(target)

@@ -46,8 +46,7 @@ def has_clock(time_format: str) -> bool:
 
 def possible_formats(value: str) -> str | None:
     """Say which `time_formats` entries could read a date such as 01/03/2026, or return None if none could."""
-    found = re.match(DAY_OR_MONTH_FIRST, value.strip())
-    if not found:
+    if not (found := re.match(DAY_OR_MONTH_FIRST, value.strip())):
         return None
     first, separator, second, year = int(found[1]), found[2], int(found[3]), found[4]
     rest = "%Y" if len(year) == 4 else "%y"

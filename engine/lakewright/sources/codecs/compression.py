@@ -2,7 +2,7 @@
 
 import lzma
 import shutil
-import uuid
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,7 +16,6 @@ from lakewright.errors import DataError
 from lakewright.execution.sql import Workspace
 
 _ARROW_CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
-_COMPRESSIONS = {*_ARROW_CODECS, ".xz", ".zip"}
 _UNPACKING_ERRORS = (
     *(pa.ArrowException, OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile),
     RuntimeError,  # zipfile's word for a password or an unknown method
@@ -26,7 +25,7 @@ _UNPACKING_ERRORS = (
 def compression_of(name: str) -> str | None:
     """Return the name's last suffix, if it stands for a compression."""
     suffix = PurePath(name).suffix.lower()
-    return suffix if suffix in _COMPRESSIONS else None
+    return suffix if suffix in (*_ARROW_CODECS, ".xz", ".zip") else None
 
 
 def format_suffix(name: str) -> str:
@@ -41,17 +40,15 @@ def unpacked(path: Path, encoding: str, workspace: Workspace, size: int | None =
     if not compression and encoding == "utf-8" and size is None:
         yield path
         return
-    copy = workspace.scratch / uuid.uuid4().hex
-    try:
+    with tempfile.NamedTemporaryFile(dir=workspace.scratch) as copy:
         try:
-            with pa.OSFile(str(path)) as file, copy.open("wb") as target:
+            with pa.OSFile(str(path)) as file:
                 stream = _decompressed(file if size is None else file.get_stream(0, size), compression)
-                shutil.copyfileobj(pa.transcoding_input_stream(stream, encoding, "utf-8"), target)
+                shutil.copyfileobj(pa.transcoding_input_stream(stream, encoding, "utf-8"), copy)
+            copy.flush()
         except _UNPACKING_ERRORS as error:
             raise DataError(f"cannot be unpacked as {encoding} text. Is it whole?", values=error) from None
-        yield copy
-    finally:
-        copy.unlink(missing_ok=True)
+        yield Path(copy.name)
 
 
 def _decompressed(file: Any, compression: str | None) -> Any:

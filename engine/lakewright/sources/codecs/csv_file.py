@@ -43,17 +43,19 @@ def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspac
         yield _CsvBody(header, path, workspace).rows()
     else:
         # A stray quote or line break in the lines that DuckDB skips makes it skip the whole file, with no error.
-        with tempfile.NamedTemporaryFile(dir=workspace.scratch) as copy, open_text(path) as lines:
-            for _ in header.top:
-                lines.readline()
+        with tempfile.NamedTemporaryFile(dir=workspace.scratch) as copy:
             copy.write(b"-\n" * header.line)
-            copy.writelines(map(_as_bytes, line_ends.with_line_feeds(lines, header.delimiter, header.line + 1)))
+            for number, rows in enumerate(filter(None, _split_body(path, header, len(header.top)))):
+                copy.write(("\n" * bool(number) + "\n".join(rows)).encode(errors="surrogateescape"))
             copy.flush()
             yield _CsvBody(header, Path(copy.name), workspace).rows()
 
 
-def _as_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+def _split_body(path: Path, header: Header, top_lines: int) -> Iterator[list[str]]:
+    with open_text(path) as lines:
+        for _ in range(top_lines):
+            lines.readline()
+        yield from line_ends.split_rows(lines, header.delimiter, header.line + 1)
 
 
 class _CsvBody:
@@ -135,12 +137,10 @@ class _CsvBody:
     def _with_raw_rows(self) -> Path:
         """This is a copy of the rows, each with its own text as an added first field."""
         header, copy = self._header, self._workspace.scratch / "raw.csv"
-        with open_text(self._path) as lines, copy.open("wb") as target:
-            for _ in range(header.line):
-                lines.readline()
-            for rows in line_ends.split_rows(lines, header.delimiter, header.line + 1):
+        with copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as target:
+            for rows in _split_body(self._path, header, header.line):
                 quoted = (row.replace('"', '""') for row in rows)
-                target.write(_as_bytes("".join(map('"{}"{}{}\n'.format, quoted, repeat(header.delimiter), rows))))
+                target.write("".join(map('"{}"{}{}\n'.format, quoted, repeat(header.delimiter), rows)))
         return copy
 
 

@@ -8,7 +8,6 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -46,19 +45,20 @@ class Header:
     @property
     def is_plain(self) -> bool:
         """Tell whether DuckDB can skip it: it is absent, or is the first line and its quotes enclose whole names."""
-        if not self.top:
-            return True
-        name = f'(?:"[^"]*"|[^"{re.escape(self.delimiter)}]*)'
-        pattern = f"{name}(?:{re.escape(self.delimiter)}{name})*"
-        return len(self.top) == 1 and bool(re.fullmatch(pattern, self.top[0].rstrip("\r\n")))
+        delimiter = re.escape(self.delimiter)
+        name = f'(?:"[^"]*"|[^"{delimiter}]*)'
+        pattern = f"{name}(?:{delimiter}{name})*"
+        return len(self.top) <= 1 and all(re.fullmatch(pattern, line.rstrip("\r\n")) for line in self.top)
 
 
 def find_header(path: Path, config: SourceConfig, known: Known) -> Header | None:
     """Return the file's header, or None if the file is empty."""
-    header = _likeliest_header(path, config.delimiter or _DELIMITERS, known)
-    if config.format == "dms":
-        header = _dms_header(path, header, config, known)
-    elif header and known and not config.transform and not any(fold(name) in known for name in header.names):
+    with open_text(path) as stream:
+        lines = io.StringIO(stream.read(2**17 - 1), newline="").readlines()  # the csv module's longest field
+    header = _likeliest_header(lines, config.delimiter or _DELIMITERS, known)
+    if header and config.format == "dms":
+        return _dms_header(lines, header, config, known, is_dms_load(path.name))
+    if header and known and not config.transform and not any(fold(name) in known for name in header.names):
         # What was taken for the header may be a row, whose values must not pass for names in later errors.
         raise DataError(
             f"has no header that names any of the columns {', '.join(known):.300}. Add one, or correct the `key`.",
@@ -72,32 +72,19 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
 
 
-def _top_lines(path: Path) -> list[str]:
-    with open_text(path) as stream:
-        return io.StringIO(stream.read(2**17 - 1), newline="").readlines()  # the csv module's longest field
-
-
-def _dms_header(path: Path, found: Header | None, config: SourceConfig, known: Container[str]) -> Header | None:
+def _dms_header(lines: list[str], found: Header, config: SourceConfig, known: Known, is_load: bool) -> Header:
     """DMS writes a header only if asked to. Without one, the source's `columns` are the file's, in order."""
-    if found is None:
-        return None
-    lines = _top_lines(path)
     rows = {each: next(filter(any, csv.reader(lines, delimiter=each)), []) for each in config.delimiter or _DELIMITERS}
     delimiter, first = max(rows.items(), key=lambda row: (row[1][:1] in _OPERATIONS, len(row[1])))
     names = [name for name in config.columns if name != DMS_OPERATION]
-    has_operation = first[:1] in _OPERATIONS
-    if names:
-        has_header = not has_operation and all(fold(name) in set(map(fold, found.names)) for name in names[:2])
-    else:
-        has_header = not has_operation and any(fold(name) in known for name in found.names)
-    if has_header:
+    has_operation, found_names = first[:1] in _OPERATIONS, set(map(fold, found.names))
+    has_names = found_names.issuperset(map(fold, names[:2])) if names else not found_names.isdisjoint(known)
+    if has_names and not has_operation:
         return found
     if not names:
-        raise DataError(
-            "has no header. List its columns in order under the source's `columns`, or set DMS's AddColumnName."
-        )
+        remedy = "List its columns in order under the source's `columns`, or set DMS's AddColumnName."
+        raise DataError(f"has no header. {remedy}")
     # A file of changes always begins with the operation. One from before a column was added lacks the last.
-    is_load = is_dms_load(path.name)
     if (has_operation and not is_load) or (len(first) > len(names) and (has_operation or not first[0])):
         names = [DMS_OPERATION, *names]
     space = " " * all(value[:1] == " " for value in first[1:])
@@ -105,9 +92,8 @@ def _dms_header(path: Path, found: Header | None, config: SourceConfig, known: C
     return Header(fields[: len(first)], delimiter, 0, [], missing_names=tuple(fields[len(first) :]))
 
 
-def _likeliest_header(path: Path, delimiters: str, known: Container[str]) -> Header | None:
+def _likeliest_header(lines: list[str], delimiters: str, known: Known) -> Header | None:
     """Return the first of the lines that name the most known columns, or of the widest if none names any."""
-    lines = _top_lines(path)
     headers = []
     for delimiter in delimiters:
         reader = csv.reader(lines, delimiter=delimiter)

@@ -23,8 +23,8 @@ from lakewright.schema.cast import plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.times import INSTANT
 from lakewright.sources.codecs import json_text
+from lakewright.sources.codecs.json_messages import JsonDecoder
 from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect, refuse
-from lakewright.sources.codecs.plain_messages import JsonDecoder
 from lakewright.sources.rows import Known, Rows
 
 DMS_OPERATION = "Op"
@@ -86,8 +86,7 @@ def as_changes(rows: Rows, start: int, keep_operation: bool = False) -> Rows:
 
 class DmsDecoder:
     def decode(self, messages: Messages) -> Chunk:
-        problems: Problems = {}
-        indexes, texts = messages.texts(problems)
+        indexes, texts, problems = messages.texts()
         is_json, (data, *metadata) = json_text.extract(texts, _POINTERS)
         record_types, operations, times = (pc.ascii_trim(each, '"').fill_null("") for each in metadata)
         refuse(indexes, ~is_json, json_text.NOT_JSON, problems)

@@ -12,11 +12,11 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
-from lakewright.config.column_types import MAX_NESTING
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
 from lakewright.schema.names import check_distinct, fold
+from lakewright.schema.types import MAX_NESTING
 from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, RawRows, Rejected, Rows
 
 MAX_FIELDS = 2_000
@@ -56,14 +56,14 @@ class _JsonStructure:
         elif isinstance(structure, dict) and not (known and pa.types.is_map(known)):
             self.kinds.add("object")
             for name, inner in structure.items():
-                self.fields.setdefault(name, _JsonStructure()).add(inner, _inner_type(known, name), depth + 1)
+                self.fields.setdefault(name, _JsonStructure()).add(inner, inner_type(known, name), depth + 1)
             if len(self.fields) > MAX_FIELDS:
                 raise DataError(f"has an object with over {MAX_FIELDS:,} different keys. Declare the column as a map.")
         elif isinstance(structure, dict | list):
             self.kinds.add("map" if isinstance(structure, dict) else "array")
             self.item = self.item or _JsonStructure()
             for inner in structure.values() if isinstance(structure, dict) else structure:
-                self.item.add(inner, _inner_type(known, ""), depth + 1)
+                self.item.add(inner, inner_type(known), depth + 1)
 
     def text_field(self, name: str) -> pa.Field:
         if self.kinds == {"object"} and self.fields:
@@ -164,7 +164,8 @@ def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
     return Rows(schema, batches, is_text=True, raw=RawRows(lambda: run(f"SELECT json::VARCHAR FROM {objects}")).at)
 
 
-def _inner_type(known: pa.DataType | None, name: str) -> pa.DataType | None:
+def inner_type(known: pa.DataType | None, name: str = "") -> pa.DataType | None:
+    """Return the type of a struct's field, or of the items of a map or a list."""
     if known is None or not pa.types.is_nested(known):
         return None
     if pa.types.is_struct(known):

@@ -63,12 +63,6 @@ def split_rows(stream: TextIO, delimiter: str, first_line: int) -> Iterator[list
     yield [rest]
 
 
-def with_line_feeds(stream: TextIO, delimiter: str, first_line: int) -> Iterator[str]:
-    """Yield the stream's text, with each row ended by LF. What is inside quotes stays as it is."""
-    for number, rows in enumerate(filter(None, split_rows(stream, delimiter, first_line))):
-        yield "\n" * bool(number) + "\n".join(rows)
-
-
 def ends_inside(path: Path, line: bytes) -> bool:
     """Tell whether the file stops in this line, with no line end. If so, its writer may have more to add."""
     with path.open("rb") as stream:

@@ -1,25 +1,27 @@
 """Converts plain values on the wire to the logical types of Avro, Kafka Connect and Debezium."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.execution.batches import Positions
 from lakewright.schema.cast import as_pairs, null_mask, offsets_of, plain_values
 from lakewright.schema.times import INSTANT
 from lakewright.schema.types import MAX_DECIMAL_DIGITS
-from lakewright.sources.codecs.decimals import to_decimal, to_digits
-from lakewright.sources.codecs.messages import DecodeError, reason_for
+from lakewright.sources.codecs.messages import DecodeError, grouped, reason_for
 
 WALL_CLOCK = pa.timestamp("us")
 
 # PostgreSQL's infinities become the ends of the years 1 to 9999, which every reader can show.
 _FIRST_DAY, _LAST_DAY, _DAY = -719_162, 2_932_896, 86_400_000_000
 _INFINITE_DAYS, INFINITE_TICKS = 2_146_000_000, 9_223_372_036_000_000_000
+_WIDEST = 31  # bytes that always fit in Arrow's 76 digits
+_MOST_BYTES, _MOST_PLACES = 2**16, 2**17  # above what PostgreSQL's numeric holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +51,7 @@ def to_logical(values: pa.Array, kind: WireType) -> pa.Array:
     if kind.plain == "union":
         return _union_as_struct(values, kind)
     if kind.plain == "struct":
-        children = []
-        for name, child in fields_of(values, kind).items():
-            with column_context(name):
-                children.append(to_logical(child, kind.fields[name]))
-        if not children:
-            return pa.nulls(len(values))
-        return pa.StructArray.from_arrays(children, list(kind.fields), mask=null_mask(values))
+        return as_struct(values, fields_of(values, kind), lambda name, child: to_logical(child, kind.fields[name]))
     if kind.item and kind.plain == "array":
         items = to_logical(values.flatten(), kind.item)
         return pa.ListArray.from_arrays(offsets_of(values), items, mask=null_mask(values))
@@ -69,12 +65,22 @@ def fields_of(values: pa.StructArray, kind: WireType) -> dict[str, pa.Array]:
     return dict(zip(kind.fields, values.flatten(), strict=True))
 
 
-@contextmanager
-def column_context(column: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, pa.ArrowNotImplementedError) as error:
-        raise DecodeError(f"column {column!r:.80}: {reason_for(error)}") from None
+def as_struct(parent: pa.Array, fields: dict[str, pa.Array], convert: Callable[[str, pa.Array], pa.Array]) -> pa.Array:
+    """Convert each field, and join them in a struct that is null where `parent` is."""
+    if not (children := convert_columns(fields, convert)):
+        return pa.nulls(len(parent))
+    return pa.StructArray.from_arrays(list(children.values()), list(children), mask=null_mask(parent))
+
+
+def convert_columns(columns: dict[str, pa.Array], convert: Callable[[str, pa.Array], pa.Array]) -> dict[str, pa.Array]:
+    """Call `convert` with each column's name and values. An error says which column it is about."""
+    converted = {}
+    for name, values in columns.items():
+        try:
+            converted[name] = convert(name, values)
+        except (ValueError, pa.ArrowNotImplementedError) as error:
+            raise DecodeError(f"column {name!r:.80}: {reason_for(error)}") from None
+    return converted
 
 
 def _union_as_struct(values: pa.UnionArray, kind: WireType) -> pa.Array:
@@ -116,6 +122,62 @@ def _micros(ticks: pa.Array, per_second: int) -> pa.Array:
     if per_second <= 10**6:
         return pc.multiply_checked(ticks.cast(pa.int64()), 10**6 // per_second)
     return ticks.cast(pa.duration("ns")).cast(pa.duration("us")).cast(pa.int64())  # refuses to round
+
+
+def to_decimal(unscaled: pa.Array, precision: int, scale: int) -> pa.Array:
+    if (pc.max(pc.binary_length(unscaled)).as_py() or 0) > 16:
+        unscaled = pc.replace_substring_regex(
+            unscaled, r"(?s)\A(?:\x00+([\x00-\x7f].{15})|\xff+([\x80-\xff].{15}))\z", r"\1\2"
+        )
+    return _from_big_endian(unscaled, pa.decimal128(precision, scale))
+
+
+def to_digits(unscaled: pa.Array, scales: Positions) -> pa.Array:
+    """Return plain text with no exponent, for numbers that no decimal type holds."""
+    sizes = pc.binary_length(unscaled).fill_null(0).to_numpy()
+    if sizes.max(initial=0) > _MOST_BYTES or np.abs(scales).max(initial=0) > _MOST_PLACES:
+        raise DecodeError(f"a decimal has over {_MOST_PLACES:,} digits")
+    is_long = sizes > _WIDEST
+    integers = _from_big_endian(pc.if_else(is_long, None, unscaled), pa.decimal256(76, 0)).cast(pa.string())
+    if is_long.any():  # Arrow has no arithmetic for these
+        long = [f"{Decimal(int.from_bytes(raw, signed=True)):f}" for raw in unscaled.filter(is_long).to_pylist()]
+        integers = pc.replace_with_mask(integers, pa.array(is_long), pa.array(long, pa.string()))
+    groups = list(grouped(scales))
+    if not groups:
+        return integers
+    texts = pa.concat_arrays([_with_point(integers.take(places), scale) for scale, places in groups])
+    return texts.take(np.argsort(np.concatenate([places for _, places in groups])))
+
+
+def _with_point(integers: pa.Array, scale: int) -> pa.Array:
+    if scale <= 0:
+        return pc.if_else(pc.equal(integers, "0"), "0", pc.binary_join_element_wise(integers, "0" * -scale, ""))
+    digits = pc.ascii_lpad(pc.ascii_ltrim(integers, "-"), scale + 1, "0")
+    sign = pc.if_else(pc.starts_with(integers, "-"), "-", "")
+    return pc.binary_join_element_wise(sign, pc.binary_replace_slice(digits, -scale, -scale, "."), "")
+
+
+def _from_big_endian(unscaled: pa.Array, kind: pa.DataType) -> pa.Array:
+    unscaled = unscaled.cast(pa.binary())
+    sizes = pc.binary_length(unscaled).fill_null(0).to_numpy()
+    if not (longest := sizes.max(initial=0)):
+        if unscaled.null_count < len(unscaled):
+            raise DecodeError("a decimal has no bytes")
+        return pa.nulls(len(unscaled), kind)
+    if longest > kind.byte_width:
+        raise DecodeError(f"a number is too large for {kind}")
+    _, offsets, data = unscaled.buffers()
+    starts, raw = np.frombuffer(offsets, np.int32)[unscaled.offset :][: len(sizes)], np.frombuffer(data, np.uint8)
+    little = np.empty((len(sizes), kind.byte_width), np.uint8)
+    little[:] = np.where((sizes > 0) & (raw.take(starts, mode="clip") > 127), 255, 0)[:, None]
+    for place in range(longest):
+        little[:, place] = np.where(place < sizes, raw.take(starts + sizes - 1 - place, mode="clip"), little[:, place])
+    values = pa.Array.from_buffers(kind, len(sizes), [None, pa.py_buffer(little)])
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        raise DecodeError(f"a number is too large for {kind}") from None
+    return pc.if_else(unscaled.is_null(), None, values) if unscaled.null_count else values
 
 
 _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data.", "io.debezium.time."

@@ -1,7 +1,10 @@
 """Defines what a message decoder takes and gives, some thousands of messages at a time."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -46,15 +49,16 @@ class Messages:
     # The tombstones that do not follow another message at once, with their keys.
     lone_tombstones: dict[int, bytes] = field(default_factory=dict)
 
-    def with_values(self, problems: Problems) -> Positions:
-        """Return the indexes of the messages that have a value, and not too large a one."""
+    def with_values(self) -> tuple[Positions, Problems]:
+        """Return the indexes of the messages that have a value, but for those that are too large."""
         sizes = pc.binary_length(self.values).fill_null(-1).to_numpy()
-        for index in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
-            problems[index] = f"it has {sizes[index]:,} bytes, and the limit is {MAX_MESSAGE_BYTES // 2**20} MiB"
-        return np.flatnonzero((sizes >= 0) & (sizes <= MAX_MESSAGE_BYTES))
+        too_large, limit = np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist(), MAX_MESSAGE_BYTES // 2**20
+        problems = {index: f"it has {sizes[index]:,} bytes, and the limit is {limit} MiB" for index in too_large}
+        return np.flatnonzero((sizes >= 0) & (sizes <= MAX_MESSAGE_BYTES)), problems
 
-    def texts(self, problems: Problems) -> tuple[Positions, pa.Array]:
-        return as_text(self.values, self.with_values(problems), problems)
+    def texts(self) -> tuple[Positions, pa.Array, Problems]:
+        indexes, problems = self.with_values()
+        return *as_text(take_values(self.values, indexes), indexes, problems), problems
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +101,7 @@ def refuse(indexes: Positions, bad: Mask | Positions, reason: str, problems: Pro
 
 
 def as_text(values: pa.Array, indexes: Positions, problems: Problems) -> tuple[Positions, pa.Array]:
-    """Return those of the messages that are UTF-8."""
-    values = take_values(values, indexes)
+    """Return those of the messages that are UTF-8. `values` are the messages of `indexes`."""
     try:
         return indexes, values.cast(pa.large_string())
     except pa.ArrowInvalid:
@@ -106,6 +109,18 @@ def as_text(values: pa.Array, indexes: Positions, problems: Problems) -> tuple[P
         good = np.array([raw.decode(errors="ignore").encode() == raw for raw in values.to_pylist()])
         refuse(indexes, ~good, "it is not UTF-8 text", problems)
         return indexes[good], values.filter(good).cast(pa.large_string())
+
+
+@contextmanager
+def as_file(content: bytes, subject: str = "") -> Iterator[Path]:
+    """Put messages in a file for a file's reader. What that refuses becomes their problem, led by `subject`."""
+    with tempfile.NamedTemporaryFile(prefix="lakewright-") as file:
+        file.write(content)
+        file.flush()
+        try:
+            yield Path(file.name)
+        except DataError as error:
+            raise DecodeError(f"{subject}{error}".rstrip(".")) from None
 
 
 def bisect(

@@ -3,25 +3,22 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError
 from lakewright.execution.sql import Workspace
-from lakewright.schema.meta import STREAMER_COLUMNS
 from lakewright.sources.codecs import dms
-from lakewright.sources.codecs.avro.container_file import open_avro
-from lakewright.sources.codecs.avro.reader import AvroReader
+from lakewright.sources.codecs.avro.reader import AvroReader, open_avro
 from lakewright.sources.codecs.compression import compression_of, format_suffix, unpacked
 from lakewright.sources.codecs.csv_file import open_csv
+from lakewright.sources.codecs.csv_messages import CsvDecoder
 from lakewright.sources.codecs.debezium.changes import DebeziumDecoder
-from lakewright.sources.codecs.debezium.envelopes import Envelopes
-from lakewright.sources.codecs.debezium.placeholders import Placeholder
 from lakewright.sources.codecs.json_file import open_json
+from lakewright.sources.codecs.json_messages import JsonDecoder
 from lakewright.sources.codecs.messages import MessageDecoder
-from lakewright.sources.codecs.parquet_file import open_parquet
-from lakewright.sources.codecs.plain_messages import AvroDecoder, JsonDecoder
-from lakewright.sources.codecs.table_messages import CsvDecoder, ParquetDecoder
+from lakewright.sources.codecs.parquet_file import ParquetDecoder, open_parquet
 from lakewright.sources.rows import ColumnRoles, Known, Rows
 
 FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextManager[Rows]]
@@ -42,26 +39,22 @@ def _avro_reader(config: SourceConfig) -> AvroReader | None:
         return None
     from lakewright.sources.codecs.avro.registry import Registry  # needs the `kafka` extra
 
-    return AvroReader(Registry(config.kafka.schema_registry, config.folder, config.kafka.timeout.total_seconds()))
+    timeout = config.kafka.timeout.total_seconds()
+    return AvroReader(Registry(config.kafka.schema_registry, config.folder, timeout).schemas)
 
 
 def _avro_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
     if (reader := _avro_reader(config)) is None:
         raise ConfigError("Avro messages only name their schemas. Give `kafka` a `schema_registry`.")
-    return AvroDecoder(reader)
-
-
-def _debezium_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecoder:
-    envelopes = Envelopes(_avro_reader(config), with_origins=not set(STREAMER_COLUMNS).isdisjoint(roles.ordering))
-    return DebeziumDecoder(roles, config, envelopes, Placeholder(config.placeholder))
+    return reader
 
 
 CODECS = {
     "parquet": Codec((".parquet", ".pq"), open_parquet, lambda *_: ParquetDecoder()),
-    "csv": Codec((".csv", ".tsv", ".psv"), open_csv, lambda config, roles: CsvDecoder(config, roles.key), is_text=True),
+    "csv": Codec((".csv", ".tsv", ".psv"), open_csv, CsvDecoder, is_text=True),
     "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda *_: JsonDecoder(), is_text=True),
     "avro": Codec((".avro",), open_avro, _avro_decoder),
-    "debezium": Codec((), None, _debezium_decoder),
+    "debezium": Codec((), None, lambda config, roles: DebeziumDecoder(config, roles, _avro_reader(config))),
     "dms": Codec((), None, lambda *_: dms.DmsDecoder()),
 }
 
@@ -111,34 +104,26 @@ def open_file(
     """Open a file's rows. Those within the first `after_bytes` of a text file are skipped."""
     codec = _file_codec(path.name, config)
     if codec is None or codec.open_file is None:
-        raise DataError(
-            "its name does not tell its format. Set `format` to parquet, csv, json or avro, or narrow `files`."
-        )
-    if codec.is_text:
-        opened: AbstractContextManager[Rows] = _open_text(codec.open_file, path, config, known, workspace, after_bytes)
-    else:
-        opened = codec.open_file(path, config, known, workspace)
-    with opened as rows:
+        remedy = "Set `format` to parquet, csv, json or avro, or narrow `files`."
+        raise DataError(f"its name does not tell its format. {remedy}")
+    read = partial(_open_text, codec.open_file, after_bytes) if codec.is_text else codec.open_file
+    with read(path, config, known, workspace) as rows:
         yield dms.as_changes(rows, first_position, roles.keeps_operation) if config.format == "dms" else rows
 
 
 @contextmanager
 def _open_text(
-    read: FileReader, path: Path, config: SourceConfig, known: Known, workspace: Workspace, after_bytes: int
+    read: FileReader, after_bytes: int, path: Path, config: SourceConfig, known: Known, workspace: Workspace
 ) -> Iterator[Rows]:
-    rows_taken = bytes_taken = lines_set_aside = 0
+    rows_taken = bytes_taken = rejected = 0
+    unpack = partial(unpacked, path, config.encoding, workspace)
     if after_bytes:
-        with (
-            unpacked(path, config.encoding, workspace, after_bytes) as old,
-            read(old, config, known, workspace) as rows,
-        ):
+        with unpack(after_bytes) as old, read(old, config, known, workspace) as rows:
             rows_taken, bytes_taken = sum(batch.num_rows for batch in rows.batches()), old.stat().st_size
-            lines_set_aside = len(rows.unreadable())
-    with unpacked(path, config.encoding, workspace) as text, read(text, config, known, workspace) as rows:
+            rejected = len(rows.unreadable())
+    with unpack() as text, read(text, config, known, workspace) as rows:
         cut = bool(rows_taken) and _cuts_a_line(text, bytes_taken)
-        yield replace(
-            rows, skip=rows_taken - cut, repeats_a_row=cut, unreadable=lambda: rows.unreadable()[lines_set_aside:]
-        )
+        yield replace(rows, skip=rows_taken - cut, repeats_a_row=cut, unreadable=lambda: rows.unreadable()[rejected:])
 
 
 def _cuts_a_line(path: Path, offset: int) -> bool:

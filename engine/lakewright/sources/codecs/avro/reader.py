@@ -1,27 +1,45 @@
-"""Reads Avro messages in Confluent's framing: a zero byte, the schema's id in four bytes, then one bare record."""
+"""Reads Avro's messages and container files, whose records get the same types.
+
+A message is in Confluent's framing: a zero byte, the schema's id in four bytes, then one bare record.
+"""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.config.source import SourceConfig
+from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask
+from lakewright.execution.sql import BATCH_ROWS, Workspace
 from lakewright.format import avro_binary
 from lakewright.format.avro_container import decode_records
-from lakewright.sources.codecs.avro.writer_schema import WriterSchema
-from lakewright.sources.codecs.logical_types import WireType
-from lakewright.sources.codecs.messages import DecodeError, Problems, bisect, grouped, reason_for, refuse
-
-if TYPE_CHECKING:
-    from lakewright.sources.codecs.avro.registry import Registry
+from lakewright.sources.codecs.avro.writer_schema import WriterSchema, parse_schema
+from lakewright.sources.codecs.compression import unpacked
+from lakewright.sources.codecs.logical_types import WireType, to_logical
+from lakewright.sources.codecs.messages import (
+    Chunk,
+    Decoded,
+    DecodeError,
+    Messages,
+    Problems,
+    bisect,
+    grouped,
+    reason_for,
+    refuse,
+)
+from lakewright.sources.rows import Known, Rows
 
 _HEAD_BYTES = 5
 _MOST_UNKNOWN_IDS = 20
+_BATCH_BYTES = 16 * 2**20
 
 
 def is_framed(values: pa.Array) -> Mask:
@@ -31,14 +49,19 @@ def is_framed(values: pa.Array) -> Mask:
 class AvroReader:
     """Remembers each schema, since an id never changes its meaning."""
 
-    def __init__(self, registry: "Registry") -> None:
-        self._registry = registry
+    def __init__(self, fetch_schemas: Callable[[int], list[str]]) -> None:
+        self._fetch_schemas = fetch_schemas
         self._schemas: dict[int, WriterSchema] = {}
 
-    def schema(self, schema_id: int) -> WriterSchema:
-        if schema_id not in self._schemas:
-            self._schemas[schema_id] = WriterSchema.parse(self._registry.schemas(schema_id))
-        return self._schemas[schema_id]
+    def decode(self, messages: Messages) -> Chunk:
+        """Decode messages that are one row each. A tombstone is no row."""
+        indexes, problems = messages.with_values()
+        framed = is_framed(values := messages.values.take(indexes))
+        refuse(indexes, ~framed, "it does not begin with a zero byte and a schema's id", problems)
+        tables: list[Decoded] = []
+        for kind, places, records in self.records(values.filter(framed), indexes[framed], problems):
+            tables += bisect(places, partial(_as_rows, records, kind), problems)
+        return Chunk(lambda *_: tables, problems)
 
     def records(
         self, values: pa.Array, indexes: Positions, problems: Problems
@@ -52,19 +75,26 @@ class AvroReader:
                 # Bytes that only look framed have an id each, and must not flood the registry.
                 if unknown >= _MOST_UNKNOWN_IDS and schema_id not in self._schemas:
                     raise DecodeError(f"schema {schema_id} was not looked up, after {unknown} others that are unusable")
-                schema = self.schema(schema_id)
+                if schema_id not in self._schemas:
+                    self._schemas[schema_id] = parse_schema(self._fetch_schemas(schema_id))
             except ValueError as error:
                 refuse(indexes, places, reason_for(error), problems)
                 unknown += 1
                 continue
-            decode = partial(_decode, values.take(places), schema, schema_id)
-            yield from ((schema.kind, *run) for run in bisect(indexes[places], decode, problems))
+            layout, kind = self._schemas[schema_id]
+            decode = partial(_decode_messages, values.take(places), layout, schema_id)
+            yield from ((kind, *run) for run in bisect(indexes[places], decode, problems))
 
 
-def _decode(values: pa.Array, schema: WriterSchema, schema_id: int, run: slice) -> pa.StructArray:
+def _as_rows(records: pa.StructArray, kind: WireType, run: slice) -> pa.Table:
+    return pa.Table.from_struct_array(to_logical(records[run], kind))
+
+
+def _decode_messages(values: pa.Array, layout: Any, schema_id: int, run: slice) -> pa.StructArray:
     """Nothing in a record says where it ends. So each is followed by a mark, and is whole only if that is found."""
     values, mark = values[run], os.urandom(8)
-    fields = {"head": _fixed("head", _HEAD_BYTES), "body": schema.layout, "mark": _fixed("mark", len(mark))}
+    head, tail = {"type": "fixed", "name": "head", "size": _HEAD_BYTES}, {"type": "fixed", "name": "mark", "size": 8}
+    fields = {"head": head, "body": layout, "mark": tail}
     record = {"type": "record", "name": "message", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
     marked = avro_binary.concatenate(values.cast(pa.binary()), mark)
     body = marked.buffers()[2][: pc.sum(pc.binary_length(marked)).as_py()]
@@ -75,5 +105,36 @@ def _decode(values: pa.Array, schema: WriterSchema, schema_id: int, run: slice) 
     raise DecodeError(f"its bytes are not a record of schema {schema_id}")
 
 
-def _fixed(name: str, size: int) -> dict[str, object]:
-    return {"type": "fixed", "name": name, "size": size}
+@contextmanager
+def open_avro(path: Path, config: SourceConfig, known: Known, workspace: Workspace) -> Iterator[Rows]:
+    with unpacked(path, "utf-8", workspace) as plain:
+        first = next(_batches(plain), None)
+        yield Rows(pa.schema([]) if first is None else first.schema, lambda: _batches(plain), is_text=False)
+
+
+def _batches(path: Path) -> Iterator[pa.RecordBatch]:
+    with path.open("rb") as stream:
+        try:
+            blocks = fastavro.block_reader(stream)
+            layout, kind = parse_schema([blocks.metadata["avro.schema"]])
+            body, count = bytearray(), 0
+            # A block is only some kilobytes, so many are decoded at once.
+            for block in blocks:
+                body += block.bytes_.getvalue()  # type: ignore[attr-defined]
+                count += block.num_records
+                if count >= BATCH_ROWS or len(body) >= _BATCH_BYTES:
+                    yield _decode_blocks(body, count, layout, kind)
+                    body, count = bytearray(), 0
+            if count:
+                yield _decode_blocks(body, count, layout, kind)
+        except DecodeError as error:
+            raise DataError(f"{error}.") from None
+        except Exception as error:  # on damaged bytes the Avro libraries raise nearly anything
+            raise DataError(
+                "not a whole Avro file. If it is still being written, run again when it is done.", values=error
+            ) from None
+
+
+def _decode_blocks(body: bytearray, count: int, layout: Any, kind: WireType) -> pa.RecordBatch:
+    records = decode_records(pa.py_buffer(body), count, layout).to_struct_array()
+    return pa.RecordBatch.from_struct_array(to_logical(records, kind))

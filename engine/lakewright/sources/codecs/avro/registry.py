@@ -1,6 +1,8 @@
 """Fetches Avro schemas from a schema registry, through Confluent's client."""
 
 import ssl
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from lakewright.config.kafka import RegistrySettings
 from lakewright.errors import ConfigError, LakewrightError, StorageError
 from lakewright.sources.codecs.messages import DecodeError
 
-_MOST_REFERENCES = 200
+_MOST_REFERENCES, _MOST_BYTES = 200, 4 * 2**20
 _NOT_FOUND = (40401, 40402, 40403)  # a subject, a version, a schema
 
 try:
@@ -48,9 +50,11 @@ class Registry:
                 add(client.get_version(*version, deleted=True).schema)
             if schema.schema_str is None:
                 raise self._not_a_registry()
+            if len(schema.schema_str) > _MOST_BYTES:
+                raise DecodeError(f"its schema has over {_MOST_BYTES // 2**20} MiB")
             texts.append(schema.schema_str)
 
-        with self._connect() as client, self._explaining_errors(schema_id):
+        with self._connect() as client, self._explaining_errors(schema_id), self._deadline(client):
             add(client.get_schema(schema_id))
         return texts
 
@@ -67,6 +71,18 @@ class Registry:
             return SchemaRegistryClient(options | self._login() | self._certificates())
         except OSError as error:
             raise ConfigError(f"the schema registry's certificates cannot be read: {error}.") from None
+
+    @contextmanager
+    def _deadline(self, client: SchemaRegistryClient) -> Iterator[None]:
+        """The client's own timeout is for each read, so a reply that trickles in would never end."""
+        timer, deadline = threading.Timer(self.timeout, client.close), time.monotonic() + self.timeout
+        timer.start()
+        try:
+            yield
+        except Exception as error:
+            raise (self._unreachable("timed out") if time.monotonic() >= deadline else error) from None
+        finally:
+            timer.cancel()
 
     def _login(self) -> dict[str, str]:
         settings, url = self.settings, urlsplit(self.settings.url.get_secret_value())

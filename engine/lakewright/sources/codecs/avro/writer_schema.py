@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING
 from lakewright.sources.codecs.logical_types import WireType
@@ -13,25 +12,20 @@ _MAX_TYPES = 100_000
 _SAME_IN_CONNECT = ("null", "boolean", "float", "double", "string", "bytes")
 _PRIMITIVES = {"int": "int32", "long": "int64"} | {name: name for name in _SAME_IN_CONNECT}
 
+# The layout, which is an Avro schema with every type inline and no logical ones, and the meaning.
+WriterSchema = tuple[Any, WireType]
 
-@dataclass(frozen=True, slots=True)
-class WriterSchema:
-    """`layout` has every type inline, and no logical ones."""
 
-    layout: Any
-    kind: WireType
-
-    @classmethod
-    def parse(cls, texts: Sequence[str]) -> Self:
-        """The last text is the schema, and the others define names that it uses. Raise DecodeError for a bad one."""
-        parser = _Parser()
-        try:
-            layout, kind = [parser.parse(json.loads(text), "", 0) for text in texts][-1]
-        except (KeyError, TypeError, AttributeError, RecursionError, json.JSONDecodeError) as error:
-            raise DecodeError(f"its Avro schema is malformed ({error!r:.80})") from None
-        if kind.plain != "struct" or not kind.fields:
-            raise DecodeError("its Avro schema is not that of a record with fields")
-        return cls(layout, kind)
+def parse_schema(texts: Sequence[str]) -> WriterSchema:
+    """The last text is the schema, and the others define names that it uses. Raise DecodeError for a bad one."""
+    parser = _Parser()
+    try:
+        layout, kind = [parser.parse(json.loads(text), "", 0) for text in texts][-1]
+    except (KeyError, TypeError, AttributeError, RecursionError, json.JSONDecodeError) as error:
+        raise DecodeError(f"its Avro schema is malformed ({error!r:.80})") from None
+    if kind.plain != "struct" or not kind.fields:
+        raise DecodeError("its Avro schema is not that of a record with fields")
+    return layout, kind
 
 
 class _Parser:
@@ -39,7 +33,7 @@ class _Parser:
         self._named: dict[str, tuple[Any, str]] = {}
         self._count = 0
 
-    def parse(self, avro: Any, namespace: str, depth: int) -> tuple[Any, WireType]:
+    def parse(self, avro: Any, namespace: str, depth: int) -> WriterSchema:
         # A name can stand for a type that is made of names, so a short text can describe a vast schema.
         self._count += 1
         if depth > MAX_NESTING or self._count > _MAX_TYPES:
@@ -74,7 +68,7 @@ class _Parser:
             return plain, _scalar(_PRIMITIVES[plain], avro)
         return self.parse(plain, namespace, depth)
 
-    def _union(self, branches: list[Any], namespace: str, depth: int) -> tuple[Any, WireType]:
+    def _union(self, branches: list[Any], namespace: str, depth: int) -> WriterSchema:
         parsed = [self.parse(branch, namespace, depth) for branch in branches]
         layouts, kinds = [layout for layout, _ in parsed], [kind for _, kind in parsed]
         if len(kinds) == 2 and layouts.count("null") == 1:

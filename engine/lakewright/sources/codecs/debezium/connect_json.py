@@ -16,19 +16,10 @@ from lakewright.execution.batches import Positions, as_mask
 from lakewright.schema.cast import null_mask
 from lakewright.schema.names import fold
 from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING
-from lakewright.sources.codecs import json_text
-from lakewright.sources.codecs.decimals import to_decimal, to_digits
+from lakewright.sources.codecs import json_text, logical_types
 from lakewright.sources.codecs.json_file import MAX_FIELDS
 from lakewright.sources.codecs.json_text import NOT_JSON, all_match
-from lakewright.sources.codecs.logical_types import (
-    INFINITE_TICKS,
-    WireType,
-    column_context,
-    dates,
-    instants,
-    timestamps,
-    to_logical,
-)
+from lakewright.sources.codecs.logical_types import WireType, as_struct, to_decimal, to_digits, to_logical
 from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, reason_for, refuse, take_values
 
 _PLAIN = {
@@ -171,13 +162,8 @@ def decode_untyped(texts: pa.Array, wanted: pa.DataType | None, depth: int = 0) 
         return json_text.as_maps(texts, lambda items: decode_untyped(items, wanted.item_type, depth + 1))
     if first == "{":
         known = {fold(field.name): field.type for field in wanted} if types.is_struct(wanted) else {}
-        children = {}
-        for name, values in json_text.members(texts).items():
-            with column_context(name):
-                children[name] = decode_untyped(values, known.get(fold(name)), depth + 1)
-        if not children:
-            return pa.nulls(len(texts))
-        return pa.StructArray.from_arrays(list(children.values()), list(children), mask=null_mask(texts))
+        fields = json_text.members(texts)
+        return as_struct(texts, fields, lambda name, values: decode_untyped(values, known.get(fold(name)), depth + 1))
     return _scalars(texts, present, wanted)
 
 
@@ -194,7 +180,7 @@ def _scalars(texts: pa.Array, present: pa.Array, wanted: pa.DataType) -> pa.Arra
         if types.is_timestamp(wanted) or types.is_null(wanted):
             finite = present.filter(pc.invert(pc.is_in(present, pa.array(['"infinity"', '"-infinity"']))))
             if all_match(finite, _ZONED) and (len(finite) or types.is_timestamp(wanted)):
-                return instants(json_text.unquoted(texts))
+                return logical_types.instants(json_text.unquoted(texts))
         if not (types.is_null(wanted) and all_match(present, '^"(NaN|-?Infinity)"$')):
             return json_text.unquoted(texts)
     if types.is_decimal(wanted):
@@ -206,37 +192,32 @@ def _scalars(texts: pa.Array, present: pa.Array, wanted: pa.DataType) -> pa.Arra
             raise DecodeError("its values are not all of one JSON type, or one is too large a number") from None
         return json_text.unquoted(texts).cast(pa.float64())
     if types.is_date(wanted):
-        return dates(integers)
+        return logical_types.dates(integers)
     if types.is_timestamp(wanted):
         return _epoch_times(integers, wanted)
     fits = wanted == pa.int32() and -(2**31) <= pc.min(integers).as_py() <= pc.max(integers).as_py() < 2**31
     return integers.cast(wanted) if fits else integers
 
 
-class UnitError(ConfigError):
-    """A column's numbers may be milliseconds or microseconds."""
-
-
 def _epoch_times(ticks: pa.Array, wanted: pa.DataType) -> pa.Array:
     sizes = np.abs(ticks.drop_null().to_numpy().astype(np.float64))
-    sizes = sizes[(sizes > 0) & (sizes < INFINITE_TICKS)]
+    sizes = sizes[(sizes > 0) & (sizes < logical_types.INFINITE_TICKS)]
     if len(sizes) and not _SURELY_MICROS[0] <= sizes.max() < _SURELY_MICROS[1]:
-        raise UnitError(
+        raise ConfigError(
             "its messages have no schema to tell the unit of its times. "
             "Give it under the source's `time_formats`: epoch_ms, epoch_us or epoch_ns."
         )
-    return timestamps(10**6, wanted, ticks)
+    return logical_types.timestamps(10**6, wanted, ticks)
 
 
 def _quoted_decimals(texts: pa.Array, wanted: pa.DataType) -> pa.Array:
     """Decode base64. The digits that `decimal.handling.mode=string` sends are left for the column's parser."""
     present = texts.drop_null()
-    if not all_match(present, r'^"-?\d+(\.\d+)?"$'):
-        return to_decimal(_from_base64(texts), wanted.precision, wanted.scale)
-    if not all_match(present, r'^"(\d{4})+"$'):
-        return json_text.unquoted(texts)
-    if not wanted.scale:
-        raise DecodeError("a value may be digits or base64, and the message has no schema to tell")
+    if all_match(present, r'^"-?\d+(\.\d+)?"$'):
+        if not all_match(present, r'^"(\d{4})+"$'):
+            return json_text.unquoted(texts)
+        if not wanted.scale:
+            raise DecodeError("a value may be digits or base64, and the message has no schema to tell")
     return to_decimal(_from_base64(texts), wanted.precision, wanted.scale)
 
 

@@ -1,6 +1,6 @@
 """Opens Debezium's envelopes, in JSON or Avro: what happened, where in the log, and to which row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.schema.cast import plain_values
+from lakewright.schema.names import fold
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.avro.reader import AvroReader, is_framed
 from lakewright.sources.codecs.debezium import connect_json
@@ -35,6 +36,8 @@ class Events:
     row: WireType | None
     is_json: bool
     origins: dict[str, pa.Array] = field(default_factory=dict)  # what Hudi Streamer keeps of the envelope
+    unchanged: dict[str, Mask] = field(default_factory=dict)  # the placeholders, in the columns that have any
+    key: Set[str] = frozenset()  # the folded names of the columns that a delete is sure to have
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,8 @@ class Envelopes:
                     yield from _of_avro(records, kind, places, problems, origins)
         else:
             refuse(indexes, framed, "it looks like Avro, and the source has no `schema_registry`", problems)
-        unreadable: Problems = {}
-        places, texts = as_text(values, np.flatnonzero(~framed), unreadable)
-        problems |= {int(indexes[place]): reason for place, reason in unreadable.items()}
-        for schema, some, payloads in connect_json.group_by_schema(texts, indexes[places], problems):
+        others, texts = as_text(take_values(values, np.flatnonzero(~framed)), indexes[~framed], problems)
+        for schema, some, payloads in connect_json.group_by_schema(texts, others, problems):
             if are_keys:
                 runs = bisect(some, lambda run, keys=payloads: json_text.members(keys[run]), problems)  # type: ignore[misc]
                 yield from (_deletes(run, columns, schema, is_json=True) for run, columns in runs)
@@ -68,8 +69,8 @@ class Envelopes:
 
 
 def _deletes(indexes: Positions, columns: dict[str, pa.Array], row: WireType | None, is_json: bool) -> Events:
-    zeros = np.zeros(len(indexes), np.int64)
-    return Events(indexes, np.full(len(indexes), b"d"), zeros, zeros.astype(np.bool_), columns, row, is_json)
+    zeros, key = np.zeros(len(indexes), np.int64), set(map(fold, columns))
+    return Events(indexes, np.full(len(indexes), b"d"), zeros, zeros.astype(np.bool_), columns, row, is_json, key=key)
 
 
 def _of_json(
@@ -103,11 +104,8 @@ def _of_avro(
     if list(plain.values()) != ["string", "struct", "struct", "struct"] or not row or kind.fields["before"] != row:
         refuse(indexes, np.ones(len(indexes), np.bool_), NOT_AN_ENVELOPE, problems)
         return
-    source, ops, count = (
-        fields_of(parts["source"], kind.fields["source"]),
-        _ops(plain_values(parts["op"])),
-        len(indexes),
-    )
+    source = fields_of(parts["source"], kind.fields["source"])
+    ops, count = _ops(plain_values(parts["op"])), len(indexes)
     lsn, file, place = (source.get(name, pa.nulls(count)).cast(pa.string()) for name in ("lsn", "file", "pos"))
     images = pa.concat_arrays([parts["after"], parts["before"].view(parts["after"].type)])
     images = images.take(np.arange(count) + count * (ops == b"d"))

@@ -4,8 +4,7 @@ import base64
 import hashlib
 import json
 import uuid
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,27 +17,22 @@ from lakewright.schema.cast import as_pairs, plain_values
 _DEFAULTS = ("", "{}", "0", "AA==", "00:00:00Z", "1970-01-01T00:00:00Z")
 
 
-@dataclass(frozen=True)
 class Placeholder:
     """Stands for a large value that an update did not change. It takes the form of its column's type."""
 
-    text: str
-
-    @cached_property
-    def _forms(self) -> list[object]:
-        """These are its forms in JSON: text, bytea and hstore, then arrays of text, bytea, UUIDs and numbers."""
-        raw = self.text.encode()
-        encoded, hstore = base64.b64encode(raw).decode(), {self.text: self.text}
+    def __init__(self, text: str) -> None:
+        self._text, raw = text, text.encode()
+        as_json = partial(json.dumps, separators=(",", ":"), ensure_ascii=False)
+        encoded, hstore = base64.b64encode(raw).decode(), {text: text}
         named = str(uuid.UUID(bytes=hashlib.md5(raw, usedforsecurity=False).digest(), version=3))
-        return [self.text, encoded, _compact(hstore), hstore, [self.text], [encoded], [named], list(raw)]
-
-    @cached_property
-    def _json_forms(self) -> pa.Array:
-        return pa.array(map(_compact, self._forms), pa.string())
+        # In JSON: text, bytea and hstore, then arrays of text, bytea, UUIDs and numbers.
+        forms = [text, encoded, as_json(hstore), hstore, [text], [encoded], [named], list(raw)]
+        self._json_forms = pa.array(map(as_json, forms), pa.string())
+        self._avro_forms = [form.encode() for form in (text, encoded, as_json(hstore), named)]
 
     def in_json(self, texts: pa.Array) -> Mask:
         # Most columns are too short to hold one.
-        if (pc.max(pc.binary_length(texts)).as_py() or 0) < len(self.text):
+        if (pc.max(pc.binary_length(texts)).as_py() or 0) < len(self._text):
             return np.zeros(len(texts), np.bool_)
         return as_mask(pc.is_in(texts, self._json_forms))
 
@@ -47,11 +41,10 @@ class Placeholder:
         if types.is_map(values.type):
             pairs = as_pairs(values)
             values = pa.ListArray.from_arrays(pairs.offsets, pairs.values.field(0))
-        forms = [form[0] if isinstance(form, list) else form for form in self._forms]
-        texts = [form.encode() for form in forms if isinstance(form, str)]
+        texts = self._avro_forms
         if types.is_list(values.type) and types.is_integer(values.type.value_type):
             values = pc.binary_join(values.cast(pa.list_(pa.string())), ",")
-            texts = [",".join(map(str, self.text.encode())).encode()]
+            texts = [",".join(map(str, self._text.encode())).encode()]
         elif types.is_list(values.type) and values.type.value_type in (pa.string(), pa.binary()):
             values = pc.binary_join(values.cast(pa.list_(pa.binary())), b",")
         if values.type not in (pa.string(), pa.binary()):
@@ -68,7 +61,3 @@ def is_default(values: pa.Array) -> Mask:
         return as_mask(pc.or_(values.is_null(), pc.is_in(values, pa.array(_DEFAULTS, kind))))
     zero = False if types.is_boolean(kind) else 0
     return as_mask(pc.equal(values, pa.scalar(zero, kind)).fill_null(True))
-
-
-def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
