@@ -12,7 +12,6 @@ from typing import Any
 import duckdb
 
 BATCH_ROWS = 65_536
-MEMORY_LIMIT = "1GB"
 
 
 class Workspace:
@@ -29,7 +28,7 @@ class Workspace:
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
         # Ties go to the later row, and one thread keeps the rows' order through more than several do.
-        limits: dict[str, Any] = {"threads": 1, "memory_limit": MEMORY_LIMIT, "autoinstall_known_extensions": False}
+        limits: dict[str, Any] = {"threads": 1, "memory_limit": "1GB", "autoinstall_known_extensions": False}
         database = duckdb.connect(config={**limits, "temp_directory": str(self.scratch / "spill")})
         self._opened.callback(database.close)
         database.execute("SET GLOBAL TimeZone = 'UTC'")

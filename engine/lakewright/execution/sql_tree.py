@@ -22,8 +22,7 @@ def parse(query: str) -> list[Node]:
 
 
 def parse_expression(text: str) -> Node:
-    expression: Node = parse(f"SELECT {text}")[0]["select_list"][0]
-    return expression
+    return dict(parse(f"SELECT {text}")[0]["select_list"][0])
 
 
 def to_sql(select: Node) -> str:

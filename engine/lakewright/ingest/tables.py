@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 import pyarrow as pa
 
 from lakewright.clock import Clock
+from lakewright.config.column_types import type_name
 from lakewright.config.location import options_for
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.readers import read_optimized_warning, why_not_version, why_not_zoneless
@@ -13,7 +14,7 @@ from lakewright.errors import ContractError, DataError, LakewrightError, TableNo
 from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
-from lakewright.ingest.typing.evolution import clash_differences, with_readable_zones, without_null_types
+from lakewright.ingest.typing.evolution import clashes, with_readable_zones, without_null_types
 from lakewright.ingest.typing.inference import common_type
 from lakewright.ingest.typing.samples import InferredSchema
 from lakewright.merge.custom import MergeRule
@@ -43,8 +44,8 @@ def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage
     if why_not_zoneless(config.readers):
         _require_readable(config, table.schema)
     differences = table.contract.differences(wanted)
-    if config.columns:
-        differences += clash_differences(config, table.schema)
+    for name, kind in clashes(config, table.schema).items() if config.columns else ():
+        differences.append(f"column {name!r} is {type_name(table.schema.field(name).type)}, not {type_name(kind)}")
     if differences:
         raise ContractError(
             f"The project file disagrees with the table at {config.location}: its {'; its '.join(differences)}. "

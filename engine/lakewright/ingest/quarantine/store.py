@@ -106,9 +106,8 @@ class Quarantine:
         try:
             return _decode(self._read(segment.name))
         except (pa.ArrowException, OSError) as error:
-            raise CorruptTableError(
-                f"The side file {segment.name} is damaged. Restore it, or run `lakewright quarantine --drop`."
-            ) from error
+            remedy = "Restore it, or run `lakewright quarantine --drop`."
+            raise CorruptTableError(f"The side file {segment.name} is damaged. {remedy}") from error
 
 
 def erase(storage: Storage, dropped: Sequence[Quarantine], kept: Sequence[Quarantine]) -> None:

@@ -58,8 +58,6 @@ def mismatch(first: OrderingSummary, second: OrderingSummary) -> str | None:
         if (0 < first.middle < _YEAR) != (0 < second.middle < _YEAR) and max(first.middle, second.middle) > _FIRST:
             return "they differ in unit, so one would always lose. Correct that source's `time_formats`"
     elif first.unit and second.unit and first.unit != second.unit:
-        return (
-            f"they differ in unit, {first.unit} and {second.unit}, so one would always lose. "
-            "Give each source's unit under its `time_formats`, or convert one in a `transform`"
-        )
+        remedy = "Give each source's unit under its `time_formats`, or convert one in a `transform`"
+        return f"they differ in unit, {first.unit} and {second.unit}, so one would always lose. {remedy}"
     return None

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from lakewright.config.column_types import type_name
 from lakewright.config.location import options_for
 from lakewright.config.project import TableConfig
 from lakewright.config.readers import why_not_zoneless
@@ -22,27 +21,18 @@ from lakewright.storage import open_storage
 
 def with_declared(config: TableConfig, schema: pa.Schema) -> pa.Schema:
     """Return the table's columns, and the declared ones that are new or wider."""
-    names = {fold(name): name for name in schema.names}
-    given = [pa.field(names.get(fold(name), name), storable_type(kind, name)) for name, kind in config.columns.items()]
-    return widen_schema(schema, given) if given else schema
+    return widen_schema(schema, pa.schema(_declared(config, schema))) if config.columns else schema
 
 
 def clashes(config: TableConfig, schema: pa.Schema) -> dict[str, pa.DataType]:
     """Return the declared types that the table cannot grow into, by its name for the column."""
-    stored = {fold(field.name): field for field in schema}
-    declared = {fold(name): storable_type(kind, name) for name, kind in config.columns.items()}
-    return {
-        stored[name].name: kind
-        for name, kind in declared.items()
-        if name in stored and not _agree(stored[name].type, kind)
-    }
+    stored = [(name, kind) for name, kind in _declared(config, schema) if name in schema.names]
+    return {name: kind for name, kind in stored if not _agree(schema.field(name).type, kind)}
 
 
-def clash_differences(config: TableConfig, schema: pa.Schema) -> list[str]:
-    return [
-        f"column {name!r} is {type_name(schema.field(name).type)}, not {type_name(kind)}"
-        for name, kind in clashes(config, schema).items()
-    ]
+def _declared(config: TableConfig, schema: pa.Schema) -> list[tuple[str, pa.DataType]]:
+    names = {fold(name): name for name in schema.names}
+    return [(names.get(fold(name), name), storable_type(kind, name)) for name, kind in config.columns.items()]
 
 
 def with_readable_zones(kind: pa.DataType, config: TableConfig) -> pa.DataType:

@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.ingest.typing.parsing import COMMA_REMEDY, NUMBER_WITH_COMMA, ColumnParser
-from lakewright.ingest.typing.times import DAY_OR_MONTH_FIRST, possible_formats
+from lakewright.ingest.typing import parsing
+from lakewright.ingest.typing.parsing import COMMA_REMEDY, DAY_OR_MONTH_FIRST, NUMBER_WITH_COMMA, ColumnParser
 from lakewright.schema.names import fold
 from lakewright.schema.times import INSTANT
 from lakewright.sources.rows import QUOTED
@@ -96,15 +96,13 @@ class TypeInferrer:
         """Say why the column may not be text: it holds dates or numbers with two readings, or a few stray words."""
         are_few = 0 < len(self._outliers) <= _MOST_OUTLIERS and 2 * sum(self._outliers.values()) < self.value_count
         if self._has_words and are_few:
-            return (
-                f"most values are numbers or times, but not {self._first_outlier}. "
-                "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
-            )
+            remedy = "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
+            return f"most values are numbers or times, but not {self._first_outlier}. {remedy}"
         if self._has_words or self._ambiguous_value is None:
             return None
         if "," in self._ambiguous_value and ":" not in self._ambiguous_value:
             return f"a number has a comma. {COMMA_REMEDY}"
-        return f"a date {formats}" if (formats := possible_formats(self._ambiguous_value)) else None
+        return f"a date {formats}" if (formats := parsing.possible_formats(self._ambiguous_value)) else None
 
 
 def common_type(first: pa.DataType, other: pa.DataType, or_text: bool = True) -> pa.DataType:

@@ -1,20 +1,25 @@
-"""Parses text into a column's type. A value is stored exactly or refused, never rounded."""
+"""Parses text into a column's type. A value is stored exactly or refused, never rounded.
 
+A time with no zone is in UTC, so every spelling of one instant gives one value.
+"""
+
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.column_types import type_name
-from lakewright.errors import AmbiguityError, DataError
-from lakewright.execution.sql import Workspace
-from lakewright.ingest.typing.times import parse_instants, possible_formats
+from lakewright.errors import AmbiguityError, ConfigError, DataError
+from lakewright.execution.sql import Workspace, cause, literal
 from lakewright.schema import cast
 from lakewright.schema.convert import significant_digits
 from lakewright.schema.names import fold
+from lakewright.schema.times import INSTANT, from_year_first
 
 # In a column that is not text, these mean that there is no value.
 _NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "None", "\\N")
@@ -25,6 +30,15 @@ _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _PADDED = r"^-?0\d"
 NUMBER_WITH_COMMA = r"^[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+)$"
 COMMA_REMEDY = "For a decimal comma set `decimal_separator: ','`; remove thousands separators in a `transform`"
+# A day and a month that are both numbers, in an order that the text does not tell.
+DAY_OR_MONTH_FIRST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)(?:[ T,]+\d{1,2}:\d\d.*)?$"
+
+_NAMED_MONTH = r"^(\d{1,2}[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9} \d{1,2},? )\d{4}"
+_NAMED_MONTH_FORMATS = [
+    day + clock
+    for day in ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y")
+    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+]
 
 
 class BadValueError(Exception):
@@ -138,9 +152,9 @@ class ColumnParser:
         if cast.is_number(target):
             return self._numbers(text, target)
         if pa.types.is_timestamp(target):
-            return parse_instants(text, self.time_format, self.workspace).cast(target)
+            return _parse_instants(text, self.time_format, self.workspace).cast(target)
         if pa.types.is_date(target):
-            instants = parse_instants(text, self.time_format, self.workspace).cast(pa.timestamp("us"))
+            instants = self._scalars(text, pa.timestamp("us"))
             _require(pc.equal(pc.floor_temporal(instants, unit="day"), instants))
             return instants.cast(target)
         if pa.types.is_nested(target):
@@ -187,19 +201,15 @@ class ColumnParser:
         if pa.types.is_temporal(target) and self.time_format:
             return f"is not a {wanted} in the format {self.time_format!r}"
         if pa.types.is_temporal(target):
-            return (
-                f"is not a {wanted} such as 2026-03-01T10:00:00Z, to the microsecond at most. "
-                "For another spelling, or an epoch number, set the source's `time_formats`"
-            )
+            remedy = "For another spelling, or an epoch number, set the source's `time_formats`"
+            return f"is not a {wanted} such as 2026-03-01T10:00:00Z, to the microsecond at most. {remedy}"
         if pa.types.is_nested(target) or pa.types.is_binary(target):
             return f"is text, and the column is {wanted}. Convert it in a `transform`"
         if not self.declared and ColumnParser(self.workspace, declared=True).fits(pa.array([value]), target):
             return f"would lose digits as {wanted}. If that is right, declare the type under `columns`"
         own = next((kind for kind in (pa.int64(), pa.float64()) if self.fits(pa.array([value]), kind)), pa.string())
-        return (
-            f"does not fit the column's type, {wanted}: it reads as {type_name(own)}. "
-            "Correct the file, or see `columns` and `transform`"
-        )
+        remedy = "Correct the file, or see `columns` and `transform`"
+        return f"does not fit the column's type, {wanted}: it reads as {type_name(own)}. {remedy}"
 
 
 def is_text(data_type: pa.DataType) -> bool:
@@ -220,3 +230,65 @@ def _require_same_digits(text: pa.Array, floats: pa.Array) -> None:
     safe = 15 if floats.type == pa.float64() else 6
     long = pc.or_(pc.greater(pc.binary_length(text), safe), pc.match_substring(text, "e", ignore_case=True))
     _require(pc.equal(significant_digits(text.filter(long)), significant_digits(floats.filter(long).cast(pa.string()))))
+
+
+def _parse_instants(text: pa.Array, time_format: str | None, workspace: Workspace) -> pa.Array:
+    """Raise ValueError if any value is not a time, or is finer than a microsecond."""
+    if time_format and time_format.startswith("epoch_"):
+        return _from_epoch(text, time_format.removeprefix("epoch_"))
+    if time_format:
+        return _strptime(text, [time_format], workspace)
+    # A failing cast is slow, so one value says which to try.
+    for arrow_type in (INSTANT, pa.timestamp("us")):
+        with contextlib.suppress(pa.ArrowInvalid):
+            text.drop_null()[:1].cast(arrow_type)
+            return text.cast(arrow_type).cast(INSTANT)
+    named = pc.match_substring_regex(text, _NAMED_MONTH)
+    instants = from_year_first(pc.if_else(named, None, text))
+    if pc.any(named).as_py():
+        return pc.coalesce(instants, _strptime(pc.if_else(named, text, None), _NAMED_MONTH_FORMATS, workspace))
+    return instants
+
+
+def has_clock(time_format: str) -> bool:
+    return bool(re.search(r"^epoch_|%-?[HIMSTXc]", time_format))
+
+
+def possible_formats(value: str) -> str | None:
+    """Say which `time_formats` entries could read a date such as 01/03/2026, or return None if none could."""
+    if not (found := re.match(DAY_OR_MONTH_FIRST, value.strip())):
+        return None
+    first, separator, second, year = int(found[1]), found[2], int(found[3]), found[4]
+    rest = "%Y" if len(year) == 4 else "%y"
+    rest += {0: "", 1: " %H:%M"}.get(value.count(":"), " %H:%M:%S")
+    orders = (("day", first, second, ("%d", "%m")), ("month", second, first, ("%m", "%d")))
+    options = [
+        f"its {leader} first ('{separator.join([*order, rest])}')"
+        for leader, day, month, order in orders
+        if 1 <= month <= 12 and 1 <= day <= 31
+    ]
+    remedy = "Give the column's format under the source's `time_formats`"
+    return f"may have {' or '.join(options)}. {remedy}" if options else None
+
+
+def _from_epoch(text: pa.Array, unit: str) -> pa.Array:
+    _require(pc.match_substring_regex(text, r"^-?\d{1,19}(\.\d{1,6}0*)?$"))
+    microseconds = {"s": "1000000", "ms": "1000", "us": "1", "ns": "0.001"}[unit]
+    scaled = pc.multiply(text.cast(pa.decimal128(25, 6)), pa.scalar(microseconds).cast(pa.decimal128(10, 3)))
+    numbers = scaled.cast(pa.int64())
+    _require(pc.less(pc.abs(numbers), 253_402_300_800 * 10**6))  # after the year 9999, the unit is wrong
+    return numbers.cast(INSTANT)
+
+
+def _strptime(text: pa.Array, formats: list[str], workspace: Workspace) -> pa.Array:
+    """Parse by DuckDB, as Arrow's strptime has no %f, and turns 30 February into March."""
+    with workspace.connect() as connection:
+        connection.register("given", pa.table({"text": text}))
+        query = f"SELECT try_strptime(text, [{', '.join(map(literal, formats))}])::TIMESTAMPTZ FROM given"
+        try:
+            instants = connection.sql(query).to_arrow_table().column(0).combine_chunks()
+        except duckdb.Error as error:
+            raise ConfigError(f"An entry of `time_formats` is not a strptime format: {cause(error)}") from error
+    if instants.null_count > text.null_count:
+        raise ValueError("not in the format")
+    return instants

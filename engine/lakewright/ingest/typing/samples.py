@@ -35,9 +35,8 @@ class InferredSchema:
 
     def refuse_ambiguous(self, name: str, kind: pa.DataType) -> None:
         if kind == pa.string() and name in self.ambiguities:
-            raise AmbiguityError(
-                f"{self.ambiguities[name]}. To keep it as text, declare it as a string under `columns`."
-            )
+            remedy = "To keep it as text, declare it as a string under `columns`."
+            raise AmbiguityError(f"{self.ambiguities[name]}. {remedy}")
 
 
 @dataclass(frozen=True, slots=True)

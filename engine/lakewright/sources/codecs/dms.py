@@ -23,7 +23,7 @@ from lakewright.schema.cast import plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.times import INSTANT
 from lakewright.sources.codecs import json_text
-from lakewright.sources.codecs.json_messages import JsonDecoder
+from lakewright.sources.codecs.json import JsonDecoder
 from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect, refuse
 from lakewright.sources.rows import Known, Rows
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from lakewright.execution.batches import Mask, as_mask, flat
 from lakewright.execution.sql import literal, stateless_connection
 from lakewright.schema.cast import null_mask, offsets_of
-from lakewright.sources.codecs.json_file import MAX_FIELDS
 from lakewright.sources.codecs.messages import DecodeError, grouped
 
+MAX_FIELDS = 2_000
 NOT_JSON = "it is not valid JSON"
 
 
@@ -80,9 +80,7 @@ def as_lists(arrays: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Ar
 
 def unquoted(texts: pa.Array) -> pa.Array:
     """Take strings out of their quotes. Any other value stays as it is spelt."""
-    data = texts.buffers()[2]
-    raw = np.frombuffer(data, np.uint8) if data else np.zeros(0, np.uint8)
-    if (raw == ord("\\")).any():
+    if (np.frombuffer(texts.buffers()[2] or b"", np.uint8) == ord("\\")).any():
         return evaluate(texts, "json_extract_string(j, '$')")[0]
     return pc.ascii_trim(texts, '"')
 

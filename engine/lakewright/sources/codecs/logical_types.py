@@ -142,8 +142,7 @@ def to_digits(unscaled: pa.Array, scales: Positions) -> pa.Array:
     if is_long.any():  # Arrow has no arithmetic for these
         long = [f"{Decimal(int.from_bytes(raw, signed=True)):f}" for raw in unscaled.filter(is_long).to_pylist()]
         integers = pc.replace_with_mask(integers, pa.array(is_long), pa.array(long, pa.string()))
-    groups = list(grouped(scales))
-    if not groups:
+    if not (groups := list(grouped(scales))):
         return integers
     texts = pa.concat_arrays([_with_point(integers.take(places), scale) for scale, places in groups])
     return texts.take(np.argsort(np.concatenate([places for _, places in groups])))
@@ -190,8 +189,7 @@ _CONVERSIONS: dict[tuple[str, str], Callable[[pa.Array], pa.Array]] = {
     ("int64", f"{_DEBEZIUM}NanoTime"): partial(_micros, per_second=10**9),
     **{("int64", f"timestamp-{unit}"): partial(timestamps, ticks, INSTANT) for unit, ticks in _UNITS.items()},
     **{("int64", f"local-timestamp-{unit}"): partial(timestamps, ticks, WALL_CLOCK) for unit, ticks in _UNITS.items()},
-    ("int64", f"{_CONNECT}Timestamp"): partial(timestamps, 10**3, WALL_CLOCK),
-    ("int64", f"{_DEBEZIUM}Timestamp"): partial(timestamps, 10**3, WALL_CLOCK),
+    **{("int64", f"{owner}Timestamp"): partial(timestamps, 10**3, WALL_CLOCK) for owner in (_CONNECT, _DEBEZIUM)},
     ("int64", f"{_DEBEZIUM}MicroTimestamp"): partial(timestamps, 10**6, WALL_CLOCK),
     ("int64", f"{_DEBEZIUM}NanoTimestamp"): partial(timestamps, 10**9, WALL_CLOCK),
     ("string", f"{_DEBEZIUM}ZonedTimestamp"): instants,

@@ -95,9 +95,9 @@ def take_values(values: pa.Array, indexes: Positions) -> pa.Array:
     return values.take(indexes)
 
 
-def refuse(indexes: Positions, bad: Mask | Positions, reason: str, problems: Problems) -> None:
+def refuse(indexes: Positions, bad: Mask | Positions, reason: str | ValueError, problems: Problems) -> None:
     for index in indexes[bad].tolist():
-        problems.setdefault(index, reason)
+        problems.setdefault(index, reason if isinstance(reason, str) else reason_for(reason))
 
 
 def as_text(values: pa.Array, indexes: Positions, problems: Problems) -> tuple[Positions, pa.Array]:

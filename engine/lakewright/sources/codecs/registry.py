@@ -12,13 +12,11 @@ from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs import dms
 from lakewright.sources.codecs.avro.reader import AvroReader, open_avro
 from lakewright.sources.codecs.compression import compression_of, format_suffix, unpacked
-from lakewright.sources.codecs.csv_file import open_csv
-from lakewright.sources.codecs.csv_messages import CsvDecoder
+from lakewright.sources.codecs.csv import CsvDecoder, open_csv
 from lakewright.sources.codecs.debezium.changes import DebeziumDecoder
-from lakewright.sources.codecs.json_file import open_json
-from lakewright.sources.codecs.json_messages import JsonDecoder
+from lakewright.sources.codecs.json import JsonDecoder, open_json
 from lakewright.sources.codecs.messages import MessageDecoder
-from lakewright.sources.codecs.parquet_file import ParquetDecoder, open_parquet
+from lakewright.sources.codecs.parquet import ParquetDecoder, open_parquet
 from lakewright.sources.rows import ColumnRoles, Known, Rows
 
 FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextManager[Rows]]

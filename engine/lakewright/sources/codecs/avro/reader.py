@@ -4,7 +4,7 @@ A message is in Confluent's framing: a zero byte, the schema's id in four bytes,
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -24,17 +24,7 @@ from lakewright.format.avro_container import decode_records
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema, parse_schema
 from lakewright.sources.codecs.compression import unpacked
 from lakewright.sources.codecs.logical_types import WireType, to_logical
-from lakewright.sources.codecs.messages import (
-    Chunk,
-    Decoded,
-    DecodeError,
-    Messages,
-    Problems,
-    bisect,
-    grouped,
-    reason_for,
-    refuse,
-)
+from lakewright.sources.codecs.messages import Chunk, DecodeError, Messages, Problems, bisect, grouped, refuse
 from lakewright.sources.rows import Known, Rows
 
 _HEAD_BYTES = 5
@@ -58,9 +48,8 @@ class AvroReader:
         indexes, problems = messages.with_values()
         framed = is_framed(values := messages.values.take(indexes))
         refuse(indexes, ~framed, "it does not begin with a zero byte and a schema's id", problems)
-        tables: list[Decoded] = []
-        for kind, places, records in self.records(values.filter(framed), indexes[framed], problems):
-            tables += bisect(places, partial(_as_rows, records, kind), problems)
+        groups = self.records(values.filter(framed), indexes[framed], problems)
+        tables = [run for kind, some, rows in groups for run in bisect(some, partial(_as_table, rows, kind), problems)]
         return Chunk(lambda *_: tables, problems)
 
     def records(
@@ -78,7 +67,7 @@ class AvroReader:
                 if schema_id not in self._schemas:
                     self._schemas[schema_id] = parse_schema(self._fetch_schemas(schema_id))
             except ValueError as error:
-                refuse(indexes, places, reason_for(error), problems)
+                refuse(indexes, places, error, problems)
                 unknown += 1
                 continue
             layout, kind = self._schemas[schema_id]
@@ -86,7 +75,7 @@ class AvroReader:
             yield from ((kind, *run) for run in bisect(indexes[places], decode, problems))
 
 
-def _as_rows(records: pa.StructArray, kind: WireType, run: slice) -> pa.Table:
+def _as_table(records: pa.StructArray, kind: WireType, run: slice) -> pa.Table:
     return pa.Table.from_struct_array(to_logical(records[run], kind))
 
 
@@ -117,24 +106,24 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
         try:
             blocks = fastavro.block_reader(stream)
             layout, kind = parse_schema([blocks.metadata["avro.schema"]])
-            body, count = bytearray(), 0
-            # A block is only some kilobytes, so many are decoded at once.
-            for block in blocks:
-                body += block.bytes_.getvalue()  # type: ignore[attr-defined]
-                count += block.num_records
-                if count >= BATCH_ROWS or len(body) >= _BATCH_BYTES:
-                    yield _decode_blocks(body, count, layout, kind)
-                    body, count = bytearray(), 0
-            if count:
-                yield _decode_blocks(body, count, layout, kind)
+            for body, count in _joined(blocks):
+                records = decode_records(pa.py_buffer(body), count, layout).to_struct_array()
+                yield pa.RecordBatch.from_struct_array(to_logical(records, kind))
         except DecodeError as error:
             raise DataError(f"{error}.") from None
         except Exception as error:  # on damaged bytes the Avro libraries raise nearly anything
-            raise DataError(
-                "not a whole Avro file. If it is still being written, run again when it is done.", values=error
-            ) from None
+            remedy = "If it is still being written, run again when it is done."
+            raise DataError(f"not a whole Avro file. {remedy}", values=error) from None
 
 
-def _decode_blocks(body: bytearray, count: int, layout: Any, kind: WireType) -> pa.RecordBatch:
-    records = decode_records(pa.py_buffer(body), count, layout).to_struct_array()
-    return pa.RecordBatch.from_struct_array(to_logical(records, kind))
+def _joined(blocks: Iterable[Any]) -> Iterator[tuple[bytearray, int]]:
+    """A block is only some kilobytes, so many are decoded at once. Yield their bytes and their number of records."""
+    body, count = bytearray(), 0
+    for block in blocks:
+        body += block.bytes_.getvalue()
+        count += block.num_records
+        if count >= BATCH_ROWS or len(body) >= _BATCH_BYTES:
+            yield body, count
+            body, count = bytearray(), 0
+    if count:
+        yield body, count

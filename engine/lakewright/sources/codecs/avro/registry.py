@@ -134,10 +134,8 @@ class Registry:
         return self._not_a_registry()
 
     def _unreachable(self, cause: str) -> StorageError:
-        return StorageError(
-            f"The schema registry at {self._address} does not answer: {cause}. Nothing was taken; "
-            "check `schema_registry`, or run this again once it is up."
-        )
+        remedy = "Nothing was taken; check `schema_registry`, or run this again once it is up."
+        return StorageError(f"The schema registry at {self._address} does not answer: {cause}. {remedy}")
 
     def _not_a_registry(self) -> ConfigError:
         return ConfigError(f"{self._address} does not answer as a schema registry does. Check `schema_registry`.")

@@ -17,10 +17,9 @@ from lakewright.schema.cast import null_mask
 from lakewright.schema.names import fold
 from lakewright.schema.types import MAX_DECIMAL_DIGITS, MAX_NESTING
 from lakewright.sources.codecs import json_text, logical_types
-from lakewright.sources.codecs.json_file import MAX_FIELDS
-from lakewright.sources.codecs.json_text import NOT_JSON, all_match
+from lakewright.sources.codecs.json_text import MAX_FIELDS, NOT_JSON, all_match
 from lakewright.sources.codecs.logical_types import WireType, as_struct, to_decimal, to_digits, to_logical
-from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, reason_for, refuse, take_values
+from lakewright.sources.codecs.messages import DecodeError, Problems, grouped, refuse, take_values
 
 _PLAIN = {
     **dict.fromkeys(["int8", "int16", "int32"], pa.int32()),
@@ -52,7 +51,7 @@ def group_by_schema(
                 raise DecodeError(NOT_JSON)
             kind = None if schema is None else _parse_schema(schema)
         except ValueError as error:
-            refuse(indexes, places, reason_for(error), problems)
+            refuse(indexes, places, error, problems)
         else:
             yield kind, indexes[places], payloads
 
@@ -128,8 +127,7 @@ def decode_typed(texts: pa.Array, kind: WireType) -> pa.Array:
 def _plain(texts: pa.Array, kind: WireType) -> pa.Array:
     if kind.plain == "struct":
         given, absent = json_text.members(texts), pa.nulls(len(texts), pa.string())
-        children = [_plain(given.get(name, absent), inner) for name, inner in kind.fields.items()]
-        if not children:
+        if not (children := [_plain(given.get(name, absent), inner) for name, inner in kind.fields.items()]):
             return pa.nulls(len(texts), pa.struct([]))
         return pa.StructArray.from_arrays(children, list(kind.fields), mask=null_mask(texts))
     if kind.item:
@@ -203,10 +201,8 @@ def _epoch_times(ticks: pa.Array, wanted: pa.DataType) -> pa.Array:
     sizes = np.abs(ticks.drop_null().to_numpy().astype(np.float64))
     sizes = sizes[(sizes > 0) & (sizes < logical_types.INFINITE_TICKS)]
     if len(sizes) and not _SURELY_MICROS[0] <= sizes.max() < _SURELY_MICROS[1]:
-        raise ConfigError(
-            "its messages have no schema to tell the unit of its times. "
-            "Give it under the source's `time_formats`: epoch_ms, epoch_us or epoch_ns."
-        )
+        remedy = "Give it under the source's `time_formats`: epoch_ms, epoch_us or epoch_ns."
+        raise ConfigError(f"its messages have no schema to tell the unit of its times. {remedy}")
     return logical_types.timestamps(10**6, wanted, ticks)
 
 

@@ -37,8 +37,7 @@ class LogState:
             # An incremental snapshot names no position.
             reached = np.where(given[places] > 0, given[places], so_far)
             is_later = (so_far > 0) | ((truncated > 0) & (reached > truncated))
-            positions[places] = np.where(
-                ops[places] == b"r", np.where(is_later, -reached, LOAD_POSITION), given[places]
-            )
+            of_snapshot = np.where(is_later, -reached, LOAD_POSITION)
+            positions[places] = np.where(ops[places] == b"r", of_snapshot, given[places])
         positions[ops == TOMBSTONE] = -_ANY_HEIGHT
         return LogState(highest, truncated), positions

@@ -1,4 +1,4 @@
-"""Reads a JSON file as columns that keep their nesting, with text at every leaf."""
+"""Reads JSON as columns that keep their nesting, with text at every leaf. A message is one object, or no row."""
 
 import json
 import re
@@ -6,20 +6,26 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
-from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
+from lakewright.execution.batches import Mask, Positions, as_mask
+from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal, shared_workspace
 from lakewright.schema.names import check_distinct, fold
 from lakewright.schema.types import MAX_NESTING
+from lakewright.sources.codecs import json_text
+from lakewright.sources.codecs.json_text import MAX_FIELDS
+from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, as_file, bisect, refuse
 from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, RawRows, Rejected, Rows
 
-MAX_FIELDS = 2_000
 MAX_OBJECT_BYTES = 16 * 2**20
 
 # DuckDB describes an empty object as it does a clash of types.
@@ -56,14 +62,14 @@ class _JsonStructure:
         elif isinstance(structure, dict) and not (known and pa.types.is_map(known)):
             self.kinds.add("object")
             for name, inner in structure.items():
-                self.fields.setdefault(name, _JsonStructure()).add(inner, inner_type(known, name), depth + 1)
+                self.fields.setdefault(name, _JsonStructure()).add(inner, _inner_type(known, name), depth + 1)
             if len(self.fields) > MAX_FIELDS:
                 raise DataError(f"has an object with over {MAX_FIELDS:,} different keys. Declare the column as a map.")
         elif isinstance(structure, dict | list):
             self.kinds.add("map" if isinstance(structure, dict) else "array")
             self.item = self.item or _JsonStructure()
             for inner in structure.values() if isinstance(structure, dict) else structure:
-                self.item.add(inner, inner_type(known), depth + 1)
+                self.item.add(inner, _inner_type(known), depth + 1)
 
     def text_field(self, name: str) -> pa.Field:
         if self.kinds == {"object"} and self.fields:
@@ -150,11 +156,8 @@ def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
     # What is kept as JSON text must keep its numbers as numbers.
     verbatim = [column for column in schema if row.fields[column.name].keeps_json_text()]
     exact = [column for column in schema if column not in verbatim]
-    parts = ", ".join(
-        f"json_transform({text}, {literal(json.dumps(str(_sql_type(pa.struct(columns)))))})"
-        for text, columns in ((_EXACT, exact), ("json", verbatim))
-        if columns
-    )
+    groups = [(text, _sql_type(pa.struct(some))) for text, some in ((_EXACT, exact), ("json", verbatim)) if some]
+    parts = ", ".join(f"json_transform({text}, {literal(json.dumps(str(kind)))})" for text, kind in groups)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in run(f"SELECT {parts} FROM {objects}") if parts else ():
@@ -164,7 +167,7 @@ def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
     return Rows(schema, batches, is_text=True, raw=RawRows(lambda: run(f"SELECT json::VARCHAR FROM {objects}")).at)
 
 
-def inner_type(known: pa.DataType | None, name: str = "") -> pa.DataType | None:
+def _inner_type(known: pa.DataType | None, name: str = "") -> pa.DataType | None:
     """Return the type of a struct's field, or of the items of a map or a list."""
     if known is None or not pa.types.is_nested(known):
         return None
@@ -184,10 +187,79 @@ def _sql_type(text_type: pa.DataType) -> DuckDBPyType:
 def _invalid_json(error: Exception) -> DataError:
     """DuckDB's message may quote the file, so ours takes only the line from it."""
     # DuckDB names the line after the one that it was reading, and does not count empty ones.
-    lines = re.findall(r"in (?:line|record/value) (\d+):", cause(error))[:1]
-    near = "".join(f" near line {max(1, int(line) - 1)}" for line in lines)
+    found = re.search(r"in (?:line|record/value) (\d+):", cause(error))
+    near = f" near line {max(1, int(found[1]) - 1)}" if found else ""
     return _NotRowsError(
         f"not valid JSON{near}, or has a row of over {MAX_OBJECT_BYTES // 2**20} MiB. "
         "If the file is still being written, run again when it is done; if it is not UTF-8, set `encoding`.",
         values=cause(error),
     )
+
+
+class JsonDecoder:
+    """Reads messages as the lines of a file are read, so that both give the same rows."""
+
+    def decode(self, messages: Messages) -> Chunk:
+        indexes, texts, problems = messages.texts()
+        [kinds] = json_text.evaluate(texts, "try(json_type(j))")
+        refuse(indexes, as_mask(kinds.is_null()), json_text.NOT_JSON, problems)
+        refuse(indexes, _too_deep(texts), f"it nests over {MAX_NESTING} deep", problems)
+        refuse(indexes, as_mask(pc.not_equal(kinds, "OBJECT").fill_null(False)), "it is not a JSON object", problems)
+        good = ~np.isin(indexes, list(problems))
+        objects = (texts if good.all() else texts.filter(good)).cast(pa.large_binary())
+        return Chunk(partial(self._rows, objects, indexes[good]), problems, is_text=True)
+
+    def _rows(self, values: pa.Array, indexes: Positions, known: Known, problems: Problems) -> list[Decoded]:
+        tables = list(bisect(indexes, partial(self._read, values, known), problems))
+        # Halving would otherwise make thousands of columns of what is meant as a map.
+        if len(tables) > 1 and len({path for _, rows in tables for path in _paths(rows.schema)}) > MAX_FIELDS:
+            raise DataError(f"its messages have over {MAX_FIELDS:,} different keys. Declare the column as a map.")
+        return tables
+
+    def _read(self, values: pa.Array, known: Known, run: slice) -> pa.Table:
+        lines = pc.binary_join_element_wise(values[run], pa.scalar(b"", values.type), pa.scalar(b"\n", values.type))
+        with as_file(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()], "it ") as path:
+            rows = read_json(path, known, shared_workspace())
+            table = pa.Table.from_batches([batch.cast(rows.schema) for batch in rows.batches()], rows.schema)
+        if not rows.schema:
+            raise DecodeError("it is an empty object")
+        # One message with a number where the others have an object would spoil the column for them all.
+        if table.num_rows > 1 and any(_mixes_shapes(table[name], known.get(fold(name))) for name in table.column_names):
+            raise DecodeError("a column holds both objects and other values")
+        return table
+
+
+def _mixes_shapes(values: pa.ChunkedArray, wanted: pa.DataType | None) -> bool:
+    if wanted is None or not pa.types.is_nested(wanted):
+        return False
+    if pa.types.is_string(values.type):
+        return bool(pc.any(pc.match_substring_regex(values, r"^(\[|\{\s*\S+\s*\S)")).as_py())
+    if pa.types.is_struct(values.type) and pa.types.is_struct(wanted):
+        children = zip(values.type.names, values.flatten(), strict=True)
+        return any(_mixes_shapes(child, _inner_type(wanted, name)) for name, child in children)
+    are_lists = pa.types.is_list(values.type) and pa.types.is_list(wanted)
+    return bool(are_lists and _mixes_shapes(pc.list_flatten(values), wanted.value_type))
+
+
+def _paths(fields: pa.Schema | pa.StructType, prefix: str = "") -> Iterator[str]:
+    for each in fields:
+        yield prefix + each.name
+        kind = each.type.value_type if pa.types.is_list(each.type) else each.type
+        if pa.types.is_struct(kind):
+            yield from _paths(kind, f"{prefix}{each.name}.")
+
+
+def _too_deep(texts: pa.Array) -> Mask:
+    """Tell which texts nest too deep, by counting the brackets that lie outside their strings."""
+    openers = pc.add(pc.count_substring(texts, "{"), pc.count_substring(texts, "["))
+    deep = as_mask(pc.greater(openers, MAX_NESTING)).copy()
+    if deep.any():
+        bare = pc.replace_substring_regex(texts.filter(deep), r'"(?:[^"\\]|\\.)*"', "").cast(pa.large_binary())
+        starts = np.concatenate([[0], np.cumsum(pc.binary_length(bare).to_numpy())])
+        raw = np.frombuffer(bare.buffers()[2], np.uint8, starts[-1]) | 32  # makes each square bracket a brace
+        places = np.flatnonzero((raw == ord("{")) | (raw == ord("}")))
+        depths = np.concatenate([[0], np.cumsum(np.where(raw[places] == ord("{"), 1, -1))])
+        owners = np.searchsorted(starts, places, side="right") - 1
+        own_depths = depths[1:] - depths[np.searchsorted(places, starts[:-1])][owners]
+        deep[deep] = np.bincount(owners[own_depths > MAX_NESTING], minlength=len(bare)) > 0
+    return deep

@@ -1,33 +1,37 @@
-"""Reads a CSV file as columns of text. DuckDB parses it, strictly."""
+"""Reads CSV as columns of text, from a file or from messages of any number of rows. DuckDB parses it, strictly."""
 
+import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
-from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal
-from lakewright.schema.names import check_distinct
-from lakewright.sources.codecs import line_ends
-from lakewright.sources.codecs.csv_header import NOT_UTF8, Header, find_header, open_text
-from lakewright.sources.rows import Known, RawRows, Rejected, Rows
+from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal, shared_workspace
+from lakewright.schema.names import check_distinct, fold
+from lakewright.sources.codecs import csv_layout
+from lakewright.sources.codecs.csv_layout import Header
+from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, as_file, bisect
+from lakewright.sources.rows import NOTE_PREFIX, ColumnRoles, Known, RawRows, Rejected, Rows
 
 _MAX_REJECTS = 10_000
 _UNNAMED = "has more fields a row than the source's `columns` name. Add the new ones."
 _REMEDIES = {
-    "INVALID ENCODING": NOT_UTF8,
+    "INVALID ENCODING": csv_layout.NOT_UTF8,
     "MISSING COLUMNS": "has fewer fields than the header. If it is still being written, run again when it is done",
     "TOO MANY COLUMNS": "has more fields than the header. Put quotes around a value that holds the separator",
-    "UNQUOTED VALUE": line_ends.UNCLOSED_QUOTE,
-    "LINE SIZE OVER MAXIMUM": line_ends.TOO_LONG,
+    "UNQUOTED VALUE": csv_layout.UNCLOSED_QUOTE,
+    "LINE SIZE OVER MAXIMUM": csv_layout.TOO_LONG,
 }
+_INDEX = f"{NOTE_PREFIX}message"
 
 
 class _WidenedError(DataError):
@@ -36,10 +40,10 @@ class _WidenedError(DataError):
 
 @contextmanager
 def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspace) -> Iterator[Rows]:
-    header = find_header(path, config, known)
+    header = csv_layout.find_header(path, config, known)
     if header is None:
         yield Rows(pa.schema([]), lambda: iter(()), is_text=True)
-    elif header.is_plain and line_ends.are_regular(path, header.delimiter):
+    elif header.is_plain and csv_layout.are_regular(path, header.delimiter):
         yield _CsvBody(header, path, workspace).rows()
     else:
         # A stray quote or line break in the lines that DuckDB skips makes it skip the whole file, with no error.
@@ -52,10 +56,10 @@ def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspac
 
 
 def _split_body(path: Path, header: Header, top_lines: int) -> Iterator[list[str]]:
-    with open_text(path) as lines:
+    with csv_layout.open_text(path) as lines:
         for _ in range(top_lines):
             lines.readline()
-        yield from line_ends.split_rows(lines, header.delimiter, header.line + 1)
+        yield from csv_layout.split_rows(lines, header.delimiter, header.line + 1)
 
 
 class _CsvBody:
@@ -64,7 +68,7 @@ class _CsvBody:
     def __init__(self, header: Header, path: Path, workspace: Workspace) -> None:
         self._header, self._path, self._workspace = header, path, workspace
         self._names = {f"c{number}": name for number, name in enumerate(header.names, 1)}
-        self._from_file = self._scan(path, header.line, list(self._names), line_ends.MAX_LINE_BYTES)
+        self._from_file = self._scan(path, header.line, list(self._names), csv_layout.MAX_LINE_BYTES)
         self._unreadable: list[Rejected] = []
 
     def rows(self) -> Rows:
@@ -128,7 +132,7 @@ class _CsvBody:
 
     def _raw_rows(self) -> Iterator[pa.RecordBatch]:
         """The same reader passes over the same lines, so an index means the same row."""
-        scan = self._scan(self._with_raw_rows, 0, ["c0", *self._names], 3 * line_ends.MAX_LINE_BYTES + 4)
+        scan = self._scan(self._with_raw_rows, 0, ["c0", *self._names], 3 * csv_layout.MAX_LINE_BYTES + 4)
         # The pass over the file itself reports any error.
         with self._workspace.connect() as connection, suppress(duckdb.Error, pa.ArrowException, OSError):
             yield from connection.sql(f"SELECT c0 {scan}").to_arrow_reader(BATCH_ROWS)
@@ -157,7 +161,55 @@ def _ragged_lines(connection: duckdb.DuckDBPyConnection, header: Header, path: P
         remedy, raw = _REMEDIES.get(kind, "is not valid CSV"), text.strip("\r\n").encode()
         if kind == "TOO MANY COLUMNS" and not header.top:
             raise _WidenedError(f"line {line} {_UNNAMED}")
-        if "COLUMNS" not in kind or len(rejects) >= _MAX_REJECTS or line_ends.ends_inside(path, raw):
+        if "COLUMNS" not in kind or len(rejects) >= _MAX_REJECTS or csv_layout.ends_inside(path, raw):
             raise DataError(f"line {line} {remedy}.", values=f"{text.strip()!r:.80}")
         lines[line] = Rejected(f"line {line}", raw, f"it {remedy}")
     return list(lines.values())
+
+
+class CsvDecoder:
+    """Joins the messages that have one header into a file, so that they give the rows that a file would."""
+
+    def __init__(self, config: SourceConfig, roles: ColumnRoles) -> None:
+        self._delimiter, self._key = config.delimiter or ",", roles.key
+        self._config = config.model_copy(update={"delimiter": self._delimiter})
+
+    def decode(self, messages: Messages) -> Chunk:
+        indexes, texts, problems = messages.texts()
+        return Chunk(partial(self._rows, dict(zip(indexes.tolist(), texts.to_pylist(), strict=True))), problems, True)
+
+    def _rows(self, texts: dict[int, str], known: Known, problems: Problems) -> list[Decoded]:
+        by_header: dict[str, dict[int, str]] = {}
+        for index, text in texts.items():
+            try:
+                header, *lines = self._lines(text, known)
+            except DataError as error:
+                problems[index] = str(error).rstrip(".")
+            else:
+                by_header.setdefault(header, {})[index] = "".join(f"{index}{self._delimiter}{line}\n" for line in lines)
+        return [
+            (rows[_INDEX].cast(pa.int64()).to_numpy(), rows.drop_columns(_INDEX))
+            for header, bodies in by_header.items()
+            for _, rows in bisect(np.array(list(bodies)), partial(self._read, header, [*bodies.values()]), problems)
+        ]
+
+    def _lines(self, text: str, known: Known) -> list[str]:
+        """Return the header and then the rows. A message that has no header has the source's `columns`, in order."""
+        stream = io.StringIO(text.removeprefix("\ufeff"), newline="")
+        lines = [line for some in csv_layout.split_rows(stream, self._delimiter, 1) for line in some if line]
+        first = {fold(name) for line in lines[:1] for name in line.split(self._delimiter)}
+        declared = list(self._config.columns)
+        # One value can look like a column's name, as the country `ID` does. Two at once seldom do.
+        if declared:
+            return lines if first.issuperset(map(fold, declared[:2])) else [self._delimiter.join(declared), *lines]
+        if first.isdisjoint([*known, *map(fold, self._key)]):
+            raise DataError("it has no header. List its columns in order under the source's `columns`.")
+        return lines
+
+    def _read(self, header: str, bodies: list[str], run: slice) -> pa.Table:
+        content = "".join([f"{_INDEX}{self._delimiter}{header}\n", *bodies[run]]).encode()
+        with as_file(content) as path, open_csv(path, self._config, {_INDEX: None}, shared_workspace()) as rows:
+            table = pa.Table.from_batches(rows.batches(), rows.schema)
+            if unreadable := rows.unreadable():
+                raise DecodeError(unreadable[0].reason)
+            return table
