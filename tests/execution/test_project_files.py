@@ -6,7 +6,7 @@ import yaml
 import lakewright as lw
 from lakewright.config.project import load_project
 from lakewright.execution.dask import DaskCluster
-from lakewright.ingest.transform.lookups import digest_of_lookups
+from lakewright.ingest.transform.lineage import digest_of_lookups
 from lakewright.project import Project
 from tests.execution.doubling import Doubling
 from tests.support.tables import canonical

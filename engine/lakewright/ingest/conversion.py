@@ -19,9 +19,8 @@ from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
 from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TracedQuery
 from lakewright.ingest.typing.evolution import has_new_fields, with_new_fields
-from lakewright.ingest.typing.inference import TypeInferrer
+from lakewright.ingest.typing.inference import Sample, SchemaOutgrownError, TypeInferrer
 from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, has_clock, is_text
-from lakewright.ingest.typing.samples import Sample, SchemaOutgrownError
 from lakewright.merge.registry import record_merger
 from lakewright.schema.cast import cast_column, plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS

@@ -23,11 +23,10 @@ from lakewright.ingest.conversion import RowConverter
 from lakewright.ingest.quarantine.bad_rows import NewColumnError
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.subscriptions import subscribe
-from lakewright.ingest.transform.lineage import columns_worked_on
-from lakewright.ingest.transform.lookups import digest_of_lookups
+from lakewright.ingest.transform.lineage import columns_worked_on, digest_of_lookups
 from lakewright.ingest.transform.query import hide_in_errors, variables_in
 from lakewright.ingest.typing.evolution import with_inferred
-from lakewright.ingest.typing.samples import InferredSchema, Sample, SchemaOutgrownError, merge_samples
+from lakewright.ingest.typing.inference import InferredSchema, Sample, SchemaOutgrownError, merge_samples
 from lakewright.merge.registry import record_merger
 from lakewright.schema.cast import null_mask, offsets_of
 from lakewright.schema.hints import NAMES, ORIGIN, UNCHANGED

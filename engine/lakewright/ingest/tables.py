@@ -15,8 +15,7 @@ from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
 from lakewright.ingest.typing.evolution import clashes, with_readable_zones, without_null_types
-from lakewright.ingest.typing.inference import common_type
-from lakewright.ingest.typing.samples import InferredSchema
+from lakewright.ingest.typing.inference import InferredSchema, common_type
 from lakewright.merge.custom import MergeRule
 from lakewright.schema.names import by_folded_name, clean_name, fold
 from lakewright.schema.times import zoneless

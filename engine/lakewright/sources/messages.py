@@ -128,7 +128,7 @@ def replayed_run(decoder: MessageDecoder, rejected: Sequence[Rejected]) -> Messa
         lambda _: None,
         {index: each.raw for index, (context, each) in enumerate(ordered) if context.get("tombstone")},
     )
-    chunk = decoder.decode(messages)
+    chunk = decoder(messages)
     if chunk.ops is not None and chunk.positions is not None:
         # What a snapshot's row replaced is no longer known, and the lowest position overwrites nothing newer.
         chunk = replace(chunk, positions=np.where(chunk.ops == b"r", LOAD_POSITION, chunk.positions))

@@ -10,7 +10,7 @@ from lakewright.config.project import TableConfig
 from lakewright.config.readers import why_not_zoneless
 from lakewright.errors import TableNotFoundError
 from lakewright.format.dialects import DIALECTS
-from lakewright.ingest.typing.samples import InferredSchema
+from lakewright.ingest.typing.inference import InferredSchema
 from lakewright.schema.names import clean_name, fold
 from lakewright.schema.times import in_utc
 from lakewright.schema.types import is_any_list, storable_type

@@ -174,7 +174,7 @@ class CsvDecoder:
         self._delimiter, self._key = config.delimiter or ",", roles.key
         self._config = config.model_copy(update={"delimiter": self._delimiter})
 
-    def decode(self, messages: Messages) -> Chunk:
+    def __call__(self, messages: Messages) -> Chunk:
         indexes, texts, problems = messages.texts()
         return Chunk(partial(self._rows, dict(zip(indexes.tolist(), texts.to_pylist(), strict=True))), problems, True)
 

@@ -23,7 +23,7 @@ from lakewright.schema.cast import plain_values
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.times import INSTANT
 from lakewright.sources.codecs import json_text
-from lakewright.sources.codecs.json import JsonDecoder
+from lakewright.sources.codecs.json import decode_json
 from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect, refuse
 from lakewright.sources.rows import Known, Rows
 
@@ -84,37 +84,36 @@ def as_changes(rows: Rows, start: int, keep_operation: bool = False) -> Rows:
     return replace(rows, schema=schema, batches=batches)
 
 
-class DmsDecoder:
-    def decode(self, messages: Messages) -> Chunk:
-        indexes, texts, problems = messages.texts()
-        is_json, (data, *metadata) = json_text.extract(texts, _POINTERS)
-        record_types, operations, times = (pc.ascii_trim(each, '"').fill_null("") for each in metadata)
-        refuse(indexes, ~is_json, json_text.NOT_JSON, problems)
-        indexes = indexes[is_json]
+def decode_dms(messages: Messages) -> Chunk:
+    indexes, texts, problems = messages.texts()
+    is_json, (data, *metadata) = json_text.extract(texts, _POINTERS)
+    record_types, operations, times = (pc.ascii_trim(each, '"').fill_null("") for each in metadata)
+    refuse(indexes, ~is_json, json_text.NOT_JSON, problems)
+    indexes = indexes[is_json]
 
-        def is_any_of(*names: str) -> np.ndarray:
-            return as_mask(pc.is_in(operations, pa.array(names)))
+    def is_any_of(*names: str) -> np.ndarray:
+        return as_mask(pc.is_in(operations, pa.array(names)))
 
-        is_row = is_any_of("load", "insert", "update", "delete") & json_text.starts(data, "{")
-        is_control = as_mask(pc.equal(record_types, "control"))
-        refuse(indexes, is_any_of("truncate-table"), "it truncates the table, which must be done by hand", problems)
-        refuse(indexes, ~is_row & ~is_control, "it is not a record of DMS, with `data` and `metadata`", problems)
+    is_row = is_any_of("load", "insert", "update", "delete") & json_text.starts(data, "{")
+    is_control = as_mask(pc.equal(record_types, "control"))
+    refuse(indexes, is_any_of("truncate-table"), "it truncates the table, which must be done by hand", problems)
+    refuse(indexes, ~is_row & ~is_control, "it is not a record of DMS, with `data` and `metadata`", problems)
 
-        count, is_change = len(messages.values), is_row & ~is_any_of("load")
-        positions, deleted, places = np.full(count, LOAD_POSITION), np.zeros(count, np.bool_), np.full(count, -1)
-        change_times = times.filter(is_change)
-        for some, found in bisect(indexes[is_change], lambda run: _positions_at(change_times[run]), problems):
-            positions[some] = found
-        deleted[indexes], places[indexes[is_row]] = is_any_of("delete"), np.flatnonzero(is_row)
-        places[list(problems)] = -1
-        values = data.cast(pa.large_binary()).take(pa.array(places, mask=places < 0))
-        chunk = JsonDecoder().decode(replace(messages, values=values))
+    count, is_change = len(messages.values), is_row & ~is_any_of("load")
+    positions, deleted, places = np.full(count, LOAD_POSITION), np.zeros(count, np.bool_), np.full(count, -1)
+    change_times = times.filter(is_change)
+    for some, found in bisect(indexes[is_change], lambda run: _positions_at(change_times[run]), problems):
+        positions[some] = found
+    deleted[indexes], places[indexes[is_row]] = is_any_of("delete"), np.flatnonzero(is_row)
+    places[list(problems)] = -1
+    values = data.cast(pa.large_binary()).take(pa.array(places, mask=places < 0))
+    chunk = decode_json(replace(messages, values=values))
 
-        def rows(known: Known, found: Problems) -> list[Decoded]:
-            runs = chunk.rows(known, found)
-            return [(some, table.append_column(HUDI_DELETE_MARKER, pa.array(deleted[some]))) for some, table in runs]
+    def rows(known: Known, found: Problems) -> list[Decoded]:
+        runs = chunk.rows(known, found)
+        return [(some, table.append_column(HUDI_DELETE_MARKER, pa.array(deleted[some]))) for some, table in runs]
 
-        return replace(chunk, rows=rows, problems=chunk.problems | problems, positions=positions)
+    return replace(chunk, rows=rows, problems=chunk.problems | problems, positions=positions)
 
 
 def _positions_at(times: pa.Array) -> np.ndarray:

@@ -196,37 +196,37 @@ def _invalid_json(error: Exception) -> DataError:
     )
 
 
-class JsonDecoder:
-    """Reads messages as the lines of a file are read, so that both give the same rows."""
+def decode_json(messages: Messages) -> Chunk:
+    """Read messages as the lines of a file are read, so that both give the same rows."""
+    indexes, texts, problems = messages.texts()
+    [kinds] = json_text.evaluate(texts, "try(json_type(j))")
+    refuse(indexes, as_mask(kinds.is_null()), json_text.NOT_JSON, problems)
+    refuse(indexes, _too_deep(texts), f"it nests over {MAX_NESTING} deep", problems)
+    refuse(indexes, as_mask(pc.not_equal(kinds, "OBJECT").fill_null(False)), "it is not a JSON object", problems)
+    good = ~np.isin(indexes, list(problems))
+    objects = (texts if good.all() else texts.filter(good)).cast(pa.large_binary())
+    return Chunk(partial(_message_rows, objects, indexes[good]), problems, is_text=True)
 
-    def decode(self, messages: Messages) -> Chunk:
-        indexes, texts, problems = messages.texts()
-        [kinds] = json_text.evaluate(texts, "try(json_type(j))")
-        refuse(indexes, as_mask(kinds.is_null()), json_text.NOT_JSON, problems)
-        refuse(indexes, _too_deep(texts), f"it nests over {MAX_NESTING} deep", problems)
-        refuse(indexes, as_mask(pc.not_equal(kinds, "OBJECT").fill_null(False)), "it is not a JSON object", problems)
-        good = ~np.isin(indexes, list(problems))
-        objects = (texts if good.all() else texts.filter(good)).cast(pa.large_binary())
-        return Chunk(partial(self._rows, objects, indexes[good]), problems, is_text=True)
 
-    def _rows(self, values: pa.Array, indexes: Positions, known: Known, problems: Problems) -> list[Decoded]:
-        tables = list(bisect(indexes, partial(self._read, values, known), problems))
-        # Halving would otherwise make thousands of columns of what is meant as a map.
-        if len(tables) > 1 and len({path for _, rows in tables for path in _paths(rows.schema)}) > MAX_FIELDS:
-            raise DataError(f"its messages have over {MAX_FIELDS:,} different keys. Declare the column as a map.")
-        return tables
+def _message_rows(values: pa.Array, indexes: Positions, known: Known, problems: Problems) -> list[Decoded]:
+    tables = list(bisect(indexes, partial(_read_messages, values, known), problems))
+    # Halving would otherwise make thousands of columns of what is meant as a map.
+    if len(tables) > 1 and len({path for _, rows in tables for path in _paths(rows.schema)}) > MAX_FIELDS:
+        raise DataError(f"its messages have over {MAX_FIELDS:,} different keys. Declare the column as a map.")
+    return tables
 
-    def _read(self, values: pa.Array, known: Known, run: slice) -> pa.Table:
-        lines = pc.binary_join_element_wise(values[run], pa.scalar(b"", values.type), pa.scalar(b"\n", values.type))
-        with as_file(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()], "it ") as path:
-            rows = read_json(path, known, shared_workspace())
-            table = pa.Table.from_batches([batch.cast(rows.schema) for batch in rows.batches()], rows.schema)
-        if not rows.schema:
-            raise DecodeError("it is an empty object")
-        # One message with a number where the others have an object would spoil the column for them all.
-        if table.num_rows > 1 and any(_mixes_shapes(table[name], known.get(fold(name))) for name in table.column_names):
-            raise DecodeError("a column holds both objects and other values")
-        return table
+
+def _read_messages(values: pa.Array, known: Known, run: slice) -> pa.Table:
+    lines = pc.binary_join_element_wise(values[run], pa.scalar(b"", values.type), pa.scalar(b"\n", values.type))
+    with as_file(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()], "it ") as path:
+        rows = read_json(path, known, shared_workspace())
+        table = pa.Table.from_batches([batch.cast(rows.schema) for batch in rows.batches()], rows.schema)
+    if not rows.schema:
+        raise DecodeError("it is an empty object")
+    # One message with a number where the others have an object would spoil the column for them all.
+    if table.num_rows > 1 and any(_mixes_shapes(table[name], known.get(fold(name))) for name in table.column_names):
+        raise DecodeError("a column holds both objects and other values")
+    return table
 
 
 def _mixes_shapes(values: pa.ChunkedArray, wanted: pa.DataType | None) -> bool:

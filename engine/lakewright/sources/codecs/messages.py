@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -76,9 +76,8 @@ class Chunk:
     untyped: Sequence[tuple[str, pa.Array]] = ()
 
 
-class MessageDecoder(Protocol):
-    def decode(self, messages: Messages) -> Chunk:
-        """Decode the messages. One that cannot be decoded is among the chunk's problems, and raises no error."""
+# A message that cannot be decoded is among the chunk's problems, and raises no error.
+MessageDecoder = Callable[[Messages], Chunk]
 
 
 def take_values(values: pa.Array, indexes: Positions) -> pa.Array:

@@ -55,13 +55,12 @@ def _explaining_errors() -> Iterator[None]:
         raise DataError(f"not a whole Parquet file ({error}). {remedy}") from error
 
 
-class ParquetDecoder:
-    def decode(self, messages: Messages) -> Chunk:
-        (indexes, problems), decoded = messages.with_values(), []
-        for index in indexes.tolist():
-            try:
-                with _read(pa.BufferReader(messages.values[index].as_buffer())) as rows:
-                    decoded += [(np.full(len(batch), index), pa.table(batch)) for batch in rows.batches()]
-            except DataError:
-                problems[index] = "it is not a whole Parquet file"
-        return Chunk(lambda *_: decoded, problems)
+def decode_parquet(messages: Messages) -> Chunk:
+    (indexes, problems), decoded = messages.with_values(), []
+    for index in indexes.tolist():
+        try:
+            with _read(pa.BufferReader(messages.values[index].as_buffer())) as rows:
+                decoded += [(np.full(len(batch), index), pa.table(batch)) for batch in rows.batches()]
+        except DataError:
+            problems[index] = "it is not a whole Parquet file"
+    return Chunk(lambda *_: decoded, problems)

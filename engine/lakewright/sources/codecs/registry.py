@@ -14,9 +14,9 @@ from lakewright.sources.codecs.avro.reader import AvroReader, open_avro
 from lakewright.sources.codecs.compression import compression_of, format_suffix, unpacked
 from lakewright.sources.codecs.csv import CsvDecoder, open_csv
 from lakewright.sources.codecs.debezium.changes import DebeziumDecoder
-from lakewright.sources.codecs.json import JsonDecoder, open_json
+from lakewright.sources.codecs.json import decode_json, open_json
 from lakewright.sources.codecs.messages import MessageDecoder
-from lakewright.sources.codecs.parquet import ParquetDecoder, open_parquet
+from lakewright.sources.codecs.parquet import decode_parquet, open_parquet
 from lakewright.sources.rows import ColumnRoles, Known, Rows
 
 FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextManager[Rows]]
@@ -44,16 +44,16 @@ def _avro_reader(config: SourceConfig) -> AvroReader | None:
 def _avro_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
     if (reader := _avro_reader(config)) is None:
         raise ConfigError("Avro messages only name their schemas. Give `kafka` a `schema_registry`.")
-    return reader
+    return reader.decode
 
 
 CODECS = {
-    "parquet": Codec((".parquet", ".pq"), open_parquet, lambda *_: ParquetDecoder()),
+    "parquet": Codec((".parquet", ".pq"), open_parquet, lambda *_: decode_parquet),
     "csv": Codec((".csv", ".tsv", ".psv"), open_csv, CsvDecoder, is_text=True),
-    "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda *_: JsonDecoder(), is_text=True),
+    "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda *_: decode_json, is_text=True),
     "avro": Codec((".avro",), open_avro, _avro_decoder),
     "debezium": Codec((), None, lambda config, roles: DebeziumDecoder(config, roles, _avro_reader(config))),
-    "dms": Codec((), None, lambda *_: dms.DmsDecoder()),
+    "dms": Codec((), None, lambda *_: dms.decode_dms),
 }
 
 

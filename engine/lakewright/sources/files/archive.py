@@ -194,7 +194,7 @@ class ArchiveSource(FilesSource):
         cursor = text.start if split.is_rewritten else self._unfinished.get(name, text.start)
         size = text.path.stat().st_size
         while room > 0 and (lines := read_lines(text.path, cursor, min(room, _RUN_BYTES), _partition_of(name))):
-            chunk, count = decoder.decode(lines.messages), len(lines.ends)
+            chunk, count = decoder(lines.messages), len(lines.ends)
             if lines.lacks_last_line_end and count - 1 in chunk.problems:
                 raise DataError("its last line is no whole message. If it is still being written, run again later.")
             cursor, room = lines.cursor_after(count), room - int(lines.ends[-1])

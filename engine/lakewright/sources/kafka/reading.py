@@ -200,7 +200,7 @@ class BatchFetcher:
 
     def _decode(self, messages: Messages, records: Sequence[Any]) -> tuple[Messages, Chunk, list[Half]]:
         """Decode a run, and find the halves of key changes by their headers."""
-        chunk, halves = self.decoder.decode(messages), []
+        chunk, halves = self.decoder(messages), []
         for index, position, is_insert in possible_halves(chunk):
             if not _KEY_CHANGE_HEADERS.isdisjoint(dict((record := records[index]).headers() or ())):
                 halves.append(Half(record.timestamp()[1], position, is_insert, record.partition(), record.offset()))

@@ -34,7 +34,7 @@ class DebeziumDecoder:
         self._like_streamer = not set(STREAMER_COLUMNS).isdisjoint(roles.ordering)
         self._envelopes = Envelopes(avro, with_origins=self._like_streamer)
 
-    def decode(self, messages: Messages) -> Chunk:
+    def __call__(self, messages: Messages) -> Chunk:
         count, (indexes, problems) = len(messages.values), messages.with_values()
         ops, positions, incomplete = np.full(count, b""), np.zeros(count, np.int64), np.zeros(count, np.bool_)
         groups = []
