@@ -22,15 +22,9 @@ _PROJECT = typer.Option(Path("lakewright.yaml"), "--project", help="The project 
 _PORT = typer.Option(3000, "--port", help="The UI's port on 127.0.0.1.")
 _METRICS_PORT = typer.Option(None, "--metrics-port", help="Prometheus's port on 127.0.0.1.")
 _NO_UI = typer.Option(False, "--no-ui", help="Exit after the runs.")
-_PHRASES = {
-    "rows_inserted": "{} inserted",
-    "rows_updated": "{} updated",
-    "rows_deleted": "{} deleted",
-    "rows_ignored": "{} ignored",
-    "compact_log_files": "{} compacted",
-    "clean_files": "{} removed",
-}
-_NOUNS = {"compact_log_files": "log file", "clean_files": "old file"}
+# Each count of a run has a noun, and says what was done to it.
+_COUNTS = {f"rows_{verb}": ("row", verb) for verb in ("inserted", "updated", "deleted", "ignored")}
+_COUNTS |= {"compact_log_files": ("log file", "compacted"), "clean_files": ("old file", "removed")}
 
 
 @app.command()
@@ -82,11 +76,7 @@ def _run_demo(project: ProjectConfig) -> None:
 
 
 def _line(run: FinishedRun) -> str:
-    counts = [
-        phrase.format(counted(run.totals[name], _NOUNS.get(name, "row")))
-        for name, phrase in _PHRASES.items()
-        if run.totals.get(name)
-    ]
+    counts = [f"{counted(n, noun)} {verb}" for name, (noun, verb) in _COUNTS.items() if (n := run.totals.get(name))]
     account = ", ".join(counts) or "nothing to do"
     if run.commits:
         account += f" ({counted(run.commits, 'commit')}, {decimal(run.totals['bytes_written'])})"

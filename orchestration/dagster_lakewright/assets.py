@@ -85,8 +85,10 @@ def _loads(fleet: Fleet) -> dg.AssetsDefinition:
     def load(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[dg.MaterializeResult[None]]:
         # A run has one set of partitions, so it loads one table.
         (table,) = (table for table, spec in specs.items() if spec.key in context.selected_asset_keys)
-        # A backfill would take its own run's commits for the table's turn, and never ingest the table's sources.
-        apart = _is_backfilling(context, fleet.key(table))
+        backfill_id = context.run.tags.get(BACKFILL_TAG)
+        backfill = context.instance.get_backfill(backfill_id) if backfill_id else None
+        # A backfill of the table too ("Materialize all") would take these commits for its turn, and never ingest.
+        apart = backfill is not None and fleet.key(table) in (backfill.asset_selection or ())
         report = context.instance.report_runless_asset_event if apart else context.log_event
         instants: list[str] = []
 
@@ -128,10 +130,3 @@ def _one_by_one(context: dg.OpExecutionContext, key: dg.AssetKey, take: Callable
 
 def _named(prefix: str, keys: Iterable[dg.AssetKey]) -> dict[str, dg.AssetKey]:
     return {f"{prefix}_{number}": key for number, key in enumerate(keys)}
-
-
-def _is_backfilling(context: dg.OpExecutionContext, key: dg.AssetKey) -> bool:
-    """Tell whether this run is part of a backfill that includes the asset, as one from "Materialize all" does."""
-    backfill_id = context.run.tags.get(BACKFILL_TAG)
-    backfill = context.instance.get_backfill(backfill_id) if backfill_id else None
-    return backfill is not None and key in (backfill.asset_selection or ())

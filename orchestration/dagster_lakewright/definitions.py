@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import dagster as dg
@@ -47,16 +48,11 @@ def build_definitions(
         **{entry.name: getattr(config, entry.schedule) for entry in SERVICES if entry.schedule},
         **{identifier(name): window for name, window in config.windows.items()},
     }
+    schedule = partial(dg.ScheduleDefinition, default_status=dg.DefaultScheduleStatus.RUNNING)
     schedules = [
-        dg.ScheduleDefinition(
-            name=name,
-            job=jobs[name],
-            description=jobs[name].description,
-            cron_schedule=when.cron,
-            execution_timezone=when.timezone,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
-        for name, when in times.items()
+        schedule(name, job=job, description=job.description, cron_schedule=when.cron, execution_timezone=when.timezone)
+        for name, job in jobs.items()
+        if (when := times.get(name))
     ]
     return dg.Definitions(
         assets=list(build_assets(fleet, translator)),

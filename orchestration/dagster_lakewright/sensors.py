@@ -24,7 +24,6 @@ from dagster_lakewright.resource import LakewrightResource
 
 if TYPE_CHECKING:
     from lakewright.monitoring.monitor import Monitor
-    from lakewright.monitoring.status import TableStatus
     from lakewright.project import Project
 
 # Dagster gives up on a tick at 60 seconds, and loses its cursor.
@@ -63,7 +62,8 @@ def _check_sensor(fleet: Fleet) -> dg.SensorDefinition:
                 _BUDGET, [table for table in fleet.specs if table in project.config.tables]
             )
         streamed = _tables_shown_by_streams(context.instance, fleet)
-        ours = sorted((s for s in statuses if s.table not in streamed or _has_long_failed(s)), key=lambda s: s.passed)
+        overdue = {s.table for s in statuses for v in s.failing.values() if s.checked_at - v.since > _TIME_FOR_A_STREAM}
+        ours = sorted((s for s in statuses if s.table not in streamed or s.table in overdue), key=lambda s: s.passed)
         # A streamed table gets only its red checks from here, in case its run has failed to show them.
         ours = [replace(status, checks=status.failing) if status.table in streamed else status for status in ours]
         changes = list(islice(checks.outdated_results(context.instance, fleet, ours), _MOST_RESULTS_PER_TICK))
@@ -81,10 +81,6 @@ def _tables_shown_by_streams(instance: dg.DagsterInstance, fleet: Fleet) -> set[
     streams = set(instance.get_run_ids(running))
     entries = (record.asset_entry for record in instance.get_asset_records(list(tables)))
     return {tables[e.asset_key] for e in entries if e.last_materialization and e.last_materialization.run_id in streams}
-
-
-def _has_long_failed(status: "TableStatus") -> bool:
-    return any(status.checked_at - verdict.since > _TIME_FOR_A_STREAM for verdict in status.failing.values())
 
 
 def _due_sensors(fleet: Fleet, jobs: Mapping[str, dg.JobDefinition]) -> Iterator[dg.SensorDefinition]:

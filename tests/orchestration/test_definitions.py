@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 import yaml
 
-from dagster_lakewright import LakewrightTranslator, build_definitions, workspace
+from dagster_lakewright import LakewrightProjectComponent, LakewrightTranslator, build_definitions, workspace
 from lakewright.errors import ConfigError
 from tests.orchestration.shop import DEFAULTS, RARELY, Shop
 
@@ -24,6 +24,15 @@ def test_each_table_is_an_asset_with_checks_downstream_of_its_sources_and_its_lo
     assert orders.parent_keys == {dg.AssetKey(["orders", "initial_load"]), dg.AssetKey(["orders", "drops"])}
     assert {key.name for key in orders.check_keys} >= {"stuck_instant", "freshness", "source_lag", "quarantined_rows"}
     assert len(graph.get_all_asset_keys()) == 6
+
+
+def test_a_component_gives_its_prefix_and_group_to_tables_and_their_sources(shop):
+    component = LakewrightProjectComponent(project=str(shop.file), key_prefix=["lake"], group_name="shop")
+
+    graph = repository(shop, component).asset_graph
+
+    assert graph.get(dg.AssetKey(["lake", "orders"])).group_name == "shop"
+    assert graph.get(dg.AssetKey(["lake", "orders", "drops"])).group_name == "shop"
 
 
 def test_schedules_follow_the_project_file_and_all_automation_starts_enabled(tmp_path):

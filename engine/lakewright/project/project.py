@@ -5,15 +5,17 @@ import os
 import threading
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from lakewright import Health, MigrationReport, Retention, Table
 from lakewright.catalog.sync import SyncReport
 from lakewright.clock import Clock
 from lakewright.config.location import identity
 from lakewright.config.project import ProjectConfig, TableConfig, load_project
+from lakewright.config.services import find_service
 from lakewright.config.upkeep import WindowConfig
 from lakewright.control import liveness
 from lakewright.control.database import ControlDatabase
@@ -27,17 +29,18 @@ from lakewright.project import migration
 from lakewright.project.managed import ManagedTable
 from lakewright.project.parallel import map_tables
 from lakewright.project.runner import WORKERS, IngestEvent, ingest_many
-from lakewright.project.services import RecordingRunner
 from lakewright.project.sources import TableSources
 from lakewright.project.windows.hooks import outside_writers
 from lakewright.project.windows.hooks.outside_writers import hooks_of, owed_hooks
 from lakewright.project.windows.planner import WindowPlan
 from lakewright.project.windows.run import WindowReport, WindowRun
 from lakewright.project.windows.table_run import OnStep
-from lakewright.services.runner import ON_REQUEST, ServiceRunner
+from lakewright.services.runner import ON_REQUEST, ServiceResult, ServiceRunner
+from lakewright.services.service import Service
 from lakewright.text import get_logger
 
 _Entry = TypeVar("_Entry")
+_OnStep = OnStep | None
 
 _NO_END = timedelta(days=36_500)
 
@@ -83,14 +86,12 @@ class Project:
         """Return the stable ids of the parts of the initial load."""
         return load_chunks(self.table_config(name))
 
-    def load(
-        self, name: str, chunks: Sequence[str] | None = None, on_step: OnStep | None = None
-    ) -> Iterator[BatchResult]:
+    def load(self, name: str, chunks: Sequence[str] | None = None, on_step: _OnStep = None) -> Iterator[BatchResult]:
         """Run the initial load, or some chunks of it. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
         return managed.write("load", load_table(managed.sink, chunks), on_step or _ignore_step)
 
-    def ingest(self, name: str, on_step: OnStep | None = None) -> Iterator[BatchResult]:
+    def ingest(self, name: str, on_step: _OnStep = None) -> Iterator[BatchResult]:
         """Take what the sources have. Each `next` waits out any pause, then commits one batch."""
         managed = self._managed(name)
         managed.catalog.retry()
@@ -104,7 +105,7 @@ class Project:
         duration: timedelta | None = None,
         stop: threading.Event | None = None,
         workers: int = WORKERS,
-        on_step: OnStep | None = None,
+        on_step: _OnStep = None,
         patience: timedelta | None = None,
     ) -> Generator[IngestEvent, None, None]:
         """Ingest these tables, or all, side by side. Yield a BatchResult for each commit, or a SourceFailure.
@@ -116,7 +117,7 @@ class Project:
         stop = stop or threading.Event()
         return ingest_many(tables, continuous, duration, stop, workers, on_step or _ignore_step, patience, self._clock)
 
-    def sources(self, name: str, on_step: OnStep | None = None) -> TableSources:
+    def sources(self, name: str, on_step: _OnStep = None) -> TableSources:
         """Give access to the table's checkpoints and quarantine, and to its comparison with its database."""
         return TableSources(self._managed(name), on_step or _ignore_step)
 
@@ -124,7 +125,7 @@ class Project:
         """Plan what the window would do if it began now, and what it would carry to the next."""
         return self.window_run(name).preview(has_history=self._database.may_exist)
 
-    def run_window(self, name: str, on_step: OnStep | None = None) -> WindowReport:
+    def run_window(self, name: str, on_step: _OnStep = None) -> WindowReport:
         """Maintain the window's tables in turn. A table's failure is reported, not raised, and spares the others."""
         run = self.window_run(name)
         for table in set(self.owed_restarts()).intersection(run.window.tables):
@@ -138,7 +139,7 @@ class Project:
         """Start a run of the window, to be taken step by step. One that was `due` earlier still ends on time."""
         window, ledger = self.window_config(name), self._window_ledger(name)
         hooks, deadline = partial(hooks_of, self.config, name), (due or self._clock.now()) + window.duration
-        return WindowRun(window, self._managed, hooks, self.retention, ledger, self._clock, deadline)
+        return WindowRun(window, self._managed, hooks, self._services, ledger, self._clock, deadline)
 
     def owed_restarts(self, retry_after: timedelta = timedelta(0)) -> list[str]:
         """Name the tables whose outside writers a window has left stopped, less those tried within `retry_after`."""
@@ -161,11 +162,9 @@ class Project:
 
     def upkeep(self, name: str) -> ServiceRunner:
         """Return the runner of the table's services, which run beside its writers and are entered in the ledger."""
-        return RecordingRunner(self.table(name).context, self.retention, managed=self._managed(name))
+        return self._services(self.table(name), self._managed(name))
 
-    def sync(
-        self, name: str, *, dry_run: bool = False, compare: bool = True, on_step: OnStep | None = None
-    ) -> SyncReport:
+    def sync(self, name: str, *, dry_run: bool = False, compare: bool = True, on_step: _OnStep = None) -> SyncReport:
         """Bring the table's catalog up to date. Without `compare`, look only at the commits since the last sync."""
         return self._managed(name).catalog.sync(on_step or _ignore_step, dry_run=dry_run, compare=compare)
 
@@ -185,9 +184,7 @@ class Project:
         """Measure the health of these tables, or of all. A broken one has its error instead."""
         return map_tables(self.health, self.config.tables if names is None else names)
 
-    def pause(
-        self, name: str, reason: str = "", duration: timedelta | None = None, on_step: OnStep | None = None
-    ) -> None:
+    def pause(self, name: str, reason: str = "", duration: timedelta | None = None, on_step: _OnStep = None) -> None:
         """Stop the table's writers until `resume`, or for `duration`, and wait for their last batch."""
         managed, now = self._managed(name), self._clock.now()
         holder = f"an operator since {now:%Y-%m-%d %H:%MZ}" + (f" ({reason})" if reason else "")
@@ -201,7 +198,7 @@ class Project:
             run.idle = not managed.leases.resume()
         return not run.idle
 
-    def paused(self, name: str, activity: str, on_step: OnStep | None = None) -> AbstractContextManager[object]:
+    def paused(self, name: str, activity: str, on_step: _OnStep = None) -> AbstractContextManager[object]:
         """Pause the table's writers for a `with` block. If this process dies, the pause expires."""
         return self._managed(name).leases.paused(activity, self._clock.now() + _NO_END, on_step or _ignore_step)
 
@@ -225,7 +222,7 @@ class Project:
         *,
         forget_deletes: bool = False,
         dry_run: bool = False,
-        on_step: OnStep | None = None,
+        on_step: _OnStep = None,
     ) -> MigrationReport:
         """Build a new table under the project file's contract and `columns`, with the old one's writers paused."""
         config, on_step = self.table_config(name), on_step or _ignore_step
@@ -263,6 +260,9 @@ class Project:
     def _managed(self, name: str) -> ManagedTable:
         return ManagedTable(self.table_config(name), self._database, self._clock, self._run_id)
 
+    def _services(self, table: Table, managed: ManagedTable) -> ServiceRunner:
+        return _RecordingRunner(table.context, self.retention, managed=managed)
+
     def _window_ledger(self, name: str) -> TableLedger:
         """A window's runs as a whole belong to no table."""
         place = f"{identity(self.config.root)}#window={self.window_config(name).name}"
@@ -278,3 +278,19 @@ class Project:
 
 def _ignore_step(step: str) -> None:
     pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RecordingRunner(ServiceRunner):
+    """This runner enters each service in the run ledger, with why it ran."""
+
+    managed: ManagedTable
+
+    def _execute(self, name: str, reason: str, service: Service[Any]) -> ServiceResult:
+        entry = find_service(name)
+        with self.managed.run(entry.ledger_kind, reason=reason) as run:
+            result = super()._execute(name, reason, service)
+            run.instant, run.counts = result.instant_time, result.counts
+        if entry.prunes_ledger:
+            self.managed.ledger.forget_old()
+        return result

@@ -7,8 +7,6 @@ from lakewright.config.json_schema import schema_text
 from lakewright.errors import ConfigError
 from lakewright.project.atomic import write_if_missing
 
-SCHEMA_FILE = "lakewright.schema.json"
-
 _PROJECT = """\
 # yaml-language-server: $schema=./lakewright.schema.json
 # Relative paths start at this file's folder. ${NAME} is filled in from the environment.
@@ -63,6 +61,6 @@ def write_starter_project(folder: Path) -> Path:
     if taken := next(filter(os.path.lexists, (project_file, *changed)), None):
         raise ConfigError(f"{taken} exists already, so nothing was written. Start the project in another folder.")
     # The project file comes last, so that it is there only if the rest is.
-    for path, text in {folder / SCHEMA_FILE: schema_text(), **examples, project_file: _PROJECT}.items():
+    for path, text in {folder / "lakewright.schema.json": schema_text(), **examples, project_file: _PROJECT}.items():
         write_if_missing(path, text.encode())
     return project_file

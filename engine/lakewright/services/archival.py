@@ -104,8 +104,7 @@ class Archival(Service[ArchivalReport]):
 
     def _plan_after_compacting_metadata_table(self, snapshot: Snapshot) -> ArchivalPlan:
         """Hudi trusts a log of the metadata table only while its instant is active, so compact that first."""
-        plan = plan_archival(snapshot, self._keep)
-        if not plan.instants:
+        if not (plan := plan_archival(snapshot, self._keep)).instants:
             return plan
         last = max(instant.last_time for instant in plan.instants)
         with self.committer.locked():

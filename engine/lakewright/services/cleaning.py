@@ -24,8 +24,15 @@ from lakewright.services.listing import ListingScan, classify_orphans
 from lakewright.services.restore import finish_pending_restores
 from lakewright.services.retention import Retention, RetentionCutoff
 from lakewright.services.rollback import Rollback, describe_rolled_back, roll_back_dead_work
-from lakewright.services.scheduling import resume_pending
-from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, BENEFIT_PER_FILE, Due, Service, first_few, verb
+from lakewright.services.service import (
+    BENEFIT_PER_DEAD_INSTANT,
+    BENEFIT_PER_FILE,
+    Due,
+    Service,
+    first_few,
+    resume_pending,
+    verb,
+)
 from lakewright.services.state import TableState
 from lakewright.side_files.registry import SIDE_FILE_KINDS, find_unreferenced
 from lakewright.snapshot.files import DataFile
@@ -239,11 +246,8 @@ def _remove_empty_partitions(committer: Committer, partitions: Sequence[str]) ->
 def _saved_plan(snapshot: Snapshot, instant: Instant) -> CleaningPlan:
     """Read a pending plan, less the files that are gone or current. They go by name, as the table may have moved."""
     saved = snapshot.timeline.plan(instant)
-    planned = {
-        layout.join(partition, file["filePath"].rpartition("/")[2])
-        for partition, files in (saved.get("filePathsToBeDeletedPerPartition") or {}).items()
-        for file in files
-    }
+    listed = (saved.get("filePathsToBeDeletedPerPartition") or {}).items()
+    planned = {layout.join(folder, file["filePath"].rpartition("/")[2]) for folder, files in listed for file in files}
     scan = ListingScan(snapshot.timeline)
     superseded = (each for slices, replaced in scan for each in slices[: None if replaced else -1])
     files = tuple(file for each in superseded for file in each.files if file.path in planned)

@@ -192,7 +192,7 @@ def _file_groups(operations: Sequence[ClusteringGroup]) -> list[FileGroup]:
 
 
 def _base_size(file_slice: FileSlice) -> int:
-    return file_slice.base.size if file_slice.base else file_slice.size
+    return (file_slice.base or file_slice).size
 
 
 def is_small(file_slice: FileSlice, policy: TablePolicy) -> bool:

@@ -17,8 +17,7 @@ from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant, time_before
 from lakewright.interop.writers import unavailable_groups
 from lakewright.services.rewriting import RewritingService, merge_cost
-from lakewright.services.scheduling import plan_and_lock, resume_pending
-from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, left_for_later
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, left_for_later, plan_and_lock, resume_pending
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -125,7 +124,7 @@ class Compaction(RewritingService[CompactionReport, FileSlice]):
 
     @staticmethod
     def encode_plan(snapshot: Snapshot, operations: Sequence[FileSlice]) -> bytes:
-        return records.encode(records.COMPACTION_PLAN, {"version": 2, "operations": plan_operations(operations)})
+        return records.encode(records.COMPACTION_PLAN, {"version": 2, "operations": [*map(slice_record, operations)]})
 
     def _schedule(self) -> CompactionReport:
         """Leave a plan on the timeline, for any process or engine to execute."""
@@ -178,19 +177,16 @@ def _select_slices(snapshot: Snapshot, wanted: Callable[[FileSlice], object]) ->
     return sorted(due, key=lambda each: (not any(log.notes.moves for log in each.logs), -each.log_size))
 
 
-def plan_operations(slices: Sequence[FileSlice]) -> list[records.Record]:
-    return [
-        {
-            "partitionPath": file_slice.partition,
-            "fileId": file_slice.file_id,
-            "baseInstantTime": file_slice.instant,
-            "dataFilePath": file_slice.base.name if file_slice.base else None,
-            "deltaFilePaths": [log.name for log in file_slice.logs],
-            # Spark cannot execute a plan without the size.
-            "metrics": {"TOTAL_LOG_FILES": len(file_slice.logs), "TOTAL_LOG_FILES_SIZE": file_slice.log_size},
-        }
-        for file_slice in slices
-    ]
+def slice_record(file_slice: FileSlice) -> records.Record:
+    return {
+        "partitionPath": file_slice.partition,
+        "fileId": file_slice.file_id,
+        "baseInstantTime": file_slice.instant,
+        "dataFilePath": file_slice.base.name if file_slice.base else None,
+        "deltaFilePaths": [log.name for log in file_slice.logs],
+        # Spark cannot execute a plan without the size.
+        "metrics": {"TOTAL_LOG_FILES": len(file_slice.logs), "TOTAL_LOG_FILES_SIZE": file_slice.log_size},
+    }
 
 
 def _scheduled_plans(timeline: Timeline) -> list[Instant]:

@@ -81,7 +81,8 @@ class Doctor:
     def __init__(self, state: TableState, executor: Executor) -> None:
         self.state, self.snapshot, self.policy, self.executor = state, state.snapshot, state.policy, executor
         self._findings: list[Finding] = []
-        self._rows = self._more = 0
+        self._row_counts: list[int] = []  # Several threads add to it.
+        self._more = 0
 
     def examine(self, stuck_after: timedelta) -> Diagnosis:
         slices = self.snapshot.latest_slices
@@ -97,7 +98,7 @@ class Doctor:
         by_kind = group_by(ranked, lambda finding: finding.kind)
         shown = tuple(finding for findings in by_kind.values() for finding in findings[:_MOST_OF_A_KIND])
         more = self._more + len(self._findings) - len(shown)
-        return Diagnosis(sum(len(each.files) for each in slices), self._rows, shown, more)
+        return Diagnosis(sum(len(each.files) for each in slices), sum(self._row_counts), shown, more)
 
     def _report(self, kind: Kind, subject: str, problem: str, remedy: str, is_error: bool = True) -> None:
         self._findings.append(Finding(kind, subject, problem, remedy, is_error))
@@ -140,28 +141,21 @@ class Doctor:
             file_slice = self.snapshot.checked(slices[number])
             try:
                 for rows in reader.rows(file_slice):
-                    numbers = pa.repeat(pa.scalar(number, pa.int32()), rows.num_rows)
-                    if not contract.key:
-                        yield pa.table({_GROUP: numbers})
-                        continue
-                    key, partition = rows[RECORD_KEY], pa.repeat(file_slice.partition, len(rows))
-                    identity = identities(pa.table({RECORD_KEY: key, PARTITION_PATH: partition}), contract)
-                    yield pa.table({_IDENTITY: identity, RECORD_KEY: key, _GROUP: numbers})
+                    self._row_counts.append(len(rows))
+                    if contract.key:
+                        key, partition = rows[RECORD_KEY], pa.repeat(file_slice.partition, len(rows))
+                        identity = identities(pa.table({RECORD_KEY: key, PARTITION_PATH: partition}), contract)
+                        numbers = pa.repeat(pa.scalar(number, pa.int32()), len(rows))
+                        yield pa.table({_IDENTITY: identity, RECORD_KEY: key, _GROUP: numbers})
             except CorruptTableError as error:
                 file = next((file for file in file_slice.files if error.file.endswith(file.path)), file_slice.files[0])
                 problem = f"It cannot be read: {error.__cause__ or error}."
                 self._report("damaged_file", file.path, problem, _BACKUP.format(file.instant))
 
-        def count_rows(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-            for keys in tables:
-                self._rows += keys.num_rows
-                if contract.key:
-                    yield keys
-
         # Keys take about as much memory as their rows take in the files.
         count = shards_for(max(1, sum(each.size for each in slices)), max(budget // 8, 2**20))
         with Spool(budget // 2) as spool:
-            chunks = resized(count_rows(self.executor.interleave(map(keys_of, range(len(slices))))), budget // 8)
+            chunks = resized(self.executor.interleave(map(keys_of, range(len(slices)))), budget // 8)
             shards = gather(spread(keys, hash_text(keys[_IDENTITY]), count, spool) for keys in chunks)
             for pieces in shards.values():
                 self._check_duplicate_keys(load_all(pieces), slices)

@@ -13,8 +13,7 @@ from lakewright.errors import ConfigError
 from lakewright.execution.grouping import group_by
 from lakewright.format.instants import Instant, format_time, time_before
 from lakewright.schema.partitions import TIME_FOLDERS
-from lakewright.services.scheduling import plan_and_lock
-from lakewright.services.service import BENEFIT_PER_FILE, Due, Service, first_few, verb
+from lakewright.services.service import BENEFIT_PER_FILE, Due, Service, first_few, plan_and_lock, verb
 from lakewright.services.state import TableState
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -94,7 +93,7 @@ def _expired_slices(snapshot: Snapshot, policy: ServicePolicy, now: datetime) ->
             return False
         if date_field is None:
             return max(each.last_write for each in slices) < time_before(now, ttl, snapshot.properties.zone)
-        end = _period_end(snapshot.properties.partitioning.values(path).get(date_field.name), date_field.unit)
+        end = _period_end(snapshot.properties.partitioning.values(path).get(date_field.name) or "", date_field.unit)
         return end is not None and format_time(end) <= time_before(now, ttl)
 
     return [each for path, slices in partitions.items() if has_expired(path, slices) for each in slices]
@@ -117,15 +116,15 @@ def date_partition_field(schema: pa.Schema | None, contract: TableContract, by: 
     return min(candidates, key=lambda field: TIME_FOLDERS[field.unit].longest if field.unit else timedelta(0))
 
 
-def _period_end(folder: str | None, unit: str | None) -> datetime | None:
+def _period_end(folder: str, unit: str | None) -> datetime | None:
     """Return when the period that a folder names is over, in UTC, or None if the folder names no date."""
     for name in [unit] if unit else ["day", "month", "hour"]:
         with suppress(ValueError, OverflowError):
-            start = datetime.strptime(folder or "", TIME_FOLDERS[name].strftime).replace(tzinfo=UTC)
+            start = datetime.strptime(folder, TIME_FOLDERS[name].strftime).replace(tzinfo=UTC)
             end = start + TIME_FOLDERS[name].longest
             return end.replace(day=1) if name in ("year", "month") else end
     with suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(folder or "")
+        time = datetime.fromisoformat(folder)
         time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-        return time if ":" in (folder or "") else time + timedelta(days=1)
+        return time if ":" in folder else time + timedelta(days=1)
     return None

@@ -9,7 +9,7 @@ from functools import partial
 
 from lakewright.format import records
 from lakewright.interop.writers import unavailable_groups
-from lakewright.services.compaction import CompactionReport, plan_operations
+from lakewright.services.compaction import CompactionReport, slice_record
 from lakewright.services.rewriting import RewritingService
 from lakewright.services.service import BENEFIT_PER_FILE, Due, at_instant, left_for_later, verb
 from lakewright.services.state import TableState
@@ -67,7 +67,7 @@ class LogCompaction(RewritingService[CompactionReport, FileSlice]):
     def encode_plan(self, snapshot: Snapshot, operations: Sequence[FileSlice]) -> bytes:
         plan = {
             "version": 2,
-            "operations": plan_operations(operations),
+            "operations": list(map(slice_record, operations)),
             "strategy": {"compactorClassName": _HUDIS_COMPACTOR, "strategyParams": {}},
             "preserveHoodieMetadata": True,
             "extraMetadata": {records.REVOCABLE: "true"},

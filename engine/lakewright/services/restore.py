@@ -21,8 +21,7 @@ from lakewright.format.instants import Instant
 from lakewright.read.times import Time
 from lakewright.services import savepoints
 from lakewright.services.archival import reactivate
-from lakewright.services.scheduling import resume_pending
-from lakewright.services.service import Service, verb
+from lakewright.services.service import Service, resume_pending, verb
 from lakewright.side_files.registry import delete_written_by
 from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by

@@ -12,8 +12,7 @@ from lakewright.commit.transaction import Transaction
 from lakewright.errors import CorruptTableError
 from lakewright.format.instants import CommitSummary, Instant
 from lakewright.services import rollback
-from lakewright.services.scheduling import Budget, OperationT, plan_and_lock
-from lakewright.services.service import BENEFIT_PER_FILE, ReportT, Service
+from lakewright.services.service import BENEFIT_PER_FILE, Budget, OperationT, ReportT, Service, plan_and_lock
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup

@@ -16,8 +16,7 @@ from lakewright.format.instants import Instant
 from lakewright.interop.sharing import open_committer
 from lakewright.interop.writers import OtherWriters
 from lakewright.services.restore import finish_pending_restores, rollback_record
-from lakewright.services.scheduling import resume_pending
-from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, Report, Service, verb
+from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, Report, Service, resume_pending, verb
 from lakewright.services.state import TableState
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
@@ -153,10 +152,8 @@ def _execute(
 
 def _remove_target(transaction: Transaction, clock: Clock, outside: bool) -> records.Record:
     """Delete the files of the instant that a rollback's plan names, and return the rollback's metadata."""
-    started, storage = clock.now(), transaction.snapshot.storage
-    began = transaction.snapshot.timeline
-    target = began.plan(transaction.instant).get("instantToRollback")
-    if not target:
+    started, storage, began = clock.now(), transaction.snapshot.storage, transaction.snapshot.timeline
+    if not (target := began.plan(transaction.instant).get("instantToRollback")):
         transaction.check()  # Its plan is gone only if another process has finished it.
         raise missing_file_error(f"{storage.location}/{began.path_of(transaction.instant.pending('requested'))}")
     requested = target["commitTime"]

@@ -98,11 +98,9 @@ def sync_catalogs(context: dg.OpExecutionContext, config: SyncConfig, fleet: Fle
 
 def restart_outside_writers(context: dg.OpExecutionContext, config: Tables, fleet: Fleet, project: "Project") -> None:
     """Restart the outside writers that a window has left stopped."""
-
-    def restart(table: str) -> str:
-        return "restarted" if project.restart_outside_writers(table) else "no restart is owed"
-
-    _run_on_each_table(context, checked_tables(fleet, project, config.tables or project.owed_restarts()), restart)
+    tables = checked_tables(fleet, project, config.tables or project.owed_restarts())
+    restart = project.restart_outside_writers
+    _run_on_each_table(context, tables, lambda table: "restarted" if restart(table) else "no restart is owed")
 
 
 def _run_on_each_table(context: dg.OpExecutionContext, tables: list[str], work: Callable[[str], object]) -> None:

@@ -41,10 +41,10 @@ class WindowJobConfig(dg.Config):
 def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
     name = identifier(window.name)
 
-    def op(purpose: str, priority: int, **options: Any) -> Callable[..., dg.OpDefinition]:
+    def op(step: str, priority: int, **options: Any) -> Callable[..., Callable[..., Any]]:
         # Later steps go first, so that a table is finished before the next is paused.
-        tags = {"dagster/priority": str(priority)}
-        return dg.op(name=fleet.op_name(f"{name}__{purpose}"), tags=tags, **options)
+        define = dg.op(name=fleet.op_name(f"{name}__{step}"), tags={"dagster/priority": str(priority)}, **options)
+        return lambda function: define(function).alias(step)
 
     @contextmanager
     def table_step(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[tuple["WindowRun", str]]:
@@ -105,16 +105,14 @@ def build_window_job(fleet: Fleet, window: WindowConfig) -> dg.JobDefinition:
             run.resume(table, context.log.info)
 
     def for_table(start: Any) -> Any:
-        if not window.pause_writers:
-            return run_services.alias("run_services")(start)
-        stopped = stop_writers.alias("stop_writers")(start)
-        return restart_writers.alias("restart_writers")(run_services.alias("run_services")(stopped))
+        return restart_writers(run_services(stop_writers(start))) if window.pause_writers else run_services(start)
 
     services = ", ".join("what is due" if each == "auto" else each for each in window.services)
     how = f"stop its writers, run {services}, restart them" if window.pause_writers else f"run {services}"
     tags = {"dagster/max_runtime": str(int(window.duration.total_seconds())), **fleet.one_at_a_time(name)}
-    description = f"For each table that has work: {how}."
-    return fleet.job(name, lambda: plan_step.alias("plan")().map(for_table), description, "maintenance", tags)
+    return fleet.job(
+        name, lambda: plan_step().map(for_table), f"For each table that has work: {how}.", "maintenance", tags
+    )
 
 
 def _scheduled_time(run: dg.DagsterRun) -> datetime | None:

@@ -73,7 +73,7 @@ def serve(project_file: Path, home: Path, port: int) -> None:
         while dagster.poll() is None:
             processes = _with_descendants(processes)
             if not announced and _is_serving(port):
-                _announce(port)
+                _announce(f"http://{_HOST}:{port}")
                 announced = True
             time.sleep(1 if announced else 0.25)
         raise UiError(f"Dagster stopped by itself. The cause is at the end of {log_file}")
@@ -101,8 +101,7 @@ def _is_serving(port: int) -> bool:
     return False
 
 
-def _announce(port: int) -> None:
-    url = f"http://{_HOST}:{port}"
+def _announce(url: str) -> None:
     print(f"The UI is at {url} (Ctrl-C stops it)", flush=True)
     # With no desktop, `webbrowser` would start a text browser in this terminal.
     has_desktop = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from lakewright import Retention
+from lakewright import Table
 from lakewright.clock import Clock
 from lakewright.config.project import TableConfig
 from lakewright.config.services import find_service
@@ -19,14 +19,13 @@ from lakewright.execution.grouping import group_by
 from lakewright.ingest.tables import open_if_created, open_table
 from lakewright.project.managed import ManagedTable
 from lakewright.project.parallel import map_tables
-from lakewright.project.services import RecordingRunner
 from lakewright.project.windows import planner
 from lakewright.project.windows.hooks.supervisor import Hooks
 from lakewright.project.windows.planner import Measurement, Step, Work
 from lakewright.project.windows.planner import WindowPlan as WindowPlan
-from lakewright.project.windows.table_run import OnStep, TableMaintenance, TableRun
+from lakewright.project.windows.table_run import OnResult, OnStep, TableMaintenance, TableRun
 from lakewright.services.health import measure_health
-from lakewright.services.runner import ServiceResult, ServiceRunner
+from lakewright.services.runner import ServiceRunner
 from lakewright.services.service import service_class
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 2, 60
@@ -58,7 +57,7 @@ class WindowRun:
     window: WindowConfig
     _managed: Callable[[str], ManagedTable]
     _hooks: Callable[[str], Hooks | None]
-    _retention: Retention
+    _services: Callable[[Table, ManagedTable], ServiceRunner]
     _ledger: TableLedger
     _clock: Clock
     _deadline: datetime
@@ -107,9 +106,7 @@ class WindowRun:
         with self._attempt(table) as table_run:
             table_run.pause(on_step)
 
-    def run_services(
-        self, table: str, on_step: OnStep, on_result: Callable[[ServiceResult], None] = lambda result: None
-    ) -> TableMaintenance:
+    def run_services(self, table: str, on_step: OnStep, on_result: OnResult = lambda result: None) -> TableMaintenance:
         """Run the table's services. This takes the pause itself if that is not held, as after a failure."""
         with self._attempt(table) as table_run:
             table_run.run_services(on_step, on_result)
@@ -184,7 +181,7 @@ class WindowRun:
         def find(name: str) -> _PendingWork:
             managed = self._managed(name)
             table = open_if_created(self._config(managed))
-            work = list(_work_of(name, ServiceRunner(table.context, self._retention), self.window)) if table else []
+            work = list(_work_of(name, self._services(table, managed), self.window)) if table else []
             if not has_history:  # The control database is then not opened.
                 return _PendingWork(work)
             waits, names = managed.deferrals.by_service(), [each.service for each in work]
@@ -202,7 +199,7 @@ class WindowRun:
 
     def _table_run(self, managed: ManagedTable, steps: list[Step], carried: list[Step]) -> TableRun:
         def services() -> ServiceRunner:
-            return RecordingRunner(open_table(self._config(managed)).context, self._retention, managed=managed)
+            return self._services(open_table(self._config(managed)), managed)
 
         by_service, later = {step.work.service: step for step in steps}, [step.work.service for step in carried]
         hooks = self._hooks(managed.config.name)

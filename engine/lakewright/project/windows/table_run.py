@@ -16,6 +16,7 @@ from lakewright.services.runner import ServiceResult, ServiceRunner
 from lakewright.services.service import Report
 
 OnStep = Callable[[str], None]
+OnResult = Callable[[ServiceResult], None]
 
 # A time limit splits work into several commits. With this many times its estimate left, it needs none.
 _NO_LIMIT_FACTOR = 20
@@ -82,7 +83,7 @@ class TableRun:
                 stop = outside_writers.stopped(self.hooks, self._seconds_left, on_step)
                 self._checks.append(restarts.enter_context(stop))
 
-    def run_services(self, on_step: OnStep, on_result: Callable[[ServiceResult], None]) -> None:
+    def run_services(self, on_step: OnStep, on_result: OnResult) -> None:
         self.pause(on_step)
         if self._exit_stack is None:
             return

@@ -43,8 +43,7 @@ class _SupervisorProcess:
     def read_event(self) -> bool:
         """Wait for one event. Return False once the supervisor has ended."""
         if line := self.answers.readline():
-            event, error = json.loads(line)
-            self.events[event] = error
+            self.events.update([json.loads(line)])
         return bool(line)
 
     def finish(self) -> str | None:
@@ -76,7 +75,12 @@ def stopped(hooks: Hooks, seconds: float, on_step: Callable[[str], None]) -> Ite
     supervisor = _SupervisorProcess(Request(hooks, uuid.uuid4().hex, time.time() + seconds))
     try:
         supervisor.read_event()
-        _require_stopped(table, supervisor.events)
+        if "busy" in (events := supervisor.events):
+            raise BusyError(f"Another process is stopping or restarting the outside writers of table {table!r}.")
+        if "refused" in events:
+            raise StorageError(events["refused"])
+        if cause := events.get("stopped", "The window ended first, or the process that runs the hooks has died."):
+            raise HookError(f"The outside writers of table {table!r} were not stopped, so no service was run. {cause}")
         yield verify
     except BaseException:
         # What went wrong first is what the caller must see. The alert tells of the restart.
@@ -94,15 +98,6 @@ def restart(hooks: Hooks) -> bool:
     if failure := supervisor.finish():
         raise _not_restarted(hooks.table, failure)
     return "restarted" in supervisor.events
-
-
-def _require_stopped(table: str, events: dict[Event, str | None]) -> None:
-    if "busy" in events:
-        raise BusyError(f"Another process is stopping or restarting the outside writers of table {table!r}.")
-    if "refused" in events:
-        raise StorageError(events["refused"])
-    if cause := events.get("stopped", "The window ended first, or the process that runs the hooks has died."):
-        raise HookError(f"The outside writers of table {table!r} were not stopped, so no service was run. {cause}")
 
 
 def _not_restarted(table: str, cause: str) -> HookError:
