@@ -14,8 +14,8 @@ from lakewright.text import counted
 
 if TYPE_CHECKING:
     from lakewright.config.upkeep import WindowConfig
-    from lakewright.project.windows.planner import Step
-    from lakewright.project.windows.run import WindowPlan, WindowReport
+    from lakewright.project.windows.planner import Step, WindowPlan
+    from lakewright.project.windows.run import WindowReport
 
 
 def window(

@@ -21,8 +21,7 @@ from lakewright.project.managed import ManagedTable
 from lakewright.project.parallel import map_tables
 from lakewright.project.windows import planner
 from lakewright.project.windows.hooks.supervisor import Hooks
-from lakewright.project.windows.planner import Measurement, Step, Work
-from lakewright.project.windows.planner import WindowPlan as WindowPlan
+from lakewright.project.windows.planner import Measurement, Step, WindowPlan, Work
 from lakewright.project.windows.table_run import OnResult, OnStep, TableMaintenance, TableRun
 from lakewright.services.health import measure_health
 from lakewright.services.runner import ServiceRunner
