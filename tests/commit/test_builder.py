@@ -1,15 +1,19 @@
-"""One builder completes every commit: checks, then contributions, and listeners around the commit point."""
+"""One builder completes every commit: checks, then contributions, and listeners before the commit point."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import lakewright as lw
+from lakewright.commit import creation
 from lakewright.commit.builder import CommitBuilder
 from lakewright.commit.committer import CommitListener
 from lakewright.commit.transaction import Transaction
+from lakewright.format.dialects import DIALECTS
 from lakewright.format.instants import CommitSummary
 from lakewright.interop.sharing import open_committer
+from lakewright.snapshot.timeline import Timeline
 from tests.support.tables import batch, create_orders, files_in, order
 
 
@@ -32,9 +36,6 @@ class Recorder(CommitListener):
 
     def before_commit(self, committer, now, completed, content):
         self.note("before_commit")
-
-    def after_commit(self, completed):
-        self.note("after_commit")
 
     def before_undo(self, committer, requested):
         self.note("before_undo")
@@ -61,10 +62,7 @@ def test_checks_and_contributions_run_in_order_under_the_lock_and_the_rest_is_ca
     checks = [lambda now: recorder.note("first"), lambda now: recorder.note("second")]
     completed = commit(recorder.committer, checks=checks, contributions=[contribute])
 
-    assert recorder.calls == [
-        *((call, True) for call in ("first", "second", "contribution", "before_commit")),
-        ("after_commit", False),
-    ]
+    assert recorder.calls == [(call, True) for call in ("first", "second", "contribution", "before_commit")]
     assert (table.history()[-1], table.checkpoints()) == (completed, {"drops": "1", "topic": "7"})
 
 
@@ -75,14 +73,6 @@ def test_a_failed_check_leaves_nothing_and_no_later_step_runs(table):
     assert (recorder.calls, files_in(table)) == ([], before)
 
 
-def test_a_commit_made_while_the_caller_holds_the_lock_is_announced_once_that_is_released(table):
-    recorder = Recorder(table)
-    with recorder.committer.locked():
-        commit(recorder.committer)
-        assert recorder.calls == [("before_commit", True)]
-    assert recorder.calls[1:] == [("after_commit", False)]
-
-
 def test_a_listener_that_fails_before_the_commit_fails_it_and_hears_of_the_undoing(table):
     recorder, history = Recorder(table), table.history()
     recorder.before_commit = refuse
@@ -91,9 +81,13 @@ def test_a_listener_that_fails_before_the_commit_fails_it_and_hears_of_the_undoi
     assert ([call for call, _ in recorder.calls], table.history()) == (["before_undo"], history)
 
 
-def test_a_listener_that_fails_after_the_commit_does_not_fail_it(table, caplog):
-    recorder = Recorder(table)
-    recorder.after_commit = refuse
-    completed = commit(recorder.committer)
-    assert table.history()[-1] == completed
-    assert f"Recorder missed the commit {completed.requested}" in caplog.text
+def test_creating_a_table_looks_at_each_kind_of_timeline_once(tmp_path, monkeypatch):
+    load, folders = Timeline.load, []
+
+    def note_and_load(storage, version):
+        folders.append(DIALECTS[version].timeline_folder)
+        return load(storage, version)
+
+    monkeypatch.setattr(creation, "Timeline", SimpleNamespace(load=note_and_load))
+    create_orders(tmp_path, "merge_on_read")
+    assert sorted(folders) == [".hoodie", ".hoodie/timeline"]

@@ -14,8 +14,8 @@ def test_cells_come_back_in_order_from_many_blocks():
     content = encode_hfile(cells.items(), {"schema": b"{}"}, {"bloomFilter": b"none"})
 
     assert content.count(b"DATABLK*") > 5
-    assert list(HFile.decode(content).cells()) == sorted(cells.items())
-    assert HFile.decode(content).info["schema"] == b"{}"
+    assert list(HFile(content).cells()) == sorted(cells.items())
+    assert HFile(content).info["schema"] == b"{}"
 
 
 def test_a_damaged_file_is_refused_or_reads_as_it_was():
@@ -24,7 +24,7 @@ def test_a_damaged_file_is_refused_or_reads_as_it_was():
     for at in range(len(content) - 4000):
         for damaged in (content[:at], content[at + 1 :], content[:at] + bytes([content[at] ^ 129]) + content[at + 1 :]):
             try:
-                assert list(HFile.decode(damaged).cells()) == cells
+                assert list(HFile(damaged).cells()) == cells
             except (ValueError, NotImplementedError):
                 refused += 1
     assert refused > 2 * (len(content) - 4000)

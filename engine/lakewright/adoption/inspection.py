@@ -10,9 +10,8 @@ from lakewright.adoption.row_scan import scan_rows
 from lakewright.config.conventions import Conventions
 from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError
-from lakewright.format.adopted import Adopted
 from lakewright.format.merge_settings import names_in
-from lakewright.format.properties import TableProperties
+from lakewright.format.properties import Adopted, TableProperties
 from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
 

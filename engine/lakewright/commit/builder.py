@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from lakewright.commit.transaction import Transaction
 from lakewright.format import records
 from lakewright.format.commits import ExtraMetadata, WriteStat, commit_record
-from lakewright.format.instants import AFTER_EVERY_TIME, SERVICE_OPERATIONS, CommitSummary, Instant
+from lakewright.format.instants import SERVICE_OPERATIONS, CommitSummary, Instant
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 # A check raises if the commit may not complete on the timeline as it is now.
@@ -39,24 +39,16 @@ class CommitBuilder:
     def _check_and_encode(self, now: Timeline) -> bytes:
         for check in self.checks:
             check(now)
-        transaction = self.transaction
-        fixed_completion = now.dialect.fixed_completion(transaction.instant.requested)
-        record = commit_record(
-            self.summary,
-            self.stats,
-            extra_metadata=self._extra_metadata(now, fixed_completion or AFTER_EVERY_TIME),
-            avro_schema=self.avro_schema or transaction.snapshot.at(Moment(now)).avro_schema,
-            replaced=self.replaced,
-            is_first=not now.commits and self.summary.operation not in SERVICE_OPERATIONS,
-            # Where the timeline will not say when the commit became visible, its metadata does.
-            completed=transaction.committer.present_time(now) if fixed_completion else "",
-        )
-        return now.dialect.encode_commit(records.COMMIT if self.replaced is None else records.REPLACE, record)
-
-    def _extra_metadata(self, now: Timeline, sorts_at: str) -> ExtraMetadata:
-        """A commit builds on the last one that sorts before it, which in version 6 may not be the newest."""
-        other_engines, instant = self.transaction.committer.other_engines, self.transaction.instant.requested
-        extra = other_engines.carry_forward(now.extra_metadata_at(sorts_at), now, instant)
+        committer, instant = self.transaction.committer, self.transaction.instant.requested
+        # A commit builds on the last one that sorts before it, which in version 6 may not be the newest.
+        sorts_at = now.dialect.fixed_completion(instant)
+        extra = now.extra_metadata_at(sorts_at) if sorts_at else now.extra_metadata
+        extra = committer.other_engines.carry_forward(extra, now, instant)
         for contribute in self.contributions:
             extra = contribute(extra, now)
-        return extra
+        schema = self.avro_schema or self.transaction.snapshot.at(Moment(now)).avro_schema
+        is_first = not now.commits and self.summary.operation not in SERVICE_OPERATIONS
+        # Where the timeline will not say when the commit became visible, its metadata does.
+        completed = committer.present_time(now) if sorts_at else ""
+        record = commit_record(self.summary, self.stats, schema, extra, self.replaced, is_first, completed)
+        return now.dialect.encode_commit(records.COMMIT if self.replaced is None else records.REPLACE, record)

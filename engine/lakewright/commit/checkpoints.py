@@ -8,8 +8,8 @@ from lakewright.commit.committer import OtherEngines
 from lakewright.errors import CheckpointConflictError, ConfigError
 from lakewright.format import layout
 from lakewright.format.commits import ExtraMetadata
+from lakewright.format.interop_state import STREAMER
 from lakewright.snapshot.timeline import Timeline
-from lakewright.storage import Storage
 
 
 def side_file_path(name: str) -> str:
@@ -46,8 +46,8 @@ class CheckpointUpdate:
         """Raise unless each source still stands where its move starts."""
         for move in self.moves:
             stored = now.extra_metadata.checkpoints.get(move.source)
-            if self.other_engines.owns_checkpoint(move.source):
-                stored = self.other_engines.checkpoint(now)
+            if move.source == STREAMER:
+                stored = self.other_engines.streamer_checkpoint(now)
             if stored != move.start:
                 raise CheckpointConflictError(
                     f"Another process took rows from source {move.source!r} into {now.storage.location} first. "
@@ -55,18 +55,15 @@ class CheckpointUpdate:
                 )
 
     def contribute(self, extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
-        """Store the side files, and record where each move ends."""
+        """Record where each move ends. A failed commit leaves its side files, as a retry may have taken them over."""
+        storage = now.storage
         for move in self.moves:
-            _put_side_files(now.storage, move.side_files)
-            if self.other_engines.owns_checkpoint(move.source):
-                extra = self.other_engines.move_checkpoint(extra, now, move.end)
+            for name, content in move.side_files.items():
+                if not storage.put_if_absent(path := side_file_path(name), content) and storage.get(path) != content:
+                    where = f"{storage.location}/{path}"
+                    raise ConfigError(f"{where} exists with other content. Give each side file a new name.")
+            if move.source == STREAMER:
+                extra = self.other_engines.move_streamer(extra, now, move.end)
             else:
                 extra = replace(extra, checkpoints={**extra.checkpoints, move.source: move.end})
         return extra
-
-
-def _put_side_files(storage: Storage, side_files: Mapping[str, bytes]) -> None:
-    """A failed commit leaves its side files, since a retry may have taken them over."""
-    for name, content in side_files.items():
-        if not storage.put_if_absent(path := side_file_path(name), content) and storage.get(path) != content:
-            raise ConfigError(f"{storage.location}/{path} exists with other content. Give each side file a new name.")

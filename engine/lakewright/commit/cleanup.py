@@ -38,8 +38,7 @@ def remove_uncommitted(timeline: Timeline, requested: str, files: Iterable[DataF
 
     A log that a plan names is only emptied, or Spark could never run that plan.
     """
-    storage, planned = timeline.storage, planned_logs(timeline)
-    paths = []
+    storage, planned, paths = timeline.storage, planned_logs(timeline), []
     for file in files:
         if file.name in planned:
             storage.touch(file.path)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, tzinfo
-from itertools import product
 from typing import Protocol
 
 from lakewright.context import TableContext
@@ -12,11 +11,8 @@ from lakewright.format.commits import ExtraMetadata
 from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot, load_any_properties
 from lakewright.snapshot.timeline import Moment, Timeline
-from lakewright.text import get_logger
 
 _LOCK_WAIT_MINUTES = 15
-
-_log = get_logger(__name__)
 
 
 class OtherEngines(Protocol):
@@ -31,14 +27,11 @@ class OtherEngines(Protocol):
     def carry_forward(self, extra: ExtraMetadata, now: Timeline, instant: str) -> ExtraMetadata:
         """Add what the commit `instant` must repeat of their state."""
 
-    def owns_checkpoint(self, source: str) -> bool:
-        """Return whether a source's checkpoint is stored under another engine's keys, where that engine looks."""
+    def streamer_checkpoint(self, timeline: Timeline) -> str | None:
+        """Return Hudi Streamer's checkpoint, which is stored under its own keys."""
 
-    def checkpoint(self, timeline: Timeline) -> str | None:
-        """Return the checkpoint that is stored under their keys."""
-
-    def move_checkpoint(self, extra: ExtraMetadata, now: Timeline, end: str) -> ExtraMetadata:
-        """Record a new checkpoint under their keys."""
+    def move_streamer(self, extra: ExtraMetadata, now: Timeline, end: str) -> ExtraMetadata:
+        """Record a new checkpoint under Hudi Streamer's keys."""
 
 
 class CommitListener:
@@ -46,9 +39,6 @@ class CommitListener:
 
     def before_commit(self, committer: "Committer", now: Timeline, completed: Instant, content: bytes) -> None:
         """Run under the lock, just before the completed file is published. An error here fails the commit."""
-
-    def after_commit(self, completed: Instant) -> None:
-        """Run once the lock is released. An error here is only logged, so the next call must catch up."""
 
     def before_undo(self, committer: "Committer", requested: str) -> None:
         """Run while an instant that `before_commit` may have seen is still pending, but can no longer complete."""
@@ -64,31 +54,26 @@ class Committer:
         self.other_engines = other_engines
         self.listeners = listeners
         self._lock = self.storage.table_lock(self.clock, context.policy.lock_expiry)
-        self._unannounced: list[Instant] = []
         self._depth = 0
         self._last_time = ""
         self._zone: tzinfo | None = UTC
-        self._held = self._in_doubt = False
+        self.holds_the_lock = self._in_doubt = False
 
     @property
     def waited(self) -> bool:
         return self._lock.waited
-
-    @property
-    def holds_the_lock(self) -> bool:
-        return self._held
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the lock. Calls may nest. After a failed `publish` it is taken afresh, which settles the outcome."""
         if self._in_doubt:
             self._release()
-        if not self._held and not self._lock.acquire(timeout=_LOCK_WAIT_MINUTES * 60):
+        if not self.holds_the_lock and not self._lock.acquire(timeout=_LOCK_WAIT_MINUTES * 60):
             raise BusyError(
                 f"Another process has held the lock of {self.storage.location} for {_LOCK_WAIT_MINUTES} minutes. "
                 "Let it finish, or end it if it hangs, then run this again."
             )
-        self._held = True
+        self.holds_the_lock = True
         self._depth += 1
         try:
             yield
@@ -96,13 +81,6 @@ class Committer:
             self._depth -= 1
             if not self._depth:
                 self._release()
-                self._tell_listeners()
-
-    def announce(self, completed: Instant) -> None:
-        """Tell the listeners of a completed instant, as soon as this process no longer holds the lock."""
-        self._unannounced.append(completed)
-        if not self._depth:
-            self._tell_listeners()
 
     def snapshot(self) -> Snapshot:
         """Load the table, if we may change it. Unless the lock is held, it may lack a commit under way."""
@@ -137,15 +115,7 @@ class Committer:
         self._lock.confirm()
         self._in_doubt = False
 
-    def _tell_listeners(self) -> None:
-        instants, self._unannounced = self._unannounced, []
-        for completed, listener in product(instants, self.listeners):
-            try:
-                listener.after_commit(completed)
-            except Exception as error:  # the commit stands, and a caller that saw a failure would repeat it
-                _log.warning("%s missed the commit %s: %s", type(listener).__name__, completed.requested, error)
-
     def _release(self) -> None:
-        held, self._held, self._in_doubt = self._held, False, False
+        held, self.holds_the_lock, self._in_doubt = self.holds_the_lock, False, False
         if held:
             self._lock.release()

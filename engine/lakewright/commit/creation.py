@@ -1,4 +1,7 @@
-"""This module makes an empty table. Its properties file appears whole, and only one creator's does."""
+"""This module makes an empty table. Its properties file appears whole, and only one creator's does.
+
+The table that a migration fills is unfinished at first: nobody can open it, and the next migration replaces it.
+"""
 
 from collections.abc import Iterator
 
@@ -10,7 +13,7 @@ from lakewright.config.table import TableContract, TablePolicy
 from lakewright.errors import TableExistsError
 from lakewright.format import layout
 from lakewright.format.dialects import DIALECTS
-from lakewright.format.properties import TableProperties, partition_metadata
+from lakewright.format.properties import UNFINISHED, TableProperties, partition_metadata
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Entry, Storage
@@ -20,7 +23,9 @@ def create_table(
     storage: Storage, schema: pa.Schema, contract: TableContract, policy: TablePolicy, *, unfinished: bool = False
 ) -> None:
     """Create a table in a folder that is new or empty. An `unfinished` one cannot be opened until it is finished."""
-    in_use = _holds_files(storage)
+    versions = {dialect.timeline_folder: version for version, dialect in DIALECTS.items()}.values()  # one a folder
+    has_visible_files = any(not entry.name.startswith(".") for entry in storage.list(""))
+    in_use = has_visible_files or any(Timeline.load(storage, version).instants for version in versions)
     if not any(layout.join(layout.META, entry.name) == layout.PROPERTIES for entry in storage.list(layout.META)):
         if in_use:
             raise TableExistsError(
@@ -28,21 +33,13 @@ def create_table(
             )
         storage.make_folder(DIALECTS[contract.version].timeline_folder)
         properties = TableProperties.new(storage.location, schema, contract, policy)
-        if storage.put_if_absent(layout.PROPERTIES, (properties.unfinished() if unfinished else properties).encode()):
+        values = {**properties.values, UNFINISHED: "true"} if unfinished else properties.values
+        if storage.put_if_absent(layout.PROPERTIES, TableProperties(storage.location, values).encode()):
             store_spare(storage, properties)
             return
     differences = "; ".join(load_properties(storage).contract.differences(contract))
-    raise TableExistsError(
-        f"{storage.location} is a table already"
-        + (f", and its contract cannot change: {differences}" if differences else "")
-        + ". Use Table.open, or choose another folder."
-    )
-
-
-def _holds_files(storage: Storage) -> bool:
-    """Return whether a folder has anything in it that a new table would be mixed up with."""
-    has_visible_files = any(not entry.name.startswith(".") for entry in storage.list(""))
-    return has_visible_files or any(Timeline.load(storage, version).instants for version in DIALECTS)
+    remark = f", and its contract cannot change: {differences}" if differences else ""
+    raise TableExistsError(f"{storage.location} is a table already{remark}. Use Table.open, or choose another folder.")
 
 
 def discard_if_unwritten(committer: Committer) -> None:

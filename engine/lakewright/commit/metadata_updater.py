@@ -3,24 +3,36 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache, partial
+from itertools import groupby
+from posixpath import basename
 from typing import Self
 
-from lakewright.commit import metadata_changes
 from lakewright.commit.committer import CommitListener, Committer
 from lakewright.commit.properties_file import update_properties
 from lakewright.errors import BusyError, CorruptTableError, UnsupportedTableError
-from lakewright.format import layout
+from lakewright.format import layout, records
 from lakewright.format.file_names import DataFileName
-from lakewright.format.instants import AFTER_EVERY_TIME, Instant, format_time, metadata_time_after, parse_time
-from lakewright.format.listings import PARTITIONS, key_of
+from lakewright.format.instants import (
+    AFTER_EVERY_TIME,
+    SERVICE_OPERATIONS,
+    WRITE_ACTIONS,
+    Instant,
+    format_time,
+    metadata_time_after,
+    parse_time,
+)
+from lakewright.format.listings import PARTITIONS, Listing, key_of, partition_of
 from lakewright.format.properties import TableProperties
 from lakewright.metadata import properties as settings
 from lakewright.metadata.table import FOLDER, MetadataTable
 from lakewright.metadata.writer import Listings, MetadataWriter, clean_and_archive, discard, orphaned_logs
-from lakewright.snapshot.snapshot import load_properties
-from lakewright.snapshot.timeline import Timeline
+from lakewright.snapshot.files import DataFile
+from lakewright.snapshot.log_writers import writers_of
+from lakewright.snapshot.snapshot import Snapshot, load_properties
+from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
 
 _INDEX_DEFINITIONS = f"{layout.META}/.index_defs"
@@ -67,7 +79,7 @@ class MetadataUpdater:
         self._properties = update_properties(self._storage, settings.enabling(self._properties))
         self._delete_indexes()
         self._reload()
-        listings = metadata_changes.listings_from_storage(self._properties, self._timeline)
+        listings = _listings_from_storage(self._properties, self._timeline)
         self._writer().create(settings.own_properties(self._properties), listings)
         self._properties = update_properties(self._storage, settings.FILES_ALONE)
         self._reload()
@@ -88,7 +100,7 @@ class MetadataUpdater:
             work()
 
     def _forget(self, to_delete: Mapping[str, Set[str]]) -> None:
-        if changes := metadata_changes.deletions(self._table, self._pending, to_delete):
+        if changes := self._deletions(to_delete):
             self._compact()  # Hudi merges logs among themselves first, where a delete would be spent on a repeated add
             if time := metadata_time_after(max(self._table.latest, self._timeline.latest)):
                 self._writer().append(time, changes)
@@ -99,10 +111,36 @@ class MetadataUpdater:
         # After a restore, names may come again, and Hudi's merging would confuse them with the old.
         if len(table.newest_logs) >= most_logs or any(i.completed and i.requested > table.base.time for i in restores):
             self._compact()
-        changes, is_service = metadata_changes.changes_of(completed, content, self._timeline, self._table)
+        record, is_write = records.decode(content), completed.action in WRITE_ACTIONS
+        changes = _additions(record) if is_write else self._deletions(self._deleted_by(completed, record))
         if changes or completed.requested in self._table.writes:
+            is_service = is_write and record["operationType"].lower() in SERVICE_OPERATIONS
             just_before = format_time(parse_time(completed.last_time) - timedelta(milliseconds=1))
             self._writer().append(completed.requested, changes, just_before, may_run_again=is_service)
+
+    def _deleted_by(self, completed: Instant, record: records.Record) -> dict[str, set[str]]:
+        """Return the names of the files that a cleaning, a rollback or a restore has deleted, by key."""
+        if completed.action == "restore":
+            listings = self._table.listings(self._pending, lambda key: key != PARTITIONS)
+            return {key: self._absent_from_storage(key, set(files)) for key, files in list(listings)}
+        deleted = defaultdict[str, set[str]](set)
+        for partition, each in record["partitionMetadata"].items():
+            deleted[key_of(partition)].update(map(basename, each["successDeleteFiles"]))
+        # An attempt that died may have deleted more of the plan's files.
+        plan = self._timeline.plan(replace(completed, state="requested"))
+        for partition, files in (plan.get("filePathsToBeDeletedPerPartition") or {}).items():
+            key, planned = key_of(partition), {basename(each["filePath"]) for each in files}
+            deleted[key] |= self._absent_from_storage(key, planned - deleted[key])
+        return deleted
+
+    def _absent_from_storage(self, key: str, names: set[str]) -> set[str]:
+        return names and names - {entry.name for entry in self._storage.list(partition_of(key))}
+
+    def _deletions(self, to_delete: Mapping[str, Set[str]]) -> dict[str, Listing]:
+        """Return deletes of listed files only. Hudi would keep any other for ever, and warn of it at each read."""
+        keys = {key for key, names in to_delete.items() if names}
+        listed = self._table.listings(self._pending, keys.__contains__) if keys else ()
+        return {key: dict.fromkeys(sorted(names)) for key, files in listed if (names := files.keys() & to_delete[key])}
 
     def _recover(self) -> None:
         """Hudi too runs the metadata table's services under the lock, so the process of a pending one has died."""
@@ -207,3 +245,35 @@ def _properties_now(storage: Storage) -> TableProperties:
     with suppress(FileNotFoundError):
         return TableProperties.decode(storage.location, storage.get(layout.PROPERTIES))
     return load_properties(storage)
+
+
+def _additions(commit: records.Record) -> dict[str, Listing]:
+    changes: dict[str, Listing] = {
+        key_of(partition): {basename(stat["path"]): stat["fileSizeInBytes"] for stat in stats}
+        for partition, stats in commit["partitionToWriteStats"].items()
+    }
+    return changes | {PARTITIONS: dict.fromkeys(changes, 0)}
+
+
+def _listings_from_storage(properties: TableProperties, timeline: Timeline) -> Listings:
+    """Yield the committed files that storage has. Work under way lists its own when it completes."""
+    inventory, partitions = Snapshot(properties, Moment(timeline)).inventory, {}
+
+    def is_committed_file(file: DataFile) -> bool:
+        if file.missing or not timeline.is_committed(file.instant):
+            return False
+        if file.committed_size is not None:
+            return True
+        if not timeline.dialect.names_its_writer(file.parsed):
+            return any(map(timeline.is_committed, writers_of(timeline.storage, file)))
+        if file.is_log:
+            return True
+        duplicates = (each for each in inventory.files(file.group) if each.instant == file.instant and not each.is_log)
+        return all(each.committed_size is None for each in duplicates)
+
+    for partition, groups in groupby(inventory.groups, lambda group: group.partition):
+        stored = (file for group in groups for file in inventory.files(group))
+        if files := {file.name: file.size for file in stored if is_committed_file(file)}:
+            partitions[key_of(partition)] = 0
+            yield key_of(partition), files
+    yield PARTITIONS, partitions

@@ -17,9 +17,8 @@ def update_properties(storage: Storage, changes: Mapping[str, str | None]) -> Ta
     new = TableProperties(old.location, values)
     if values != old.values or old.is_repaired or not found:
         if not storage.replace_if_match(layout.PROPERTIES, new.encode(), found.version if found else None):
-            raise WriteConflictError(
-                f"Another writer is changing {storage.location}/{layout.PROPERTIES}. Run this again."
-            )
+            where = f"{storage.location}/{layout.PROPERTIES}"
+            raise WriteConflictError(f"Another writer is changing {where}. Run this again.")
         if new.spare != old.spare:
             store_spare(storage, new)
     storage.delete(f"{layout.PROPERTIES}.backup")  # Hudi leaves one if it dies while it rewrites the file

@@ -110,6 +110,6 @@ def remove_duplicate_output(storage: Storage, instant: str, attempt: int, writte
         ours = (name for name in names if name and name.is_task_output and name.attempt == attempt)
         return [layout.join(partition, str(name)) for name in ours if (partition, name) not in named]
 
-    executor = Executor(storage.parallel_calls)
-    found = executor.run(partial(duplicates, partition) for partition in sorted({stat.partition for stat in written}))
+    partitions = sorted({stat.partition for stat in written})
+    found = Executor(storage.parallel_calls).run(partial(duplicates, partition) for partition in partitions)
     storage.delete_all(path for paths in found for path in paths)

@@ -1,10 +1,10 @@
 """This module takes a write or a service from requested to inflight, checks it under the lock, and completes it."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Self
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from lakewright.commit.cleanup import remove_uncommitted, remove_unnamed_files
 from lakewright.commit.committer import Committer
@@ -26,7 +26,7 @@ from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
 
-_AFTER_THREE_TRIES = stop_after_attempt(3)
+_THRICE = stop_after_attempt(3)
 # Work that is rolled back if its process fails. The plan of any other waits for the next run.
 _NEVER_RESUMED = WRITE_ACTIONS | {"clustering", "logcompaction"}
 
@@ -43,11 +43,9 @@ class Transaction:
         self.attempt = attempt
         self.committer = committer
         self._storage = committer.storage
-        self._proposed: Instant | None = None
-        self._completed: Instant | None = None
-        if not (
-            claim := Claim.take(self._storage, committer.clock, instant.requested, committer.context.policy.lock_expiry)
-        ):
+        self._proposed = self._completed = False
+        expiry = committer.context.policy.lock_expiry
+        if not (claim := Claim.take(self._storage, committer.clock, instant.requested, expiry)):
             raise _busy_error(snapshot, instant)
         self._claim = claim
 
@@ -93,17 +91,31 @@ class Transaction:
                     still_ours = self._abort(isinstance(error, StorageError))
         finally:
             self._claim.release()
-        if self._completed:
-            self.committer.announce(self._completed)
         # Cleaning spares the files of live work only.
         if not still_ours and isinstance(error, CorruptTableError):
             raise self._taken_over_error() from error
 
+    @retry(retry=retry_if_exception_type(LockLostError), stop=_THRICE, reraise=True)
     def complete(self, metadata: Callable[[Timeline], bytes]) -> Instant:
         """Commit. `metadata` is called under the lock with the current timeline, and raises on a conflict."""
-        retrying = Retrying(retry=retry_if_exception_type(LockLostError), stop=_AFTER_THREE_TRIES, reraise=True)
-        self._completed = completed = retrying(self._publish, metadata)
-        return completed
+        committer, requested = self.committer, self.instant.requested
+        with committer.locked():
+            if not self._is_ours(timeline := self._timeline_now()):
+                raise self._taken_over_error()
+            if self.instant.action in WRITING:  # what the others delete is gone already
+                committer.other_engines.refuse_if_unlocked(timeline, requested)
+            content = metadata(timeline)
+            completed = timeline.dialect.fixed_completion(requested) or committer.next_time(timeline)
+            self._proposed, done = True, self.instant.completed_at(completed)
+            for listener in committer.listeners:
+                listener.before_commit(committer, timeline, done, content)
+            try:
+                committer.publish(timeline.path_of(done), content)
+            except LakewrightError as error:
+                if not self._was_published(done, error):
+                    raise
+        self._completed = True
+        return done
 
     def check(self) -> None:
         """Raise if it can no longer commit, so that long work stops early."""
@@ -133,41 +145,17 @@ class Transaction:
             raise
         return self
 
-    def _publish(self, metadata: Callable[[Timeline], bytes]) -> Instant:
-        with self.committer.locked():
-            timeline = self._timeline_now()
-            if not self._is_ours(timeline):
-                raise self._taken_over_error()
-            if self.instant.action in WRITING:  # what the others delete is gone already
-                self.committer.other_engines.refuse_if_unlocked(timeline, self.instant.requested)
-            content = metadata(timeline)
-            completed = timeline.dialect.fixed_completion(self.instant.requested) or self.committer.next_time(timeline)
-            self._proposed = done = self.instant.completed_at(completed)
-            for listener in self.committer.listeners:
-                listener.before_commit(self.committer, timeline, done, content)
-            try:
-                self.committer.publish(timeline.path_of(done), content)
-            except LakewrightError as error:
-                if not self._was_published(done, error):
-                    raise
-        return done
-
     def _was_published(self, done: Instant, error: LakewrightError) -> bool:
         """After a failed publish, find out under the lock whether the completed file appeared all the same."""
+        sleep, on_storage_error = self.committer.clock.sleep, retry_if_exception_type(StorageError)
 
+        @retry(sleep=sleep, retry=on_storage_error, stop=_THRICE, wait=wait_exponential(0.5), reraise=True)
         def is_on_the_timeline() -> bool:
             with self.committer.locked():
                 return self._timeline_now().get(done.requested) == done
 
-        retrying = Retrying(
-            sleep=self.committer.clock.sleep,
-            retry=retry_if_exception_type(StorageError),
-            stop=_AFTER_THREE_TRIES,
-            wait=wait_exponential(0.5),
-            reraise=True,
-        )
         try:
-            return retrying(is_on_the_timeline)
+            return is_on_the_timeline()
         except LakewrightError:
             raise CommitUnknownError(
                 f"Storage failed while {done.requested} was completing: {error} Once it works, run `lakewright "
@@ -194,10 +182,8 @@ class Transaction:
 
     def _abort(self, storage_failed: bool) -> bool:
         """Delete what this attempt wrote. Return whether the instant was still ours."""
-        if self._proposed:  # only holding the lock shows what became of that
-            with self.committer.locked():
-                timeline = self._timeline_now()
-        else:
+        # Only holding the lock shows what became of a commit that was proposed.
+        with self.committer.locked() if self._proposed else nullcontext():
             timeline = self._timeline_now()
         if (current := timeline.get(self.instant.requested)) and current.state == "completed":
             # By an attempt that took over, or by ours just before an interrupt.

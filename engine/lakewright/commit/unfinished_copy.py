@@ -34,7 +34,11 @@ def unfinished_copy(
     storage = committer.storage
     if not (is_leftover := is_unfinished_copy(storage)):
         create_table(storage, schema, contract, policy, unfinished=True)
-    with _claimed(committer):
+    with committer.locked():
+        claim = claim_if_abandoned(storage, committer.clock, _CLAIM, committer.context.policy.lock_expiry)
+    if claim is None:
+        raise BusyError(f"Another migration is filling {storage.location}. Let it finish, or choose another folder.")
+    try:
         if is_leftover:
             _remove(committer)
             create_table(storage, schema, contract, policy, unfinished=True)
@@ -46,17 +50,6 @@ def unfinished_copy(
             raise
         with committer.locked():
             update_properties(storage, {UNFINISHED: None})
-
-
-@contextmanager
-def _claimed(committer: Committer) -> Iterator[None]:
-    storage = committer.storage
-    with committer.locked():
-        claim = claim_if_abandoned(storage, committer.clock, _CLAIM, committer.context.policy.lock_expiry)
-    if claim is None:
-        raise BusyError(f"Another migration is filling {storage.location}. Let it finish, or choose another folder.")
-    try:
-        yield
     finally:
         claim.release()
         with suppress(LakewrightError):
@@ -74,12 +67,9 @@ def _remove(committer: Committer) -> None:
 def _clear(storage: Storage, folder: str) -> None:
     for entry in storage.list(folder):
         path = layout.join(folder, entry.name)
+        # A table may be created beside hidden files, such as `.gitkeep`. Its own log files are hidden too.
+        is_users = path.startswith(".") and not path.startswith(layout.META) and DataFileName.parse(path) is None
         if any(kept.startswith(f"{path}/") for kept in _KEPT_WHILE_CLEARING):
             _clear(storage, path)
-        elif path not in _KEPT_WHILE_CLEARING and not _is_users_hidden_file(path):
+        elif path not in _KEPT_WHILE_CLEARING and not is_users:
             (storage.delete_folder if entry.is_folder else storage.delete)(path)
-
-
-def _is_users_hidden_file(path: str) -> bool:
-    """A table may be created beside hidden files, such as `.gitkeep`. Its own log files are hidden too."""
-    return path.startswith(".") and not path.startswith(layout.META) and DataFileName.parse(path) is None

@@ -40,20 +40,10 @@ class FileNotes:
 
     @classmethod
     def of(cls, recorded: Mapping[str, Any]) -> Self:
-        checksum = recorded.get("checksum")
-        return cls(
-            recorded.get("key_ranges", {}),
-            TailChecksum(*map(int, checksum)) if checksum else None,
-            int(recorded.get("deletes", 0)),
-            int(recorded.get("moves", 0)),
-            bool(recorded.get("is_empty")),
-            recorded.get("last_write", ""),
-            recorded.get("sorted_by", ""),
-            int(recorded.get("sized_for", 0)),
-            tuple(recorded.get("joins", ())),
-            recorded.get("commit", ""),
-            bool(recorded.get("has_key_file")),
-        )
+        notes = {name: value for name, value in recorded.items() if value and name in cls.__slots__}
+        notes |= {name: int(notes[name]) for name in ("deletes", "moves", "sized_for") if name in notes}
+        checksum = TailChecksum(*map(int, notes.pop("checksum"))) if "checksum" in notes else None
+        return cls(checksum=checksum, joins=tuple(notes.pop("joins", ())), **notes)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name in self.__slots__ if (value := getattr(self, name))}
@@ -106,12 +96,8 @@ class WriteStat:
             "fileSizeInBytes": self.size,
         }
         if self.name.log_version is not None:
-            record |= {
-                "logVersion": self.name.log_version,
-                "logOffset": 0,
-                "logFiles": [str(self.name)],
-                "baseFile": self.base_file or "",
-            }
+            record |= {"logVersion": self.name.log_version, "logOffset": 0}
+            record |= {"logFiles": [str(self.name)], "baseFile": self.base_file or ""}
         return record
 
 

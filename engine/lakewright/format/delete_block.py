@@ -5,8 +5,8 @@ The ordering value is a union that is read by position. The int 0 stands for "no
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,18 +27,7 @@ _MOST_ORDERING_FIELDS = 64
 
 
 class _Branch(IntEnum):
-    NULL = 0
-    BOOLEAN = 1
-    INT = 2
-    LONG = 3
-    FLOAT = 4
-    DOUBLE = 5
-    BYTES = 6
-    STRING = 7
-    DATE = 8
-    DECIMAL = 9
-    TIME = 10
-    TIMESTAMP = 11
+    NULL, BOOLEAN, INT, LONG, FLOAT, DOUBLE, BYTES, STRING, DATE, DECIMAL, TIME, TIMESTAMP = range(12)
     ARRAY = 12  # inside an array, this position is a date
 
     @property
@@ -54,12 +43,9 @@ _WIDTHS = {_Branch.NULL: 0, _Branch.BOOLEAN: 1, _Branch.FLOAT: 4, _Branch.DOUBLE
 
 def encode_deletes(deletes: pa.Table, partition: str, ordering: Sequence[str]) -> pa.Buffer:
     """`deletes` has at least one row, with the record key and no null in the `ordering` columns."""
-    rows = avro.concatenate(
-        _PRESENT,
-        avro.encode_bytes(flat(deletes[RECORD_KEY])),
-        _PRESENT + avro.long(len(path := partition.encode())) + path,
-        _encode_ordering([flat(deletes[name]) for name in ordering]),
-    )
+    keys, path = avro.encode_bytes(flat(deletes[RECORD_KEY])), partition.encode()
+    values = _encode_ordering([flat(deletes[name]) for name in ordering])
+    rows = avro.concatenate(_PRESENT, keys, _PRESENT + avro.long(len(path)) + path, values)
     return _block(len(rows), [offsets_and_bytes(rows)[1].data])
 
 
@@ -121,8 +107,7 @@ def decode_deletes(content: pa.Buffer, ordering: Sequence[pa.Field]) -> pa.Table
     return pa.table(columns)
 
 
-@dataclass(frozen=True)
-class _Records:
+class _Records(NamedTuple):
     """This holds where the parts of a record would lie if one began at each position."""
 
     key: Longs
@@ -168,9 +153,8 @@ def _find_records(data: Bytes) -> _Records:
     found = _Records.at(data, candidates)
     following = np.searchsorted(candidates, found.end)
     nowhere = len(candidates)
-    jump = np.append(
-        np.where(found.sound & (candidates.take(following, mode="clip") == found.end), following, nowhere), nowhere
-    )
+    is_linked = found.sound & (candidates.take(following, mode="clip") == found.end)
+    jump = np.append(np.where(is_linked, following, nowhere), nowhere)
     chain = np.zeros(1, np.int64)
     while len(chain) < count:
         chain, jump = np.concatenate([chain, jump[chain]]), jump[jump]
@@ -226,9 +210,8 @@ def _decode_branch(data: Bytes, at: Longs, branch: _Branch) -> pa.Array:
     if branch == _Branch.DECIMAL:
         lengths, starts = avro.decode_longs(data, at)
         sign = np.where(_byte(data, starts) > 0x7F, 0xFF, 0).astype(np.uint8)
-        padded = np.where(
-            np.arange(16) < 16 - lengths[:, None], sign[:, None], avro.decode_fixed(data, starts + lengths - 16, 16)
-        )
+        last_bytes = avro.decode_fixed(data, starts + lengths - 16, 16)
+        padded = np.where(np.arange(16) < 16 - lengths[:, None], sign[:, None], last_bytes)
         return pa.Array.from_buffers(_DECIMAL, len(at), [None, pa.py_buffer(np.ascontiguousarray(padded[:, ::-1]))])
     if branch in _SIZED:
         return avro.decode_bytes(data, at)

@@ -14,7 +14,8 @@ from lakewright.format.commits import FileNotes, WrittenFile
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
 
-_SUFFIX = ".json.gz"
+# The fields that are stored as they are, in their order.
+_PLAIN_FIELDS = ("through", "settled", "earliest_retained", "completions", "replaced", "pending")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +36,12 @@ class Digest:
                 WrittenFile(partition, name, 0, size, None, FileNotes.of(notes))
                 for partition, name, size, notes in fields["files"]
             ]
-            through, settled, earliest = fields["through"], fields["settled"], fields["earliest_retained"]
-            replaced, pending = list(map(tuple, fields["replaced"])), fields["pending"]
-            return cls(through, settled, earliest, fields["completions"], files, replaced, pending)
+            fields["replaced"] = list(map(tuple, fields["replaced"]))
+            return cls(files=files, **{name: fields[name] for name in _PLAIN_FIELDS})
 
     def encode(self) -> bytes:
-        fields = {
-            "through": self.through,
-            "settled": self.settled,
-            "earliest_retained": self.earliest_retained,
-            "completions": self.completions,
-            "replaced": self.replaced,
-            "pending": self.pending,
-            "files": [(file.partition, file.name, file.end, file.notes.to_json()) for file in self.files],
-        }
+        fields = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        fields["files"] = [(file.partition, file.name, file.end, file.notes.to_json()) for file in self.files]
         return gzip.compress(json.dumps(fields).encode(), compresslevel=3, mtime=0)
 
     def covers(self, commit: Instant) -> bool:
@@ -58,22 +51,12 @@ class Digest:
         """Return the digest as it would be had these commits never been made."""
         if not commits:
             return self
-        return replace(
-            self,
-            completions={time: end for time, end in self.completions.items() if time not in commits},
-            files=[
-                file
-                for file in self.files
-                if (name := DataFileName.parse(file.name)) and (file.notes.commit or name.commit) not in commits
-            ],
-            replaced=[each for each in self.replaced if each[2] not in commits],
-        )
+        completions = {time: end for time, end in self.completions.items() if time not in commits}
+        named = ((file, DataFileName.parse(file.name)) for file in self.files)
+        files = [file for file, name in named if name and (file.notes.commit or name.commit) not in commits]
+        replaced = [each for each in self.replaced if each[2] not in commits]
+        return replace(self, completions=completions, files=files, replaced=replaced)
 
 
 def digest_path(through: str) -> str:
-    return layout.join(layout.DIGESTS, through + _SUFFIX)
-
-
-def digest_time(name: str) -> str | None:
-    time = name.removesuffix(_SUFFIX)
-    return time if time != name and time.isdigit() else None
+    return layout.join(layout.DIGESTS, f"{through}.json.gz")

@@ -9,8 +9,6 @@ import gzip
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Self
 
 from lakewright.format.records import damage_as_value_error
 
@@ -68,29 +66,23 @@ def encode_hfile(cells: Iterable[Cell], info: Mapping[str, bytes], meta: Mapping
     return bytes(file.content) + end + bytes([3, 0, 0, 3])  # the minor version, then the major
 
 
-@dataclass(frozen=True)
 class HFile:
     """It is read from end to end, so its index may have any depth. Damage raises ValueError."""
 
-    info: Mapping[str, bytes]
-    _content: bytes
-    _trailer: Mapping[int, int]
-
-    @classmethod
-    def decode(cls, content: bytes) -> Self:
+    def __init__(self, content: bytes) -> None:
         trailer = content[-_TRAILER_BYTES:]
         if len(trailer) < _TRAILER_BYTES or not trailer.startswith(_TRAILER) or trailer[-3:] != b"\0\0\3":
             raise ValueError("it does not end as an HFile of version 3 does")
         with damage_as_value_error():
-            fields = {
-                n: value for n, value in _fields(_without_length(trailer[len(_TRAILER) :])) if isinstance(value, int)
-            }
+            message = _without_length(trailer.removeprefix(_TRAILER))
+            fields = {number: value for number, value in _fields(message) if isinstance(value, int)}
         if (codec := fields.get(_CODEC, _UNCOMPRESSED)) not in (_GZIP, _UNCOMPRESSED):
             raise NotImplementedError(f"an HFile with the compression {codec}, which is not gzip")
         with damage_as_value_error():
             pairs = _fields(_without_length(_decompress_block(content, fields[_INFO_AT], codec).removeprefix(b"PBUF")))
             entries = ([each for _, each in _fields(pair) if isinstance(each, bytes)] for _, pair in pairs)
-            return cls({name.decode(): value for name, value in entries}, content, fields)
+            self.info = {name.decode(): value for name, value in entries}
+        self._content, self._trailer, self._codec = content, fields, codec
 
     def cells(self) -> Iterator[Cell]:
         at = count = 0
@@ -100,9 +92,7 @@ class HFile:
                 if size < 0:
                     raise ValueError("a block has a negative size")
                 if kind == _DATA:
-                    for cell in self._cells_of(
-                        _decompress_block(self._content, at, self._trailer.get(_CODEC, _UNCOMPRESSED))
-                    ):
+                    for cell in self._cells_of(_decompress_block(self._content, at, self._codec)):
                         count += 1
                         yield cell
                 at += _HEADER.size + size
@@ -187,10 +177,8 @@ def _hadoop_length(number: int) -> bytes:
 
 def _message(fields: Iterable[tuple[int, int | bytes]]) -> bytes:
     return b"".join(
-        _varint(number << 3) + _varint(value)
-        if isinstance(value, int)
-        else _varint(number << 3 | 2) + _with_length(value)
-        for number, value in fields
+        _varint(key << 3) + _varint(value) if isinstance(value, int) else _varint(key << 3 | 2) + _with_length(value)
+        for key, value in fields
     )
 
 

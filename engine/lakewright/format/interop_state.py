@@ -59,19 +59,11 @@ class InteropState:
     @classmethod
     def of(cls, extra: Mapping[str, str]) -> Self:
         recorded = json.loads(extra[_KEY])
-        return cls(
-            recorded.get("followed", ""),
-            tuple(recorded.get("pending", ())),
-            recorded.get("last_commit", ""),
-            None if recorded.get("undecided") else checkpoints_in(extra),
-        )
+        pending, last_commit = tuple(recorded.get("pending", ())), recorded.get("last_commit", "")
+        checkpoints = None if recorded.get("undecided") else checkpoints_in(extra)
+        return cls(recorded.get("followed", ""), pending, last_commit, checkpoints)
 
     def to_extra(self) -> dict[str, str]:
-        recorded = {
-            "followed": self.covered_by,
-            "pending": self.pending,
-            "last_commit": self.last_commit,
-            "undecided": self.checkpoints is None,
-        }
-        given = {name: value for name, value in recorded.items() if value}
+        recorded = {"followed": self.covered_by, "pending": self.pending, "last_commit": self.last_commit}
+        given = {name: value for name, value in {**recorded, "undecided": self.checkpoints is None}.items() if value}
         return {_KEY: json.dumps(given), **(self.checkpoints or {})}

@@ -10,7 +10,7 @@ import fastavro
 
 from lakewright.format import bloom
 from lakewright.format.hfile import HFile, encode_hfile
-from lakewright.format.records import damage_as_value_error
+from lakewright.format.records import damage_as_value_error, record_schema
 
 PARTITIONS = "__all_partitions__"  # the key under which partitions stand as files do
 _ROOT = "."
@@ -27,19 +27,9 @@ _FILE = {
     "fields": [{"name": "size", "type": "long"}, {"name": "isDeleted", "type": "boolean"}],
 }
 # Hudi's record has a field for each kind of index too, which is null when absent.
-SCHEMA = json.dumps(
-    {
-        "type": "record",
-        "name": "HoodieMetadataRecord",
-        "namespace": "org.apache.hudi.avro.model",
-        "fields": [
-            {"name": "key", "type": {"type": "string", **_AS_STRING}},
-            {"name": "type", "type": "int"},
-            {"name": "filesystemMetadata", "type": ["null", {"type": "map", "values": _FILE, **_AS_STRING}]},
-        ],
-    },
-    separators=(",", ":"),
-)
+_KEY, _FILES = {"type": "string", **_AS_STRING}, ["null", {"type": "map", "values": _FILE, **_AS_STRING}]
+_RECORD = record_schema("HoodieMetadataRecord", key=_KEY, type="int", filesystemMetadata=_FILES)
+SCHEMA = json.dumps(_RECORD, separators=(",", ":"))
 
 
 def key_of(partition: str) -> str:
@@ -69,7 +59,7 @@ def encode_listings(listings: Iterable[tuple[str, Listing]]) -> tuple[bytes, int
 
 def decode_listings(content: bytes, wanted: Callable[[str], bool], schema: str = "") -> Iterator[tuple[str, Listing]]:
     """Raise ValueError for damage. A log block's `schema` holds: the one in its HFile may not be the one it used."""
-    file = HFile.decode(content)
+    file = HFile(content)
     with damage_as_value_error():
         parsed = _parsed(schema or file.info["schema"].decode())
         for key, value in file.cells():

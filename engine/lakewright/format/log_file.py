@@ -22,21 +22,11 @@ ReadRange = Callable[[int, int], pa.Buffer]
 
 
 class BlockType(IntEnum):
-    COMMAND = 0
-    DELETE = 1
-    CORRUPT = 2
-    AVRO = 3
-    HFILE = 4
-    PARQUET = 5
-    CDC = 6
+    COMMAND, DELETE, CORRUPT, AVRO, HFILE, PARQUET, CDC = range(7)
 
 
 class Header(IntEnum):
-    INSTANT = 0
-    ROLLED_BACK = 1
-    SCHEMA = 2
-    COMMAND = 3
-    COMPACTED_INSTANTS = 4
+    INSTANT, ROLLED_BACK, SCHEMA, COMMAND, COMPACTED_INSTANTS = range(5)
     IS_PARTIAL = 7
 
 

@@ -13,8 +13,6 @@ from lakewright.schema.meta import BINLOG_SEQUENCE, DEBEZIUM_OPERATION, LSN
 # Before version 9, Hudi compares a declared field among logs even where the last commit should win.
 UNCOMPARED_ORDERING = "lakewright.ordering.fields"
 
-_TOAST = "__debezium_unavailable_value"
-_DEBEZIUM_DELETE = (DEBEZIUM_OPERATION, "d")
 _MODE_OF_MERGER = {
     "eeb8d96f-b1e4-49fd-bbf8-28ac514178e5": "EVENT_TIME_ORDERING",
     "ce9acb64-bde0-424c-9b91-f6ebba25356d": "COMMIT_TIME_ORDERING",
@@ -36,7 +34,7 @@ class MergeSettings:
     by_binlog: bool = False  # the ordering is MySQL's position as text
     # What a winner takes from the other version: its nulls, or those values that equal `placeholder`.
     fills: Literal["nothing", "nulls", "text", "text and bytes"] = "nothing"
-    placeholder: str = _TOAST
+    placeholder: str = "__debezium_unavailable_value"
     late_rows_fill: bool = True
     delete_marker: tuple[str, str] | None = None  # a log's row deletes if this column has this text
     deletes_are_ordered: bool = True  # most payload classes ignore a delete block's ordering value
@@ -63,6 +61,7 @@ class MergeSettings:
 
     def _of_payload(self, location: str, payload: str) -> Self:
         custom = replace(self, deletes_are_ordered=False, deletes_stop_late_rows=False)
+        debezium = replace(custom, delete_marker=(DEBEZIUM_OPERATION, "d"))
         known = {
             "DefaultHoodieRecordPayload": replace(self, ordering=self.declared_ordering),
             "EventTimeAvroPayload": replace(self, ordering=self.declared_ordering),
@@ -70,15 +69,9 @@ class MergeSettings:
             "OverwriteNonDefaultsWithLatestAvroPayload": replace(self, fills="nulls"),
             "AWSDmsAvroPayload": replace(self, delete_marker=("Op", "D")),
             "PartialUpdateAvroPayload": replace(custom, ordering=self.declared_ordering, fills="nulls"),
-            "debezium.MySqlDebeziumAvroPayload": replace(
-                custom, ordering=(BINLOG_SEQUENCE,), by_binlog=True, delete_marker=_DEBEZIUM_DELETE
-            ),
+            "debezium.MySqlDebeziumAvroPayload": replace(debezium, ordering=(BINLOG_SEQUENCE,), by_binlog=True),
             "debezium.PostgresDebeziumAvroPayload": replace(
-                custom,
-                ordering=(LSN,),
-                fills="text and bytes",
-                late_rows_fill=False,
-                delete_marker=_DEBEZIUM_DELETE,
+                debezium, ordering=(LSN,), fills="text and bytes", late_rows_fill=False
             ),
         }
         name = payload.replace("org.apache.hudi.payload.", "").removeprefix("org.apache.hudi.common.model.")
@@ -87,16 +80,15 @@ class MergeSettings:
         return known[name]
 
     def _with_properties(self, location: str, values: Mapping[str, str]) -> Self:
-        def merge_property(name: str) -> str:
-            return values.get(f"hoodie.record.merge.property.hoodie.{name}", "")
-
-        settings = self
-        if field := merge_property("payload.delete.field"):
-            settings = replace(settings, delete_marker=(field, merge_property("payload.delete.marker")))
+        settings, prefix = self, "hoodie.record.merge.property.hoodie"
+        if field := values.get(f"{prefix}.payload.delete.field"):
+            settings = replace(settings, delete_marker=(field, values.get(f"{prefix}.payload.delete.marker", "")))
         mode = values.get("hoodie.table.partial.update.mode") or "NONE"
         if mode not in ("NONE", "KEEP_VALUES", "IGNORE_DEFAULTS", "FILL_UNAVAILABLE"):
             raise _unknown(location, "partial update mode", mode)
-        if mode == "FILL_UNAVAILABLE" and (placeholder := merge_property("write.partial.update.unavailable.value")):
+        if mode == "FILL_UNAVAILABLE" and (
+            placeholder := values.get(f"{prefix}.write.partial.update.unavailable.value")
+        ):
             return replace(settings, fills="text", placeholder=placeholder)
         return replace(settings, fills="nulls") if mode == "IGNORE_DEFAULTS" else settings
 

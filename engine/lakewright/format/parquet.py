@@ -79,7 +79,7 @@ class RowWriter:
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
         # Nobody filters by sequence number, and comparing so many long texts is slow.
         with_statistics = [path for path in _leaves(self._schema) if path != COMMIT_SEQNO]
-        return _writer(self._sink, self._schema, _dictionary_columns(first), with_statistics)
+        return _writer(self._sink, self._schema, _dictionary_columns(first), with_statistics, compresses=True)
 
 
 class BlockEncoder:
@@ -133,11 +133,7 @@ def _dictionary_columns(rows: pa.Table) -> list[str]:
 
 
 def _writer(
-    sink: pa.NativeFile,
-    schema: pa.Schema,
-    dictionaries: list[str],
-    statistics: list[str] | bool,
-    compresses: bool = True,
+    sink: pa.NativeFile, schema: pa.Schema, dictionaries: list[str], statistics: list[str] | bool, compresses: bool
 ) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         sink,
@@ -156,9 +152,8 @@ def _writer(
 def repeated(text: str | None, count: int) -> pa.Array:
     if text is None:
         return pa.nulls(count, _CONSTANT)
-    return pa.DictionaryArray.from_arrays(
-        pa.array(np.zeros(count, np.int32)), pa.array([text], pa.string()), safe=False
-    )
+    indices = pa.array(np.zeros(count, np.int32))
+    return pa.DictionaryArray.from_arrays(indices, pa.array([text], pa.string()), safe=False)
 
 
 def _has_few_values(sample: pa.Array) -> bool:

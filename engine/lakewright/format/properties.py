@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, timedelta, tzinfo
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import Any, Self
 
 import javaproperties
 import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from lakewright.config.conventions import Conventions
 from lakewright.config.table import PolicyOptions, ServicePolicy, TableContract, TablePolicy
 from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
-from lakewright.format.adopted import ADOPTED, Adopted
 from lakewright.format.dialects import DIALECTS, Dialect
 from lakewright.format.merge_settings import UNCOMPARED_ORDERING, MergeSettings, names_in
 from lakewright.schema.avro import avro_name, to_avro
 from lakewright.schema.partitions import Partitioning, with_derived_columns
 
+ADOPTED = "lakewright.adopted"
 # The version of what we add to a table: our properties, commit metadata and side files.
 _SIDE_FORMAT_KEY, _SIDE_FORMAT = "lakewright.format.version", "1"
 _DELETE_MARKER = "lakewright.delete.marker"
@@ -26,8 +28,8 @@ _MERGE = "lakewright.merge"
 _STRATEGIES = "lakewright.merge.strategies"
 _PARTITION_BY = "lakewright.partition.by"
 _KEEP_LATE_UPDATES = "lakewright.keep.late.updates"
-_TTL = "lakewright.{}.ttl.seconds"
 _LOCK_EXPIRY = "lakewright.lock.expiry.seconds"
+_TTLS = {"tombstone_ttl": "lakewright.tombstone.ttl.seconds", "first_wins_ttl": "lakewright.first.wins.ttl.seconds"}
 _SERVICES = "lakewright.services"
 UNFINISHED = "lakewright.unfinished.migration"
 _INDEX = "hoodie.index.type"
@@ -41,6 +43,24 @@ _LOST_TO_SPARK_SQL = (
     *("lakewright.", "hoodie.write.", "hoodie.cleaner.", "hoodie.payload.", "hoodie.metadata.", "hoodie.parquet."),
     *("hoodie.index.", "hoodie.simple.index.", "hoodie.bucket.", "hoodie.table.timeline.timezone"),
 )
+
+
+class Adopted(BaseModel):
+    """This holds what `adopt` learnt of another engine's table, as one property.
+
+    Hudi's own keys stay as they were: Spark takes write options from them, and its job must not change.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    version: int = 0  # the table's, since an upgrade changes how Hudi spells keys and merges rows
+    key: tuple[str, ...] = ()
+    ordering: tuple[str, ...] = ()
+    # Over what Hudi's keys imply: `merge`, `key_scope`, `buckets`, `concurrency`.
+    settings: dict[str, Any] = Field(default_factory=dict)
+    conventions: Conventions = Conventions()
+    options: dict[str, str] = Field(default_factory=dict)  # of the former writer, where the table recorded none
+    write_refusal: str = ""  # why only services may run
 
 
 def named(name: str) -> dict[str, str]:
@@ -67,11 +87,8 @@ def _spark_write_options(location: str, contract: TableContract) -> dict[str, st
 
 def _index(contract: TableContract) -> dict[str, str]:
     if contract.buckets:
-        return {
-            _INDEX: "BUCKET",
-            _BUCKETS: str(contract.buckets),
-            "hoodie.bucket.index.hash.field": ",".join(contract.key),
-        }
+        hashed = ",".join(contract.key)
+        return {_INDEX: "BUCKET", _BUCKETS: str(contract.buckets), "hoodie.bucket.index.hash.field": hashed}
     if contract.key_scope == "partition":
         return {_INDEX: "SIMPLE"}
     return {_INDEX: "GLOBAL_SIMPLE", "hoodie.simple.index.update.partition.path": "true"}
@@ -94,7 +111,6 @@ class TableProperties:
     @classmethod
     def new(cls, location: str, schema: pa.Schema, contract: TableContract, policy: TablePolicy) -> Self:
         name = avro_name(location.rpartition("/")[2]) or "table"
-        spans = {"tombstone": policy.tombstone_ttl, "first.wins": policy.first_wins_ttl}
         services = policy.model_dump(include=set(ServicePolicy.model_fields), exclude_defaults=True)
         # Spark refuses a job whose options differ from this file's, so Hudi's own defaults are left unsaid.
         sizes = policy.model_dump(include=set(_SIZES.values()), exclude_defaults=True)
@@ -123,7 +139,7 @@ class TableProperties:
             _KEEP_LATE_UPDATES: "" if policy.keep_late_updates else "false",
             _LOCK_EXPIRY: str(policy.lock_expiry.total_seconds()),
             _SERVICES: json.dumps(services, default=timedelta.total_seconds) if services else "",
-            **{_TTL.format(what): str(span.total_seconds()) for what, span in spans.items() if span},
+            **{key: str(span.total_seconds()) for name, key in _TTLS.items() if (span := getattr(policy, name))},
         }
         return cls(location, {key: value for key, value in values.items() if value})
 
@@ -166,10 +182,17 @@ class TableProperties:
 
     @cached_property
     def adopted(self) -> Adopted | None:
-        return Adopted.parse(self.location, self.values[ADOPTED]) if ADOPTED in self.values else None
+        try:
+            return Adopted.model_validate_json(self.values[ADOPTED]) if ADOPTED in self.values else None
+        except ValidationError:
+            raise CorruptTableError(
+                f"{self.location}: {ADOPTED} in hoodie.properties is damaged. Restore the file, or delete its lines "
+                "that begin with `lakewright.` and adopt the table again."
+            ) from None
 
     def adopting(self, adopted: Adopted) -> "TableProperties":
-        return TableProperties(self.location, {_SIDE_FORMAT_KEY: _SIDE_FORMAT, **self.values, ADOPTED: str(adopted)})
+        learnt = adopted.model_dump_json(exclude_defaults=True)
+        return TableProperties(self.location, {_SIDE_FORMAT_KEY: _SIDE_FORMAT, **self.values, ADOPTED: learnt})
 
     @property
     def index_type(self) -> str:
@@ -204,10 +227,8 @@ class TableProperties:
 
     @cached_property
     def partitioning(self) -> Partitioning:
-        generator = self.values.get("hoodie.table.keygenerator.type") or self.values.get(
-            "hoodie.table.keygenerator.class", ""
-        )
-        kind = generator.rpartition(".")[2].upper()
+        by_type, by_class = (self.values.get(f"hoodie.table.keygenerator.{way}", "") for way in ("type", "class"))
+        kind = (by_type or by_class).rpartition(".")[2].upper()
         # Under the custom key generator, each field may name its own: `day:TIMESTAMP`.
         fields = [entry.partition(":") for entry in names_in(self.values, "hoodie.table.partition.fields")]
         kinds = {name: (own or kind).upper() for name, _, own in fields}
@@ -249,16 +270,13 @@ class TableProperties:
 
     def require_readable(self) -> None:
         """Refuse, by name, whatever would make us give wrong rows."""
-        version = self._required("hoodie.table.version")
-        layouts = (
-            value for key, value in self.values.items() if key.startswith("hoodie.table.") and key.endswith("layout")
-        )
+        layouts = (key for key in self.values if key.startswith("hoodie.table.") and key.endswith("layout"))
         for what, found, known in [
-            ("table version", version, tuple(map(str, DIALECTS))),
+            ("table version", self._required("hoodie.table.version"), tuple(map(str, DIALECTS))),
             ("table type", self.values.get("hoodie.table.type"), ("copy_on_write", "merge_on_read")),
             ("base file format", self.values.get("hoodie.table.base.file.format"), ("parquet",)),
             ("table format", self.values.get("hoodie.table.format"), ("native",)),
-            *(("storage layout", layout, ("default",)) for layout in layouts),
+            *(("storage layout", self.values[key], ("default",)) for key in layouts),
         ]:
             if found and found.lower() not in known:
                 raise UnsupportedTableError(
@@ -283,14 +301,10 @@ class TableProperties:
             "max_file_size": self.values.get(_MAX_FILE_SIZE),
             "small_file_limit": self.values.get(_SMALL_FILE_LIMIT),
             "keep_late_updates": self.values.get(_KEEP_LATE_UPDATES) != "false",
-            "tombstone_ttl": span(_TTL.format("tombstone")),
-            "first_wins_ttl": span(_TTL.format("first.wins")),
+            "tombstone_ttl": span(_TTLS["tombstone_ttl"]),
+            "first_wins_ttl": span(_TTLS["first_wins_ttl"]),
             "lock_expiry": span(_LOCK_EXPIRY),
         }
-
-    def unfinished(self) -> "TableProperties":
-        """Mark the table as a copy that a migration is still filling."""
-        return TableProperties(self.location, {**self.values, UNFINISHED: "true"})
 
     def require_finished(self) -> None:
         if UNFINISHED in self.values:

@@ -14,13 +14,13 @@ import fastavro
 Record = dict[str, Any]
 
 
-def _record(name: str, **fields: Any) -> Record:
+def record_schema(name: str, /, **fields: Any) -> Record:
     members = [{"name": field, "type": kind} for field, kind in fields.items()]
     return {"type": "record", "name": name, "namespace": "org.apache.hudi.avro.model", "fields": members}
 
 
 def _optional(name: str, **fields: Any) -> Record:
-    return _record(name, **{field: ["null", kind] for field, kind in fields.items()})
+    return record_schema(name, **{field: ["null", kind] for field, kind in fields.items()})
 
 
 def _list(items: Any) -> Record:
@@ -32,7 +32,7 @@ def _map(values: Any) -> Record:
 
 
 _TEXTS = _list("string")
-_INSTANT = _record("HoodieInstantInfo", commitTime="string", action="string")
+_INSTANT = record_schema("HoodieInstantInfo", commitTime="string", action="string")
 
 _WRITE_STAT = _optional(
     "HoodieWriteStat",
@@ -57,8 +57,8 @@ _COMPACTION_OPERATION = _optional(
     deltaFilePaths=_TEXTS,
     metrics=_map("double"),
 )
-COMPACTION_PLAN = _record("HoodieCompactionPlan", version="int", operations=_list(_COMPACTION_OPERATION))
-LOG_COMPACTION_PLAN = _record(
+COMPACTION_PLAN = record_schema("HoodieCompactionPlan", version="int", operations=_list(_COMPACTION_OPERATION))
+LOG_COMPACTION_PLAN = record_schema(
     "HoodieCompactionPlan",
     version="int",
     operations=_list(_COMPACTION_OPERATION),
@@ -75,13 +75,13 @@ _SLICE = _optional(
 _CLUSTERING_GROUP = _optional(
     "HoodieClusteringGroup", slices=_list(_SLICE), metrics=_map("double"), numOutputFileGroups="int"
 )
-CLUSTERING_PLAN = _record(
+CLUSTERING_PLAN = record_schema(
     "HoodieRequestedReplaceMetadata",
     operationType="string",
-    clusteringPlan=_record(
+    clusteringPlan=record_schema(
         "HoodieClusteringPlan",
         inputGroups=_list(_CLUSTERING_GROUP),
-        strategy=_record("HoodieClusteringStrategy", strategyClassName="string", strategyParams=_map("string")),
+        strategy=record_schema("HoodieClusteringStrategy", strategyClassName="string", strategyParams=_map("string")),
         extraMetadata=_map("string"),
         preserveHoodieMetadata="boolean",
     ),
@@ -91,21 +91,21 @@ CLUSTERING_PLAN = _record(
 # In the `extraMetadata` of a plan that is never taken over: a write or a crash has it rolled back instead.
 REVOCABLE = "lakewright.revocable"
 
-CLEAN_PLAN = _record(
+CLEAN_PLAN = record_schema(
     "HoodieCleanerPlan",
     version="int",
     policy="string",
-    earliestInstantToRetain=_record("HoodieActionInstant", timestamp="string", action="string", state="string"),
+    earliestInstantToRetain=record_schema("HoodieActionInstant", timestamp="string", action="string", state="string"),
     lastCompletedCommitTimestamp="string",
     filePathsToBeDeletedPerPartition=_map(
-        _list(_record("HoodieCleanFileInfo", filePath="string", isBootstrapBaseFile="boolean"))
+        _list(record_schema("HoodieCleanFileInfo", filePath="string", isBootstrapBaseFile="boolean"))
     ),
 )
 _DELETIONS = {"partitionPath": "string", "successDeleteFiles": _TEXTS, "failedDeleteFiles": _TEXTS}
-_CLEANED = _record("HoodieCleanPartitionMetadata", policy="string", deletePathPatterns=_TEXTS, **_DELETIONS)
+_CLEANED = record_schema("HoodieCleanPartitionMetadata", policy="string", deletePathPatterns=_TEXTS, **_DELETIONS)
 # Hudi's default is null, on which its catalog sync fails.
 _CLEANED["fields"].append({"name": "isPartitionDeleted", "type": "boolean", "default": False})
-CLEAN = _record(
+CLEAN = record_schema(
     "HoodieCleanMetadata",
     version="int",
     startCleanTime="string",
@@ -116,10 +116,10 @@ CLEAN = _record(
     partitionMetadata=_map(_CLEANED),
 )
 
-_ROLLBACK_REQUEST = _record("HoodieRollbackRequest", partitionPath="string", filesToBeDeleted=_TEXTS)
+_ROLLBACK_REQUEST = record_schema("HoodieRollbackRequest", partitionPath="string", filesToBeDeleted=_TEXTS)
 # Hudi's default is null, with which Spark cannot finish the plan.
 _ROLLBACK_REQUEST["fields"].append({"name": "logBlocksToBeDeleted", "type": _map("long"), "default": {}})
-ROLLBACK_PLAN = _record(
+ROLLBACK_PLAN = record_schema(
     "HoodieRollbackPlan",
     instantToRollback=_INSTANT,
     RollbackRequests=_list(_ROLLBACK_REQUEST),
@@ -127,27 +127,29 @@ ROLLBACK_PLAN = _record(
 )
 # In the `extraMetadata` of a rollback's plan: its target was alive, and only stood in a write's way.
 GAVE_WAY = "lakewright.gave_way"
-ROLLBACK = _record(
+ROLLBACK = record_schema(
     "HoodieRollbackMetadata",
     startRollbackTime="string",
     timeTakenInMillis="long",
     totalFilesDeleted="int",
     commitsRollback=_TEXTS,
     instantsRollback=_list(_INSTANT),
-    partitionMetadata=_map(_record("HoodieRollbackPartitionMetadata", **_DELETIONS)),
+    partitionMetadata=_map(record_schema("HoodieRollbackPartitionMetadata", **_DELETIONS)),
 )
 
-SAVEPOINT = _record(
+SAVEPOINT = record_schema(
     "HoodieSavepointMetadata",
     savepointedBy="string",
     savepointedAt="long",
     comments="string",
     partitionMetadata=_map(
-        _record("HoodieSavepointPartitionMetadata", partitionPath="string", savepointDataFile=_TEXTS)
+        record_schema("HoodieSavepointPartitionMetadata", partitionPath="string", savepointDataFile=_TEXTS)
     ),
 )
-RESTORE_PLAN = _record("HoodieRestorePlan", instantsToRollback=_list(_INSTANT), savepointToRestoreTimestamp="string")
-RESTORE = _record(
+RESTORE_PLAN = record_schema(
+    "HoodieRestorePlan", instantsToRollback=_list(_INSTANT), savepointToRestoreTimestamp="string"
+)
+RESTORE = record_schema(
     "HoodieRestoreMetadata",
     startRestoreTime="string",
     timeTakenInMillis="long",
@@ -168,17 +170,15 @@ def decode(content: bytes) -> Record:
     if not content:
         return {}
     with damage_as_value_error():
-        record = json.loads(content) if content.lstrip().startswith(b"{") else _first_record(content)
+        if content.lstrip().startswith(b"{"):
+            record = json.loads(content)
+        elif (container := fastavro.reader(io.BytesIO(content))).codec == "null":
+            record = next(container)
+        else:
+            raise ValueError(f"it is compressed with {container.codec}, which Hudi never does")
     if not isinstance(record, dict):
         raise ValueError("it holds no record")
     return record
-
-
-def _first_record(content: bytes) -> object:
-    container = fastavro.reader(io.BytesIO(content))
-    if container.codec != "null":
-        raise ValueError(f"it is compressed with {container.codec}, which Hudi never does")
-    return next(container)
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from lakewright.format.commits import ExtraMetadata
 from lakewright.format.instants import Instant
-from lakewright.format.interop_state import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS, InteropState
+from lakewright.format.interop_state import SINK_KEY, STREAMER_CHECKPOINT, STREAMER_KEYS
 from lakewright.interop.writers import OtherWriters, last_external_commit
 from lakewright.snapshot.timeline import Timeline
 
@@ -23,19 +24,23 @@ def streamer_checkpoint(timeline: Timeline) -> str | None:
     return next((recorded[key] for key in STREAMER_CHECKPOINT if key in recorded), None)
 
 
-def carry_forward(state: InteropState, now: Timeline, instant: str) -> InteropState:
-    """Return what the commit `instant` records of other engines: their last commit, and their checkpoints."""
-    checkpoints = current_checkpoints(now)
+def carry_forward(extra: ExtraMetadata, now: Timeline, instant: str) -> ExtraMetadata:
+    """Add what the commit `instant` records of other engines: their last commit, and their checkpoints."""
+    checkpoints = _current_checkpoints(now)
     # They go by requested time, so they would take ours for the newer and read a batch twice.
     pending = [*OtherWriters(now, instant).pending, *(now.unfinished_writes if checkpoints else ())]
     is_overtaking = any(each.requested < instant for each in pending)
     # And a restore may keep ours, yet discard a later one whose checkpoint this would repeat.
     is_overtaken = any(time > instant and found for time, found in _newest_checkpoints(now, now.commits.values()))
-    is_undecided = is_overtaking or is_overtaken
-    return replace(state, last_commit=last_external_commit(now), checkpoints=None if is_undecided else checkpoints)
+    repeated = None if is_overtaking or is_overtaken else checkpoints
+    return replace(extra, interop=replace(extra.interop, last_commit=last_external_commit(now), checkpoints=repeated))
 
 
-def current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]:
+def move_streamer(extra: ExtraMetadata, now: Timeline, end: str) -> ExtraMetadata:
+    return replace(extra, interop=replace(extra.interop, checkpoints=_current_checkpoints(now, end))) if end else extra
+
+
+def _current_checkpoints(now: Timeline, streamer_end: str = "") -> dict[str, str]:
     """Return their checkpoints under their own keys. With `streamer_end`, Hudi Streamer's is moved there."""
     checkpoints = _streamer_keys(now)
     if streamer_end:
@@ -65,16 +70,12 @@ def _streamer_keys(timeline: Timeline) -> dict[str, str]:
         yield from (found for _, found in _newest_checkpoints(timeline, timeline.by_completion))
         ours = (timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
         if timeline.commits and not any(each and each.interop.checkpoints is not None for each in ours):
-            past = timeline.with_archive_since(_start_of_search(timeline))
+            times = sorted(commit.last_time for commit in timeline.archive.last_commits(_ARCHIVED_COMMITS_SEARCHED))
+            past = timeline.with_archive_since(min(times[-_ARCHIVED_COMMITS_SEARCHED:], default=timeline.start))
             yield from (found for _, found in _newest_checkpoints(past, past.by_completion))
 
     newest = next((each for each in recorded() if not each.keys().isdisjoint(STREAMER_KEYS)), {})
     return {key: newest[key] for key in STREAMER_KEYS if key in newest}
-
-
-def _start_of_search(timeline: Timeline) -> str:
-    times = sorted(commit.last_time for commit in timeline.archive.last_commits(_ARCHIVED_COMMITS_SEARCHED))
-    return min(times[-_ARCHIVED_COMMITS_SEARCHED:], default=timeline.start)
 
 
 def _newest_checkpoints(timeline: Timeline, commits: Iterable[Instant]) -> Iterator[tuple[str, Mapping[str, str]]]:

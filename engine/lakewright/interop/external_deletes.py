@@ -77,8 +77,7 @@ def _amendment(tombstones: Tombstones, events: Sequence[Piece], spool: Spool, me
     """Resolve the events a shard of keys at a time."""
     count = shards_for(sum(piece.nbytes for piece in events), memory_budget // 8)
     shards = gather(spread(rows, _hashes(rows), count, spool) for rows in (piece.load() for piece in events))
-    added: list[Piece] = []
-    revived_by_shard = []
+    added, revived_by_shard = [], []
     for pieces in shards.values():
         new, revived = _resolve_events(load_all(pieces), tombstones.snapshot)
         added += _put(spool, memory_budget, [new.select(tombstones.schema.names)])
@@ -112,22 +111,20 @@ class ExternalDeletesUpdate:
         return replace(extra, interop=replace(extra.interop, covered_by=self.instant, pending=pending))
 
 
-@dataclass(frozen=True)
 class _UncoveredCommits:
     """This finds the commits that the stored tombstones do not cover, and their files."""
 
-    snapshot: Snapshot
-
-    @lazy
-    def after(self) -> str:
-        return self.snapshot.timeline.extra_metadata.interop.covered_by
-
-    @lazy
-    def earlier(self) -> frozenset[str]:
-        """These commits began before our last write, and may have completed later."""
-        timeline = self.snapshot.timeline
+    def __init__(self, snapshot: Snapshot) -> None:
+        timeline, covered = snapshot.timeline, snapshot.timeline.extra_metadata.interop
+        self.snapshot, self.after = snapshot, covered.covered_by
+        # These commits began before our last write, and may have completed later.
         late = (time for time, commit in timeline.commits.items() if time < self.after < commit.last_time)
-        return frozenset([*timeline.extra_metadata.interop.pending, *late])
+        self.earlier = frozenset([*covered.pending, *late])
+        self._reaches_the_archive = min([self.after, *self.earlier]) < timeline.start
+        self._commits = [commit for time, commit in timeline.commits.items() if self.includes(time)]
+        timeline.read_ahead(self._commits)
+        theirs = (each for each in map(timeline.metadata, self._commits) if not each.extra_metadata)
+        self._their_files = {(file.partition, file.name) for each in theirs for file in each.files}
 
     def includes(self, time: str) -> bool:
         return time > self.after or time in self.earlier
@@ -152,21 +149,8 @@ class _UncoveredCommits:
             if not (self._their_files or any(not file.missing and self.is_theirs(file) for file in files)):
                 return []
         else:
-            commits = (commit for time, commit in timeline.commits.items() if self.includes(time))
-            groups = sorted(set().union(*(groups_changed_by(timeline, commit) for commit in commits)))
+            groups = sorted(set().union(*(groups_changed_by(timeline, commit) for commit in self._commits)))
         return [inventory.stored_slices(group, moment) for group in groups]
-
-    @lazy
-    def _reaches_the_archive(self) -> bool:
-        return min([self.after, *self.earlier]) < self.snapshot.timeline.start
-
-    @lazy
-    def _their_files(self) -> set[tuple[str, str]]:
-        timeline = self.snapshot.timeline
-        commits = [commit for time, commit in timeline.commits.items() if self.includes(time)]
-        timeline.read_ahead(commits)
-        theirs = (each for each in map(timeline.metadata, commits) if not each.extra_metadata)
-        return {(file.partition, file.name) for each in theirs for file in each.files}
 
 
 @dataclass(frozen=True)
@@ -229,10 +213,8 @@ class _EventReader:
         deletes = versions.filter(pc.and_(versions[DELETED], versions[COMMIT_TIME].is_valid()))
         if deletes.num_rows and file_slice.base:
             finder = KeyFinder(pc.unique(deletes[RECORD_KEY]))
-            stored = (
-                with_time(rows.take(finder.find(rows[RECORD_KEY])[0]), None) for rows in files.base(file_slice.base)
-            )
-            versions = pa.concat_tables([*stored, versions])
+            stored = (rows.take(finder.find(rows[RECORD_KEY])[0]) for rows in files.base(file_slice.base))
+            versions = pa.concat_tables([*(with_time(rows, None) for rows in stored), versions])
         if not versions.num_rows:
             return
         keys = pc.dictionary_encode(flat(versions[RECORD_KEY])).indices.to_numpy().astype(np.int64)

@@ -26,9 +26,8 @@ class LogVisibility:
     snapshot: Snapshot
 
     def allows_a_log(self, file_slice: FileSlice) -> bool:
-        if self.snapshot.contract.type == "copy_on_write":
-            return False
-        return not self._is_at_risk(file_slice, self._running, self._uncommitted)
+        has_logs = self.snapshot.contract.type == "merge_on_read"
+        return has_logs and not self._is_at_risk(file_slice, self._running, self._uncommitted)
 
     def needs_the_lock(self, rewritten: FileSlice) -> bool:
         return self.snapshot.contract.type == "merge_on_read" and not self._is_small(rewritten)
@@ -50,9 +49,9 @@ class LogVisibility:
 
     def _refuse_compacted(self, logged: Set[FileGroup], now: Timeline) -> None:
         """A later write may have seen those groups without logs."""
-        for planned in self.snapshot.timeline.pending("compaction"):
-            is_over = planned.requested not in {each.requested for each in now.pending("compaction")}
-            if is_over and not logged.isdisjoint(self.snapshot.timeline.planned_groups(planned)):
+        began, pending = self.snapshot.timeline, {each.requested for each in now.pending("compaction")}
+        for planned in began.pending("compaction"):
+            if planned.requested not in pending and not logged.isdisjoint(began.planned_groups(planned)):
                 raise conflict(now, planned, "left a file that it logs to, and that a later write may rewrite")
 
     @lazy

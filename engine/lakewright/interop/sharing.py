@@ -1,14 +1,12 @@
 """This module opens a table for commits, under the rules for sharing it with other engines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lakewright.commit.committer import CommitListener, Committer
 from lakewright.commit.metadata_updater import MetadataListener
 from lakewright.context import TableContext
-from lakewright.format.commits import ExtraMetadata
 from lakewright.format.instants import Instant
-from lakewright.format.interop_state import STREAMER
 from lakewright.interop import checkpoints
 from lakewright.interop.writers import OtherWriters
 from lakewright.snapshot.timeline import Timeline
@@ -34,14 +32,6 @@ class SharingRules:
     def is_abandoned(self, timeline: Timeline, pending: Instant) -> bool:
         return OtherWriters(timeline, take_turns=self.take_turns).is_abandoned(pending)
 
-    def carry_forward(self, extra: ExtraMetadata, now: Timeline, instant: str) -> ExtraMetadata:
-        return replace(extra, interop=checkpoints.carry_forward(extra.interop, now, instant))
-
-    def owns_checkpoint(self, source: str) -> bool:
-        return source == STREAMER
-
-    def checkpoint(self, timeline: Timeline) -> str | None:
-        return checkpoints.streamer_checkpoint(timeline)
-
-    def move_checkpoint(self, extra: ExtraMetadata, now: Timeline, end: str) -> ExtraMetadata:
-        return replace(extra, interop=replace(extra.interop, checkpoints=checkpoints.current_checkpoints(now, end)))
+    carry_forward = staticmethod(checkpoints.carry_forward)
+    streamer_checkpoint = staticmethod(checkpoints.streamer_checkpoint)
+    move_streamer = staticmethod(checkpoints.move_streamer)

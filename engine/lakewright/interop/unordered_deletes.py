@@ -52,6 +52,5 @@ def _revives(reader: SliceReader, file_slice: FileSlice, pieces: Sequence[Piece]
     if not len(deleted_keys := pa.chunked_array(deletes, pa.string())):
         return False
     changes = (piece.load() for piece in pieces)
-    return any(
-        pc.any(pc.and_not(pc.is_in(rows[RECORD_KEY], flat(deleted_keys)), rows[DELETED])).as_py() for rows in changes
-    )
+    revivals = (pc.and_not(pc.is_in(rows[RECORD_KEY], flat(deleted_keys)), rows[DELETED]) for rows in changes)
+    return any(pc.any(each).as_py() for each in revivals)

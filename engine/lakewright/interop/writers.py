@@ -27,10 +27,6 @@ _RECENT_SECONDS = 86_400
 _FLINKS_FOLDER, _FLINKS_FILE = f"{layout.META}/.aux", "view_storage_conf"
 _APPENDS = ("insert", "bulk_insert")
 
-_WAYS_WITHOUT_A_LOCK = "stop it in a window's hook, or set `outside_writers: take_turns` if it never runs while we do."
-_REMEDY_ON_A_DISK = f"No lock is shared on a local disk, so {_WAYS_WITHOUT_A_LOCK}"
-_REMEDY = f"Have it use Hudi's StorageBasedLockProvider, {_WAYS_WITHOUT_A_LOCK}"
-
 
 @dataclass(frozen=True, slots=True)
 class OutsideWriter:
@@ -124,14 +120,13 @@ class OtherWriters:
 
     @property
     def _remedy(self) -> str:
-        return _REMEDY if self._can_share_the_lock else _REMEDY_ON_A_DISK
-
-    @property
-    def _can_share_the_lock(self) -> bool:
-        return self.timeline.storage.shares_hudis_lock
+        ways = "stop it in a window's hook, or set `outside_writers: take_turns` if it never runs while we do."
+        if self.timeline.storage.shares_hudis_lock:
+            return f"Have it use Hudi's StorageBasedLockProvider, {ways}"
+        return f"No lock is shared on a local disk, so {ways}"
 
     def _held_the_lock(self, file: Entry) -> bool:
-        return self._can_share_the_lock and self._last_locked >= file.modified - _LOCK_LEAD_SECONDS
+        return self.timeline.storage.shares_hudis_lock and self._last_locked >= file.modified - _LOCK_LEAD_SECONDS
 
     def _is_claimed(self, pending: Instant) -> bool:
         """Hudi's heartbeats are empty files."""
@@ -143,12 +138,9 @@ class OtherWriters:
 
     def _looks_foreign(self, pending: Instant) -> bool:
         """A fault may have cost one of ours its heartbeat, so with none it takes some other sign."""
-        if pending.requested in self._heartbeats:
-            return True
         inflight = self._files.get(pending.pending("inflight"))
-        if inflight and inflight.size:
-            return True
-        return bool(last_external_commit(self.timeline)) or self._flink_writes
+        has_a_trace = pending.requested in self._heartbeats or (inflight and inflight.size)
+        return bool(has_a_trace or last_external_commit(self.timeline) or self._flink_writes)
 
     def _is_dead(self, pending: Instant) -> bool:
         timeline, is_write = self.timeline, pending in self.timeline.unfinished_writes
@@ -176,11 +168,10 @@ class OtherWriters:
     @lazy
     def _only_appends(self) -> bool:
         """Return whether their last commit made new file groups alone, as a stream of inserts does."""
-        commit = self.timeline.commits.get(last_external_commit(self.timeline))
-        last = commit and self.timeline.metadata(commit)
-        is_insert = last and last.summary.operation in _APPENDS and not last.is_blank
-        replaces = any(each.action == "replacecommit" for each in self.live)
-        return bool(last and is_insert and not replaces and not any(file.previous for file in last.files))
+        if not (commit := self.timeline.commits.get(last_external_commit(self.timeline))):
+            return False
+        last, replaces = self.timeline.metadata(commit), any(each.action == "replacecommit" for each in self.live)
+        return last.summary.operation in _APPENDS and not replaces and not any(file.previous for file in last.files)
 
     @lazy
     def _claims(self) -> set[str]:

@@ -1,5 +1,6 @@
 """This reads and changes what a table's properties say of its metadata table, and makes the metadata table's own."""
 
+from lakewright.format.merge_settings import names_in
 from lakewright.format.properties import TableProperties, named
 
 FILES = "files"
@@ -14,7 +15,7 @@ FILES_ALONE: dict[str, str | None] = _ABSENT | {_BUILT: FILES}
 
 
 def has_metadata_table(properties: TableProperties) -> bool:
-    return FILES in _partitions(properties, _BUILT)
+    return FILES in names_in(properties.values, _BUILT)
 
 
 def wants_metadata_table(properties: TableProperties) -> bool:
@@ -23,9 +24,8 @@ def wants_metadata_table(properties: TableProperties) -> bool:
 
 def enabling(properties: TableProperties) -> dict[str, str | None]:
     """Return the changes that enable it, unbuilt. On our tables they stop Spark building statistics that we drop."""
-    statistics = (
-        [] if properties.adopted else [f"hoodie.metadata.index.{of}.stats.enable" for of in ("column", "partition")]
-    )
+    kinds = () if properties.adopted else ("column", "partition")
+    statistics = (f"hoodie.metadata.index.{kind}.stats.enable" for kind in kinds)
     return _ABSENT | {_ENABLED: "true", **{key: properties.values.get(key, "false") for key in statistics}}
 
 
@@ -36,7 +36,7 @@ def disabling(properties: TableProperties) -> dict[str, str | None]:
 
 def unmaintained_indexes(properties: TableProperties) -> list[str]:
     """Return the partitions of the metadata table that our next commit drops, as it would leave them stale."""
-    return sorted((_partitions(properties, _BUILT) | _partitions(properties, _BEING_BUILT)) - {FILES})
+    return sorted({*names_in(properties.values, _BUILT), *names_in(properties.values, _BEING_BUILT)} - {FILES})
 
 
 def own_properties(outer: TableProperties) -> bytes:
@@ -53,7 +53,3 @@ def own_properties(outer: TableProperties) -> bytes:
     if outer.zone:
         values["hoodie.table.timeline.timezone"] = "UTC"
     return TableProperties(outer.location, values).encode()
-
-
-def _partitions(properties: TableProperties, key: str) -> set[str]:
-    return {name.strip() for name in properties.values.get(key, "").split(",")} - {""}

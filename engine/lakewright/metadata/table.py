@@ -121,22 +121,19 @@ class MetadataTable:
         with error_context(self.storage, self.base.path):
             for key, listing in decode_listings(self.storage.get(self.base.path), wanted):
                 yield key, _apply_changes([listing, *changes.pop(key, ())])
-        for key, some in changes.items():
-            yield key, _apply_changes(some)
+        yield from ((key, _apply_changes(some)) for key, some in changes.items())
 
     def blocks(self, log: File) -> list[Block]:
         """Return a log's whole blocks, and skip what a failed write left of one."""
+        commits = (i for i in self.listed if i.completed and i.action == "deltacommit" and i.requested >= log.time)
         with error_context(self.storage, log.path):
             content = pa.py_buffer(self.storage.get(log.path))
             frames = list(find_blocks(content.slice, content.size))
             whole = [frame for frame in frames if isinstance(frame, LogBlock)]
-            if (not whole or len(whole) < len(frames)) and self._is_named_by_a_commit(log):
+            is_damaged = not whole or len(whole) < len(frames)
+            if is_damaged and any(log.path.encode() in self.storage.get(self.listed[each]) for each in commits):
                 raise ValueError("a block that was committed is not whole")
         return [Block(frame, content.slice(frame.start, frame.size), log.path) for frame in whole]
-
-    def _is_named_by_a_commit(self, log: File) -> bool:
-        completed = (i for i in self.listed if i.completed and i.action == "deltacommit" and i.requested >= log.time)
-        return any(log.path.encode() in self.storage.get(self.listed[each]) for each in completed)
 
     def _valid_blocks(self, pending: Set[str], before: str) -> list[Block]:
         logs = [log for log in self.newest_logs if self.joins_at(log) < before]

@@ -1,6 +1,6 @@
 """The metadata table is written under the outer table's lock, through which each change is published."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -52,14 +52,11 @@ class MetadataWriter:
         stat = WriteStat(FILES, name, len(content), count, inserts=count)
         self._publish(stat.path, content)
         self._complete(Instant(time, "deltacommit"), "BULK_INSERT", stat, self.now)
-        old = (*table.listed.values(), *(file.path for file in files))
-        storage.delete_all(old)
+        storage.delete_all([*table.listed.values(), *(file.path for file in files)])
         for folder in (layout.HISTORY, layout.ARCHIVE, layout.MARKERS) if used else ():
             storage.delete_folder(folder)
 
-    def append(
-        self, time: str, changes: Mapping[str, Listing], completed: str = "", may_run_again: bool = False
-    ) -> None:
+    def append(self, time: str, changes: dict[str, Listing], completed: str = "", may_run_again: bool = False) -> None:
         """Complete the delta commit of this time, in place of any that an earlier attempt left."""
         table, instant = self.table, Instant(time, "deltacommit")
         earlier = table.writes.get(time)
@@ -67,19 +64,21 @@ class MetadataWriter:
         keeps_earlier = table.dialect.fixed_completion(time) is not None
         if not keeps_earlier:
             discard(table, time)
-        content, count = encode_listings(({PARTITIONS: {}} | dict(changes)).items())
+        content, count = encode_listings({PARTITIONS: {}, **changes}.items())
         sink = pa.BufferOutputStream()
         if earlier and keeps_earlier:
             header = {Header.INSTANT: time, Header.ROLLED_BACK: time, Header.COMMAND: "0"}
             write_block(sink, BlockType.COMMAND, header, pa.py_buffer(b""))
         write_block(sink, BlockType.HFILE, {Header.INSTANT: time, Header.SCHEMA: SCHEMA}, pa.py_buffer(content))
         log, base = sink.getvalue().to_pybytes(), table.base
-        stat = WriteStat(FILES, self._log_name(time), len(log), count, previous=base.time, base_file=str(base.name))
+        name = table.dialect.log_name(DataFileName(base.name.file_id, time), base.time, (f.name for f in table.logs))
+        # Each log has a token of its own, so that nobody deletes it in place of another.
+        name = replace(name, token=f"0-{self.now}-{time}")
+        stat = WriteStat(FILES, name, len(log), count, previous=base.time, base_file=str(base.name))
         if may_run_again:  # then Spark must find this log if we die, or it would count once Spark has completed
-            table.storage.put_if_absent(self.table.dialect.path_of(instant), b"")
-            table.storage.put_if_absent(
-                self.table.dialect.path_of(instant.pending("inflight")), self._encode("UPSERT_PREPPED", stat)
-            )
+            table.storage.put_if_absent(table.dialect.path_of(instant), b"")
+            inflight = table.dialect.path_of(instant.pending("inflight"))
+            table.storage.put_if_absent(inflight, self._encode("UPSERT_PREPPED", stat))
         try:
             self._publish(stat.path, log)
             if not (keeps_earlier and earlier and earlier.completed):
@@ -115,13 +114,6 @@ class MetadataWriter:
         storage.put_if_absent(stat.path, content)  # an earlier attempt's is whole, and says the same
         self._complete(instant, "COMPACT", stat)
 
-    def _log_name(self, time: str) -> DataFileName:
-        """Each log has a token of its own, so that nobody deletes it in place of another."""
-        base = self.table.base
-        earlier_logs = (log.name for log in self.table.logs)
-        name = self.table.dialect.log_name(DataFileName(base.name.file_id, time), base.time, earlier_logs)
-        return replace(name, token=f"0-{self.now}-{time}")
-
     def _complete(self, instant: Instant, operation: str, stat: WriteStat, earliest: str = "") -> None:
         # Hudi disregards a time of completion that is not as long as the base file's time.
         completed = max(earliest, self.table.latest, instant.requested)[:17]
@@ -150,8 +142,7 @@ def discard(table: MetadataTable, time: str) -> None:
             return log.time == time
         return bool(listed) and log.time <= time and _writers(table, log) == {time}
 
-    logs = list(filter(is_its_own, table.logs))
-    for path in (*(log.path for log in logs), *(table.listed[each] for each in listed)):
+    for path in [*(log.path for log in table.logs if is_its_own(log)), *(table.listed[each] for each in listed)]:
         table.storage.delete(path)
     if listed:
         table.storage.delete_folder(layout.join(layout.MARKERS, time))
@@ -178,23 +169,18 @@ def clean_and_archive(table: MetadataTable) -> bool:
     if len(table.committed_bases) <= _MOST_SLICES:
         return False
     storage, start = table.storage, table.committed_bases[-_SLICES_KEPT].time
-    executor = Executor(storage.parallel_calls)
     completed = sorted((each for each in table.listed if each.completed), key=lambda each: each.requested)
     to_archive = [each for each in completed if max(each.requested, each.last_time) < start]
 
     writer = table.dialect.archive_writer(storage)
     new = (each for each in to_archive if not writer.found.find(each.requested))
-    writer.add(executor.run(partial(_read_for_archive, table, each) for each in new))
+    writer.add(Executor(storage.parallel_calls).run(partial(_read_for_archive, table, each) for each in new))
     # Base files last, so that a run which dies here is made again.
-    logs = (log for log in table.logs if table.joins_at(log) < start and table.is_committed(log.time))
+    storage.delete_all([log.path for log in table.logs if table.joins_at(log) < start and table.is_committed(log.time)])
     times = {each.requested for each in to_archive}
-    for paths in (
-        [log.path for log in logs],
-        [path for each, path in table.listed.items() if each.requested in times and not each.completed],
-        [table.listed[each] for each in to_archive],
-        [base.path for base in table.bases if base.time < start],
-    ):
-        table.storage.delete_all(paths)
+    storage.delete_all([path for each, path in table.listed.items() if each.requested in times and not each.completed])
+    storage.delete_all([table.listed[each] for each in to_archive])
+    storage.delete_all([base.path for base in table.bases if base.time < start])
     writer.merge()
     return True
 

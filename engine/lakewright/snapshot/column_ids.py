@@ -1,6 +1,7 @@
 """Under Hudi's schema-on-read, columns have ids, so they can be renamed, and a dropped name can be used again."""
 
 import json
+import re
 from typing import Any
 
 from lakewright.execution.lazy import lazy
@@ -42,18 +43,12 @@ class ColumnIds:
     @lazy
     def _history(self) -> list[records.Record]:
         storage = self._timeline.storage
-        saved = (entry.name for entry in storage.list(layout.SCHEMAS) if entry.name.endswith(".schemacommit"))
-        name = max(
-            (name for name in saved if name[0].isdigit() and self._timeline.is_committed(_time_of(name))), default=None
-        )
+        saved = (re.fullmatch(r"(\d[^._]*).*\.schemacommit", entry.name) for entry in storage.list(layout.SCHEMAS))
+        name = max((match[0] for match in saved if match and self._timeline.is_committed(match[1])), default=None)
         if name is None:
             return []
         with error_context(storage, path := layout.join(layout.SCHEMAS, name)):
             return sorted(_schemas(storage.get(path).decode()), key=lambda schema: schema["version_id"])
-
-
-def _time_of(name: str) -> str:
-    return name.partition(".")[0].partition("_")[0]
 
 
 def _schemas(text: str) -> list[records.Record]:

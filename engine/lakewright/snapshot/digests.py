@@ -1,10 +1,11 @@
 """This module finds the digest that goes with a timeline."""
 
+import re
 from contextlib import suppress
 
 from lakewright.execution.lazy import lazy
 from lakewright.format import layout
-from lakewright.format.digest import Digest, digest_path, digest_time
+from lakewright.format.digest import Digest, digest_path
 from lakewright.storage import Entry, Storage
 
 
@@ -22,8 +23,8 @@ class Digests:
 
     @lazy
     def stored(self) -> dict[str, Entry]:
-        found = ((digest_time(entry.name), entry) for entry in self._storage.list(layout.DIGESTS))
-        return {time: entry for time, entry in found if time}
+        found = ((re.fullmatch(r"(\d+)\.json\.gz", entry.name), entry) for entry in self._storage.list(layout.DIGESTS))
+        return {match[1]: entry for match, entry in found if match}
 
     @lazy
     def usable(self) -> Digest | None:

@@ -1,6 +1,7 @@
 """This module lists the files of a table's active timeline, and remembers what has been read of them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
@@ -26,27 +27,21 @@ class InstantFiles:
 
     def __init__(self, storage: Storage, folder: str, at_rest: bool) -> None:
         self._storage, self._folder = storage, folder
-        files = self._list() if at_rest else self._list_whole()
-        self._entries = files
+        self.listed = files = self._list() if at_rest else self._list_whole()  # one for each state of each instant
         # A savepoint has the time of the commit that it saves.
         self._states = {(i.requested, i.state): entry for i, entry in files.items() if i.action != "savepoint"}
         cache = storage.caches.of(_ParsedFiles)
         earlier = cache.by_entry
         cache.by_entry = self._known = {entry: earlier.get(entry, {}) for entry in files.values()}
 
-    @property
-    def listed(self) -> list[Instant]:
-        """Return an instant for each file, so one for each state that it has had."""
-        return list(self._entries)
-
     def path(self, listed: Instant) -> str:
-        return layout.join(self._folder, self._entries[listed].name)
+        return layout.join(self._folder, self.listed[listed].name)
 
     def has(self, requested: str, state: State) -> bool:
         return (requested, state) in self._states
 
-    def is_read(self, requested: str, state: State) -> bool:
-        return self.has(requested, state) and bool(self._known[self._states[requested, state]])
+    def is_unread(self, requested: str) -> bool:
+        return self.has(requested, "completed") and not self._known[self._states[requested, "completed"]]
 
     def read(self, requested: str, state: State, parse: Callable[[bytes], _Value], keep: bool = False) -> _Value | None:
         """Return None if the file was not listed, or has gone since. With `keep`, `parse` runs only once."""
@@ -54,14 +49,12 @@ class InstantFiles:
             return None
         if parse in self._known[entry]:
             return cast(_Value, self._known[entry][parse])
-        with error_context(self._storage, path := layout.join(self._folder, entry.name)):
-            try:
-                value = parse(self._storage.get(path))
-            except FileNotFoundError:
-                return None
-        if keep:
-            self._known[entry][parse] = value
-        return value
+        with error_context(self._storage, path := layout.join(self._folder, entry.name)), suppress(FileNotFoundError):
+            value = parse(self._storage.get(path))
+            if keep:
+                self._known[entry][parse] = value
+            return value
+        return None
 
     def _list_whole(self) -> dict[Instant, Entry]:
         """A listing takes time, so it may lack commits that came or were archived meanwhile. A second mends both."""

@@ -53,10 +53,8 @@ class Inventory:
         self.uncommitted: list[DataFile] = []
         self._files: dict[FileGroup, dict[str, DataFile]] = defaultdict(dict)
         self._replaced_at: dict[FileGroup, str] = {}
-        task_outputs: list[DataFile] = []
-        for file in listed:
-            if wanted(file.partition) and self._add_listed(file, timeline) and file.parsed.is_task_output:
-                task_outputs.append(file)
+        added = (file for file in listed if wanted(file.partition) and self._add_listed(file, timeline))
+        task_outputs = [file for file in added if file.parsed.is_task_output]
         if digest := timeline.digest:
             for written in digest.files:
                 if wanted(written.partition):
@@ -73,7 +71,7 @@ class Inventory:
 
     def files(self, group: FileGroup) -> Iterable[DataFile]:
         """Return a group's files, missing and uncommitted ones too."""
-        return self._files[group].values()
+        return self._files.get(group, {}).values()
 
     @property
     def groups(self) -> list[FileGroup]:
@@ -86,19 +84,16 @@ class Inventory:
 
     def slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
         """Return a group's slices, oldest first. A replaced group has none."""
-        return [] if self.replaced_at(group, moment) else self._build_slices(group, moment)
+        return [] if self.replaced_at(group, moment) else build_slices(group, self.files(group), moment)
 
     def stored_slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
         """Return what storage still has of the group, even if it was replaced."""
         slices = []
-        for each in self._build_slices(group, moment):
+        for each in build_slices(group, self.files(group), moment):
             base = each.base if each.base and not each.base.missing else None
             if (stored := replace(each, base=base, logs=tuple(log for log in each.logs if not log.missing))).files:
                 slices.append(stored)
         return slices
-
-    def _build_slices(self, group: FileGroup, moment: Moment) -> list[FileSlice]:
-        return build_slices(group, self._files.get(group, {}).values(), moment)
 
     def whole_since(self, timeline: Timeline) -> str:
         """Return the earliest commit from which no later moment lacks a file."""
@@ -146,13 +141,8 @@ class Inventory:
             notes = replace(notes, commit=commit)
         files[written.name] = replace(file, committed_size=size, notes=notes)
         # The slice that this one was made from may have left the timeline, and then only this line tells of it.
-        previous = written.previous
-        if (
-            previous
-            and not file.is_log
-            and previous < file.instant
-            and all(f.parsed.instant != previous for f in files.values())
-        ):
+        previous = None if file.is_log else written.previous
+        if previous and previous < file.instant and all(each.parsed.instant != previous for each in files.values()):
             self._add_missing_base(group, previous)
 
     def _add_missing_base(self, group: FileGroup, instant: str) -> None:
@@ -187,14 +177,12 @@ class DuplicateOutput:
         if not file.parsed.is_task_output or (place := (file.partition, file.name)) in self._digested:
             return False
         if file.instant not in self._named:
-            files = self._timeline.metadata(commit).files if (commit := self._commit(file.instant)) else ()
-            self._named[file.instant] = {(each.partition, each.name) for each in files}
+            timeline, time = self._timeline, file.instant
+            is_digested = timeline.digest and time in timeline.digest.completions and not timeline.get(time)
+            commit = timeline.find(time) if is_digested else timeline.commits.get(time)
+            files = timeline.metadata(commit).files if commit else ()
+            self._named[time] = {(each.partition, each.name) for each in files}
         return bool(named := self._named[file.instant]) and place not in named
-
-    def _commit(self, time: str) -> Instant | None:
-        timeline = self._timeline
-        is_digested = timeline.digest and time in timeline.digest.completions and not timeline.get(time)
-        return timeline.find(time) if is_digested else timeline.commits.get(time)
 
     @lazy
     def _digested(self) -> set[tuple[str, str]]:

@@ -15,6 +15,7 @@ from lakewright.execution.lazy import lazy
 from lakewright.format import layout, parquet
 from lakewright.format.commits import CommitMetadata
 from lakewright.format.dialects import Dialect
+from lakewright.format.instants import AFTER_EVERY_TIME
 from lakewright.format.properties import TableProperties
 from lakewright.schema.avro import evolved_avro, from_avro, to_avro
 from lakewright.schema.meta import META_COLUMNS, OPERATION
@@ -159,8 +160,7 @@ class Snapshot:
 
     @lazy
     def inventory(self) -> Inventory:
-        known = None if self.lists_storage else inventory_without_listing(self.properties, self.timeline, self.covers)
-        if known:
+        if not self.lists_storage and (known := inventory_without_listing(self.properties, self.timeline, self.covers)):
             return known
         listed = list_data_files(self.storage, self._leads_to_wanted)
         return Inventory(while_reading_commits(listed, self.timeline), self.timeline, self.covers)
@@ -195,10 +195,8 @@ class Snapshot:
         """Refuse a slice of which storage has less than its commits wrote."""
         for file in file_slice.files:
             where = f"{self.storage.location}/{file.path}"
-            if file.parsed.base_format != "parquet":
-                raise UnsupportedTableError(
-                    f"{where} has the base file format {file.parsed.base_format.upper()}, and we read only Parquet."
-                )
+            if (kind := file.parsed.base_format.upper()) != "PARQUET":
+                raise UnsupportedTableError(f"{where} has the base file format {kind}, and we read only Parquet.")
             if file.missing:
                 current = self.inventory.slices(file_slice.group, Moment(self.timeline))
                 if not current or file not in current[-1].files:
@@ -212,25 +210,18 @@ class Snapshot:
         return file_slice
 
     def cleaned_error(self, when: str) -> TimeRangeError:
-        return TimeRangeError(
-            f"{self.storage.location} cannot be read {when}: cleaning has removed files of that time. "
-            + self.readable_range()
-        )
+        problem = f"{self.storage.location} cannot be read {when}: cleaning has removed files of that time."
+        return TimeRangeError(f"{problem} {self.readable_range()}")
 
     def readable_range(self) -> str:
         timeline, unfinished = self.timeline, self.timeline.first_unfinished_write
-        earliest = max(
-            timeline.earliest_retained or "", self.inventory.whole_since(timeline), min(timeline.commits, default="")
-        )
-        readable = [
-            time for time in timeline.commits if time >= earliest and not (unfinished and time >= unfinished.requested)
-        ]
-        if not readable:
+        first_commit = min(timeline.commits, default="")
+        earliest = max(timeline.earliest_retained or "", self.inventory.whole_since(timeline), first_commit)
+        end = unfinished.requested if unfinished else AFTER_EVERY_TIME
+        if not (readable := [time for time in timeline.commits if earliest <= time < end]):
             return "Only its present state can be read."
-        return (
-            f"The earliest time that can be read is {earliest} (completed {timeline.completion_of(earliest)}), "
-            f"and the latest is {readable[-1]}."
-        )
+        start = f"{earliest} (completed {timeline.completion_of(earliest)})"
+        return f"The earliest time that can be read is {start}, and the latest is {readable[-1]}."
 
     @lazy
     def _recorded_schema(self) -> str:
@@ -259,8 +250,7 @@ class Snapshot:
         return None
 
     def _schema_of_a_file(self) -> pa.Schema:
-        bases = [each.base for each in self.latest_slices if each.base]
-        if not bases:
+        if not (bases := [each.base for each in self.latest_slices if each.base]):
             raise CorruptTableError(f"{self.storage.location} records no schema. Write to it once, then read it.")
         newest = max(bases, key=lambda base: base.instant)
         with error_context(self.storage, newest.path):

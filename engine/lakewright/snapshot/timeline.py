@@ -72,23 +72,12 @@ class Timeline:
         """`at_rest` saves a listing, for a caller that holds the lock or can bear a gap among the newest commits."""
         files = InstantFiles(storage, DIALECTS[version].timeline_folder, at_rest)
         savepoints = frozenset(instant.requested for instant in files.listed if instant.action == "savepoint")
-        in_order = sorted(
-            (i for i in files.listed if i.action != "savepoint"), key=lambda i: (i.requested, STATES.index(i.state))
-        )
+        unsaved = (instant for instant in files.listed if instant.action != "savepoint")
+        in_order = sorted(unsaved, key=lambda instant: (instant.requested, STATES.index(instant.state)))
         instants = tuple({instant.requested: instant for instant in in_order}.values())
-        latest = max((instant.last_time for instant in files.listed), default="")
+        start, latest = _first_active_write(instants, savepoints), max((i.last_time for i in files.listed), default="")
         archive, digests = DIALECTS[version].open_archive(storage), Digests(storage, latest)
-        listed = cls(
-            instants,
-            savepoints,
-            _first_active_write(instants, savepoints),
-            latest,
-            version,
-            storage,
-            files,
-            archive,
-            digests,
-        )
+        listed = cls(instants, savepoints, start, latest, version, storage, files, archive, digests)
         return listed._without_void_instants()
 
     def with_archive_since(self, time: str) -> Self:
@@ -98,11 +87,8 @@ class Timeline:
             return reached  # instants leave in order, and these record no other time
         if self.digests.usable and self.start <= self.digests.usable.settled and self._has_commit_by(time):
             return reached  # ours was the last archival, and it takes instants in order of completion too
-        added = {
-            each.requested: each
-            for each in self.archive.since(time, in_order=self.digests.usable is not None)
-            if self._was_archived(each) and not self.get(each.requested)
-        }
+        archived = filter(self._was_archived, self.archive.since(time, in_order=self.digests.usable is not None))
+        added = {each.requested: each for each in archived if not self.get(each.requested)}
         instants = sorted([*added.values(), *self.instants], key=lambda instant: instant.requested)
         return replace(reached, instants=tuple(instants))
 
@@ -127,9 +113,8 @@ class Timeline:
         """Return whether an instant of a later timeline was in that state already, if only as an archived commit."""
         if active := self.get(instant.requested):
             return active == instant
-        return (
-            instant.state == "completed" and instant.last_time <= self.latest and self.is_committed(instant.requested)
-        )
+        had_completed = instant.state == "completed" and instant.last_time <= self.latest
+        return had_completed and self.is_committed(instant.requested)
 
     @lazy
     def commits(self) -> dict[str, Instant]:
@@ -158,10 +143,9 @@ class Timeline:
 
     def is_stray(self, time: str) -> bool:
         """Return whether a file of this time came after it was archived, from a write that never committed."""
-        digest = self.digest
-        return bool(
-            digest and time < min(self.start, digest.settled) and time not in digest.completions and not self.get(time)
-        )
+        if not (digest := self.digest):
+            return False
+        return time < min(self.start, digest.settled) and time not in digest.completions and not self.get(time)
 
     def rollbacks_of(self, time: str) -> list[Instant]:
         """Return the rollbacks of an instant, planned ones too."""
@@ -182,10 +166,8 @@ class Timeline:
 
     def keeps_more_than(self, earlier: "Timeline") -> bool:
         """Return whether a savepoint or a restore came since. Only they make old files or instants needed again."""
-        return bool(
-            self.savepoints - earlier.savepoints
-            or self.with_archive_since(earlier.latest).discarded - earlier.discarded
-        )
+        has_new_savepoint = not self.savepoints <= earlier.savepoints
+        return has_new_savepoint or not self.with_archive_since(earlier.latest).discarded <= earlier.discarded
 
     def completion_of(self, time: str) -> str:
         """Return when a committed write completed. If nothing records that, its requested time stands in."""
@@ -209,7 +191,6 @@ class Timeline:
 
     @lazy
     def compactions_tied_to_logs(self) -> list[Instant]:
-        """Return the pending compactions that new logs are named after, as the dialect says."""
         return self.dialect.compactions_tied_to_logs(self.pending())
 
     @lazy
@@ -263,8 +244,7 @@ class Timeline:
 
     def read_ahead(self, commits: Iterable[Instant]) -> None:
         """Fetch the metadata of the active ones among `commits`, several at once."""
-        active = (commit for commit in commits if self.files.has(commit.requested, "completed"))
-        unread = [partial(self.metadata, c) for c in active if not self.files.is_read(c.requested, "completed")]
+        unread = [partial(self.metadata, commit) for commit in commits if self.files.is_unread(commit.requested)]
         Executor(self.storage.parallel_calls).run(unread)
 
     @lazy
@@ -277,9 +257,8 @@ class Timeline:
         commits = (commit for commit in self._newest_first() if commit.last_time <= completed_by)
         for metadata in map(self.metadata, commits):
             # A service only passes on what a write left, and another engine may have rolled that write back.
-            if (found := metadata.extra_metadata) and not (
-                metadata.is_service and self._was_undone(found.interop.covered_by)
-            ):
+            found = metadata.extra_metadata
+            if found and not (metadata.is_service and self._was_undone(found.interop.covered_by)):
                 return found
         return ExtraMetadata()
 
@@ -295,10 +274,10 @@ class Timeline:
         last = next((instant for instant in reversed(self.instants) if instant.action == "clean"), None)
         if last is None:
             return (self.digest and self.digest.earliest_retained) or None
-        if last.state != "completed" and (plan := self.plan(last)):
-            retained = (plan.get("earliestInstantToRetain") or {}).get("timestamp")
+        if last.state == "completed":
+            retained = self.result(last).get("earliestCommitToRetain")
         else:
-            retained = self.result(last).get("earliestCommitToRetain") if last.state == "completed" else None
+            retained = (self.plan(last).get("earliestInstantToRetain") or {}).get("timestamp")
         return str(retained or next((time for time in self.commits if self.files.has(time, "completed")), "")) or None
 
     def _without_void_instants(self) -> Self:
@@ -312,9 +291,8 @@ class Timeline:
         if len(instants) == len(self.instants):
             return self
         savepoints = self.savepoints - self.discarded
-        return replace(
-            self, instants=tuple(instants), savepoints=savepoints, start=_first_active_write(instants, savepoints)
-        )
+        start = _first_active_write(instants, savepoints)
+        return replace(self, instants=tuple(instants), savepoints=savepoints, start=start)
 
     def _was_undone(self, write: str) -> bool:
         return bool(write) and write not in self.commits and (write >= self.start or write in self.discarded)

@@ -11,8 +11,7 @@ from lakewright.format.instants import WRITE_ACTIONS
 
 def _in_order(name: str, *runs: tuple[Any, str]) -> records.Record:
     """Make a record's schema from runs, each of a type and the names of the fields that have it."""
-    fields = [{"name": field, "type": kind} for kind, names in runs for field in names.split()]
-    return {"type": "record", "name": name, "namespace": "org.apache.hudi.avro.model", "fields": fields}
+    return records.record_schema(name, **{field: kind for kind, names in runs for field in names.split()})
 
 
 def _map(values: Any) -> Any:
@@ -47,22 +46,14 @@ _COMMIT = (
     (_TEXT, "operationType"),
 )
 _COUNTS = ("long", "timeTakenInMillis"), ("int", "totalFilesDeleted")
+_CLEANED_TO = "string", "earliestCommitToRetain lastCompletedCommitTimestamp"
 # Of the last two, only the start is needed.
 _LAYOUTS = {
     **dict.fromkeys(["commit", "deltacommit"], _in_order("HoodieCommitMetadata", *_COMMIT)),
     "replacecommit": _in_order("HoodieReplaceCommitMetadata", *_COMMIT, (_map(_TEXTS), "partitionToReplaceFileIds")),
-    "clean": _in_order(
-        "Start",
-        ("string", "startCleanTime"),
-        *_COUNTS,
-        ("string", "earliestCommitToRetain lastCompletedCommitTimestamp"),
-    ),
+    "clean": _in_order("Start", ("string", "startCleanTime"), *_COUNTS, _CLEANED_TO),
     "rollback": _in_order("Start", ("string", "startRollbackTime"), *_COUNTS, (_TEXTS, "commitsRollback")),
 }
-
-
-def is_bare(content: bytes) -> bool:
-    return bool(content) and not content.startswith((b"Obj", b"{"))
 
 
 def as_timeline_file(action: str, content: bytes) -> bytes:

@@ -78,6 +78,16 @@ class Archive(ABC):
         If instants were archived `in_order` of completion, the files before that commit's are not read.
         """
 
+    @staticmethod
+    def _since(indexes: Iterator[pa.Table], time: str, in_order: bool) -> list[Instant]:
+        is_later, later, before = pc.field(COMPLETED) > time, [], []
+        for index in indexes:
+            later += _instants(index.filter(is_later))
+            before += newest_commits(index.filter(~is_later), 1)
+            if before and in_order:
+                break
+        return [*sorted(before, key=lambda commit: commit.completion)[-1:], *later]
+
     def last_commits(self, count: int) -> list[Instant]:
         """Return at least the last `count` commits, or all if there are fewer."""
         commits: dict[Instant, None] = {}
@@ -98,16 +108,6 @@ class Archive(ABC):
                 if row[REQUESTED] == requested:
                     return dict(row)
         return None
-
-
-def instants_since(indexes: Iterator[pa.Table], time: str, in_order: bool) -> list[Instant]:
-    is_later, later, before = pc.field(COMPLETED) > time, [], []
-    for index in indexes:
-        later += _instants(index.filter(is_later))
-        before += newest_commits(index.filter(~is_later), 1)
-        if before and in_order:
-            break
-    return [*sorted(before, key=lambda commit: commit.completion)[-1:], *later]
 
 
 def _instant(row: dict[str, Any]) -> Instant:

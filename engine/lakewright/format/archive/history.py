@@ -16,18 +16,8 @@ from lakewright.errors import WriteConflictError
 from lakewright.execution.batches import resized
 from lakewright.execution.lazy import lazy
 from lakewright.format import layout, parquet, records
-from lakewright.format.archive import bare_records
-from lakewright.format.archive.base import (
-    ACTION,
-    COMPLETED,
-    INDEX,
-    METADATA,
-    PLAN,
-    REQUESTED,
-    Archive,
-    ArchivedInstant,
-    instants_since,
-)
+from lakewright.format.archive.bare_records import as_timeline_file
+from lakewright.format.archive.base import COMPLETED, INDEX, METADATA, PLAN, REQUESTED, Archive, ArchivedInstant
 from lakewright.format.instants import Instant
 from lakewright.storage import Storage
 from lakewright.storage.committed import error_context, open_range
@@ -61,6 +51,9 @@ class HistoryFile(NamedTuple):
     @property
     def level(self) -> int:
         return int(self.name.removesuffix(".parquet").rpartition("_")[2])
+
+    def open(self, storage: Storage) -> pq.ParquetFile:
+        return parquet.open_file(open_range(storage, self.path, self.size))
 
 
 def manifest_path(number: int) -> str:
@@ -98,7 +91,7 @@ class History(Archive):
 
     def since(self, time: str, in_order: bool) -> list[Instant]:
         # A file of unknown span comes first, and says nothing of what the others hold.
-        return instants_since(self._indexes(), time, in_order and all(file.span[0] for file in self.files))
+        return self._since(self._indexes(), time, in_order and all(file.span[0] for file in self.files))
 
     def _indexes(self, holding: str | None = None) -> Iterator[pa.Table]:
         for number, file in sorted(enumerate(self.files), key=lambda each: each[1].span[1], reverse=True):
@@ -110,7 +103,7 @@ class History(Archive):
     def _read_index(self, number: int) -> pa.Table:
         parts, stored = [_with_positions(INDEX.empty_table(), 0, 0)], self.files[number]
         with error_context(self._storage, stored.path):
-            file = parquet.open_file(open_range(self._storage, stored.path, stored.size))
+            file = stored.open(self._storage)
             for group in range(file.num_row_groups):
                 rows = file.read_row_group(group, INDEX.names, use_threads=False).cast(INDEX)
                 rows = rows.set_column(1, COMPLETED, pc.coalesce(rows[COMPLETED], rows[REQUESTED]))
@@ -130,12 +123,11 @@ class History(Archive):
         # Callers go through instants in order, so the row group of the last one usually holds the next.
         last = self._last_read.get(column)
         if last is None or last[0] != (number, group):
-            file = parquet.open_file(open_range(self._storage, self.files[number].path, self.files[number].size))
-            last = (number, group), file.read_row_group(group, [column], use_threads=False)[0]
-            self._last_read[column] = last
+            values = self.files[number].open(self._storage).read_row_group(group, [column], use_threads=False)[0]
+            last = self._last_read[column] = (number, group), values
         content = last[1][row].as_py() or b""
-        if bare_records.is_bare(content):
-            return b"" if column == PLAN else bare_records.as_timeline_file(instant.action, content)
+        if content and not content.startswith((b"Obj", b"{")):
+            return b"" if column == PLAN else as_timeline_file(instant.action, content)
         return content
 
 
@@ -185,8 +177,7 @@ class HistoryWriter:
 
     def _read(self, file: HistoryFile) -> Iterator[pa.Table]:
         with error_context(self._storage, file.path):
-            source = parquet.open_file(open_range(self._storage, file.path, file.size))
-            for rows in parquet.read_rows(source, SCHEMA.names):
+            for rows in parquet.read_rows(file.open(self._storage), SCHEMA.names):
                 yield rows.select(SCHEMA.names).cast(SCHEMA)
 
     def _write(self, tables: Iterable[pa.Table], level: int) -> HistoryFile:
@@ -212,16 +203,13 @@ class HistoryWriter:
             raise WriteConflictError(f"Another process changed the history of {storage.location}. Run this again.")
         storage.delete(VERSION_FILE)
         storage.put_if_absent(VERSION_FILE, str(number).encode())
-        self._manifests, self._files = [*self._manifests, number], list(files)
-        self._delete_old_manifests()
-
-    def _delete_old_manifests(self) -> None:
-        old, self._manifests = self._manifests[:-_MANIFESTS_KEPT], self._manifests[-_MANIFESTS_KEPT:]
-        if old:
+        manifests, self._files = [*self._manifests, number], list(files)
+        self._manifests = manifests[-_MANIFESTS_KEPT:]
+        if old := manifests[:-_MANIFESTS_KEPT]:
             for file in sorted(self._named_by(old) - self._named_by(self._manifests) - set(self._files)):
                 self._storage.delete(file.path)
-            for number in old:
-                self._storage.delete(manifest_path(number))
+            for path in map(manifest_path, old):
+                self._storage.delete(path)
 
     def _named_by(self, manifests: Sequence[int]) -> set[HistoryFile]:
         files: set[HistoryFile] = set()
@@ -232,11 +220,6 @@ class HistoryWriter:
 
 
 def _row(instant: ArchivedInstant) -> dict[str, object]:
-    return {
-        REQUESTED: instant.completed.requested,
-        COMPLETED: instant.completed.completed,
-        ACTION: instant.completed.action,
-        METADATA: instant.content,
-        PLAN: instant.plan or None,
-        "version": 1,
-    }
+    done = instant.completed
+    values = done.requested, done.completed, done.action, instant.content, instant.plan or None, 1
+    return dict(zip(SCHEMA.names, values, strict=True))

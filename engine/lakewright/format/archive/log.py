@@ -7,17 +7,10 @@ from itertools import takewhile
 import pyarrow as pa
 
 from lakewright.errors import WriteConflictError
+from lakewright.execution.lazy import lazy
 from lakewright.format import layout, records
 from lakewright.format.archive import log_files
-from lakewright.format.archive.base import (
-    INDEX,
-    PLAN,
-    REQUESTED,
-    Archive,
-    ArchivedInstant,
-    instants_since,
-    newest_commits,
-)
+from lakewright.format.archive.base import INDEX, PLAN, REQUESTED, Archive, ArchivedInstant, newest_commits
 from lakewright.format.archive.log_files import ArchiveFile, Block, Entry, decode_file
 from lakewright.format.instants import Instant
 from lakewright.storage import Storage
@@ -33,17 +26,14 @@ class ArchiveLog(Archive):
 
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)
-        self._listed: list[ArchiveFile] | None = None
         self._read: dict[ArchiveFile, pa.Table] = {}
         self._entries: dict[tuple[str, str], tuple[ArchiveFile, Entry]] = {}  # by time and state
 
-    @property
+    @lazy
     def files(self) -> list[ArchiveFile]:
         """Return the archive's files, oldest first."""
-        if self._listed is None:
-            found = (ArchiveFile.parse(entry.name, entry.size) for entry in self._storage.list(layout.ARCHIVE))
-            self._listed = sorted(filter(None, found))
-        return self._listed
+        found = (ArchiveFile.parse(entry.name, entry.size) for entry in self._storage.list(layout.ARCHIVE))
+        return sorted(filter(None, found))
 
     @property
     def size(self) -> int:
@@ -59,7 +49,7 @@ class ArchiveLog(Archive):
         return known[1].instant if known else super().find(requested)
 
     def since(self, time: str, in_order: bool) -> list[Instant]:
-        return instants_since(self._indexes(holding=time), time, in_order=False)
+        return self._since(self._indexes(holding=time), time, in_order=False)
 
     def _file_of(self, instant: Instant) -> str:
         found = self.find(instant.requested)
@@ -91,7 +81,7 @@ class ArchiveLog(Archive):
                     try:
                         self._read[file] = self._read_index(file)
                     except FileNotFoundError:
-                        self._listed = None
+                        vars(self).pop("files", None)  # so that they are listed again
                         if file in (unread := list(self.files)):
                             raise
                         continue  # a later file has taken its entries
@@ -128,9 +118,8 @@ class ArchiveLogWriter:
         made = self._storage.put_if_absent(file.path, log_files.encode_file([Block(log_files.SCHEMA, entries)]))
         # The number may have been used and merged away, while this process stood still.
         if not made or ArchiveLog(self._storage).files[-1].number != file.number:
-            raise WriteConflictError(
-                f"Another process changed the archive of {self._storage.location}. Run this again."
-            )
+            location = self._storage.location
+            raise WriteConflictError(f"Another process changed the archive of {location}. Run this again.")
         for old in small:
             self._storage.delete(old.path)
         self._merged = len(small) and len(small) + 1

@@ -9,7 +9,6 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
 import fastavro
@@ -64,8 +63,7 @@ _START = _entry_schema(_OWN_FIELDS)
 _INDEXING = {"hoodieIndexCommitMetadata": {**records.COMMIT, "name": "HoodieIndexCommitMetadata", "fields": []}}
 # Hudi 1.2 reads with the file's schema, and casts this field.
 _TIME = {"stateTransitionTime": {"type": "string", "avro.java.string": "String"}}
-_ENTRY = _entry_schema({**_OWN_FIELDS, **_TIME, **dict(_FIELDS.values()), **_INDEXING})
-_ENTRY = _named_once(_ENTRY, set())
+_ENTRY = _named_once(_entry_schema({**_OWN_FIELDS, **_TIME, **dict(_FIELDS.values()), **_INDEXING}), set())
 SCHEMA = json.dumps(_ENTRY, separators=(",", ":"))
 
 
@@ -92,8 +90,7 @@ class ArchiveFile(NamedTuple):
         return layout.join(layout.ARCHIVE, self.name)
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """This holds one timeline file. `content` is compressed."""
 
     instant: Instant
@@ -188,10 +185,9 @@ def _fit_to_schema(value: Any, avro: Any) -> Any:
         return None if value is None else _fit_to_schema(value, avro[1])
     kind = avro if isinstance(avro, str) else avro["type"]
     if kind == "record":
-        fields = (
-            (field["name"], _fit_to_schema((value or {}).get(field["name"]), field["type"])) for field in avro["fields"]
-        )
-        return {name: each for name, each in fields if each is not None}
+        given = value or {}
+        fields = {each["name"]: _fit_to_schema(given.get(each["name"]), each["type"]) for each in avro["fields"]}
+        return {name: each for name, each in fields.items() if each is not None}
     if value is None:
         return _EMPTY[kind]
     if kind == "array":
