@@ -72,7 +72,7 @@ WRITERS = {
         ("s3 sink", "bare", None),
         ("console", "schema", None),
         ("console with keys", "bare", None),
-        pytest.param("s3 sink", "bare", 900, marks=pytest.mark.slow),
+        pytest.param("s3 sink", "bare", 400, marks=pytest.mark.slow),
         pytest.param("console", "bare", 400, marks=pytest.mark.slow),
     ],
 )

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +33,7 @@ from lakewright.schema.meta import nullable
 from lakewright.schema.names import by_folded_name, fold
 from lakewright.sources.messages import LOG_POSITION, PARTITION, SEQUENCE
 from lakewright.sources.rows import Known, Rejected
-from lakewright.sources.source import ChangeBatch, Source, Split
+from lakewright.sources.source import ChangeBatch, Source, Split, SplitContents
 
 _Result = TypeVar("_Result")
 
@@ -42,11 +41,7 @@ _MOST_BAD_BATCHES_SAMPLED = 20
 
 
 class UntypedColumnError(Exception):
-    """The split with this number has a column that the schema lacks, and whose type must be inferred."""
-
-    def __init__(self, split: int, part: str, cause: NewColumnError) -> None:
-        super().__init__(split, part, cause)
-        self.split, self.part, self.cause = split, part, cause
+    """A column that the schema lacks needs a type. The arguments are its split's number, its part, and the cause."""
 
 
 class ReadReport(Rejects):
@@ -72,12 +67,6 @@ class ReadReport(Rejects):
             call(rejects)
         if self.error:
             raise self.error
-
-
-class SampleReport(NamedTuple):
-    samples: list[Sample | InputError]
-    ambiguities: dict[str, str]
-    first_unreadable: Rejected | None
 
 
 @dataclass(frozen=True)
@@ -138,14 +127,14 @@ class ReadTask:
                 digests |= split.finish()
         return digests
 
-    def sample(self, is_on_worker: bool = False) -> SampleReport:
+    def sample(self, is_on_worker: bool = False) -> tuple[list[Sample | InputError], list[SplitContents]]:
+        """Return each part's sample, and what else each split told. That is kept small, as it may be pickled."""
         if is_on_worker:
             self.check_reach()
         contents = [split.read(self._known_types()) for split in self.splits]
         with RowConverter(self.table, self.source) as converter:
             samples = list(converter.samples((part for each in contents for part in each.parts), self.schema))
-        ambiguities = {name: reason for each in contents for name, reason in each.ambiguities.items()}
-        return SampleReport(samples, ambiguities, next((bad for each in contents for bad in each.unreadable), None))
+        return samples, [replace(each, parts=(), unreadable=each.unreadable[:1]) for each in contents]
 
     def _converted(self, converter: RowConverter, number: int, split: Split, rejects: Rejects) -> Iterator[pa.Table]:
         contents = split.read(self._known_types())
@@ -264,40 +253,38 @@ class BatchReader:
 
     def infer(self, stored: pa.Schema, first_split: int = 0) -> InferredSchema:
         """Infer the columns of the splits from `first_split` on. `stored` are those that the table has."""
-        reports = self._sample(self.task(stored), first_split)
-        inferred = merge_samples(chain.from_iterable(report.samples for report in reports))
+        task, executor = self.task(stored), executor_of(self._table.executor)
+        size = executor.split_bytes(self.nbytes)
+        tasks = (partial(each.sample, is_on_worker=size < sys.maxsize) for each in self.pack(task, size, first_split))
+        try:
+            results = list(executor.distribute(tasks, self.nbytes))
+        except OutOfReachError as error:
+            warn_out_of_reach(self._table.location, str(error))
+            results = [each.sample() for each in self.pack(task, sys.maxsize, first_split)]
+        inferred = merge_samples(sample for samples, _ in results for sample in samples)
+        contents = [each for _, some in results for each in some]
         errors = list(inferred.errors)
-        if ambiguities := {name: reason for report in reports for name, reason in report.ambiguities.items()}:
+        if ambiguities := {name: reason for each in contents for name, reason in each.ambiguities.items()}:
             certain = pa.schema(field for field in inferred.schema if fold(field.name) not in ambiguities)
             inferred = replace(inferred, schema=certain)
             if not self._table.initial_load:  # a load may tell their types
                 errors.append(ConfigError(*ambiguities.values()))
-        bad = next((report.first_unreadable for report in reports if report.first_unreadable), None)
-        if bad and not inferred.has_rows:
+        if not inferred.has_rows and (bad := next((row for each in contents for row in each.unreadable), None)):
             errors.append(DataError(f"no message holds a row. {bad.position}: {bad.reason}. Check the `format`."))
         return replace(inferred, errors=tuple(errors), has_rows=inferred.has_rows or bool(self._batch.column_types))
 
-    def _sample(self, task: ReadTask, first_split: int) -> list[SampleReport]:
-        executor = executor_of(self._table.executor)
-        size = executor.split_bytes(self.nbytes)
-        tasks = (partial(each.sample, is_on_worker=size < sys.maxsize) for each in self.pack(task, size, first_split))
-        try:
-            return list(executor.distribute(tasks, self.nbytes))
-        except OutOfReachError as error:
-            warn_out_of_reach(self._table.location, str(error))
-            return [each.sample() for each in self.pack(task, sys.maxsize, first_split)]
-
     def _with_new_columns(self, schema: pa.Schema, untyped: UntypedColumnError) -> pa.Schema:
         """Sample the rest of the batch too, so that a new column's type suits every part."""
-        inferred = self.infer(schema, untyped.split)
+        split, part, cause = untyped.args
+        inferred = self.infer(schema, split)
         try:
             wider = with_inferred(schema, inferred, self._table)
         except AmbiguityError:
             raise
         except DataError as unstorable:
-            raise unstorable.prefixed(f"{untyped.part}: in it or later in its batch: ") from unstorable
+            raise unstorable.prefixed(f"{part}: in it or later in its batch: ") from unstorable
         if wider == schema:
-            raise next(iter(inferred.errors), untyped.cause) from None
+            raise next(iter(inferred.errors), cause) from None
         return wider
 
 

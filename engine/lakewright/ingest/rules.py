@@ -10,9 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.config.project import TableConfig
-from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError
 from lakewright.merge.custom import MergeRule
 
@@ -50,11 +48,6 @@ def load_rule(config: TableConfig) -> MergeRule | None:
 def contract_arguments(config: TableConfig) -> dict[str, Any]:
     """Return every setting of the contract, unset ones too, as `Table.create` and `Table.migrate` take them."""
     return config.contract.model_dump() | {"merge": load_rule(config) or config.contract.merge}
-
-
-def recorded_contract(config: TableConfig, rule: MergeRule | None) -> TableContract:
-    """Return the contract as a table records it: with the rule's name, so that its code may move."""
-    return config.contract.model_copy(update={"merge": CUSTOM_RULE + rule.name}) if rule else config.contract
 
 
 def _import(name: str, folder: Path) -> ModuleType:

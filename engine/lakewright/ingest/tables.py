@@ -7,13 +7,14 @@ import pyarrow as pa
 from lakewright.clock import Clock
 from lakewright.config.column_types import type_name
 from lakewright.config.location import options_for
+from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.readers import read_optimized_warning, why_not_version, why_not_zoneless
 from lakewright.config.source import POSITION
 from lakewright.errors import ContractError, DataError, LakewrightError, TableNotFoundError
 from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.reader import infer_source
-from lakewright.ingest.rules import contract_arguments, load_rule, recorded_contract
+from lakewright.ingest.rules import contract_arguments, load_rule
 from lakewright.ingest.typing.evolution import clashes, with_readable_zones, without_null_types
 from lakewright.ingest.typing.inference import InferredSchema, common_type
 from lakewright.merge.custom import MergeRule
@@ -32,7 +33,8 @@ def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage
     """Raise TableNotFoundError before its first load, and ContractError if the project file now says otherwise."""
     rule = load_rule(config)
     table = open_unchecked(config, None, clock, storage)
-    wanted = recorded_contract(config, rule)
+    # A table records its rule's name, so that the rule's code may move.
+    wanted = config.contract.model_copy(update={"merge": CUSTOM_RULE + rule.name}) if rule else config.contract
     if not config.has_explicit_version:
         if cause := why_not_version(config.readers, table.contract.version):
             raise ContractError(
@@ -57,9 +59,8 @@ def open_unchecked(
     config: TableConfig, rule: MergeRule | None = None, clock: Clock | None = None, storage: Storage | None = None
 ) -> Table:
     """Open the table as it is, whatever contract the project file gives it."""
-    return Table.open(
-        storage or storage_of(config), merge=rule, clock=clock, executor=config.executor, **config.policy.model_dump()
-    )
+    storage = storage or storage_of(config)
+    return Table.open(storage, merge=rule, clock=clock, executor=config.executor, **config.policy.model_dump())
 
 
 def storage_of(config: TableConfig) -> Storage:
@@ -120,9 +121,8 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
 
     spelling = {fold(name): clean_name(name) for each in reversed(inferred) for name in each.schema.names}
     spelling |= {fold(name): name for name in (*config.columns, *marker, *contract.strategies, *roles)}
-    schema = storable_schema(
-        pa.schema([(spelling[name], without_null_types(kind)) for name, kind in types.items() if kind != pa.null()])
-    )
+    columns = [(spelling[name], without_null_types(kind)) for name, kind in types.items() if kind != pa.null()]
+    schema = storable_schema(pa.schema(columns))
     DIALECTS[contract.version].check_roles(schema, contract)
     _require_readable(config, schema)
     return schema

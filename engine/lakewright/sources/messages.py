@@ -121,13 +121,10 @@ def assign_positions(
 def replayed_run(decoder: MessageDecoder, rejected: Sequence[Rejected]) -> MessageRun:
     """Decode quarantined messages again, which undoes `MessageRun.rejected`."""
     ordered = sorted(((json.loads(each.context), each) for each in rejected), key=lambda pair: pair[0]["offset"])
-    messages = Messages(
-        pa.array([None if context.get("tombstone") else each.raw for context, each in ordered], pa.large_binary()),
-        np.array([context["partition"] for context, _ in ordered], np.int64),
-        np.array([context["offset"] for context, _ in ordered], np.int64),
-        lambda _: None,
-        {index: each.raw for index, (context, each) in enumerate(ordered) if context.get("tombstone")},
-    )
+    tombstones = {index: each.raw for index, (context, each) in enumerate(ordered) if context.get("tombstone")}
+    values = [None if context.get("tombstone") else each.raw for context, each in ordered]
+    partitions, offsets = np.array([(context["partition"], context["offset"]) for context, _ in ordered], np.int64).T
+    messages = Messages(pa.array(values, pa.large_binary()), partitions, offsets, lambda _: None, tombstones)
     chunk = decoder(messages)
     if chunk.ops is not None and chunk.positions is not None:
         # What a snapshot's row replaced is no longer known, and the lowest position overwrites nothing newer.

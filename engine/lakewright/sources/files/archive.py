@@ -1,11 +1,15 @@
 """Files that hold a topic's messages, one to a line, read as the topic would be.
 
+Each line is a message's value, as Kafka Connect's S3 sink writes it, and `null` is a tombstone. A console consumer may
+print the time, partition, offset and key before it, each ended by a tab.
+
 A batch is held in memory, so it may end inside a file. Such a file is listed as taken, and the checkpoint adds:
 
     "unfinished": {"<name>": [bytes, lines]}     how much of its unpacked text was taken
     "highest": {"<partition>": position}, "truncated": position        see `LogState`
 """
 
+import codecs
 import re
 import sys
 from array import array
@@ -18,15 +22,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
+from lakewright.execution.batches import Positions, as_mask
 from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.compression import unpacked
 from lakewright.sources.codecs.debezium.positions import LogState
+from lakewright.sources.codecs.messages import MAX_MESSAGE_BYTES, Messages
 from lakewright.sources.codecs.registry import message_decoder
 from lakewright.sources.files.checkpoint import TakenFile
-from lakewright.sources.files.lines import Cursor, Lines, end_of, read_lines
 from lakewright.sources.files.listing import ListedFile
 from lakewright.sources.files.source import FileSplit, FilesSource
 from lakewright.sources.key_changes import Half, find_stops, possible_halves
@@ -39,6 +46,62 @@ _BATCH_BYTES, _RUN_BYTES = 128 * 2**20, 6 * 2**20
 _GROWN_BYTES = 256 * 2**20
 # The S3 sink names a file `<topic>+<partition>+<first offset>`, in a folder `partition=<partition>` by default.
 _PARTITION = re.compile(r"\+(\d{1,9})\+\d+[^/]*$|(?:^|/)partition=(\d{1,9})/")
+_LONGEST_LINE = 4 * MAX_MESSAGE_BYTES
+_PRINTED_FIELDS = (
+    r"^(?:(?:CreateTime|LogAppendTime|Partition|Offset):\d+\t)*(?:null\t|(?P<key>\{[^\t]*\})\t)?(?P<value>(?s:.*))"
+)
+
+
+class _Cursor(NamedTuple):
+    """A place in a file's unpacked text: how many bytes and line ends come before it."""
+
+    offset: int = 0
+    lines: int = 0
+
+
+class _Lines(NamedTuple):
+    """Consecutive lines. A message's offset is its line's number."""
+
+    messages: Messages
+    start: _Cursor
+    ends: Positions  # the byte that follows each line, counted from `start`
+    lacks_last_line_end: bool
+
+    def locate(self, file: str, index: int) -> str:
+        return f"{file}: line {self.start.lines + index + 1}"
+
+    def cursor_after(self, count: int) -> _Cursor:
+        """Return the place that follows the first `count` lines."""
+        line_ends = count - (self.lacks_last_line_end and count == len(self.ends))
+        return _Cursor(self.start.offset + int(self.ends[count - 1]), self.start.lines + line_ends)
+
+
+def _read_lines(path: Path, start: _Cursor, nbytes: int, partition: int) -> _Lines | None:
+    """Read whole lines of about `nbytes` in all. Return None at the end of the file."""
+    with path.open("rb") as stream:
+        stream.seek(start.offset)
+        block = stream.read(nbytes - 1) + (rest := stream.readline(_LONGEST_LINE))
+    if len(rest) == _LONGEST_LINE:
+        raise DataError(f"has a line of over {_LONGEST_LINE // 2**20} MiB. Each line must be one message.")
+    if not block:
+        return None
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
+    if is_open := not block.endswith(b"\n"):
+        ends = np.append(ends, len(block))
+    text = block.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    values = pc.split_pattern(pa.array([text], pa.large_binary()), "\n").flatten()[: len(ends)]
+    keys = pa.nulls(len(values), values.type)
+    if b"\t" in text:
+        keys, values = pc.extract_regex(values, _PRINTED_FIELDS).flatten()
+    is_null = pc.or_(pc.equal(values, b"null"), pc.equal(values, b""))
+    values = pc.if_else(is_null, None, values) if is_null.true_count else values
+    # A tombstone is lone if it does not follow its own delete, which compaction may have removed.
+    repeats_key = np.append(False, as_mask(pc.equal(keys[1:], keys[:-1]).fill_null(False)))
+    lone = np.flatnonzero(as_mask(is_null) & as_mask(pc.not_equal(keys, b"").fill_null(False)) & ~repeats_key)
+    tombstones = dict(zip(lone.tolist(), keys.take(lone).to_pylist(), strict=True))
+    partitions, offsets = np.full(len(ends), partition, np.int64), np.arange(len(ends)) + start.lines + 1
+    messages = Messages(values, partitions, offsets, lambda index: keys[index].as_py() or None, tombstones)
+    return _Lines(messages, start, ends, is_open)
 
 
 class _Text(NamedTuple):
@@ -46,7 +109,7 @@ class _Text(NamedTuple):
 
     split: FileSplit
     path: Path
-    start: Cursor  # where its new lines begin
+    start: _Cursor  # where its new lines begin
     resources: ExitStack
 
 
@@ -54,7 +117,7 @@ class _Piece(NamedTuple):
     """Some lines of one file, decoded."""
 
     split: FileSplit
-    lines: Lines
+    lines: _Lines
     run: MessageRun
     ends_file: bool
 
@@ -73,9 +136,9 @@ class ArchiveSource(FilesSource):
         state = self._taken.state
         log = LogState({int(p): at for p, at in state.get("highest", {}).items()}, state.get("truncated", 0))
         runs, log, truncate_below = assign_positions(log, [piece.run for piece in pieces], self.config)
-        splits = {piece.split.file.name: piece.split for piece in pieces}
-        rewritten = tuple(name for name, split in splits.items() if split.is_rewritten)
-        batch = replace(self._batch(runs), chunks=tuple(splits), rewritten=rewritten, truncate_below=truncate_below)
+        rewritten = tuple(piece.split.file.name for piece in pieces if piece.split.is_rewritten)
+        ended = tuple(piece.split.file.name for piece in pieces if piece.ends_file and piece.run.included.all())
+        batch = replace(self._batch(runs), chunks=ended, rewritten=rewritten, truncate_below=truncate_below)
         return replace(batch, checkpoint=self._checkpoint_after(pieces, log))
 
     sample = Source.sample  # batch by batch, since whole files may not fit in memory
@@ -99,14 +162,14 @@ class ArchiveSource(FilesSource):
 
     def close(self) -> None:
         super().close()
-        for name in list(self._texts):
-            self._release(name)
+        while self._texts:
+            self._texts.popitem()[1].resources.close()
         self._workspace.close()
         self._workspace = Workspace(self.config.folder)
 
     @property
-    def _unfinished(self) -> dict[str, Cursor]:
-        return {name: Cursor(*place) for name, place in self._taken.state.get("unfinished", {}).items()}
+    def _unfinished(self) -> dict[str, _Cursor]:
+        return {name: _Cursor(*place) for name, place in self._taken.state.get("unfinished", {}).items()}
 
     def _batch(self, runs: Sequence[MessageRun]) -> ChangeBatch:
         return MessageSplit("its files", self.config, runs).batch(self.name)
@@ -193,12 +256,12 @@ class ArchiveSource(FilesSource):
         split.sha256 = split.sha256 or text.split.fetched_sha256
         cursor = text.start if split.is_rewritten else self._unfinished.get(name, text.start)
         size = text.path.stat().st_size
-        while room > 0 and (lines := read_lines(text.path, cursor, min(room, _RUN_BYTES), _partition_of(name))):
+        while room > 0 and (lines := _read_lines(text.path, cursor, min(room, _RUN_BYTES), _partition_of(name))):
             chunk, count = decoder(lines.messages), len(lines.ends)
             if lines.lacks_last_line_end and count - 1 in chunk.problems:
                 raise DataError("its last line is no whole message. If it is still being written, run again later.")
             cursor, room = lines.cursor_after(count), room - int(lines.ends[-1])
-            run = MessageRun(lines.messages, chunk, np.ones(count, np.bool_), partial(_locate, name, lines.start))
+            run = MessageRun(lines.messages, chunk, np.ones(count, np.bool_), partial(lines.locate, name))
             yield _Piece(split, lines, run, cursor.offset >= size)
         if cursor.offset >= size:
             self._release(name)
@@ -208,13 +271,14 @@ class ArchiveSource(FilesSource):
     def _open(self, split: FileSplit) -> _Text:
         name, encoding = split.file.name, self.config.encoding
         if (text := self._texts.get(name)) and text.split.file.stamp == split.file.stamp:
-            return text if split.bytes_taken else text._replace(start=Cursor())
+            return text if split.bytes_taken else text._replace(start=_Cursor())
         self._release(name)
         with ExitStack() as resources:
-            packed, start = resources.enter_context(split.on_disk(self._workspace)), Cursor()
+            packed, start = resources.enter_context(split.on_disk(self._workspace)), _Cursor()
             if split.bytes_taken:
-                with unpacked(packed, encoding, self._workspace, split.bytes_taken) as old:
-                    start = end_of(old)
+                with unpacked(packed, encoding, self._workspace, split.bytes_taken) as old, old.open("rb") as stream:
+                    lines = sum(block.count(b"\n") for block in iter(lambda: stream.read(2**20), b""))
+                    start = _Cursor(stream.tell(), lines)
             path = resources.enter_context(unpacked(packed, encoding, self._workspace))
             self._texts[name] = _Text(split, path, start, resources.pop_all())
         return self._texts[name]
@@ -245,7 +309,3 @@ def _before(pieces: Sequence[_Piece], stop: Half | None) -> Iterator[_Piece]:
 def _partition_of(name: str) -> int:
     found = _PARTITION.search(name)
     return int(found[1] or found[2]) if found else 0
-
-
-def _locate(name: str, start: Cursor, index: int) -> str:
-    return f"{name}: line {start.lines + index + 1}"

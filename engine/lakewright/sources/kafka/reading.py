@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +32,7 @@ class OutOfRangeError(Exception):
     """A partition no longer has the offset that was to be read."""
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(NamedTuple):
     rows: int
     size: int
     seconds: float
@@ -85,12 +84,11 @@ class BatchFetcher:
 
     def _stops_at_key_changes(self, limits: Limits) -> Mapping[int, Half]:
         """Return where partitions wait for the other half of a key change. Read on while the batch would be empty."""
-        given_up: set[int] = set()
-        read_past: set[Half] = set()
+        given_up, read_past = set[int](), set[Half]()
         while (stops := self._stops(given_up)) and self._offsets_with(stops) == self.starts:
             first = min(stops.values())
             if others := self._unfinished - stops.keys():
-                self._read(others, replace(limits, rows=min(limits.rows, _ROWS_READ_AHEAD)))
+                self._read(others, limits._replace(rows=min(limits.rows, _ROWS_READ_AHEAD)))
             elif first.partition in self._unfinished and first not in read_past:
                 read_past.add(first)  # its tombstone and its other half may be next
                 self._read({first.partition}, Limits(2, 2**63, limits.seconds))
@@ -204,7 +202,7 @@ class BatchFetcher:
         for index, position, is_insert in possible_halves(chunk):
             if not _KEY_CHANGE_HEADERS.isdisjoint(dict((record := records[index]).headers() or ())):
                 halves.append(Half(record.timestamp()[1], position, is_insert, record.partition(), record.offset()))
-        return replace(messages, key=_no_key), chunk, halves
+        return replace(messages, key=lambda _: None), chunk, halves  # so that the client's records can be freed
 
 
 def _consume(consumer: Any, count: int) -> list[Any]:
@@ -227,10 +225,6 @@ def _values(records: Sequence[Any]) -> pa.Array:
     parts = np.packbits(is_valid, bitorder="little"), np.append(0, np.cumsum(sizes)), b"".join(values)
     # The copy is in Arrow's pool, which hands memory on from thread to thread.
     return pa.concat_arrays([pa.Array.from_buffers(pa.large_binary(), len(values), list(map(pa.py_buffer, parts)))])
-
-
-def _no_key(index: int) -> None:
-    """Stands in once a run is decoded, so that the client's records can be freed."""
 
 
 def _locate(topic: str, messages: Messages, index: int) -> str:
