@@ -23,12 +23,12 @@ from lakewright.ingest.typing.inference import Sample, SchemaOutgrownError, Type
 from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, has_clock, is_text
 from lakewright.merge.registry import record_merger
 from lakewright.schema.cast import cast_column, plain_values
+from lakewright.schema.evolve import widen_schema
 from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS
 from lakewright.schema.names import by_folded_name, check_distinct, fold
 from lakewright.schema.partitions import partition_paths
 from lakewright.schema.roles import delete_markers
 from lakewright.schema.times import INSTANT, in_utc, zoneless
-from lakewright.schema.widen import widen_schema
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
 from lakewright.write.conform import Conformer
 

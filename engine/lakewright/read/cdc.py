@@ -16,11 +16,10 @@ from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, resized, rows_differ
 from lakewright.execution.spool import Piece, Spool
 from lakewright.format.instants import Instant
-from lakewright.read.base_merge import drop_rows, merge_by_key
 from lakewright.read.changes import Changes, CommitRange, groups_changed_by
 from lakewright.read.logs import committed_blocks
 from lakewright.read.request import ReadRequest
-from lakewright.read.slices import SliceReader
+from lakewright.read.slices import SliceReader, drop_rows, merge_by_key
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot

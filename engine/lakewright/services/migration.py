@@ -25,7 +25,7 @@ from lakewright.merge.precedence import precedence_under
 from lakewright.merge.registry import record_merger
 from lakewright.read.request import ReadRequest
 from lakewright.read.scan import Scan
-from lakewright.schema.convert import convert
+from lakewright.schema.cast import convert
 from lakewright.schema.keys import format_keys, from_text, identities, is_composite, key_parts
 from lakewright.schema.meta import BINLOG_COLUMNS, BINLOG_SEQUENCE, DELETED, PARTITION_PATH, RECORD_KEY, nullable
 from lakewright.schema.partitions import path_column

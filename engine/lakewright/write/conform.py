@@ -13,11 +13,11 @@ from lakewright.execution.batches import flat, replacing
 from lakewright.merge.registry import record_merger
 from lakewright.merge.strategies import apply_strategy
 from lakewright.schema.cast import cast_column, match_names, refuse_nulls
+from lakewright.schema.evolve import widen_schema
 from lakewright.schema.hints import HINTS
 from lakewright.schema.keys import record_keys
 from lakewright.schema.meta import DELETED, META_COLUMNS, RECORD_KEY, nullable
 from lakewright.schema.roles import delete_markers
-from lakewright.schema.widen import widen_schema
 
 # Hudi's own columns come along in exports of other tables, and pandas adds one for a filtered frame's index.
 _NOT_DATA = frozenset({*META_COLUMNS, "__index_level_0__", *HINTS})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from lakewright.format.log_file import BlockType
-from lakewright.schema.widen import widen_schema
+from lakewright.schema.evolve import widen_schema
 from lakewright.snapshot.snapshot import Snapshot
 
 

@@ -24,10 +24,9 @@ from lakewright.format.parquet import ROW_GROUP_BYTES, BlockEncoder, RowWriter, 
 from lakewright.index.cache import cache_log
 from lakewright.index.key_files import KeyFiles
 from lakewright.merge.precedence import unordered_deletes
-from lakewright.read.base_merge import merge_by_key
 from lakewright.read.logs import committed_blocks
 from lakewright.read.projection import Projection
-from lakewright.read.slices import SliceReader
+from lakewright.read.slices import SliceReader, merge_by_key
 from lakewright.schema.hints import ORIGIN
 from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import (

@@ -11,10 +11,10 @@ from lakewright.config.readers import why_not_zoneless
 from lakewright.errors import TableNotFoundError
 from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.typing.inference import InferredSchema
+from lakewright.schema.evolve import widen_schema
 from lakewright.schema.names import clean_name, fold
 from lakewright.schema.times import in_utc
 from lakewright.schema.types import is_any_list, storable_type
-from lakewright.schema.widen import widen_schema
 from lakewright.snapshot.snapshot import load_properties
 from lakewright.storage import open_storage
 

@@ -17,7 +17,7 @@ from lakewright.config.column_types import type_name
 from lakewright.errors import AmbiguityError, ConfigError, DataError
 from lakewright.execution.sql import Workspace, cause, literal
 from lakewright.schema import cast
-from lakewright.schema.convert import significant_digits
+from lakewright.schema.cast import significant_digits
 from lakewright.schema.names import fold
 from lakewright.schema.times import INSTANT, from_year_first
 
