@@ -9,8 +9,8 @@ import fastavro
 import pytest
 
 import lakewright as lw
-from lakewright.format.archive import log_files
-from lakewright.format.archive.log_files import Block
+from lakewright.format.archive import log as archive_log
+from lakewright.format.archive.log import Block
 from tests.support.faults import Intercepted, once
 from tests.support.tables import batch, create_orders, files_in, order, state
 
@@ -31,14 +31,14 @@ def archive_files(table):
 
 def as_spark_leaves_it(file):
     """Without the field that only we write."""
-    (block,) = log_files.decode_file(file.read_bytes())
+    (block,) = archive_log.decode_file(file.read_bytes())
     ours = json.loads(block.schema)
     sparks = ours | {"fields": [field for field in ours["fields"] if not field["name"].startswith("lakewright")]}
     entries = []
     for encoded in block.entries:
         fastavro.schemaless_writer(sink := io.BytesIO(), sparks, fastavro.schemaless_reader(io.BytesIO(encoded), ours))
         entries.append(sink.getvalue())
-    file.write_bytes(log_files.encode_file([Block(json.dumps(sparks), entries)]))
+    file.write_bytes(archive_log.encode_file([Block(json.dumps(sparks), entries)]))
 
 
 def outside_commit(table, operation):
@@ -137,13 +137,13 @@ def test_a_file_that_spark_has_only_begun_is_passed_over_but_one_of_ours_that_is
 
 def test_any_damage_to_a_file_gives_entries_or_a_value_error():
     instant = lw.Instant("20260301000000000", "commit", "completed", "20260301000000000")
-    content = log_files.encode_file([log_files.new_block([(instant, b'{"operationType": "UPSERT"}')])])
+    content = archive_log.encode_file([archive_log.new_block([(instant, b'{"operationType": "UPSERT"}')])])
     rng, outcomes = random.Random(0), set()
     for _ in range(200):
         damaged = bytearray(content)
         damaged[rng.choice([rng.randrange(len(content)), rng.randrange(-200, 40)])] = rng.randrange(256)
         try:
-            outcomes.add(len([entry for block in log_files.decode_file(bytes(damaged)) for entry in block.decoded()]))
+            outcomes.add(len([entry for block in archive_log.decode_file(bytes(damaged)) for entry in block.decoded()]))
         except ValueError:
             outcomes.add("refused")
     assert outcomes == {1, "refused"}

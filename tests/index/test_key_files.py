@@ -70,7 +70,7 @@ def looked_up(parts, keys):
             fetched[start:end] = whole[start:end]
         return fetched
 
-    file, keys = key_file.KeyFile.open(content.slice, content.size, "subject"), pa.array(keys, pa.string())
+    file, keys = key_file.KeyFile(content.slice, content.size, "subject"), pa.array(keys, pa.string())
     rows, positions = file.find(load, key_file.LookupKeys(keys, hash_text(keys)))
     values = file.take(load, 1, parts[0].field(1).type, rows).to_pylist() if len(rows) else []
     return list(zip(rows.tolist(), keys.take(positions).to_pylist(), values, strict=True))

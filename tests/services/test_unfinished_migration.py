@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import lakewright as lw
-from lakewright.commit import unfinished_copy
+from lakewright.commit import creation
 from tests.support.faults import Intercepted, Killed, is_commit_point, is_data_file, once, run_and_kill_before_commit
 from tests.support.tables import ORDERS, batch, order, state
 
@@ -95,7 +95,7 @@ def test_on_s3_a_dead_migration_is_replaced_once_its_heartbeat_has_stopped(old, 
     old = lw.Table.open(old.location, lock_expiry="2s")
     with monkeypatch.context() as patch:
         for step in ("update_properties", "remove_heartbeat"):
-            patch.setattr(unfinished_copy, step, die)
+            patch.setattr(creation, step, die)
         with pytest.raises(Killed):
             old.migrate(s3)
     with pytest.raises(lw.ConfigError, match="has not finished"):

@@ -57,7 +57,7 @@ class Committer:
         self._depth = 0
         self._last_time = ""
         self._zone: tzinfo | None = UTC
-        self.holds_the_lock = self._in_doubt = False
+        self.holds_the_lock = self._outcome_unknown = False
 
     @property
     def waited(self) -> bool:
@@ -66,7 +66,7 @@ class Committer:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the lock. Calls may nest. After a failed `publish` it is taken afresh, which settles the outcome."""
-        if self._in_doubt:
+        if self._outcome_unknown:
             self._release()
         if not self.holds_the_lock and not self._lock.acquire(timeout=_LOCK_WAIT_MINUTES * 60):
             raise BusyError(
@@ -105,17 +105,17 @@ class Committer:
 
         No later time from `next_time` is at or before one in its name.
         """
-        self._in_doubt = True
+        self._outcome_unknown = True
         self._lock.publish(path, content)
-        self._in_doubt = False
+        self._outcome_unknown = False
 
     def confirm(self) -> None:
         """Raise if another process may have held the lock since the caller took it. No lock fences a delete."""
-        self._in_doubt = True
+        self._outcome_unknown = True
         self._lock.confirm()
-        self._in_doubt = False
+        self._outcome_unknown = False
 
     def _release(self) -> None:
-        held, self.holds_the_lock, self._in_doubt = self.holds_the_lock, False, False
+        held, self.holds_the_lock, self._outcome_unknown = self.holds_the_lock, False, False
         if held:
             self._lock.release()

@@ -5,14 +5,18 @@ It is gzipped JSON, named `<through>.json.gz`. Archival writes one, and it never
 
 import gzip
 import json
+import re
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
+from lakewright.execution.lazy import lazy
 from lakewright.format import layout, records
 from lakewright.format.commits import FileNotes, WrittenFile
 from lakewright.format.file_names import DataFileName
 from lakewright.format.instants import Instant
+from lakewright.storage import Entry, Storage
 
 # The fields that are stored as they are, in their order.
 _PLAIN_FIELDS = ("through", "settled", "earliest_retained", "completions", "replaced", "pending")
@@ -60,3 +64,36 @@ class Digest:
 
 def digest_path(through: str) -> str:
     return layout.join(layout.DIGESTS, f"{through}.json.gz")
+
+
+class _DigestCache:
+    """A digest never changes, so the latest is read once for as long as its table is open."""
+
+    last: tuple[Entry, Digest] | None = None
+
+
+class Digests:
+    """`latest` is the last time on the timeline. A later digest may lack files that this timeline still needs."""
+
+    def __init__(self, storage: Storage, latest: str) -> None:
+        self._storage, self._latest = storage, latest
+
+    @lazy
+    def stored(self) -> dict[str, Entry]:
+        found = ((re.fullmatch(r"(\d+)\.json\.gz", entry.name), entry) for entry in self._storage.list(layout.DIGESTS))
+        return {match[1]: entry for match, entry in found if match}
+
+    @lazy
+    def usable(self) -> Digest | None:
+        time = max((time for time in self.stored if time <= self._latest), default=None)
+        if time is None:
+            return None
+        cache = self._storage.caches.of(_DigestCache)
+        if (last := cache.last) and last[0] == self.stored[time]:
+            return last[1]
+        # If it is damaged, or a later one has just replaced it, the commits say the same more slowly.
+        with suppress(FileNotFoundError, ValueError):
+            digest = Digest.decode(self._storage.get(digest_path(time)))
+            cache.last = self.stored[time], digest
+            return digest
+        return None

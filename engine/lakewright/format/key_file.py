@@ -11,8 +11,7 @@ import json
 import struct
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -151,19 +150,10 @@ class LookupKeys:
         self.filter_bits = _filter_bits(self.hashes)
 
 
-@dataclass(frozen=True)
 class KeyFile:
     """This looks keys up in a key file. One that is unfinished, damaged or of another subject raises ValueError."""
 
-    sums: NDArray[np.uint64]
-    first_rows: Positions
-    places: NDArray[np.int64]  # by column, field of `_Place`, and part
-    bits: int
-    directory: int
-    entries: int
-
-    @classmethod
-    def open(cls, read: ReadRange, size: int, subject: str) -> Self:
+    def __init__(self, read: ReadRange, size: int, subject: str) -> None:
         tail = read(max(0, size - _TAIL_GUESS), min(size, _TAIL_GUESS)).to_pybytes()
         length, crc32, magic = _END.unpack(tail[-_END.size :].rjust(_END.size))
         if magic != _MAGIC or length > size - _END.size:
@@ -175,10 +165,10 @@ class KeyFile:
             raise ValueError("its footer is damaged")
         if footer["subject"] != subject:
             raise ValueError("it was made from another file")
-        places = np.array(footer["places"], np.int64).transpose(1, 2, 0)
-        first_rows = np.cumsum([0, *footer["rows"][:-1]])
-        sums = np.frombuffer(tail, np.uint64, blocks)
-        return cls(sums, first_rows, places, footer["bits"], footer["directory"], footer["entries"])
+        self.places = np.array(footer["places"], np.int64).transpose(1, 2, 0)  # by column, field of `_Place`, and part
+        self.first_rows = np.cumsum([0, *footer["rows"][:-1]])
+        self.sums = np.frombuffer(tail, np.uint64, blocks)
+        self.bits, self.directory, self.entries = footer["bits"], footer["directory"], footer["entries"]
 
     def find(self, load: Load, sought: LookupKeys) -> tuple[Positions, Positions]:
         """Return the rows that hold one of the keys, in order, and for each the position of its key."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lakewright import MigrationReport
-from lakewright.commit.unfinished_copy import is_unfinished_copy
+from lakewright.commit.creation import is_unfinished_copy
 from lakewright.config.column_types import type_name
 from lakewright.config.location import absolute, checked_location, enclosing, identity, options_for
 from lakewright.config.project import ProjectConfig, TableConfig

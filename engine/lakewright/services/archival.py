@@ -10,12 +10,11 @@ from lakewright.errors import WriteConflictError
 from lakewright.execution.threads import Executor
 from lakewright.format.archive.base import ArchivedInstant
 from lakewright.format.commits import WrittenFile
-from lakewright.format.digest import Digest, digest_path
+from lakewright.format.digest import Digest, Digests, digest_path
 from lakewright.format.instants import Instant
 from lakewright.services.retention import ArchivalPlan, plan_archival
 from lakewright.services.service import Due, Service, verb
 from lakewright.services.state import TableState, count_undigested_commits
-from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, FileGroup, Timeline
 from lakewright.text import counted

@@ -29,7 +29,7 @@ from lakewright.services.listing import classify_orphans
 from lakewright.services.state import TableState
 from lakewright.side_files.registry import SIDE_FILE_KINDS
 from lakewright.snapshot.files import FileSlice, data_files, list_folders
-from lakewright.snapshot.listed import listed_files
+from lakewright.snapshot.inventory import listed_files
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import Entry
 from lakewright.storage.committed import error_context

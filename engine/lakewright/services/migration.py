@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.commit.checkpoints import CheckpointMove
-from lakewright.commit.unfinished_copy import unfinished_copy
+from lakewright.commit.creation import unfinished_copy
 from lakewright.config.merge_rules import default_merge_rule, merge_rule_spec
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError, ContractError, DataError

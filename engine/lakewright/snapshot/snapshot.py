@@ -23,8 +23,7 @@ from lakewright.schema.partitions import with_derived_columns
 from lakewright.schema.types import storable_schema
 from lakewright.snapshot.column_ids import ColumnIds
 from lakewright.snapshot.files import FileSlice, list_data_files
-from lakewright.snapshot.inventory import Inventory, while_reading_commits
-from lakewright.snapshot.listed import inventory_without_listing
+from lakewright.snapshot.inventory import Inventory, inventory_without_listing, while_reading_commits
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
 from lakewright.storage.committed import error_context, missing_file_error, open_range

@@ -13,9 +13,8 @@ from lakewright.format import records
 from lakewright.format.archive.base import Archive
 from lakewright.format.commits import CommitMetadata, ExtraMetadata
 from lakewright.format.dialects import DIALECTS, Dialect
-from lakewright.format.digest import Digest
+from lakewright.format.digest import Digest, Digests
 from lakewright.format.instants import AFTER_EVERY_TIME, STATES, WRITE_ACTIONS, Instant, format_time, parse_time
-from lakewright.snapshot.digests import Digests
 from lakewright.snapshot.instant_files import InstantFiles
 from lakewright.storage import Storage
 from lakewright.storage.committed import error_context, missing_file_error

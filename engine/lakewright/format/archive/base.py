@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -40,8 +40,11 @@ class Archive(ABC):
 
     @property
     @abstractmethod
+    def files(self) -> Sequence[Any]: ...
+
+    @property
     def size(self) -> int:
-        """Return the bytes of all its files."""
+        return sum(file.size for file in self.files)
 
     @abstractmethod
     def _file_of(self, instant: Instant) -> str: ...

@@ -85,10 +85,6 @@ class History(Archive):
         with error_context(self._storage, path := manifest_path(self.manifests[-1])):
             return _decode_manifest(self._storage.get(path))
 
-    @property
-    def size(self) -> int:
-        return sum(file.size for file in self.files)
-
     def since(self, time: str, in_order: bool) -> list[Instant]:
         # A file of unknown span comes first, and says nothing of what the others hold.
         return self._since(self._indexes(), time, in_order and all(file.span[0] for file in self.files))
