@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
-from types import TracebackType
-from typing import Self
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,8 +37,7 @@ _AS_TEXT = "would be compared as text, where 9 beats 10 and FEB beats APR. Decla
 _Convert = Callable[[pa.RecordBatch], pa.Table]
 
 
-@dataclass(frozen=True, slots=True)
-class _Profile:
+class _Profile(NamedTuple):
     """What one pass over a part found out about its columns, by folded name."""
 
     inferrers: dict[str, TypeInferrer]
@@ -47,13 +45,12 @@ class _Profile:
 
 
 class RowConverter:
-    """Converts one source's parts for one table, inside a `with` block. Every error names the part that it is about."""
+    """Converts one source's parts for one table, until it is closed. Every error names the part that it is about."""
 
     def __init__(self, table: TableConfig, source: SourceConfig) -> None:
-        self._table, self._contract = table, table.contract
+        self._contract = table.contract
         self._ordering = set(map(fold, table.contract.ordering))
-        self._source = source
-        self._workspace = Workspace(source.folder)
+        self._source, self._workspace = source, Workspace(source.folder)
         self._formats = by_folded_name(source.time_formats)
         marker = {table.contract.delete_marker: pa.bool_()} if table.contract.delete_marker else {}
         self._table_types = by_folded_name(marker | table.columns)
@@ -64,17 +61,18 @@ class RowConverter:
         for name, time_format in self._formats.items():
             self._source_types.setdefault(name, INSTANT if has_clock(time_format) else pa.date32())
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def close(self) -> None:
         self._workspace.close()
 
     def convert(self, part: Part, schema: pa.Schema, rejects: Rejects, notes: Sequence[pa.Field]) -> Iterator[pa.Table]:
         """Yield the rows in order, with the columns and types of `schema`, and then the columns that `notes` name."""
         stored = {fold(field.name): field.type for field in schema}
         with self._open(part, stored) as rows:
-            self._check_repeats(rows)
+            if rows.repeats_a_row and record_merger(self._contract).counts_repeats:
+                raise DataError(
+                    "its last row was taken before it was whole, and this table's merge rule would count it twice. "
+                    "Remove the file, and put the rows that follow, and any correction, in a file with a new name."
+                )
             result, traced, types = rows, None, dict[str, pa.DataType]()
             if self._source.transform and rows.schema:
                 result, types = self._transformed(rows, self._profile(rows, stored), stored)
@@ -98,29 +96,20 @@ class RowConverter:
             else:
                 yield from _all_or_nothing(rows, result, conform, rejects)
 
-    def _check_repeats(self, rows: Rows) -> None:
-        if rows.repeats_a_row and record_merger(self._contract).counts_repeats:
-            raise DataError(
-                "its last row was taken before it was whole, and this table's merge rule would count it twice. "
-                "Remove the file, and put the rows that follow, and any correction, in a file with a new name."
-            )
-
     def _row_by_row(self, part: Part, rows: Rows, convert: _Convert, rejects: Rejects) -> Iterator[pa.Table]:
         """Convert rows that do not depend on one another, so that a bad one can be rejected alone."""
+
+        def reject(batch: pa.RecordBatch, start: int, index: int, error: DataError) -> None:
+            # A file's spelling holds for all its rows, so those that happen to parse prove nothing.
+            if not rows.origin and isinstance(error, AmbiguityError):
+                raise AmbiguityError(f"row {start + index + 1}, {error}.", values=error.values)
+            rejects.add(rejected_row(part.name, rows, start + index, batch.slice(index, 1), error), is_counted=True)
+
         for first_row, batch in rows.numbered():
             rejects.count_read(batch.num_rows)
-            reject = partial(self._reject, part, rows, batch, first_row - 1, rejects)
-            yield from convert_good_rows(batch, convert, reject)
+            yield from convert_good_rows(batch, convert, partial(reject, batch, first_row - 1))
         for line in rows.unreadable():
             rejects.add(replace(line, position=f"{part.name}: {line.position}"))
-
-    def _reject(
-        self, part: Part, rows: Rows, batch: pa.RecordBatch, start: int, rejects: Rejects, index: int, error: DataError
-    ) -> None:
-        # A file's spelling holds for all its rows, so those that happen to parse prove nothing.
-        if not rows.origin and isinstance(error, AmbiguityError):
-            raise AmbiguityError(f"row {start + index + 1}, {error}.", values=error.values)
-        rejects.add(rejected_row(part.name, rows, start + index, batch.slice(index, 1), error), is_counted=True)
 
     def samples(self, parts: Iterable[Part], stored: pa.Schema) -> Iterator[Sample | InputError]:
         """Yield what each part says of its columns, or why it cannot be read. `stored` are the table's columns."""
@@ -142,17 +131,20 @@ class RowConverter:
                 yield self._sample(part, schema, profile, rows.is_text, has_rows)
 
     def _sample(self, part: Part, schema: pa.Schema, profile: _Profile, is_text: bool, has_rows: bool) -> Sample:
-        fields, orders_by_text = [], {}
-        for field in schema:
-            if self._is_note(field.name):
-                continue
+        fields, orders_by_text, ambiguities = [], {}, {}
+        for field in (field for field in schema if not self._is_note(field.name)):
             if self._is_undeclared_text_ordering(field):
                 field = field.with_type(pa.string())
                 orders_by_text[fold(field.name)] = f"{part.name}: the ordering column {field.name!r} {_AS_TEXT}"
             fields.append(field)
+        for name, inferrer in profile.inferrers.items():
+            if inferrer.ambiguity:
+                ambiguities[name] = f"{part.name}: column {name!r}: {inferrer.ambiguity}"
+            elif name in self._ordering and inferrer.value_count:
+                ambiguities[name] = f"{part.name}: the ordering column {name!r} {_AS_TEXT}"
         inferrers = {} if self._source.transform else profile.inferrers
         texts = {name: inferrer.type(keep_text=True) for name, inferrer in inferrers.items()}
-        return Sample(fields, is_text, has_rows, texts, dict(self._ambiguities(part, profile)), orders_by_text)
+        return Sample(fields, is_text, has_rows, texts, ambiguities, orders_by_text)
 
     @contextmanager
     def _open(self, part: Part, types: Mapping[str, pa.DataType]) -> Iterator[Rows]:
@@ -170,13 +162,9 @@ class RowConverter:
         return name.startswith(NOTE_PREFIX) or (self._source.is_change_stream and name == HUDI_DELETE_MARKER)
 
     def _parser(self, name: str) -> ColumnParser:
-        return ColumnParser(
-            self._workspace,
-            declared=fold(name) in self._table_types or fold(name) in self._source_types,
-            time_format=self._formats.get(fold(name)),
-            null_values=self._source.null_values,
-            decimal_separator=self._source.decimal_separator,
-        )
+        source, declared = self._source, fold(name) in self._table_types or fold(name) in self._source_types
+        time_format = self._formats.get(fold(name))
+        return ColumnParser(self._workspace, declared, time_format, source.null_values, source.decimal_separator)
 
     def _is_undeclared_text_ordering(self, field: pa.Field) -> bool:
         name, kind = fold(field.name), field.type.value_type if pa.types.is_dictionary(field.type) else field.type
@@ -184,11 +172,8 @@ class RowConverter:
 
     def _profile(self, rows: Rows, preferred: Mapping[str, pa.DataType]) -> _Profile:
         if rows.is_text:
-            fields = [
-                field
-                for field in rows.schema
-                if not (fold(field.name) in self._source_types or self._is_note(field.name))
-            ]
+            undeclared = (field for field in rows.schema if fold(field.name) not in self._source_types)
+            fields = [field for field in undeclared if not self._is_note(field.name)]
         else:  # a typed file is taken at its word, but for text that is about to be compared
             fields = [] if self._source.transform else list(filter(self._is_undeclared_text_ordering, rows.schema))
         inferrers = {fold(field.name): TypeInferrer(self._parser(field.name)) for field in fields}
@@ -203,18 +188,10 @@ class RowConverter:
         return _Profile(inferrers, fitting)
 
     def _types(self, profile: _Profile, preferred: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
-        inferred = {
-            name: inferrer.type(keep_text=bool(self._source.transform)) for name, inferrer in profile.inferrers.items()
-        }
+        keep_text = bool(self._source.transform)
+        inferred = {name: inferrer.type(keep_text=keep_text) for name, inferrer in profile.inferrers.items()}
         kept = {name: with_new_fields(kind, inferred[name]) for name, kind in preferred.items()}
         return {**inferred, **kept, **self._source_types}
-
-    def _ambiguities(self, part: Part, profile: _Profile) -> Iterator[tuple[str, str]]:
-        for name, inferrer in profile.inferrers.items():
-            if inferrer.ambiguity:
-                yield name, f"{part.name}: column {name!r}: {inferrer.ambiguity}"
-            elif name in self._ordering and inferrer.value_count:
-                yield name, f"{part.name}: the ordering column {name!r} {_AS_TEXT}"
 
     def _transformed(
         self, rows: Rows, profile: _Profile, stored: Mapping[str, pa.DataType]
@@ -245,11 +222,9 @@ class RowConverter:
         return Rows(schema, batches, is_text=False)
 
     def _typed_batch(self, batch: pa.RecordBatch, types: Mapping[str, pa.DataType]) -> pa.RecordBatch:
-        columns = [
-            self._parse(values, name, types.get(fold(name), values.type), self._parser(name))
-            for name, values in zip(batch.schema.names, batch.columns, strict=True)
-        ]
-        return pa.record_batch(columns, names=batch.schema.names)
+        names = batch.schema.names
+        targets = [types.get(fold(field.name), field.type) for field in batch.schema]
+        return pa.record_batch(list(map(self._parse, batch.columns, names, targets, map(self._parser, names))), names)
 
     def _parse(self, values: pa.Array, name: str, target: pa.DataType, parser: ColumnParser) -> pa.Array:
         if pa.types.is_dictionary(values.type) and not is_text(target):
@@ -273,10 +248,9 @@ class RowConverter:
     def _refuse_new_columns(self, batch: pa.RecordBatch, stored: Mapping[str, pa.DataType], untyped: bool) -> None:
         """Untyped text tells of a new column only by a value, so one that stays empty costs no inference."""
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
-            is_informative = self._parser(name).has_text if untyped else _has_type
-            if not (fold(name) in META_COLUMNS or self._is_note(name)) and has_new_fields(
-                values, stored.get(fold(name)), is_informative
-            ):
+            is_informative = self._parser(name).has_text if untyped else lambda some: some.type != pa.null()
+            is_ours = fold(name) in META_COLUMNS or self._is_note(name)
+            if not is_ours and has_new_fields(values, stored.get(fold(name)), is_informative):
                 raise NewColumnError(
                     f"column {name!r} holds what the table has no place for. Declare its type under `columns`, "
                     "or leave it out with a `transform`: SELECT * EXCLUDE (...) FROM source."
@@ -327,16 +301,11 @@ class RowConverter:
         """Find null keys and ordering values for all rows at once, since they are the commonest fault."""
         key = self._contract.key
         markers = [columns[name].fill_null(False) for name in delete_markers(schema, self._contract) if name in columns]
-        for name in (*key, *self._contract.ordering):
-            if not columns[name].null_count:
-                continue
+        for name in (name for name in (*key, *self._contract.ordering) if columns[name].null_count):
             null = columns[name].is_null()
-            bad = pc.indices_nonzero(null if name in key else reduce(pc.and_not, markers, null))
-            if not len(bad):
-                continue
-            role = "key" if name in key else "ordering"
-            reasons = [DataError(f"the {role} column {name!r} is null")] * len(bad)
-            raise BadRowsError(partial(dict, list(zip(bad.to_pylist(), reasons, strict=True))))
+            if bad := pc.indices_nonzero(null if name in key else reduce(pc.and_not, markers, null)).to_pylist():
+                reason = DataError(f"the {'key' if name in key else 'ordering'} column {name!r} is null")
+                raise BadRowsError(dict.fromkeys(bad, reason).copy)
 
     def _cast_column(self, values: pa.Array, field: pa.Field, as_text: bool) -> pa.Array:
         parser = self._parser(field.name)
@@ -387,22 +356,14 @@ def _problems(parser: ColumnParser, values: pa.Array, target: pa.DataType, name:
     return {index: problem.prefixed(f"column {name!r}: ") for index, problem in problems.items()}
 
 
-def _has_type(values: pa.Array) -> bool:
-    return not pa.types.is_null(values.type)
-
-
 def _wider(field: pa.Field, given: pa.DataType) -> pa.Field | None:
     """Return the column in a type that holds `given` too, if it has one and needs it."""
-    if given == field.type:
-        return None
-    wider = widen_schema(pa.schema([field]), [field.with_type(given)]).field(0)
+    wider = field if given == field.type else widen_schema(pa.schema([field]), [field.with_type(given)]).field(0)
     return wider if wider.type != field.type else None
 
 
 def _typed_like(result: pa.Schema, source: pa.Schema) -> pa.Schema:
     """`NULL AS delay` empties a column, and keeps its type."""
     types = {fold(field.name): field.type for field in source}
-    return pa.schema(
-        field.with_type(types.get(fold(field.name), field.type)) if pa.types.is_null(field.type) else field
-        for field in result
-    )
+    emptied = {field.name: types.get(fold(field.name), field.type) for field in result if field.type == pa.null()}
+    return pa.schema(field.with_type(emptied.get(field.name, field.type)) for field in result)

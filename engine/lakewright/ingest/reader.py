@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -116,7 +117,7 @@ class ReadTask:
     def rows(self, rejects: Rejects) -> Generator[pa.Table, None, dict[str, str]]:
         """Yield the rows in their order of arrival. Return the digests of the splits."""
         digests: dict[str, str] = {}
-        with RowConverter(self.table, self.source) as converter:
+        with closing(RowConverter(self.table, self.source)) as converter:
             for number, split in enumerate(self.splits, self.first_split):
                 try:
                     tables = self._converted(converter, number, split, rejects)
@@ -132,7 +133,7 @@ class ReadTask:
         if is_on_worker:
             self.check_reach()
         contents = [split.read(self._known_types()) for split in self.splits]
-        with RowConverter(self.table, self.source) as converter:
+        with closing(RowConverter(self.table, self.source)) as converter:
             samples = list(converter.samples((part for each in contents for part in each.parts), self.schema))
         return samples, [replace(each, parts=(), unreadable=each.unreadable[:1]) for each in contents]
 
