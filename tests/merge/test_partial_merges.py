@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakewright.format.merge_settings import MergeSettings
-from lakewright.merge.filling import Merger
 from lakewright.merge.precedence import precedence_of
+from lakewright.merge.read_merger import ReadMerger
 from lakewright.schema.meta import DELETED
 
 SCHEMA = pa.schema({"key": pa.int64(), "ts": pa.int64(), "a": pa.int64(), "b": pa.int64(), DELETED: pa.bool_()})
@@ -34,7 +34,7 @@ def test_a_winner_fills_its_nulls_as_a_pairwise_merge_would(versions, by_event_t
 
     ordering = ("ts",) if by_event_time else ()
     keys = np.array([list(expected).index(row["key"]) for row in rows])
-    merged = Merger(precedence_of(ordering), MergeSettings(ordering, ordering, fills="nulls")).merge(
+    merged = ReadMerger(precedence_of(ordering), MergeSettings(ordering, ordering, fills="nulls")).merge(
         pa.Table.from_pylist(rows, SCHEMA), keys, len(expected)
     )
     assert merged.to_pylist() == list(expected.values())

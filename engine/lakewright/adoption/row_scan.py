@@ -12,7 +12,7 @@ from lakewright.config.table import TableContract, TablePolicy
 from lakewright.execution.batches import resized
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
-from lakewright.execution.spool import Spool, load_all
+from lakewright.execution.spill import SpillStore, load_all
 from lakewright.execution.threads import Executor
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
@@ -71,9 +71,9 @@ def _find_repeats(locations: Iterator[pa.Table], total_bytes: int) -> tuple[str 
     """Find a key that repeats anywhere, and a key and path that repeat together, by grouping a shard at a time."""
     shard_count = shards_for(total_bytes + 1, _BUDGET // 8)
     repeated_key, duplicate = None, None
-    with Spool(_BUDGET // 2) as spool:
+    with SpillStore(_BUDGET // 2) as spill:
         batches = resized(locations, _BUDGET // 8)
-        shards = gather(spread(rows, hash_text(rows[RECORD_KEY]), shard_count, spool) for rows in batches)
+        shards = gather(spread(rows, hash_text(rows[RECORD_KEY]), shard_count, spill) for rows in batches)
         for rows in map(load_all, shards.values()):
             if repeat := _first_repeat(rows, RECORD_KEY):
                 repeated_key = repeat[RECORD_KEY]

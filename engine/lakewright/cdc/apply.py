@@ -19,7 +19,7 @@ from lakewright.config.source import LOAD_POSITION, POSITION
 from lakewright.execution.batches import Positions, as_mask, flat, replacing, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
-from lakewright.execution.spool import Piece, Spool, load_all
+from lakewright.execution.spill import Piece, SpillStore, load_all
 from lakewright.execution.threads import Executor
 from lakewright.index.index import NO_SLICE, SLICE, Index
 from lakewright.index.tombstones import Tombstones
@@ -37,7 +37,7 @@ class ChangeApplier:
     executor: Executor
     budget: int
     snapshot: Snapshot
-    spill: Spool
+    spill: SpillStore
     truncation: Truncation
     backfill: Backfill | None
 

@@ -16,7 +16,7 @@ from lakewright.config.source import POSITION
 from lakewright.context import TableContext
 from lakewright.errors import ContractError
 from lakewright.execution.batches import Mask, Positions, as_mask
-from lakewright.execution.spool import Spool
+from lakewright.execution.spill import SpillStore
 from lakewright.merge.record_merger import RecordMerger
 from lakewright.merge.registry import record_merger
 from lakewright.schema.hints import ORIGIN
@@ -38,7 +38,7 @@ class ChangeLog:
         if self.truncate_below and POSITION not in schema.names:
             raise ContractError(f"{self.context.storage.location} has no column {POSITION}, by which to truncate it.")
 
-    def __call__(self, snapshot: Snapshot, chunks: Sequence[Chunk], spill: Spool) -> Prepared:
+    def __call__(self, snapshot: Snapshot, chunks: Sequence[Chunk], spill: SpillStore) -> Prepared:
         truncation = Truncation(snapshot, self.truncate_below)
         # Nothing is older than an initial load, so its deletes have nothing to keep out.
         tombstone_all = self.tombstone_all_deletes and not (self.backfill and self.backfill.is_load)

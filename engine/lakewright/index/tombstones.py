@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakewright.execution.batches import flat
-from lakewright.execution.spool import Piece
+from lakewright.execution.spill import Piece
 from lakewright.format import layout, parquet
 from lakewright.merge.precedence import latest_of_each_key
 from lakewright.schema.evolve import evolve

@@ -19,7 +19,7 @@ from lakewright.execution.batches import as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.lazy import lazy
 from lakewright.execution.shards import gather, shards_for, spread
-from lakewright.execution.spool import Piece, Spool, load_all
+from lakewright.execution.spill import Piece, SpillStore, load_all
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import ExtraMetadata
 from lakewright.index.tombstones import Amendment, Tombstones
@@ -42,21 +42,23 @@ _FILE = "lakewright.file"  # of a stored tombstone: its file's place among them
 _NOT_STORED = -1
 
 
-def with_external_deletes(tombstones: Tombstones, executor: Executor, spool: Spool, memory_budget: int) -> Tombstones:
-    """Return the tombstones as they are after every completed commit. They can be read until the spool closes."""
+def with_external_deletes(
+    tombstones: Tombstones, executor: Executor, spill: SpillStore, memory_budget: int
+) -> Tombstones:
+    """Return the tombstones as they are after every completed commit. They can be read until `spill` closes."""
     snapshot = tombstones.snapshot
     if not snapshot.properties.is_ours or not record_merger(snapshot.contract).deletes_keep_rows_out:
         return tombstones
     if any("." in name for name in snapshot.contract.compared):  # adopted for services alone
         return tombstones
     commits = _UncoveredCommits(snapshot)
-    events = _spool_events(_EventReader(tombstones, commits, memory_budget), executor, spool) if commits.groups else []
-    return replace(tombstones, amendment=_amendment(tombstones, events, spool, memory_budget)) if events else tombstones
+    events = _spool_events(_EventReader(tombstones, commits, memory_budget), executor, spill) if commits.groups else []
+    return replace(tombstones, amendment=_amendment(tombstones, events, spill, memory_budget)) if events else tombstones
 
 
-def _spool_events(reader: "_EventReader", executor: Executor, spool: Spool) -> list[Piece]:
+def _spool_events(reader: "_EventReader", executor: Executor, spill: SpillStore) -> list[Piece]:
     """Set aside other engines' events for each key that was ever deleted, and the stored tombstones of those keys."""
-    tombstones, put = reader.tombstones, partial(_put, spool, reader.memory_budget)
+    tombstones, put = reader.tombstones, partial(_put, spill, reader.memory_budget)
 
     def read(readings: Iterable[_Reading]) -> Iterator[pa.Table]:
         return executor.interleave(map(_skipping_cleaned_files, readings))
@@ -73,22 +75,22 @@ def _spool_events(reader: "_EventReader", executor: Executor, spool: Spool) -> l
     return events
 
 
-def _amendment(tombstones: Tombstones, events: Sequence[Piece], spool: Spool, memory_budget: int) -> Amendment:
+def _amendment(tombstones: Tombstones, events: Sequence[Piece], spill: SpillStore, memory_budget: int) -> Amendment:
     """Resolve the events a shard of keys at a time."""
     count = shards_for(sum(piece.nbytes for piece in events), memory_budget // 8)
-    shards = gather(spread(rows, _hashes(rows), count, spool) for rows in (piece.load() for piece in events))
+    shards = gather(spread(rows, _hashes(rows), count, spill) for rows in (piece.load() for piece in events))
     added, revived_by_shard = [], []
     for pieces in shards.values():
         new, revived = _resolve_events(load_all(pieces), tombstones.snapshot)
-        added += _put(spool, memory_budget, [new.select(tombstones.schema.names)])
+        added += _put(spill, memory_budget, [new.select(tombstones.schema.names)])
         revived_by_shard.append(revived)
     revived = pa.concat_tables(revived_by_shard)
     first_file = list(tombstones.files)[pc.min(revived[_FILE]).as_py()] if revived.num_rows else None
     return Amendment(added, flat(identities(revived, tombstones.snapshot.contract)), first_file)
 
 
-def _put(spool: Spool, memory_budget: int, tables: Iterable[pa.Table]) -> list[Piece]:
-    return [piece for rows in resized(tables, memory_budget // 16) for piece in spool.put_all([rows])]
+def _put(spill: SpillStore, memory_budget: int, tables: Iterable[pa.Table]) -> list[Piece]:
+    return [piece for rows in resized(tables, memory_budget // 16) for piece in spill.put_all([rows])]
 
 
 @dataclass(frozen=True)

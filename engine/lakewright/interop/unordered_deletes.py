@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import flat
-from lakewright.execution.spool import Piece
+from lakewright.execution.spill import Piece
 from lakewright.merge.precedence import unordered_deletes
 from lakewright.read.slices import SliceReader
 from lakewright.schema.meta import DELETED, RECORD_KEY

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, resized, rows_differ
-from lakewright.execution.spool import Piece, Spool
+from lakewright.execution.spill import Piece, SpillStore
 from lakewright.format.instants import Instant
 from lakewright.read.changes import Changes, CommitRange, groups_changed_by
 from lakewright.read.logs import committed_blocks
@@ -87,13 +87,13 @@ def change_data(commit_range: CommitRange, request: ReadRequest) -> Changes:
             files_written = frozenset(file.name for file in timeline.metadata(commit).files)
             differ = _Differ(commit.requested, files_written, schema, snapshot.properties.has_meta_columns, logs)
             # A commit's deletes come first, so that replaying the changes in order leaves a moved key alive.
-            with Spool(reader.memory_budget // 2) as spool:
+            with SpillStore(reader.memory_budget // 2) as spill:
                 waiting: list[Piece] = []
                 for changes in request.executor.interleave(differ.changes(*pair) for pair in pairs):
                     if changes["op"][0].as_py() == DELETE:
                         yield changes
                     else:
-                        waiting += spool.put_all([changes])
+                        waiting += spill.put_all([changes])
                 yield from (piece.load() for piece in waiting)
 
     return Changes(schema, read, commit_range.until)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.errors import ConfigError
-from lakewright.merge.filling import Merger
+from lakewright.merge.read_merger import ReadMerger
 from lakewright.read.request import ReadRequest, base_only
 from lakewright.read.scan import Scan
 from lakewright.read.slices import SliceReader
@@ -143,7 +143,7 @@ def _as_python(rows: pa.Table) -> list[Row]:
     return [{name: value(rows[name][row]) for name in rows.column_names} for row in range(rows.num_rows)]
 
 
-def _ordering(row: Row, merger: Merger) -> Row:
+def _ordering(row: Row, merger: ReadMerger) -> Row:
     return {name: row[name] for name in merger.rule.ordering}
 
 
@@ -170,7 +170,7 @@ def _versions_in(file_slice: FileSlice, reader: SliceReader, snapshot: Snapshot,
     return versions if why_old or not versions else _with_outcomes(versions, pa.concat_tables(compared), merger)
 
 
-def _with_outcomes(versions: list[StoredVersion], compared: pa.Table, merger: Merger) -> list[StoredVersion]:
+def _with_outcomes(versions: list[StoredVersion], compared: pa.Table, merger: ReadMerger) -> list[StoredVersion]:
     """Mark the winner of one slice as a read finds it: first among the logs, then against the base file."""
 
     def best(positions: list[int]) -> list[int]:

@@ -11,8 +11,8 @@ from lakewright.errors import UnsupportedTableError
 from lakewright.execution.batches import all_false, flat
 from lakewright.execution.lazy import lazy
 from lakewright.format.properties import TableProperties
-from lakewright.merge.filling import ABSENT, Merger
 from lakewright.merge.precedence import precedence_of
+from lakewright.merge.read_merger import ABSENT, ReadMerger
 from lakewright.schema.evolve import evolve, evolve_field
 from lakewright.schema.keys import format_keys, is_composite
 from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER, OPERATION, RECORD_KEY, nullable, with_meta_columns
@@ -48,11 +48,11 @@ class Projection:
         return self.only([*self.names, RECORD_KEY, *self.merger.rule.ordering])
 
     @lazy
-    def merger(self) -> Merger:
+    def merger(self) -> ReadMerger:
         settings = self.properties.merging
         # Older writers record their default ordering field even when the table has no such column.
         ordering = tuple(name for name in settings.ordering if self._type_of(name))
-        return Merger(precedence_of(ordering, settings.by_binlog), settings)
+        return ReadMerger(precedence_of(ordering, settings.by_binlog), settings)
 
     @lazy
     def schema(self) -> pa.Schema:

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
-from lakewright.execution.spool import Piece, Spool
-from lakewright.merge.filling import ABSENT, Merger
+from lakewright.execution.spill import Piece, SpillStore
+from lakewright.merge.read_merger import ABSENT, ReadMerger
 from lakewright.read.fetching import footer_range, log_ranges
 from lakewright.read.files import FileReader
 from lakewright.read.filters import Filter
@@ -116,11 +116,11 @@ class SliceReader:
         for versions in log_versions:
             in_memory.append(versions)
             if (size := size + versions.get_total_buffer_size()) > limit:
-                with Spool(0) as spool:
-                    pieces = spool.put_all(in_memory)
+                with SpillStore(0) as spill:
+                    pieces = spill.put_all(in_memory)
                     in_memory.clear()
-                    pieces += (piece for later in log_versions for piece in spool.put_all([later]))
-                    yield from self._merge_in_shards(pieces, file_slice.base, spool)
+                    pieces += (piece for later in log_versions for piece in spill.put_all([later]))
+                    yield from self._merge_in_shards(pieces, file_slice.base, spill)
                 return
         rows = self._merge_changes(self.concatenate(in_memory), file_slice.base)
         del in_memory
@@ -133,13 +133,13 @@ class SliceReader:
             pruning = pruning.by_record_key if _absence_columns(changes) else pruning.by_key
         return merge_into_base(changes, self.file_reader.base(base, pruning) if base else (), merger, self.keep_order)
 
-    def _merge_in_shards(self, logs: list[Piece], base: DataFile | None, spool: Spool) -> _Tables:
+    def _merge_in_shards(self, logs: list[Piece], base: DataFile | None, spill: SpillStore) -> _Tables:
         """Spill the logs and the base file by the hash of the key, then merge one shard at a time."""
         count = shards_for(sum(piece.nbytes for piece in logs), self.memory_budget // 4)
 
         def by_key(tables: Iterable[pa.Table]) -> dict[int, list[Piece]]:
             chunks = resized(tables, self.memory_budget // 8)
-            return gather(spread(rows, hash_text(rows[RECORD_KEY]), count, spool) for rows in chunks)
+            return gather(spread(rows, hash_text(rows[RECORD_KEY]), count, spill) for rows in chunks)
 
         changes = by_key(piece.load() for piece in logs)
         stored = by_key(self.file_reader.base(base, self.where.by_record_key if self.where else None) if base else ())
@@ -156,13 +156,13 @@ def _absence_columns(versions: pa.Table) -> list[str]:
     return [name for name in versions.column_names if name.startswith(ABSENT)]
 
 
-def merge_by_key(versions: pa.Table, merger: Merger) -> pa.Table:
+def merge_by_key(versions: pa.Table, merger: ReadMerger) -> pa.Table:
     """Return one version for each key, deletes included, in the order in which the keys first appear."""
     keys = pc.dictionary_encode(flat(versions[RECORD_KEY]))
     return merger.merge(versions, keys.indices.to_numpy(), len(keys.dictionary))
 
 
-def merge_into_base(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> _Tables:
+def merge_into_base(versions: pa.Table, base: Iterable[pa.Table], merger: ReadMerger, keep_order: bool) -> _Tables:
     """Yield the base rows as the versions change them, then the new keys. With `keep_order`, no old row moves."""
     if merger.combines(versions):
         return _merge_by_column(merge_by_key(versions, merger).combine_chunks(), base, merger, keep_order)
@@ -171,7 +171,7 @@ def merge_into_base(versions: pa.Table, base: Iterable[pa.Table], merger: Merger
     return _merge_by_winner(versions, base, merger, keep_order)
 
 
-def _merge_by_winner(versions: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> _Tables:
+def _merge_by_winner(versions: pa.Table, base: Iterable[pa.Table], merger: ReadMerger, keep_order: bool) -> _Tables:
     """Merge where a winning version is taken whole: only the ordering is compared, and the rest is copied once."""
     keys, compared = pc.dictionary_encode(flat(versions[RECORD_KEY])), [*merger.rule.ordering, DELETED]
     changes = versions.select(compared).combine_chunks()
@@ -204,7 +204,7 @@ def _merge_by_winner(versions: pa.Table, base: Iterable[pa.Table], merger: Merge
         yield versions.filter(times_wanted > 0)
 
 
-def _merge_by_column(changes: pa.Table, base: Iterable[pa.Table], merger: Merger, keep_order: bool) -> _Tables:
+def _merge_by_column(changes: pa.Table, base: Iterable[pa.Table], merger: ReadMerger, keep_order: bool) -> _Tables:
     """Merge where a row takes values from several versions. `changes` has one version for each key."""
     finder, unmatched = KeyFinder(flat(changes[RECORD_KEY])), np.ones(changes.num_rows, np.bool_)
     for batch in base:

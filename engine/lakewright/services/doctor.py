@@ -14,7 +14,7 @@ from lakewright.execution.batches import flat, resized
 from lakewright.execution.grouping import group_by
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, shards_for, spread
-from lakewright.execution.spool import Spool, load_all
+from lakewright.execution.spill import SpillStore, load_all
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.file_names import DataFileName
@@ -154,9 +154,9 @@ class Doctor:
 
         # Keys take about as much memory as their rows take in the files.
         count = shards_for(max(1, sum(each.size for each in slices)), max(budget // 8, 2**20))
-        with Spool(budget // 2) as spool:
+        with SpillStore(budget // 2) as spill:
             chunks = resized(self.executor.interleave(map(keys_of, range(len(slices)))), budget // 8)
-            shards = gather(spread(keys, hash_text(keys[_IDENTITY]), count, spool) for keys in chunks)
+            shards = gather(spread(keys, hash_text(keys[_IDENTITY]), count, spill) for keys in chunks)
             for pieces in shards.values():
                 self._check_duplicate_keys(load_all(pieces), slices)
 

@@ -15,7 +15,7 @@ from lakewright.errors import ConfigError, ContractError, DataError
 from lakewright.execution.batches import flat, replacing
 from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, spread
-from lakewright.execution.spool import Spool, load_all
+from lakewright.execution.spill import SpillStore, load_all
 from lakewright.format.interop_state import STREAMER
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
@@ -84,8 +84,8 @@ class Migration:
 
     def run(self, forget_deletes: bool, dry_run: bool) -> MigrationReport:
         budget = self._context.policy.memory_budget
-        with Spool(budget // 4) as spool:
-            self._tombstones = with_external_deletes(self._tombstones, self._context.executor, spool, budget)
+        with SpillStore(budget // 4) as spill:
+            self._tombstones = with_external_deletes(self._tombstones, self._context.executor, spill, budget)
             return self._run(forget_deletes, dry_run)
 
     def _run(self, forget_deletes: bool, dry_run: bool) -> MigrationReport:
@@ -150,9 +150,9 @@ class Migration:
     def _highest_tombstones(self, count: int) -> Iterator[pa.Table]:
         """Yield one for each key. Where it was deleted in several partitions, the last need not be the highest."""
         shard_count, precedence = count // _TOMBSTONES_AT_ONCE + 1, precedence_under(self.new)
-        with Spool(self._context.policy.memory_budget // 4) as spool:
+        with SpillStore(self._context.policy.memory_budget // 4) as spill:
             tables = (rows for rows in self._converted_tombstones() if rows.num_rows)
-            shards = gather(spread(rows, hash_text(rows[RECORD_KEY]), shard_count, spool) for rows in tables)
+            shards = gather(spread(rows, hash_text(rows[RECORD_KEY]), shard_count, spill) for rows in tables)
             for rows in map(load_all, shards.values()):
                 keys = pc.dictionary_encode(flat(identities(rows, self.new)))
                 versions = rows.append_column(DELETED, pa.repeat(False, rows.num_rows))  # so that a null is lowest

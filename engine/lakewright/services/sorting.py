@@ -15,7 +15,7 @@ from lakewright.config.table import SortOrder
 from lakewright.errors import ConfigError
 from lakewright.execution.batches import Positions, resized
 from lakewright.execution.shards import gather
-from lakewright.execution.spool import Piece, Spool, load_all
+from lakewright.execution.spill import Piece, SpillStore, load_all
 
 _CURVE, _RANDOM = "lakewright.curve", "lakewright.random"
 _MOST_CURVE_COLUMNS = 8
@@ -63,13 +63,13 @@ class Sorter:
         if self._sample is None:
             return
         limit = self._budget // 4
-        with Spool(limit) as spool:
+        with SpillStore(limit) as spill:
             bounds, splits = None, []
             for rows in map(self._with_curve, resized(tables, limit)):
                 if bounds is None:
                     bounds = self._range_bounds(self._sample, rows.nbytes / rows.num_rows * self._count / limit)
                 keys = self._with_random(rows.select(self._by))
-                splits.append(spool.put_split(rows, _count_bounds_below(keys, bounds)))
+                splits.append(spill.put_split(rows, _count_bounds_below(keys, bounds)))
             ranges = gather(splits)
             for pieces in _merge_ranges((ranges[number] for number in sorted(ranges)), limit):
                 yield load_all(pieces).combine_chunks().sort_by([(name, "ascending") for name in self._by])

@@ -13,7 +13,7 @@ from lakewright.config.table import TableContract
 from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, resized
 from lakewright.execution.shards import gather
-from lakewright.execution.spool import Piece, Spool
+from lakewright.execution.spill import Piece, SpillStore
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.file_names import file_id
 from lakewright.schema.keys import as_text, is_composite
@@ -34,7 +34,7 @@ def shared_group_of(bucket: int, partition: str, snapshot: Snapshot) -> str:
     return next(each for each in ids if not snapshot.inventory.replaced_at(FileGroup(partition, each), snapshot.moment))
 
 
-def by_bucket(pieces: Sequence[Piece], contract: TableContract, spill: Spool) -> dict[int, list[Piece]]:
+def by_bucket(pieces: Sequence[Piece], contract: TableContract, spill: SpillStore) -> dict[int, list[Piece]]:
     chunks = resized((piece.load() for piece in pieces), _CHUNK_BYTES)
     return gather(spill.put_split(rows, buckets_of(rows, contract)) for rows in chunks)
 

@@ -12,7 +12,7 @@ from lakewright.commit.transaction import Transaction
 from lakewright.context import TableContext
 from lakewright.errors import ClusterError, StorageError
 from lakewright.execution.cluster import Cluster
-from lakewright.execution.spool import Piece, Spool
+from lakewright.execution.spill import Piece, SpillStore
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
@@ -130,7 +130,7 @@ def _run_on_cluster(
     return written
 
 
-def _share(rows: Rows, scratch: Spool) -> list[list[Piece]]:
+def _share(rows: Rows, scratch: SpillStore) -> list[list[Piece]]:
     """Copy to the scratch folder the pieces that only this process has."""
     copies = iter(scratch.put_all(piece.load() for pieces in rows for piece in pieces if not piece.is_shared))
     return [[piece if piece.is_shared else next(copies) for piece in pieces] for pieces in rows]

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from lakewright.clock import Clock
 from lakewright.context import TableContext
-from lakewright.execution.spool import Piece, load_in_runs
+from lakewright.execution.spill import Piece, load_in_runs
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import bucket_of, file_id

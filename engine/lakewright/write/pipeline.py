@@ -11,7 +11,7 @@ from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import WriteSet
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import WriteConflictError
-from lakewright.execution.spool import Spool
+from lakewright.execution.spill import SpillStore
 from lakewright.format.commits import ExtraMetadata, WriteStat
 from lakewright.format.instants import CommitSummary, Instant, time_before
 from lakewright.index.index import Index
@@ -48,7 +48,7 @@ def run_attempt(committer: Committer, request: WriteRequest, rule: MergeRule | N
         checkpoints.check(snapshot.timeline)  # there is no use in writing files that cannot commit
         action = "deltacommit" if snapshot.contract.type == "merge_on_read" else "commit"
         transaction = Transaction.request(committer, snapshot, "replacecommit" if request.replaces else action)
-    with transaction, Spool(committer.context.policy.memory_budget // 2) as spill:
+    with transaction, SpillStore(committer.context.policy.memory_budget // 2) as spill:
         attempt = _Attempt(transaction, request, rule, spill)
         attempt.evolve()
         attempt.prepare()
@@ -60,7 +60,9 @@ def run_attempt(committer: Committer, request: WriteRequest, rule: MergeRule | N
 class _Attempt:
     """The first steps may change the request and the snapshot's schema. The later ones only read them."""
 
-    def __init__(self, transaction: Transaction, request: WriteRequest, rule: MergeRule | None, spill: Spool) -> None:
+    def __init__(
+        self, transaction: Transaction, request: WriteRequest, rule: MergeRule | None, spill: SpillStore
+    ) -> None:
         self._transaction, self._request, self._spill = transaction, request, spill
         self._context, self._snapshot = transaction.committer.context, transaction.snapshot
         self._instant, self._contract = transaction.instant.requested, self._snapshot.contract

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from lakewright.commit.builder import Contribution
 from lakewright.execution.batches import Mask, Positions
-from lakewright.execution.spool import Spool
+from lakewright.execution.spill import SpillStore
 from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
@@ -60,4 +60,4 @@ class Prepared:
     contributions: Sequence[Contribution] = ()
 
 
-PrepareStep = Callable[[Snapshot, Sequence[Chunk], Spool], Prepared]
+PrepareStep = Callable[[Snapshot, Sequence[Chunk], SpillStore], Prepared]

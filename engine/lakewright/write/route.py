@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
+from lakewright.execution.spill import Piece, SpillStore, load_all
 from lakewright.execution.splits import pack
-from lakewright.execution.spool import Piece, Spool, load_all
 from lakewright.index.index import SLICE, Index
 from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.files import FileSlice
@@ -122,7 +122,7 @@ class _Steps:
 
     tagger: Tagger
     entry_schema: pa.Schema
-    spill: Spool
+    spill: SpillStore
     shard_count: int
     shard_bytes: int
 
@@ -168,7 +168,7 @@ class _Steps:
         return load_all(pieces) if pieces else self.entry_schema.empty_table()
 
 
-def _tag(tagger: Tagger, rows: pa.Table, entries: pa.Table, spill: Spool) -> Routes:
+def _tag(tagger: Tagger, rows: pa.Table, entries: pa.Table, spill: SpillStore) -> Routes:
     tagged = tagger.tag(rows, entries)
     by_slice = spill.put_split(tagged.changes.drop_columns([SLICE, PARTITION_PATH]), tagged.changes[SLICE].to_numpy())
     new_rows = {partition: [piece] for partition, piece in _by_partition(tagged.new_rows, spill)}
@@ -176,7 +176,7 @@ def _tag(tagger: Tagger, rows: pa.Table, entries: pa.Table, spill: Spool) -> Rou
     return Routes((), gather([by_slice]), new_rows, tombstones, tagged.counts, tagged.unordered)
 
 
-def _by_partition(rows: pa.Table, spill: Spool) -> list[tuple[str, Piece]]:
+def _by_partition(rows: pa.Table, spill: SpillStore) -> list[tuple[str, Piece]]:
     paths = pc.dictionary_encode(flat(rows[PARTITION_PATH]))
     pieces = spill.put_split(rows.drop_columns([PARTITION_PATH]), paths.indices.to_numpy())
     return list(zip(paths.dictionary.to_pylist(), pieces.values(), strict=True))

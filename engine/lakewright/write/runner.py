@@ -15,7 +15,7 @@ from lakewright.context import TableContext
 from lakewright.errors import StorageError
 from lakewright.execution.cluster import Cluster
 from lakewright.execution.lazy import lazy
-from lakewright.execution.spool import Piece, Spool
+from lakewright.execution.spill import Piece, SpillStore
 from lakewright.execution.threads import Executor
 from lakewright.format import layout
 from lakewright.storage import Storage
@@ -30,7 +30,7 @@ class TaskRunner:
 
     min_task_bytes = 0  # a task on fewer rows than this costs more to start than to run
 
-    def __init__(self, executor: Executor, spill: Spool) -> None:
+    def __init__(self, executor: Executor, spill: SpillStore) -> None:
         self._executor, self.spill = executor, spill
 
     def fan_out(self) -> int:
@@ -42,7 +42,7 @@ class TaskRunner:
         return self._executor.stream(call, tasks)
 
 
-class Scratch(Spool):
+class Scratch(SpillStore):
     """This spills rows to a folder of the table, which every worker reaches. It pickles, and so do its pieces."""
 
     bundle_bytes = 0  # a worker would fetch the whole bundle for each part

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from lakewright.execution.batches import cut, flat, resized
 from lakewright.execution.lazy import lazy
-from lakewright.execution.spool import Piece, load_all
+from lakewright.execution.spill import Piece, load_all
 from lakewright.format import layout
 from lakewright.format.avro_block import encode_avro_block
 from lakewright.format.checksum import ChecksumSink

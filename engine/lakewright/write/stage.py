@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from lakewright.config.table import TableContract
 from lakewright.execution.batches import Positions, as_mask, flat, replacing, resized
 from lakewright.execution.hashing import hash_text
-from lakewright.execution.spool import Piece, Spool
+from lakewright.execution.spill import Piece, SpillStore
 from lakewright.execution.threads import Executor
 from lakewright.merge.registry import record_merger
 from lakewright.schema.evolve import evolve_field
@@ -86,7 +86,9 @@ class Stager:
     conformer: Conformer | None = None  # None for rows that are conformed already
     origin: int | None = None
 
-    def stage(self, tables: Iterable[pa.Table], spill: Spool, executor: Executor, first_row: int = 0) -> list[Chunk]:
+    def stage(
+        self, tables: Iterable[pa.Table], spill: SpillStore, executor: Executor, first_row: int = 0
+    ) -> list[Chunk]:
         def numbered(first_row: int) -> Iterator[Callable[[], Chunk]]:
             for rows in resized(tables, self.chunk_bytes):
                 yield partial(self._chunk, rows, first_row, spill)
@@ -94,7 +96,7 @@ class Stager:
 
         return list(executor.stream(lambda task: task(), numbered(first_row)))
 
-    def _chunk(self, rows: pa.Table, first_row: int, spill: Spool) -> Chunk:
+    def _chunk(self, rows: pa.Table, first_row: int, spill: SpillStore) -> Chunk:
         contract, count = self.contract, rows.num_rows
         if self.origin is not None:
             others = [name for name in rows.column_names if name != ORIGIN]
@@ -118,7 +120,7 @@ class Stager:
         )
 
     def _spill_by_partition(
-        self, rows: pa.Table, paths: Sequence[str], labels: Positions, spill: Spool
+        self, rows: pa.Table, paths: Sequence[str], labels: Positions, spill: SpillStore
     ) -> list[tuple[str, Piece]]:
         """The pieces come in the order of their paths, which every chunk then shares."""
         ordered, places = np.unique(np.array(paths, object), return_inverse=True)

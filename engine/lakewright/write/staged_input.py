@@ -12,8 +12,8 @@ import pyarrow as pa
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.context import TableContext
 from lakewright.errors import DataError
+from lakewright.execution.spill import Piece, SpillStore
 from lakewright.execution.splits import OutOfReachError, Split, warn_out_of_reach
-from lakewright.execution.spool import Piece, Spool
 from lakewright.execution.threads import Executor
 from lakewright.write.prepare import PrepareStep
 from lakewright.write.runner import TaskRunner
@@ -47,7 +47,7 @@ class StagedInput:
     operation: Operation
     schema: pa.Schema
     stager: Stager
-    spill: Spool
+    spill: SpillStore
     remote: TaskRunner | None  # the cluster, if it may take this write
     chunks: list[Chunk] = field(default_factory=list)
 
@@ -99,12 +99,14 @@ class StagedInput:
             yield result
 
 
-def _stage_on_worker(stager: Stager, spill: Spool, split: Split[_Result], first_row: int) -> _Staged[_Result]:
+def _stage_on_worker(stager: Stager, spill: SpillStore, split: Split[_Result], first_row: int) -> _Staged[_Result]:
     split.check_reach()
     return _stage(stager, split, spill, Executor(1), first_row)
 
 
-def _stage(stager: Stager, split: Split[_Result], spill: Spool, executor: Executor, first_row: int) -> _Staged[_Result]:
+def _stage(
+    stager: Stager, split: Split[_Result], spill: SpillStore, executor: Executor, first_row: int
+) -> _Staged[_Result]:
     results = []
 
     def tables() -> Generator[pa.Table, None, None]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lakewright.commit.committer import Committer
 from lakewright.errors import WriteConflictError
-from lakewright.execution.spool import Spool
+from lakewright.execution.spill import SpillStore
 from lakewright.format.instants import Instant
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.external_deletes import with_external_deletes
@@ -55,7 +55,7 @@ class Writer:
         stays_here = is_change or contract.concurrency == "non_blocking" or not merger.is_portable
         runner = ClusterRunner(context, cluster) if cluster and not stays_here else nullcontext()
         stager = Stager(contract, budget // 8, conformer, origin)
-        with Spool(budget // 2) as spill, runner as remote:
+        with SpillStore(budget // 2) as spill, runner as remote:
             yield StagedInput(context, operation, schema, stager, spill, remote)
 
     def commit(self, request: WriteRequest) -> Instant:
@@ -98,7 +98,7 @@ class Writer:
         # Our extra metadata would otherwise be looked for ever further back in the archive.
         has_ours = any(timeline.metadata(commit).extra_metadata for commit in reversed(timeline.by_completion))
         is_archived = not has_ours and timeline.archive.size
-        with Spool(budget // 2) as spill:
+        with SpillStore(budget // 2) as spill:
             tombstones = Tombstones(snapshot)
             is_due = is_archived or with_external_deletes(tombstones, context.executor, spill, budget).amendment
         if is_due:

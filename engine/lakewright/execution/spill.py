@@ -66,7 +66,7 @@ def _read(file: IO[bytes], start: int, size: int) -> pa.Table:
     return pa.ipc.open_stream(buffer).read_all()
 
 
-class Spool(ExitStack):
+class SpillStore(ExitStack):
     # Setting a table aside has a fixed cost, so the parts of a split that are far smaller than this go together.
     bundle_bytes = 2**18
 
@@ -75,7 +75,7 @@ class Spool(ExitStack):
         self._memory_left = memory_budget
         self._guard = threading.Lock()
         self._idle_files: list[IO[bytes]] = []  # one each, as threads that write to one file wait for each other
-        self._bundle = lru_cache(max(1, memory_budget // 2 // Spool.bundle_bytes))(call)
+        self._bundle = lru_cache(max(1, memory_budget // 2 // SpillStore.bundle_bytes))(call)
         self.callback(self._bundle.cache_clear)
 
     def put(self, table: pa.Table) -> Piece:

@@ -21,7 +21,7 @@ _PLACEHOLDER_TYPES = {"text": (pa.string(),), "text and bytes": (pa.string(), pa
 
 
 @dataclass(frozen=True)
-class Merger:
+class ReadMerger:
     """This is the readers' merge: what Hudi gets by merging a key's versions two at a time, in order of arrival."""
 
     rule: Precedence
