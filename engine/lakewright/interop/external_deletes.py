@@ -52,11 +52,11 @@ def with_external_deletes(
     if any("." in name for name in snapshot.contract.compared):  # adopted for services alone
         return tombstones
     commits = _UncoveredCommits(snapshot)
-    events = _spool_events(_EventReader(tombstones, commits, memory_budget), executor, spill) if commits.groups else []
+    events = _spill_events(_EventReader(tombstones, commits, memory_budget), executor, spill) if commits.groups else []
     return replace(tombstones, amendment=_amendment(tombstones, events, spill, memory_budget)) if events else tombstones
 
 
-def _spool_events(reader: "_EventReader", executor: Executor, spill: SpillStore) -> list[Piece]:
+def _spill_events(reader: "_EventReader", executor: Executor, spill: SpillStore) -> list[Piece]:
     """Set aside other engines' events for each key that was ever deleted, and the stored tombstones of those keys."""
     tombstones, put = reader.tombstones, partial(_put, spill, reader.memory_budget)
 
