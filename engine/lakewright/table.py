@@ -1,4 +1,4 @@
-"""The facade that users hold. Every call starts from the timeline as it is then."""
+"""`Table` is the facade that users hold. Every call starts from the timeline as it is then."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -63,7 +63,7 @@ Moves = CheckpointMove | Sequence[CheckpointMove] | None
 
 
 class Table:
-    """A Hudi table. Get one from `Table.create` or `Table.open`."""
+    """This is a handle on a Hudi table. Get one from `Table.create` or `Table.open`."""
 
     def __init__(self, context: TableContext, contract: TableContract, rule: MergeRule | None = None) -> None:
         self.context = context

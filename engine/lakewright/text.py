@@ -1,4 +1,4 @@
-"""Text for people: escaped so that users' text cannot act on a terminal or forge a line, with figures in words."""
+"""Text for people is escaped here, so that users' text cannot act on a terminal or forge a line."""
 
 import logging
 import re

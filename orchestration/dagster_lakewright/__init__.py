@@ -1,4 +1,4 @@
-"""A lakewright project as Dagster definitions. This layer only translates: the engine does the work.
+"""This package turns a project into Dagster definitions. It only translates: the engine does the work.
 
 The engine takes as long to import as Dagster does, so it is imported by runs and ticks, and not by loading.
 """

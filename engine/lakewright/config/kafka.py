@@ -1,4 +1,4 @@
-"""A Kafka source's settings. No message here quotes a value, which may be a secret."""
+"""These are a Kafka source's settings. No message here quotes a value, which may be a secret."""
 
 import re
 from datetime import timedelta
@@ -42,7 +42,7 @@ _HTTP = require(lambda url: is_address(url.get_secret_value(), "http", "https"),
 
 
 class RegistrySettings(Settings):
-    """A schema registry with Confluent's REST API. A bare URL stands for `url`."""
+    """The registry speaks Confluent's REST API. A bare URL stands for `url`."""
 
     url: Annotated[SecretStr, _HTTP]
     username: str | None = None
@@ -64,7 +64,7 @@ def _url_alone(value: object) -> object:
 
 
 class KafkaSettings(Settings):
-    """One topic. `properties` are librdkafka's own, such as those of SASL and TLS."""
+    """A Kafka source reads one topic. `properties` are librdkafka's own, such as those of SASL and TLS."""
 
     bootstrap_servers: Annotated[_ServerList, _NO_LOGIN]
     topic: Annotated[str, require(_TOPIC.fullmatch, _NOT_A_TOPIC)]

@@ -1,4 +1,4 @@
-"""The registry of merge rules. It holds what settings and table properties must know, and names each rule's class."""
+"""Each merge rule is registered here, with its class and what settings and table properties must know of it."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ CUSTOM_RULE = "custom:"
 
 @dataclass(frozen=True, slots=True)
 class MergeRuleSpec:
-    """A rule's registration. `merger` names its `RecordMerger` as `module:Class`, which is imported on first use."""
+    """This registers a rule. `merger` names its `RecordMerger` as `module:Class`, which is imported on first use."""
 
     merger: str
     compares_ordering: bool = True

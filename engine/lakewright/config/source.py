@@ -1,4 +1,4 @@
-"""A source's settings: where its rows come from, how to read them, and how many to take in one commit."""
+"""A source's settings say where its rows come from, how to read them, and how many to take in one commit."""
 
 import codecs
 from pathlib import Path
@@ -57,7 +57,7 @@ DeclaredColumns = Annotated[
 
 
 class DatabaseSettings(Settings):
-    """One table, or view, of a database that SQLAlchemy can reach."""
+    """This names a table or view of a database that SQLAlchemy can reach."""
 
     url: SecretStr
     table: Text
@@ -66,7 +66,7 @@ class DatabaseSettings(Settings):
 
 
 class SourceSettings(Settings):
-    """What a project file says of a source, or of an initial load."""
+    """These settings describe a source, or an initial load."""
 
     files: OneOrMore[Annotated[str, AfterValidator(_pattern)]] = ()
     kafka: KafkaSettings | None = None
@@ -111,17 +111,17 @@ class SourceSettings(Settings):
 
     @property
     def placeholder(self) -> str:
-        """The text that Debezium sends for a value that an update did not change."""
+        """Debezium sends this text for a value that an update did not change."""
         return self.unavailable_value or (self.kafka.unavailable_value if self.kafka else UNAVAILABLE_VALUE)
 
     @property
     def is_change_stream(self) -> bool:
-        """Whether its rows bring their own position, and say whether they are deletes."""
+        """A change stream's rows bring their own position, and say whether they are deletes."""
         return self.format in ("debezium", "dms")
 
 
 class SourceConfig(SourceSettings):
-    """A source of a loaded project. `files` are glob patterns, and relative ones start at `folder`."""
+    """This is a source of a loaded project. `files` are glob patterns, and relative ones start at `folder`."""
 
     name: str
     folder: Path

@@ -38,7 +38,7 @@ _Convert = Callable[[pa.RecordBatch], pa.Table]
 
 
 class _Profile(NamedTuple):
-    """What one pass over a part found out about its columns, by folded name."""
+    """One pass over a part found this out about its columns, by folded name."""
 
     inferrers: dict[str, TypeInferrer]
     fitting: dict[str, pa.DataType]  # the preferred types that hold every value

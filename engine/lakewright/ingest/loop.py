@@ -1,4 +1,4 @@
-"""The ingestion loop: ask a source for its next batch, and have the table's sink commit it."""
+"""The ingestion loop asks a source for its next batch, and has the table's sink commit it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ _SOURCE_ERRORS = (errors.ClusterError, errors.ConfigError, errors.DataError, err
 
 @dataclass(frozen=True, slots=True)
 class BatchResult:
-    """One commit. `lag` is how many messages, files or chunks its source still had, if it could tell."""
+    """This reports one commit. `lag` is how many messages, files or chunks its source still had, if it could tell."""
 
     table: str
     source: str
@@ -38,7 +38,7 @@ class BatchResult:
 
     @property
     def rows(self) -> int:
-        """The number of rows that reached the write, whatever became of them there."""
+        """This many rows reached the write, whatever became of them there."""
         done = self.instant.summary
         return done.rows_inserted + done.rows_updated + done.rows_deleted + done.rows_ignored if done else 0
 

@@ -26,7 +26,7 @@ _MOVED = ":moved"
 
 @dataclass(frozen=True, slots=True)
 class SourcePosition:
-    """Where a source stands. `problem` says why `position` or `lag` could not be told."""
+    """This says where a source stands. `problem` says why `position` or `lag` could not be told."""
 
     source: str
     position: dict[str, object]

@@ -46,7 +46,7 @@ class UntypedColumnError(Exception):
 
 
 class ReadReport(Rejects):
-    """What a task found beside its rows. Only the whole batch's counts can say whether too many rows are bad."""
+    """A task found this beside its rows. Only the whole batch's counts can say whether too many rows are bad."""
 
     def __init__(self, source: SourceConfig | None) -> None:
         super().__init__(source)
@@ -92,7 +92,7 @@ class ReadTask:
 
     @property
     def written_schema(self) -> pa.Schema:
-        """The table's columns, and those that tell a write more about its rows."""
+        """The rows have the table's columns, and those that tell a write more about them."""
         return self._with_hints(pa.schema([*nullable(self.schema), *self.notes]).empty_table()).schema
 
     def check_reach(self) -> None:
@@ -197,7 +197,7 @@ def _spelt_as(lists: pa.Array, columns: list[str]) -> pa.Array:
 
 
 class BatchReader:
-    """One batch, as one table reads it."""
+    """This reads one batch for one table."""
 
     def __init__(self, table: TableConfig, source: SourceConfig, batch: ChangeBatch) -> None:
         self._table, self._batch = table, batch

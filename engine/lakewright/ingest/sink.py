@@ -1,4 +1,4 @@
-"""A table's sink: it types, transforms and quarantines a batch of changes, and commits it with its checkpoint."""
+"""A table's sink types, transforms and quarantines a batch of changes, and commits it with its checkpoint."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ BEFORE_EVERY_CHANGE = ""
 
 
 class ReadResult(NamedTuple):
-    """What reading a whole batch found beside its good rows."""
+    """Reading a whole batch found this beside its good rows."""
 
     rejected: Sequence[Rejected]
     digests: Mapping[str, str]

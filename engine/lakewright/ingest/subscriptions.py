@@ -1,4 +1,4 @@
-"""A table's side of its sources: which they are, where the table stands in each, and what it tells them."""
+"""A table subscribes to its sources: it knows which they are and where it stands in each."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -61,7 +61,7 @@ def current_subscription(config: TableConfig, source: SourceConfig, table: Table
 
 
 class StoredCheckpoint(NamedTuple):
-    """A source's checkpoint in a table, and Hudi Streamer's if that has read the same topic into the table.
+    """A table stores a source's checkpoint, and Hudi Streamer's if that has read the same topic into it.
 
     Each of our batches moves both, so either program goes on where the other stopped. If they differ, Hudi Streamer
     has run since, and its offsets count.

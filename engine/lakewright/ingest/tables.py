@@ -1,4 +1,4 @@
-"""A project's table: opened under its contract, or created with the columns that its sources hold."""
+"""Opens a project's table under its contract, or creates it with the columns that its sources hold."""
 
 from collections.abc import Container, Sequence
 

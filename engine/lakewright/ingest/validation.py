@@ -1,4 +1,4 @@
-"""The check behind `lakewright validate`: a table's folder, contract and sources, with nothing written."""
+"""`lakewright validate` checks a table's folder, contract and sources here, and writes nothing."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -40,7 +40,7 @@ class SourceCheck:
 
 @dataclass(slots=True)
 class TableCheck:
-    """What `validate` found. `columns` are the types that the table would have after each source's next batch."""
+    """`validate` found this. `columns` are the types that the table would have after each source's next batch."""
 
     table: str
     location: str
@@ -52,7 +52,7 @@ class TableCheck:
 
 
 class _Sample:
-    """A few key and ordering values of one source or of the table, and the range of its ordering values."""
+    """This holds a few key and ordering values of a source or the table, and the range of its ordering values."""
 
     def __init__(self, config: TableConfig) -> None:
         self.columns = dict.fromkeys([*config.contract.key, *config.contract.ordering])

@@ -1,4 +1,4 @@
-"""The project file as running objects. The command line and Dagster both work through `Project`."""
+"""This package runs a project file. The command line and Dagster both work through `Project`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

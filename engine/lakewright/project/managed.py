@@ -1,4 +1,4 @@
-"""One table of a project, with each piece of work on it under its lease and in the run ledger."""
+"""Each piece of work on a project's table runs under its lease, and is recorded in the run ledger."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext

@@ -60,7 +60,7 @@ def _refuse_to_wait(step: str) -> None:
 
 @dataclass(slots=True)
 class _SourceState:
-    """How one source of a table is doing."""
+    """This tracks how one source of a table is doing."""
 
     ingestor: Ingestor
     is_refreshed: bool = False

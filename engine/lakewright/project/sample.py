@@ -87,7 +87,7 @@ def _data_files() -> Iterator[tuple[str, bytes]]:
 
 
 def _changes(row: _RowMaker, exported: int, day: int) -> list[_Row]:
-    """Of every hundred exported rows: five updates, one row that is late and loses, one delete, and one new row."""
+    """For every hundred exported rows, make five updates, one late row that loses, one delete and one new row."""
     one_percent = exported // 100
     touched = random.Random(day).sample(range(exported), 7 * one_percent)
     late, deleted, updated = touched[:one_percent], touched[one_percent : 2 * one_percent], touched[2 * one_percent :]

@@ -1,4 +1,4 @@
-"""What an operator does with one table's sources. Whatever commits holds a writer's lease, and is in the ledger."""
+"""Inspects and moves a table's sources. Whatever commits holds a writer's lease, and is in the ledger."""
 
 from collections.abc import Callable, Iterator
 
@@ -12,7 +12,7 @@ from lakewright.project.managed import ManagedTable
 
 
 class TableSources:
-    """One table's sources, from `Project.sources`. Where `source` is left out, the only one is meant, or all."""
+    """`Project.sources` gives this for one table. Where `source` is left out, the only one is meant, or all."""
 
     def __init__(self, managed: ManagedTable, on_wait: OnWait) -> None:
         self._managed, self._config, self._on_wait = managed, managed.config, on_wait

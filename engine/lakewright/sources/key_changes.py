@@ -13,7 +13,7 @@ from lakewright.sources.codecs.messages import Chunk
 
 
 class Half(NamedTuple):
-    """The delete or the insert of a key change. `time` is when it was sent, in epoch milliseconds."""
+    """This is the delete or the insert of a key change. `time` is when it was sent, in epoch milliseconds."""
 
     time: int
     position: int

@@ -57,7 +57,7 @@ class MessageRun:
 
 @dataclass(frozen=True)
 class MessageSplit(Split):
-    """All the messages of a batch, which are held in memory. Errors about its rows start with `name`."""
+    """This split has all the messages of a batch, in memory. Errors about its rows start with `name`."""
 
     name: str
     config: SourceConfig

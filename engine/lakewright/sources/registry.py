@@ -1,4 +1,4 @@
-"""The kinds of source. A new kind is a subclass of `Source`, named here under the setting that selects it."""
+"""A kind of source is a subclass of `Source`, named here under the setting that selects it."""
 
 from pkgutil import resolve_name
 

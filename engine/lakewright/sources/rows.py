@@ -1,4 +1,4 @@
-"""Rows on their way from a source to a table."""
+"""Rows travel from a source to a table in these forms."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -32,7 +32,7 @@ class SourceChangedError(RetryableError):
 
 @dataclass(frozen=True, slots=True)
 class ColumnRoles:
-    """All that a codec may know of what the columns are for."""
+    """This is all that a codec may know of what the columns are for."""
 
     key: tuple[str, ...] = ()
     identity: tuple[str, ...] = ()  # the key, and the partition columns if a key is unique only within them
@@ -42,7 +42,7 @@ class ColumnRoles:
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    """A row, line or message that cannot be stored, as its source wrote it."""
+    """This row, line or message cannot be stored, and is kept as its source wrote it."""
 
     position: str
     raw: bytes
@@ -57,7 +57,7 @@ class Rejected:
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """A stream that can be read more than once: each call of `batches` starts at the top."""
+    """These rows can be read more than once: each call of `batches` starts at the top."""
 
     schema: pa.Schema
     batches: Callable[[], Iterator[pa.RecordBatch]]
@@ -70,7 +70,7 @@ class Rows:
     unreadable: Callable[[], Sequence[Rejected]] = tuple  # after a pass: what was no row at all
 
     def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """The batches that follow the skipped rows, each with the number of its first row."""
+        """Yield the batches that follow the skipped rows, each with the number of its first row."""
         seen = 0
         for batch in self.batches():
             skipped = max(0, self.skip - seen)
@@ -80,7 +80,7 @@ class Rows:
 
 
 class RawRows:
-    """A file's rows as text, from a query of one column. They are asked for nearly in order, so one pass finds all."""
+    """A query of one column gives a file's rows as text. They are asked for nearly in order, so one pass finds all."""
 
     def __init__(self, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:
         self._from_the_top = batches
@@ -98,7 +98,7 @@ class RawRows:
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """Rows that share their columns: a file, a chunk of a database, a run of messages. Errors start with `name`."""
+    """A part is a file, a database's chunk or a run of messages, with one set of columns. Errors start with `name`."""
 
     name: str
     open: Callable[[Known, Workspace], AbstractContextManager[Rows]]

@@ -1,4 +1,4 @@
-"""The interface of every source: batches of changes since a checkpoint, each with the checkpoint that follows it.
+"""Every source gives batches of changes since a checkpoint, each with the checkpoint that follows it.
 
 A transport gives bytes, a codec turns them into rows, and a source cuts those into batches. A source holds no table.
 What it must know of its reader comes with each call, as a `Subscription`.
@@ -25,7 +25,7 @@ def no_side_file(name: str) -> bytes:
 
 @dataclass(frozen=True, slots=True)
 class Subscription:
-    """Who reads a source, and where that reader stands."""
+    """A subscription says who reads a source, and where that reader stands."""
 
     reader: str
     checkpoint: str | None = None
@@ -37,7 +37,7 @@ class Subscription:
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    """A place in a source. Every later commit copies `text`, so anything large goes in a side file that it names."""
+    """Every later commit copies a checkpoint's `text`, so anything large goes in a side file that it names."""
 
     text: str
     side_files: Mapping[str, bytes] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class SplitContents:
-    """The rows of a split, and what its codec could not make rows of."""
+    """This has the rows of a split, and what its codec could not make rows of."""
 
     parts: Sequence[Part]
     unreadable: Sequence[Rejected] = ()
@@ -54,7 +54,7 @@ class SplitContents:
 
 
 class Split(ABC):
-    """A piece of a batch that can be read alone, and more than once."""
+    """A split is a piece of a batch that can be read alone, and more than once."""
 
     # A split that has a size must pickle, because a cluster's worker may read it.
     nbytes = 0
@@ -74,7 +74,7 @@ class Split(ABC):
 
 @dataclass(frozen=True)
 class PartSplit(Split):
-    """A split of one part, which is read in this process."""
+    """This split is one part, which is read in this process."""
 
     part: Part
 
@@ -84,7 +84,7 @@ class PartSplit(Split):
 
 @dataclass(frozen=True)
 class ChangeBatch:
-    """One commit's worth of changes to one stream. It may hold no rows, and its checkpoint still counts.
+    """A batch is one commit's worth of changes to one stream. It may hold no rows, and its checkpoint still counts.
 
     A row's operation, position and absent columns are columns beside its data: see `notes`, and `messages.py`.
     """
@@ -102,7 +102,7 @@ class ChangeBatch:
 
 @dataclass(frozen=True, slots=True)
 class SourceContext:
-    """What the sources of one run share. Through `caches`, one read can feed many of them."""
+    """The sources of one run share this. Through `caches`, one read can feed many of them."""
 
     clock: Clock = field(default_factory=Clock)
     caches: Caches = field(default_factory=Caches)

@@ -1,4 +1,4 @@
-"""The database source: one table, loaded in chunks that are ranges of its key.
+"""The database source loads one table, in chunks that are ranges of its key.
 
     checkpoint  {"version": 1, "plan": "chunks-<id>.json", "chunks": 40, "done": [[1, 17], [20, 20]]}
     plan        {"key": ["id"], "bounds": [[1000], [2000], ...]}       each bound is the last key of its chunk

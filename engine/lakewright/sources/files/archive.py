@@ -1,4 +1,4 @@
-"""Files that hold a topic's messages, one to a line, read as the topic would be.
+"""An archive's files hold a topic's messages, one to a line, and are read as the topic would be.
 
 Each line is a message's value, as Kafka Connect's S3 sink writes it, and `null` is a tombstone. A console consumer may
 print the time, partition, offset and key before it, each ended by a tab.
@@ -53,7 +53,7 @@ _PRINTED_FIELDS = (
 
 
 class _Cursor(NamedTuple):
-    """A place in a file's unpacked text: how many bytes and line ends come before it."""
+    """This many bytes and line ends of a file's unpacked text come before the place."""
 
     offset: int = 0
     lines: int = 0
@@ -105,7 +105,7 @@ def _read_lines(path: Path, start: _Cursor, nbytes: int, partition: int) -> _Lin
 
 
 class _Text(NamedTuple):
-    """A file that has been fetched and unpacked. It is kept until its last line has been read."""
+    """This file has been fetched and unpacked. It is kept until its last line has been read."""
 
     split: FileSplit
     path: Path
@@ -114,7 +114,7 @@ class _Text(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    """Some lines of one file, decoded."""
+    """These lines of one file have been decoded."""
 
     split: FileSplit
     lines: _Lines

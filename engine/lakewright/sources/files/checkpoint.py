@@ -1,4 +1,4 @@
-"""The files that a source has taken, kept in side files that its checkpoint names.
+"""The files that a source has taken are listed in side files, which its checkpoint names.
 
     checkpoint  {"version": 1, "segments": ["files-<id>.json", ...]}       oldest first; a later entry wins
                 with "position", the highest given to a file, where files bring changes; see also `archive.py`

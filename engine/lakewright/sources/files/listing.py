@@ -1,4 +1,4 @@
-"""Which files a source's patterns match, what each is called in a checkpoint, and their order."""
+"""Lists the files that a source's patterns match, in order, and by their names in a checkpoint."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""The files source: each file is taken once, and again only if its content changes."""
+"""The files source takes each file once, and again only if its content changes."""
 
 import hashlib
 import tempfile
@@ -30,7 +30,7 @@ _log = get_logger(__name__)
 
 @dataclass
 class FileSplit(Split):
-    """One file of a batch, which this process or a cluster's worker reads."""
+    """This process or a cluster's worker reads this file of a batch."""
 
     file: ListedFile
     config: SourceConfig

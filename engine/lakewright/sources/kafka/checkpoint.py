@@ -1,4 +1,4 @@
-"""A Kafka source's checkpoint: the offset to read next in each partition."""
+"""A Kafka source's checkpoint has the offset to read next in each partition."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The clients of one Kafka cluster, which all its sources in a process share.
+"""All of a process's sources on one Kafka cluster share its clients.
 
 A client costs a thread for each broker, and a consumer a queue as well. So an idle source has neither: one admin
 client tells whether anything is new, and a consumer is lent only for the time of a read.

@@ -1,4 +1,4 @@
-"""The memory that a run's Kafka sources share: room for their batches, and a cache of fetched messages.
+"""A run's Kafka sources share memory: room for their batches, and a cache of fetched messages.
 
 Each source goes by its own checkpoint, and fetches for itself whatever the cache lacks. So one that is behind,
 paused or broken holds up no other, and costs no more than the cache's size.
@@ -20,7 +20,7 @@ _TOTAL, _LEAST = 1.5, 1 / 64
 
 @dataclass(eq=False)
 class Reservation:
-    """A fraction of a full batch, held for as long as anything refers to it. Its holder lowers it to what it used."""
+    """This fraction of a full batch is held while anything refers to it. Its holder lowers it to what it used."""
 
     fraction: float
 
@@ -56,7 +56,7 @@ class Segment:
 
 
 class MessageCache:
-    """The segments of all topics, under one limit. Beyond it the oldest go first."""
+    """This keeps the segments of all topics under one limit. Beyond it the oldest go first."""
 
     def __init__(self) -> None:
         self.guard = threading.Lock()
@@ -78,7 +78,7 @@ class MessageCache:
 
 
 class SharedTopic:
-    """One topic's part of the cache. A source holds `reading` for a whole read, so that two never fetch the same."""
+    """This caches one topic. A source holds `reading` for a whole read, so that two never fetch the same."""
 
     def __init__(self, cache: MessageCache) -> None:
         self.reading = threading.Lock()

@@ -1,4 +1,4 @@
-"""One topic as a source. Its offsets commit with the rows, and a consumer group only ever gets a copy of them."""
+"""The Kafka source reads one topic. Its offsets commit with the rows, and a consumer group only gets a copy."""
 
 import math
 import re
