@@ -53,7 +53,7 @@ def test_tasks_that_run_twice_give_what_threads_give(tmp_path, cluster, settings
 
 
 def test_no_task_and_no_result_holds_a_row(tmp_path, cluster):
-    table = create(tmp_path / "table", cluster.executor, type="merge_on_read", memory_budget=8_000)
+    table = create(tmp_path / "table", cluster.executor, type="merge_on_read")
     rows = batch(*(order(f"k{n % 40}", n, "a-telltale-note") for n in range(60)))
     table.bulk_insert(dataset(tmp_path / "input", rows, rows))
     table.upsert(rows)
@@ -83,7 +83,7 @@ def test_a_task_does_not_grow_with_the_table(tmp_path, cluster):
     assert young < 12_000
 
 
-@pytest.mark.parametrize("memory_budget", [260_000, 40_000], ids=["in one round", "in several"])
+@pytest.mark.parametrize("memory_budget", [2**26, 260_000, 40_000], ids=["one shard", "one round", "several"])
 def test_scratch_follows_the_batch_and_workers_store_no_missing_key_file(tmp_path, cluster, monkeypatch, memory_budget):
     def put_all(scratch, tables, put_all=Scratch.put_all):
         staged.extend(pieces := put_all(scratch, tables))

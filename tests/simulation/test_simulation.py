@@ -50,7 +50,7 @@ def first_wrong_rows():
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in"),
     [
-        pytest.param(WriteSet, "rivals", lambda self, now: [], id="the conflict check"),
+        pytest.param(WriteSet, "concurrent_writes", lambda self, now: [], id="the conflict check"),
         pytest.param(
             LeaseLock, "publish", lambda self, path, content: self._store.put_if_absent(path, content), id="the fencing"
         ),

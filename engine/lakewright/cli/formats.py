@@ -40,7 +40,7 @@ def write_table(schema: pa.Schema, batches: Batches, sink: BinaryIO) -> None:
         for batch in batches
         for row in zip(*(as_text(column).to_pylist() for column in batch.columns), strict=True)
     ]
-    sink.writelines(f"{line}\n".encode() for line in aligned(schema.names, rows))
+    sink.write("".join(f"{line}\n" for line in aligned(schema.names, rows)).encode())
 
 
 def write_csv(schema: pa.Schema, batches: Batches, sink: BinaryIO, *, exact: bool = False) -> None:

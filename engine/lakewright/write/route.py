@@ -58,7 +58,8 @@ def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRun
     routes = Routes(index.slices)
     if not chunks:
         return routes
-    if sum(chunk.nbytes for chunk in chunks) <= shard_bytes:
+    # Rows that workers have staged never pass through this process.
+    if sum(chunk.nbytes for chunk in chunks) <= shard_bytes and not chunks[-1].hashes.is_shared:
         rows = pa.concat_tables(chunk.load() for chunk in chunks)
         return replace(_tag(tagger, rows, index.locate(flat(rows[RECORD_KEY])), runner.spill), slices=index.slices)
 
@@ -82,7 +83,8 @@ def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRun
 
 def _rounds_and_shards(chunks: Sequence[Chunk], index: Index, shard_bytes: int) -> tuple[int, int]:
     """Decide in how many rounds the keys are looked up, or 0 to read all entries, and in how many shards to tag."""
-    staged_bytes = sum(chunk.nbytes for chunk in chunks)
+    if (staged_bytes := sum(chunk.nbytes for chunk in chunks)) <= shard_bytes:
+        return 1, 1
     # A row's compressed size is about that of its index entry in memory.
     stored_bytes = sum(file_slice.size for file_slice in index.slices)
     sought_bytes = row_count(chunks) * _BYTES_TO_SEEK_A_KEY
