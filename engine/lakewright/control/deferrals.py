@@ -2,14 +2,15 @@
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from lakewright.clock import Clock
 from lakewright.control.database import ControlDatabase, table_id, try_insert
 from lakewright.control.models import waits
 
 
-class Deferral(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Deferral:
     """This many `windows` have had no time for a service, the first of them at `since`."""
 
     since: datetime

@@ -18,6 +18,9 @@ from lakewright.sources.source import ChangeBatch, Source, SourceContext, Subscr
 from lakewright.table import Table
 
 MAX_ATTEMPTS = 100
+# Another run took some of our input first, or created the table, or withdrew the table that it had just created.
+_RACES = (errors.CheckpointConflictError, errors.WriteConflictError, errors.TableExistsError, errors.TableNotFoundError)
+_MAX_CREATIONS = 4  # a folder that still cannot take the table holds someone else's files
 # An idle source goes by the checkpoint that it last saw for this long. Someone may move it, or restore the table.
 CHECKPOINT_CACHE_SECONDS = 60.0
 _BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2.0
@@ -87,11 +90,11 @@ class Ingestor:
                     result = self._attempt()
             except SourceChangedError as changed:
                 self.source.postpone(self._subscription(), changed.args[0])
-            except (errors.CheckpointConflictError, errors.WriteConflictError, errors.TableNotFoundError) as error:
-                # Another run took some of our input first, or withdrew the table that it had just created.
+            except _RACES as error:
                 conflicts += 1
                 # A checkpoint that moved is progress, however long the other run keeps ahead of this one.
-                if conflicts >= MAX_ATTEMPTS and not isinstance(error, errors.CheckpointConflictError):
+                limit = _MAX_CREATIONS if isinstance(error, errors.TableExistsError) else MAX_ATTEMPTS
+                if conflicts >= limit and not isinstance(error, errors.CheckpointConflictError):
                     raise
                 jitter = self._clock.new_id().node / 2**48  # from the clock, so that a simulation can repeat it
                 self._clock.sleep(jitter * min(_LONGEST_BACKOFF_SECONDS, _BACKOFF_SECONDS * conflicts))
@@ -123,18 +126,14 @@ class Ingestor:
         return self._commit(table, batch, stored) if table else self._create_and_commit(batch, stored)
 
     def _create_and_commit(self, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult | None:
-        try:
-            table = self._sink.create(self.source)
-        except errors.TableExistsError:
-            if self._sink.open() is None:
-                raise
-            raise errors.WriteConflictError(f"Another run created table {self._sink.config.name!r} first.") from None
-        if table is None:
+        if (table := self._sink.create(self.source)) is None:
             return None
         try:
             return self._commit(table, batch, stored)
         except (errors.BusyError, errors.CheckpointConflictError, errors.CommitUnknownError, errors.WriteConflictError):
             raise
+        except errors.StorageError:
+            raise  # a put that failed may still land, and with the table withdrawn it would block the folder
         except BaseException:
             # Its types came from input that has just failed, and would outlive a corrected file or project.
             with suppress(errors.StorageError):  # the first failure is the one to report
