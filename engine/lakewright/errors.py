@@ -1,4 +1,4 @@
-"""Defines every error that a user can cause, classed by what the caller does next.
+"""This module defines every error that a user can cause, classed by what the caller does next.
 
 An error holds only text, so it survives pickling. The message names the cause and the remedy. It is stored and sent in
 alerts, so it never quotes a secret or a row's value: see `DataError`.

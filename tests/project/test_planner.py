@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lakewright.control.deferrals import Deferral
+from lakewright.project.reports import as_json
 from lakewright.project.windows.planner import MAX_DEFERRALS, Measurement, Work, plan
 
 GIB = 2**30
@@ -76,3 +77,10 @@ def test_no_table_waits_for_ever_however_much_better_the_others_work_is(seed):
             wait = step.work.wait or Deferral(START + timedelta(days=night), 0)
             needs.append(replace(step.work, wait=Deferral(wait.since, wait.windows + 1)))
             assert wait.windows < MAX_DEFERRALS + 20
+
+
+def test_a_deferral_is_an_object_in_json():
+    assert as_json(Deferral(datetime(2027, 1, 1, tzinfo=UTC), 2)) == {
+        "since": "2027-01-01T00:00:00+00:00",
+        "windows": 2,
+    }

@@ -8,7 +8,8 @@ from lakewright.storage.lease import LeaseLock
 from tests.simulation.history import History
 from tests.simulation.seeds import history_of
 
-SEEDS = [*range(100), 2859]  # the last has a listing that an archival tears
+# In 193 and 803 a table's first write fails, in 1817 a write spans a restore, and in 2859 an archival tears a listing.
+SEEDS = [*range(100), 193, 803, 1817, 2859]
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[:30], pytest.param(SEEDS[30:], marks=pytest.mark.slow)], ids=["some", "more"])

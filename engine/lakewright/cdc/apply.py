@@ -1,4 +1,4 @@
-"""Rewrites a batch of changes in the light of the stored rows: truncates, later snapshots and unchanged values.
+"""This rewrites a batch of changes in the light of the stored rows: truncates, later snapshots and unchanged values.
 
 Some of these need another key's rows, so this comes before the batch is cut into shards by key.
 """

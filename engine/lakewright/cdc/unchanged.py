@@ -1,4 +1,4 @@
-"""Fills in the values that a change left out because they did not change, as PostgreSQL does with large ones.
+"""This fills in the values that a change left out because they did not change, as PostgreSQL does with large ones.
 
 A value comes from the key's version before, or from the row whose key was changed into this one. If there is none
 it is null, and `UNAVAILABLE` names its column until a change or a load brings it.

@@ -1,8 +1,8 @@
 """Windows record here the services that they have deferred, and for how long."""
 
 from collections.abc import Collection
-from datetime import datetime
 from dataclasses import dataclass
+from datetime import datetime
 
 from lakewright.clock import Clock
 from lakewright.control.database import ControlDatabase, table_id, try_insert

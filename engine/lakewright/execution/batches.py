@@ -1,4 +1,4 @@
-"""Cuts and groups Arrow tables, without looking at single rows from Python."""
+"""This module cuts and groups Arrow tables, without looking at single rows from Python."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Turns the `executor` that a user gives into the one that runs the tasks."""
+"""This module turns the `executor` that a user gives into the one that runs the tasks."""
 
 from collections.abc import Mapping
 

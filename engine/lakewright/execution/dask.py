@@ -1,4 +1,4 @@
-"""Runs tasks on Dask distributed."""
+"""This module runs tasks on Dask distributed."""
 
 import asyncio
 import gc

@@ -1,4 +1,4 @@
-"""Hashes text to 64 bits, to find keys and spread them over shards. Equal hashes only make keys candidates.
+"""This module hashes text to 64 bits, to find keys and spread them over shards. Equal hashes only make keys candidates.
 
 Key files store it, so it must never change.
 """
@@ -67,7 +67,7 @@ def _of_any_lengths(data: NDArray[np.uint8], offsets: Positions, lengths: Positi
 
 
 class KeyFinder:
-    """Finds distinct keys among many others. Arrow's `index_in` would build its hash table anew for each batch."""
+    """This finds distinct keys among many others. Arrow's `index_in` would build its hash table anew for each batch."""
 
     def __init__(self, keys: pa.Array) -> None:
         self.keys, self.hashes = keys, hash_text(keys)

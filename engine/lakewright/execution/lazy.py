@@ -1,4 +1,4 @@
-"""Caches a property whose value waits on storage."""
+"""This module caches a property whose value waits on storage."""
 
 from collections.abc import Callable
 from contextlib import nullcontext

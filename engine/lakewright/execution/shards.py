@@ -1,4 +1,4 @@
-"""Cuts rows that outgrow memory into shards by hash, so that all of a key's rows meet in one."""
+"""This module cuts rows that outgrow memory into shards by hash, so that all of a key's rows meet in one."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Runs DuckDB as sources need it: in UTC, in order, within a memory limit, and with nothing downloaded."""
+"""This module runs DuckDB as sources need it: in UTC, in order, within a memory limit, and with nothing downloaded."""
 
 import atexit
 import glob
@@ -15,7 +15,7 @@ BATCH_ROWS = 65_536
 
 
 class Workspace:
-    """Holds a database and a scratch folder, each made when first needed."""
+    """This holds a database and a scratch folder, each made when first needed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

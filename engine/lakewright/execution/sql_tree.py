@@ -1,4 +1,4 @@
-"""Reads DuckDB's parse tree of a query. Its shape is not documented, so `pyproject.toml` bounds DuckDB's version."""
+"""This reads DuckDB's parse tree. Its shape is not documented, so `pyproject.toml` bounds DuckDB's version."""
 
 import json
 from collections.abc import Iterator

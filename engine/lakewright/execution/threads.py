@@ -1,4 +1,4 @@
-"""Runs tasks on threads. Arrow and NumPy release the interpreter lock, so threads use every core."""
+"""This module runs tasks on threads. Arrow and NumPy release the interpreter lock, so threads use every core."""
 
 import sys
 import threading

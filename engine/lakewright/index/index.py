@@ -1,4 +1,4 @@
-"""Finds keys: in large base files through their key files, and in the rest by reading the key and ordering columns.
+"""The index finds keys through key files in large base files, and elsewhere by reading key and ordering columns.
 
 An entry has the reader's columns, `DELETED`, `SLICE` and its partition, and is one of:
 

@@ -1,4 +1,4 @@
-"""Streams a base file's keys into its key file."""
+"""This module streams a base file's keys into its key file."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""Evicts the least recently used entries of all open tables together, so memory does not grow with their number."""
+"""All open tables share one order of eviction, so memory does not grow with their number."""
 
 import threading
 from collections import OrderedDict

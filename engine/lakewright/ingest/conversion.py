@@ -1,4 +1,4 @@
-"""Converts a source's rows to a table's: it parses, transforms and conforms them, and rejects what does not fit."""
+"""A source's rows are parsed, transformed and conformed to a table's, and what does not fit is rejected."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ class _Profile(NamedTuple):
 
 
 class RowConverter:
-    """Converts one source's parts for one table, until it is closed. Every error names the part that it is about."""
+    """This converts one source's parts for one table, until it is closed. Every error names its part."""
 
     def __init__(self, table: TableConfig, source: SourceConfig) -> None:
         self._contract = table.contract

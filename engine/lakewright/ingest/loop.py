@@ -47,7 +47,7 @@ class BatchResult:
 
 
 class Ingestor:
-    """Feeds one sink from one source. The table is opened anew for each commit."""
+    """This feeds one sink from one source. The table is opened anew for each commit."""
 
     def __init__(self, source: Source, sink: TableSink) -> None:
         self.source, self._sink, self._clock = source, sink, sink.clock

@@ -1,4 +1,4 @@
-"""Tells where a table's sources stand, and moves one by hand.
+"""This module tells where a table's sources stand, and moves one by hand.
 
 A move is a commit of no rows. Beside the source's checkpoint it sets `SOURCE:moved`, by which the timeline tells it
 from a batch: {"version": 1, "to": "latest", "at": "<time>"}.

@@ -1,4 +1,4 @@
-"""Reads a batch of changes as one table's rows, and infers the types of the columns that the table lacks."""
+"""This reads a batch of changes as one table's rows, and infers the types of the columns that the table lacks."""
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -72,7 +72,7 @@ class ReadReport(Rejects):
 
 @dataclass(frozen=True)
 class ReadTask:
-    """Turns neighbouring splits into rows of `schema`, in this process or pickled on a cluster's worker."""
+    """This turns neighbouring splits into rows of `schema`, in this process or pickled on a cluster's worker."""
 
     table: TableConfig
     source: SourceConfig

@@ -1,4 +1,4 @@
-"""Loads a project's own merge rule, `merge: module:Class`. It is imported only when its table is opened."""
+"""This module loads a project's own merge rule, `merge: module:Class`. It is imported only when its table is opened."""
 
 import hashlib
 import importlib

@@ -36,7 +36,7 @@ class ReadResult(NamedTuple):
 
 
 class TableSink:
-    """Writes batches to one table of a project. `storage` stands in for the table's location, as in a simulation."""
+    """A sink writes batches to one table. `storage` stands in for the table's location, as in a simulation."""
 
     def __init__(self, config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> None:
         self.config, self.clock = config, clock or Clock()

@@ -1,4 +1,4 @@
-"""Opens a project's table under its contract, or creates it with the columns that its sources hold."""
+"""This module opens a project's table under its contract, or creates it with the columns that its sources hold."""
 
 from collections.abc import Container, Sequence
 

@@ -1,4 +1,4 @@
-"""Compares a table with its source database, by key and row hash.
+"""This module compares a table with its source database, by key and row hash.
 
 The database's rows take the path of a load, so both sides are compared as the table stores them. Only keys and hashes
 are kept, in scratch files, and DuckDB joins those within its memory limit.

@@ -1,4 +1,4 @@
-"""Holds the versions of a batch's keys, and the ways in which merge rules choose among them."""
+"""This module holds the versions of a batch's keys, and the ways in which merge rules choose among them."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Merges stored versions as Hudi's readers do. The writer's merge of incoming rows is a `RecordMerger`.
+"""This module merges stored versions as Hudi's readers do. The writer's merge of incoming rows is a `RecordMerger`.
 
 Under a partial update, the winning version takes what it lacks from the versions that it met.
 """

@@ -1,4 +1,4 @@
-"""Finds the record merger of a table. Rules are registered in `lakewright.config.merge_rules`."""
+"""This module finds the record merger of a table. Rules are registered in `lakewright.config.merge_rules`."""
 
 from pkgutil import resolve_name
 

@@ -1,4 +1,4 @@
-"""Refuses to compare times that are kept as text, unless they are spelt so that text sorts as time does."""
+"""This module refuses to compare times that are kept as text, unless they are spelt so that text sorts as time does."""
 
 import numpy as np
 import pyarrow as pa

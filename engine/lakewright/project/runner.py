@@ -1,4 +1,4 @@
-"""Runs the ingestion of many tables in one process.
+"""This module runs the ingestion of many tables in one process.
 
 A table is served in turns, each of at most one commit, and goes to the back of the queue after each. A round of turns
 takes what its sources had when the round began, and the next round starts one `commit_interval` after that.
@@ -69,7 +69,7 @@ class _SourceState:
 
 
 class _TableRunner:
-    """Takes one table's turns. Only one thread has it at a time."""
+    """This takes one table's turns. Only one thread has it at a time."""
 
     def __init__(
         self, managed: ManagedTable, context: SourceContext, is_continuous: bool, on_step: Callable[[str], None]

@@ -1,4 +1,4 @@
-"""Inspects and moves a table's sources. Whatever commits holds a writer's lease, and is in the ledger."""
+"""This module inspects and moves a table's sources. Whatever commits holds a writer's lease, and is in the ledger."""
 
 from collections.abc import Callable, Iterator
 

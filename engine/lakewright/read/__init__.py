@@ -1,1 +1,1 @@
-"""Turns file slices into rows."""
+"""This package turns file slices into rows."""

@@ -1,4 +1,4 @@
-"""Finds each change, with its before and after images, by comparing file groups before and after each commit.
+"""This finds each change, with its before and after images, by comparing file groups before and after each commit.
 
 It needs nothing from the writer. As in Spark's CDC query, a row that moves to another file group is a delete
 and an insert.
@@ -33,7 +33,7 @@ _EXPANSION = 4  # Logs are about this much larger in memory.
 
 
 class _GroupState(NamedTuple):
-    """Reads a file group as it was just before or just after a commit."""
+    """This reads a file group as it was just before or just after a commit."""
 
     reader: SliceReader
     file_slice: FileSlice | None
@@ -51,7 +51,7 @@ class _GroupState(NamedTuple):
 
 
 class _MergedLogCache:
-    """Keeps each group's logs as merged after its last commit, so that the next does not read them all again."""
+    """This keeps each group's logs as merged after its last commit, so that the next does not read them all again."""
 
     def __init__(self, memory_budget: int) -> None:
         self._max_bytes = memory_budget // 4
@@ -125,7 +125,7 @@ def _states_around(commit: Instant, snapshot: Snapshot, reader: SliceReader) -> 
 
 
 class _Differ(NamedTuple):
-    """Finds the changes of one commit."""
+    """This finds the changes of one commit."""
 
     instant: str
     files_written: frozenset[str]

@@ -1,4 +1,4 @@
-"""Reads incrementally: the rows that commits changed, by completion time."""
+"""This module reads incrementally: the rows that commits changed, by completion time."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,4 @@
-"""Gathers every stored version of one key, and says which won."""
+"""This module gathers every stored version of one key, and says which won."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -31,7 +31,7 @@ Kind = Literal["base", "log", "tombstone"]
 
 @dataclass(frozen=True, slots=True)
 class StoredVersion:
-    """Describes one place where a key is stored. It is `superseded` if a newer base file has replaced its slice."""
+    """This is one place where a key is stored. It is `superseded` if a newer base file has replaced its slice."""
 
     file: str
     kind: Kind

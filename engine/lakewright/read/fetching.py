@@ -1,4 +1,4 @@
-"""Says which bytes a read will need, so that a remote store is asked for them early, and in few requests."""
+"""This says which bytes a read will need, so that a remote store is asked for them early, and in few requests."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -64,7 +64,7 @@ def interleaved(
 
 
 class ParquetSource(NamedTuple):
-    """Holds an open Parquet file, and the fetcher of its column chunks if it is on a remote store."""
+    """This holds an open Parquet file, and the fetcher of its column chunks if it is on a remote store."""
 
     file: pq.ParquetFile
     fetcher: ChunkFetcher | None = None

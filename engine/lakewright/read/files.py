@@ -1,4 +1,4 @@
-"""Reads base files and log blocks as versions."""
+"""This module reads base files and log blocks as versions."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence, Sized
 from contextlib import closing
@@ -30,7 +30,7 @@ _SMALL_DELETES_BYTES = 2**15
 
 @dataclass(frozen=True)
 class FileReader:
-    """Reads one projection of a table's files. An error names the file."""
+    """This reads one projection of a table's files. An error names the file."""
 
     storage: Storage
     projection: Projection

@@ -1,4 +1,4 @@
-"""Applies a read's condition to rows, and prunes the partitions, files and row groups that cannot match it."""
+"""This applies a read's condition to rows, and prunes the partitions, files and row groups that cannot match it."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress

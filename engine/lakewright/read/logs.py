@@ -1,4 +1,4 @@
-"""Decides which blocks of a slice's logs count at a moment, and in what order."""
+"""This module decides which blocks of a slice's logs count at a moment, and in what order."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -17,7 +17,7 @@ from lakewright.storage.prefetch import ByteRange, with_prefetch
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Locates a block of a log file without loading it. `read` reads a range of that file."""
+    """This locates a block of a log file without loading it. `read` reads a range of that file."""
 
     file: DataFile
     instant: str

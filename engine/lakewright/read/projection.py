@@ -1,4 +1,4 @@
-"""Turns what any file holds into versions: the wanted columns in the table's present types, and `DELETED`."""
+"""This turns what any file holds into versions: the wanted columns in the table's present types, and `DELETED`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Checks what a read asks for against the table, and plans the scan."""
+"""This module checks what a read asks for against the table, and plans the scan."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Runs a planned read on the executor's threads, and gives its rows in the form that the caller wants."""
+"""This module runs a planned read on the executor's threads, and gives its rows in the form that the caller wants."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing

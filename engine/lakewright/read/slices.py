@@ -1,4 +1,4 @@
-"""Merges a file slice: its logs among themselves first, as Hudi does, then into the streaming base file."""
+"""This module merges a file slice: its logs among themselves first, as Hudi does, then into the streaming base file."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -33,7 +33,7 @@ _Tables = Iterator[pa.Table]
 
 @dataclass(frozen=True)
 class SliceReader:
-    """Reads some columns of a table's slices at a moment. Logs beyond `memory_budget` are merged in shards."""
+    """This reads some columns of a table's slices at a moment. Logs beyond `memory_budget` are merged in shards."""
 
     moment: Moment
     projection: Projection

@@ -1,4 +1,4 @@
-"""Turns times, as users give them, into a table's instant times."""
+"""This module turns times, as users give them, into a table's instant times."""
 
 import re
 from datetime import UTC, datetime, tzinfo

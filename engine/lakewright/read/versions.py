@@ -1,4 +1,4 @@
-"""Reads the `all_versions` view, which has every version that the table's files still store, unmerged."""
+"""This module reads the `all_versions` view, which has every version that the table's files still store, unmerged."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress

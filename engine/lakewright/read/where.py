@@ -1,4 +1,4 @@
-"""Translates a condition in SQL into an Arrow expression that can prune. DuckDB parses it, and never runs it."""
+"""This translates a condition in SQL into an Arrow expression that can prune. DuckDB parses it, and never runs it."""
 
 import operator
 from collections.abc import Callable

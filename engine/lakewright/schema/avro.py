@@ -1,4 +1,4 @@
-"""Converts between a table's Arrow schema and Avro JSON, the form in which Hudi records it."""
+"""This module converts between a table's Arrow schema and Avro JSON, the form in which Hudi records it."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Converts a column to a table's type: by name at every depth, and only where no value changes."""
+"""This module converts a column to a table's type: by name at every depth, and only where no value changes."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Evolves a schema by Hudi's rules: widens it to take a batch, and brings older files' columns to its present types."""
+"""A schema evolves by Hudi's rules: it widens to take a batch, and older files are read in its present types."""
 
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""Builds the folders of Hudi's timestamp key generator, whose patterns are Joda-Time's, such as `yyyy/MM/dd`."""
+"""This builds the folders of Hudi's timestamp key generator, whose patterns are Joda-Time's, such as `yyyy/MM/dd`."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Builds record keys, which are a row's key columns as the text that Hudi's key generators give."""
+"""This module builds record keys, which are a row's key columns as the text that Hudi's key generators give."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _EMPTY, _NULL = "__empty__", "__null__"
 
 
 class KeyBounds:
-    """Tracks the lowest and highest value of each key column in the rows seen so far."""
+    """This tracks the lowest and highest value of each key column in the rows seen so far."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self._bounds: dict[str, list[pa.Scalar]] = {name: [] for name in columns}

@@ -1,4 +1,4 @@
-"""Names the columns that Hudi, and we, put beside a user's."""
+"""This module names the columns that Hudi, and we, put beside a user's."""
 
 import pyarrow as pa
 

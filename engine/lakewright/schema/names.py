@@ -1,4 +1,4 @@
-"""Matches column names however files spell them: `Order ID`, ` order-id` and `order_id` are one column."""
+"""This module matches column names however files spell them: `Order ID`, ` order-id` and `order_id` are one column."""
 
 import re
 from collections.abc import Iterable, Mapping

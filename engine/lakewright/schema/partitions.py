@@ -1,4 +1,4 @@
-"""Builds a row's partition path, as the folders `name=value/name=value` or as its table has them."""
+"""This module builds a row's partition path, as the folders `name=value/name=value` or as its table has them."""
 
 import re
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ _UNSAFE = re.compile(r"^\.{0,2}\Z|^\.hoodie|[\x00-\x1f\x7f]")
 
 @dataclass(frozen=True, slots=True)
 class Partitioning:
-    """Describes how a table, of any engine, builds its partition paths."""
+    """This describes how a table, of any engine, builds its partition paths."""
 
     columns: tuple[str, ...]
     literal: frozenset[str]  # The folder of each of these columns is its value.

@@ -1,4 +1,4 @@
-"""Parses times, and finds timestamps with no zone, which Hudi cannot read or write in table versions 6 and 8."""
+"""This parses times, and finds timestamps with no zone, which Hudi cannot read or write in table versions 6 and 8."""
 
 from collections.abc import Iterator
 

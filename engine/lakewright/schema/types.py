@@ -1,4 +1,4 @@
-"""Says which Arrow types a Hudi table can hold, and as what."""
+"""This module says which Arrow types a Hudi table can hold, and as what."""
 
 import re
 from collections.abc import Iterable

@@ -4,7 +4,7 @@ It goes by the listing alone, a folder at a time. So if a group's newest base fi
 """
 
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import timedelta
 from itertools import chain
 from pathlib import PurePosixPath
@@ -85,6 +85,7 @@ class Cleaning(Service[CleaningReport]):
     """
 
     retain_commits: int | None = None
+    _: KW_ONLY
     retain: timedelta | str | None = None
     retain_versions: int | None = None
     all_orphans: bool = False

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from uuid import UUID
 
@@ -88,6 +88,7 @@ class Clustering(RewritingService[ClusteringReport, ClusteringGroup]):
     """Join small files, split large ones, and sort those that are not sorted: by default as the policy says."""
 
     sort_by: str | Sequence[str] | None = None
+    _: KW_ONLY
     order: SortOrder | None = None
 
     file_counts = ("slices",)

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -38,6 +38,7 @@ class Expiry(Service[ExpiryReport]):
     """Drop the partitions whose `last_write`, or whose `date`, lies more than `ttl` back; by default, the policy's."""
 
     ttl: timedelta | str | None = None
+    _: KW_ONLY
     by: PartitionAge | None = None
 
     def __post_init__(self) -> None:

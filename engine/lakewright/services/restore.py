@@ -5,7 +5,7 @@ restore from the moment that its plan is on the timeline.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 
@@ -55,6 +55,7 @@ class Restore(Service[RestoreReport]):
     """
 
     to: Time
+    _: KW_ONLY
     agreed: RestoreReport | None = None
 
     def __post_init__(self) -> None:

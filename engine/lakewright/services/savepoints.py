@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 
 from rich.filesize import decimal as readable_size
@@ -66,6 +66,7 @@ class CreateSavepoint(_SavepointService):
     """This service saves the commit `at`, by default the latest."""
 
     at: Time | None = None
+    _: KW_ONLY
     comment: str = ""
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the two halves of a key change in one batch.
+"""This module keeps the two halves of a key change in one batch.
 
 Debezium sends one as a delete and an insert, mostly to different partitions. The insert lacks the large values that
 did not change, and only the row that the delete removes has them. So a partition waits at one half for the other.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lakewright.sources.codecs.messages import Chunk
+from lakewright.sources.codecs.messages import DecodedMessages
 
 
 class Half(NamedTuple):
@@ -22,7 +22,7 @@ class Half(NamedTuple):
     offset: int
 
 
-def possible_halves(chunk: Chunk) -> Iterable[tuple[int, int, bool]]:
+def possible_halves(chunk: DecodedMessages) -> Iterable[tuple[int, int, bool]]:
     """List the deletes, and the inserts that lack a value: each one's index, position, and whether it is an insert."""
     if chunk.ops is None or chunk.positions is None or chunk.incomplete is None:
         return ()

@@ -23,7 +23,7 @@ from lakewright.schema.hints import NAMES, UNCHANGED, names_in
 from lakewright.schema.names import fold
 from lakewright.sources.codecs.debezium.ambiguity import ambiguity
 from lakewright.sources.codecs.debezium.positions import LogState
-from lakewright.sources.codecs.messages import Chunk, MessageDecoder, Messages
+from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages
 from lakewright.sources.rows import NOTE_PREFIX, Known, Part, Rejected
 from lakewright.sources.source import ChangeBatch, Split, SplitContents
 
@@ -37,7 +37,7 @@ class MessageRun:
     """Messages that were decoded together. `locate` says where the message at an index is, for people."""
 
     messages: Messages
-    chunk: Chunk
+    chunk: DecodedMessages
     included: Mask  # a batch may end before the run does
     locate: Callable[[int], str]
     only_row: dict[int, int] = field(default_factory=dict)  # in a replay, the one row wanted of a message of many

@@ -1,4 +1,4 @@
-"""Stores bytes by path, and provides locks. No other package knows where a table is kept."""
+"""This package stores bytes by path, and provides locks. No other package knows where a table is kept."""
 
 import os
 from collections.abc import Mapping

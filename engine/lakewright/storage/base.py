@@ -1,4 +1,4 @@
-"""Defines the interface between the engine and a place that holds bytes."""
+"""This module defines the interface between the engine and a place that holds bytes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 
 class Versioned(NamedTuple):
-    """Holds a file's content, and the version that a conditional write must name to replace it."""
+    """This holds a file's content, and the version that a conditional write must name to replace it."""
 
     content: bytes
     version: str

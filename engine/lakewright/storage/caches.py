@@ -1,4 +1,4 @@
-"""Holds what a process has already read of one table's files."""
+"""This module holds what a process has already read of one table's files."""
 
 from typing import Any, TypeVar, cast
 
@@ -6,7 +6,7 @@ _Cache = TypeVar("_Cache")
 
 
 class Caches:
-    """Keeps one instance of each cache class, made on first use. A pickled copy starts empty."""
+    """This keeps one instance of each cache class, made on first use. A pickled copy starts empty."""
 
     def __init__(self) -> None:
         self._by_class: dict[type, Any] = {}

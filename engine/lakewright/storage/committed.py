@@ -1,4 +1,4 @@
-"""Reads a file that a commit vouches for, so that whatever goes wrong names the file."""
+"""This module reads a file that a commit vouches for, so that whatever goes wrong names the file."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -43,7 +43,7 @@ def open_range(storage: Storage, path: str, size: int, start: int = 0) -> pa.Nat
 
 @dataclass
 class RangeFile:
-    """Presents as a file, for `pa.PythonFile`, `size` bytes of `fetch`, which takes a start and a size."""
+    """This presents as a file, for `pa.PythonFile`, `size` bytes of `fetch`, which takes a start and a size."""
 
     fetch: Callable[[int, int], pa.Buffer]
     size: int

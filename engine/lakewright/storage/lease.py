@@ -1,4 +1,4 @@
-"""Gives an object store Hudi's storage-based lock: a lease in one JSON file, changed only by conditional writes.
+"""This gives an object store Hudi's storage-based lock: a lease in one JSON file, changed only by conditional writes.
 
 A lease can run out under a holder that is merely paused. So a holder publishes a file by first recording it in the
 lease, a write that fails if anyone has taken the lease since. The next holder finishes what it finds recorded.
@@ -94,7 +94,7 @@ def _last_held_by_outsider(storage: Storage, lease: _Lease) -> float:
 
 
 class _Faults:
-    """Counts the failed calls of one change of the lease, and waits before each new try."""
+    """This counts the failed calls of one change of the lease, and waits before each new try."""
 
     def __init__(self, clock: Clock) -> None:
         self.count, self._clock, self._started = 0, clock, clock.elapsed()

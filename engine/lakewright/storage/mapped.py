@@ -1,4 +1,4 @@
-"""Maps a file that never changes into memory: in place on a local disk, or else through a sparse scratch copy."""
+"""This maps a file that never changes into memory: in place on a local disk, or else through a sparse scratch copy."""
 
 import errno
 import os

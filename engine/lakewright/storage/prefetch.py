@@ -1,4 +1,4 @@
-"""Asks for bytes before they are read, where each request takes a round trip. On a disk, none of this does anything."""
+"""Where each request takes a round trip, bytes are asked for before they are read. On a disk, this does nothing."""
 
 import threading
 from collections import deque
@@ -119,7 +119,7 @@ def _pieces(chunks: Chunks, file_size: int) -> list[_Piece]:
 
 
 class ChunkFetcher:
-    """Fetches the wanted column chunks of a Parquet file in few requests. One thread at a time may use it.
+    """This fetches the wanted column chunks of a Parquet file in few requests. One thread at a time may use it.
 
     It keeps a window of pieces prefetched, and beyond that only those being read.
     """

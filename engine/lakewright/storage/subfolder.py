@@ -1,4 +1,4 @@
-"""Presents one folder of a `Storage` as a storage of its own."""
+"""This module presents one folder of a `Storage` as a storage of its own."""
 
 from collections.abc import Callable, Iterable
 from datetime import timedelta
@@ -20,7 +20,7 @@ def _in_folder(method: _Method) -> _Method:
 
 
 class Subfolder(Storage):
-    """Passes each call on to the outer storage, whose table lock it shares. With no `folder` it views all of it."""
+    """Each call goes on to the outer storage, whose table lock is shared. With no `folder`, all of it shows."""
 
     def __init__(self, outer: Storage, folder: str = "") -> None:
         self.outer, self.folder = outer, folder

@@ -1,4 +1,4 @@
-"""Decides how long to wait for a store that asks its clients to slow down."""
+"""This module decides how long to wait for a store that asks its clients to slow down."""
 
 import math
 import time
@@ -18,7 +18,7 @@ class ThrottledError(StorageError):
 
 
 class Patience:
-    """Decides whether a throttled call goes on waiting.
+    """This decides whether a throttled call goes on waiting.
 
     Once one call has given up, or the user has interrupted, the work unwinds through many more calls. For a while
     those do not wait, or the minutes would add up.

@@ -1,4 +1,4 @@
-"""Reads what a user gives to a write: any Arrow stream, or a pyarrow dataset, whose files can be split."""
+"""This module reads what a user gives to a write: any Arrow stream, or a pyarrow dataset, whose files can be split."""
 
 import sys
 from collections.abc import Generator, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Makes a user's rows fit the table, or says why they do not."""
+"""This module makes a user's rows fit the table, or says why they do not."""
 
 from dataclasses import dataclass
 from functools import reduce

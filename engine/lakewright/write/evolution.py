@@ -1,4 +1,4 @@
-"""Decides which schema a table has after a write, within what Hudi's readers can follow."""
+"""This module decides which schema a table has after a write, within what Hudi's readers can follow."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Runs the tasks that write or delete a transaction's data files: on threads, or on a cluster if they are worth it."""
+"""File tasks write or delete a transaction's data files: on threads, or on a cluster if they are worth it."""
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Finds out whether a commit that completed during a write touched its keys, in whichever file group.
+"""This module finds out whether a commit that completed during a write touched its keys, in whichever file group.
 
 Keys are compared by their hashes: a false match costs only a retry.
 """

@@ -1,4 +1,4 @@
-"""Tags a whole input in bounded memory, and sorts the result by file slice and partition.
+"""This module tags a whole input in bounded memory, and sorts the result by file slice and partition.
 
 An input that fits in memory is tagged at once. A larger one is mostly new keys that occur once: hashes find those,
 and they go straight to base files. The rest is cut into shards by key, and tagged a shard at a time. Each step is a

@@ -1,4 +1,4 @@
-"""Writes one file group's part of a commit: a log file, a rewritten base file, or new base files."""
+"""This module writes one file group's part of a commit: a log file, a rewritten base file, or new base files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext

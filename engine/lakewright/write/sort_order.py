@@ -1,4 +1,4 @@
-"""Tracks whether a sorted file is still sorted after a rewrite, which puts each changed row where the old one was."""
+"""A rewrite puts each changed row where the old one was, so a sorted file may or may not stay sorted."""
 
 import re
 

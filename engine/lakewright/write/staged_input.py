@@ -1,4 +1,4 @@
-"""Collects a write's input: rows that this process reads, and splits that a cluster may read instead."""
+"""This module collects a write's input: rows that this process reads, and splits that a cluster may read instead."""
 
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence

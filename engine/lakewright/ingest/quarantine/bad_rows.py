@@ -1,4 +1,4 @@
-"""Separates a batch's good rows from its bad ones, and keeps a bad one in a form that can be replayed."""
+"""This module separates a batch's good rows from its bad ones, and keeps a bad one in a form that can be replayed."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Collects the rows that a batch sets aside, and judges whether their number means that the source has changed."""
+"""This collects the rows that a batch sets aside, and judges whether their number means that the source has changed."""
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
@@ -16,7 +16,7 @@ class TooManyRejectsError(DataError):
 
 
 class Rejects:
-    """Collects one batch's rejected rows. With no `source`, any share of the batch may be bad."""
+    """This collects one batch's rejected rows. With no `source`, any share of the batch may be bad."""
 
     def __init__(self, source: SourceConfig | None = None) -> None:
         self.rows: list[Rejected] = []

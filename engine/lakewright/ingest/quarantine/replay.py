@@ -1,4 +1,4 @@
-"""Lists a table's quarantine, replays it under today's settings, or gives it up."""
+"""This module lists a table's quarantine, replays it under today's settings, or gives it up."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing

@@ -1,4 +1,4 @@
-"""Keeps a source's quarantined rows in side files under a checkpoint of their own, `SOURCE:quarantine`.
+"""This module keeps a source's quarantined rows in side files under a checkpoint of their own, `SOURCE:quarantine`.
 
     checkpoint  {"version": 1, "segments": [["quarantine-<id>.parquet", rows, bytes], ...]}      oldest first
     segment     Parquet: position, raw, reason, context, after, set_aside_at

@@ -1,4 +1,4 @@
-"""Tells what a transform depends on: the files that it reads beside its source, and the columns that it works on."""
+"""A transform depends on the files that it reads beside its source, and on the columns that it works on."""
 
 import hashlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Runs a source's `transform`: one DuckDB query over the rows of a file or a batch, which it calls `source`."""
+"""This runs a source's `transform`: one DuckDB query over the rows of a file or a batch, which it calls `source`."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _remote_variables: dict[str, str] = {}
 
 
 class _Input:
-    """Gives each scan the rows from the top. A query that reads `source` twice would find a plain stream empty."""
+    """This gives each scan the rows from the top. A query that reads `source` twice would find a plain stream empty."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows

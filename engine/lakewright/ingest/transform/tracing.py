@@ -1,4 +1,4 @@
-"""Rewrites a transform so that each row of its result tells which row of `source` it came from.
+"""This module rewrites a transform so that each row of its result tells which row of `source` it came from.
 
 That lets a bad result be set aside as its source wrote it, and lets a change keep its position and its delete marker
 through a query that selects neither. DuckDB parses and prints the SQL; only its syntax tree is changed here.

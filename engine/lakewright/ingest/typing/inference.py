@@ -1,4 +1,4 @@
-"""Infers each column's type, the narrowest that holds every value exactly, from all the parts of a batch."""
+"""This infers each column's type, the narrowest that holds every value exactly, from all the parts of a batch."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _MOST_OUTLIERS = 3
 
 
 class TypeInferrer:
-    """Infers the type of one column, or of one field of a nested column, from any number of batches."""
+    """This infers the type of one column, or of one field of a nested column, from any number of batches."""
 
     def __init__(self, parser: ColumnParser, is_nested: bool = False) -> None:
         self._parser, self._is_nested = parser, is_nested
@@ -158,7 +158,7 @@ class SchemaOutgrownError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class InferredSchema:
-    """Holds the columns that a source brings. One that holds no value yet has the null type."""
+    """This holds the columns that a source brings. One that holds no value yet has the null type."""
 
     schema: pa.Schema
     has_rows: bool
@@ -179,7 +179,7 @@ class InferredSchema:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """Holds what one part says of its columns. `texts` and `ambiguities` are as in `InferredSchema`."""
+    """This holds what one part says of its columns. `texts` and `ambiguities` are as in `InferredSchema`."""
 
     fields: list[pa.Field]
     is_text: bool

@@ -1,4 +1,4 @@
-"""Parses text into a column's type. A value is stored exactly or refused, never rounded.
+"""This module parses text into a column's type. A value is stored exactly or refused, never rounded.
 
 A time with no zone is in UTC, so every spelling of one instant gives one value.
 """
@@ -50,7 +50,7 @@ class BadValueError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class ColumnParser:
-    """Parses one column. A `declared` type is the user's word that `007` is 7, or that a float is near enough."""
+    """This parses one column. A `declared` type is the user's word that `007` is 7, or that a float is near enough."""
 
     workspace: Workspace
     declared: bool = False

@@ -1,4 +1,4 @@
-"""Reads CSV as columns of text, from a file or from messages of any number of rows. DuckDB parses it, strictly."""
+"""This reads CSV as columns of text, from a file or from messages of any number of rows. DuckDB parses it, strictly."""
 
 import io
 import tempfile
@@ -19,7 +19,15 @@ from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path
 from lakewright.schema.names import check_distinct, fold
 from lakewright.sources.codecs import csv_layout
 from lakewright.sources.codecs.csv_layout import Header
-from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, as_file, bisect
+from lakewright.sources.codecs.messages import (
+    Decoded,
+    DecodedMessages,
+    DecodeError,
+    Messages,
+    Problems,
+    as_file,
+    bisect,
+)
 from lakewright.sources.rows import NOTE_PREFIX, ColumnRoles, Known, RawRows, Rejected, Rows
 
 _MAX_REJECTS = 10_000
@@ -63,7 +71,7 @@ def _split_body(path: Path, header: Header, top_lines: int) -> Iterator[list[str
 
 
 class _CsvBody:
-    """Reads the lines below the header. In queries the fields are called c1, c2 and so on."""
+    """This reads the lines below the header. In queries the fields are called c1, c2 and so on."""
 
     def __init__(self, header: Header, path: Path, workspace: Workspace) -> None:
         self._header, self._path, self._workspace = header, path, workspace
@@ -168,15 +176,17 @@ def _ragged_lines(connection: duckdb.DuckDBPyConnection, header: Header, path: P
 
 
 class CsvDecoder:
-    """Joins the messages that have one header into a file, so that they give the rows that a file would."""
+    """This joins the messages that have one header into a file, so that they give the rows that a file would."""
 
     def __init__(self, config: SourceConfig, roles: ColumnRoles) -> None:
         self._delimiter, self._key = config.delimiter or ",", roles.key
         self._config = config.model_copy(update={"delimiter": self._delimiter})
 
-    def __call__(self, messages: Messages) -> Chunk:
+    def __call__(self, messages: Messages) -> DecodedMessages:
         indexes, texts, problems = messages.texts()
-        return Chunk(partial(self._rows, dict(zip(indexes.tolist(), texts.to_pylist(), strict=True))), problems, True)
+        return DecodedMessages(
+            partial(self._rows, dict(zip(indexes.tolist(), texts.to_pylist(), strict=True))), problems, True
+        )
 
     def _rows(self, texts: dict[int, str], known: Known, problems: Problems) -> list[Decoded]:
         by_header: dict[str, dict[int, str]] = {}

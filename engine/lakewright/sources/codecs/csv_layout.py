@@ -1,4 +1,4 @@
-"""Finds a CSV file's header, its delimiter and the ends of its rows, for which DuckDB cannot be trusted.
+"""This module finds a CSV file's header, its delimiter and the ends of its rows, for which DuckDB cannot be trusted.
 
 Its sniffer answers one ragged row by dropping the rows above it, or by reading whole lines as one column. We know which
 columns to expect, and look for them. Its reader drops rows with no error where line ends are irregular.

@@ -1,4 +1,4 @@
-"""Reads what AWS Database Migration Service writes: a full load, then changes.
+"""This module reads what AWS Database Migration Service writes: a full load, then changes.
 
 In files, a change begins with `Op`: I, U or D. Their timestamps tie, and a load's are later than those of the changes
 that follow it. So a change's position is its file's place in time and then its row, and a load's is below them all.
@@ -24,7 +24,7 @@ from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.times import INSTANT
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.json import decode_json
-from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, bisect, refuse
+from lakewright.sources.codecs.messages import Decoded, DecodedMessages, DecodeError, Messages, Problems, bisect, refuse
 from lakewright.sources.rows import Known, Rows
 
 DMS_OPERATION = "Op"
@@ -84,7 +84,7 @@ def as_changes(rows: Rows, start: int, keep_operation: bool = False) -> Rows:
     return replace(rows, schema=schema, batches=batches)
 
 
-def decode_dms(messages: Messages) -> Chunk:
+def decode_dms(messages: Messages) -> DecodedMessages:
     indexes, texts, problems = messages.texts()
     is_json, (data, *metadata) = json_text.extract(texts, _POINTERS)
     record_types, operations, times = (pc.ascii_trim(each, '"').fill_null("") for each in metadata)

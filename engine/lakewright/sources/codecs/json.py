@@ -1,4 +1,4 @@
-"""Reads JSON as columns that keep their nesting, with text at every leaf. A message is one object, or no row."""
+"""This reads JSON as columns that keep their nesting, with text at every leaf. A message is one object, or no row."""
 
 import json
 import re
@@ -23,7 +23,16 @@ from lakewright.schema.names import check_distinct, fold
 from lakewright.schema.types import MAX_NESTING
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.json_text import MAX_FIELDS
-from lakewright.sources.codecs.messages import Chunk, Decoded, DecodeError, Messages, Problems, as_file, bisect, refuse
+from lakewright.sources.codecs.messages import (
+    Decoded,
+    DecodedMessages,
+    DecodeError,
+    Messages,
+    Problems,
+    as_file,
+    bisect,
+    refuse,
+)
 from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, RawRows, Rejected, Rows
 
 MAX_OBJECT_BYTES = 16 * 2**20
@@ -46,7 +55,7 @@ _EXACT = rf"""
 
 @dataclass
 class _JsonStructure:
-    """Records what a file holds at one path. `kinds` are "object", "array" and DuckDB's names for the scalars."""
+    """This records what a file holds at one path. `kinds` are "object", "array" and DuckDB's names for the scalars."""
 
     kinds: set[str] = field(default_factory=set)
     fields: dict[str, "_JsonStructure"] = field(default_factory=dict)
@@ -196,7 +205,7 @@ def _invalid_json(error: Exception) -> DataError:
     )
 
 
-def decode_json(messages: Messages) -> Chunk:
+def decode_json(messages: Messages) -> DecodedMessages:
     """Read messages as the lines of a file are read, so that both give the same rows."""
     indexes, texts, problems = messages.texts()
     [kinds] = json_text.evaluate(texts, "try(json_type(j))")
@@ -205,7 +214,7 @@ def decode_json(messages: Messages) -> Chunk:
     refuse(indexes, as_mask(pc.not_equal(kinds, "OBJECT").fill_null(False)), "it is not a JSON object", problems)
     good = ~np.isin(indexes, list(problems))
     objects = (texts if good.all() else texts.filter(good)).cast(pa.large_binary())
-    return Chunk(partial(_message_rows, objects, indexes[good]), problems, is_text=True)
+    return DecodedMessages(partial(_message_rows, objects, indexes[good]), problems, is_text=True)
 
 
 def _message_rows(values: pa.Array, indexes: Positions, known: Known, problems: Problems) -> list[Decoded]:

@@ -1,4 +1,4 @@
-"""Takes JSON apart a column at a time. Every value stays JSON text, so `"1"` is not `1`; JSON's null is null."""
+"""This takes JSON apart a column at a time. Every value stays JSON text, so `"1"` is not `1`; JSON's null is null."""
 
 from collections.abc import Callable, Sequence
 

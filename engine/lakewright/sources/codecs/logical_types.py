@@ -1,4 +1,4 @@
-"""Converts plain values on the wire to the logical types of Avro, Kafka Connect and Debezium."""
+"""This module converts plain values on the wire to the logical types of Avro, Kafka Connect and Debezium."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _MOST_BYTES, _MOST_PLACES = 2**16, 2**17  # above what PostgreSQL's numeric hold
 
 @dataclass(frozen=True, slots=True)
 class WireType:
-    """Describes a type of a message's schema. `plain` is in Connect's words, and `name` is the logical type, if any."""
+    """This is a type of a message's schema. `plain` is in Connect's words, and `name` is the logical type, if any."""
 
     plain: str
     name: str = ""

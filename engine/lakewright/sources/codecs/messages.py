@@ -1,4 +1,4 @@
-"""Defines what a message decoder takes and gives, some thousands of messages at a time."""
+"""This module defines what a message decoder takes and gives, some thousands of messages at a time."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -39,7 +39,7 @@ def reason_for(error: Exception) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Messages:
-    """Holds raw messages, in order within each partition. A tombstone's value is null."""
+    """This holds raw messages, in order within each partition. A tombstone's value is null."""
 
     values: pa.Array
     partitions: Positions
@@ -62,8 +62,8 @@ class Messages:
 
 
 @dataclass(frozen=True, slots=True)
-class Chunk:
-    """Holds decoded messages. `rows` takes the declared types, and adds to the problems that it is given."""
+class DecodedMessages:
+    """This holds decoded messages. `rows` takes the declared types, and adds to the problems that it is given."""
 
     rows: Callable[[Known, Problems], list[Decoded]]
     problems: Problems
@@ -77,7 +77,7 @@ class Chunk:
 
 
 # A message that cannot be decoded is among the chunk's problems, and raises no error.
-MessageDecoder = Callable[[Messages], Chunk]
+MessageDecoder = Callable[[Messages], DecodedMessages]
 
 
 def take_values(values: pa.Array, indexes: Positions) -> pa.Array:

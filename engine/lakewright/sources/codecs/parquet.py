@@ -1,4 +1,4 @@
-"""Reads Parquet in its own types, from a file or from messages that each hold one."""
+"""This module reads Parquet in its own types, from a file or from messages that each hold one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,7 +12,7 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import BATCH_ROWS, Workspace
 from lakewright.sources.codecs.compression import unpacked
-from lakewright.sources.codecs.messages import Chunk, Messages
+from lakewright.sources.codecs.messages import DecodedMessages, Messages
 from lakewright.sources.rows import Known, Rows
 
 _PANDAS_ROW_LABELS = "__index_level_0__"
@@ -55,7 +55,7 @@ def _explaining_errors() -> Iterator[None]:
         raise DataError(f"not a whole Parquet file ({error}). {remedy}") from error
 
 
-def decode_parquet(messages: Messages) -> Chunk:
+def decode_parquet(messages: Messages) -> DecodedMessages:
     (indexes, problems), decoded = messages.with_values(), []
     for index in indexes.tolist():
         try:
@@ -63,4 +63,4 @@ def decode_parquet(messages: Messages) -> Chunk:
                 decoded += [(np.full(len(batch), index), pa.table(batch)) for batch in rows.batches()]
         except DataError:
             problems[index] = "it is not a whole Parquet file"
-    return Chunk(lambda *_: decoded, problems)
+    return DecodedMessages(lambda *_: decoded, problems)

@@ -24,7 +24,7 @@ FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextMan
 
 @dataclass(frozen=True, slots=True)
 class Codec:
-    """Describes one format. A file of a codec that has no `open_file` is read as messages, one for each line."""
+    """This describes one format. A file of a codec that has no `open_file` is read as messages, one for each line."""
 
     suffixes: tuple[str, ...]
     open_file: FileReader | None

@@ -1,4 +1,4 @@
-"""Gives a database's columns the Arrow types that Debezium's messages give them, so that the two agree.
+"""This module gives a database's columns the Arrow types that Debezium's messages give them, so that the two agree.
 
 Whatever a driver could fail on, or round, is fetched as text. The sink parses that, and quarantines bad rows.
 """

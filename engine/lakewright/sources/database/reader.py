@@ -1,4 +1,4 @@
-"""Reads one table of a database by ranges of its key. Its errors leave here as ours, with no password in them.
+"""This reads one table of a database by ranges of its key. Its errors leave here as ours, with no password in them.
 
 Every name goes through SQLAlchemy as a quoted identifier, and every value as a parameter.
 """

@@ -1,4 +1,4 @@
-"""Lists the files that a source's patterns match, in order, and by their names in a checkpoint."""
+"""This module lists the files that a source's patterns match, in order, and by their names in a checkpoint."""
 
 import glob
 import os

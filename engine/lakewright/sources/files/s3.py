@@ -1,4 +1,4 @@
-"""Lists the objects on S3 that a source's pattern matches, and fetches their bytes."""
+"""This module lists the objects on S3 that a source's pattern matches, and fetches their bytes."""
 
 import hashlib
 import re

@@ -26,7 +26,7 @@ class Reservation:
 
 
 class BatchMemory:
-    """Shares out room for batches among the topics that are read at a time. Nobody waits for it."""
+    """This shares out room for batches among the topics that are read at a time. Nobody waits for it."""
 
     def __init__(self) -> None:
         self._reservations: weakref.WeakSet[Reservation] = weakref.WeakSet()

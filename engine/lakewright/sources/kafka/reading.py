@@ -1,4 +1,4 @@
-"""Reads one batch of a topic, while another thread decodes what has come so far."""
+"""This module reads one batch of a topic, while another thread decodes what has come so far."""
 
 import gc
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask
-from lakewright.sources.codecs.messages import Chunk, MessageDecoder, Messages, grouped
+from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages, grouped
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
 from lakewright.sources.kafka.memory import Segment, SharedTopic
 from lakewright.sources.key_changes import Half, find_stops, possible_halves
@@ -40,7 +40,7 @@ class Limits(NamedTuple):
 
 @dataclass
 class BatchFetcher:
-    """Fetches one batch, from the offsets `starts` and never past the topic's `ends`.
+    """This fetches one batch, from the offsets `starts` and never past the topic's `ends`.
 
     Messages come from the shared cache where it has them. Only for the others is a consumer borrowed.
     """
@@ -55,7 +55,7 @@ class BatchFetcher:
     def __post_init__(self) -> None:
         self._next = dict(self.starts)
         self._last_sent: dict[int, float] = {}  # by partition, when the last message that was read had been sent
-        self._decoding: list[Future[tuple[Messages, Chunk, list[Half]]]] = []
+        self._decoding: list[Future[tuple[Messages, DecodedMessages, list[Half]]]] = []
         self._resources = ExitStack()
         self._thread = self._resources.enter_context(ThreadPoolExecutor(1))
         self._is_assigned = False
@@ -196,7 +196,7 @@ class BatchFetcher:
         keys = {index: key for index in sorted(lone) if (key := records[index].key())}
         return Messages(values, partitions, offsets, lambda index: records[index].key(), keys), records, not fits.all()
 
-    def _decode(self, messages: Messages, records: Sequence[Any]) -> tuple[Messages, Chunk, list[Half]]:
+    def _decode(self, messages: Messages, records: Sequence[Any]) -> tuple[Messages, DecodedMessages, list[Half]]:
         """Decode a run, and find the halves of key changes by their headers."""
         chunk, halves = self.decoder(messages), []
         for index, position, is_insert in possible_halves(chunk):

@@ -1,4 +1,4 @@
-"""Keeps bytes that were read from S3: the blocks last used, and the ranges that were requested ahead of their use."""
+"""Two caches keep bytes from S3: the blocks last used, and the ranges that were requested ahead of their use."""
 
 import threading
 from collections import OrderedDict

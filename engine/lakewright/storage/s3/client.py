@@ -1,4 +1,4 @@
-"""Makes requests to S3, with bounded retries and with errors that name a remedy but no secret."""
+"""This module makes requests to S3, with bounded retries and with errors that name a remedy but no secret."""
 
 import asyncio
 import io
@@ -85,7 +85,7 @@ class StoreTime:
 
 
 class _UploadTimeouts:
-    """Limits the time of each body that is being sent. They share one link, so each gets longer the more there are."""
+    """Each body that is being sent has a time limit. They share one link, so more bodies each get longer."""
 
     def __init__(self) -> None:
         self._bodies: dict[asyncio.Timeout, tuple[float, int]] = {}
@@ -105,7 +105,7 @@ class _UploadTimeouts:
 
 
 class _RetryPolicy:
-    """Decides, for one request, whether each failure is worth another try."""
+    """This decides, for one request, whether each failure is worth another try."""
 
     def __init__(self, backs_off: bool) -> None:
         self._backs_off = backs_off

@@ -1,4 +1,4 @@
-"""Maps the calls of `Storage` to S3's requests."""
+"""This module maps the calls of `Storage` to S3's requests."""
 
 import io
 import os
@@ -28,7 +28,7 @@ _StartRequest = Callable[..., Future[Reply]]  # Such a function starts a request
 
 
 class S3Storage(ObjectStore):
-    """Holds a table under `bucket/prefix`. `options` are those of `s3fs.S3FileSystem`."""
+    """This holds a table under `bucket/prefix`. `options` are those of `s3fs.S3FileSystem`."""
 
     parallel_calls = 32
 
@@ -244,7 +244,7 @@ def _version_written_with(token: dict[str, str], start: _StartRequest) -> str | 
 
 
 class _Upload:
-    """Streams into one object: by a single put if it is small, and if not in parts, sent while the next are written.
+    """An object goes up by a single put if it is small, and if not in parts, sent while the next are written.
 
     Arrow writes to this as to a file. Only `finish` makes the object appear, and only if every part has arrived.
     """

@@ -1,4 +1,4 @@
-"""Reads Avro's messages and container files, whose records get the same types.
+"""This module reads Avro's messages and container files, whose records get the same types.
 
 A message is in Confluent's framing: a zero byte, the schema's id in four bytes, then one bare record.
 """
@@ -24,7 +24,7 @@ from lakewright.format.avro_container import decode_records
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema, parse_schema
 from lakewright.sources.codecs.compression import unpacked
 from lakewright.sources.codecs.logical_types import WireType, to_logical
-from lakewright.sources.codecs.messages import Chunk, DecodeError, Messages, Problems, bisect, grouped, refuse
+from lakewright.sources.codecs.messages import DecodedMessages, DecodeError, Messages, Problems, bisect, grouped, refuse
 from lakewright.sources.rows import Known, Rows
 
 _HEAD_BYTES = 5
@@ -43,14 +43,14 @@ class AvroReader:
         self._fetch_schemas = fetch_schemas
         self._schemas: dict[int, WriterSchema] = {}
 
-    def decode(self, messages: Messages) -> Chunk:
+    def decode(self, messages: Messages) -> DecodedMessages:
         """Decode messages that are one row each. A tombstone is no row."""
         indexes, problems = messages.with_values()
         framed = is_framed(values := messages.values.take(indexes))
         refuse(indexes, ~framed, "it does not begin with a zero byte and a schema's id", problems)
         groups = self.records(values.filter(framed), indexes[framed], problems)
         tables = [run for kind, some, rows in groups for run in bisect(some, partial(_as_table, rows, kind), problems)]
-        return Chunk(lambda *_: tables, problems)
+        return DecodedMessages(lambda *_: tables, problems)
 
     def records(
         self, values: pa.Array, indexes: Positions, problems: Problems

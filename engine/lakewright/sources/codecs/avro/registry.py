@@ -1,4 +1,4 @@
-"""Fetches Avro schemas from a schema registry, through Confluent's client."""
+"""This module fetches Avro schemas from a schema registry, through Confluent's client."""
 
 import ssl
 import threading

@@ -1,4 +1,4 @@
-"""Splits a writer's Avro schema into how its bytes are laid out and what they mean."""
+"""This module splits a writer's Avro schema into how its bytes are laid out and what they mean."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Finds the columns of schemaless messages that look like Debezium's spelling of a decimal, bytes, a date or a time.
+"""A column of schemaless messages may look like Debezium's spelling of a decimal, bytes, a date or a time.
 
 Stored as they were sent they would be nonsense. Nothing proves the other reading either, so the user must say.
 """

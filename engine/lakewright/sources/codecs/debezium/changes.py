@@ -1,4 +1,4 @@
-"""Decodes Debezium's change events, from PostgreSQL and MySQL, into rows that upsert or delete."""
+"""This module decodes Debezium's change events, from PostgreSQL and MySQL, into rows that upsert or delete."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -19,7 +19,7 @@ from lakewright.sources.codecs.debezium.envelopes import Envelopes, Events
 from lakewright.sources.codecs.debezium.placeholders import Placeholder, is_default
 from lakewright.sources.codecs.debezium.streamer import as_streamer_reads, as_streamer_stores, origin_columns
 from lakewright.sources.codecs.logical_types import convert_columns, to_logical
-from lakewright.sources.codecs.messages import Chunk, Decoded, Messages, Problems, bisect, refuse, take_values
+from lakewright.sources.codecs.messages import Decoded, DecodedMessages, Messages, Problems, bisect, refuse, take_values
 from lakewright.sources.rows import ColumnRoles, Known
 
 # The op of a tombstone whose delete is gone, as after compaction.
@@ -34,7 +34,7 @@ class DebeziumDecoder:
         self._like_streamer = not set(STREAMER_COLUMNS).isdisjoint(roles.ordering)
         self._envelopes = Envelopes(avro, with_origins=self._like_streamer)
 
-    def __call__(self, messages: Messages) -> Chunk:
+    def __call__(self, messages: Messages) -> DecodedMessages:
         count, (indexes, problems) = len(messages.values), messages.with_values()
         ops, positions, incomplete = np.full(count, b""), np.zeros(count, np.int64), np.zeros(count, np.bool_)
         groups = []
@@ -62,7 +62,7 @@ class DebeziumDecoder:
         untyped: list[tuple[str, pa.Array]] = []
         for each in (events for events in groups if not events.row):
             untyped += [(name, _with_nulls(texts, each.unchanged.get(name))) for name, texts in each.columns.items()]
-        return Chunk(rows, problems, ops=ops, positions=positions, incomplete=incomplete, untyped=untyped)
+        return DecodedMessages(rows, problems, ops=ops, positions=positions, incomplete=incomplete, untyped=untyped)
 
     def _placeholders(self, events: Events) -> dict[str, Mask]:
         find = self._placeholder.in_json if events.is_json else self._placeholder.in_avro

@@ -1,4 +1,4 @@
-"""Decodes what Kafka Connect's JSON converter writes, by the schema that comes with it or without one."""
+"""This module decodes what Kafka Connect's JSON converter writes, by the schema that comes with it or without one."""
 
 import json
 import re

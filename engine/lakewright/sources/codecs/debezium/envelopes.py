@@ -1,4 +1,4 @@
-"""Opens Debezium's envelopes, in JSON or Avro: what happened, where in the log, and to which row."""
+"""This module opens Debezium's envelopes, in JSON or Avro: what happened, where in the log, and to which row."""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _POINTERS = ("/op", "/before", "/after", "/source/lsn", "/source/file", "/source
 
 @dataclass(frozen=True, slots=True)
 class Events:
-    """Holds the change events of one schema, or of none. A position is 0 if the message has none."""
+    """This holds the change events of one schema, or of none. A position is 0 if the message has none."""
 
     indexes: Positions
     ops: np.ndarray

@@ -1,4 +1,4 @@
-"""Recognises what Debezium sends from PostgreSQL in place of a value that it does not have."""
+"""This module recognises what Debezium sends from PostgreSQL in place of a value that it does not have."""
 
 import base64
 import hashlib
@@ -18,7 +18,7 @@ _DEFAULTS = ("", "{}", "0", "AA==", "00:00:00Z", "1970-01-01T00:00:00Z")
 
 
 class Placeholder:
-    """Stands for a large value that an update did not change. It takes the form of its column's type."""
+    """This stands for a large value that an update did not change. It takes the form of its column's type."""
 
     def __init__(self, text: str) -> None:
         self._text, raw = text, text.encode()

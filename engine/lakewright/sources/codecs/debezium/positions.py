@@ -1,4 +1,4 @@
-"""Works out the position that each of Debezium's rows is stored with."""
+"""This module works out the position that each of Debezium's rows is stored with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _ANY_HEIGHT = 2**63 - 1
 
 @dataclass(frozen=True, slots=True)
 class LogState:
-    """Holds the highest position of a change in each partition that has had one, and that of the last truncate."""
+    """This holds the highest position of a change in each partition that has had one, and that of the last truncate."""
 
     highest: Mapping[int, int]
     truncated: int = 0

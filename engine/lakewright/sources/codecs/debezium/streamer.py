@@ -1,4 +1,4 @@
-"""Stores Debezium's events as Hudi Streamer does, with columns beside the row that say where it is from."""
+"""This module stores Debezium's events as Hudi Streamer does, with columns beside the row that say where it is from."""
 
 from collections.abc import Mapping
 from dataclasses import replace
