@@ -1,6 +1,7 @@
 """A source's settings say where its rows come from, how to read them, and how many to take in one commit."""
 
 import codecs
+import string
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -22,6 +23,7 @@ _TRANSPORTS = ("files", "kafka", "database")
 _ONLY_WITH = {"files": ("max_batch_files", "storage_options"), "kafka": ("max_batch_rows", "max_batch_time")}
 _EPOCHS = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns")
 _NOT_A_TIME_FORMAT = "give a strptime format such as '%d/%m/%Y %H:%M', or epoch_s, epoch_ms, epoch_us or epoch_ns"
+_NOT_A_MARK = 'give one ASCII punctuation mark, or "" for none'
 _SAME_NAME = "two column names differ only in letter case; keep one"
 
 
@@ -40,6 +42,10 @@ def _pattern(path: str) -> str:
 
 def _format(name: object) -> object:
     return "json" if name in ("jsonl", "ndjson") else name
+
+
+def _is_mark(text: str) -> bool:
+    return len(text) <= 1 and text in string.punctuation
 
 
 def _encoding(name: str) -> str:
@@ -79,6 +85,8 @@ class SourceSettings(Settings):
     null_values: OneOrMany[str] = ()
     decimal_separator: Literal[".", ","] = "."
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    quote: Annotated[str, require(_is_mark, _NOT_A_MARK)] | None = None
+    escape: Annotated[str, require(_is_mark, _NOT_A_MARK)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     max_batch_size: Annotated[ByteSize, Field(gt=0)] | None = None
     max_batch_files: PositiveInt | None = None
@@ -99,6 +107,8 @@ class SourceSettings(Settings):
                 raise ValueError(f"`{stray[0]}` applies only to `{transport}`; leave it out")
         if (self.truncates or self.unavailable_value) and self.format != "debezium":
             raise ValueError("`truncates` and `unavailable_value` apply only to `format: debezium`; leave them out")
+        if self.delimiter in ("\r", "\n") or (self.delimiter and self.delimiter in (self.quote, self.escape)):
+            raise ValueError("`delimiter` must differ from `quote` and `escape`, and cannot be a line end")
         return self
 
     @property

@@ -68,6 +68,8 @@ class Rows:
     origin: Callable[[int], Rejected] | None = None
     raw: Callable[[int], bytes] | None = None  # a row as the file spells it, by index
     unreadable: Callable[[], Sequence[Rejected]] = tuple  # after a pass: what was no row at all
+    delimiter: str = ""  # empty unless the rows are CSV
+    omits_nulls: bool = False  # a column that `schema` lacks is null, as in JSON, and not absent
 
     def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yield the batches that follow the skipped rows, each with the number of its first row."""

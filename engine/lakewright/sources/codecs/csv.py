@@ -92,7 +92,8 @@ class _CsvBody:
         def batches() -> Iterator[pa.RecordBatch]:
             return (batch.rename_columns(schema.names) for batch in self._run(query))
 
-        return Rows(schema, batches, True, raw=RawRows(self._raw_rows).at, unreadable=lambda: self._unreadable)
+        raw = RawRows(self._raw_rows).at
+        return Rows(schema, batches, True, raw=raw, unreadable=lambda: self._unreadable, delimiter=header.delimiter)
 
     def _columns_in_use(self) -> dict[str, str]:
         """Spreadsheets save columns with neither a name nor a value, and those are left out."""

@@ -173,7 +173,8 @@ def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
             columns = {field.name: part.field(field.name) for part in batch.columns for field in part.type}
             yield pa.record_batch([columns[name] for name in schema.names], names=schema.names)
 
-    return Rows(schema, batches, is_text=True, raw=RawRows(lambda: run(f"SELECT json::VARCHAR FROM {objects}")).at)
+    raw = RawRows(lambda: run(f"SELECT json::VARCHAR FROM {objects}"))
+    return Rows(schema, batches, is_text=True, raw=raw.at, omits_nulls=True)
 
 
 def _inner_type(known: pa.DataType | None, name: str = "") -> pa.DataType | None:
