@@ -175,6 +175,8 @@ class Table:
     ) -> Instant:
         """Insert, update and delete by key, in one commit. `data` may be larger than memory.
 
+        A column or a struct's field that `data` does not have keeps its stored value.
+
         Args:
             checkpoint: Sources to move in the same commit.
             arrived_after: The rows count as having arrived just after this instant, and lose ties to what came later.
@@ -385,11 +387,17 @@ class OpenWrite:
         self._writer, self._change_log, self.input = writer, change_log, staged
         self.append, self.stage, self.split_bytes = staged.append, staged.stage, staged.split_bytes
 
-    def commit(self, moves: Sequence[CheckpointMove] = (), *, truncate_below: int = 0) -> Instant:
-        """Commit the rows and the checkpoints together."""
+    def commit(
+        self, moves: Sequence[CheckpointMove] = (), *, truncate_below: int = 0, read_for: pa.Schema | None = None
+    ) -> Instant:
+        """Commit the rows and the checkpoints together.
+
+        `read_for` has the table's columns, if the rows were read to fit them. Should the table have lost or altered
+        one since, the write fails with a WriteConflictError, and does not bring it back.
+        """
         change_log = replace(self._change_log, truncate_below=truncate_below)
         change_log.check_schema(self.input.schema)
-        request = replace(self.input.request(), moves=moves)
+        request = replace(self.input.request(), moves=moves, read_for=read_for)
         if not request.replaces:  # an overwrite's rows stand, whatever is stored
             request = replace(request, prepare=change_log)
         try:

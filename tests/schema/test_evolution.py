@@ -44,7 +44,7 @@ def test_a_column_that_a_batch_lacks_stays_in_the_table(tmp_path, type):
     table.upsert(pa.table({"id": [1]}))
     table.maintenance.compact()
     table.upsert(pa.table({"id": [2], "note": ["again"]}))
-    assert_rows(table, [{"id": 1, "note": None}, {"id": 2, "note": "again"}, {"id": 3, "note": "c"}])
+    assert_rows(table, [{"id": 1, "note": "a"}, {"id": 2, "note": "again"}, {"id": 3, "note": "c"}])
 
 
 def test_nested_fields_are_matched_by_name_and_added_at_any_depth(tmp_path, type):
@@ -73,7 +73,7 @@ def test_nested_fields_are_matched_by_name_and_added_at_any_depth(tmp_path, type
         [
             {
                 "id": 1,
-                "s": {"a": 10, "b": None, "c": 30},
+                "s": {"a": 10, "b": 2, "c": 30},
                 "all": [{"x": None, "y": [1.5]}],
                 "by": [("k", {"x": None, "y": "new"})],
                 "tier": "gold",

@@ -63,7 +63,6 @@ class Call:
     refused: bool = False
     over: bool = False
     discarded: bool = False  # by a restore
-    spans_restore: bool = False
 
 
 @cache
@@ -108,7 +107,6 @@ class History:
         )
         self._writing, self._call_of, self._live_files, self._last_time = {}, {}, set(), ""
         self._logged_between, self._maker_of = {}, {}
-        self._former_columns = set()  # the names and types that a restore may have taken back
         self._judge = Process(self.world, "judge")
 
     def play(self):
@@ -256,14 +254,11 @@ class History:
         self._last_time = time
 
     def _rewind(self, commit):
-        self._former_columns |= self._model.columns.items()
         while next(reversed(self._after)) != commit:
             time, _ = self._after.popitem()
             self._saved.discard(time)
             if call := self._call_of.get(time):
                 call.discarded = True
-        for call in self._writing.values():
-            call.spans_restore = True
         self._model, self._offsets = deepcopy(self._after[commit])
         self._states.append(self._model.state())
         self._removals += 1
@@ -277,10 +272,6 @@ class History:
             self._offsets += 1
             assert call.move.end == str(self._offsets), "an offset was committed twice"
         self._model.apply(call.write, instant.requested, has_checkpoint=bool(call.move))
-        if call.spans_restore:  # its rows were staged in the columns that the table had then, and bring them back
-            self._model.columns |= {
-                name: kind for name, kind in state_of(self._table)[0].items() if (name, kind) in self._former_columns
-            }
         self._states.append(self._model.state())
 
     def _check(self):

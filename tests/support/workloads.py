@@ -94,6 +94,9 @@ class Workload:
             case "add":
                 name = rng.choice(["note", "remark"])
                 return Write([row | {name: "added"} for row in rows], self.schema.append(pa.field(name, pa.string())))
+            case "absent":
+                lacking = self.schema.remove(self.schema.get_field_index("n"))
+                return Write([{name: row[name] for name in lacking.names} for row in rows], lacking)
             case "widen":
                 wider = self.schema.set(self.schema.get_field_index("n"), pa.field("n", pa.int64()))
                 return Write([row | {"n": row["n"] + 2**40} for row in rows], wider)
@@ -101,7 +104,9 @@ class Workload:
 
 
 UPSERTS = Workload("seq", ("upsert",))
-MIXED = Workload("seq", ("upsert", "upsert", "overwrite", "overwrite", "load", "load", "replay", "add", "widen"))
+MIXED = Workload(
+    "seq", ("upsert", "upsert", "overwrite", "overwrite", "load", "load", "replay", "add", "widen", "absent")
+)
 CHANGE_LOG = Workload(POSITION, ("upsert", "unchanged", "unchanged", "unchanged", "truncate", "load", "replay", "add"))
 
 
@@ -169,6 +174,8 @@ class Dictionary:
             row[name] = live and live.row[name]
         if live and self.rule == "partial" and not row["gone"]:
             row = _combined(live.row, row)
+        elif live and not row["gone"]:
+            row = live.row | row  # a column that the write does not have keeps its value
         self.latest[key] = replace(version, row=row)
 
     def _backfill(self, version, arrived_after):
@@ -208,7 +215,9 @@ class Dictionary:
 
 
 def _combined(older, newer):
-    return older | {name: value for name, value in newer.items() if value is not None} | {"n": older["n"] + newer["n"]}
+    counts = [row["n"] for row in (older, newer) if row.get("n") is not None]
+    given = {name: value for name, value in newer.items() if value is not None}
+    return older | given | {"n": sum(counts) if counts else None}
 
 
 def state_of(table):

@@ -25,7 +25,7 @@ from lakewright.index.index import NO_SLICE, SLICE, Index
 from lakewright.index.tombstones import Tombstones
 from lakewright.merge.precedence import latest_of_each_key, number_keys
 from lakewright.read.slices import SliceReader
-from lakewright.schema.hints import NAMES, ORIGIN, UNCHANGED, names_in
+from lakewright.schema.hints import ABSENT, NAMES, ORIGIN, UNCHANGED, names_in
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY, nullable
 from lakewright.snapshot.snapshot import Snapshot
@@ -60,6 +60,7 @@ class ChangeApplier:
             return None
         deletes = self.truncation.deletes(self.budget) if self.truncation.is_new else ()
         hints = [(ORIGIN, pa.int64())] if any(ORIGIN in chunk.statistics for chunk in chunks) else []
+        hints += [(ABSENT, pa.string())] if any(chunk.absent for chunk in chunks) else []
         columns = pa.schema([*nullable(schema), *hints, (RECORD_KEY, pa.string()), (DELETED, pa.bool_())])
         return schema, (_with_columns(rows, columns) for rows in chain(deletes, changes))
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from lakewright.config.source import LOAD_POSITION, POSITION
 from lakewright.config.table import TableContract
 from lakewright.execution.batches import Mask, Positions, as_mask, flat, replacing
+from lakewright.merge.absent import value_sources
 from lakewright.merge.precedence import number_keys
 from lakewright.schema.hints import UNCHANGED, names_by_row, names_in
 from lakewright.schema.meta import DELETED, RECORD_KEY
@@ -50,9 +51,7 @@ def fill_unchanged(rows: pa.Table, stored: pa.Table, columns: Sequence[str], con
     lacks, versions, values, missing = both(UNCHANGED, UNAVAILABLE), np.arange(len(order)), {}, {}
     for name in columns:
         lacking = _lists_name(lacks, name)
-        sources = np.where(lacking & (earlier >= 0) & (versions >= count), earlier, versions)
-        for _ in range(len(sources).bit_length()):  # each round doubles how far the chains have been followed
-            sources = sources[sources]
+        sources = value_sources(lacking & (versions >= count), earlier)
         is_lost, is_spared = lacking[sources], lacking & loses
         missing[name] = (is_lost & ~loses)[count:]
         values[name] = both(name).take(pa.array(sources, mask=is_lost | is_spared)[count:])

@@ -9,10 +9,12 @@ import pyarrow as pa
 from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.errors import ContractError, DataError
 from lakewright.execution.batches import Mask, Positions, replacing, rows_differ
+from lakewright.merge.absent import keep_absent
 from lakewright.merge.combining import Combined, CombiningMerger, dense_keys
 from lakewright.merge.key_versions import KeyVersions, MergeResult
 from lakewright.merge.precedence import first_rows
 from lakewright.merge.record_merger import RowConformer
+from lakewright.schema.hints import ABSENT
 from lakewright.schema.meta import DELETED, RECORD_KEY
 
 
@@ -32,7 +34,8 @@ class MergeRule(ABC):
         """Row n of each table is a version of the same key. Return a table whose row n is that key's new row.
 
         Both have the table's columns, and `newer` arrived later. Deletes never come here. It may be called from
-        several threads at once, and again for the same rows if a write is retried.
+        several threads at once, and again for the same rows if a write is retried. A column that the input lacks is
+        null in `newer`, and keeps its older value wherever the result has null.
         """
 
 
@@ -54,6 +57,10 @@ class CustomMerger(CombiningMerger):
                 f"Open it with Table.open(location, merge={name}())."
             )
 
+    def with_stored_values(self, versions: KeyVersions) -> KeyVersions:
+        """The rule sees an absent value as null: a sum would count the stored one twice."""
+        return versions
+
     def latest_deletes(self, versions: KeyVersions, result: MergeResult) -> tuple[pa.Table, Mask]:
         """The rule sees late rows, so even a delete that a newer row overtook must go on keeping older ones out."""
         rows, won = super().latest_deletes(versions, result)
@@ -66,18 +73,31 @@ class CustomMerger(CombiningMerger):
     def combine(self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer) -> Combined:
         among, names = among[np.argsort(versions.keys[among], kind="stable")], conformer.schema.names
         values, keys = versions.values(names, among), dense_keys(versions.keys[among])
-        merged = self._fold(values, keys, latest[RECORD_KEY], conformer)
+        hints = None
+        if ABSENT in versions.incoming.column_names:
+            places = among - versions.existing.num_rows
+            hints = versions.incoming[ABSENT].take(pa.array(places, mask=places < 0))
+        merged = self._fold(values, keys, hints, latest[RECORD_KEY], conformer)
         first = first_rows(np.arange(len(among)), keys, latest.num_rows)
         is_changed = versions.is_incoming[among[first]] | rows_differ(merged.select(names), values.take(first))
         return replacing(latest, {name: merged[name] for name in [*names, DELETED]}), is_changed
 
-    def _fold(self, rows: pa.Table, keys: Positions, record_keys: pa.ChunkedArray, conformer: RowConformer) -> pa.Table:
+    def _fold(
+        self,
+        rows: pa.Table,
+        keys: Positions,
+        hints: pa.ChunkedArray | None,
+        record_keys: pa.ChunkedArray,
+        conformer: RowConformer,
+    ) -> pa.Table:
         """Merge each key's first version with its second, the result with its third, and so on."""
         counts = np.bincount(keys)
         starts, active = np.cumsum(counts) - counts, np.arange(len(counts))
         older, finished, finished_keys = rows.take(starts), [], []
         for depth in range(1, counts.max()):
             merged = self._call_rule(older, rows.take(starts[active] + depth), record_keys.take(active), conformer)
+            if hints is not None:
+                merged = keep_absent(merged, older, hints.take(starts[active] + depth))
             has_more = counts[active] > depth + 1
             finished.append(merged.filter(~has_more))
             finished_keys.append(active[~has_more])

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from lakewright.config.table import TableContract, TablePolicy
 from lakewright.execution.batches import Mask
+from lakewright.merge.absent import fill_absent
 from lakewright.merge.key_versions import KeyVersions, MergeResult
 
 
@@ -45,6 +46,10 @@ class RecordMerger:
     def merge(self, versions: KeyVersions, conformer: RowConformer) -> MergeResult:
         """Return one row for each key. By default it is the one that the table's precedence picks."""
         return versions.winners(versions.positions)
+
+    def with_stored_values(self, versions: KeyVersions) -> KeyVersions:
+        """Give the incoming rows the values that they do not carry, before they are merged."""
+        return fill_absent(versions, nulls_are_absent=self.takes_partial_rows, only_winners=not self.combines_rows)
 
     @property
     def counts_repeats(self) -> bool:

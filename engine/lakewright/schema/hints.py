@@ -10,11 +10,13 @@ from lakewright.execution.batches import Mask
 
 # This lists the columns that a change left as they were, and has no value for. It is null for a whole row.
 UNCHANGED = "_lakewright_unchanged"
+# This lists, with commas, the columns and struct fields that a row's input does not have. They keep their values.
+ABSENT = "_lakewright_absent"
 # This number is added to the count in a row's sequence number, where it tells later writes where the row came from.
 ORIGIN = "_lakewright_origin"
 
 NAMES = pa.list_(pa.field("element", pa.string()))
-HINTS = {UNCHANGED: NAMES, ORIGIN: pa.int64()}
+HINTS = {UNCHANGED: NAMES, ORIGIN: pa.int64(), ABSENT: pa.string()}
 
 
 def names_in(lists: pa.ChunkedArray) -> list[str]:

@@ -1,12 +1,48 @@
 """This module decides which schema a table has after a write, within what Hudi's readers can follow."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
+from lakewright.errors import WriteConflictError
 from lakewright.format.log_file import BlockType
+from lakewright.schema.absent import absent_paths
 from lakewright.schema.evolve import widen_schema
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write.staged_input import WriteRequest
+
+
+def fitted(snapshot: Snapshot, request: WriteRequest) -> tuple[Snapshot, WriteRequest]:
+    """Fit a table and a write's rows to each other. The table may have other columns than when they were staged."""
+    schema, chunks = schema_after_write(snapshot, request.given), request.chunks
+    is_misread = request.read_for is not None and not _grows_into(request.read_for, snapshot.schema)
+    if is_misread or (schema != request.schema and _has_other_types(request, schema)):
+        raise WriteConflictError(
+            f"During this write, {snapshot.storage.location} was restored or had its columns altered. None of this "
+            "write is visible; run it again."
+        )
+    if schema != request.schema:
+        chunks = [chunk.evolved(schema) for chunk in chunks]
+    if request.given and not request.replaces:  # an overwrite's rows stand, whatever is stored
+        paths = absent_paths(schema, request.given, snapshot.contract)
+        if paths or any(chunk.absent for chunk in chunks):  # rows are merged across chunks, so all get the hint
+            chunks = [chunk.lacking(paths) for chunk in chunks]
+    return snapshot.evolved(schema), replace(request, chunks=chunks)
+
+
+def _grows_into(earlier: pa.Schema, later: pa.Schema) -> bool:
+    return bool(earlier == later or widen_schema(earlier, later) == widen_schema(later, ()))
+
+
+def _has_other_types(request: WriteRequest, schema: pa.Schema) -> bool:
+    """Tell whether a given column was staged in a type that is neither wider nor narrower than the table's."""
+    given = {field.name.lower() for field in request.given}
+    for field in (field for field in request.schema if field.name.lower() in given and field.name in schema.names):
+        staged, stored = (pa.schema({field.name: kind}) for kind in (field.type, schema.field(field.name).type))
+        if not (_grows_into(staged, stored) or _grows_into(stored, staged)):
+            return True
+    return False
 
 
 def schema_after_write(snapshot: Snapshot, given: Sequence[pa.Field]) -> pa.Schema:

@@ -28,7 +28,7 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.write.conform import Conformer
-from lakewright.write.evolution import schema_after_write
+from lakewright.write.evolution import fitted
 from lakewright.write.file_tasks import FileTask, write_files
 from lakewright.write.key_conflicts import KeyConflicts
 from lakewright.write.partition import Partitioner, keep_buckets
@@ -74,10 +74,7 @@ class _Attempt:
 
     def evolve(self) -> None:
         """Fit the rows to the table, whose schema another writer may have changed since they were staged."""
-        request = self._request
-        self._snapshot = self._snapshot.evolved(schema_after_write(self._snapshot, request.schema))
-        if self._snapshot.schema != request.schema:
-            self._request = replace(request, chunks=[chunk.evolved(self._snapshot.schema) for chunk in request.chunks])
+        self._snapshot, self._request = fitted(self._snapshot, self._request)
 
     def prepare(self) -> None:
         """Run the caller's prepare step, and stage the rows that it gives in place of the input."""
@@ -153,6 +150,8 @@ class _Attempt:
         snapshot, contract, merger, hooks = self._snapshot, self._contract, self._merger, self._prepared.hooks
         chunks, is_overwrite = self._request.chunks, self._request.replaces is not None
         columns = [RECORD_KEY, *(snapshot.schema.names if merger.combines_rows else contract.compared)]
+        absent = {path.partition(".")[0] for chunk in chunks for path in chunk.absent}
+        columns += (kept := [name for name in snapshot.schema.names if name in absent])
         columns += [COMMIT_TIME] if expired_before or not hooks.arrives_now else []
         columns += [COMMIT_SEQNO] if any(ORIGIN in chunk.statistics for chunk in chunks) else []
         reader = SliceReader.of(snapshot, columns, self._budget)
@@ -167,7 +166,8 @@ class _Attempt:
             expired_before=expired_before,
             is_overwrite=is_overwrite,
         )
-        index = Index(slices, reader, tombstones, self._context.executor, merger.combines_rows, self._instant)
+        reads_values = merger.combines_rows or bool(kept)
+        index = Index(slices, reader, tombstones, self._context.executor, reads_values, self._instant)
         return route(chunks, tagger, index, self._runner, shard_bytes=self._budget // 4)
 
     def _slices_to_search(self) -> list[FileSlice]:
@@ -195,6 +195,7 @@ class _Attempt:
         keys = KeyConflicts(self._snapshot_at(now), self._request.chunks, self._instant, self._budget, prepared.hooks)
         # Readers can merge two writes of one key only if neither depended on what was stored.
         needs_its_keys = self._blocking or prepared.replacement is not None or not prepared.hooks.arrives_now
+        needs_its_keys |= any(chunk.absent for chunk in self._request.chunks)
         for theirs in write_set.concurrent_writes(now):
             prepared.check_concurrent(now, theirs)
             keys.check(theirs, needs_its_keys)

@@ -15,6 +15,7 @@ from lakewright.execution.hashing import hash_text
 from lakewright.execution.spill import Piece, SpillStore
 from lakewright.execution.threads import Executor
 from lakewright.merge.registry import record_merger
+from lakewright.schema.absent import listed_paths, with_absent
 from lakewright.schema.evolve import evolve_field
 from lakewright.schema.hints import HINTS, ORIGIN
 from lakewright.schema.keys import is_composite
@@ -48,6 +49,7 @@ class Chunk:
     has_unplaced_rows: bool  # partial updates with a null partition value, which another row may fill
     has_unplaced_deletes: bool  # deletes with a null partition value
     statistics: Mapping[str, ColumnStatistics]  # of our own columns
+    absent: frozenset[str] = frozenset()  # the paths that some of its rows do not carry
 
     @property
     def nbytes(self) -> int:
@@ -64,6 +66,11 @@ class Chunk:
         """Return the same rows for a table that has gained or widened columns since they were staged."""
         pieces = [(path, piece.mapped(partial(_evolve, schema))) for path, piece in self.by_partition]
         return replace(self, by_partition=pieces)
+
+    def lacking(self, paths: Sequence[str]) -> Self:
+        """Return the same rows, with a hint that they do not carry these paths either."""
+        pieces = [(path, piece.mapped(partial(with_absent, paths))) for path, piece in self.by_partition]
+        return replace(self, by_partition=pieces, absent=self.absent.union(paths))
 
     def shifted(self, rows_before: int) -> Self:
         """Return the same rows, numbered as if so many more had arrived before them."""
@@ -117,6 +124,7 @@ class Stager:
             has_unplaced_rows=bool(unplaced.any()),
             has_unplaced_deletes=bool((lacks_partition & deleted).any()),
             statistics={name: _statistics(rows[name]) for name in rows.column_names if name.startswith(_OUR_PREFIX)},
+            absent=listed_paths(rows),
         )
 
     def _spill_by_partition(

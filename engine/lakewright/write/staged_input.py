@@ -36,6 +36,8 @@ class WriteRequest:
     moves: Sequence[CheckpointMove] = ()
     prepare: PrepareStep | None = None
     inherited_tombstones: Sequence[Piece] = ()  # another table's, for this one to take over
+    given: Sequence[pa.Field] = ()  # the columns that its input has, which are all that it may add or widen
+    read_for: pa.Schema | None = None  # the table's columns, if its input was read to fit them
     follows_compaction: bool = False  # it has asked for a compaction once, and does not ask again
 
 
@@ -49,6 +51,7 @@ class StagedInput:
     stager: Stager
     spill: SpillStore
     remote: TaskRunner | None  # the cluster, if it may take this write
+    given: Sequence[pa.Field] = ()
     chunks: list[Chunk] = field(default_factory=list)
 
     def append(self, tables: Iterable[pa.Table]) -> None:
@@ -77,7 +80,8 @@ class StagedInput:
     def request(self) -> WriteRequest:
         """Return the write of the rows that have been staged."""
         is_remote = bool(self.chunks) and all(chunk.hashes.is_shared for chunk in self.chunks)
-        request = WriteRequest(self.operation, self.schema, self.chunks, remote=self.remote if is_remote else None)
+        remote = self.remote if is_remote else None
+        request = WriteRequest(self.operation, self.schema, self.chunks, remote=remote, given=self.given)
         if self.operation == "insert_overwrite" and self.stager.contract.partition_by:
             partitions = frozenset().union(*(chunk.live_partitions for chunk in self.chunks))
             return replace(request, replaces=partitions.__contains__)

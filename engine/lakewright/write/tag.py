@@ -145,7 +145,7 @@ class Tagger:
         return after(existing)
 
     def _merge(self, versions: KeyVersions) -> MergeResult:
-        result = self.merger.merge(versions, self.conformer)
+        result = self.merger.merge(self.merger.with_stored_values(versions), self.conformer)
         return replace(result, rows=self.hooks.after_combining(result.rows)) if self.merger.combines_rows else result
 
     def _place(self, result: MergeResult, stored: _Entries) -> _Placement:

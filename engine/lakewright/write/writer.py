@@ -47,7 +47,8 @@ class Writer:
         contract, budget, cluster = snapshot.contract, context.policy.memory_budget, context.executor.cluster
         merger = record_merger(contract, self.rule)
         merger.check_usable(context.storage.location)
-        schema = snapshot.schema if operation == "delete" else schema_after_write(snapshot, data_fields(given))
+        fields = [] if operation == "delete" else data_fields(given)
+        schema = schema_after_write(snapshot, fields) if fields else snapshot.schema
         conformer = Conformer(schema, contract, deleting=operation == "delete")
         conformer.check_columns(given)
         # The rows of logs, and those that a user's rule merges, must come to this process anyway.
@@ -56,7 +57,7 @@ class Writer:
         runner = ClusterRunner(context, cluster) if cluster and not stays_here else nullcontext()
         stager = Stager(contract, budget // 8, conformer, origin)
         with SpillStore(budget // 2) as spill, runner as remote:
-            yield StagedInput(context, operation, schema, stager, spill, remote)
+            yield StagedInput(context, operation, schema, stager, spill, remote, fields)
 
     def commit(self, request: WriteRequest) -> Instant:
         """Attempt the write, and again after each conflict. Only its tagging and its files are then redone."""
