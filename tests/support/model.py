@@ -100,24 +100,31 @@ class ModelledTable:
     def _apply(self, key, rows, live, tombstones):
         tombstone, was_live = tombstones.get(key), key in live
         stored = live.pop(key, None) or tombstone
-        floor = tombstone["seq"] if self.rule == "custom" and tombstone else -1
+        combines = self.rule in ("custom", "partial")
+        floor = tombstone["seq"] if combines and tombstone else -1
         versions = [stored] if stored else []
+        late = []
         for row in rows:
             seen = [version["seq"] for version in (*versions, tombstone if floor >= 0 else row)]
             highest = max((seq for seq in seen if seq is not None), default=None)
             if row["deleted"] or not was_live or row["seq"] >= floor:
                 versions.append(row if row["seq"] is not None else {**row, "seq": highest})
-        result = self._merge(versions, stored)
+            elif self.rule == "partial" and row["seq"] >= stored["seq"]:  # an overwrite stored it below its tombstone
+                versions.append(row)
+                late.append(row)
+        if any(version["deleted"] and version["seq"] >= stored["seq"] for version in versions if late):
+            versions = [version for version in versions if not any(version is row for row in late)]
+        result = self._merge(versions)
         if not result["deleted"]:
             live[key] = result
-        for version in versions if self.rule == "custom" else [result]:
+        for version in versions if combines else [result]:
             if version["deleted"] and (version["seq"] is not None or self.rule == "first_wins"):
                 self._bury(key, version, tombstones)
 
     def _bury(self, key, delete, tombstones):
         tombstones[key] = max(delete, tombstones.get(key, delete), key=lambda version: version["seq"] or 0)
 
-    def _merge(self, versions, stored):
+    def _merge(self, versions):
         def by_seq(some):
             return sorted(some, key=lambda version: -1 if version["seq"] is None else version["seq"])
 
@@ -132,7 +139,6 @@ class ModelledTable:
         start = max((n + 1 for n, version in enumerate(ordered) if version["deleted"]), default=0)
         if self.rule == "custom":
             return max((v for v in versions if any(v is other for other in ordered[start:])), key=lambda v: v["n"] or 0)
-        start = max(start, next((n for n, version in enumerate(ordered) if version is stored), 0))
         result = dict(ordered[start])
         for version in ordered[start + 1 :]:
             given = {name: value for name, value in version.items() if value is not None}

@@ -49,5 +49,5 @@ def infer_merge(settings: MergeSettings, schema: pa.Schema | None = None) -> Inf
     if not ordering:
         conventions["batch_order"] = declared
     if settings.fills == "nulls":
-        return InferredMerge("partial", ordering, conventions | {"late_rows_fill": bool(ordering)})
+        return InferredMerge("partial", ordering, conventions)
     return InferredMerge("event_time" if ordering else "commit_time", ordering or declared, conventions)

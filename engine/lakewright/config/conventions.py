@@ -36,4 +36,3 @@ class Conventions(BaseModel, frozen=True):
     delete_when: tuple[str, str] | None = None  # a row deletes its key if this column has this text
     batch_order: tuple[str, ...] = ()  # settles a key's rows within one batch, though the later commit always wins
     by_binlog: bool = False  # the ordering is MySQL's position as text, whose parts compare as numbers
-    late_rows_fill: bool = False  # under `partial`, a row that lost still fills the winner's nulls

@@ -18,6 +18,7 @@ class CombiningMerger(RecordMerger, ABC):
     """This handles deletes and the keys that have one version. A subclass combines the other keys' versions."""
 
     combines_rows = True
+    merges_late_rows = True
 
     @abstractmethod
     def combine(self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer) -> Combined:
@@ -33,6 +34,15 @@ class CombiningMerger(RecordMerger, ABC):
         # A tombstone has no hold on the live row, which came after it.
         delete = np.where(versions.is_incoming, any_delete[versions.keys], incoming_delete[versions.keys])
         return np.asarray(~versions.deleted & ((delete < 0) | (versions.ranks > versions.ranks[delete])))
+
+    def latest_deletes(self, versions: KeyVersions, result: MergeResult) -> tuple[pa.Table, Mask]:
+        """Late rows are merged, so even a delete that a newer row overtook must go on keeping older ones out."""
+        rows, won = super().latest_deletes(versions, result)
+        if not (deletes := versions.deleted & versions.is_incoming).any():
+            return rows, won
+        highest, keys = versions.highest(deletes), np.arange(versions.key_count)
+        both = pa.concat_tables([rows, versions.result(highest, highest >= 0).rows])
+        return both.take(np.where(won, keys, keys + versions.key_count)), won | (highest >= 0)
 
     def merge(self, versions: KeyVersions, conformer: RowConformer) -> MergeResult:
         contributes = self.contributors(versions)

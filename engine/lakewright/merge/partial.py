@@ -1,11 +1,15 @@
-"""Under `partial`, each column of a key's versions is combined by its strategy, in the order of the ordering values."""
+"""Under `partial`, each column of a key's versions is combined by its strategy, in the order of the ordering values.
+
+The stored row is one version, with its highest ordering value. So a late row fills its nulls and adds to its sums.
+"""
 
 import numpy as np
 import pyarrow as pa
 
-from lakewright.execution.batches import Mask, Positions, flat, replacing
+from lakewright.execution.batches import Mask, Positions, flat, replacing, rows_differ
 from lakewright.merge.combining import Combined, CombiningMerger, dense_keys
 from lakewright.merge.key_versions import KeyVersions
+from lakewright.merge.precedence import last_rows
 from lakewright.merge.record_merger import RowConformer
 from lakewright.merge.strategies import apply_strategy
 
@@ -18,10 +22,14 @@ class PartialMerger(CombiningMerger):
         return not {"increment", "append"}.isdisjoint(self.contract.strategies.values())
 
     def contributors(self, versions: KeyVersions) -> Mask:
+        """An overwrite may store a row that is older than its key's tombstone. Newer rows still update that row."""
         contributes = super().contributors(versions)
-        if not self.contract.conventions.late_rows_fill:
-            contributes[versions.is_incoming] &= ~versions.late_updates()
-        return contributes
+        if not (versions.deleted & ~versions.is_incoming).any():
+            return contributes
+        live = ~versions.is_incoming & ~versions.deleted
+        to_beat = versions.highest(live | (versions.is_incoming & versions.deleted))[versions.keys]
+        updates = (to_beat >= 0) & live[to_beat] & (versions.ranks > versions.ranks[to_beat])
+        return np.asarray(contributes | (updates & ~versions.deleted))
 
     def combine(self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer) -> Combined:
         among = among[np.argsort(versions.ranks[among])]
@@ -31,4 +39,8 @@ class PartialMerger(CombiningMerger):
             name: apply_strategy(flat(values[name]), keys, count, strategies.get(name, "overwrite"), name)
             for name in values.column_names
         }
-        return replacing(latest, columns), np.ones(count, np.bool_)
+        newest = last_rows(np.arange(len(among)), keys, count)
+        is_changed = versions.is_incoming[among[newest]]
+        if len(only_late := np.flatnonzero(~is_changed)):
+            is_changed[only_late] = rows_differ(pa.table(columns).take(only_late), values.take(newest[only_late]))
+        return replacing(latest, columns), is_changed
