@@ -23,6 +23,7 @@ from lakewright.config.table import (
     TableContract,
     TablePolicy,
     TableType,
+    layered,
     validated,
 )
 from lakewright.context import TableContext
@@ -132,12 +133,11 @@ class Table:
     ) -> Self:
         """Open a table. To write one that has a rule of your own, give that `merge` rule.
 
-        A policy given here holds for this handle, instead of the one that the table was created with.
+        A policy given here holds for this handle, instead of the one that the table stores.
         """
         storage = open_storage(location, storage_options)
         properties = load_properties(storage)
-        given = {name: value for name, value in policy.items() if value is not None}
-        checked = validated(TablePolicy, **{**properties.policy, **given})
+        checked = validated(TablePolicy, **layered(properties.policy, policy))
         table = cls(TableContext(storage, clock or Clock(), executor_of(executor), checked), properties.contract)
         if merge is not None:
             table.check_contract(table.contract.model_copy(update={"merge": _name_of(merge)}))

@@ -6,6 +6,7 @@ import pytest
 from lakewright.config.column_types import parse_type, type_name
 from lakewright.config.project import load_project
 from lakewright.errors import ConfigError
+from lakewright.services.retention import Retention
 
 ONE_TABLE = "tables: {orders: {key: id}}\n"
 
@@ -58,7 +59,7 @@ cleaning: {retain_commits: 3}
 
 def test_upkeep_has_defaults(load):
     project = load(ONE_TABLE + "windows:\n")
-    assert project.cleaning.retain == timedelta(hours=24)
+    assert Retention.of(project.tables["orders"].policy) == Retention(period=timedelta(hours=24))
     assert project.ingestion.cron == "0 * * * *"
     assert project.alerts.stuck_after == timedelta(minutes=30)
 

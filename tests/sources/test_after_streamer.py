@@ -56,7 +56,7 @@ def test_we_and_hudi_streamer_take_turns_at_a_topic(orders, topic, version, key)
     path = streamed(orders.folder, {key: f"{topic.name},0:1,1:2"}, version=version)
     take_over(orders, path)
     assert source_positions(orders.config)[0].lag == 3
-    *_, (checked, _) = probe_table(orders.config, lw.Retention(), AlertsConfig(), None, datetime.now(UTC))
+    *_, (checked, _) = probe_table(orders.config, AlertsConfig(), None, datetime.now(UTC))
     assert checked.sources["cdc"].lag == 3
 
     orders.ingest()

@@ -90,6 +90,7 @@ def _parameter(option: Option) -> Parameter:
 
 
 def _parse(option: Option, value: Any) -> object:
+    option.check(value, _flag(option.name))
     if option.kind == "columns":
         return comma_separated(value)
     return duration(_flag(option.name), value) if option.kind == "duration" else value

@@ -3,6 +3,7 @@
 import keyword
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -18,10 +19,17 @@ from lakewright.config.executor import ExecutorConfig
 from lakewright.config.hooks import OutsideWriters
 from lakewright.config.location import GivenOptions, StorageOptions, TableLocation, absolute, enclosing, identity
 from lakewright.config.problems import Problems, as_mapping
-from lakewright.config.readers import Reader, Readers, newest_version, why_not_type, why_not_version
+from lakewright.config.readers import (
+    Reader,
+    Readers,
+    newest_version,
+    sees_only_base_files,
+    why_not_type,
+    why_not_version,
+)
 from lakewright.config.services import automatic_services
 from lakewright.config.source import POSITION, DatabaseSettings, DeclaredColumns, SourceConfig, SourceSettings
-from lakewright.config.table import Settings, TableContract, TablePolicy, validated
+from lakewright.config.table import Settings, TableContract, TablePolicy, layered, validated
 from lakewright.config.upkeep import (
     DEFAULT_POOL,
     CleaningConfig,
@@ -33,7 +41,7 @@ from lakewright.config.upkeep import (
     WindowSettings,
     Workload,
 )
-from lakewright.config.values import Duration, Name, identifier, one_or_many
+from lakewright.config.values import Duration, Name, identifier, one_or_many, why_not_minutes
 from lakewright.errors import ConfigError
 
 INITIAL_LOAD = "initial_load"  # the name of the initial load's checkpoint
@@ -133,6 +141,8 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     settings = problems.validate(ProjectSettings, document, ())
     tables = _load_tables(document, file.parent, settings, problems)
     _check_agreement(document, tables, problems)
+    if cause := why_not_minutes(as_mapping(document.get("cleaning")).get("retain")):
+        problems.add(("cleaning", "retain"), cause)
     if settings is None or problems.lines:
         raise ConfigError(*(f"{file}: {line}" for line in problems.lines.values()))
     root, options = absolute(file.parent, settings.root), _secret_options(settings.storage_options)
@@ -155,6 +165,8 @@ _OUR_JOBS_AND_SENSORS = (
     *("dead_runs", "dead_instants", "alerts", "sync_catalogs", "due_syncs", "restart_outside_writers", "owed_restarts"),
 )
 _HUDI_DELETE_MARKER = "_hoodie_is_deleted"
+_TIMES_TO_LIVE = ("partition_ttl", "tombstone_ttl", "first_wins_ttl")
+_TOO_SHORT_A_LIFE = "a time to live is an hour or more; `m` is minutes, so write 90d for three months"
 
 
 def _secret_options(options: dict[str, Any]) -> StorageOptions:
@@ -191,7 +203,7 @@ def _validate_table(entry: dict[str, Any], at: Place, problems: Problems) -> _Ta
 
     settings = problems.validate(_TableSettings, given, at)
     contract = _table_contract(given_contract, settings.readers if settings else (), at, problems)
-    policy = problems.validate(TablePolicy, given_policy, at)
+    policy = _table_policy(given_policy, settings.readers if settings else (), at, problems)
     _check_names(sources, (*at, "sources"), problems)
     if INITIAL_LOAD in sources:
         problems.add((*at, "sources", INITIAL_LOAD), "this name belongs to the initial load; choose another")
@@ -222,8 +234,8 @@ def _table_config(
         folder=folder,
         location=absolute(folder, settings.path or f"{root.rstrip('/')}/{name}"),
         storage_options=_secret_options(options),
-        contract=parts.contract,
-        policy=parts.policy,
+        contract=_contract_under(catalog, parts),
+        policy=validated(TablePolicy, **layered(project.cleaning.retention, parts.policy.model_dump())),
         columns=settings.columns | implied,
         workload=settings.workload,
         pool=settings.pool,
@@ -257,6 +269,26 @@ def _table_contract(
     except ConfigError as error:
         problems.add((*at, "readers"), f"{cause}; but {error}")
         return None
+
+
+def _contract_under(catalog: CatalogConfig | None, parts: _TableParts) -> TableContract:
+    """A table in Glue is for Athena, unless its `readers` or `version` say otherwise or it needs a newer version."""
+    if catalog and catalog.type == "glue" and not (parts.settings.readers or parts.has_explicit_version):
+        with suppress(ConfigError):
+            return validated(TableContract, **parts.contract.model_dump() | {"version": newest_version(["athena"])})
+    return parts.contract
+
+
+def _table_policy(
+    given: dict[str, Any], readers: tuple[Reader, ...], at: Place, problems: Problems
+) -> TablePolicy | None:
+    policy = problems.validate(TablePolicy, {"compact_after_move": sees_only_base_files(readers), **given}, at)
+    for name in _TIMES_TO_LIVE:
+        if policy and (span := getattr(policy, name)) and span < timedelta(hours=1):
+            problems.add((*at, name), _TOO_SHORT_A_LIFE)
+    if cause := why_not_minutes(given.get("retain")):
+        problems.add((*at, "retain"), cause)
+    return policy
 
 
 def _catalog_config(

@@ -42,6 +42,10 @@ def why_not_zoneless(readers: Sequence[Reader]) -> str | None:
     return f"{unable} cannot read a timestamp with no zone" if unable else None
 
 
+def sees_only_base_files(readers: Sequence[Reader]) -> bool:
+    return not _ONLY_READ_OPTIMIZED.isdisjoint(readers)
+
+
 def read_optimized_warning(readers: Sequence[Reader], table_type: TableType) -> str | None:
     lagging = _names(readers, _ONLY_READ_OPTIMIZED)
     harm = "will see only the read-optimized view: updates and deletes show there once they are compacted"

@@ -20,6 +20,14 @@ class Option:
     kind: OptionKind | tuple[str, ...]
     help: str
     risk_for_all_tables: str | None = None  # With this set, a job takes the option only for tables that are named.
+    is_lifetime: bool = False  # Data goes after this duration.
+
+    def check(self, value: object, spelling: str) -> None:
+        """Refuse a value that is likely to be a slip, and would destroy data."""
+        from lakewright.config.values import why_not_minutes
+
+        if self.is_lifetime and (cause := why_not_minutes(value)):
+            raise ConfigError(f"{spelling}: {cause}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,7 @@ class ServiceEntry:
 _MAX_BYTES = Option("max_bytes", "size", "Take a table's worst files first, and read no more than this: 10GiB.")
 _MAX_TIME = Option("max_time", "duration", "Start no step on a table that would end later: 30m.")
 _SORT_BY_HELP = "Sort by these, given as a,b on the command line. By default, the table's sort_by."
+_TTL_HELP = "Such as 90d. By default, the table's partition_ttl."
 _UNDOES = "undo other engines' work on every table"
 _DROPS_PARTITIONS = "drop partitions of every table"
 
@@ -68,7 +77,7 @@ SERVICES = [
         "expiry",
         "Drop the partitions that are past their time to live.",
         (
-            Option("ttl", "duration", "Such as 90d. By default, the table's partition_ttl.", _DROPS_PARTITIONS),
+            Option("ttl", "duration", _TTL_HELP, _DROPS_PARTITIONS, is_lifetime=True),
             Option("by", ("last_write", "date"), "What a partition's age goes by.", _DROPS_PARTITIONS),
         ),
         changes_rows=True,
@@ -109,10 +118,10 @@ SERVICES = [
         "lakewright.services.cleaning:Cleaning",
         "cleaning",
         "Delete a table's superseded files.\n\nDead writes are rolled back first. With no retention given, "
-        "a table of the project keeps what its `cleaning` says, and any other keeps 10 commits.",
+        "the table's own applies, which is 24 hours unless set.",
         (
             Option("retain_commits", "count", "Keep the files that the last N commits need."),
-            Option("retain", "duration", "Keep the files that were in use this long ago: 24h, 7d."),
+            Option("retain", "duration", "Keep the files that were in use this long ago: 24h, 7d.", is_lifetime=True),
             Option("retain_versions", "count", "Keep the last N versions of each file."),
             Option("all_orphans", "flag", "Also delete the data files that no instant explains."),
             _MAX_TIME,

@@ -1,7 +1,7 @@
 """A table is defined by its contract, which is fixed for life, and its policy, which is not."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypedDict, TypeVar
 
@@ -19,6 +19,9 @@ SortOrder = Literal["linear", "z", "hilbert"]
 PartitionAge = Literal["last_write", "date"]
 OutsideWriters = Literal["detect", "take_turns"]
 Strategy = Literal["overwrite", "ignore", "increment", "append", "union", "max", "min"]
+
+RETENTIONS = ("retain", "retain_commits", "retain_versions")
+ONE_RETENTION = "set only one of `retain`, `retain_commits` and `retain_versions`"
 
 _BY_TIME = re.compile(r"(year|month|day|hour)\((.+)\)")
 _OUR_CONVENTIONS = Conventions()
@@ -157,6 +160,12 @@ class ServicePolicy(Settings):
     compact_after_size: Annotated[ByteSize, Field(gt=0)] = ByteSize(32 * 2**20)
     compact_after_commits: PositiveInt = 20
     compact_after: Duration = timedelta(hours=6)
+    # It is due at once if a row has moved out of it, since the read-optimized view shows such a row twice.
+    compact_after_move: bool = False
+    # Cleaning keeps what one of these says, or else 24 hours.
+    retain: Duration | None = None
+    retain_commits: PositiveInt | None = None
+    retain_versions: PositiveInt | None = None
     sort_by: ColumnNames = ()
     sort_order: SortOrder = "linear"
     partition_ttl: Duration | None = None
@@ -164,6 +173,12 @@ class ServicePolicy(Settings):
     timeline_commits: PositiveInt = 20  # how many archival leaves active, as in Hudi
     # With `take_turns`, other engines never run while we do, so their pending instants need no shared lock.
     outside_writers: OutsideWriters = "detect"
+
+    @model_validator(mode="after")
+    def _one_retention(self) -> Self:
+        if sum(getattr(self, name) is not None for name in RETENTIONS) > 1:
+            raise ValueError(ONE_RETENTION)
+        return self
 
 
 class TablePolicy(ServicePolicy):
@@ -195,12 +210,26 @@ class PolicyOptions(TypedDict, total=False):
     compact_after_size: int | str | None
     compact_after_commits: int | None
     compact_after: timedelta | str | None
+    compact_after_move: bool | None
+    retain: timedelta | str | None
+    retain_commits: int | None
+    retain_versions: int | None
     sort_by: str | Sequence[str] | None
     sort_order: SortOrder | None
     partition_ttl: timedelta | str | None
     partition_ttl_by: PartitionAge | None
     timeline_commits: int | None
     outside_writers: OutsideWriters | None
+
+
+def layered(*policies: Mapping[str, object]) -> dict[str, Any]:
+    """Lay each policy's settings over those before it. None changes nothing, and one retention replaces another."""
+    result: dict[str, Any] = {}
+    for policy in policies:
+        given = {name: value for name, value in policy.items() if value is not None}
+        replaced = () if given.keys().isdisjoint(RETENTIONS) else RETENTIONS
+        result = {name: value for name, value in result.items() if name not in replaced} | given
+    return result
 
 
 _Model = TypeVar("_Model", bound=Settings)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from lakewright.config.hooks import OutsideWriters
 from lakewright.config.services import SERVICES, automatic_services
-from lakewright.config.table import Settings
+from lakewright.config.table import ONE_RETENTION, RETENTIONS, Settings
 from lakewright.config.values import Cron, Duration, OneOrMany, OneOrMore, TimeZone
 
 DEFAULT_POOL = "default"
@@ -72,7 +72,7 @@ class WindowConfig(WindowSettings):
 
 
 class CleaningConfig(Settings):
-    """This says when cleaning runs, and what it keeps. Exactly one of the three retentions is set."""
+    """This says when cleaning runs, and what it keeps of the tables that set no retention of their own."""
 
     cron: Cron = "0 23 * * *"
     timezone: TimeZone = "UTC"
@@ -80,15 +80,15 @@ class CleaningConfig(Settings):
     retain_commits: PositiveInt | None = None
     retain_versions: PositiveInt | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _one_retention(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        retentions = sum(given.get(name) is not None for name in ("retain", "retain_commits", "retain_versions"))
-        if retentions > 1:
-            raise ValueError("set only one of `retain`, `retain_commits` and `retain_versions`")
-        return given if retentions else {**given, "retain": "24h"}
+    @model_validator(mode="after")
+    def _one_retention(self) -> Self:
+        if len(self.retention) > 1:
+            raise ValueError(ONE_RETENTION)
+        return self
+
+    @property
+    def retention(self) -> dict[str, object]:
+        return self.model_dump(include=set(RETENTIONS), exclude_none=True)
 
 
 class ClusteringConfig(Settings):

@@ -68,6 +68,13 @@ def parse_duration(name: str, text: str | None) -> timedelta | None:
         raise ConfigError(f"{name}: {error}.") from None
 
 
+def why_not_minutes(value: object) -> str | None:
+    """Object to a duration such as `3m` where data goes after it, since it may have been meant as months."""
+    if not (isinstance(value, str) and re.fullmatch(r"\s*[1-5]?\d\s*m\s*", value)):
+        return None
+    return "`m` is minutes, and data would go that soon; write 90d for three months, or 180s for three minutes"
+
+
 def _cron(line: str) -> str:
     fields = _CRON_WORDS.get(line, line).split()
     try:

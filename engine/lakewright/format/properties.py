@@ -13,7 +13,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lakewright.config.conventions import Conventions
-from lakewright.config.table import PolicyOptions, ServicePolicy, TableContract, TablePolicy
+from lakewright.config.table import PolicyOptions, ServicePolicy, TableContract, TablePolicy, layered, validated
 from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
 from lakewright.format.dialects import DIALECTS, Dialect
 from lakewright.format.merge_settings import UNCOMPARED_ORDERING, MergeSettings, names_in
@@ -31,6 +31,7 @@ _KEEP_LATE_UPDATES = "lakewright.keep.late.updates"
 _LOCK_EXPIRY = "lakewright.lock.expiry.seconds"
 _TTLS = {"tombstone_ttl": "lakewright.tombstone.ttl.seconds", "first_wins_ttl": "lakewright.first.wins.ttl.seconds"}
 _SERVICES = "lakewright.services"
+PROJECT_POLICY = "lakewright.project.policy"
 UNFINISHED = "lakewright.unfinished.migration"
 _INDEX = "hoodie.index.type"
 _BUCKETS = "hoodie.bucket.index.num.buckets"
@@ -290,7 +291,22 @@ class TableProperties:
         self.merging  # noqa: B018 (refuses an unknown payload class or merger)
 
     @property
-    def policy(self) -> PolicyOptions:
+    def policy(self) -> dict[str, Any]:
+        """Return the policy that the table was created with, under what its project file last said."""
+        return layered(self.initial_policy, json.loads(self.values.get(PROJECT_POLICY, "{}"), parse_float=_seconds))
+
+    def project_policy(self, policy: TablePolicy) -> str | None:
+        """Return the value of `PROJECT_POLICY` that gives the table this policy, or None if it needs none.
+
+        It is kept apart from the initial policy, so that a setting ends when it leaves the project file.
+        """
+        initial = validated(TablePolicy, **self.initial_policy)
+        changed = {name: value for name, value in policy if value != getattr(initial, name) and value is not None}
+        changed.pop("metadata_table", None)  # A table that has one keeps it.
+        return json.dumps(changed, default=timedelta.total_seconds) if changed else None
+
+    @property
+    def initial_policy(self) -> PolicyOptions:
         """Return the policy that the table was created with."""
 
         def span(key: str) -> timedelta | None:

@@ -5,22 +5,29 @@ from collections.abc import Container, Sequence
 import pyarrow as pa
 
 from lakewright.clock import Clock
+from lakewright.commit.properties_file import update_properties
 from lakewright.config.column_types import type_name
 from lakewright.config.location import options_for
 from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.readers import read_optimized_warning, why_not_version, why_not_zoneless
 from lakewright.config.source import POSITION
+from lakewright.config.table import TablePolicy, layered, validated
+from lakewright.context import TableContext
 from lakewright.errors import ContractError, DataError, LakewrightError, TableNotFoundError
+from lakewright.execution.choice import executor_of
 from lakewright.format.dialects import DIALECTS
+from lakewright.format.properties import PROJECT_POLICY
 from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule
 from lakewright.ingest.typing.evolution import clashes, with_readable_zones, without_null_types
 from lakewright.ingest.typing.inference import InferredSchema, common_type
+from lakewright.interop.sharing import open_committer
 from lakewright.merge.custom import MergeRule
 from lakewright.schema.names import by_folded_name, clean_name, fold
 from lakewright.schema.times import zoneless
 from lakewright.schema.types import storable_schema
+from lakewright.snapshot.snapshot import load_properties
 from lakewright.sources.source import Source
 from lakewright.storage import Storage, open_storage
 from lakewright.table import Table
@@ -60,7 +67,21 @@ def open_unchecked(
 ) -> Table:
     """Open the table as it is, whatever contract the project file gives it."""
     storage = storage or storage_of(config)
-    return Table.open(storage, merge=rule, clock=clock, executor=config.executor, **config.policy.model_dump())
+    properties = load_properties(storage)
+    policy = validated(TablePolicy, **layered(properties.initial_policy, config.policy.model_dump()))
+    context = TableContext(storage, clock or Clock(), executor_of(config.executor), policy)
+    return Table(context, properties.contract, rule)
+
+
+def store_policy(table: Table) -> None:
+    """Store the project's policy in a table that the project opened, so that it holds wherever the table is opened."""
+    storage = table.context.storage
+    properties = load_properties(storage)
+    wanted = properties.project_policy(table.policy)
+    if properties.is_ours and properties.values.get(PROJECT_POLICY) != wanted:
+        properties.require_writable()
+        with open_committer(table.context).locked():
+            update_properties(storage, {PROJECT_POLICY: wanted})
 
 
 def storage_of(config: TableConfig) -> Storage:
@@ -77,11 +98,14 @@ def open_if_created(config: TableConfig, clock: Clock | None = None, storage: St
 def create_table(
     config: TableConfig, schema: pa.Schema, clock: Clock | None = None, storage: Storage | None = None
 ) -> Table:
-    # The policy is not stored with the table, where it would outlive a change to the project file.
     Table.create(storage or storage_of(config), schema, clock=clock, **contract_arguments(config))
     if lag := read_optimized_warning(config.readers, config.contract.type):
         _log.warning("Table %r is merge-on-read, so %s", config.name, lag)
-    return open_table(config, clock, storage)
+    is_for_athena = config.catalog and config.catalog.type == "glue" and not config.readers
+    if is_for_athena and not config.has_explicit_version and why_not_version(["athena"], config.contract.version):
+        _log.warning("Table %r has settings that version 6 cannot hold, so Athena will not read it.", config.name)
+    store_policy(table := open_table(config, clock, storage))
+    return table
 
 
 def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | None = None) -> pa.Schema | None:

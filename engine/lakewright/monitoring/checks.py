@@ -307,7 +307,7 @@ class Evaluation:
     def _reclaimable_streak(self, facts: TableFacts) -> Streak | None:
         if facts.health.reclaimable_age is None:
             return None
-        superseded, period = self._now - facts.health.reclaimable_age, self.project.cleaning.retain
+        superseded, period = self._now - facts.health.reclaimable_age, facts.retention.period
         # Under a count of commits or versions, nothing records when a file passed the retention.
         since = superseded + period if period else self._now
         return _continue_streak(self._previous_state.reclaimable, Streak(since, f"{superseded.isoformat()} {period}"))

@@ -29,7 +29,6 @@ from lakewright.monitoring.parallel import Steps, TimeLimits, in_parallel
 from lakewright.monitoring.probe import Observation, probe_table
 from lakewright.monitoring.status import Alert, TableStatus
 from lakewright.monitoring.store import MonitorStore, Sample
-from lakewright.services.retention import Retention
 from lakewright.text import format_duration
 
 _NEVER = datetime.fromtimestamp(0, UTC)
@@ -47,12 +46,11 @@ class Monitor:
         config: ProjectConfig,
         database: ControlDatabase,
         clock: Clock,
-        retention: Retention,
         window_runs: Callable[[str, int], Sequence[Run]],
     ) -> None:
         self.config, self.clock = config, clock
         self.destinations = [Destination(number, url) for number, url in enumerate(config.alerts.notify, 1)]
-        self._database, self._retention, self._window_runs = database, retention, window_runs
+        self._database, self._window_runs = database, window_runs
 
     def sweep(self, budget: timedelta | None = None, tables: Iterable[str] | None = None) -> list[TableStatus]:
         """Check these tables, or all, the least recently checked first. Store their figures, and queue their alerts.
@@ -146,7 +144,7 @@ class Monitor:
 
         def probe(name: str) -> Steps[Observation]:
             until = known[name].memory.rollbacks_until if name in known else None
-            return probe_table(tables[name], self._retention, settings, until, self.clock.now())
+            return probe_table(tables[name], settings, until, self.clock.now())
 
         def key(name: str) -> Hashable:
             return self.config.file, tables[name].location, *tables[name].sources

@@ -65,6 +65,7 @@ class TableFacts(NamedTuple):
     """The checks need these facts from a table's own folder."""
 
     health: Health
+    retention: Retention
     stuck: tuple[StuckInstant, ...]
     max_slice_log_bytes: int
     worst_small_files: tuple[str, int]  # the partition with the most small files, and their number
@@ -92,7 +93,7 @@ class Observation:
 
 
 def probe_table(
-    config: TableConfig, retention: Retention, alerts: AlertsConfig, rollbacks_until: str | None, now: datetime
+    config: TableConfig, alerts: AlertsConfig, rollbacks_until: str | None, now: datetime
 ) -> Steps[Observation]:
     """Yield ever fuller observations, so that a source which hangs does not hide what the table has said."""
     facts, checkpoints, timeout = None, dict[str, str](), alerts.check_timeout
@@ -104,7 +105,7 @@ def probe_table(
             on_race = retry_if_exception_type((CorruptTableError, TimeRangeError))
             for attempt in Retrying(retry=on_race, stop=stop_after_attempt(2), reraise=True):
                 with attempt:
-                    state = TableState(Snapshot.load(storage_of(config)), table.policy, retention, now)
+                    state = TableState(Snapshot.load(storage_of(config)), table.policy, Retention.of(table.policy), now)
                     checkpoints = dict(state.snapshot.timeline.extra_metadata.checkpoints)
                     if any(source.kafka for source in config.sources.values()):
                         checkpoints[STREAMER] = streamer_checkpoint(state.snapshot.timeline) or ""
@@ -129,6 +130,7 @@ def _table_facts(table: Table, state: TableState, stuck_after: timedelta, rollba
     with_quarantine = (name.removesuffix(SUFFIX) for name in checkpoints if name.endswith(SUFFIX))
     return TableFacts(
         health=health,
+        retention=state.retention,
         stuck=tuple(StuckInstant(each, ages[each], others.is_abandoned(each), each in others.live) for each in ages),
         max_slice_log_bytes=max((sum(log.size for log in each.logs_to_merge) for each in slices), default=0),
         worst_small_files=small.most_common(1)[0] if small else ("", 0),

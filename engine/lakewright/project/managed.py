@@ -1,7 +1,7 @@
 """Each piece of work on a project's table runs under its lease, and is recorded in the run ledger."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 
 from lakewright.clock import Clock
@@ -11,8 +11,10 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.deferrals import TableDeferrals
 from lakewright.control.leases import OnWait, TableLeases
 from lakewright.control.ledger import OpenRun, RunKind, TableLedger
+from lakewright.errors import LakewrightError
 from lakewright.ingest.loop import BatchResult
 from lakewright.ingest.sink import TableSink
+from lakewright.ingest.tables import store_policy
 from lakewright.project.syncing import TableCatalog
 
 
@@ -26,6 +28,7 @@ class ManagedTable:
         self.deferrals = TableDeferrals(database, location, clock)
         self.sink = TableSink(config, clock)
         self.catalog = TableCatalog(self.sink, database)
+        self._has_stored_policy = False
 
     @contextmanager
     def run(
@@ -37,6 +40,7 @@ class ManagedTable:
         """
         lease = self.leases.writing(label or kind, on_wait) if on_wait else nullcontext()
         with lease, self.ledger.record(kind, label, reason) as run:
+            self._store_policy()
             yield run
         if not run.idle:
             self.catalog.after_commit()
@@ -51,6 +55,15 @@ class ManagedTable:
                 run.label, run.instant = batch.source, batch.instant.requested
                 run.counts = batch_counts(batch)
             yield batch
+
+    def _store_policy(self) -> None:
+        if self._has_stored_policy:
+            return
+        # The work itself meets any such error next, and says which table and source it stopped.
+        with suppress(LakewrightError):
+            if table := self.sink.open():
+                store_policy(table)
+            self._has_stored_policy = True
 
 
 def batch_counts(batch: BatchResult) -> dict[str, int]:

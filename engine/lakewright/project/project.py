@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
-from lakewright import Health, MigrationReport, Retention, Table
+from lakewright import Health, MigrationReport, Table
 from lakewright.catalog.sync import SyncReport
 from lakewright.clock import Clock
 from lakewright.config.location import identity
@@ -155,11 +155,6 @@ class Project:
         """Return the latest runs of the window as a whole, oldest first."""
         return self._window_ledger(name).runs(limit)
 
-    @property
-    def retention(self) -> Retention:
-        cleaning = self.config.cleaning
-        return Retention(cleaning.retain_commits, cleaning.retain, cleaning.retain_versions)
-
     def upkeep(self, name: str) -> ServiceRunner:
         """Return the runner of the table's services, which run beside its writers and are entered in the ledger."""
         return self._services(self.table(name), self._managed(name))
@@ -175,10 +170,10 @@ class Project:
         return [name for name in ours if self._managed(name).catalog.is_due(written[name])]
 
     def health(self, name: str) -> Health | None:
-        """Measure the table's health under the project's retention, or return None if it does not exist yet."""
+        """Measure the table's health, or return None if it does not exist yet."""
         table = open_if_created(self.table_config(name))
         stuck_after = self.config.alerts.limits(name).stuck_after
-        return table.maintenance.health(self.retention, stuck_after=stuck_after) if table else None
+        return table.maintenance.health(stuck_after=stuck_after) if table else None
 
     def health_of_tables(self, names: Iterable[str] | None = None) -> dict[str, Health | Exception | None]:
         """Measure the health of these tables, or of all. A broken one has its error instead."""
@@ -250,7 +245,7 @@ class Project:
     @cached_property
     def monitor(self) -> Monitor:
         """The monitor checks the tables and windows, and sends their alerts."""
-        return Monitor(self.config, self._database, self._clock, self.retention, self.window_runs)
+        return Monitor(self.config, self._database, self._clock, self.window_runs)
 
     @cached_property
     def _database(self) -> ControlDatabase:
@@ -261,7 +256,7 @@ class Project:
         return ManagedTable(self.table_config(name), self._database, self._clock, self._run_id)
 
     def _services(self, table: Table, managed: ManagedTable) -> ServiceRunner:
-        return _RecordingRunner(table.context, self.retention, managed=managed)
+        return _RecordingRunner(table.context, managed=managed)
 
     def _window_ledger(self, name: str) -> TableLedger:
         """A window's runs as a whole belong to no table."""

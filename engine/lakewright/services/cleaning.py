@@ -79,7 +79,7 @@ class CleaningReport:
 
 @dataclass
 class Cleaning(Service[CleaningReport]):
-    """Delete the files that only times before the retention could read: by default, the last 10 commits.
+    """Delete the files that only times before the retention could read: by default, the table's own.
 
     Writes whose process has died are rolled back first. `all_orphans` also deletes those that nothing explains.
     """

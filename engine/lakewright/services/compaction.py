@@ -159,6 +159,8 @@ def _threshold_reached(file_slice: FileSlice, snapshot: Snapshot, policy: Servic
     """Name the setting whose threshold the slice has reached, if it has reached one."""
     if not (logs := [log for log in file_slice.logs if not log.notes.joins]):
         return None
+    if policy.compact_after_move and any(log.notes.moves for log in logs):
+        return "compact_after_move"
     if sum(log.size for log in logs) >= policy.compact_after_size:
         return "compact_after_size"
     if len({log.instant for log in logs}) >= policy.compact_after_commits:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.commit.creation import unfinished_copy
+from lakewright.commit.properties_file import update_properties
 from lakewright.config.merge_rules import default_merge_rule, merge_rule_spec
 from lakewright.config.table import TableContract, TablePolicy, validated
 from lakewright.errors import ConfigError, ContractError, DataError
@@ -17,6 +18,7 @@ from lakewright.execution.hashing import hash_text
 from lakewright.execution.shards import gather, spread
 from lakewright.execution.spill import SpillStore, load_all
 from lakewright.format.interop_state import STREAMER
+from lakewright.format.properties import PROJECT_POLICY
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.external_deletes import with_external_deletes
@@ -108,7 +110,9 @@ class Migration:
         report = MigrationReport(source, destination, changes, sources, carried, tombstones - carried, before[0])
         if dry_run:
             return report
-        with unfinished_copy(committer, self.schema, self.new, validated(TablePolicy, **old.properties.policy)):
+        with unfinished_copy(committer, self.schema, self.new, validated(TablePolicy, **old.properties.initial_policy)):
+            with committer.locked():
+                update_properties(committer.storage, {PROJECT_POLICY: old.properties.values.get(PROJECT_POLICY)})
             self._fill(moves, self._highest_tombstones(tombstones) if carries else ())
             after = _fingerprint(self._rows(committer.snapshot()))
         return replace(report, rows_after=after[0], identical=after == before)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate
 
+from lakewright.config.table import ServicePolicy
 from lakewright.errors import ConfigError
 from lakewright.format.instants import WRITE_ACTIONS, Instant, time_before
 from lakewright.interop.checkpoints import checkpoint_commits
@@ -12,12 +13,15 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
 
-_DEFAULT_COMMITS = 10  # Hudi's
+_DEFAULT_PERIOD = timedelta(hours=24)
 
 
 @dataclass(frozen=True, slots=True)
 class Retention:
-    """Keep the last so many `commits` readable, or every moment of the last `period`, or `versions` of each file."""
+    """Keep the last so many `commits` readable, or every moment of the last `period`, or `versions` of each file.
+
+    With none of them, it stands for the table's own retention.
+    """
 
     commits: int | None = None
     period: timedelta | None = None
@@ -33,6 +37,12 @@ class Retention:
             raise ConfigError(f"The period to retain is {self.period!r}. Give a timedelta.")
         if self.period is not None and self.period <= timedelta(0):
             raise ConfigError(f"retain is {self.period!r}, which would keep nothing. Give a timedelta above zero.")
+
+    @classmethod
+    def of(cls, policy: ServicePolicy, given: "Retention | None" = None) -> "Retention":
+        """Return the retention that is `given`, or else the policy's, or else the default."""
+        stored = cls(policy.retain_commits, policy.retain, policy.retain_versions)
+        return next((each for each in (given, stored) if each and each != cls()), cls(period=_DEFAULT_PERIOD))
 
     @property
     def hudi_policy(self) -> str:
@@ -53,7 +63,8 @@ class RetentionCutoff:
         elif retention.versions:
             time = max(timeline.latest, _completion_of_last(timeline, 1))
         else:
-            time = _completion_of_last(timeline, retention.commits or _DEFAULT_COMMITS)
+            assert retention.commits
+            time = _completion_of_last(timeline, retention.commits)
         # A running write may still read whatever was current when it began.
         self.time = min([time, *(instant.requested for instant in timeline.pending(*WRITE_ACTIONS))])
 

@@ -74,7 +74,7 @@ class Service(ABC, Generic[ReportT]):
     A service must be safe beside writers, first finish what a dead run left, and succeed with nothing to do.
 
     Attributes:
-        retention: What the table keeps, unless the service's own options say otherwise.
+        retention: What to keep in place of the table's own retention, unless the service's options say otherwise.
         dry_run: Only report what would be done.
         due_only: Take only what has reached the table's thresholds.
         max_time: Start no step that would end later. The first step always runs.
@@ -94,6 +94,7 @@ class Service(ABC, Generic[ReportT]):
     runs_in_backlog: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        self.retention = Retention.of(self.context.policy, self.retention)
         self.budget = Budget(self.context.clock, None, self.max_time)
         self.committer = open_committer(self.context)
 

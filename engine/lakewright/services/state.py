@@ -64,7 +64,8 @@ class TableState:
         return reclaimable if reclaimable.files >= BACKLOG_FILES else None
 
     def _count_reclaimable(self, groups: Iterable[tuple[list[FileSlice], str | None]]) -> Reclaimable:
-        cutoff, total = RetentionCutoff(self.snapshot, self.retention, self.now), Reclaimable()
+        retention = Retention.of(self.policy, self.retention)
+        cutoff, total = RetentionCutoff(self.snapshot, retention, self.now), Reclaimable()
         for slices, replaced_at in groups:
             total.current_slices += [] if replaced_at else slices[-1:]
             for file_slice, superseded_at in cutoff.obsolete_slices(slices, replaced_at):

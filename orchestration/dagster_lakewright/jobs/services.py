@@ -33,6 +33,7 @@ class ServiceConfig(Tables):
     def run(self, job: str, services: "ServiceRunner", reason: str) -> list["ServiceResult"]:
         options = self.model_dump(exclude={"tables"})
         for option in find_service(job).options:
+            option.check(options[option.name], option.name)
             if option.risk_for_all_tables and options[option.name] and not self.tables:
                 raise ConfigError(f"This would {option.risk_for_all_tables}. Name the `tables` that it is meant for.")
         return [services.run(job, reason, **options)]
