@@ -10,7 +10,7 @@ import pytest
 from lakewright.config.source import SourceSettings
 from lakewright.errors import DataError
 from lakewright.execution.sql import Workspace
-from lakewright.sources.codecs import csv_layout
+from lakewright.sources.codecs import csv_blocks
 from lakewright.sources.codecs.csv import open_csv
 
 LONGEST_LINE = 500
@@ -18,9 +18,9 @@ LONGEST_LINE = 500
 
 @pytest.fixture
 def small_buffers(monkeypatch):
-    """A buffer holds two of the longest lines, so a small file now has many edges."""
-    monkeypatch.setattr(csv_layout, "MAX_LINE_BYTES", LONGEST_LINE)
-    monkeypatch.setattr(csv_layout, "_BLOCK", 100)
+    """A small file now has many edges."""
+    monkeypatch.setattr(csv_blocks, "MAX_LINE_BYTES", LONGEST_LINE)
+    monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", 400)
 
 
 def read(path):
@@ -49,7 +49,7 @@ def test_line_breaks_in_quotes_are_read_as_python_reads_them_at_every_edge(tmp_p
 def test_a_note_that_spans_the_edge_of_a_real_buffer_is_one_value(tmp_path):
     rows = [[str(key), "".join(f"{line},{'x' * 5_000}\n" for line in range(12)) + "."] for key in range(600)]
     (path := tmp_path / "a.csv").write_text(written_by_python(rows, "\n"))
-    assert path.stat().st_size > 2 * csv_layout.MAX_LINE_BYTES
+    assert path.stat().st_size > 2 * csv_blocks.MAX_LINE_BYTES
     assert read(path) == rows
 
 

@@ -82,9 +82,9 @@ class Rows:
 
 
 class RawRows:
-    """A query of one column gives a file's rows as text. They are asked for nearly in order, so one pass finds all."""
+    """A pass gives the rows as their file spells them. They are asked for nearly in order, so one pass finds all."""
 
-    def __init__(self, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:
+    def __init__(self, batches: Callable[[], Iterator[pa.Array]]) -> None:
         self._from_the_top = batches
         self._batches, self._start, self._held = batches(), 0, pa.array([], pa.string())
 
@@ -94,8 +94,8 @@ class RawRows:
         while index >= self._start + len(self._held):
             if (batch := next(self._batches, None)) is None:
                 return b""  # the file is broken or has changed, and is refused when its last row has been read
-            self._start, self._held = self._start + len(self._held), batch.column(0)
-        return str(self._held[index - self._start].as_py()).encode()
+            self._start, self._held = self._start + len(self._held), batch
+        return bytes(self._held[index - self._start].as_buffer())
 
 
 @dataclass(frozen=True, slots=True)

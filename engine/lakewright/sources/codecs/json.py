@@ -173,7 +173,7 @@ def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
             columns = {field.name: part.field(field.name) for part in batch.columns for field in part.type}
             yield pa.record_batch([columns[name] for name in schema.names], names=schema.names)
 
-    raw = RawRows(lambda: run(f"SELECT json::VARCHAR FROM {objects}"))
+    raw = RawRows(lambda: (batch[0] for batch in run(f"SELECT json::VARCHAR FROM {objects}")))
     return Rows(schema, batches, is_text=True, raw=raw.at, omits_nulls=True)
 
 
