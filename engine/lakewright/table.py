@@ -15,6 +15,7 @@ from lakewright.clock import Clock
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
 from lakewright.commit.creation import create_table, discard_if_unwritten
 from lakewright.config.merge_rules import CUSTOM_RULE
+from lakewright.config.renames import ColumnFates
 from lakewright.config.table import (
     Concurrency,
     KeyScope,
@@ -46,7 +47,9 @@ from lakewright.read.scan import Scan
 from lakewright.read.times import Time, instant_time
 from lakewright.read.versions import IS_DELETE, all_versions
 from lakewright.schema.meta import nullable
+from lakewright.schema.renames import Renames
 from lakewright.schema.types import storable_schema
+from lakewright.services.alteration import ColumnChanges, alter_columns
 from lakewright.services.compaction import Compaction
 from lakewright.services.maintenance import Maintenance, check_policy
 from lakewright.services.migration import Migration, MigrationReport, migrated_schema, migrated_settings
@@ -222,6 +225,24 @@ class Table:
             raise ConfigError("The table has no partitions. To empty it, use insert_overwrite with no rows.")
         writer, paths = self._writer(), [checked_partition(path, snapshot) for path in as_name_list(partitions)]
         return writer.commit(writer.partition_delete(paths))
+
+    def alter_columns(
+        self,
+        *,
+        renamed: Mapping[str, str] | None = None,
+        dropped: Columns | None = None,
+        types: Mapping[str, pa.DataType] | None = None,
+    ) -> Instant | None:
+        """Rewrite the table with other columns, in one commit. Return None if it has them already.
+
+        Args:
+            renamed: New names. If the table has both, they become one column, in which the new name's values count
+                unless they are null. `address.zip` is a struct's field.
+            dropped: Columns to remove with their values.
+            types: New types, by the columns' new names. Nothing is changed if any value would.
+        """
+        renames = Renames.of(validated(ColumnFates, renamed=renamed, dropped=dropped))
+        return alter_columns(open_committer(self.context), ColumnChanges(renames, types or {}))
 
     def migrate(
         self,
