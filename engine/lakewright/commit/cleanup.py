@@ -71,12 +71,16 @@ def never_committed(timeline: Timeline, time: str) -> bool:
 def sweep(committer: Committer) -> None:
     """Remove the traces of instants that are no longer pending."""
     storage = committer.storage
-    traces = {entry.name for folder in (layout.MARKERS, layout.HEARTBEATS) for entry in storage.list(folder)}
-    attempted = {entry.name for entry in storage.list(layout.ATTEMPTS)}
-    times = {name for name in traces | attempted if name.isdigit()}
+    folders = layout.MARKERS, layout.HEARTBEATS, layout.ATTEMPTS
+    marked, beaten, attempted = ({e.name for e in storage.list(folder) if e.name.isdigit()} for folder in folders)
+    times = marked | beaten | attempted
     # Taking the lock also finishes a commit whose process died at the commit point.
     with committer.locked():
         timeline = committer.snapshot().timeline
+    if storage.uploads_whole_files:  # Each short write leaves its heartbeat.
+        finished = {time for time in beaten - marked - attempted if (found := timeline.find(time)) and found.completed}
+        storage.delete_all(layout.join(layout.HEARTBEATS, time) for time in sorted(finished))
+        times -= finished
     for time in sorted(times - {instant.requested for instant in timeline.pending()}):
         if not (completed := timeline.find(time)) and time > timeline.latest:
             continue  # never requested, so the time may yet be taken

@@ -1,18 +1,24 @@
 """This module changes a table's timeline: only under the lock, and only by publishing through it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from datetime import UTC, tzinfo
 from typing import Protocol
 
 from lakewright.context import TableContext
-from lakewright.errors import BusyError
+from lakewright.errors import BusyError, RetryableError
 from lakewright.format.commits import ExtraMetadata
 from lakewright.format.instants import Instant
+from lakewright.format.properties import TableProperties
+from lakewright.snapshot.file_view import WarmView
+from lakewright.snapshot.reading import Reading, shared_reading, stop_sharing
 from lakewright.snapshot.snapshot import Snapshot, load_any_properties
 from lakewright.snapshot.timeline import Moment, Timeline
 
 _LOCK_WAIT_MINUTES = 15
+# Only an engine that takes no lock can outdate a reading unnoticed, and none begins and commits in this time.
+_READING_SECONDS = 2.0
 
 
 class OtherEngines(Protocol):
@@ -57,7 +63,9 @@ class Committer:
         self._depth = 0
         self._last_time = ""
         self._zone: tzinfo | None = UTC
-        self.holds_the_lock = self._outcome_unknown = False
+        self.holds_the_lock = self._outcome_unknown = self._is_writing = False
+        self._reading: Reading | None = None  # the last one for a write
+        self.is_resumed = False  # whether the lock is held on from this handle's last release
 
     @property
     def waited(self) -> bool:
@@ -66,6 +74,7 @@ class Committer:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the lock. Calls may nest. After a failed `publish` it is taken afresh, which settles the outcome."""
+        stop_sharing()
         if self._outcome_unknown:
             self._release()
         if not self.holds_the_lock and not self._lock.acquire(timeout=_LOCK_WAIT_MINUTES * 60):
@@ -82,12 +91,75 @@ class Committer:
             if not self._depth:
                 self._release()
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Take snapshots from the view that this handle keeps between writes. A failure drops that view."""
+        self._is_writing = True
+        try:
+            yield
+        except RetryableError:
+            raise
+        except BaseException:
+            self.storage.caches.of(WarmView).clear()
+            raise
+        finally:
+            self._is_writing = False
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Hold the lock for a short write, if this handle was the last to hold it. Otherwise do nothing.
+
+        The reading from before the lock then serves under it. If another process has had the lock after all, the
+        first `publish` raises LockLostError.
+        """
+        if self.holds_the_lock or self.storage.last_release() is None:
+            yield
+            return
+        if not self._has_recent_reading:
+            stop_sharing()
+            self.snapshot_for_staging()
+        assert self._reading
+        snapshot = Snapshot.of(self._reading)
+        is_quiet = not (snapshot.properties.is_repaired or snapshot.timeline.unfinished_writes)
+        if is_quiet and self._lock.resume(self._reading.last_release):
+            # A later time is another process's, so the attempt would be in vain.
+            self.holds_the_lock = self.is_resumed = snapshot.timeline.latest <= self._lock.latest_published
+            if not self.is_resumed:
+                self._lock.release()
+        with self.locked() if self.is_resumed else nullcontext():
+            yield
+
+    def stop_resuming(self) -> None:
+        """Let others have the lock that `resumed` holds, since the write is not short after all."""
+        if self.is_resumed:
+            self._release()
+
+    @property
+    def unchanged_snapshot(self) -> Snapshot | None:
+        """Return the snapshot that a resumed write began from, unless the table must be read again to commit."""
+        if not (self.is_resumed and self._reading and self._has_recent_reading):
+            return None
+        snapshot = Snapshot.of(self._reading)
+        return None if snapshot.timeline.has_active_commit_of_others else snapshot
+
     def snapshot(self) -> Snapshot:
         """Load the table, if we may change it. Unless the lock is held, it may lack a commit under way."""
-        properties = load_any_properties(self.storage)
-        properties.require_writable()
-        self._zone = properties.zone
-        return Snapshot(properties, Moment(Timeline.load(self.storage, properties.version, at_rest=True)))
+        if not self._is_writing:
+            properties = load_any_properties(self.storage)
+            self._admit(properties)
+            return Snapshot(properties, Moment(Timeline.load(self.storage, properties.version, at_rest=True)))
+        reading = self._reading if self.is_resumed and self._reading else Reading.begin(self.storage, self.clock)
+        snapshot = Snapshot.of(reading)
+        self._admit(snapshot.properties)
+        view, tenure = self.storage.caches.of(WarmView), self._lock.tenure if self.holds_the_lock else None
+        return replace(snapshot, has_no_failed_write=view.rules_out_failed_writes(snapshot.timeline, tenure))
+
+    def snapshot_for_staging(self) -> Snapshot:
+        """Load the table without the lock, for a write that `resumed` may go on with."""
+        self._reading = shared_reading(self.storage) or Reading.begin(self.storage, self.clock)
+        snapshot = Snapshot.of(self._reading)
+        self._admit(snapshot.properties)
+        return snapshot
 
     def next_time(self, timeline: Timeline) -> str:
         """Take a time that no instant has had."""
@@ -115,7 +187,16 @@ class Committer:
         self._lock.confirm()
         self._outcome_unknown = False
 
+    @property
+    def _has_recent_reading(self) -> bool:
+        return self._reading is not None and self.clock.elapsed() - self._reading.began <= _READING_SECONDS
+
+    def _admit(self, properties: TableProperties) -> None:
+        properties.require_writable()
+        self._zone = properties.zone
+
     def _release(self) -> None:
+        self.is_resumed = False
         held, self.holds_the_lock, self._outcome_unknown = self.holds_the_lock, False, False
         if held:
             self._lock.release()

@@ -52,7 +52,8 @@ class MetadataUpdater:
     @classmethod
     def of(cls, committer: Committer, timeline: Timeline) -> Self | None:
         """Return None if the table has no metadata table, and is to have none."""
-        properties = _properties_now(committer.storage)
+        unchanged = committer.unchanged_snapshot
+        properties = unchanged.properties if unchanged else _properties_now(committer.storage)
         is_wanted = committer.context.policy.metadata_table or settings.wants_metadata_table(properties)
         return cls(committer, timeline, properties) if is_wanted else None
 

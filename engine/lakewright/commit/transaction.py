@@ -22,13 +22,17 @@ from lakewright.errors import (
 from lakewright.format import layout
 from lakewright.format.instants import WRITE_ACTIONS, Instant, State
 from lakewright.snapshot.files import DataFile
+from lakewright.snapshot.instant_files import remember_published
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, Timeline
 
 _THRICE = stop_after_attempt(3)
+_MARKER_TYPE = "MARKERS.type"  # Hudi takes this file, alone in a folder of markers, to mark nothing.
 # Work that is rolled back if its process fails. The plan of any other waits for the next run.
 _NEVER_RESUMED = WRITE_ACTIONS | {"clustering", "logcompaction"}
+# A write that reads more than this, or writes more files, lets others have the lock meanwhile.
+_SHORT_WRITE_BYTES, _SHORT_WRITE_FILES = 32 * 2**20, 128
 
 
 class Transaction:
@@ -44,6 +48,7 @@ class Transaction:
         self.committer = committer
         self._storage = committer.storage
         self._proposed = self._completed = False
+        self._has_markers = True
         expiry = committer.context.policy.lock_expiry
         if not (claim := Claim.take(self._storage, committer.clock, instant.requested, expiry)):
             raise _busy_error(snapshot, instant)
@@ -85,22 +90,39 @@ class Transaction:
         try:
             # What cannot be tidied now is invisible, and the next cleaning removes it.
             with suppress(LakewrightError):
-                if self._completed:
-                    self._remove_traces(finished=True)
-                else:
+                if not self._completed:
                     still_ours = self._abort(isinstance(error, StorageError))
+                elif self._has_markers:  # Otherwise cleaning deletes the heartbeat, with many others in one request.
+                    self._remove_traces(finished=True)
         finally:
             self._claim.release()
         # Cleaning spares the files of live work only.
         if not still_ours and isinstance(error, CorruptTableError):
             raise self._taken_over_error() from error
 
+    def begin_files(self, count: int, nbytes: int, needs_the_lock: bool) -> bool:
+        """Call it before writing `count` files from `nbytes` of input. Return whether each needs a marker first.
+
+        Markers are for another engine's rollback, so a short write to a table that none shares does without.
+        """
+        if (count > _SHORT_WRITE_FILES or nbytes > _SHORT_WRITE_BYTES) and not needs_the_lock:
+            self.committer.stop_resuming()
+        snapshot = self.snapshot
+        is_alone = snapshot.has_no_failed_write and not snapshot.timeline.has_active_commit_of_others
+        is_short = self.committer.is_resumed and not self.committer.context.executor.cluster_for(nbytes)
+        self._has_markers = not (
+            is_short and is_alone and snapshot.properties.values.get("hoodie.rollback.using.markers") == "false"
+        )
+        return self._has_markers
+
     @retry(retry=retry_if_exception_type(LockLostError), stop=_THRICE, reraise=True)
     def complete(self, metadata: Callable[[Timeline], bytes]) -> Instant:
         """Commit. `metadata` is called under the lock with the current timeline, and raises on a conflict."""
         committer, requested = self.committer, self.instant.requested
         with committer.locked():
-            if not self._is_ours(timeline := self._timeline_now()):
+            unchanged = committer.unchanged_snapshot
+            timeline = unchanged.timeline.with_pending(self.instant) if unchanged else self._timeline_now()
+            if not self._is_ours(timeline):
                 raise self._taken_over_error()
             if self.instant.action in WRITING:  # what the others delete is gone already
                 committer.other_engines.refuse_if_unlocked(timeline, requested)
@@ -115,6 +137,7 @@ class Transaction:
                 if not self._was_published(done, error):
                     raise
         self._completed = True
+        remember_published(self._storage, timeline.path_of(done), content)
         return done
 
     def check(self) -> None:
@@ -182,6 +205,7 @@ class Transaction:
 
     def _abort(self, storage_failed: bool) -> bool:
         """Delete what this attempt wrote. Return whether the instant was still ours."""
+        self.committer.stop_resuming()
         # Only holding the lock shows what became of a commit that was proposed.
         with self.committer.locked() if self._proposed else nullcontext():
             timeline = self._timeline_now()
@@ -196,11 +220,14 @@ class Transaction:
                 listener.before_undo(self.committer, self.instant.requested)
         ours = (file for file in self._data_files() if file.parsed.attempt == self.attempt)
         remove_uncommitted(timeline, self.instant.requested, ours)
+        may_land_late = storage_failed and self._storage.uploads_whole_files
+        if may_land_late and not self._has_markers:
+            self._storage.touch(layout.join(layout.MARKERS, f"{self.instant.requested}/{_MARKER_TYPE}"), b"DIRECT")
         if is_write or still_ours:
             self._storage.delete(self._path("inflight"))
             if is_write:  # a service's plan stays, for the next run to execute
                 self._storage.delete(self._path("requested"))
-            if storage_failed and self._storage.uploads_whole_files:
+            if may_land_late:
                 # An upload that timed out may yet land. Its markers lead the next cleaning to it.
                 self._remove_heartbeat()
             else:

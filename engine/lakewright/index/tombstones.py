@@ -21,11 +21,27 @@ from lakewright.schema.evolve import evolve
 from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.storage import Storage
 from lakewright.storage.committed import error_context, open_range
 from lakewright.storage.prefetch import whole_file, with_prefetch
 
 # Merging takes place in memory, so files stop growing here.
 _MOST_ROWS_MERGED = 2_000_000
+
+
+class _Sizes:
+    """A file that a commit names never changes, so the folder is listed only for one that is new to this handle."""
+
+    def __init__(self) -> None:
+        self.by_path: dict[str, int] = {}
+
+    def including(self, paths: Sequence[str], storage: Storage) -> Mapping[str, int]:
+        sizes = self.by_path
+        if paths and not (storage.uploads_whole_files and all(path in sizes for path in paths)):
+            listed = {layout.join(layout.TOMBSTONES, each.name): each.size for each in storage.list(layout.TOMBSTONES)}
+            # A file that no commit names yet may be written again.
+            self.by_path = sizes = {path: listed[path] for path in paths if path in listed}
+        return sizes
 
 
 @dataclass(frozen=True)
@@ -70,8 +86,8 @@ class Tombstones:
     def read(self, instants: Iterable[str] | None = None) -> Iterator[tuple[str, pa.Table]]:
         """Yield each file's path with its rows, oldest first. Of a key's tombstones, the last counts."""
         storage, schema = self.snapshot.storage, self.schema
-        sizes = {layout.join(layout.TOMBSTONES, entry.name): entry.size for entry in storage.list(layout.TOMBSTONES)}
         paths = list(map(layout.tombstone_file, self.files if instants is None else instants))
+        sizes = storage.caches.of(_Sizes).including(paths, storage)
         for path in with_prefetch(storage, paths, lambda path: whole_file(path, sizes.get(path, 0))):
             with error_context(storage, path):
                 if path not in sizes:

@@ -4,11 +4,12 @@ A write may rewrite a file that it sees small and without logs at any time, so n
 A large file or a bucket is rewritten only under the lock, so whoever commits a log can see the base file in its way.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
 
 from lakewright.commit.conflicts import conflict
+from lakewright.execution.grouping import group_by
 from lakewright.execution.lazy import lazy
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import WriteStat
@@ -27,7 +28,7 @@ class LogVisibility:
 
     def allows_a_log(self, file_slice: FileSlice) -> bool:
         has_logs = self.snapshot.contract.type == "merge_on_read"
-        return has_logs and not self._is_at_risk(file_slice, self._running, self._uncommitted)
+        return has_logs and not self._is_at_risk(file_slice, self._running, self.snapshot.uncommitted_files)
 
     def needs_the_lock(self, rewritten: FileSlice) -> bool:
         return self.snapshot.contract.type == "merge_on_read" and not self._is_small(rewritten)
@@ -43,8 +44,8 @@ class LogVisibility:
         without_logs = [each for each in self.snapshot.latest_slices if each.group in logged and not each.logs]
         folders = sorted({each.partition for each in without_logs if not self._is_small(each)})
         listings = Executor(now.storage.parallel_calls).stream(lambda f: data_files(f, now.storage.list(f)), folders)
-        newest = _newest_bases(chain.from_iterable(listings))
-        if any(self._is_at_risk(each, others, newest) for each in without_logs):
+        listed = group_by(chain.from_iterable(listings), lambda file: file.partition)
+        if any(self._is_at_risk(each, others, lambda folder: listed.get(folder, ())) for each in without_logs):
             raise conflict(now, None, "began that may rewrite a file that it logs to")
 
     def _refuse_compacted(self, logged: Set[FileGroup], now: Timeline) -> None:
@@ -58,19 +59,19 @@ class LogVisibility:
     def _running(self) -> set[str]:
         return _may_be_running(self.snapshot.timeline)
 
-    @lazy
-    def _uncommitted(self) -> dict[FileGroup, str]:
-        return _newest_bases(self.snapshot.inventory.uncommitted)
-
     @property
     def _writes_rewrite(self) -> bool:
         return self.snapshot.contract.concurrency == "optimistic"
 
-    def _is_at_risk(self, file_slice: FileSlice, running: Set[str], newest: Mapping[FileGroup, str]) -> bool:
+    def _is_at_risk(
+        self, file_slice: FileSlice, running: Set[str], files_in: Callable[[str], Iterable[DataFile]]
+    ) -> bool:
         if file_slice.logs or not self._writes_rewrite:
             return False
-        is_overlaid = newest.get(file_slice.group, "") > file_slice.instant
-        return is_overlaid or any(self._may_rewrite(write, file_slice) for write in running)
+        if any(self._may_rewrite(write, file_slice) for write in running):
+            return True
+        bases = (file for file in files_in(file_slice.partition) if not file.is_log)
+        return any(base.parsed.file_id == file_slice.file_id and base.instant > file_slice.instant for base in bases)
 
     def _may_rewrite(self, write: str, file_slice: FileSlice) -> bool:
         if write < file_slice.instant or self.snapshot.contract.buckets:
@@ -90,7 +91,3 @@ def _may_be_running(timeline: Timeline, discarded_after: str = "") -> set[str]:
     """A write that a rollback or a restore has discarded learns of it only when it tries to commit."""
     undoings = (i for i in timeline.instants if i.action in ("rollback", "restore") and i.requested > discarded_after)
     return {write.requested for write in timeline.unfinished_writes}.union(*map(timeline.undone_by, undoings))
-
-
-def _newest_bases(files: Iterable[DataFile]) -> dict[FileGroup, str]:
-    return {file.group: file.instant for file in sorted(files, key=lambda file: file.instant) if not file.is_log}

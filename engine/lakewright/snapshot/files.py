@@ -52,6 +52,12 @@ class DataFile:
         return self.notes.checksum is not None
 
     @property
+    def is_sound(self) -> bool:
+        """Return whether storage has all of it, in a format that we read."""
+        is_short = self.is_log and self.size < (self.committed_size or 0)
+        return not (self.missing or is_short) and self.parsed.base_format.upper() == "PARQUET"
+
+    @property
     def instant(self) -> str:
         """Return the time of its commit. For another engine's log of version 6, its slice's may stand in."""
         return self.notes.commit or self.parsed.commit

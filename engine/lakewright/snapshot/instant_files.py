@@ -20,6 +20,13 @@ class _ParsedFiles:
 
     def __init__(self) -> None:
         self.by_entry: dict[Entry, dict[object, Any]] = {}
+        self.last_published = "", b""
+
+
+def remember_published(storage: Storage, path: str, content: bytes) -> None:
+    """Spare this handle fetching the timeline file that it has just made. Reading from a disk costs nothing."""
+    if storage.uploads_whole_files:
+        storage.caches.of(_ParsedFiles).last_published = path, content
 
 
 class InstantFiles:
@@ -50,7 +57,8 @@ class InstantFiles:
         if parse in self._known[entry]:
             return cast(_Value, self._known[entry][parse])
         with error_context(self._storage, path := layout.join(self._folder, entry.name)), suppress(FileNotFoundError):
-            value = parse(self._storage.get(path))
+            published, content = self._storage.caches.of(_ParsedFiles).last_published
+            value = parse(content if (published, len(content)) == (path, entry.size) else self._storage.get(path))
             if keep:
                 self._known[entry][parse] = value
             return value

@@ -5,9 +5,12 @@ other, so a read that needs it fails by name instead of giving fewer rows.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
+from posixpath import basename
+from typing import Self
 
 from lakewright.errors import CorruptTableError, UnsupportedTableError
 from lakewright.execution.lazy import lazy
@@ -60,6 +63,7 @@ class Inventory:
         self.uncommitted: list[DataFile] = []
         self._files: dict[FileGroup, dict[str, DataFile]] = defaultdict(dict)
         self._replaced_at: dict[FileGroup, str] = {}
+        self._is_listed = True
         added = (file for file in listed if wanted(file.partition) and self._add_listed(file, timeline))
         task_outputs = [file for file in added if file.parsed.is_task_output]
         if digest := timeline.digest:
@@ -75,6 +79,44 @@ class Inventory:
         for file in task_outputs:
             if self._files[file.group][file.name].committed_size is None and file in duplicates:
                 self.uncommitted.append(self._files[file.group].pop(file.name))
+
+    def after(self, completed: Sequence[Instant], timeline: Timeline) -> tuple[Self, set[FileGroup]]:
+        """Return a copy that follows these cleanings and commits of ours, with no listing, and the groups they changed.
+
+        Its `uncommitted` are still those of the last listing.
+        """
+        later, changed = copy(self), set[FileGroup]()
+        later._files, later._replaced_at, later._is_listed = copy(self._files), dict(self._replaced_at), False
+
+        def own_files(group: FileGroup) -> dict[str, DataFile]:
+            if group not in changed:
+                changed.add(group)
+                later._files[group] = dict(self._files.get(group, {}))
+            return later._files[group]
+
+        # One may have been deleted since, and would pass for a commit's once its time is before the timeline.
+        for file in self.uncommitted if self._is_listed else ():
+            if (known := own_files(file.group).get(file.name)) and known.committed_size is None:
+                del own_files(file.group)[file.name]
+        for instant in completed:
+            if instant.action == "clean":
+                for partition, each in timeline.result(instant)["partitionMetadata"].items():
+                    for name in map(basename, each["successDeleteFiles"]):
+                        if parsed := DataFileName.parse(name):
+                            own_files(FileGroup(partition, parsed.file_id)).pop(name, None)
+                continue
+            metadata = timeline.metadata(instant)
+            for written in metadata.files:
+                if parsed := DataFileName.parse(written.name):
+                    file = DataFile(written.partition, written.name, written.end, parsed)
+                    own_files(file.group)[file.name] = file
+            for group in map(FileGroup._make, metadata.replaced):
+                own_files(group)
+            later._add_commit(instant, timeline, lambda _: True)
+        for group in [group for group in changed if not later._files[group]]:
+            del later._files[group]
+            later._replaced_at.pop(group, None)
+        return later, changed
 
     def files(self, group: FileGroup) -> Iterable[DataFile]:
         """Return a group's files, missing and uncommitted ones too."""

@@ -1,6 +1,6 @@
 """A snapshot is an immutable view of a table, from one loaded timeline. Every read and plan starts from one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -11,6 +11,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from lakewright.config.table import TableContract
 from lakewright.errors import CorruptTableError, TableNotFoundError, TimeRangeError, UnsupportedTableError
+from lakewright.execution.grouping import group_by
 from lakewright.execution.lazy import lazy
 from lakewright.format import layout, parquet
 from lakewright.format.commits import CommitMetadata
@@ -22,18 +23,29 @@ from lakewright.schema.meta import META_COLUMNS, OPERATION
 from lakewright.schema.partitions import with_derived_columns
 from lakewright.schema.types import storable_schema
 from lakewright.snapshot.column_ids import ColumnIds
-from lakewright.snapshot.files import FileSlice, list_data_files
+from lakewright.snapshot.file_view import FileView, WarmView
+from lakewright.snapshot.files import DataFile, FileSlice, data_files, list_data_files
 from lakewright.snapshot.inventory import Inventory, inventory_without_listing, while_reading_commits
+from lakewright.snapshot.reading import Reading, shared_reading
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.storage import Storage
 from lakewright.storage.committed import error_context, missing_file_error, open_range
 
+# To find the uncommitted files of more partitions than this, all are listed at once.
+_MOST_PARTITIONS_LISTED_SINGLY = 16
+
 
 def load_properties(storage: Storage) -> TableProperties:
     """Read the properties of a table that may be used, which the unfinished copy of a migration may not."""
-    properties = load_any_properties(storage)
+    reading = shared_reading(storage)
+    properties = _properties_of(reading) if reading else load_any_properties(storage)
     properties.require_finished()
     return properties
+
+
+def _properties_of(reading: Reading) -> TableProperties:
+    reading.properties = reading.properties or load_any_properties(reading.storage)
+    return reading.properties
 
 
 # It may go, or be half written, just after it was listed.
@@ -70,11 +82,24 @@ class Snapshot:
     partitions: tuple[str, ...] | None = None
     next_schema: pa.Schema | None = None  # what a write under way will make it
     lists_storage: bool = True  # and not the metadata table, which knows no uncommitted file
+    is_warm: bool = False  # whether its files come from the view that this handle's writes keep
+    has_no_failed_write: bool = False  # true only if it is known that none can have left a file lately
 
     @classmethod
     def load(cls, storage: Storage) -> Self:
         properties = load_properties(storage)
+        if reading := shared_reading(storage):
+            return cls.of(reading)
         return cls(properties, Moment(Timeline.load(storage, properties.version)))
+
+    @classmethod
+    def of(cls, reading: Reading) -> Self:
+        """Return the snapshot that a write starts from."""
+        properties, storage = _properties_of(reading), reading.storage
+        if reading.timeline is None:
+            listed = Timeline.load(storage, properties.version, at_rest=True)
+            reading.timeline = storage.caches.of(WarmView).with_known_archive(listed)
+        return cls(properties, Moment(reading.timeline), is_warm=True)
 
     @classmethod
     def for_reading(cls, storage: Storage) -> Self:
@@ -159,6 +184,8 @@ class Snapshot:
 
     @lazy
     def inventory(self) -> Inventory:
+        if self._view:
+            return self._view.inventory
         if not self.lists_storage and (known := inventory_without_listing(self.properties, self.timeline, self.covers)):
             return known
         listed = list_data_files(self.storage, self._leads_to_wanted)
@@ -175,14 +202,40 @@ class Snapshot:
             yield self.inventory.stored_slices(group, self.moment), self.inventory.replaced_at(group, self.moment)
 
     @lazy
+    def slices_by_group(self) -> Mapping[FileGroup, FileSlice]:
+        """Return each group's latest slice. From one write to the next, an unchanged group has the same object."""
+        if self._view:
+            return self._view.slices
+        versions = ((group, self.inventory.slices(group, self.moment)) for group in self.inventory.groups)
+        return {group: slices[-1] for group, slices in versions if slices}
+
+    @lazy
     def latest_slices(self) -> list[FileSlice]:
         """Return the slices that should hold the table's rows. Pass each through `checked` to read it."""
-        return [slices[-1] for group in self.inventory.groups if (slices := self.inventory.slices(group, self.moment))]
+        return list(self.slices_by_group.values())
 
     @lazy
     def file_slices(self) -> list[FileSlice]:
         """Return the slices that hold the table's rows. Raise unless all are whole."""
-        return list(map(self.checked, self.latest_slices))
+        for group in sorted(self._view.unsound) if self._view else self.slices_by_group:
+            self.checked(self.slices_by_group[group])
+        return self.latest_slices
+
+    def uncommitted_files(self, partition: str) -> Sequence[DataFile]:
+        """Return a partition's files that no commit accounts for. A kept view lists it only if there may be any."""
+        if self._view is None or self._view.is_listed:
+            return self._uncommitted.get(partition, ())
+        if self.has_no_failed_write and partition not in self._uncommitted:
+            return ()
+        listed, timeline = self._listed_again, self.timeline
+        if partition not in listed:
+            if len(listed) >= _MOST_PARTITIONS_LISTED_SINGLY and self.storage.has_round_trips:
+                return self._cold.uncommitted_files(partition)
+            files = data_files(partition, self.storage.list(partition))
+            listed[partition] = [
+                f for f in files if timeline.is_stray(f.instant) or not timeline.is_committed(f.instant)
+            ]
+        return listed[partition]
 
     @lazy
     def claimed_groups(self) -> frozenset[FileGroup]:
@@ -192,7 +245,7 @@ class Snapshot:
 
     def checked(self, file_slice: FileSlice) -> FileSlice:
         """Refuse a slice of which storage has less than its commits wrote."""
-        for file in file_slice.files:
+        for file in (file for file in file_slice.files if not file.is_sound):
             where = f"{self.storage.location}/{file.path}"
             if (kind := file.parsed.base_format.upper()) != "PARQUET":
                 raise UnsupportedTableError(f"{where} has the base file format {kind}, and we read only Parquet.")
@@ -201,11 +254,10 @@ class Snapshot:
                 if not current or file not in current[-1].files:
                     raise self.cleaned_error(f"at that time, which needs {file.path}")
                 raise missing_file_error(where)
-            if file.is_log and file.size < (file.committed_size or 0):
-                raise CorruptTableError(
-                    f"{where} is cut short: it has {file.size} of the {file.committed_size} bytes that were "
-                    "committed. Restore it from a backup."
-                )
+            raise CorruptTableError(
+                f"{where} is cut short: it has {file.size} of the {file.committed_size} bytes that were "
+                "committed. Restore it from a backup."
+            )
         return file_slice
 
     def cleaned_error(self, when: str) -> TimeRangeError:
@@ -221,6 +273,28 @@ class Snapshot:
             return "Only its present state can be read."
         start = f"{earliest} (completed {timeline.completion_of(earliest)})"
         return f"The earliest time that can be read is {start}, and the latest is {readable[-1]}."
+
+    @lazy
+    def _view(self) -> FileView | None:
+        is_whole = self.partitions is None and self.timeline.past_from == AFTER_EVERY_TIME
+        is_present = self.moment == Moment(self.timeline)
+        return (
+            self.storage.caches.of(WarmView).files_at(self.timeline)
+            if self.is_warm and is_whole and is_present
+            else None
+        )
+
+    @lazy
+    def _cold(self) -> "Snapshot":
+        return replace(self, is_warm=False)
+
+    @lazy
+    def _uncommitted(self) -> Mapping[str, Sequence[DataFile]]:
+        return group_by(self.inventory.uncommitted, lambda file: file.partition)
+
+    @lazy
+    def _listed_again(self) -> dict[str, list[DataFile]]:
+        return {}
 
     @lazy
     def _recorded_schema(self) -> str:

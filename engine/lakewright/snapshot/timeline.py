@@ -91,6 +91,12 @@ class Timeline:
         instants = sorted([*added.values(), *self.instants], key=lambda instant: instant.requested)
         return replace(reached, instants=tuple(instants))
 
+    def with_pending(self, instant: Instant) -> Self:
+        """Add the instant that the caller has just requested, as a new listing would."""
+        return replace(
+            self, instants=(*self.instants, instant), start=self.start or instant.requested, latest=instant.requested
+        )
+
     @property
     def dialect(self) -> Dialect:
         return DIALECTS[self.version]
@@ -260,6 +266,12 @@ class Timeline:
             if found and not (metadata.is_service and self._was_undone(found.interop.covered_by)):
                 return found
         return ExtraMetadata()
+
+    @property
+    def has_active_commit_of_others(self) -> bool:
+        """Return whether another engine has made one of the active commits."""
+        extra = self.metadata(self.by_completion[-1]).extra_metadata if self.commits else ExtraMetadata()
+        return extra is None or extra.interop.last_commit in self.commits
 
     @lazy
     def earliest_retained(self) -> str | None:

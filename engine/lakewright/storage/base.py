@@ -52,6 +52,16 @@ class TableLock(Lock, Protocol):
     def latest_published(self) -> str:
         """This is the latest instant time in a name that any holder published, at least while it works on that."""
 
+    @property
+    def tenure(self) -> object:
+        """This stays the same object while no other handle has held the lock. It is None if that cannot be told."""
+
+    def resume(self, last_release: object) -> bool:
+        """Go on from `Storage.last_release` as the holder, with no call to storage, or return False.
+
+        The first `publish` takes the lock, and raises LockLostError if anyone has held it since that release.
+        """
+
     def confirm(self) -> None:
         """Raise unless the lock has been ours ever since it was acquired."""
 
@@ -169,6 +179,10 @@ class Storage(ABC):
     @abstractmethod
     def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
         """Return the table's lock. `expiry` frees it where nothing can tell that its holder has died."""
+
+    def last_release(self) -> object:
+        """Return what lets `TableLock.resume` go on from this handle's last hold of the lock, or None."""
+        return None
 
     def process_lock(self, path: str) -> Lock | None:
         """Return a lock that its holder's death frees, or None where nothing can tell that a process has died."""

@@ -2,6 +2,9 @@
 
 A lease can run out under a holder that is merely paused. So a holder publishes a file by first recording it in the
 lease, a write that fails if anyone has taken the lease since. The next holder finishes what it finds recorded.
+
+A handle that has released the lease can resume as if it were such a paused holder. Its next write takes the lease,
+records a file, and proves that nobody has held the lease in between, all in one request.
 """
 
 import base64
@@ -12,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from lakewright.clock import Clock
 from lakewright.errors import CorruptTableError, LakewrightError, LockLostError, StorageError
@@ -62,6 +65,19 @@ class _Lease:
         return json.dumps({**hudis, _OURS: ours}).encode()
 
 
+class _Release(NamedTuple):
+    lease: _Lease
+    version: str | None
+
+
+class _Holds:
+    """This remembers how one handle last left the lease. Of two threads that resume from it, one write succeeds."""
+
+    def __init__(self) -> None:
+        self.last_release: _Release | None = None
+        self.tenure = object()
+
+
 class ObjectStore(Storage):
     """An object store has no locks. Its conditional writes decide between racing callers, and make the lock."""
 
@@ -79,6 +95,9 @@ class ObjectStore(Storage):
 
     def table_lock(self, clock: Clock, expiry: timedelta) -> TableLock:
         return LeaseLock(self, clock, expiry)
+
+    def last_release(self) -> object:
+        return self.caches.of(_Holds).last_release
 
     def last_locked_by_outsider(self) -> float:
         with suppress(FileNotFoundError, *_DAMAGE):  # Locking reports damage.
@@ -116,7 +135,8 @@ class LeaseLock:
         self._lease = _Lease()
         self._version: str | None = None
         self._owner = self._former_owner = "nobody"
-        self._is_publishing = False
+        self._is_publishing = self._is_presumed = False
+        self._holds = store.caches.of(_Holds)
         self._writing = threading.Lock()
         self._stop_renewing: Callable[[], None] = lambda: None
 
@@ -124,9 +144,24 @@ class LeaseLock:
     def latest_published(self) -> str:
         return self._lease.latest
 
+    @property
+    def tenure(self) -> object:
+        return self._holds.tenure
+
+    def resume(self, last_release: object) -> bool:
+        if not isinstance(last_release, _Release) or last_release is not self._holds.last_release:
+            return False
+        if last_release.lease.waiting or last_release.lease.content is not None:
+            return False
+        self._owner = self._former_owner = str(self._clock.new_id())
+        self._lease, self._version = replace(last_release.lease, owner=self._owner, expired=False), last_release.version
+        self.waited, self._is_publishing, self._is_presumed = False, False, True
+        self._stop_renewing = self._clock.every(self._seconds / RENEWALS_PER_EXPIRY, self._renew)
+        return True
+
     def acquire(self, timeout: float) -> bool:
         # A new name each time: finding it in the file proves that nobody has held the lease in between.
-        self._owner, self.waited = str(self._clock.new_id()), False
+        self._owner, self.waited, self._is_presumed = str(self._clock.new_id()), False, False
         if not self._take_in_turn(timeout):
             return False
         found, self._former_owner, self._is_publishing = self._lease, self._owner, True
@@ -153,7 +188,9 @@ class LeaseLock:
         self._stop_renewing()
         # If this fails, the lease expires by itself, and what was published stands.
         with self._writing, suppress(LakewrightError):
-            self._change(expired=True, valid_until=self._lease.valid_until)
+            if not self._is_presumed:
+                self._change(expired=True, valid_until=self._lease.valid_until)
+                self._holds.last_release = _Release(self._lease, self._version)
 
     def _renew(self) -> None:
         if self._writing.acquire(blocking=False):  # Any other write that is under way renews it too.
@@ -174,6 +211,8 @@ class LeaseLock:
         A refused write is not yet a loss: a waiter may have joined the queue, or our own write landed unanswered.
         """
         faults = _Faults(self._clock)
+        if self._is_presumed:
+            self._is_presumed, self._holds.last_release = False, None
         for _ in range(_MOST_REFUSALS):
             if self._lease.owner != self._owner:
                 raise LockLostError(
@@ -223,6 +262,9 @@ class LeaseLock:
     def _take(self, free: _Lease, waiters_ahead: int) -> bool:
         """Try to become the owner. Those ahead in the queue have missed their turn, and lose their places."""
         outsider = _last_held_by_outsider(self._store, free)
+        if (last := self._holds.last_release) is None or last.version != self._version:
+            self._holds.tenure = object()
+        self._holds.last_release = None
         ours = replace(free, owner=self._owner, valid_until=self._new_expiry(), expired=False, is_ours=True)
         return self._write(replace(ours, waiting=free.waiting[waiters_ahead + 1 :], outsider=outsider))
 

@@ -85,6 +85,8 @@ class _FileLock:
 class _TableFileLock:
     """Nobody can take a disk's table lock from a live holder, so publishing needs no fence."""
 
+    tenure = None
+
     def __init__(self, storage: Storage, folder: Path) -> None:
         self.waited, self._storage = False, storage
         self._turn, self._table = _FileLock(folder / "turn"), _FileLock(folder / "table")
@@ -98,6 +100,9 @@ class _TableFileLock:
         # Whoever is next holds the turn, so that a writer which has just let go cannot come straight back.
         self.waited = not self._acquire_in_turn(0)
         return not self.waited or self._acquire_in_turn(timeout)
+
+    def resume(self, last_release: object) -> bool:
+        return False
 
     def release(self) -> None:
         self._table.release()

@@ -2,14 +2,14 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 BLOCK_BYTES = 256 * 1024
-_BLOCKS_KEPT = 128
+_MOST_BYTES, _BYTES_PER_ENTRY = 128 * BLOCK_BYTES, 512
 
 
 def _block_numbers(start: int, size: int) -> range:
@@ -21,6 +21,8 @@ class BlockCache:
 
     def __init__(self) -> None:
         self._blocks: OrderedDict[tuple[Hashable, int], bytes] = OrderedDict()
+        self._numbers: dict[Hashable, set[int]] = {}  # of each file's blocks
+        self._size = 0
         self._lock = threading.Lock()
 
     def read(self, file: Hashable, start: int, size: int, fetch: Callable[[int, int], bytes]) -> bytes:
@@ -40,18 +42,28 @@ class BlockCache:
     def keep(self, file: Hashable, blocks: Mapping[int, bytes]) -> None:
         with self._lock:
             for number, block in blocks.items():
+                if (file, number) in self._blocks:
+                    self._drop(file, number)
                 self._blocks[file, number] = block
-                self._blocks.move_to_end((file, number))
-            while len(self._blocks) > _BLOCKS_KEPT:
-                self._blocks.popitem(last=False)
+                self._numbers.setdefault(file, set()).add(number)
+                self._size += len(block) + _BYTES_PER_ENTRY
+            while self._size > _MOST_BYTES:
+                self._drop(*next(iter(self._blocks)))
 
     def has(self, file: Hashable, start: int, size: int) -> bool:
         return size <= BLOCK_BYTES and all((file, n) in self._blocks for n in _block_numbers(start, size))
 
-    def forget(self, files: Container[Hashable]) -> None:
+    def forget(self, files: Iterable[Hashable]) -> None:
         with self._lock:
-            for key in [key for key in self._blocks if key[0] in files]:
-                del self._blocks[key]
+            for file in files:
+                for number in list(self._numbers.get(file, ())):
+                    self._drop(file, number)
+
+    def _drop(self, file: Hashable, number: int) -> None:
+        self._size -= len(self._blocks.pop((file, number))) + _BYTES_PER_ENTRY
+        self._numbers[file].remove(number)
+        if not self._numbers[file]:
+            del self._numbers[file]
 
 
 @dataclass(eq=False)

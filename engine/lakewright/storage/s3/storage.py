@@ -91,7 +91,8 @@ class S3Storage(ObjectStore):
         try:
             with pa.PythonFile(upload, "w") as sink:
                 yield sink
-            upload.finish()
+            if (content := upload.finish()) is not None and len(content) <= BLOCK_BYTES:
+                self._client.blocks.keep((self._id, path), {0: content})  # The next commit may read it.
         except BaseException:
             upload.abort()
             raise
@@ -276,12 +277,13 @@ class _Upload:
 
     flush = close
 
-    def finish(self) -> None:
+    def finish(self) -> bytes | None:
+        """Return the content, if it went up in one piece."""
         if self._failure:
             raise self._failure
         if self._creation is None:
-            awaited(self._start("put_object", Body=self._take_buffer()))
-            return
+            awaited(self._start("put_object", Body=(content := self._take_buffer())))
+            return content
         if self._buffer.tell():
             self._full_parts.append(self._take_buffer())
         self._send_full_parts(at_once=_PARTS_AT_ONCE + 1)
@@ -292,6 +294,7 @@ class _Upload:
             # A first try that was never answered may have completed it.
             if error.code != "NoSuchUpload" or not _version_written_with(self._token, self._start):
                 raise
+        return None
 
     def abort(self) -> None:
         if self._creation is None:
