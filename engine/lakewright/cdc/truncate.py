@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.commit.checkpoints import SPELLINGS
 from lakewright.commit.conflicts import conflict
 from lakewright.config.source import LOAD_POSITION, POSITION
 from lakewright.execution.batches import replacing
@@ -21,8 +22,8 @@ _WATERMARK = "lakewright:truncated"
 
 
 def source_checkpoints(checkpoints: Mapping[str, str]) -> dict[str, str]:
-    """Return a commit's checkpoints without the watermark, which is no source's."""
-    return {name: checkpoint for name, checkpoint in checkpoints.items() if name != _WATERMARK}
+    """Return a commit's checkpoints without those that are no source's."""
+    return {name: checkpoint for name, checkpoint in checkpoints.items() if name not in (_WATERMARK, SPELLINGS)}
 
 
 def _stored_watermark(timeline: Timeline) -> int:

@@ -11,6 +11,9 @@ from lakewright.format.commits import ExtraMetadata
 from lakewright.format.interop_state import STREAMER
 from lakewright.snapshot.timeline import Timeline
 
+# This checkpoint is no source's. It holds how all of them spell names and values.
+SPELLINGS = "lakewright:spellings"
+
 
 def side_file_path(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):

@@ -80,10 +80,11 @@ class SourceSettings(Settings):
     storage_options: GivenOptions | None = Field(None, repr=False)
     format: Annotated[Format, BeforeValidator(_format, Literal[Format, "jsonl", "ndjson"])] | None = None
     transform: Text | None = None
+    filtered_rows: Literal["delete", "ignore"] | None = None
     columns: DeclaredColumns = Field(default_factory=dict)
     time_formats: dict[str, TimeFormat] = Field(default_factory=dict)
     null_values: OneOrMany[str] = ()
-    decimal_separator: Literal[".", ","] = "."
+    decimal_separator: Literal[".", ","] | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quote: Annotated[str, require(_is_mark, _NOT_A_MARK)] | None = None
     escape: Annotated[str, require(_is_mark, _NOT_A_MARK)] | None = None

@@ -15,23 +15,27 @@ from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.sql import Workspace
 from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, convert_good_rows, rejected_row
 from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
+from lakewright.ingest.transform.filtering import FilteredRows, deletes_filtered_rows
+from lakewright.ingest.transform.lineage import columns_behind, columns_worked_on
 from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TracedQuery
+from lakewright.ingest.typing.casting import ColumnCaster
 from lakewright.ingest.typing.evolution import has_new_fields, with_new_fields
-from lakewright.ingest.typing.inference import Sample, SchemaOutgrownError, TypeInferrer
-from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, has_clock, is_text
+from lakewright.ingest.typing.inference import Sample, TypeInferrer
+from lakewright.ingest.typing.parsing import is_text
+from lakewright.ingest.typing.spellings import Spellings
+from lakewright.ingest.unknown_columns import check_delete_marker
 from lakewright.merge.registry import record_merger
-from lakewright.schema.cast import cast_column, plain_values
-from lakewright.schema.evolve import widen_schema
-from lakewright.schema.meta import HUDI_DELETE_MARKER, META_COLUMNS
-from lakewright.schema.names import by_folded_name, check_distinct, fold
+from lakewright.schema.cast import plain_values
+from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER, META_COLUMNS
+from lakewright.schema.names import check_distinct, fold
 from lakewright.schema.partitions import partition_paths
 from lakewright.schema.roles import delete_markers
-from lakewright.schema.times import INSTANT, in_utc, zoneless
 from lakewright.sources.rows import NOTE_PREFIX, Part, Rows
 from lakewright.write.conform import Conformer
 
-_MOST_BAD_VALUES_NAMED = 2_000
+# On a row whose ordering value is a word such as `N/A`. Read as null, that would let a delete beat every row.
+_ORDERED_BY_WORD = f"{NOTE_PREFIX}ordered_by_word"
 _AS_TEXT = "would be compared as text, where 9 beats 10 and FEB beats APR. Declare its type, or its `time_formats`"
 
 _Convert = Callable[[pa.RecordBatch], pa.Table]
@@ -45,21 +49,20 @@ class _Profile(NamedTuple):
 
 
 class RowConverter:
-    """This converts one source's parts for one table, until it is closed. Every error names its part."""
+    """This converts one source's parts for one table, until it is closed. Every error names its part.
 
-    def __init__(self, table: TableConfig, source: SourceConfig) -> None:
-        self._contract = table.contract
+    It adds what it learns to `spellings`, and the folded names of the source's own columns to `given`.
+    """
+
+    def __init__(self, table: TableConfig, source: SourceConfig, spellings: Spellings) -> None:
+        self._table, self._contract = table, table.contract
         self._ordering = set(map(fold, table.contract.ordering))
         self._source, self._workspace = source, Workspace(source.folder)
-        self._formats = by_folded_name(source.time_formats)
-        marker = {table.contract.delete_marker: pa.bool_()} if table.contract.delete_marker else {}
-        self._table_types = by_folded_name(marker | table.columns)
-        self._source_types = by_folded_name(source.columns)
-        if source.is_change_stream:
-            self._source_types |= {POSITION: pa.int64(), HUDI_DELETE_MARKER: pa.bool_()}
+        self._spellings, self._stored_fractions = spellings, dict(spellings.fractions)
+        self._caster = ColumnCaster(table, source, self._workspace, spellings)  # each part gets its own
         self._is_load = source.database is not None or source.name not in table.sources
-        for name, time_format in self._formats.items():
-            self._source_types.setdefault(name, INSTANT if has_clock(time_format) else pa.date32())
+        self._deletes_filtered_rows = deletes_filtered_rows(table, source)
+        self.given: set[str] = set()
 
     def close(self) -> None:
         self._workspace.close()
@@ -74,25 +77,39 @@ class RowConverter:
                     "Remove the file, and put the rows that follow, and any correction, in a file with a new name."
                 )
             result, traced, types = rows, None, dict[str, pa.DataType]()
+            self.given.update(map(fold, rows.schema.names))
             if self._source.transform and rows.schema:
                 result, types = self._transformed(rows, self._profile(rows, stored), stored)
-                traced = TracedQuery.of(self._source, self._typed(rows, types).schema, self._workspace)
+                typed = self._typed(rows, types).schema
+                if (traced := TracedQuery.of(self._source, typed, self._workspace)) and self._deletes_filtered_rows:
+                    traced = replace(traced, deletes=FilteredRows.of(self._table, self._source, typed, self._workspace))
             carried = [name for name in rows.schema.names if traced and self._is_note(name)]
-            names = [*result.schema.names, *(name for name in carried if name not in result.schema.names)]
-            check_distinct(names)
+            names = self._stored_names(result.schema).names
+            names += [name for name in carried if name not in names]
             # A message that lacks its key may be alone in its batch, and must not block those behind it.
             if names and not notes:
                 self._require_roles(names)
+            has_every_column = not (self._is_load or notes or (rows.is_text and not rows.delimiter))
 
             def conform(batch: pa.RecordBatch) -> pa.Table:
+                batch = self._with_stored_names(batch)
+                check_delete_marker(self._table, self._source, self._spellings, part.name, batch, has_every_column)
                 self._refuse_new_columns(batch, stored, result.is_text)
-                return self._conform(batch, schema, rows.is_text, notes)
+                converted = self._conform(batch, schema, rows.is_text, notes)
+                self._caster.keep_fractions_apart(batch, schema, self._stored_fractions)
+                return converted
+
+            def parse(batch: pa.RecordBatch) -> pa.RecordBatch:
+                typed = self._typed_batch(self._noting_null_words(batch), types, rows.is_text)
+                worked_on = columns_worked_on(self._source.transform)
+                passed_on = batch.select([name for name in batch.schema.names if fold(name) not in worked_on])
+                self._caster.keep_fractions_apart(passed_on, schema, self._stored_fractions)
+                return typed
 
             if traced:
-                parse = partial(self._typed_batch, types=types)
                 yield from self._row_by_row(part, rows, partial(traced.run, before=parse, after=conform), rejects)
             elif result is rows:
-                yield from self._row_by_row(part, rows, conform, rejects)
+                yield from self._row_by_row(part, rows, lambda batch: conform(self._noting_null_words(batch)), rejects)
             else:
                 yield from _all_or_nothing(rows, result, conform, rejects)
 
@@ -113,17 +130,18 @@ class RowConverter:
 
     def samples(self, parts: Iterable[Part], stored: pa.Schema) -> Iterator[Sample | InputError]:
         """Yield what each part says of its columns, or why it cannot be read. `stored` are the table's columns."""
-        known, has_rows = self._table_types | {fold(field.name): field.type for field in stored}, False
+        known, has_rows = self._caster.table_types | {fold(field.name): field.type for field in stored}, False
         for part in parts:
             try:
-                with self._open(part, known) as rows:
+                with self._open(part, known) as opened:
+                    rows = opened if self._source.transform else self._under_stored_names(opened)
                     profile = self._profile(rows, known)
                     schema = self._typed(rows, self._types(profile, profile.fitting)).schema
                     if self._source.transform and rows.schema:
                         schema = _typed_like(self._transformed(rows, profile, known)[0].schema, schema)
+                        schema = self._stored_names(schema)
                         if not rows.origin:  # a file that lacks its header must not have its values taken for names
                             self._require_roles([*schema.names, *self._contract.ordering])
-                    check_distinct(schema.names)
                     has_rows = has_rows or any(batch.num_rows for batch in rows.batches())
             except (ConfigError, DataError) as error:
                 yield error
@@ -149,9 +167,14 @@ class RowConverter:
     @contextmanager
     def _open(self, part: Part, types: Mapping[str, pa.DataType]) -> Iterator[Rows]:
         expected = dict.fromkeys(map(fold, (*self._contract.key, *self._contract.ordering)))
-        known = {**expected, **types, **self._source_types}
+        known = {**expected, **types, **self._caster.source_types}
         try:
             with part.open(known, self._workspace) as rows:
+                if not self._source.transform:
+                    self._stored_names(rows.schema)  # the settings' names are looked up among these
+                self._caster = ColumnCaster(
+                    self._table, self._source, self._workspace, self._spellings, part.name, rows.delimiter
+                )
                 yield rows
         except TooManyRejectsError:
             raise
@@ -159,31 +182,54 @@ class RowConverter:
             raise error.prefixed(f"{part.name}: ") from error
 
     def _is_note(self, name: str) -> bool:
-        return name.startswith(NOTE_PREFIX) or (self._source.is_change_stream and name == HUDI_DELETE_MARKER)
+        is_marker = name == DELETED or (self._source.is_change_stream and name == HUDI_DELETE_MARKER)
+        return is_marker or name.startswith(NOTE_PREFIX)
 
-    def _parser(self, name: str) -> ColumnParser:
-        source, declared = self._source, fold(name) in self._table_types or fold(name) in self._source_types
-        time_format = self._formats.get(fold(name))
-        return ColumnParser(self._workspace, declared, time_format, source.null_values, source.decimal_separator)
+    def _stored_names(self, given: pa.Schema) -> pa.Schema:
+        check_distinct(given.names)
+        data = [field for field in given if not self._is_note(field.name)]
+        renamed = iter(self._spellings.rename(data, None if self._source.transform else self._source.name))
+        return pa.schema([field if self._is_note(field.name) else next(renamed) for field in given])
+
+    def _with_stored_names(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        schema = self._stored_names(batch.schema)
+        columns = (
+            each if each.type == kind else each.view(kind)
+            for each, kind in zip(batch.columns, schema.types, strict=True)
+        )
+        return batch if schema == batch.schema else pa.record_batch(list(columns), schema=schema)
+
+    def _under_stored_names(self, rows: Rows) -> Rows:
+        schema = self._stored_names(rows.schema)
+        return replace(rows, schema=schema, batches=lambda: map(self._with_stored_names, rows.batches()))
+
+    def _noting_null_words(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        query, has_deletes = self._source.transform, self._contract.delete_marker or self._source.is_change_stream
+        behind = columns_behind(query, frozenset(self._ordering)) if query else self._ordering
+        names = [field.name for field in batch.schema if fold(field.name) in behind and is_text(field.type)]
+        if not (names and (has_deletes or HUDI_DELETE_MARKER in batch.schema.names)):
+            return batch
+        masks = (self._caster.parser(name).is_null_word(batch[name].cast(pa.string())) for name in names)
+        return batch.append_column(_ORDERED_BY_WORD, reduce(pc.or_, masks))
 
     def _is_undeclared_text_ordering(self, field: pa.Field) -> bool:
         name, kind = fold(field.name), field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        return name in self._ordering and is_text(kind) and name not in self._table_types | self._source_types
+        return name in self._ordering and is_text(kind) and not self._caster.parser(name).declared
 
     def _profile(self, rows: Rows, preferred: Mapping[str, pa.DataType]) -> _Profile:
         if rows.is_text:
-            undeclared = (field for field in rows.schema if fold(field.name) not in self._source_types)
+            undeclared = (field for field in rows.schema if fold(field.name) not in self._caster.source_types)
             fields = [field for field in undeclared if not self._is_note(field.name)]
         else:  # a typed file is taken at its word, but for text that is about to be compared
             fields = [] if self._source.transform else list(filter(self._is_undeclared_text_ordering, rows.schema))
-        inferrers = {fold(field.name): TypeInferrer(self._parser(field.name)) for field in fields}
+        inferrers = {fold(field.name): self._caster.inferrer(field.name) for field in fields}
         fitting = {name: preferred[name] for name in inferrers if name in preferred}
         for batch in rows.batches() if fields else ():
             for field in fields:
                 name, values = fold(field.name), batch[field.name]
                 values = values if rows.is_text else plain_values(values).cast(pa.string())
                 inferrers[name].observe(values, field)
-                if name in fitting and not self._parser(name).holds(values, fitting[name]):
+                if name in fitting and not self._caster.parser(name).holds(values, fitting[name]):
                     del fitting[name]
         return _Profile(inferrers, fitting)
 
@@ -191,7 +237,7 @@ class RowConverter:
         keep_text = bool(self._source.transform)
         inferred = {name: inferrer.type(keep_text=keep_text) for name, inferrer in profile.inferrers.items()}
         kept = {name: with_new_fields(kind, inferred[name]) for name, kind in preferred.items()}
-        return {**inferred, **kept, **self._source_types}
+        return {**inferred, **kept, **self._caster.source_types}
 
     def _transformed(
         self, rows: Rows, profile: _Profile, stored: Mapping[str, pa.DataType]
@@ -215,26 +261,19 @@ class RowConverter:
         def batches() -> Iterator[pa.RecordBatch]:
             for first_row, batch in rows.numbered():
                 with _naming_bad_row(first_row, "row {}"):
-                    typed = self._typed_batch(batch, types)
+                    typed = self._typed_batch(batch, types, rows.is_text)
                 yield typed
 
-        schema = self._typed_batch(pa.RecordBatch.from_pylist([], rows.schema), types).schema
+        schema = self._typed_batch(pa.RecordBatch.from_pylist([], rows.schema), types, rows.is_text).schema
         return Rows(schema, batches, is_text=False)
 
-    def _typed_batch(self, batch: pa.RecordBatch, types: Mapping[str, pa.DataType]) -> pa.RecordBatch:
-        names = batch.schema.names
-        targets = [types.get(fold(field.name), field.type) for field in batch.schema]
-        return pa.record_batch(list(map(self._parse, batch.columns, names, targets, map(self._parser, names))), names)
-
-    def _parse(self, values: pa.Array, name: str, target: pa.DataType, parser: ColumnParser) -> pa.Array:
-        if pa.types.is_dictionary(values.type) and not is_text(target):
-            values = values.dictionary_decode()
-        if parser.time_format and pa.types.is_integer(values.type):
-            values = values.cast(pa.string())
-        try:
-            return parser.parse(values, target)
-        except BadValueError:
-            raise BadRowsError(partial(_problems, parser, values, target, name)) from None
+    def _typed_batch(self, batch: pa.RecordBatch, types: Mapping[str, pa.DataType], as_text: bool) -> pa.RecordBatch:
+        columns = []
+        for field, values in zip(batch.schema, batch.columns, strict=True):
+            target = types.get(fold(field.name), field.type)
+            parser = self._caster.parser_for(values, field, target, as_text)
+            columns.append(self._caster.parse(values, field.name, target, parser))
+        return pa.record_batch(columns, batch.schema.names)
 
     def _require_roles(self, names: list[str]) -> None:
         given = set(map(fold, names)) | ({POSITION} if self._is_load else set())
@@ -248,7 +287,7 @@ class RowConverter:
     def _refuse_new_columns(self, batch: pa.RecordBatch, stored: Mapping[str, pa.DataType], untyped: bool) -> None:
         """Untyped text tells of a new column only by a value, so one that stays empty costs no inference."""
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
-            is_informative = self._parser(name).has_text if untyped else lambda some: some.type != pa.null()
+            is_informative = self._caster.parser(name).has_text if untyped else lambda some: some.type != pa.null()
             is_ours = fold(name) in META_COLUMNS or self._is_note(name)
             if not is_ours and has_new_fields(values, stored.get(fold(name)), is_informative):
                 raise NewColumnError(
@@ -257,78 +296,34 @@ class RowConverter:
                 )
 
     def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, as_text: bool, notes: Sequence[pa.Field]) -> pa.Table:
-        columns = self._cast_columns(batch, schema, as_text)
+        columns = self._caster.cast(batch, schema, as_text)
         if self._is_load and POSITION in schema.names:
             columns.setdefault(POSITION, pa.repeat(LOAD_POSITION, batch.num_rows))
         for name in (*self._contract.key, *self._contract.ordering):
             columns.setdefault(name, pa.nulls(batch.num_rows, schema.field(name).type))
-        self._refuse_nulls(columns, schema)
+        self._refuse_nulls(columns, schema, batch)
+        if DELETED in batch.schema.names:
+            columns[DELETED] = batch[DELETED]
         # The write checks this again, but could only refuse the whole batch.
         rows = Conformer(schema, self._contract, deleting=False).conform(pa.table(columns), 0).select(schema.names)
         if self._contract.partition_by:
             partition_paths(rows, self._contract.partition_by, self._contract.conventions)
-        for field in notes:
+        for field in [*notes, *[pa.field(DELETED, pa.bool_())] * self._deletes_filtered_rows]:
             note = batch[field.name] if field.name in batch.schema.names else pa.nulls(batch.num_rows)
             rows = rows.append_column(field, note.cast(field.type))
         return rows
 
-    def _cast_columns(self, batch: pa.RecordBatch, schema: pa.Schema, as_text: bool) -> dict[str, pa.Array]:
-        """Return the batch's columns in the table's types. Raise SchemaOutgrownError if any needs a wider one."""
-        positions = {fold(name): position for position, name in enumerate(batch.schema.names)}
-        columns, wider = {}, []
-        for field in schema:
-            if (position := positions.get(fold(field.name))) is None:
-                continue
-            given, values = batch.schema.field(position), batch.column(position)
-            declared = fold(field.name) in self._table_types
-            if not (as_text or declared) and (needed := _wider(field, given.type)):
-                wider.append(needed)
-                continue
-            try:
-                columns[field.name] = self._cast_column(values, field, as_text)
-            except DataError:
-                # Text has no width of its own, and a declared type holds for as long as the values fit it.
-                keeps_type = as_text and (declared or pa.types.is_decimal(field.type))
-                needed = None if keeps_type else _wider(field, self._own_type(values, given, as_text))
-                if needed is None:
-                    raise
-                wider.append(needed)
-        if wider:
-            raise SchemaOutgrownError(widen_schema(schema, wider))
-        return columns
-
-    def _refuse_nulls(self, columns: Mapping[str, pa.Array], schema: pa.Schema) -> None:
+    def _refuse_nulls(self, columns: Mapping[str, pa.Array], schema: pa.Schema, batch: pa.RecordBatch) -> None:
         """Find null keys and ordering values for all rows at once, since they are the commonest fault."""
         key = self._contract.key
         markers = [columns[name].fill_null(False) for name in delete_markers(schema, self._contract) if name in columns]
+        if _ORDERED_BY_WORD in batch.schema.names:
+            markers = [pc.and_not(marker, batch[_ORDERED_BY_WORD].fill_null(False)) for marker in markers]
         for name in (name for name in (*key, *self._contract.ordering) if columns[name].null_count):
             null = columns[name].is_null()
             if bad := pc.indices_nonzero(null if name in key else reduce(pc.and_not, markers, null)).to_pylist():
                 reason = DataError(f"the {'key' if name in key else 'ordering'} column {name!r} is null")
                 raise BadRowsError(dict.fromkeys(bad, reason).copy)
-
-    def _cast_column(self, values: pa.Array, field: pa.Field, as_text: bool) -> pa.Array:
-        parser = self._parser(field.name)
-        if self._source.transform:
-            # The source's spellings were dealt with before the query.
-            parser = replace(parser, time_format=None, null_values=(), decimal_separator=".")
-            if as_text and pa.types.is_integer(values.type) and is_text(field.type):
-                values = values.cast(pa.string())  # this file's codes only looked like numbers
-        # The nested fields that the table lacks are empty by now.
-        target = with_new_fields(field.type, values.type, as_added=lambda _: pa.null())
-        values = self._parse(values, field.name, target, parser)
-        if pa.types.is_timestamp(values.type) and pa.types.is_timestamp(field.type):
-            values = values.view(pa.timestamp(values.type.unit, field.type.tz))  # no zone means UTC
-        elif any(zoneless(values.type)) and not any(zoneless(field.type)):
-            values = values.view(in_utc(values.type))
-        return cast_column(values, field.type, field.name)
-
-    def _own_type(self, values: pa.Array, given: pa.Field, as_text: bool) -> pa.DataType:
-        if self._source.transform or not as_text:
-            return given.type
-        inferrer = TypeInferrer(self._parser(given.name))
-        inferrer.observe(values, given)
-        return inferrer.type(keep_text=False)
 
 
 def _all_or_nothing(given: Rows, result: Rows, convert: _Convert, rejects: Rejects) -> Iterator[pa.Table]:
@@ -349,17 +344,6 @@ def _naming_bad_row(first_row: int, row: str) -> Iterator[None]:
     except BadRowsError as error:
         index, reason = min(error.reasons().items())
         raise DataError(f"{row.format(first_row + index)}, {reason}.", values=reason.values) from None
-
-
-def _problems(parser: ColumnParser, values: pa.Array, target: pa.DataType, name: str) -> dict[int, DataError]:
-    problems = parser.problems(values, target, _MOST_BAD_VALUES_NAMED)
-    return {index: problem.prefixed(f"column {name!r}: ") for index, problem in problems.items()}
-
-
-def _wider(field: pa.Field, given: pa.DataType) -> pa.Field | None:
-    """Return the column in a type that holds `given` too, if it has one and needs it."""
-    wider = field if given == field.type else widen_schema(pa.schema([field]), [field.with_type(given)]).field(0)
-    return wider if wider.type != field.type else None
 
 
 def _typed_like(result: pa.Schema, source: pa.Schema) -> pa.Schema:

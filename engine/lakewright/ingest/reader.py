@@ -1,7 +1,7 @@
 """This reads a batch of changes as one table's rows, and infers the types of the columns that the table lacks."""
 
 import sys
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,14 +23,17 @@ from lakewright.ingest.conversion import RowConverter
 from lakewright.ingest.quarantine.bad_rows import NewColumnError
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.subscriptions import subscribe
+from lakewright.ingest.transform.filtering import deletes_filtered_rows
 from lakewright.ingest.transform.lineage import columns_worked_on, digest_of_lookups
 from lakewright.ingest.transform.query import hide_in_errors, variables_in
 from lakewright.ingest.typing.evolution import with_inferred
 from lakewright.ingest.typing.inference import InferredSchema, Sample, SchemaOutgrownError, merge_samples
+from lakewright.ingest.typing.spellings import Spellings
+from lakewright.ingest.unknown_columns import check_named_columns
 from lakewright.merge.registry import record_merger
 from lakewright.schema.cast import null_mask, offsets_of
 from lakewright.schema.hints import NAMES, ORIGIN, UNCHANGED
-from lakewright.schema.meta import nullable
+from lakewright.schema.meta import DELETED, nullable
 from lakewright.schema.names import by_folded_name, fold
 from lakewright.sources.messages import LOG_POSITION, PARTITION, SEQUENCE
 from lakewright.sources.rows import Known, Rejected
@@ -48,8 +51,10 @@ class UntypedColumnError(Exception):
 class ReadReport(Rejects):
     """A task found this beside its rows. Only the whole batch's counts can say whether too many rows are bad."""
 
-    def __init__(self, source: SourceConfig | None) -> None:
+    def __init__(self, source: SourceConfig | None, spellings: Spellings) -> None:
         super().__init__(source)
+        self.spellings = spellings
+        self.given: set[str] = set()  # the folded names of the source's columns
         self.digests: dict[str, str] = {}
         self.error: Exception | None = None
         self._calls: list[Callable[[Rejects], None]] = []
@@ -80,6 +85,7 @@ class ReadTask:
     stream: str
     notes: Sequence[pa.Field]
     splits: Sequence[Split]
+    spellings: Spellings
     first_split: int = 0  # the number of its first split in the batch
     limits_rejects: bool = False
     # A worker needs these for a transform: the digest of the files that it reads, and the variables in its text.
@@ -93,7 +99,8 @@ class ReadTask:
     @property
     def written_schema(self) -> pa.Schema:
         """The rows have the table's columns, and those that tell a write more about them."""
-        return self._with_hints(pa.schema([*nullable(self.schema), *self.notes]).empty_table()).schema
+        deleted = [pa.field(DELETED, pa.bool_())] * deletes_filtered_rows(self.table, self.source)
+        return self._with_hints(pa.schema([*nullable(self.schema), *self.notes, *deleted]).empty_table()).schema
 
     def check_reach(self) -> None:
         query = self.source.transform
@@ -107,17 +114,21 @@ class ReadTask:
 
     def read(self) -> Generator[pa.Table, None, ReadReport]:
         # The first task's counts are the batch's so far, so it can stop early on input that is all bad.
-        report = ReadReport(self.source if self.limits_rejects and not self.first_split else None)
+        report = ReadReport(
+            self.source if self.limits_rejects and not self.first_split else None, self.spellings.copy()
+        )
         try:
-            report.digests = yield from self.rows(report)
+            report.digests = yield from self.rows(report, report.spellings, report.given)
         except (InputError, SchemaOutgrownError, UntypedColumnError) as error:
             report.error = error
         return report
 
-    def rows(self, rejects: Rejects) -> Generator[pa.Table, None, dict[str, str]]:
+    def rows(
+        self, rejects: Rejects, spellings: Spellings, given: set[str]
+    ) -> Generator[pa.Table, None, dict[str, str]]:
         """Yield the rows in their order of arrival. Return the digests of the splits."""
         digests: dict[str, str] = {}
-        with closing(RowConverter(self.table, self.source)) as converter:
+        with closing(RowConverter(self.table, self.source, spellings)) as converter:
             for number, split in enumerate(self.splits, self.first_split):
                 try:
                     tables = self._converted(converter, number, split, rejects)
@@ -126,6 +137,7 @@ class ReadTask:
                     split.finish()  # input that changed under us is no error of its own
                     raise
                 digests |= split.finish()
+            given |= converter.given
         return digests
 
     def sample(self, is_on_worker: bool = False) -> tuple[list[Sample | InputError], list[SplitContents]]:
@@ -133,7 +145,7 @@ class ReadTask:
         if is_on_worker:
             self.check_reach()
         contents = [split.read(self._known_types()) for split in self.splits]
-        with closing(RowConverter(self.table, self.source)) as converter:
+        with closing(RowConverter(self.table, self.source, self.spellings.copy())) as converter:
             samples = list(converter.samples((part for each in contents for part in each.parts), self.schema))
         return samples, [replace(each, parts=(), unreadable=each.unreadable[:1]) for each in contents]
 
@@ -197,10 +209,10 @@ def _spelt_as(lists: pa.Array, columns: list[str]) -> pa.Array:
 
 
 class BatchReader:
-    """This reads one batch for one table."""
+    """This reads one batch for one table, which has stored `spellings`."""
 
-    def __init__(self, table: TableConfig, source: SourceConfig, batch: ChangeBatch) -> None:
-        self._table, self._batch = table, batch
+    def __init__(self, table: TableConfig, source: SourceConfig, batch: ChangeBatch, spellings: Spellings) -> None:
+        self._table, self._batch, self._settings, self._spellings = table, batch, source, spellings.copy()
         # Text is parsed as its origin declares it, unless the project file says otherwise.
         overruled = set(map(fold, [*source.columns, *source.time_formats]))
         types = {name: kind for name, kind in batch.column_types.items() if fold(name) not in overruled}
@@ -230,8 +242,30 @@ class BatchReader:
 
     def rows(self, schema: pa.Schema, rejects: Rejects) -> Generator[pa.RecordBatch, None, None]:
         """Yield the rows in this process, for a caller that only looks at them."""
-        for table in self.task(schema).rows(rejects):
-            yield from table.to_batches()
+        spellings, given = self._spellings.copy(), set[str]()
+        try:
+            for table in self.task(schema).rows(rejects, spellings, given):
+                yield from table.to_batches()
+        finally:
+            self._spellings.add_names(spellings)
+        check_named_columns(self._table, self._settings, spellings, given, bool(self._batch.notes))
+
+    def gather(
+        self, reports: Iterable[ReadReport], schema: pa.Schema, rejects: Rejects
+    ) -> tuple[dict[str, str], Spellings]:
+        """Add up the tasks' reports, in order. Return the splits' digests, and the spellings for the table to store."""
+        digests, spellings, given = dict[str, str](), self._spellings.copy(), set[str]()
+        for report in reports:
+            # The names outlast this attempt. If two tasks gave one name away, the first keeps it in the next.
+            if not self._spellings.add_names(report.spellings):
+                raise SchemaOutgrownError(schema)
+            report.add_to(rejects)
+            spellings.add_values(report.spellings)
+            digests |= report.digests
+            given |= report.given
+        spellings.add_names(self._spellings)
+        check_named_columns(self._table, self._settings, spellings, given, bool(self._batch.notes))
+        return digests, spellings
 
     def task(self, schema: pa.Schema) -> ReadTask:
         """Return a task for all the splits, with nothing of the table's settings that it does not need."""
@@ -241,7 +275,8 @@ class BatchReader:
         needed = replace(table, policy=TablePolicy(), initial_load=None, verify=None, catalog=None, executor=None)
         # Partitions matter only to a table that has nothing but offsets to order a key's rows by.
         notes = [note for note in self._batch.notes if not (note.name == PARTITION and table.contract.compared)]
-        task = ReadTask(replace(needed, sources=sources), source, schema, self._batch.stream, notes, self._batch.splits)
+        needed, batch = replace(needed, sources=sources), self._batch
+        task = ReadTask(needed, source, schema, batch.stream, notes, batch.splits, self._spellings.copy())
         if query and table.executor and self.nbytes:
             return replace(task, lookups=digest_of_lookups(query, source.folder), variables=variables_in(query))
         return task
@@ -293,7 +328,7 @@ def infer_source(table: TableConfig, source: Source) -> InferredSchema:
     """Infer a new table's columns from the source's first batch that has rows."""
     inferred, bad_batches = merge_samples([]), 0
     for batch in source.sample(subscribe(table)):
-        latest = BatchReader(table, source.config, batch).infer(pa.schema([]))
+        latest = BatchReader(table, source.config, batch, Spellings()).infer(pa.schema([]))
         if latest.has_rows or latest.errors or not inferred.errors:
             inferred = latest
         bad_batches += bool(latest.errors)

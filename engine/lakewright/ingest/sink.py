@@ -19,6 +19,8 @@ from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.subscriptions import StoredCheckpoint, all_sources
 from lakewright.ingest.tables import create_table, new_schema, open_if_created, storage_of
 from lakewright.ingest.typing.evolution import with_declared
+from lakewright.ingest.typing.spellings import Spellings
+from lakewright.snapshot.snapshot import Snapshot
 from lakewright.sources.rows import Rejected
 from lakewright.sources.source import ChangeBatch, Source
 from lakewright.storage import Storage
@@ -98,18 +100,20 @@ class TableSink:
         limits_rejects: bool = False,
     ) -> tuple[Instant, ReadResult]:
         """Write the batch's rows in one commit, with the checkpoints that `moves` makes of what was read."""
-        reader = BatchReader(self.config, source, batch)
+        snapshot = Snapshot.load(table.context.storage)
+        reader = BatchReader(self.config, source, batch, Spellings.of(snapshot))
         operation: Final = "bulk_insert" if arrived_after == BEFORE_EVERY_CHANGE and not batch.notes else "upsert"
 
         def attempt(schema: pa.Schema) -> tuple[Instant, ReadResult]:
             task = replace(reader.task(schema), limits_rejects=limits_rejects)
-            rejects, digests = Rejects(source if limits_rejects else None), dict[str, str]()
+            rejects = Rejects(source if limits_rejects else None)
             with table.open_write(operation, task.written_schema, arrived_after=arrived_after) as write:
-                for report in write.stage(list(reader.pack(task, write.split_bytes(reader.nbytes)))):
-                    report.add_to(rejects)
-                    digests |= report.digests
+                reports = write.stage(list(reader.pack(task, write.split_bytes(reader.nbytes))))
+                digests, spellings = reader.gather(reports, schema, rejects)
                 rejects.check()
                 read = ReadResult(rejects.rows, digests)
-                return write.commit(moves(read), truncate_below=batch.truncate_below), read
+                return write.commit(
+                    [*moves(read), *spellings.moves(snapshot)], truncate_below=batch.truncate_below
+                ), read
 
-        return reader.with_fitting_schema(with_declared(self.config, table.schema), attempt)
+        return reader.with_fitting_schema(with_declared(self.config, snapshot.schema), attempt)

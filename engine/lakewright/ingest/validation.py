@@ -20,6 +20,7 @@ from lakewright.ingest.tables import new_schema, open_if_created, storage_of
 from lakewright.ingest.transform.query import check_query
 from lakewright.ingest.typing.comparability import OrderingSummary, mismatch
 from lakewright.ingest.typing.evolution import with_declared
+from lakewright.ingest.typing.spellings import Spellings
 from lakewright.services.maintenance import check_policy
 from lakewright.sources.source import ChangeBatch, Source
 from lakewright.table import Table
@@ -92,7 +93,8 @@ def check_table(config: TableConfig) -> TableCheck:
                 with error_context(config, source.name):
                     found = SourceCheck(source.name)
                     if (batch := _next_batch(config, source, table, found)) and schema:
-                        samples[repr(source.name)], schema = _sample(config, source, batch, schema, found)
+                        reader = BatchReader(config, source.config, batch, Spellings.load(table))
+                        samples[repr(source.name)], schema = _sample(config, source, reader, schema, found)
                     check.sources.append(found)
             except LakewrightError as error:
                 check.problems.append(str(error))
@@ -137,10 +139,9 @@ def _next_batch(config: TableConfig, source: Source, table: Table | None, found:
 
 
 def _sample(
-    config: TableConfig, source: Source, batch: ChangeBatch, schema: pa.Schema, found: SourceCheck
+    config: TableConfig, source: Source, reader: BatchReader, schema: pa.Schema, found: SourceCheck
 ) -> tuple[_Sample, pa.Schema]:
     """Read the start of a batch, note its counts in `found`, and return its sample with the schema that it needs."""
-    reader = BatchReader(config, source.config, batch)
 
     def attempt(schema: pa.Schema) -> tuple[_Sample, pa.Schema]:
         sample, rejects = _Sample(config), Rejects(source.config)

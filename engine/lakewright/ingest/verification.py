@@ -26,6 +26,7 @@ from lakewright.ingest.reader import BatchReader, infer_source
 from lakewright.ingest.subscriptions import error_context, subscribe
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
+from lakewright.ingest.typing.spellings import Spellings
 from lakewright.schema.evolve import evolve_field
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.names import fold
@@ -75,7 +76,8 @@ def verify_table(config: TableConfig, limit: int = 100) -> Verification:
         theirs, ours = workspace.scratch / "source.parquet", workspace.scratch / "table.parquet"
         if (inferred := infer_source(config, source)).errors:
             raise inferred.errors[0]
-        given, reader = set(map(fold, inferred.schema.names)), BatchReader(config, config.verify, source.whole_table())
+        given = set(map(fold, inferred.schema.names))
+        reader = BatchReader(config, config.verify, source.whole_table(), Spellings.load(table))
 
         def digest_source(schema: pa.Schema) -> tuple[pa.Schema, list[str], int, Rejects]:
             names = [name for name in schema.names if fold(name) in given and not name.startswith(NOTE_PREFIX)]

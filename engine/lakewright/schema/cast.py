@@ -10,7 +10,8 @@ from lakewright.errors import DataError
 from lakewright.schema.times import from_year_first
 from lakewright.schema.types import is_any_list, storable_type, typed_part
 
-_PADDED = r"^[-+]?0[\dxX]"
+_PADDED = r"^(\+\d|-?0[\dxX])"
+_WIDER_FLOAT = (pa.float32(), pa.float64())
 
 
 def match_names(given: Iterable[pa.Field], wanted: list[str], prefix: str = "") -> dict[str, int]:
@@ -93,7 +94,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 def _cast_plain(values: pa.Array, target: pa.DataType) -> pa.Array:
     # A float stands for the shortest decimal that reads back as it, so 0.1 is the same value in both.
-    if types.is_floating(values.type) and types.is_decimal(target):
+    if types.is_floating(values.type) and (types.is_decimal(target) or (values.type, target) == _WIDER_FLOAT):
         return values.cast(pa.string()).cast(target)
     if types.is_decimal(values.type) and types.is_floating(target):
         converted = values.cast(pa.string()).cast(target)

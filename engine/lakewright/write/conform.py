@@ -20,7 +20,7 @@ from lakewright.schema.meta import DELETED, META_COLUMNS, RECORD_KEY, nullable
 from lakewright.schema.roles import delete_markers
 
 # Hudi's own columns come along in exports of other tables, and pandas adds one for a filtered frame's index.
-_NOT_DATA = frozenset({*META_COLUMNS, "__index_level_0__", *HINTS})
+_NOT_DATA = frozenset({*META_COLUMNS, "__index_level_0__", DELETED, *HINTS})
 _ROWS_NAMED = 5
 
 
@@ -46,6 +46,7 @@ class Conformer:
 
     def conform(self, given: pa.Table, first_row: int) -> pa.Table:
         hints = {name: given[name].cast(kind) for name, kind in HINTS.items() if name in given.column_names}
+        known_deletes = [flat(given[DELETED]).fill_null(False)] if DELETED in given.column_names else []
         given = given.drop_columns([name for name in given.column_names if name in _NOT_DATA])
         positions = match_names(given.schema, self.schema.names)
         columns = [
@@ -55,7 +56,7 @@ class Conformer:
             for field in self.schema
         ]
         rows = pa.Table.from_arrays(columns, schema=nullable(self.schema))
-        deleted = self._deleted(rows)
+        deleted = reduce(pc.or_, known_deletes, self._deleted(rows))
         # A delete finds its key in any partition, and a partial update keeps the stored one.
         has_whole_rows = deleted.false_count and not record_merger(self.contract).takes_partial_rows
         if self.contract.key_scope == "partition" or has_whole_rows:

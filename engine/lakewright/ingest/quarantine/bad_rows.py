@@ -3,17 +3,21 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from lakewright.errors import DataError
+from lakewright.execution.sql import BATCH_ROWS, Workspace
 from lakewright.schema.cast import plain_values
-from lakewright.sources.rows import NOTE_PREFIX, Part, Rejected, Rows
+from lakewright.sources.rows import NOTE_PREFIX, Known, Part, Rejected, Rows
 
 _IS_TEXT = b"lakewright.is_text"
+_DELIMITER = b"lakewright.delimiter"
 # What a write says of its whole input is not true of a row that is set aside.
 _ABOUT_THE_WRITE = re.compile(r" in row 1 \(counted from 1\)| Nothing was written.*")
 
@@ -63,7 +67,7 @@ def rejected_row(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: 
         return replace(rows.origin(index), reason=str(error), values=error.values)
     # A slice would bring its whole dictionary along.
     fields = [field.with_type(plain_values(values).type) for field, values in zip(row.schema, row.columns, strict=True)]
-    schema = pa.schema(fields, {_IS_TEXT: b"true"} if rows.is_text else None)
+    schema = pa.schema(fields, {_IS_TEXT: b"true", _DELIMITER: rows.delimiter} if rows.is_text else None)
     row = pa.record_batch([pa.concat_arrays([plain_values(values)]) for values in row.columns], schema=schema)
     with pa.ipc.new_stream(context := pa.BufferOutputStream(), schema) as writer:
         writer.write(row)
@@ -78,9 +82,19 @@ def replayed_parts(rejected: Sequence[Rejected]) -> list[Part]:
     for _, run in groupby(kept, key=lambda pair: pair[1].schema.serialize().to_pybytes()):
         origins, tables = zip(*run, strict=True)
         rows = pa.concat_tables(tables).combine_chunks()
-        is_text = _IS_TEXT in (rows.schema.metadata or {})
-        parts.append(Part.of(origins[0].position, rows, is_text=is_text, origin=origins.__getitem__))
+        notes = rows.schema.metadata or {}
+        replayed = Rows(rows.schema, partial(_batches_of, rows), _IS_TEXT in notes, origin=origins.__getitem__)
+        replayed = replace(replayed, delimiter=notes.get(_DELIMITER, b"").decode())
+        parts.append(Part(origins[0].position, partial(_opened, replayed)))
     return parts
+
+
+def _batches_of(rows: pa.Table) -> Iterator[pa.RecordBatch]:
+    return iter(rows.to_batches(BATCH_ROWS))
+
+
+def _opened(rows: Rows, known: Known, workspace: Workspace) -> AbstractContextManager[Rows]:
+    return nullcontext(rows)
 
 
 def _as_json(row: pa.RecordBatch) -> bytes:

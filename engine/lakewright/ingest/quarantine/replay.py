@@ -19,6 +19,7 @@ from lakewright.ingest.sink import ReadResult, TableSink
 from lakewright.ingest.subscriptions import error_context, source_configs, subscribe
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
+from lakewright.ingest.typing.spellings import Spellings
 from lakewright.sources.registry import open_source
 from lakewright.sources.rows import Known, Rejected
 from lakewright.sources.source import Split, SplitContents
@@ -75,7 +76,8 @@ def replay_quarantine(config: TableConfig, source: str | None = None) -> list[Qu
             with error_context(config, name):
                 batch = sources[name].replay(subscribe(config), rejected)
                 batch = batch if batch.splits else replace(batch, splits=[_StoredRows(rejected)])
-                reader, schema = BatchReader(config, settings[name], batch), with_declared(config, table.schema)
+                reader = BatchReader(config, settings[name], batch, Spellings.load(table))
+                schema = with_declared(config, table.schema)
                 if (still_bad := reader.with_fitting_schema(schema, partial(_count_bad, reader))) < len(rejected):
                     moves = partial(_move_without_replayed, table, name, after, rejected)
                     instants[name].append(TableSink(config).write(table, settings[name], batch, moves, after)[0])

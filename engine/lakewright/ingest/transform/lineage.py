@@ -60,6 +60,21 @@ def _paths(argument: Node) -> Iterator[str | None]:
 
 
 @lru_cache(maxsize=256)
+def columns_behind(query: str, names: frozenset[str]) -> frozenset[str]:
+    """Return these folded names of the result, and those of the columns that the query makes them from."""
+    found = set(names)
+    for node in walk(sql_tree.parse(query)):  # outer queries come first
+        made = [(item["alias"], item) for item in node.get("select_list") or ()]
+        made += [(entry["key"], entry["value"]) for entry in node.get("replace_list", ())]
+        for name, expression in made:
+            if fold(name) in found:
+                found.update(fold(path[-1]) for path in map(column_path, walk(expression)) if path)
+        renames = node.get("rename_list", ())
+        found.update(fold(entry["key"]["column"]) for entry in renames if fold(entry["value"]) in found)
+    return frozenset(found)
+
+
+@lru_cache(maxsize=256)
 def columns_worked_on(query: str) -> frozenset[str]:
     """Return the folded names that the query uses, or gives, in any other way than by selecting or excluding them.
 

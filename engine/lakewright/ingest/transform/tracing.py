@@ -16,14 +16,18 @@ import pyarrow.compute as pc
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError
 from lakewright.execution import sql_tree
+from lakewright.execution.batches import as_mask
 from lakewright.execution.sql import Workspace
 from lakewright.execution.sql_tree import Node, SqlSyntaxError, column_path, parse_expression, walk
 from lakewright.ingest.quarantine.bad_rows import BadRowsError
 from lakewright.ingest.transform.query import transform
-from lakewright.schema.meta import HUDI_DELETE_MARKER
+from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER
 from lakewright.sources.rows import NOTE_PREFIX, Rows
 
-_TRACE = f"{NOTE_PREFIX}trace"  # twice the row's index, and one more for a delete
+TRACE = f"{NOTE_PREFIX}trace"  # twice the row's index, and one more for a delete
+
+# Given the query's input and its result, this makes a delete of each row that was filtered out.
+Deletes = Callable[[pa.RecordBatch, pa.RecordBatch], pa.RecordBatch]
 
 
 class _UntraceableError(Exception):
@@ -35,15 +39,16 @@ class TracedQuery:
     query: str
     is_change_stream: bool
     workspace: Workspace
+    deletes: Deletes | None = None
 
     @classmethod
     def of(cls, source: SourceConfig, given: pa.Schema, workspace: Workspace) -> Self | None:
         """Return None if the query does not treat each row by itself, as that of a change stream must."""
         assert source.transform
         try:
-            query = _Rewriter(given.names, source.is_change_stream).rewrite(source.transform)
-            empty = Rows(given.append(pa.field(_TRACE, pa.int64())), lambda: iter(()), is_text=False)
-            if transform(empty, query, workspace).schema.names.count(_TRACE) == 1:
+            query = Rewriter(given.names, source.is_change_stream).rewrite(source.transform)
+            empty = Rows(given.append(pa.field(TRACE, pa.int64())), lambda: iter(()), is_text=False)
+            if transform(empty, query, workspace).schema.names.count(TRACE) == 1:
                 return cls(query, source.is_change_stream, workspace)
         except (_UntraceableError, SqlSyntaxError, DataError, duckdb.Error):
             pass
@@ -68,25 +73,36 @@ class TracedQuery:
         if self.is_change_stream and HUDI_DELETE_MARKER in batch.schema.names:
             notes.append(HUDI_DELETE_MARKER)
             trace += batch[HUDI_DELETE_MARKER].fill_null(False).to_numpy(zero_copy_only=False)
-        given = batch.append_column(_TRACE, pa.array(trace))
-        rows = transform(Rows(given.schema, lambda: iter([given]), is_text=False), self.query, self.workspace)
-        result = pa.concat_batches(list(rows.batches()) or [pa.RecordBatch.from_pylist([], rows.schema)])
-        if np.any(np.diff(result[_TRACE].to_numpy()) < 0):  # a join may shuffle them, and ties go to the later row
-            result = result.take(pc.sort_indices(result[_TRACE]))
-        origins = result[_TRACE].to_numpy() // 2
-        result = result.drop_columns(_TRACE)
+        given = batch.append_column(TRACE, pa.array(trace))
+        result = run_on(given, self.query, self.workspace)
+        if self.deletes and (deletes := self.deletes(given, result)).num_rows:
+            result = pa.concat_batches([deletes, result.append_column(DELETED, pa.repeat(False, result.num_rows))])
+        if np.any(np.diff(result[TRACE].to_numpy()) < 0):  # a join may shuffle them, and ties go to the later row
+            result = result.take(pc.sort_indices(result[TRACE]))
+        origins = result[TRACE].to_numpy() // 2
+        result = result.drop_columns(TRACE)
         for name in notes:
             if name not in result.schema.names:
                 result = result.append_column(name, batch[name].take(origins))
-        try:
-            return after(result)
-        except BadRowsError as error:
-            found = error.reasons()
-            reasons = {int(origins[row]): found[row].prefixed("in the transform's result, ") for row in found}
-            raise BadRowsError(lambda: reasons) from None
+        while True:
+            try:
+                return after(result)
+            except BadRowsError as error:
+                found = error.reasons()
+            bad = np.isin(np.arange(result.num_rows), list(found))
+            # A row that was filtered out, and has no key or ordering value, cannot have been stored.
+            if DELETED not in result.schema.names or not (useless := bad & as_mask(result[DELETED])).any():
+                reasons = {int(origins[row]): found[row].prefixed("in the transform's result, ") for row in found}
+                raise BadRowsError(reasons.copy)
+            result, origins = result.filter(~useless), origins[~useless]
 
 
-class _Rewriter:
+def run_on(given: pa.RecordBatch, query: str, workspace: Workspace) -> pa.RecordBatch:
+    rows = transform(Rows(given.schema, lambda: iter([given]), is_text=False), query, workspace)
+    return pa.concat_batches(list(rows.batches()) or [pa.RecordBatch.from_pylist([], rows.schema)])
+
+
+class Rewriter:
     def __init__(self, columns: list[str], keeps_deletes: bool) -> None:
         self._columns = {name.lower() for name in columns}
         self._keeps_deletes = keeps_deletes
@@ -115,10 +131,17 @@ class _Rewriter:
         ):
             raise _UntraceableError
         if not any(item["class"] == "STAR" and item["relation_name"].lower() in ("", relation) for item in items):
-            items.append(parse_expression(_TRACE))
+            items.append(parse_expression(TRACE))
+        self.edit_select(select)
+        return True
+
+    def edit_select(self, select: Node) -> None:
+        """Change a query that reads `source`."""
         if self._keeps_deletes and select["where_clause"]:
             select["where_clause"] = self._let_deletes_pass(select["where_clause"])
-        return True
+
+    def edit_join(self, join: Node, traced_side: str) -> None:
+        """Change a join whose `left` or `right` side reads `source`."""
 
     def _traced_name(self, table: Node) -> str | None:
         """Return the name under which a FROM clause has the trace."""
@@ -134,6 +157,8 @@ class _Rewriter:
         is_positional = (left or right) and table["ref_type"] == "POSITIONAL"
         if (left and table["join_type"] not in allowed) or (right and not is_inner) or is_positional:
             raise _UntraceableError
+        if left or right:
+            self.edit_join(table, "left" if left else "right")
         return left or right
 
     def _let_deletes_pass(self, condition: Node) -> Node:
@@ -144,7 +169,7 @@ class _Rewriter:
         lambdas = [node["lhs"] for node in nodes if node.get("class") == "LAMBDA"]
         parameters = {path[0] for path in map(column_path, walk(lambdas)) if path}
         columns = [node for node in nodes if (path := column_path(node)) and path[0] not in parameters]
-        either = parse_expression(f"a OR ({_TRACE} % 2 = 1 AND (false OR false))")
+        either = parse_expression(f"a OR ({TRACE} % 2 = 1 AND (false OR false))")
         either["children"][0] = condition
         is_null = parse_expression("a IS NULL")
         either["children"][1]["children"][1]["children"] += [is_null | {"children": [column]} for column in columns]

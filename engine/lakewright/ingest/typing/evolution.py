@@ -12,7 +12,7 @@ from lakewright.errors import TableNotFoundError
 from lakewright.format.dialects import DIALECTS
 from lakewright.ingest.typing.inference import InferredSchema
 from lakewright.schema.evolve import widen_schema
-from lakewright.schema.names import clean_name, fold
+from lakewright.schema.names import fold
 from lakewright.schema.times import in_utc
 from lakewright.schema.types import is_any_list, storable_type
 from lakewright.snapshot.snapshot import load_properties
@@ -57,7 +57,7 @@ def with_inferred(schema: pa.Schema, inferred: InferredSchema, config: TableConf
             fields.append(stored[name].with_type(with_new_fields(stored[name].type, kind)))
         else:
             inferred.refuse_ambiguous(name, kind)
-            fields.append(pa.field(clean_name(field.name), kind))
+            fields.append(pa.field(field.name, kind))
     return widen_schema(schema, fields)
 
 

@@ -8,21 +8,32 @@ import pyarrow.compute as pc
 
 from lakewright.errors import AmbiguityError, InputError
 from lakewright.ingest.typing import parsing
+from lakewright.ingest.typing.numbers import NumberSpellings
 from lakewright.ingest.typing.parsing import COMMA_REMEDY, DAY_OR_MONTH_FIRST, NUMBER_WITH_COMMA, ColumnParser
+from lakewright.schema.cast import is_number
 from lakewright.schema.names import fold
 from lakewright.schema.times import INSTANT
 from lakewright.sources.rows import QUOTED
+
+EXACT_DECIMAL = pa.decimal128(38, 18)
 
 # The parser takes more spellings than should suggest a type: `1` is a fine boolean, but no sign of one.
 _PATTERNS = {
     pa.bool_(): r"(?i)^(true|false)$",
     pa.int64(): r"^-?\d+$",
-    pa.float64(): r"^(-?\d{1,18}|-?\d*[.,]\d+|-?\d([.,]\d+)?[eE][-+]?\d+|(?i:[-+]?(nan|inf|infinity)))$",
-    pa.decimal128(38, 18): r"^-?(\d{1,18}|\d*[.,]\d+)$",
+    pa.float64(): r"^(-?\d{1,18}|-?\d*[.,]\d+|-?\d([.,]\d+)?[eE][-+]?\d+|[-+]?(nan|NaN|NAN|inf|Inf|INF|infinity|Infinity))$",
+    EXACT_DECIMAL: r"^-?(\d{1,18}|\d*[.,]\d+)$",
     pa.date32(): r"^[^:T]*$",
     INSTANT: "",
 }
-_NUMBER_OR_TIME = r"^([-+]?\d+(\.\d+)?$|\d{4}-\d\d-\d\d)"
+# Keys and partitions become text, so a fraction among them is kept as it is spelt.
+_KEY_PATTERNS = {
+    kind: parsing.WHOLE_NUMBER if kind == pa.int64() else pattern
+    for kind, pattern in _PATTERNS.items()
+    if kind == pa.int64() or not is_number(kind)
+}
+_VERSION = r"^\d{4}\.(\d\.\d+|\d+\.\d)$"  # 2026.3.1 would read as a date
+_NUMBER_OR_TIME = r"^([-+]?\d+(\.\d+)?([eE][-+]?\d+)?$|\d{4}-\d\d-\d\d)"
 # With more different words than this among its numbers, a column is one of codes.
 _MOST_OUTLIERS = 3
 
@@ -30,10 +41,12 @@ _MOST_OUTLIERS = 3
 class TypeInferrer:
     """This infers the type of one column, or of one field of a nested column, from any number of batches."""
 
-    def __init__(self, parser: ColumnParser, is_nested: bool = False) -> None:
+    def __init__(self, parser: ColumnParser, *, is_key: bool = False, is_nested: bool = False) -> None:
         self._parser, self._is_nested = parser, is_nested
         self._rows_seen = self.value_count = 0
-        self._candidates = list(_PATTERNS)
+        self._patterns = _KEY_PATTERNS if is_key else _PATTERNS
+        self._candidates = list(self._patterns)
+        self._numbers = NumberSpellings(parser, is_key)
         self._nested_type: pa.DataType = pa.null()
         self._children: dict[str, tuple[str, TypeInferrer]] = {}
         self._has_words = self._has_text = False
@@ -44,9 +57,9 @@ class TypeInferrer:
     def observe(self, values: pa.Array, field: pa.Field) -> None:
         if pa.types.is_nested(field.type):
             self._nested_type = field.type
-            for inner, inner_values in _children(values, field.type):
-                child = self._children.setdefault(fold(inner.name), (inner.name, TypeInferrer(self._parser, True)))[1]
-                child.observe(inner_values, inner)
+            for inner, inner_values in children_of(values, field.type):
+                child = TypeInferrer(self._parser, is_nested=True)
+                self._children.setdefault(fold(inner.name), (inner.name, child))[1].observe(inner_values, inner)
             return
         self._rows_seen += len(values)
         self._has_text = self._has_text or self._parser.has_text(values)
@@ -54,7 +67,7 @@ class TypeInferrer:
             return
         distinct, counts = pc.value_counts(values).flatten()
         present = self._parser.present(distinct)
-        present, counts = present.drop_null(), counts.filter(present.is_valid())
+        distinct, counts, present = (each.filter(present.is_valid()) for each in (distinct, counts, present))
         if not len(present):
             return
         self.value_count += pc.sum(counts).as_py()
@@ -62,9 +75,12 @@ class TypeInferrer:
             candidate
             for candidate in self._candidates
             if (field.metadata != QUOTED or pa.types.is_temporal(candidate))
-            and pc.all(pc.match_substring_regex(present, _PATTERNS[candidate])).as_py()
+            and pc.all(pc.match_substring_regex(self._parser.ungrouped(present), self._patterns[candidate])).as_py()
+            and not (pa.types.is_temporal(candidate) and self._are_versions(present))
             and self._parser.fits(present, candidate)
         ]
+        if self._candidates and is_number(self._candidates[0]):
+            self._numbers.observe(distinct, present, self._candidates[0])
         if not self._candidates:
             self._note_outliers(present, counts, quoted=field.metadata == QUOTED)
         if self._outliers and not self._first_outlier:
@@ -78,6 +94,9 @@ class TypeInferrer:
             if not self._ambiguous_value and len(found := present.filter(pc.match_substring_regex(present, ambiguous))):
                 self._ambiguous_value = found[0].as_py()
 
+    def _are_versions(self, present: pa.Array) -> bool:
+        return not self._parser.time_format and bool(pc.match_substring_regex(present, _VERSION).true_count)
+
     def _note_outliers(self, present: pa.Array, counts: pa.Array, quoted: bool) -> None:
         is_outlier = pc.or_(pc.invert(pc.match_substring_regex(present, _NUMBER_OR_TIME)), quoted)
         for position in pc.indices_nonzero(is_outlier)[: _MOST_OUTLIERS + 1].to_pylist():
@@ -87,7 +106,8 @@ class TypeInferrer:
     def type(self, keep_text: bool) -> pa.DataType:
         """Return the type, which is null if there is nothing to go by. With `keep_text`, only `NA` means text."""
         if not self._children and self.value_count:
-            return next(iter(self._candidates), pa.string())
+            kind = next(iter(self._candidates), pa.string())
+            return pa.string() if is_number(kind) and self._numbers.need_text else kind
         if not self._children:
             return pa.string() if keep_text and self._has_text else pa.null()
         fields = [pa.field(name, inferrer.type(keep_text)) for name, inferrer in self._children.values()]
@@ -98,6 +118,8 @@ class TypeInferrer:
     @property
     def ambiguity(self) -> str | None:
         """Say why the column may not be text: it holds dates or numbers with two readings, or a few stray words."""
+        if self._candidates and self._numbers.have_two_readings:
+            return f"a number has two readings, with a fraction or with thousands. {parsing.POINT_REMEDY}"
         are_few = 0 < len(self._outliers) <= _MOST_OUTLIERS and 2 * sum(self._outliers.values()) < self.value_count
         if self._has_words and are_few:
             remedy = "Correct the file, list the value in `null_values`, or deal with it in a `transform`"
@@ -123,7 +145,7 @@ def common_type(first: pa.DataType, other: pa.DataType, or_text: bool = True) ->
         return pa.map_(first.key_type, common_type(first.item_type, other.item_type, or_text))
     if pa.types.is_list(first) and pa.types.is_list(other):
         return pa.list_(common_type(first.value_type, other.value_type, or_text))
-    for ladder in ([pa.int64(), pa.float64(), pa.decimal128(38, 18)], [pa.date32(), INSTANT]):
+    for ladder in ([pa.int64(), pa.float64(), EXACT_DECIMAL], [pa.date32(), INSTANT]):
         if first in ladder and other in ladder:
             return max(first, other, key=ladder.index)
     try:
@@ -142,7 +164,7 @@ def fill_null_types(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
     return other if pa.types.is_null(kind) else kind
 
 
-def _children(values: pa.Array, shape: pa.DataType) -> list[tuple[pa.Field, pa.Array]]:
+def children_of(values: pa.Array, shape: pa.DataType) -> list[tuple[pa.Field, pa.Array]]:
     if pa.types.is_struct(shape):
         return list(zip(shape, values.flatten(), strict=True))
     return [(shape.item_field, values.items) if pa.types.is_map(shape) else (shape.value_field, values.flatten())]

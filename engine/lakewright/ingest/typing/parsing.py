@@ -6,7 +6,7 @@ A time with no zone is in UTC, so every spelling of one instant gives one value.
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import duckdb
@@ -22,14 +22,22 @@ from lakewright.schema.names import fold
 from lakewright.schema.times import INSTANT, from_year_first
 
 # In a column that is not text, these mean that there is no value.
-_NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "None", "\\N")
+NULL_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "None", "\\N")
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0")
+BOOLEAN_WORDS = (*_TRUE, *_FALSE)
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
-_PADDED = r"^-?0\d"
+# A number is never printed as a postcode, a telephone number or a part's code such as 12E3 is.
+_CODE = r"^(-?0\d|\+[\d.]|-?\d\d+[eE])"
+# pandas writes 1.0 for 1, and R writes 1e+05 for 100000.
+WHOLE_NUMBER = r"^-?(\d+([.,]0+)?|\d([.,]\d+)?e\+\d\d)$"
+THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
+_GROUPED_BY_POINTS = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
+POINT_REMEDY = "Set the source's `decimal_separator` to ',' if a point parts thousands, or to '.' if it does not"
+_OFFSET = r":\d\d(?:[.,]\d+)? ?[-+](?:0[1-9]|1\d|00:?[1-5]\d)"
 NUMBER_WITH_COMMA = r"^[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+)$"
-COMMA_REMEDY = "For a decimal comma set `decimal_separator: ','`; remove thousands separators in a `transform`"
+COMMA_REMEDY = "For a decimal comma set `decimal_separator: ','`; remove commas between thousands in a `transform`"
 # A day and a month that are both numbers, in an order that the text does not tell.
 DAY_OR_MONTH_FIRST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)(?:[ T,]+\d{1,2}:\d\d.*)?$"
 
@@ -56,7 +64,15 @@ class ColumnParser:
     declared: bool = False
     time_format: str | None = None
     null_values: tuple[str, ...] = ()
-    decimal_separator: str = "."
+    decimal_separator: str | None = None
+    delimiter: str = ""  # of the CSV file that the text is from
+    null_words: tuple[str, ...] = NULL_WORDS
+    is_exact: bool = False  # an integer or a boolean must be spelt as it is printed, with no space around it
+
+    @property
+    def may_group_thousands(self) -> bool:
+        """Tell whether nothing says what the point in `2.000` means."""
+        return bool(self.delimiter) and self.decimal_separator is None
 
     def problems(self, values: pa.Array, target: pa.DataType, most: int) -> dict[int, DataError]:
         """Say why rows do not fit, by index. Stop after `most` different values."""
@@ -88,8 +104,20 @@ class ColumnParser:
 
     def present(self, text: pa.Array) -> pa.Array:
         """Return the values as a column that is not text sees them."""
-        text = pc.utf8_trim_whitespace(self._without_declared_nulls(text))
-        return pc.if_else(pc.is_in(text, pa.array(_NO_VALUE)), None, text)
+        text = self._without_declared_nulls(text)
+        text = text if self.is_exact else pc.utf8_trim_whitespace(text)
+        return pc.if_else(pc.is_in(text, pa.array(self.null_words, pa.string())), None, text)
+
+    def is_null_word(self, text: pa.Array) -> pa.Array:
+        """Tell which values are null only by custom: they are neither empty, nor listed in `null_values`."""
+        words = pa.array([word for word in self.null_words if word], pa.string())
+        return pc.is_in(pc.utf8_trim_whitespace(self._without_declared_nulls(text)), words)
+
+    def ungrouped(self, text: pa.Array) -> pa.Array:
+        """Beside a decimal comma, the points in a CSV file's `1.234.567,5` only part thousands."""
+        if not (self.decimal_separator == "," and self.delimiter and pc.match_substring(text, ".").true_count):
+            return text
+        return pc.if_else(pc.match_substring_regex(text, _GROUPED_BY_POINTS), pc.replace_substring(text, ".", ""), text)
 
     def has_text(self, values: pa.Array) -> bool:
         """Tell whether a text column would hold anything but nulls."""
@@ -113,10 +141,9 @@ class ColumnParser:
         if pa.types.is_null(target) and values.null_count == len(values):
             return pa.nulls(len(values))
         if pa.types.is_struct(given) and pa.types.is_struct(target):
-            fields = {fold(field.name): field for field in target}
-            wanted = [fields.get(fold(field.name), field) for field in given]
-            children = [self.parse(child, field.type) for child, field in zip(values.flatten(), wanted, strict=True)]
-            return pa.StructArray.from_arrays(children, [field.name for field in wanted], mask=values.is_null())
+            types = {fold(field.name): field.type for field in target}
+            children = map(self.parse, values.flatten(), (types.get(fold(field.name), field.type) for field in given))
+            return pa.StructArray.from_arrays(list(children), given.names, mask=values.is_null())
         if pa.types.is_map(given) and pa.types.is_map(target):
             values = pa.concat_arrays([values])  # drops what lies outside a slice
             items = self.parse(values.items, target.item_type)
@@ -146,12 +173,16 @@ class ColumnParser:
         if text.null_count == len(text):
             return pa.nulls(len(text), target)
         if pa.types.is_boolean(target):
-            words = pc.index_in(pc.utf8_lower(text), pa.array([*_TRUE, *_FALSE]))
+            words = pc.index_in(pc.utf8_lower(text), pa.array(BOOLEAN_WORDS))
             _require(pc.equal(words.is_null(), text.is_null()))
+            if self.is_exact:
+                _require(pc.greater_equal(pc.binary_length(text), len("true")))
             return pc.less(words, len(_TRUE))
         if cast.is_number(target):
             return self._numbers(text, target)
         if pa.types.is_timestamp(target):
+            if not target.tz and not self.time_format:  # the column would show another hour, and not say so
+                _forbid(pc.match_substring_regex(text, _OFFSET))
             return _parse_instants(text, self.time_format, self.workspace).cast(target)
         if pa.types.is_date(target):
             instants = self._scalars(text, pa.timestamp("us"))
@@ -164,13 +195,21 @@ class ColumnParser:
         raise ValueError("no spelling as text")
 
     def _numbers(self, text: pa.Array, target: pa.DataType) -> pa.Array:
+        is_integer = pa.types.is_integer(target)
         if self.decimal_separator == ",":
+            text = self.ungrouped(text)
             _forbid(pc.match_substring(text, "."))
             text = pc.replace_substring(text, ",", ".")
         if not self.declared:
-            _forbid(pc.match_substring_regex(text, _PADDED))
-        if pa.types.is_integer(target) and pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py():
+            _forbid(pc.match_substring_regex(text, r"^(0\d|-0)" if self.is_exact and is_integer else _CODE))
+        if is_integer and pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py():
             return text.cast(target)
+        if is_integer and self.is_exact:
+            raise ValueError("not as an integer is printed")
+        if is_integer and self.may_group_thousands:
+            _forbid(pc.match_substring_regex(text, THOUSANDS))
+        if is_integer and not self.declared:
+            _require(pc.match_substring_regex(text, WHOLE_NUMBER))
         is_number = pc.match_substring_regex(text, _NUMBER)
         if pa.types.is_floating(target):
             _require(pc.or_(is_number, pc.match_substring_regex(text, _NOT_FINITE)))
@@ -193,6 +232,8 @@ class ColumnParser:
             ambiguity = None if self.time_format else possible_formats(value)
         elif re.match(NUMBER_WITH_COMMA, value) and not (pa.types.is_nested(target) or pa.types.is_binary(target)):
             ambiguity = f"is not a plain {type_name(target)}. {COMMA_REMEDY}"
+        elif pa.types.is_integer(target) and self.may_group_thousands and re.match(THOUSANDS, value):
+            ambiguity = f"has two readings, with a fraction or with thousands. {POINT_REMEDY}"
         error = AmbiguityError if ambiguity else DataError
         return error(f"the value {ambiguity or self._misfit(value, target)}", values=f"{value!r:.80}")
 
@@ -200,16 +241,21 @@ class ColumnParser:
         wanted = type_name(target)
         if pa.types.is_temporal(target) and self.time_format:
             return f"is not a {wanted} in the format {self.time_format!r}"
+        if pa.types.is_temporal(target) and target != INSTANT and re.search(_OFFSET, value):
+            return f"has a zone, which a {wanted} cannot keep. Convert it in a `transform`"
         if pa.types.is_temporal(target):
             remedy = "For another spelling, or an epoch number, set the source's `time_formats`"
             return f"is not a {wanted} such as 2026-03-01T10:00:00Z, to the microsecond at most. {remedy}"
         if pa.types.is_nested(target) or pa.types.is_binary(target):
             return f"is text, and the column is {wanted}. Convert it in a `transform`"
-        if not self.declared and ColumnParser(self.workspace, declared=True).fits(pa.array([value]), target):
-            return f"would lose digits as {wanted}. If that is right, declare the type under `columns`"
+        if not self.declared and self._lenient().holds(pa.array([value]), target):
+            return f"would not read back the same as {wanted}. Declare that type under `columns` to allow it, or string"
         own = next((kind for kind in (pa.int64(), pa.float64()) if self.fits(pa.array([value]), kind)), pa.string())
         remedy = "Correct the file, or see `columns` and `transform`"
         return f"does not fit the column's type, {wanted}: it reads as {type_name(own)}. {remedy}"
+
+    def _lenient(self) -> "ColumnParser":
+        return replace(self, declared=True, null_words=NULL_WORDS, is_exact=False)
 
 
 def is_text(data_type: pa.DataType) -> bool:
