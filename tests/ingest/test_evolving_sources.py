@@ -135,9 +135,9 @@ def test_a_declared_column_that_is_new_or_wider_evolves_the_table(shop):
 @pytest.mark.parametrize(
     ("stored", "name", "content", "types"),
     [
-        ([1, 2], "a.parquet", [1.5], "double.*int64"),
-        ([1, 2], "a.parquet", ["many"], "int64.*string"),
-        ([1, 2], "a.csv", "1.5", "int64.*float64"),
+        ([True, False], "a.parquet", [1.5], "double.*bool"),
+        ([1.5, 2], "a.parquet", ["many"], "float64.*string"),
+        ([1, 2], "a.csv", "many", "int64.*string"),
         (["a", "b"], "a.parquet", [True], "bool.*string"),
         (
             pa.array([Decimal("42.50")] * 2, pa.decimal128(10, 2)),

@@ -11,6 +11,7 @@ from lakewright.errors import DataError, StorageError
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.subscriptions import subscribe
+from lakewright.ingest.typing.spellings import Spellings
 from lakewright.sources.registry import open_source
 from lakewright.sources.rows import SourceChangedError
 
@@ -80,7 +81,7 @@ def test_an_object_replaced_after_it_was_listed_is_left_for_the_next_run(shop, s
     shop.configure(drops={"files": s3})
     put("a.csv", TEXT)
     source = open_source(shop.config.sources["drops"])
-    reader = BatchReader(shop.config, source.config, source.next_batch(subscribe(shop.config)))
+    reader = BatchReader(shop.config, source.config, source.next_batch(subscribe(shop.config)), Spellings())
     put("a.csv", TEXT.replace(b"1,1", b"2,2"))
     with pytest.raises(SourceChangedError):
         list(reader.rows(pa.schema({"id": pa.int64(), "seq": pa.int64()}), Rejects()))

@@ -84,7 +84,7 @@ def test_a_replayed_row_beats_older_rows_but_no_newer_row_or_delete(shop, orderi
     shop.configure(**table)
     shop.put("export/a.csv", HEADER + good(1, 3))
     shop.load()
-    shop.put("changes/a.csv", HEADER + "1,1,?\n2,1,?\n3,1,?\n4,1,1.5\n" + good(10, 4))
+    shop.put("changes/a.csv", HEADER + "1,1,?\n2,1,?\n3,1,?\n4,1,many\n" + good(10, 4))
     shop.ingest()
     shop.put("changes/b.csv", "id,seq,n,gone\n2,1,22,false\n3,1,,true\n")
     shop.ingest()
@@ -93,7 +93,7 @@ def test_a_replayed_row_beats_older_rows_but_no_newer_row_or_delete(shop, orderi
     (report,) = replay_quarantine(shop.config)
     assert (report.released, report.ignored, report.remaining) == (3, 2, 1)
     assert [row[:3] for row in shop.rows()][:3] == [(1, 1, None), (2, 1, 22), (10, 1, 1)]
-    assert shop.quarantined() == [("changes/a.csv: row 4", b"4,1,1.5")]
+    assert shop.quarantined() == [("changes/a.csv: row 4", b"4,1,many")]
     assert [each.released for each in drop_quarantine(shop.config)] == [1]
     assert shop.quarantined() == []
 

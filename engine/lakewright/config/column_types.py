@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import pyarrow as pa
 from pydantic import PlainSerializer, PlainValidator
 
+from lakewright.config.column_names import clean_name
+
 MAX_NESTING = 32
 
 # The first spelling of a type is the one that we print.
@@ -54,9 +56,9 @@ def parse_type(text: object, depth: int = 0) -> pa.DataType:
 def _nested_type(kind: str, arguments: list[str], depth: int) -> pa.DataType:
     if kind == "struct":
         fields = [(name.strip(), text) for name, _, text in (argument.partition(":") for argument in arguments)]
-        if len({name.lower() for name, _ in fields if name}) < len(fields):
+        if len({clean_name(name).lower() for name, _ in fields if name}) < len(fields):
             raise ValueError("each field of a struct needs a name of its own")
-        return pa.struct([(name, parse_type(text, depth)) for name, text in fields])
+        return pa.struct([(clean_name(name), parse_type(text, depth)) for name, text in fields])
     types = [parse_type(argument, depth) for argument in arguments]
     if kind == "map" and len(types) == 2 and types[0] == pa.string():
         return pa.map_(*types)

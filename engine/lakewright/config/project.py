@@ -18,6 +18,7 @@ from lakewright.config.document import Place, expand, read_document
 from lakewright.config.executor import ExecutorConfig
 from lakewright.config.hooks import OutsideWriters
 from lakewright.config.location import GivenOptions, StorageOptions, TableLocation, absolute, enclosing, identity
+from lakewright.config.named_columns import with_stored_names
 from lakewright.config.problems import Problems, as_mapping
 from lakewright.config.readers import (
     Reader,
@@ -70,6 +71,7 @@ class _TableParts(NamedTuple):
     policy: TablePolicy
     settings: _TableSettings
     has_explicit_version: bool
+    stored_names: dict[str, str]
 
 
 class ProjectSettings(Settings):
@@ -99,6 +101,7 @@ class TableConfig:
     contract: TableContract
     policy: TablePolicy
     columns: dict[str, pa.DataType]
+    stored_names: dict[str, str]  # of the columns that its settings spell otherwise
     workload: Workload
     pool: str  # where it streams, if its workload is constant
     initial_load: SourceConfig | None
@@ -191,7 +194,7 @@ def _load_tables(
 
 def _validate_table(entry: dict[str, Any], at: Place, problems: Problems) -> _TableParts | None:
     # A null in the entry takes back what `defaults` set.
-    given = {field: value for field, value in entry.items() if value is not None}
+    given, stored_names = with_stored_names({field: value for field, value in entry.items() if value is not None})
     given_contract = {field: given.pop(field) for field in TableContract.model_fields if field in given}
     given_policy = {field: given.pop(field) for field in TablePolicy.model_fields if field in given}
     sources = as_mapping(given.get("sources"))
@@ -210,7 +213,7 @@ def _validate_table(entry: dict[str, Any], at: Place, problems: Problems) -> _Ta
     if not (contract and policy and settings):
         return None
     _check_source_kinds(settings, at, problems)
-    return _TableParts(contract, policy, settings, "version" in given_contract)
+    return _TableParts(contract, policy, settings, "version" in given_contract, stored_names)
 
 
 def _table_config(
@@ -237,6 +240,7 @@ def _table_config(
         contract=_contract_under(catalog, parts),
         policy=validated(TablePolicy, **layered(project.cleaning.retention, parts.policy.model_dump())),
         columns=settings.columns | implied,
+        stored_names=parts.stored_names,
         workload=settings.workload,
         pool=settings.pool,
         initial_load=source(INITIAL_LOAD, load) if load else None,

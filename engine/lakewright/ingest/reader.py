@@ -213,6 +213,7 @@ class BatchReader:
 
     def __init__(self, table: TableConfig, source: SourceConfig, batch: ChangeBatch, spellings: Spellings) -> None:
         self._table, self._batch, self._settings, self._spellings = table, batch, source, spellings.copy()
+        self._spellings.reserve(table.stored_names)
         # Text is parsed as its origin declares it, unless the project file says otherwise.
         overruled = set(map(fold, [*source.columns, *source.time_formats]))
         types = {name: kind for name, kind in batch.column_types.items() if fold(name) not in overruled}

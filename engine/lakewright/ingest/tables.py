@@ -24,7 +24,7 @@ from lakewright.ingest.typing.evolution import clashes, with_readable_zones, wit
 from lakewright.ingest.typing.inference import InferredSchema, common_type
 from lakewright.interop.sharing import open_committer
 from lakewright.merge.custom import MergeRule
-from lakewright.schema.names import by_folded_name, clean_name, fold
+from lakewright.schema.names import by_folded_name, fold
 from lakewright.schema.times import zoneless
 from lakewright.schema.types import storable_schema
 from lakewright.snapshot.snapshot import load_properties
@@ -143,7 +143,7 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
     types |= {fold(name): pa.string() for name in roles if types.get(fold(name)) == pa.null()}
     types |= {name: with_readable_zones(types[name], config) for name in types.keys() - declared.keys()}
 
-    spelling = {fold(name): clean_name(name) for each in reversed(inferred) for name in each.schema.names}
+    spelling = {fold(name): name for each in reversed(inferred) for name in each.schema.names}
     spelling |= {fold(name): name for name in (*config.columns, *marker, *contract.strategies, *roles)}
     columns = [(spelling[name], without_null_types(kind)) for name, kind in types.items() if kind != pa.null()]
     schema = storable_schema(pa.schema(columns))

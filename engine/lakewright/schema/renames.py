@@ -6,9 +6,10 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
+from lakewright.config.column_names import clean_name
 from lakewright.config.renames import ColumnFates
 from lakewright.schema.cast import null_mask
-from lakewright.schema.names import clean_name, fold
+from lakewright.schema.names import fold
 
 
 class Column(NamedTuple):

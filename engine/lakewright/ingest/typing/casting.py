@@ -22,6 +22,7 @@ from lakewright.schema.cast import cast_column, is_number
 from lakewright.schema.evolve import widen_schema
 from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.names import by_folded_name, fold
+from lakewright.schema.retype import can_retype
 from lakewright.schema.times import INSTANT, in_utc, zoneless
 from lakewright.sources.rows import QUOTED
 
@@ -167,10 +168,6 @@ class ColumnCaster:
                 "mean the same, declare it as float64 under `columns`. If not, declare it as string, and read the "
                 "source again with `lakewright checkpoint --to earliest`."
             )
-
-
-def can_retype(*_: object) -> bool:
-    return False
 
 
 def _is_shortest(number: str) -> bool:

@@ -17,11 +17,12 @@ from lakewright.sources.rows import QUOTED
 
 EXACT_DECIMAL = pa.decimal128(38, 18)
 
+_NOT_FINITE = "nan|NaN|NAN|inf|Inf|INF|infinity|Infinity"  # but not the name Nan
 # The parser takes more spellings than should suggest a type: `1` is a fine boolean, but no sign of one.
 _PATTERNS = {
     pa.bool_(): r"(?i)^(true|false)$",
     pa.int64(): r"^-?\d+$",
-    pa.float64(): r"^(-?\d{1,18}|-?\d*[.,]\d+|-?\d([.,]\d+)?[eE][-+]?\d+|[-+]?(nan|NaN|NAN|inf|Inf|INF|infinity|Infinity))$",
+    pa.float64(): rf"^(-?\d{{1,18}}|-?\d*[.,]\d+|-?\d([.,]\d+)?[eE][-+]?\d+|[-+]?({_NOT_FINITE}))$",
     EXACT_DECIMAL: r"^-?(\d{1,18}|\d*[.,]\d+)$",
     pa.date32(): r"^[^:T]*$",
     INSTANT: "",
