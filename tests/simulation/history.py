@@ -84,6 +84,7 @@ class History:
         self._metadata_table = metadata_table
         self._workload = workload = WORKLOADS[seed % len(WORKLOADS)]
         self._has_cluster = workload is not UPSERTS and seed % 2 == 1
+        self._is_steady = seed % 7 in (2, 6)  # its writers go on long enough to keep their views and resume the lock
         self._key_files = key_files_from(0) if seed % 4 == 2 else nullcontext()
         self._version, self._timeline = version, DIALECTS[version].timeline_folder
         self._random = rng = random.Random(seed)
@@ -129,7 +130,9 @@ class History:
 
     def _write(self, process):
         rng, table = self._random, None
-        for _ in range(rng.choice([1, 2])):
+        for _ in range(5 if self._is_steady else rng.choice([1, 2])):
+            if self._is_steady:
+                process.sleep(rng.choice([0, 0, rng.uniform(0, EXPIRY_SECONDS)]))
             write = self._workload.random_write(rng, [*self._after])
             has_source = rng.random() < 0.25 and not write.overwrites
             # Every writer that takes from the shared source begins where it last stood.

@@ -110,9 +110,7 @@ class Transaction:
         snapshot = self.snapshot
         is_alone = snapshot.has_no_failed_write and not snapshot.timeline.has_active_commit_of_others
         is_short = self.committer.is_resumed and not self.committer.context.executor.cluster_for(nbytes)
-        self._has_markers = not (
-            is_short and is_alone and snapshot.properties.values.get("hoodie.rollback.using.markers") == "false"
-        )
+        self._has_markers = not (is_short and is_alone and snapshot.properties.rolls_back_by_listing)
         return self._has_markers
 
     @retry(retry=retry_if_exception_type(LockLostError), stop=_THRICE, reraise=True)

@@ -43,7 +43,9 @@ _CONCURRENCY, _NON_BLOCKING = "hoodie.write.concurrency.mode", "NON_BLOCKING_CON
 _LOST_TO_SPARK_SQL = (
     *("lakewright.", "hoodie.write.", "hoodie.cleaner.", "hoodie.payload.", "hoodie.metadata.", "hoodie.parquet."),
     *("hoodie.index.", "hoodie.simple.index.", "hoodie.bucket.", "hoodie.table.timeline.timezone"),
+    "hoodie.rollback.",
 )
+_ROLLBACK_BY_MARKERS, _STORAGE_LOCK = "hoodie.rollback.using.markers", "StorageBasedLockProvider"
 
 
 class Adopted(BaseModel):
@@ -83,6 +85,7 @@ def _spark_write_options(location: str, contract: TableContract) -> dict[str, st
         "hoodie.write.lock.provider": f"org.apache.hudi.client.transaction.lock.{lock}",
         "hoodie.cleaner.policy.failed.writes": "LAZY",
         "hoodie.write.auto.upgrade": "false",
+        **({_ROLLBACK_BY_MARKERS: "false"} if lock == _STORAGE_LOCK else {}),
     }
 
 
@@ -199,6 +202,11 @@ class TableProperties:
     def index_type(self) -> str:
         """Return Hudi's name for the index that other writers use, or an empty string if it is unknown."""
         return (self.adopted.options if self.adopted else self.values).get(_INDEX, "")
+
+    @property
+    def rolls_back_by_listing(self) -> bool:
+        """Return whether Spark finds a dead write's files without its markers."""
+        return self.values.get(_ROLLBACK_BY_MARKERS) == "false"
 
     @property
     def sharing_options(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from lakewright.format.instants import Instant
 from lakewright.ingest.sink import TableSink
 from lakewright.ingest.subscriptions import StoredCheckpoint, current_subscription, error_context, subscribe
 from lakewright.ingest.tables import open_if_created
+from lakewright.snapshot.reading import sharing_one_reading
 from lakewright.sources.registry import open_source
 from lakewright.sources.rows import SourceChangedError
 from lakewright.sources.source import ChangeBatch, Source, SourceContext, Subscription
@@ -73,7 +74,8 @@ class Ingestor:
         with error_context(self._sink.config, self.source.name):
             try:
                 if self._clock.elapsed() >= self._checkpoint_expires:
-                    self._open_table()
+                    with sharing_one_reading(self._sink.storage, self._clock):
+                        self._open_table()
                 batch = self.source.next_batch(subscription := self._subscription())
             except BaseException:
                 self._checkpoint_expires = -math.inf  # the remedy may be a move of the checkpoint
@@ -86,7 +88,10 @@ class Ingestor:
         conflicts, began = 0, self._clock.elapsed()
         while True:
             try:
-                with error_context(self._sink.config, self.source.name):
+                with (
+                    error_context(self._sink.config, self.source.name),
+                    sharing_one_reading(self._sink.storage, self._clock),
+                ):
                     result = self._attempt()
             except SourceChangedError as changed:
                 self.source.postpone(self._subscription(), changed.args[0])
