@@ -23,7 +23,7 @@ from lakewright.schema.partitions import Partitioning, with_derived_columns
 ADOPTED = "lakewright.adopted"
 # The version of what we add to a table: our properties, commit metadata and side files.
 _SIDE_FORMAT_KEY, _SIDE_FORMAT = "lakewright.format.version", "1"
-_DELETE_MARKER = "lakewright.delete.marker"
+DELETE_MARKER = "lakewright.delete.marker"
 _MERGE = "lakewright.merge"
 _STRATEGIES = "lakewright.merge.strategies"
 _PARTITION_BY = "lakewright.partition.by"
@@ -136,7 +136,7 @@ class TableProperties:
             **_spark_write_options(location, contract),
             "hoodie.metadata.enable": str(policy.metadata_table).lower(),
             _SIDE_FORMAT_KEY: _SIDE_FORMAT,
-            _DELETE_MARKER: contract.delete_marker or "",
+            DELETE_MARKER: contract.delete_marker or "",
             _MERGE: contract.merge,
             _STRATEGIES: json.dumps(contract.strategies) if contract.strategies else "",
             _PARTITION_BY: ",".join(contract.partition_by),
@@ -266,7 +266,7 @@ class TableProperties:
             strategies=json.loads(self.values.get(_STRATEGIES, "{}")),
             key_scope="table" if self.values.get(_INDEX, "").startswith("GLOBAL") else "partition",
             buckets=int(self.values[_BUCKETS]) if _BUCKETS in self.values else None,
-            delete_marker=self.values.get(_DELETE_MARKER),
+            delete_marker=self.values.get(DELETE_MARKER),
             concurrency="non_blocking" if self.values.get(_CONCURRENCY, "").upper() == _NON_BLOCKING else "optimistic",
             version=self.version,
         )
