@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.commit.checkpoints import SPELLINGS
+from lakewright.commit.checkpoints import OWN_PREFIX
 from lakewright.commit.conflicts import conflict
 from lakewright.config.source import LOAD_POSITION, POSITION
 from lakewright.execution.batches import replacing
@@ -18,12 +18,12 @@ from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
 
 # The watermark is kept among the checkpoints, so that it is carried, restored and migrated with them.
-_WATERMARK = "lakewright:truncated"
+_WATERMARK = f"{OWN_PREFIX}truncated"
 
 
 def source_checkpoints(checkpoints: Mapping[str, str]) -> dict[str, str]:
     """Return a commit's checkpoints without those that are no source's."""
-    return {name: checkpoint for name, checkpoint in checkpoints.items() if name not in (_WATERMARK, SPELLINGS)}
+    return {name: checkpoint for name, checkpoint in checkpoints.items() if not name.startswith(OWN_PREFIX)}
 
 
 def _stored_watermark(timeline: Timeline) -> int:

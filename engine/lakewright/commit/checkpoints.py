@@ -11,8 +11,10 @@ from lakewright.format.commits import ExtraMetadata
 from lakewright.format.interop_state import STREAMER
 from lakewright.snapshot.timeline import Timeline
 
-# This checkpoint is no source's. It holds how all of them spell names and values.
-SPELLINGS = "lakewright:spellings"
+# A checkpoint whose name starts so is no source's, but a record that must commit, and be restored, with the rows.
+OWN_PREFIX = "lakewright:"
+# This one holds how all the sources spell names and values.
+SPELLINGS = f"{OWN_PREFIX}spellings"
 
 
 def side_file_path(name: str) -> str:

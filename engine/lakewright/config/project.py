@@ -28,6 +28,7 @@ from lakewright.config.readers import (
     why_not_type,
     why_not_version,
 )
+from lakewright.config.renames import ColumnFates
 from lakewright.config.services import automatic_services
 from lakewright.config.source import POSITION, DatabaseSettings, DeclaredColumns, SourceConfig, SourceSettings
 from lakewright.config.table import Settings, TableContract, TablePolicy, layered, validated
@@ -49,7 +50,7 @@ INITIAL_LOAD = "initial_load"  # the name of the initial load's checkpoint
 VERIFY = "verify"
 
 
-class _TableSettings(Settings):
+class _TableSettings(ColumnFates):
     """A table's entry holds these settings beside its contract and its policy."""
 
     path: TableLocation | None = None
@@ -101,6 +102,7 @@ class TableConfig:
     contract: TableContract
     policy: TablePolicy
     columns: dict[str, pa.DataType]
+    fates: ColumnFates
     stored_names: dict[str, str]  # of the columns that its settings spell otherwise
     workload: Workload
     pool: str  # where it streams, if its workload is constant
@@ -227,6 +229,10 @@ def _table_config(
     if any(each and each.is_change_stream for each in (load, *settings.sources.values())):
         implied[_HUDI_DELETE_MARKER] = pa.bool_()
 
+    fates = ColumnFates.model_construct(renamed=settings.renamed, dropped=settings.dropped).keeping(
+        parts.contract.delete_marker
+    )
+
     def source(name: str, source: SourceSettings) -> SourceConfig:
         s3_options = _secret_options(options | (source.storage_options or {}))
         fields: dict[str, Any] = dict(source) | {"storage_options": None}
@@ -239,7 +245,8 @@ def _table_config(
         storage_options=_secret_options(options),
         contract=_contract_under(catalog, parts),
         policy=validated(TablePolicy, **layered(project.cleaning.retention, parts.policy.model_dump())),
-        columns=settings.columns | implied,
+        columns=fates.declared(settings.columns) | implied,
+        fates=fates,
         stored_names=parts.stored_names,
         workload=settings.workload,
         pool=settings.pool,

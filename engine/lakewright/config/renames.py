@@ -1,10 +1,12 @@
 """`renamed` and `dropped` say what became of the columns that a source no longer has."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Self
 
+import pyarrow as pa
 from pydantic import AfterValidator, Field
 
+from lakewright.config.column_names import clean_name
 from lakewright.config.table import Settings
 from lakewright.config.values import OneOrMany
 
@@ -38,3 +40,27 @@ class ColumnFates(Settings):
 
     renamed: Annotated[dict[ColumnPath, ColumnPath], AfterValidator(_final_paths)] = Field(default_factory=dict)
     dropped: OneOrMany[ColumnPath] = ()
+
+    def keeping(self, name: str | None) -> Self:
+        """Let a column keep its name in the table, and store in it what a source now calls otherwise."""
+        if not (name and (new := self.renamed.get(name))):
+            return self
+        others = {old: name if final == new else final for old, final in self.renamed.items() if old != name}
+        return self.model_copy(update={"renamed": others | {new: name}})
+
+    def declared(self, columns: Mapping[str, pa.DataType], parent: str = "") -> dict[str, pa.DataType]:
+        """Return declared columns under their new names and without the dropped ones, which they would bring back."""
+        renamed = {_folded(old): new.rpartition(".")[2] for old, new in self.renamed.items()}
+        declared = {}
+        for name, kind in columns.items():
+            new = renamed.get(_folded(parent + name), name)
+            if pa.types.is_struct(kind) and (self.renamed or self.dropped):
+                kind = pa.struct(self.declared({field.name: field.type for field in kind}, f"{parent}{new}."))
+            is_dropped = not {_folded(parent + name), _folded(parent + new)}.isdisjoint(map(_folded, self.dropped))
+            if not (is_dropped or kind == pa.struct([]) or (new != name and new in columns)):
+                declared[new] = kind
+        return declared
+
+
+def _folded(path: str) -> str:
+    return ".".join(clean_name(name).lower() for name in path.split("."))

@@ -13,6 +13,7 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.sql import Workspace
+from lakewright.ingest.carried import CarriedColumns
 from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, convert_good_rows, rejected_row
 from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
 from lakewright.ingest.transform.filtering import FilteredRows, deletes_filtered_rows
@@ -54,7 +55,7 @@ class RowConverter:
     It adds what it learns to `spellings`, and the folded names of the source's own columns to `given`.
     """
 
-    def __init__(self, table: TableConfig, source: SourceConfig, spellings: Spellings) -> None:
+    def __init__(self, table: TableConfig, source: SourceConfig, spellings: Spellings, carried: CarriedColumns) -> None:
         self._table, self._contract = table, table.contract
         self._ordering = set(map(fold, table.contract.ordering))
         self._source, self._workspace = source, Workspace(source.folder)
@@ -63,6 +64,7 @@ class RowConverter:
         self._is_load = source.database is not None or source.name not in table.sources
         self._deletes_filtered_rows = deletes_filtered_rows(table, source)
         self.given: set[str] = set()
+        self._carried = carried
 
     def close(self) -> None:
         self._workspace.close()
@@ -84,7 +86,8 @@ class RowConverter:
                 if (traced := TracedQuery.of(self._source, typed, self._workspace)) and self._deletes_filtered_rows:
                     traced = replace(traced, deletes=FilteredRows.of(self._table, self._source, typed, self._workspace))
             carried = [name for name in rows.schema.names if traced and self._is_note(name)]
-            names = self._stored_names(result.schema).names
+            given = self._stored_names(result.schema)
+            names = self._carried.kept_schema(given).names
             names += [name for name in carried if name not in names]
             # A message that lacks its key may be alone in its batch, and must not block those behind it.
             if names and not notes:
@@ -107,11 +110,13 @@ class RowConverter:
                 return typed
 
             if traced:
-                yield from self._row_by_row(part, rows, partial(traced.run, before=parse, after=conform), rejects)
+                tables = self._row_by_row(part, rows, partial(traced.run, before=parse, after=conform), rejects)
             elif result is rows:
-                yield from self._row_by_row(part, rows, lambda batch: conform(self._noting_null_words(batch)), rejects)
+                tables = self._row_by_row(part, rows, lambda batch: conform(self._noting_null_words(batch)), rejects)
             else:
-                yield from _all_or_nothing(rows, result, conform, rejects)
+                tables = _all_or_nothing(rows, result, conform, rejects)
+            omits_nulls = rows.omits_nulls and self._source.format != "csv"  # messages of CSV are text too
+            yield from map(partial(self._carried.with_hint, given, omits_nulls, schema), tables)
 
     def _row_by_row(self, part: Part, rows: Rows, convert: _Convert, rejects: Rejects) -> Iterator[pa.Table]:
         """Convert rows that do not depend on one another, so that a bad one can be rejected alone."""
@@ -139,7 +144,7 @@ class RowConverter:
                     schema = self._typed(rows, self._types(profile, profile.fitting)).schema
                     if self._source.transform and rows.schema:
                         schema = _typed_like(self._transformed(rows, profile, known)[0].schema, schema)
-                        schema = self._stored_names(schema)
+                        schema = self._carried.kept_schema(self._stored_names(schema))
                         if not rows.origin:  # a file that lacks its header must not have its values taken for names
                             self._require_roles([*schema.names, *self._contract.ordering])
                     has_rows = has_rows or any(batch.num_rows for batch in rows.batches())
@@ -197,10 +202,10 @@ class RowConverter:
             each if each.type == kind else each.view(kind)
             for each, kind in zip(batch.columns, schema.types, strict=True)
         )
-        return batch if schema == batch.schema else pa.record_batch(list(columns), schema=schema)
+        return self._carried.kept(batch if schema == batch.schema else pa.record_batch(list(columns), schema=schema))
 
     def _under_stored_names(self, rows: Rows) -> Rows:
-        schema = self._stored_names(rows.schema)
+        schema = self._carried.kept_schema(self._stored_names(rows.schema))
         return replace(rows, schema=schema, batches=lambda: map(self._with_stored_names, rows.batches()))
 
     def _noting_null_words(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -9,6 +9,7 @@ from lakewright import errors
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.format.instants import Instant
+from lakewright.ingest.alterations import due_changes, follow_settings
 from lakewright.ingest.sink import TableSink
 from lakewright.ingest.subscriptions import StoredCheckpoint, current_subscription, error_context, subscribe
 from lakewright.ingest.tables import open_if_created
@@ -41,6 +42,11 @@ class BatchResult:
     seconds: float = 0.0
 
     @property
+    def altered_columns(self) -> bool:
+        """The commit took no input, but rewrote the table with the columns that its settings ask for."""
+        return self.instant.action == "replacecommit"
+
+    @property
     def rows(self) -> int:
         """This many rows reached the write, whatever became of them there."""
         done = self.instant.summary
@@ -70,12 +76,15 @@ class Ingestor:
             raise no_match_error(self.source.config)
 
     def prefetch(self) -> bool:
-        """Say whether the source has a batch, and keep it for `commit_next`. The table is seldom opened for this."""
+        """Say whether there is anything to commit, and keep a batch for `commit_next`. It seldom opens the table."""
         with error_context(self._sink.config, self.source.name):
             try:
                 if self._clock.elapsed() >= self._checkpoint_expires:
                     with sharing_one_reading(self._sink.storage, self._clock):
-                        self._open_table()
+                        table, _ = self._open_table()
+                        if table and due_changes(self._sink.config, table):
+                            self._checkpoint_expires = -math.inf  # until they are made
+                            return True
                 batch = self.source.next_batch(subscription := self._subscription())
             except BaseException:
                 self._checkpoint_expires = -math.inf  # the remedy may be a move of the checkpoint
@@ -124,6 +133,8 @@ class Ingestor:
 
     def _attempt(self) -> BatchResult | None:
         table, stored = self._open_table()
+        if table and (altered := follow_settings(self._sink.config, table)):
+            return BatchResult(self._sink.config.name, self.source.name, altered, ())
         prefetched, self.prefetched, subscription = self.prefetched, None, self._subscription()
         batch = prefetched[1] if prefetched and prefetched[0] == subscription else self.source.next_batch(subscription)
         if batch is None:

@@ -19,6 +19,7 @@ from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.batches import flat, replacing
 from lakewright.execution.choice import executor_of
 from lakewright.execution.splits import OutOfReachError, pack, warn_out_of_reach
+from lakewright.ingest.carried import CarriedColumns, Run, listed_renames
 from lakewright.ingest.conversion import RowConverter
 from lakewright.ingest.quarantine.bad_rows import NewColumnError
 from lakewright.ingest.quarantine.rejects import Rejects
@@ -55,6 +56,7 @@ class ReadReport(Rejects):
         super().__init__(source)
         self.spellings = spellings
         self.given: set[str] = set()  # the folded names of the source's columns
+        self.runs: list[Run] = []
         self.digests: dict[str, str] = {}
         self.error: Exception | None = None
         self._calls: list[Callable[[Rejects], None]] = []
@@ -88,6 +90,7 @@ class ReadTask:
     spellings: Spellings
     first_split: int = 0  # the number of its first split in the batch
     limits_rejects: bool = False
+    taken_from: Mapping[str, int] = field(default_factory=dict)  # as `CarriedColumns` explains
     # A worker needs these for a transform: the digest of the files that it reads, and the variables in its text.
     lookups: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -118,18 +121,20 @@ class ReadTask:
             self.source if self.limits_rejects and not self.first_split else None, self.spellings.copy()
         )
         try:
-            report.digests = yield from self.rows(report, report.spellings, report.given)
+            report.digests = yield from self.rows(report, report.spellings, report.given, report.runs)
         except (InputError, SchemaOutgrownError, UntypedColumnError) as error:
             report.error = error
         return report
 
     def rows(
-        self, rejects: Rejects, spellings: Spellings, given: set[str]
+        self, rejects: Rejects, spellings: Spellings, given: set[str], runs: list[Run]
     ) -> Generator[pa.Table, None, dict[str, str]]:
         """Yield the rows in their order of arrival. Return the digests of the splits."""
         digests: dict[str, str] = {}
-        with closing(RowConverter(self.table, self.source, spellings)) as converter:
+        carried = CarriedColumns(self.table, spellings, self.taken_from)
+        with closing(RowConverter(self.table, self.source, spellings, carried)) as converter:
             for number, split in enumerate(self.splits, self.first_split):
+                carried.split = number
                 try:
                     tables = self._converted(converter, number, split, rejects)
                     yield from map(self._with_hints, _in_sequence(tables) if self._has_note(SEQUENCE) else tables)
@@ -138,6 +143,7 @@ class ReadTask:
                     raise
                 digests |= split.finish()
             given |= converter.given
+            runs += carried.runs
         return digests
 
     def sample(self, is_on_worker: bool = False) -> tuple[list[Sample | InputError], list[SplitContents]]:
@@ -145,7 +151,8 @@ class ReadTask:
         if is_on_worker:
             self.check_reach()
         contents = [split.read(self._known_types()) for split in self.splits]
-        with closing(RowConverter(self.table, self.source, self.spellings.copy())) as converter:
+        carried = CarriedColumns(self.table, self.spellings, dict.fromkeys(self.taken_from, 0))
+        with closing(RowConverter(self.table, self.source, self.spellings.copy(), carried)) as converter:
             samples = list(converter.samples((part for each in contents for part in each.parts), self.schema))
         return samples, [replace(each, parts=(), unreadable=each.unreadable[:1]) for each in contents]
 
@@ -170,11 +177,17 @@ class ReadTask:
 
     def _known_types(self) -> Known:
         stored = by_folded_name(self.table.columns) | {fold(column.name): column.type for column in self.schema}
+        stored |= {old: stored[new] for old, new in self._new_names.items() if new in stored}
         # What a transform makes of a column says nothing of how the database's log spelt it.
         if self.source.transform and self._has_note(LOG_POSITION):
             worked_on = columns_worked_on(self.source.transform)
             stored = {name: kind for name, kind in stored.items() if name not in worked_on}
         return stored | by_folded_name(self.source.columns)
+
+    @property
+    def _new_names(self) -> dict[str, str]:
+        renames = listed_renames(self.table, self.spellings)
+        return {old: renames.new_path(old) for old in renames.names}
 
     def _has_note(self, name: str) -> bool:
         return any(note.name == name for note in self.notes)
@@ -187,24 +200,25 @@ class ReadTask:
         if self._has_note(LOG_POSITION):
             rows = rows.drop_columns([POSITION] if POSITION in rows.column_names else [])
             rows = rows.rename_columns({LOG_POSITION: POSITION})
-            rows = replacing(rows, {UNCHANGED: _spelt_as(flat(rows[UNCHANGED]), rows.column_names)})
+            rows = replacing(rows, {UNCHANGED: _spelt_as(flat(rows[UNCHANGED]), rows.column_names, self._new_names)})
         return rows.drop_columns(SEQUENCE) if self._has_note(SEQUENCE) else rows
 
 
 def _in_sequence(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     """Restore the order of messages, which come grouped by their schemas. They are all in memory already."""
     if held := list(tables):
-        rows = pa.concat_tables(held)
+        rows = pa.concat_tables(held, promote_options="default")  # only some may have a hint
         held.clear()
         if (np.diff(flat(rows[SEQUENCE]).fill_null(0).to_numpy()) < 0).any():
             rows = rows.sort_by(SEQUENCE)
         yield rows
 
 
-def _spelt_as(lists: pa.Array, columns: list[str]) -> pa.Array:
+def _spelt_as(lists: pa.Array, columns: list[str], new_names: Mapping[str, str]) -> pa.Array:
     """Return lists of folded names with each name as the table spells it."""
-    folded = lists.flatten()
-    names = pa.array(columns).take(pc.index_in(folded, pa.array(map(fold, columns), pa.string())))
+    folded, spelt = lists.flatten(), {fold(name): name for name in columns}
+    spelt |= {old: spelt[new] for old, new in new_names.items() if new in spelt}
+    names = pa.array(spelt.values(), pa.string()).take(pc.index_in(folded, pa.array(spelt.keys(), pa.string())))
     return pa.ListArray.from_arrays(offsets_of(lists), pc.coalesce(names, folded), NAMES, mask=null_mask(lists))
 
 
@@ -219,6 +233,7 @@ class BatchReader:
         types = {name: kind for name, kind in batch.column_types.items() if fold(name) not in overruled}
         self._source = source.model_copy(update={"columns": types | source.columns}) if types else source
         self.nbytes = sum(split.nbytes for split in batch.splits)
+        self.taken_from: Mapping[str, int] = {}  # as `CarriedColumns` explains
 
     def with_fitting_schema(self, schema: pa.Schema, attempt: Callable[[pa.Schema], _Result]) -> _Result:
         """Call `attempt`, which reads the batch, again with a wider schema for as long as the rows need one."""
@@ -245,7 +260,7 @@ class BatchReader:
         """Yield the rows in this process, for a caller that only looks at them."""
         spellings, given = self._spellings.copy(), set[str]()
         try:
-            for table in self.task(schema).rows(rejects, spellings, given):
+            for table in self.task(schema).rows(rejects, spellings, given, []):
                 yield from table.to_batches()
         finally:
             self._spellings.add_names(spellings)
@@ -253,9 +268,10 @@ class BatchReader:
 
     def gather(
         self, reports: Iterable[ReadReport], schema: pa.Schema, rejects: Rejects
-    ) -> tuple[dict[str, str], Spellings]:
-        """Add up the tasks' reports, in order. Return the splits' digests, and the spellings for the table to store."""
+    ) -> tuple[dict[str, str], Spellings, list[Run]]:
+        """Add up the tasks' reports, in order. Return the splits' digests, the spellings to store, and the runs."""
         digests, spellings, given = dict[str, str](), self._spellings.copy(), set[str]()
+        runs: list[Run] = []
         for report in reports:
             # The names outlast this attempt. If two tasks gave one name away, the first keeps it in the next.
             if not self._spellings.add_names(report.spellings):
@@ -264,9 +280,10 @@ class BatchReader:
             spellings.add_values(report.spellings)
             digests |= report.digests
             given |= report.given
+            runs += report.runs
         spellings.add_names(self._spellings)
         check_named_columns(self._table, self._settings, spellings, given, bool(self._batch.notes))
-        return digests, spellings
+        return digests, spellings, runs
 
     def task(self, schema: pa.Schema) -> ReadTask:
         """Return a task for all the splits, with nothing of the table's settings that it does not need."""
@@ -278,6 +295,7 @@ class BatchReader:
         notes = [note for note in self._batch.notes if not (note.name == PARTITION and table.contract.compared)]
         needed, batch = replace(needed, sources=sources), self._batch
         task = ReadTask(needed, source, schema, batch.stream, notes, batch.splits, self._spellings.copy())
+        task = replace(task, taken_from=self.taken_from)
         if query and table.executor and self.nbytes:
             return replace(task, lookups=digest_of_lookups(query, source.folder), variables=variables_in(query))
         return task

@@ -13,13 +13,18 @@ from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.context import TableContext
 from lakewright.format.instants import Instant
+from lakewright.ingest.alterations import retype_for
+from lakewright.ingest.carried import listed_renames
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import Quarantine, QuarantinedRow
 from lakewright.ingest.reader import BatchReader
+from lakewright.ingest.source_columns import SourceColumns
 from lakewright.ingest.subscriptions import StoredCheckpoint, all_sources
 from lakewright.ingest.tables import create_table, new_schema, open_if_created, storage_of
 from lakewright.ingest.typing.evolution import with_declared
+from lakewright.ingest.typing.inference import SchemaOutgrownError
 from lakewright.ingest.typing.spellings import Spellings
+from lakewright.schema.evolve import widen_schema
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.sources.rows import Rejected
 from lakewright.sources.source import ChangeBatch, Source
@@ -101,19 +106,35 @@ class TableSink:
     ) -> tuple[Instant, ReadResult]:
         """Write the batch's rows in one commit, with the checkpoints that `moves` makes of what was read."""
         snapshot = Snapshot.load(table.context.storage)
-        reader = BatchReader(self.config, source, batch, Spellings.of(snapshot))
+        reader = BatchReader(self.config, source, batch, spellings := Spellings.of(snapshot))
+        columns, renames = (
+            SourceColumns.expected(snapshot, self.config, source.name),
+            listed_renames(self.config, spellings),
+        )
+        is_replay = batch.checkpoint is None  # its rows are old, and say nothing of the source's present columns
+        reader.taken_from = columns.taken_from(renames.dropped & columns.returned if is_replay else renames.dropped)
+        read_for, last_commit = snapshot.schema, max(snapshot.timeline.commits, default="")
         operation: Final = "bulk_insert" if arrived_after == BEFORE_EVERY_CHANGE and not batch.notes else "upsert"
 
         def attempt(schema: pa.Schema) -> tuple[Instant, ReadResult]:
+            nonlocal read_for, last_commit
+            if retype_for(table, read_for, schema):
+                altered = Snapshot.load(table.context.storage)
+                read_for, last_commit = altered.schema, max(altered.timeline.commits, default="")
+                raise SchemaOutgrownError(widen_schema(read_for, schema))
             task = replace(reader.task(schema), limits_rejects=limits_rejects)
             rejects = Rejects(source if limits_rejects else None)
             with table.open_write(operation, task.written_schema, arrived_after=arrived_after) as write:
                 reports = write.stage(list(reader.pack(task, write.split_bytes(reader.nbytes))))
-                digests, spellings = reader.gather(reports, schema, rejects)
+                digests, spellings, runs = reader.gather(reports, schema, rejects)
+                if not is_replay and (taken_from := columns.taken_from(renames.dropped, runs)) != reader.taken_from:
+                    reader.taken_from = taken_from
+                    raise SchemaOutgrownError(schema)
                 rejects.check()
                 read = ReadResult(rejects.rows, digests)
-                return write.commit(
-                    [*moves(read), *spellings.moves(snapshot)], truncate_below=batch.truncate_below
-                ), read
+                all_moves = [*moves(read), *spellings.moves(snapshot)]
+                if not is_replay:
+                    all_moves += columns.after(runs, self.config, renames, schema, last_commit).moves()
+                return write.commit(all_moves, truncate_below=batch.truncate_below, read_for=read_for), read
 
         return reader.with_fitting_schema(with_declared(self.config, snapshot.schema), attempt)

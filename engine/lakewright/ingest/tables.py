@@ -25,6 +25,7 @@ from lakewright.ingest.typing.inference import InferredSchema, common_type
 from lakewright.interop.sharing import open_committer
 from lakewright.merge.custom import MergeRule
 from lakewright.schema.names import by_folded_name, fold
+from lakewright.schema.retype import why_not_retype
 from lakewright.schema.times import zoneless
 from lakewright.schema.types import storable_schema
 from lakewright.snapshot.snapshot import load_properties
@@ -52,8 +53,11 @@ def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage
     if why_not_zoneless(config.readers):
         _require_readable(config, table.schema)
     differences = table.contract.differences(wanted)
-    for name, kind in clashes(config, table.schema).items() if config.columns else ():
-        differences.append(f"column {name!r} is {type_name(table.schema.field(name).type)}, not {type_name(kind)}")
+    for name, kind in clashes(config, stored := table.schema).items() if config.columns else ():
+        if cause := why_not_retype(stored, table.contract, name, kind):
+            differences.append(
+                f"column {name!r} is {type_name(stored.field(name).type)}, not {type_name(kind)} ({cause})"
+            )
     if differences:
         raise ContractError(
             f"The project file disagrees with the table at {config.location}: its {'; its '.join(differences)}. "

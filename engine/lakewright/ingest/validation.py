@@ -12,6 +12,7 @@ from lakewright.config.column_types import type_name
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import POSITION
 from lakewright.errors import ConfigError, LakewrightError, StorageError
+from lakewright.ingest.alterations import altered_schema
 from lakewright.ingest.loop import no_match_error
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.reader import BatchReader
@@ -19,7 +20,6 @@ from lakewright.ingest.subscriptions import all_sources, current_subscription, e
 from lakewright.ingest.tables import new_schema, open_if_created, storage_of
 from lakewright.ingest.transform.query import check_query
 from lakewright.ingest.typing.comparability import OrderingSummary, mismatch
-from lakewright.ingest.typing.evolution import with_declared
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.services.maintenance import check_policy
 from lakewright.sources.source import ChangeBatch, Source
@@ -78,7 +78,7 @@ def check_table(config: TableConfig) -> TableCheck:
             table = open_if_created(config)
             check.exists = table is not None
             check.problems += _location_problems(config, check.exists)
-            schema = with_declared(config, table.schema) if table else new_schema(config, sources)
+            schema = altered_schema(config, table) if table else new_schema(config, sources)
             if table:
                 samples["the table"] = sample = _Sample(config)
                 with table.scan(columns=list(sample.columns)).to_reader() as reader:

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import NamedTuple
 from uuid import UUID
 
 import pyarrow as pa
@@ -47,24 +46,17 @@ from lakewright.write.slices import NewRows, SliceWriter
 _BACKFILLED = r"_[12]\d{12}$"
 
 
-class RowPosition(NamedTuple):
-    """This is a place in the table's history: so many rows into the input of the first write after an instant."""
-
-    after: str
-    row: int
-
-
 @dataclass(frozen=True)
 class ColumnChanges:
     """`types` go by the columns' new names.
 
-    `superseded` says of a renamed column from where on its writers carried the new name in its place. A row from then
-    on keeps an old value under the old name only because that was absent, so even a null under the new name beats it.
+    `superseded` has for a renamed column the commit, and the row of its input, from which the new name stood for it.
+    A later row has a value under the old name only because that was absent, so even a null under the new one beats it.
     """
 
     renames: Renames
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
-    superseded: Mapping[str, RowPosition] = field(default_factory=dict)
+    superseded: Mapping[str, tuple[str, int]] = field(default_factory=dict)
 
     def schema(self, stored: pa.Schema, contract: TableContract) -> pa.Schema:
         """Return the table's columns after the changes, or raise if they cannot be made."""
@@ -92,8 +84,7 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
         _require_alterable(old, schema)
         new, slices = old.evolved(schema), old.file_slices
         avro_schema, groups = new.avro_schema, [each.group for each in slices]
-        cutoffs = {path: _cutoff(old.timeline, position) for path, position in changes.superseded.items()}
-        rewrite = _Rewrite(Projection.of(old, ()).stored, changes.renames, cutoffs)
+        rewrite = _Rewrite(Projection.of(old, ()).stored, changes.renames, changes.superseded)
         with Transaction.request(committer, old, "replacecommit") as transaction:
             tasks = [FileTask(partial(rewrite, each, _new_id(committer, old, each)), [each]) for each in slices]
             stats = write_files(transaction, new, tasks)
@@ -130,7 +121,8 @@ def _require_roles(stored: pa.Schema, schema: pa.Schema, contract: TableContract
                 f"Column {name!r} {roles[name]}, so the table keeps it under that name. "
                 + (remedy if new else "Take it off `dropped`.")
             )
-        if joined := [old for old in stored.names if old != name and renames.new_path(fold(old)) == fold(name)]:
+        joined = [old for old in stored.names if old != name and renames.new_path(fold(old)) == fold(name)]
+        if joined and name != contract.delete_marker:
             raise ContractError(
                 f"Column {name!r} {roles[name]}, so the values of {joined[0]!r} cannot join it. Drop {joined[0]!r} "
                 "first, and rename it after that."
@@ -155,23 +147,13 @@ def _new_id(committer: Committer, snapshot: Snapshot, file_slice: FileSlice) -> 
     return committer.clock.new_id() if bucket is None else new_group_of(bucket, committer.clock.new_id())
 
 
-def _cutoff(timeline: Timeline, position: RowPosition) -> tuple[str, int]:
-    """Return the commit that a position lies in, and its row there."""
-    if not position.row:
-        return position.after, sys.maxsize
-    timeline = timeline.with_archive_since(position.after)
-    later = (each for time, each in sorted(timeline.commits.items()) if time > position.after)
-    first = next((each.requested for each in later if not timeline.metadata(each).is_service), "~")
-    return first, position.row
-
-
 @dataclass(frozen=True)
 class _Rewrite:
     """This task writes one file slice as a new group. `stored` are the columns that its files were written in."""
 
     stored: pa.Schema
     renames: Renames
-    cutoffs: Mapping[str, tuple[str, int]]
+    superseded: Mapping[str, tuple[str, int]]
 
     def __call__(self, file_slice: FileSlice, unique: UUID, writer: SliceWriter) -> list[WriteStat]:
         new = writer.reader.projection
@@ -194,9 +176,9 @@ class _Rewrite:
 
     def _current(self, rows: pa.RecordBatch, column: Column) -> Column:
         """Blank a renamed column's values in the rows that were written after the new name took its place."""
-        if column.path not in self.cutoffs:
+        if column.path not in self.superseded:
             return column
-        commit, first_row = self.cutoffs[column.path]
+        commit, first_row = self.superseded[column.path]
         counts = pc.struct_field(pc.extract_regex(rows[COMMIT_SEQNO], r"_(?P<count>\d{1,12})$"), "count")
         is_within = pc.and_(pc.equal(rows[COMMIT_TIME], commit), pc.greater_equal(counts.cast(pa.int64()), first_row))
         is_later = pc.or_(pc.greater(rows[COMMIT_TIME], commit), is_within.fill_null(False))
@@ -222,7 +204,7 @@ def _joined(same: Sequence[Column]) -> Column:
     if kind is None:
         types = " and ".join(dict.fromkeys(type_name(each.type) for each in fields))
         raise ContractError(f"The columns that become {name!r} are {types}. Make one of them text first, or drop one.")
-    newest_first = sorted(same[::-1], key=lambda each: each.path.rpartition(".")[2] != fold(name))
+    newest_first = sorted(same, key=lambda each: each.path.rpartition(".")[2] == fold(name))[::-1]
     values = (retyped(each.values, kind, name) for each in newest_first)
     return Column(
         same[-1].path, pa.field(name, kind), reduce(lambda new, old: pc.if_else(new.is_valid(), new, old), values)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.cdc.truncate import source_checkpoints
 from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.commit.creation import unfinished_copy
 from lakewright.commit.properties_file import update_properties
@@ -105,7 +106,7 @@ class Migration:
         checkpoints = {**old.timeline.extra_metadata.checkpoints, **({STREAMER: theirs} if theirs else {})}
         moves = [CheckpointMove(name, None, end) for name, end in checkpoints.items()]
         tombstones, before = self._tombstones.count, _fingerprint(self._rows(old))
-        changes, sources = tuple(old.contract.differences(self.new)), tuple(checkpoints)
+        changes, sources = tuple(old.contract.differences(self.new)), tuple(source_checkpoints(checkpoints))
         carried = tombstones if carries else 0
         report = MigrationReport(source, destination, changes, sources, carried, tombstones - carried, before[0])
         if dry_run:

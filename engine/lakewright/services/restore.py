@@ -11,6 +11,7 @@ from functools import partial
 
 from rich.filesize import decimal as readable_size
 
+from lakewright.cdc.truncate import source_checkpoints
 from lakewright.commit.committer import Committer
 from lakewright.commit.ownership import remove_heartbeat
 from lakewright.commit.transaction import Transaction
@@ -114,7 +115,7 @@ def _plan(snapshot: Snapshot, commit: Instant) -> RestoreReport:
         files=len(sizes),
         bytes=sum(sizes),
         savepoints=tuple(sorted(timeline.savepoints & times)),
-        checkpoints=dict(timeline.extra_metadata_at(commit.last_time).checkpoints),
+        checkpoints=source_checkpoints(timeline.extra_metadata_at(commit.last_time).checkpoints),
     )
 
 

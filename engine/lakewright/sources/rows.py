@@ -107,5 +107,7 @@ class Part:
 
     @classmethod
     def of(cls, name: str, table: pa.Table, *, is_text: bool, origin: Callable[[int], Rejected]) -> Self:
-        rows = Rows(table.schema, lambda: iter(table.to_batches(BATCH_ROWS)), is_text, origin=origin)
+        rows = Rows(
+            table.schema, lambda: iter(table.to_batches(BATCH_ROWS)), is_text, origin=origin, omits_nulls=is_text
+        )
         return cls(name, lambda known, workspace: nullcontext(rows))

@@ -84,7 +84,8 @@ def replayed_parts(rejected: Sequence[Rejected]) -> list[Part]:
         rows = pa.concat_tables(tables).combine_chunks()
         notes = rows.schema.metadata or {}
         replayed = Rows(rows.schema, partial(_batches_of, rows), _IS_TEXT in notes, origin=origins.__getitem__)
-        replayed = replace(replayed, delimiter=notes.get(_DELIMITER, b"").decode())
+        delimiter = notes.get(_DELIMITER, b"").decode()
+        replayed = replace(replayed, delimiter=delimiter, omits_nulls=replayed.is_text and not delimiter)
         parts.append(Part(origins[0].position, partial(_opened, replayed)))
     return parts
 

@@ -11,6 +11,7 @@ from lakewright.commit.checkpoints import CheckpointMove
 from lakewright.config.project import TableConfig
 from lakewright.errors import BusyError, ConfigError
 from lakewright.format.instants import Instant
+from lakewright.ingest.alterations import follow_settings
 from lakewright.ingest.quarantine.bad_rows import replayed_parts
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow, erase
@@ -61,6 +62,7 @@ def replay_quarantine(config: TableConfig, source: str | None = None) -> list[Qu
     The oldest go first, whatever their source: among replayed rows, a tie goes to the later commit.
     """
     table, settings = open_table(config), source_configs(config)
+    follow_settings(config, table)
     names = [name for name in _quarantines(config, table, source) if name in settings]
     if source and source not in settings:
         raise ConfigError(f"The project file no longer has source {source!r}. Restore it, or drop its rows.")

@@ -11,6 +11,7 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import POSITION, SourceConfig
 from lakewright.errors import ConfigError, DataError
 from lakewright.execution.sql import Workspace
+from lakewright.ingest.carried import listed_renames
 from lakewright.ingest.quarantine.bad_rows import BadRowsError
 from lakewright.ingest.typing.evolution import with_new_fields
 from lakewright.ingest.typing.inference import SchemaOutgrownError, TypeInferrer
@@ -47,7 +48,8 @@ class ColumnCaster:
         self._parser = ColumnParser(workspace, False, None, source.null_values, source.decimal_separator, delimiter)
         self._keys = set(map(fold, (*table.contract.key, *table.contract.partition_columns)))
         # A query sees the source's own names, and the table its stored ones.
-        column = fold if source.transform else spellings.stored_name
+        renamed = listed_renames(table, spellings).new_path
+        column = fold if source.transform else lambda name: renamed(spellings.stored_name(name))
         self._formats = {column(name): time_format for name, time_format in source.time_formats.items()}
         marker = {table.contract.delete_marker: pa.bool_()} if table.contract.delete_marker else {}
         self.table_types = by_folded_name(marker | table.columns)

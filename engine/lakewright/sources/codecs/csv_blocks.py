@@ -83,7 +83,9 @@ class Block:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(text)),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=self._delimiter.decode(), quote_char=dialect.quote.decode() or False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._delimiter.decode(), quote_char=dialect.quote.decode() or False
+                ),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
                     column_types=dict.fromkeys(names, pa.string()),
