@@ -1,7 +1,5 @@
 import os
 import shutil
-from datetime import date
-from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +13,11 @@ from lakewright.commit.transaction import Transaction
 from lakewright.execution.hashing import hash_text
 from lakewright.format import key_file, layout
 from lakewright.index import key_writer
+from lakewright.index.key_files import KeyFiles
 from lakewright.read.files import FileReader
 from lakewright.storage import LocalStorage, open_storage
 from tests.support.tables import ORDERS, TABLE_TYPES, batch, create_orders, key_files_from, order, state
 
-VALUES = {
-    pa.int32(): st.integers(-(2**31), 2**31 - 1),
-    pa.float64(): st.floats(allow_nan=False),
-    pa.bool_(): st.booleans(),
-    pa.date32(): st.dates(date(1900, 1, 1)),
-    pa.decimal128(20, 2): st.integers(-(10**19), 10**19).map(lambda cents: Decimal(cents).scaleb(-2)),
-    pa.string(): st.text("aé", max_size=3) | st.just("long" * 30),
-}
 KEYS = st.text("abc", min_size=1, max_size=3)
 
 pytestmark = pytest.mark.usefixtures("every_base_file_has_a_key_file")
@@ -56,13 +47,10 @@ def assert_settles_rightly(table):
     assert (summary.rows_inserted, summary.rows_updated, summary.rows_ignored) == (0, 1, 2)
 
 
-def looked_up(parts, keys):
-    sink = pa.BufferOutputStream()
-    encoder = key_file.KeyFileEncoder(sink)
-    for part in parts:
-        encoder.add_part(part)
-    encoder.finish("subject")
-    content = sink.getvalue()
+def candidates(stored_keys, keys):
+    """Each row whose fingerprint is that of one of the keys, with that key."""
+    parts = key_file.encode(hash_text(pa.array(stored_keys, pa.string())), pa.table({"seq": [1]}), "subject")
+    content = pa.py_buffer(b"".join(map(bytes, parts)))
     whole, fetched = np.frombuffer(content, np.uint8), np.full(content.size, 0xAB, np.uint8)
 
     def load(starts, ends):  # gives no byte that was not asked for
@@ -70,41 +58,57 @@ def looked_up(parts, keys):
             fetched[start:end] = whole[start:end]
         return fetched
 
-    file, keys = key_file.KeyFile(content.slice, content.size, "subject"), pa.array(keys, pa.string())
-    rows, positions = file.find(load, key_file.LookupKeys(keys, hash_text(keys)))
-    values = file.take(load, 1, parts[0].field(1).type, rows).to_pylist() if len(rows) else []
-    return list(zip(rows.tolist(), keys.take(positions).to_pylist(), values, strict=True))
+    file = key_file.KeyFile(content.slice, content.size, "subject")
+    rows, positions = file.find(load, key_file.LookupKeys(hash_text(pa.array(keys, pa.string()))))
+    return [(row, keys[position]) for row, position in zip(rows.tolist(), positions, strict=True)]
 
 
-@given(st.data(), st.sampled_from(list(VALUES)), st.lists(KEYS, unique=True, min_size=1))
-def test_a_key_file_gives_every_row_of_the_keys_and_no_other(data, kind, keys):
-    row = st.tuples(st.none() | KEYS, st.none() | VALUES[kind])
-    parts = data.draw(st.lists(st.lists(row, min_size=1, max_size=12), min_size=1, max_size=3))
-    schema = pa.schema({"key": pa.string(), "value": kind})
-    tables = [pa.table(list(zip(part[0], *part, strict=True)), schema)[1:] for part in parts]
-    rows = enumerate(row for part in parts for row in part)
-    assert looked_up(tables, keys) == [(number, key, value) for number, (key, value) in rows if key in keys]
+@given(st.lists(KEYS, min_size=1, max_size=30), st.lists(KEYS, unique=True, min_size=1))
+def test_a_key_file_gives_every_row_of_the_keys(stored_keys, keys):
+    assert candidates(stored_keys, keys) == [(row, key) for row, key in enumerate(stored_keys) if key in keys]
 
 
-def test_keys_are_found_among_more_rows_than_one_step_builds():
-    rows = pa.table({"key": pa.array(np.arange(150_000)).cast(pa.string()), "value": np.arange(150_000)})
+def test_keys_are_found_among_many_pages():
     wanted = range(0, 300_000, 97)
-    found = looked_up([rows[:70_000], rows[70_000:]], list(map(str, wanted)))
-    assert found == [(number, str(number), number) for number in wanted if number < 150_000]
+    found = candidates(pa.array(np.arange(150_000)).cast(pa.string()), list(map(str, wanted)))
+    assert found == [(number, str(number)) for number in wanted if number < 150_000]
 
 
-@pytest.mark.parametrize("length", [1, 2, 100])
-def test_keys_with_one_hash_are_told_apart(monkeypatch, length):
-    def alike(column):
-        return np.zeros(len(column), np.uint64)
-
-    monkeypatch.setattr(key_file, "hash_text", alike)
-    monkeypatch.setitem(globals(), "hash_text", alike)
-    rows = pa.table({"key": ["a", "b" * length, "c"], "value": [1, 2, 3]})
-    assert looked_up([rows], ["c", "x", "a"]) == [(0, "a", 1), (2, "c", 3)]
+def test_a_key_with_more_rows_than_a_page_holds_gets_no_key_file():
+    assert key_file.encode(np.zeros(2**16, np.uint64), pa.table({}), "subject") is None
 
 
-def test_an_upsert_reads_no_base_file(tmp_path, bases_read):
+def test_a_key_file_takes_under_eight_bytes_a_row(tmp_path):
+    rows = pa.table({"id": [f"{number:040}" for number in range(100_000)], "seq": np.arange(100_000)})
+    table = lw.Table.create(tmp_path, rows.schema, key="id", ordering="seq")
+    table.bulk_insert(rows)
+    assert [7 < path.stat().st_size / len(rows) < 8 for path in stored(table)] == [True]
+
+
+def test_rows_that_beat_every_stored_one_open_no_base_file(tmp_path, monkeypatch):
+    table = loaded(tmp_path)
+    monkeypatch.setattr("lakewright.read.files.open_base_file", lambda *_: pytest.fail("a base file was opened"))
+    summary = lw.Table.open(table.location).upsert(batch(order("a", 10), order("b", 11, deleted=True))).summary
+    assert (summary.rows_updated, summary.rows_deleted) == (1, 1)
+
+
+def test_rising_keys_need_no_look_up(tmp_path, monkeypatch):
+    table = loaded(tmp_path, small_file_limit=0)
+    monkeypatch.setattr(KeyFiles, "find", lambda *_: pytest.fail("a key file was searched"))
+    assert lw.Table.open(table.location).upsert(batch(order("d", 1), order("e", 1))).summary.rows_inserted == 2
+
+
+def test_late_rows_are_confirmed_from_a_scratch_copy_once_many_have_come(tmp_path, monkeypatch):
+    table = create_orders(tmp_path)
+    table.bulk_insert(batch(*(order(f"k{n}", n) for n in range(40))))
+    late = batch(*(order(f"k{n}", 20, "paid") for n in range(40)))
+    assert [table.upsert(late).summary.rows_updated for _ in range(2)] == [21, 21]
+
+    monkeypatch.setattr("lakewright.read.files.open_base_file", lambda *_: pytest.fail("a base file was opened"))
+    assert table.upsert(late).summary.rows_updated == 21
+
+
+def test_an_upsert_reads_no_whole_base_file(tmp_path, bases_read):
     table = loaded(tmp_path)
     assert_settles_rightly(lw.Table.open(table.location))
     assert (bases_read, len(stored(table))) == ([], 2)
@@ -137,10 +141,9 @@ def flipped(at):
         pytest.param(lambda path: path.write_bytes(b""), id="empty"),
         pytest.param(lambda path: path.write_bytes(path.read_bytes()[:-9]), id="cut short"),
         pytest.param(lambda path: path.write_bytes(path.read_bytes()[key_file.BLOCK_BYTES :]), id="a block less"),
-        pytest.param(flipped(0), id="a key"),
-        pytest.param(flipped(2), id="an ordering value"),
-        pytest.param(flipped(key_file.BLOCK_BYTES + 4), id="the directory"),
-        pytest.param(flipped(2 * key_file.BLOCK_BYTES), id="an entry"),
+        pytest.param(flipped(4), id="the directory"),
+        pytest.param(flipped(255), id="an entry"),
+        pytest.param(flipped(key_file.BLOCK_BYTES + 200), id="the ceiling"),
         pytest.param(flipped(-30), id="the footer"),
     ],
 )
@@ -200,7 +203,7 @@ def test_cleaning_keeps_only_those_of_current_base_files(tmp_path, bases_read, t
 
     assert len(stored(table)) == 2
     bases_read.clear()
-    assert table.upsert(batch(order("z", 1, deleted=True))).summary.rows_ignored == 1
+    assert table.upsert(batch(order("aa", 1, deleted=True))).summary.rows_ignored == 1
     assert bases_read == []
 
 
@@ -255,7 +258,7 @@ def test_on_s3_few_keys_fetch_few_blocks(s3, monkeypatch):
     table = lw.Table.open(s3)
 
     assert table.upsert(pa.table({"id": [123_456], "seq": [2]})).summary.rows_updated == 1
-    assert sum(sizes) <= 8 * key_file.BLOCK_BYTES
+    assert sum(sizes) <= 2**16
     late = table.upsert(pa.table({"id": np.arange(0, 400_000, 7), "seq": np.zeros(57_143, np.int64)}))
     assert late.summary.rows_ignored == 57_143
 
@@ -271,7 +274,6 @@ def test_a_small_base_file_with_many_keys_has_a_key_file(tmp_path, bases_read):
 
 def test_a_base_file_with_too_many_rows_is_read_and_nothing_is_stored(tmp_path, monkeypatch):
     monkeypatch.setattr(key_file, "MOST_ROWS", 1)
-    monkeypatch.setattr(key_writer, "_PART_BYTES", 1)
     table = loaded(tmp_path)
     monkeypatch.setattr(key_writer.KeyFileWriter, "add", lambda *_: pytest.fail("a key file was begun"))
     assert_settles_rightly(table)

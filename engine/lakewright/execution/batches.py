@@ -39,7 +39,7 @@ def grouped(rows: pa.Table, labels: Positions) -> tuple[pa.Table, Positions, Pos
     """Sort rows by a non-negative label each. Also return the labels that occur, and the bounds of their rows."""
     counts = np.bincount(labels)
     present = np.flatnonzero(counts)
-    if len(present) > 1:
+    if len(present) > 1 and (labels[1:] < labels[:-1]).any():
         # On 16 bits NumPy's stable sort is a radix sort.
         order = np.argsort(labels.astype(np.uint16) if len(counts) <= 2**16 else labels, kind="stable")
         rows = pc.take(rows, order, boundscheck=False)
@@ -69,6 +69,16 @@ def resized(tables: Iterable[pa.Table], nbytes: int) -> Iterator[pa.Table]:
                 held, held_bytes = [], 0
     if held:
         yield pa.concat_tables(held, promote_options="default")
+
+
+def take_from(tables: Iterable[pa.Table], rows: Positions) -> Iterator[pa.Table]:
+    """Yield the rows with these numbers, which ascend and count through all the tables."""
+    first = 0
+    for table in tables:
+        start, end = np.searchsorted(rows, [first, first + table.num_rows])
+        if start < end:
+            yield table.take(rows[start:end] - first)
+        first += table.num_rows
 
 
 def replacing(rows: pa.Table, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:

@@ -29,6 +29,7 @@ class Piece:
     nbytes: int
     load: Callable[[], pa.Table]
     is_shared: bool = False  # it lies in the table's storage, and pickles without its rows
+    home: int = 0  # if it lies in a base file that is not yet committed, this tells that file from others
 
     def mapped(self, change: Callable[[pa.Table], pa.Table]) -> Self:
         """Return a piece whose rows are changed each time that they are loaded."""

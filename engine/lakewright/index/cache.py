@@ -12,13 +12,14 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from lakewright.execution.batches import all_false
 from lakewright.execution.hashing import Hashes, hash_text
 from lakewright.format.commits import WriteStat
 from lakewright.index.lru import SharedLru
 from lakewright.read.projection import Projection
 from lakewright.read.slices import SliceReader
-from lakewright.schema.meta import RECORD_KEY
-from lakewright.snapshot.files import FileSlice
+from lakewright.schema.meta import DELETED, RECORD_KEY
+from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.storage import Storage
 
 _MOST_BYTES_OF_A_SLICE = 16 * 2**20
@@ -61,10 +62,10 @@ class CachedSlice:
             is_current = signature == _signature(reader.projection) and covered == files[: len(covered)]
             if is_current and not any(log.notes.joins for log in later):
                 base, logs, cached = None, later, [versions]
-        if not base and len(logs) == 1:
-            written = _just_written.take(reader.storage, (logs[0].path, logs[0].size, logs[0].notes.checksum))
-            if written and written[0] == _signature(reader.projection):
-                logs, cached = (), [*cached, Versions(written[1])]
+        if base and (rows := _as_written(reader, base)) is not None:
+            base, cached = None, [Versions(rows, rows.num_rows)]
+        if not base and len(logs) == 1 and (rows := _as_written(reader, logs[0])) is not None:
+            logs, cached = (), [*cached, Versions(rows)]
         return cls(reader, replace(file_slice, base=base, logs=logs), files, cached)
 
     def versions(self) -> Iterator[Versions]:
@@ -93,9 +94,24 @@ def cache_log(storage: Storage, projection: Projection, log: WriteStat, updates:
         return
     if deletes.num_rows:
         versions = pa.concat_tables([versions, projection.deletes(deletes)])
+    _put_written(storage, projection, log, versions)
+
+
+def cache_base(storage: Storage, projection: Projection, base: WriteStat, rows: pa.Table) -> None:
+    """Spare the next write reading a small base file of this one. `rows` has the projection's columns."""
+    if (versions := rows.append_column(DELETED, all_false(rows.num_rows))).schema == projection.schema:
+        _put_written(storage, projection, base, versions)
+
+
+def _put_written(storage: Storage, projection: Projection, file: WriteStat, versions: pa.Table) -> None:
     versions = versions.take(np.arange(versions.num_rows))  # a copy, as these are parts of a whole batch
-    key = log.path, log.size, log.notes.checksum
+    key = file.path, file.size, file.notes.checksum
     _just_written.put(storage, key, (_signature(projection), versions), versions.get_total_buffer_size())
+
+
+def _as_written(reader: SliceReader, file: DataFile) -> pa.Table | None:
+    written = _just_written.take(reader.storage, (file.path, file.size, file.notes.checksum))
+    return written[1] if written and written[0] == _signature(reader.projection) else None
 
 
 def _signature(projection: Projection) -> object:

@@ -1,6 +1,6 @@
 """Spark misses a log that follows an uncommitted base file in its group. These rules keep every log clear of one.
 
-A write may rewrite a file that it sees small and without logs at any time, so nobody logs to one while that may go on.
+A write may rewrite a file that it sees small at any time, so nobody logs to one while that may go on.
 A large file or a bucket is rewritten only under the lock, so whoever commits a log can see the base file in its way.
 """
 
@@ -41,15 +41,15 @@ class LogVisibility:
             return
         if max(others) > instant:
             self._refuse_compacted(logged, now)
-        without_logs = [each for each in self.snapshot.latest_slices if each.group in logged and not each.logs]
-        folders = sorted({each.partition for each in without_logs if not self._is_small(each)})
+        slices = [each for each in self.snapshot.latest_slices if each.group in logged and self._is_rewritable(each)]
+        folders = sorted({each.partition for each in slices if not self._is_small(each)})
         listings = Executor(now.storage.parallel_calls).stream(lambda f: data_files(f, now.storage.list(f)), folders)
         listed = group_by(chain.from_iterable(listings), lambda file: file.partition)
-        if any(self._is_at_risk(each, others, lambda folder: listed.get(folder, ())) for each in without_logs):
+        if any(self._is_at_risk(each, others, lambda folder: listed.get(folder, ())) for each in slices):
             raise conflict(now, None, "began that may rewrite a file that it logs to")
 
     def _refuse_compacted(self, logged: Set[FileGroup], now: Timeline) -> None:
-        """A later write may have seen those groups without logs."""
+        """A later write may have seen those groups as small, and free to be rewritten."""
         began, pending = self.snapshot.timeline, {each.requested for each in now.pending("compaction")}
         for planned in began.pending("compaction"):
             if planned.requested not in pending and not logged.isdisjoint(began.planned_groups(planned)):
@@ -63,10 +63,20 @@ class LogVisibility:
     def _writes_rewrite(self) -> bool:
         return self.snapshot.contract.concurrency == "optimistic"
 
+    @lazy
+    def _compacting(self) -> frozenset[FileGroup]:
+        timeline = self.snapshot.timeline
+        return frozenset().union(*map(timeline.planned_groups, timeline.pending("compaction")))
+
+    def _is_rewritable(self, file_slice: FileSlice) -> bool:
+        """No write rewrites a bucket's logs. A log that follows a compaction's plan goes to the slice that it makes."""
+        is_spared = file_slice.logs and (self.snapshot.contract.buckets or file_slice.group in self._compacting)
+        return self._writes_rewrite and not is_spared
+
     def _is_at_risk(
         self, file_slice: FileSlice, running: Set[str], files_in: Callable[[str], Iterable[DataFile]]
     ) -> bool:
-        if file_slice.logs or not self._writes_rewrite:
+        if not self._is_rewritable(file_slice):
             return False
         if any(self._may_rewrite(write, file_slice) for write in running):
             return True
@@ -81,7 +91,7 @@ class LogVisibility:
         # It may have been small when that write began.
         began = Moment(self.snapshot.timeline, completed_by=(write, ""))
         seen = self.snapshot.inventory.slices(file_slice.group, began)[-1:]
-        return any(self._is_small(each) and not each.logs for each in seen)
+        return any(map(self._is_small, seen))
 
     def _is_small(self, file_slice: FileSlice) -> bool:
         return file_slice.size < LARGE_FILE_BYTES and not self.snapshot.contract.buckets

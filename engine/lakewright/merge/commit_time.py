@@ -5,3 +5,5 @@ from lakewright.merge.record_merger import RecordMerger
 
 class CommitTimeMerger(RecordMerger):
     """The precedence of such a table compares no column, so it needs only the default merge."""
+
+    follows_precedence = True

@@ -4,4 +4,5 @@ from lakewright.merge.record_merger import RecordMerger
 
 
 class EventTimeMerger(RecordMerger):
+    follows_precedence = True
     may_log_late_updates = True

@@ -30,6 +30,8 @@ class RecordMerger:
 
     contract: TableContract
 
+    # The version that the table's precedence picks is the result.
+    follows_precedence: ClassVar[bool] = False
     # A result may be made of several versions, so merging needs the stored values and not only the keys.
     combines_rows: ClassVar[bool] = False
     # A row may leave any column out, even its partition's.

@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from lakewright.execution.batches import Positions
+from lakewright.execution.batches import Positions, take_from
 from lakewright.execution.hashing import KeyFinder
 from lakewright.format import parquet
 from lakewright.format.avro_block import decode_rows
@@ -48,12 +48,14 @@ class FileReader:
             groups = _row_groups_where(source, key_column, file, lambda rows: keys.find(rows[RECORD_KEY])[0], None)
             yield from self._versions(source, file, file.instant, groups)
 
-    def base_with_rows(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
-        """Read only the row groups that hold the rows with these numbers."""
+    def base_rows(self, file: DataFile, rows: Positions) -> Iterator[pa.Table]:
+        """Yield the rows with these numbers, which ascend. Only the row groups that hold them are read."""
         with open_base_file(self.storage, file) as source:
-            ends = np.cumsum([source.file.metadata.row_group(n).num_rows for n in range(source.file.num_row_groups)])
-            groups = np.flatnonzero(np.bincount(np.searchsorted(ends, rows, "right"))).tolist()
-            yield from self._versions(source, file, file.instant, groups)
+            sizes = np.array([source.file.metadata.row_group(n).num_rows for n in range(source.file.num_row_groups)])
+            groups = np.searchsorted(np.cumsum(sizes), rows, "right")
+            is_read = np.bincount(groups, minlength=len(sizes)) > 0
+            tables = self._versions(source, file, file.instant, np.flatnonzero(is_read).tolist())
+            yield from take_from(tables, rows - np.cumsum(sizes * ~is_read)[groups])
 
     def row_count(self, base: DataFile) -> int:
         with open_base_file(self.storage, base) as source:

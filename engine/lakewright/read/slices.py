@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -88,7 +89,7 @@ class SliceReader:
             columns = [*self.file_reader.projection.schema.names, *_absence_columns(changes)]
             rows = self._merge_changes(changes.select(columns), file_slice.base)
         elif file_slice.logs:
-            rows = self._merge_logs(file_slice)
+            rows = self._merge_logs(self.log_versions(file_slice), file_slice.base)
         elif file_slice.base:
             rows = FileReader(self.storage, self.projection).base(file_slice.base, self.where)
         else:
@@ -97,6 +98,13 @@ class SliceReader:
             for batch in rows:
                 if (matching := self.where.apply(batch) if self.where else batch).num_rows:
                     yield matching
+
+    def rows_after(self, file_slice: FileSlice, changes: pa.Table) -> _Tables:
+        """Yield the rows that the slice would have with one more log, of these changes."""
+        if not file_slice.logs:
+            return self.rows(file_slice, changes)
+        later = changes.select(self.file_reader.projection.schema.names)
+        return self._merge_logs(chain(self.log_versions(file_slice), [later]), file_slice.base)
 
     def log_versions(self, file_slice: FileSlice) -> _Tables:
         """Yield what the slice's logs hold, in order of arrival."""
@@ -109,10 +117,9 @@ class SliceReader:
                 for number, block in enumerate(fetched):
                     yield from [deletes[number]] if number in deletes else self.file_reader.block(block)
 
-    def _merge_logs(self, file_slice: FileSlice) -> _Tables:
+    def _merge_logs(self, log_versions: _Tables, base: DataFile | None) -> _Tables:
         """Merge the logs in memory, unless they turn out to be larger than half the budget."""
-        limit, log_versions = self.memory_budget // 2, self.log_versions(file_slice)
-        in_memory, size = [], 0
+        limit, in_memory, size = self.memory_budget // 2, [], 0
         for versions in log_versions:
             in_memory.append(versions)
             if (size := size + versions.get_total_buffer_size()) > limit:
@@ -120,9 +127,9 @@ class SliceReader:
                     pieces = spill.put_all(in_memory)
                     in_memory.clear()
                     pieces += (piece for later in log_versions for piece in spill.put_all([later]))
-                    yield from self._merge_in_shards(pieces, file_slice.base, spill)
+                    yield from self._merge_in_shards(pieces, base, spill)
                 return
-        rows = self._merge_changes(self.concatenate(in_memory), file_slice.base)
+        rows = self._merge_changes(self.concatenate(in_memory), base)
         del in_memory
         yield from rows
 

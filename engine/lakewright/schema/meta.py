@@ -23,8 +23,9 @@ BINLOG_SEQUENCE = "_event_seq"
 # A table may be ordered by these columns of Hudi Streamer's.
 STREAMER_COLUMNS = (LSN, *BINLOG_COLUMNS, BINLOG_SEQUENCE, "_event_origin_ts_ms", "_upstream_event_processed_ts_ms")
 
-# This one is never stored. A dot is not valid in a column's name, so no user's column can clash.
+# These are never stored. A dot is not valid in a column's name, so no user's column can clash.
 DELETED = "lakewright.deleted"
+KEY_HASH = "lakewright.key_hash"
 
 
 def with_meta_columns(schema: pa.Schema) -> pa.Schema:

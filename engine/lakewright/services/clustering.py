@@ -29,8 +29,9 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Timeline
 from lakewright.text import counted
+from lakewright.write.base_file import NewRows
 from lakewright.write.file_tasks import FileTask
-from lakewright.write.slices import NewRows, SliceWriter
+from lakewright.write.slices import SliceWriter
 from lakewright.write.sort_order import SORTED_ROW_GROUP_BYTES
 
 ACTION = "clustering"

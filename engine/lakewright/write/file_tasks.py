@@ -69,10 +69,17 @@ class FileTask:
         return self.work(writer, *self.rows)
 
 
+def slice_writer(transaction: Transaction, snapshot: Snapshot) -> SliceWriter:
+    budget = transaction.committer.context.policy.memory_budget
+    return SliceWriter.of(snapshot, transaction.instant.requested, budget, transaction.attempt)
+
+
 def write_files(transaction: Transaction, snapshot: Snapshot, tasks: Sequence[FileTask]) -> list[WriteStat]:
     """Run the tasks, and return what they wrote. `snapshot` has the schema for the new files."""
     context = transaction.committer.context
-    writer = SliceWriter.of(snapshot, transaction.instant.requested, context.policy.memory_budget, transaction.attempt)
+    nbytes, needs_the_lock = sum(task.size for task in tasks), any(task.needs_the_lock for task in tasks)
+    marks = transaction.begin_files(len(tasks), nbytes, needs_the_lock)
+    writer = replace(slice_writer(transaction, snapshot), marks=marks)
     portable = [task for task in tasks if task.is_portable] if context.executor.cluster else []
     if not (portable and (cluster := context.executor.cluster_for(sum(task.size for task in portable)))):
         return _run_here(context, tasks, writer)

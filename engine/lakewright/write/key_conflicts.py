@@ -17,11 +17,11 @@ from lakewright.format.instants import Instant
 from lakewright.index.tombstones import Tombstones
 from lakewright.read.slices import SliceReader
 from lakewright.schema.keys import as_text
-from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, RECORD_KEY
+from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, KEY_HASH, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.write.prepare import MergeHooks
-from lakewright.write.stage import KEY_HASH, Chunk
+from lakewright.write.stage import Chunk
 
 _Hasher = Callable[[pa.Table], pa.Array]
 _Hashes = Callable[[], Iterable[pa.Array]]

@@ -10,6 +10,7 @@ from uuid import UUID
 
 from lakewright.clock import Clock
 from lakewright.context import TableContext
+from lakewright.execution.grouping import group_by
 from lakewright.execution.spill import Piece, load_in_runs
 from lakewright.format import layout
 from lakewright.format.commits import WriteStat
@@ -19,14 +20,15 @@ from lakewright.interop.log_visibility import LARGE_FILE_BYTES, LogVisibility
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
+from lakewright.write.base_file import FULL, NewRows
 from lakewright.write.buckets import by_bucket, new_group_of, shared_group_of
 from lakewright.write.file_tasks import FileTask
 from lakewright.write.route import Routes
 from lakewright.write.runner import TaskRunner
-from lakewright.write.slices import FULL, NewRows, SliceWriter
+from lakewright.write.slices import SliceWriter
 
-# On merge-on-read a file below this takes new keys however few they are: rewriting it costs milliseconds.
-_CHEAP_REWRITE_BYTES = 2 * 2**20
+# Rewriting a slice of twice this size costs milliseconds.
+_CHEAP_REWRITE_BYTES = 2**17
 # New rows are spread over workers only if each gets several files, as each leaves its last one part full.
 _FILES_PER_WORKER = 4
 
@@ -36,12 +38,14 @@ class Partitioner:
 
     def __init__(self, context: TableContext, snapshot: Snapshot, routes: Routes, blocking: bool) -> None:
         self._context, self._snapshot, self._slices = context, snapshot, routes.slices
-        self._routes, self._blocking = routes, blocking
+        self._routes, self._blocking, self._visibility = routes, blocking, LogVisibility(snapshot)
         # Inserts take over the changes of the slices that they fill, and add to those of buckets.
         self._changes = dict(routes.changes)
         self._numbers: dict[str, list[int]] = defaultdict(list)
+        partitions = {*routes.new_rows, *(base.partition for base in routes.written)}
         for number, file_slice in enumerate(routes.slices):
-            self._numbers[file_slice.partition].append(number)
+            if file_slice.partition in partitions:
+                self._numbers[file_slice.partition].append(number)
 
     def plan(self, runner: TaskRunner) -> list[FileTask]:
         new_rows, contract = self._routes.new_rows, self._snapshot.contract
@@ -51,7 +55,12 @@ class Partitioner:
         else:
             workers = self._context.executor.slots_for(lambda: sum(map(_size, new_rows.values())))
             inserts = [self._inserts(partition, rows, workers) for partition, rows in new_rows.items()]
-        return [*(task for tasks in inserts for task in tasks), *self._updates()]
+        return [*(task for tasks in inserts for task in tasks), *self._updates(), *self._written()]
+
+    def _written(self) -> Iterator[FileTask]:
+        for partition, bases in group_by(self._routes.written, lambda base: base.partition).items():
+            is_marked = bool(self._numbers[partition]) or partition in self._routes.new_rows
+            yield FileTask(partial(_keep, bases, is_marked))
 
     def _bucket_inserts(self, partition: str, by_bucket: Mapping[int, Sequence[Piece]]) -> Iterator[FileTask]:
         """A bucket is one file group, of any size. Its new keys may go to its logs, since no index looks for them."""
@@ -73,37 +82,52 @@ class Partitioner:
         for start in range(0, len(pieces), step):
             numbers = [] if start else self._small_files(partition, _size(pieces))
             small_files = [self._slices[number] for number in numbers]
-            insertion = _Insertion(partition, small_files, self._context.clock.new_id(), max_size, is_new)
+            logs_late = any(number in self._routes.with_late_updates for number in numbers)
+            insertion = _Insertion(partition, small_files, self._context.clock.new_id(), max_size, is_new, logs_late)
             their_changes = (self._changes.pop(number, []) for number in numbers)
-            yield FileTask(insertion, small_files, [pieces[start : start + step], *their_changes])
+            needs_the_lock = any(map(self._visibility.needs_the_lock, small_files))
+            rows = [pieces[start : start + step], *their_changes]
+            yield FileTask(insertion, small_files, rows, writes_log=logs_late, needs_the_lock=needs_the_lock)
 
     def _updates(self) -> Iterator[FileTask]:
-        visibility = LogVisibility(self._snapshot)
         for number, pieces in self._changes.items():
             file_slice = self._slices[number]
             needs_base_file = self._blocking and number in self._routes.unordered and not file_slice.logs
-            if visibility.allows_a_log(file_slice) and not needs_base_file:
+            if self._visibility.allows_a_log(file_slice) and not needs_base_file:
                 yield FileTask.append_log(file_slice, pieces)
             else:
-                needs_the_lock = visibility.needs_the_lock(file_slice)
+                needs_the_lock = self._visibility.needs_the_lock(file_slice)
                 yield replace(FileTask.rewrite(file_slice, pieces), needs_the_lock=needs_the_lock)
 
     def _small_files(self, partition: str, nbytes: int) -> list[int]:
         """Choose the slices that take `nbytes` of new rows: those that are rewritten anyway, then the smallest."""
         snapshot, slices, policy, changed = self._snapshot, self._slices, self._context.policy, self._routes.changes
-        numbers, limit = self._numbers[partition], min(policy.small_file_limit, FULL * policy.max_file_size)
+        limit = min(policy.small_file_limit, FULL * policy.max_file_size)
+        sizes = {number: size for number in self._numbers[partition] if (size := slices[number].size) < limit}
+        numbers = [number for number in sizes if slices[number].group not in snapshot.claimed_groups]
         if snapshot.contract.type == "merge_on_read":
-            if snapshot.timeline.unfinished_writes:
-                return []  # another write may be logging to any of them: see `log_visibility`
-            # Rewriting a slice that has logs, or gets one now, would be a compaction inside a write.
-            limit = min(limit, max(nbytes, _CHEAP_REWRITE_BYTES), LARGE_FILE_BYTES)
-            numbers = [number for number in numbers if not slices[number].logs and number not in changed]
+            numbers = self._open_groups(partition, sorted(numbers, key=sizes.__getitem__), nbytes)
+        else:
+            numbers.sort(key=lambda number: (number not in changed, sizes[number]))
         chosen = []
-        for number in sorted(numbers, key=lambda number: (number not in changed, slices[number].size)):
-            if nbytes > 0 and slices[number].size < limit and slices[number].group not in snapshot.claimed_groups:
+        for number in numbers:
+            if nbytes > 0:
                 chosen.append(number)
-                nbytes -= policy.max_file_size - slices[number].size
+                nbytes -= policy.max_file_size - sizes[number]
         return chosen
+
+    def _open_groups(self, partition: str, small: list[int], nbytes: int) -> list[int]:
+        """Return those of a merge-on-read partition's small slices that are cheap enough to rewrite, logs and all.
+
+        A new group begins when there is none. Each one doubles what counts as cheap, so a partition never has many.
+        """
+        if self._snapshot.timeline.unfinished_writes:
+            return []  # another write may be logging to any of them: see `log_visibility`
+        slices, limit = self._slices, max(min(nbytes, LARGE_FILE_BYTES), _CHEAP_REWRITE_BYTES << len(small))
+        # The changes of a partition's first group are logged, however small it is.
+        if len(self._numbers[partition]) == 1 and any(slices[n].logs or n in self._routes.changes for n in small):
+            return []
+        return [number for number in small[:1] if slices[number].size < limit]
 
 
 def keep_buckets(replaced: Sequence[FileGroup], written: Sequence[WriteStat], clock: Clock) -> list[FileTask]:
@@ -122,6 +146,7 @@ class _Insertion:
     unique: UUID
     max_size: int
     is_new_partition: bool
+    logs_late_updates: bool = False
 
     def __call__(self, writer: SliceWriter, pieces: Sequence[Piece], *changes: Sequence[Piece]) -> list[WriteStat]:
         if self.is_new_partition:
@@ -130,7 +155,15 @@ class _Insertion:
         for file_slice, its_changes in zip(self.small_files, changes, strict=True):
             if new_rows or its_changes:
                 stats += writer.rewrite(its_changes, file_slice, new_rows, self.max_size)
+            if its_changes and self.logs_late_updates:
+                stats += writer.log_late_updates(its_changes, stats[-1])
         return stats + writer.create_groups(self.partition, new_rows, self.unique, self.max_size)
+
+
+def _keep(bases: list[WriteStat], is_marked: bool, writer: SliceWriter) -> list[WriteStat]:
+    if not is_marked:
+        _mark_partition(writer, bases[0].partition)
+    return bases
 
 
 def _first_log(partition: str, group_id: str, writer: SliceWriter, pieces: Sequence[Piece]) -> list[WriteStat]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from itertools import islice
 
 from lakewright.commit.builder import Check, CommitBuilder, Contribution
 from lakewright.commit.checkpoints import CheckpointUpdate
@@ -15,6 +16,7 @@ from lakewright.execution.spill import SpillStore
 from lakewright.format.commits import ExtraMetadata, WriteStat
 from lakewright.format.instants import CommitSummary, Instant, time_before
 from lakewright.index.index import Index
+from lakewright.index.slice_filter import KeyRange
 from lakewright.index.tombstones import Tombstones
 from lakewright.interop.external_deletes import ExternalDeletesUpdate, with_external_deletes
 from lakewright.interop.log_visibility import LogVisibility
@@ -39,20 +41,30 @@ from lakewright.write.stage import Stager, row_count
 from lakewright.write.staged_input import WriteRequest
 from lakewright.write.tag import Tagger
 
+_RECENT_COMMITS = 100
+
+
+def begin_attempt(committer: Committer, is_overwrite: bool, check: Check = lambda timeline: None) -> Transaction:
+    """Request a write's instant, unless `check` shows that its files could never commit."""
+    with committer.locked():
+        snapshot = committer.snapshot()
+        check(snapshot.timeline)
+        action = "deltacommit" if snapshot.contract.type == "merge_on_read" else "commit"
+        return Transaction.request(committer, snapshot, "replacecommit" if is_overwrite else action)
+
 
 def run_attempt(committer: Committer, request: WriteRequest, rule: MergeRule | None) -> Instant:
     """Raise `WriteConflictError` if another commit was in the way. Nothing of the attempt is then left."""
     checkpoints = CheckpointUpdate(request.moves, committer.other_engines)
-    with committer.locked():
-        snapshot = committer.snapshot()
-        checkpoints.check(snapshot.timeline)  # there is no use in writing files that cannot commit
-        action = "deltacommit" if snapshot.contract.type == "merge_on_read" else "commit"
-        transaction = Transaction.request(committer, snapshot, "replacecommit" if request.replaces else action)
-    with transaction, SpillStore(committer.context.policy.memory_budget // 2) as spill:
+    load = request.load if request.load and request.load.has_begun else None
+    begun = load.attempt() if load else begin_attempt(committer, request.replaces is not None, checkpoints.check)
+    with begun as transaction, SpillStore(committer.context.policy.memory_budget // 2) as spill:
         attempt = _Attempt(transaction, request, rule, spill)
         attempt.evolve()
         attempt.prepare()
         routes, tombstones = attempt.tag()
+        if load:
+            routes.written, routes.new_rows = load.settle(routes.new_rows)
         stats = attempt.write_files(attempt.partition(routes))
         return attempt.commit(routes, tombstones, stats, checkpoints)
 
@@ -165,9 +177,11 @@ class _Attempt:
             logs_late_updates=may_log and merger.may_log_late_updates and self._context.policy.keep_late_updates,
             expired_before=expired_before,
             is_overwrite=is_overwrite,
+            is_shared=_is_shared(snapshot),
         )
         reads_values = merger.combines_rows or bool(kept)
-        index = Index(slices, reader, tombstones, self._context.executor, reads_values, self._instant)
+        key_range = KeyRange.joined([chunk.key_range for chunk in chunks])
+        index = Index(slices, reader, tombstones, self._context.executor, reads_values, key_range, self._instant)
         return route(chunks, tagger, index, self._runner, shard_bytes=self._budget // 4)
 
     def _slices_to_search(self) -> list[FileSlice]:
@@ -179,6 +193,8 @@ class _Attempt:
         if (self._contract.key_scope == "partition" and not has_unplaced_deletes) or not chunks:
             partitions = {partition for chunk in chunks for partition, _ in chunk.by_partition}
             slices = (each for each in slices if each.partition in partitions)
+        elif not replaces:
+            return snapshot.file_slices
         return list(map(snapshot.checked, slices))
 
     def _replaced_groups(self) -> list[FileGroup]:
@@ -206,3 +222,9 @@ class _Attempt:
     def _time_before(self, time_to_live: timedelta | None) -> str:
         zone = self._snapshot.properties.zone
         return time_before(self._context.clock.now(), time_to_live, zone) if time_to_live else ""
+
+
+def _is_shared(snapshot: Snapshot) -> bool:
+    """Tell whether another engine made the table, or has written to it of late."""
+    recent = islice(snapshot.moment.newest_first(), _RECENT_COMMITS)
+    return bool(snapshot.properties.adopted) or not all(commit.extra_metadata for commit in recent)

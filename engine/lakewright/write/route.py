@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +20,13 @@ from lakewright.execution.hashing import KeyFinder, hash_text
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spill import Piece, SpillStore, load_all
 from lakewright.execution.splits import pack
+from lakewright.format.commits import WriteStat
 from lakewright.index.index import SLICE, Index
-from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.schema.meta import DELETED, KEY_HASH, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.files import FileSlice
 from lakewright.write.runner import TaskRunner
-from lakewright.write.stage import ARRIVAL, KEY_HASH, Chunk, row_count
-from lakewright.write.tag import Tagger
+from lakewright.write.stage import ARRIVAL, Chunk, load_with_paths, row_count
+from lakewright.write.tag import LATE, Tagger
 
 _BYTES_TO_SEEK_A_KEY = 200
 
@@ -42,6 +44,8 @@ class Routes:
     counts: Counter[str] = field(default_factory=Counter)
     # Spark cannot merge a log with a null ordering value, so these slices are rewritten.
     unordered: frozenset[int] = frozenset()
+    with_late_updates: frozenset[int] = frozenset()
+    written: Sequence[WriteStat] = ()  # base files of new rows that a load has written already
 
     def extend(self, other: "Routes") -> None:
         for number, pieces in other.changes.items():
@@ -51,6 +55,7 @@ class Routes:
         self.tombstones += other.tombstones
         self.counts += other.counts
         self.unordered |= other.unordered
+        self.with_late_updates |= other.with_late_updates
 
 
 def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRunner, shard_bytes: int) -> Routes:
@@ -60,13 +65,15 @@ def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRun
         return routes
     # Rows that workers have staged never pass through this process.
     if sum(chunk.nbytes for chunk in chunks) <= shard_bytes and not chunks[-1].hashes.is_shared:
-        rows = pa.concat_tables(chunk.load() for chunk in chunks)
-        return replace(_tag(tagger, rows, index.locate(flat(rows[RECORD_KEY])), runner.spill), slices=index.slices)
+        rows = load_with_paths([pair for chunk in chunks for pair in chunk.by_partition])
+        by_fingerprint = tagger.needs_only_precedence
+        entries = index.locate_by_fingerprint(rows) if by_fingerprint else index.locate(flat(rows[RECORD_KEY]))
+        return replace(_tag(tagger, rows, entries, runner.spill), slices=index.slices)
 
     rounds, shard_count = _rounds_and_shards(chunks, index, shard_bytes)
     steps = _Steps(tagger, index.schema, runner.spill, shard_count, shard_bytes)
-    entries = _look_up(chunks, index, rounds, steps, runner)
-    repeats = _find_repeats(chunks, entries, steps, runner)
+    known = _look_up(chunks, index, rounds, steps, runner)
+    repeats = _find_repeats(chunks, known, steps, runner)
 
     mixed = [number for number, chunk in enumerate(chunks) if chunk.has_deletes or number in repeats]
     tasks = (partial(steps.separate, chunks[number], repeats[number]) for number in mixed)
@@ -76,7 +83,7 @@ def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRun
             routes.new_rows[partition].append(inserts)
             routes.counts["inserted"] += inserts.num_rows
     shards = gather(to_tag for _, to_tag in separated.values())
-    for tagged in runner.stream(partial(steps.tag, shards[number], entries[number]) for number in shards):
+    for tagged in runner.stream(partial(steps.tag, shards[number], known[number]) for number in shards):
         routes.extend(tagged)
     return routes
 
@@ -86,11 +93,11 @@ def _rounds_and_shards(chunks: Sequence[Chunk], index: Index, shard_bytes: int) 
     if (staged_bytes := sum(chunk.nbytes for chunk in chunks)) <= shard_bytes:
         return 1, 1
     # A row's compressed size is about that of its index entry in memory.
-    stored_bytes = sum(file_slice.size for file_slice in index.slices)
+    stored_bytes = index.stored_bytes
     sought_bytes = row_count(chunks) * _BYTES_TO_SEEK_A_KEY
     rounds = shards_for(sought_bytes, shard_bytes)
-    # Each round would read the row groups again for what the key files lack.
-    is_looked_up = sought_bytes < stored_bytes and (rounds == 1 or index.needs_no_base_file)
+    # Each round would read the row groups again, and only their keys are cached.
+    is_looked_up = sought_bytes < stored_bytes and (rounds == 1 or index.reads_keys_only)
     found_bytes = staged_bytes if is_looked_up and not index.reads_values else stored_bytes
     return rounds if is_looked_up else 0, shards_for(staged_bytes + found_bytes, shard_bytes)
 
@@ -147,18 +154,23 @@ class _Steps:
         hashes = load_all(pieces)
         in_order = np.sort(hashes[KEY_HASH].to_numpy())
         known = hash_text(self._load_entries(entries)[RECORD_KEY])
-        suspects = pa.array(np.concatenate([in_order[1:][in_order[1:] == in_order[:-1]], known]))
+        if not len(suspects := pa.array(np.concatenate([in_order[1:][in_order[1:] == in_order[:-1]], known]))):
+            return {}
         arrivals = np.asarray(hashes[ARRIVAL].filter(pc.is_in(hashes[KEY_HASH], suspects)))
         return self.spill.put_split(pa.table({ARRIVAL: arrivals}), np.searchsorted(starts, arrivals, side="right") - 1)
 
     def separate(self, chunk: Chunk, repeats: Sequence[Piece]) -> tuple[Sequence[tuple[str, Piece]], dict[int, Piece]]:
-        """Return a chunk's plain inserts by partition, and its other rows by shard."""
-        rows, first = chunk.load(), chunk.arrivals.start
-        is_repeat = np.zeros(rows.num_rows, np.bool_)
+        """Return a chunk's plain inserts by partition, and its other rows by shard. Only pieces with such are read."""
+        arrivals, first = chunk.hashes.load()[ARRIVAL].to_numpy(), chunk.arrivals.start
+        is_repeat = np.zeros(len(arrivals), np.bool_)
         if repeats:
             is_repeat[load_all(repeats)[ARRIVAL].to_numpy() - first] = True
+        starts = np.cumsum([0, *(piece.num_rows for _, piece in chunk.by_partition[:-1])])
+        is_mixed = np.logical_or.reduceat(is_repeat[arrivals - first], starts) | chunk.has_deletes
+        rows = load_with_paths(list(compress(chunk.by_partition, is_mixed)))
         to_tag = is_repeat[rows[ARRIVAL].to_numpy() - first] | as_mask(rows[DELETED])
-        return _by_partition(rows.filter(~to_tag), self.spill), self._spread_by_key(rows.filter(to_tag))
+        inserts = [*compress(chunk.by_partition, ~is_mixed), *_by_partition(rows.filter(~to_tag), self.spill)]
+        return inserts, self._spread_by_key(rows.filter(to_tag))
 
     def tag(self, rows: Sequence[Piece], entries: Sequence[Piece]) -> Routes:
         return _tag(self.tagger, load_all(rows), self._load_entries(entries), self.spill)
@@ -175,7 +187,8 @@ def _tag(tagger: Tagger, rows: pa.Table, entries: pa.Table, spill: SpillStore) -
     by_slice = spill.put_split(tagged.changes.drop_columns([SLICE, PARTITION_PATH]), tagged.changes[SLICE].to_numpy())
     new_rows = {partition: [piece] for partition, piece in _by_partition(tagged.new_rows, spill)}
     tombstones = [spill.put(tagged.tombstones)] if tagged.tombstones.num_rows else []
-    return Routes((), gather([by_slice]), new_rows, tombstones, tagged.counts, tagged.unordered)
+    late = frozenset(pc.unique(tagged.changes[SLICE].filter(tagged.changes[LATE])).to_pylist())
+    return Routes((), gather([by_slice]), new_rows, tombstones, tagged.counts, tagged.unordered, late)
 
 
 def _by_partition(rows: pa.Table, spill: SpillStore) -> list[tuple[str, Piece]]:

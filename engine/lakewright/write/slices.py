@@ -1,8 +1,9 @@
 """This module writes one file group's part of a commit: a log file, a rewritten base file, or new base files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 from uuid import UUID
 
@@ -21,7 +22,7 @@ from lakewright.format.dialects import Dialect
 from lakewright.format.file_names import DataFileName, file_id, write_token
 from lakewright.format.log_file import BlockType, Header, write_block
 from lakewright.format.parquet import ROW_GROUP_BYTES, BlockEncoder, RowWriter, repeated
-from lakewright.index.cache import cache_log
+from lakewright.index.cache import cache_base, cache_log
 from lakewright.index.key_files import KeyFiles
 from lakewright.merge.precedence import unordered_deletes
 from lakewright.read.logs import committed_blocks
@@ -39,41 +40,14 @@ from lakewright.schema.meta import (
     with_meta_columns,
 )
 from lakewright.schema.partitions import stored_columns
-from lakewright.snapshot.files import FileSlice
+from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.storage import Storage
+from lakewright.write.base_file import NewRows, OpenBaseFile
 from lakewright.write.sort_order import SortOrderTracker
 from lakewright.write.stage import ARRIVAL
-from lakewright.write.tag import MOVED
-
-# A file this close to its limit is full: the row groups that would still fit are too small to be worth it.
-FULL = 0.9
-
-
-class NewRows:
-    """This queue of rows for base files learns how many of them fit in a given space."""
-
-    def __init__(self, tables: Iterable[pa.Table]) -> None:
-        self._tables = (rows for rows in tables if rows.num_rows)
-        self._next: pa.Table | None = None
-        self.compression = 1.0  # file bytes for each Arrow byte; the worst case until measured
-
-    def __bool__(self) -> bool:
-        if self._next is None:
-            self._next = next(self._tables, None)
-        return self._next is not None
-
-    def take(self, nbytes: float) -> pa.Table:
-        """Return about `nbytes` of Arrow data, and at least one row."""
-        taken: list[pa.Table] = []
-        while (nbytes > 0 or not taken) and self and (rows := self._next) is not None:
-            size = rows.nbytes
-            fitting = max(1, int(rows.num_rows * nbytes / size))
-            taken.append(rows.slice(0, fitting))
-            self._next = rows.slice(fitting) if fitting < rows.num_rows else None
-            nbytes -= size
-        return pa.concat_tables(taken)
+from lakewright.write.tag import LATE, MOVED
 
 
 @dataclass(frozen=True)
@@ -88,6 +62,7 @@ class SliceWriter:
     compacting: Mapping[FileGroup, str]  # in version 6, the times of the slices that pending compactions will begin
     row_group_bytes: int = ROW_GROUP_BYTES
     target: Storage | None = None  # where files go, if not straight to the reader's storage
+    marks: bool = True  # whether each file gets a marker
 
     @classmethod
     def of(cls, snapshot: Snapshot, instant: str, memory_budget: int, attempt: int = 0) -> Self:
@@ -100,10 +75,13 @@ class SliceWriter:
         return cls(reader, instant, schema, snapshot.as_avro(schema), write_token(attempt), compacting)
 
     def append_log(self, pieces: Sequence[Piece], file_slice: FileSlice) -> list[WriteStat]:
-        changes = self._with_commit_columns(load_all(pieces))
+        return [self._log(load_all(pieces), file_slice)]
+
+    def _log(self, changes: pa.Table, file_slice: FileSlice) -> WriteStat:
+        changes = self._with_commit_columns(changes)
         moves = flat(changes[MOVED]).true_count if flat(changes[DELETED]).true_count else 0
         notes = FileNotes(KeyBounds(self._key).including(changes).as_text(), moves=moves)
-        return [self._write_log(file_slice, changes, notes)]
+        return self._write_log(file_slice, changes, notes)
 
     def join_logs(self, file_slice: FileSlice) -> list[WriteStat]:
         """Write one log that stands for all the slice's logs. They must fit in memory."""
@@ -124,17 +102,51 @@ class SliceWriter:
         changes = self._with_commit_columns(load_all(pieces)) if pieces else None
         deletes = 0 if changes is None else flat(changes[DELETED]).true_count
         order, updates = SortOrderTracker(file_slice.base), sum(piece.num_rows for piece in pieces) - deletes
-        merged = map(order.check, resized(self.reader.rows(file_slice, changes), order.row_group_bytes))
+        rows = self.reader.rows(file_slice) if changes is None else self.reader.rows_after(file_slice, changes)
+        merged = map(order.check, resized(rows, order.row_group_bytes))
         stat = self._write_base(file_slice.group, merged, new_rows, max_size)
         last_write = "" if pieces or stat.inserts else file_slice.last_write
         notes = replace(stat.notes, last_write=last_write, sorted_by="" if stat.inserts else order.sorted_by)
         return [replace(stat, updates=updates, deletes=deletes, previous=file_slice.instant, notes=notes)]
+
+    def log_late_updates(self, pieces: Sequence[Piece], base: WriteStat) -> list[WriteStat]:
+        """Keep the late updates among the changes that a rewrite has merged, in a log on its new base file."""
+        changes = load_all(pieces)
+        if not (late := changes.filter(changes[LATE])).num_rows:
+            return []
+        file = DataFile(base.partition, str(base.name), base.size, base.name)
+        return [self._log(late, FileSlice(*file.group, self.instant, file, ()))]
 
     def create_groups(self, partition: str, new_rows: NewRows, unique: UUID, max_size: int) -> list[WriteStat]:
         stats: list[WriteStat] = []
         while new_rows:
             stats.append(self._write_base(FileGroup(partition, file_id(unique, len(stats))), None, new_rows, max_size))
         return stats
+
+    @contextmanager
+    def open_base(self, group: FileGroup, kind: layout.MarkerKind) -> Iterator[OpenBaseFile]:
+        """Write a base file. Its keys then go to its key file, or else to the index cache."""
+        partition, name = group.partition, DataFileName(group.file_id, self.instant, token=self.token)
+        constants = self._constants(partition, str(name))
+        with_bloom_filter = self.reader.projection.properties.index_type.upper().endswith("BLOOM")
+        keys = self._key_files.writer(layout.join(partition, str(name)), self.instant) if self._key_files else None
+        watch = keys.add if keys else None
+        with self._create(partition, name, kind) as sink:
+            with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, watch) as writer:
+                stamp = partial(self._with_commit_columns, for_parquet=True)
+                yield (base := OpenBaseFile(writer, stamp, self.row_group_bytes))
+                sink.begin_tail()
+            has_keys = keys is not None and keys.finish(writer.size)
+        notes = FileNotes(writer.keys.as_text(), sink.checksum, is_empty=not writer.rows, has_key_file=has_keys)
+        base.stat = WriteStat(partition, name, writer.size, writer.rows, base.inserts, notes=notes)
+        if keys and keys.unhashed:
+            cache_base(self.reader.storage, self._index_projection, base.stat, pa.concat_tables(keys.unhashed))
+
+    def discard(self, bases: Sequence[WriteStat]) -> None:
+        """Delete base files of this instant that its commit will not name. To Hudi, a name alone makes one count."""
+        key_files, paths = self._key_files, [base.path for base in bases]
+        paths += [key_files.path(base.path, self.instant) for base in bases if key_files and base.notes.has_key_file]
+        self.reader.storage.delete_all(paths)
 
     @property
     def storage(self) -> Storage:
@@ -144,6 +156,10 @@ class SliceWriter:
     def _key(self) -> tuple[str, ...]:
         projection = self.reader.projection
         return tuple(name for name in projection.properties.contract.key if name in projection.names)
+
+    @lazy
+    def _key_files(self) -> KeyFiles | None:
+        return KeyFiles.of(self.storage, self.reader.projection)
 
     @lazy
     def _blocks(self) -> BlockEncoder:
@@ -212,38 +228,13 @@ class SliceWriter:
     def _write_base(
         self, group: FileGroup, merged: Iterable[pa.Table] | None, new_rows: NewRows | None, max_size: int
     ) -> WriteStat:
-        """Write a base file, and beside it its key file. A new group has no `merged` rows."""
-        partition, name = group.partition, DataFileName(group.file_id, self.instant, token=self.token)
-        projection, constants = self.reader.projection, self._constants(partition, str(name))
-        with_bloom_filter = projection.properties.index_type.upper().endswith("BLOOM")
-        key_files = KeyFiles.of(self.storage, projection)
-        with (
-            self._create(partition, name, "CREATE" if merged is None else "MERGE") as sink,
-            key_files.writer(layout.join(partition, str(name)), self.instant) if key_files else nullcontext() as keys,
-        ):
-            watch = keys.add if keys else None
-            with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, watch) as writer:
-                for rows in merged or ():
-                    writer.write(rows)
-                inserts = self._fill(writer, new_rows, max_size) if new_rows else 0
-                sink.begin_tail()
-            has_keys = keys is not None and keys.finish(writer.size)
-        notes = FileNotes(writer.keys.as_text(), sink.checksum, is_empty=not writer.rows, has_key_file=has_keys)
-        return WriteStat(partition, name, writer.size, writer.rows, inserts, notes=notes)
-
-    def _fill(self, writer: RowWriter, new_rows: NewRows, max_size: int) -> int:
-        before = writer.rows
-        while new_rows and (not writer.rows or writer.next_size < FULL * max_size):
-            # A limit so small that the footer alone would fill it must not leave a row to a file.
-            room = max(max_size - writer.next_size, 0 if writer.rows else max_size / 2)
-            # The next rows may compress far worse than the last, so no step is large beside the file.
-            rows = new_rows.take(min(self.row_group_bytes, max_size / 2, FULL * room / new_rows.compression))
-            start = writer.next_size
-            # Rows that a service moves keep their commit's time.
-            is_moved = COMMIT_TIME in rows.column_names
-            writer.write(rows if is_moved else self._with_commit_columns(rows, for_parquet=True))
-            new_rows.compression = (writer.next_size - start) / rows.nbytes
-        return writer.rows - before
+        """A new group has no `merged` rows."""
+        with self.open_base(group, "CREATE" if merged is None else "MERGE") as base:
+            for rows in merged or ():
+                base.writer.write(rows)
+            while new_rows and base.has_room(max_size):
+                base.add_row_group(new_rows, max_size)
+        return base.stat
 
     def _with_commit_columns(self, rows: pa.Table, for_parquet: bool = False) -> pa.Table:
         """Give new rows their commit time and sequence number."""
@@ -256,6 +247,7 @@ class SliceWriter:
     def _create(self, partition: str, name: DataFileName, kind: layout.MarkerKind) -> Iterator[ChecksumSink]:
         path = layout.join(partition, str(name))
         # The marker comes first, since Spark's rollback finds a dead writer's files by their markers.
-        self.storage.touch(layout.marker(self.instant, path, kind))
+        if self.marks:
+            self.storage.touch(layout.marker(self.instant, path, kind))
         with self.storage.create(path) as sink:
             yield ChecksumSink(sink)

@@ -1,4 +1,4 @@
-"""Staging takes in a write's whole input before anything is written, so bad rows cost nothing and a retry no replay."""
+"""Staging takes in a write's whole input before it is tagged, so bad rows leave nothing and a retry needs no replay."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.table import TableContract
-from lakewright.execution.batches import Positions, as_mask, flat, replacing, resized
+from lakewright.execution.batches import Positions, as_mask, flat, grouped, replacing, resized
 from lakewright.execution.hashing import hash_text
-from lakewright.execution.spill import Piece, SpillStore
+from lakewright.execution.spill import Piece, SpillStore, load_all
 from lakewright.execution.threads import Executor
+from lakewright.index.slice_filter import KeyRange
 from lakewright.merge.registry import record_merger
 from lakewright.schema.absent import listed_paths, with_absent
 from lakewright.schema.evolve import evolve_field
 from lakewright.schema.hints import HINTS, ORIGIN
 from lakewright.schema.keys import is_composite
-from lakewright.schema.meta import DELETED, PARTITION_PATH, RECORD_KEY
+from lakewright.schema.meta import DELETED, KEY_HASH, PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import lacks_partition_value, partition_paths
 from lakewright.write.conform import Conformer
 
 ARRIVAL = "lakewright.arrival"
-KEY_HASH = "lakewright.key_hash"
 
 # Columns with this prefix are ours, and a prepare step may need to know of them without loading the rows.
 _OUR_PREFIX = "_lakewright_"
@@ -43,7 +43,8 @@ class Chunk:
 
     arrivals: slice
     by_partition: Sequence[tuple[str, Piece]]
-    hashes: Piece
+    hashes: Piece  # each row's `KEY_HASH` and `ARRIVAL`, in the order of the pieces
+    key_range: KeyRange
     has_deletes: bool
     live_partitions: frozenset[str]  # those of its rows that are no deletes, and are sure of their partition
     has_unplaced_rows: bool  # partial updates with a null partition value, which another row may fill
@@ -57,10 +58,7 @@ class Chunk:
 
     def load(self) -> pa.Table:
         """Return the rows with their partition's path, grouped by partition."""
-        return pa.concat_tables(
-            piece.load().append_column(PARTITION_PATH, pa.repeat(partition, piece.num_rows))
-            for partition, piece in self.by_partition
-        )
+        return load_with_paths(self.by_partition)
 
     def evolved(self, schema: pa.Schema) -> Self:
         """Return the same rows for a table that has gained or widened columns since they were staged."""
@@ -78,6 +76,12 @@ class Chunk:
         arrivals = slice(self.arrivals.start + rows_before, self.arrivals.stop + rows_before)
         pieces = [(path, piece.mapped(shift)) for path, piece in self.by_partition]
         return replace(self, arrivals=arrivals, by_partition=pieces, hashes=self.hashes.mapped(shift))
+
+
+def load_with_paths(pieces: Sequence[tuple[str, Piece]]) -> pa.Table:
+    paths = pa.array([partition for partition, _ in pieces], pa.string())
+    labels = np.repeat(np.arange(len(pieces)), [piece.num_rows for _, piece in pieces])
+    return load_all(piece for _, piece in pieces).append_column(PARTITION_PATH, paths.take(labels))
 
 
 def row_count(chunks: Sequence[Chunk]) -> int:
@@ -98,12 +102,12 @@ class Stager:
     ) -> list[Chunk]:
         def numbered(first_row: int) -> Iterator[Callable[[], Chunk]]:
             for rows in resized(tables, self.chunk_bytes):
-                yield partial(self._chunk, rows, first_row, spill)
+                yield partial(self.chunk, rows, first_row, spill)
                 first_row += rows.num_rows
 
         return list(executor.stream(lambda task: task(), numbered(first_row)))
 
-    def _chunk(self, rows: pa.Table, first_row: int, spill: SpillStore) -> Chunk:
+    def chunk(self, rows: pa.Table, first_row: int, spill: SpillStore) -> Chunk:
         contract, count = self.contract, rows.num_rows
         if self.origin is not None:
             others = [name for name in rows.column_names if name != ORIGIN]
@@ -115,10 +119,14 @@ class Stager:
         paths, labels = partition_paths(rows, contract.partition_by, contract.conventions)
         deleted, lacks_partition = as_mask(rows[DELETED]), lacks_partition_value(rows, contract)
         unplaced = lacks_partition & ~deleted & record_merger(contract).takes_partial_rows
+        # The pieces come in the order of their paths, which every chunk then shares.
+        ordered, places = np.unique(np.array(paths, object), return_inverse=True)
+        hashes, places = pa.table({KEY_HASH: hash_text(rows[RECORD_KEY]), ARRIVAL: arrivals}), places[labels]
         return Chunk(
             arrivals=slice(first_row, first_row + count),
-            by_partition=self._spill_by_partition(rows, paths, labels, spill),
-            hashes=spill.put(pa.table({KEY_HASH: hash_text(rows[RECORD_KEY]), ARRIVAL: arrivals})),
+            by_partition=[(str(ordered[n]), piece) for n, piece in self._spill_split(rows, places, spill).items()],
+            hashes=spill.put(grouped(hashes, places)[0]),
+            key_range=KeyRange.of(rows, contract.key),
             has_deletes=bool(deleted.any()),
             live_partitions=frozenset(paths[n] for n in np.flatnonzero(np.bincount(labels[~deleted & ~unplaced]))),
             has_unplaced_rows=bool(unplaced.any()),
@@ -127,19 +135,13 @@ class Stager:
             absent=listed_paths(rows),
         )
 
-    def _spill_by_partition(
-        self, rows: pa.Table, paths: Sequence[str], labels: Positions, spill: SpillStore
-    ) -> list[tuple[str, Piece]]:
-        """The pieces come in the order of their paths, which every chunk then shares."""
-        ordered, places = np.unique(np.array(paths, object), return_inverse=True)
+    def _spill_split(self, rows: pa.Table, labels: Positions, spill: SpillStore) -> dict[int, Piece]:
         key, at = self.contract.key[0], rows.schema.get_field_index(RECORD_KEY)
         # A record key that only repeats a text column is not spilled a second time.
         if not is_composite(self.contract) and rows[key].type == pa.string():
-            pieces = spill.put_split(rows.remove_column(at), places[labels])
-            pieces = {place: piece.mapped(partial(_add_record_key, at, key)) for place, piece in pieces.items()}
-        else:
-            pieces = spill.put_split(rows, places[labels])
-        return [(str(ordered[place]), piece) for place, piece in pieces.items()]
+            pieces = spill.put_split(rows.remove_column(at), labels)
+            return {label: piece.mapped(partial(_add_record_key, at, key)) for label, piece in pieces.items()}
+        return spill.put_split(rows, labels)
 
 
 def _statistics(values: pa.ChunkedArray) -> ColumnStatistics:

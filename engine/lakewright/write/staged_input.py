@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import pyarrow as pa
 
@@ -18,6 +18,11 @@ from lakewright.execution.threads import Executor
 from lakewright.write.prepare import PrepareStep
 from lakewright.write.runner import TaskRunner
 from lakewright.write.stage import Chunk, Stager, row_count
+
+if TYPE_CHECKING:
+    from lakewright.write.one_pass import OnePassLoad
+
+_SHORT_WRITE_BYTES = 4 * 2**20
 
 _Result = TypeVar("_Result")
 _Staged = tuple[list[Chunk], _Result]
@@ -39,6 +44,13 @@ class WriteRequest:
     given: Sequence[pa.Field] = ()  # the columns that its input has, which are all that it may add or widen
     read_for: pa.Schema | None = None  # the table's columns, if its input was read to fit them
     follows_compaction: bool = False  # it has asked for a compaction once, and does not ask again
+    load: "OnePassLoad | None" = None  # it may have begun the first attempt, and written its base files
+
+    @property
+    def is_short(self) -> bool:
+        """Tell whether an attempt is likely to be over so soon that it may hold the lock throughout."""
+        is_plain = not (self.replaces or self.remote or (self.load and self.load.has_begun))
+        return is_plain and sum(chunk.nbytes for chunk in self.chunks) <= _SHORT_WRITE_BYTES
 
 
 @dataclass
@@ -52,11 +64,12 @@ class StagedInput:
     spill: SpillStore
     remote: TaskRunner | None  # the cluster, if it may take this write
     given: Sequence[pa.Field] = ()
+    load: "OnePassLoad | None" = None
     chunks: list[Chunk] = field(default_factory=list)
 
     def append(self, tables: Iterable[pa.Table]) -> None:
         """Stage rows in this process."""
-        self.chunks += self.stager.stage(tables, self.spill, self.context.executor, row_count(self.chunks))
+        self.chunks += self._stage_here(tables)
 
     def split_bytes(self, nbytes: int) -> int:
         """Return the size of the splits into which to cut an input of this size."""
@@ -73,7 +86,7 @@ class StagedInput:
             except OutOfReachError as error:
                 warn_out_of_reach(self.context.storage.location, str(error))
         for split in splits[done:]:
-            chunks, result = _stage(self.stager, split, self.spill, executor, row_count(self.chunks))
+            chunks, result = _stage(split, self._stage_here)
             self.chunks += chunks
             yield result
 
@@ -81,12 +94,19 @@ class StagedInput:
         """Return the write of the rows that have been staged."""
         is_remote = bool(self.chunks) and all(chunk.hashes.is_shared for chunk in self.chunks)
         remote = self.remote if is_remote else None
-        request = WriteRequest(self.operation, self.schema, self.chunks, remote=remote, given=self.given)
+        request = WriteRequest(
+            self.operation, self.schema, self.chunks, remote=remote, given=self.given, load=self.load
+        )
         if self.operation == "insert_overwrite" and self.stager.contract.partition_by:
             partitions = frozenset().union(*(chunk.live_partitions for chunk in self.chunks))
             return replace(request, replaces=partitions.__contains__)
         is_overwrite = self.operation in ("insert_overwrite", "insert_overwrite_table")
         return replace(request, replaces=lambda partition: True) if is_overwrite else request
+
+    def _stage_here(self, tables: Iterable[pa.Table]) -> list[Chunk]:
+        if self.load:
+            return self.load.stage(self.stager, tables, row_count(self.chunks))
+        return self.stager.stage(tables, self.spill, self.context.executor, row_count(self.chunks))
 
     def _stage_remotely(self, runner: TaskRunner, splits: Sequence[Split[_Result]]) -> Iterator[_Result]:
         task = partial(_stage_on_worker, self.stager, runner.spill)
@@ -105,16 +125,14 @@ class StagedInput:
 
 def _stage_on_worker(stager: Stager, spill: SpillStore, split: Split[_Result], first_row: int) -> _Staged[_Result]:
     split.check_reach()
-    return _stage(stager, split, spill, Executor(1), first_row)
+    return _stage(split, partial(stager.stage, spill=spill, executor=Executor(1), first_row=first_row))
 
 
-def _stage(
-    stager: Stager, split: Split[_Result], spill: SpillStore, executor: Executor, first_row: int
-) -> _Staged[_Result]:
+def _stage(split: Split[_Result], stage: Callable[[Iterable[pa.Table]], list[Chunk]]) -> _Staged[_Result]:
     results = []
 
     def tables() -> Generator[pa.Table, None, None]:
         results.append((yield from split.read()))
 
     with closing(tables()) as rows:
-        return stager.stage(rows, spill, executor, first_row), results[0]
+        return stage(rows), results[0]

@@ -29,6 +29,8 @@ from lakewright.write.stage import ARRIVAL
 
 # This is true for the delete that takes a row out of its old partition.
 MOVED = "lakewright.moved"
+# This is true for an update that has lost, and is logged only as evidence.
+LATE = "lakewright.late"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,12 @@ class Tagger:
     logs_late_updates: bool
     expired_before: str  # a record that was committed before this time takes no part in merging
     is_overwrite: bool  # the batch is the truth, whatever is stored
+    is_shared: bool = False  # another engine writes to the table, and its index may miss a new key that is in a log
+
+    @property
+    def needs_only_precedence(self) -> bool:
+        """Tell whether a row that beats its key's entry does the same as it would with no entry."""
+        return self.merger.follows_precedence and self.hooks.arrives_now and not (self.is_overwrite or self.is_shared)
 
     def tag(self, rows: pa.Table, entries: pa.Table) -> Tagged:
         """`rows` are staged rows with their partition, in any order. `entries` are the index's for their keys."""
@@ -102,7 +110,7 @@ class Tagger:
         if self.logs_late_updates and len(stored.keys):
             late = versions.late_updates() & ~placement.leaves[keys]
         changes = [
-            _for_slices(rows, placement.live_slice[keys], late),
+            _for_slices(rows, placement.live_slice[keys], late, are_late=True),
             _for_slices(result.rows, placement.target_slice, placement.target_slice != NO_SLICE),
             self._deletes_of_live_rows(result, placement),
         ]
@@ -252,7 +260,13 @@ def _count_rows(result: MergeResult, is_live: Mask, late: Mask) -> Counter[str]:
     return Counter(inserted=inserted, updated=updated, deleted=int(is_deleted.sum()), losers_kept=int(late.sum()))
 
 
-def _for_slices(rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None = None) -> pa.Table:
+def _for_slices(
+    rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None = None, are_late: bool = False
+) -> pa.Table:
     """Return the chosen rows, each with the slice that it goes to."""
-    moved = np.zeros_like(chosen) if moved is None else moved
-    return rows.append_column(SLICE, pa.array(slices, pa.int32())).append_column(MOVED, pa.array(moved)).filter(chosen)
+    rows = rows.filter(chosen) if chosen.any() else rows[:0]
+    moved = np.zeros(rows.num_rows, np.bool_) if moved is None else moved[chosen]
+    columns = {SLICE: slices[chosen].astype(np.int32), MOVED: moved, LATE: np.full(rows.num_rows, are_late)}
+    for name, values in columns.items():
+        rows = rows.append_column(name, pa.array(values))
+    return rows

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -14,12 +15,14 @@ from lakewright.index.tombstones import Tombstones
 from lakewright.interop.external_deletes import with_external_deletes
 from lakewright.merge.custom import MergeRule
 from lakewright.merge.registry import record_merger
+from lakewright.snapshot.snapshot import Snapshot
 from lakewright.text import get_logger
 from lakewright.write.conform import Conformer, data_fields
 from lakewright.write.evolution import schema_after_write
-from lakewright.write.pipeline import run_attempt
+from lakewright.write.one_pass import OnePassLoad
+from lakewright.write.pipeline import begin_attempt, run_attempt
 from lakewright.write.runner import ClusterRunner
-from lakewright.write.stage import Stager
+from lakewright.write.stage import Chunk, Stager
 from lakewright.write.staged_input import Operation, StagedInput, WriteRequest
 
 _log = get_logger(__name__)
@@ -42,7 +45,7 @@ class Writer:
     @contextmanager
     def stage(self, operation: Operation, given: pa.Schema, origin: int | None = None) -> Iterator[StagedInput]:
         """Begin to stage rows with the `given` columns. They can be committed until the block ends."""
-        context, snapshot = self.committer.context, self.committer.snapshot()
+        context, snapshot = self.committer.context, self.committer.snapshot_for_staging()
         snapshot.properties.require_rows_writable()
         contract, budget, cluster = snapshot.contract, context.policy.memory_budget, context.executor.cluster
         merger = record_merger(contract, self.rule)
@@ -56,14 +59,24 @@ class Writer:
         stays_here = is_change or contract.concurrency == "non_blocking" or not merger.is_portable
         runner = ClusterRunner(context, cluster) if cluster and not stays_here else nullcontext()
         stager = Stager(contract, budget // 8, conformer, origin)
-        with SpillStore(budget // 2) as spill, runner as remote:
-            yield StagedInput(context, operation, schema, stager, spill, remote, fields)
+        begin = partial(begin_attempt, self.committer, is_overwrite=operation.startswith("insert_overwrite"))
+        is_new = partial(_has_new_keys, snapshot, operation)
+        # A key's bucket is one file group, and a cluster's workers read their own parts of the input.
+        may_load = operation != "delete" and not (contract.buckets or cluster)
+        spill = SpillStore(budget // 2)
+        one_pass = OnePassLoad(context, schema, fields, spill, begin, is_new) if may_load else nullcontext()
+        with spill, runner as remote, one_pass as load:
+            yield StagedInput(context, operation, schema, stager, spill, remote, fields, load)
 
     def commit(self, request: WriteRequest) -> Instant:
         """Attempt the write, and again after each conflict. Only its tagging and its files are then redone."""
+        with self.committer.writing():
+            return self._until_committed(request)
+
+    def _until_committed(self, request: WriteRequest) -> Instant:
         contention = self.committer.context.storage.caches.of(_Contention)
         if not contention.holds_the_lock:
-            with suppress(WriteConflictError):
+            with suppress(WriteConflictError), self.committer.resumed() if request.is_short else nullcontext():
                 return self.attempt(request)
         has_lost = not contention.holds_the_lock
 
@@ -104,3 +117,8 @@ class Writer:
             is_due = is_archived or with_external_deletes(tombstones, context.executor, spill, budget).amendment
         if is_due:
             self.commit(WriteRequest("upsert", snapshot.schema))
+
+
+def _has_new_keys(snapshot: Snapshot, operation: Operation, chunk: Chunk) -> bool:
+    """Guess whether an input that begins with this chunk is a load. A wrong guess costs only time."""
+    return operation != "upsert" or not any(map(chunk.key_range.may_be_in, snapshot.latest_slices))
