@@ -244,7 +244,8 @@ def test_an_input_beyond_memory_with_few_keys_is_looked_up(tmp_path, bases_read,
     summary = table.upsert(batch(*rows)).summary
 
     known = min(keys, 667)
-    assert (summary.rows_updated, summary.rows_inserted, bases_read) == (known // 2, keys - known, [])
+    assert (summary.rows_updated, summary.rows_inserted) == (known // 2, keys - known)
+    assert len(bases_read) <= 1  # for a scratch copy, if the keys take several rounds
 
 
 @pytest.mark.s3

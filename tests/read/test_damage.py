@@ -68,7 +68,7 @@ def mutated(content, mutation):
 def test_reads_writes_and_compaction_all_refuse(table, which, content):
     file = table.file_slices()[0].files[which]
     with changed(table, file.path, content):
-        for work in (lambda: state(table), lambda: table.upsert(batch(order("b", 9)))):
+        for work in (lambda: state(table), lambda: lw.Table.open(table.location).upsert(batch(order("b", 9)))):
             with pytest.raises(lw.CorruptTableError, match=file.name):
                 work()
         if content is None:

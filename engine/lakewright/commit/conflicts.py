@@ -22,6 +22,7 @@ class WriteSet:
     groups: Set[FileGroup]
     replaces: Callable[[str], bool] | None
     blocking: bool  # whether it needs its file groups to itself
+    rewritten: Set[FileGroup] = frozenset()  # those of its groups that get a new base file
 
     def concurrent_writes(self, now: Timeline) -> list[Instant]:
         """Return the commits of rows that completed meanwhile. Raise if more than their keys may conflict."""
@@ -42,8 +43,11 @@ class WriteSet:
                 writes.append(theirs)
         return writes
 
-    def revoke_clusterings(self, committer: Committer, now: Timeline) -> None:
-        """Revoke our clusterings of these groups, or any engine could finish one and lose this write."""
+    def revoke_services(self, committer: Committer, now: Timeline) -> None:
+        """Revoke our clusterings of these groups, and our log compactions of those that are rewritten.
+
+        Any engine could otherwise finish one, and lose this write.
+        """
         plans = now.pending("clustering", "replacecommit")
         in_the_way = [each for each in plans if self._overlaps(now.planned_groups(each))]
         for theirs in (each for each in in_the_way if not now.is_revocable(each)):
@@ -52,6 +56,7 @@ class WriteSet:
                 "changes. None of this write is visible; let the clustering finish, then run it again. If its job has "
                 "ended for good, run `lakewright rollback --outside`."
             )
+        in_the_way += (each for each in now.pending("logcompaction") if self.rewritten & now.planned_groups(each))
         for theirs in (each for each in in_the_way if not now.rollbacks_of(each.requested)):
             rollback = Instant(committer.next_time(now), "rollback")
             plan = rollback_plan(now, theirs, gave_way=not is_abandoned(now, theirs))

@@ -65,8 +65,10 @@ class LogVisibility:
 
     @lazy
     def _compacting(self) -> frozenset[FileGroup]:
+        """These groups are in a compaction, or in a log compaction that no write can revoke."""
         timeline = self.snapshot.timeline
-        return frozenset().union(*map(timeline.planned_groups, timeline.pending("compaction")))
+        joins = (each for each in timeline.pending("logcompaction") if not timeline.is_revocable(each))
+        return frozenset().union(*map(timeline.planned_groups, [*timeline.pending("compaction"), *joins]))
 
     def _is_rewritable(self, file_slice: FileSlice) -> bool:
         """No write rewrites a bucket's logs. A log that follows a compaction's plan goes to the slice that it makes."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import partial
 
+from lakewright.errors import WriteConflictError
 from lakewright.format import records
 from lakewright.interop.writers import unavailable_groups
 from lakewright.services.compaction import CompactionReport, slice_record
@@ -50,9 +51,12 @@ class LogCompaction(RewritingService[CompactionReport, FileSlice]):
         self.roll_back_dead_services()
         report = CompactionReport()
         for transaction, slices in self.steps(ACTION, self.context.executor.workers):
-            with transaction:
-                commit = self.commit(transaction, "log_compact", list(map(_join_task, slices)))
-            report = report.including(list(map(_logs_only, slices)), commit)
+            try:
+                with transaction:
+                    commit = self.commit(transaction, "log_compact", list(map(_join_task, slices)))
+                report = report.including(list(map(_logs_only, slices)), commit)
+            except WriteConflictError:  # a write has merged one slice's logs into a new base file
+                self.roll_back_dead_services()
         return replace(report, left=len(self.left))
 
     @classmethod

@@ -133,7 +133,8 @@ class _Attempt:
     ) -> Instant:
         request, snapshot, replaced = self._request, self._snapshot, self._replaced_groups()
         groups = {*replaced, *(FileGroup(stat.partition, stat.name.file_id) for stat in stats)}
-        write_set = WriteSet(self._instant, snapshot, groups, request.replaces, self._blocking)
+        rewritten = {FileGroup(stat.partition, stat.name.file_id) for stat in stats if stat.name.log_version is None}
+        write_set = WriteSet(self._instant, snapshot, groups, request.replaces, self._blocking, rewritten)
         external_deletes = ExternalDeletesUpdate(self._instant, tombstones)
 
         def store_tombstones(extra: ExtraMetadata, now: Timeline) -> ExtraMetadata:
@@ -147,7 +148,7 @@ class _Attempt:
             partial(self._check_concurrent_writes, write_set),
             partial(LogVisibility(snapshot).refuse_hidden_logs, self._instant, stats),
             external_deletes.check,
-            partial(write_set.revoke_clusterings, self._transaction.committer),
+            partial(write_set.revoke_services, self._transaction.committer),
         ]
         contributions: list[Contribution] = [external_deletes.contribute, store_tombstones, checkpoints.contribute]
         contributions += self._prepared.contributions
