@@ -97,7 +97,7 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
                 for theirs in write_set.concurrent_writes(now):
                     raise conflict(now, theirs, "wrote to it")
 
-            checks = [check_unchanged, partial(write_set.revoke_clusterings, committer)]
+            checks = [check_unchanged, partial(write_set.revoke_services, committer)]
             summary = CommitSummary("insert_overwrite_table")
             return CommitBuilder(transaction, summary, stats, avro_schema, groups, checks).commit()
 
