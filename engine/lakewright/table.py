@@ -42,7 +42,8 @@ from lakewright.merge.registry import record_merger
 from lakewright.read.cdc import change_data
 from lakewright.read.changes import Changes, CommitRange, latest_changes
 from lakewright.read.explain import Explanation, explain
-from lakewright.read.request import ReadRequest, Where, as_name_list, base_only, checked_partition
+from lakewright.read.partition_names import named_partition
+from lakewright.read.request import ReadRequest, Where, as_name_list, base_only
 from lakewright.read.scan import Scan
 from lakewright.read.times import Time, instant_time
 from lakewright.read.versions import IS_DELETE, all_versions
@@ -223,7 +224,7 @@ class Table:
         snapshot = Snapshot.load(self.context.storage)
         if not snapshot.contract.partition_by:
             raise ConfigError("The table has no partitions. To empty it, use insert_overwrite with no rows.")
-        writer, paths = self._writer(), [checked_partition(path, snapshot) for path in as_name_list(partitions)]
+        writer, paths = self._writer(), [named_partition(name, snapshot).path for name in as_name_list(partitions)]
         return writer.commit(writer.partition_delete(paths))
 
     def alter_columns(

@@ -12,7 +12,7 @@ from lakewright.format import layout
 from lakewright.schema.joda import time_folders
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.storage import open_storage
-from tests.support.foreign import MODEL, avro_record, foreign_commit, foreign_table, payload, properties_of
+from tests.support.foreign import LOCAL_INDEX, MODEL, avro_record, foreign_commit, foreign_table, payload, properties_of
 from tests.support.tables import files_in, state
 
 COLUMNS = pa.schema({"id": pa.int64(), "seq": pa.int64(), "value": pa.string(), "region": pa.string()})
@@ -38,7 +38,13 @@ def regional(folder, rows=(), values=None, **settings):
 
 
 def adopted(path, **settings):
-    lw.adopt(path, **settings)
+    """Adopt a table. Where its rows are too few to tell, the answer is that keys are unique in their partition."""
+    try:
+        lw.adopt(path, **settings)
+    except lw.UnsupportedTableError as refusal:
+        if "too few partitions" not in str(refusal):
+            raise
+        lw.adopt(path, **settings | {"options": LOCAL_INDEX | settings.get("options", {})})
     return lw.Table.open(path)
 
 
@@ -56,7 +62,7 @@ def assert_only_services_run(path, reason, **settings):
 
 
 def test_a_dry_run_writes_nothing_and_a_second_adoption_changes_nothing(tmp_path):
-    path = regional(tmp_path, stored(1), {"hoodie.metadata.enable": "true"}, version=6)
+    path = regional(tmp_path, stored(1) + stored(2, region="us"), {"hoodie.metadata.enable": "true"}, version=6)
     table, checksum = lw.Table.open(path), path / ".hoodie/.hoodie.properties.crc"
     checksum.write_bytes(b"crc")
     before, files = properties_of(path), files_in(table)
@@ -171,7 +177,7 @@ def test_another_tables_options_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("values", "options", "regions"),
     [
-        ({}, {}, ["eu", "us"]),
+        ({}, LOCAL_INDEX, ["eu", "us"]),
         ({}, {"hoodie.index.type": "GLOBAL_BLOOM"}, ["us"]),
         ({"hoodie.table.metadata.partitions": "record_index"}, {}, ["us"]),
     ],
@@ -184,6 +190,27 @@ def test_a_key_moves_only_under_a_global_index(tmp_path, values, options, region
 
     assert state(table, ["region"]) == [(region,) for region in regions]
     assert lw.adopt(path).contract == table.contract
+
+
+@pytest.mark.parametrize(
+    ("in_us", "scope", "after"),
+    [(2, "table", [(1, "ap"), (2, "us")]), (1, "partition", [(1, "ap"), (1, "eu"), (1, "us")])],
+)
+def test_where_a_key_is_unique_is_learnt_from_the_keys(tmp_path, in_us, scope, after):
+    path = regional(tmp_path, stored(1) + stored(in_us, region="us"))
+    assert lw.adopt(path).contract.key_scope == scope
+
+    lw.Table.open(path).upsert(rows(row(1, 2, region="ap")))
+    assert state(lw.Table.open(path), ["id", "region"]) == after
+    assert not lw.adopt(path).properties
+
+
+@pytest.mark.parametrize(("index", "scope"), [("GLOBAL_SIMPLE", "table"), ("SIMPLE", "partition")])
+def test_adoption_asks_where_a_key_is_unique_if_the_keys_cannot_tell(tmp_path, index, scope):
+    path = regional(tmp_path, stored(1, 2))
+    with pytest.raises(lw.UnsupportedTableError, match=r"--option hoodie\.index\.type=GLOBAL_SIMPLE .* or SIMPLE"):
+        lw.adopt(path)
+    assert lw.adopt(path, options={"hoodie.index.type": index}).contract.key_scope == scope
 
 
 def java_bucket(text, count):
@@ -387,7 +414,7 @@ def test_an_option_that_the_job_sets_is_left_to_it_since_spark_refuses_a_second_
     own = {"hoodie.write.lock.provider": "org.apache.hudi.aws.transaction.lock.DynamoDBBasedLockProvider"}
     path = regional(tmp_path)
 
-    notes = lw.adopt(path, options=own | {"hoodie.clean.failed.writes.policy": "LAZY"}).notes
+    notes = lw.adopt(path, options=own | LOCAL_INDEX | {"hoodie.clean.failed.writes.policy": "LAZY"}).notes
     lw.adopt(path)
 
     assert not {*own, "hoodie.cleaner.policy.failed.writes"} & properties_of(path).keys()

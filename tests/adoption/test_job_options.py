@@ -10,7 +10,7 @@ from lakewright.adoption.entry import imported_entry
 from lakewright.adoption.hudi import PAYLOAD, RECORD_KEY_FIELDS
 from lakewright.config.conventions import TimeFolders
 from lakewright.schema.joda import time_folders
-from tests.support.foreign import MODEL, foreign_table
+from tests.support.foreign import LOCAL_INDEX, MODEL, foreign_table
 from tests.support.tables import state
 
 COLUMNS = pa.schema({"id": pa.int64(), "seq": pa.int64(), "value": pa.string()})
@@ -69,7 +69,8 @@ def test_a_job_with_a_merger_of_its_own_is_refused(tmp_path, name):
 def test_a_time_in_the_wrong_unit_gets_no_folder(tmp_path):
     values = {"hoodie.table.keygenerator.type": "TIMESTAMP", "hoodie.keygen.timebased.output.dateformat": "yyyy"}
     stored = [("1", "2026", {"id": 1, "seq": 1772407800})]
-    lw.adopt(path := foreign_table(tmp_path, COLUMNS, stored, values, partition_by="seq", ordering="id"))
+    path = foreign_table(tmp_path, COLUMNS, stored, values, partition_by="seq", ordering="id")
+    lw.adopt(path, options=LOCAL_INDEX)
 
     with pytest.raises(lw.DataError, match="years 1 to 9999"):
         lw.Table.open(path).upsert(change(1772407800000, "milliseconds"))
@@ -80,6 +81,14 @@ def test_a_folder_keeps_summer_time_after_2037():
     rule = TimeFolders(pattern="yyyy/MM/dd", tick_ns=1000, zone="America/New_York")
 
     assert time_folders(pa.array(times), rule).to_pylist() == ["2026/07/01", "2040/07/01", "2039/12/31", "9999/12/30"]
+
+
+def test_a_time_in_text_keeps_summer_time_after_2037():
+    texts = ["2026-07-01 19:30", "2040-07-01 19:30", "2040-01-01 19:30"]
+    zones = {"input_zone": "America/New_York", "zone": "UTC"}
+    rule = TimeFolders(pattern="yyyy/MM/dd", input_patterns=("yyyy-MM-dd HH:mm",), **zones)
+
+    assert time_folders(pa.array(texts), rule).to_pylist() == ["2026/07/01", "2040/07/01", "2040/01/02"]
 
 
 @pytest.mark.parametrize("name", ["partition.selected", "class"])

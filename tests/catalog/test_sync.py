@@ -9,7 +9,7 @@ import pytest
 
 import lakewright as lw
 from tests.catalog.lake import Lake, orders
-from tests.support.foreign import foreign_table
+from tests.support.foreign import LOCAL_INDEX, foreign_table
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 META = {
@@ -97,7 +97,9 @@ def test_partitions_by_a_date_and_a_part_of_a_time_have_typed_keys(lake, catalog
 def test_an_adopted_tables_folders_of_a_day_are_that_date(lake, catalog, options):
     schema = pa.schema({"id": pa.string(), "seq": pa.int64(), "due": pa.date32()})
     stored = [("a", "2026/03/01", {"id": "a", "seq": 1, "due": date(2026, 3, 1)})]
-    adoption = lw.adopt(foreign_table(lake.folder / "lake", schema, stored, options, partition_by="due"))
+    adoption = lw.adopt(
+        foreign_table(lake.folder / "lake", schema, stored, options, partition_by="due"), options=LOCAL_INDEX
+    )
     lake.configure(**adoption.entry.settings)
 
     lake.sync()

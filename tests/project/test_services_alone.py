@@ -5,6 +5,7 @@ import yaml
 
 import lakewright as lw
 from lakewright.project import Project
+from tests.support.foreign import LOCAL_INDEX
 from tests.support.outsider import Outsider, disown
 from tests.support.tables import create_orders, order, state
 
@@ -18,7 +19,7 @@ def they(tmp_path):
     they = Outsider(create_orders(tmp_path, key_scope="partition"))
     they.upsert(order("a", 1), order("b", 1))
     they.upsert(order("a", 2))
-    lw.adopt(disown(they.root))
+    lw.adopt(disown(they.root), options=LOCAL_INDEX)
     return they
 
 

@@ -17,7 +17,7 @@ from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import open_storage
 from tests.sources.events import SPELLINGS, TOAST, Connector, array, field
 from tests.sources.topics import Follower, RealTopic
-from tests.support.foreign import foreign_commit, foreign_table, payload
+from tests.support.foreign import LOCAL_INDEX, foreign_commit, foreign_table, payload
 
 V1, V2 = "deltastreamer.checkpoint.key", "streamer.checkpoint.key.v2"
 PLAIN = pa.schema({"id": pa.int64(), "seq": pa.int64(), "region": pa.string()})
@@ -25,7 +25,7 @@ OPERATION = {"_change_operation_type": pa.string()}
 
 
 def take_over(follower, path, format="json"):
-    settings = lw.adopt(path).entry.settings
+    settings = lw.adopt(path, options=LOCAL_INDEX).entry.settings
     assert settings.pop("sources")["stream"]["kafka"]["topic"] == follower.topic.name
     follower.configure(format, **settings)
 
@@ -79,7 +79,7 @@ def test_two_sources_on_the_topic_do_not_share_one_checkpoint(orders, topic):
     path = streamed(orders.folder, {V2: f"{topic.name},0:1"})
     source = {"kafka": {"bootstrap_servers": topic.address, "topic": topic.name}, "format": "json"}
     shifted = {"transform": "SELECT id + 10 AS id, seq, region FROM source"}
-    settings = lw.adopt(path).entry.settings
+    settings = lw.adopt(path, options=LOCAL_INDEX).entry.settings
     del settings["sources"]
     orders.configure("json", source=shifted, others={"stream": source}, **settings)
 
@@ -158,7 +158,7 @@ def test_postgres_events_get_hudi_streamers_columns_and_types(orders, topic, reg
         ordering="_event_lsn",
         extra={V1: f"{topic.name},0:0"},
     )
-    settings = lw.adopt(path).entry.settings
+    settings = lw.adopt(path, options=LOCAL_INDEX).entry.settings
     format = settings.pop("sources")["stream"]["format"]
     orders.configure(format, {"schema_registry": registry.url}, **settings)
     columns = [field("id", "int64"), field("body", "string"), field("at", "int64", "io.debezium.time.MicroTimestamp")]

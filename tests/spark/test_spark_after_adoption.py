@@ -28,7 +28,7 @@ from tests.spark.scenarios.writing import (
     row,
 )
 from tests.support.faults import run_and_kill_before_commit
-from tests.support.foreign import avro_record, foreign_table
+from tests.support.foreign import LOCAL_INDEX, avro_record, foreign_table
 from tests.support.tables import canonical
 
 pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("every_base_file_has_a_key_file")]
@@ -184,7 +184,8 @@ def test_our_writes_are_those_that_spark_would_have_made(judge, name, tmp_path):
     batch = [kind.dress(each) for each in (*(each for place in places for each in changes(*place)), *kind.more)]
 
     theirs.upsert(*batch)
-    lw.adopt(ours.path, options=ours.options if kind.tells else None)
+    index = None if "hoodie.index.type" in ours.options else LOCAL_INDEX
+    lw.adopt(ours.path, options=(index or {}) | ours.options if kind.tells else index)
     table = lw.Table.open(ours.path)
     table.upsert(pa.Table.from_pylist(batch, pa.schema(ours.columns)))
 
@@ -202,7 +203,7 @@ def test_our_writes_are_those_that_spark_would_have_made(judge, name, tmp_path):
 def test_a_stored_row_with_no_ordering_value_loses(spark, type, tmp_path):
     theirs = SparkTable(spark, tmp_path / "orders" / "a", type=type)
     theirs.write("bulk_insert", [row("3", 1, status="x") | {"seq": None}, row("4", 1, status="z")])
-    lw.adopt(theirs.path)
+    lw.adopt(theirs.path, options=LOCAL_INDEX)
 
     lw.Table.open(theirs.path).upsert(pa.Table.from_pylist([row("3", 1, status="y")], pa.schema(COLUMNS)))
 
@@ -214,7 +215,7 @@ def test_a_write_beside_a_killed_rewrite_of_a_row_with_no_ordering_value(spark, 
     theirs = SparkTable(spark, tmp_path / "orders" / "a", type=MERGE_ON_READ)
     large = random.Random(0).randbytes(9 * 2**20).hex()
     theirs.write("bulk_insert", [row("3", 1, status="x") | {"seq": None}, row("4", 1, status=large)])
-    lw.adopt(theirs.path)
+    lw.adopt(theirs.path, options=LOCAL_INDEX)
     table = lw.Table.open(theirs.path)
     pq.write_table(pa.Table.from_pylist([row("3", 1, status="dead")], pa.schema(COLUMNS)), tmp_path / "dead")
     run_and_kill_before_commit(table, f"import pyarrow.parquet as pq; table.upsert(pq.read_table('{tmp_path}/dead'))")

@@ -14,6 +14,7 @@ from lakewright.storage import open_storage
 from tests.spark.judge import RELEASES
 from tests.spark.scenarios.keys import HIVE_STYLE
 from tests.spark.scenarios.writing import SparkTable
+from tests.support.foreign import LOCAL_INDEX
 from tests.support.tables import ORDERS, batch, canonical, order
 
 _METADATA_TABLE = {"hoodie.metadata.enable": "true", "hoodie.metadata.compact.max.delta.commits": "4"}
@@ -63,7 +64,7 @@ class Turns:
             made = SparkTable(spark, self.location, HIVE_STYLE, type=type.upper(), columns=ORDERS)
             self._options = made.options | self._options | {"hoodie.table.name": "orders"}
             spark.write(self.location, batch(*first), "insert", self._options)
-            lw.adopt(self.location)
+            lw.adopt(self.location, options=LOCAL_INDEX)
         else:
             contract = {"key": "id", "ordering": "seq", "partition_by": "region", "delete_marker": "deleted"}
             version = RELEASES[spark.release].table_version

@@ -16,6 +16,7 @@ from lakewright.schema.avro import to_avro
 from lakewright.schema.meta import META_COLUMNS
 
 LOADED = "20200101000000000"
+LOCAL_INDEX = {"hoodie.index.type": "SIMPLE"}
 MODEL = "org.apache.hudi.common.model"
 
 

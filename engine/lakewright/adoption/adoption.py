@@ -20,7 +20,7 @@ from lakewright.schema.meta import DEBEZIUM_OPERATION
 from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, open_storage
 
-_CLEANING_NOTE = "We clean as the project's `cleaning` says, by default down to 24 hours. Set it if readers need more."
+_CLEANING_NOTE = "We clean down to 24 hours, unless the project gives a retention. Set `retain` if readers need more."
 
 _LOCK, _ORDERING_FIELD = "hoodie.write.lock.provider", "hoodie.payload.ordering.field"
 _SHARED_LOCK, _FAILED_WRITES = "StorageBasedLockProvider", "hoodie.cleaner.policy.failed.writes"

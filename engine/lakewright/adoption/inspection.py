@@ -38,7 +38,9 @@ class Inspection:
         # What an earlier adoption learnt still holds, unless that one left the table's rows to its job.
         self._conventions = dict(earlier.conventions) if earlier and not earlier.write_refusal else {}
         self._index = index_type(self._snapshot, self._options)
+        self._earlier_scope = earlier.settings.get("key_scope") if earlier and not earlier.write_refusal else None
         self._cross_partition_key: str | None = None
+        self._partitions_with_rows, self._has_learnt_scope = 0, False
         self.write_blockers: list[str] = []
 
     def infer(self, services_only: bool) -> Adopted:
@@ -53,10 +55,9 @@ class Inspection:
             self._learn_from_rows(contract, buckets)
         if properties.partitioning.dropped:
             self._conventions["dropped_columns"] = contract.partition_columns
-        is_table_wide = not buckets and (is_global(self._index) or not contract.partition_by)
         settings = {
             "merge": merge.rule,
-            "key_scope": "table" if is_table_wide else "partition",
+            "key_scope": "partition" if buckets else self._key_scope(contract, services_only),
             "buckets": self._count_buckets(buckets) if buckets else None,
             "concurrency": self._bucket_concurrency(merge.rule) if buckets else "optimistic",
         }
@@ -72,12 +73,30 @@ class Inspection:
     def _learn_from_rows(self, contract: TableContract, buckets: BucketInference | None) -> None:
         options, has_global_index = self._options, is_global(self._index)
         found = scan_rows(self._snapshot, contract, options, self._conventions, buckets, has_global_index)
-        self._conventions, blockers, self._cross_partition_key = found
+        self._conventions, blockers, self._cross_partition_key, self._partitions_with_rows = found
         self.write_blockers += blockers
         if (key := self._cross_partition_key) and has_global_index:
             if hudi.INDEX in options:
                 self.write_blockers.append(f"its index is global, yet the key {key!r:.80} is in several partitions")
             self._index = options.get(hudi.INDEX, "")
+
+    def _key_scope(self, contract: TableContract, services_only: bool) -> str:
+        """Take it from the index, or else from the keys. If neither tells, ask."""
+        if is_global(self._index) or not contract.partition_by:
+            return "table"
+        is_known = hudi.INDEX in self._options or self._index not in ("", "BLOOM") or self._cross_partition_key
+        # A row cannot move if its key says where it is.
+        if is_known or set(contract.partition_columns) <= set(contract.key) or services_only or self.write_blockers:
+            return "partition"
+        if self._earlier_scope:
+            return str(self._earlier_scope)
+        self._has_learnt_scope = self._partitions_with_rows > 1
+        if not self._has_learnt_scope:
+            self.write_blockers.append(
+                "its rows lie in too few partitions to tell where a key is unique; give "
+                f"--option {hudi.INDEX}=GLOBAL_SIMPLE for the whole table, or SIMPLE for each partition"
+            )
+        return "table"
 
     def _count_buckets(self, buckets: BucketInference) -> int:
         conclusion = buckets.conclusion()
@@ -105,11 +124,10 @@ class Inspection:
         """Say what we assumed, and where our writes to the `adopted` table will differ from the job's."""
         contract, dialect, index = adopted.contract, adopted.dialect, self._index
         conventions = contract.conventions
-        is_scope_assumed = hudi.INDEX not in self._options and index in ("", "BLOOM") and not self._cross_partition_key
-        if contract.partition_by and is_scope_assumed:
+        if self._has_learnt_scope:
             yield (
-                "The table does not record its index. We take a key to be unique within its partition, as Spark does "
-                f"by default. If the job's index is global, give its {hudi.INDEX}."
+                "The table does not record its index. No key is in two partitions, so we keep each key unique in the "
+                f"table, and a row whose partition value changes moves. If keys may repeat, give {hudi.INDEX}=SIMPLE."
             )
         if contract.partition_by and is_global(index):
             yield f"Its index is {index}, so a key is unique in the table. A row whose partition value changes moves."

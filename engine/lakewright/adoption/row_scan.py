@@ -29,18 +29,19 @@ def scan_rows(
     known: Encoding,
     buckets: BucketInference | None,
     rows_may_stray: bool,
-) -> tuple[Encoding, list[str], str | None]:
+) -> tuple[Encoding, list[str], str | None, int]:
     """Read every key once, and show the rows to `buckets` too.
 
-    Return how keys and paths are encoded, why we cannot write more rows, and a key that is in several partitions.
-    With `rows_may_stray`, a row whose partition value changed may have been left in its first folder.
+    Return how keys and paths are encoded, why we cannot write more rows, a key that is in several partitions, and
+    how many partitions have rows. With `rows_may_stray`, a row whose partition value changed may have been left in
+    its first folder.
     """
     keys = key_encodings(contract, snapshot.schema, options, known)
     folders = path_encodings(contract, snapshot.schema, options, known)
     rows_may_stray = rows_may_stray and len(folders.candidates) == 1 and not folders.candidates[0]["time_folders"]
     reader = SliceReader.of(snapshot, [RECORD_KEY, *contract.key, *contract.partition_columns], _BUDGET)
     # A misplaced row passes for a stray only if some other row is in its place.
-    strays_are_allowed = False
+    strays_are_allowed, partitions = False, set[str]()
 
     def rows_of(file_slice: FileSlice) -> Generator[tuple[FileSlice, pa.Table], None, None]:
         yield from ((file_slice, rows) for rows in reader.rows(file_slice))
@@ -49,6 +50,7 @@ def scan_rows(
         nonlocal strays_are_allowed
         for file_slice, rows in Executor().interleave(map(rows_of, snapshot.file_slices)):
             paths = pa.repeat(file_slice.partition, rows.num_rows)
+            partitions.add(file_slice.partition)
             keys.observe(rows, rows[RECORD_KEY])
             folders.observe(rows, paths)
             strays_are_allowed = strays_are_allowed or (rows_may_stray and folders.fits_any(rows, paths))
@@ -64,7 +66,7 @@ def scan_rows(
         blockers.append(
             f"it holds the key {duplicate[RECORD_KEY]!r:.80} more than once{place}, and a write would change only one"
         )
-    return keys.candidates[0] | folders.candidates[0], blockers, None if duplicate else repeated_key
+    return keys.candidates[0] | folders.candidates[0], blockers, None if duplicate else repeated_key, len(partitions)
 
 
 def _find_repeats(locations: Iterator[pa.Table], total_bytes: int) -> tuple[str | None, dict[str, str] | None]:

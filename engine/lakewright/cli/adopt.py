@@ -105,15 +105,11 @@ def _print_comment(title: str, lines: Iterable[str]) -> None:
 
 
 def _print_entries(entries: Sequence["Entry"], notes: Sequence[str] = ()) -> None:
-    from lakewright.project.entries import as_yaml
+    from lakewright.project.entries import as_project
 
-    cleaning = entries[0].cleaning
-    if any(entry.cleaning != cleaning for entry in entries):
-        notes = [*notes, "A project has one `cleaning`, and these jobs differ in theirs. This is the first's."]
     _print_comment("To check", [*notes, *(line for entry in entries for line in entry.notes)])
     _print_comment("No effect here", (f"{name}: {why}" for entry in entries for name, why in entry.no_effect.items()))
-    tables = {entry.name: entry.settings for entry in entries}
-    say(*as_yaml({**({"cleaning": cleaning} if cleaning else {}), "tables": tables}).rstrip("\n").split("\n"))
+    say(*as_project(entries).rstrip("\n").split("\n"))
 
 
 def _save(entries: Sequence["Entry"], project_file: Path | None) -> None:
@@ -121,9 +117,8 @@ def _save(entries: Sequence["Entry"], project_file: Path | None) -> None:
 
     file = project_file or DEFAULT_PROJECT_FILE
     file = file / DEFAULT_PROJECT_FILE if file.is_dir() else file
-    has_cleaning = add_tables(file, {entry.name: entry.settings for entry in entries}, entries[0].cleaning)
-    caveat = "" if has_cleaning else " Its `cleaning` holds for all its tables, so we left it as it was."
-    note(f"Saved to {file}.{caveat}")
+    add_tables(file, entries)
+    note(f"Saved to {file}.")
 
 
 def migrate(

@@ -27,8 +27,6 @@ _Format = Literal["table", "csv", "jsonl", "parquet"]
 _VIEW_HELP = "read_optimized leaves out the log files; all_versions does not merge."
 _TABLE_ROW_LIMIT = 50
 _FORMAT_OF_SUFFIX: dict[str, _Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
-# A partition's value may hold a comma, but never a bare "=", which Hudi escapes.
-_BETWEEN_PARTITIONS = re.compile(r",\s*(?=[^,/=]+=)")
 
 _Columns = Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Such as order_id,status.")]
 _Partitions = Annotated[list[str] | None, typer.Option(metavar="PATHS", help="Such as region=eu,region=us.")]
@@ -92,7 +90,9 @@ def _selection(columns: list[str] | None, partitions: list[str] | None) -> dict[
     """Split the values of --columns and --partitions into the arguments of a scan."""
     paths: list[str] = []
     for given in partitions or ():
-        paths += _BETWEEN_PARTITIONS.split(given) if "=" in given else given.split(",")
+        # A value may hold a comma, so only one before the first column's name begins another partition.
+        column, has_names, _ = given.partition("=")
+        paths += re.split(rf",\s*(?={re.escape(column)}=)", given) if has_names else given.split(",")
     return {"columns": comma_separated(columns), "partitions": paths or None}
 
 

@@ -20,6 +20,7 @@ CHECKPOINTS = f"{SIDE_FILES}/checkpoints"
 KEYS = f"{SIDE_FILES}/keys"
 DIGESTS = f"{SIDE_FILES}/digests"
 SCRATCH = f"{SIDE_FILES}/scratch"
+STRAYS = f"{SIDE_FILES}/strays"
 SPARE_PROPERTIES = f"{SIDE_FILES}/spare.properties"
 
 MarkerKind = Literal["CREATE", "MERGE", "APPEND"]
@@ -40,6 +41,10 @@ def attempts(instant: str) -> str:
 
 def task_fence(instant: str, attempt: int) -> str:
     return f"{attempts(instant)}/open-{attempt}"
+
+
+def stray_file(name: str) -> str:
+    return f"{STRAYS}/{name}"
 
 
 def tombstone_file(instant: str) -> str:

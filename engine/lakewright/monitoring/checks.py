@@ -14,6 +14,7 @@ from lakewright.monitoring.formatting import format_size, one_line
 from lakewright.monitoring.probe import Observation, TableFacts
 from lakewright.monitoring.schedules import firings, latest_occurrence
 from lakewright.monitoring.status import Alert, CheckResult, CheckState, Streak, TableStatus
+from lakewright.services.service import first_few
 from lakewright.text import counted, format_duration
 
 _MIN_STREAM_STALENESS = timedelta(minutes=10)
@@ -108,6 +109,15 @@ class Evaluation:
                 removal = f"The rollback {instant.requested} removed it, with {counted(files, 'file')}."
                 cause = one_line(f"The process of the {action} {target} died. {removal}")
                 yield Alert("rollback", self.subject, self.table.name, cause, remedy, self._now, one_line(target))
+
+    def stray_alerts(self) -> Iterator[Alert]:
+        if paths := self._facts.removed_strays if self._facts else ():
+            cause = f"Removed {counted(len(paths), 'stray base file')}, which misled Spark: {first_few(paths)}."
+            remedy = (
+                "Run again the Spark queries that read the table meanwhile, since they may have missed changes. "
+                f"`lakewright doctor {self.table.name}` names any file that was kept aside."
+            )
+            yield Alert("stray_file", self.subject, self.table.name, one_line(cause), remedy, self._now)
 
     def _check_reachable(self) -> list[Finding]:
         causes = [f"The table cannot be read. {self._table_error}"] if self._table_error else []

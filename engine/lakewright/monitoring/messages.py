@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from lakewright.config.alerts import AlertsConfig
-from lakewright.monitoring.status import TITLES, Alert
+from lakewright.monitoring.status import NOTICES, TITLES, Alert
 from lakewright.text import counted, printable
 
 UI_VARIABLE = "LAKEWRIGHT_UI_URL"
@@ -44,7 +44,7 @@ def compose(alerts: Sequence[Alert], cleared: bool, config: AlertsConfig) -> Mes
     return Message(
         f"{'Cleared' if cleared else 'Alert'}: {TITLES[kind]}, {about}",
         _MENTION.sub("@\u200b", "\n\n".join(parts)),
-        "success" if cleared else "warning" if kind == "rollback" else "failure",
+        "success" if cleared else "warning" if kind in NOTICES else "failure",
     )
 
 

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from lakewright.errors import ConfigError, LakewrightError
 from lakewright.monitoring.monitor import Monitor
-from lakewright.monitoring.status import FIGURES, TITLES
+from lakewright.monitoring.status import FIGURES, NOTICES, TITLES
 
 DEFAULT_PORT = 9464
 
@@ -61,7 +61,7 @@ class _StatusCollector(Collector):
 
     def _alert_gauges(self) -> Iterator[GaugeMetricFamily]:
         counts, backlogs = Counter(alert.kind for alert in self._monitor.alerts()), self._monitor.backlogs()
-        by_kind = {(kind,): counts[kind] for kind in TITLES if kind != "rollback"}
+        by_kind = {(kind,): counts[kind] for kind in TITLES if kind not in NOTICES}
         yield _gauge("alerts_open", "Open alerts.", ("kind",), by_kind)
         queued = {(str(each.number),): each.queued for each in backlogs}
         yield _gauge("alerts_queued", "Alerts that an entry of alerts.notify has yet to get.", ("destination",), queued)

@@ -29,7 +29,9 @@ from lakewright.monitoring.parallel import Steps, TimeLimits, in_parallel
 from lakewright.monitoring.probe import Observation, probe_table
 from lakewright.monitoring.status import Alert, TableStatus
 from lakewright.monitoring.store import MonitorStore, Sample
-from lakewright.text import format_duration
+from lakewright.text import format_duration, get_logger
+
+_log = get_logger(__name__)
 
 _NEVER = datetime.fromtimestamp(0, UTC)
 _WINDOW_RUNS_READ = 20
@@ -60,7 +62,8 @@ class Monitor:
         """
         known = self.latest()
         names = sorted(self._table_names(tables), key=lambda name: known[name].checked_at if name in known else _NEVER)
-        checked = [self._evaluate_and_save(name, found) for name, found in self._observe(names, known, budget)]
+        observed = self._observe(names, known, budget, removes_strays=True)
+        checked = [self._evaluate_and_save(name, found) for name, found in observed]
         self._clear_orphans()
         return checked
 
@@ -138,13 +141,17 @@ class Monitor:
         return names
 
     def _observe(
-        self, names: Sequence[str], known: dict[str, TableStatus], budget: timedelta | None
+        self,
+        names: Sequence[str],
+        known: dict[str, TableStatus],
+        budget: timedelta | None,
+        removes_strays: bool = False,
     ) -> Iterator[tuple[str, Observation]]:
         tables, settings = self.config.tables, self.config.alerts
 
         def probe(name: str) -> Steps[Observation]:
             until = known[name].memory.rollbacks_until if name in known else None
-            return probe_table(tables[name], settings, until, self.clock.now())
+            return probe_table(tables[name], settings, until, self.clock.now(), removes_strays)
 
         def key(name: str) -> Hashable:
             return self.config.file, tables[name].location, *tables[name].sources
@@ -175,6 +182,9 @@ class Monitor:
         self._store.reconcile(connection, previous, current)
         rollbacks = [self._with_run_id(connection, id, alert) for alert in evaluation.rollback_alerts()]
         self._store.enqueue(connection, rollbacks)
+        for alert in evaluation.stray_alerts():
+            _log.warning("Table %r: %s", alert.table, alert.cause)
+            self._store.enqueue(connection, [alert])
 
     def _with_run_id(self, connection: sa.Connection, id: str, alert: Alert) -> Alert:
         """Link an alert to the run that left its instant, if a run did, or else to the table's last run."""

@@ -1,4 +1,4 @@
-"""A probe observes one table and its sources. It changes nothing, opens no data file, and judges nothing."""
+"""A probe observes one table and its sources. It judges nothing, and changes nothing but to remove stray files."""
 
 import hashlib
 from collections import Counter
@@ -21,6 +21,7 @@ from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
 from lakewright.ingest.tables import open_if_created, storage_of
 from lakewright.interop.checkpoints import streamer_checkpoint
+from lakewright.interop.sharing import open_committer
 from lakewright.interop.writers import OtherWriters
 from lakewright.monitoring.formatting import cause_of
 from lakewright.monitoring.parallel import Steps
@@ -28,6 +29,7 @@ from lakewright.services.clustering import is_small
 from lakewright.services.health import Health, measure_health
 from lakewright.services.retention import Retention
 from lakewright.services.state import TableState
+from lakewright.services.strays import find_strays, remove_strays
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
 from lakewright.sources.registry import open_source
@@ -72,6 +74,7 @@ class TableFacts(NamedTuple):
     quarantined: dict[str, int]  # rows by source
     rollbacks: tuple[Rollback, ...]
     rollbacks_until: str
+    removed_strays: tuple[str, ...] = ()
 
 
 class SourceLag(NamedTuple):
@@ -93,7 +96,7 @@ class Observation:
 
 
 def probe_table(
-    config: TableConfig, alerts: AlertsConfig, rollbacks_until: str | None, now: datetime
+    config: TableConfig, alerts: AlertsConfig, rollbacks_until: str | None, now: datetime, removes_strays: bool = False
 ) -> Steps[Observation]:
     """Yield ever fuller observations, so that a source which hangs does not hide what the table has said."""
     facts, checkpoints, timeout = None, dict[str, str](), alerts.check_timeout
@@ -110,6 +113,8 @@ def probe_table(
                     if any(source.kafka for source in config.sources.values()):
                         checkpoints[STREAMER] = streamer_checkpoint(state.snapshot.timeline) or ""
                     facts = _table_facts(table, state, alerts.limits(config.name).stuck_after, rollbacks_until)
+            if facts and removes_strays and (strays := find_strays(state)):
+                facts = facts._replace(removed_strays=remove_strays(open_committer(table.context), strays))
     except Exception as error:  # whatever is wrong with one table, the others are checked
         yield Observation(now, error=cause_of(error)), timeout
         return

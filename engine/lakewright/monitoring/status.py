@@ -8,7 +8,9 @@ from typing import Literal
 from lakewright.config.alerts import Check
 from lakewright.services.health import Need
 
-AlertKind = Check | Literal["rollback", "run_failed", "window_missed", "window_overrun", "restart_failed"]
+AlertKind = Check | Literal["rollback", "stray_file", "run_failed", "window_missed", "window_overrun", "restart_failed"]
+# Each of these is one message about something that has been put right, so it is never open.
+NOTICES = ("rollback", "stray_file")
 
 TITLES: dict[AlertKind, str] = {
     "reachable": "unreachable",
@@ -22,6 +24,7 @@ TITLES: dict[AlertKind, str] = {
     "outside_writer": "writer without the lock",
     "catalog_sync": "catalog sync",
     "rollback": "dead instant rolled back",
+    "stray_file": "stray base file removed",
     "run_failed": "run failed",
     "window_missed": "window missed",
     "window_overrun": "window overrun",

@@ -2,13 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from lakewright.adoption.entry import Entry
 from lakewright.config.document import read_document
 from lakewright.errors import ConfigError
 from lakewright.project.atomic import atomic_write
@@ -20,13 +21,28 @@ def as_yaml(document: Mapping[str, Any]) -> str:
     return yaml.safe_dump(dict(document), sort_keys=False, allow_unicode=True, width=1000)
 
 
-def add_tables(file: Path, tables: Mapping[str, Any], cleaning: Mapping[str, Any]) -> bool:
-    """Add tables, and say whether the file has this `cleaning`. One that other tables follow is never changed."""
+def with_retentions(entries: Sequence[Entry], cleaning: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the tables' settings by name. Each has its job's retention, unless the project's `cleaning` has that."""
+    return {
+        entry.name: entry.settings | ({} if entry.cleaning.items() <= cleaning.items() else entry.cleaning)
+        for entry in entries
+    }
+
+
+def as_project(entries: Sequence[Entry]) -> str:
+    """Return a project file of these tables. Its `cleaning` has their retention, if they all have the same."""
+    cleaning = entries[0].cleaning if all(entry.cleaning == entries[0].cleaning for entry in entries) else {}
+    return as_yaml({**({"cleaning": cleaning} if cleaning else {}), "tables": with_retentions(entries, cleaning)})
+
+
+def add_tables(file: Path, entries: Sequence[Entry]) -> None:
+    """Add tables, and change nothing that the file's other tables follow."""
     if not file.exists():
         with atomic_write(file) as sink:
-            sink.write(as_yaml({**({"cleaning": cleaning} if cleaning else {}), "tables": tables}).encode())
-        return True
+            sink.write(as_project(entries).encode())
+        return
     document = read_document(file)
+    tables = with_retentions(entries, document.get("cleaning") or {})
     present = document.get("tables") or {}
     for name in tables:
         if present.get(name, tables[name]) != tables[name]:
@@ -37,7 +53,6 @@ def add_tables(file: Path, tables: Mapping[str, Any], cleaning: Mapping[str, Any
             raise ConfigError(f"We cannot add to the `tables` of {file} as it is laid out. Paste the entry in by hand.")
         with atomic_write(file) as sink:
             sink.write(text.encode())
-    return not cleaning or cleaning.items() <= (document.get("cleaning") or {}).items()
 
 
 def _with_entries(text: str, tables: Mapping[str, Any]) -> str:

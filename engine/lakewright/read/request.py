@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Self, TypeAlias
 
 import pyarrow as pa
@@ -10,9 +12,10 @@ import pyarrow.compute as pc
 from lakewright.context import TableContext
 from lakewright.errors import ConfigError
 from lakewright.execution.threads import Executor
+from lakewright.read.partition_names import NamedPartition, named_partition
 from lakewright.read.scan import Rows, read_slices
 from lakewright.read.slices import SliceReader
-from lakewright.schema.meta import with_meta_columns
+from lakewright.schema.meta import PARTITION_PATH, with_meta_columns
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 
@@ -39,11 +42,14 @@ class ReadRequest:
         extra: Sequence[pa.Field] = (),
     ) -> Self:
         """Check a user's arguments. `extra` are the columns that this kind of read adds to the table's."""
+        named = [named_partition(name, snapshot) for name in as_name_list(() if partitions is None else partitions)]
         if partitions is not None:
-            snapshot = snapshot.within([checked_partition(path, snapshot) for path in as_name_list(partitions)])
+            snapshot = snapshot.within([each.path for each in named])
         schema = pa.schema([*snapshot.schema, *extra])
         reader = SliceReader.of(snapshot, [], context.policy.memory_budget)
         request = cls(snapshot, _output_schema(schema, columns), reader, context.executor)
+        if any(each.empty for each in named) and snapshot.properties.has_meta_columns:
+            request = request.matching(_in_partitions(named))
         if isinstance(where, str):
             from lakewright.read.where import parse_where  # DuckDB is slow to import.
 
@@ -95,14 +101,7 @@ def _output_schema(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schem
     return pa.schema(stored.field(name) for name in columns)
 
 
-def checked_partition(path: str, snapshot: Snapshot) -> str:
-    """Refuse a path that this table cannot have. A partition that merely does not exist has no rows."""
-    partitioning = snapshot.properties.partitioning
-    columns, path = partitioning.columns, path.strip("/")
-    if not columns and path:
-        raise ConfigError(f"The table has no partitions, so none is called {path!r}. Leave `partitions` out.")
-    is_unsafe = {"", ".", ".."} & set(path.split("/"))
-    if columns and (is_unsafe or path.startswith(f"{columns[0]}=") != partitioning.hive_style):
-        example = "/".join(f"{name}=VALUE" if partitioning.hive_style else name.upper() for name in columns)
-        raise ConfigError(f"{path!r} is not a partition path of this table. Write it as {example!r}.")
-    return path
+def _in_partitions(named: Sequence[NamedPartition]) -> pc.Expression:
+    """The name of a folder stands for all that it holds. Empty text stands only for the rows that have it."""
+    folders = pc.binary_join_element_wise(pc.field(PARTITION_PATH), "", "/")
+    return reduce(or_, (pc.starts_with(folders, f"{each.path}/") & each.has_empty_texts for each in named))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -95,10 +95,27 @@ def _in_zone(millis: pa.Array, zone: str) -> pa.Array:
     if "/" not in name or not is_late.true_count:
         return times
     late = millis.filter(is_late)
-    quarters = pc.dictionary_encode(pc.divide(pc.min_element_wise(late, _LAST_KNOWN_TO_PYTHON), 900_000))
-    offsets = [datetime.fromtimestamp(900 * each, ZoneInfo(name)).utcoffset() for each in quarters.dictionary.tolist()]
-    shifted = pc.add(late.cast(_WALL_CLOCK), pa.array(offsets, pa.duration("ms")).take(quarters.indices))
-    return pc.replace_with_mask(times, is_late, shifted)
+    offsets = _late_offsets(late, lambda seconds: datetime.fromtimestamp(seconds, ZoneInfo(name)))
+    return pc.replace_with_mask(times, is_late, pc.add(late, offsets).cast(_WALL_CLOCK))
+
+
+def _from_zone(written: pa.Array, zone: str) -> pa.Array:
+    """Return the milliseconds since 1970 of local times. Of a time that comes twice, it is the first."""
+    name, local = _zone_name(zone), written.cast(pa.int64())
+    is_late = pc.and_(pc.greater(local, _LAST_KNOWN_TO_ARROW), "/" in name)
+    millis = pc.assume_timezone(written, name, ambiguous="earliest").cast(pa.int64())
+    if not is_late.true_count:
+        return millis
+    late = local.filter(is_late)
+    offsets = _late_offsets(late, lambda seconds: datetime.fromtimestamp(seconds, UTC).replace(tzinfo=ZoneInfo(name)))
+    return pc.replace_with_mask(millis, is_late, pc.subtract(late, offsets))
+
+
+def _late_offsets(millis: pa.Array, zoned: Callable[[int], datetime]) -> pa.Array:
+    """Ask Python for the zone's offsets in milliseconds, once for each quarter of an hour."""
+    quarters = pc.dictionary_encode(pc.divide(pc.min_element_wise(millis, _LAST_KNOWN_TO_PYTHON), 900_000))
+    offsets = [zoned(900 * each).utcoffset() for each in quarters.dictionary.tolist()]
+    return pa.array(offsets, pa.duration("ms")).cast(pa.int64()).take(quarters.indices)
 
 
 def _zone_name(zone: str) -> str:
@@ -140,5 +157,4 @@ def _parse_parts(parts: pa.StructArray, rule: TimeFolders) -> pa.Array:
     written = pc.binary_join_element_wise(*pieces, "").cast(_WALL_CLOCK)
     if zone == rule.input_zone:
         return written
-    instants = pc.assume_timezone(written, _zone_name(rule.input_zone), ambiguous="earliest")
-    return _in_zone(instants.cast(pa.int64()), zone)
+    return _in_zone(_from_zone(written, rule.input_zone), zone)

@@ -146,6 +146,8 @@ class Cleaning(Service[CleaningReport]):
         report = self._clean_orphans(report, scan.orphan_candidates)
         _remove_empty_partitions(committer, scan.empty_partitions)
         _delete_side_files(committer)
+        if self.all_orphans:
+            committer.storage.delete_folder(layout.STRAYS)
         return report
 
     @classmethod

@@ -18,6 +18,8 @@ from lakewright.interop.writers import OtherWriters
 from lakewright.services.restore import finish_pending_restores, rollback_record
 from lakewright.services.service import BENEFIT_PER_DEAD_INSTANT, Due, Report, Service, resume_pending, verb
 from lakewright.services.state import TableState
+from lakewright.services.strays import find_strays, remove_strays
+from lakewright.snapshot.files import DataFile
 from lakewright.snapshot.log_writers import files_written_by
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import WRITING, FileGroup, Timeline
@@ -38,11 +40,12 @@ class RollbackReport:
     rolled_back: tuple[str, ...] = ()
     files: int = 0
     live: tuple[str, ...] = ()
+    strays: tuple[str, ...] = ()  # the paths of base files that belonged to no instant, and misled Spark
 
 
 @dataclass(kw_only=True)
 class Rollback(Service[RollbackReport]):
-    """Remove the work whose process has died, and leave what lives alone.
+    """Remove the work whose process has died and any stray base file, and leave what lives alone.
 
     `outside` says that other engines' jobs have ended for good, so their work goes after ten minutes of silence.
     """
@@ -62,7 +65,8 @@ class Rollback(Service[RollbackReport]):
         # Another engine's clustering or log compaction is left for it to execute.
         ours = [*_undoable_instants(timeline), *timeline.pending(ACTION, "restore")]
         if not (dead := [each for each in state.abandoned_instants if each in ours]):
-            return None
+            count = len(find_strays(state))
+            return Due(counted(count, "stray base file"), BENEFIT_PER_DEAD_INSTANT * count, count) if count else None
         reason = f"nothing works on the {dead[0].action} {dead[0].requested}"
         return Due(reason, BENEFIT_PER_DEAD_INSTANT * len(dead), len(dead))
 
@@ -71,15 +75,24 @@ class Rollback(Service[RollbackReport]):
             snapshot = self.committer.snapshot()
             dead, live = _dead_and_live(snapshot, self.outside)
         files = len(files_written_by(snapshot.timeline, {write.requested for write in dead})) if dead else 0
-        return RollbackReport(None, True, tuple(write.requested for write in dead), files, live)
+        strays = tuple(file.path for file in self._strays())
+        return RollbackReport(None, True, tuple(write.requested for write in dead), files, live, strays)
 
     def execute(self) -> RollbackReport:
         finish_pending_restores(self.committer)
-        return roll_back_dead_work(self.committer, self.outside)
+        report = roll_back_dead_work(self.committer, self.outside)
+        return replace(report, strays=remove_strays(self.committer, self._strays()))
+
+    def _strays(self) -> list[DataFile]:
+        context = self.context
+        return find_strays(
+            TableState(Snapshot.load(context.storage), context.policy, self.retention, context.clock.now())
+        )
 
     @classmethod
     def describe(cls, report: RollbackReport) -> list[str]:
-        clauses = describe_rolled_back(report, report.rolled_back) or ["nothing to roll back"]
+        strays = [f"{verb(report, 'remove', 'removed')} the stray base file {path}" for path in report.strays]
+        clauses = [*describe_rolled_back(report, report.rolled_back), *strays] or ["nothing to roll back"]
         if report.files:
             clauses.append(f"{verb(report, 'delete', 'deleted')} {counted(report.files, 'file')}")
         return [*clauses, *(f"left the write {time} alone, as it shows life" for time in report.live)]

@@ -13,6 +13,7 @@ from lakewright.services.savepoints import Savepoint, list_savepoints
 from lakewright.services.service import Service, service_class
 from lakewright.services.state import TableState
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.text import printable
 
 ON_REQUEST = "on request"
 
@@ -27,7 +28,7 @@ class ServiceResult:
     need: Need | None = field(default=None, metadata={"json": False})
 
     def __str__(self) -> str:
-        return "; ".join(service_class(self.service).describe(self.report))
+        return printable("; ".join(service_class(self.service).describe(self.report)))
 
     @property
     def instant_time(self) -> str | None:

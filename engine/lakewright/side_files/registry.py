@@ -6,6 +6,7 @@ from lakewright.format import layout
 from lakewright.side_files.checkpoints import CheckpointFiles
 from lakewright.side_files.disposable import DigestFiles, IndexFiles, ScratchFiles
 from lakewright.side_files.kind import RetainedCommits, SideFileKind, instant_of
+from lakewright.side_files.strays import StrayFiles
 from lakewright.side_files.tombstones import TombstoneFiles
 from lakewright.snapshot.timeline import Timeline
 from lakewright.storage import Storage
@@ -17,6 +18,7 @@ SIDE_FILE_KINDS: list[SideFileKind] = [
     IndexFiles(layout.KEYS, named_after_instant=True),
     DigestFiles(layout.DIGESTS),
     ScratchFiles(layout.SCRATCH),
+    StrayFiles(layout.STRAYS),
     # These hold nothing of any row: the spare properties, the claims on pending instants, and the state of locks.
     *map(SideFileKind, (layout.SIDE_FILES, layout.ATTEMPTS, LOCK_FILES)),
 ]
