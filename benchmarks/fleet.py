@@ -2,6 +2,7 @@
 
 uv run python -m benchmarks.fleet [load] [stream] [cycle] [--tables 200] [--seconds 330] [--scratch FOLDER]
 
+The project's target is `stream --tables 1000 --interval 30 --seconds 1800`.
 `stream` needs Java, Maven and PostgreSQL, as the tests do. It starts Kafka, and Dagster as deploy/ configures it.
 """
 
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import confluent_kafka as kafka
@@ -78,8 +80,9 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
         (folder / part).mkdir(parents=True)
     with running_kafka(folder / "kafka") as broker, running_postgres() as postgres:
         admin, database = AdminClient({"bootstrap.servers": broker.address, "log_level": 0}), postgres.new_database()
-        for made in admin.create_topics([NewTopic(name, 1) for name in names]).values():
-            made.result()
+        for start in range(0, count, 100):
+            for made in admin.create_topics([NewTopic(name, 1) for name in names[start : start + 100]]).values():
+                made.result()
         settings = {"workload": "constant", "commit_interval": f"{interval}s"}
         tables = {
             name: {"sources": topic(broker.address, name), "pool": POOLS[number % len(POOLS)], **settings}
@@ -89,12 +92,14 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
         feed = Feed(broker.address, names)
         feed.send()
         with Deployment(file, folder / "home", database) as stack, Project.open(file) as project:
-            eventually(lambda: len(list(folder.glob("lake/*/*.parquet"))) >= count, "every table's first commit", 600)
+            eventually(lambda: len(list(folder.glob("lake/*/*.parquet"))) >= count, "every table's first commit", 900)
             feed.run(3 * interval)  # to settle
-            began, cpu_before = time.time(), cpu_seconds(stack)
+            began, cpu_before, parts_before = time.time(), cpu_seconds(stack), cpu_by_part(stack)
             samples = [memory(stack) for _ in range(seconds // 10) if feed.run(10)]
             ended, cpu = time.time(), cpu_seconds(stack) - cpu_before
-            eventually(lambda: all(feed.has_arrived(project, name) for name in names), "the last rows", 300)
+            by_part = {part: used - parts_before.get(part, 0) for part, used in cpu_by_part(stack).items()}
+            for name in names:
+                eventually(partial(feed.has_arrived, project, name), "the last rows", 300)
             upkeep = [run["status"] for run in stack.runs(pipelineName="maintain")]
             stack.kill()
             found = [delays_of(project.table(name), feed.times, began, ended) for name in names]
@@ -107,6 +112,7 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
     by_minute = (f"{np.percentile(delay[minutes == minute], 99):.1f}" for minute in np.unique(minutes))
     print(f"  p99 of each minute: {', '.join(by_minute)}; runs of `maintain`: {', '.join(upkeep) or 'none'}")
     print(f"  CPU: {cpu / (ended - began):.2f} cores, {1000 * cpu / sum(commits):.0f} ms for a commit, all included")
+    print(f"    ms by part: {', '.join(f'{part} {1000 * used / sum(commits):.1f}' for part, used in by_part.items())}")
     third = max(1, len(samples) // 3)
     for what, column in (("all of Dagster's processes", 0), ("the streams", 1)):
         sizes = [sample[column] for sample in samples]
@@ -140,7 +146,7 @@ class Feed:
         return True
 
     def has_arrived(self, project: Project, name: str) -> bool:
-        return self._seq in project.table(name).scan(columns=["seq"]).to_arrow()["seq"].to_pylist()
+        return TopicCheckpoint.parse(project.table(name).checkpoints()["cdc"]).offsets[0] == self._seq
 
 
 def delays_of(table: Table, sent: list[float], began: float, ended: float) -> tuple[np.ndarray, int]:
@@ -176,6 +182,15 @@ def cpu_seconds(stack: Deployment) -> float:
         with suppress(psutil.Error):
             total += sum(process.cpu_times()[:4])
     return total
+
+
+def cpu_by_part(stack: Deployment) -> dict[str, float]:
+    """Seconds of the streams, of the rest of Dagster, and of the servers and the feed that share their cores."""
+    streams = sorted(filter(is_a_run, stack.processes()), key=psutil.Process.create_time)[: len(POOLS)]
+    used = {"streams": sum(sum(each.cpu_times()[:2]) for each in streams)}
+    used["sensors and services"] = cpu_seconds(stack) - used["streams"]
+    brokers = (each for each in psutil.Process().children(recursive=True) if each.name() == "java")
+    return used | {"Kafka": sum(sum(each.cpu_times()[:2]) for each in brokers), "the feed": time.process_time()}
 
 
 def cycle(folder: Path, count: int = 4000, cycles: int = 10, busy: int = 20) -> None:

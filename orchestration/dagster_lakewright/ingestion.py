@@ -18,6 +18,7 @@ import dagster as dg
 from dagster._core.events import StepMaterializationData
 
 from dagster_lakewright import checks
+from dagster_lakewright.event_budget import EventBudget
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import POOL_TAG
 from dagster_lakewright.jobs.tables import Tables, checked_tables
@@ -34,6 +35,7 @@ from lakewright.config.values import identifier
 from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
+    from lakewright.ingest.loop import BatchResult
     from lakewright.project import Project
     from lakewright.project.runner import IngestEvent
 
@@ -124,7 +126,13 @@ def _stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> No
     alerted = {each.table for each in project.monitor.alerts() if each.subject == f"job {context.run.job_name}"}
     failed: dict[str, str] = {}  # the source, by table
     committed: set[str] = set()
-    results = _check_results(context, fleet, project, committed)
+    results, commits = _check_results(context, fleet, project, committed), EventBudget["BatchResult"]()
+
+    def report(waiting: Iterator[list["BatchResult"]]) -> None:
+        for *earlier, last in waiting:
+            committed.add(last.table)
+            _store(context, materialization(fleet.key(last.table), last, project, earlier))
+
     options = {"workers": settings.workers, "continuous": True, "duration": settings.run_for}
     for event in _run_in_background(context, project, tables, **options):
         if isinstance(event, SourceFailure):
@@ -133,13 +141,14 @@ def _stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> No
             context.log.error(f"{event.table}: {safe_message(event.error)}")
             open_alert(context, project, event.table, event.error)
         elif event:
-            committed.add(event.table)
-            _store(context, materialization(fleet.key(event.table), event, project))
+            commits.add(event.table, event)
             if event.table in alerted and failed.get(event.table, event.source) == event.source:
                 alerted.remove(event.table)
                 clear_alerts(context, project, event.table)
+        report(commits.due())
         if result := next(results):
             _store(context, result)
+    report(commits.rest())
     # A source that recovered with nothing to commit has now gone through a whole run without failing.
     clear_alerts(context, project, *(table for table in tables if table not in failed))
 

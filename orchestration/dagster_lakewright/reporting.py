@@ -4,7 +4,8 @@ Counts stay numbers, which the UI plots. An error reaches Dagster and the pager 
 """
 
 import traceback
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -22,18 +23,25 @@ if TYPE_CHECKING:
 ALERTED = "alerted"  # in the metadata of a failure that needs no other alert
 
 
-def materialization(key: dg.AssetKey, batch: "BatchResult", project: "Project") -> dg.AssetMaterialization:
+def materialization(
+    key: dg.AssetKey, batch: "BatchResult", project: "Project", earlier: Sequence["BatchResult"] = ()
+) -> dg.AssetMaterialization:
+    """Describe a commit. The counts include those of the table's `earlier` commits, which get no event of their own."""
     from lakewright.project.managed import batch_counts
 
+    batches, counts = [*earlier, batch], Counter[str]()
+    for each in batches:
+        counts.update(batch_counts(each))
     assert batch.instant.summary, "a write returns its instant with a summary"
     metadata: dict[str, Any] = {
         "instant": batch.instant.requested,
         "source": batch.source,
         "operation": batch.instant.summary.operation,
-        "rows": batch.rows,
+        "commits": len(batches),
+        "rows": sum(each.rows for each in batches),
         **({} if batch.lag is None else {"lag": batch.lag}),
-        "seconds": round(batch.seconds, 3),
-        **batch_counts(batch),
+        "seconds": round(sum(each.seconds for each in batches), 3),
+        **counts,
     }
     with suppress(LakewrightError):  # the commit stands, and must be reported
         table = project.table(batch.table)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ def table_id(location: str) -> str:
 def try_insert(connection: sa.Connection, table: sa.Table, **row: object) -> bool:
     """Insert a row. If another process has taken its key, roll the transaction back and return False."""
     try:
-        connection.execute(table.insert().values(row))
+        connection.execute(table.insert(), row)
     except sa.exc.IntegrityError:
         connection.rollback()
         return False
@@ -54,6 +54,7 @@ class ControlDatabase:
         self._is_current = False
         self.name = public_name(self._url)
         self._engine = create_engine(self._url, "control", pool_pre_ping=True)
+        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @property
     def may_exist(self) -> bool:
@@ -70,16 +71,17 @@ class ControlDatabase:
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         """Open a transaction that commits with the block. The first one creates or upgrades our tables."""
-        with self._translating_errors():
-            if not self._is_current:
-                self._upgrade_if_needed()
-            with self._engine.begin() as connection:
-                yield connection
+        with self._connected(self._engine) as connection:
+            yield connection
 
-    def execute(self, statement: sa.Executable) -> int:
+    def statements(self) -> AbstractContextManager[sa.Connection]:
+        """Open a connection on which each statement commits by itself, which saves two round trips."""
+        return self._connected(self._autocommit)
+
+    def execute(self, statement: sa.Executable, **parameters: object) -> int:
         """Run one statement in a transaction of its own, and return how many rows it changed."""
-        with self.transaction() as connection:
-            return connection.execute(statement).rowcount
+        with self.statements() as connection:
+            return connection.execute(statement, parameters).rowcount
 
     def rows(self, query: sa.Executable) -> Sequence[Any]:
         """Run a query. A database that nothing has made yet has no rows, and is not made for this."""
@@ -90,6 +92,14 @@ class ControlDatabase:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    @contextmanager
+    def _connected(self, engine: sa.Engine) -> Iterator[sa.Connection]:
+        with self._translating_errors():
+            if not self._is_current:
+                self._upgrade_if_needed()
+            with engine.begin() as connection:
+                yield connection
 
     def _upgrade_if_needed(self) -> None:
         if self._file:

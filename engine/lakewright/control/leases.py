@@ -12,7 +12,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -28,6 +28,7 @@ from lakewright.text import printable
 OnWait = Callable[[str], None]
 
 _POLL_SECONDS = 0.25
+_TABLE, _TOKEN = sa.bindparam("of_table", type_=sa.Text), sa.bindparam("with_token", type_=sa.Text)
 
 
 class _Lease(NamedTuple):
@@ -35,7 +36,17 @@ class _Lease(NamedTuple):
     token: str
     holder: str
     deadline: datetime | None
-    row: sa.ColumnElement[bool]
+
+
+# Every batch runs these two statements, and building one costs as much as running it.
+@cache
+def _holders(*kinds: sa.Table) -> sa.Executable:
+    return sa.union_all(*(sa.select(k.c.holder, k.c.expires_at).where(k.c.table_id == _TABLE) for k in kinds))
+
+
+@cache
+def _removal(kind: sa.Table) -> sa.Executable:
+    return kind.delete().where(kind.c.table_id == _TABLE, kind.c.token == _TOKEN)
 
 
 class TableLeases:
@@ -77,8 +88,10 @@ class TableLeases:
         """
         while True:
             with self._new_lease(writers, activity) as lease:
-                self._try_acquire(lease)
-                if self.paused_by() is None:
+                with self._database.statements() as connection:
+                    self._insert(connection, lease)
+                    is_paused = self._holder_in(connection, pauses, holds) is not None
+                if not is_paused:
                     with heartbeat(partial(self._renew, lease), self._lease_time):
                         yield
                     return
@@ -111,13 +124,12 @@ class TableLeases:
     def _new_lease(self, kind: sa.Table, activity: str, deadline: datetime | None = None) -> Iterator[_Lease]:
         """Yield a lease to acquire in the block, and delete it afterwards, so that no interrupt falls between."""
         holder, token = f"{activity} (process {os.getpid()} on {socket.gethostname()})", self._clock.new_id().hex
-        its_row = (kind.c.table_id == self._table_id) & (kind.c.token == token)
         try:
-            yield _Lease(kind, token, holder, deadline, its_row)
+            yield _Lease(kind, token, holder, deadline)
         finally:
             # The work's own outcome matters more, and the lease expires anyway.
             with warn_on_failure(f"A lease of table {self._name!r} was left to expire."):
-                self._database.execute(kind.delete().where(its_row))
+                self._database.execute(_removal(kind), of_table=self._table_id, with_token=token)
 
     def _wait_until_free(self, kind: sa.Table, deadline: datetime | None, on_wait: OnWait) -> None:
         announced = None
@@ -145,26 +157,30 @@ class TableLeases:
             )
 
     def _live_holder(self, *kinds: sa.Table) -> str | None:
+        with self._database.statements() as connection:
+            return self._holder_in(connection, *kinds)
+
+    def _holder_in(self, connection: sa.Connection, *kinds: sa.Table) -> str | None:
         """Describe who holds such a lease. Every batch asks, so it is one query, and writes only if one expired."""
-        now = self._clock.now()
-        found = (sa.select(k.c.holder, k.c.expires_at).where(k.c.table_id == self._table_id) for k in kinds)
-        query = sa.union_all(*found)
-        with self._database.transaction() as connection:
-            rows = connection.execute(query).all()
-            if any(row.expires_at <= now for row in rows):
-                for kind in kinds:
-                    connection.execute(kind.delete().where(kind.c.table_id == self._table_id, kind.c.expires_at <= now))
-                rows = connection.execute(query).all()
+        now, query = self._clock.now(), partial(connection.execute, _holders(*kinds), {"of_table": self._table_id})
+        rows = query().all()
+        if any(row.expires_at <= now for row in rows):
+            for kind in kinds:
+                connection.execute(kind.delete().where(kind.c.table_id == self._table_id, kind.c.expires_at <= now))
+            rows = query().all()
         return min((row.holder for row in rows), default=None)
 
     def _try_acquire(self, lease: _Lease) -> bool:
+        with self._database.statements() as connection:
+            return self._insert(connection, lease)
+
+    def _insert(self, connection: sa.Connection, lease: _Lease) -> bool:
         row = {"table_id": self._table_id, "token": lease.token, "table_name": self._name, "holder": lease.holder}
-        with self._database.transaction() as connection:
-            return try_insert(connection, lease.kind, **row, expires_at=self._expiry(lease))
+        return try_insert(connection, lease.kind, **row, expires_at=self._expiry(lease))
 
     def _renew(self, lease: _Lease) -> bool:
-        renewal = lease.kind.update().where(lease.row).values(expires_at=self._expiry(lease))
-        return self._database.execute(renewal) == 1
+        its_row = lease.kind.c.table_id == self._table_id, lease.kind.c.token == lease.token
+        return self._database.execute(lease.kind.update().where(*its_row).values(expires_at=self._expiry(lease))) == 1
 
     def _expiry(self, lease: _Lease) -> datetime:
         expiry = self._clock.now() + self._lease_time

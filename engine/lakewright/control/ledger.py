@@ -21,6 +21,11 @@ _MAX_TEXT_LENGTH = 4000
 _RETENTION = timedelta(days=400)
 _BATCH_RETENTION = timedelta(days=14)
 
+# Every batch runs these statements, and building one costs as much as running it.
+_IS_SILENT = runs.c.outcome == "running", runs.c.expires_at <= sa.bindparam("now")
+_START, _END = runs.insert(), runs.update().where(runs.c.id == sa.bindparam("run_id"))
+_MARK_LOST = runs.update().where(runs.c.table_id == sa.bindparam("of_table"), *_IS_SILENT).values(outcome="lost")
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -66,12 +71,12 @@ class TableLedger:
     def record(self, kind: RunKind, label: str | None = None, reason: str | None = None) -> Iterator[OpenRun]:
         """Enter the block as a run, with the outcome that the block has."""
         run = OpenRun(label)
-        its_row = runs.c.id == self._start(kind, label, reason)
+        run_id = self._start(kind, label, reason)
 
         def renew() -> None:
             # A run that was only stalled may have been marked as lost meanwhile.
             alive = runs.update().values(outcome="running", expires_at=self._expiry())
-            self.database.execute(alive.where(its_row, runs.c.ended_at.is_(None)))
+            self.database.execute(alive.where(runs.c.id == run_id, runs.c.ended_at.is_(None)))
 
         try:
             with heartbeat(renew, self.lease_time):
@@ -79,12 +84,12 @@ class TableLedger:
         except Exception as error:
             # Only our own messages are known to hold no secret.
             cause = str(error) if isinstance(error, LakewrightError) else type(error).__name__
-            self._end(its_row, run, "failed", cause)
+            self._end(run_id, run, "failed", cause)
             raise
         except BaseException:
-            self._end(its_row, run, "interrupted")
+            self._end(run_id, run, "interrupted")
             raise
-        self._end(its_row, run, run.outcome, run.error)
+        self._end(run_id, run, run.outcome, run.error)
 
     def runs(self, limit: int, kinds: Collection[RunKind] = ()) -> list[Run]:
         """Return the latest `limit` runs, of these kinds or of any, oldest first."""
@@ -102,22 +107,24 @@ class TableLedger:
 
     def _start(self, kind: RunKind, label: str | None, reason: str | None) -> int:
         row = {"table_id": table_id(self.location), "table_name": self.name, "dagster_run_id": self.dagster_run_id}
-        entry = runs.insert().values(**row, kind=kind, label=label, reason=reason and storable(reason), counts={})
-        entry = entry.values(outcome="running", started_at=self.clock.now(), expires_at=self._expiry())
-        silent = self._of_table(), runs.c.outcome == "running", runs.c.expires_at <= self.clock.now()
-        with self.database.transaction() as connection:
+        entry = {**row, "kind": kind, "label": label, "reason": reason and storable(reason), "counts": {}}
+        times = {"started_at": self.clock.now(), "expires_at": self._expiry()}
+        with self.database.statements() as connection:
             # This is for those who read the ledger in SQL. `runs` works it out for itself.
-            connection.execute(runs.update().where(*silent).values(outcome="lost"))
-            key = connection.execute(entry).inserted_primary_key
+            connection.execute(_MARK_LOST, {"of_table": row["table_id"], "now": self.clock.now()})
+            key = connection.execute(_START, {**entry, **times, "outcome": "running"}).inserted_primary_key
         assert key is not None
         return int(key[0])
 
-    def _end(self, its_row: sa.ColumnElement[bool], run: OpenRun, outcome: RunStatus, error: str | None = None) -> None:
+    def _end(self, run_id: int, run: OpenRun, outcome: RunStatus, error: str | None = None) -> None:
         reported = {"label": run.label, "instant": run.instant, "counts": run.counts, "outcome": outcome}
-        final_update = runs.update().values(ended_at=self.clock.now(), error=error and storable(error), **reported)
+        ending = {"ended_at": self.clock.now(), "error": error and storable(error)}
         # A commit that landed must not be reported as failed for want of a line of history.
         with warn_on_failure(f"The end of a run on table {self.name!r} was not recorded."):
-            self.database.execute((runs.delete() if run.idle else final_update).where(its_row))
+            if run.idle:
+                self.database.execute(runs.delete().where(runs.c.id == run_id))
+            else:
+                self.database.execute(_END, run_id=run_id, **reported, **ending)
 
     def _as_run(self, row: Any) -> Run:
         stored = {each.name: getattr(row, each.name) for each in fields(Run) if each.name != "table"}

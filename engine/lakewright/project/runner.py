@@ -29,7 +29,8 @@ _THREADS_PER_WORKER = 8
 # While the process computes, rather than waits, still more turns would only add their memory.
 _BUSY_THREADS_PER_WORKER, BUSY_CORES = 2, 0.4
 # Beyond these, a table lets go of its connections, and of what it has read of its timeline, between rounds.
-MOST_TABLES_CONNECTED = 256
+MOST_TABLES_CONNECTED = 1024
+_MOST_TABLES_CACHED_FOR_ONE_ROUND = 256
 
 _PAUSED_SECONDS = 1.0
 _LONGEST_BACKOFF_SECONDS = 300.0
@@ -191,7 +192,7 @@ def ingest_many(
     runners = [_TableRunner(table, context, continuous, on_step) for table in tables if table.config.sources]
     connecting = [runner for runner in runners if runner.connects]
     kept_open = set(runners if continuous else ()).difference(connecting[MOST_TABLES_CONNECTED:])
-    kept_cached = set(runners[:MOST_TABLES_CONNECTED])
+    kept_cached = set(runners[: MOST_TABLES_CONNECTED if continuous else _MOST_TABLES_CACHED_FOR_ONE_ROUND])
     tickets = itertools.count()
     queue = [(0.0, next(tickets), runner) for runner in runners]
     running: dict[Future[IngestEvent | None], tuple[_TableRunner, float]] = {}
