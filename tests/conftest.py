@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from tests.kafka.servers import running_connect, running_kafka
 from tests.s3.server import running_minio
+from tests.support.mysql import running_mysql
 from tests.support.postgres import running_postgres
 
 # Nothing under test may call out: set before Dagster or an AWS client is imported.
@@ -78,6 +79,19 @@ def postgres_server():
 def postgres(postgres_server):
     """A fresh database. Mark the test `postgres`, or `kafka`."""
     return postgres_server.new_database()
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    with running_mysql() as server:
+        yield server
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    """A server whose database is empty. Mark the test `mysql`, or `kafka`."""
+    mysql_server.run("DROP DATABASE shop")
+    return mysql_server
 
 
 @pytest.fixture(scope="session")
