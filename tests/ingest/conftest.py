@@ -51,6 +51,12 @@ class Shop:
     def ingest(self):
         return [batch.files for batch in ingest_table(TableSink(self.config))]
 
+    def feed(self, *contents, suffix="csv"):
+        """Ingest each as a file, in a batch of its own."""
+        for content in contents:
+            self.put(f"changes/{len(list(self.folder.glob('changes/*')))}.{suffix}", content)
+            self.ingest()
+
     def quarantined(self):
         return [(row.rejected.position, row.rejected.raw) for row in quarantined_rows(self.config)]
 

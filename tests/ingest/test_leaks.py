@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lakewright.errors import InputError, StorageError
+from lakewright.ingest.positions import source_positions
 from lakewright.ingest.quarantine.replay import drop_quarantine, quarantined_rows, replay_quarantine
 from lakewright.storage.local import LocalStorage
 
@@ -31,7 +32,7 @@ BAD_FILES = [
     ("row 1", "a.csv", f"{HEADER}2,1,1,{CARD}\n", {"transform": "SELECT id, seq, error(card) n FROM source"}),
     ("not valid JSON", "a.json", f'[{{"id": 2, "seq": 1, "card": "{CARD}" x}}]', {}),
     ("not valid JSON", "a.jsonl", f'{{"id": 2, "seq": 1, "card": "{CARD}', {}),
-    ("row 1, Column 'n'", "a.parquet", {"id": [2], "seq": [1], "n": [4111.5]}, {}),
+    ("row 1, Column 'n'", "a.parquet", {"id": [2], "seq": [1], "n": [b"4111"]}, {}),
     ("row 1 has an operation", "a.csv", f"Op,id,seq\n{CARD},2,1\n", {"format": "dms"}),
 ]
 
@@ -107,8 +108,18 @@ def test_a_restore_brings_back_a_replayed_row_and_no_dropped_one(loaded):
 
     loaded.table.maintenance.restore(saved)
     assert [raw for _, raw in loaded.quarantined()] == [b"3,1,?"]
+    assert [each.quarantined for each in source_positions(loaded.config)] == [0, 1]
     assert [(each.released, each.remaining) for each in replay_quarantine(loaded.config)] == [(1, 0)]
     assert loaded.column("id") == [1, 3, 9]
+
+
+def test_dropping_erases_replayed_rows_that_no_savepoint_needs(loaded):
+    set_aside(loaded, "changes/a.csv", "3,1,?")
+    loaded.configure(drops={"null_values": ["?"]})
+    replay_quarantine(loaded.config)
+    assert stored_lines(loaded) == {"3,1,?"}
+    assert drop_quarantine(loaded.config) == []
+    assert stored_lines(loaded) == set()
 
 
 def test_dropping_one_source_spares_the_others(loaded):

@@ -15,6 +15,7 @@ from lakewright.errors import ConfigError
 from lakewright.text import counted
 
 if TYPE_CHECKING:
+    from lakewright.config.table import TableContract
     from lakewright.ingest.quarantine.replay import QuarantineReport
     from lakewright.ingest.quarantine.store import QuarantinedRow
 
@@ -48,6 +49,10 @@ def checkpoint(
             else:
                 say(done or f"Would move {move.source}")
                 say(f"  from {_format_position(move.before)}", f"  to   {_format_position(move.after)}")
+            if to != "latest":
+                note(_effects_of_reading_again(project.table_config(name).contract))
+            if to.startswith("after:"):
+                note("Earlier files that were not ingested are skipped too.")
             return
         wanted = source and find_source(project.table_config(name), source).name
         positions = [each for each in project.sources(name).positions() if wanted in (None, each.source)]
@@ -118,6 +123,16 @@ def verify(table: ProjectTable, limit: Limit = 100, as_json: AsJson = False, pro
         raise typer.Exit(1)
 
 
+def _effects_of_reading_again(contract: "TableContract") -> str:
+    from lakewright.merge.registry import record_merger
+
+    if record_merger(contract).counts_repeats:
+        return "Warning: this table's merge rule counts twice any row that is read again."
+    if not contract.compared:
+        return "Any row that is read again overwrites newer ones, until the source has caught up."
+    return "Any row that is read again replaces only rows that are not newer."
+
+
 def _format_position(position: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in position.items())
 
@@ -140,5 +155,7 @@ def _print_released(table: str, reports: "list[QuarantineReport]", replayed: boo
     for each in reports:
         replay_summary = f"replayed, of which {each.ignored:,} lost to newer rows; {each.remaining:,} still bad"
         say(f"{table}, {each.source}: {counted(each.released, 'row')} {replay_summary if replayed else 'dropped'}")
+    if replayed and any(each.released for each in reports):
+        note("The replayed lines stay in the table's history until it is cleaned. --drop erases them at once.")
     if not reports:
         say(f"{table}: nothing in quarantine")

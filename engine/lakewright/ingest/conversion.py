@@ -16,7 +16,7 @@ from lakewright.execution.sql import Workspace
 from lakewright.ingest.carried import CarriedColumns
 from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, convert_good_rows, rejected_row
 from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
-from lakewright.ingest.transform.filtering import FilteredRows, deletes_filtered_rows
+from lakewright.ingest.transform.filtering import FilteredRows, deletes_filtered_rows, warn_of_untraced_filter
 from lakewright.ingest.transform.lineage import columns_behind, columns_worked_on
 from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TracedQuery
@@ -85,6 +85,8 @@ class RowConverter:
                 typed = self._typed(rows, types).schema
                 if (traced := TracedQuery.of(self._source, typed, self._workspace)) and self._deletes_filtered_rows:
                     traced = replace(traced, deletes=FilteredRows.of(self._table, self._source, typed, self._workspace))
+                elif self._deletes_filtered_rows:
+                    warn_of_untraced_filter(self._table.name, self._source.name)
             carried = [name for name in rows.schema.names if traced and self._is_note(name)]
             given = self._stored_names(result.schema)
             names = self._carried.kept_schema(given).names

@@ -24,7 +24,7 @@ from lakewright.ingest.conversion import RowConverter
 from lakewright.ingest.quarantine.bad_rows import NewColumnError
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.subscriptions import subscribe
-from lakewright.ingest.transform.filtering import deletes_filtered_rows
+from lakewright.ingest.transform.filtering import deletes_filtered_rows, refuse_rival_filters
 from lakewright.ingest.transform.lineage import columns_worked_on, digest_of_lookups
 from lakewright.ingest.transform.query import hide_in_errors, variables_in
 from lakewright.ingest.typing.evolution import with_inferred
@@ -136,7 +136,7 @@ class ReadTask:
             for number, split in enumerate(self.splits, self.first_split):
                 carried.split = number
                 try:
-                    tables = self._converted(converter, number, split, rejects)
+                    tables = self._converted(converter, spellings, number, split, rejects)
                     yield from map(self._with_hints, _in_sequence(tables) if self._has_note(SEQUENCE) else tables)
                 except (DataError, UntypedColumnError):
                     split.finish()  # input that changed under us is no error of its own
@@ -156,7 +156,9 @@ class ReadTask:
             samples = list(converter.samples((part for each in contents for part in each.parts), self.schema))
         return samples, [replace(each, parts=(), unreadable=each.unreadable[:1]) for each in contents]
 
-    def _converted(self, converter: RowConverter, number: int, split: Split, rejects: Rejects) -> Iterator[pa.Table]:
+    def _converted(
+        self, converter: RowConverter, spellings: Spellings, number: int, split: Split, rejects: Rejects
+    ) -> Iterator[pa.Table]:
         contents = split.read(self._known_types())
         if contents.ambiguities:
             raise ConfigError(*contents.ambiguities.values())
@@ -174,6 +176,11 @@ class ReadTask:
                 yield from converter.convert(part, self.schema, rejects, self.notes)
             except NewColumnError as error:
                 raise UntypedColumnError(number, part.name, error) from None
+        if shared := spellings.shared_names.intersection(contents.absent):
+            raise ConfigError(
+                f"an update left out the large, unchanged value of a column, and two columns give the name "
+                f"{min(shared)!r}. Rename one in the database, or set the table's REPLICA IDENTITY to FULL."
+            )
 
     def _known_types(self) -> Known:
         stored = by_folded_name(self.table.columns) | {fold(column.name): column.type for column in self.schema}
@@ -248,6 +255,7 @@ class BatchReader:
                 f"{batch.stream} holds a truncate, which would also remove the rows of the table's other sources. "
                 "Delete its rows yourself, and give the source `truncates: ignore`."
             )
+        refuse_rival_filters(table, self._source)
         while True:
             try:
                 return attempt(schema)
@@ -264,7 +272,7 @@ class BatchReader:
                 yield from table.to_batches()
         finally:
             self._spellings.add_names(spellings)
-        check_named_columns(self._table, self._settings, spellings, given, bool(self._batch.notes))
+        check_named_columns(self._table, self._settings, spellings, schema, given, bool(self._batch.notes))
 
     def gather(
         self, reports: Iterable[ReadReport], schema: pa.Schema, rejects: Rejects
@@ -282,7 +290,7 @@ class BatchReader:
             given |= report.given
             runs += report.runs
         spellings.add_names(self._spellings)
-        check_named_columns(self._table, self._settings, spellings, given, bool(self._batch.notes))
+        check_named_columns(self._table, self._settings, spellings, schema, given, bool(self._batch.notes))
         return digests, spellings, runs
 
     def task(self, schema: pa.Schema) -> ReadTask:

@@ -15,6 +15,7 @@ from lakewright.context import TableContext
 from lakewright.format.instants import Instant
 from lakewright.ingest.alterations import retype_for
 from lakewright.ingest.carried import listed_renames
+from lakewright.ingest.delete_marker import change_marker
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import Quarantine, QuarantinedRow
 from lakewright.ingest.reader import BatchReader
@@ -105,6 +106,9 @@ class TableSink:
         limits_rejects: bool = False,
     ) -> tuple[Instant, ReadResult]:
         """Write the batch's rows in one commit, with the checkpoints that `moves` makes of what was read."""
+        if table.contract.delete_marker != self.config.contract.delete_marker:
+            change_marker(table, self.config)
+            table = self.open() or table
         snapshot = Snapshot.load(table.context.storage)
         reader = BatchReader(self.config, source, batch, spellings := Spellings.of(snapshot))
         columns, renames = (

@@ -18,6 +18,7 @@ from lakewright.errors import ContractError, DataError, LakewrightError, TableNo
 from lakewright.execution.choice import executor_of
 from lakewright.format.dialects import DIALECTS
 from lakewright.format.properties import PROJECT_POLICY
+from lakewright.ingest.delete_marker import can_change_marker
 from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule
 from lakewright.ingest.typing.evolution import clashes, with_readable_zones, without_null_types
@@ -50,6 +51,8 @@ def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage
                 f"that they read with `lakewright migrate {config.name}`."
             )
         wanted = wanted.model_copy(update={"version": table.contract.version})
+    if can_change_marker(table, config):
+        wanted = wanted.model_copy(update={"delete_marker": table.contract.delete_marker})
     if why_not_zoneless(config.readers):
         _require_readable(config, table.schema)
     differences = table.contract.differences(wanted)

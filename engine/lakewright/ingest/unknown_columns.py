@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,53 +10,81 @@ import pyarrow.compute as pc
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError
+from lakewright.ingest.carried import listed_renames
 from lakewright.ingest.typing.parsing import BOOLEAN_WORDS, is_text
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.schema.cast import plain_values
-from lakewright.schema.meta import HUDI_DELETE_MARKER
 from lakewright.schema.names import fold
 from lakewright.sources.rows import NOTE_PREFIX
+from lakewright.text import get_logger
 
+_OURS = (NOTE_PREFIX, "_hoodie_")
 _MEANS_DELETED = re.compile("delet|remov|tombston")
-_ALIKE = 0.8
+_SHORTEST_WITH_A_SLIP = 3
+_log = get_logger(__name__)
 
 
 def check_named_columns(
-    table: TableConfig, source: SourceConfig, spellings: Spellings, given: Collection[str], are_messages: bool
+    table: TableConfig,
+    source: SourceConfig,
+    spellings: Spellings,
+    schema: pa.Schema,
+    given: Collection[str],
+    are_messages: bool,
 ) -> None:
     """Check the settings against the folded names that a whole batch has `given`, before any transform."""
-    declared = set(map(fold, table.columns))
+    if not given:
+        return
+    declared, brought = set(map(fold, table.columns)), spellings.columns
+    brought |= set(map(listed_renames(table, spellings).new_path, brought))
+    named = {*declared, *map(fold, (*source.columns, *source.time_formats, *table.contract.key))}
     others = (each for each in (table.initial_load, *table.sources.values()) if each and each.name != source.name)
     shared = {fold(name) for each in others for name in (*each.columns, *each.time_formats)}
-    named = {*declared, *map(fold, (*source.columns, *source.time_formats, *table.contract.key))}
+    marker = fold(table.contract.delete_marker or "")  # it has a check of its own
     # DMS's `columns` are the layout of its latest files.
     settings = {"time_formats": source.time_formats, "columns": {} if source.format == "dms" else source.columns}
-    for setting, name in ((setting, name) for setting, names in settings.items() for name in names if given):
+    for setting, name in ((setting, name) for setting, names in settings.items() for name in names):
         if (entry := f"{source.name}/{fold(name)}") in spellings.matched or fold(name) in given:
             spellings.matched.add(entry)
-        elif not (fold(name) in declared or spellings.has_column(spellings.stored_name(name))):
-            alike = _look_alike(name, set(given) - named)
+        elif fold(name) not in {*declared, marker} and spellings.stored_name(name) not in brought:
             # A few messages need not have every field, nor each source all of the settings that they share.
-            if alike or not (are_messages or fold(name) in shared):
-                raise ConfigError(
-                    f"its `{setting}` names {name!r}, which is not one of its columns. "
-                    + (f"Did you mean {alike!r}? " if alike else "")
-                    + "Correct the name. If the column is yet to come, also declare it under the table's `columns`."
-                )
-    for name in table.columns if given and not source.transform else ():
-        is_ours = name.startswith(NOTE_PREFIX) or name == HUDI_DELETE_MARKER
-        if not (is_ours or spellings.has_column(fold(name))) and (alike := _look_alike(name, set(given) - named)):
+            _refuse(f"its `{setting}`", name, set(given) - named, is_optional=are_messages or fold(name) in shared)
+    for name in table.policy.sort_by:
+        if fold(name) not in {*map(fold, schema.names), *brought} and not name.startswith(_OURS):
+            _refuse("the table's `sort_by`", name, brought, is_optional=are_messages or len(table.sources) > 1)
+    for name in table.columns:
+        if fold(name) in brought or name.startswith(_OURS):
+            continue
+        if alike := _look_alike(name, brought - named):
             raise ConfigError(
                 f"the table's `columns` names {name!r}, which no source has had. Did you mean {alike!r}? "
                 "Correct the name. If they are two columns, declare both."
             )
+        if source.name in table.sources and not are_messages and f"/{fold(name)}" not in spellings.matched:
+            spellings.matched.add(f"/{fold(name)}")
+            _log.warning("Table %r declares the column %r, which no source has had so far.", table.name, name)
+
+
+def _refuse(setting: str, name: str, columns: Iterable[str], is_optional: bool) -> None:
+    if (alike := _look_alike(name, columns)) or not is_optional:
+        raise ConfigError(
+            f"{setting} names {name!r}, which is not one of its columns. "
+            + (f"Did you mean {alike!r}? " if alike else "")
+            + "Correct the name. If the column is yet to come, also declare it under the table's `columns`."
+        )
 
 
 def _look_alike(name: str, others: Iterable[str]) -> str | None:
-    """Find a name that differs as a slip would. `line2` is no slip for `line1`."""
-    unnumbered = re.sub(r"\d", "", fold(name))
-    rivals = sorted(other for other in others if re.sub(r"\d", "", other) != unnumbered)
-    return next(iter(get_close_matches(fold(name), rivals, 1, _ALIKE)), None)
+    """Find a name that has one letter more, fewer, changed or moved. `line2` is no slip for `line1`."""
+
+    def is_slip(other: str) -> bool:
+        longest = max(len(name), len(other))
+        same = sum(block.size for block in SequenceMatcher(None, name, other).get_matching_blocks())
+        is_numbered = re.sub(r"\d", "", name) == re.sub(r"\d", "", other)
+        return longest >= _SHORTEST_WITH_A_SLIP and same >= longest - 1 and not is_numbered
+
+    name = fold(name)
+    return next(filter(is_slip, sorted(others)), None)
 
 
 def check_delete_marker(
@@ -69,7 +97,7 @@ def check_delete_marker(
     if not (marker := table.contract.delete_marker):
         return
     columns = {fold(name): values for name, values in zip(batch.schema.names, batch.columns, strict=True)}
-    columns = {name: columns[name] for name in columns if not name.startswith((NOTE_PREFIX, "_hoodie_"))}
+    columns = {name: columns[name] for name in columns if not name.startswith(_OURS)}
     entry = f"{source.name}/{fold(marker)}"
     if fold(marker) in columns:
         spellings.matched.add(entry)
@@ -81,7 +109,7 @@ def check_delete_marker(
         is_new = name not in spellings.filled and name not in declared
         if entry in spellings.matched:
             is_suspect = is_new and _are_flags(values, BOOLEAN_WORDS)
-            remedy = f"list it under `renamed`, as {{{marker}: {name}}}. If it is not, declare it under `columns`"
+            remedy = f"list it under `renamed`, as {{{name}: {marker}}}. If it is not, declare it under `columns`"
         else:
             is_alike = _MEANS_DELETED.search(name) or _look_alike(marker, [name])
             words = BOOLEAN_WORDS if is_alike else [word for word in BOOLEAN_WORDS if word.isalpha()]

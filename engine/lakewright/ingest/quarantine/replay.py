@@ -14,17 +14,21 @@ from lakewright.format.instants import Instant
 from lakewright.ingest.alterations import follow_settings
 from lakewright.ingest.quarantine.bad_rows import replayed_parts
 from lakewright.ingest.quarantine.rejects import Rejects
-from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow, erase
+from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow, erase, erase_history
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.sink import ReadResult, TableSink
 from lakewright.ingest.subscriptions import error_context, source_configs, subscribe
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.ingest.typing.spellings import Spellings
+from lakewright.interop.sharing import open_committer
 from lakewright.sources.registry import open_source
 from lakewright.sources.rows import Known, Rejected
 from lakewright.sources.source import Split, SplitContents
 from lakewright.table import Table
+from lakewright.text import get_logger
+
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +56,25 @@ def drop_quarantine(config: TableConfig, source: str | None = None) -> list[Quar
         erase(table.context.storage, list(dropped.values()), kept)
     for name, quarantine in dropped.items():
         instant = table.upsert(table.schema.empty_table(), checkpoint=quarantine.holding([]))
-        reports.append(QuarantineReport(name, len(quarantine), 0, 0, (instant,)))
+        reports.append(QuarantineReport(name, quarantine.recorded_rows, 0, 0, (instant,)))
+    if source is None:
+        _erase_replayed_rows(table)
     return reports
+
+
+def _erase_replayed_rows(table: Table) -> None:
+    """Earlier side files keep replayed rows for a restore. From now on only a savepoint is a reason to."""
+    with (committer := open_committer(table.context)).locked():
+        timeline = committer.snapshot().timeline
+        saved = (timeline.metadata(timeline.commits[time]) for time in timeline.savepoints if time in timeline.commits)
+        states = [timeline.extra_metadata, *(commit.extra_metadata for commit in saved)]
+        kept = [
+            Quarantine(name.removesuffix(SUFFIX), state.checkpoints, table.read_side_file)
+            for state in filter(None, states)
+            for name in state.checkpoints
+            if name.endswith(SUFFIX)
+        ]
+        erase_history(table.context.storage, kept)
 
 
 def replay_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
@@ -71,7 +92,7 @@ def replay_quarantine(config: TableConfig, source: str | None = None) -> list[Qu
         for row in _quarantine(table, name):
             arrivals.setdefault((row.after, name), []).append(row.rejected)
     instants: dict[str, list[Instant]] = {name: [] for name in names}
-    released, reports = dict.fromkeys(names, 0), []
+    released, reports, latest_replayed = dict.fromkeys(names, 0), [], ""
     with ExitStack() as stack:
         sources = {name: stack.enter_context(closing(open_source(settings[name]))) for name in names}
         for (after, name), rejected in sorted(arrivals.items()):
@@ -84,10 +105,22 @@ def replay_quarantine(config: TableConfig, source: str | None = None) -> list[Qu
                     moves = partial(_move_without_replayed, table, name, after, rejected)
                     instants[name].append(TableSink(config).write(table, settings[name], batch, moves, after)[0])
                     released[name] += len(rejected) - still_bad
+                    latest_replayed = after
     for name, commits in instants.items():
         ignored = sum(instant.summary.rows_ignored for instant in commits if instant.summary)
         reports.append(QuarantineReport(name, released[name], ignored, len(_quarantine(table, name)), tuple(commits)))
+    if not config.contract.compared:
+        _warn_of_older_rows(config, table, latest_replayed)
     return reports
+
+
+def _warn_of_older_rows(config: TableConfig, table: Table, latest_replayed: str) -> None:
+    if any(row.after < latest_replayed for each in _quarantines(config, table, None).values() for row in each):
+        _log.warning(
+            "Table %r has no ordering, and older rows are still in its quarantine. If they are replayed later, they "
+            "replace the rows of the same keys that were replayed now.",
+            config.name,
+        )
 
 
 def _quarantine(table: Table, source: str) -> Quarantine:
@@ -100,7 +133,7 @@ def _quarantines(config: TableConfig, table: Table, wanted: str | None) -> dict[
     if wanted and wanted not in (*names, *source_configs(config)):
         known = ", ".join(source_configs(config))
         raise ConfigError(f"Table {config.name!r} has no source {wanted!r}. Name one of these: {known}.")
-    return {name: rows for name in names if wanted in (None, name) and (rows := _quarantine(table, name))}
+    return {name: rows for name in names if wanted in (None, name) and (rows := _quarantine(table, name)).recorded_rows}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakewright.commit.checkpoints import CheckpointMove, side_file_path
-from lakewright.errors import CorruptTableError, DataError, UnsupportedTableError
+from lakewright.errors import CorruptTableError, DataError, LakewrightError, UnsupportedTableError
 from lakewright.format import layout
 from lakewright.ingest.quarantine.rejects import MAX_BYTES
 from lakewright.sources.rows import MAX_REJECTED_ROWS, Rejected
@@ -63,6 +63,18 @@ class Quarantine:
         self._segments = [_Segment(*segment) for segment in state["segments"]]
 
     def __len__(self) -> int:
+        """Count the rows that the segments still hold. Those of a damaged one count until they are dropped."""
+        count = 0
+        for segment in self._segments:
+            try:
+                count += pq.read_metadata(pa.BufferReader(self._read(segment.name))).num_rows
+            except (pa.ArrowException, OSError, LakewrightError):
+                count += segment.rows
+        return count
+
+    @property
+    def recorded_rows(self) -> int:
+        """The checkpoint counts this many rows, of which a drop may have erased some."""
         return sum(segment.rows for segment in self._segments)
 
     def __iter__(self) -> Iterator[QuarantinedRow]:
@@ -79,7 +91,7 @@ class Quarantine:
     def adding(self, rows: Sequence[QuarantinedRow]) -> CheckpointMove:
         size = sum(row.rejected.size for row in rows)
         total_size = size + sum(segment.size for segment in self._segments)
-        if len(self) + len(rows) > MAX_REJECTED_ROWS or total_size > MAX_BYTES:
+        if self.recorded_rows + len(rows) > MAX_REJECTED_ROWS or total_size > MAX_BYTES:
             raise DataError(
                 f"its quarantine is full ({MAX_REJECTED_ROWS:,} rows or {MAX_BYTES // 2**20} MiB), so nothing of this "
                 "batch was written. Empty it with `lakewright quarantine`, by --replay or --drop."
@@ -128,6 +140,16 @@ def erase(storage: Storage, dropped: Sequence[Quarantine], kept: Sequence[Quaran
         _erase_from(storage, path, pa.chunked_array(raws))
 
 
+def erase_history(storage: Storage, kept: Sequence[Quarantine]) -> None:
+    """Empty the segments of earlier commits, which hold replayed rows, but for those of the `kept` quarantines."""
+    # A running ingest puts its segment just before its commit. The caller holds the lock, so none is between the two.
+    in_use = {path for quarantine in kept for path in quarantine.paths}
+    for entry in storage.list(layout.CHECKPOINTS):
+        path = layout.join(layout.CHECKPOINTS, entry.name)
+        if entry.name.startswith(_PREFIX) and path not in in_use:
+            _erase_from(storage, path, None)
+
+
 def _segment_paths(storage: Storage) -> Iterator[str]:
     for entry in storage.list(layout.CHECKPOINTS):
         path = layout.join(layout.CHECKPOINTS, entry.name)
@@ -137,11 +159,12 @@ def _segment_paths(storage: Storage) -> Iterator[str]:
             yield path
 
 
-def _erase_from(storage: Storage, path: str, raws: pa.ChunkedArray) -> None:
+def _erase_from(storage: Storage, path: str, raws: pa.ChunkedArray | None) -> None:
+    """Erase the rows with these bytes, or with None all of them."""
     while stored := storage.get_versioned(path):
         try:
             rows = _decode(stored.content)
-            rest = rows.filter(pc.invert(pc.is_in(rows["raw"], raws)))
+            rest = rows[:0] if raws is None else rows.filter(pc.invert(pc.is_in(rows["raw"], raws)))
             if rest.num_rows == rows.num_rows:
                 return
         except (pa.ArrowException, OSError, KeyError):

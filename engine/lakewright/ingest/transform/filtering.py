@@ -25,6 +25,9 @@ from lakewright.schema.hints import UNCHANGED
 from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER
 from lakewright.schema.names import fold
 from lakewright.sources.rows import NOTE_PREFIX
+from lakewright.text import get_logger
+
+_log = get_logger(__name__)
 
 
 def deletes_filtered_rows(table: TableConfig, source: SourceConfig) -> bool:
@@ -36,6 +39,32 @@ def deletes_filtered_rows(table: TableConfig, source: SourceConfig) -> bool:
         return source.filtered_rows == "delete"
     merger = record_merger(table.contract)
     return not (merger.counts_repeats or merger.deletes_are_final)
+
+
+def refuse_rival_filters(table: TableConfig, source: SourceConfig) -> None:
+    """Of two sources that share one input between them, each would delete what the other stores."""
+
+    def input_of(each: SourceConfig) -> object:
+        return each.kafka.topic if each.kafka else each.files
+
+    if source.name in table.sources and not source.filtered_rows and deletes_filtered_rows(table, source):
+        for other in table.sources.values():
+            if other.name != source.name and input_of(other) == input_of(source):
+                raise ConfigError(
+                    f"its `transform` filters the input that source {other.name!r} also reads, and would delete that "
+                    "source's rows. Give it `filtered_rows: ignore`, or `delete` if that is what you want."
+                )
+
+
+@lru_cache(maxsize=1024)
+def warn_of_untraced_filter(table: str, source: str) -> None:
+    """Warn once in a process."""
+    _log.warning(
+        "Table %r, source %r: its `transform` combines rows, so a row that it filters out stays in the table. Have it "
+        "treat each row by itself, or say `filtered_rows: ignore`.",
+        table,
+        source,
+    )
 
 
 @lru_cache(maxsize=256)

@@ -21,6 +21,8 @@ from lakewright.storage import open_storage
 
 def with_declared(config: TableConfig, schema: pa.Schema) -> pa.Schema:
     """Return the table's columns, and the declared ones that are new or wider."""
+    if (marker := config.contract.delete_marker) and marker not in schema.names:
+        schema = widen_schema(schema, [pa.field(marker, pa.bool_())])
     return widen_schema(schema, pa.schema(_declared(config, schema))) if config.columns else schema
 
 

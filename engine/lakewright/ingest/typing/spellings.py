@@ -77,10 +77,15 @@ class Spellings:
         """Return the folded name of the column that a setting means."""
         return fold(self.names.get("", {}).get(spelling(name)) or name)
 
-    def has_column(self, name: str) -> bool:
-        """Tell whether any source has brought a column that is stored under this folded name."""
-        owners = self.names.get("", {})
-        return name in self.filled or any((stored or own).lower() == name for own, stored in owners.items())
+    @property
+    def columns(self) -> set[str]:
+        """The sources have brought the columns with these folded names."""
+        return self.filled | {(stored or own).lower() for own, stored in self.names.get("", {}).items()}
+
+    @property
+    def shared_names(self) -> set[str]:
+        """Each of these is the folded name of more than one column, before all but one got a suffix."""
+        return {fold(own) for own, stored in self.names.get("", {}).items() if stored and fold(stored) != fold(own)}
 
     def rename(
         self, fields: Sequence[pa.Field], source: str | None, parent: str = "", depth: int = 0
