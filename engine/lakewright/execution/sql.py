@@ -1,6 +1,5 @@
 """This module runs DuckDB as sources need it: in UTC, in order, within a memory limit, and with nothing downloaded."""
 
-import atexit
 import glob
 import re
 import tempfile
@@ -45,15 +44,6 @@ class Workspace:
 
     def close(self) -> None:
         self._opened.close()
-
-
-@cache
-def shared_workspace() -> Workspace:
-    """Opening a database costs more than reading a few messages. No query leaves anything in it, so all share one."""
-    workspace = Workspace(Path())
-    workspace.connect().close()  # before another thread can see it
-    atexit.register(workspace.close)
-    return workspace
 
 
 def stateless_connection() -> duckdb.DuckDBPyConnection:

@@ -48,7 +48,7 @@ class Dialect:
     @property
     def escapable(self) -> dict[bytes, bytes]:
         """Map what may follow the escape to what it stands for. The escape itself comes first."""
-        marks = (self.escape, self.quote or b'"', b"'", self.delimiter, b"\n", b"\r")
+        marks = (self.escape, self.quote or b'"', self.delimiter, b"\n", b"\r")
         return {mark: mark for mark in marks} | (SEQUENCES if self.has_sequences else {})
 
 
@@ -63,13 +63,16 @@ class _Escapes:
 
 def find_dialect(path: Path, config: SourceSettings, delimiter: str, line_end: str) -> Dialect:
     dialect = Dialect.of(config, delimiter, line_end)
-    if dialect.escape and dialect.quote:
+    if config.escape is not None and not (dialect.escape and dialect.quote):
+        return dialect
+    found = _survey(path, dialect.escape or b"\\", [dialect.delimiter, b"\n", b"\r", *SEQUENCES], dialect)
+    if dialect.escape and dialect.has_sequences and not found.is_text:
+        return dialect
+    if dialect.escape:
         # Spark escapes only inside quotes, while MySQL and Python escape everywhere.
+        dialect = replace(dialect, has_sequences=False)
         is_text = _survey(path, dialect.escape, [*dialect.escapable], dialect).is_text
         return replace(dialect, escapes_outside_quotes=not is_text)
-    if config.escape is not None:
-        return dialect
-    found = _survey(path, b"\\", [b"\\", dialect.delimiter, b"\n", b"\r", *SEQUENCES], dialect)
     if found.has_others and (found.has_nulls or dialect.has_sequences):
         raise DataError(
             "every backslash in it could be an escape, as in the exports of MySQL and PostgreSQL. If so, set the "

@@ -1,12 +1,13 @@
 """This reads JSON as columns that keep their nesting, with text at every leaf. A message is one object, or no row."""
 
 import json
+import os
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property, partial
 from pathlib import Path
 
 import duckdb
@@ -17,40 +18,48 @@ from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
-from lakewright.execution.batches import Mask, Positions, as_mask
-from lakewright.execution.sql import BATCH_ROWS, Workspace, cause, literal, path_literal, shared_workspace
+from lakewright.execution.batches import Mask, Positions, as_mask, offsets_and_bytes
+from lakewright.execution.sql import BATCH_ROWS, Workspace, literal
 from lakewright.schema.names import check_distinct, fold
 from lakewright.schema.types import MAX_NESTING
-from lakewright.sources.codecs import json_text
+from lakewright.sources.codecs import json_layout, json_text
+from lakewright.sources.codecs.json_layout import Layout, LayoutError
 from lakewright.sources.codecs.json_text import MAX_FIELDS
+from lakewright.sources.codecs.leaves import convert_leaves, inner_type, leaf_types
 from lakewright.sources.codecs.messages import (
     Decoded,
     DecodedMessages,
     DecodeError,
     Messages,
     Problems,
-    as_file,
     bisect,
     refuse,
 )
 from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, RawRows, Rejected, Rows
 
-MAX_OBJECT_BYTES = 16 * 2**20
+_MOST_VALUES_A_BATCH = 2**22
+_REPEATS_A_KEY = "an object in it has one key twice, with different values"
 
 # DuckDB describes an empty object as it does a clash of types.
-_STRUCTURE = r"json_structure(regexp_replace(json, '\{\s*\}', 'null', 'g'))"
+_EMPTY_OBJECT = r"\{\s*\}"
 
 # DuckDB reads a fraction as a double, so one of over 15 digits is put in quotes first. The added last number lets
 # every search end in a match: a search that failed would start again inside a string.
 _LONG_FRACTION = r"-?(?:" + "|".join(rf"\d{{{n}}}\d*\.\d{{{16 - n}}}" for n in range(1, 16)) + r")\d*(?:[eE][-+]?\d+)?"
 _LAST = "0." + "0" * 15
-_EXACT = rf"""
-    CASE WHEN regexp_matches(json, '[0-9.]{{17}}')
-    THEN regexp_replace(
-        json || ',{_LAST}', '((?:"(?:[^"\\]|\\.)*"|[^"])*?[:,\[]\s*)({_LONG_FRACTION})', '\1"\2"', 'g'
-    )[:-{len(_LAST) + 4}]
-    ELSE json END
-"""
+# What is kept as JSON text must keep its numbers as numbers, so there they are marked, and lose their quotes again.
+_MARK = "lakewright-number:"
+_MARKED = rf'"{_MARK}([^"]*)"|^{_MARK}'
+
+
+def _with_long_fractions_quoted(mark: str) -> str:
+    return rf"""
+        CASE WHEN regexp_matches(j, '[0-9.]{{17}}')
+        THEN regexp_replace(
+            j || ',{_LAST}', '((?:"(?:[^"\\]|\\.)*"|[^"])*?[:,\[]\s*)({_LONG_FRACTION})', '\1"{mark}\2"', 'g'
+        )[:-{len(_LAST) + len(mark) + 4}]
+        ELSE j END
+    """
 
 
 @dataclass
@@ -71,14 +80,14 @@ class _JsonStructure:
         elif isinstance(structure, dict) and not (known and pa.types.is_map(known)):
             self.kinds.add("object")
             for name, inner in structure.items():
-                self.fields.setdefault(name, _JsonStructure()).add(inner, _inner_type(known, name), depth + 1)
+                self.fields.setdefault(name, _JsonStructure()).add(inner, inner_type(known, name), depth + 1)
             if len(self.fields) > MAX_FIELDS:
                 raise DataError(f"has an object with over {MAX_FIELDS:,} different keys. Declare the column as a map.")
         elif isinstance(structure, dict | list):
             self.kinds.add("map" if isinstance(structure, dict) else "array")
             self.item = self.item or _JsonStructure()
             for inner in structure.values() if isinstance(structure, dict) else structure:
-                self.item.add(inner, _inner_type(known), depth + 1)
+                self.item.add(inner, inner_type(known), depth + 1)
 
     def text_field(self, name: str) -> pa.Field:
         if self.kinds == {"object"} and self.fields:
@@ -96,94 +105,155 @@ class _JsonStructure:
         return any(child.keeps_json_text() for child in (*self.fields.values(), self.item) if child)
 
 
-class _NotRowsError(DataError):
-    """Some of the text is not JSON, or not an object."""
+class _RowReader:
+    """This learns the columns from all the rows' texts, and then reads the texts as those columns."""
+
+    def __init__(self, known: Known) -> None:
+        self._row = _JsonStructure()
+        self._known = pa.struct({name: data_type for name, data_type in known.items() if data_type})
+
+    def observe(self, texts: pa.Array) -> Positions:
+        """Return the indexes of the texts that are no rows, which are left out."""
+        has_empty = re.search(_EMPTY_OBJECT.encode(), content := offsets_and_bytes(texts)[1].data)
+        given = f"regexp_replace(j, '{_EMPTY_OBJECT}', 'null', 'g')" if has_empty else "j"
+        [structures] = json_text.evaluate(texts, f"try(json_structure({given}))")
+        is_row = as_mask(structures.is_valid()) & json_text.starts(texts, "{")
+        distinct, counts = (each.to_pylist() for each in pc.value_counts(structures.filter(is_row)).flatten())
+        # A structure has each key once. If the texts have no more keys than that, none is repeated.
+        keys = sum(count * each.count('":') for each, count in zip(distinct, counts, strict=True))
+        if json_layout.most_keys(content) != keys and len(conflicts := _with_conflicts(texts, is_row, self._known)):
+            is_row[conflicts] = False
+            distinct = pc.unique(structures.filter(is_row)).to_pylist()
+        for structure in distinct:
+            try:
+                self._row.add(json.loads(structure) or {}, self._known, depth=0)
+            except RecursionError:
+                raise DataError(f"nests over {MAX_NESTING} deep.") from None
+        return np.flatnonzero(~is_row)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        check_distinct(self._row.fields)
+        return pa.schema([child.text_field(name) for name, child in self._row.fields.items()])
+
+    @cached_property
+    def _sql_types(self) -> dict[str, str]:
+        """Return the type of the columns whose long fractions get the mark, and that of the others."""
+        groups: dict[str, list[pa.Field]] = {}
+        for column in self.schema:
+            groups.setdefault(_MARK * self._row.fields[column.name].keeps_json_text(), []).append(column)
+        return {mark: literal(json.dumps(str(_sql_type(pa.struct(some))))) for mark, some in groups.items()}
+
+    def read(self, texts: pa.Array) -> Iterator[pa.RecordBatch]:
+        if not (names := self.schema.names):
+            return
+        # A key that few rows have takes room in all of them.
+        step = min(BATCH_ROWS, _MOST_VALUES_A_BATCH // len(leaf_types(pa.struct(self.schema))) + 1)
+        is_exact = not json_layout.may_have_long_numbers(offsets_and_bytes(texts)[1])
+        expressions = [
+            f"json_transform({'j' if is_exact else _with_long_fractions_quoted(mark)}, {kind})"
+            for mark, kind in self._sql_types.items()
+        ]
+        for start in range(0, len(texts), step):
+            parts = json_text.evaluate(texts[start : start + step], *expressions)
+            columns = {}
+            for mark, part in zip(self._sql_types, parts, strict=True):
+                values = convert_leaves(part, _unmarked) if mark and not is_exact else part
+                columns |= dict(zip(values.type.names, values.flatten(), strict=True))
+            yield pa.record_batch([columns[name] for name in names], names=names)
+
+
+def _unmarked(texts: pa.Array, _: object) -> pa.Array:
+    return pc.replace_substring_regex(texts, _MARKED, r"\1") if pc.match_substring(texts, _MARK).true_count else texts
+
+
+def _with_conflicts(texts: pa.Array, is_valid: Mask, known: pa.DataType | None) -> list[int]:
+    """Return the indexes of the valid texts that give a key two values. Parsers differ on which of them counts."""
+    valid = np.flatnonzero(is_valid)
+    suspects = valid[json_layout.repeat_a_key(texts if is_valid.all() else texts.take(valid))]
+
+    def has_conflict(value: object, kind: pa.DataType | None) -> bool:
+        if kind == pa.string() or not isinstance(value, list | tuple):
+            return False
+        if isinstance(value, list):
+            return any(has_conflict(item, inner_type(kind)) for item in value)
+        last = dict(value)
+        return any(repr(item) != repr(last[key]) or has_conflict(item, inner_type(kind, key)) for key, item in value)
+
+    def is_conflicting(index: int) -> bool:
+        try:
+            return has_conflict(json.loads(texts[index].as_py(), object_pairs_hook=tuple, parse_float=Decimal), known)
+        except (ValueError, RecursionError):
+            return True
+
+    return list(filter(is_conflicting, suspects.tolist()))
 
 
 @contextmanager
 def open_json(path: Path, config: SourceConfig, known: Known, workspace: Workspace) -> Iterator[Rows]:
-    """Where each line is a row, a broken line spoils only itself."""
+    likely, other = json_layout.likely_layouts(path)
     try:
-        rows = read_json(path, known, workspace)
-    except _NotRowsError as error:
-        with tempfile.NamedTemporaryFile(dir=workspace.scratch) as copy:
-            if not (broken := _copy_whole_lines(path, copy.write)):
-                raise error from None
-            copy.flush()
-            yield replace(read_json(Path(copy.name), known, workspace), unreadable=lambda: broken)
-    else:
-        yield rows
+        rows = _read_file(path, likely, known)
+    except LayoutError as error:
+        try:
+            rows = _read_file(path, other, known)
+        except LayoutError:
+            raise error from None
+    yield rows
 
 
-def _copy_whole_lines(path: Path, write: Callable[[bytes], object]) -> list[Rejected]:
-    """Return the other lines; none if the fault is the whole file's, which may be unfinished or not in lines."""
-    broken, whole = list[Rejected](), 0
-    with path.open("rb") as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_OBJECT_BYTES), b""), start=1):
-            try:
-                text = line.decode("utf-8-sig")
-                if text.strip() and not isinstance(json.loads(text, parse_int=str), dict):
-                    raise ValueError("each row is one JSON object")
-            except UnicodeError:
-                return []
-            except (ValueError, RecursionError) as error:
-                if not line.endswith(b"\n") or len(broken) > MAX_REJECTED_ROWS:
-                    return []
-                reason = f"not a valid row of JSON: {getattr(error, 'msg', error)}"
-                broken.append(Rejected(f"line {number}", line.rstrip(b"\r\n"), reason))
-            else:
-                whole += bool(text.strip())
-                write(text.encode())
-    return broken if whole >= len(broken) else []
+def _read_file(path: Path, layout: Layout, known: Known) -> Rows:
+    """A broken row spoils only itself, unless most are broken, or the file stops inside it."""
+    reader, rejected, bad_rows, broken_lines, count = _RowReader(known), list[Rejected](), [], list[int](), 0
+    is_last_broken = False
+    for texts, lines in layout(path):
+        bad_rows.append(bad := reader.observe(texts))
+        count, is_last_broken = count + len(texts), False
+        for index, line, text in zip(bad.tolist(), lines[bad].tolist(), texts.take(bad).to_pylist(), strict=True):
+            reason, is_broken = _flaw(text)
+            rejected.append(Rejected(f"line {line}", text.encode(), reason))
+            broken_lines += [line] * is_broken
+            is_last_broken = is_broken and index == len(texts) - 1
+        if len(rejected) > MAX_REJECTED_ROWS:
+            raise LayoutError(f"has over {MAX_REJECTED_ROWS:,} bad rows. {rejected[0].position}: {rejected[0].reason}.")
+    if 2 * len(broken_lines) > count:
+        raise LayoutError.at(broken_lines[0])
+    if is_last_broken and layout is json_layout.lines and not _ends_a_line(path):
+        raise LayoutError.at(broken_lines[-1])
 
-
-def read_json(path: Path, known: Known, workspace: Workspace) -> Rows:
-    objects = f"""read_json_objects(
-        {path_literal(path)}, format = 'auto', compression = 'uncompressed', hive_partitioning = false,
-        maximum_object_size = {MAX_OBJECT_BYTES}
-    )"""
-
-    def run(query: str) -> Iterator[pa.RecordBatch]:
-        with workspace.connect() as connection:
-            try:
-                yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
-            except (duckdb.Error, pa.ArrowException, OSError) as error:
-                raise _invalid_json(error) from None
-
-    row, row_type = _JsonStructure(), pa.struct({name: data_type for name, data_type in known.items() if data_type})
-    for batch in run(f"SELECT DISTINCT json_type(json), {_STRUCTURE} FROM {objects}"):
-        for kind, structure in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            if kind != "OBJECT":
-                raise _NotRowsError(f"holds a value of type {kind} where a row should be. Each row is one JSON object.")
-            try:
-                row.add(json.loads(structure), row_type, depth=0)
-            except RecursionError:
-                raise DataError(f"nests over {MAX_NESTING} deep.") from None
-    check_distinct(row.fields)
-    schema = pa.schema([child.text_field(name) for name, child in row.fields.items()])
-
-    # What is kept as JSON text must keep its numbers as numbers.
-    verbatim = [column for column in schema if row.fields[column.name].keeps_json_text()]
-    exact = [column for column in schema if column not in verbatim]
-    groups = [(text, _sql_type(pa.struct(some))) for text, some in ((_EXACT, exact), ("json", verbatim)) if some]
-    parts = ", ".join(f"json_transform({text}, {literal(json.dumps(str(kind)))})" for text, kind in groups)
+    def good_texts() -> Iterator[pa.Array]:
+        # A file that has changed since is refused when its last row has been read.
+        for (texts, _), bad in zip(layout(path), bad_rows, strict=False):
+            yield texts.filter(~np.isin(np.arange(len(texts)), bad)) if len(bad) else texts
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for batch in run(f"SELECT {parts} FROM {objects}") if parts else ():
-            columns = {field.name: part.field(field.name) for part in batch.columns for field in part.type}
-            yield pa.record_batch([columns[name] for name in schema.names], names=schema.names)
+        try:
+            for texts in good_texts():
+                yield from reader.read(texts)
+        except DecodeError:
+            raise DataError("changed while it was read.") from None
 
-    raw = RawRows(lambda: (batch[0] for batch in run(f"SELECT json::VARCHAR FROM {objects}")))
-    return Rows(schema, batches, is_text=True, raw=raw.at, omits_nulls=True)
+    raw = RawRows(good_texts)
+    return Rows(reader.schema, batches, is_text=True, raw=raw.at, unreadable=lambda: rejected, omits_nulls=True)
 
 
-def _inner_type(known: pa.DataType | None, name: str = "") -> pa.DataType | None:
-    """Return the type of a struct's field, or of the items of a map or a list."""
-    if known is None or not pa.types.is_nested(known):
-        return None
-    if pa.types.is_struct(known):
-        return next((inner.type for inner in known if fold(inner.name) == fold(name)), None)
-    return known.item_type if pa.types.is_map(known) else known.value_type
+def _flaw(text: str) -> tuple[str, bool]:
+    """Say why a text is no row, and whether it is not even a whole object."""
+    try:
+        if not isinstance(value := json.loads(text, parse_int=str), dict):
+            raise ValueError("each row is one JSON object")
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeError:
+        return r"it has half of a surrogate pair, such as a lone \ud83d, which is no character", False
+    except (ValueError, RecursionError) as error:
+        return f"not a valid row of JSON: {getattr(error, 'msg', error)}", True
+    return _REPEATS_A_KEY, False
+
+
+def _ends_a_line(path: Path) -> bool:
+    with path.open("rb") as stream:
+        stream.seek(-1, os.SEEK_END)
+        return stream.read() == b"\n"
 
 
 def _sql_type(text_type: pa.DataType) -> DuckDBPyType:
@@ -194,18 +264,6 @@ def _sql_type(text_type: pa.DataType) -> DuckDBPyType:
     return duckdb.list_type(_sql_type(text_type.value_type)) if pa.types.is_list(text_type) else VARCHAR
 
 
-def _invalid_json(error: Exception) -> DataError:
-    """DuckDB's message may quote the file, so ours takes only the line from it."""
-    # DuckDB names the line after the one that it was reading, and does not count empty ones.
-    found = re.search(r"in (?:line|record/value) (\d+):", cause(error))
-    near = f" near line {max(1, int(found[1]) - 1)}" if found else ""
-    return _NotRowsError(
-        f"not valid JSON{near}, or has a row of over {MAX_OBJECT_BYTES // 2**20} MiB. "
-        "If the file is still being written, run again when it is done; if it is not UTF-8, set `encoding`.",
-        values=cause(error),
-    )
-
-
 def decode_json(messages: Messages) -> DecodedMessages:
     """Read messages as the lines of a file are read, so that both give the same rows."""
     indexes, texts, problems = messages.texts()
@@ -214,7 +272,7 @@ def decode_json(messages: Messages) -> DecodedMessages:
     refuse(indexes, _too_deep(texts), f"it nests over {MAX_NESTING} deep", problems)
     refuse(indexes, as_mask(pc.not_equal(kinds, "OBJECT").fill_null(False)), "it is not a JSON object", problems)
     good = ~np.isin(indexes, list(problems))
-    objects = (texts if good.all() else texts.filter(good)).cast(pa.large_binary())
+    objects = pc.ascii_ltrim_whitespace(texts if good.all() else texts.filter(good))
     return DecodedMessages(partial(_message_rows, objects, indexes[good]), problems, is_text=True)
 
 
@@ -227,10 +285,13 @@ def _message_rows(values: pa.Array, indexes: Positions, known: Known, problems: 
 
 
 def _read_messages(values: pa.Array, known: Known, run: slice) -> pa.Table:
-    lines = pc.binary_join_element_wise(values[run], pa.scalar(b"", values.type), pa.scalar(b"\n", values.type))
-    with as_file(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()], "it ") as path:
-        rows = read_json(path, known, shared_workspace())
-        table = pa.Table.from_batches([batch.cast(rows.schema) for batch in rows.batches()], rows.schema)
+    rows = _RowReader(known)
+    try:
+        if len(rows.observe(texts := pa.concat_arrays([values[run]]).cast(pa.string()))):
+            raise DecodeError(_REPEATS_A_KEY)
+        table = pa.Table.from_batches([batch.cast(rows.schema) for batch in rows.read(texts)], rows.schema)
+    except DataError as error:
+        raise DecodeError(f"it {error}".rstrip(".")) from None
     if not rows.schema:
         raise DecodeError("it is an empty object")
     # One message with a number where the others have an object would spoil the column for them all.
@@ -246,7 +307,7 @@ def _mixes_shapes(values: pa.ChunkedArray, wanted: pa.DataType | None) -> bool:
         return bool(pc.any(pc.match_substring_regex(values, r"^(\[|\{\s*\S+\s*\S)")).as_py())
     if pa.types.is_struct(values.type) and pa.types.is_struct(wanted):
         children = zip(values.type.names, values.flatten(), strict=True)
-        return any(_mixes_shapes(child, _inner_type(wanted, name)) for name, child in children)
+        return any(_mixes_shapes(child, inner_type(wanted, name)) for name, child in children)
     are_lists = pa.types.is_list(values.type) and pa.types.is_list(wanted)
     return bool(are_lists and _mixes_shapes(pc.list_flatten(values), wanted.value_type))
 

@@ -1,10 +1,7 @@
 """This module defines what a message decoder takes and gives, some thousands of messages at a time."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -108,18 +105,6 @@ def as_text(values: pa.Array, indexes: Positions, problems: Problems) -> tuple[P
         good = np.array([raw.decode(errors="ignore").encode() == raw for raw in values.to_pylist()])
         refuse(indexes, ~good, "it is not UTF-8 text", problems)
         return indexes[good], values.filter(good).cast(pa.large_string())
-
-
-@contextmanager
-def as_file(content: bytes, subject: str = "") -> Iterator[Path]:
-    """Put messages in a file for a file's reader. What that refuses becomes their problem, led by `subject`."""
-    with tempfile.NamedTemporaryFile(prefix="lakewright-") as file:
-        file.write(content)
-        file.flush()
-        try:
-            yield Path(file.name)
-        except DataError as error:
-            raise DecodeError(f"{subject}{error}".rstrip(".")) from None
 
 
 def bisect(

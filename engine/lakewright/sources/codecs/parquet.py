@@ -10,13 +10,15 @@ import pyarrow.parquet as pq
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
-from lakewright.execution.sql import BATCH_ROWS, Workspace
+from lakewright.execution.batch_size import SAMPLE_ROWS, rows_to_read
+from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.compression import unpacked
-from lakewright.sources.codecs.messages import DecodedMessages, Messages
+from lakewright.sources.codecs.file_types import FileTypes, decoded
+from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
+from lakewright.sources.codecs.messages import Decoded, DecodedMessages, Messages, Problems
 from lakewright.sources.rows import Known, Rows
 
 _PANDAS_ROW_LABELS = "__index_level_0__"
-_BATCH_BYTES = 64 * 2**20
 
 
 @contextmanager
@@ -24,18 +26,17 @@ def open_parquet(path: Path, config: SourceConfig, known: Known, workspace: Work
     # pandas suggests the name `.parquet.gzip` for a file whose pages are compressed, and which is not.
     with path.open("rb") as stream:
         is_plain = stream.read(4) == b"PAR1"
-    with nullcontext(path) if is_plain else unpacked(path, "utf-8", workspace) as plain, _read(plain) as rows:
+    unpacking = nullcontext(path) if is_plain else unpacked(path, "utf-8", workspace)
+    with unpacking as plain, _read(plain, config.transform or "", known) as rows:
         yield rows
 
 
 @contextmanager
-def _read(source: Path | pa.NativeFile) -> Iterator[Rows]:
+def _read(source: Path | pa.NativeFile, query: str, known: Known) -> Iterator[Rows]:
     def batches() -> Iterator[pa.RecordBatch]:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
         with _explaining_errors():
-            for batch in file.iter_batches(max(1, min(2 * BATCH_ROWS, _BATCH_BYTES // (row_bytes + 1)))):
-                yield batch.select(wanted)
+            for batch in file.iter_batches(_rows_to_read(file), use_threads=False):
+                yield batch if len(wanted) == batch.num_columns else batch.select(wanted)
 
     with _explaining_errors():
         # Nanoseconds, the default for Spark's INT96 times, overflow at the year 9999 that databases use for "never".
@@ -43,7 +44,20 @@ def _read(source: Path | pa.NativeFile) -> Iterator[Rows]:
     with file:
         schema = file.schema_arrow
         wanted = [number for number, name in enumerate(schema.names) if name != _PANDAS_ROW_LABELS]
-        yield Rows(pa.schema(map(schema.field, wanted)), batches, is_text=False)
+        notes = {key.decode("latin1"): text.decode("latin1") for key, text in (file.metadata.metadata or {}).items()}
+        leaves = zip(file.schema, file.reader.column_paths, strict=True)
+        int96 = {path[0] for leaf, path in leaves if leaf.physical_type == "INT96"}
+        types = FileTypes(known, query, LegacyCalendar.of(notes), int96)
+        yield types.rows(pa.schema(map(schema.field, wanted)), batches)
+
+
+def _rows_to_read(file: pq.ParquetFile) -> int:
+    """Go by the widest row group as it is stored, and by the first rows as they are decoded."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    widths = [group.total_byte_size / max(1, group.num_rows) for group in groups]
+    if file.metadata.num_rows > SAMPLE_ROWS:
+        widths.append(decoded(next(file.iter_batches(SAMPLE_ROWS, use_threads=False))).nbytes / SAMPLE_ROWS)
+    return rows_to_read(max(widths, default=0))
 
 
 @contextmanager
@@ -55,12 +69,17 @@ def _explaining_errors() -> Iterator[None]:
         raise DataError(f"not a whole Parquet file ({error}). {remedy}") from error
 
 
-def decode_parquet(messages: Messages) -> DecodedMessages:
-    (indexes, problems), decoded = messages.with_values(), []
-    for index in indexes.tolist():
-        try:
-            with _read(pa.BufferReader(messages.values[index].as_buffer())) as rows:
-                decoded += [(np.full(len(batch), index), pa.table(batch)) for batch in rows.batches()]
-        except DataError:
-            problems[index] = "it is not a whole Parquet file"
-    return DecodedMessages(lambda *_: decoded, problems)
+def decode_parquet(messages: Messages, query: str = "") -> DecodedMessages:
+    indexes, unread = messages.with_values()
+
+    def rows(known: Known, problems: Problems) -> list[Decoded]:
+        tables = []
+        for index in indexes.tolist():
+            try:
+                with _read(pa.BufferReader(messages.values[index].as_buffer()), query, known) as found:
+                    tables += [(np.full(len(batch), index), pa.table(batch)) for batch in found.batches()]
+            except DataError as error:
+                problems[index] = "it is not a whole Parquet file" if error.__cause__ else str(error).rstrip(".")
+        return tables
+
+    return DecodedMessages(rows, unread)

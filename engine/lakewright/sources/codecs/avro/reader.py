@@ -17,19 +17,21 @@ import pyarrow.compute as pc
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
+from lakewright.execution.batch_size import BATCH_BYTES
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.execution.sql import BATCH_ROWS, Workspace
 from lakewright.format import avro_binary
 from lakewright.format.avro_container import decode_records
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema, parse_schema
 from lakewright.sources.codecs.compression import unpacked
+from lakewright.sources.codecs.leaves import convert_leaves
+from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
 from lakewright.sources.codecs.logical_types import WireType, to_logical
 from lakewright.sources.codecs.messages import DecodedMessages, DecodeError, Messages, Problems, bisect, grouped, refuse
 from lakewright.sources.rows import Known, Rows
 
 _HEAD_BYTES = 5
 _MOST_UNKNOWN_IDS = 20
-_BATCH_BYTES = 16 * 2**20
 
 
 def is_framed(values: pa.Array) -> Mask:
@@ -106,9 +108,14 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
         try:
             blocks = fastavro.block_reader(stream)
             layout, kind = parse_schema([blocks.metadata["avro.schema"]])
-            for body, count in _joined(blocks):
-                records = decode_records(pa.py_buffer(body), count, layout).to_struct_array()
-                yield pa.RecordBatch.from_struct_array(to_logical(records, kind))
+            calendar = LegacyCalendar.of(blocks.metadata)
+            for body, count in _joined(blocks, len(kind.fields)):
+                records = to_logical(decode_records(pa.py_buffer(body), count, layout).to_struct_array(), kind)
+                if calendar.dates:
+                    records = convert_leaves(records, lambda values, _: calendar.convert(values))
+                yield pa.RecordBatch.from_struct_array(records)
+        except DataError:
+            raise
         except DecodeError as error:
             raise DataError(f"{error}.") from None
         except Exception as error:  # on damaged bytes the Avro libraries raise nearly anything
@@ -116,13 +123,14 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
             raise DataError(f"not a whole Avro file. {remedy}", values=error) from None
 
 
-def _joined(blocks: Iterable[Any]) -> Iterator[tuple[bytearray, int]]:
+def _joined(blocks: Iterable[Any], columns: int) -> Iterator[tuple[bytearray, int]]:
     """A block is only some kilobytes, so many are decoded at once. Yield their bytes and their number of records."""
     body, count = bytearray(), 0
     for block in blocks:
         body += block.bytes_.getvalue()
         count += block.num_records
-        if count >= BATCH_ROWS or len(body) >= _BATCH_BYTES:
+        # A null takes one byte in the file, and about eight once decoded.
+        if count >= BATCH_ROWS or len(body) + 8 * columns * count >= BATCH_BYTES:
             yield body, count
             body, count = bytearray(), 0
     if count:

@@ -1,0 +1,38 @@
+"""This module sizes the batches of a reader that counts only rows, by the bytes that the rows take once decoded.
+
+A file's own sizes say little of that, because a dictionary stores a repeated text once.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from lakewright.execution.sql import BATCH_ROWS
+
+BATCH_BYTES = 16 * 2**20
+SAMPLE_ROWS = 8
+
+# Later rows may be far wider than the first, so few are read at once, and narrow ones are joined afterwards.
+_MOST_ROWS_A_READ = 2_048
+
+
+def rows_to_read(row_bytes: float) -> int:
+    return max(1, min(_MOST_ROWS_A_READ, int(BATCH_BYTES / (row_bytes + 1))))
+
+
+def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join small batches into those of `BATCH_BYTES`, or of twice `BATCH_ROWS` if that is less."""
+    held, nbytes, rows = list[pa.RecordBatch](), 0, 0
+    for batch in batches:
+        size = batch.get_total_buffer_size()
+        if held and (nbytes + size > BATCH_BYTES or rows >= 2 * BATCH_ROWS):
+            whole, held, nbytes, rows = _as_one(held), [], 0, 0
+            yield whole
+        held.append(batch)
+        nbytes, rows = nbytes + size, rows + batch.num_rows
+    if held:
+        yield _as_one(held)
+
+
+def _as_one(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

@@ -1,0 +1,112 @@
+"""This module gives the types of Parquet and ORC that Hudi lacks the forms that they have from Avro and Debezium."""
+
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakewright.errors import DataError
+from lakewright.execution.batch_size import joined
+from lakewright.schema.cast import plain_values
+from lakewright.schema.names import fold
+from lakewright.schema.types import MAX_DECIMAL_DIGITS
+from lakewright.sources.codecs.leaves import convert_leaves, leaf_types
+from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
+from lakewright.sources.rows import Known, Rows
+
+_UUID_DIGITS = np.flatnonzero(np.frombuffer(b"00000000-0000-0000-0000-000000000000", np.uint8) != ord("-"))
+
+
+@dataclass(frozen=True, slots=True)
+class FileTypes:
+    """This converts one file's batches."""
+
+    known: Known = field(default_factory=dict)
+    query: str = ""  # a column that the source's transform names keeps its type, for the query to convert
+    calendar: LegacyCalendar = field(default_factory=LegacyCalendar)
+    int96_columns: Set[str] = frozenset()
+
+    def rows(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.RecordBatch]]) -> Rows:
+        """`batches` gives small batches, which are joined once their size is known."""
+        converted = self._converted(decoded(pa.RecordBatch.from_pylist([], schema))).schema
+        has_dictionaries = any(map(pa.types.is_dictionary, leaf_types(pa.struct(schema))))
+
+        def read() -> Iterator[pa.RecordBatch]:
+            return map(self._converted, joined(map(decoded, batches()) if has_dictionaries else batches()))
+
+        return Rows(converted, read, is_text=False)
+
+    def _converted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for number, column in enumerate(batch.schema):
+            values = given = batch.column(number)
+            if self.calendar.dates or self.calendar.int96:
+                is_int96 = column.name in self.int96_columns
+                values = convert_leaves(values, partial(_in_our_calendar, self.calendar, is_int96))
+            if _needs_converting(column.type) and column.name.lower() not in self.query.lower():
+                try:
+                    values = convert_leaves(values, _storable, self.known.get(fold(column.name)))
+                except pa.ArrowInvalid as error:
+                    remedy = "is finer than a microsecond, or too long. Convert it in a `transform`."
+                    raise DataError(f"column {column.name!r} has a time that {remedy}", values=error) from None
+            if values is not given:
+                batch = batch.set_column(number, column.with_type(values.type), values)
+        return batch
+
+
+def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Replace each dictionary by its values, so that the batch has its true size."""
+    for number, column in enumerate(batch.schema):
+        if any(map(pa.types.is_dictionary, leaf_types(column.type))):
+            values = convert_leaves(batch.column(number), lambda leaf, _: _without_dictionary(leaf))
+            batch = batch.set_column(number, column.with_type(values.type), values)
+    return batch
+
+
+def _without_dictionary(values: pa.Array) -> pa.Array:
+    return plain_values(values) if pa.types.is_dictionary(values.type) else values
+
+
+def _in_our_calendar(calendar: LegacyCalendar, is_int96: bool, values: pa.Array, _: object) -> pa.Array:
+    return calendar.convert(values, is_int96)
+
+
+def _needs_converting(kind: pa.DataType) -> bool:
+    if pa.types.is_map(kind) and kind.key_type != pa.string():
+        return True
+    if kind.num_fields:
+        return any(_needs_converting(kind.field(number).type) for number in range(kind.num_fields))
+    return kind in (pa.uuid(), pa.float16()) or _is_span(kind) or _is_too_wide(kind)
+
+
+def _is_span(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_time(kind) or pa.types.is_duration(kind))
+
+
+def _is_too_wide(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_decimal(kind) and kind.precision > MAX_DECIMAL_DIGITS)
+
+
+def _storable(values: pa.Array, known: pa.DataType | None) -> pa.Array:
+    kind, wants_text = values.type, known == pa.string()
+    if kind == pa.uuid():
+        return values.storage if known == pa.binary() else uuids_as_text(values.storage)
+    if kind == pa.float16():
+        return values.cast(pa.float32())
+    if _is_span(kind) and not (wants_text and pa.types.is_time(kind)):
+        return values.cast(pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")).view(pa.int64())
+    if _is_too_wide(kind) and known is not None and not wants_text:
+        return values
+    is_key = wants_text and (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+    return values.cast(pa.string()) if is_key or _is_too_wide(kind) else values
+
+
+def uuids_as_text(values: pa.Array) -> pa.Array:
+    """Spell values of 16 bytes as every database does."""
+    raw = memoryview(values.buffers()[1] or b"")[16 * values.offset :][: 16 * len(values)]
+    letters = np.full((len(values), 36), ord("-"), np.uint8)
+    letters[:, _UUID_DIGITS] = np.frombuffer(raw.hex().encode(), np.uint8).reshape(-1, 32)
+    texts = pa.Array.from_buffers(pa.binary(36), len(values), [None, pa.py_buffer(letters)])
+    return pc.if_else(values.is_valid(), texts.cast(pa.binary()).cast(pa.string()), None)
