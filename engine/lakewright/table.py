@@ -59,6 +59,7 @@ from lakewright.snapshot.snapshot import Snapshot, load_properties
 from lakewright.storage import Location, open_storage
 from lakewright.storage.committed import error_context
 from lakewright.write.arrow_input import ArrowInput, ArrowStream
+from lakewright.write.empty_text import SpareOtherValue
 from lakewright.write.staged_input import Operation, StagedInput
 from lakewright.write.writer import Writer
 
@@ -198,7 +199,8 @@ class Table:
     def insert_overwrite(self, data: ArrowStream, *, whole_table: bool = False) -> Instant:
         """Replace the partitions that `data` has rows for, or the whole table, in one commit.
 
-        Its rows merge among themselves, and then stand whatever was stored or deleted before.
+        Its rows merge among themselves, and then stand whatever was stored or deleted before. The keys that it
+        leaves out get tombstones.
         """
         return self._write("insert_overwrite_table" if whole_table else "insert_overwrite", data)
 
@@ -224,8 +226,9 @@ class Table:
         snapshot = Snapshot.load(self.context.storage)
         if not snapshot.contract.partition_by:
             raise ConfigError("The table has no partitions. To empty it, use insert_overwrite with no rows.")
-        writer, paths = self._writer(), [named_partition(name, snapshot).path for name in as_name_list(partitions)]
-        return writer.commit(writer.partition_delete(paths))
+        writer, named = self._writer(), [named_partition(name, snapshot) for name in as_name_list(partitions)]
+        request = writer.partition_delete([each.path for each in named])
+        return writer.commit(replace(request, prepare=SpareOtherValue(self.context, named)))
 
     def alter_columns(
         self,
@@ -422,6 +425,8 @@ class OpenWrite:
         request = replace(self.input.request(), moves=moves, read_for=read_for)
         if not request.replaces:  # an overwrite's rows stand, whatever is stored
             request = replace(request, prepare=change_log)
+        elif request.operation == "insert_overwrite":
+            request = replace(request, prepare=SpareOtherValue(self.input.context))
         try:
             return self._writer.commit(request)
         except CompactFirstError as obstacle:

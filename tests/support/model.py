@@ -87,7 +87,9 @@ class ModelledTable:
 
     def _overwrite(self, rows):
         regions = {row["region"] for row in rows if not row["deleted"]}
-        self.live = {key: row for key, row in self.live.items() if row["region"] not in regions}
+        dropped = {key: self.live.pop(key) for key, row in list(self.live.items()) if row["region"] in regions}
+        for key in dropped.keys() - set(map(self._key, rows)) if self.rule not in ("commit_time", "first_wins") else ():
+            self._bury(key, dropped[key] | {"deleted": True}, self.tombstones)
         for key in dict.fromkeys(map(self._key, rows)):
             own, fresh = [row for row in rows if self._key(row) == key], {}
             self._apply(key, own, fresh, buried := {})

@@ -139,7 +139,12 @@ class Dictionary:
     def apply(self, write, commit, has_checkpoint=False):
         self._evolve(write.schema)
         if write.overwrites:
-            self.drop({row["region"] for row in write.rows})
+            regions = {row["region"] for row in write.rows}
+            for key in self.latest.keys() - set(map(self._key, write.rows)) if self.rule == "event_time" else ():
+                if (live := self._live(key)) and live.row["region"] in regions:
+                    left_out = _Version(live.row | {"gone": True}, commit)
+                    self.tombstones[key] = max(left_out, self.tombstones.get(key, left_out), key=self._age)
+            self.drop(regions)
             self.latest |= {self._key(row): _Version(row, commit) for row in write.rows}
             return
         if write.truncate_below > self.truncated_below:

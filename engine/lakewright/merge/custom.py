@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.errors import ContractError, DataError
-from lakewright.execution.batches import Mask, Positions, replacing, rows_differ
+from lakewright.execution.batches import Positions, replacing, rows_differ
 from lakewright.merge.absent import keep_absent
 from lakewright.merge.combining import Combined, CombiningMerger, dense_keys
-from lakewright.merge.key_versions import KeyVersions, MergeResult
+from lakewright.merge.key_versions import KeyVersions
 from lakewright.merge.precedence import first_rows
 from lakewright.merge.record_merger import RowConformer
 from lakewright.schema.hints import ABSENT
@@ -45,7 +45,6 @@ class CustomMerger(CombiningMerger):
 
     rule: MergeRule | None = None
 
-    merges_late_rows = True
     is_portable = False
     counts_repeats = True
 
@@ -60,15 +59,6 @@ class CustomMerger(CombiningMerger):
     def with_stored_values(self, versions: KeyVersions) -> KeyVersions:
         """The rule sees an absent value as null: a sum would count the stored one twice."""
         return versions
-
-    def latest_deletes(self, versions: KeyVersions, result: MergeResult) -> tuple[pa.Table, Mask]:
-        """The rule sees late rows, so even a delete that a newer row overtook must go on keeping older ones out."""
-        rows, won = super().latest_deletes(versions, result)
-        if not (self.contract.compared and (deletes := versions.deleted & versions.is_incoming).any()):
-            return rows, won
-        highest, keys = versions.highest(deletes), np.arange(versions.key_count)
-        both = pa.concat_tables([rows, versions.result(highest, highest >= 0).rows])
-        return both.take(np.where(won, keys, keys + versions.key_count)), won | (highest >= 0)
 
     def combine(self, versions: KeyVersions, among: Positions, latest: pa.Table, conformer: RowConformer) -> Combined:
         among, names = among[np.argsort(versions.keys[among], kind="stable")], conformer.schema.names

@@ -12,7 +12,7 @@ from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import WriteSet
 from lakewright.commit.transaction import Transaction
 from lakewright.errors import WriteConflictError
-from lakewright.execution.spill import SpillStore
+from lakewright.execution.spill import Piece, SpillStore
 from lakewright.format.commits import ExtraMetadata, WriteStat
 from lakewright.format.instants import CommitSummary, Instant, time_before
 from lakewright.index.index import Index
@@ -30,6 +30,7 @@ from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 from lakewright.write.conform import Conformer
+from lakewright.write.dropped_keys import tombstones_of_dropped_keys
 from lakewright.write.evolution import fitted
 from lakewright.write.file_tasks import FileTask, write_files
 from lakewright.write.key_conflicts import KeyConflicts
@@ -112,6 +113,7 @@ class _Attempt:
         routes = self._route(self._slices_to_search(), tombstones, self._time_before(record_ttl))
         if not request.follows_compaction:
             refuse_unreadable_logs(self._snapshot, routes.slices, routes.changes, routes.unordered, self._budget)
+        routes.tombstones += self._tombstones_of_dropped_keys(tombstones)
         return routes, tombstones
 
     def partition(self, routes: Routes) -> list[FileTask]:
@@ -197,6 +199,16 @@ class _Attempt:
         elif not replaces:
             return snapshot.file_slices
         return list(map(snapshot.checked, slices))
+
+    def _tombstones_of_dropped_keys(self, tombstones: Tombstones) -> list[Piece]:
+        """A write that only drops rows leaves none, so that they can be loaded again from the start."""
+        snapshot, chunks, replaces = self._snapshot, self._request.chunks, self._request.replaces
+        if not (replaces and chunks and self._contract.compared) or self._merger.deletes_are_final:
+            return []
+        replaced = [snapshot.checked(each) for each in snapshot.latest_slices if replaces(each.partition)]
+        if not replaced or self._request.operation == "delete_partition":
+            return []
+        return tombstones_of_dropped_keys(self._context, tombstones, replaced, chunks, self._instant, self._spill)
 
     def _replaced_groups(self) -> list[FileGroup]:
         replaces = self._request.replaces

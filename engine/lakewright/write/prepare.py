@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from lakewright.commit.builder import Contribution
 from lakewright.execution.batches import Mask, Positions
-from lakewright.execution.spill import Piece, SpillStore
+from lakewright.execution.spill import SpillStore
 from lakewright.format.instants import Instant
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
@@ -58,7 +58,6 @@ class Prepared:
     # This is called under the lock for each write that completed meanwhile, and raises if the two conflict.
     check_concurrent: Callable[[Timeline, Instant], None] = lambda now, theirs: None
     contributions: Sequence[Contribution] = ()
-    tombstones: Sequence[Piece] = ()  # to store with the commit, beside those of its deletes
 
 
 PrepareStep = Callable[[Snapshot, Sequence[Chunk], SpillStore], Prepared]
