@@ -21,6 +21,7 @@ LOAD_POSITION = 0  # of loads and first snapshots; every change is higher
 
 _TRANSPORTS = ("files", "kafka", "database")
 _ONLY_WITH = {"files": ("max_batch_files", "storage_options"), "kafka": ("max_batch_rows", "max_batch_time")}
+_OF_DEBEZIUM = ("truncates", "unavailable_value", "binary_encoding", "trust_key")
 _EPOCHS = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns")
 _NOT_A_TIME_FORMAT = "give a strptime format such as '%d/%m/%Y %H:%M', or epoch_s, epoch_ms, epoch_us or epoch_ns"
 _NOT_A_MARK = 'give one ASCII punctuation mark, or "" for none'
@@ -96,6 +97,9 @@ class SourceSettings(Settings):
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     truncates: Truncates | None = None
     unavailable_value: Text | None = None
+    binary_encoding: Literal["base64", "hex"] | None = None
+    trust_key: bool = False
+    tombstones: Literal["ignore"] | None = None
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -106,8 +110,10 @@ class SourceSettings(Settings):
         for transport, names in _ONLY_WITH.items():
             if transport != self.transport and (stray := [name for name in names if getattr(self, name)]):
                 raise ValueError(f"`{stray[0]}` applies only to `{transport}`; leave it out")
-        if (self.truncates or self.unavailable_value) and self.format != "debezium":
-            raise ValueError("`truncates` and `unavailable_value` apply only to `format: debezium`; leave them out")
+        if self.format != "debezium" and any(getattr(self, name) for name in _OF_DEBEZIUM):
+            raise ValueError(f"`{'`, `'.join(_OF_DEBEZIUM)}` apply only to `format: debezium`; leave them out")
+        if self.tombstones and (self.is_change_stream or not self.kafka):
+            raise ValueError("`tombstones` applies only to a topic of plain rows; leave it out")
         if self.delimiter in ("\r", "\n") or (self.delimiter and self.delimiter in (self.quote, self.escape)):
             raise ValueError("`delimiter` must differ from `quote` and `escape`, and cannot be a line end")
         return self
