@@ -51,7 +51,8 @@ def subscribe(table: TableConfig, checkpoint: str | None = None, read: ReadSideF
     contract = table.contract
     identity = (*contract.key, *(contract.partition_columns if contract.key_scope == "partition" else ()))
     roles = ColumnRoles(contract.key, identity, contract.ordering, bool(contract.conventions.delete_when))
-    return Subscription(table.name, checkpoint, read, roles, table.location)
+    topics = frozenset(each.kafka.topic for each in table.sources.values() if each.kafka and each.is_change_stream)
+    return Subscription(table.name, checkpoint, read, roles, table.location, topics=topics)
 
 
 def current_subscription(config: TableConfig, source: SourceConfig, table: Table | None) -> Subscription:

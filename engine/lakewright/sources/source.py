@@ -33,6 +33,7 @@ class Subscription:
     roles: ColumnRoles = field(default_factory=ColumnRoles)
     location: str = ""  # where the reader stores its rows, which must never become its input
     chunks: frozenset[str] | None = None  # the only chunks that it wants
+    topics: frozenset[str] = frozenset()  # those from which it follows a database's log
 
 
 @dataclass(frozen=True, slots=True)
