@@ -112,12 +112,14 @@ def verify(table: ProjectTable, limit: Limit = 100, as_json: AsJson = False, pro
         say(f"{found.table}: no difference in {counted(found.table_rows, 'row')} of {', '.join(found.columns)}")
     else:
         if found.differences:
-            say(*aligned(("difference", "key"), [(each.kind, each.key) for each in found.differences]))
+            header = ("difference", "key", "reason")[: 3 if any(each.reason for each in found.differences) else 2]
+            say(*aligned(header, [(each.kind, each.key, each.reason)[: len(header)] for each in found.differences]))
         if found.unstorable:
-            say(f"{counted(found.unstorable, 'row')} of the database cannot be stored. {found.first_unstorable}")
+            say(f"{counted(found.unstorable, 'row')} of the database cannot be stored.")
+        repeated = f", {found.repeated:,} repeated" if found.repeated else ""
         say(
             f"{found.table}: {found.missing:,} missing from the table, {found.extra:,} extra, {found.changed:,} "
-            f"changed; the database has {counted(found.source_rows, 'row')}, the table {found.table_rows:,}"
+            f"changed{repeated}; the database has {counted(found.source_rows, 'row')}, the table {found.table_rows:,}"
         )
     if not found.is_equal:
         raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """A setting becomes a SQLAlchemy URL here, which is never shown with its password."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -8,6 +9,7 @@ from lakewright.errors import ConfigError
 
 _SQLITE_LOCK_WAIT_SECONDS = 60
 _CONNECT_TIMEOUT_SECONDS = 10
+_EXTRAS = {"psycopg": "lakewright[postgres]", "pymysql": "lakewright[mysql]"}
 
 
 def database_url(text: str, folder: Path, setting: str) -> sa.URL:
@@ -28,6 +30,8 @@ def database_url(text: str, folder: Path, setting: str) -> sa.URL:
     if url.drivername in ("postgres", "postgresql"):
         # SQLAlchemy's default driver depends on its release; our extra installs this one.
         url = url.set(drivername="postgresql+psycopg")
+    if url.drivername in ("mysql", "mariadb") and not find_spec("MySQLdb"):  # which is SQLAlchemy's default
+        url = url.set(drivername=f"{url.drivername}+pymysql")
     if url.drivername.startswith("postgresql+psycopg"):
         url = url.set(query={"connect_timeout": str(_CONNECT_TIMEOUT_SECONDS), **url.query})
     return url
@@ -38,7 +42,7 @@ def create_engine(url: sa.URL, setting: str, **options: object) -> sa.Engine:
     try:
         return sa.create_engine(url, hide_parameters=True, **options)
     except ImportError as error:
-        package = "lakewright[postgres]" if url.drivername == "postgresql+psycopg" else error.name
+        package = _EXTRAS.get(url.get_driver_name(), error.name)
         raise ConfigError(f"The driver for database {public_name(url)} is missing. Install {package}.") from None
     except (sa.exc.ArgumentError, ValueError) as error:
         raise ConfigError(f"SQLAlchemy cannot use `{setting}`: {without_passwords(str(error), url)}") from None

@@ -10,17 +10,19 @@ inserted later, and a chunk's id is only its number.
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from lakewright.config.database_url import database_url
+from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, CorruptTableError, UnsupportedTableError
-from lakewright.sources.database.reader import Bound, DatabaseTable
-from lakewright.sources.rows import Part, Rejected, Rows
+from lakewright.sources.database.generic import GenericTable
+from lakewright.sources.database.mysql import MysqlTable
+from lakewright.sources.database.reader import Bound, DatabaseTable, KeyRange
+from lakewright.sources.rows import Part, Rejected
 from lakewright.sources.source import ChangeBatch, Checkpoint, PartSplit, Source, Subscription
 
 _VERSION = 1
@@ -46,6 +48,7 @@ class DatabaseSource(Source):
     """No connection outlives its query, and nothing is ever written to the database."""
 
     _proposed_plan: _Plan | None = None
+    _opened: DatabaseTable | None = None
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
         only = subscription.chunks
@@ -57,26 +60,36 @@ class DatabaseSource(Source):
         if (number := next(wanted, None)) is None:
             return None
         above, up_to = [None, *plan.bounds, None][number - 1 : number + 1]
-        batch = self._batch(_chunk_id(number), partial(self._database.batches, plan.key, above, up_to))
+        self._database(subscription).check_log()
+        batch = self._batch(subscription, _chunk_id(number), KeyRange(plan.key, above, up_to))
         return replace(batch, checkpoint=plan.checkpoint(done | {number}), chunks=(_chunk_id(number),))
 
-    def whole_table(self) -> ChangeBatch:
+    def whole_table(self, subscription: Subscription) -> ChangeBatch:
         """Return every row, as one query sees them."""
-        return self._batch("the database", partial(self._database.batches, [], None, None))
+        return self._batch(subscription, "the database", KeyRange([], None, None))
+
+    def schema(self, subscription: Subscription) -> pa.Schema:
+        """Return the columns as the database names and declares them."""
+        return self._database(subscription).schema
+
+    def json_columns(self, subscription: Subscription) -> list[str]:
+        """List the columns of JSON whose spaces mean nothing, and depend on who printed it."""
+        return self._database(subscription).json_columns
 
     def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
         """The database declares its types, so no row is read."""
-        yield self._batch("the database", lambda: iter(()))
+        yield self._batch(subscription, "the database", None)
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
-        return replace(self.whole_table(), splits=[])
+        return replace(self.whole_table(subscription), splits=[])
 
     def chunks(self, subscription: Subscription) -> list[str]:
         """Before the first commit the chunks are estimated from the row count. One that the plan lacks is empty."""
         if plan := self._progress(subscription)[0]:
             return list(map(_chunk_id, plan.numbers))
-        can_split = self._database.chunking_key(subscription.roles.key)
-        count = math.ceil(self._database.estimated_rows() / self._database.settings.chunk_rows) if can_split else 1
+        database = self._database(subscription)
+        can_split = database.chunking_key(subscription.roles.key)
+        count = math.ceil(database.estimated_rows() / database.settings.chunk_rows) if can_split else 1
         return list(map(_chunk_id, range(1, max(1, count) + 1)))
 
     def lag(self, subscription: Subscription) -> int:
@@ -91,22 +104,23 @@ class DatabaseSource(Source):
         return plan.checkpoint(plan.numbers[: self.chunks_before(list(map(_chunk_id, plan.numbers)), to)])
 
     def refresh(self) -> None:
-        vars(self).pop("_database", None)
+        self._opened = None
 
-    @cached_property
-    def _database(self) -> DatabaseTable:
-        return DatabaseTable(self.config)
+    def _database(self, subscription: Subscription) -> DatabaseTable:
+        if self._opened is None or self._opened.topics != subscription.topics:
+            self._opened = _open_table(self.config, subscription.topics)
+        return self._opened
 
-    def _batch(self, name: str, batches: Callable[[], Iterator[pa.RecordBatch]]) -> ChangeBatch:
-        rows = Rows(self._database.fetched_schema, batches, is_text=False)
-        split = PartSplit(Part(name, lambda known, workspace: nullcontext(rows)))
-        types = {column.name: column.type for column in self._database.columns}
-        return ChangeBatch(self._database.settings.table, [split], is_load=True, column_types=types)
+    def _batch(self, subscription: Subscription, name: str, keys: KeyRange | None) -> ChangeBatch:
+        database = self._database(subscription)
+        split = PartSplit(Part(name, lambda known, workspace: database.open(keys, known)))
+        return ChangeBatch(database.settings.table, [split], is_load=True, column_types=database.declared_types)
 
     def _propose_plan(self, subscription: Subscription) -> _Plan:
         if self._proposed_plan is None:
-            key = self._database.chunking_key(subscription.roles.key)
-            bounds = self._database.bounds(key, self._database.settings.chunk_rows)
+            database = self._database(subscription)
+            key = database.chunking_key(subscription.roles.key)
+            bounds = database.bounds(key, database.settings.chunk_rows)
             self._proposed_plan = _Plan(f"chunks-{self.context.clock.new_id().hex}.json", key, bounds, is_stored=False)
         return self._proposed_plan
 
@@ -126,6 +140,16 @@ class DatabaseSource(Source):
                 f"The checkpoint of {self.name!r} is not one of a database: the table was loaded from something else. "
                 "To compare it with this database, name that under `verify` instead."
             ) from error
+
+
+def _open_table(config: SourceConfig, topics: frozenset[str]) -> DatabaseTable:
+    assert config.database
+    url = database_url(config.database.url.get_secret_value(), config.folder, "url")
+    if url.get_backend_name() == "postgresql":
+        from lakewright.sources.database.postgres import PostgresTable  # needs the `postgres` extra
+
+        return PostgresTable(config, url, topics)
+    return (MysqlTable if url.get_backend_name() in ("mysql", "mariadb") else GenericTable)(config, url, topics)
 
 
 def _chunk_id(number: int) -> str:
