@@ -107,6 +107,21 @@ def test_an_adopted_tables_folders_of_a_day_are_that_date(lake, catalog, options
     assert list(catalog.table("orders").partitions) == [("2026-03-01",)]
 
 
+def test_altered_columns_reach_the_catalog_and_a_retyped_partition_key_is_reported(lake, catalog):
+    lake.ingest(orders(1, 2, note=["a", "b"], qty=[1, 2], fax=["5", "6"]))
+    lake.configure(renamed={"note": "remark"}, dropped=["fax"], columns={"qty": "string"})
+    lake.ingest()
+    table = catalog.table("orders")
+    assert table.columns == META | {"id": "string", "seq": "bigint", "remark": "string", "qty": "string"}
+    assert (table.partition_columns, lake.check()[0].passed) == ({("1",): table.columns, ("2",): table.columns}, True)
+
+    lake.configure(columns={"region": "string"})
+    lake.ingest()
+    assert "partition key region is bigint in the catalog" in lake.check()[0].cause
+    catalog.drop("orders")
+    assert (lake.sync().unmet, catalog.table("orders").keys) == (None, {"region": "string"})
+
+
 def test_columns_that_are_added_or_widened_reach_the_table_and_its_old_partitions(lake, catalog):
     lake.ingest(orders("p", "q", qty=pa.array([1, 2], pa.int32()), place=[{"city": "Oslo"}] * 2))
     catalog.annotate("orders", "qty", "Pieces", {"owner": "sales"})

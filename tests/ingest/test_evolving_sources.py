@@ -72,7 +72,7 @@ def test_nested_fields_are_added_and_matched_by_name(shop, as_json, transform):
     for _ in before_and_after_compaction(shop):
         assert shop.column("box") == [
             {"a": 1, "b": "x", "lines": [{"n": 1, "sku": None}], "d": None},
-            {"a": 2, "b": None, "lines": [{"n": 2, "sku": 5}], "d": {"e": True}},
+            {"a": 2, "b": None if as_json else "x", "lines": [{"n": 2, "sku": 5}], "d": {"e": True}},
         ]
 
 
@@ -103,11 +103,11 @@ def test_a_wider_decimal_keeps_the_old_files_values(shop, kind):
         assert list(map(str, shop.column("v"))) == ["42.5001", "42.5000"]
 
 
-def test_a_nested_type_is_widened_only_by_a_migration(shop):
+def test_a_nested_type_is_widened_by_a_rewrite(shop):
     loaded(shop, v=pa.array([[1], [2]], pa.list_(pa.int32())))
     shop.configure(columns={"v": "list<int64>"})
-    with pytest.raises(ContractError, match="'v' is list<int32>, not list<int64>"):
-        shop.ingest()
+    shop.ingest()
+    assert (type_of(shop, "v").value_type, shop.column("v")) == (pa.int64(), [[1], [2]])
 
 
 def test_a_declared_type_holds_until_a_typed_value_outgrows_it(shop):
@@ -125,7 +125,7 @@ def test_a_declared_column_that_is_new_or_wider_evolves_the_table(shop):
     shop.put("changes/a.csv", "id,seq,price\n1,2,1.5\n")
     shop.ingest()
     assert type_of(shop, "qty") == pa.int64()
-    assert shop.rows() == [(1, 2, None, Decimal("1.50")), (2, 1, 2, None)]
+    assert shop.rows() == [(1, 2, 1, Decimal("1.50")), (2, 1, 2, None)]
 
     shop.configure(columns={"price": "int64"})
     with pytest.raises(ContractError, match=r"'price' is decimal\(10,2\), not int64.*`lakewright migrate orders`"):
@@ -192,7 +192,7 @@ def test_a_column_that_files_stop_bringing_is_kept(shop):
         shop.put(f"changes/{key}.csv", f"id,seq\n{key},2\n")
         shop.ingest()
         shop.table.maintenance.compact()
-    assert shop.column("note") == [None, "b", None]
+    assert shop.column("note") == ["a", "b", None]
 
 
 def test_milliseconds_and_microseconds_compare_as_one_time(shop):

@@ -145,6 +145,21 @@ def test_a_quarantined_row_fails_its_table(watched):
     assert watched.failing() == {}
 
 
+def test_a_vanished_column_fails_its_table_until_its_fate_is_settled(watched):
+    def ingest(name, text):
+        (watched.shop.folder / "changes" / "orders" / name).write_text(text)
+        list(watched.project.ingest("orders"))
+
+    ingest("008.csv", "id,seq\na,3\n")
+    assert "'drops' no longer has the column 'status'" in watched.failing()["vanished_columns"].cause
+    watched.configure(defaults={"type": "merge_on_read", "key": "id", "ordering": "seq", "dropped": ["status"]})
+    assert watched.failing() == {}
+    ingest("009.csv", "id,seq,status\na,4,new\n")
+    assert "'status' again, which `dropped` still lists" in watched.failing()["vanished_columns"].cause
+    watched.configure()
+    assert watched.failing() == {}
+
+
 def test_a_broken_table_turns_red_alone_and_keeps_its_last_verdicts(watched):
     watched.plant()
     watched.clock.skip(hours=1)

@@ -137,7 +137,7 @@ def test_each_avro_message_is_decoded_by_its_own_schema(avro_orders, topic, regi
     topic.send(old({"id": 2, "name_": "second"}))
     topic.send(new({"id": 3, "name_": "c", "tier": False}))
     avro_orders.ingest()
-    assert avro_orders.rows("id", "name_", "tier") == [(1, "a", None), (2, "second", None), (3, "c", False)]
+    assert avro_orders.rows("id", "name_", "tier") == [(1, "a", None), (2, "second", True), (3, "c", False)]
     assert registry.requests == ["/schemas/ids/1", "/schemas/ids/2"]
 
 

@@ -79,6 +79,17 @@ class TableDefinition:
             "last_commit_completion_time_sync": max(commit.last_time for commit in commits),
         }
 
+    def outgrown_key(self, stored: Entry) -> str | None:
+        """Say which partition key has become text in our table since the catalog, which keeps its type, got it."""
+        properties, wanted = self._snapshot.properties, {key.name: key.type for key in self.entries[0].partition_keys}
+        for key in stored.partition_keys if properties.is_ours and not properties.adopted else ():
+            if wanted.get(key.name) == "string" != key.type.lower():
+                return (
+                    f"The partition key {key.name} is {key.type} in the catalog, and text in the table. Drop "
+                    f"{self.config.database}.{stored.name} from the catalog, and sync again."
+                )
+        return None
+
     def partition(self, path: str) -> Partition:
         partitioning = self._partitioning
         values = partitioning.values(path)

@@ -24,7 +24,7 @@ _READ_BATCH, _WRITE_BATCH = 300, 100
 _CONNECT_SECONDS, _REQUEST_SECONDS = 5, 120
 _MAX_STRING_LENGTH, _MAX_CAUSE_LENGTH = 2**24, 300
 _ALLOW_TYPES = (
-    "It takes a change of a nested column, or of the columns' order, for a clash of types. Set "
+    "It takes a change of a nested column, or a column that has gone or moved, for a clash of types. Set "
     "hive.metastore.disallow.incompatible.col.type.changes to false there, or drop its entries, and sync again."
 )
 _REACH_STORAGE = "If it cannot reach the storage, give it a file system for that scheme, or spell `root` as s3a://."

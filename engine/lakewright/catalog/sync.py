@@ -145,7 +145,7 @@ def _sync_entry(
     plan = _plan_partitions(catalog, table, changes, stored, entry)
     if not dry:
         _execute(catalog, plan, table)
-    return plan, refusal
+    return plan, refusal or (table.outgrown_key(stored) if stored else None)
 
 
 def check_access(table: TableConfig, snapshot: Snapshot | None) -> None:

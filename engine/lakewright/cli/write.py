@@ -41,7 +41,7 @@ class _TableRun:
     def add(self, batch: "BatchResult") -> str:
         from lakewright.project.managed import batch_counts
 
-        self.totals.update(batch_counts(batch))
+        self.totals.update(batch_counts(batch), alterations=batch.altered_columns)
         self.commits.append(_as_json(batch))
         return self.summary()
 
@@ -200,4 +200,5 @@ def _summary(commits: int, totals: Mapping[str, int], unit: str) -> str:
     kinds = ["inserted", "updated", "deleted", "ignored", *(["quarantined"] if totals["rows_quarantined"] else [])]
     rows = ", ".join(f"{totals[f'rows_{kind}']:,} {kind}" for kind in kinds)
     read = f"{counted(totals['files_read'], unit)} in " if totals["files_read"] else ""
-    return f"{read}{counted(commits, 'commit')}; rows: {rows}"
+    altered = "; columns altered" if totals["alterations"] else ""
+    return f"{read}{counted(commits, 'commit')}{altered}; rows: {rows}"

@@ -18,6 +18,7 @@ Check = Literal[
     "cleaning_overdue",
     "small_files",
     "quarantined_rows",
+    "vanished_columns",
     "outside_writer",
     "catalog_sync",
 ]
@@ -31,6 +32,7 @@ CHECKS: dict[Check, str] = {
     "cleaning_overdue": "No file has been past the retention for longer than `alerts.clean_within`.",
     "small_files": "No partition has more than `alerts.max_small_files` small files.",
     "quarantined_rows": "No more than `alerts.max_quarantined` rows are in quarantine.",
+    "vanished_columns": "Each source still has its columns, but for those under `renamed` or `dropped`.",
     "outside_writer": "No other engine is writing, or has within a day, without the table's lock.",
     "catalog_sync": "The last sync of the catalog succeeded, and no commit has long waited for one.",
 }

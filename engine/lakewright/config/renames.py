@@ -24,7 +24,7 @@ def _final_paths(renamed: Mapping[str, str]) -> dict[str, str]:
     final = {}
     for old in renamed:
         seen = [old]
-        while (new := steps.get(seen[-1].lower())) and new.lower() != seen[-1].lower():
+        while (new := steps.get(seen[-1].lower(), "")) and new.lower() != seen[-1].lower():
             if new.lower() in map(str.lower, seen):
                 raise ValueError(
                     f"{old!r} and {seen[-1]!r} swap names, so no file would tell which column is which. Give one of "

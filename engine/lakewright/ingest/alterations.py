@@ -57,7 +57,7 @@ def due_changes(config: TableConfig, table: Table) -> ColumnChanges | None:
 
 def follow_settings(config: TableConfig, table: Table) -> Instant | None:
     changes = due_changes(config, table)
-    return changes and alter_columns(open_committer(table.context), changes)
+    return alter_columns(open_committer(table.context), changes) if changes else None
 
 
 def retype_for(table: Table, stored: pa.Schema, needed: pa.Schema) -> bool:

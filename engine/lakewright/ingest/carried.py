@@ -14,6 +14,7 @@ from lakewright.config.renames import ColumnFates
 from lakewright.errors import ConfigError
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.schema.absent import absent_paths, with_absent
+from lakewright.schema.hints import UNCHANGED, names_in
 from lakewright.schema.meta import DELETED
 from lakewright.schema.names import fold
 from lakewright.schema.renames import Column, Renames, folded_paths
@@ -31,6 +32,7 @@ class Run(NamedTuple):
     paths: frozenset[str] | None  # folded; None if all the rows are deletes, which need only their keys
     omits_nulls: bool
     last_message: int | None  # messages are read in groups of one schema, and not in their order
+    unchanged: frozenset[str]  # the columns whose value some change left out
 
 
 def listed_renames(table: TableConfig, spellings: Spellings) -> Renames:
@@ -70,7 +72,8 @@ class CarriedColumns:
         is_all_deletes = not rows.num_rows or (deletes is not None and pc.all(deletes).as_py())
         paths = None if is_all_deletes else frozenset(map(self._renames.new_path, folded_paths(given)))
         last_message = (pc.max(rows[SEQUENCE]).as_py() or 0) if SEQUENCE in rows.column_names else None
-        self.runs.append(Run(self.split, rows.num_rows, paths, omits_nulls, last_message))
+        unchanged = frozenset(names_in(rows[UNCHANGED]) if UNCHANGED in rows.column_names else ())
+        self.runs.append(Run(self.split, rows.num_rows, paths, omits_nulls, last_message, unchanged))
         if omits_nulls or is_all_deletes:
             return rows
         absent = absent_paths(schema, self.kept_schema(given), self._contract, fold)

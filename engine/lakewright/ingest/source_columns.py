@@ -93,6 +93,8 @@ class SourceColumns:
                     # Messages are not written in the order of their runs, so only the next commit is surely later.
                     position = RowPosition(last_commit, NEVER if row and run.last_message is not None else row)
                     changed_at |= dict.fromkeys((lacking ^ absent) | (paths - carried if carried else set()), position)
+                    if lacking:  # a value that is left out under a new name is still under the old one
+                        changed_at |= dict.fromkeys(run.unchanged & paths, RowPosition(last_commit, NEVER))
                     absent, omitted, returned = lacking, frozenset(), returned - lacking
                 carried |= paths | absent
             row += run.rows

@@ -1,6 +1,6 @@
 """The checks turn an observation of a table, and the state that the last check left, into a status and alerts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
@@ -22,7 +22,7 @@ _MIN_LOG_AGE_LIMIT = timedelta(days=2)
 _TIME_TO_RUN = timedelta(minutes=15)
 # A pause explains why input waits, but one that was forgotten must come to light before the source drops that input.
 _MAX_PAUSE_ALLOWANCE = timedelta(days=1)
-_MAX_STUCK_NAMED = 10
+_MAX_STUCK_NAMED = _MAX_COLUMNS_NAMED = 10
 
 
 class Finding(NamedTuple):
@@ -79,6 +79,7 @@ class Evaluation:
             "cleaning_overdue": self._check_cleaning,
             "small_files": self._check_small_files,
             "quarantined_rows": self._check_quarantine,
+            "vanished_columns": self._check_vanished_columns,
             "outside_writer": self._check_outside_writer,
         }
         if not self._table_error:
@@ -203,6 +204,22 @@ class Evaluation:
         remedy = f"`lakewright quarantine {self.table.name}` shows why. Fix that, then add --replay, or else --drop."
         return [Finding(one_line(f"Set aside, and not in the table: {', '.join(counts)}."), remedy)]
 
+    def _check_vanished_columns(self, facts: TableFacts) -> list[Finding]:
+        findings = []
+        if facts.vanished:
+            causes = (f"Source {name!r} no longer has {_named(paths)}." for name, paths in facts.vanished.items())
+            remedy = (
+                "Bring it back, or say what became of it under the table's `renamed` or `dropped` and run "
+                f"`lakewright ingest {self.table.name}`."
+            )
+            findings.append(Finding(one_line(" ".join([*causes, "Changed rows keep their old values there."])), remedy))
+        if facts.returned:
+            cause = f"A source has {_named(sorted(facts.returned))} again, which `dropped` still lists."
+            findings.append(
+                Finding(one_line(cause), "Take it off `dropped`, or it goes with the next rows that lack it.")
+            )
+        return findings
+
     def _check_outside_writer(self, facts: TableFacts) -> list[Finding]:
         other, name = facts.health.outside_writer, self.table.name
         hooks = (window.outside_writers for window in self.project.windows.values() if name in window.tables)
@@ -321,6 +338,11 @@ class Evaluation:
         # Under a count of commits or versions, nothing records when a file passed the retention.
         since = superseded + period if period else self._now
         return _continue_streak(self._previous_state.reclaimable, Streak(since, f"{superseded.isoformat()} {period}"))
+
+
+def _named(columns: Sequence[str]) -> str:
+    more = f" and {len(columns) - _MAX_COLUMNS_NAMED} more" if len(columns) > _MAX_COLUMNS_NAMED else ""
+    return f"the column{'s' * (len(columns) > 1)} {', '.join(map(repr, columns[:_MAX_COLUMNS_NAMED]))}{more}"
 
 
 def _continue_streak(before: Streak | None, new: Streak) -> Streak:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -18,6 +18,7 @@ from lakewright.format import records
 from lakewright.format.instants import Instant, format_time, parse_time
 from lakewright.format.interop_state import STREAMER
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
+from lakewright.ingest.source_columns import returned_columns, vanished_columns
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
 from lakewright.ingest.tables import open_if_created, storage_of
 from lakewright.interop.checkpoints import streamer_checkpoint
@@ -75,6 +76,8 @@ class TableFacts(NamedTuple):
     rollbacks: tuple[Rollback, ...]
     rollbacks_until: str
     removed_strays: tuple[str, ...] = ()
+    vanished: Mapping[str, Sequence[str]] = {}  # columns by source
+    returned: frozenset[str] = frozenset()  # columns that are listed as dropped, and are there again
 
 
 class SourceLag(NamedTuple):
@@ -113,6 +116,11 @@ def probe_table(
                     if any(source.kafka for source in config.sources.values()):
                         checkpoints[STREAMER] = streamer_checkpoint(state.snapshot.timeline) or ""
                     facts = _table_facts(table, state, alerts.limits(config.name).stuck_after, rollbacks_until)
+                    vanished, returned = (
+                        vanished_columns(state.snapshot, config),
+                        returned_columns(state.snapshot, config),
+                    )
+                    facts = facts._replace(vanished=vanished, returned=returned)
             if facts and removes_strays and (strays := find_strays(state)):
                 facts = facts._replace(removed_strays=remove_strays(open_committer(table.context), strays))
     except Exception as error:  # whatever is wrong with one table, the others are checked

@@ -13,8 +13,8 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.cdc.unchanged import UNAVAILABLE
-from lakewright.commit.builder import CommitBuilder
+from lakewright.cdc.unchanged import UNAVAILABLE, refresh_unavailable
+from lakewright.commit.builder import Check, CommitBuilder
 from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import WriteSet, conflict
 from lakewright.commit.transaction import Transaction
@@ -37,10 +37,11 @@ from lakewright.services.clustering import why_impossible
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
+from lakewright.write.base_file import NewRows
 from lakewright.write.buckets import new_group_of
 from lakewright.write.file_tasks import FileTask, write_files
 from lakewright.write.partition import keep_buckets
-from lakewright.write.slices import NewRows, SliceWriter
+from lakewright.write.slices import SliceWriter
 
 # A load's or a replay's rows count from here, and are older than their commit.
 _BACKFILLED = r"_[12]\d{12}$"
@@ -97,13 +98,13 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
                 for theirs in write_set.concurrent_writes(now):
                     raise conflict(now, theirs, "wrote to it")
 
-            checks = [check_unchanged, partial(write_set.revoke_services, committer)]
+            checks: list[Check] = [check_unchanged, partial(write_set.revoke_services, committer)]
             summary = CommitSummary("insert_overwrite_table")
             return CommitBuilder(transaction, summary, stats, avro_schema, groups, checks).commit()
 
 
 def _require_roles(stored: pa.Schema, schema: pa.Schema, contract: TableContract, renames: Renames) -> None:
-    roles = {
+    roles: dict[str | None, str] = {
         **dict.fromkeys(contract.strategies, "has a strategy"),
         **dict.fromkeys([HUDI_DELETE_MARKER, contract.delete_marker], "marks deletes"),
         **dict.fromkeys(
@@ -172,6 +173,7 @@ class _Rewrite:
             raise error.prefixed("The table's columns were not altered. ") from None
         if UNAVAILABLE in columns and self.renames:
             columns[UNAVAILABLE] = self._renamed_flags(columns[UNAVAILABLE], folded_paths(fields))
+            return refresh_unavailable(pa.table(columns))
         return pa.table(columns)
 
     def _current(self, rows: pa.RecordBatch, column: Column) -> Column:
