@@ -15,6 +15,7 @@ class Shop:
 
     def __init__(self, folder):
         self.folder = folder
+        (folder / "changes").mkdir(parents=True)
         self.configure()
 
     def configure(self, load=None, drops=None, **table):

@@ -178,6 +178,6 @@ def test_a_column_that_is_added_in_the_middle_of_a_file_stops_it_until_it_is_nam
     assert (values(shop), shop.column("tier")) == ({1: "a\nb", 2: "b", 3: "a"}, [None, "gold", None])
     assert shop.quarantined() == [(f"{FIRST}: row 2", b'I,x,"a"')]
 
-    shop.put(SECOND, "U,3,c\nU,2\nU,1,c\n")
-    shop.ingest()
-    assert (values(shop), shop.quarantined()[1][1]) == ({1: "c", 2: "b", 3: "c"}, b"U,2")
+    shop.put(SECOND, "U,3,c,\nU,2\nU,1,c,\n")
+    with pytest.raises(DataError, match="line 2 has fewer fields than the rows before it"):
+        shop.ingest()

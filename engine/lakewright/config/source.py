@@ -11,7 +11,7 @@ from lakewright.config.column_types import ColumnType
 from lakewright.config.kafka import UNAVAILABLE_VALUE, KafkaSettings, Truncates
 from lakewright.config.location import GivenOptions, StorageOptions, checked_location, is_url
 from lakewright.config.table import Settings
-from lakewright.config.values import Duration, OneOrMany, OneOrMore, Text, require
+from lakewright.config.values import Duration, OneOrMany, OneOrMore, Text, TimeZone, require
 
 Format = Literal["parquet", "csv", "json", "avro", "debezium", "dms"]
 
@@ -22,6 +22,7 @@ LOAD_POSITION = 0  # of loads and first snapshots; every change is higher
 _TRANSPORTS = ("files", "kafka", "database")
 _ONLY_WITH = {"files": ("max_batch_files", "storage_options"), "kafka": ("max_batch_rows", "max_batch_time")}
 _OF_DEBEZIUM = ("truncates", "unavailable_value", "binary_encoding", "trust_key")
+_OF_DMS_FILES = ("truncates", "unavailable_value")
 _EPOCHS = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns")
 _NOT_A_TIME_FORMAT = "give a strptime format such as '%d/%m/%Y %H:%M', or epoch_s, epoch_ms, epoch_us or epoch_ns"
 _NOT_A_MARK = 'give one ASCII punctuation mark, or "" for none'
@@ -72,6 +73,14 @@ class DatabaseSettings(Settings):
     chunk_rows: PositiveInt = 1_000_000
 
 
+class DmsSettings(Settings):
+    """These settings repeat what a DMS task's files do not tell. A source stops and asks where it needs one."""
+
+    table: Text | None = None
+    timezone: TimeZone | None = None
+    include_op_for_full_load: bool | None = None
+
+
 class SourceSettings(Settings):
     """These settings describe a source, or an initial load."""
 
@@ -97,6 +106,7 @@ class SourceSettings(Settings):
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     truncates: Truncates | None = None
     unavailable_value: Text | None = None
+    dms: DmsSettings = DmsSettings()
     binary_encoding: Literal["base64", "hex"] | None = None
     trust_key: bool = False
     tombstones: Literal["ignore"] | None = None
@@ -110,8 +120,14 @@ class SourceSettings(Settings):
         for transport, names in _ONLY_WITH.items():
             if transport != self.transport and (stray := [name for name in names if getattr(self, name)]):
                 raise ValueError(f"`{stray[0]}` applies only to `{transport}`; leave it out")
-        if self.format != "debezium" and any(getattr(self, name) for name in _OF_DEBEZIUM):
-            raise ValueError(f"`{'`, `'.join(_OF_DEBEZIUM)}` apply only to `format: debezium`; leave them out")
+        has_dms_files = self.format == "dms" and bool(self.files)
+        refused = [name for name in _OF_DEBEZIUM if not (has_dms_files and name in _OF_DMS_FILES)]
+        if self.format != "debezium" and any(getattr(self, name) for name in refused):
+            raise ValueError(f"`{'`, `'.join(refused)}` apply only to `format: debezium`; leave them out")
+        if has_dms_files and self.truncates == "apply":
+            raise ValueError("DMS's truncates look like expiry, so each is applied by hand; leave `truncates` out")
+        if self.dms != DmsSettings() and not has_dms_files:
+            raise ValueError("`dms` applies only to `files` with `format: dms`; leave it out")
         if self.tombstones and (self.is_change_stream or not self.kafka):
             raise ValueError("`tombstones` applies only to a topic of plain rows; leave it out")
         if self.delimiter in ("\r", "\n") or (self.delimiter and self.delimiter in (self.quote, self.escape)):

@@ -1,7 +1,7 @@
 """The ingestion loop asks a source for its next batch, and has the table's sink commit it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ from lakewright.ingest.tables import open_if_created
 from lakewright.snapshot.reading import sharing_one_reading
 from lakewright.sources.registry import open_source
 from lakewright.sources.rows import SourceChangedError
-from lakewright.sources.source import ChangeBatch, Source, SourceContext, Subscription
+from lakewright.sources.source import ChangeBatch, Neighbour, Source, SourceContext, Subscription
 from lakewright.table import Table
 
 MAX_ATTEMPTS = 100
@@ -60,6 +60,7 @@ class Ingestor:
         self.source, self._sink, self._clock = source, sink, sink.clock
         self._chunks: frozenset[str] | None = None
         self._checkpoint: str | None = None
+        self._neighbours: tuple[Neighbour, ...] = ()
         self._checkpoint_expires = -math.inf
         self.prefetched: tuple[Subscription, ChangeBatch] | None = None
 
@@ -120,12 +121,17 @@ class Ingestor:
         self.source.close()
 
     def _subscription(self) -> Subscription:
-        return replace(subscribe(self._sink.config, self._checkpoint, self._sink.read_side_file), chunks=self._chunks)
+        subscription = subscribe(self._sink.config, self._checkpoint, self._sink.read_side_file)
+        return replace(subscription, chunks=self._chunks, neighbours=self._neighbours, history=self._history)
+
+    def _history(self) -> Mapping[str, Mapping[str, str]]:
+        return table.checkpoint_history(archived=True) if (table := self._sink.open()) else {}
 
     def _open_table(self) -> tuple[Table | None, StoredCheckpoint]:
         table = self._sink.open()
         stored = StoredCheckpoint.read(table, self._sink.config, self.source.config)
         self._cache_checkpoint(stored.text)
+        self._neighbours = stored.neighbours
         return table, stored
 
     def _cache_checkpoint(self, checkpoint: str | None) -> None:

@@ -14,8 +14,16 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, LakewrightError, TableNotFoundError
 from lakewright.format.instants import Instant
 from lakewright.ingest.quarantine.store import Quarantine
+from lakewright.ingest.quarantine.updates import quarantine_moves
 from lakewright.ingest.sink import TableSink
-from lakewright.ingest.subscriptions import StoredCheckpoint, all_sources, error_context, source_configs, subscribe
+from lakewright.ingest.subscriptions import (
+    StoredCheckpoint,
+    all_sources,
+    current_subscription,
+    error_context,
+    source_configs,
+    subscribe,
+)
 from lakewright.ingest.tables import open_if_created
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import no_side_file
@@ -63,7 +71,7 @@ def source_positions(config: TableConfig) -> list[SourcePosition]:
         for source in sources:
             found = SourcePosition(source.name, {}, None, len(Quarantine(source.name, checkpoints, read)))
             try:
-                subscription = subscribe(config, StoredCheckpoint.read(table, config, source.config).text, read)
+                subscription = current_subscription(config, source.config, table)
                 found = replace(found, position=source.describe(subscription))
                 found = replace(found, lag=source.lag(subscription))
             except LakewrightError as error:
@@ -79,7 +87,7 @@ def move_source(config: TableConfig, name: str | None, to: str, *, dry_run: bool
     checkpoints, read = (table.checkpoints(), table.read_side_file) if table else ({}, no_side_file)
     with closing(open_source(settings)) as source, error_context(config, settings.name):
         stored = StoredCheckpoint.read(table, config, settings)
-        before = subscribe(config, stored.text, read)
+        before = replace(subscribe(config, stored.text, read), neighbours=stored.neighbours)
         described, target = source.describe(before), source.seek(before, to)
         after = subscribe(config, target.text, lambda name: target.side_files.get(name) or read(name))
         report = MoveReport(source.name, described, source.describe(after))
@@ -89,7 +97,8 @@ def move_source(config: TableConfig, name: str | None, to: str, *, dry_run: bool
             raise TableNotFoundError(f"Table {config.name!r} has no row to tell its columns by. Load it first.")
         note = json.dumps({"version": 1, "to": to[:200], "at": sink.clock.now().isoformat()})
         noted = CheckpointMove(source.name + _MOVED, checkpoints.get(source.name + _MOVED), note)
-        instant = table.upsert(table.schema.empty_table(), checkpoint=[*stored.moves_to(target), noted])
+        moves = [*stored.moves_to(target), *quarantine_moves(table, stored), noted]
+        instant = table.upsert(table.schema.empty_table(), checkpoint=moves)
         source.acknowledge(after)
     return replace(report, instant=instant)
 

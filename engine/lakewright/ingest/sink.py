@@ -17,7 +17,8 @@ from lakewright.ingest.alterations import retype_for
 from lakewright.ingest.carried import listed_renames
 from lakewright.ingest.delete_marker import change_marker
 from lakewright.ingest.quarantine.rejects import Rejects
-from lakewright.ingest.quarantine.store import Quarantine, QuarantinedRow
+from lakewright.ingest.quarantine.store import QuarantinedRow
+from lakewright.ingest.quarantine.updates import quarantine_moves
 from lakewright.ingest.reader import BatchReader
 from lakewright.ingest.source_columns import SourceColumns
 from lakewright.ingest.subscriptions import StoredCheckpoint, all_sources
@@ -82,18 +83,18 @@ class TableSink:
     ) -> tuple[Instant, ReadResult]:
         """Commit the batch that follows `stored`, with its checkpoint and the rows that it adds to the quarantine."""
         is_load = batch.is_load or (source.name == INITIAL_LOAD and not source.config.is_change_stream)
+        arrived_after = BEFORE_EVERY_CHANGE if is_load else batch.arrived_after
 
         def moves(read: ReadResult) -> list[CheckpointMove]:
             assert batch.checkpoint
             of_source = stored.moves_to(source.with_digests(batch.checkpoint, read.digests))
-            if not read.rejected:
-                return of_source
-            commits = (instant.requested for instant in table.history() if instant.state == "completed")
-            after, now = BEFORE_EVERY_CHANGE if is_load else max(commits, default="0"), self.clock.now()
-            rows = [QuarantinedRow(source.name, each, after, now) for each in read.rejected]
-            return [*of_source, Quarantine(source.name, table.checkpoints(), table.read_side_file).adding(rows)]
+            rows = []
+            if read.rejected:
+                commits = (instant.requested for instant in table.history() if instant.state == "completed")
+                after, now = max(commits, default="0") if arrived_after is None else arrived_after, self.clock.now()
+                rows = [QuarantinedRow(source.name, each, after, now) for each in read.rejected]
+            return [*of_source, *quarantine_moves(table, stored, rows, batch.superseded)]
 
-        arrived_after = BEFORE_EVERY_CHANGE if is_load else None
         return self.write(table, source.config, batch, moves, arrived_after, limits_rejects=True)
 
     def write(

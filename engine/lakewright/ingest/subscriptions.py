@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 from lakewright.commit.checkpoints import CheckpointMove
@@ -10,11 +11,14 @@ from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError
 from lakewright.format.interop_state import STREAMER, TopicOffsets
+from lakewright.ingest.renamed_sources import FormerName, former_name, neighbours
+from lakewright.merge.registry import record_merger
+from lakewright.schema.names import fold
 from lakewright.sources.codecs.debezium.positions import LogState
 from lakewright.sources.kafka.checkpoint import TopicCheckpoint
 from lakewright.sources.registry import open_source
 from lakewright.sources.rows import ColumnRoles
-from lakewright.sources.source import Checkpoint, ReadSideFile, Source, Subscription, no_side_file
+from lakewright.sources.source import Checkpoint, Neighbour, ReadSideFile, Source, Subscription, no_side_file
 from lakewright.table import Table
 
 _ADOPTED_SOURCE = "stream"  # as `adopt` names it
@@ -51,14 +55,21 @@ def subscribe(table: TableConfig, checkpoint: str | None = None, read: ReadSideF
     contract = table.contract
     identity = (*contract.key, *(contract.partition_columns if contract.key_scope == "partition" else ()))
     roles = ColumnRoles(contract.key, identity, contract.ordering, bool(contract.conventions.delete_when))
+    roles = replace(roles, dropped=frozenset(map(fold, table.fates.dropped)))
     topics = frozenset(each.kafka.topic for each in table.sources.values() if each.kafka and each.is_change_stream)
-    return Subscription(table.name, checkpoint, read, roles, table.location, topics=topics)
+    counts_repeats = record_merger(contract).counts_repeats
+    return Subscription(
+        table.name, checkpoint, read, roles, table.location, topics=topics, counts_repeats=counts_repeats
+    )
 
 
 def current_subscription(config: TableConfig, source: SourceConfig, table: Table | None) -> Subscription:
     """Return the subscription at the checkpoint that the table holds now."""
-    checkpoint = StoredCheckpoint.read(table, config, source).text
-    return subscribe(config, checkpoint, table.read_side_file if table else no_side_file)
+    stored = StoredCheckpoint.read(table, config, source)
+    if table is None:
+        return subscribe(config, stored.text)
+    history = partial(table.checkpoint_history, archived=True)
+    return replace(subscribe(config, stored.text, table.read_side_file), neighbours=stored.neighbours, history=history)
 
 
 class StoredCheckpoint(NamedTuple):
@@ -71,6 +82,8 @@ class StoredCheckpoint(NamedTuple):
     source: str
     ours: str | None = None
     streamers: str | None = None
+    former: FormerName | None = None
+    neighbours: tuple[Neighbour, ...] = ()
 
     @classmethod
     def read(cls, table: Table | None, config: TableConfig, source: SourceConfig) -> Self:
@@ -82,19 +95,22 @@ class StoredCheckpoint(NamedTuple):
         names = [n for n, each in config.sources.items() if theirs and each.kafka and each.kafka.topic == theirs.topic]
         # Two sources that shared it would each skip what the other has read.
         is_shared = source.name in names and (len(names) == 1 or source.name == _ADOPTED_SOURCE)
-        return cls(source.name, checkpoints.get(source.name), checkpoints[STREAMER] if is_shared else None)
+        others = former_name(checkpoints, config, source), neighbours(checkpoints, config, source)
+        return cls(source.name, checkpoints.get(source.name), checkpoints[STREAMER] if is_shared else None, *others)
 
     @property
     def text(self) -> str | None:
+        latest = self.former.checkpoint if self.former else self.ours
         if not (theirs := TopicOffsets.parse(self.streamers or "")):
-            return self.ours
-        ours = TopicCheckpoint.parse(self.ours) if self.ours else None
+            return latest
+        ours = TopicCheckpoint.parse(latest) if latest else None
         if ours is None or ours.topic != theirs.topic:
             ours = TopicCheckpoint(theirs.topic, "", {}, LogState({}))
         return str(replace(ours, offsets=theirs.offsets))
 
     def moves_to(self, checkpoint: Checkpoint) -> list[CheckpointMove]:
         moves = [CheckpointMove(self.source, self.ours, checkpoint.text, checkpoint.side_files)]
+        moves += self.former.moves(self.source) if self.former else []
         if self.streamers is not None:
             end = TopicCheckpoint.parse(checkpoint.text)
             moves.append(CheckpointMove(STREAMER, self.streamers, str(TopicOffsets(end.topic, end.offsets))))

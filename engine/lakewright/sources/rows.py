@@ -38,6 +38,7 @@ class ColumnRoles:
     identity: tuple[str, ...] = ()  # the key, and the partition columns if a key is unique only within them
     ordering: tuple[str, ...] = ()
     keeps_operation: bool = False  # the column that names a change's operation is stored too
+    dropped: frozenset[str] = frozenset()  # the folded names of those that the source no longer has
 
 
 @dataclass(frozen=True, slots=True)

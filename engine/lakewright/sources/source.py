@@ -7,6 +7,7 @@ What it must know of its reader comes with each call, as a `Subscription`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -23,6 +24,13 @@ def no_side_file(name: str) -> bytes:
     raise TableNotFoundError(f"A table that does not exist has no side file {name!r}.")
 
 
+class Neighbour(NamedTuple):
+    """This is where the reader stands in another source of the same kind. It has no `config` once it is gone."""
+
+    checkpoint: str
+    config: SourceConfig | None
+
+
 @dataclass(frozen=True, slots=True)
 class Subscription:
     """A subscription says who reads a source, and where that reader stands."""
@@ -33,6 +41,10 @@ class Subscription:
     roles: ColumnRoles = field(default_factory=ColumnRoles)
     location: str = ""  # where the reader stores its rows, which must never become its input
     chunks: frozenset[str] | None = None  # the only chunks that it wants
+    counts_repeats: bool = False  # a row that it is given twice may count twice
+    neighbours: tuple[Neighbour, ...] = field(default=(), compare=False)
+    # The checkpoints that each of its commits changed, oldest first. This is slow.
+    history: Callable[[], Mapping[str, Mapping[str, str]]] = field(default=dict, compare=False)
     topics: frozenset[str] = frozenset()  # those from which it follows a database's log
 
 
@@ -69,7 +81,7 @@ class Split(ABC):
         return True
 
     def finish(self) -> Mapping[str, str]:
-        """Raise SourceChangedError if the input changed during the read. Return the digests that reading computed."""
+        """Raise SourceChangedError if the input changed during the read. Return what reading told of each chunk."""
         return {}
 
 
@@ -95,6 +107,8 @@ class ChangeBatch:
     checkpoint: Checkpoint | None = None  # None for a batch that is only sampled or replayed
     chunks: tuple[str, ...] = ()  # the files, or ranges of a database's keys, that it comes from
     rewritten: tuple[str, ...] = ()  # the chunks that were taken before, with other content
+    superseded: tuple[str, ...] = ()  # the chunks that it reads again, whose quarantined rows are therefore outdated
+    arrived_after: str | None = None  # the commit in its reader's history that its rows count as having followed
     is_load: bool = False  # its rows are older than any change
     truncate_below: int = 0  # the position of a truncate that it holds
     notes: tuple[pa.Field, ...] = ()  # the columns that its rows have beside their data, and that are not stored

@@ -24,7 +24,6 @@ from lakewright.sources.codecs.messages import Decoded, DecodedMessages, DecodeE
 from lakewright.sources.rows import NOTE_PREFIX, ColumnRoles, Known, RawRows, Rejected, Rows
 
 _MAX_REJECTS = 10_000
-_UNNAMED = "has more fields a row than the source's `columns` name. Add the new ones."
 _TOO_FEW = "has fewer fields than the header. If it is still being written, run again when it is done"
 _TOO_MANY = "has more fields than the header. Put quotes around a value that holds the separator"
 _BLANKS = " \t\ufeff"  # each of several files that were joined may begin with a byte-order mark
@@ -37,8 +36,12 @@ def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspac
     if header is None:
         yield Rows(pa.schema([]), lambda: iter(()), is_text=True)
     else:
-        dialect = find_dialect(path, config, header.delimiter, header.line_end)
-        yield _CsvBody(header, dialect, partial(path.open, "rb")).rows()
+        yield rows_below(header, path, config)
+
+
+def rows_below(header: Header, path: Path, config: SourceConfig) -> Rows:
+    dialect = find_dialect(path, config, header.delimiter, header.line_end)
+    return _CsvBody(header, dialect, partial(path.open, "rb")).rows()
 
 
 class _CsvBody:
@@ -51,9 +54,6 @@ class _CsvBody:
 
     def rows(self) -> Rows:
         header = self._header
-        if header.missing_names and any((block.widths > self._width).any() for block in self._blocks()):
-            wide = replace(header, fields=[*header.fields, *header.missing_names], missing_names=(), is_padded=True)
-            return _CsvBody(wide, self._dialect, self._open_stream).rows()
         names = self._columns_in_use()
         schema = pa.schema([(name, pa.string()) for name in names.values()])
 
@@ -78,8 +78,6 @@ class _CsvBody:
             if not (unused := {number for number in unused if not pc.max(pc.binary_length(batch[number])).as_py()}):
                 break
         names = {number: name for number, name in enumerate(self._header.names) if number not in unused}
-        if not self._header.top and not all(names.values()):
-            raise DataError(_UNNAMED)
         names = {number: name or f"column_{number + 1}" for number, name in names.items()}
         check_distinct(names.values())
         return names
@@ -99,7 +97,7 @@ class _CsvBody:
                 sure_rows += int((~are_doubtful).sum())
             if (batch := block.parse(self._width)) is None:
                 self._reject_ragged_rows(block, unreadable)
-                batch = block.parse(self._width, np.flatnonzero(self._fits(block)), self._header.is_padded)
+                batch = block.parse(self._width, np.flatnonzero(self._fits(block)))
                 assert batch is not None
             is_row = self._are_rows(batch, block)
             yield batch if is_row.all() else batch.filter(is_row), partial(self._raw, block, is_row)
@@ -112,7 +110,7 @@ class _CsvBody:
         self._unreadable = unreadable
 
     def _fits(self, block: Block) -> Mask:
-        return (block.widths <= self._width) & (block.widths >= (1 if self._header.is_padded else self._width))
+        return np.asarray(block.widths == self._width)
 
     def _raw(self, block: Block, is_row: Mask) -> list[bytes]:
         return block.raw(np.flatnonzero(self._fits(block))[is_row])
@@ -142,8 +140,6 @@ class _CsvBody:
             if not raw.decode().strip(_BLANKS + self._header.delimiter):
                 continue
             is_wide = block.widths[row] > self._width
-            if is_wide and not self._header.top:  # no replay could mend it
-                raise DataError(f"line {line} {_UNNAMED}")
             remedy = _TOO_MANY if is_wide else _TOO_FEW
             if b"\\" in raw and not self._dialect.escape:
                 remedy += f". {ESCAPE_REMEDY}"

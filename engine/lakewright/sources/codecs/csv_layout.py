@@ -14,13 +14,11 @@ from lakewright.errors import DataError
 from lakewright.schema.names import fold
 from lakewright.sources.codecs.csv_blocks import NOT_UTF8
 from lakewright.sources.codecs.csv_dialect import Dialect
-from lakewright.sources.codecs.dms import DMS_OPERATION, is_dms_load
 from lakewright.sources.rows import Known
 
 MAX_LINES_ABOVE_HEADER = 30
 
 _DELIMITERS = ",;\t|"
-_OPERATIONS = (["I"], ["U"], ["D"])
 _HEAD_CHARACTERS = 2**17 - 1  # the csv module's longest field
 
 
@@ -30,8 +28,6 @@ class Header:
     delimiter: str
     line: int
     top: list[str]  # the file's lines, to the header's last
-    missing_names: tuple[str, ...] = ()  # with no header: the last columns, which the first row lacks
-    is_padded: bool = False  # a row may lack the last fields
 
     @property
     def has_space_after_delimiter(self) -> bool:
@@ -54,12 +50,7 @@ class Header:
 
 def find_header(path: Path, config: SourceConfig, known: Known) -> Header | None:
     """Return the file's header, or None if the file is empty."""
-    # Bytes that are not UTF-8 pass through, so that their line can be named.
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as stream:
-        lines = io.StringIO(stream.read(_HEAD_CHARACTERS), newline="").readlines()
-    header = _likeliest_header(lines, config, known)
-    if header and config.format == "dms":
-        return _dms_header(lines, header, config, known, is_dms_load(path.name))
+    header = likeliest_header(read_head(path), config, known)
     if header and known and not config.transform and not any(fold(name) in known for name in header.names):
         # What was taken for the header may be a row, whose values must not pass for names in later errors.
         raise DataError(
@@ -78,33 +69,19 @@ def split_fields(lines: Iterable[str], delimiter: str, config: SourceConfig) -> 
     return csv.reader(lines, delimiter=delimiter, quotechar=quote, escapechar=escape)
 
 
-def _dms_header(lines: list[str], found: Header, config: SourceConfig, known: Known, is_load: bool) -> Header:
-    """DMS writes a header only if asked to. Without one, the source's `columns` are the file's, in order."""
-    rows = {each: next(filter(any, split_fields(lines, each, config)), []) for each in _delimiters(config)}
-    delimiter, first = max(rows.items(), key=lambda row: (row[1][:1] in _OPERATIONS, len(row[1])))
-    names = [name for name in config.columns if name != DMS_OPERATION]
-    has_operation, found_names = first[:1] in _OPERATIONS, set(map(fold, found.names))
-    has_names = found_names.issuperset(map(fold, names[:2])) if names else not found_names.isdisjoint(known)
-    if has_names and not has_operation:
-        return found
-    if not names:
-        remedy = "List its columns in order under the source's `columns`, or set DMS's AddColumnName."
-        raise DataError(f"has no header. {remedy}")
-    # A file of changes always begins with the operation. One from before a column was added lacks the last.
-    if (has_operation and not is_load) or (len(first) > len(names) and (has_operation or not first[0])):
-        names = [DMS_OPERATION, *names]
-    space = " " * all(value[:1] == " " for value in first[1:])
-    fields = [space + name for name in [*names, *[""] * (len(first) - len(names))]]
-    return Header(fields[: len(first)], delimiter, 0, [], missing_names=tuple(fields[len(first) :]))
+def read_head(path: Path) -> list[str]:
+    """Return the file's first lines. Bytes that are not UTF-8 pass through, so that their line can be named."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as stream:
+        return io.StringIO(stream.read(_HEAD_CHARACTERS), newline="").readlines()
 
 
-def _delimiters(config: SourceConfig) -> str:
+def delimiters_of(config: SourceConfig) -> str:
     return config.delimiter or "".join(each for each in _DELIMITERS if each not in (config.quote, config.escape))
 
 
-def _likeliest_header(lines: list[str], config: SourceConfig, known: Known) -> Header | None:
+def likeliest_header(lines: list[str], config: SourceConfig, known: Known) -> Header | None:
     """Return the first of the lines that name the most known columns, or of the widest if none names any."""
-    headers, delimiters = [], _delimiters(config)
+    headers, delimiters = [], delimiters_of(config)
     for delimiter in delimiters:
         reader = split_fields(lines, delimiter, config)
         for line, fields in enumerate(itertools.islice(reader, MAX_LINES_ABOVE_HEADER + 1), start=1):

@@ -24,12 +24,16 @@ FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextMan
 
 @dataclass(frozen=True, slots=True)
 class Codec:
-    """This describes one format. A file of a codec that has no `open_file` is read as messages, one for each line."""
+    """This describes one format. Its files may need a `file_source` of their own: see `SOURCES`.
+
+    If it has neither that nor `open_file`, its files are read as messages, one for each line.
+    """
 
     suffixes: tuple[str, ...]
     open_file: FileReader | None
     message_decoder: Callable[[SourceConfig, ColumnRoles], MessageDecoder]
     is_text: bool = False  # its files have an encoding, and may grow
+    file_source: str | None = None
 
 
 def _avro_reader(config: SourceConfig) -> AvroReader | None:
@@ -53,7 +57,7 @@ CODECS = {
     "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda *_: decode_json, is_text=True),
     "avro": Codec((".avro",), open_avro, _avro_decoder),
     "debezium": Codec((), None, lambda config, roles: DebeziumDecoder(config, roles, _avro_reader(config))),
-    "dms": Codec((), None, lambda *_: dms.decode_dms),
+    "dms": Codec((), None, lambda *_: dms.decode_dms, file_source="dms"),
 }
 
 
@@ -61,52 +65,38 @@ def message_decoder(config: SourceConfig, roles: ColumnRoles) -> MessageDecoder:
     return CODECS[config.format or "json"].message_decoder(config, roles)
 
 
-def reads_lines(config: SourceConfig) -> bool:
-    """Tell whether the source's files are read as messages, one for each line."""
-    return config.format not in (None, "dms") and CODECS[str(config.format)].open_file is None
+def file_source(config: SourceConfig) -> str:
+    """Name the kind of source that reads the files."""
+    codec = CODECS.get(config.format or "")
+    return (codec.file_source or ("files" if codec.open_file else "archive")) if codec else "files"
 
 
-def _file_codec(name: str, config: SourceConfig) -> Codec | None:
-    """DMS writes its changes in other formats, so the name of its file tells which."""
-    if config.format and config.format != "dms":
+def file_codec(name: str, config: SourceConfig) -> Codec | None:
+    """A format with a source of its own is written in other formats, so the name of its file tells which."""
+    if config.format and not CODECS[config.format].file_source:
         return CODECS[config.format]
     return next((codec for codec in CODECS.values() if format_suffix(name) in codec.suffixes), None)
 
 
+def is_text_file(name: str, config: SourceConfig) -> bool:
+    codec = file_codec(name, config)
+    return codec is not None and (codec.is_text or codec.open_file is None)
+
+
 def can_hide_a_cut(name: str, config: SourceConfig) -> bool:
     """Plain CSV that stops inside a value is still valid. No other format is."""
-    return _file_codec(name, config) is CODECS["csv"] and not compression_of(name)
+    return file_codec(name, config) is CODECS["csv"] and not compression_of(name)
 
 
-def is_load_file(name: str, config: SourceConfig) -> bool:
-    """Tell whether the file holds the load that a change stream begins with."""
-    return config.format == "dms" and dms.is_dms_load(name)
-
-
-def first_position(name: str, config: SourceConfig, highest: int) -> int:
-    """Return the position of the file's first row, or 0 if its format takes none from the file."""
-    return dms.first_position(name, highest) if config.format == "dms" else 0
-
-
-@contextmanager
 def open_file(
-    path: Path,
-    config: SourceConfig,
-    roles: ColumnRoles,
-    known: Known,
-    workspace: Workspace,
-    *,
-    after_bytes: int = 0,
-    first_position: int = 0,
-) -> Iterator[Rows]:
+    path: Path, codec: Codec | None, config: SourceConfig, known: Known, workspace: Workspace, after_bytes: int = 0
+) -> AbstractContextManager[Rows]:
     """Open a file's rows. Those within the first `after_bytes` of a text file are skipped."""
-    codec = _file_codec(path.name, config)
     if codec is None or codec.open_file is None:
         remedy = "Set `format` to parquet, csv, json or avro, or narrow `files`."
         raise DataError(f"its name does not tell its format. {remedy}")
     read = partial(_open_text, codec.open_file, after_bytes) if codec.is_text else codec.open_file
-    with read(path, config, known, workspace) as rows:
-        yield dms.as_changes(rows, first_position, roles.keeps_operation) if config.format == "dms" else rows
+    return read(path, config, known, workspace)
 
 
 @contextmanager

@@ -28,14 +28,14 @@ import pyarrow.compute as pc
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.batches import Positions, as_mask
-from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.compression import unpacked
 from lakewright.sources.codecs.debezium.positions import LogState
 from lakewright.sources.codecs.messages import MAX_MESSAGE_BYTES, Messages
 from lakewright.sources.codecs.registry import message_decoder
-from lakewright.sources.files.checkpoint import TakenFile
 from lakewright.sources.files.listing import ListedFile
-from lakewright.sources.files.source import FileSplit, FilesSource
+from lakewright.sources.files.recognition import Change, Pending
+from lakewright.sources.files.source import AGAIN, FilesSource
+from lakewright.sources.files.split import FileSplit
 from lakewright.sources.key_changes import Half, find_stops, possible_halves
 from lakewright.sources.messages import MessageRun, MessageSplit, assign_positions, replayed_run
 from lakewright.sources.rows import Rejected
@@ -116,6 +116,7 @@ class _Text(NamedTuple):
 class _Piece(NamedTuple):
     """These lines of one file have been decoded."""
 
+    pending: Pending
     split: FileSplit
     lines: _Lines
     run: MessageRun
@@ -125,53 +126,52 @@ class _Piece(NamedTuple):
 class ArchiveSource(FilesSource):
     def __init__(self, config: SourceConfig, context: SourceContext) -> None:
         super().__init__(config, context)
-        self._workspace = Workspace(config.folder)
         self._texts: dict[str, _Text] = {}
         self._key_changes: set[int] | None = None
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
-        self._load(subscription)
+        self._begin(subscription)
         if not (pieces := self._next_pieces()):
             return None
         state = self._taken.state
         log = LogState({int(p): at for p, at in state.get("highest", {}).items()}, state.get("truncated", 0))
         runs, log, truncate_below = assign_positions(log, [piece.run for piece in pieces], self.config)
-        rewritten = tuple(piece.split.file.name for piece in pieces if piece.split.is_rewritten)
         ended = tuple(piece.split.file.name for piece in pieces if piece.ends_file and piece.run.included.all())
-        batch = replace(self._batch(runs), chunks=ended, rewritten=rewritten, truncate_below=truncate_below)
+        batch = replace(self._batch_of(runs), chunks=ended, truncate_below=truncate_below)
+        batch = self._with_rewritten(batch, (piece.pending for piece in pieces))
         return replace(batch, checkpoint=self._checkpoint_after(pieces, log))
 
     sample = Source.sample  # batch by batch, since whole files may not fit in memory
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
-        return self._batch([replayed_run(message_decoder(self.config, subscription.roles), rejected)])
+        return self._batch_of([replayed_run(message_decoder(self.config, subscription.roles), rejected)])
 
     def lag(self, subscription: Subscription) -> int:
         return super().lag(subscription) + len(self._unfinished)
 
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
-        files, state = self._taken_at(subscription, to), self._taken.state
+        (files, segment), state = self._taken_at(subscription, to), self._taken.state
+        kept = {name for name, file in files.items() if file.content.sha256}
         # What is read again includes a partition's first snapshot.
-        rewound = {str(_partition_of(name)) for name in self._load(subscription) if name not in files}
+        rewound = {str(_partition_of(name)) for name in self._load(subscription) if name not in kept}
         highest = {partition: at for partition, at in state.get("highest", {}).items() if partition not in rewound}
-        return self._taken.next_checkpoint(files, alone=True, highest=highest, truncated=state.get("truncated"))
+        unfinished = {name: at for name, at in self._unfinished.items() if name in kept and to.startswith(AGAIN)}
+        return self._taken.next_checkpoint(files, segment, alone=True, highest=highest, unfinished=unfinished)
 
     def refresh(self) -> None:
         super().refresh()
         self._key_changes = None
 
     def close(self) -> None:
-        super().close()
         while self._texts:
             self._texts.popitem()[1].resources.close()
-        self._workspace.close()
-        self._workspace = Workspace(self.config.folder)
+        super().close()
 
     @property
     def _unfinished(self) -> dict[str, _Cursor]:
         return {name: _Cursor(*place) for name, place in self._taken.state.get("unfinished", {}).items()}
 
-    def _batch(self, runs: Sequence[MessageRun]) -> ChangeBatch:
+    def _batch_of(self, runs: Sequence[MessageRun]) -> ChangeBatch:
         return MessageSplit("its files", self.config, runs).batch(self.name)
 
     def _next_pieces(self) -> list[_Piece]:
@@ -203,9 +203,9 @@ class ArchiveSource(FilesSource):
     def _find_key_changes(self, files: Sequence[ListedFile]) -> set[int]:
         """Read ahead, once a round, for the positions with both halves. Files lack the headers that would mark them."""
         deletes, inserts = array("q"), array("q")
-        for split in filter(None, map(self._pending_split, files)):
+        for pending in filter(None, map(self._pending, files)):
             with suppress(DataError):  # it is raised when that file's turn comes
-                for piece in self._read_file(split, sys.maxsize):
+                for piece in self._read_file(pending, sys.maxsize):
                     for _, position, is_insert in possible_halves(piece.run.chunk):
                         (inserts if is_insert else deletes).append(position)
         return set(inserts).intersection(deletes)
@@ -230,14 +230,14 @@ class ArchiveSource(FilesSource):
         most_files = self.config.max_batch_files and max(1, int(self.config.max_batch_files * share))
         if most_files and files[0].name in self._unfinished:
             most_files += 1  # that file was counted when it was begun
-        for split in islice(filter(None, map(self._pending_split, files)), most_files):
+        for pending in islice(filter(None, map(self._pending, files)), most_files):
             try:
-                of_file = list(self._read_file(split, room))
+                of_file = list(self._read_file(pending, room))
             except DataError as error:
-                if not split.file.has_changed():
-                    raise DataError(f"{split.file.name}: {error}") from error
-            if split.file.has_changed():
-                self.postpone(self._subscription, split.file.name)
+                if not pending.file.has_changed():
+                    raise DataError(f"{pending.file.name}: {error}") from error
+            if pending.file.has_changed():
+                self.postpone(self._subscription, pending.file.name)
                 continue
             pieces += of_file
             if (room := room - sum(int(piece.lines.ends[-1]) for piece in of_file)) <= 0:
@@ -245,16 +245,16 @@ class ArchiveSource(FilesSource):
         is_full = room <= 0 or sum(piece.ends_file for piece in pieces) == most_files
         return pieces, is_full and not (pieces[-1].ends_file and pieces[-1].split.file is files[-1])
 
-    def _pending_split(self, file: ListedFile) -> FileSplit | None:
-        split = self._examine(file)
-        if split is None and file.name in self._unfinished and file.name not in self._postponed:
-            return FileSplit(file, self.config, self._subscription.roles, self._taken.files[file.name].sha256)
-        return split
+    def _pending(self, file: ListedFile) -> Pending | None:
+        pending = self._examine(file)
+        if pending is None and file.name in self._unfinished:
+            return Pending(file, Change.GROWN, self._recognizer.last_seen(file.name))
+        return None if pending and pending.change == Change.WAITING else pending
 
-    def _read_file(self, split: FileSplit, room: int) -> Iterator[_Piece]:
-        name, text, decoder = split.file.name, self._open(split), message_decoder(self.config, split.roles)
-        split.sha256 = split.sha256 or text.split.fetched_sha256
-        cursor = text.start if split.is_rewritten else self._unfinished.get(name, text.start)
+    def _read_file(self, pending: Pending, room: int) -> Iterator[_Piece]:
+        name, text = pending.file.name, self._open(*self._splits([pending]))
+        split, decoder = text.split, message_decoder(self.config, self._subscription.roles)
+        cursor = self._unfinished.get(name, text.start) if pending.change == Change.GROWN else text.start
         size = text.path.stat().st_size
         while room > 0 and (lines := _read_lines(text.path, cursor, min(room, _RUN_BYTES), _partition_of(name))):
             chunk, count = decoder(lines.messages), len(lines.ends)
@@ -262,24 +262,27 @@ class ArchiveSource(FilesSource):
                 raise DataError("its last line is no whole message. If it is still being written, run again later.")
             cursor, room = lines.cursor_after(count), room - int(lines.ends[-1])
             run = MessageRun(lines.messages, chunk, np.ones(count, np.bool_), partial(lines.locate, name))
-            yield _Piece(split, lines, run, cursor.offset >= size)
+            yield _Piece(pending, split, lines, run, cursor.offset >= size)
         if cursor.offset >= size:
             self._release(name)
             if not size or cursor == text.start:  # it has no new line, as an empty file that was compressed
-                self._touched[name] = TakenFile(split.file.stamp, split.sha256)
+                self._seen[name] = self._entries([pending], "")[name]._replace(content=split.content)
 
     def _open(self, split: FileSplit) -> _Text:
         name, encoding = split.file.name, self.config.encoding
-        if (text := self._texts.get(name)) and text.split.file.stamp == split.file.stamp:
+        if (text := self._texts.get(name)) and (text.split.file.stamp, text.split.size) == (
+            split.file.stamp,
+            split.size,
+        ):
             return text if split.bytes_taken else text._replace(start=_Cursor())
         self._release(name)
         with ExitStack() as resources:
-            packed, start = resources.enter_context(split.on_disk(self._workspace)), _Cursor()
+            plain, start = resources.enter_context(split.on_disk(self._workspace)), _Cursor()
             if split.bytes_taken:
-                with unpacked(packed, encoding, self._workspace, split.bytes_taken) as old, old.open("rb") as stream:
+                with unpacked(plain, encoding, self._workspace, split.bytes_taken) as old, old.open("rb") as stream:
                     lines = sum(block.count(b"\n") for block in iter(lambda: stream.read(2**20), b""))
                     start = _Cursor(stream.tell(), lines)
-            path = resources.enter_context(unpacked(packed, encoding, self._workspace))
+            path = resources.enter_context(unpacked(plain, encoding, self._workspace))
             self._texts[name] = _Text(split, path, start, resources.pop_all())
         return self._texts[name]
 
@@ -288,13 +291,15 @@ class ArchiveSource(FilesSource):
             text.resources.close()
 
     def _checkpoint_after(self, pieces: Sequence[_Piece], log: LogState) -> Checkpoint:
-        added, unfinished = dict(self._touched), self._unfinished
-        for split, lines, run, ends_file in pieces:
-            added[split.file.name] = TakenFile(split.file.stamp, split.sha256)
+        segment, unfinished = self._taken.new_segment(), self._unfinished
+        added = self._seen | self._entries(list({p.pending.file.name: p.pending for p in pieces}.values()), segment)
+        for _, split, lines, run, ends_file in pieces:
+            added[split.file.name] = added[split.file.name]._replace(content=split.content)
             unfinished[split.file.name] = lines.cursor_after(int(run.included.sum()))
             if ends_file and run.included.all():
                 del unfinished[split.file.name]
-        return self._taken.next_checkpoint(added, unfinished=unfinished, highest=log.highest, truncated=log.truncated)
+        state = {"unfinished": unfinished, "highest": log.highest, "truncated": log.truncated}
+        return self._taken.next_checkpoint(added, segment, alone=False, **state)
 
 
 def _before(pieces: Sequence[_Piece], stop: Half | None) -> Iterator[_Piece]:

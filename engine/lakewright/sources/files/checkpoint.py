@@ -1,67 +1,109 @@
 """The files that a source has taken are listed in side files, which its checkpoint names.
 
-    checkpoint  {"version": 1, "segments": ["files-<id>.json", ...]}       oldest first; a later entry wins
-                with "position", the highest given to a file, where files bring changes; see also `archive.py`
-    segment     {"files": {"<name>": [size, mtime_ns, ctime_ns, sha256]}}
+    checkpoint  {"version": 2, "segments": ["files-<id>.json", ...], "files": [pattern, ...], "format": ...}
+                The segments are oldest first, and a later entry wins. See also `archive.py` and `dms.py`.
+    segment     {"files": {"<name>": [size, mtime_ns, ctime_ns, sha256, length, sample, ...]}}    see `TakenFile`
 
-Segments merge like the digits of a binary counter, so n files need at most log2(n) + 1 of them.
+In version 1 an entry ends at `sha256`. Segments merge like the digits of a binary counter, so n files need at most
+log2(n) + 1 of them.
 """
 
 import json
-from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lakewright.clock import Clock
+from lakewright.config.source import SourceConfig
 from lakewright.errors import CorruptTableError, UnsupportedTableError
+from lakewright.sources.codecs.compression import compression_of
+from lakewright.sources.files.content import Content
 from lakewright.sources.files.listing import Stamp
-from lakewright.sources.source import Checkpoint, Subscription
+from lakewright.sources.source import Checkpoint, ReadSideFile
 
-_VERSION = 1
+_VERSION = 2
 
 
 class TakenFile(NamedTuple):
+    """An entry with no content keeps a place for a file that is still open, or else asks for it to be taken anew."""
+
     stamp: Stamp
-    sha256: str
+    content: Content = Content()
+    place: int = 0  # in the order of arrival; all the names of one file share it
+    last_place: int = 0  # the highest that had been given when its last rows were committed
+    segment: str = ""  # the one that this commit wrote, by which it can be found
+    is_open: bool = False  # its writer had not finished, so only its whole lines were taken
+    was_reread: bool = False  # its rows were written again, as having arrived in that commit
+    position: int = 0  # that of its first row, if it holds changes
+    layout: Sequence[int] = ()  # that of its last row, if it has no header
 
 
 class TakenFiles:
     """One source's list of files. Segments never change, so each is read once however often the checkpoint moves."""
 
-    def __init__(self, source: str, clock: Clock) -> None:
-        self._source, self._clock = source, clock
+    def __init__(self, config: SourceConfig, clock: Clock) -> None:
+        self._config, self._clock = config, clock
         self._segments: dict[str, dict[str, TakenFile]] = {}
-        self.files: Mapping[str, TakenFile] = {}
+        self.files: dict[str, TakenFile] = {}
         self.state: dict[str, Any] = {}
 
-    def load(self, subscription: Subscription) -> None:
-        checkpoint, read, known = subscription.checkpoint, subscription.read_side_file, self._segments
+    def load(self, checkpoint: str | None, read: ReadSideFile) -> None:
+        segments, files = {}, dict[str, TakenFile]()
         try:
             state: dict[str, Any] = json.loads(checkpoint) if checkpoint else {"version": _VERSION, "segments": []}
-            if state["version"] != _VERSION:
-                raise UnsupportedTableError(f"A later release wrote the checkpoint of {self._source!r}. Upgrade.")
-            self._segments = {name: known.get(name) or decode_segment(read(name)) for name in state["segments"]}
+            if state["version"] > _VERSION:
+                raise UnsupportedTableError(f"A later release wrote the checkpoint of {self._config.name!r}. Upgrade.")
+            if list(self._segments) != state["segments"]:
+                for name in state["segments"]:
+                    segments[name] = self._segments.get(name) or decode_segment(read(name), name, len(files))
+                    files |= segments[name]
+                self._segments, self.files = segments, files
         except (ValueError, KeyError, TypeError) as error:
             raise CorruptTableError(
-                f"The checkpoint of {self._source!r} is not a list of files. If it belongs to another kind of source, "
-                "give this one a new name."
+                f"The checkpoint of {self._config.name!r} is not a list of files. If it belongs to another kind of "
+                "source, give this one a new name."
             ) from error
-        self.state, self.files = state, ChainMap(*reversed(self._segments.values()))
+        self.state = state
 
-    def next_checkpoint(self, added: Mapping[str, TakenFile], *, alone: bool = False, **state: object) -> Checkpoint:
+    @property
+    def has_other_patterns(self) -> bool:
+        return self.state.get("files") != list(self._config.files)
+
+    def new_segment(self) -> str:
+        return f"files-{self._clock.new_id().hex}.json"
+
+    def next_place(self) -> int:
+        """Places are times, so that they stay apart when one source takes over another's files."""
+        highest = max((file.last_place for file in self.files.values()), default=0)
+        return max(highest + 1, int(self._clock.now().timestamp() * 10**6))
+
+    def next_checkpoint(
+        self, added: Mapping[str, TakenFile], segment: str = "", *, alone: bool = False, **state: object
+    ) -> Checkpoint:
         """Return the loaded checkpoint with the files `added`, or with those `alone`. Empty `state` is left out."""
-        kept, files = [] if alone else list(self._segments), dict(added)
+        kept, files, segment = [] if alone else list(self._segments), dict(added), segment or self.new_segment()
         while kept and len(self._segments[kept[-1]]) < 2 * len(files):
             files = self._segments[kept.pop()] | files
-        name = f"files-{self._clock.new_id().hex}.json"
-        fields = {"version": _VERSION, "segments": [*kept, name], **state}
+        fields = {"version": _VERSION, "segments": [*kept, segment], "files": self._config.files}
+        fields = self.state | fields | {"format": self._config.format} | state
         text = json.dumps({key: value for key, value in fields.items() if value})
-        return Checkpoint(text, {name: encode_segment(files)})
+        return Checkpoint(text, {segment: encode_segment(files)})
+
+
+def commit_of(file: TakenFile, history: Mapping[str, Mapping[str, str]]) -> str | None:
+    """Find the commit that took the file's last rows. A migrated table's history lacks it."""
+    ending = f'"{file.segment}"]'
+    return next((commit for commit, changed in history.items() if any(ending in t for t in changed.values())), None)
 
 
 def encode_segment(files: Mapping[str, TakenFile]) -> bytes:
-    return json.dumps({"files": {name: [*file.stamp, file.sha256] for name, file in files.items()}}).encode()
+    entries = {name: [*stamp, *content, *rest] for name, (stamp, content, *rest) in files.items()}
+    return json.dumps({"files": entries}, separators=(",", ":")).encode()
 
 
-def decode_segment(content: bytes) -> dict[str, TakenFile]:
-    return {name: TakenFile(Stamp(*stamp), sha256) for name, (*stamp, sha256) in json.loads(content)["files"].items()}
+def decode_segment(content: bytes, segment: str = "", earlier_files: int = 0) -> dict[str, TakenFile]:
+    entries, files = json.loads(content)["files"], {}
+    for place, (name, (size, mtime_ns, ctime_ns, sha256, *rest)) in enumerate(entries.items(), earlier_files + 1):
+        # Version 1 lists files in the order of their arrival, and all of a segment's came by the commit that wrote it.
+        rest = rest or [-1 if compression_of(name) else size, (), place, earlier_files + len(entries), segment]
+        files[name] = TakenFile(Stamp(size, mtime_ns, ctime_ns), Content(sha256, rest[0], tuple(rest[1])), *rest[2:])
+    return files

@@ -2,24 +2,25 @@
 
 import glob
 import os
-import re
 import stat
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from lakewright.clock import Clock
 from lakewright.config.location import is_url
 from lakewright.config.source import SourceConfig
-from lakewright.errors import StorageError
+from lakewright.errors import ConfigError, StorageError
+from lakewright.execution.sql import Workspace
 from lakewright.format import layout
-
-# What exporters and downloads leave beside their data, or have not finished.
-NOT_DATA = re.compile(r"(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\w+)$|/_temporary/|\.(tmp|part|crc)$")
+from lakewright.sources.files.names import is_data, natural_order
+from lakewright.sources.files.writers import Writers
 
 
 class Stamp(NamedTuple):
@@ -35,30 +36,47 @@ class ListedFile(ABC):
     name: str
     stamp: Stamp
 
+    keeps_time: ClassVar[bool] = False  # its modification time outlives a rename
+
     @abstractmethod
     def has_changed(self) -> bool: ...
 
     @abstractmethod
-    def blocks(self) -> Iterator[bytes]:
-        """Yield the file's bytes. They may end early if it has changed."""
+    def fetched(self, workspace: Workspace) -> AbstractContextManager[Path]:
+        """Yield the file's path, or that of a local copy whose name ends alike."""
+
+    def has_bytes_of(self, stamp: Stamp) -> bool:
+        """Tell without reading it that the file has the bytes of one that had this stamp."""
+        return False
+
+    def is_open(self, writers: Writers) -> bool:
+        return False
+
+    def settle(self, clock: Clock, seconds: float) -> None:  # noqa: B027
+        """If the file stops inside a line, wait until it is this old, in case its writer opens it again."""
 
 
 @dataclass(slots=True)
 class LocalFile(ListedFile):
     path: Path
 
+    keeps_time: ClassVar[bool] = True
+
     def has_changed(self) -> bool:
         return _stamp(self.path) != self.stamp
 
-    def blocks(self) -> Iterator[bytes]:
-        try:
-            with self.path.open("rb") as stream:
-                while block := stream.read(min(2**20, self.stamp.size - stream.tell())):
-                    yield block
-        except FileNotFoundError:
-            return
-        except OSError as error:
-            raise StorageError(f"{self.path} cannot be read: {error.strerror}.") from error
+    def fetched(self, workspace: Workspace) -> AbstractContextManager[Path]:
+        return nullcontext(self.path)
+
+    def is_open(self, writers: Writers) -> bool:
+        return writers.have_open(self.path)
+
+    def settle(self, clock: Clock, seconds: float) -> None:
+        if (age := clock.now().timestamp() - self.stamp.ctime_ns / 1e9) < seconds:
+            with suppress(OSError), self.path.open("rb") as stream:  # reading it reports any error
+                stream.seek(self.stamp.size - 1)
+                if stream.read(1) != b"\n":
+                    clock.sleep(min(seconds, seconds - age))
 
 
 def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
@@ -76,7 +94,29 @@ def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
                 files[name] = LocalFile(name, stamp, path)
     for name in _other_names([file for file in files.values() if isinstance(file, LocalFile)]):
         del files[name]
-    return [files[name] for name in sorted(files, key=_natural_order) if files[name].stamp.size]
+    return [files[name] for name in sorted(files, key=natural_order) if files[name].stamp.size]
+
+
+def check_folders(config: SourceConfig, is_first: bool) -> Iterator[str]:
+    """Raise if a pattern's folder is not there, and yield warnings. With `is_first`, no file has ever matched."""
+    for pattern in config.files:
+        if is_url(pattern):
+            from lakewright.sources.files.s3 import check_prefix  # s3fs is slow to import
+
+            yield from check_prefix(pattern, config.s3_options.get_secret_value()) if is_first else ()
+            continue
+        path = config.folder / (expanded := os.path.expanduser(pattern))  # noqa: PTH111
+        named = config.folder.joinpath(*takewhile(has_no_wildcard, Path(expanded).parts))
+        # A single file may come and go, so only its folder must be there.
+        folder = path.parent if named == path and path.suffix else named
+        # A folder's own name may hold a character that looks like a wildcard.
+        if not (os.path.exists(path) or os.path.isdir(folder)):  # noqa: PTH110, PTH112
+            raise ConfigError(
+                f"the folder {os.path.normpath(folder)} of `files: {pattern}` is not there. Correct `files`, or "
+                "restore or mount the folder. If its first files are still to come, create it."
+            )
+        if is_first and folder != named:
+            yield f"there is no file {pattern} yet. If there should be, check `files`."
 
 
 def _other_names(files: Collection[LocalFile]) -> Iterator[str]:
@@ -111,7 +151,7 @@ def _matches(pattern: str, folder: Path) -> Iterator[tuple[str, Path]]:
         # Names start at the project's folder where they can, so that moving or copying it replays nothing.
         travels = path.is_relative_to(folder) or not Path(pattern).is_absolute()
         name = Path(os.path.relpath(path, folder) if travels else path).as_posix()
-        if exact or not (NOT_DATA.search(name) or in_a_table(path.parent)):
+        if exact or (is_data(name) and not in_a_table(path.parent)):
             yield name, path
 
 
@@ -127,7 +167,3 @@ def _stamp(path: Path) -> Stamp | None:
     except OSError as error:
         raise StorageError(f"{path} cannot be read: {error.strerror}.") from error
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
-
-
-def _natural_order(name: str) -> tuple[list[str | int], str]:
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", name))], name

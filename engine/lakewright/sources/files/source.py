@@ -1,117 +1,59 @@
-"""The files source takes each file once, and again only if its content changes."""
+"""The files source takes each file's content once. A file that is mended is read again, at its place in the order."""
 
-import hashlib
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
-from pathlib import Path, PurePath
-from typing import NamedTuple
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from lakewright.config.project import INITIAL_LOAD
 from lakewright.config.source import SourceConfig
-from lakewright.errors import DataError, StorageError
+from lakewright.errors import DataError
 from lakewright.execution.sql import Workspace
-from lakewright.sources.codecs.registry import can_hide_a_cut, first_position, is_load_file, open_file
-from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, decode_segment, encode_segment
-from lakewright.sources.files.listing import ListedFile, LocalFile, list_files
-from lakewright.sources.rows import ColumnRoles, Known, Part, Rows, SourceChangedError
-from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Split, SplitContents, Subscription
-from lakewright.text import get_logger
+from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, commit_of, decode_segment, encode_segment
+from lakewright.sources.files.content import Content
+from lakewright.sources.files.listing import ListedFile, check_folders, list_files
+from lakewright.sources.files.names import is_numbered
+from lakewright.sources.files.recognition import Change, Pending, Recognizer
+from lakewright.sources.files.split import FileSplit
+from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
 
 LOAD_BATCH_BYTES = 16 * 2**30
 INGEST_BATCH_BYTES = 256 * 2**20
 SETTLE_SECONDS = 1.0
-
-_log = get_logger(__name__)
-
-
-@dataclass
-class FileSplit(Split):
-    """This process or a cluster's worker reads this file of a batch."""
-
-    file: ListedFile
-    config: SourceConfig
-    roles: ColumnRoles
-    sha256: str = ""  # empty for a new object on S3, which is not fetched just to hash it
-    bytes_taken: int = 0  # above zero if the file has only grown since it was taken
-    is_rewritten: bool = False
-    first_position: int = 0  # the position of its first row, if it holds changes
-    fetched_sha256: str = field(default="", init=False)
-
-    def __post_init__(self) -> None:
-        self.nbytes = self.file.stamp.size
-
-    def read(self, known: Known) -> SplitContents:
-        return SplitContents([Part(self.file.name, self._open)])
-
-    def is_in_reach(self) -> bool:
-        return not (isinstance(self.file, LocalFile) and self.file.has_changed())
-
-    def finish(self) -> Mapping[str, str]:
-        if self.file.has_changed():  # the rows must be those of the bytes that the checkpoint describes
-            raise SourceChangedError(self.file.name)
-        return {self.file.name: self.fetched_sha256} if self.fetched_sha256 else {}
-
-    @contextmanager
-    def on_disk(self, workspace: Workspace) -> Iterator[Path]:
-        """Yield the file's path, or that of a local copy. A failure to read it inside the block becomes our error."""
-        try:
-            if isinstance(self.file, LocalFile):
-                yield self.file.path
-                return
-            with tempfile.TemporaryDirectory(dir=workspace.scratch) as folder:
-                yield self._fetch(Path(folder, PurePath(self.file.name).name[-60:]))  # the name tells the format
-        except FileNotFoundError as error:
-            raise DataError("was removed while it was read.") from error
-        except OSError as error:
-            raise StorageError(f"{self.file.name} cannot be read: {error.strerror or error}.") from error
-
-    def _fetch(self, path: Path) -> Path:
-        digest = hashlib.sha256()
-        with path.open("wb") as copy:
-            for block in self.file.blocks():
-                digest.update(block)
-                copy.write(block)
-        if self.file.has_changed():
-            raise FileNotFoundError
-        self.fetched_sha256 = digest.hexdigest()
-        return path
-
-    @contextmanager
-    def _open(self, known: Known, workspace: Workspace) -> Iterator[Rows]:
-        opened = partial(open_file, after_bytes=self.bytes_taken, first_position=self.first_position)
-        with self.on_disk(workspace) as path, opened(path, self.config, self.roles, known, workspace) as rows:
-            yield rows
+# Old content under new stamps is recorded by the next commit. This much gets its own, or each run would read it.
+_UNRECORDED_FILES, _UNRECORDED_BYTES = 50, 64 * 2**20
+AGAIN = "again:"
 
 
 class FilesSource(Source):
     def __init__(self, config: SourceConfig, context: SourceContext) -> None:
         super().__init__(config, context)
-        self._taken = TakenFiles(config.name, context.clock)
-        self._subscription = Subscription("")  # the one whose checkpoint is loaded
+        self._taken, self._workspace = TakenFiles(config, context.clock), Workspace(config.folder)
+        self._subscription: Subscription = Subscription("")  # the one whose checkpoint is loaded
         self._listing: list[ListedFile] | None = None
-        # Files with a new stamp or name and old content. The next commit records them, so they are hashed once.
-        self._touched: dict[str, TakenFile] = {}
+        self._round: Recognizer | None = None
+        self._seen: dict[str, TakenFile] = {}  # what the next commit records beside the files that it takes
         self._postponed: set[str] = set()
+        self._has_borrowed = self._has_checked_folders = False
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
-        self._load(subscription)
-        examined = filter(None, map(self._examine, self._candidates()))
-        if not (splits := self._fill_batch(islice(examined, self.config.max_batch_files))):
-            return None
-        added = self._touched | {split.file.name: TakenFile(split.file.stamp, split.sha256) for split in splits}
-        position = max(self._taken.state.get("position", 0), *(split.first_position for split in splits))
-        checkpoint = self._taken.next_checkpoint(added, position=position)
-        names = tuple(split.file.name for split in splits)
-        rewritten = tuple(split.file.name for split in splits if split.is_rewritten)
-        return ChangeBatch(self.name, splits, checkpoint, names, rewritten, is_load=is_load_file(names[0], self.config))
+        self._begin(subscription)
+        pending, run = filter(None, map(self._examine, self._candidates())), list[Pending]()
+        for first in pending:
+            if first.change != Change.WAITING:
+                return self._batch_at_its_place(first) or self._batch(
+                    [*run, *self._fill_batch(chain([first], pending))]
+                )
+            run.append(first)
+        unrecorded = [file.stamp.size for name, file in self._seen.items() if file != self._taken.files.get(name)]
+        is_much = len(unrecorded) >= _UNRECORDED_FILES or sum(unrecorded) >= _UNRECORDED_BYTES
+        return self._batch([]) if is_much else None
 
     def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
-        splits = (FileSplit(file, self.config, subscription.roles) for file in self._files(subscription))
-        yield ChangeBatch(self.name, self._fill_batch(splits, may_mix=True))
+        self._load(subscription)
+        pending = (self._examine(file) for file in self._files(subscription))
+        ready = (each for each in pending if each and each.change != Change.WAITING)
+        yield ChangeBatch(self.name, self._splits(self._fill_batch(ready, is_sample=True)))
 
     def chunks(self, subscription: Subscription) -> list[str]:
         return [file.name for file in self._files(subscription)]
@@ -120,143 +62,251 @@ class FilesSource(Source):
         if not digests:
             return checkpoint
         [(segment, content)] = checkpoint.side_files.items()
-        files = decode_segment(content)
-        files |= {name: TakenFile(files[name].stamp, digest) for name, digest in digests.items()}
-        return Checkpoint(checkpoint.text, {segment: encode_segment(files)})
+        return Checkpoint(
+            checkpoint.text, {segment: encode_segment(self._after_reading(decode_segment(content), digests))}
+        )
 
     def lag(self, subscription: Subscription) -> int:
-        taken, restamped = self._load(subscription), self._restamped()
-        vacated = self._vacated() if restamped else {}
+        taken = self._begin(subscription)
+        restamped = self._recognizer.restamped()
+        listed = {file.name: file.stamp[:2] for file in self._files(subscription)} if restamped else {}
+        vacated = {file.stamp[:2] for name, file in taken.items() if listed and listed.get(name) != file.stamp[:2]}
 
         def looks_taken(file: ListedFile) -> bool:
             """Judge without reading the file. No later commit of a load would record that an export was copied."""
             if (before := taken.get(file.name)) and before.stamp.size == file.stamp.size:
-                return self.name == INITIAL_LOAD or before.stamp.mtime_ns == file.stamp.mtime_ns
+                is_same = before.stamp.mtime_ns == file.stamp.mtime_ns or file.has_bytes_of(before.stamp)
+                return bool(before.content.sha256) and not before.is_open and (is_same or self.name == INITIAL_LOAD)
             return file.stamp[:2] in vacated
 
         return sum(not looks_taken(file) for file in restamped)
 
     def describe(self, subscription: Subscription) -> dict[str, object]:
-        taken = self._load(subscription)
+        taken = {name: file.place for name, file in self._load(subscription).items() if file.content.sha256}
         last = next((file.name for file in reversed(self._files(subscription)) if file.name in taken), None)
-        return {"files_taken": len(taken), "last_file": last}
+        return {"files_taken": len(set(taken.values())), "last_file": last}
 
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
-        files = self._taken_at(subscription, to)
-        return self._taken.next_checkpoint(files, alone=True, position=self._taken.state.get("position"))
+        files, segment = self._taken_at(subscription, to)
+        return self._taken.next_checkpoint(files, segment, alone=True)
 
     def refresh(self) -> None:
-        self._listing, self._postponed = None, set()
+        self._listing, self._round, self._postponed = None, None, set()
 
     def postpone(self, subscription: Subscription, split: str) -> None:
-        _log.warning("Table %r: %s is being written, and is left for the next run.", subscription.reader, split)
         self._postponed.add(split)
 
     def close(self) -> None:
         self.refresh()
-        self._taken, self._touched = TakenFiles(self.name, self.context.clock), {}
+        self._workspace.close()
+        self._taken, self._workspace = TakenFiles(self.config, self.context.clock), Workspace(self.config.folder)
+        self._seen, self._has_borrowed = {}, False
 
     def _files(self, subscription: Subscription) -> list[ListedFile]:
-        """Return this round's listing, with a load's files before those of changes."""
+        """Return this round's listing."""
         if self._listing is None:
-            files = list_files(self.config, subscription.location)
-            self._listing = sorted(files, key=lambda file: not is_load_file(file.name, self.config))
+            self._listing = self._in_order(list_files(self.config, subscription.location))
         return self._listing
+
+    def _in_order(self, files: list[ListedFile]) -> list[ListedFile]:
+        return files
+
+    def _is_load(self, name: str) -> bool:
+        """Tell whether the file holds the load that a change stream begins with."""
+        return False
+
+    def _arrival_decides(self, name: str) -> bool:
+        """Tell whether the order in which files are read can decide between two rows."""
+        return True
+
+    def _splits(self, pending: Sequence[Pending]) -> list[FileSplit]:
+        return [FileSplit(p.file, self.config, self._subscription.roles, p.bytes_taken, p.size) for p in pending]
+
+    def _state_after(self, splits: Sequence[FileSplit]) -> dict[str, object]:
+        return {}
+
+    def _after_reading(self, files: dict[str, TakenFile], digests: Mapping[str, str]) -> dict[str, TakenFile]:
+        """Return a segment's entries with what reading their files told."""
+        contents = {name: Content(*json.loads(found)["content"]) for name, found in digests.items()}
+        return files | {name: files[name]._replace(content=content) for name, content in contents.items()}
+
+    @property
+    def _recognizer(self) -> Recognizer:
+        if self._round is None:
+            files = self._files(self._subscription)
+            self._round = Recognizer(self.config, self.context.clock, self._workspace, files, SETTLE_SECONDS)
+        self._round.follow(self._subscription, self._taken.files, self._seen)
+        return self._round
 
     def _load(self, subscription: Subscription) -> Mapping[str, TakenFile]:
         if subscription.checkpoint != self._subscription.checkpoint:
-            self._touched = {}
-        self._taken.load(subscription)
+            self._seen, self._has_borrowed = {}, False
+        self._taken.load(subscription.checkpoint, subscription.read_side_file)
         self._subscription = subscription
+        if subscription.neighbours and self._taken.has_other_patterns and not self._has_borrowed:
+            self._seen, self._has_borrowed = self._borrowed() | self._seen, True
         return self._taken.files
 
-    def _taken_at(self, subscription: Subscription, to: str) -> dict[str, TakenFile]:
-        """Return the files that count as taken once the source has been moved to `to`."""
-        taken, files, names = self._load(subscription), self._files(subscription), self.chunks(subscription)
-        listed = set(names)
-        kept = {name: file for name, file in taken.items() if name not in listed and to != "earliest"}
-        for file in files[: self.chunks_before(names, to)]:
+    def _begin(self, subscription: Subscription) -> Mapping[str, TakenFile]:
+        """Load the checkpoint, and stop if the files' folder is not there. A load's may go once it has been read."""
+        taken = self._load(subscription)
+        if self.name != INITIAL_LOAD:
+            is_first = self._taken.has_other_patterns and not (self._has_checked_folders or self._files(subscription))
+            for warning in check_folders(self.config, is_first):
+                self._recognizer.warn(warning)
+            self._has_checked_folders = True
+        return taken
+
+    def _borrowed(self) -> dict[str, TakenFile]:
+        """Return the files that the table took through another source, which is gone or no longer reads them."""
+        subscription, borrowed = self._subscription, dict[str, TakenFile]()
+        listed = set(self.chunks(subscription))
+        for checkpoint, config in subscription.neighbours:
+            (theirs := TakenFiles(self.config, self.context.clock)).load(checkpoint, subscription.read_side_file)
+            names = theirs.files.keys() - self._taken.files.keys()
+            if config and (names := names & listed):
+                names -= {file.name for file in list_files(config, subscription.location)}
+            borrowed |= {name: file for name, file in theirs.files.items() if name in names}
+        return borrowed
+
+    def _taken_at(self, subscription: Subscription, to: str) -> tuple[dict[str, TakenFile], str]:
+        """Return the files that count as taken once the source has been moved to `to`, and the move's segment."""
+        taken = {**self._load(subscription), **self._seen}
+        files, names, segment = self._files(subscription), self.chunks(subscription), self._taken.new_segment()
+        count = self.chunks_before(names, to.removeprefix(AGAIN))
+        if to.startswith(AGAIN) and count < len(files):
+            return taken | {files[count].name: TakenFile(files[count].stamp)}, segment
+        if to == "earliest":
+            return {}, segment
+        first = self._taken.next_place()
+        for place, file in enumerate(files[:count], first):
             before = taken.get(file.name)
-            sha256 = before.sha256 if before and before.stamp == file.stamp else _hash(file).sha256
-            kept[file.name] = TakenFile(file.stamp, sha256)
-        return kept
-
-    def _fill_batch(self, splits: Iterable[FileSplit], may_mix: bool = False) -> list[FileSplit]:
-        """Take files until the batch is full. A load is written unlike changes, so a batch holds one or the other."""
-        room = self.config.max_batch_size or (LOAD_BATCH_BYTES if self.name == INITIAL_LOAD else INGEST_BATCH_BYTES)
-        batch, kinds, highest = list[FileSplit](), set[bool](), self._taken.state.get("position", 0)
-        for split in splits:
-            kinds.add(is_load_file(split.file.name, self.config))
-            if (len(kinds) > 1 and not may_mix) or (batch and split.nbytes > room):
-                break
-            split.first_position = first_position(split.file.name, self.config, highest)
-            highest = max(highest, split.first_position)
-            batch.append(split)
-            room -= split.nbytes
-        return batch
-
-    def _last_seen(self, file: ListedFile) -> TakenFile | None:
-        return self._touched.get(file.name) or self._taken.files.get(file.name)
-
-    def _restamped(self) -> list[ListedFile]:
-        """List the files that are new, or whose stamp is not as it was when they were last seen."""
-        seen = ((file, self._last_seen(file)) for file in self._files(self._subscription))
-        return [file for file, before in seen if not before or before.stamp != file.stamp]
+            is_known = before and before.content.sha256
+            entry = before if before and is_known else TakenFile(file.stamp, Content(), place, first + count, segment)
+            if not is_known or entry.is_open or entry.stamp != file.stamp:
+                entry = entry._replace(stamp=file.stamp, content=self._recognizer.content_of(file), is_open=False)
+            taken[file.name] = entry
+        # Without an entry, a file could pass for a copy of one that is still listed as taken.
+        return taken | {file.name: TakenFile(file.stamp) for file in files[count:] if file.name in taken}, segment
 
     def _candidates(self) -> list[ListedFile]:
         """List the wanted files that may hold new rows."""
-        files = [file for file in self._restamped() if file.name not in self._postponed]
-        # Renames are sought first: a new file under the old name would erase what a renamed one is known by.
-        vacated = self._vacated() if files else {}
-        for file in files:
-            hashes = vacated.get(file.stamp[:2]) if isinstance(file, LocalFile) else None
-            if hashes and (sha256 := _hash(file).sha256) in hashes:
-                self._touched[file.name] = TakenFile(file.stamp, sha256)
-        return [file for file in files if (only := self._subscription.chunks) is None or file.name in only]
+        only = self._subscription.chunks
+        return [file for file in self._recognizer.candidates() if only is None or file.name in only]
 
-    def _vacated(self) -> dict[tuple[int, ...], set[str]]:
-        """Return the hashes of the files that have left their names, by the size and time that a rename keeps."""
-        listed = {file.name: file.stamp[:2] for file in self._files(self._subscription)}
-        vacated: dict[tuple[int, ...], set[str]] = {}
-        for name, file in self._taken.files.items():
-            if listed.get(name) != file.stamp[:2]:
-                vacated.setdefault(file.stamp[:2], set()).add(file.sha256)
-        return vacated
+    def _examine(self, file: ListedFile) -> Pending | None:
+        recognizer = self._recognizer
+        is_postponed = file.name in self._postponed
+        found = (
+            Pending(file, Change.WAITING, recognizer.last_seen(file.name)) if is_postponed else recognizer.examine(file)
+        )
+        if found and (found.change == Change.WAITING or found.size):
+            recognizer.warn(f"{file.name} is being written, and what is unfinished is left for the next run.")
+        return found
 
-    def _examine(self, file: ListedFile) -> FileSplit | None:
-        """Return the file as a split, unless its content was taken before or it is still being written."""
-        before, is_local, roles = self._last_seen(file), isinstance(file, LocalFile), self._subscription.roles
-        if before and before.stamp == file.stamp:
+    def _fill_batch(self, pending: Iterable[Pending], is_sample: bool = False) -> list[Pending]:
+        """Take files until the batch is full. A load is written unlike changes, so a batch holds one or the other."""
+        room = self.config.max_batch_size or (LOAD_BATCH_BYTES if self.name == INITIAL_LOAD else INGEST_BATCH_BYTES)
+        batch, kinds, count = list[Pending](), set[bool](), 0
+        for each in pending:
+            if each.change != Change.WAITING:
+                kinds.add(self._is_load(each.file.name))
+                is_apart = not is_sample and (len(kinds) > 1 or self._keeps_its_place(each))
+                if count and (is_apart or each.file.stamp.size > room):
+                    break
+                room, count = room - each.file.stamp.size, count + 1
+            batch.append(each)
+            if count == self.config.max_batch_files and not is_sample:
+                break
+        return batch
+
+    def _keeps_its_place(self, pending: Pending) -> bool:
+        """Tell whether the file's rows must lose ties to those that came after it was first seen."""
+        before, name = pending.before, pending.file.name
+        if not (before and self._arrival_decides(name)) or self._subscription.counts_repeats:
+            return False
+        is_finished = before.is_open and not pending.size and pending.change in (Change.NEW, Change.GROWN)
+        if pending.change != Change.MENDED and not is_finished:
+            return False
+        # A lone name with no number, such as `latest.csv`, is one that its producer fills anew each time.
+        has_later = any(file.place > before.place for file in self._taken.files.values())
+        return has_later or (is_numbered(name) and not is_finished)
+
+    def _batch_at_its_place(self, first: Pending) -> ChangeBatch | None:
+        """Return a batch that counts as having arrived with the commit that took the file, if the file needs one.
+
+        The table tells only by commits which rows came later. So the files that followed in that commit are read again
+        after it, and so are those that were read again in this way before.
+        """
+        if not (self._keeps_its_place(first) and (before := first.before)):
             return None
-        if not (is_local or before):
-            return FileSplit(file, self.config, roles)
-        content = _hash(file, before)
-        if is_local and not content.ends_a_line and can_hide_a_cut(file.name, self.config):
-            # A fresh file that stops inside a line may be half a row short, so see whether its writer goes on.
-            age = self.context.clock.now().timestamp() - file.stamp.ctime_ns / 1e9
-            self.context.clock.sleep(min(SETTLE_SECONDS, max(0, SETTLE_SECONDS - age)))
-        if file.has_changed():
-            self.postpone(self._subscription, file.name)
+        name, is_load = first.file.name, self.name == INITIAL_LOAD
+        known = {each: file for each, file in (self._taken.files | self._seen).items() if file.content.sha256}
+        later = {each: file for each, file in known.items() if file.place > before.place}
+        needed = {f.place: n for n, f in later.items() if is_load or f.was_reread or f.place <= before.last_place}
+        followers = self._followers(needed, later)
+        commit = "" if is_load else commit_of(before, self._subscription.history())
+        if first.change == Change.MENDED and later and not is_load:
+            anew = f"To have all its rows win instead, run {self._recognizer.how_to_take_anew(name)}."
+            missing = [needed[place] for place in sorted(needed.keys() - followers.keys())]
+            if (missing or commit is None) and not self._subscription.roles.ordering:
+                cause = f"{missing[0]}, which followed it, is gone" if missing else "the table was migrated since"
+                raise DataError(
+                    f"{name}: has changed since it was taken, and cannot keep its place in the order, as {cause}. "
+                    f"Restore or remove it, and put only the corrections in a file with a new name. {anew}"
+                )
+            self._recognizer.warn(
+                f"{name} has changed. It is read again, and loses ties to the files that came after it. "
+                f"Rows that were removed from it stay in the table. {anew}"
+            )
+        if commit is None:
             return None
-        if before and before.sha256 == content.sha256:
-            self._touched[file.name] = TakenFile(file.stamp, content.sha256)
-            return None
-        is_rewritten = before is not None and not content.bytes_taken
-        return FileSplit(file, self.config, roles, content.sha256, content.bytes_taken, is_rewritten)
+        batch = self._batch([first, *(followers[place] for place in sorted(followers))], keeps_places=True)
+        return batch if is_load else replace(batch, arrived_after=commit)
 
+    def _followers(self, needed: Mapping[int, str], later: Mapping[str, TakenFile]) -> dict[int, Pending]:
+        """Find a listed file for each place, under whichever name it has now."""
+        followers, only = dict[int, Pending](), self._subscription.chunks
+        for file in self._files(self._subscription):
+            entry = later.get(file.name)
+            if not entry or entry.place not in needed or entry.place in followers or (only and file.name not in only):
+                continue
+            found = self._examine(file) or Pending(file, Change.MENDED, self._recognizer.last_seen(file.name))
+            if found.change == Change.WAITING and entry.stamp == file.stamp and entry.is_open:
+                found = Pending(file, Change.GROWN, entry, size=entry.content.length)
+            if found.change in (Change.MENDED, Change.GROWN):
+                followers[entry.place] = found._replace(change=Change.MENDED, bytes_taken=0)
+        return followers
 
-class _Content(NamedTuple):
-    sha256: str
-    bytes_taken: int  # the size that the file had before, if it has only grown
-    ends_a_line: bool
+    def _batch(self, pending: Sequence[Pending], keeps_places: bool = False) -> ChangeBatch:
+        ready = [each for each in pending if each.change != Change.WAITING]
+        splits, segment = self._splits(ready), self._taken.new_segment()
+        added = self._seen | self._entries(pending, segment, keeps_places)
+        added |= {each.file.name: added[each.file.name]._replace(position=each.position) for each in splits}
+        checkpoint = self._taken.next_checkpoint(added, segment, alone=False, **self._state_after(splits))
+        names = tuple(each.file.name for each in ready)
+        batch = ChangeBatch(self.name, splits, checkpoint, names, is_load=any(map(self._is_load, names)))
+        return self._with_rewritten(batch, ready)
 
+    def _with_rewritten(self, batch: ChangeBatch, pending: Iterable[Pending]) -> ChangeBatch:
+        rewritten = [each for each in pending if each.change in (Change.MENDED, Change.REPLACED)]
+        places = {each.before.place for each in rewritten if each.before and each.has_earlier_rows}
+        known = self._taken.files | self._seen if places else {}
+        superseded = tuple(name for name, file in known.items() if file.place in places)
+        return replace(batch, rewritten=tuple(each.file.name for each in rewritten), superseded=superseded)
 
-def _hash(file: ListedFile, before: TakenFile | None = None) -> _Content:
-    digest, seen, bytes_taken, block = hashlib.sha256(), 0, 0, b""
-    for block in file.blocks():
-        if before and seen < before.stamp.size <= seen + len(block):
-            (start := digest.copy()).update(block[: before.stamp.size - seen])
-            bytes_taken = before.stamp.size if start.hexdigest() == before.sha256 else 0
-        digest.update(block)
-        seen += len(block)
-    return _Content(digest.hexdigest(), bytes_taken, block.endswith(b"\n"))
+    def _entries(self, pending: Sequence[Pending], segment: str, keeps_places: bool = False) -> dict[str, TakenFile]:
+        """Return the checkpoint's entries for the files, which lack their content until they have been read."""
+        first, entries = self._taken.next_place(), {}
+        for place, (file, change, before, _, size, _) in enumerate(pending, first):
+            is_open = change == Change.WAITING or bool(size)
+            if before and keeps_places:
+                entries[file.name] = before._replace(stamp=file.stamp, is_open=is_open, was_reread=True)
+            elif before and change == Change.WAITING:
+                continue
+            else:
+                place_kept = before.place if before and change in (Change.GROWN, Change.MENDED) else place
+                entries[file.name] = TakenFile(
+                    file.stamp, Content(), place_kept, first + len(pending), segment, is_open
+                )
+        return entries

@@ -1,0 +1,67 @@
+"""A file's name tells whether it holds data, where it comes in the order, and how it is related to another file."""
+
+import re
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from lakewright.sources.codecs.compression import compression_of
+
+# What exporters, downloads, editors and file managers leave beside the data, or have not finished.
+_NOT_DATA = re.compile(
+    r"""(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|Thumbs\.db|ehthumbs\.db|desktop\.ini|Icon\r)$
+    | (^|/)(~\$[^/]*|\#[^/]*\#)$
+    | (^|/)(_temporary|__MACOSX|_spark_metadata|\$RECYCLE\.BIN|@eaDir)/
+    | (~|_\$folder\$|:Zone\.Identifier|\._COPYING_)$
+    | \.(te?mp|part|partial|filepart|crdownload|opdownload|download|inprogress|aria2)$
+    | \.(bak|orig|rej|sw[op]|lock|lnk|crc|md5|sha1|sha256)$""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_RANDOM = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])(?=[a-z]*\d+[a-z]+\d)[a-z0-9]{6,}")
+_COUNTER = re.compile(r"\d+|(?<![a-z0-9])[a-z](?![a-z0-9])")
+
+
+def is_data(name: str) -> bool:
+    return not _NOT_DATA.search(name)
+
+
+def unpacked_name(name: str) -> str:
+    return name.rpartition(".")[0] if compression_of(name) else name
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", name))], name
+
+
+@lru_cache(maxsize=2**16)
+def series_of(name: str) -> str:
+    """Return what the names of one producer's files have in common: all but their counters, dates and random ids."""
+    return _COUNTER.sub("#", _RANDOM.sub("#", unpacked_name(name).lower()))
+
+
+def follows(name: str, earlier: str) -> bool:
+    """Tell whether a producer of `earlier` would give a later file this name, as `3.csv` follows `1.csv`."""
+    name, earlier = unpacked_name(name), unpacked_name(earlier)
+    if name == earlier or series_of(name) != series_of(earlier):
+        return False
+    return natural_order(name) > natural_order(earlier) or _RANDOM.findall(name) != _RANDOM.findall(earlier)
+
+
+def words_of(name: str) -> tuple[str, ...]:
+    """Split the name into its words and numbers, without its folder and its extensions."""
+    return tuple(re.findall(r"[^\W_]+", PurePosixPath(unpacked_name(name)).stem.lower()))
+
+
+def is_derived(name: str, other: str) -> bool:
+    """Tell whether one name holds the other, as `1 (copy).csv`, `1.csv.gz` and `done/1.csv` hold `1.csv`."""
+    shorter, longer = sorted((f" {' '.join(words_of(each))} " for each in (name, other)), key=len)
+    return shorter in longer
+
+
+def are_cousins(name: str, other: str) -> bool:
+    """Tell whether the files have one name in folders side by side, as those of two producers may."""
+    first, second = PurePosixPath(name), PurePosixPath(other)
+    return first.name == second.name and len(first.parts) == len(second.parts)
+
+
+def is_numbered(name: str) -> bool:
+    return any(character.isdigit() for word in words_of(name) for character in word)
