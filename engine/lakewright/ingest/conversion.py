@@ -226,7 +226,7 @@ class RowConverter:
     def _profile(self, rows: Rows, preferred: Mapping[str, pa.DataType]) -> _Profile:
         if rows.is_text:
             undeclared = (field for field in rows.schema if fold(field.name) not in self._caster.source_types)
-            fields = [field for field in undeclared if not self._is_note(field.name)]
+            fields = [field for field in undeclared if not (self._is_note(field.name) or field.type == pa.binary())]
         else:  # a typed file is taken at its word, but for text that is about to be compared
             fields = [] if self._source.transform else list(filter(self._is_undeclared_text_ordering, rows.schema))
         inferrers = {fold(field.name): self._caster.inferrer(field.name) for field in fields}
