@@ -22,7 +22,9 @@ from lakewright.sources.database.reader import DatabaseTable, Layout
 from lakewright.sources.rows import Rejected
 
 try:
-    from adbc_driver_postgresql import StatementOptions, dbapi
+    # Its DB-API layer would import polars, which takes longer than a small load.
+    import adbc_driver_manager as adbc
+    import adbc_driver_postgresql
     from psycopg.conninfo import make_conninfo
 except ImportError:
     raise ConfigError("Reading PostgreSQL needs its drivers: pip install 'lakewright[postgres]'.") from None
@@ -105,13 +107,14 @@ class PostgresTable(DatabaseTable):
         given = self._engine.dialect.create_connect_args(self._engine.url)[1]
         options: dict[str, Any] = {name: value for name, value in given.items() if isinstance(value, str | int)}
         try:
-            with dbapi.connect(make_conninfo(**options)) as connection, connection.cursor() as cursor:
-                for statement in self._session:
-                    cursor.execute(statement)
-                cursor.adbc_statement.set_options(**{StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(_BATCH_BYTES)})
-                cursor.execute(query)
-                yield from _read_ahead(iter(cursor.fetch_record_batch()), connection.adbc_cancel)
-        except dbapi.Error as error:
+            with (
+                adbc_driver_postgresql.connect(make_conninfo(**options)) as database,
+                adbc.AdbcConnection(database) as connection,
+                adbc.AdbcStatement(connection) as statement,
+                closing(_execute(statement, ["BEGIN", *self._session], query)) as batches,
+            ):
+                yield from _read_ahead(batches, connection.cancel)
+        except adbc.Error as error:
             raise self._failure(error) from None
         except (OSError, pa.ArrowException):
             # An error among the rows comes with no SQLSTATE to tell whether it quotes one of them.
@@ -130,6 +133,16 @@ class PostgresTable(DatabaseTable):
         return self._bad_value(error) if state and not state.startswith(_ABOUT_THE_SERVER) else super()._failure(error)
 
 
+def _execute(statement: adbc.AdbcStatement, first: Sequence[str], query: str) -> Generator[pa.RecordBatch, None, None]:
+    for each in first:
+        statement.set_sql_query(each)
+        statement.execute_update()
+    statement.set_options(**{adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(_BATCH_BYTES)})
+    statement.set_sql_query(query)
+    with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
+        yield from reader
+
+
 def _read_ahead(batches: Iterator[pa.RecordBatch], cancel: Callable[[], None]) -> Iterator[pa.RecordBatch]:
     """Let a thread fetch the next batches, so that the server need not wait while the caller works on this one."""
     with ThreadPoolExecutor(1, thread_name_prefix="lakewright") as thread:
@@ -141,7 +154,7 @@ def _read_ahead(batches: Iterator[pa.RecordBatch], cancel: Callable[[], None]) -
         except BaseException:
             for fetch in waiting:
                 fetch.cancel()
-            with suppress(dbapi.Error):
+            with suppress(adbc.Error):
                 cancel()
             raise
 
