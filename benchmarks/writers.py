@@ -1,4 +1,4 @@
-"""Commits a second of one writer, and of four on the same keys, and the S3 requests of a one-row commit.
+"""Commits a second of one writer and of four, and what a one-row commit costs in requests and among many partitions.
 
 Run it from the repository as `python -m benchmarks.writers`, with `minio` on PATH.
 """
@@ -6,6 +6,7 @@ Run it from the repository as `python -m benchmarks.writers`, with `minio` on PA
 import argparse
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 from collections import Counter
@@ -21,6 +22,7 @@ from tests.s3.server import S3Server, running_minio
 
 KEYS = 100
 WRITERS = 4
+PARTITIONS = (20, 2000)
 
 
 def rows(count: int = KEYS) -> pa.Table:
@@ -80,19 +82,49 @@ def count_requests(server: S3Server) -> None:
             print(f"| {name} | {' | '.join(str(counts[verb]) for verb in verbs)} | {counts.total()} |")
 
 
+def compare_partitions(name: str, root: str, commits: int = 15) -> None:
+    """Give two warm handles the same one-row commits in turn, each in a partition that it has not written yet."""
+
+    def in_partitions(ids: range, count: int) -> pa.Table:
+        return pa.table({"id": ids, "seq": [time.time_ns()] * len(ids), "part": [id % count for id in ids]})
+
+    tables, schema = {}, in_partitions(range(1), 1).schema
+    for count in PARTITIONS:
+        contract = {"key": "id", "ordering": "seq", "partition_by": "part", "type": "merge_on_read"}
+        tables[count] = table = lw.Table.create(f"{root}/{count}", schema, **contract)
+        table.bulk_insert(in_partitions(range(5 * count), count))
+        table.upsert(in_partitions(range(1), count))
+    for what, first_id in (("update", 1), ("insert", 10**6)):
+        seconds: dict[int, list[float]] = {count: [] for count in PARTITIONS}
+        for id in range(first_id, first_id + commits):
+            for count, table in tables.items():
+                row, began = in_partitions(range(id, id + 1), count), time.perf_counter()
+                table.upsert(row)
+                seconds[count].append(time.perf_counter() - began)
+        few, many = (1000 * statistics.median(seconds[count]) for count in PARTITIONS)
+        print(f"| {name}, {what} | {few:.1f} | {many:.1f} | {many / few:.2f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=6, help="of each of the four measurements")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("parts", nargs="*", default=["rates", "requests", "partitions"])
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, running_minio(Path(folder)) as server:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(server.environment)  # before the fork server starts, which keeps its environment
-        print("| Storage | One writer, commits/s | Four together | Share (target 70%) | Fewest commits of one |")
-        print("| --- | --- | --- | --- | --- |")
-        compare_writers("Local disk", folder, seconds)
-        compare_writers("MinIO", server.new_url(), seconds)
-        count_requests(server)
+        if "rates" in given.parts:
+            print("| Storage | One writer, commits/s | Four together | Share (target 70%) | Fewest commits of one |")
+            print("| --- | --- | --- | --- | --- |")
+            compare_writers("Local disk", folder, given.seconds)
+            compare_writers("MinIO", server.new_url(), given.seconds)
+        if "partitions" in given.parts:
+            print("\n| One row | ms among 20 partitions | Among 2,000 | Ratio (target 2) |\n| --- | --- | --- | --- |")
+            compare_partitions("Local disk", folder)
+            compare_partitions("MinIO", server.new_url())
+        if "requests" in given.parts:
+            count_requests(server)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,15 @@ def never_committed(timeline: Timeline, time: str) -> bool:
     return not timeline.is_committed(time) or timeline.is_stray(time)
 
 
+def remove_finished_heartbeats(timeline: Timeline, times: Iterable[str]) -> set[str]:
+    """On an object store each short write leaves its heartbeat. Delete those among `times`, and return their times."""
+    if not timeline.storage.uploads_whole_files:
+        return set()
+    finished = {time for time in times if (found := timeline.find(time)) and found.completed}
+    timeline.storage.delete_all(layout.join(layout.HEARTBEATS, time) for time in sorted(finished))
+    return finished
+
+
 def sweep(committer: Committer) -> None:
     """Remove the traces of instants that are no longer pending."""
     storage = committer.storage
@@ -77,10 +86,7 @@ def sweep(committer: Committer) -> None:
     # Taking the lock also finishes a commit whose process died at the commit point.
     with committer.locked():
         timeline = committer.snapshot().timeline
-    if storage.uploads_whole_files:  # Each short write leaves its heartbeat.
-        finished = {time for time in beaten - marked - attempted if (found := timeline.find(time)) and found.completed}
-        storage.delete_all(layout.join(layout.HEARTBEATS, time) for time in sorted(finished))
-        times -= finished
+    times -= remove_finished_heartbeats(timeline, beaten - marked - attempted)
     for time in sorted(times - {instant.requested for instant in timeline.pending()}):
         if not (completed := timeline.find(time)) and time > timeline.latest:
             continue  # never requested, so the time may yet be taken

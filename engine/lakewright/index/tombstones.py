@@ -35,6 +35,11 @@ class _Sizes:
     def __init__(self) -> None:
         self.by_path: dict[str, int] = {}
 
+    def note(self, path: str, size: int, merged: Iterable[str]) -> None:
+        """Add a file that this handle has written, in place of those that were `merged` into it."""
+        gone = set(merged)
+        self.by_path = {each: known for each, known in self.by_path.items() if each not in gone} | {path: size}
+
     def including(self, paths: Sequence[str], storage: Storage) -> Mapping[str, int]:
         sizes = self.by_path
         if paths and not (storage.uploads_whole_files and all(path in sizes for path in paths)):
@@ -123,11 +128,13 @@ class Tombstones:
                 tables = [latest_of_each_key(pa.concat_tables([self.schema.empty_table(), *tables]), contract)]
         files[instant] = 0
         options = {"use_dictionary": [PARTITION_PATH, COMMIT_TIME, COMMIT_SEQNO], "write_page_checksum": True}
-        file = self.snapshot.storage.create(layout.tombstone_file(instant))
-        with file as sink, pq.ParquetWriter(sink, self.schema, compression="zstd", **options) as writer:
-            for table in tables:
-                writer.write_table(table)
-                files[instant] += table.num_rows
+        storage, path = self.snapshot.storage, layout.tombstone_file(instant)
+        with storage.create(path) as sink:
+            with pq.ParquetWriter(sink, self.schema, compression="zstd", **options) as writer:
+                for table in tables:
+                    writer.write_table(table)
+                    files[instant] += table.num_rows
+            storage.caches.of(_Sizes).note(path, sink.tell(), map(layout.tombstone_file, absorbed))
         return files
 
     def _without_expired(self, rows: pa.Table) -> pa.Table:

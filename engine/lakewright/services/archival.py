@@ -4,10 +4,12 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
+from lakewright.commit.cleanup import remove_finished_heartbeats
 from lakewright.commit.committer import Committer
 from lakewright.commit.metadata_updater import MetadataUpdater
 from lakewright.errors import WriteConflictError
 from lakewright.execution.threads import Executor
+from lakewright.format import layout
 from lakewright.format.archive.base import ArchivedInstant
 from lakewright.format.commits import WrittenFile
 from lakewright.format.digest import Digest, Digests, digest_path
@@ -82,6 +84,7 @@ class Archival(Service[ArchivalReport]):
         report = ArchivalReport(active=len(began.instants), held_by=plan.held_by)
         if plan.instants or count_undigested_commits(snapshot) > self._keep:
             _put_digest(snapshot)
+            remove_finished_heartbeats(began, (entry.name for entry in committer.storage.list(layout.HEARTBEATS)))
         for start in range(0, len(plan.instants), _INSTANTS_PER_STEP):
             if start and self.budget.is_over:
                 return replace(report, held_by="Its time ran out.")

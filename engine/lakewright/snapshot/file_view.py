@@ -55,16 +55,20 @@ def _are_alike(one: FileSlice, other: FileSlice) -> bool:
     return one == other and all(a.notes == b.notes for a, b in zip(one.files, other.files, strict=True))
 
 
+def _misses_nothing(earlier: Timeline, later: Timeline) -> bool:
+    """Return whether no instant can have come between the two and been archived already."""
+    if not earlier.commits:
+        return not earlier.instants and len(later.commits) == 1 and later.metadata(later.by_completion[0]).is_first
+    last = next(reversed(earlier.commits.values()))
+    return later.get(last.requested) == last and earlier.start <= later.start <= last.requested
+
+
 def _completed_since(earlier: Timeline, later: Timeline) -> list[Instant] | None:
     """Return the commits and cleanings that came between, or None unless they tell of every change to the files.
 
     Another engine's commit may leave files that it does not name, and a rollback or a restore takes commits back.
     """
-    if not earlier.commits or not later.commits:
-        return None
-    # While this commit is active, no later instant can have been archived unseen.
-    last = next(reversed(earlier.commits.values()))
-    if later.get(last.requested) != last or later.start > last.requested or later.start < earlier.start:
+    if not _misses_nothing(earlier, later):
         return None
     for gone in (each for each in earlier.instants if not later.get(each.requested)):
         # A completed instant may have been archived, and a pending one may have been given up.
@@ -102,12 +106,11 @@ class WarmView:
 
     def with_known_archive(self, timeline: Timeline) -> Timeline:
         """Spare listing the archive and the digests again, unless an instant has left the timeline."""
-        earlier, listed = self._timeline, timeline.files.listed
+        earlier = self._timeline
         if (
             earlier
-            and earlier.commits
-            and earlier.start == timeline.start
-            and listed.keys() >= earlier.files.listed.keys()
+            and _misses_nothing(earlier, timeline)
+            and timeline.files.listed.keys() >= earlier.files.listed.keys()
         ):
             timeline = replace(timeline, archive=earlier.archive, digests=earlier.digests)
         self._timeline = timeline
