@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from lakewright.execution.sql import BATCH_ROWS
-
 BATCH_BYTES = 16 * 2**20
 SAMPLE_ROWS = 8
 
 # Later rows may be far wider than the first, so few are read at once, and narrow ones are joined afterwards.
-_MOST_ROWS_A_READ = 2_048
+_MOST_ROWS_A_READ = 8_192
+_MOST_ROWS_JOINED = 131_072
 
 
 def rows_to_read(row_bytes: float) -> int:
@@ -21,11 +20,11 @@ def rows_to_read(row_bytes: float) -> int:
 
 
 def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Join small batches into those of `BATCH_BYTES`, or of twice `BATCH_ROWS` if that is less."""
+    """Join small batches into those of `BATCH_BYTES`, or fewer if their rows are narrow."""
     held, nbytes, rows = list[pa.RecordBatch](), 0, 0
     for batch in batches:
         size = batch.get_total_buffer_size()
-        if held and (nbytes + size > BATCH_BYTES or rows >= 2 * BATCH_ROWS):
+        if held and (nbytes + size > BATCH_BYTES or rows >= _MOST_ROWS_JOINED):
             whole, held, nbytes, rows = _as_one(held), [], 0, 0
             yield whole
         held.append(batch)

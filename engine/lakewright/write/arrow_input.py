@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from lakewright.errors import DataError
+from lakewright.execution.batch_size import SAMPLE_ROWS, joined, rows_to_read
 from lakewright.execution.splits import OutOfReachError, pack
+from lakewright.schema.decoding import decoded
 from lakewright.write.staged_input import StagedInput
 
 # A larger Parquet file is split by its row groups.
@@ -82,7 +84,7 @@ def _read(data: ArrowStream) -> Iterator[pa.Table]:
         reader: pa.RecordBatchReader = data if is_reader else pa.RecordBatchReader.from_stream(data)
         yield pa.Table.from_batches([], reader.schema)
         for batch in reader:
-            yield pa.Table.from_batches([batch])
+            yield from (pa.Table.from_batches([part]) for part in decoded(batch))
     except Exception as error:
         if is_reader and not isinstance(error, pa.ArrowException):
             raise
@@ -102,12 +104,15 @@ def _file_fragments(dataset: Any) -> list[Any]:
 
 def _scan(schema: pa.Schema, scannables: Sequence[Any], /, **options: object) -> pa.RecordBatchReader:
     """Read datasets or their fragments, one after another."""
+    # By default Arrow reads ahead by whole files, for a consumer as fast as itself.
+    read_ahead = {"batch_readahead": 2, "fragment_readahead": 1}
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
+            first = scannables[0].scanner(batch_size=SAMPLE_ROWS, **read_ahead, **options).head(SAMPLE_ROWS)
+            size = rows_to_read(first.nbytes / max(1, first.num_rows))
             for scannable in scannables:
-                # By default Arrow reads ahead by whole files, for a consumer as fast as itself.
-                yield from scannable.to_batches(batch_readahead=2, fragment_readahead=1, **options)
+                yield from joined(scannable.to_batches(batch_size=size, **read_ahead, **options))
         except OSError as error:
             raise DataError(f"The input could not be read: {error}. Nothing was written.") from error
 

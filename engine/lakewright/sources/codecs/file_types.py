@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,10 @@ import pyarrow.compute as pc
 
 from lakewright.errors import DataError
 from lakewright.execution.batch_size import joined
-from lakewright.schema.cast import plain_values
+from lakewright.schema.decoding import decoded
+from lakewright.schema.leaves import convert_leaves
 from lakewright.schema.names import fold
 from lakewright.schema.types import MAX_DECIMAL_DIGITS
-from lakewright.sources.codecs.leaves import convert_leaves, leaf_types
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
 from lakewright.sources.rows import Known, Rows
 
@@ -31,13 +32,13 @@ class FileTypes:
 
     def rows(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.RecordBatch]]) -> Rows:
         """`batches` gives small batches, which are joined once their size is known."""
-        converted = self._converted(decoded(pa.RecordBatch.from_pylist([], schema))).schema
-        has_dictionaries = any(map(pa.types.is_dictionary, leaf_types(pa.struct(schema))))
+        [empty] = decoded(pa.RecordBatch.from_pylist([], schema))
+        is_plain = empty.schema == schema
 
         def read() -> Iterator[pa.RecordBatch]:
-            return map(self._converted, joined(map(decoded, batches()) if has_dictionaries else batches()))
+            return map(self._converted, joined(batches() if is_plain else chain.from_iterable(map(decoded, batches()))))
 
-        return Rows(converted, read, is_text=False)
+        return Rows(self._converted(empty).schema, read, is_text=False)
 
     def _converted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for number, column in enumerate(batch.schema):
@@ -54,19 +55,6 @@ class FileTypes:
             if values is not given:
                 batch = batch.set_column(number, column.with_type(values.type), values)
         return batch
-
-
-def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Replace each dictionary by its values, so that the batch has its true size."""
-    for number, column in enumerate(batch.schema):
-        if any(map(pa.types.is_dictionary, leaf_types(column.type))):
-            values = convert_leaves(batch.column(number), lambda leaf, _: _without_dictionary(leaf))
-            batch = batch.set_column(number, column.with_type(values.type), values)
-    return batch
-
-
-def _without_dictionary(values: pa.Array) -> pa.Array:
-    return plain_values(values) if pa.types.is_dictionary(values.type) else values
 
 
 def _in_our_calendar(calendar: LegacyCalendar, is_int96: bool, values: pa.Array, _: object) -> pa.Array:

@@ -20,12 +20,12 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask, offsets_and_bytes
 from lakewright.execution.sql import BATCH_ROWS, Workspace, literal
+from lakewright.schema.leaves import convert_leaves, inner_type, leaf_types
 from lakewright.schema.names import check_distinct, fold
 from lakewright.schema.types import MAX_NESTING
 from lakewright.sources.codecs import json_layout, json_text
 from lakewright.sources.codecs.json_layout import Layout, LayoutError
 from lakewright.sources.codecs.json_text import MAX_FIELDS
-from lakewright.sources.codecs.leaves import convert_leaves, inner_type, leaf_types
 from lakewright.sources.codecs.messages import (
     Decoded,
     DecodedMessages,

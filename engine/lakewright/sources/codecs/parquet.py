@@ -13,7 +13,7 @@ from lakewright.errors import DataError
 from lakewright.execution.batch_size import SAMPLE_ROWS, rows_to_read
 from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.compression import unpacked
-from lakewright.sources.codecs.file_types import FileTypes, decoded
+from lakewright.sources.codecs.file_types import FileTypes
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
 from lakewright.sources.codecs.messages import Decoded, DecodedMessages, Messages, Problems
 from lakewright.sources.rows import Known, Rows
@@ -56,7 +56,7 @@ def _rows_to_read(file: pq.ParquetFile) -> int:
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     widths = [group.total_byte_size / max(1, group.num_rows) for group in groups]
     if file.metadata.num_rows > SAMPLE_ROWS:
-        widths.append(decoded(next(file.iter_batches(SAMPLE_ROWS, use_threads=False))).nbytes / SAMPLE_ROWS)
+        widths.append(next(file.iter_batches(SAMPLE_ROWS, use_threads=False)).nbytes / SAMPLE_ROWS)
     return rows_to_read(max(widths, default=0))
 
 

@@ -22,9 +22,9 @@ from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.execution.sql import BATCH_ROWS, Workspace
 from lakewright.format import avro_binary
 from lakewright.format.avro_container import decode_records
+from lakewright.schema.leaves import convert_leaves
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema, parse_schema
 from lakewright.sources.codecs.compression import unpacked
-from lakewright.sources.codecs.leaves import convert_leaves
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
 from lakewright.sources.codecs.logical_types import WireType, to_logical
 from lakewright.sources.codecs.messages import DecodedMessages, DecodeError, Messages, Problems, bisect, grouped, refuse
