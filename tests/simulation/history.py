@@ -106,6 +106,8 @@ class History:
         self._services = rng.sample(
             [*SERVICES, "archive", "archive", "compact", "clean", "cluster"], rng.choice([2, 4])
         )
+        if workload is MIXED and rule != "partial" and rng.random() < 0.5:  # there `n` has a strategy
+            self._services.append("alter")
         self._writing, self._call_of, self._live_files, self._last_time = {}, {}, set(), ""
         self._logged_between, self._maker_of = {}, {}
         self._judge = Process(self.world, "judge")
@@ -161,7 +163,10 @@ class History:
             commit = self._random.choice([*self._after][-3:] or ["0"])
             refusals = (lw.TimeRangeError,) if service in ("savepoint", "restore") else ()
             with suppress(lw.StorageError, lw.RetryableError, lw.CommitUnknownError, *refusals), self._unless_cleaned():
-                SERVICES[service](self._open(process).maintenance, commit)
+                if service == "alter":
+                    self._open(process).alter_columns(dropped="n", renamed={"note": "remark"})
+                else:
+                    SERVICES[service](self._open(process).maintenance, commit)
             process.sleep(self._random.uniform(0, EXPIRY_SECONDS / 2))
 
     def _read(self, process):
@@ -243,6 +248,9 @@ class History:
                 self._check_no_second_run_is_left(call.process, instant.requested, record)
             elif record["operationType"] == "DELETE_PARTITION":
                 self._model.drop({path.removeprefix("region=") for path in record["partitionToReplaceFileIds"]})
+                self._states.append(self._model.state())
+            elif record["operationType"] == "INSERT_OVERWRITE_TABLE":
+                self._model.alter(dropped="n", old="note", new="remark")
                 self._states.append(self._model.state())
             self._after[instant.requested] = deepcopy(self._model), self._offsets
             if self._version < 8:  # a service that completes late still stands where it began

@@ -38,12 +38,13 @@ def test_renamed_dropped_retyped_and_absent_columns(judge, tmp_path, type):
     kinds["at"] = pa.struct({"code": pa.string(), "city": pa.string()})
     table.alter_columns(renamed={"note": "remark", "at.zip": "code"}, dropped="fax", types=kinds)
     assert_same()
+    if judge.release == REFERENCE:
+        assert_same(as_of=before.requested)
     table.upsert(
         pa.table({"id": ["2", "B"], "seq": [3, 3], "p": ["8", "x"], "fax": ["new"] * 2, "n": [Decimal("0.5")] * 2})
     )
     assert_same()
     assert judge.read(table.location).sort_by("id")["fax"].to_pylist() == [None, "new", None, "new"]
     if judge.release == REFERENCE:
-        assert_same(as_of=before.requested)
         judge.write(table.location, table.scan(where="id = '3'").to_arrow().set_column(3, "remark", [["C"]]))
         assert table.scan().to_arrow().sort_by("id")["remark"].to_pylist() == ["A", "b", "C", None]

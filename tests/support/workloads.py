@@ -163,6 +163,14 @@ class Dictionary:
         """A dropped row leaves no tombstone, so an earlier one counts again."""
         self.latest = {key: each for key, each in self.latest.items() if each.row["region"] not in regions}
 
+    def alter(self, dropped, old, new):
+        def altered(row):
+            kept = {name: value for name, value in row.items() if name not in (dropped, old)}
+            return {new: row[old]} | kept if old in row else kept
+
+        self.columns = altered(self.columns)
+        self.latest = {key: replace(each, row=altered(each.row)) for key, each in self.latest.items()}
+
     def _merge(self, version, has_checkpoint=False):
         row, key = dict(version.row), self._key(version.row)
         live, tombstone = self._live(key), self.tombstones.get(key)
