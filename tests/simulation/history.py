@@ -41,7 +41,7 @@ SERVICES = {
     "compact": lambda services, _: services.compact(),
     "schedule": lambda services, _: services.compact(step="schedule"),
     "compact_logs": lambda services, _: services.compact_logs(),
-    "cluster": lambda services, _: services.cluster(["n"]),
+    "cluster": lambda services, _: services.cluster(["id"]),
     "clean": lambda services, _: services.clean(retain_commits=1),
     "clean_versions": lambda services, _: services.clean(retain_versions=1, all_orphans=True),
     "archive": lambda services, _: services.archive(1),

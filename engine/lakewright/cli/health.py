@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lakewright.monitoring.monitor import Monitor
 
 _HEALTH_COLUMNS = ("size", "last write", "logs", "stale for", "small", "skew", "reclaimable", "timeline", "due")
-_COLOURS = {"broken": "red", "stuck": "red", "paused": "yellow"}
+_COLOURS = {"broken": "red", "stuck": "red", "stale columns": "red", "paused": "yellow"}
 
 
 def status(
@@ -94,6 +94,8 @@ def _state(health: "Health | Exception | None", is_paused: bool) -> str:
         return "broken"
     if health and health.stuck:
         return "stuck"
+    if health and health.vanished_columns and not is_paused:
+        return "stale columns"
     return "paused" if is_paused else "ok" if health else "not created"
 
 
@@ -126,6 +128,8 @@ def _notes(health: "Health | Exception | None", paused_by: str | None) -> Iterat
     elif health:
         yield from (f"the {each.action} {each.requested} is stuck, {each.state}" for each in health.stuck[:10])
         yield from (f"{need.service} is due: {need.reason}" for need in health.needs)
+        if columns := ", ".join(health.vanished_columns):
+            yield f"a source no longer has {columns}. Say what became of each under `renamed` or `dropped`."
         if other := health.outside_writer:
             yield f"{other.problem} {other.remedy}"
         if health.archival_held_by:

@@ -16,6 +16,7 @@ from lakewright.format.instants import AFTER_EVERY_TIME
 from lakewright.ingest.carried import NEVER, Run, listed_renames
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.schema.absent import absent_paths, path_and_parents
+from lakewright.schema.names import fold
 from lakewright.schema.renames import Renames, folded_paths
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
@@ -135,7 +136,7 @@ def vanished_columns(snapshot: Snapshot, config: TableConfig) -> dict[str, list[
             settled = renames.dropped | {path for path in absent if renames.new_path(path) != path}
             outermost = (path for path in absent if absent.isdisjoint(path_and_parents(path)[1:]))
             if paths := sorted(path for path in outermost if settled.isdisjoint(path_and_parents(path))):
-                found[source] = paths
+                found[source] = [_as_spelt(snapshot.schema, path) for path in paths]
     return found
 
 
@@ -150,6 +151,15 @@ def _data_paths(schema: pa.Schema, config: TableConfig) -> frozenset[str]:
     """Leave out our own columns and the delete markers. Keys and ordering values are required anyway."""
     roles = {*config.contract.key, *config.contract.ordering}
     return frozenset(folded_paths(map(schema.field, set(absent_paths(schema, (), config.contract)) - roles)))
+
+
+def _as_spelt(schema: pa.Schema, path: str) -> str:
+    fields, names = schema, []
+    for name in path.split("."):
+        found = next(each for each in fields if fold(each.name) == name)
+        fields = found.type
+        names.append(found.name)
+    return ".".join(names)
 
 
 def _in_order(runs: Iterable[Run]) -> list[Run]:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
@@ -23,6 +23,7 @@ from lakewright.control.leases import TableLeases
 from lakewright.control.ledger import Run, RunKind, TableLedger
 from lakewright.errors import ConfigError, HookError
 from lakewright.ingest.loop import BatchResult, ingest_table, load_chunks, load_table
+from lakewright.ingest.source_columns import vanished_columns
 from lakewright.ingest.tables import open_if_created, open_table
 from lakewright.monitoring.monitor import Monitor
 from lakewright.project import migration
@@ -37,6 +38,8 @@ from lakewright.project.windows.run import WindowReport, WindowRun
 from lakewright.project.windows.table_run import OnStep
 from lakewright.services.runner import ON_REQUEST, ServiceResult, ServiceRunner
 from lakewright.services.service import Service
+from lakewright.snapshot.reading import sharing_one_reading
+from lakewright.snapshot.snapshot import Snapshot
 from lakewright.text import get_logger
 
 _Entry = TypeVar("_Entry")
@@ -171,9 +174,14 @@ class Project:
 
     def health(self, name: str) -> Health | None:
         """Measure the table's health, or return None if it does not exist yet."""
-        table = open_if_created(self.table_config(name))
-        stuck_after = self.config.alerts.limits(name).stuck_after
-        return table.maintenance.health(stuck_after=stuck_after) if table else None
+        config, limits = self.table_config(name), self.config.alerts.limits(name)
+        if not (table := open_if_created(config)):
+            return None
+        with sharing_one_reading(table.context.storage, self._clock):
+            health = table.maintenance.health(stuck_after=limits.stuck_after)
+            by_source = vanished_columns(Snapshot.load(table.context.storage), config)
+        vanished = {path for paths in by_source.values() for path in paths if "vanished_columns" not in limits.ignore}
+        return replace(health, vanished_columns=tuple(sorted(vanished)))
 
     def health_of_tables(self, names: Iterable[str] | None = None) -> dict[str, Health | Exception | None]:
         """Measure the health of these tables, or of all. A broken one has its error instead."""

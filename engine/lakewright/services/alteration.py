@@ -83,6 +83,8 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
         if (schema := changes.schema(old.schema, old.contract)) == old.schema:
             return None
         _require_alterable(old, schema)
+        if lost := set(committer.context.policy.sort_by) & set(old.schema.names) - set(schema.names):
+            raise ConfigError(f"`sort_by` names {min(lost)!r}, which the table would no longer have. Change it first.")
         new, slices = old.evolved(schema), old.file_slices
         avro_schema, groups = new.avro_schema, [each.group for each in slices]
         rewrite = _Rewrite(Projection.of(old, ()).stored, changes.renames, changes.superseded)

@@ -53,6 +53,7 @@ class Health:
     needs: tuple[Need, ...]
     later_needs: tuple[Need, ...] = ()  # what may be due once those are met
     outside_writer: OutsideWriter | None = None  # another engine that shares no lock with us
+    vanished_columns: tuple[str, ...] = ()  # those that a project's source no longer has
 
 
 def due_services(state: TableState) -> list[Need]:
