@@ -67,6 +67,18 @@ def test_a_column_that_is_dropped_from_files_with_no_header_stops_them_until_it_
         shop.ingest()
 
 
+def test_a_first_file_that_is_short_of_the_loaded_tables_columns_stops_the_source(shop):
+    configure(shop, {"columns": WITH_FAX}, initial_load={"files": "export"})
+    shop.put("export/a.csv", "id,fax,v\n2,ext 556,Oslo\n")
+    shop.put(FIRST, "U,2,Bergen\n")
+    shop.load()
+    with pytest.raises(DataError, match="does not say which it lacks"):
+        shop.ingest()
+    configure(shop, {"columns": WITH_FAX}, initial_load={"files": "export"}, dropped=["fax"])
+    shop.ingest()
+    assert values(shop) == {2: "Bergen"}
+
+
 def test_a_dropped_column_may_be_taken_off_the_list_instead(shop):
     configure(shop, {"columns": WITH_FAX})
     shop.put(FIRST, "I,1,555,Oslo\n")

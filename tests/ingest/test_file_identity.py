@@ -4,9 +4,11 @@ import gzip
 import json
 import os
 import shutil
+from hashlib import sha256
 
 import pytest
 
+from lakewright import CheckpointMove
 from lakewright.errors import ConfigError, DataError
 from lakewright.ingest.positions import move_source, source_positions
 from lakewright.ingest.quarantine.replay import quarantined_rows
@@ -179,7 +181,7 @@ def test_a_mended_file_keeps_its_place(shop, kind, files_a_batch):
 @pytest.mark.slow
 def test_mended_files_keep_their_places_among_themselves_and_other_writes(shop):
     first = two_files(shop, {"max_batch_files": 1})
-    shop.table.upsert(shop.table.scan(filter=None).to_arrow().sort_by("id")[1:].set_column(1, "status", [["by hand"]]))
+    shop.table.upsert(shop.table.scan().to_arrow().sort_by("id")[1:].set_column(1, "status", [["by hand"]]))
     shop.put("changes/2.csv", SECOND.replace("paid", "sent"))
     shop.ingest()
     shop.table.maintenance.compact()
@@ -262,6 +264,25 @@ def test_a_folder_that_is_copied_elsewhere_is_not_taken_twice(shop):
     shutil.copytree(shop.folder / "changes", shop.folder / "incoming", copy_function=shutil.copy)
     shop.configure(**SUMS, sources={"new": {"files": "incoming/*.csv"}})
     assert (shop.ingest(), shop.column("n")) == ([], [5])
+
+
+def test_a_checkpoint_that_hashed_a_files_packed_bytes_goes_on(shop):
+    """Release 0.1.0 wrote such entries."""
+    shop.configure(**SUMS)
+    paths = [shop.put(f"changes/{n}.csv.gz", gzip.compress(b"id,n\n1,%d\n" % n)) for n in (1, 20, 300)]
+    shop.ingest()
+    files = {
+        f"changes/{p.name}": [p.stat().st_size, p.stat().st_mtime_ns, 0, sha256(p.read_bytes()).hexdigest()]
+        for p in paths
+    }
+    text, segment = json.dumps({"version": 1, "segments": ["files-1.json"]}), json.dumps({"files": files}).encode()
+    move = CheckpointMove("drops", shop.table.checkpoints()["drops"], text, {"files-1.json": segment})
+    shop.table.upsert(shop.table.schema.empty_table(), checkpoint=move)
+
+    paths[0].rename(paths[0].with_name("done.csv.gz"))
+    paths[1].write_bytes(paths[1].read_bytes() + gzip.compress(b"1,4000\n"))
+    shop.configure(**SUMS, sources={"renamed": {"files": "changes/*"}})
+    assert (shop.ingest(), shop.ingest(), shop.column("n")) == ([("changes/20.csv.gz",)], [], [4321])
 
 
 def test_a_renamed_kafka_source_takes_nothing_twice(shop, topic):  # noqa: F811

@@ -1,6 +1,7 @@
 """This build opens a project that release 0.1.0 wrote, and goes on from it. `write_project.py` shows what it holds."""
 
 import base64
+import gzip
 import hashlib
 import json
 import shutil
@@ -100,6 +101,16 @@ def test_every_table_has_the_rows_and_the_history_that_the_release_read(recorded
     for name, released in recorded["tables"].items():
         assert table(name).scan().to_arrow().sort_by("id").to_pylist() == released["rows"], name
         assert [[each.requested, each.action] for each in table(name).history(archived=True)] == released["instants"]
+
+
+def test_a_file_that_the_release_took_can_be_compressed_or_mended():
+    first = Path("orders/0.csv")
+    Path("orders/0.csv.gz").write_bytes(gzip.compress(first.read_bytes()))
+    first.unlink()
+    assert takes_nothing("ingest", "mor_9")
+    Path("orders/2.csv").write_text(Path("orders/2.csv").read_text().replace("unknown", "600"))
+    run("ingest", "mor_9")
+    assert (rows("mor_9", "id", "amount"), quarantined("mor_9")) == ([*RELEASED_ORDERS, (6, 600)], [])
 
 
 @pytest.mark.parametrize("name", ORDERS)

@@ -49,7 +49,7 @@ def checkpoint(
             else:
                 say(done or f"Would move {move.source}")
                 say(f"  from {_format_position(move.before)}", f"  to   {_format_position(move.after)}")
-            if to != "latest":
+            if to not in ("latest", "truncated"):
                 note(_effects_of_reading_again(project.table_config(name).contract))
             if to.startswith("after:"):
                 note("Earlier files that were not ingested are skipped too.")

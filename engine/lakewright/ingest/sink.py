@@ -116,7 +116,8 @@ class TableSink:
             SourceColumns.expected(snapshot, self.config, source.name),
             listed_renames(self.config, spellings),
         )
-        is_replay = batch.checkpoint is None  # its rows are old, and say nothing of the source's present columns
+        # Old rows say nothing of the source's present columns.
+        is_replay = batch.checkpoint is None or batch.arrived_after is not None
         reader.taken_from = columns.taken_from(renames.dropped & columns.returned if is_replay else renames.dropped)
         read_for, last_commit = snapshot.schema, max(snapshot.timeline.commits, default="")
         operation: Final = "bulk_insert" if arrived_after == BEFORE_EVERY_CHANGE and not batch.notes else "upsert"

@@ -171,14 +171,30 @@ class DmsSource(FilesSource):
         files, since = super()._after_reading(files, digests), self._columns_since()
         layouts = {name: each for name, found in digests.items() if (each := json.loads(found).get("layouts"))}
         files |= {name: files[name]._replace(layout=tuple(each[-1])) for name, each in layouts.items()}
+        self._refuse_short_beginning(layouts)
         known = (self._taken.files | files).items() if layouts else ()
-        earlier: Sequence[int] = Layout(0, len(self.config.columns.keys() - {dms.DMS_OPERATION}) if since else 0)
+        earlier: Sequence[int] = Layout(0, self._width if since else 0)
         for name, file in sorted((each for each in known if each[1].layout), key=lambda each: each[1].position):
             if file.position >= since:
                 if name in layouts and not Layout(*layouts[name][0]).may_follow(earlier):
                     raise DataError(f"{name}: {NARROWER}")
                 earlier = file.layout
         return files
+
+    @property
+    def _width(self) -> int:
+        return len(self.config.columns.keys() - {dms.DMS_OPERATION})
+
+    def _refuse_short_beginning(self, layouts: Mapping[str, Sequence[Sequence[int]]]) -> None:
+        """If the table has rows from elsewhere, nothing tells that the first files only lack a column yet to come."""
+        is_short = all(not dropped and width < self._width for each in layouts.values() for dropped, width in each)
+        if not layouts or not is_short or any(map(self._is_load, layouts)):
+            return
+        if not any(file.layout for file in self._taken.files.values()) and self._subscription.history():
+            raise DataError(
+                f"{min(layouts)}: has fewer fields than the source's `columns`, and does not say which it lacks. "
+                "List a dropped column under the table's `dropped`. Take one that is yet to come off `columns`."
+            )
 
     def _columns_since(self) -> int:
         """Return the position from which `columns` have only been added to, and so describe the files."""
@@ -226,11 +242,11 @@ class DmsSource(FilesSource):
         newest = max(file.stamp.mtime_ns for file in taken.values()) / 1e9
         if self.context.clock.now().timestamp() - newest < _EXPIRY.total_seconds():
             raise DataError(f"all the files that it has taken are gone, which is how DMS truncates a table. {remedy}")
-        recognizer.warn(f"the files that {self.name!r} has taken are all gone, and seem to have expired. {remedy}")
+        self._warn(f"the files that {self.name!r} has taken are all gone, and seem to have expired. {remedy}")
 
     def _warn_of_a_second_load(self, pending: Pending, has_changes: bool) -> None:
         if has_changes and pending.change in (Change.MENDED, Change.REPLACED):
-            self._recognizer.warn(
+            self._warn(
                 f"{pending.file.name} has changed, and its rows lose to every change that was taken. If DMS has loaded "
                 f"the table anew, run {self._how_to_truncate()} to keep only the new load and what follows it."
             )

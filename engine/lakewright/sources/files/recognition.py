@@ -5,7 +5,7 @@ mean them, as when a status goes from on to off and back. Then the names and the
 """
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
@@ -21,15 +21,12 @@ from lakewright.sources.files.content import Content, Inspection, inspect, whole
 from lakewright.sources.files.listing import ListedFile
 from lakewright.sources.files.writers import Writers
 from lakewright.sources.source import Subscription
-from lakewright.text import get_logger
 
 # A file whose time was set this long before its inode last changed was copied with its time, and not written then.
 _COPIED_AFTER_NS = 50 * 10**6
 # With this many of its first rows and none left, a file's content was replaced and not mended.
 _TELLING_ROWS = 3
 _MOST_COMPARED = 20
-
-_log = get_logger(__name__)
 
 
 class Change(Enum):
@@ -71,11 +68,12 @@ class Recognizer:
         workspace: Workspace,
         files: Sequence[ListedFile],
         settle_seconds: float,
+        warn: Callable[[str], None],
     ) -> None:
         self._config, self._clock, self._workspace = config, clock, workspace
         self._settle_seconds = settle_seconds
         self._listed = {file.name: file for file in files}
-        self._writers, self._warned = Writers(), set[str]()
+        self._writers, self._warn = Writers(), warn
         self._inspections: dict[tuple[str, str], Inspection] = {}
         self._doubts: dict[str, str] = {}
         self._subscription, self._taken, self._seen = Subscription(""), dict[str, TakenFile](), dict[str, TakenFile]()
@@ -108,7 +106,10 @@ class Recognizer:
         """Say what is to be taken of the file, or return None if nothing is."""
         if self.is_settled(file):
             return None
-        before, size = self.last_seen(file.name), self._finished_size(file)
+        before = self.last_seen(file.name)
+        if before and before.is_open and before.stamp == file.stamp and file.is_open(self._writers):
+            return Pending(file, Change.WAITING, before)
+        size = self._finished_size(file)
         if size == 0 or (size and before and before.is_open and before.content.length >= size):
             return Pending(file, Change.WAITING, before)
         if not (before and before.content.sha256):
@@ -133,11 +134,6 @@ class Recognizer:
 
     def content_of(self, file: ListedFile) -> Content:
         return self._inspect(file).content
-
-    def warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _log.warning("Table %r: %s", self._subscription.reader, message)
 
     def how_to_take_anew(self, name: str) -> str:
         return f"`lakewright checkpoint {self._subscription.reader} --source {self._config.name} --to 'again:{name}'`"
@@ -172,8 +168,8 @@ class Recognizer:
 
     def _has_moved(self, file: ListedFile, before: TakenFile) -> bool:
         """Tell whether the content that the file had is now under another name, as after a log's rotation."""
-        others = ((name, self.last_seen(name)) for name in self._listed if name != file.name)
-        return any(other and other.place == before.place and name in self._seen for name, other in others)
+        others = (self.last_seen(name) for name in self._listed if name != file.name)
+        return is_text_file(file.name, self._config) and any(each and each.place == before.place for each in others)
 
     def _recognize(self, file: ListedFile, index: "_Index") -> None:
         """Record the file as another name of one that was taken, if it is."""
@@ -188,7 +184,7 @@ class Recognizer:
         ):
             self._seen[file.name] = twin._replace(stamp=file.stamp)
             if likeness != _Likeness.COPY:
-                self.warn(
+                self._warn(
                     f"{file.name} has the content of {name}, and is passed over as its copy. "
                     f"If its rows are new, run {self.how_to_take_anew(file.name)}."
                 )

@@ -16,6 +16,7 @@ from lakewright.sources.files.names import is_numbered
 from lakewright.sources.files.recognition import Change, Pending, Recognizer
 from lakewright.sources.files.split import FileSplit
 from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
+from lakewright.text import get_logger
 
 LOAD_BATCH_BYTES = 16 * 2**30
 INGEST_BATCH_BYTES = 256 * 2**20
@@ -23,6 +24,9 @@ SETTLE_SECONDS = 1.0
 # Old content under new stamps is recorded by the next commit. This much gets its own, or each run would read it.
 _UNRECORDED_FILES, _UNRECORDED_BYTES = 50, 64 * 2**20
 AGAIN = "again:"
+_MOST_WARNINGS_KEPT = 10_000
+
+_log = get_logger(__name__)
 
 
 class FilesSource(Source):
@@ -34,6 +38,7 @@ class FilesSource(Source):
         self._round: Recognizer | None = None
         self._seen: dict[str, TakenFile] = {}  # what the next commit records beside the files that it takes
         self._postponed: set[str] = set()
+        self._warned: set[str] = set()
         self._has_borrowed = self._has_checked_folders = False
 
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
@@ -134,9 +139,18 @@ class FilesSource(Source):
     def _recognizer(self) -> Recognizer:
         if self._round is None:
             files = self._files(self._subscription)
-            self._round = Recognizer(self.config, self.context.clock, self._workspace, files, SETTLE_SECONDS)
+            self._round = Recognizer(
+                self.config, self.context.clock, self._workspace, files, SETTLE_SECONDS, self._warn
+            )
         self._round.follow(self._subscription, self._taken.files, self._seen)
         return self._round
+
+    def _warn(self, message: str) -> None:
+        """A stream polls often, so each warning is given once."""
+        if message not in self._warned:
+            self._warned = {message} if len(self._warned) >= _MOST_WARNINGS_KEPT else self._warned
+            self._warned.add(message)
+            _log.warning("Table %r: %s", self._subscription.reader, message)
 
     def _load(self, subscription: Subscription) -> Mapping[str, TakenFile]:
         if subscription.checkpoint != self._subscription.checkpoint:
@@ -153,7 +167,7 @@ class FilesSource(Source):
         if self.name != INITIAL_LOAD:
             is_first = self._taken.has_other_patterns and not (self._has_checked_folders or self._files(subscription))
             for warning in check_folders(self.config, is_first):
-                self._recognizer.warn(warning)
+                self._warn(warning)
             self._has_checked_folders = True
         return taken
 
@@ -201,8 +215,21 @@ class FilesSource(Source):
             Pending(file, Change.WAITING, recognizer.last_seen(file.name)) if is_postponed else recognizer.examine(file)
         )
         if found and (found.change == Change.WAITING or found.size):
-            recognizer.warn(f"{file.name} is being written, and what is unfinished is left for the next run.")
+            self._warn(f"{file.name} is being written, and what is unfinished is left for the next run.")
+        if (
+            found
+            and found.change == Change.REPLACED
+            and not self._subscription.roles.ordering
+            and self._has_later(found)
+        ):
+            self._warn(
+                f"{file.name} has none of its first rows left, so it counts as a new file, and wins over the others."
+            )
         return found
+
+    def _has_later(self, pending: Pending) -> bool:
+        before = pending.before
+        return before is not None and any(file.place > before.place for file in self._taken.files.values())
 
     def _fill_batch(self, pending: Iterable[Pending], is_sample: bool = False) -> list[Pending]:
         """Take files until the batch is full. A load is written unlike changes, so a batch holds one or the other."""
@@ -229,8 +256,9 @@ class FilesSource(Source):
         if pending.change != Change.MENDED and not is_finished:
             return False
         # A lone name with no number, such as `latest.csv`, is one that its producer fills anew each time.
-        has_later = any(file.place > before.place for file in self._taken.files.values())
-        return has_later or (is_numbered(name) and not is_finished)
+        return self._has_later(pending) or (
+            is_numbered(name) and not (is_finished or self._subscription.roles.ordering)
+        )
 
     def _batch_at_its_place(self, first: Pending) -> ChangeBatch | None:
         """Return a batch that counts as having arrived with the commit that took the file, if the file needs one.
@@ -246,17 +274,17 @@ class FilesSource(Source):
         needed = {f.place: n for n, f in later.items() if is_load or f.was_reread or f.place <= before.last_place}
         followers = self._followers(needed, later)
         commit = "" if is_load else commit_of(before, self._subscription.history())
-        if first.change == Change.MENDED and later and not is_load:
+        if first.change == Change.MENDED and not is_load:
             anew = f"To have all its rows win instead, run {self._recognizer.how_to_take_anew(name)}."
             missing = [needed[place] for place in sorted(needed.keys() - followers.keys())]
-            if (missing or commit is None) and not self._subscription.roles.ordering:
+            if (missing or (later and commit is None)) and not self._subscription.roles.ordering:
                 cause = f"{missing[0]}, which followed it, is gone" if missing else "the table was migrated since"
                 raise DataError(
                     f"{name}: has changed since it was taken, and cannot keep its place in the order, as {cause}. "
                     f"Restore or remove it, and put only the corrections in a file with a new name. {anew}"
                 )
-            self._recognizer.warn(
-                f"{name} has changed. It is read again, and loses ties to the files that came after it. "
+            self._warn(
+                f"{name} has changed. It is read again, and loses ties to the rows that came after it. "
                 f"Rows that were removed from it stay in the table. {anew}"
             )
         if commit is None:
@@ -305,8 +333,8 @@ class FilesSource(Source):
             elif before and change == Change.WAITING:
                 continue
             else:
-                place_kept = before.place if before and change in (Change.GROWN, Change.MENDED) else place
-                entries[file.name] = TakenFile(
-                    file.stamp, Content(), place_kept, first + len(pending), segment, is_open
-                )
+                entry = TakenFile(file.stamp, Content(), place, first + len(pending), segment, is_open)
+                if before and change in (Change.GROWN, Change.MENDED):
+                    entry = entry._replace(place=before.place, was_reread=before.was_reread)
+                entries[file.name] = entry
         return entries
