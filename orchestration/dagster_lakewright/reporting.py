@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from lakewright.ingest.loop import BatchResult
     from lakewright.project import Project
     from lakewright.services.runner import ServiceResult
+    from lakewright.table import Table
+    from lakewright.write.last_write import TableFigures
 
 ALERTED = "alerted"  # in the metadata of a failure that needs no other alert
 
@@ -44,12 +46,18 @@ def materialization(
         **counts,
     }
     with suppress(LakewrightError):  # the commit stands, and must be reported
-        table = project.table(batch.table)
-        logs = [log for each in table.file_slices() for log in each.logs_to_merge]
-        columns = [dg.TableColumn(field.name, type_name(field.type)) for field in table.schema]
-        metadata |= {"log_files": len(logs), "log_bytes": sum(log.size for log in logs)}
+        figures = batch.figures or _read_figures(project.table(batch.table))
+        columns = [dg.TableColumn(field.name, type_name(field.type)) for field in figures.schema]
+        metadata |= {"log_files": figures.log_files, "log_bytes": figures.log_bytes}
         metadata["dagster/column_schema"] = dg.TableSchema(columns)
     return dg.AssetMaterialization(key, metadata=metadata)
+
+
+def _read_figures(table: "Table") -> "TableFigures":
+    from lakewright.write.last_write import TableFigures
+
+    sizes = [log.size for each in table.file_slices() for log in each.logs_to_merge]
+    return TableFigures(table.schema, len(sizes), sum(sizes))
 
 
 def service_event(key: dg.AssetKey, result: "ServiceResult") -> dg.AssetObservation | dg.AssetMaterialization:

@@ -32,3 +32,15 @@ def test_one_event_counts_the_rows_of_all_its_commits(tmp_path):
         found = materialization(dg.AssetKey("t"), last, project, [first]).metadata
     shown = [found[name].value for name in ("instant", "commits", "rows", "rows_inserted", "rows_updated")]
     assert shown == [last.instant.requested, 2, 3, 2, 1]
+
+
+def test_a_commit_knows_the_logs_that_a_listing_finds(tmp_path):
+    table = "{key: id, type: merge_on_read, sources: {s: {files: '*.csv'}}}"
+    (tmp_path / "lakewright.yaml").write_text(f"tables: {{t: {table}}}")
+    with Project.open(tmp_path / "lakewright.yaml") as project:
+        for number, keys in enumerate(["12", "1", "23", "3", "34"]):
+            (tmp_path / f"{number}.csv").write_text("id,n\n" + "".join(f"{key},{number}\n" for key in keys))
+            [batch] = project.ingest("t")
+            sizes = [log.size for each in project.table("t").file_slices() for log in each.logs_to_merge]
+            assert batch.figures == (project.table("t").schema, len(sizes), sum(sizes))
+    assert sizes

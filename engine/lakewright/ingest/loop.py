@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lakewright import errors
 from lakewright.config.project import INITIAL_LOAD, TableConfig
@@ -18,6 +18,7 @@ from lakewright.sources.registry import open_source
 from lakewright.sources.rows import SourceChangedError
 from lakewright.sources.source import ChangeBatch, Neighbour, Source, SourceContext, Subscription
 from lakewright.table import Table
+from lakewright.write.last_write import LastWrite, TableFigures
 
 MAX_ATTEMPTS = 100
 # Another run took some of our input first, or created the table, or withdrew the table that it had just created.
@@ -40,6 +41,7 @@ class BatchResult:
     quarantined: int = 0
     lag: int | None = None
     seconds: float = 0.0
+    figures: TableFigures | None = field(default=None, metadata={"json": False}, compare=False, repr=False)
 
     @property
     def altered_columns(self) -> bool:
@@ -170,7 +172,8 @@ class Ingestor:
         self.source.acknowledge(subscription)
         with suppress(errors.LakewrightError):  # the commit stands, and must be reported
             lag = self.source.lag(subscription)
-        return BatchResult(subscription.reader, self.source.name, instant, batch.chunks, len(read.rejected), lag)
+        result = BatchResult(subscription.reader, self.source.name, instant, batch.chunks, len(read.rejected), lag)
+        return replace(result, figures=table.context.storage.caches.of(LastWrite).figures_after(instant))
 
 
 def load_chunks(config: TableConfig) -> list[str]:

@@ -34,6 +34,7 @@ from lakewright.write.dropped_keys import tombstones_of_dropped_keys
 from lakewright.write.evolution import fitted
 from lakewright.write.file_tasks import FileTask, write_files
 from lakewright.write.key_conflicts import KeyConflicts
+from lakewright.write.last_write import LastWrite
 from lakewright.write.partition import Partitioner, keep_buckets
 from lakewright.write.prepare import Prepared
 from lakewright.write.route import Routes, route
@@ -155,7 +156,9 @@ class _Attempt:
         contributions: list[Contribution] = [external_deletes.contribute, store_tombstones, checkpoints.contribute]
         contributions += self._prepared.contributions
         summary, schema, removed = self._summary(routes), snapshot.avro_schema, replaced if request.replaces else None
-        return CommitBuilder(self._transaction, summary, stats, schema, removed, checks, contributions).commit()
+        done = CommitBuilder(self._transaction, summary, stats, schema, removed, checks, contributions).commit()
+        self._context.storage.caches.of(LastWrite).note(done, snapshot, stats, {*rewritten, *replaced})
+        return done
 
     @property
     def _runner(self) -> TaskRunner:
