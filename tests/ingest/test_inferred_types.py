@@ -163,3 +163,16 @@ def test_a_float32_is_the_same_double_whether_it_or_its_column_is_widened(tmp_pa
     for key, kind in enumerate([pa.float32(), pa.float64(), pa.float32()]):
         table.upsert(rows(key, kind))
     assert table.scan().to_arrow()["v"].to_pylist() == [0.1] * 3
+
+
+def test_an_ordering_column_widens_and_its_deletes_still_hold(shop):
+    shop.configure(delete_marker="gone")
+    shop.feed("id,seq,gone\n1,5,false\n2,5,false\n", "id,seq,gone\n2,6,true\n")
+    shop.feed("id,seq,gone\n1,5.5,false\n2,5.5,false\n")
+    assert shop.rows() == [(1, Decimal("5.5"), False)]
+
+
+def test_a_sum_never_becomes_text(shop):
+    shop.configure(merge="partial", strategies={"v": "increment"})
+    shop.feed(rows_of(["1"]), rows_of(["+5", "2"]))
+    assert (shop.column("v"), len(shop.quarantined())) == ([1, 2], 1)

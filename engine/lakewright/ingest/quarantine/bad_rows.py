@@ -91,7 +91,7 @@ def replayed_parts(rejected: Sequence[Rejected]) -> list[Part]:
 
 
 def _batches_of(rows: pa.Table) -> Iterator[pa.RecordBatch]:
-    return iter(rows.to_batches(BATCH_ROWS))
+    yield from rows.to_batches(BATCH_ROWS)
 
 
 def _opened(rows: Rows, known: Known, workspace: Workspace) -> AbstractContextManager[Rows]:

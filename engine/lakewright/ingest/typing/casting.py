@@ -14,7 +14,7 @@ from lakewright.execution.sql import Workspace
 from lakewright.ingest.carried import listed_renames
 from lakewright.ingest.quarantine.bad_rows import BadRowsError
 from lakewright.ingest.typing.evolution import with_new_fields
-from lakewright.ingest.typing.inference import SchemaOutgrownError, TypeInferrer
+from lakewright.ingest.typing.inference import EXACT_DECIMAL, SchemaOutgrownError, TypeInferrer
 from lakewright.ingest.typing.numbers import collide
 from lakewright.ingest.typing.parsing import BadValueError, ColumnParser, has_clock, is_text
 from lakewright.ingest.typing.spellings import Spellings
@@ -142,8 +142,12 @@ class ColumnCaster:
         kind = needed_type(values, field.type, parser, as_text)
         # One odd key in a file is likelier a slip than a new kind of key.
         keeps_type = parser.declared or (as_text and field.name in self._contract.key)
-        if kind != field.type and not keeps_type and can_retype(schema, self._contract, field.name, kind):
-            return field.with_type(kind)
+        keeps_type = keeps_type or (kind == pa.string() and field.name in self._contract.strategies)
+        # An ordering column may only take a type that holds every integer.
+        choices = [kind, EXACT_DECIMAL] if kind == pa.float64() else [kind]
+        for choice in choices if kind != field.type and not keeps_type else ():
+            if can_retype(schema, self._contract, field.name, choice):
+                return field.with_type(choice)
         return _wider(field, kind) or (None if as_text else _wider(field, values.type))
 
     def keep_fractions_apart(self, batch: pa.RecordBatch, schema: pa.Schema, stored: Mapping[str, object]) -> None:

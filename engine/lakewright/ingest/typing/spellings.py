@@ -46,7 +46,7 @@ class Spellings:
         if SPELLINGS not in (checkpoints := snapshot.timeline.extra_metadata.checkpoints):
             return cls(filled=set(map(fold, snapshot.schema.names)) if checkpoints else set())
         stored = json.loads(checkpoints[SPELLINGS])
-        return cls(**{name: set(part) if isinstance(part, list) else part for name, part in stored.items()})
+        return cls(**stored | {name: set(stored.get(name, ())) for name in ("matched", "filled")})
 
     @classmethod
     def load(cls, table: Table | None) -> Self:
