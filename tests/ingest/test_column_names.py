@@ -1,9 +1,12 @@
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from lakewright.config.column_names import clean_name
-from lakewright.errors import ConfigError
+from lakewright.errors import ConfigError, DataError
+from lakewright.ingest.verification import verify_table
 
 
 def stored(shop):
@@ -88,3 +91,25 @@ def test_a_table_with_no_record_of_names_keeps_its_columns(shop, monkeypatch):
         shop.feed("id,seq,price ($)\n1,1,10\n")
     shop.feed("id,seq,price ($)\n2,1,20\n", "id,seq,price (€)\n3,1,30\n")
     assert stored(shop) == {"price": [10, 20, None], "price_euro": [None, None, 30]}
+
+
+def test_a_databases_names_are_made_to_fit(shop):
+    with closing(sqlite3.connect(shop.folder / "shop.db", isolation_level=None)) as database:
+        database.execute('CREATE TABLE t (id INTEGER PRIMARY KEY, seq INT, "2fa" TEXT, "Maße" INT, "Masse" TEXT)')
+        database.execute("INSERT INTO t VALUES (1, 1, 'a', 2, '03')")
+    shop.configure(initial_load={"database": {"url": f"sqlite:///{shop.folder}/shop.db", "table": "t"}})
+    shop.load()
+    assert list(stored(shop).values()) == [["a"], [2], ["03"]]
+    assert verify_table(shop.config).is_equal
+
+
+def test_dms_names_are_made_to_fit(shop):
+    shop.configure(drops={"format": "dms"})
+    shop.put("changes/20260301-100000000.csv", "Op,id,seq,Größe\nI,1,1,2\n")
+    shop.ingest()
+    assert shop.column("Grosse") == [2]
+
+
+def test_a_key_with_no_name_is_refused(shop):
+    with pytest.raises(DataError, match="has a name that Hudi cannot store"):
+        shop.feed('{"id": 1, "seq": 1, "box": {"": 2}}\n', suffix="jsonl")

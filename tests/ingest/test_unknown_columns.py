@@ -55,7 +55,6 @@ def test_files_with_no_deletes_need_no_marker(shop):
     [
         ({}, {"time_formats": {"craeted": "epoch_s"}}, "`time_formats` names 'craeted'.*Did you mean 'created'"),
         ({}, {"columns": {"zip": "string"}}, "`columns` names 'zip', which is not one of its columns"),
-        ({"sort_by": "zip"}, {}, "`sort_by` names 'zip'"),
         ({"columns": {"craeted": "string"}}, {}, "`columns` names 'craeted'.*Did you mean 'created'"),
     ],
 )

@@ -11,7 +11,7 @@ _SYMBOLS = "%‰#&@*§!"
 
 def clean_name(name: str) -> str:
     """Join the name's words with underscores, in ASCII and with no digit first: `2. Größe` gives `_2_Grosse`."""
-    if name.isascii() and name.isidentifier():
+    if not name or (name.isascii() and name.isidentifier()):
         return name
     words = [_in_ascii(token) for token in _tokens(name) if not _is_symbol(token[0])]
     cleaned = "_".join(filter(None, words)) or _symbol_names(name) or _checksum(name)

@@ -272,7 +272,7 @@ class BatchReader:
                 yield from table.to_batches()
         finally:
             self._spellings.add_names(spellings)
-        check_named_columns(self._table, self._settings, spellings, schema, given, bool(self._batch.notes))
+        check_named_columns(self._table, self._settings, spellings, given, bool(self._batch.notes))
 
     def gather(
         self, reports: Iterable[ReadReport], schema: pa.Schema, rejects: Rejects
@@ -290,7 +290,7 @@ class BatchReader:
             given |= report.given
             runs += report.runs
         spellings.add_names(self._spellings)
-        check_named_columns(self._table, self._settings, spellings, schema, given, bool(self._batch.notes))
+        check_named_columns(self._table, self._settings, spellings, given, bool(self._batch.notes))
         return digests, spellings, runs
 
     def task(self, schema: pa.Schema) -> ReadTask:

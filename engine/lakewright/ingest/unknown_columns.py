@@ -28,7 +28,6 @@ def check_named_columns(
     table: TableConfig,
     source: SourceConfig,
     spellings: Spellings,
-    schema: pa.Schema,
     given: Collection[str],
     are_messages: bool,
 ) -> None:
@@ -48,10 +47,7 @@ def check_named_columns(
             spellings.matched.add(entry)
         elif fold(name) not in {*declared, marker} and spellings.stored_name(name) not in brought:
             # A few messages need not have every field, nor each source all of the settings that they share.
-            _refuse(f"its `{setting}`", name, set(given) - named, is_optional=are_messages or fold(name) in shared)
-    for name in table.policy.sort_by:
-        if fold(name) not in {*map(fold, schema.names), *brought} and not name.startswith(_OURS):
-            _refuse("the table's `sort_by`", name, brought, is_optional=are_messages or len(table.sources) > 1)
+            _refuse(setting, name, set(given) - named, is_optional=are_messages or fold(name) in shared)
     for name in table.columns:
         if fold(name) in brought or name.startswith(_OURS):
             continue
@@ -68,7 +64,7 @@ def check_named_columns(
 def _refuse(setting: str, name: str, columns: Iterable[str], is_optional: bool) -> None:
     if (alike := _look_alike(name, columns)) or not is_optional:
         raise ConfigError(
-            f"{setting} names {name!r}, which is not one of its columns. "
+            f"its `{setting}` names {name!r}, which is not one of its columns. "
             + (f"Did you mean {alike!r}? " if alike else "")
             + "Correct the name. If the column is yet to come, also declare it under the table's `columns`."
         )

@@ -70,6 +70,8 @@ class ColumnCaster:
         """Return the parser for these values. Text that its source calls text has no spaces or null words to drop."""
         parser, name = self.parser(given.name), fold(given.name)
         is_boolean = pa.types.is_boolean(target)
+        if name not in self.table_types and self.source_types.get(name) == pa.string() and is_number(target):
+            return replace(parser, declared=False, is_exact=True, null_words=())
         if parser.declared or not (is_boolean or is_number(target)) or values.null_count == len(values):
             return parser
         is_csv, has_words = as_text and bool(parser.delimiter), as_text and is_text(values.type)
@@ -140,8 +142,8 @@ class ColumnCaster:
         if fold(field.name) in self.table_types:  # a declared type holds for as long as typed values fit it
             return None if as_text else _wider(field, values.type)
         kind = needed_type(values, field.type, parser, as_text)
-        # One odd key in a file is likelier a slip than a new kind of key.
-        keeps_type = parser.declared or (as_text and field.name in self._contract.key)
+        # One odd key is likelier a slip than a new kind of key.
+        keeps_type = parser.declared or field.name in self._contract.key
         keeps_type = keeps_type or (kind == pa.string() and field.name in self._contract.strategies)
         # An ordering column may only take a type that holds every integer.
         choices = [kind, EXACT_DECIMAL] if kind == pa.float64() else [kind]
