@@ -13,7 +13,7 @@ from lakewright.config.location import GivenOptions, StorageOptions, checked_loc
 from lakewright.config.table import Settings
 from lakewright.config.values import Duration, OneOrMany, OneOrMore, Text, TimeZone, require
 
-Format = Literal["parquet", "csv", "json", "avro", "debezium", "dms"]
+Format = Literal["parquet", "csv", "json", "avro", "orc", "debezium", "dms"]
 
 # Where a change stands in its database's log. It orders a table that has a change stream and no `ordering`.
 POSITION = "_lakewright_position"

@@ -69,7 +69,7 @@ def _explaining_errors() -> Iterator[None]:
         raise DataError(f"not a whole Parquet file ({error}). {remedy}") from error
 
 
-def decode_parquet(messages: Messages, query: str = "") -> DecodedMessages:
+def decode_parquet(messages: Messages, query: str) -> DecodedMessages:
     indexes, unread = messages.with_values()
 
     def rows(known: Known, problems: Problems) -> list[Decoded]:

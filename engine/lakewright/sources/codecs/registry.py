@@ -16,7 +16,9 @@ from lakewright.sources.codecs.csv import CsvDecoder, open_csv
 from lakewright.sources.codecs.debezium.changes import DebeziumDecoder
 from lakewright.sources.codecs.json import decode_json, open_json
 from lakewright.sources.codecs.messages import MessageDecoder
+from lakewright.sources.codecs.orc import open_orc
 from lakewright.sources.codecs.parquet import decode_parquet, open_parquet
+from lakewright.sources.codecs.signatures import check_signature
 from lakewright.sources.rows import ColumnRoles, Known, Rows
 
 FileReader = Callable[[Path, SourceConfig, Known, Workspace], AbstractContextManager[Rows]]
@@ -51,8 +53,17 @@ def _avro_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
     return reader.decode
 
 
+def _parquet_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
+    return partial(decode_parquet, query=config.transform or "")
+
+
+def _no_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:
+    raise ConfigError(f"`format: {config.format}` applies only to `files`.")
+
+
 CODECS = {
-    "parquet": Codec((".parquet", ".pq"), open_parquet, lambda *_: decode_parquet),
+    "parquet": Codec((".parquet", ".pq"), open_parquet, _parquet_decoder),
+    "orc": Codec((".orc",), open_orc, _no_decoder),
     "csv": Codec((".csv", ".tsv", ".psv"), open_csv, CsvDecoder, is_text=True),
     "json": Codec((".json", ".jsonl", ".ndjson"), open_json, lambda *_: decode_json, is_text=True),
     "avro": Codec((".avro",), open_avro, _avro_decoder),
@@ -92,8 +103,9 @@ def open_file(
     path: Path, codec: Codec | None, config: SourceConfig, known: Known, workspace: Workspace, after_bytes: int = 0
 ) -> AbstractContextManager[Rows]:
     """Open a file's rows. Those within the first `after_bytes` of a text file are skipped."""
+    check_signature(path, codec.suffixes if codec else ())
     if codec is None or codec.open_file is None:
-        remedy = "Set `format` to parquet, csv, json or avro, or narrow `files`."
+        remedy = "Set `format` to csv, json, parquet, orc or avro, or narrow `files`."
         raise DataError(f"its name does not tell its format. {remedy}")
     read = partial(_open_text, codec.open_file, after_bytes) if codec.is_text else codec.open_file
     return read(path, config, known, workspace)
