@@ -6,6 +6,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -149,8 +150,20 @@ class Connect:
     _server: _Java
 
     def add(self, name, settings):
-        body = json.dumps({"name": name, "config": {key: str(value) for key, value in settings.items()}}).encode()
-        request = urllib.request.Request(f"{self.url}/connectors", body, {"Content-Type": "application/json"})
+        """Start a connector, or restart the one of that name with these settings. It goes on from its offset."""
+        common = {
+            "topic.prefix": name,
+            "database.hostname": "127.0.0.1",
+            "skipped.operations": "none",
+            "poll.interval.ms": 50,
+            "topic.creation.default.partitions": 3,
+            "topic.creation.default.replication.factor": 1,
+            "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+            "value.converter.replace.null.with.default": "false",
+        }
+        body = json.dumps({key: str(value) for key, value in (common | settings).items()}).encode()
+        url, headers = f"{self.url}/connectors/{name}/config", {"Content-Type": "application/json"}
+        request = urllib.request.Request(url, body, headers, method="PUT")
         try:
             urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=_PATIENCE).close()
         except urllib.error.HTTPError as error:
@@ -158,35 +171,45 @@ class Connect:
 
     def follow(self, database, prefix, settings=None):
         """Start a connector on a PostgreSQL database, and wait until it has taken its snapshot."""
-        self.add(
-            prefix,
-            {
-                "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-                "plugin.name": "pgoutput",
-                "topic.prefix": prefix,
-                "slot.name": prefix,
-                "database.hostname": "127.0.0.1",
-                "database.port": database.port,
-                "database.user": USER,
-                "database.dbname": database.name,
-                "skipped.operations": "none",
-                "poll.interval.ms": 50,
-                "topic.creation.default.partitions": 3,
-                "topic.creation.default.replication.factor": 1,
-                "value.converter": "org.apache.kafka.connect.json.JsonConverter",
-                "value.converter.replace.null.with.default": "false",
-                **(settings or {}),
-            },
-        )
+        own = {
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "plugin.name": "pgoutput",
+            "slot.name": prefix,
+            "database.port": database.port,
+            "database.user": USER,
+            "database.dbname": database.name,
+        }
+        self.add(prefix, own | (settings or {}))
         streaming = f"SELECT 1 FROM pg_replication_slots WHERE slot_name = '{prefix}' AND active"
         wait_until(lambda: database.run(streaming), f"the connector {prefix} to stream; see {self._server.log}")
 
+    def follow_mysql(self, server, prefix, settings=None):
+        """Start a connector on a MySQL server, or move it there, and wait until it reads the binlog."""
+        own = {
+            "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+            "database.port": server.port,
+            "database.user": "root",
+            "database.server.id": zlib.crc32(prefix.encode()),
+            "database.include.list": "shop",
+            "schema.history.internal": "io.debezium.storage.file.history.FileSchemaHistory",
+            "schema.history.internal.file.filename": self._server.log.with_name(f"{prefix}.history"),
+        }
+        self.add(prefix, own | (settings or {}))
+
+        def is_streaming():
+            return any(replica[0] == own["database.server.id"] for replica in server.run("SHOW REPLICAS")) or any(
+                row[4].startswith("Binlog Dump") and row[1] == "root" for row in server.run("SHOW PROCESSLIST")
+            )
+
+        wait_until(is_streaming, f"the connector {prefix} to stream; see {self._server.log}")
+
 
 @contextmanager
-def running_connect(folder, kafka, database="postgres"):
+def running_connect(folder, kafka):
     plugins, url = folder / "plugins", f"http://127.0.0.1:{free_port()}"
     plugins.mkdir()
-    (plugins / database).symlink_to(connector_jars(database))
+    for database in ("postgres", "mysql"):
+        (plugins / database).symlink_to(connector_jars(database))
     settings = {
         "bootstrap.servers": kafka.address,
         "listeners": url,

@@ -15,28 +15,11 @@ import lakewright as lw
 from lakewright.cdc.unchanged import fill_unchanged
 from lakewright.sources.kafka.source import KafkaSource
 from lakewright.sources.source import SourceContext, Subscription
-from tests.sources.events import ORDER, SPELLINGS, TOAST, Connector, array, decimal, field
+from tests.sources.events import ORDER, TOAST, Connector, array, decimal, field
 
 FLAG = "_lakewright_unavailable"
 ONE_BY_ONE = {"max_batch_rows": 1}
 batchings = pytest.mark.parametrize("source", [{}, ONE_BY_ONE], ids=["one batch", "one by one"])
-
-
-@pytest.fixture
-def db(topic):
-    return Connector(topic)
-
-
-@pytest.fixture(params=SPELLINGS)
-def spelt(request, orders, registry):
-    """Configures the table, and gives a connector of each spelling in turn."""
-
-    def connect(fields=ORDER, **settings):
-        orders.configure(kafka={"schema_registry": registry.url}, **settings)
-        return Connector(orders.topic, request.param, registry, fields)
-
-    connect.has_schema = request.param != "bare"
-    return connect
 
 
 def export(orders, rows, **settings):

@@ -15,6 +15,7 @@ from lakewright.ingest.loop import ingest_table, load_table
 from lakewright.ingest.quarantine.replay import quarantined_rows
 from lakewright.ingest.sink import TableSink
 from lakewright.ingest.tables import open_table
+from lakewright.project.project import Project
 from lakewright.sources.kafka.cluster import TopicState
 from tests.kafka.servers import wait_until
 
@@ -149,6 +150,12 @@ class Follower:
     def ingest(self):
         """Each call is a restart: nothing but the table outlives it."""
         return list(ingest_table(TableSink(self.config)))
+
+    def migrate(self, configure):
+        """Build a new table under the settings that `configure` writes, and then have it name that table's path."""
+        configure()
+        with Project.open(self.folder) as project:
+            configure(path=project.migrate("orders").destination)
 
     def rows(self, *columns):
         rows = self.table.scan(columns=columns).to_arrow().to_pylist()

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.cdc.backfill import Backfill
+from lakewright.cdc.deferred_keys import keys_in_doubt, resolve_displaced
 from lakewright.cdc.origins import stored_origins
 from lakewright.cdc.truncate import Truncation
 from lakewright.cdc.unchanged import UNAVAILABLE, fill_from_older, fill_unchanged, rows_to_fill
@@ -51,24 +52,47 @@ class ChangeApplier:
         is_old = self.backfill is not None or lowest <= LOAD_POSITION
         repairs = self._repairs(chunks) if is_old and UNAVAILABLE in schema.names else []
         has_unchanged = any(UNCHANGED in c.statistics and c.statistics[UNCHANGED].has_values for c in chunks)
+        keys = keys_in_doubt(chunks)
+        displaced = self._without_displaced(chunks, keys) if len(keys) else None
         changes: Iterable[pa.Table]
-        if lowest < 0 or has_unchanged:
-            schema, changes = self._complete(chunks, repairs)
+        if lowest < 0 or has_unchanged or displaced is not None:
+            rows = pa.concat_tables(map(_in_arrival_order, chunks))
+            if displaced is not None:
+                others = rows.filter(pc.invert(pc.is_in(rows[RECORD_KEY], keys)))
+                rows = pa.concat_tables([others, displaced], promote_options="default").sort_by(ARRIVAL)
+            schema, changes = self._complete(rows, repairs)
         elif self.truncation.is_new or repairs or lowest < watermark or (watermark and self.backfill):
             changes = chain(repairs, (self._above_watermark(_in_arrival_order(chunk)) for chunk in chunks))
         else:
             return None
         deletes = self.truncation.deletes(self.budget) if self.truncation.is_new else ()
-        hints = [(ORIGIN, pa.int64())] if any(ORIGIN in chunk.statistics for chunk in chunks) else []
+        has_origins = displaced is not None or any(ORIGIN in chunk.statistics for chunk in chunks)
+        hints = [(ORIGIN, pa.int64())] if has_origins else []
         hints += [(ABSENT, pa.string())] if any(chunk.absent for chunk in chunks) else []
         columns = pa.schema([*nullable(schema), *hints, (RECORD_KEY, pa.string()), (DELETED, pa.bool_())])
         return schema, (_with_columns(rows, columns) for rows in chain(deletes, changes))
 
-    def _complete(self, chunks: Sequence[Chunk], repairs: Sequence[pa.Table]) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    def _without_displaced(self, chunks: Sequence[Chunk], keys: pa.Array) -> pa.Table | None:
+        """Return the rows of these keys as they should be written, or None if they will do as they are."""
+        found = (rows.filter(pc.is_in(rows[RECORD_KEY], keys)) for rows in (chunk.load() for chunk in chunks))
+        rows = self._above_watermark(self._with_snapshot_positions(pa.concat_tables(found).sort_by(ARRIVAL)))
+        contract, names = self.snapshot.contract, self.snapshot.schema.names
+
+        def live(columns: Sequence[str], keys: pa.Array) -> pa.Table:
+            entries = self._index(columns).locate(keys)
+            return self._above_watermark(entries.filter(pc.invert(entries[DELETED])))
+
+        def whole_rows(entries: pa.Table) -> pa.Table:
+            stored = live(names, flat(entries[RECORD_KEY]))
+            return stored.take(pc.index_in(identities(entries, contract), flat(identities(stored, contract))))
+
+        return resolve_displaced(rows, live([POSITION, COMMIT_SEQNO], keys), contract, whole_rows)
+
+    def _complete(self, rows: pa.Table, repairs: Sequence[pa.Table]) -> tuple[pa.Schema, Iterator[pa.Table]]:
         """Give the rows their missing positions and values. Such a batch is a stream's, and fits in memory."""
-        rows = self._above_watermark(self._with_snapshot_positions(pa.concat_tables(map(_in_arrival_order, chunks))))
+        rows = self._above_watermark(self._with_snapshot_positions(rows))
         schema, pieces = self.snapshot.schema, []
-        for part in self._with_unchanged_values(pa.concat_tables([*repairs, rows])):
+        for part in self._with_unchanged_values(pa.concat_tables([*repairs, rows], promote_options="default")):
             if UNAVAILABLE not in schema.names and UNAVAILABLE in part.column_names:
                 schema = schema.append(pa.field(UNAVAILABLE, NAMES))
             pieces.append(self.spill.put(part))
@@ -177,5 +201,7 @@ def _running_maximum(values: Positions, keys: Positions) -> Positions:
 def _with_columns(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     if ORIGIN in schema.names and ORIGIN not in rows.column_names:
         rows = rows.append_column(ORIGIN, pa.repeat(0, rows.num_rows))
+    elif ORIGIN in schema.names:
+        rows = replacing(rows, {ORIGIN: rows[ORIGIN].fill_null(0)})
     columns = [rows[each.name] if each.name in rows.column_names else pa.nulls(len(rows), each.type) for each in schema]
     return pa.Table.from_arrays(columns, schema=schema)

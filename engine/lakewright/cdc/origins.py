@@ -16,6 +16,8 @@ from lakewright.schema.hints import ORIGIN
 from lakewright.schema.meta import COMMIT_SEQNO, RECORD_KEY
 
 LOAD, REPLAY = 10**12, 2 * 10**12
+# The row was inserted while another still had its key, and that one's delete may follow.
+DISPLACING = 3 * 10**12
 
 # A topic's origins read: its tag, five digits for the partition, and eight that are left for the count.
 _TOPIC, _PARTITION, _TAGS = 10**13, 10**8, 900_000

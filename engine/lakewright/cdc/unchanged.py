@@ -102,4 +102,9 @@ def _earlier_versions(keys: Positions, positions: Positions, deleted: Mask, orde
     found = np.minimum(np.searchsorted(at, positions), len(at) - 1)
     # So has a loaded row with the new key, which was read later: by then the old key may have been another row's.
     has_own = (earlier >= 0) & ((positions[earlier] == positions) | (positions[earlier] == LOAD_POSITION))
-    return np.where((at[found] == positions) & ~deleted & ~has_own, earlier[deletes[first[found]]], earlier)
+    # MySQL gives the rows of one statement one position, which then does not tell which key became which.
+    is_there, alone = at[found] == positions, np.ones(len(at), np.bool_)
+    for side in (is_there & deleted, is_there & ~deleted):
+        pairs = np.unique(np.stack([found[side], keys[side]]), axis=1)
+        alone &= np.bincount(pairs[0], minlength=len(at)) <= 1
+    return np.where(is_there & alone[found] & ~deleted & ~has_own, earlier[deletes[first[found]]], earlier)

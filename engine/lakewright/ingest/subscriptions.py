@@ -105,7 +105,7 @@ class StoredCheckpoint(NamedTuple):
             return latest
         ours = TopicCheckpoint.parse(latest) if latest else None
         if ours is None or ours.topic != theirs.topic:
-            ours = TopicCheckpoint(theirs.topic, "", {}, LogState({}))
+            ours = TopicCheckpoint(theirs.topic, "", {}, LogState())
         return str(replace(ours, offsets=theirs.offsets))
 
     def moves_to(self, checkpoint: Checkpoint) -> list[CheckpointMove]:

@@ -21,6 +21,7 @@ TITLES: dict[AlertKind, str] = {
     "cleaning_overdue": "cleaning overdue",
     "small_files": "small files",
     "quarantined_rows": "quarantined rows",
+    "vanished_columns": "vanished columns",
     "outside_writer": "writer without the lock",
     "catalog_sync": "catalog sync",
     "rollback": "dead instant rolled back",

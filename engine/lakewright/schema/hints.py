@@ -14,9 +14,12 @@ UNCHANGED = "_lakewright_unchanged"
 ABSENT = "_lakewright_absent"
 # This number is added to the count in a row's sequence number, where it tells later writes where the row came from.
 ORIGIN = "_lakewright_origin"
+# This tells apart the transactions that both insert and delete, by the position of their first such row. It is
+# negative if the transaction may have rows in another batch.
+TRANSACTION = "_lakewright_transaction"
 
 NAMES = pa.list_(pa.field("element", pa.string()))
-HINTS = {UNCHANGED: NAMES, ORIGIN: pa.int64(), ABSENT: pa.string()}
+HINTS = {UNCHANGED: NAMES, ORIGIN: pa.int64(), ABSENT: pa.string(), TRANSACTION: pa.int64()}
 
 
 def names_in(lists: pa.ChunkedArray) -> list[str]:

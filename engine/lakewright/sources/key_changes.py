@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lakewright.execution.batches import Positions
+from lakewright.sources.codecs.debezium.changes import DecodedChanges
 from lakewright.sources.codecs.messages import DecodedMessages
 
 
@@ -24,10 +26,18 @@ class Half(NamedTuple):
 
 def possible_halves(chunk: DecodedMessages) -> Iterable[tuple[int, int, bool]]:
     """List the deletes, and the inserts that lack a value: each one's index, position, and whether it is an insert."""
-    if chunk.ops is None or chunk.positions is None or chunk.incomplete is None:
+    if not isinstance(chunk, DecodedChanges):
         return ()
-    found = np.flatnonzero((chunk.ops == b"d") | ((chunk.ops == b"c") & chunk.incomplete))
-    return zip(found.tolist(), chunk.positions[found].tolist(), (chunk.ops[found] == b"c").tolist(), strict=True)
+    ops, positions = chunk.log["op"], chunk.log["position"]
+    found = np.flatnonzero(((ops == b"d") | chunk.incomplete_inserts()) & (positions > 0))
+    return zip(found.tolist(), positions[found].tolist(), (ops[found] == b"c").tolist(), strict=True)
+
+
+def whole_inserts(chunk: DecodedMessages) -> Positions:
+    """Return the positions of the inserts that need no other row."""
+    if not isinstance(chunk, DecodedChanges):
+        return np.zeros(0, np.int64)
+    return np.asarray(chunk.log["position"][(chunk.log["op"] == b"c") & ~chunk.incomplete_inserts()])
 
 
 def find_stops(halves: Sequence[Half], settled: Set[int], horizon: float) -> Mapping[int, Half]:

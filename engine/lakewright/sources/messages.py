@@ -7,6 +7,7 @@ Beside its data, a row of such a batch has these columns:
     HUDI_DELETE_MARKER   whether it deletes its key                      (change logs only)
     LOG_POSITION         its position in the log: see `LogState.after`   (change logs only)
     UNCHANGED            the columns that it has no value for            (change logs only)
+    TRANSACTION          its transaction, if that may defer its keys     (change logs only)
 """
 
 import json
@@ -19,10 +20,12 @@ import pyarrow as pa
 
 from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.execution.batches import Mask, Positions
-from lakewright.schema.hints import NAMES, UNCHANGED, names_in
+from lakewright.schema.hints import NAMES, TRANSACTION, UNCHANGED, names_in
 from lakewright.schema.names import fold
 from lakewright.sources.codecs.debezium.ambiguity import ambiguity
-from lakewright.sources.codecs.debezium.positions import LogState
+from lakewright.sources.codecs.debezium.changes import DecodedChanges
+from lakewright.sources.codecs.debezium.positions import LogState, Placed
+from lakewright.sources.codecs.debezium.spellings import SAY_THE_ENCODING
 from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages
 from lakewright.sources.rows import NOTE_PREFIX, Known, Part, Rejected
 from lakewright.sources.source import ChangeBatch, Split, SplitContents
@@ -41,13 +44,17 @@ class MessageRun:
     included: Mask  # a batch may end before the run does
     locate: Callable[[int], str]
     only_row: dict[int, int] = field(default_factory=dict)  # in a replay, the one row wanted of a message of many
+    placed: Placed | None = None  # where a change log's messages stand
 
     def rejected(self, index: int, reason: str = "", row: int | None = None) -> Rejected:
         """Return the message with all that a replay needs. `row` counts among the rows of a message of many."""
         messages, position = self.messages, self.locate(index)
         context = {"partition": int(messages.partitions[index]), "offset": int(messages.offsets[index])}
-        if (raw := messages.values[index].as_py()) is None:
-            raw, context["tombstone"] = messages.lone_tombstones[index], True
+        raw = messages.values[index].as_py() or b""
+        if isinstance(self.chunk, DecodedChanges) and index in self.chunk.tombstone_keys:
+            raw, context["tombstone"] = self.chunk.tombstone_keys[index], True
+        if self.placed:
+            context |= {"shift": int(self.placed.shifts[index]), "reached": int(self.placed.reached[index])}
         if index in self.only_row:
             context["row"] = self.only_row[index]
         elif row is not None:
@@ -69,6 +76,8 @@ class MessageSplit(Split):
         notes = {SEQUENCE: pa.int64()}
         if self.config.is_change_stream:
             notes |= {LOG_POSITION: pa.int64(), UNCHANGED: NAMES}
+        if self.config.format == "debezium":
+            notes[TRANSACTION] = pa.int64()
         if self.config.kafka and not self.config.kafka.keys_may_move:
             notes[PARTITION] = pa.int64()
         return ChangeBatch(stream, [self], notes=tuple(pa.schema(notes)))
@@ -85,9 +94,19 @@ class MessageSplit(Split):
             unreadable += [run.rejected(index, problems[index]) for index in sorted(problems) if run.included[index]]
         parts = [self._part(pa.concat_tables(tables), is_text) for (_, is_text), tables in groups.items()]
         typed = {*known, *map(fold, self.config.time_formats)}
-        untyped = (column for run in self.runs for column in run.chunk.untyped if fold(column[0]) not in typed)
+        untyped = (column for _, chunk in self.changes for column in chunk.untyped() if fold(column[0]) not in typed)
         ambiguities = {fold(name): reason for name, texts in untyped if (reason := ambiguity(name, texts))}
+        for column in (column for tables in groups.values() for column in tables[0].schema if self.changes):
+            if column.type == pa.string() and known.get(name := fold(column.name)) == pa.binary():
+                ambiguities[name] = (
+                    f"column {column.name!r} holds bytes, and its messages have text. {SAY_THE_ENCODING}"
+                )
         return SplitContents(parts, unreadable, ambiguities, absent)
+
+    @property
+    def changes(self) -> list[tuple[MessageRun, DecodedChanges]]:
+        """These are the runs of Debezium's events."""
+        return [(run, run.chunk) for run in self.runs if isinstance(run.chunk, DecodedChanges)]
 
     @cached_property
     def _first_numbers(self) -> Positions:
@@ -108,14 +127,21 @@ def assign_positions(
     log: LogState, runs: Sequence[MessageRun], config: SourceConfig
 ) -> tuple[list[MessageRun], LogState, int]:
     """Give a change log's rows their positions. Also return the log's next state, and a new truncate's or 0."""
-    placed, truncated_before = [], log.truncated
-    for run in runs:
-        ops, positions = run.chunk.ops, run.chunk.positions
-        if ops is not None and positions is not None:
-            ops = np.where(run.included & ((ops != b"t") | config.applies_truncates), ops, b"")
-            log, positions = log.after(ops, positions, run.messages.partitions)
-        placed.append(replace(run, chunk=replace(run.chunk, positions=positions)))
-    return placed, log, log.truncated if log.truncated > truncated_before else 0
+    if not (logs := [run.chunk.log for run in runs if isinstance(run.chunk, DecodedChanges)]):
+        return list(runs), log, 0
+    included = np.concatenate([run.included for run in runs])
+    events, partitions = np.concatenate(logs), np.concatenate([run.messages.partitions for run in runs])
+    if not config.applies_truncates:
+        events["op"][events["op"] == b"t"] = b""
+    chosen = slice(None) if included.all() else included
+    after, placed = log.after(events[chosen], partitions[chosen])
+    # A message that the batch leaves out is given any other's place.
+    places, ends = np.maximum(np.cumsum(included) - 1, 0), np.cumsum([len(each) for each in logs])
+    found = (placed.take(places[end - len(run.included) : end]) for run, end in zip(runs, ends, strict=True))
+    runs = [
+        replace(run, placed=own, included=run.included & ~own.is_skipped) for run, own in zip(runs, found, strict=True)
+    ]
+    return runs, after, after.truncate.position if after.truncate.position > log.truncate.position else 0
 
 
 def replayed_run(decoder: MessageDecoder, rejected: Sequence[Rejected]) -> MessageRun:
@@ -126,23 +152,33 @@ def replayed_run(decoder: MessageDecoder, rejected: Sequence[Rejected]) -> Messa
     partitions, offsets = np.array([(context["partition"], context["offset"]) for context, _ in ordered], np.int64).T
     messages = Messages(pa.array(values, pa.large_binary()), partitions, offsets, lambda _: None, tombstones)
     chunk = decoder(messages)
-    if chunk.ops is not None and chunk.positions is not None:
-        # What a snapshot's row replaced is no longer known, and the lowest position overwrites nothing newer.
-        chunk = replace(chunk, positions=np.where(chunk.ops == b"r", LOAD_POSITION, chunk.positions))
+    placed = _placed_again(chunk, [context for context, _ in ordered]) if isinstance(chunk, DecodedChanges) else None
     only_row = {index: context["row"] for index, (context, _) in enumerate(ordered) if "row" in context}
-    return MessageRun(messages, chunk, np.ones(len(ordered), np.bool_), lambda at: ordered[at][1].position, only_row)
+    included = np.ones(len(ordered), np.bool_)
+    return MessageRun(messages, chunk, included, lambda at: ordered[at][1].position, only_row, placed)
+
+
+def _placed_again(chunk: DecodedChanges, contexts: Sequence[dict[str, int]]) -> Placed:
+    """Release 0.1.0 set aside every change that has no position, so those have only their offsets."""
+    shifts, reached = np.array([(each.get("shift", 0), each.get("reached", each["offset"] + 1)) for each in contexts]).T
+    positions = np.where(chunk.log["position"] > 0, chunk.log["position"] + shifts, reached)
+    # What a snapshot's row replaced is no longer known, and the lowest position overwrites nothing newer.
+    positions[chunk.log["op"] == b"r"] = LOAD_POSITION
+    return Placed(positions, shifts, reached, np.zeros_like(positions), *np.zeros((2, len(positions)), np.bool_))
 
 
 def _numbered_rows(run: MessageRun, first: int, known: Known, problems: dict[int, str]) -> Iterator[pa.Table]:
     """Yield the included rows of a run, with the columns that this module adds."""
-    positions = run.chunk.positions
+    positions = run.placed.positions if run.placed else run.chunk.positions
     for indexes, rows in run.chunk.rows(known, problems):
         notes = {SEQUENCE: indexes + first, PARTITION: run.messages.partitions[indexes]}
         if positions is not None:
             notes |= {POSITION: np.maximum(positions[indexes], 0), LOG_POSITION: positions[indexes]}
+        if run.placed:
+            notes[TRANSACTION] = np.ma.masked_equal(run.placed.transactions[indexes], 0)
         # A message has no say in our own columns, even if it was copied from another table of ours.
         ours = [name for name in rows.column_names if fold(name).startswith(NOTE_PREFIX)]
-        rows = rows.drop_columns([name for name in ours if name != UNCHANGED or run.chunk.ops is None])
+        rows = rows.drop_columns([name for name in ours if name != UNCHANGED or not run.placed])
         for name, values in notes.items():
             rows = rows.append_column(name, pa.array(values, pa.int64()))
         wanted = run.included[indexes]

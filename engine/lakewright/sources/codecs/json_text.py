@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import Mask, as_mask, flat
+from lakewright.execution.batches import Mask, Positions, as_mask, flat
 from lakewright.execution.sql import literal, stateless_connection
 from lakewright.schema.cast import null_mask, offsets_of
 from lakewright.sources.codecs.messages import DecodeError, grouped
 
 MAX_FIELDS = 2_000
 NOT_JSON = "it is not valid JSON"
+
+_MOST_KINDS = 16
 
 
 def evaluate(texts: pa.Array, *expressions: str) -> list[pa.Array]:
@@ -44,9 +46,26 @@ def all_match(texts: pa.Array, pattern: str) -> bool:
 
 def members(objects: pa.Array) -> dict[str, pa.Array]:
     """Return a column for each key that any of the objects has."""
+    return _members(*entries(objects))
+
+
+def members_by_keys(objects: pa.Array) -> list[tuple[Positions, dict[str, pa.Array]]]:
+    """Return the places of the objects that have the same keys, and their columns. Too many kinds are taken as one."""
     keys, values = entries(objects)
-    # As a rule all have the same keys in the same order.
-    are_alike = len(keys) and not keys.null_count and keys[1:].equals(keys[:-1])
+    if not _are_alike(keys):
+        kinds = pc.dictionary_encode(pc.binary_join(keys, "\0"), null_encoding="encode")
+        if len(kinds.dictionary) <= _MOST_KINDS:
+            return [(places, members(objects.take(places))) for _, places in grouped(kinds.indices.to_numpy())]
+    return [(np.arange(len(objects)), _members(keys, values))]
+
+
+def _are_alike(keys: pa.Array) -> bool:
+    """As a rule all objects have the same keys in the same order."""
+    return bool(len(keys) and not keys.null_count and keys[1:].equals(keys[:-1]))
+
+
+def _members(keys: pa.Array, values: pa.Array) -> dict[str, pa.Array]:
+    are_alike = _are_alike(keys)
     names = pc.dictionary_encode((keys[:1] if are_alike else keys).flatten())
     if len(names.dictionary) > MAX_FIELDS:
         raise DecodeError(f"an object has over {MAX_FIELDS:,} different keys")
@@ -54,7 +73,7 @@ def members(objects: pa.Array) -> dict[str, pa.Array]:
         return dict(zip(names.to_pylist(), _columns(values, len(names)), strict=True))
     owners, columns = pc.list_parent_indices(keys).to_numpy(), {}
     for code, places in grouped(names.indices.to_numpy().astype(np.uint16)):
-        sources = np.full(len(objects), -1)
+        sources = np.full(len(keys), -1)
         sources[owners[places]] = places
         columns[names.dictionary[code].as_py()] = values.take(pa.array(sources, mask=sources < 0))
     return columns

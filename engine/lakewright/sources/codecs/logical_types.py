@@ -34,6 +34,7 @@ class WireType:
     precision: int = MAX_DECIMAL_DIGITS
     fields: Mapping[str, "WireType"] = field(default_factory=dict)
     item: "WireType | None" = None
+    filled: frozenset[str] = frozenset()  # the fields that have a default, or cannot be null
 
 
 def to_logical(values: pa.Array, kind: WireType) -> pa.Array:

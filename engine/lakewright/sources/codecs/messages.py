@@ -1,6 +1,6 @@
 """This module defines what a message decoder takes and gives, some thousands of messages at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -65,12 +65,7 @@ class DecodedMessages:
     rows: Callable[[Known, Problems], list[Decoded]]
     problems: Problems
     is_text: bool = False
-    # Of Debezium's messages: the first letter of `op`, the position in the log, and whether values were left out.
-    ops: np.ndarray | None = None
-    positions: Positions | None = None
-    incomplete: Mask | None = None
-    # Each column of those that have no schema, with its values in JSON.
-    untyped: Sequence[tuple[str, pa.Array]] = ()
+    positions: Positions | None = None  # in the log, of messages that tell theirs with no regard to earlier ones
 
 
 # A message that cannot be decoded is among the chunk's problems, and raises no error.

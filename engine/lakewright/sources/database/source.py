@@ -33,13 +33,15 @@ class _Plan(NamedTuple):
     key: list[str]
     bounds: list[Bound]
     is_stored: bool
+    began: int | None  # no row was read before this time, in epoch milliseconds; None if any chunk was skipped
 
     @property
     def numbers(self) -> range:
         return range(1, len(self.bounds) + 2)
 
     def checkpoint(self, done: Collection[int]) -> Checkpoint:
-        text = json.dumps({"version": _VERSION, "plan": self.name, "chunks": len(self.numbers), "done": _runs(done)})
+        state = {"version": _VERSION, "plan": self.name, "chunks": len(self.numbers), "done": _runs(done)}
+        text = json.dumps(state | ({"began": self.began} if self.began else {}))
         content = json.dumps({"key": self.key, "bounds": self.bounds}).encode()
         return Checkpoint(text, {} if self.is_stored else {self.name: content})
 
@@ -100,7 +102,7 @@ class DatabaseSource(Source):
         return {"chunks_loaded": len(done), "chunks": len(plan.numbers) if plan else None}
 
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
-        plan = self._progress(subscription)[0] or self._propose_plan(subscription)
+        plan = (self._progress(subscription)[0] or self._propose_plan(subscription))._replace(began=None)
         return plan.checkpoint(plan.numbers[: self.chunks_before(list(map(_chunk_id, plan.numbers)), to)])
 
     def refresh(self) -> None:
@@ -121,7 +123,8 @@ class DatabaseSource(Source):
             database = self._database(subscription)
             key = database.chunking_key(subscription.roles.key)
             bounds = database.bounds(key, database.settings.chunk_rows)
-            self._proposed_plan = _Plan(f"chunks-{self.context.clock.new_id().hex}.json", key, bounds, is_stored=False)
+            name, now = f"chunks-{self.context.clock.new_id().hex}.json", self.context.clock.now().timestamp()
+            self._proposed_plan = _Plan(name, key, bounds, is_stored=False, began=int(now * 1000))
         return self._proposed_plan
 
     def _progress(self, subscription: Subscription) -> tuple[_Plan | None, set[int]]:
@@ -134,7 +137,7 @@ class DatabaseSource(Source):
                 raise UnsupportedTableError(f"A later release wrote the checkpoint of {self.name!r}. Upgrade.")
             plan = json.loads(subscription.read_side_file(state["plan"]))
             done = {number for first, last in state["done"] for number in range(first, last + 1)}
-            return _Plan(state["plan"], plan["key"], plan["bounds"], is_stored=True), done
+            return _Plan(state["plan"], plan["key"], plan["bounds"], is_stored=True, began=state.get("began")), done
         except (ValueError, KeyError, TypeError) as error:
             raise CorruptTableError(
                 f"The checkpoint of {self.name!r} is not one of a database: the table was loaded from something else. "

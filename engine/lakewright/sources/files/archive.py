@@ -6,7 +6,7 @@ print the time, partition, offset and key before it, each ended by a tab.
 A batch is held in memory, so it may end inside a file. Such a file is listed as taken, and the checkpoint adds:
 
     "unfinished": {"<name>": [bytes, lines]}     how much of its unpacked text was taken
-    "highest": {"<partition>": position}, "truncated": position        see `LogState`
+    "highest", "truncated" and "log"             see `LogState.dump`
 """
 
 import codecs
@@ -46,6 +46,7 @@ _BATCH_BYTES, _RUN_BYTES = 128 * 2**20, 6 * 2**20
 _GROWN_BYTES = 256 * 2**20
 # The S3 sink names a file `<topic>+<partition>+<first offset>`, in a folder `partition=<partition>` by default.
 _PARTITION = re.compile(r"\+(\d{1,9})\+\d+[^/]*$|(?:^|/)partition=(\d{1,9})/")
+_LOG_STATE = ("highest", "truncated", "log")
 _LONGEST_LINE = 4 * MAX_MESSAGE_BYTES
 _PRINTED_FIELDS = (
     r"^(?:(?:CreateTime|LogAppendTime|Partition|Offset):\d+\t)*(?:null\t|(?P<key>\{[^\t]*\})\t)?(?P<value>(?s:.*))"
@@ -133,9 +134,7 @@ class ArchiveSource(FilesSource):
         self._begin(subscription)
         if not (pieces := self._next_pieces()):
             return None
-        state = self._taken.state
-        log = LogState({int(p): at for p, at in state.get("highest", {}).items()}, state.get("truncated", 0))
-        runs, log, truncate_below = assign_positions(log, [piece.run for piece in pieces], self.config)
+        runs, log, truncate_below = assign_positions(self._log, [piece.run for piece in pieces], self.config)
         ended = tuple(piece.split.file.name for piece in pieces if piece.ends_file and piece.run.included.all())
         batch = replace(self._batch_of(runs), chunks=ended, truncate_below=truncate_below)
         batch = self._with_rewritten(batch, (piece.pending for piece in pieces))
@@ -150,13 +149,12 @@ class ArchiveSource(FilesSource):
         return super().lag(subscription) + len(self._unfinished)
 
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
-        (files, segment), state = self._taken_at(subscription, to), self._taken.state
+        files, segment = self._taken_at(subscription, to)
         kept = {name for name, file in files.items() if file.content.sha256}
-        # What is read again includes a partition's first snapshot.
-        rewound = {str(_partition_of(name)) for name in self._load(subscription) if name not in kept}
-        highest = {partition: at for partition, at in state.get("highest", {}).items() if partition not in rewound}
+        rewound = {_partition_of(name) for name in self._load(subscription) if name not in kept}
+        state = dict(zip(_LOG_STATE, self._log.rewound(rewound).dump(), strict=True))
         unfinished = {name: at for name, at in self._unfinished.items() if name in kept and to.startswith(AGAIN)}
-        return self._taken.next_checkpoint(files, segment, alone=True, highest=highest, unfinished=unfinished)
+        return self._taken.next_checkpoint(files, segment, alone=True, unfinished=unfinished, **state)
 
     def refresh(self) -> None:
         super().refresh()
@@ -166,6 +164,10 @@ class ArchiveSource(FilesSource):
         while self._texts:
             self._texts.popitem()[1].resources.close()
         super().close()
+
+    @property
+    def _log(self) -> LogState:
+        return LogState.load(*map(self._taken.state.get, _LOG_STATE))
 
     @property
     def _unfinished(self) -> dict[str, _Cursor]:
@@ -298,7 +300,7 @@ class ArchiveSource(FilesSource):
             unfinished[split.file.name] = lines.cursor_after(int(run.included.sum()))
             if ends_file and run.included.all():
                 del unfinished[split.file.name]
-        state = {"unfinished": unfinished, "highest": log.highest, "truncated": log.truncated}
+        state = {"unfinished": unfinished, **dict(zip(_LOG_STATE, log.dump(), strict=True))}
         return self._taken.next_checkpoint(added, segment, alone=False, **state)
 
 

@@ -22,12 +22,13 @@ class TopicCheckpoint:
     def parse(cls, text: str) -> Self:
         try:
             stored = json.loads(text)
-            offsets, highest = ({int(k): v for k, v in stored[name].items()} for name in ("offsets", "positions"))
-            return cls(stored["topic"], stored["topic_id"], offsets, LogState(highest, stored["truncated"]))
+            offsets = {int(partition): at for partition, at in stored["offsets"].items()}
+            log = LogState.load(stored["positions"], stored["truncated"], stored.get("log"))
+            return cls(stored["topic"], stored["topic_id"], offsets, log)
         except (ValueError, KeyError, TypeError):
             raise ConfigError("its checkpoint is that of another kind of source. Give this one a new name.") from None
 
     def __str__(self) -> str:
-        offsets, positions = dict(sorted(self.offsets.items())), dict(sorted(self.log.highest.items()))
+        (positions, truncated, log), offsets = self.log.dump(), dict(sorted(self.offsets.items()))
         stored = {"topic": self.topic, "topic_id": self.topic_id, "offsets": offsets, "positions": positions}
-        return json.dumps(stored | {"truncated": self.log.truncated}, separators=(",", ":"))
+        return json.dumps(stored | {"truncated": truncated} | ({"log": log} if log else {}), separators=(",", ":"))

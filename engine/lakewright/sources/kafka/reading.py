@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask
+from lakewright.sources.codecs.debezium.changes import DecodedChanges
 from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages, grouped
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
 from lakewright.sources.kafka.memory import Segment, SharedTopic
-from lakewright.sources.key_changes import Half, find_stops, possible_halves
+from lakewright.sources.key_changes import Half, find_stops, possible_halves, whole_inserts
 from lakewright.sources.messages import MessageRun
 from lakewright.sources.source import Source
 
@@ -103,8 +104,7 @@ class BatchFetcher:
         halves = [half for _, _, some in decoded for half in some]
         settled, positions = set(given_up), [half.position for half in halves]
         for _, chunk, _ in decoded if halves else ():
-            if chunk.positions is not None and chunk.incomplete is not None:  # a whole insert needs no other row
-                settled.update(np.intersect1d(chunk.positions[(chunk.ops == b"c") & ~chunk.incomplete], positions))
+            settled.update(np.intersect1d(whole_inserts(chunk), positions))
         unfinished = self._unfinished
         horizon = min(
             max(self._last_sent.get(partition, 0), 0 if partition in unfinished else self.topic.at - _GRACE_MILLIS)
@@ -193,6 +193,8 @@ class BatchFetcher:
             if len(with_values := places[~is_null[places]]):
                 self._last_sent[partition] = records[with_values[-1]].timestamp()[1]
         self._next |= {partition: self.topic.ends[partition] for partition in past_their_end}
+        if not self.reader.config.is_change_stream:  # one is enough to show that the rows are not plain
+            lone = np.flatnonzero(is_null)[:1].tolist()
         keys = {index: key for index in sorted(lone) if (key := records[index].key())}
         return Messages(values, partitions, offsets, lambda index: records[index].key(), keys), records, not fits.all()
 
@@ -200,9 +202,17 @@ class BatchFetcher:
         """Decode a run, and find the halves of key changes by their headers."""
         chunk, halves = self.decoder(messages), []
         for index, position, is_insert in possible_halves(chunk):
-            if not _KEY_CHANGE_HEADERS.isdisjoint(dict((record := records[index]).headers() or ())):
+            if _changes_key(record := records[index]):
                 halves.append(Half(record.timestamp()[1], position, is_insert, record.partition(), record.offset()))
+        # A transaction that the batch cuts short may have shown no other sign that it changes keys.
+        if isinstance(chunk, DecodedChanges):
+            for last in (places[-1] for _, places in grouped(messages.partitions)):
+                chunk.log["changes_key"][last] |= chunk.log["op"][last] == b"c" and _changes_key(records[last])
         return replace(messages, key=lambda _: None), chunk, halves  # so that the client's records can be freed
+
+
+def _changes_key(record: Any) -> bool:
+    return not _KEY_CHANGE_HEADERS.isdisjoint(dict(record.headers() or ()))
 
 
 def _consume(consumer: Any, count: int) -> list[Any]:

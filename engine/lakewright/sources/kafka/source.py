@@ -72,10 +72,9 @@ class KafkaSource(Source):
         topic, stored = self._cluster.topic(self._topic), _stored(subscription)
         same = stored if stored and _is_of(stored, topic) else None
         offsets = self._offsets_at(topic, same, to)
-        log = stored.log if stored else LogState({})
-        if same:  # what is read again includes the first snapshot, if it was in the partition
-            rewound = {partition for partition, at in offsets.items() if at < same.offsets.get(partition, 0)}
-            log = replace(log, highest={p: position for p, position in log.highest.items() if p not in rewound})
+        log = stored.log if stored else LogState()
+        if same:
+            log = log.rewound({partition for partition, at in offsets.items() if at < same.offsets.get(partition, 0)})
         return Checkpoint(str(TopicCheckpoint(topic.name, topic.id, offsets, log)))
 
     def refresh(self) -> None:
@@ -110,7 +109,7 @@ class KafkaSource(Source):
         values = [run.messages.values for run in runs]
         reservation.fraction = max(sum(map(len, values)) / _ROWS, sum(some.nbytes for some in values) / _SIZE)
         stored = _stored(subscription)
-        runs, log, truncate_below = assign_positions(stored.log if stored else LogState({}), runs, self.config)
+        runs, log, truncate_below = assign_positions(stored.log if stored else LogState(), runs, self.config)
         checkpoint = Checkpoint(str(TopicCheckpoint(topic.name, topic.id, reached, log)))
         batch = MessageSplit(f"topic {topic.name}", self.config, runs, reservation).batch(topic.name)
         return replace(batch, checkpoint=checkpoint, truncate_below=truncate_below)

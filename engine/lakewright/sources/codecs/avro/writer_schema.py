@@ -52,7 +52,9 @@ class _Parser:
         if plain == "record":
             fields = {each["name"]: self.parse(each["type"], namespace, depth + 1) for each in avro["fields"]}
             members = [{"name": f"f{number}", "type": layout} for number, (layout, _) in enumerate(fields.values())]
-            kind = WireType("struct", avro.get("connect.name", ""), fields={n: kind for n, (_, kind) in fields.items()})
+            kinds, filled = {name: kind for name, (_, kind) in fields.items()}, filter(_is_filled, avro["fields"])
+            names = frozenset(each["name"] for each in filled)
+            kind = WireType("struct", avro.get("connect.name", ""), fields=kinds, filled=names)
             return {"type": plain, "name": own_name, "fields": members}, kind
         if plain in ("array", "map"):
             part = "items" if plain == "array" else "values"
@@ -83,6 +85,10 @@ def _scalar(plain: str, avro: dict[str, Any]) -> WireType:
     name = avro.get("connect.name") or avro.get("logicalType", "")
     scale = avro.get("scale", parameters.get("scale", 0))
     return WireType(plain, str(name), int(scale), int(precision or MAX_DECIMAL_DIGITS))
+
+
+def _is_filled(field: dict[str, Any]) -> bool:
+    return field.get("default") is not None or not (isinstance(field["type"], list) and "null" in field["type"])
 
 
 def _takes_no_bytes(layout: Any) -> bool:

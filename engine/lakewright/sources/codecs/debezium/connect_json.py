@@ -111,6 +111,9 @@ def _wire_type(schema: Any, depth: int) -> WireType:
         int(parameters.get("connect.decimal.precision", MAX_DECIMAL_DIGITS)),
         {str(each["field"]): _wire_type(each, depth + 1) for each in schema["fields"]} if plain == "struct" else {},
         _wire_type(schema[item], depth + 1) if item else None,
+        frozenset(
+            each["field"] for each in schema.get("fields") or () if "default" in each or not each.get("optional")
+        ),
     )
 
 

@@ -1,7 +1,13 @@
-"""This module opens Debezium's envelopes, in JSON or Avro: what happened, where in the log, and to which row."""
+"""This module opens Debezium's messages, in JSON or Avro: what happened, where in the log, and to which row.
 
-from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
+A message is an envelope, or else the bare row that the transform `ExtractNewRecordState` has made of one.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,87 +19,135 @@ from lakewright.schema.names import fold
 from lakewright.sources.codecs import json_text
 from lakewright.sources.codecs.avro.reader import AvroReader, is_framed
 from lakewright.sources.codecs.debezium import connect_json
+from lakewright.sources.codecs.debezium.provenance import SOURCE_FIELDS, read_events
 from lakewright.sources.codecs.debezium.streamer import ORIGINS
 from lakewright.sources.codecs.logical_types import WireType, fields_of
 from lakewright.sources.codecs.messages import Problems, as_text, bisect, refuse, take_values
 
-NOT_AN_ENVELOPE = "it is not a Debezium change event, which has `op`, `source`, and `before` or `after`"
+NOT_AN_EVENT = "it is not a Debezium change event, which has `op`, `source`, and `before` or `after`"
 
-# A MySQL position is the number of the binlog's file, then this many bits for the place in it.
-_PLACE_BITS = 38
-_POINTERS = ("/op", "/before", "/after", "/source/lsn", "/source/file", "/source/pos")
+# A flattened row has these fields if the transform was told to add them.
+DELETED_FIELD, OP_FIELD = "__deleted", "__op"
+
+_POINTERS = ("/op", "/before", "/after", *(f"/source/{name}" for name in SOURCE_FIELDS))
 
 
 @dataclass(frozen=True, slots=True)
 class Events:
-    """This holds the change events of one schema, or of none. A position is 0 if the message has none."""
+    """This holds the change events that have the same columns, under one schema or none."""
 
     indexes: Positions
-    ops: np.ndarray
-    positions: Positions
-    from_mysql: Mask
+    log: np.ndarray  # of `EVENT`
     columns: dict[str, pa.Array]  # of the row after, or before a delete: JSON texts, or Avro's plain values
     row: WireType | None
     is_json: bool
+    before: pa.Array | None = None  # whole rows, in the same form. A flattened message has none.
+    is_bare: bool = False  # they are flattened, and nothing in them says that they are Debezium's
     origins: dict[str, pa.Array] = field(default_factory=dict)  # what Hudi Streamer keeps of the envelope
     unchanged: dict[str, Mask] = field(default_factory=dict)  # the placeholders, in the columns that have any
     key: Set[str] = frozenset()  # the folded names of the columns that a delete is sure to have
 
+    @property
+    def ops(self) -> np.ndarray:
+        return self.log["op"]
+
+    def take(self, places: Positions) -> Self:
+        return replace(
+            self,
+            indexes=self.indexes[places],
+            log=self.log[places],
+            columns={name: values.take(places) for name, values in self.columns.items()},
+            before=None if self.before is None else self.before.take(places),
+            origins={name: texts.take(places) for name, texts in self.origins.items()},
+        )
+
 
 @dataclass(frozen=True)
 class Envelopes:
+    """`values` are always the messages of `indexes`."""
+
     avro: AvroReader | None
     with_origins: bool = False
 
-    def open(
-        self, values: pa.Array, indexes: Positions, problems: Problems, are_keys: bool = False
-    ) -> Iterator[Events]:
-        """`values` are the messages of `indexes`. A key is opened as a delete of its row."""
-        framed = is_framed(values)
+    def open(self, values: pa.Array, indexes: Positions, problems: Problems) -> Iterator[Events]:
+        """A message that is neither yielded nor a problem is a tombstone, as some converters spell one."""
         origins = {name: pointer for name, (pointer, _) in ORIGINS.items() if self.with_origins}
+        for kind, places, contents in self._contents(values, indexes, problems):
+            if kind and pa.types.is_struct(contents.type):
+                yield from _of_avro(contents, kind, places, problems, origins)
+            else:
+                yield from _of_json(contents, kind, places, problems, origins)
+
+    def deletes(self, keys: pa.Array, indexes: Positions, problems: Problems) -> Iterator[Events]:
+        """Open each key as a delete of its row."""
+        for kind, places, contents in self._contents(keys, indexes, problems):
+            is_json = not pa.types.is_struct(contents.type)
+            groups = (
+                _objects(contents, places, problems) if is_json or not kind else [(places, fields_of(contents, kind))]
+            )
+            for some, columns in groups:
+                log = read_events(np.full(len(some), b"d"), {})
+                yield Events(some, log, columns, kind, is_json, key=set(map(fold, columns)))
+
+    def key_names(self, key: bytes | None) -> list[str]:
+        """Return the columns of a message's key, or none if it cannot be read."""
+        if key and key.startswith(b"\0"):
+            found = self.deletes(pa.array([key], pa.large_binary()), np.zeros(1, np.int64), {})
+            return [name for each in found for name in each.columns]
+        with suppress(ValueError, AttributeError, RecursionError):
+            fields = json.loads(key or "null")
+            return list((fields["payload"] if fields.keys() == {"schema", "payload"} else fields).keys())
+        return []
+
+    def _contents(
+        self, values: pa.Array, indexes: Positions, problems: Problems
+    ) -> Iterator[tuple[WireType | None, Positions, pa.Array]]:
+        """Yield the messages of each schema, as Avro's records or as JSON texts."""
+        framed = is_framed(values)
         if framed.any() and self.avro:
-            for kind, places, records in self.avro.records(values.filter(framed), indexes[framed], problems):
-                if are_keys:
-                    yield _deletes(places, fields_of(records, kind), kind, is_json=False)
-                else:
-                    yield from _of_avro(records, kind, places, problems, origins)
+            yield from self.avro.records(values.filter(framed), indexes[framed], problems)
         else:
             refuse(indexes, framed, "it looks like Avro, and the source has no `schema_registry`", problems)
         others, texts = as_text(take_values(values, np.flatnonzero(~framed)), indexes[~framed], problems)
-        for schema, some, payloads in connect_json.group_by_schema(texts, others, problems):
-            if are_keys:
-                runs = bisect(some, lambda run, keys=payloads: json_text.members(keys[run]), problems)  # type: ignore[misc]
-                yield from (_deletes(run, columns, schema, is_json=True) for run, columns in runs)
-            else:
-                yield from _of_json(payloads, schema, some, problems, origins)
+        yield from connect_json.group_by_schema(texts, others, problems)
 
 
-def _deletes(indexes: Positions, columns: dict[str, pa.Array], row: WireType | None, is_json: bool) -> Events:
-    zeros, key = np.zeros(len(indexes), np.int64), set(map(fold, columns))
-    return Events(indexes, np.full(len(indexes), b"d"), zeros, zeros.astype(np.bool_), columns, row, is_json, key=key)
+def _objects(
+    texts: pa.Array, indexes: Positions, problems: Problems
+) -> Iterator[tuple[Positions, dict[str, pa.Array]]]:
+    """Yield the objects that have the same keys, as columns. A key that is missing is not a null."""
+    for places, groups in bisect(indexes, lambda run: json_text.members_by_keys(texts[run]), problems):
+        yield from ((places[some], columns) for some, columns in groups)
 
 
 def _of_json(
     payloads: pa.Array, schema: WireType | None, indexes: Positions, problems: Problems, origins: dict[str, str]
 ) -> Iterator[Events]:
-    if payloads.null_count:  # how some converters spell a tombstone
+    if payloads.null_count:
         indexes, payloads = indexes[as_mask(payloads.is_valid())], payloads.drop_null()
     if not len(indexes):
         return
-    is_json, (op, before, after, lsn, file, place, *more) = json_text.extract(payloads, [*_POINTERS, *origins.values()])
+    is_json, (op, before, after, *more) = json_text.extract(payloads, [*_POINTERS, *origins.values()])
     refuse(indexes, ~is_json, json_text.NOT_JSON, problems)
-    indexes, ops = indexes[is_json], _ops(pc.ascii_trim(op, '"'))
-    row = schema and schema.fields.get("after")
+    indexes, ops, source = indexes[is_json], _ops(pc.ascii_trim(op, '"')), dict(zip(SOURCE_FIELDS, more, strict=False))
+    log, row = read_events(ops, source), schema and schema.fields.get("after")
     images = pc.if_else(ops == b"d", before, after) if (ops == b"d").any() else after
     has_row = json_text.starts(images, "{")
-    good = np.flatnonzero(_are_complete(indexes, ops, has_row & (schema is None or row is not None), problems))
-    positions = _positions(_integers(lsn), pc.ascii_trim(file, '"'), _integers(place))
-    images = images if has_row.all() else pc.if_else(has_row, images, None)
-    images, from_mysql = take_values(images, good), as_mask(file.is_valid())
-    for places, columns in bisect(indexes[good], lambda run: json_text.members(images[run]), problems):
+    is_flat = np.zeros(len(indexes), np.bool_)
+    if not has_row.all():
+        is_flat = ~np.any([as_mask(each.is_valid()) for each in source.values()], axis=0)
+        is_flat &= ~(as_mask(op.is_valid()) & (json_text.starts(before, "{") | json_text.starts(after, "{")))
+        flat = np.flatnonzero(is_json)[is_flat]
+        for places, columns in _objects(take_values(payloads, flat), indexes[is_flat], problems):
+            yield _flattened(places, columns, schema, is_json=True)
+        images = pc.if_else(has_row, images, None)
+    is_good = _are_complete(ops, has_row & (schema is None or row is not None))
+    refuse(indexes, ~is_good & ~is_flat, NOT_AN_EVENT, problems)
+    good = np.flatnonzero(is_good & ~is_flat)
+    for places, columns in _objects(take_values(images, good), indexes[good], problems):
         own = np.searchsorted(indexes, places)
-        found = {name: texts.take(own) for name, texts in zip(origins, more, strict=True)}
-        yield Events(places, ops[own], positions[own], from_mysql[own], columns, row, is_json=True, origins=found)
+        found = {name: texts.take(own) for name, texts in zip(origins, more[len(source) :], strict=True)}
+        yield Events(places, log[own], columns, row, True, take_values(before, own), origins=found)
 
 
 def _of_avro(
@@ -101,20 +155,42 @@ def _of_avro(
 ) -> Iterator[Events]:
     parts, row = fields_of(records, kind), kind.fields.get("after")
     plain = {name: kind.fields[name].plain for name in ("op", "source", "before", "after") if name in parts}
+    if "struct" not in plain.values():
+        yield _flattened(indexes, parts, kind, is_json=False)
+        return
     if list(plain.values()) != ["string", "struct", "struct", "struct"] or not row or kind.fields["before"] != row:
-        refuse(indexes, np.ones(len(indexes), np.bool_), NOT_AN_ENVELOPE, problems)
+        refuse(indexes, np.ones(len(indexes), np.bool_), NOT_AN_EVENT, problems)
         return
     source = fields_of(parts["source"], kind.fields["source"])
-    ops, count = _ops(plain_values(parts["op"])), len(indexes)
-    lsn, file, place = (source.get(name, pa.nulls(count)).cast(pa.string()) for name in ("lsn", "file", "pos"))
-    images = pa.concat_arrays([parts["after"], parts["before"].view(parts["after"].type)])
-    images = images.take(np.arange(count) + count * (ops == b"d"))
-    good = _are_complete(indexes, ops, as_mask(images.is_valid()), problems)
-    positions, from_mysql = _positions(_integers(lsn), file, _integers(place)), as_mask(file.is_valid())
-    columns = fields_of(images.filter(good), row)
+    ops, count, before = _ops(plain_values(parts["op"])), len(indexes), parts["before"].view(parts["after"].type)
+    log = read_events(ops, {name: plain_values(source[name]) for name in SOURCE_FIELDS if name in source})
+    images = pa.concat_arrays([parts["after"], before]).take(np.arange(count) + count * (ops == b"d"))
+    good = _are_complete(ops, as_mask(images.is_valid()))
+    refuse(indexes, ~good, NOT_AN_EVENT, problems)
     places = {f"/{name}": part for name, part in parts.items()} | {f"/source/{n}": part for n, part in source.items()}
     found = {name: places[pointer].filter(good) for name, pointer in origins.items() if pointer in places}
-    yield Events(indexes[good], ops[good], positions[good], from_mysql[good], columns, row, False, found)
+    columns, own = fields_of(images.filter(good), row), take_values(before, np.flatnonzero(good))
+    yield Events(indexes[good], log[good], columns, row, False, own, origins=found)
+
+
+def _flattened(indexes: Positions, columns: Mapping[str, pa.Array], row: WireType | None, is_json: bool) -> Events:
+    """Without its op a snapshot's row passes for an update, and its position would beat a change. So that is unused."""
+
+    def text(name: str) -> pa.Array:
+        return pc.ascii_trim(plain_values(columns[name]).cast(pa.string()), '"')
+
+    ops, source = np.full(len(indexes), b"u"), {}
+    if OP_FIELD in columns:
+        ops = np.where((given := _ops(text(OP_FIELD))) == b"", ops, given)
+        spellings = ((name, f"__{prefix}{name}") for name in SOURCE_FIELDS for prefix in ("", "source_"))
+        source = {name: plain_values(columns[own]) for name, own in spellings if own in columns and own != "__ts_ms"}
+    if DELETED_FIELD in columns:
+        ops = np.where(as_mask(pc.equal(text(DELETED_FIELD), "true").fill_null(False)), b"d", ops)
+    log, markers = read_events(ops, source), {DELETED_FIELD, OP_FIELD}
+    log["clock"] = 0  # the transform drops truncates, which are all that needs it
+    data = {name: values for name, values in columns.items() if name not in markers}
+    row = row and replace(row, fields={name: kind for name, kind in row.fields.items() if name not in markers})
+    return Events(indexes, log, data, row, is_json, is_bare=row is None and markers.isdisjoint(columns))
 
 
 def _ops(texts: pa.Array) -> np.ndarray:
@@ -122,23 +198,6 @@ def _ops(texts: pa.Array) -> np.ndarray:
     return np.asarray(letters[pc.index_in(texts, pa.array(list("cudrtm"))).fill_null(-1).to_numpy()])
 
 
-def _are_complete(indexes: Positions, ops: np.ndarray, has_row: Mask, problems: Problems) -> Mask:
+def _are_complete(ops: np.ndarray, has_row: Mask) -> Mask:
     """A truncate has no row, and neither has a message that an application put in the log."""
-    good: Mask = (ops == b"t") | (ops == b"m") | ((ops != b"") & has_row)
-    refuse(indexes, ~good, NOT_AN_ENVELOPE, problems)
-    return good
-
-
-def _integers(texts: pa.Array) -> Positions:
-    """Zero for anything but a count of up to 18 digits."""
-    is_count = pc.and_(pc.ascii_is_decimal(texts), pc.less_equal(pc.binary_length(texts), 18))
-    return np.asarray(pc.if_else(is_count, texts, None).cast(pa.int64()).fill_null(0).to_numpy())
-
-
-def _positions(lsns: Positions, files: pa.Array, places: Positions) -> Positions:
-    if files.null_count == len(files):
-        return lsns
-    names = pc.dictionary_encode(files.fill_null(""))
-    numbers = _integers(pc.replace_substring_regex(names.dictionary, r"^.*\D", ""))[names.indices.to_numpy()]
-    fits = (numbers < 2 ** (63 - _PLACE_BITS)) & (places < 2**_PLACE_BITS)
-    return np.where(as_mask(files.is_valid()), np.where(fits, numbers << _PLACE_BITS | places, 0), lsns)
+    return np.asarray((ops == b"t") | (ops == b"m") | ((ops != b"") & has_row))

@@ -1,4 +1,4 @@
-"""This module recognises what Debezium sends from PostgreSQL in place of a value that it does not have."""
+"""This module recognises what Debezium sends in place of a value that it does not have."""
 
 import base64
 import hashlib
@@ -25,10 +25,10 @@ class Placeholder:
         as_json = partial(json.dumps, separators=(",", ":"), ensure_ascii=False)
         encoded, hstore = base64.b64encode(raw).decode(), {text: text}
         named = str(uuid.UUID(bytes=hashlib.md5(raw, usedforsecurity=False).digest(), version=3))
-        # In JSON: text, bytea and hstore, then arrays of text, bytea, UUIDs and numbers.
-        forms = [text, encoded, as_json(hstore), hstore, [text], [encoded], [named], list(raw)]
+        # In JSON: text, bytes in base64 or hex, and hstore, then arrays of text, bytea, UUIDs and numbers.
+        forms = [text, encoded, raw.hex(), as_json(hstore), hstore, [text], [encoded], [named], list(raw)]
         self._json_forms = pa.array(map(as_json, forms), pa.string())
-        self._avro_forms = [form.encode() for form in (text, encoded, as_json(hstore), named)]
+        self._avro_forms = [form.encode() for form in (text, encoded, raw.hex(), as_json(hstore), named)]
 
     def in_json(self, texts: pa.Array) -> Mask:
         # Most columns are too short to hold one.
