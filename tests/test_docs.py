@@ -13,7 +13,7 @@ from lakewright.cli.main import app
 REPOSITORY = Path(__file__).parents[1]
 DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md"), *REPOSITORY.glob("examples/*/README.md")])
-GUIDES_THAT_RUN = ["concurrency", "merging", "migrating", "reading", "services", "tables"]
+GUIDES_THAT_RUN = ["concurrency", "merging", "migrating", "reading", "schemas", "services", "tables"]
 
 
 def page_id(page):
