@@ -40,6 +40,10 @@ class Shop:
 
     def configure(self, **settings):
         self._settings.update(settings)
+        for table in self._settings["tables"].values():
+            for source in table.get("sources", {}).values():
+                if "files" in source:
+                    (self.folder / source["files"]).parent.mkdir(parents=True, exist_ok=True)
         self.file.write_text(yaml.safe_dump(self._settings, sort_keys=False))
 
     def export(self, table, name, *rows):

@@ -27,6 +27,8 @@ def fleet(tmp_path):
 
     def configure(*names):
         tables = {name: {"sources": {"drops": {"files": f"changes/{name}/*", "max_batch_files": 1}}} for name in names}
+        for name in names:
+            (tmp_path / "changes" / name).mkdir(exist_ok=True)
         shop.configure(tables=tables, defaults={"key": "id", "ordering": "seq", "commit_interval": "1s"})
         return shop, Project.open(shop.file)
 
