@@ -39,6 +39,14 @@ def test_a_delete_that_holds_only_its_key_is_not_filtered_out(shop):
     assert shop.column("id") == [2]
 
 
+def test_a_filtered_file_needs_no_delete_marker(shop):
+    shop.configure(
+        delete_marker="deleted", columns={"consent": "boolean"}, drops={"transform": "FROM source WHERE consent"}
+    )
+    shop.feed(HEADER + "1,1,true\n2,1,true\n1,2,false\n")
+    assert shop.column("id") == [2]
+
+
 def test_one_of_a_rows_items_may_be_filtered_out(shop):
     shop.configure(drops={"transform": "FROM (SELECT seq, unnest(items, recursive := true) FROM source) WHERE n > 0"})
     line = '{"seq": %d, "items": [{"id": 1, "n": 1}, {"id": 2, "n": %d}]}\n'

@@ -148,6 +148,10 @@ def test_a_delete_ordered_by_a_null_word_removes_nothing(shop, column, transform
     assert shop.column("id") == [1, 3]
     assert shop.quarantined() == [("changes/1.csv: row 1", b"1,N/A,true")]
 
+    shop.configure(delete_marker="deleted", drops={"transform": transform, "null_values": ["N/A"]})
+    replay_quarantine(shop.config)
+    assert shop.column("id") == [3]
+
 
 def test_a_time_with_an_offset_does_not_enter_a_column_with_no_zone(shop):
     shop.configure(columns={"v": "timestamp_ntz"})

@@ -37,6 +37,7 @@ from lakewright.write.conform import Conformer
 
 # On a row whose ordering value is a word such as `N/A`. Read as null, that would let a delete beat every row.
 _ORDERED_BY_WORD = f"{NOTE_PREFIX}ordered_by_word"
+_DELETE_BY_WORD = "a delete's ordering value is a word such as N/A. To have it always win, list that in `null_values`"
 _AS_TEXT = "would be compared as text, where 9 beats 10 and FEB beats APR. Declare its type, or its `time_formats`"
 
 _Convert = Callable[[pa.RecordBatch], pa.Table]
@@ -324,8 +325,11 @@ class RowConverter:
         """Find null keys and ordering values for all rows at once, since they are the commonest fault."""
         key = self._contract.key
         markers = [columns[name].fill_null(False) for name in delete_markers(schema, self._contract) if name in columns]
-        if _ORDERED_BY_WORD in batch.schema.names:
-            markers = [pc.and_not(marker, batch[_ORDERED_BY_WORD].fill_null(False)) for marker in markers]
+        if markers and self._contract.ordering and _ORDERED_BY_WORD in batch.schema.names:
+            is_unordered = reduce(pc.or_, (columns[name].is_null() for name in self._contract.ordering))
+            is_bad = reduce(pc.and_, [is_unordered, reduce(pc.or_, markers), batch[_ORDERED_BY_WORD]])
+            if bad := pc.indices_nonzero(is_bad).to_pylist():
+                raise BadRowsError(dict.fromkeys(bad, DataError(_DELETE_BY_WORD)).copy)
         for name in (name for name in (*key, *self._contract.ordering) if columns[name].null_count):
             null = columns[name].is_null()
             if bad := pc.indices_nonzero(null if name in key else reduce(pc.and_not, markers, null)).to_pylist():

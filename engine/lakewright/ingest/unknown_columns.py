@@ -14,11 +14,12 @@ from lakewright.ingest.carried import listed_renames
 from lakewright.ingest.typing.parsing import BOOLEAN_WORDS, is_text
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.schema.cast import plain_values
+from lakewright.schema.meta import DELETED
 from lakewright.schema.names import fold
 from lakewright.sources.rows import NOTE_PREFIX
 from lakewright.text import get_logger
 
-_OURS = (NOTE_PREFIX, "_hoodie_")
+_OURS = (NOTE_PREFIX, "_hoodie_", fold(DELETED))
 _MEANS_DELETED = re.compile("delet|remov|tombston")
 _SHORTEST_WITH_A_SLIP = 3
 _log = get_logger(__name__)

@@ -201,7 +201,9 @@ class ColumnParser:
             _forbid(pc.match_substring(text, "."))
             text = pc.replace_substring(text, ",", ".")
         if not self.declared:
-            _forbid(pc.match_substring_regex(text, r"^(0\d|-0)" if self.is_exact and is_integer else _CODE))
+            _forbid(pc.match_substring_regex(text, r"^-?0\d" if is_integer else _CODE))
+        if is_integer and self.is_exact:
+            _forbid(pc.equal(text, "-0"))
         if is_integer and pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py():
             return text.cast(target)
         if is_integer and self.is_exact:
