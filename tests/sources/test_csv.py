@@ -151,3 +151,9 @@ def test_files_that_were_joined_are_read_unless_their_columns_differ_in_order(sh
 def test_a_quote_or_escape_that_cannot_work_is_refused(shop, settings):
     with pytest.raises(ConfigError, match=r"quote|escape"):
         ingested(shop, "a.csv", "id\n1\n", **settings)
+
+
+def test_rows_above_the_header_do_not_pass_for_a_title(shop):
+    assert ingested(shop, "a.csv", "Exported,2026-03-01\nid,v\n1,a\n") == [(1, "a")]
+    with pytest.raises(DataError, match="line 1 looks like a row, but lies above the header"):
+        ingested(shop, "b.csv", "2,b\n3,c\nid,v\n")

@@ -59,7 +59,22 @@ def find_header(path: Path, config: SourceConfig, known: Known) -> Header | None
         )
     if header and sum(map(len, header.top)) == _HEAD_CHARACTERS:
         raise DataError(f"has a header of over {_HEAD_CHARACTERS:,} characters, or a quote in it that is not closed.")
+    if header and (line := _row_above(header, config, known)):
+        raise DataError(f"line {line} looks like a row, but lies above the header. Move it below, or remove it.")
     return header
+
+
+def _row_above(header: Header, config: SourceConfig, known: Known) -> int | None:
+    """Sorting a file's lines can put rows above its header, where they would pass for a title."""
+    order = list(known)
+    places = [(order.index(name), place) for place, name in enumerate(map(fold, header.names)) if name in known]
+    _, key = min(places, default=(0, 0))  # the key is the first of the known columns
+    above = itertools.islice(split_fields(header.top, header.delimiter, config), header.line - 1)
+    for line, fields in enumerate(above, start=1):
+        is_full = len(fields) == len(header.fields) > 1 and 2 * sum(map(bool, fields)) > len(fields)
+        if is_full and re.fullmatch(r"\S*\d\S*", fields[key].strip()):
+            return line
+    return None
 
 
 def split_fields(lines: Iterable[str], delimiter: str, config: SourceConfig) -> Any:
