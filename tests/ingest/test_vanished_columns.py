@@ -89,6 +89,13 @@ def test_renamed_makes_two_columns_one_and_takes_old_files(shop, apart):
     assert shop.column("note") == [None, None, None, None, "x"]
 
 
+def test_a_null_under_the_new_name_counts_even_if_no_value_has_come(shop):
+    ingest(shop, "id,seq,note / 1,1,a / 2,1,b", "id,seq,remark / 1,2,")
+    shop.configure(renamed={"note": "remark"})
+    shop.ingest()
+    assert shop.column("remark") == [None, "b"]
+
+
 def test_a_rename_after_a_migration_loses_nothing(shop):
     ingest(shop, "id,seq,note / 1,1,a", "id,seq,remark / 2,1,B / 3,1,C", "id,seq,remark / 0,1,Z", apart=False)
     shop.table.migrate(shop.folder / "new")
@@ -121,6 +128,9 @@ def test_a_key_keeps_its_name_and_the_remedy_works(shop):
     shop.configure(renamed={"id": "order_id"})
     with pytest.raises(lw.ContractError, match=r"`renamed: \{order_id: id\}`"):
         ingest(shop, "order_id,seq,n / 1,2,b")
+    shop.configure(renamed={"id": "order_id"}, key="order_id")
+    with pytest.raises(lw.ContractError, match=r"`renamed: \{order_id: id\}`"):
+        shop.ingest()
     shop.configure(renamed={"order_id": "id"})
     shop.ingest()
     assert shop.rows() == [(1, 2, "b")]

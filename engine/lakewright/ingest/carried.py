@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,10 +60,10 @@ class CarriedColumns:
 
     def kept(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Return the columns that are to be stored, under their new names."""
-        return self._storing.apply(batch, _refuse_both) if self._renames else batch
+        return self._storing.apply(batch, _only_one) if self._renames else batch
 
     def kept_schema(self, given: pa.Schema) -> pa.Schema:
-        return self._storing.schema(given, _refuse_both)
+        return self._storing.schema(given, _only_one)
 
     def with_hint(self, given: pa.Schema, omits_nulls: bool, schema: pa.Schema, rows: pa.Table) -> pa.Table:
         """Note that rows of the table's `schema` were made of the `given` columns, and hint at what they lack."""
@@ -85,7 +85,9 @@ class CarriedColumns:
         return Renames(self._renames.names, ignored)
 
 
-def _refuse_both(same: Sequence[Column]) -> NoReturn:
+def _only_one(same: Sequence[Column]) -> Column:
+    if len(same) == 1:
+        return same[0]
     names = " and ".join(repr(each.path) for each in same)
     raise ConfigError(
         f"its input has both {names}, which `renamed` makes one column. If the old name is a column of its own again, "

@@ -20,6 +20,7 @@ from lakewright.schema.names import fold
 from lakewright.schema.renames import Renames, folded_paths
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
+from lakewright.sources.rows import NOTE_PREFIX
 
 _PREFIX = f"{OWN_PREFIX}columns:"
 _SETS = ("carried", "absent", "omitted", "returned")
@@ -79,7 +80,10 @@ class SourceColumns:
         self, runs: Sequence[Run], config: TableConfig, renames: Renames, schema: pa.Schema, last_commit: str
     ) -> Self:
         """Return the record once these rows follow `last_commit` into a table that then has `schema`."""
-        followed = _data_paths(schema, config) | renames.dropped
+        # A column that has been empty so far is not in the table, but may have taken another's place.
+        given = {path for run in runs if not run.omits_nulls for path in run.paths or ()}
+        waiting = {path for path in given - folded_paths(schema) if not path.startswith(NOTE_PREFIX)}
+        followed = _data_paths(schema, config) | renames.dropped | waiting
         carried = frozenset(map(renames.new_path, self.carried)) & followed
         absent, omitted, returned = self.absent & carried, self.omitted & followed, self.returned & renames.dropped
         changed_at, row = {path: each for path, each in self.changed_at.items() if path in carried}, 0

@@ -61,6 +61,12 @@ def open_table(config: TableConfig, clock: Clock | None = None, storage: Storage
             differences.append(
                 f"column {name!r} is {type_name(stored.field(name).type)}, not {type_name(kind)} ({cause})"
             )
+    roles = (*table.contract.key, *table.contract.ordering, *table.contract.partition_columns)
+    if differences and (old := next((name for name in roles if name in config.fates.renamed), None)):
+        raise ContractError(
+            f"The table at {config.location} keeps the column name {old!r}: its {'; its '.join(differences)}. "
+            f"Restore those settings, and say `renamed: {{{config.fates.renamed[old]}: {old}}}` instead."
+        )
     if differences:
         raise ContractError(
             f"The project file disagrees with the table at {config.location}: its {'; its '.join(differences)}. "

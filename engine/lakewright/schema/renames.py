@@ -18,7 +18,7 @@ class Column(NamedTuple):
     values: pa.Array
 
 
-# This makes one column of several that get one name.
+# This makes one column of those that have or get a new name, which may be a single one.
 Join = Callable[[Sequence[Column]], Column]
 
 
@@ -81,4 +81,4 @@ class Renames:
                 values = pa.StructArray.from_arrays(child_values, fields=children, mask=null_mask(values))
                 field = field.with_type(values.type)
             by_name.setdefault(new if new in targets else place, []).append(Column(path, field, values))
-        return [same[0] if len(same) == 1 else join(same) for same in by_name.values()]
+        return [join(same) if name in targets else same[0] for name, same in by_name.items()]

@@ -201,6 +201,8 @@ class _Rewrite:
 
 def _joined(same: Sequence[Column]) -> Column:
     """Make one column of those that get one name. The value under the newest name counts, which was added last."""
+    if len(same) == 1:
+        return same[0]
     name = same[-1].field.name
     fields = [pa.field(name, each.field.type) for each in same]
     kinds = [widen_schema(pa.schema([each]), fields).types[0] for each in reversed(fields)]
