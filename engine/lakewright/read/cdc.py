@@ -6,6 +6,7 @@ and an insert.
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 
 from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, resized, rows_differ
+from lakewright.execution.shards import joint_shards
 from lakewright.execution.spill import Piece, SpillStore
 from lakewright.format.instants import Instant
 from lakewright.read.changes import Changes, CommitRange, groups_changed_by
@@ -41,34 +43,52 @@ class _GroupState(NamedTuple):
     def rows(self, merged_logs: pa.Table | None = None) -> Iterable[pa.Table]:
         return self.reader.rows(self.file_slice, merged_logs) if self.file_slice else ()
 
-    def read(self, columns: Sequence[str], keys: pa.Array | None = None, logs: pa.Table | None = None) -> pa.Table:
+    def read(
+        self, columns: Sequence[str], keys: pa.Array | None = None, logs: pa.Table | None = None
+    ) -> Iterator[pa.Table]:
         """Read some columns of all keys or of `keys`. If given, the merged `logs` stand in for the slice's own."""
-        reader = self.reader.only(columns)
+        reader = self.reader.only([*columns, *(self.reader.where.schema.names if self.reader.where else ())])
         if keys is not None:
-            reader = reader.matching(pc.field(RECORD_KEY).isin(keys))
-        tables = [reader.projection.schema.empty_table(), *self._replace(reader=reader).rows(logs)]
-        return pa.concat_tables(rows.select(reader.projection.names) for rows in tables)
+            is_sought = pc.field(RECORD_KEY).isin(keys)
+            reader = reader.matching(reader.where.expression & is_sought if reader.where else is_sought)
+        tables = chain([reader.projection.schema.empty_table()], self._replace(reader=reader).rows(logs))
+        return (rows.select(list(dict.fromkeys(columns))) for rows in tables)
 
 
 class _MergedLogCache:
     """This keeps each group's logs as merged after its last commit, so that the next does not read them all again."""
 
     def __init__(self, memory_budget: int) -> None:
-        self._max_bytes = memory_budget // 4
+        self.max_bytes = memory_budget // 4
         self._kept: dict[FileGroup, tuple[DataFile | None, str, pa.Table]] = {}
 
-    def around(self, reader: SliceReader, file_slice: FileSlice, added: pa.Table, instant: str) -> Sequence[pa.Table]:
+    def around(
+        self, reader: SliceReader, file_slice: FileSlice, added: list[pa.Table] | None, instant: str
+    ) -> Sequence[pa.Table]:
         """Return the merged logs before and after a commit that `added` versions, or none if they cannot be kept."""
         base, last, old = self._kept.pop(file_slice.group, (None, "", None))
         # Logs apply in order of request, so a commit that overlapped another may not come last.
-        if file_slice.log_size * _EXPANSION > self._max_bytes or any(log.instant > instant for log in file_slice.logs):
+        is_overtaken = any(log.instant > instant for log in file_slice.logs)
+        if added is None or is_overtaken or file_slice.log_size * _EXPANSION > self.max_bytes:
             return ()
         if old is None or base != file_slice.base or last > instant:
-            old = merge_by_key(reader.concatenate(list(reader.log_versions(file_slice))), reader.projection.merger)
-        new = merge_by_key(reader.concatenate([old, added]), reader.projection.merger)
-        if sum(table.nbytes for _, _, table in list(self._kept.values())) + new.nbytes <= self._max_bytes:
+            if (versions := _if_within(self.max_bytes, reader.log_versions(file_slice))) is None:
+                return ()
+            old = merge_by_key(reader.concatenate(versions), reader.projection.merger)
+        new = merge_by_key(reader.concatenate([old, *added]), reader.projection.merger)
+        if sum(table.nbytes for _, _, table in list(self._kept.values())) + new.nbytes <= self.max_bytes:
             self._kept[file_slice.group] = file_slice.base, instant, new
         return old, new
+
+
+def _if_within(nbytes: int, tables: Iterable[pa.Table]) -> list[pa.Table] | None:
+    """Return the tables, unless they are larger than that. A file's size says little of how large its rows are."""
+    taken = []
+    for rows in tables:
+        if (nbytes := nbytes - rows.get_total_buffer_size()) < 0:
+            return None
+        taken.append(rows)
+    return taken
 
 
 def change_data(commit_range: CommitRange, request: ReadRequest) -> Changes:
@@ -77,6 +97,8 @@ def change_data(commit_range: CommitRange, request: ReadRequest) -> Changes:
     if commit_range.since < timeline.start:
         _refuse_if_archive_lost_commits(snapshot, commit_range.since)
     reader = request.with_original_times().reading(request.schema.names)
+    # The rows of two states are held at once, and so are the changes that wait.
+    reader = replace(reader, memory_budget=reader.memory_budget // 2)
     steps = [(commit, _states_around(commit, snapshot, reader)) for commit in commit_range.writes]
     image = pa.struct(field.with_nullable(True) for field in request.schema)
     schema = pa.schema({"op": pa.string(), "instant": pa.string(), "before": image, "after": image})
@@ -136,16 +158,17 @@ class _Differ(NamedTuple):
     def changes(self, before: _GroupState, after: _GroupState) -> Generator[pa.Table, None, None]:
         """Yield tables that each have one kind of change, and at least one row."""
         if before.file_slice and after.file_slice:
-            yield from (part for some in self._compare(before, after) for part in resized([some], _BATCH_BYTES))
+            # Without meta columns only the values tell an update, so all of them are compared.
+            projection = before.reader.projection
+            columns = [*projection.names, *_IDENTITY] if self.has_meta_columns else [*projection.stored.names]
+            sides = self._candidates(before, after, columns)
+            for old, new in joint_shards(sides, RECORD_KEY, before.reader.memory_budget // 4):
+                yield from (part for some in self._compare(old, new) for part in resized([some], _BATCH_BYTES))
         else:
             yield from (self._events(DELETE, rows, None) for rows in before.rows())
             yield from (self._events(INSERT, None, rows) for rows in after.rows())
 
-    def _compare(self, before: _GroupState, after: _GroupState) -> Iterator[pa.Table]:
-        # Without meta columns only the values tell an update, so all of them are compared.
-        projection = before.reader.projection
-        columns = [*projection.names, *_IDENTITY] if self.has_meta_columns else [*projection.stored.names]
-        old, new = self._candidates(before, after, columns)
+    def _compare(self, old: pa.Table, new: pa.Table) -> Iterator[pa.Table]:
         if self.has_meta_columns:
             old, new = _without_shared(old, new)
         old_keys, new_keys = flat(old[RECORD_KEY]), flat(new[RECORD_KEY])
@@ -154,25 +177,28 @@ class _Differ(NamedTuple):
         is_first = pc.index_in(new_keys, value_set=new_keys).to_numpy() == np.arange(len(new_keys))
         paired = as_mask(partner.is_valid()) & is_first
         partners = partner.filter(paired).to_numpy()
-        updates = self._events(UPDATE, old.take(partners), new.filter(paired))
         yield self._events(DELETE, drop_rows(old, partners), None)
+        updates = self._events(UPDATE, old.take(partners), new.filter(paired))
         yield updates if self.has_meta_columns else updates.filter(rows_differ(old.take(partners), new.filter(paired)))
         yield self._events(INSERT, None, new.filter(~paired))
 
-    def _candidates(self, before: _GroupState, after: _GroupState, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
+    def _candidates(self, before: _GroupState, after: _GroupState, columns: Sequence[str]) -> list[Iterator[pa.Table]]:
         """Return each state's rows of the keys that the commit may have changed."""
         old_slice, new_slice, reader = before.file_slice, after.file_slice, before.reader.only(columns)
         keys = merged_logs = None
         if old_slice and new_slice and old_slice.base == new_slice.base:
             logs = [log for log in new_slice.logs if log.name in self.files_written]
-            blocks = (block for block in committed_blocks(logs, after.reader.moment) if block.instant == self.instant)
-            added = reader.concatenate([versions for block in blocks for versions in reader.file_reader.block(block)])
-            keys, merged_logs = pc.unique(added[RECORD_KEY]), self.logs.around(reader, old_slice, added, self.instant)
+            blocks = [block for block in committed_blocks(logs, after.reader.moment) if block.instant == self.instant]
+            added = _if_within(self.logs.max_bytes, chain.from_iterable(map(reader.file_reader.block, blocks)))
+            narrow = reader.only([RECORD_KEY])
+            versions = chain.from_iterable(map(narrow.file_reader.block, blocks)) if added is None else added
+            keys = pc.unique(narrow.concatenate([rows.select([RECORD_KEY]) for rows in versions])[RECORD_KEY])
+            merged_logs = self.logs.around(reader, old_slice, added, self.instant)
         elif self.has_meta_columns:
-            changed = pa.concat_tables(_without_shared(before.read(_IDENTITY), after.read(_IDENTITY)))
-            keys = pc.unique(changed[RECORD_KEY])
+            old, new = (pa.concat_tables(state.read(_IDENTITY)) for state in (before, after))
+            keys = pc.unique(pa.concat_tables(_without_shared(old, new))[RECORD_KEY])
         old_logs, new_logs = merged_logs or (None, None)
-        return before.read(columns, keys, old_logs), after.read(columns, keys, new_logs)
+        return [before.read(columns, keys, old_logs), after.read(columns, keys, new_logs)]
 
     def _events(self, operation: str, before: pa.Table | None, after: pa.Table | None) -> pa.Table:
         kind = self.schema.field("before").type
