@@ -111,3 +111,16 @@ def test_cdc_reads_each_log_a_bounded_number_of_times(tmp_path, type):
     )
     assert events(watched, since="earliest")[1:] == [("u", ("a", seq), ("a", seq + 1)) for seq in range(11)]
     assert max(reads.values(), default=0) <= 4
+
+
+def test_changes_that_outgrow_the_memory_budget_come_in_small_batches(tmp_path, type):
+    table, keys = create_orders(tmp_path, type), range(120)
+    first = table.upsert(batch(*(order(f"k{n}", 1, "a" * 2000) for n in keys)))
+    table.upsert(batch(*(order(f"k{n}", 2, "b" * 2000, deleted=n < 20) for n in range(130))))
+
+    small = lw.Table.open(table.location, memory_budget=2**18)
+    found = events(small, since=first.completed)
+    assert sorted(found) == sorted(events(table, since=first.completed))
+    assert [op for op, _, _ in found[:20]] == ["d"] * 20
+    assert Counter(op for op, _, _ in found) == {"d": 20, "u": 100, "i": 10}
+    assert max(rows.nbytes for rows in small.changes(first.completed, cdc=True).to_reader()) < 2**17
