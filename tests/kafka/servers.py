@@ -184,7 +184,7 @@ class Connect:
         wait_until(lambda: database.run(streaming), f"the connector {prefix} to stream; see {self._server.log}")
 
     def follow_mysql(self, server, prefix, settings=None):
-        """Start a connector on a MySQL server, or move it there, and wait until it reads the binlog."""
+        """Start a connector on a MySQL server, or move the one of that prefix there."""
         own = {
             "connector.class": "io.debezium.connector.mysql.MySqlConnector",
             "database.port": server.port,
@@ -195,13 +195,6 @@ class Connect:
             "schema.history.internal.file.filename": self._server.log.with_name(f"{prefix}.history"),
         }
         self.add(prefix, own | (settings or {}))
-
-        def is_streaming():
-            return any(replica[0] == own["database.server.id"] for replica in server.run("SHOW REPLICAS")) or any(
-                row[4].startswith("Binlog Dump") and row[1] == "root" for row in server.run("SHOW PROCESSLIST")
-            )
-
-        wait_until(is_streaming, f"the connector {prefix} to stream; see {self._server.log}")
 
 
 @contextmanager

@@ -45,7 +45,8 @@ def _as_avro(schema, path):
     kind = {"type": _AVRO.get(schema["type"], schema["type"])}
     if schema["type"] == "struct":
         fields = [
-            {"name": f["field"], "type": _as_avro(f, f"{path}_{f['field']}"), "default": None} for f in schema["fields"]
+            {"name": f["field"], "type": _as_avro(f, f"{path}_{f['field']}"), "default": f.get("default")}
+            for f in schema["fields"]
         ]
         kind = {"type": "record", "name": path, "fields": fields}
     if schema["type"] == "array":

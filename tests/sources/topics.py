@@ -165,5 +165,11 @@ class Follower:
         [row] = (row for row in self.table.scan().to_arrow().to_pylist() if row["id"] == id)
         return {name: value for name, value in row.items() if not name.startswith("_")}
 
+    def failing(self):
+        """Check the table, and return the cause of each check that fails."""
+        with Project.open(self.folder) as project:
+            status = project.monitor.check("orders")
+        return {name: result.cause for name, result in status.checks.items() if not result.passed}
+
     def quarantined(self):
         return [row.rejected for row in quarantined_rows(self.config)]

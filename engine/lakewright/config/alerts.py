@@ -19,6 +19,7 @@ Check = Literal[
     "small_files",
     "quarantined_rows",
     "vanished_columns",
+    "log_gaps",
     "outside_writer",
     "catalog_sync",
 ]
@@ -33,6 +34,7 @@ CHECKS: dict[Check, str] = {
     "small_files": "No partition has more than `alerts.max_small_files` small files.",
     "quarantined_rows": "No more than `alerts.max_quarantined` rows are in quarantine.",
     "vanished_columns": "Each source still has its columns, but for those under `renamed` or `dropped`.",
+    "log_gaps": "No change log has left a change untold, such as a new column's default, since the rows were checked.",
     "outside_writer": "No other engine is writing, or has within a day, without the table's lock.",
     "catalog_sync": "The last sync of the catalog succeeded, and no commit has long waited for one.",
 }

@@ -117,7 +117,9 @@ class TableConfig:
 
     @property
     def checks(self) -> dict[Check, str]:
-        return {name: meaning for name, meaning in CHECKS.items() if self.catalog or name != "catalog_sync"}
+        has_log = any(each.format == "debezium" for each in self.sources.values())
+        applies = {"catalog_sync": bool(self.catalog), "log_gaps": has_log}
+        return {name: meaning for name, meaning in CHECKS.items() if applies.get(name, True)}
 
 
 @dataclass(frozen=True, slots=True)

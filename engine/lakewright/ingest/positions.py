@@ -13,6 +13,7 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, LakewrightError, TableNotFoundError
 from lakewright.format.instants import Instant
+from lakewright.ingest.gaps import CHECKED, Gaps
 from lakewright.ingest.quarantine.store import Quarantine
 from lakewright.ingest.quarantine.updates import quarantine_moves
 from lakewright.ingest.sink import TableSink
@@ -25,8 +26,9 @@ from lakewright.ingest.subscriptions import (
     subscribe,
 )
 from lakewright.ingest.tables import open_if_created
+from lakewright.snapshot.snapshot import Snapshot
 from lakewright.sources.registry import open_source
-from lakewright.sources.source import no_side_file
+from lakewright.sources.source import Checkpoint, no_side_file
 from lakewright.table import Table
 
 _MOVED = ":moved"
@@ -88,7 +90,9 @@ def move_source(config: TableConfig, name: str | None, to: str, *, dry_run: bool
     with closing(open_source(settings)) as source, error_context(config, settings.name):
         stored = StoredCheckpoint.read(table, config, settings)
         before = replace(subscribe(config, stored.text, read), neighbours=stored.neighbours)
-        described, target = source.describe(before), source.seek(before, to)
+        is_checked = to == CHECKED and stored.text is not None
+        described = source.describe(before)
+        target = Checkpoint(str(stored.text)) if is_checked else source.seek(before, to)
         after = subscribe(config, target.text, lambda name: target.side_files.get(name) or read(name))
         report = MoveReport(source.name, described, source.describe(after))
         if dry_run:
@@ -98,6 +102,8 @@ def move_source(config: TableConfig, name: str | None, to: str, *, dry_run: bool
         note = json.dumps({"version": 1, "to": to[:200], "at": sink.clock.now().isoformat()})
         noted = CheckpointMove(source.name + _MOVED, checkpoints.get(source.name + _MOVED), note)
         moves = [*stored.moves_to(target), *quarantine_moves(table, stored), noted]
+        if is_checked:
+            moves += Gaps.read(Snapshot.load(table.context.storage), source.name).checked().moves()
         instant = table.upsert(table.schema.empty_table(), checkpoint=moves)
         source.acknowledge(after)
     return replace(report, instant=instant)

@@ -15,7 +15,9 @@ from lakewright.context import TableContext
 from lakewright.format.instants import Instant
 from lakewright.ingest.alterations import retype_for
 from lakewright.ingest.carried import listed_renames
+from lakewright.ingest.change_logs import screened
 from lakewright.ingest.delete_marker import change_marker
+from lakewright.ingest.gaps import Gaps
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import QuarantinedRow
 from lakewright.ingest.quarantine.updates import quarantine_moves
@@ -111,6 +113,7 @@ class TableSink:
             change_marker(table, self.config)
             table = self.open() or table
         snapshot = Snapshot.load(table.context.storage)
+        batch = screened(self.config, source, batch, snapshot)
         reader = BatchReader(self.config, source, batch, spellings := Spellings.of(snapshot))
         columns, renames = (
             SourceColumns.expected(snapshot, self.config, source.name),
@@ -141,6 +144,7 @@ class TableSink:
                 all_moves = [*moves(read), *spellings.moves(snapshot)]
                 if not is_replay:
                     all_moves += columns.after(runs, self.config, renames, schema, last_commit).moves()
+                    all_moves += Gaps.read(snapshot, source.name).after(batch, source, snapshot, schema).moves()
                 return write.commit(all_moves, truncate_below=batch.truncate_below, read_for=read_for), read
 
         return reader.with_fitting_schema(with_declared(self.config, snapshot.schema), attempt)

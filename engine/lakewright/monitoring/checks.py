@@ -80,6 +80,7 @@ class Evaluation:
             "small_files": self._check_small_files,
             "quarantined_rows": self._check_quarantine,
             "vanished_columns": self._check_vanished_columns,
+            "log_gaps": self._check_log_gaps,
             "outside_writer": self._check_outside_writer,
         }
         if not self._table_error:
@@ -219,6 +220,18 @@ class Evaluation:
                 Finding(one_line(cause), "Take it off `dropped`, or it goes with the next rows that lack it.")
             )
         return findings
+
+    def _check_log_gaps(self, facts: TableFacts) -> list[Finding]:
+        causes = {name: " ".join(each) for name, each in facts.gaps.items() if each}
+        if not causes:
+            return []
+        table = self.table.name
+        remedy = (
+            f"`lakewright verify {table}` lists the rows that differ. Have Debezium snapshot the changed ones again, "
+            f"delete the extra ones, and run `lakewright checkpoint {table} --source {min(causes)} --to checked`."
+        )
+        cause = " ".join(f"Source {name!r} may have left rows wrong. {text}" for name, text in causes.items())
+        return [Finding(one_line(cause), remedy)]
 
     def _check_outside_writer(self, facts: TableFacts) -> list[Finding]:
         other, name = facts.health.outside_writer, self.table.name

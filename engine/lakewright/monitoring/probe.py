@@ -17,6 +17,7 @@ from lakewright.errors import CorruptTableError, TimeRangeError
 from lakewright.format import records
 from lakewright.format.instants import Instant, format_time, parse_time
 from lakewright.format.interop_state import STREAMER
+from lakewright.ingest.gaps import Gaps
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.source_columns import returned_columns, vanished_columns
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
@@ -78,6 +79,7 @@ class TableFacts(NamedTuple):
     removed_strays: tuple[str, ...] = ()
     vanished: Mapping[str, Sequence[str]] = {}  # columns by source
     returned: frozenset[str] = frozenset()  # columns that are listed as dropped, and are there again
+    gaps: Mapping[str, Sequence[str]] = {}  # by source, what its change log has left untold
 
 
 class SourceLag(NamedTuple):
@@ -120,7 +122,8 @@ def probe_table(
                         vanished_columns(state.snapshot, config),
                         returned_columns(state.snapshot, config),
                     )
-                    facts = facts._replace(vanished=vanished, returned=returned)
+                    gaps = {name: Gaps.read(state.snapshot, name).describe(config) for name in config.sources}
+                    facts = facts._replace(vanished=vanished, returned=returned, gaps=gaps)
             if facts and removes_strays and (strays := find_strays(state)):
                 facts = facts._replace(removed_strays=remove_strays(open_committer(table.context), strays))
     except Exception as error:  # whatever is wrong with one table, the others are checked

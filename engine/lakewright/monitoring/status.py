@@ -22,6 +22,7 @@ TITLES: dict[AlertKind, str] = {
     "small_files": "small files",
     "quarantined_rows": "quarantined rows",
     "vanished_columns": "vanished columns",
+    "log_gaps": "changes that the log left out",
     "outside_writer": "writer without the lock",
     "catalog_sync": "catalog sync",
     "rollback": "dead instant rolled back",
