@@ -99,6 +99,23 @@ def test_after_their_cleaning_a_revival_is_still_found_and_a_delete_is_forgotten
 
 
 @both_types
+@pytest.mark.parametrize("they_clean", [False, True])
+def test_a_delete_that_their_cleaning_hid_is_announced_once(tmp_path, type, they_clean, caplog):
+    table, they = shared(tmp_path, type)
+    they.delete("a")
+    they.compact()
+    if they_clean:
+        they.clean()
+    caplog.clear()
+    for seq in (1, 2):
+        table.upsert(batch(order("z", seq)))
+    assert caplog.text.count("cleaned their files") == they_clean
+
+    table.delete(batch(order("a", 10)))
+    assert_buried_at(table, "a", 10)
+
+
+@both_types
 def test_our_services_store_the_tombstones_before_they_clean_the_evidence_away(tmp_path, type):
     table, they = shared(tmp_path, type)
     they.upsert(order("c", 10))

@@ -22,6 +22,7 @@ from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spill import Piece, SpillStore, load_all
 from lakewright.execution.threads import Executor
 from lakewright.format.commits import ExtraMetadata
+from lakewright.format.file_names import DataFileName
 from lakewright.index.tombstones import Amendment, Tombstones
 from lakewright.merge.precedence import last_rows, precedence_under, unordered_deletes
 from lakewright.merge.registry import record_merger
@@ -32,7 +33,7 @@ from lakewright.schema.keys import identities
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, DELETED, PARTITION_PATH, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.snapshot.timeline import Timeline
+from lakewright.snapshot.timeline import FileGroup, Timeline
 from lakewright.text import get_logger
 
 _log = get_logger(__name__)
@@ -40,6 +41,10 @@ _log = get_logger(__name__)
 _Reading = Callable[[], Iterator[pa.Table]]
 _FILE = "lakewright.file"  # of a stored tombstone: its file's place among them
 _NOT_STORED = -1
+_CLEANED_TOO_SOON = (
+    "%s: another engine deleted rows at %s, and cleaned their files before we could read their keys. A late row would "
+    "bring such a key back. Delete those keys again through lakewright, and leave cleaning to it."
+)
 
 
 def with_external_deletes(
@@ -52,6 +57,8 @@ def with_external_deletes(
     if any("." in name for name in snapshot.contract.compared):  # adopted for services alone
         return tombstones
     commits = _UncoveredCommits(snapshot)
+    if time := commits.first_with_cleaned_deletes():
+        _log.warning(_CLEANED_TOO_SOON, snapshot.storage.location, time)
     events = _spill_events(_EventReader(tombstones, commits, memory_budget), executor, spill) if commits.groups else []
     return replace(tombstones, amendment=_amendment(tombstones, events, spill, memory_budget)) if events else tombstones
 
@@ -130,6 +137,19 @@ class _UncoveredCommits:
 
     def includes(self, time: str) -> bool:
         return time > self.after or time in self.earlier
+
+    def first_with_cleaned_deletes(self) -> str | None:
+        """Find a commit since our last write that deleted rows, and changed a slice which is no longer stored."""
+        snapshot = self.snapshot
+        for commit in self._commits if self.after else ():
+            if (metadata := snapshot.timeline.metadata(commit)).extra_metadata or not metadata.summary.rows_deleted:
+                continue
+            for file in metadata.files:
+                if file.previous and (name := DataFileName.parse(file.name)):
+                    stored = snapshot.inventory.stored_slices(FileGroup(file.partition, name.file_id), snapshot.moment)
+                    if all(each.instant > file.previous for each in stored):
+                        return commit.requested
+        return None
 
     def is_theirs(self, file: DataFile) -> bool:
         if file.is_ours:
