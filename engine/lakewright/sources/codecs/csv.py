@@ -41,7 +41,7 @@ def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspac
 
 def rows_below(header: Header, path: Path, config: SourceConfig) -> Rows:
     dialect = find_dialect(path, config, header.delimiter, header.line_end)
-    return _CsvBody(header, dialect, partial(path.open, "rb")).rows()
+    return _CsvBody(header, dialect, lambda: path.open("rb")).rows()
 
 
 class _CsvBody:

@@ -156,7 +156,7 @@ class _RowReader:
         ]
         for start in range(0, len(texts), step):
             parts = json_text.evaluate(texts[start : start + step], *expressions)
-            columns = {}
+            columns: dict[str, pa.Array] = {}
             for mark, part in zip(self._sql_types, parts, strict=True):
                 values = convert_leaves(part, _unmarked) if mark and not is_exact else part
                 columns |= dict(zip(values.type.names, values.flatten(), strict=True))

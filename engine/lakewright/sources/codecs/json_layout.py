@@ -113,7 +113,7 @@ def repeat_a_key(texts: pa.Array) -> Positions:
     ends = np.searchsorted(quotes, np.flatnonzero(text == _COLON))
     ends = ends[ends % 2 == 0]
     if not len(ends):
-        return ends
+        return np.zeros(0, np.int64)
     starts = quotes[ends - 2]
     keys = _pieces(data, np.column_stack([starts, quotes[ends - 1]]).ravel()).take(np.arange(0, 2 * len(ends), 2))
     names = pc.dictionary_encode(keys)
