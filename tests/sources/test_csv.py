@@ -157,3 +157,14 @@ def test_rows_above_the_header_do_not_pass_for_a_title(shop):
     assert ingested(shop, "a.csv", "Exported,2026-03-01\nid,v\n1,a\n") == [(1, "a")]
     with pytest.raises(DataError, match="line 1 looks like a row, but lies above the header"):
         ingested(shop, "b.csv", "2,b\n3,c\nid,v\n")
+
+
+@pytest.mark.parametrize("rest", ["", '3,c"\n4,d\n'])
+def test_a_stray_quote_in_the_header_does_not_swallow_rows(shop, rest):
+    with pytest.raises(DataError, match="its header has a quote that is not closed"):
+        ingested(shop, "a.csv", f'id,"v\n1,a\n2,b\n{rest}')
+
+
+def test_a_first_file_with_only_ragged_rows_says_so(shop):
+    with pytest.raises(DataError, match=r"a\.csv: has no good row\. line 2, it has more fields"):
+        ingested(shop, "a.csv", "id,v\n1,a,\n2,b,\n")

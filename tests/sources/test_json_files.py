@@ -77,3 +77,10 @@ def test_numbers_of_any_length_keep_their_digits(shop):
     raw = f'{{"a":[{whole},{fraction}],"a":"{fraction}"}}'
     content = f'{{"id": 1, "n": {whole}, "raw": {raw}}}\n{{"id": 2, "n": 1, "raw": {fraction}}}\n'
     assert ingested(shop, content) == [(1, whole, raw), (2, "1", fraction)]
+
+
+def test_an_empty_key_stops_the_source_until_its_object_is_a_map(shop):
+    with pytest.raises(DataError, match="has a key that is empty"):
+        ingested(shop, content := '{"id": 1, "box": {"": 2}}\n')
+    shop.configure(ordering=None, columns={"box": "map<string, int64>"})
+    assert ingested(shop, content) == [(1, [("", 2)])]

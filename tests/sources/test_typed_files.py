@@ -7,17 +7,21 @@ import zipfile
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 
 import fastavro
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyarrow import orc
+from pyarrow import dataset, orc
 
 from lakewright.errors import DataError
 from lakewright.execution import batch_size
 from lakewright.execution.sql import Workspace
+from lakewright.schema import decoding
 from lakewright.sources.codecs.registry import CODECS
+from lakewright.write.arrow_input import ArrowInput
 from tests.ingest.conftest import Shop
 
 SPARK, DAY = "org.apache.spark.", 86_400_000_000
@@ -104,6 +108,8 @@ def test_an_avro_file_in_sparks_legacy_calendar_keeps_its_dates(shop):
         (pa.array([timedelta(seconds=2), None], pa.duration("s")), 2_000_000),
         (pa.array([Decimal(10**40), None], pa.decimal256(50, 0)), str(10**40)),
         (pa.array([{7: "a"}, None], pa.map_(pa.int32(), pa.string())), [("7", "a")]),
+        (pa.array([{b"k": 1}, None], pa.map_(pa.binary(), pa.int32())), [("k", 1)]),
+        (pa.array([[UUID.bytes], None], pa.list_(pa.binary(16))).cast(pa.list_(pa.uuid())), [str(UUID)]),
         (pa.array(["a", None]).dictionary_encode(), "a"),
     ],
 )
@@ -128,6 +134,11 @@ def test_a_transform_that_names_a_time_gets_it_as_a_time(shop):
         ingested(shop, "a.parquet", content)
     shop.configure(ordering=None, drops={"transform": "SELECT id, opens::VARCHAR AS opens FROM source"})
     assert ingested(shop, "a.parquet", content) == [(1, "01:00:00.000000001")]
+
+
+def test_parquet_text_that_is_not_utf8_is_refused(shop):
+    with pytest.raises(DataError, match="column 'v' has text that is not UTF-8"):
+        ingested(shop, "a.parquet", parquet({"id": [1], "v": pa.array([b"\xff"]).view(pa.string())}))
 
 
 def test_an_orc_file_keeps_its_types(shop):
@@ -197,6 +208,23 @@ WIDE_FILES = {
     "json": lambda: f'{{"v": "{TEXT}"}}\n' * 2_000,
     "json as an array": lambda: json.dumps([{"v": TEXT}] * 2_000),
 }
+
+
+@pytest.mark.parametrize("kind", ["dictionary", "view", "list", "dataset"])
+def test_a_write_reads_repeated_texts_a_bounded_batch_at_a_time(shop, monkeypatch, kind):
+    for module in (batch_size, decoding):
+        monkeypatch.setattr(module, "BATCH_BYTES", 2**20)
+    texts = WIDE["v"][:200]
+    given = {
+        "dictionary": lambda: pa.table({"v": texts}),
+        "view": lambda: pl.DataFrame({"v": pl.Series([TEXT]).gather([0] * 200)}),
+        "list": lambda: pa.table({"v": pa.ListArray.from_arrays(range(201), texts)}),
+        "dataset": lambda: dataset.dataset(shop.put("a.parquet", parquet({"v": texts}, store_schema=False))),
+    }
+    tables = []
+    ArrowInput(given[kind]()).stage_into(SimpleNamespace(remote=None, append=tables.extend))
+    assert sum(table.nbytes for table in tables) > 200 * len(TEXT)
+    assert max(table.nbytes for table in tables) < 1.1 * 2**20
 
 
 @pytest.mark.slow

@@ -151,6 +151,8 @@ class RowConverter:
                         if not rows.origin:  # a file that lacks its header must not have its values taken for names
                             self._require_roles([*schema.names, *self._contract.ordering])
                     has_rows = has_rows or any(batch.num_rows for batch in rows.batches())
+                    if not has_rows and (bad := rows.unreadable()):
+                        raise DataError(f"has no good row. {bad[0].position}, {bad[0].reason}.")
             except (ConfigError, DataError) as error:
                 yield error
             else:

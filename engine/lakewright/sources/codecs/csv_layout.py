@@ -57,11 +57,19 @@ def find_header(path: Path, config: SourceConfig, known: Known) -> Header | None
             f"has no header that names any of the columns {', '.join(known):.300}. Add one, or correct the `key`.",
             values=header.fields,
         )
-    if header and sum(map(len, header.top)) == _HEAD_CHARACTERS:
-        raise DataError(f"has a header of over {_HEAD_CHARACTERS:,} characters, or a quote in it that is not closed.")
+    if header and _takes_in_rows(header, config):
+        raise DataError(f"its header has a quote that is not closed, or over {_HEAD_CHARACTERS:,} characters.")
     if header and (line := _row_above(header, config, known)):
         raise DataError(f"line {line} looks like a row, but lies above the header. Move it below, or remove it.")
     return header
+
+
+def _takes_in_rows(header: Header, config: SourceConfig) -> bool:
+    """A name may be wrapped, but a later line of it that has a row's width, or no end, comes from a stray quote."""
+    is_unclosed = len(list(split_fields([*header.top, ""], header.delimiter, config))) == header.line
+    later_lines = (line for name in header.fields for line in name.splitlines()[1:-1])
+    has_rows = any(line.count(header.delimiter) >= max(1, len(header.fields) - 1) for line in later_lines)
+    return is_unclosed or has_rows or sum(map(len, header.top)) == _HEAD_CHARACTERS
 
 
 def _row_above(header: Header, config: SourceConfig, known: Known) -> int | None:

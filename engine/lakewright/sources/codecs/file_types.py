@@ -1,5 +1,6 @@
 """This module gives the types of Parquet and ORC that Hudi lacks the forms that they have from Avro and Debezium."""
 
+import re
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,8 +12,9 @@ import pyarrow.compute as pc
 
 from lakewright.errors import DataError
 from lakewright.execution.batch_size import joined
+from lakewright.execution.batches import offsets_and_bytes
 from lakewright.schema.decoding import decoded
-from lakewright.schema.leaves import convert_leaves
+from lakewright.schema.leaves import convert_leaves, leaf_types
 from lakewright.schema.names import fold
 from lakewright.schema.types import MAX_DECIMAL_DIGITS
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
@@ -32,7 +34,7 @@ class FileTypes:
 
     def rows(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.RecordBatch]]) -> Rows:
         """`batches` gives small batches, which are joined once their size is known."""
-        [empty] = decoded(pa.RecordBatch.from_pylist([], schema))
+        [empty] = decoded(pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema))
         is_plain = empty.schema == schema
 
         def read() -> Iterator[pa.RecordBatch]:
@@ -43,18 +45,33 @@ class FileTypes:
     def _converted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for number, column in enumerate(batch.schema):
             values = given = batch.column(number)
+            _check_text(values, column.name)
             if self.calendar.dates or self.calendar.int96:
                 is_int96 = column.name in self.int96_columns
                 values = convert_leaves(values, partial(_in_our_calendar, self.calendar, is_int96))
-            if _needs_converting(column.type) and column.name.lower() not in self.query.lower():
+            if _needs_converting(column.type) and not self._is_in_query(column.name):
                 try:
                     values = convert_leaves(values, _storable, self.known.get(fold(column.name)))
                 except pa.ArrowInvalid as error:
-                    remedy = "is finer than a microsecond, or too long. Convert it in a `transform`."
-                    raise DataError(f"column {column.name!r} has a time that {remedy}", values=error) from None
+                    cause = "a time that is finer than a microsecond or too long, or a map's key that is no text"
+                    remedy = "Convert it in a `transform`."
+                    raise DataError(f"column {column.name!r} has {cause}. {remedy}", values=error) from None
             if values is not given:
                 batch = batch.set_column(number, column.with_type(values.type), values)
         return batch
+
+    def _is_in_query(self, name: str) -> bool:
+        return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.query, re.IGNORECASE))
+
+
+def _check_text(values: pa.Array, name: str) -> None:
+    """The readers of Parquet and ORC trust that text is UTF-8, and the table's readers would fail on any other."""
+    is_ascii = values.type == pa.string() and offsets_and_bytes(values)[1].max(initial=0) < 128
+    try:
+        if not is_ascii and any(kind in (pa.string(), pa.large_string()) for kind in leaf_types(values.type)):
+            values.validate(full=True)
+    except pa.ArrowInvalid:
+        raise DataError(f"column {name!r} has text that is not UTF-8. Write it in UTF-8, or as binary.") from None
 
 
 def _in_our_calendar(calendar: LegacyCalendar, is_int96: bool, values: pa.Array, _: object) -> pa.Array:
@@ -87,7 +104,7 @@ def _storable(values: pa.Array, known: pa.DataType | None) -> pa.Array:
         return values.cast(pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")).view(pa.int64())
     if _is_too_wide(kind) and known is not None and not wants_text:
         return values
-    is_key = wants_text and (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+    is_key = wants_text and (pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or kind == pa.binary())
     return values.cast(pa.string()) if is_key or _is_too_wide(kind) else values
 
 

@@ -79,6 +79,9 @@ class _JsonStructure:
             self.kinds.add("JSON")
         elif isinstance(structure, dict) and not (known and pa.types.is_map(known)):
             self.kinds.add("object")
+            if any(not name or "\0" in name for name in structure):
+                remedy = "Rename it. If it is nested, you may declare its column as a map or a string instead."
+                raise DataError(f"has a key that is empty, or holds a NUL. {remedy}")
             for name, inner in structure.items():
                 self.fields.setdefault(name, _JsonStructure()).add(inner, inner_type(known, name), depth + 1)
             if len(self.fields) > MAX_FIELDS:
