@@ -7,23 +7,25 @@ from pathlib import PurePosixPath
 from lakewright.sources.codecs.compression import compression_of
 
 # What exporters, downloads, editors and file managers leave beside the data, or have not finished.
-_NOT_DATA = re.compile(
-    r"""(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|Thumbs\.db|ehthumbs\.db|desktop\.ini|Icon\r)$
-    | (^|/)(~\$[^/]*|\#[^/]*\#)$
-    | (^|/)(_temporary|__MACOSX|_spark_metadata|\$RECYCLE\.BIN|@eaDir)/
-    | (~|_\$folder\$|:Zone\.Identifier|\._COPYING_)$
-    | \.(te?mp|part|partial|filepart|crdownload|opdownload|download|inprogress|aria2)$
-    | \.(bak|orig|rej|sw[op]|lock|lnk|crc|md5|sha1|sha256)$""",
-    re.VERBOSE | re.IGNORECASE,
+_JUNK_NAME = re.compile(
+    r"_success|_(common_)?metadata|_(started|committed)_\w+|(eh)?thumbs\.db|desktop\.ini|icon\r|~\$.*|#.*#"
+)
+_JUNK_FOLDERS = frozenset({"_temporary", "__macosx", "_spark_metadata", "$recycle.bin", "@eadir"})
+_JUNK_ENDINGS = (
+    *("~", "_$folder$", ":zone.identifier", "._copying_"),
+    *(".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".opdownload", ".download", ".inprogress"),
+    *(".aria2", ".bak", ".orig", ".rej", ".swp", ".swo", ".lock", ".lnk", ".crc", ".md5", ".sha1", ".sha256"),
 )
 _RANDOM = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])(?=[a-z]*\d+[a-z]+\d)[a-z0-9]{6,}")
 _COUNTER = re.compile(r"\d+|(?<![a-z0-9])[a-z](?![a-z0-9])")
 
 
 def is_data(name: str) -> bool:
-    return not _NOT_DATA.search(name)
+    *folders, last = name.lower().split("/")
+    return not (last.endswith(_JUNK_ENDINGS) or _JUNK_NAME.fullmatch(last)) and _JUNK_FOLDERS.isdisjoint(folders)
 
 
+@lru_cache(maxsize=2**16)
 def unpacked_name(name: str) -> str:
     return name.rpartition(".")[0] if compression_of(name) else name
 
@@ -46,6 +48,7 @@ def follows(name: str, earlier: str) -> bool:
     return natural_order(name) > natural_order(earlier) or _RANDOM.findall(name) != _RANDOM.findall(earlier)
 
 
+@lru_cache(maxsize=2**16)
 def words_of(name: str) -> tuple[str, ...]:
     """Split the name into its words and numbers, without its folder and its extensions."""
     return tuple(re.findall(r"[^\W_]+", PurePosixPath(unpacked_name(name)).stem.lower()))

@@ -7,6 +7,7 @@ mean them, as when a status goes from on to off and back. Then the names and the
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, IntEnum, auto
+from itertools import islice
 from typing import NamedTuple
 
 from lakewright.clock import Clock
@@ -76,6 +77,7 @@ class Recognizer:
         self._writers, self._warn = Writers(), warn
         self._inspections: dict[tuple[str, str], Inspection] = {}
         self._doubts: dict[str, str] = {}
+        self._distinct: set[str] = set()  # found to be no copy, which each batch of a backlog need not find again
         self._subscription, self._taken, self._seen = Subscription(""), dict[str, TakenFile](), dict[str, TakenFile]()
 
     def follow(self, subscription: Subscription, taken: dict[str, TakenFile], seen: dict[str, TakenFile]) -> None:
@@ -93,13 +95,15 @@ class Recognizer:
 
         Copies are sought first: a new file under an old name would erase what a renamed one is known by.
         """
-        if not (files := self.restamped()):
-            return []
+        files = self.restamped()
+        if not (unchecked := [file for file in files if file.name not in self._distinct]):
+            return files
         index, self._doubts = _Index(ChainMap(self._seen, self._taken), self._listed), {}
-        for file in files:
+        for file in unchecked:
             self._recognize(file, index)
         files = [file for file in files if not self.is_settled(file)]
         copies = self._copies_among([file for file in files if not self.last_seen(file.name)])
+        self._distinct |= {file.name for file in files} - copies - self._doubts.keys() - self._seen.keys()
         return [file for file in files if file.name not in copies]
 
     def examine(self, file: ListedFile) -> Pending | None:
@@ -215,16 +219,16 @@ class Recognizer:
 
     def _copies_among(self, files: Sequence[ListedFile]) -> set[str]:
         """Return the new files that are copies of earlier new ones. They are recognized once those have been taken."""
-        copies, alike = set(), dict[object, list[ListedFile]]()
+        copies, by_name, by_size = set(), dict[str, ListedFile](), dict[int, dict[str, list[ListedFile]]]()
         for file in files:
-            groups = [alike.setdefault(key, []) for key in (file.stamp.size, names.unpacked_name(file.name))]
-            for other in (other for group in groups for other in group[-_MOST_COMPARED:]):
-                is_copy = _likeness(file, other.name, TakenFile(other.stamp), is_gone=False) >= _Likeness.NAMED_COPY
-                if is_copy and (digest := self.content_of(file).sha256) and digest == self.content_of(other).sha256:
-                    copies.add(file.name)
-                    break
-            for group in groups:
-                group.append(file)
+            series, alike = names.series_of(file.name), by_size.setdefault(file.stamp.size, {})
+            # The files of one series are no copies of one another.
+            nearest = islice((group for each, group in reversed(alike.items()) if each != series), _MOST_COMPARED)
+            others = [other for group in nearest for other in group if _is_copy_by_name(file.name, other.name)]
+            others += [first] if (first := by_name.setdefault(names.unpacked_name(file.name), file)) is not file else []
+            if any((digest := self.content_of(file).sha256) and digest == self.content_of(o).sha256 for o in others):
+                copies.add(file.name)
+            alike[series] = [*alike.get(series, [])[-_MOST_COMPARED:], file]
         return copies
 
     def _refuse_doubt(self, file: ListedFile) -> None:
@@ -253,6 +257,11 @@ def _likeness(file: ListedFile, name: str, twin: TakenFile, is_gone: bool) -> _L
     is_moved = is_gone and (not file.keeps_time or compression_of(file.name) != compression_of(name))
     is_out_of_series = names.is_numbered(name) and names.series_of(file.name) != names.series_of(name)
     return _Likeness.LIKELY_COPY if is_moved or is_out_of_series else _Likeness.UNSURE
+
+
+def _is_copy_by_name(name: str, other: str) -> bool:
+    """Of two new files, the name alone must tell: an archive's files all have one time."""
+    return names.is_derived(name, other) and not names.are_cousins(name, other)
 
 
 class _Index:

@@ -91,7 +91,7 @@ def check_prefix(pattern: str, options: Mapping[str, Any]) -> Iterator[str]:
     def page(**query: object) -> Any:
         return awaited(client.start(f"list s3://{bucket}/{parent}", "list_objects_v2", True, Bucket=bucket, **query))
 
-    for part in filter(None, takewhile(has_no_wildcard, wanted.split("/"))):
+    for part in takewhile(has_no_wildcard, [part for part in wanted.split("/") if part]):
         if not page(Prefix=f"{parent}{part}/", MaxKeys=1).get("Contents"):
             beside = [
                 each["Prefix"][len(parent) : -1]
