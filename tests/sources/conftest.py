@@ -39,3 +39,11 @@ def spelt(request, orders, registry):
 
     connect.has_schema = request.param != "bare"
     return connect
+
+
+@pytest.fixture(
+    params=[{}, pytest.param({"max_batch_rows": 1}, marks=pytest.mark.slow)], ids=["one batch", "one by one"]
+)
+def source(request):
+    """A source's settings, under which a test must hold however the batches fall."""
+    return request.param

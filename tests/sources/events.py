@@ -25,7 +25,7 @@ def decimal(name, precision, scale):
 ORDER = [field("id", "int64"), field("title", "string"), field("body", "string"), field("region", "string")]
 _SOURCE = [
     *(field(name, "int64") for name in ("lsn", "pos", "ts_ms", "txId", "server_id")),
-    *(field(name, "string") for name in ("file", "snapshot", "sequence", "gtid", "scn", "change_lsn")),
+    *(field(name, "string") for name in ("file", "snapshot", "sequence", "gtid", "scn", "change_lsn", "name")),
 ]
 NOON = 1_740_916_800_000
 

@@ -19,7 +19,6 @@ from tests.sources.events import ORDER, TOAST, Connector, array, decimal, field
 
 FLAG = "_lakewright_unavailable"
 ONE_BY_ONE = {"max_batch_rows": 1}
-batchings = pytest.mark.parametrize("source", [{}, ONE_BY_ONE], ids=["one batch", "one by one"])
 
 
 def export(orders, rows, **settings):
@@ -79,7 +78,6 @@ def test_changes_that_are_sent_again_undo_nothing(orders, db):
     assert orders.rows("id", "title") == [(1, "b")]
 
 
-@batchings
 def test_a_key_that_went_to_another_partition_with_schemas_keeps_its_order(orders, db, source):
     orders.configure(source=source)
     db.send("r", 500, {"id": 1, "title": "snapshot"}, partition=2)
@@ -88,7 +86,6 @@ def test_a_key_that_went_to_another_partition_with_schemas_keeps_its_order(order
     assert orders.rows("title") == [("changed",)]
 
 
-@batchings
 @pytest.mark.parametrize("lsn", [900, None], ids=["blocking", "incremental"])
 def test_a_later_snapshot_replaces_rows_and_yields_to_a_transaction_open_across_it(orders, db, source, lsn):
     orders.configure(source=source)
@@ -102,7 +99,6 @@ def test_a_later_snapshot_replaces_rows_and_yields_to_a_transaction_open_across_
     assert orders.rows("id", "title") == [(3, "snapshot"), (6, "open"), (9, "snapshot"), (12, "snapshot")]
 
 
-@batchings
 @pytest.mark.parametrize("places", [[(7, 95), (7, 410)], [(999_999, 4_000_000_000), (1_000_000, 4)]])
 def test_binlog_positions_compare_as_numbers(orders, spelt, source, places):
     db = spelt(source=source)
@@ -162,7 +158,6 @@ STORED = {"body": "long", "blob": b"\0\xff", "words": ["a", None], "numbers": [1
 LEFT_OUT = {"body": TOAST, "blob": TOAST.encode(), "words": [TOAST], "numbers": list(TOAST.encode())}
 
 
-@batchings
 @pytest.mark.parametrize("version", [6, 9])
 def test_unchanged_large_values_are_kept_through_updates_moves_and_key_changes(orders, spelt, source, version):
     db = spelt(LARGE, source=source, partition_by="region", columns={"blob": "binary"}, version=version)
@@ -223,7 +218,6 @@ def test_half_a_key_change_waits_for_its_other_half_but_not_for_ever(orders, db)
     assert orders.rows("id", "body") == [(2, "long")]
 
 
-@batchings
 @pytest.mark.parametrize("first", [0, 1, 2])
 def test_a_truncate_removes_older_rows_whichever_partition_is_read_first(orders, db, source, first):
     orders.configure(source=source, partition_by="region")
@@ -458,7 +452,6 @@ def test_under_partial_the_flag_goes_when_the_value_comes(orders, db, by):
     assert orders.rows("body", FLAG) == [("new", None)]
 
 
-@batchings
 def test_a_key_change_takes_nothing_from_a_loaded_row_that_reused_its_old_key(orders, db, source):
     export(orders, [{"id": 1, "body": "another row's"}, {"id": 2, "body": "moved"}], source=source)
     db.change_key(10, 1, {"id": 2, "body": TOAST})

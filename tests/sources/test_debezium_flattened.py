@@ -5,10 +5,7 @@ import pytest
 import lakewright as lw
 from tests.sources.events import ORDER, TOAST, field
 
-batchings = pytest.mark.parametrize("source", [{}, {"max_batch_rows": 1}], ids=["one batch", "one by one"])
 
-
-@batchings
 def test_a_tombstone_deletes_and_a_placeholder_keeps_the_value(orders, spelt, source):
     db = spelt(source=source)
     for id in (3, 6, 9):
@@ -64,8 +61,9 @@ def test_as_plain_json_they_stop_the_source_until_they_are_read_as_changes(order
     with pytest.raises(lw.ConfigError, match=f"offset 1 {sign}.*`format: debezium`.*commit_time"):
         orders.ingest()
     orders.configure(merge="commit_time", ordering=[])
+    db.send_flat(6, {"body": "other"})
     orders.ingest()
-    assert orders.rows("id", "body") == rows
+    assert orders.rows("id", "body") == [*rows, (6, "other")]
 
 
 @pytest.mark.parametrize(

@@ -148,13 +148,3 @@ def test_an_integer_that_becomes_text_keeps_the_exact_texts(orders, spelt):
         db.send("c", 10 + id, {"id": id, "phone": text})
     orders.ingest()
     assert [phone for _, phone in orders.rows("id", "phone")] == ["4755512", *texts]
-
-
-def test_mysqls_json_is_stored_as_the_database_prints_it(orders):
-    db = Connector(orders.topic, "schema", columns=[ORDER[0], field("doc", "string", "io.debezium.data.Json")])
-    printed = ['{"a": [1, "x,y:\\",z"], "b": {}}', '"a,b"', None]
-    sent = ['{"a":[1,"x,y:\\",z"],"b":{}}', *printed[1:], *printed]
-    for id, text in enumerate(sent):
-        db.send("c", binlog(1, 1, 100 + id, 1), {"id": id, "doc": text})
-    orders.ingest()
-    assert [text for _, text in orders.rows("id", "doc")] == printed * 2

@@ -5,11 +5,9 @@ import pytest
 import lakewright as lw
 from tests.sources.events import ORDER, TOAST, binlog, field, wal
 
-batchings = pytest.mark.parametrize("source", [{}, {"max_batch_rows": 1}], ids=["one batch", "one by one"])
 WITH_SKU = [*ORDER, field("sku", "string")]
 
 
-@batchings
 @pytest.mark.parametrize("at", [lambda n: wal(100 * n, n), lambda n: binlog(1, 1, 100 * n, n)], ids=["wal", "binlog"])
 def test_an_update_whose_before_shows_another_key_moves_the_row(orders, spelt, source, at):
     db = spelt(WITH_SKU, key="sku", source=source)
@@ -70,7 +68,6 @@ def shift(db, ids, second):
         db.change_key(wal(100 * second + step, second, 100 * second), id, {"id": id + 1, "title": title})
 
 
-@batchings
 @pytest.mark.parametrize("first", [0, 1, 2])
 @pytest.mark.parametrize("kind", ["copy_on_write", "merge_on_read"])
 def test_a_deferrable_key_may_be_held_twice_within_a_transaction(orders, db, source, first, kind):
@@ -89,7 +86,6 @@ def test_a_deferrable_key_may_be_held_twice_within_a_transaction(orders, db, sou
     assert orders.rows("id") == [(3,)]
 
 
-@batchings
 def test_a_row_that_changes_its_key_twice_in_a_transaction_leaves_nothing_behind(orders, db, source):
     orders.configure(source=source)
     db.send("r", wal(50, 0), {"id": 1, "title": "1"})
@@ -98,7 +94,6 @@ def test_a_row_that_changes_its_key_twice_in_a_transaction_leaves_nothing_behind
     assert orders.rows("id", "title") == [(3, "1")]
 
 
-@batchings
 def test_a_row_may_be_deleted_inserted_and_deleted_in_one_transaction(orders, db, source):
     orders.configure(source=source)
     db.send("r", wal(50, 0), {"id": 1})

@@ -10,8 +10,6 @@ from lakewright.ingest.positions import move_source
 from lakewright.ingest.quarantine.replay import replay_quarantine
 from tests.sources.events import NOON, TOAST, binlog, wal
 
-batchings = pytest.mark.parametrize("source", [{}, {"max_batch_rows": 1}], ids=["one batch", "one by one"])
-
 # Each gives the `source` of a change in the old log and in the new one, by its number.
 LOGS = {
     "failover": (lambda n: binlog(1, 412, 100 * n, n), lambda n: binlog(2, 2, 100 * n, 20 + n)),
@@ -24,7 +22,6 @@ LOGS = {
 }
 
 
-@batchings
 @pytest.mark.parametrize("log", LOGS)
 def test_a_log_that_begins_anew_is_followed_and_what_is_sent_again_undoes_nothing(orders, db, log, source):
     old, new = LOGS[log]
@@ -66,6 +63,17 @@ def test_transactions_that_overlap_begin_no_new_log(orders, db):
     db.send("c", wal(200, 2, last_commit=950), {"id": 6})
     orders.ingest()
     assert orders.rows("id", "_lakewright_position") == [(3, 900), (6, 200)]
+
+
+def test_connectors_that_share_a_topic_have_logs_of_their_own(orders, db):
+    for step in range(1, 4):
+        db.send("u", binlog(1, 412, 100 * step, 2 * step) | {"name": "east"}, {"id": 3, "title": str(step)})
+        db.send("u", binlog(2, 2, 100 * step, 2 * step + 1) | {"name": "west"}, {"id": 6, "title": str(step)})
+    orders.ingest()
+    assert orders.rows("id", "_lakewright_position") == [(3, (412 << 38) + 300), (6, (2 << 38) + 300)]
+    db.send("u", binlog(3, 1, 100, 9) | {"name": "renamed"}, {"id": 3, "title": "4"})
+    orders.ingest()
+    assert orders.rows("id", "title") == [(3, "4"), (6, "3")]
 
 
 @pytest.mark.parametrize("first", [0, 1, 2])
@@ -138,7 +146,6 @@ OTHERS = {
 }
 
 
-@batchings
 @pytest.mark.parametrize("connector", OTHERS)
 def test_changes_that_have_no_position_are_ordered_by_offset(orders, spelt, connector, source):
     db, at = spelt(source=source), OTHERS[connector]

@@ -20,7 +20,7 @@ from lakewright.sources.codecs.debezium.envelopes import NOT_AN_EVENT, Envelopes
 from lakewright.sources.codecs.debezium.keys import key_columns, refuse_partial_key, with_moves
 from lakewright.sources.codecs.debezium.placeholders import Placeholder, is_default
 from lakewright.sources.codecs.debezium.provenance import EVENT, POSSIBLE_TOMBSTONE, TOMBSTONE
-from lakewright.sources.codecs.debezium.spellings import as_mysql_prints, to_bytes
+from lakewright.sources.codecs.debezium.spellings import to_bytes
 from lakewright.sources.codecs.debezium.streamer import as_streamer_reads, as_streamer_stores, origin_columns
 from lakewright.sources.codecs.logical_types import convert_columns, to_logical
 from lakewright.sources.codecs.messages import (
@@ -74,7 +74,7 @@ class DebeziumDecoder:
         log, hides_moves, groups = np.zeros(count, EVENT), np.zeros(count, np.bool_), []
         for events in self._envelopes.open(take_values(messages.values, indexes), indexes, problems):
             refuse(events.indexes, is_bad := events.log["is_malformed"], _NO_POSITION, problems)
-            log[events.indexes[~is_bad]] = events.log[~is_bad] if is_bad.any() else events.log
+            log.put(events.indexes[~is_bad], events.log.compress(~is_bad))
             if not (has_row := ~is_bad & (events.ops != b"t") & (events.ops != b"m")).any():
                 continue
             events = events if has_row.all() else events.take(np.flatnonzero(has_row))
@@ -168,8 +168,7 @@ class DebeziumDecoder:
             values = (connect_json.decode_typed if events.is_json else to_logical)(values, kind)
             if values.type == pa.string() and wanted == pa.binary() and self._config.binary_encoding:
                 return to_bytes(values, self._config.binary_encoding)
-            is_mysql_json = kind.name == "io.debezium.data.Json" and events.log["is_binlog"].any()
-            return as_mysql_prints(values) if is_mysql_json else values
+            return values
         if fold(name) in map(fold, self._config.time_formats):
             wanted = None  # it is parsed by that format later
         if name in unchanged and wanted is None and values.null_count == len(values):

@@ -55,7 +55,7 @@ class Events:
         return replace(
             self,
             indexes=self.indexes[places],
-            log=self.log[places],
+            log=self.log.take(places),
             columns={name: values.take(places) for name, values in self.columns.items()},
             before=None if self.before is None else self.before.take(places),
             origins={name: texts.take(places) for name, texts in self.origins.items()},
@@ -147,7 +147,7 @@ def _of_json(
     for places, columns in _objects(take_values(images, good), indexes[good], problems):
         own = np.searchsorted(indexes, places)
         found = {name: texts.take(own) for name, texts in zip(origins, more[len(source) :], strict=True)}
-        yield Events(places, log[own], columns, row, True, take_values(before, own), origins=found)
+        yield Events(places, log.take(own), columns, row, True, take_values(before, own), origins=found)
 
 
 def _of_avro(
@@ -170,7 +170,7 @@ def _of_avro(
     places = {f"/{name}": part for name, part in parts.items()} | {f"/source/{n}": part for n, part in source.items()}
     found = {name: places[pointer].filter(good) for name, pointer in origins.items() if pointer in places}
     columns, own = fields_of(images.filter(good), row), take_values(before, np.flatnonzero(good))
-    yield Events(indexes[good], log[good], columns, row, False, own, origins=found)
+    yield Events(indexes[good], log.compress(good), columns, row, False, own, origins=found)
 
 
 def _flattened(indexes: Positions, columns: Mapping[str, pa.Array], row: WireType | None, is_json: bool) -> Events:

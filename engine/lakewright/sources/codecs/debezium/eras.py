@@ -21,7 +21,7 @@ _ROOM = {False: 2**44, True: 2 ** (PLACE_BITS + 14)}
 _FAR = {False: 2**30, True: 2 ** (PLACE_BITS + 1)}
 # No server is replaced in less than this. It decides where a message says too little of its transaction.
 _PAUSE_MILLIS = 60_000
-_HIGHEST = 2**63 - 2**56
+_HIGHEST, _MOST_ERAS = 2**63 - 2**56, 1_000
 
 
 class Era(NamedTuple):
@@ -105,8 +105,11 @@ class EraTracker:
                 self.eras[number] = era._replace(start=min(era.start, time))
                 return era.shift
         top = max(self.ceiling, self.highest, self.truncate.position) + room
-        if top > _HIGHEST:
-            raise DataError("its database's log has begun anew too often to be ordered. Load a new table.")
+        if top > _HIGHEST or len(self.eras) >= _MOST_ERAS:
+            raise DataError(
+                f"its database's log has begun anew {len(self.eras):,} times, which is too often. If several "
+                "connectors write to the topic, give each its own `topic.prefix`. Then load a new table."
+            )
         shift = max([top - position, *(era.shift + 1 for era in self.eras)])
         self.eras.append(Era(shift, time, int(event["server"])))
         return shift

@@ -16,9 +16,11 @@ from lakewright.sources.codecs.messages import grouped
 _ANY_HEIGHT = 2**63 - 1
 # Changes that have no position get their clock's tick, and then this many bits for their order within it.
 _TICK_BITS = 12
-_CHANGES = (b"c", b"u", b"d", b"t")
+_CHANGES = b"cudt"
 # One pass finds the new eras and truncates, and the next applies them to the partitions that came first.
 _MOST_PASSES = 3
+# Connectors that share a topic have logs of their own. So a partition's number is raised by this for each further one.
+_PER_CONNECTOR = 2**20
 
 
 class PartitionState(NamedTuple):
@@ -51,6 +53,7 @@ class LogState:
     eras: tuple[Era, ...] = ()
     transactions: Mapping[int, OpenTransaction] = field(default_factory=dict)
     floor: int = 0  # the highest position from before a rewind
+    connectors: tuple[int, ...] = ()
 
     @classmethod
     def load(cls, highest: Mapping[str, int] | None, truncated: int | None, log: Mapping[str, Any] | None) -> Self:
@@ -66,6 +69,7 @@ class LogState:
             tuple(Era(*each) for each in log.get("eras", ())),
             {int(number): OpenTransaction(*each) for number, each in log.get("transactions", {}).items()},
             log.get("floor", 0),
+            tuple(log.get("connectors", ())),
         )
 
     def dump(self) -> tuple[dict[str, int], int, dict[str, Any]]:
@@ -80,26 +84,37 @@ class LogState:
             "eras": [list(each) for each in self.eras],
             "transactions": {str(number): list(each) for number, each in sorted(self.transactions.items())},
             "floor": self.floor,
+            "connectors": list(self.connectors),
         }
         highest = {number: each.highest for number, each in partitions.items() if each.highest}
         return highest, self.truncate.position, {name: value for name, value in log.items() if value}
 
     def rewound(self, partitions: Set[int]) -> Self:
         """Return the state from which to read these partitions again, which includes their first snapshot."""
-        kept = {number: each for number, each in self.partitions.items() if number not in partitions}
+        kept = {number: each for number, each in self.partitions.items() if number % _PER_CONNECTOR not in partitions}
         return replace(self, partitions=kept, transactions={}, floor=self._ceiling) if partitions else self
 
     def after(self, events: np.ndarray, partitions: Positions) -> tuple["LogState", Placed]:
         """Return the state after these events, and where their rows stand."""
-        start = self
+        named = (name for name, _ in grouped(events["connector"]) if name)
+        start = replace(self, connectors=tuple(dict.fromkeys([*self.connectors, *named])))
+        streams = partitions.copy()
+        for number, name in enumerate(start.connectors[1:], 1):
+            streams[events["connector"] == name] += number * _PER_CONNECTOR
         for _ in range(_MOST_PASSES):
-            end, placed = start._pass(events, partitions)
+            end, placed = start._pass(events, streams)
             if (end.eras, end.truncate) == (start.eras, start.truncate):
                 break
-            start = replace(self, eras=end.eras, truncate=end.truncate)
-        hints, transactions = mark_transactions(events, placed.positions, partitions, self.transactions)
+            start = replace(start, eras=end.eras, truncate=end.truncate)
+        states = dict(end.partitions)
+        for partition, places in grouped(partitions):
+            state, (first, last) = states.get(partition, PartitionState()), events["op"][places[[0, -1]]]
+            placed.is_skipped[places[0]] = first == POSSIBLE_TOMBSTONE and state.ends_in_delete
+            states[partition] = state._replace(ends_in_delete=bool(last == b"d"))
+        hints, transactions = mark_transactions(events, placed.positions, streams, self.transactions)
         begins_era = placed.shifts > max((era.shift for era in self.eras), default=0)
-        return replace(end, transactions=transactions), placed._replace(transactions=hints, begins_era=begins_era)
+        end = replace(end, partitions=states, transactions=transactions)
+        return end, placed._replace(transactions=hints, begins_era=begins_era)
 
     @property
     def _ceiling(self) -> int:
@@ -108,12 +123,14 @@ class LogState:
     def _pass(self, events: np.ndarray, partitions: Positions) -> tuple["LogState", Placed]:
         ops, states, eras, ceiling = events["op"], dict(self.partitions), list(self.eras), self._ceiling
         positions, shifts, reached = np.zeros((3, len(events)), np.int64)
-        is_change, is_skipped = np.isin(ops, _CHANGES), np.zeros(len(events), np.bool_)
+        is_change = np.isin(ops.view(np.uint8), list(_CHANGES))
         for partition, places in grouped(partitions):
-            own, state = events[places], states.get(partition, PartitionState())
+            # A connector that takes the place of another must win over it.
+            inherited = self.partitions.get(partition % _PER_CONNECTOR, PartitionState())._replace(servers={})
+            own, state = events.take(places), states.get(partition, inherited)
             tracker = EraTracker(eras, self.truncate, ceiling, state.highest, state.shift, dict(state.servers))
             has_position = (own["position"] > 0) & (is_change[places] | (own["op"] == b"r"))
-            found = tracker.shifts(own if has_position.all() else own[has_position])
+            found = tracker.shifts(own if has_position.all() else own.compress(has_position))
             # A message that has no position gets the shift of the one before it.
             shifts[places] = np.append(state.shift, found)[np.cumsum(has_position)]
             at = (own["position"] + shifts[places]) * has_position
@@ -122,17 +139,14 @@ class LogState:
                 at[bare] = self._in_order_of_arrival(own["clock"][bare], so_far[bare])
                 so_far = np.maximum(np.maximum.accumulate(at * is_change[places]), so_far)
             positions[places], reached[places], ceiling = at, so_far, max(ceiling, int(so_far[-1]))
-            is_skipped[places[0]] = own["op"][0] == POSSIBLE_TOMBSTONE and state.ends_in_delete
-            states[partition] = PartitionState(
-                int(so_far[-1]), tracker.shift, tracker.servers, bool(own["op"][-1] == b"d")
-            )
+            states[partition] = state._replace(highest=int(so_far[-1]), shift=tracker.shift, servers=tracker.servers)
 
         truncates = map(Truncate, positions[ops == b"t"].tolist(), events["time"][ops == b"t"].tolist())
         truncate = max([self.truncate, *truncates])
         positions = np.where(ops == b"r", _of_snapshot(positions, reached, events["time"], truncate), positions)
         positions[(ops == TOMBSTONE) | (ops == POSSIBLE_TOMBSTONE)] = -_ANY_HEIGHT
         end = replace(self, partitions=states, truncate=truncate, eras=tuple(eras))
-        return end, Placed(positions, shifts, reached, np.zeros_like(positions), is_skipped, np.zeros_like(is_skipped))
+        return end, Placed(positions, shifts, reached, np.zeros_like(positions), *np.zeros((2, len(ops)), np.bool_))
 
     def _in_order_of_arrival(self, clocks: Positions, so_far: Positions) -> Positions:
         """Return rising positions. They keep up with the clock, so that a truncate parts other partitions rightly."""

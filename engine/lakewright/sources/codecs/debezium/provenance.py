@@ -1,5 +1,6 @@
 """This module reads an event's `source`, which says where in its database's log the change stands, and when."""
 
+import zlib
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -14,7 +15,7 @@ PLACE_BITS = 38
 # The op of a Kafka tombstone that stands for a delete, and of one that does unless it follows that delete.
 TOMBSTONE, POSSIBLE_TOMBSTONE = b"x", b"y"
 
-SOURCE_FIELDS = ("lsn", "file", "pos", "ts_ms", "sequence", "txId", "server_id", "gtid", "scn")
+SOURCE_FIELDS = ("lsn", "file", "pos", "ts_ms", "sequence", "txId", "server_id", "gtid", "scn", "name")
 
 # This is all that orders a message. A number is zero if the message does not have it.
 EVENT = np.dtype(
@@ -26,6 +27,7 @@ EVENT = np.dtype(
         ("server", np.int64),  # where a change of MySQL was first made
         ("serial", np.int64),  # the number of its transaction among those of that server
         ("transaction", np.int64),
+        ("connector", np.int64),  # a hash of its connector's name
         ("op", "S1"),
         ("is_binlog", np.bool_),
         ("is_malformed", np.bool_),  # it has a position that is no number
@@ -49,12 +51,16 @@ def read_events(ops: np.ndarray, source: Mapping[str, pa.Array]) -> np.ndarray:
     events["transaction"] = numbers("txId") * 2**20 + events["time"]
     scn = numbers("scn", lambda some: pc.ascii_trim(some, '"'))
     events["clock"] = np.where(scn > 0, scn, events["time"])
+    if "name" in texts:
+        names = pc.dictionary_encode(texts["name"].fill_null(""))
+        hashes = [zlib.crc32(name.strip('"').encode()) for name in names.dictionary.to_pylist()]
+        events["connector"] = np.array(hashes)[names.indices.to_numpy()]
     has_position = as_mask(texts["lsn"].is_valid()) if "lsn" in texts else False
     if "file" in texts:
-        files, places, is_binlog = numbers("file", _last_digits), numbers("pos"), as_mask(texts["file"].is_valid())
+        files, places, is_binlog = numbers("file", _file_numbers), numbers("pos"), as_mask(texts["file"].is_valid())
         fits = (files < 2 ** (63 - PLACE_BITS)) & (places < 2**PLACE_BITS)
         events["position"] = np.where(is_binlog, np.where(fits, files << PLACE_BITS | places, 0), events["position"])
-        events["server"], events["serial"] = numbers("server_id"), numbers("gtid", _last_digits)
+        events["server"], events["serial"] = numbers("server_id"), numbers("gtid", _serials)
         events["is_binlog"], has_position = is_binlog, has_position | is_binlog
     events["is_malformed"] = has_position & (events["position"] == 0) & (ops != b"r") & (ops != b"m")
     return events
@@ -72,7 +78,13 @@ def _first_item(sequences: pa.Array) -> pa.Array:
     return pc.ascii_trim(firsts, '"[\\')
 
 
-def _last_digits(texts: pa.Array) -> pa.Array:
-    """Return what follows the last separator, as in `binlog.000412`, `<uuid>:7` or MariaDB's `0-1-7`."""
-    distinct = pc.dictionary_encode(texts)
+def _file_numbers(names: pa.Array) -> pa.Array:
+    distinct = pc.dictionary_encode(names)
     return pc.replace_substring_regex(pc.ascii_rtrim(distinct.dictionary, '"'), r"^.*\D", "").take(distinct.indices)
+
+
+def _serials(texts: pa.Array) -> pa.Array:
+    """Return the last part of each GTID, which is `<uuid>:7` in MySQL and `0-1-7` in MariaDB."""
+    separator = ":" if ":" in texts.drop_null()[0].as_py() else "-"
+    parts = pc.split_pattern(pc.ascii_rtrim(texts.fill_null(""), '"'), separator, max_splits=1, reverse=True)
+    return parts.values.take(parts.offsets.to_numpy()[1:] - 1)

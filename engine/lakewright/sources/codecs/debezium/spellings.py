@@ -1,4 +1,4 @@
-"""This module undoes two of Debezium's ways to spell a value that its database spells otherwise."""
+"""This module reads bytes that Debezium has spelt as text, in a message that does not say how."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,11 +19,3 @@ def to_bytes(texts: pa.Array, encoding: str | None) -> pa.Array:
     if encoding == "hex":
         return json_text.evaluate(texts, "unhex(j)")[0]
     return json_text.evaluate(texts, "from_base64(translate(j, '-_', '+/'))" if encoding else "from_base64(j)")[0]
-
-
-def as_mysql_prints(documents: pa.Array) -> pa.Array:
-    """MySQL puts a space after each comma and colon of a JSON value, and so does a snapshot. The binlog's have none."""
-    # With a comma at its end all of a document is matched, so no match can start inside a string.
-    ended = pc.binary_join_element_wise(documents, ",", "")
-    spaced = pc.replace_substring_regex(ended, r'((?:"(?:[^"\\]|\\.)*"|[^",:])*[,:]) ?', r"\1 ")
-    return pc.binary_replace_slice(spaced, -2, 2**31, "")
