@@ -145,7 +145,17 @@ def test_each_step_commits_one_bounded_batch(shop):
     assert [len(batch.files) for batch in batches] == [2, 1]
 
 
-def test_the_checkpoint_names_few_side_files_however_many_commits(shop):
+def test_only_the_last_few_files_are_listed_in_the_checkpoint_itself(shop):
+    shop.configure(drops={"max_batch_files": 4})
+    for number in range(20):
+        shop.put(f"changes/{number}.parquet", {"id": [number], "seq": [1]})
+    assert len(shop.ingest()) == 5
+    assert shop.table.checkpoints()["drops"].count(".parquet") == 4
+    assert shop.ingest() == []
+
+
+def test_the_checkpoint_names_few_side_files_however_many_commits(shop, monkeypatch):
+    monkeypatch.setattr("lakewright.sources.files.checkpoint._MOST_INLINE_BYTES", 0)
     shop.configure(drops={"max_batch_files": 1})
     for number in range(15):
         shop.put(f"changes/{number}.parquet", {"id": [number], "seq": [1]})

@@ -167,7 +167,7 @@ class Ingestor:
     def _commit(self, table: Table, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult:
         assert batch.checkpoint
         instant, read = self._sink.commit(table, self.source, batch, stored)
-        self._cache_checkpoint(batch.checkpoint.text)
+        self._cache_checkpoint(self.source.with_digests(batch.checkpoint, read.digests).text)
         subscription, lag = self._subscription(), None
         self.source.acknowledge(subscription)
         with suppress(errors.LakewrightError):  # the commit stands, and must be reported

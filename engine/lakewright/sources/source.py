@@ -163,7 +163,7 @@ class Source(ABC):
         return []
 
     def with_digests(self, checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoint:
-        """Return a batch's checkpoint with what `Split.finish` reported. Only its side files may differ."""
+        """Return a batch's checkpoint with what `Split.finish` reported. It may be asked for twice."""
         return checkpoint
 
     def refresh(self) -> None:  # noqa: B027

@@ -2,6 +2,7 @@
 
     checkpoint  {"version": 2, "segments": ["files-<id>.json", ...], "files": [pattern, ...], "format": ...}
                 The segments are oldest first, and a later entry wins. See also `archive.py` and `dms.py`.
+                "inline": {"files-<id>.json": segment, ...} holds the small ones, which have no side file.
     segment     {"files": {"<name>": [size, mtime_ns, ctime_ns, sha256, length, sample, ...]}}    see `TakenFile`
 
 In version 1 an entry ends at `sha256`. Segments merge like the digits of a binary counter, so n files need at most
@@ -9,7 +10,7 @@ log2(n) + 1 of them.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lakewright.clock import Clock
@@ -21,6 +22,8 @@ from lakewright.sources.files.listing import Stamp
 from lakewright.sources.source import Checkpoint, ReadSideFile
 
 _VERSION = 2
+# Every commit copies the inline segments, but on S3 a side file costs two requests.
+_MOST_INLINE_BYTES = 2048
 
 
 class TakenFile(NamedTuple):
@@ -54,7 +57,8 @@ class TakenFiles:
                 raise UnsupportedTableError(f"A later release wrote the checkpoint of {self._config.name!r}. Upgrade.")
             if list(self._segments) != state["segments"]:
                 for name in state["segments"]:
-                    segments[name] = self._segments.get(name) or decode_segment(read(name), name, len(files))
+                    known = self._segments.get(name)
+                    segments[name] = known or decode_segment(_content_of(name, state, read), name, len(files))
                     files |= segments[name]
                 self._segments, self.files = segments, files
         except (ValueError, KeyError, TypeError) as error:
@@ -85,8 +89,31 @@ class TakenFiles:
             files = self._segments[kept.pop()] | files
         fields = {"version": _VERSION, "segments": [*kept, segment], "files": self._config.files}
         fields = self.state | fields | {"format": self._config.format} | state
-        text = json.dumps({key: value for key, value in fields.items() if value})
-        return Checkpoint(text, {segment: encode_segment(files)})
+        return _with_last_segment(fields, files)
+
+
+def with_changed_files(
+    checkpoint: Checkpoint, change: Callable[[dict[str, TakenFile]], Mapping[str, TakenFile]]
+) -> Checkpoint:
+    """Change the files of the segment that a checkpoint adds, before it is committed."""
+    state = json.loads(checkpoint.text)
+    content = _content_of(state["segments"][-1], state, checkpoint.side_files.__getitem__)
+    return _with_last_segment(state, change(decode_segment(content)))
+
+
+def _with_last_segment(state: Mapping[str, Any], files: Mapping[str, TakenFile]) -> Checkpoint:
+    *kept, name = state["segments"]
+    inline = {each: segment for each, segment in state.get("inline", {}).items() if each in kept}
+    side_files = {name: encode_segment(files)}
+    if len(side_files[name]) <= _MOST_INLINE_BYTES:
+        inline[name] = json.loads(side_files.pop(name))
+    fields = {**state, "inline": inline}
+    return Checkpoint(json.dumps({key: value for key, value in fields.items() if value}), side_files)
+
+
+def _content_of(segment: str, state: Mapping[str, Any], read: ReadSideFile) -> bytes:
+    inline = state.get("inline", {})
+    return json.dumps(inline[segment]).encode() if segment in inline else read(segment)
 
 
 def commit_of(file: TakenFile, history: Mapping[str, Mapping[str, str]]) -> str | None:

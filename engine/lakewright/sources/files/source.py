@@ -9,7 +9,7 @@ from lakewright.config.project import INITIAL_LOAD
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import Workspace
-from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, commit_of, decode_segment, encode_segment
+from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, commit_of, with_changed_files
 from lakewright.sources.files.content import Content
 from lakewright.sources.files.listing import ListedFile, check_folders, list_files
 from lakewright.sources.files.names import is_numbered
@@ -66,10 +66,7 @@ class FilesSource(Source):
     def with_digests(self, checkpoint: Checkpoint, digests: Mapping[str, str]) -> Checkpoint:
         if not digests:
             return checkpoint
-        [(segment, content)] = checkpoint.side_files.items()
-        return Checkpoint(
-            checkpoint.text, {segment: encode_segment(self._after_reading(decode_segment(content), digests))}
-        )
+        return with_changed_files(checkpoint, lambda files: self._after_reading(files, digests))
 
     def lag(self, subscription: Subscription) -> int:
         taken = self._begin(subscription)
