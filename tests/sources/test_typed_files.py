@@ -227,6 +227,17 @@ def test_a_write_reads_repeated_texts_a_bounded_batch_at_a_time(shop, monkeypatc
     assert max(table.nbytes for table in tables) < 1.1 * 2**20
 
 
+@pytest.mark.parametrize("as_dictionary", [False, True])
+def test_a_write_reads_a_dataset_as_arrow_does(shop, as_dictionary):
+    shop.put("in/zone=eu/n=1/a.parquet", parquet({"id": [1, 2], "box": [{"a": 1}, None], "v.w": ["x", "y"]}))
+    shop.put("in/zone=__HIVE_DEFAULT_PARTITION__/n=2/b.parquet", parquet({"id": pa.array([3], pa.int8()), "more": [1]}))
+    folders = dataset.HivePartitioning.discover(infer_dictionary=as_dictionary)
+    files = [str(path) for path in sorted(shop.folder.glob("in/**/*.parquet"), key=lambda path: path.name)]
+    given, tables = dataset.dataset(files, partitioning=folders, partition_base_dir=str(shop.folder / "in")), []
+    ArrowInput(given).stage_into(SimpleNamespace(remote=None, append=tables.extend))
+    assert [row for table in tables for row in table.to_pylist()] == given.to_table().to_pylist()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", WIDE_FILES)
 def test_batches_are_cut_by_their_decoded_bytes(shop, kind):

@@ -36,7 +36,9 @@ class KeyFileWriter:
     def add(self, rows: pa.Table) -> None:
         self._rows += rows.num_rows
         if self._rows < _LEAST_ROWS and self._size < _MOST_UNHASHED_BYTES:
-            self.unhashed.append(pa.table({name: rows[name] for name in (RECORD_KEY, *self._ordering.names)}))
+            # What is kept is copied, since a column that was spilled shares one buffer with all the others.
+            names = (RECORD_KEY, *self._ordering.names)
+            self.unhashed.append(pa.table({name: pa.concat_arrays(rows[name].chunks) for name in names}))
             self._size += self.unhashed[-1].nbytes
         elif self._rows <= key_file.MOST_ROWS:
             self._take_in(rows)
@@ -59,7 +61,7 @@ class KeyFileWriter:
     def _take_in(self, *more: pa.Table) -> None:
         for rows in (rows for rows in (*self.unhashed, *more) if rows.num_rows):
             is_hashed = KEY_HASH in rows.column_names
-            self._hashes.append(rows[KEY_HASH].to_numpy() if is_hashed else hash_text(rows[RECORD_KEY]))
+            self._hashes.append(rows[KEY_HASH].to_numpy().copy() if is_hashed else hash_text(rows[RECORD_KEY]))
             for highest, name in zip(self._highest, self._ordering.names, strict=True):
                 highest.append(_highest(rows[name]))
         self.unhashed = []

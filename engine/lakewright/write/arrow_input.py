@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lakewright.errors import DataError
-from lakewright.execution.batch_size import SAMPLE_ROWS, joined, rows_to_read
+from lakewright.execution.batch_size import joined, parquet_rows_to_read
 from lakewright.execution.splits import OutOfReachError, pack
 from lakewright.schema.decoding import decoded
 from lakewright.write.staged_input import StagedInput
@@ -104,19 +105,55 @@ def _file_fragments(dataset: Any) -> list[Any]:
 
 def _scan(schema: pa.Schema, scannables: Sequence[Any], /, **options: object) -> pa.RecordBatchReader:
     """Read datasets or their fragments, one after another."""
-    # By default Arrow reads ahead by whole files, for a consumer as fast as itself.
-    read_ahead = {"batch_readahead": 2, "fragment_readahead": 1}
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            first = scannables[0].scanner(batch_size=SAMPLE_ROWS, **read_ahead, **options).head(SAMPLE_ROWS)
-            size = rows_to_read(first.nbytes / max(1, first.num_rows))
             for scannable in scannables:
-                yield from joined(scannable.to_batches(batch_size=size, **read_ahead, **options))
+                if _is_plain_parquet(scannable):
+                    yield from joined(_parquet_batches(scannable, schema))
+                else:
+                    # By default Arrow reads ahead by whole files, for a consumer as fast as itself.
+                    yield from scannable.to_batches(batch_readahead=2, fragment_readahead=1, **options)
         except OSError as error:
             raise DataError(f"The input could not be read: {error}. Nothing was written.") from error
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _is_plain_parquet(scannable: Any) -> bool:
+    from pyarrow import dataset  # whoever has a dataset has imported this
+
+    if not isinstance(scannable, dataset.ParquetFileFragment):
+        return False
+    options = scannable.format.default_fragment_scan_options
+    return not (options.parquet_decryption_config or options.decryption_properties)
+
+
+def _parquet_batches(fragment: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Give the rows that Arrow's scanner would, which decodes a whole row group however small its batches are."""
+    from pyarrow import dataset
+
+    folders, groups = dataset.get_partition_keys(fragment.partition_expression), fragment.row_groups
+
+    def column(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+        if field.name in folders or field.name not in batch.schema.names:
+            return pa.repeat(pa.scalar(folders.get(field.name), field.type), len(batch))
+        values = batch[field.name]
+        return values if values.type == field.type else values.cast(field.type)
+
+    with fragment.open() as stream:
+        file = pq.ParquetFile(
+            stream,
+            metadata=fragment.metadata,
+            buffer_size=2**20,
+            pre_buffer=all(group.total_byte_size <= _LARGEST_SPLIT_BYTES for group in groups),
+            coerce_int96_timestamp_unit=fragment.format.read_options.coerce_int96_timestamp_unit,
+        )
+        size, names = parquet_rows_to_read(file), [name for name in file.schema_arrow.names if name in schema.names]
+        for group in groups:
+            for batch in file.iter_batches(size, [group.id], names, use_threads=False):
+                is_fit = batch.schema == schema and not folders
+                yield batch if is_fit else pa.record_batch([column(batch, field) for field in schema], schema=schema)
 
 
 def _file_parts(fragments: Sequence[Any]) -> list[_FilePart]:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
-from lakewright.execution.batch_size import SAMPLE_ROWS, rows_to_read
+from lakewright.execution.batch_size import parquet_rows_to_read
 from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.compression import unpacked
 from lakewright.sources.codecs.file_types import FileTypes
@@ -35,7 +35,7 @@ def open_parquet(path: Path, config: SourceConfig, known: Known, workspace: Work
 def _read(source: Path | pa.NativeFile, query: str, known: Known) -> Iterator[Rows]:
     def batches() -> Iterator[pa.RecordBatch]:
         with _explaining_errors():
-            for batch in file.iter_batches(_rows_to_read(file), use_threads=False):
+            for batch in file.iter_batches(parquet_rows_to_read(file), use_threads=False):
                 yield batch if len(wanted) == batch.num_columns else batch.select(wanted)
 
     with _explaining_errors():
@@ -49,15 +49,6 @@ def _read(source: Path | pa.NativeFile, query: str, known: Known) -> Iterator[Ro
         int96 = {path[0] for leaf, path in leaves if leaf.physical_type == "INT96"}
         types = FileTypes(known, query, LegacyCalendar.of(notes), int96)
         yield types.rows(pa.schema(map(schema.field, wanted)), batches)
-
-
-def _rows_to_read(file: pq.ParquetFile) -> int:
-    """Go by the widest row group as it is stored, and by the first rows as they are decoded."""
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    widths = [group.total_byte_size / max(1, group.num_rows) for group in groups]
-    if file.metadata.num_rows > SAMPLE_ROWS:
-        widths.append(next(file.iter_batches(SAMPLE_ROWS, use_threads=False)).nbytes / SAMPLE_ROWS)
-    return rows_to_read(max(widths, default=0))
 
 
 @contextmanager
