@@ -1,5 +1,7 @@
 """A table's key may differ from its database's, and a database's key may be deferred or change."""
 
+import random
+
 import pytest
 
 import lakewright as lw
@@ -86,6 +88,24 @@ def test_a_deferrable_key_may_be_held_twice_within_a_transaction(orders, db, sou
     assert orders.rows("id") == [(3,)]
 
 
+def test_key_changes_that_name_no_transaction_may_be_of_one(orders, db):
+    for id in (1, 2):
+        db.send("c", id, {"id": id, "title": str(id)})
+    for id in (1, 2):
+        db.change_key(10 * id, id, {"id": id + 1, "title": str(id)})
+    orders.ingest()
+    assert orders.rows("id", "title") == [(2, "1"), (3, "2")]
+
+
+def test_a_row_may_be_inserted_before_the_one_with_its_key_is_deleted(orders, db):
+    db.send("c", wal(50, 0), {"id": 1, "title": "old"})
+    orders.ingest()
+    db.send("c", wal(100, 1, 100), {"id": 1, "title": "new"})
+    db.send("d", wal(101, 1, 100), {"id": 1, "title": "old"})
+    orders.ingest()
+    assert orders.rows("title") == [("new",)]
+
+
 def test_a_row_that_changes_its_key_twice_in_a_transaction_leaves_nothing_behind(orders, db, source):
     orders.configure(source=source)
     db.send("r", wal(50, 0), {"id": 1, "title": "1"})
@@ -107,7 +127,7 @@ def test_a_key_that_gains_a_column_stops_the_source_until_the_table_has_that_key
     spelt().send("c", 10, {"id": 1, "title": "a", "body": "first"})
     orders.ingest()
     spelt(key_size=2).send("c", 20, {"id": 1, "title": "b", "body": "second"})
-    with pytest.raises(lw.ConfigError, match=r"offset 1: the database's key is \(id, title\).*lakewright migrate"):
+    with pytest.raises(lw.DataError, match=r"offset 1: the database's key is \(id, title\).*lakewright migrate"):
         orders.ingest()
     orders.migrate(lambda **path: spelt(key=["id", "title"], **path))
     orders.ingest()
@@ -118,3 +138,23 @@ def test_a_part_of_the_databases_key_will_do_if_it_is_trusted(orders, spelt):
     spelt(key_size=2, source={"trust_key": True}).send("c", 10, {"id": 1, "title": "a"})
     orders.ingest()
     assert orders.rows("id") == [(1,)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [3, 8, 13, 23])
+def test_random_transactions_on_a_deferrable_key_end_as_the_database_does(orders, db, seed):
+    chance, rows = random.Random(seed), {id: str(id) for id in range(0, 9, 2)}
+    orders.configure(source={"max_batch_rows": chance.choice([2, 5, 11])})
+    for id, title in rows.items():
+        db.send("r", wal(50, 0), {"id": id, "title": title})
+    for second in range(1, 9):
+        old = chance.sample(sorted(rows), chance.randint(1, len(rows)))
+        new = chance.sample(sorted(set(range(9)) - (rows.keys() - old)), len(old))
+        for step, (id, other) in enumerate(zip(old, new, strict=True)):
+            place, row = wal(100 * second + step, second, 100 * second), {"id": other, "title": rows[id]}
+            db.send("u", place, row) if id == other else db.change_key(place, id, row)
+        rows = {id: rows[id] for id in rows.keys() - old} | {to: rows[id] for id, to in zip(old, new, strict=True)}
+        if second % 2 == 0:
+            orders.topic.first = chance.randrange(3)
+            orders.ingest()
+            assert orders.rows("id", "title") == sorted(rows.items())

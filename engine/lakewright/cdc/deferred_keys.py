@@ -43,6 +43,8 @@ def resolve_displaced(
 
     `stored` are the live entries of their keys, and `whole_rows` gives some of those with all their columns.
     """
+    if not rows.num_rows:
+        return None
     count = stored.num_rows
 
     def both(name: str, of_stored: np.ndarray, null: int = 0) -> np.ndarray:
@@ -59,15 +61,22 @@ def resolve_displaced(
     versions, copy_of = order[is_first], np.empty(len(order), np.int64)
     copy_of[order] = np.cumsum(is_first) - 1
     key, position, hint, is_delete = keys[versions], positions[versions], hints[versions], deleted[versions]
-    follows_live = np.append(False, (key[1:] == key[:-1]) & ~is_delete[:-1])
-    displaces = (follows_live & ~is_delete & (hint != 0)) | was_marked[versions]
-    in_transaction = np.where(versions[:-1] < count, position[:-1] >= np.abs(hint[1:]), hint[:-1] == hint[1:])
+    is_stored, is_marked = versions < count, was_marked[versions]
+    # This tells of each version but the first whether it is a delete, in such a transaction, of the live one before it.
+    ends = (key[1:] == key[:-1]) & ~is_delete[:-1] & is_delete[1:] & (hint[1:] != 0)
     # The insert takes the delete's position, by which the delete is known if it comes again.
-    is_repeat = (versions[:-1] < count) & (position[:-1] == position[1:])
-    spares = follows_live & is_delete & (hint != 0) & np.append(False, (displaces[:-1] & in_transaction) | is_repeat)
+    is_repeat = is_stored[:-1] & (position[:-1] == position[1:])
+    spares_stored = np.append(False, ends & (is_repeat | (is_marked[:-1] & (position[:-1] >= np.abs(hint[1:])))))
+    # An insert and then a delete in one transaction leave a key as live as it was.
+    is_pair = ends & (hint[:-1] == hint[1:])
+    decides = ~(np.append(is_pair, False) | np.append(False, is_pair))
+    last = np.append(-1, np.maximum.accumulate(np.where(decides, np.arange(len(key)), -1))[:-1])
+    was_live = (last >= 0) & (key[last] == key) & (~is_delete | spares_stored)[last]
+    displaces = was_live & ~is_delete & (hint != 0)
+    spares = spares_stored | np.append(False, is_pair & displaces[:-1])
     is_spared = np.append(spares[1:], False)
     # The delete may come in a later batch. A topic that is ordered by offsets needs the origin for itself.
-    waits = ((displaces & (hint < 0)) | was_marked[versions]) & np.append(key[1:] != key[:-1], True)
+    waits = ((displaces & (hint < 0)) | is_marked) & np.append(key[1:] != key[:-1], True)
     waits &= ORIGIN not in rows.column_names
     if not (spares.any() or waits.any()):
         return None
@@ -77,7 +86,7 @@ def resolve_displaced(
     if ORIGIN not in rows.column_names:
         rows = rows.append_column(ORIGIN, pa.array(waits[copy_of][count:] * DISPLACING))
     # A stored row is written again in place of its delete, unless the merge rule would count it twice.
-    again = np.flatnonzero(is_spared & (versions < count) & np.append(~is_repeat, False))
+    again = np.flatnonzero(is_spared & is_stored & np.append(~is_repeat, False))
     deletes, rows = rows.take(versions[again + 1] - count), rows.filter(~spares[copy_of][count:])
     if len(again) and contract.merge_spec.is_native:
         whole = whole_rows(stored.take(versions[again]))

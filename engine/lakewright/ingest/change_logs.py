@@ -1,6 +1,7 @@
 """This module checks a batch of messages against what only the table knows: its load, its types and its settings."""
 
 import json
+import re
 from contextlib import closing
 from dataclasses import replace
 
@@ -101,8 +102,12 @@ def _refuse_flattened(config: TableConfig, source: SourceConfig, run: MessageRun
     is_handled = DELETED_FIELD in (marker, *config.columns, *source.columns) or DELETED_FIELD in query
     signs = {source.placeholder: "Debezium's placeholder for a value that did not change"}
     if not is_handled:
-        signs[f'"{DELETED_FIELD}":'] = f"the field {DELETED_FIELD}, which would delete nothing"
+        signs[DELETED_FIELD] = f"the field {DELETED_FIELD}, which would delete nothing"
     for text, meaning in signs.items():
-        if text not in query and len(found := pc.indices_nonzero(pc.match_substring_regex(values, rf"\Q{text}\E"))):
-            remedy = f"To read them as they are, name {text.strip(chr(34) + ':')} in a `transform`."
+        # One search of all the bytes is far quicker than one of each message.
+        if text in query or not re.search(re.escape(text.encode()), values.buffers()[2] or b""):
+            continue
+        found = pc.indices_nonzero(pc.match_substring(values, f'"{text}":' if text == DELETED_FIELD else text))
+        if len(found):
+            remedy = f"To read them as they are, name {text} in a `transform`."
             raise ConfigError(f"{run.locate(found[0].as_py())} has {meaning}. {_READ_AS_CHANGES} {remedy}")

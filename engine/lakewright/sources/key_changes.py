@@ -4,14 +4,14 @@ Debezium sends one as a delete and an insert, mostly to different partitions. Th
 did not change, and only the row that the delete removes has them. So a partition waits at one half for the other.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 
 from lakewright.execution.batches import Positions
 from lakewright.sources.codecs.debezium.changes import DecodedChanges
-from lakewright.sources.codecs.messages import DecodedMessages
+from lakewright.sources.codecs.messages import DecodedMessages, grouped
 
 
 class Half(NamedTuple):
@@ -38,6 +38,17 @@ def whole_inserts(chunk: DecodedMessages) -> Positions:
     if not isinstance(chunk, DecodedChanges):
         return np.zeros(0, np.int64)
     return np.asarray(chunk.log["position"][(chunk.log["op"] == b"c") & ~chunk.incomplete_inserts()])
+
+
+def mark_key_changes(
+    chunk: DecodedChanges, partitions: Positions, halves: Sequence[Half], changes_key: Callable[[int], bool]
+) -> None:
+    """Mark the inserts of each transaction that is seen to change keys. A batch may end before its deletes."""
+    log, inserts = chunk.log, np.flatnonzero(chunk.log["op"] == b"c")
+    last_inserts = (int(inserts[places[-1]]) for _, places in grouped(partitions[inserts]))
+    is_known = np.isin(log["position"], [half.position for half in halves])
+    is_known[list(filter(changes_key, last_inserts))] = True
+    log["changes_key"][inserts] |= np.isin(log["transaction"][inserts], log["transaction"][is_known])
 
 
 def find_stops(halves: Sequence[Half], settled: Set[int], horizon: float) -> Mapping[int, Half]:

@@ -17,7 +17,7 @@ from lakewright.sources.codecs.debezium.changes import DecodedChanges
 from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages, grouped
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
 from lakewright.sources.kafka.memory import Segment, SharedTopic
-from lakewright.sources.key_changes import Half, find_stops, possible_halves, whole_inserts
+from lakewright.sources.key_changes import Half, find_stops, mark_key_changes, possible_halves, whole_inserts
 from lakewright.sources.messages import MessageRun
 from lakewright.sources.source import Source
 
@@ -204,10 +204,8 @@ class BatchFetcher:
         for index, position, is_insert in possible_halves(chunk):
             if _changes_key(record := records[index]):
                 halves.append(Half(record.timestamp()[1], position, is_insert, record.partition(), record.offset()))
-        # A transaction that the batch cuts short may have shown no other sign that it changes keys.
         if isinstance(chunk, DecodedChanges):
-            for last in (places[-1] for _, places in grouped(messages.partitions)):
-                chunk.log["changes_key"][last] |= chunk.log["op"][last] == b"c" and _changes_key(records[last])
+            mark_key_changes(chunk, messages.partitions, halves, lambda index: _changes_key(records[index]))
         return replace(messages, key=lambda _: None), chunk, halves  # so that the client's records can be freed
 
 

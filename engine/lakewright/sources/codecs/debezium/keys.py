@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.errors import ConfigError
+from lakewright.errors import DataError
 from lakewright.execution.batches import as_mask
 from lakewright.schema.names import fold
 from lakewright.sources.codecs import json_text
@@ -20,12 +20,12 @@ from lakewright.sources.codecs.logical_types import fields_of
 _ROUTED = "__dbz__"
 
 
-def refuse_partial_key(identity: Collection[str], theirs: Sequence[str], table: str) -> None:
+def refuse_partial_key(identity: Collection[str], theirs: Sequence[str], place: str) -> None:
     """Stop if the table's key is only a part of the database's, under which several rows may share it."""
     ours, theirs = set(map(fold, identity)), [name for name in theirs if not name.startswith(_ROUTED)]
     if ours and ours < set(map(fold, theirs)):
-        raise ConfigError(
-            f"{table}: the database's key is ({', '.join(theirs)}), and the table's is only a part of that, so rows "
+        raise DataError(
+            f"{place}: the database's key is ({', '.join(theirs)}), and the table's is only a part of that, so rows "
             f"would overwrite each other. Set `key: [{', '.join(theirs)}]`, and run `lakewright migrate`; if the table "
             "lacks one of those columns, load a new table instead. If its own key is unique all the same, give the "
             "source `trust_key: true`."

@@ -47,8 +47,7 @@ def read_events(ops: np.ndarray, source: Mapping[str, pa.Array]) -> np.ndarray:
 
     events["op"], events["time"], events["position"] = ops, numbers("ts_ms"), numbers("lsn")
     events["last_commit"] = numbers("sequence", _first_item)
-    # A transaction's id comes round again, and some connectors spell it in letters.
-    events["transaction"] = numbers("txId") * 2**20 + events["time"]
+    events["transaction"] = numbers("txId")
     scn = numbers("scn", lambda some: pc.ascii_trim(some, '"'))
     events["clock"] = np.where(scn > 0, scn, events["time"])
     if "name" in texts:

@@ -22,7 +22,7 @@ def mark_transactions(
     events: np.ndarray, positions: Positions, partitions: Positions, before: Mapping[int, OpenTransaction]
 ) -> tuple[Positions, dict[int, OpenTransaction]]:
     """Return each event's `TRANSACTION` hint or zero, and the transactions that are then open, by partition."""
-    ops, ids, hints = events["op"], events["transaction"], np.zeros(len(events), np.int64)
+    ops, ids, hints = events["op"], _transaction_ids(events), np.zeros(len(events), np.int64)
     is_change = ((ops == b"c") | (ops == b"u") | (ops == b"d")) & (ids != 0) & ~events["is_binlog"]
     inserts, deletes = (is_change & ((ops == op) | events["changes_key"]) for op in (b"c", b"d"))
     places, changes, carried = np.flatnonzero(inserts | deletes), np.flatnonzero(is_change), list(before.values())
@@ -47,3 +47,14 @@ def mark_transactions(
         if (at := np.searchsorted(distinct, id)) < len(distinct) and distinct[at] == id:
             after[partition] = OpenTransaction(id, int(starts[at]), bool(has_inserts[at]), bool(has_deletes[at]))
     return hints, after
+
+
+def _transaction_ids(events: np.ndarray) -> Positions:
+    """An id comes round again, or is missing, so the time counts too. Key changes go by the id alone."""
+    own, positions = events["transaction"], events["position"]
+    ids, inserts, deletes = own * 2**20 + events["time"], events["op"] == b"c", events["op"] == b"d"
+    shared = np.intersect1d(positions[deletes], positions[inserts]) if deletes.any() else positions[:0]
+    halves = np.flatnonzero((inserts | deletes) & np.isin(positions, shared[shared > 0]))
+    _, first, numbers = np.unique(own[halves], return_index=True, return_inverse=True)
+    ids[halves] = np.maximum(ids[halves[first]], 1)[numbers]
+    return np.asarray(ids)
