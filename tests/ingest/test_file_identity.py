@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import shutil
 from hashlib import sha256
 
@@ -189,6 +190,28 @@ def test_mended_files_keep_their_places_among_themselves_and_other_writes(shop):
     gzipped(first)
     shop.ingest()
     assert statuses(shop) == {1: "sent", 5: "by hand", 6: "new"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_after_any_mending_the_table_is_what_its_files_give_in_order(shop, seed):
+    chance, files = random.Random(seed), {}
+    unordered(shop, {"max_batch_files": chance.choice([1, 2, None])}, type=("copy_on_write", "merge_on_read")[seed % 2])
+    for step in range(10):
+        for number in {chance.randrange(len(files) + 2) for _ in range(3)}:
+            number = min(number, len(files))
+            keys = list(files.get(number, chance.sample(range(6), 3)))
+            files[number] = {key: chance.choice([f"step {step}", f"at {step}", None]) for key in keys}
+            lines = "".join(f"{key},{status or ''},{not status}\n" for key, status in files[number].items())
+            path = shop.put(f"changes/{number}.csv", f"id,status,deleted\n9,file {number},false\n{lines}")
+            path.with_suffix(".csv.gz").unlink(missing_ok=True)
+            if chance.random() < 0.3:
+                gzipped(path, f"{number}.csv.gz")
+        shop.ingest()
+        if chance.random() < 0.3:
+            shop.table.maintenance.compact()
+        latest = {key: status for rows in files.values() for key, status in rows.items()}
+        assert statuses(shop) == {key: status for key, status in latest.items() if status} | {9: f"file {max(files)}"}
 
 
 def test_a_mended_file_whose_follower_is_gone_stops_until_it_is_settled(shop):

@@ -194,6 +194,24 @@ def test_a_file_that_stops_inside_a_message_is_not_taken(archive, topic, db):
     assert [(batch.rows, batch.lag) for batch in archive.ingest()] == [(2, 0)]
 
 
+def test_a_message_that_is_being_written_waits_and_a_mended_one_leaves_the_quarantine(archive, topic, db):
+    for id in (3, 6, 9):
+        db.send("c", id, {"id": id})
+    whole = lines(topic.logs[0])
+    broken = whole.replace(b"\n", b"\n!", 1)
+    archive.put("dump/a.jsonl", b"")
+    with (archive.folder / "dump/a.jsonl").open("wb", buffering=0) as writer:
+        writer.write(broken[:-20])
+        archive.ingest()
+        assert (archive.rows("id"), archive.ingest()) == ([(3,)], [])
+        writer.write(broken[-20:])
+    archive.ingest()
+    assert (archive.rows("id"), len(archive.quarantined())) == ([(3,), (9,)], 1)
+    archive.put("dump/a.jsonl", whole)
+    archive.ingest()
+    assert (archive.rows("id"), archive.quarantined()) == ([(3,), (6,), (9,)], [])
+
+
 def test_a_file_that_goes_before_its_end_was_taken_stops_the_source_until_it_is_moved(archive, topic, db):
     archive.configure({"max_batch_size": 1})
     for id in (3, 6, 9):

@@ -145,14 +145,21 @@ def _matches(pattern: str, folder: Path) -> Iterator[tuple[str, Path]]:
             return False
         return os.path.isfile(directory / layout.PROPERTIES) or in_a_table(directory.parent)  # noqa: PTH113
 
-    # Unlike pathlib's, this glob takes absolute patterns and leaves out hidden files.
-    for match in [pattern] if exact else glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
-        path = Path(os.path.normpath(folder / match))
+    @cache
+    def locate(parent: str) -> tuple[Path, str, bool]:
+        """Return a folder's path, the start of its files' names, and whether it is in a table."""
+        path = Path(os.path.normpath(folder / parent))
         # Names start at the project's folder where they can, so that moving or copying it replays nothing.
         travels = path.is_relative_to(folder) or not Path(pattern).is_absolute()
         name = Path(os.path.relpath(path, folder) if travels else path).as_posix()
-        if exact or (is_data(name) and not in_a_table(path.parent)):
-            yield name, path
+        return path, "" if name == "." else f"{name.rstrip('/')}/", in_a_table(path)
+
+    # Unlike pathlib's, this glob takes absolute patterns and leaves out hidden files.
+    for match in [pattern] if exact else glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
+        parent, last = os.path.split(match)
+        directory, start, is_in_a_table = locate(parent)
+        if exact or (is_data(start + last) and not is_in_a_table):
+            yield start + last, directory / last
 
 
 def has_no_wildcard(part: str) -> bool:
