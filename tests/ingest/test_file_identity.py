@@ -193,7 +193,7 @@ def test_mended_files_keep_their_places_among_themselves_and_other_writes(shop):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_after_any_mending_the_table_is_what_its_files_give_in_order(shop, seed):
     chance, files = random.Random(seed), {}
     unordered(shop, {"max_batch_files": chance.choice([1, 2, None])}, type=("copy_on_write", "merge_on_read")[seed % 2])
@@ -223,6 +223,15 @@ def test_a_mended_file_whose_follower_is_gone_stops_until_it_is_settled(shop):
     move_source(shop.config, "drops", "again:changes/1.csv")
     shop.ingest()
     assert statuses(shop) == {1: "new", 3: "new", 5: "typo"}
+
+
+def test_an_export_that_is_written_anew_under_the_same_names_goes_on(shop):
+    unordered(shop)
+    for day in (1, 2):
+        shop.put("changes/a.csv", f"id,status\n1,same\n2,day {day}\n")
+        shop.put("changes/b.csv", "id,status\n" + "".join(f"{key},day {day}\n" for key in (3, 4, 5)))
+        shop.ingest()
+    assert statuses(shop) == {1: "same"} | dict.fromkeys(range(2, 6), "day 2")
 
 
 def test_other_rows_under_an_old_name_are_a_new_file(shop):

@@ -270,6 +270,11 @@ class FilesSource(Source):
         later = {each: file for each, file in known.items() if file.place > before.place}
         needed = {f.place: n for n, f in later.items() if is_load or f.was_reread or f.place <= before.last_place}
         followers = self._followers(needed, later)
+        for each in () if is_load else followers.values():
+            # A file of a later commit that has changed as well must first go to its own place.
+            is_apart = each.before and each.before.last_place > before.last_place
+            if is_apart and (own := self._examine(each.file)) and own.change == Change.MENDED:
+                return self._batch_at_its_place(own) or self._batch([own])
         commit = "" if is_load else commit_of(before, self._subscription.history())
         if first.change == Change.MENDED and not is_load:
             anew = f"To have all its rows win instead, run {self._recognizer.how_to_take_anew(name)}."
@@ -286,7 +291,8 @@ class FilesSource(Source):
             )
         if commit is None:
             return None
-        batch = self._batch([first, *(followers[place] for place in sorted(followers))], keeps_places=True)
+        in_order = (followers[place] for place in sorted(followers))  # a replaced one comes later, as a new file
+        batch = self._batch([first, *(each for each in in_order if each.change == Change.MENDED)], keeps_places=True)
         return batch if is_load else replace(batch, arrived_after=commit)
 
     def _followers(self, needed: Mapping[int, str], later: Mapping[str, TakenFile]) -> dict[int, Pending]:
@@ -301,6 +307,8 @@ class FilesSource(Source):
                 found = Pending(file, Change.GROWN, entry, size=entry.content.length)
             if found.change in (Change.MENDED, Change.GROWN):
                 followers[entry.place] = found._replace(change=Change.MENDED, bytes_taken=0)
+            elif found.change == Change.REPLACED:
+                followers[entry.place] = found
         return followers
 
     def _batch(self, pending: Sequence[Pending], keeps_places: bool = False) -> ChangeBatch:
