@@ -79,6 +79,14 @@ def test_a_first_file_that_is_short_of_the_loaded_tables_columns_stops_the_sourc
     assert values(shop) == {2: "Bergen"}
 
 
+def test_a_new_tables_first_changes_may_lack_a_column_that_is_yet_to_come(shop):
+    configure(shop, {"columns": {"id": "int64", "v": "string", "tier": "string"}})
+    for name in (FIRST, SECOND):
+        shop.put(name, f"I,1,{name}\n")
+        shop.ingest()
+    assert values(shop) == {1: SECOND}
+
+
 def test_a_dropped_column_may_be_taken_off_the_list_instead(shop):
     configure(shop, {"columns": WITH_FAX})
     shop.put(FIRST, "I,1,555,Oslo\n")

@@ -26,7 +26,7 @@ from lakewright.schema.hints import NAMES, UNCHANGED, names_in
 from lakewright.sources.codecs import dms, dms_names
 from lakewright.sources.codecs.dms_csv import NARROWER, DmsCsv, Layout
 from lakewright.sources.codecs.registry import CODECS, file_codec, open_file
-from lakewright.sources.files.checkpoint import TakenFile
+from lakewright.sources.files.checkpoint import TakenFile, commit_of
 from lakewright.sources.files.listing import ListedFile
 from lakewright.sources.files.recognition import Change, Pending
 from lakewright.sources.files.source import FilesSource
@@ -171,7 +171,7 @@ class DmsSource(FilesSource):
         files, since = super()._after_reading(files, digests), self._columns_since()
         layouts = {name: each for name, found in digests.items() if (each := json.loads(found).get("layouts"))}
         files |= {name: files[name]._replace(layout=tuple(each[-1])) for name, each in layouts.items()}
-        self._refuse_short_beginning(layouts)
+        self._refuse_short_beginning(layouts, files)
         known = (self._taken.files | files).items() if layouts else ()
         earlier: Sequence[int] = Layout(0, self._width if since else 0)
         for name, file in sorted((each for each in known if each[1].layout), key=lambda each: each[1].position):
@@ -185,12 +185,17 @@ class DmsSource(FilesSource):
     def _width(self) -> int:
         return len(self.config.columns.keys() - {dms.DMS_OPERATION})
 
-    def _refuse_short_beginning(self, layouts: Mapping[str, Sequence[Sequence[int]]]) -> None:
+    def _refuse_short_beginning(
+        self, layouts: Mapping[str, Sequence[Sequence[int]]], files: Mapping[str, TakenFile]
+    ) -> None:
         """If the table has rows from elsewhere, nothing tells that the first files only lack a column yet to come."""
         is_short = all(not dropped and width < self._width for each in layouts.values() for dropped, width in each)
         if not layouts or not is_short or any(map(self._is_load, layouts)):
             return
-        if not any(file.layout for file in self._taken.files.values()) and self._subscription.history():
+        if any(file.layout for file in self._taken.files.values()):
+            return
+        history = self._subscription.history()
+        if history and not commit_of(files[min(layouts)], history):  # or else the batch has just been committed
             raise DataError(
                 f"{min(layouts)}: has fewer fields than the source's `columns`, and does not say which it lacks. "
                 "List a dropped column under the table's `dropped`. Take one that is yet to come off `columns`."
