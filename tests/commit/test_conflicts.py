@@ -1,5 +1,7 @@
 """What two overlapping writers may both commit, and what makes the slower one write again."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fastavro
@@ -7,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
-from tests.support.faults import Intercepted, is_data_file, once
+from lakewright.services.log_compaction import LogCompaction
+from tests.support.faults import Intercepted, Killed, dying_at, is_data_file, once
 from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state
 
 NON_BLOCKING = {"buckets": 1, "concurrency": "non_blocking"}
@@ -162,3 +165,25 @@ def test_no_small_file_is_rewritten_under_a_write_that_may_log_to_it(tmp_path):
     table.upsert(batch(order("a", 1)))
     assert not overtaken(table, batch(order("a", 2)), lambda: table.upsert(batch(order("new", 1))))
     assert len(table.file_slices()) == 2
+
+
+@pytest.mark.slow
+def test_a_rewrite_is_redone_if_a_log_compaction_of_its_slice_completes_meanwhile(tmp_path):
+    """The joined log would otherwise follow the new base file, and bring the old rows back."""
+    table = create_orders(tmp_path, ordering=None)
+    for seq in (1, 2, 3):
+        table.upsert(batch(order("a", seq)))
+    with pytest.raises(Killed):  # beside a pending write, a small slice is rewritten
+        dying_at(table, is_data_file).upsert(batch(order("other", 1, region="us")))
+    joined, may_commit = threading.Event(), threading.Event()
+
+    def wait_to_commit():
+        joined.set()
+        assert may_commit.wait(60)
+
+    with ThreadPoolExecutor() as pool:
+        joining = pool.submit(LogCompaction(table.context, before_commit=wait_to_commit).execute)
+        assert joined.wait(60)
+        let_it_complete = once(is_data_file, lambda: (may_commit.set(), joining.result()))
+        lw.Table.open(Intercepted(table.location, let_it_complete)).upsert(batch(order("a", 4)))
+    assert (joining.result().slices, state(table)) == (1, [("a", 4)])

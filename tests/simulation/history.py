@@ -292,12 +292,17 @@ class History:
         self._live_files |= set(map(layout.tombstone_file, snapshot.timeline.extra_metadata.tombstone_files))
         assert self._live_files <= self.world.objects.keys(), "a live file is gone"
         commits = snapshot.timeline.commits if self._version >= 8 else {}
-        self._logged_between = {
-            each.group: (each.instant, commits[log.instant].completed)
-            for each in snapshot.latest_slices
-            for log in each.logs
-            if log.instant in commits
+        plans = {
+            each.requested: snapshot.timeline.planned_groups(each) for each in snapshot.timeline.pending("compaction")
         }
+        self._logged_between = {}
+        for each in snapshot.latest_slices:
+            # Spark starts a slice at a plan's time. If it misses a joined log, it still reads those that were joined.
+            starts = [each.instant, *(time for time, groups in plans.items() if each.group in groups)]
+            ends = [
+                commits[log.instant].completed for log in each.logs if log.instant in commits and not log.notes.joins
+            ]
+            self._logged_between[each.group] = [(max(time for time in starts if time < end), end) for end in ends]
         self._check_no_log_is_hidden(self.world.objects)
         self._check_metadata_table(snapshot)
 
@@ -306,7 +311,7 @@ class History:
         for partition, _, name in (path.rpartition("/") for path in paths if path.endswith(".parquet")):
             if (base := DataFileName.parse(name)) and (times := self._logged_between.get((partition, base.file_id))):
                 is_compacted = f"{self._timeline}/{base.instant}.compaction.requested" in self._seen
-                is_in_the_way = times[0] < base.instant < times[1] and not is_compacted
+                is_in_the_way = any(start < base.instant < end for start, end in times) and not is_compacted
                 assert not is_in_the_way, "a log is behind an uncommitted write's base file"
 
     def _check_no_second_run_is_left(self, process, commit, record):

@@ -68,6 +68,9 @@ class WriteSet:
                 return False
             replaced = list(map(FileGroup._make, now.metadata(theirs).replaced))
             return self._overlaps(replaced) or any(self.replaces and self.replaces(g.partition) for g in replaced)
+        # A joined log goes to the newest slice that began before it completed, where its old rows would win.
+        if service == "log_compact" and theirs.completed and self.rewritten & now.planned_groups(theirs):
+            return True
         # One planned before we began is no conflict: our logs follow what it makes. A later one's log would hide ours.
         return is_new and (self.blocking or service == "log_compact") and self._overlaps(now.planned_groups(theirs))
 
