@@ -80,7 +80,7 @@ class _Java:
 
 
 def _command(main, *arguments):
-    return [*_JAVA, "-cp", f"{kafka_jars()}/*", main, *arguments]
+    return [*_JAVA, "-cp", f"{kafka_jars()}/*:.", main, *arguments]
 
 
 @contextmanager
@@ -107,7 +107,8 @@ class KafkaServer:
 
 
 @contextmanager
-def running_kafka(folder):
+def running_kafka(folder, more_settings=None):
+    """The broker also finds classes in `folder`."""
     plain, secure, controller = (f"127.0.0.1:{free_port()}" for _ in range(3))
     key, certificate, keystore = folder / "key.pem", folder / "certificate.pem", folder / "keystore.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
@@ -136,7 +137,7 @@ def running_kafka(folder):
         "log.cleaner.dedupe.buffer.size": 2**22,
         "message.max.bytes": 2**25,
     }
-    file = _properties(folder / "server.properties", settings)
+    file = _properties(folder / "server.properties", settings | (more_settings or {}))
     formatting = _command("kafka.tools.StorageTool", "format", "-t", "bGFrZXdyaWdodC10ZXN0cw", "-c", file)
     subprocess.run(formatting, check=True, capture_output=True)
     with _running(folder / "kafka.log", "kafka.Kafka", file) as server:

@@ -14,6 +14,8 @@ import lakewright as lw
 from lakewright.cli.main import app
 from lakewright.ingest.loop import Ingestor
 from lakewright.ingest.sink import TableSink
+from lakewright.ingest.validation import check_table
+from lakewright.project import Project
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import Subscription
 from tests.kafka.servers import SASL_PASSWORD, SASL_USER, wait_until
@@ -219,6 +221,28 @@ def test_a_missing_topic_is_an_error_and_is_not_created(orders, topic):
     with pytest.raises(lw.ConfigError, match=r"has no topic 'no\.such'"):
         orders.ingest()
     assert "no.such" not in topic.admin.list_topics().topics
+
+
+def test_the_topic_of_an_empty_table_is_waited_for_but_not_in_silence(orders, topic, caplog):
+    topic.name = f"{topic.name}.later"
+    orders.configure()
+
+    assert orders.ingest() == []
+
+    missing = f"has no topic {topic.name!r}"
+    assert missing in caplog.text
+    with Project.open(orders.folder) as project:
+        assert missing in str(project.monitor().check())
+    assert missing in check_table(orders.config).problems[0]
+
+    topic.create(1)
+    topic.send({"op": "c", "after": {"id": 1}, "source": {"lsn": 5}})
+    orders.ingest()
+    assert orders.rows("id") == [(1,)]
+    topic.admin.delete_topics([topic.name])[topic.name].result()
+    wait_until(lambda: topic.name not in topic.admin.list_topics().topics, "the topic to go")
+    with pytest.raises(lw.ConfigError, match="has no topic"):
+        orders.ingest()
 
 
 def test_open_sources_share_their_clients_and_give_them_up(orders, topic):

@@ -1,10 +1,11 @@
 """These are a Kafka source's settings. No message here quotes a value, which may be a secret."""
 
+import os
 import re
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, SecretStr, Tag, model_validator
 
 from lakewright.config.table import Settings
 from lakewright.config.values import Duration, Text, is_address, require
@@ -17,6 +18,8 @@ _RESERVED_PROPERTIES = {
     "auto.offset.reset", "auto.commit.enable", "bootstrap.servers", "enable.auto.commit", "enable.auto.offset.store",
     "enable.partition.eof", "group.id", "isolation.level", "metadata.broker.list",
 }  # fmt: skip
+_MECHANISM = ("sasl.mechanism", "sasl.mechanisms")
+_MSK_HOST = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com\b")
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _NOT_A_TOPIC = "a topic's name is up to 249 letters, digits, dots, hyphens and underscores"
 
@@ -63,6 +66,20 @@ def _url_alone(value: object) -> object:
     return {"url": value} if isinstance(value, str) else value
 
 
+_Registry = Annotated[
+    Annotated[RegistrySettings, BeforeValidator(_url_alone, RegistrySettings | str), Tag("")]
+    | Annotated[Literal["glue"], Tag("glue")],
+    Discriminator(lambda value: "glue" if value == "glue" else ""),
+]
+
+
+class AwsSettings(Settings):
+    """These serve MSK's IAM login and Glue Schema Registry. Credentials come from where AWS's own tools look."""
+
+    region: Text | None = None
+    profile: Text | None = None
+
+
 class KafkaSettings(Settings):
     """A Kafka source reads one topic. `properties` are librdkafka's own, such as those of SASL and TLS."""
 
@@ -70,8 +87,18 @@ class KafkaSettings(Settings):
     topic: Annotated[str, require(_TOPIC.fullmatch, _NOT_A_TOPIC)]
     group: Text | None = None
     properties: Annotated[dict[str, _SecretText], AfterValidator(_refuse_reserved)] = Field(default_factory=dict)
-    schema_registry: Annotated[RegistrySettings, BeforeValidator(_url_alone, RegistrySettings | str)] | None = None
+    schema_registry: _Registry | None = None
+    aws: AwsSettings = AwsSettings()
     timeout: Duration = timedelta(seconds=15)
     keys_may_move: bool = False
     truncates: Truncates = "apply"
     unavailable_value: Text = UNAVAILABLE_VALUE
+
+    @property
+    def uses_msk_iam(self) -> bool:
+        return any(self.properties.get(name) == SecretStr("AWS_MSK_IAM") for name in _MECHANISM)
+
+    @property
+    def aws_region(self) -> str | None:
+        in_host = (found := _MSK_HOST.search(self.bootstrap_servers)) and found[1]
+        return self.aws.region or in_host or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")

@@ -135,7 +135,9 @@ def _next_batch(config: TableConfig, source: Source, table: Table | None, found:
         found.files = len(source.chunks(subscription))
         if source.name == INITIAL_LOAD and not found.files and subscription.checkpoint is None:
             raise no_match_error(source.config)
-    return source.next_batch(subscription)
+    if (batch := source.next_batch(subscription)) is None and source.config.kafka:
+        source.lag(subscription)  # which refuses a topic that ingestion would only wait for
+    return batch
 
 
 def _sample(

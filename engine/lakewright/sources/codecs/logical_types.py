@@ -20,6 +20,8 @@ WALL_CLOCK = pa.timestamp("us")
 # PostgreSQL's infinities become the ends of the years 1 to 9999, which every reader can show.
 _FIRST_DAY, _LAST_DAY, _DAY = -719_162, 2_932_896, 86_400_000_000
 _INFINITE_DAYS, INFINITE_TICKS = 2_146_000_000, 9_223_372_036_000_000_000
+_LARGEST_SCALE = 1_000  # that PostgreSQL lets a column declare
+_CYCLE_YEARS, _CYCLE_DAYS = 400, 146_097
 _WIDEST = 31  # bytes that always fit in Arrow's 76 digits
 _MOST_BYTES, _MOST_PLACES = 2**16, 2**17  # above what PostgreSQL's numeric holds
 
@@ -43,7 +45,9 @@ def to_logical(values: pa.Array, kind: WireType) -> pa.Array:
     if kind.name in ("decimal", "org.apache.kafka.connect.data.Decimal") and kind.plain == "bytes":
         if 0 <= kind.scale <= kind.precision <= MAX_DECIMAL_DIGITS:
             return to_decimal(values.cast(pa.binary()), kind.precision, kind.scale)
-        return to_digits(values.cast(pa.binary()), np.full(len(values), kind.scale))
+        digits = to_digits(values.cast(pa.binary()), np.full(len(values), kind.scale))
+        # Debezium takes PostgreSQL's negative scale for a huge one.
+        return pc.replace_substring_regex(digits, r"\.0+$", "") if kind.scale > _LARGEST_SCALE else digits
     if kind.name == "io.debezium.data.VariableScaleDecimal" and set(kind.fields) == {"scale", "value"}:
         parts = fields_of(values, kind)
         return to_digits(parts["value"], parts["scale"].fill_null(0).to_numpy())
@@ -111,7 +115,16 @@ def instants(texts: pa.Array) -> pa.Array:
     for word, time in (("infinity", "9999-12-31T23:59:59.999999Z"), ("-infinity", "0001-01-01T00:00:00Z")):
         if (is_infinite := pc.equal(texts, word)).true_count:
             texts = pc.if_else(is_infinite, time, texts)
-    return texts.cast(INSTANT)
+    if not pc.or_(pc.starts_with(texts, "+"), pc.starts_with(texts, "-")).true_count:
+        return texts.cast(INSTANT)
+    # Arrow reads only years of four digits, but the calendar repeats.
+    year, rest = pc.extract_regex(texts, r"^\+?(?P<year>-?\d{4,6})(?P<rest>-.*)$").flatten()
+    if year.null_count > texts.null_count:
+        raise DecodeError("a value is no time")
+    cycles, years = np.divmod(year.cast(pa.int64()).fill_null(0).to_numpy() - 2000, _CYCLE_YEARS)
+    near = pc.binary_join_element_wise(pa.array(years + 2000).cast(rest.type), rest, pa.scalar("", rest.type))
+    shift = pc.multiply_checked(cycles, _CYCLE_DAYS * _DAY)
+    return pc.add_checked(near.cast(INSTANT).cast(pa.int64()), shift).cast(INSTANT)
 
 
 def _clamp_infinities(values: pa.Array, infinite: int, first: int, last: int, otherwise: pa.Array) -> pa.Array:

@@ -41,10 +41,14 @@ class Codec:
 def _avro_reader(config: SourceConfig) -> AvroReader | None:
     if not (config.kafka and config.kafka.schema_registry):
         return None
+    if config.kafka.schema_registry == "glue":
+        from lakewright.sources.codecs.avro.glue import GlueRegistry  # botocore is slow to import
+
+        return AvroReader(GlueRegistry(config.kafka).schemas)
     from lakewright.sources.codecs.avro.registry import Registry  # needs the `kafka` extra
 
     timeout = config.kafka.timeout.total_seconds()
-    return AvroReader(Registry(config.kafka.schema_registry, config.folder, timeout).schemas)
+    return AvroReader(Registry(config.kafka.schema_registry, config.folder, timeout, config.kafka.topic).schemas)
 
 
 def _avro_decoder(config: SourceConfig, _: ColumnRoles) -> MessageDecoder:

@@ -23,7 +23,7 @@ try:
 except ImportError:
     raise ConfigError("A Kafka source needs confluent-kafka: pip install 'lakewright[kafka]'.") from None
 
-__all__ = ["Cluster", "TopicState", "connection_key", "kafka"]
+__all__ = ["Cluster", "NoTopicError", "TopicState", "connection_key", "kafka"]
 
 _log = get_logger(__name__)
 
@@ -51,6 +51,10 @@ _ONCE_EACH = {
 }
 
 
+class NoTopicError(ConfigError):
+    """The cluster has no topic of that name, or none yet."""
+
+
 @dataclass(frozen=True, slots=True)
 class TopicState:
     """A topic as it was at the time `at`, in epoch milliseconds. Its `ends` stop before any open transaction."""
@@ -64,7 +68,7 @@ class TopicState:
 def connection_key(settings: KafkaSettings) -> tuple[object, ...]:
     """Return what two sources must agree on to share clients and messages: the same cluster and the same login."""
     properties = sorted((name, value.get_secret_value()) for name, value in settings.properties.items())
-    return settings.bootstrap_servers, settings.timeout, *properties
+    return settings.bootstrap_servers, settings.timeout, settings.aws.region, settings.aws.profile, *properties
 
 
 class Cluster:
@@ -75,6 +79,12 @@ class Cluster:
         self.timeout = settings.timeout.total_seconds()
         self._servers, self._key = settings.bootstrap_servers, connection_key(settings)
         self._properties = {name: value.get_secret_value() for name, value in settings.properties.items()}
+        self._login: Mapping[str, object] = {}
+        if settings.uses_msk_iam:
+            from lakewright.sources.kafka.msk import IamLogin  # needs the `msk` extra
+
+            self._login = IamLogin(settings).properties
+            self._properties.pop("sasl.mechanism", None)  # which is another name for one of the login's
         self._users = 0
         # Each idle consumer comes with the id and partition count of each topic, as it knows them.
         self._idle: list[tuple[Any, dict[str, tuple[str, int]]]] = []
@@ -108,8 +118,10 @@ class Cluster:
         except StorageError:
             refusal = asked[name].exception() if asked[name].done() else None
             if refusal and refusal.args[0].code() == kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
-                remedy = "Check its name; Debezium makes a table's topic with its first row."
-                raise ConfigError(f"Kafka at {self._servers} has no topic {name!r}. {remedy}") from None
+                raise NoTopicError(
+                    f"Kafka at {self._servers} has no topic {name!r}. Check its name. If that is right and its table "
+                    "is still empty, create the topic, or Debezium will with the first row."
+                ) from None
             raise
         partitions = sorted(partition.id for partition in found.partitions)
         ends = self._offsets(name, dict.fromkeys(partitions, _OFFSET.latest()))
@@ -173,7 +185,7 @@ class Cluster:
     def _client(self, kind: Any, defaults: Mapping[str, object], fixed: Mapping[str, object]) -> Any:
         own = {"bootstrap.servers": self._servers, "error_cb": self._note_error}
         try:
-            return kind({**_CLIENT, **defaults, **self._properties, **fixed, **own})
+            return kind({**_CLIENT, **defaults, **self._properties, **self._login, **fixed, **own})
         except (kafka.KafkaException, TypeError, ValueError) as error:
             raise ConfigError(f"its Kafka `properties` are refused: {self._redacted(error.args[0])}.") from None
 

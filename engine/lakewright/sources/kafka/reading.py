@@ -16,6 +16,7 @@ from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.sources.codecs.debezium.changes import DecodedChanges
 from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages, grouped
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
+from lakewright.sources.kafka.framing import contents_of_records
 from lakewright.sources.kafka.memory import Segment, SharedTopic
 from lakewright.sources.key_changes import Half, find_stops, mark_key_changes, possible_halves, whole_inserts
 from lakewright.sources.messages import MessageRun
@@ -173,7 +174,8 @@ class BatchFetcher:
 
     def _accept(self, records: list[Any], room: int, may_be_empty: bool) -> tuple[Messages, list[Any], bool]:
         """Move past the records that lie in this round and fit in `room`. Say whether any did not fit."""
-        values = _values(records)
+        value_of, key_of = contents_of_records(self.reader.config)
+        values = _values(list(map(value_of, records)))
         partitions = np.array([record.partition() for record in records], np.int64)
         offsets = np.array([record.offset() for record in records], np.int64)
         in_round = _is_before(partitions, offsets, self.topic.ends)
@@ -195,8 +197,12 @@ class BatchFetcher:
         self._next |= {partition: self.topic.ends[partition] for partition in past_their_end}
         if not self.reader.config.is_change_stream:  # one is enough to show that the rows are not plain
             lone = np.flatnonzero(is_null)[:1].tolist()
-        keys = {index: key for index in sorted(lone) if (key := records[index].key())}
-        return Messages(values, partitions, offsets, lambda index: records[index].key(), keys), records, not fits.all()
+        keys = {index: key for index in sorted(lone) if (key := key_of(records[index]))}
+        return (
+            Messages(values, partitions, offsets, lambda index: key_of(records[index]), keys),
+            records,
+            not fits.all(),
+        )
 
     def _decode(self, messages: Messages, records: Sequence[Any]) -> tuple[Messages, DecodedMessages, list[Half]]:
         """Decode a run, and find the halves of key changes by their headers."""
@@ -224,12 +230,12 @@ def _consume(consumer: Any, count: int) -> list[Any]:
             gc.enable()
 
 
-def _values(records: Sequence[Any]) -> pa.Array:
+def _values(given: Sequence[bytes | None]) -> pa.Array:
     """`pa.array` would grow its buffer by doubling, which costs more than the rest of taking a message."""
-    values = [record.value() or b"" for record in records]
+    values = [value or b"" for value in given]
     sizes = np.fromiter(map(len, values), np.int64, len(values))
     is_valid = sizes > 0
-    is_valid[~is_valid] = [records[index].value() is not None for index in np.flatnonzero(~is_valid).tolist()]
+    is_valid[~is_valid] = [given[index] is not None for index in np.flatnonzero(~is_valid).tolist()]
     parts = np.packbits(is_valid, bitorder="little"), np.append(0, np.cumsum(sizes)), b"".join(values)
     # The copy is in Arrow's pool, which hands memory on from thread to thread.
     return pa.concat_arrays([pa.Array.from_buffers(pa.large_binary(), len(values), list(map(pa.py_buffer, parts)))])

@@ -6,19 +6,23 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError, RetryableError
 from lakewright.sources.codecs.debezium.positions import LogState
 from lakewright.sources.codecs.registry import message_decoder
 from lakewright.sources.kafka.checkpoint import TopicCheckpoint
-from lakewright.sources.kafka.cluster import Cluster, TopicState, connection_key
+from lakewright.sources.kafka.cluster import Cluster, NoTopicError, TopicState, connection_key
+from lakewright.sources.kafka.framing import GlueDecoder
 from lakewright.sources.kafka.memory import BatchMemory, MessageCache, SharedTopic
 from lakewright.sources.kafka.reading import BatchFetcher, Limits, OutOfRangeError
 from lakewright.sources.messages import MessageSplit, assign_positions, replayed_run
 from lakewright.sources.rows import Rejected
 from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
+from lakewright.text import get_logger
+
+_log = get_logger(__name__)
 
 _ROWS, _SIZE, _TIME = 500_000, 128 * 2**20, timedelta(seconds=10)
 # A row's number in its commit must leave room for its origin.
@@ -33,7 +37,8 @@ class KafkaSource(Source):
         assert config.kafka
         super().__init__(config, context)
         self._settings, self._topic = config.kafka, config.kafka.topic
-        self._decoder_for = cache(partial(message_decoder, config))
+        self._decoder_for = cache(lambda roles: GlueDecoder.around(message_decoder(config, roles), config))
+        self._awaits_topic = False
         self._round: TopicState | None = None
         # A new table's columns are inferred from the batch that it then takes, so that batch is not read twice.
         self._first_batch: weakref.ref[ChangeBatch] | None = None
@@ -91,7 +96,16 @@ class KafkaSource(Source):
         return Cluster.join(self._settings)
 
     def _read_batch(self, subscription: Subscription) -> ChangeBatch | None:
-        topic, offsets = self._resume(subscription)
+        try:
+            topic, offsets = self._resume(subscription)
+        except NoTopicError as error:
+            # An empty table has no topic yet. `lag` still raises, so that a mistyped name fails the table's checks.
+            if subscription.checkpoint or not self.config.is_change_stream:
+                raise
+            if not self._awaits_topic:
+                _log.warning("Table %r, source %r is waiting: %s", subscription.reader, self.name, error)
+            self._awaits_topic = True
+            return None
         self._shared.track(self, offsets)
         if offsets == topic.ends:
             return None

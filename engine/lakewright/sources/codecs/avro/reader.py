@@ -1,6 +1,6 @@
 """This module reads Avro's messages and container files, whose records get the same types.
 
-A message is in Confluent's framing: a zero byte, the schema's id in four bytes, then one bare record.
+A message is the id of its schema, and then one bare record.
 """
 
 import os
@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import fastavro
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.batch_size import BATCH_BYTES
-from lakewright.execution.batches import Mask, Positions, as_mask
+from lakewright.execution.batches import Positions
 from lakewright.execution.sql import BATCH_ROWS, Workspace
 from lakewright.format import avro_binary
 from lakewright.format.avro_container import decode_records
 from lakewright.schema.leaves import convert_leaves
+from lakewright.sources.codecs.avro.framing import SchemaId, heads, is_framed
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema, parse_schema
 from lakewright.sources.codecs.compression import unpacked
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
@@ -30,50 +30,44 @@ from lakewright.sources.codecs.logical_types import WireType, to_logical
 from lakewright.sources.codecs.messages import DecodedMessages, DecodeError, Messages, Problems, bisect, grouped, refuse
 from lakewright.sources.rows import Known, Rows
 
-_HEAD_BYTES = 5
 _MOST_UNKNOWN_IDS = 20
-
-
-def is_framed(values: pa.Array) -> Mask:
-    return as_mask(pc.and_(pc.starts_with(values, "\0"), pc.greater_equal(pc.binary_length(values), _HEAD_BYTES)))
 
 
 class AvroReader:
     """Remembers each schema, since an id never changes its meaning."""
 
-    def __init__(self, fetch_schemas: Callable[[int], list[str]]) -> None:
+    def __init__(self, fetch_schemas: Callable[[SchemaId, bool], list[str]]) -> None:
         self._fetch_schemas = fetch_schemas
-        self._schemas: dict[int, WriterSchema] = {}
+        self._schemas: dict[tuple[SchemaId, bool], WriterSchema] = {}
 
     def decode(self, messages: Messages) -> DecodedMessages:
         """Decode messages that are one row each. A tombstone is no row."""
         indexes, problems = messages.with_values()
         framed = is_framed(values := messages.values.take(indexes))
-        refuse(indexes, ~framed, "it does not begin with a zero byte and a schema's id", problems)
+        refuse(indexes, ~framed, "it does not begin with a schema's id, and has none in a header", problems)
         groups = self.records(values.filter(framed), indexes[framed], problems)
         tables = [run for kind, some, rows in groups for run in bisect(some, partial(_as_table, rows, kind), problems)]
         return DecodedMessages(lambda *_: tables, problems)
 
     def records(
-        self, values: pa.Array, indexes: Positions, problems: Problems
+        self, values: pa.Array, indexes: Positions, problems: Problems, are_keys: bool = False
     ) -> Iterator[tuple[WireType, Positions, pa.StructArray]]:
         """Decode framed messages, each by its own schema. A struct's fields are in the order of its type's."""
-        heads = pc.binary_slice(values, 1, _HEAD_BYTES).cast(pa.binary(4))
-        ids = np.frombuffer(heads.buffers()[1], ">u4", len(values)).astype(np.int64) if len(values) else indexes
-        unknown = 0
-        for schema_id, places in grouped(ids):
+        named, unknown = heads(values).dictionary_encode(), 0
+        for number, places in grouped(named.indices.to_numpy()):
+            schema_id = SchemaId.parse(head := named.dictionary[number].as_py())
             try:
-                # Bytes that only look framed have an id each, and must not flood the registry.
-                if unknown >= _MOST_UNKNOWN_IDS and schema_id not in self._schemas:
-                    raise DecodeError(f"schema {schema_id} was not looked up, after {unknown} others that are unusable")
-                if schema_id not in self._schemas:
-                    self._schemas[schema_id] = parse_schema(self._fetch_schemas(schema_id))
+                if (schema_id, are_keys) not in self._schemas:
+                    # Bytes that only look framed have an id each, and must not flood the registry.
+                    if unknown >= _MOST_UNKNOWN_IDS:
+                        raise DecodeError(f"schema {schema_id} was not looked up, after {unknown} unusable ones")
+                    self._schemas[schema_id, are_keys] = parse_schema(self._fetch_schemas(schema_id, are_keys))
             except ValueError as error:
                 refuse(indexes, places, error, problems)
                 unknown += 1
                 continue
-            layout, kind = self._schemas[schema_id]
-            decode = partial(_decode_messages, values.take(places), layout, schema_id)
+            layout, kind = self._schemas[schema_id, are_keys]
+            decode = partial(_decode_messages, values.take(places), layout, head)
             yield from ((kind, *run) for run in bisect(indexes[places], decode, problems))
 
 
@@ -81,11 +75,11 @@ def _as_table(records: pa.StructArray, kind: WireType, run: slice) -> pa.Table:
     return pa.Table.from_struct_array(to_logical(records[run], kind))
 
 
-def _decode_messages(values: pa.Array, layout: Any, schema_id: int, run: slice) -> pa.StructArray:
+def _decode_messages(values: pa.Array, layout: Any, head: bytes, run: slice) -> pa.StructArray:
     """Nothing in a record says where it ends. So each is followed by a mark, and is whole only if that is found."""
     values, mark = values[run], os.urandom(8)
-    head, tail = {"type": "fixed", "name": "head", "size": _HEAD_BYTES}, {"type": "fixed", "name": "mark", "size": 8}
-    fields = {"head": head, "body": layout, "mark": tail}
+    start, tail = {"type": "fixed", "name": "head", "size": len(head)}, {"type": "fixed", "name": "mark", "size": 8}
+    fields = {"head": start, "body": layout, "mark": tail}
     record = {"type": "record", "name": "message", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
     marked = avro_binary.concatenate(values.cast(pa.binary()), mark)
     body = marked.buffers()[2][: pc.sum(pc.binary_length(marked)).as_py()]
@@ -93,7 +87,7 @@ def _decode_messages(values: pa.Array, layout: Any, schema_id: int, run: slice) 
         rows = decode_records(body, len(values), record)
         if pc.equal(rows["mark"], pa.scalar(mark, rows["mark"].type)).true_count == len(values):
             return rows["body"]
-    raise DecodeError(f"its bytes are not a record of schema {schema_id}")
+    raise DecodeError(f"its bytes are not a record of schema {SchemaId.parse(head)}")
 
 
 @contextmanager

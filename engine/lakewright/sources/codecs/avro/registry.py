@@ -1,5 +1,6 @@
 """This module fetches Avro schemas from a schema registry, through Confluent's client."""
 
+import re
 import ssl
 import threading
 import time
@@ -11,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from lakewright.config.kafka import RegistrySettings
 from lakewright.errors import ConfigError, LakewrightError, StorageError
+from lakewright.sources.codecs.avro.framing import SchemaId
 from lakewright.sources.codecs.messages import DecodeError
 
 _MOST_REFERENCES, _MOST_BYTES = 200, 4 * 2**20
@@ -26,28 +28,33 @@ except ImportError:
 
 @dataclass(frozen=True)
 class Registry:
-    """Looks schemas up by id. Relative paths in its settings start at `folder`."""
+    """This looks up the schemas of a topic's messages. Relative paths in its settings start at `folder`."""
 
     settings: RegistrySettings
     folder: Path
     timeout: float
+    topic: str
 
-    def schemas(self, schema_id: int) -> list[str]:
+    def schemas(self, schema_id: SchemaId, is_key: bool) -> list[str]:
         """Return the schemas that this one refers to, and then itself. Raise DecodeError if there is no such schema."""
+        if schema_id.is_glue:
+            raise DecodeError("it is framed for Glue Schema Registry. Set `schema_registry: glue`")
+        subject = f"{self.topic}-{'key' if is_key else 'value'}"
         texts: list[str] = []
         seen: set[tuple[str, int]] = set()
 
-        def add(schema: Schema) -> None:
+        def add(schema: Schema, context: str) -> None:
             if (kind := schema.schema_type or "AVRO") != "AVRO":
                 raise DecodeError(f"schema {schema_id} is of type {kind!s:.20}, not Avro")
             for reference in schema.references or ():
-                if (version := (str(reference.subject), int(reference.version or 0))) in seen:
+                name = str(reference.subject)
+                if (version := (name if _context_of(name) else context + name, int(reference.version or 0))) in seen:
                     continue
                 seen.add(version)
                 if len(seen) > _MOST_REFERENCES:
                     raise DecodeError(f"schema {schema_id} refers to over {_MOST_REFERENCES} others")
                 # A version that was deleted since still describes old messages.
-                add(client.get_version(*version, deleted=True).schema)
+                add(client.get_version(*version, deleted=True).schema, _context_of(version[0]))
             if schema.schema_str is None:
                 raise self._not_a_registry()
             if len(schema.schema_str) > _MOST_BYTES:
@@ -55,7 +62,7 @@ class Registry:
             texts.append(schema.schema_str)
 
         with self._connect() as client, self._explaining_errors(schema_id), self._deadline(client):
-            add(client.get_schema(schema_id))
+            add(*_look_up(client, schema_id, subject))
         return texts
 
     @property
@@ -108,7 +115,7 @@ class Registry:
         return options
 
     @contextmanager
-    def _explaining_errors(self, schema_id: int) -> Iterator[None]:
+    def _explaining_errors(self, schema_id: SchemaId) -> Iterator[None]:
         """No error is chained, as the client's may quote the token or the registry's reply."""
         try:
             yield
@@ -123,7 +130,7 @@ class Registry:
         except Exception:  # the client raises nearly anything for a reply of another shape
             raise self._not_a_registry() from None
 
-    def _refusal(self, error: SchemaRegistryError, schema_id: int) -> Exception:
+    def _refusal(self, error: SchemaRegistryError, schema_id: SchemaId) -> Exception:
         status = error.http_status_code
         if status in (401, 403):
             return ConfigError(f"the schema registry at {self._address} refused the login (HTTP {status}). Correct it.")
@@ -139,3 +146,27 @@ class Registry:
 
     def _not_a_registry(self) -> ConfigError:
         return ConfigError(f"{self._address} does not answer as a schema registry does. Check `schema_registry`.")
+
+
+def _look_up(client: SchemaRegistryClient, schema_id: SchemaId, subject: str) -> tuple[Schema, str]:
+    """Return the schema, and the context of its references. Each context has its own ids, so the subject decides."""
+    if not isinstance(number := schema_id.value, int):
+        return client.get_schema_by_guid(str(schema_id)), ""
+    try:
+        schema = client.get_schema(number, subject)
+    except SchemaRegistryError as error:
+        if error.error_code not in _NOT_FOUND:
+            raise
+        return client.get_schema(number), ""  # its subject is not named after the topic
+    try:
+        versions = client.get_schema_versions(number, subject, deleted=True) if schema.references else []
+    except SchemaRegistryError as error:
+        if error.http_status_code != 404:  # a registry that has no contexts need not have this call
+            raise
+        versions = []
+    return schema, _context_of(str(versions[0].subject)) if versions else ""
+
+
+def _context_of(subject: str) -> str:
+    """Return the `:.name:` that a subject begins with, unless it is of the default context."""
+    return "".join(re.findall(r"^:\.[^:]*:", subject))

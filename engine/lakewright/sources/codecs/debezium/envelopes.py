@@ -17,7 +17,8 @@ from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.schema.cast import plain_values
 from lakewright.schema.names import fold
 from lakewright.sources.codecs import json_text
-from lakewright.sources.codecs.avro.reader import AvroReader, is_framed
+from lakewright.sources.codecs.avro.framing import FRAMINGS, is_framed
+from lakewright.sources.codecs.avro.reader import AvroReader
 from lakewright.sources.codecs.debezium import connect_json
 from lakewright.sources.codecs.debezium.provenance import SOURCE_FIELDS, read_events
 from lakewright.sources.codecs.debezium.streamer import ORIGINS
@@ -80,7 +81,7 @@ class Envelopes:
 
     def deletes(self, keys: pa.Array, indexes: Positions, problems: Problems) -> Iterator[Events]:
         """Open each key as a delete of its row."""
-        for kind, places, contents in self._contents(keys, indexes, problems):
+        for kind, places, contents in self._contents(keys, indexes, problems, are_keys=True):
             is_json = not pa.types.is_struct(contents.type)
             groups = (
                 _objects(contents, places, problems) if is_json or not kind else [(places, fields_of(contents, kind))]
@@ -91,7 +92,7 @@ class Envelopes:
 
     def key_names(self, key: bytes | None) -> list[str]:
         """Return the columns of a message's key, or none if it cannot be read."""
-        if key and key.startswith(b"\0"):
+        if key and key.startswith(FRAMINGS):
             found = self.deletes(pa.array([key], pa.large_binary()), np.zeros(1, np.int64), {})
             return [name for each in found for name in each.columns]
         with suppress(ValueError, AttributeError, RecursionError):
@@ -100,12 +101,12 @@ class Envelopes:
         return []
 
     def _contents(
-        self, values: pa.Array, indexes: Positions, problems: Problems
+        self, values: pa.Array, indexes: Positions, problems: Problems, are_keys: bool = False
     ) -> Iterator[tuple[WireType | None, Positions, pa.Array]]:
         """Yield the messages of each schema, as Avro's records or as JSON texts."""
         framed = is_framed(values)
         if framed.any() and self.avro:
-            yield from self.avro.records(values.filter(framed), indexes[framed], problems)
+            yield from self.avro.records(values.filter(framed), indexes[framed], problems, are_keys)
         else:
             refuse(indexes, framed, "it looks like Avro, and the source has no `schema_registry`", problems)
         others, texts = as_text(take_values(values, np.flatnonzero(~framed)), indexes[~framed], problems)
