@@ -1,6 +1,7 @@
 """This module cuts and groups Arrow tables, without looking at single rows from Python."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 
 Positions = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
+
+# Arrow's cost for each chunk of a column is about that of this many rows.
+_LEAST_ROWS_APART = 1024
 
 
 def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -39,11 +43,18 @@ def grouped(rows: pa.Table, labels: Positions) -> tuple[pa.Table, Positions, Pos
     """Sort rows by a non-negative label each. Also return the labels that occur, and the bounds of their rows."""
     counts = np.bincount(labels)
     present = np.flatnonzero(counts)
-    if len(present) > 1 and (labels[1:] < labels[:-1]).any():
-        # On 16 bits NumPy's stable sort is a radix sort.
-        order = np.argsort(labels.astype(np.uint16) if len(counts) <= 2**16 else labels, kind="stable")
-        rows = pc.take(rows, order, boundscheck=False)
-    return rows, present, np.concatenate([[0], np.cumsum(counts[present])])
+    bounds = np.concatenate([[0], np.cumsum(counts[present])])
+    if len(present) <= 1 or not (labels[1:] < labels[:-1]).any():
+        return rows, present, bounds
+    if 1 < len(batches := rows.to_batches()) <= rows.num_rows // (len(present) * _LEAST_ROWS_APART):
+        # A batch at a time stays in the processor's cache, and spares the copy that joins them.
+        parts = np.split(labels, np.cumsum([batch.num_rows for batch in batches[:-1]]))
+        each = (grouped(pa.Table.from_batches([batch]), part) for batch, part in zip(batches, parts, strict=True))
+        pieces = [(label, some[ends[n] : ends[n + 1]]) for some, its, ends in each for n, label in enumerate(its)]
+        return pa.concat_tables(piece for _, piece in sorted(pieces, key=itemgetter(0))), present, bounds
+    # On up to 16 bits NumPy's stable sort is a radix sort.
+    keys = labels.astype(np.min_scalar_type(len(counts)))
+    return pc.take(rows, np.argsort(keys, kind="stable"), boundscheck=False), present, bounds
 
 
 def cut(rows: pa.Table, nbytes: int) -> Iterator[pa.Table]:

@@ -121,16 +121,17 @@ class OnePassLoad(ExitStack):
                 if len(pair) == 1 and not self._writer:  # so few rows wait in memory
                     unstaged.extend(pair)
                     return
-                rows = pa.concat_tables(pair, promote_options="default")
+                count = sum(rows.num_rows for rows in pair)
                 if self._writer:
-                    yield partial(self._chunk, stager, rows, first_row)
-                elif first := self._start(stager.chunk(rows, first_row, _InMemory(sys.maxsize))):
+                    yield partial(self._chunk, stager, pair, first_row)
+                elif first := self._start(_in_memory(stager, list(pair), first_row)):
                     yield partial(self._written, first)
+                    del first
                 else:
                     self._is_writing = False
                     unstaged.extend(pair)
                     return
-                first_row += rows.num_rows
+                first_row += count
 
         chunks = list(executor.stream(call, tasks()))
         return chunks + stager.stage(chain(unstaged, parts), self._spill, executor, first_row)
@@ -194,11 +195,13 @@ class OnePassLoad(ExitStack):
         self._writer = replace(writer, target=target)
         return first
 
-    def _chunk(self, stager: Stager, rows: pa.Table, first_row: int) -> Chunk:
-        if _is_plain(chunk := stager.chunk(rows, first_row, _InMemory(sys.maxsize))):
+    def _chunk(self, stager: Stager, tables: list[pa.Table], first_row: int) -> Chunk:
+        if _is_plain(chunk := _in_memory(stager, tables, first_row)):
             return self._written(chunk)
         self._is_writing = False
-        return stager.chunk(rows, first_row, self._spill)
+        paths, pieces = zip(*chunk.by_partition, strict=True)
+        hashes, *spilled = self._spill.put_all(piece.load() for piece in (chunk.hashes, *pieces))
+        return replace(chunk, by_partition=list(zip(paths, spilled, strict=True)), hashes=hashes)
 
     def _written(self, chunk: Chunk) -> Chunk:
         hashes, count, spans = chunk.hashes.load(), chunk.arrivals.stop - chunk.arrivals.start, _spans(chunk)
@@ -262,6 +265,13 @@ _NEVER_SPILLED = (RECORD_KEY, DELETED, ARRIVAL)
 
 class _InMemory(SpillStore):
     bundle_bytes = 0
+
+
+def _in_memory(stager: Stager, tables: list[pa.Table], first_row: int) -> Chunk:
+    """Empty the list into a chunk, so that the rows are in memory only once."""
+    rows = pa.concat_tables(tables, promote_options="default")
+    tables.clear()
+    return stager.chunk(rows, first_row, _InMemory(sys.maxsize))
 
 
 def _is_plain(chunk: Chunk) -> bool:

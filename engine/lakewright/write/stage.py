@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ ARRIVAL = "lakewright.arrival"
 
 # Columns with this prefix are ours, and a prepare step may need to know of them without loading the rows.
 _OUR_PREFIX = "_lakewright_"
+_LARGE_BATCH_BYTES = 2 * 2**20
 
 
 class ColumnStatistics(NamedTuple):
@@ -113,7 +115,7 @@ class Stager:
             others = [name for name in rows.column_names if name != ORIGIN]
             rows = rows.select(others).append_column(ORIGIN, pa.repeat(self.origin, count))
         if self.conformer:
-            rows = self.conformer.conform(rows, first_row)
+            rows = _conformed(self.conformer, rows, first_row)
         arrivals = np.arange(first_row, first_row + count)
         rows = rows.append_column(ARRIVAL, pa.array(arrivals))
         paths, labels = partition_paths(rows, contract.partition_by, contract.conventions)
@@ -142,6 +144,15 @@ class Stager:
             pieces = spill.put_split(rows.remove_column(at), labels)
             return {label: piece.mapped(partial(_add_record_key, at, key)) for label, piece in pieces.items()}
         return spill.put_split(rows, labels)
+
+
+def _conformed(conformer: Conformer, rows: pa.Table, first_row: int) -> pa.Table:
+    """Large batches are conformed one by one, which spares the copy that joins them."""
+    batches = [batch for batch in rows.to_batches() if batch.num_rows]
+    if len(batches) == 1 or len(batches) > rows.nbytes // _LARGE_BATCH_BYTES:
+        return conformer.conform(rows, first_row)
+    firsts = accumulate((batch.num_rows for batch in batches), initial=first_row)
+    return pa.concat_tables(map(conformer.conform, (pa.Table.from_batches([batch]) for batch in batches), firsts))
 
 
 def _statistics(values: pa.ChunkedArray) -> ColumnStatistics:
