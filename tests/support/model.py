@@ -34,6 +34,8 @@ LAYOUTS = {"table": {}, "partition": {"key_scope": "partition"}, "buckets": {"bu
 
 
 class ModelledTable:
+    checks_counts = True
+
     def __init__(self, location, rule, type, layout="table", version=9):
         self.rule, self.scoped, self.columns = rule, layout != "table", dict(BASE)
         contract = {"key": "id", "ordering": "seq", "partition_by": "region", "delete_marker": "deleted"}
@@ -63,7 +65,8 @@ class ModelledTable:
         else:
             for key in dict.fromkeys(map(self._key, rows)):
                 self._apply(key, [row for row in rows if self._key(row) == key], self.live, self.tombstones)
-            assert commit.summary.rows_inserted - commit.summary.rows_deleted == len(self.live) - before
+            growth = commit.summary.rows_inserted - commit.summary.rows_deleted
+            assert growth == len(self.live) - before or not self.checks_counts
         self.past[commit.requested] = self.expected()
 
     def delete_partition(self, region):

@@ -1,15 +1,18 @@
 """Small tables and rows that many tests share."""
 
 import math
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pyarrow as pa
 
 import lakewright as lw
-from lakewright.index import key_writer
+from lakewright.format import key_file
+from lakewright.index import key_writer, slice_filter
 
 TABLE_TYPES = ["copy_on_write", "merge_on_read"]
 ORDERS = pa.schema(
@@ -124,3 +127,14 @@ STORED_TYPES = pa.schema(
 def key_files_from(size):
     """While it is entered, base files of this size or more have key files."""
     return patch.object(key_writer, "LEAST_BASE_BYTES", size)
+
+
+@contextmanager
+def weak_index(bits=2):
+    """While it is entered, every base file has a key file, most of whose matches are false, and slices are filtered."""
+    with (
+        key_files_from(0),
+        patch.object(key_file, "HASH_MASK", np.uint64(2**bits - 1)),
+        patch.object(slice_filter, "_LEAST_SLICES", 1),
+    ):
+        yield

@@ -65,6 +65,11 @@ class _LoadedFile(ExitStack):
         self.is_open = False
         self.close()
 
+    def abandon(self) -> None:
+        """End the file, if it is open, as after a failed write. The load's own error may be its input's."""
+        with suppress(StorageError), self:
+            raise StorageError("The load has ended.")
+
     def read(self, row_group: int) -> pa.Table:
         if copy := self._copies.get(row_group):
             return copy.load()
@@ -242,7 +247,8 @@ class OnePassLoad(ExitStack):
             self._open = OrderedDict((where, file) for where, file in self._open.items() if file.is_open)
             if place not in self._open:
                 group = FileGroup(place[0], file_id(self._context.clock.new_id(), 0))
-                self._open[place] = self.enter_context(_LoadedFile(self._writer, group))
+                self._open[place] = _LoadedFile(self._writer, group)
+                self.callback(self._open[place].abandon)
                 self._files.append(self._open[place])
                 self._partitions.add(place[0])
             self._open.move_to_end(place)
