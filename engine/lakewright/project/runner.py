@@ -28,6 +28,8 @@ SLOW_SECONDS = 2.0
 _THREADS_PER_WORKER = 8
 # While the process computes, rather than waits, still more turns would only add their memory.
 _BUSY_THREADS_PER_WORKER, BUSY_CORES = 2, 0.4
+# A small commit to a disk is nearly all Python. More threads would spend their time handing over its lock.
+_SMALL_BATCH_ROWS, _MOST_SMALL_TURNS = 1000, 2
 # Beyond these, a table lets go of its connections, and of what it has read of its timeline, between rounds.
 MOST_TABLES_CONNECTED = 1024
 _MOST_TABLES_CACHED_FOR_ONE_ROUND = 256
@@ -83,6 +85,7 @@ class _TableRunner:
         self.round: deque[_SourceState] = deque()  # the sources that this round has yet to finish
         self._began = 0.0
         self.waiting_for: str | None = None  # what pauses the table
+        self.is_small = False  # whether its last commit was a small one to a disk
         self.connects = any(source.kafka for source in sources)
 
     def due(self) -> float:
@@ -137,6 +140,7 @@ class _TableRunner:
         finally:
             ingestor.prefetched = None  # a batch that waits would hold its memory
         if isinstance(event, BatchResult):
+            self.is_small = event.rows < _SMALL_BATCH_ROWS and not self._managed.sink.storage.has_round_trips
             self.round.rotate(-1)
         else:
             self.round.popleft().is_refreshed = False
@@ -205,11 +209,16 @@ def ingest_many(
                 queue.clear()
             if not (queue or running):
                 return
-            most_threads = workers * (_BUSY_THREADS_PER_WORKER if next(computing) else _THREADS_PER_WORKER)
-            quick = sum(now - since < SLOW_SECONDS for _, since in running.values())
-            free = min(workers - quick, most_threads - len(running))
+            is_computing = next(computing)
+            most_threads = workers * (_BUSY_THREADS_PER_WORKER if is_computing else _THREADS_PER_WORKER)
+            quick = [runner for runner, since in running.values() if now - since < SLOW_SECONDS]
+            free = min(workers - len(quick), most_threads - len(running))
             while free > 0 and queue and queue[0][0] <= now:
+                if is_computing and queue[0][2].is_small and sum(each.is_small for each in quick) >= _MOST_SMALL_TURNS:
+                    free = 0
+                    break
                 runner, free = heapq.heappop(queue)[2], free - 1
+                quick.append(runner)
                 running[pool.submit(runner.take_turn, runner in kept_open, runner in kept_cached)] = runner, now
             pause = min(_WAKE_SECONDS, queue[0][0] - now) if queue and free > 0 else _WAKE_SECONDS
             if not running:
