@@ -187,11 +187,12 @@ def test_postgresql_types_are_those_of_its_change_stream(shop, postgres):
         "CREATE TYPE mood AS ENUM ('glad')",
         f"CREATE TABLE orders (id uuid, day date, {columns}, PRIMARY KEY (day, id))",
         f"INSERT INTO orders SELECT gen_random_uuid(), '2025-03-02', {values} FROM generate_series(1, 7)",
+        "INSERT INTO orders VALUES ('ffffffff-ffff-ffff-ffff-ffffffffffff', '2025-03-02')",
     )
     configure(shop, postgres.url)
     assert len(shop.load()) == 3
     assert [type_name(kind) for kind in shop.table.schema.types[2:]] == [case[2] for case in cases]
-    assert [row[2:] for row in shop.rows()] == [tuple(case[3] for case in cases)] * 7
+    assert [row[2:] for row in shop.rows()] == [tuple(case[3] for case in cases)] * 7 + [(None,) * len(cases)]
     assert verify_table(shop.config).is_equal
 
 

@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, SecretStr, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from lakewright.config.table import Settings
 from lakewright.config.values import Duration, Text, is_address, require
@@ -62,15 +62,14 @@ class RegistrySettings(Settings):
         return self
 
 
-def _url_alone(value: object) -> object:
-    return {"url": value} if isinstance(value, str) else value
+def _registry(value: object) -> object:
+    """Left to the union, a wrong setting would be reported once for each of its members."""
+    if value == "glue":
+        return value
+    return RegistrySettings.model_validate({"url": value} if isinstance(value, str) else value)
 
 
-_Registry = Annotated[
-    Annotated[RegistrySettings, BeforeValidator(_url_alone, RegistrySettings | str), Tag("")]
-    | Annotated[Literal["glue"], Tag("glue")],
-    Discriminator(lambda value: "glue" if value == "glue" else ""),
-]
+_Registry = Annotated[RegistrySettings | Literal["glue"], BeforeValidator(_registry, RegistrySettings | str)]
 
 
 class AwsSettings(Settings):

@@ -29,7 +29,7 @@ _PRINTED = "CASE WHEN {0} IS DISTINCT FROM NULL THEN concat({0}) END"
 _INTERVAL = "((extract(epoch FROM {0}) + extract(month FROM {0}) * 37800) * 1000000)::bigint"
 _ZONED_TIME = "(CASE WHEN extract(timezone FROM {0}) = 0 THEN {0} ELSE {0} AT TIME ZONE 'UTC' END)::text"
 # The infinities become the ends of the years 1 to 9999.
-_FINITE = "CASE WHEN isfinite({0}) THEN {0} WHEN {0} > 'epoch' THEN '9999-12-31 23:59:59.999999' ELSE '0001-01-01' END"
+_FINITE = "CASE {0} WHEN 'infinity' THEN '9999-12-31 23:59:59.999999' WHEN '-infinity' THEN '0001-01-01' ELSE {0} END"
 _NOT_NUMBERS = ("NaN", "Infinity", "-Infinity")
 _UUID_GROUPS = ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32))
 
