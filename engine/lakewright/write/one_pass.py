@@ -41,29 +41,38 @@ from lakewright.write.stage import ARRIVAL, Chunk, Stager
 _MOST_OPEN_FILES = 16
 # Small files are written again if a partition has several, or if one has this many row groups.
 _MOST_SMALL_ROW_GROUPS = 4
+_USUAL_COMPRESSION = 8
 
 
 class _LoadedFile(ExitStack):
     """This is one of a load's base files. Its row groups can be read back once it is closed."""
 
+    stat: WriteStat
+
     def __init__(self, writer: SliceWriter, group: FileGroup) -> None:
         super().__init__()
         self.partition, self.lock, self.is_open = group.partition, threading.Lock(), True
         self.row_groups: list[range] = []
+        self.decoded_bytes = 0
         self._writer, self._compression, self._copies = writer, 1.0, dict[int, Piece]()
-        self.base = self.enter_context(writer.open_base(group, "CREATE"))
+        self._base = self.enter_context(writer.open_base(group, "CREATE"))
 
     def append(self, new_rows: NewRows, max_size: int) -> tuple[int, pa.Table]:
-        """Write one row group, and return its number and its rows."""
-        new_rows.compression, first = self._compression, self.base.inserts
-        rows = self.base.add_row_group(new_rows, max_size)
-        self._compression = new_rows.compression
-        self.row_groups.append(range(first, self.base.inserts))
+        """Write one row group, and return its number and its rows. A file that is then full is finished."""
+        new_rows.compression, first = self._compression, self._base.inserts
+        rows = self._base.add_row_group(new_rows, max_size)
+        self._compression, self.decoded_bytes = new_rows.compression, self.decoded_bytes + rows.nbytes
+        self.row_groups.append(range(first, self._base.inserts))
+        if not self._base.has_room(max_size):
+            self.finish()
         return len(self.row_groups) - 1, rows
 
     def finish(self) -> None:
-        self.is_open = False
-        self.close()
+        if self.is_open:
+            self.is_open = False
+            self.close()
+            self.stat = self._base.stat
+            del self._base  # it holds the file's keys
 
     def abandon(self) -> None:
         """End the file, if it is open, as after a failed write. The load's own error may be its input's."""
@@ -73,7 +82,7 @@ class _LoadedFile(ExitStack):
     def read(self, row_group: int) -> pa.Table:
         if copy := self._copies.get(row_group):
             return copy.load()
-        stat, span = self.base.stat, self.row_groups[row_group]
+        stat, span = self.stat, self.row_groups[row_group]
         file = DataFile(stat.partition, str(stat.name), stat.size, stat.name, stat.size, stat.notes)
         try:
             return pa.concat_tables(self._writer.reader.file_reader.base_rows(file, np.arange(span.start, span.stop)))
@@ -113,7 +122,7 @@ class OnePassLoad(ExitStack):
         self._writer: SliceWriter | None = None
         self._files: list[_LoadedFile] = []
         self._open: OrderedDict[tuple[str, int], _LoadedFile] = OrderedDict()
-        self._syncs = ExitStack()
+        self._syncs, self._parts_per_chunk = ExitStack(), 2
 
     def stage(self, stager: Stager, tables: Iterable[pa.Table], first_row: int) -> list[Chunk]:
         """Stage rows as `stager` does, but into base files for as long as they are a plain load's."""
@@ -122,7 +131,7 @@ class OnePassLoad(ExitStack):
 
         def tasks() -> Iterator[Callable[[], Chunk]]:
             nonlocal first_row
-            while self._is_writing and (pair := list(islice(parts, 2))):
+            while self._is_writing and (pair := list(islice(parts, self._parts_per_chunk))):
                 if len(pair) == 1 and not self._writer:  # so few rows wait in memory
                     unstaged.extend(pair)
                     return
@@ -168,16 +177,16 @@ class OnePassLoad(ExitStack):
         homes = {partition: {piece.home for piece in pieces} for partition, pieces in new_rows.items()}
 
         def stays(file: _LoadedFile) -> bool:
-            is_whole, is_large = untouched[id(file)] == len(file.row_groups), file.base.stat.size >= self._large_bytes
+            is_large = max(file.stat.size, file.decoded_bytes / _USUAL_COMPRESSION) >= self._large_bytes
             is_alone = homes.get(file.partition) == {id(file)} and len(file.row_groups) < _MOST_SMALL_ROW_GROUPS
-            return is_whole and (is_large or is_alone)
+            return untouched[id(file)] == len(file.row_groups) and (is_large or is_alone)
 
         kept = {id(file): file for file in self._files if stays(file)}
         self._set_aside(dropped := [file for file in self._files if id(file) not in kept])
         if self._writer:
-            self._writer.discard([file.base.stat for file in dropped])
+            self._writer.discard([file.stat for file in dropped])
         left = {partition: [each for each in pieces if each.home not in kept] for partition, pieces in new_rows.items()}
-        return [file.base.stat for file in kept.values()], {path: pieces for path, pieces in left.items() if pieces}
+        return [file.stat for file in kept.values()], {path: pieces for path, pieces in left.items() if pieces}
 
     @property
     def _large_bytes(self) -> float:
@@ -198,6 +207,8 @@ class OnePassLoad(ExitStack):
         writer = slice_writer(self._transaction, snapshot.evolved(self._schema))
         target = self.enter_context(self._syncs).enter_context(writer.storage.durable_at_the_end())
         self._writer = replace(writer, target=target)
+        # Each partition of a chunk is a row group, so with several of those the chunks are larger.
+        self._parts_per_chunk = 2 if len(first.by_partition) > 2 else 1
         return first
 
     def _chunk(self, stager: Stager, tables: list[pa.Table], first_row: int) -> Chunk:
@@ -237,7 +248,7 @@ class OnePassLoad(ExitStack):
             with file.lock:
                 if file.is_open:  # another thread may have filled it meanwhile
                     number, rows = file.append(new_rows, max_size)
-                    if not file.base.has_room(max_size) or (is_last and not new_rows):
+                    if is_last and not new_rows:
                         file.finish()
                     return file, number, rows
 
