@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import LOAD_POSITION, SourceConfig
 from lakewright.errors import ConfigError, StorageError
+from lakewright.ingest.reader import infer_source
 from lakewright.schema.names import fold
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.sources.codecs.debezium.ambiguity import is_unscaled
 from lakewright.sources.codecs.debezium.envelopes import DELETED_FIELD, Envelopes
 from lakewright.sources.messages import MessageRun, MessageSplit
 from lakewright.sources.registry import open_source
-from lakewright.sources.source import ChangeBatch, Subscription
+from lakewright.sources.source import ChangeBatch
 
 # Debezium cuts a snapshot's time to whole seconds.
 _SECOND = 1_000
@@ -83,10 +84,10 @@ def _database_types(config: TableConfig) -> dict[str, pa.DataType]:
         return {}
     with closing(open_source(config.verify)) as database:
         try:
-            batch = next(database.sample(Subscription(config.name)))
+            schema = infer_source(config, database).schema
         except StorageError as error:
             raise StorageError(f"{error} It was asked for the scales of decimals that are not declared.") from None
-        return {fold(name): kind for name, kind in batch.column_types.items()}
+        return {fold(each.name): each.type for each in schema}
 
 
 def _refuse_flattened(config: TableConfig, source: SourceConfig, run: MessageRun) -> None:
