@@ -132,7 +132,7 @@ def test_one_refused_log_among_many_leaves_none_of_the_others(s3, s3_server, pro
     proxy.cause(refuse(403, "AccessDenied"), lambda request: request.method == "PUT" and is_log(request), times=1)
     with pytest.raises(lw.StorageError, match="access is denied"):
         table.upsert(batch(*(order(region, 1, region=region) for region in REGIONS)))
-    assert [key for key in s3_server.keys(s3) if ".marker." not in key] == before
+    assert [key for key in s3_server.keys(s3) if not key.startswith(".hoodie/.temp/")] == before
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 import lakewright as lw
+from lakewright.commit.transaction import Transaction
+from lakewright.format import layout
 from lakewright.storage import open_storage
 from lakewright.storage.base import LEASE_FILE
 from tests.s3.server import KEY, SECRET
@@ -155,3 +157,27 @@ def test_of_two_writes_to_one_key_sparks_fails_if_ours_completes_first(spark, s3
     assert_both_read(spark, table, order("a", 3), order("b", 1, region="us"))
     spark.write(s3a(table), theirs)
     assert_both_read(spark, table, order("a", 3), order("b", 1, region="us"), order("c", 2))
+
+
+@pytest.mark.parametrize("type", TABLE_TYPES)
+def test_spark_rolls_back_a_short_write_that_died_with_no_markers(spark, s3, type, monkeypatch):
+    table, storage = create(s3, type), open_storage(s3)
+    table.upsert(batch(order("a", 2)))
+    with monkeypatch.context() as dying, pytest.raises(ZeroDivisionError):
+        dying.setattr("lakewright.commit.committer._READING_SECONDS", 600)
+        dying.setattr(Transaction, "complete", lambda *_: 1 / 0)
+        dying.setattr(Transaction, "_abort", lambda *_: True)
+        table.upsert(batch(order("a", 9), order("new", 9, region="us")))
+    dead = table.history()[-1].requested
+
+    def its_files():
+        return [
+            each.name for folder in ("region=eu", "region=us") for each in storage.list(folder) if dead in each.name
+        ]
+
+    assert (len(its_files()), storage.list(layout.MARKERS)) == (2, [])
+    storage.delete(f"{layout.HEARTBEATS}/{dead}")
+    spark.write(s3a(table), batch(order("b", 3, region="us")))
+    assert (its_files(), [each for each in table.history() if not each.completed]) == ([], [])
+    table.upsert(batch(order("a", 4)))
+    assert_both_read(spark, table, order("a", 4), order("b", 3, region="us"))

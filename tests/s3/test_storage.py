@@ -148,7 +148,8 @@ def test_a_small_parquet_file_is_read_with_one_request(s3, proxy):
         pq.write_table(rows, sink, row_group_size=2000)
         size = sink.tell()
     proxy.requests.clear()
-    assert pq.ParquetFile(open_range(storage, "a", size)).read() == rows
+    for handle in (storage, open_storage(s3)):  # the one that wrote it needs none
+        assert pq.ParquetFile(open_range(handle, "a", size)).read() == rows
     assert [request.verb for request in proxy.requests] == ["GET"]
 
 
@@ -362,7 +363,8 @@ def test_a_full_store_leaves_the_table_as_it_was(s3, s3_server, proxy, refused):
     proxy.cause(refuse(507, "XMinioStorageFull"), lambda request: request.method == "PUT" and refused in request.path)
     with pytest.raises(lw.StorageError, match=r"store is full\. Free"):
         table.upsert(batch(order("a", 2)))
-    assert (state(table), s3_server.keys(s3)) == ([("a", 1)], before)
     proxy.heal()
+    assert table.maintenance.rollback().rolled_back == ()  # it removes the marker for an upload that might yet land
+    assert (state(table), s3_server.keys(s3)) == ([("a", 1)], before)
     table.upsert(batch(order("a", 3)))
     assert state(table) == [("a", 3)]
