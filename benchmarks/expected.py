@@ -38,9 +38,10 @@ def rows_of(files: Sequence[Path]) -> str:
     return f"read_parquet([{quoted}], hive_partitioning = false)"
 
 
-def expected_query(workload: Path, batches: int | None = None, key: str = "order_id") -> str:
+def expected_query(workload: Path, batches: int | None = None, key: str = "order_id", has_deletes: bool = True) -> str:
     """`EXPECTED`, after all batches or the first few. `key` lists the key's columns."""
     query = EXPECTED.replace("PARTITION BY order_id", f"PARTITION BY {key}")
+    query = query if has_deletes else query.replace("WHERE NOT deleted", "")
     if batches is not None:
         files = [*workload.glob("initial/*.parquet"), *sorted(workload.glob("changes/*.parquet"))[:batches]]
         return query.replace("read_parquet('{out}/*/*.parquet')", rows_of(files))

@@ -29,6 +29,7 @@ from tests.s3.server import S3Server, running_minio
 
 DELAY_SECONDS = 0.03
 TARGET = 1.5
+FEW_KEYS = 100
 LOAD, READ, COMPACTION = "Load", "Snapshot read", "Compaction"
 KINDS = ("GET", "LIST", "HEAD", "PUT", "POST", "DELETE")
 
@@ -42,9 +43,9 @@ def _handle(url: str) -> Table:
     return Table.open(url)
 
 
-def _upsert(url: str, batch: Path) -> Measure:
+def _upsert(url: str, batch: Path, count: int | None = None) -> Measure:
     """A process's first call opens the table, and its later ones use that handle."""
-    rows = pq.read_table(batch)
+    rows = pq.read_table(batch)[:count]
     return timed(lambda: _handle(url).upsert(rows))
 
 
@@ -69,6 +70,12 @@ class Series:
         progress(f"{name}, with {self.proxy.delay * 1000:.0f} ms")
         with self._new_process() as process:
             self.results[name] = process.submit(timed, step, *arguments).result(), self.proxy.take_traffic()
+
+    def few_keys(self, batch: Path) -> None:
+        """These rows come again with their batch, so the table ends the same."""
+        with self._new_process() as process:
+            measure = process.submit(_upsert, self.url, batch, FEW_KEYS).result()
+            self.results[f"Upsert of {FEW_KEYS} keys, first of a process"] = measure, self.proxy.take_traffic()
 
     def upserts(self, batches: list[Path]) -> None:
         progress(f"Upserts, with {self.proxy.delay * 1000:.0f} ms")
@@ -115,6 +122,7 @@ def run(folder: Path) -> None:
         for series in both:
             series.step(LOAD, steps.load, folder, series.url)
         for series in both:
+            series.few_keys(change_files(folder)[0])
             series.upserts(change_files(folder))
         _check(server, both, expected)
         for series in both:

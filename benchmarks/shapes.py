@@ -7,7 +7,7 @@ Each shape is a query on `orders`, so its right rows follow from the same rule.
 
 import sys
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -25,9 +25,7 @@ class Shape:
     title: str
     columns: str = "*"
     key: tuple[str, ...] = ("order_id",)
-    settings: dict[str, object] = field(default_factory=dict)
     fewer_rows_by: int = 1
-    most_batches: int | None = None
 
 
 _FILLERS = ("({} % 100000)::BIGINT", "({} % 1000000) / 100", "'v' || {} % 1000", "({} % 100)::INTEGER")
@@ -51,12 +49,6 @@ SHAPES = {
         f"'shop-' || {_NUMBER} % 1000 AS shop, {_NUMBER} // 1000 AS number, * EXCLUDE (order_id)",
         key=("region", "shop", "number"),
     ),
-    "partitions": Shape(
-        "5,000 partitions",
-        "*, (hash(order_id) % 5000)::INTEGER AS shop",
-        settings={"partition_by": "shop"},
-        most_batches=1,
-    ),
     "hot": Shape("One hot key", f"* REPLACE ({_HOT})"),
 }
 
@@ -65,7 +57,7 @@ def write(shape: Shape, source: Path, folder: Path) -> None:
     for part in ("initial", "changes"):
         (folder / "workload" / part).mkdir(parents=True)
     with database() as sql:
-        for file in (*load_files(source), *change_files(source)[: shape.most_batches]):
+        for file in (*load_files(source), *change_files(source)):
             rows = sql.sql(f"SELECT {shape.columns} FROM {rows_of([file])}").to_arrow_table()
             size = -(-len(rows) // (LOAD_FILES if file.parent.name == "initial" else 1))
             for number, first in enumerate(range(0, len(rows), size)):
@@ -81,7 +73,7 @@ def run(shape: Shape, source: Path) -> tuple[Measure, list[Measure]]:
     expected = in_new_process(expected_rows, folder / "workload", None, ", ".join(shape.key))
     copy = steps.measure_bare_copy(folder)
     took = [
-        measure(steps.load, folder, table, {"key": shape.key, **shape.settings}),
+        measure(steps.load, folder, table, {"key": shape.key}),
         typical(in_new_process(steps.warm_upserts, table, change_files(folder))),
         measure(steps.read, table),
         measure(steps.compact, table),

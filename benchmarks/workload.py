@@ -1,10 +1,11 @@
-"""A benchmark's scratch folder, with the `orders` workload in it as `workload`, and the options that shape both."""
+"""A benchmark's scratch folder, with a workload in it as `workload`, and the options that shape both."""
 
 import argparse
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from benchmarks import orders
@@ -34,13 +35,21 @@ def command_line(description: str | None, rows: int = 10_000_000, batches: int =
 def scratch_with_orders(given: argparse.Namespace, rows: int | None = None) -> Iterator[Path]:
     """A batch has a hundredth of `--rows`, even if `rows` asks for a load of another size."""
     rows, batch_rows = rows or given.rows, given.rows // 100
+    write = partial(orders.write, rows=rows, batches=given.batches, batch_rows=batch_rows, seed=SEED)
+    with scratch_with(given, f"orders-{rows}-{given.batches}x{batch_rows}", write) as folder:
+        yield folder
+
+
+@contextmanager
+def scratch_with(given: argparse.Namespace, name: str, write: Callable[[Path], None]) -> Iterator[Path]:
+    """`write` fills a folder with the workload, which `--workload` keeps under `name`."""
     with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
         folder = Path(scratch).resolve()
-        kept = (given.workload or folder).resolve() / f"orders-{rows}-{given.batches}x{batch_rows}"
+        kept = (given.workload or folder).resolve() / name
         if not kept.exists():
             unfinished = kept.with_suffix(".unfinished")
             shutil.rmtree(unfinished, ignore_errors=True)
-            in_new_process(orders.write, unfinished, rows, given.batches, batch_rows, SEED)
+            in_new_process(write, unfinished)
             unfinished.rename(kept)
         (folder / "workload").symlink_to(kept)
         yield folder

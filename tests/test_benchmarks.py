@@ -86,5 +86,5 @@ def test_targets_count_sparks_better_index(capsys):
 
     print_report(figures)
 
-    verdicts = "0.050 (0.1: met) | 16.0 (30: **MISSED**) | 25.0 (20: met) | 1,200 (1,000: **MISSED**)"
+    verdicts = "0.050 (0.05: met) | 16.0 (30: **MISSED**) | 25.0 (20: met) | 1,200 (1,000: **MISSED**)"
     assert verdicts in capsys.readouterr().out

@@ -11,7 +11,7 @@ from benchmarks.measuring import Measure, figure, progress
 
 OURS, LIMIT, DELTA = "lakewright", "pyarrow", "delta-rs"
 SPARK_BUCKET, SPARK_DEFAULT = "spark-bucket", "spark-default"
-SIZE = ("rows", "batches")
+SIZE = ("dataset", "rows", "batches")
 ENGINES = {
     OURS: "lakewright",
     LIMIT: "Bare pyarrow",
@@ -31,12 +31,12 @@ class Step(NamedTuple):
 
 
 STEPS = {
-    "load": Step("Initial load", 2, 8),
-    "upsert": Step("Merge-on-read upsert", 0.1, 30, 20),
+    "load": Step("Initial load", 1.5, 8, 1),
+    "upsert": Step("Merge-on-read upsert", 0.05, 30, 20),
     "first_upsert": Step("The same, first of a new process", 0.25),
     "copy_on_write": Step("Copy-on-write upsert", 2, 10, 1),
-    "read": Step("Snapshot read, batches unmerged", 2, 8),
-    "compaction": Step("Compaction", 2, 8),
+    "read": Step("Snapshot read, batches unmerged", 1.5, 8),
+    "compaction": Step("Compaction", 1.5, 8),
     "one_row": Step("One-row commit", None, 30),
 }
 

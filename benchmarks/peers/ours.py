@@ -10,9 +10,10 @@ from benchmarks import steps
 from benchmarks.measuring import in_new_process, measure, warm
 from benchmarks.peers.figures import LIMIT, OURS, Figures
 from benchmarks.peers.work import ONE_ROW_SEQ, Work
+from lakewright.format import layout
 from lakewright.table import Table
 
-ROUNDS, READS, STARTS = 3, 3, 11
+READS, STARTS = 3, 11
 
 
 def _compare(work: Work, batches: int, table: Path) -> dict[str, int]:
@@ -37,8 +38,8 @@ def _start_up(figures: Figures) -> None:
         figures.add_runs(engine, "start_up", [turn[engine] for turn in turns])
 
 
-def run(work: Work, tables: Path, figures: Figures) -> None:
-    for _ in range(ROUNDS):
+def run(work: Work, tables: Path, figures: Figures, rounds: int = 1) -> None:
+    for _ in range(rounds):
         _round(work, tables, figures)
     _start_up(figures)
 
@@ -56,8 +57,9 @@ def _round(work: Work, tables: Path, figures: Figures) -> None:
 
     table = tables / "merge-on-read"
     copy_for("load")
-    figures.add_runs(OURS, "load", [measure(steps.load, work.folder, table)])
+    figures.add_runs(OURS, "load", [measure(steps.load, work.folder, table, work.dataset.contract)])
     figures.add_size(OURS, "loaded", steps.size_mb(table))
+    figures.add_size(OURS, "index", steps.size_mb(table / layout.KEYS))
     cold, one_row = (steps.clone(table, tables / name) for name in ("cold", "one-row"))
 
     copy_for("upsert", "first_upsert")
@@ -80,7 +82,7 @@ def _round(work: Work, tables: Path, figures: Figures) -> None:
         shutil.rmtree(done)
 
     table, batches = tables / "copy-on-write", work.copy_on_write_batches
-    in_new_process(steps.load, work.folder, table, {"type": "copy_on_write"})
+    in_new_process(steps.load, work.folder, table, {"type": "copy_on_write", **work.dataset.contract})
     copy_for("copy_on_write")
     figures.add_runs(OURS, "copy_on_write", in_new_process(steps.warm_upserts, table, batches))
     check(table, "copy-on-write", batches)

@@ -1,10 +1,12 @@
 """A run's figures as Markdown tables, each beside its target."""
 
+from statistics import median
+
 from benchmarks.measuring import figure, print_header, print_row
 from benchmarks.peers.figures import DELTA, ENGINES, LIMIT, OURS, SPARK_BUCKET, SPARK_DEFAULT, STEPS, Figures
 
 MEMORY_LIMIT_MB = 1000
-START_UP_TARGET = 2
+START_UP_TARGET, DRIFT_TARGET = 2, 1.2
 
 
 def _against(value: float, target: float | None, *, at_most: bool) -> str:
@@ -44,12 +46,27 @@ def _described(found: dict[str, int]) -> str:
 
 def _print_tables(figures: Figures, engines: list[str]) -> None:
     print_header("Table", *(ENGINES[engine] for engine in engines))
-    for state, title in {"loaded": "MB after the load", "unmerged": "MB after the batches, uncleaned"}.items():
+    states = {
+        "loaded": "MB after the load",
+        "index": "Of those, the index",
+        "unmerged": "MB after the batches, uncleaned",
+    }
+    for state, title in states.items():
         sizes = (figures.sizes_mb.get(engine, {}).get(state) for engine in engines)
         print_row(title, *(figure(size) if size else "" for size in sizes))
     for state in ("unmerged", "compacted", "copy-on-write"):
         checks = (figures.rows.get(engine, {}).get(state) for engine in engines)
         print_row(f"Rows against `EXPECTED`, {state}", *(_described(found) if found else "" for found in checks))
+
+
+def _print_drift(figures: Figures) -> None:
+    """Each round has one run for each batch. A third of the batches stands for the first, and a third for the last."""
+    count, runs = figures.setting.get("batches", 0), figures.runs.get(OURS, {}).get("upsert", [])
+    if runs and (third := count // 3):
+        places = range(third), range(count - third, count)
+        first, last = (median(run["seconds"] for n, run in enumerate(runs) if n % count in some) for some in places)
+        print_header("First batches, seconds", "Last batches", "Ratio (target)")
+        print_row(figure(first), figure(last), _against(last / first, DRIFT_TARGET, at_most=True))
 
 
 def print_report(figures: Figures) -> None:
@@ -58,6 +75,7 @@ def print_report(figures: Figures) -> None:
     _print_seconds(figures, engines)
     _print_targets(figures)
     _print_tables(figures, [engine for engine in engines if engine != LIMIT])
+    _print_drift(figures)
     if (ours := figures.seconds("start_up", [OURS])) and (bare := figures.seconds("start_up", [LIMIT])):
         print_header("`lakewright --help`, seconds", "`import pyarrow`", "Ratio (target)")
         print_row(figure(ours), figure(bare), _against(ours / bare, START_UP_TARGET, at_most=True))

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.datasets import ORDERS, Dataset
 from benchmarks.expected import differences, expected_query, row_hashes
 from benchmarks.orders import PUNCTUAL
 from benchmarks.workload import change_files, load_files
@@ -19,6 +20,7 @@ ONE_ROW_SEQ = 2 * PUNCTUAL
 class Work:
     folder: Path
     full: bool = False
+    dataset: Dataset = ORDERS
 
     @property
     def batches(self) -> list[Path]:
@@ -43,5 +45,6 @@ class Work:
         """How the query's rows differ from `EXPECTED` of the first so many batches."""
         kept = self.folder / f"expected-{batches}.npy"
         if not kept.exists():
-            np.save(kept, row_hashes(expected_query(self.folder / "workload", batches)))
+            key, has_deletes = self.dataset.key, bool(self.dataset.delete_marker)
+            np.save(kept, row_hashes(expected_query(self.folder / "workload", batches, key, has_deletes)))
         return differences(row_hashes(query, **views), np.load(kept))
