@@ -363,8 +363,10 @@ def test_a_full_store_leaves_the_table_as_it_was(s3, s3_server, proxy, refused):
     proxy.cause(refuse(507, "XMinioStorageFull"), lambda request: request.method == "PUT" and refused in request.path)
     with pytest.raises(lw.StorageError, match=r"store is full\. Free"):
         table.upsert(batch(order("a", 2)))
+    # A marker stays for an upload that might yet land, until the next rollback.
+    assert (state(table), [key for key in s3_server.keys(s3) if "MARKERS.type" not in key]) == ([("a", 1)], before)
     proxy.heal()
-    assert table.maintenance.rollback().rolled_back == ()  # it removes the marker for an upload that might yet land
-    assert (state(table), s3_server.keys(s3)) == ([("a", 1)], before)
     table.upsert(batch(order("a", 3)))
+    table.maintenance.rollback()
+    assert open_storage(s3).list(".hoodie/.temp") == []
     assert state(table) == [("a", 3)]

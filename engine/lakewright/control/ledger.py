@@ -107,12 +107,12 @@ class TableLedger:
 
     def _start(self, kind: RunKind, label: str | None, reason: str | None) -> int:
         row = {"table_id": table_id(self.location), "table_name": self.name, "dagster_run_id": self.dagster_run_id}
-        entry = {**row, "kind": kind, "label": label, "reason": reason and storable(reason), "counts": {}}
+        entry = {**row, "kind": kind, "label": label, "reason": reason and storable(reason)}
         times = {"started_at": self.clock.now(), "expires_at": self._expiry()}
         with self.database.statements() as connection:
             # This is for those who read the ledger in SQL. `runs` works it out for itself.
             connection.execute(_MARK_LOST, {"of_table": row["table_id"], "now": self.clock.now()})
-            key = connection.execute(_START, {**entry, **times, "outcome": "running"}).inserted_primary_key
+            key = connection.execute(_START, {**entry, **times, "outcome": "running", "counts": {}}).inserted_primary_key
         assert key is not None
         return int(key[0])
 
