@@ -124,7 +124,8 @@ def _column(declared: _Declared, as_text: bool) -> Column:
     if kind in (*_SHAPES, *_COLLECTIONS):
         return Column(name, geometry.GEOMETRY, geometry.GEOMETRY, quoted(name), geometry.from_mysql, binary)
     if kind == "vector":
-        return Column(name, pa.list_(pa.float32()), pa.list_(pa.float32()), quoted(name), _vectors, binary)
+        floats = pa.list_(pa.float32())  # the driver would take its bytes for text
+        return Column(name, floats, floats, sa.cast(quoted(name), sa.LargeBinary), _vectors, binary)
     if kind == "decimal" and declared.digits and declared.digits <= MAX_DECIMAL_DIGITS:
         return plain_column(name, pa.decimal128(declared.digits, declared.scale or 0), False)
     is_wide = kind == "int" and "unsigned" in declared.definition
