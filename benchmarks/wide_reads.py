@@ -39,6 +39,7 @@ def random_text(key: int, seq: int) -> str:
 TABLES = {
     "merge-on-read": (compressible, {"type": "merge_on_read"}),
     "copy-on-write": (compressible, {"type": "copy_on_write"}),
+    "four-groups": (compressible, {"type": "merge_on_read", "buckets": 4}),
     "version-6": (compressible, {"type": "merge_on_read", "version": 6}),
     "repeating": (repeating, {"type": "merge_on_read"}),
     "random": (random_text, {"type": "merge_on_read"}),

@@ -92,6 +92,16 @@ def take_from(tables: Iterable[pa.Table], rows: Positions) -> Iterator[pa.Table]
         first += table.num_rows
 
 
+def if_within(nbytes: int, tables: Iterable[pa.Table]) -> list[pa.Table] | None:
+    """Return the tables, unless they are larger than that. A file's size says little of how large its rows are."""
+    taken = []
+    for rows in tables:
+        if (nbytes := nbytes - rows.get_total_buffer_size()) < 0:
+            return None
+        taken.append(rows)
+    return taken
+
+
 def replacing(rows: pa.Table, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
     for name, values in columns.items():
         rows = rows.set_column(rows.schema.get_field_index(name), name, values)

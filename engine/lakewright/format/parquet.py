@@ -17,6 +17,7 @@ ROW_GROUP_BYTES = 32 * 2**20
 
 _FOOTER_PER_COLUMN = 160
 _SAMPLE_ROWS = 1024
+_FIRST_ROWS = 2048
 _WRITE_BATCH_ROWS = 4096
 _TINY_ROWS, _TINY_BYTES = 256, 2**15
 _MOST_BATCH_ROWS = 2**17
@@ -178,15 +179,20 @@ def column_names(file: pq.ParquetFile) -> list[str]:
     return list(dict.fromkeys(path[0] for path in file.reader.column_paths))
 
 
-def read_rows(file: pq.ParquetFile, columns: Sequence[str], groups: Iterable[int] | None = None) -> Iterator[pa.Table]:
-    """Stream columns that the file has, from some row groups or from all."""
+def read_rows(
+    file: pq.ParquetFile, columns: Sequence[str], groups: Iterable[int] | None = None, is_ours: bool = True
+) -> Iterator[pa.Table]:
+    """Stream columns that the file has, from some row groups or from all. Our own row groups are small."""
     wanted = list(columns)
     for number in range(file.num_row_groups) if groups is None else groups:
         group = file.metadata.row_group(number)
-        # Dictionaries hide how large rows are, so the row count is bounded too.
         fitting = group.num_rows * ROW_GROUP_BYTES // max(group.total_byte_size, ROW_GROUP_BYTES)
-        rows_read = 0
-        for batch in file.iter_batches(max(1, min(fitting, _MOST_BATCH_ROWS)), [number], wanted, use_threads=False):
+        most, rows_read = max(1, min(fitting, _MOST_BATCH_ROWS)), 0
+        for batch in file.iter_batches(
+            most if is_ours else min(most, _FIRST_ROWS), [number], wanted, use_threads=False
+        ):
+            if not is_ours:  # Dictionaries hide how large rows are, so each batch sizes the next.
+                file.reader.set_batch_size(max(1, min(most, ROW_GROUP_BYTES * len(batch) // (batch.nbytes + 1))))
             rows_read += batch.num_rows
             yield pa.Table.from_batches([batch])
         if wanted and rows_read != group.num_rows:

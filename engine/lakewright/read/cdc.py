@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.errors import TimeRangeError
-from lakewright.execution.batches import as_mask, flat, resized, rows_differ
+from lakewright.execution.batches import as_mask, flat, if_within, resized, rows_differ
 from lakewright.execution.shards import joint_shards
 from lakewright.execution.spill import Piece, SpillStore
 from lakewright.format.instants import Instant
@@ -72,23 +72,13 @@ class _MergedLogCache:
         if added is None or is_overtaken or file_slice.log_size * _EXPANSION > self.max_bytes:
             return ()
         if old is None or base != file_slice.base or last > instant:
-            if (versions := _if_within(self.max_bytes, reader.log_versions(file_slice))) is None:
+            if (versions := if_within(self.max_bytes, reader.log_versions(file_slice))) is None:
                 return ()
             old = merge_by_key(reader.concatenate(versions), reader.projection.merger)
         new = merge_by_key(reader.concatenate([old, *added]), reader.projection.merger)
         if sum(table.nbytes for _, _, table in list(self._kept.values())) + new.nbytes <= self.max_bytes:
             self._kept[file_slice.group] = file_slice.base, instant, new
         return old, new
-
-
-def _if_within(nbytes: int, tables: Iterable[pa.Table]) -> list[pa.Table] | None:
-    """Return the tables, unless they are larger than that. A file's size says little of how large its rows are."""
-    taken = []
-    for rows in tables:
-        if (nbytes := nbytes - rows.get_total_buffer_size()) < 0:
-            return None
-        taken.append(rows)
-    return taken
 
 
 def change_data(commit_range: CommitRange, request: ReadRequest) -> Changes:
@@ -189,7 +179,7 @@ class _Differ(NamedTuple):
         if old_slice and new_slice and old_slice.base == new_slice.base:
             logs = [log for log in new_slice.logs if log.name in self.files_written]
             blocks = [block for block in committed_blocks(logs, after.reader.moment) if block.instant == self.instant]
-            added = _if_within(self.logs.max_bytes, chain.from_iterable(map(reader.file_reader.block, blocks)))
+            added = if_within(self.logs.max_bytes, chain.from_iterable(map(reader.file_reader.block, blocks)))
             narrow = reader.only([RECORD_KEY])
             versions = chain.from_iterable(map(narrow.file_reader.block, blocks)) if added is None else added
             keys = pc.unique(narrow.concatenate([rows.select([RECORD_KEY]) for rows in versions])[RECORD_KEY])

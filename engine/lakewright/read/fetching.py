@@ -68,11 +68,12 @@ class ParquetSource(NamedTuple):
 
     file: pq.ParquetFile
     fetcher: ChunkFetcher | None = None
+    is_ours: bool = True
 
     def groups(self, columns: Sequence[str], numbers: Sequence[int] | None) -> RowGroups:
         """Yield the numbered row groups, or all. Their rows need not be read to their end."""
         numbers = range(self.file.num_row_groups) if numbers is None else numbers
-        groups = ((number, parquet.read_rows(self.file, columns, [number])) for number in numbers)
+        groups = ((number, parquet.read_rows(self.file, columns, [number], self.is_ours)) for number in numbers)
         if self.fetcher is None:
             yield from groups
             return
@@ -84,14 +85,16 @@ class ParquetSource(NamedTuple):
 def open_base_file(storage: Storage, base: DataFile) -> Iterator[ParquetSource]:
     with error_context(storage, base.path), prefetch(storage, footer_range(base)):
         read = base.checked_bytes(storage)
+        fetcher = None
         if base.size <= _SMALL_FILE_BYTES:
-            yield ParquetSource(parquet.open_file(pa.BufferReader(read(0, base.size)), streams=False))
+            file = parquet.open_file(pa.BufferReader(read(0, base.size)), streams=False)
         elif storage.has_round_trips:
             fetcher = ChunkFetcher(storage, base.path, base.size)
-            yield ParquetSource(parquet.open_file(pa.PythonFile(RangeFile(fetcher.read, base.size), "r")), fetcher)
+            file = parquet.open_file(pa.PythonFile(RangeFile(fetcher.read, base.size), "r"))
         else:
             # Our own row groups are small.
-            yield ParquetSource(parquet.open_file(open_range(storage, base.path, base.size), not base.is_ours))
+            file = parquet.open_file(open_range(storage, base.path, base.size), not base.is_ours)
+        yield ParquetSource(file, fetcher, base.is_ours)
 
 
 def _column_chunks(file: pq.ParquetFile, columns: Sequence[str], numbers: Iterable[int]) -> Iterator[Chunks]:

@@ -29,6 +29,7 @@ from lakewright.storage import Storage
 from lakewright.storage.prefetch import prefetch, with_prefetch
 
 _LEAST_CHUNK_ROWS = 4096
+_WIDE_ROW_BYTES = 1024
 _Tables = Iterator[pa.Table]
 
 
@@ -99,12 +100,12 @@ class SliceReader:
                 if (matching := self.where.apply(batch) if self.where else batch).num_rows:
                     yield matching
 
-    def rows_after(self, file_slice: FileSlice, changes: pa.Table) -> _Tables:
+    def rows_after(self, file_slice: FileSlice, changes: Iterable[pa.Table]) -> _Tables:
         """Yield the rows that the slice would have with one more log, of these changes."""
-        if not file_slice.logs:
-            return self.rows(file_slice, changes)
-        later = changes.select(self.file_reader.projection.schema.names)
-        return self._merge_logs(chain(self.log_versions(file_slice), [later]), file_slice.base)
+        later = (rows.select(self.file_reader.projection.schema.names) for rows in changes)
+        with prefetch(self.storage, footer_range(file_slice.base)):
+            logged = self.log_versions(file_slice) if file_slice.logs else ()
+            yield from self._merge_logs(chain(logged, later), file_slice.base)
 
     def log_versions(self, file_slice: FileSlice) -> _Tables:
         """Yield what the slice's logs hold, in order of arrival."""
@@ -118,16 +119,22 @@ class SliceReader:
                     yield from [deletes[number]] if number in deletes else self.file_reader.block(block)
 
     def _merge_logs(self, log_versions: _Tables, base: DataFile | None) -> _Tables:
-        """Merge the logs in memory, unless they turn out to be larger than half the budget."""
-        limit, in_memory, size = self.memory_budget // 2, [], 0
+        """Merge the logs in memory, unless they turn out to be larger than half the budget.
+
+        Sharding costs mostly by the row, so wide rows get far less: several slices are merged at once.
+        """
+        in_memory, size, count = [], 0, 0
         for versions in log_versions:
             in_memory.append(versions)
-            if (size := size + versions.get_total_buffer_size()) > limit:
+            size, count = size + versions.get_total_buffer_size(), count + versions.num_rows
+            is_wide = size > count * _WIDE_ROW_BYTES
+            if size > self.memory_budget // (8 if is_wide else 2):
                 with SpillStore(0) as spill:
                     pieces = spill.put_all(in_memory)
                     in_memory.clear()
                     pieces += (piece for later in log_versions for piece in spill.put_all([later]))
-                    yield from self._merge_in_shards(pieces, base, spill)
+                    del versions
+                    yield from self._merge_in_shards(pieces, base, spill, self.memory_budget // (16 if is_wide else 4))
                 return
         rows = self._merge_changes(self.concatenate(in_memory), base)
         del in_memory
@@ -140,18 +147,21 @@ class SliceReader:
             pruning = pruning.by_record_key if _absence_columns(changes) else pruning.by_key
         return merge_into_base(changes, self.file_reader.base(base, pruning) if base else (), merger, self.keep_order)
 
-    def _merge_in_shards(self, logs: list[Piece], base: DataFile | None, spill: SpillStore) -> _Tables:
+    def _merge_in_shards(
+        self, logs: list[Piece], base: DataFile | None, spill: SpillStore, shard_bytes: int
+    ) -> _Tables:
         """Spill the logs and the base file by the hash of the key, then merge one shard at a time."""
-        count = shards_for(sum(piece.nbytes for piece in logs), self.memory_budget // 4)
+        count = shards_for(sum(piece.nbytes for piece in logs), shard_bytes)
+        chunk_bytes = min(shard_bytes, self.memory_budget // 8)
 
         def by_key(tables: Iterable[pa.Table]) -> dict[int, list[Piece]]:
-            chunks = resized(tables, self.memory_budget // 8)
+            chunks = resized(tables, chunk_bytes)
             return gather(spread(rows, hash_text(rows[RECORD_KEY]), count, spill) for rows in chunks)
 
         changes = by_key(piece.load() for piece in logs)
         stored = by_key(self.file_reader.base(base, self.where.by_record_key if self.where else None) if base else ())
         for shard in range(count):
-            rows = resized((piece.load() for piece in stored[shard]), self.memory_budget // 8)
+            rows = resized((piece.load() for piece in stored[shard]), chunk_bytes)
             versions = self.concatenate([piece.load() for piece in changes[shard]])
             yield from merge_into_base(versions, rows, self.projection.merger, keep_order=False)
 

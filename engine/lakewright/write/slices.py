@@ -4,15 +4,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Self
 from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.execution.batches import cut, flat, resized
+from lakewright.execution.batches import cut, flat, if_within, resized
 from lakewright.execution.lazy import lazy
 from lakewright.execution.spill import Piece, load_all
+from lakewright.execution.splits import pack
 from lakewright.format import layout
 from lakewright.format.avro_block import encode_avro_block
 from lakewright.format.checksum import ChecksumSink
@@ -75,17 +78,27 @@ class SliceWriter:
         return cls(reader, instant, schema, snapshot.as_avro(schema), write_token(attempt), compacting)
 
     def append_log(self, pieces: Sequence[Piece], file_slice: FileSlice) -> list[WriteStat]:
-        return [self._log(load_all(pieces), file_slice)]
+        return [self._log(self._load(pieces), file_slice)]
 
-    def _log(self, changes: pa.Table, file_slice: FileSlice) -> WriteStat:
-        changes = self._with_commit_columns(changes)
-        moves = flat(changes[MOVED]).true_count if flat(changes[DELETED]).true_count else 0
-        notes = FileNotes(KeyBounds(self._key).including(changes).as_text(), moves=moves)
-        return self._write_log(file_slice, changes, notes)
+    def _load(self, pieces: Sequence[Piece]) -> Iterator[pa.Table]:
+        """Load changes a row group's worth at a time. Rows that compress well can all belong to one file group."""
+        return map(load_all, pack(pieces, lambda piece: piece.nbytes, self.row_group_bytes))
+
+    def _log(self, changes: Iterable[pa.Table], file_slice: FileSlice) -> WriteStat:
+        bounds, moves = KeyBounds(self._key), []
+
+        def noting(rows: pa.Table) -> pa.Table:
+            bounds.including(rows)
+            moves.append(flat(rows[MOVED]).true_count if flat(rows[DELETED]).true_count else 0)
+            return self._with_commit_columns(rows)
+
+        written = self._write_log(file_slice, map(noting, changes), FileNotes())
+        return replace(written, notes=replace(written.notes, key_ranges=bounds.as_text(), moves=sum(moves)))
 
     def join_logs(self, file_slice: FileSlice) -> list[WriteStat]:
-        """Write one log that stands for all the slice's logs. They must fit in memory."""
-        merger, versions = self.reader.projection.merger, list(self.reader.log_versions(file_slice))
+        """Write one log that stands for all the slice's logs. Leave them if they do not fit in memory."""
+        merger = self.reader.projection.merger
+        versions = if_within(self.reader.memory_budget // 2, self.reader.log_versions(file_slice))
         if not versions or merger.combines(joined := pa.concat_tables(versions, promote_options="default")):
             return []  # another engine's partial rows, which only the base file completes
         # It records no key ranges, since a logged delete has no key columns to take them from.
@@ -93,29 +106,35 @@ class SliceWriter:
         if not all(self._dialect.names_its_writer(log.parsed) for log in file_slice.logs):
             joins = [block.instant for block in committed_blocks(file_slice.logs, self.reader.moment)]
         notes = FileNotes(last_write=file_slice.last_write, joins=tuple(dict.fromkeys(joins)))
-        return [self._write_log(file_slice, merge_by_key(joined, merger), notes)]
+        return [self._write_log(file_slice, [merge_by_key(joined, merger)], notes)]
 
     def rewrite(
         self, pieces: Sequence[Piece], file_slice: FileSlice, new_rows: NewRows | None = None, max_size: int = 0
     ) -> list[WriteStat]:
         """Write the group's next base file: its rows merged with its logs and `pieces`, then new rows to `max_size`."""
-        changes = self._with_commit_columns(load_all(pieces)) if pieces else None
-        deletes = 0 if changes is None else flat(changes[DELETED]).true_count
-        order, updates = SortOrderTracker(file_slice.base), sum(piece.num_rows for piece in pieces) - deletes
-        rows = self.reader.rows(file_slice) if changes is None else self.reader.rows_after(file_slice, changes)
+        deletes, order = 0, SortOrderTracker(file_slice.base)
+
+        def changes() -> Iterator[pa.Table]:
+            nonlocal deletes
+            for rows in self._load(pieces):
+                deletes += flat(rows[DELETED]).true_count
+                yield self._with_commit_columns(rows)
+
+        rows = self.reader.rows_after(file_slice, changes()) if pieces else self.reader.rows(file_slice)
         merged = map(order.check, resized(rows, order.row_group_bytes))
         stat = self._write_base(file_slice.group, merged, new_rows, max_size)
+        updates = sum(piece.num_rows for piece in pieces) - deletes
         last_write = "" if pieces or stat.inserts else file_slice.last_write
         notes = replace(stat.notes, last_write=last_write, sorted_by="" if stat.inserts else order.sorted_by)
         return [replace(stat, updates=updates, deletes=deletes, previous=file_slice.instant, notes=notes)]
 
     def log_late_updates(self, pieces: Sequence[Piece], base: WriteStat) -> list[WriteStat]:
         """Keep the late updates among the changes that a rewrite has merged, in a log on its new base file."""
-        changes = load_all(pieces)
-        if not (late := changes.filter(changes[LATE])).num_rows:
+        late = filter(len, (rows.filter(rows[LATE]) for rows in self._load(pieces)))
+        if (first := next(late, None)) is None:
             return []
         file = DataFile(base.partition, str(base.name), base.size, base.name)
-        return [self._log(late, FileSlice(*file.group, self.instant, file, ()))]
+        return [self._log(chain([first], late), FileSlice(*file.group, self.instant, file, ()))]
 
     def create_groups(self, partition: str, new_rows: NewRows, unique: UUID, max_size: int) -> list[WriteStat]:
         stats: list[WriteStat] = []
@@ -189,7 +208,7 @@ class SliceWriter:
             return BlockType.AVRO, encode_avro_block(pa.table(columns), self.log_schema)
         return BlockType.PARQUET, self._blocks.encode(rows, self.schema, constants)
 
-    def _write_log(self, file_slice: FileSlice, changes: pa.Table, notes: FileNotes) -> WriteStat:
+    def _write_log(self, file_slice: FileSlice, changes: Iterable[pa.Table], notes: FileNotes) -> WriteStat:
         # A write may have rewritten the group since its compaction was planned.
         start = max(self.compacting.get(file_slice.group, ""), file_slice.instant)
         name = DataFileName(file_slice.file_id, self.instant, token=self.token)
@@ -198,15 +217,20 @@ class SliceWriter:
         if notes.joins:
             header[Header.COMPACTED_INSTANTS] = ",".join(notes.joins)
         ordering = self.reader.projection.merger.rule.ordering_of_deletes
-        deleted = flat(changes[DELETED])
-        deletes = changes.select(list(dict.fromkeys([RECORD_KEY, *ordering, DELETED]))).filter(deleted)
-        updates = changes.filter(pc.invert(deleted)) if deletes.num_rows else changes
-        unordered = unordered_deletes(deletes, ordering)
+        keys_deleted, keys_updated = [], []
         with self._create(file_slice.partition, name, self._dialect.log_marker) as sink:
             sink.begin_tail()
-            for rows in cut(updates, ROW_GROUP_BYTES):
-                kind, content = self._data_block(rows, file_slice)
-                write_block(sink, kind, header, content)
+            for some in changes:
+                deleted = flat(some[DELETED])
+                keys_deleted.append(some.select(list(dict.fromkeys([RECORD_KEY, *ordering, DELETED]))).filter(deleted))
+                live = some.filter(pc.invert(deleted)) if deleted.true_count else some
+                # A spilled piece is one buffer, so any of its columns would keep all of it in memory.
+                keys_updated.append(live.select(self._index_projection.schema.names).take(np.arange(live.num_rows)))
+                for rows in cut(live, ROW_GROUP_BYTES):
+                    kind, content = self._data_block(rows, file_slice)
+                    write_block(sink, kind, header, content)
+            deletes, updates = pa.concat_tables(keys_deleted), pa.concat_tables(keys_updated)
+            unordered = unordered_deletes(deletes, ordering)
             for chosen, columns in ((~unordered, ordering), (unordered, ())):
                 for rows in cut(deletes.filter(chosen), ROW_GROUP_BYTES) if chosen.any() else ():
                     write_block(sink, BlockType.DELETE, header, encode_deletes(rows, file_slice.partition, columns))
