@@ -3,7 +3,7 @@
 import random
 from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
 from unittest.mock import patch
@@ -18,10 +18,11 @@ from lakewright.metadata import writer as metadata_writer
 from lakewright.metadata.properties import has_metadata_table
 from lakewright.metadata.table import FOLDER
 from lakewright.snapshot.snapshot import Snapshot
+from lakewright.write import writer
 from tests.simulation.cluster import SimulatedCluster
 from tests.simulation.world import EXPIRY_SECONDS, Faults, Process, World, one_worker
 from tests.support.listings import latest_listed_files
-from tests.support.tables import key_files_from
+from tests.support.tables import key_files_from, weak_index
 from tests.support.workloads import CHANGE_LOG, MERGE_RULES, MIXED, UPSERTS, Dictionary, Write, state_of
 
 # By the seed's remainder. Half of the histories that are not of plain upserts have a cluster.
@@ -35,6 +36,7 @@ LAYOUTS = [
     NON_BLOCKING,
 ]
 PREPARED = [(0, 1), (0, 1), (1,), (2,)]  # the keys of the commits that a history may start with
+TINY_BUDGET = 160  # This is less than a user may set, so that two rows are enough for a load in one pass.
 
 # Each is given the table's `maintenance`, and a commit that has completed.
 SERVICES = {
@@ -85,12 +87,13 @@ class History:
         self._workload = workload = WORKLOADS[seed % len(WORKLOADS)]
         self._has_cluster = workload is not UPSERTS and seed % 2 == 1
         self._is_steady = seed % 7 in (2, 6)  # its writers go on long enough to keep their views and resume the lock
-        self._key_files = key_files_from(0) if seed % 4 == 2 else nullcontext()
+        self._key_files = weak_index() if seed % 3 == 1 else key_files_from(0) if seed % 4 == 2 else nullcontext()
         self._version, self._timeline = version, DIALECTS[version].timeline_folder
         self._random = rng = random.Random(seed)
         self.world = World(seed, self._changed)
         layout_number = rng.randrange(len(LAYOUTS) - (version < 8))
         settings = LAYOUTS[layout_number]
+        self._loads_in_one_pass = seed % 11 < 7 and not (self._has_cluster or "buckets" in settings)
         rule = rng.choice(MERGE_RULES[: 2 if settings is NON_BLOCKING else 3])
         self._model = Dictionary(workload, rule, "buckets" in settings)
         objects, commits = _prepared(
@@ -117,7 +120,7 @@ class History:
         faults = Faults.drawn(rng)
         plans = [("writer 1", self._write), ("writer 2", self._write), ("services 1", self._maintain)]
         others = [("writer 3", self._write), ("services 2", self._maintain)]
-        with one_worker(), self._busy_metadata_table(), self._key_files, self._seeded_tokens():
+        with one_worker(), self._busy_metadata_table(), self._key_files, self._seeded_tokens(), self._loads():
             self._table = self._open(self._judge)
             for name, work in plans + rng.sample([*others, ("reader", self._read)], rng.choice([1, 2])):
                 delay = (
@@ -329,7 +332,15 @@ class History:
         thresholds = {"compact_after_commits": 2, "timeline_commits": 1, "metadata_table": self._metadata_table}
         executor = SimulatedCluster(process).executor if self._has_cluster and process is not self._judge else None
         expiry = timedelta(seconds=EXPIRY_SECONDS)
-        return lw.Table.open(process.storage, clock=process, executor=executor, lock_expiry=expiry, **thresholds)
+        table = lw.Table.open(process.storage, clock=process, executor=executor, lock_expiry=expiry, **thresholds)
+        if self._loads_in_one_pass and process in self._writing:
+            policy = table.policy.model_copy(update={"memory_budget": TINY_BUDGET})
+            table.context = replace(table.context, policy=policy)
+        return table
+
+    def _loads(self):
+        """With so few keys, hardly any upsert would be guessed to be a load."""
+        return patch.object(writer, "_has_new_keys", lambda *_: True) if self._loads_in_one_pass else nullcontext()
 
     def _seeded_tokens(self):
         """A run on a cluster names its files by a random token, and the order of names must replay too."""
