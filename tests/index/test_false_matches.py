@@ -6,7 +6,9 @@ import random
 import pytest
 
 import lakewright as lw
+from lakewright.write import pipeline
 from tests.support.model import LAYOUTS, RULES, ModelledTable, play, spelt
+from tests.support.outsider import Outsider
 from tests.support.tables import TABLE_TYPES, batch, create_orders, order, state, weak_index
 
 HISTORIES = int(os.environ.get("LAKEWRIGHT_HISTORIES", 1))
@@ -61,3 +63,13 @@ def test_a_false_match_does_not_hide_a_tombstone(table):
 def test_a_false_match_does_not_hide_the_true_one(table):
     upsert_around(table, order("n", 5, region="us"))
     assert upsert_around(table, order("n", 20)) == [("m", 10, "eu"), ("n", 20, "eu")]
+
+
+def test_a_late_update_in_a_log_is_not_taken_for_the_row_of_a_file_with_no_ceiling(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "_RECENT_COMMITS", 1)
+    with weak_index(bits=64):
+        table = create_orders(tmp_path)
+        Outsider(table).upsert(order("m", 10), order("unordered", None))
+        table.upsert(batch(order("m", 1)))
+        table.upsert(batch(order("m", 5, region="us")))
+    assert state(table, ["id", "seq", "region"]) == [("m", 10, "eu"), ("unordered", None, "eu")]

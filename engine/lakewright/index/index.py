@@ -205,11 +205,11 @@ class Index:
     def _candidate_rows(
         self, number: int, base: DataFile, candidates: Candidates, keys: KeyFinder, confirms: bool
     ) -> list[_Match]:
-        """Return the versions that a key file points at: as they are stored, or else with the file's ceiling."""
+        """Return the versions that a key file points at: as stored, or else with the file's ceiling, if it has one."""
         if not (count := len(candidates.rows)):
             return []
         files, names = self.reader.file_reader, self._projection.names
-        if not confirms:
+        if not confirms and not any(values.null_count for values in candidates.ceiling.columns):
             columns = {name: pa.repeat(candidates.ceiling[name][0], count) for name in candidates.ceiling.column_names}
             assumed = pa.table(columns | {RECORD_KEY: keys.keys.take(candidates.keys)}).select(names)
             return [_Match(number, False, assumed.append_column(DELETED, all_false(count)), is_confirmed=False)]
