@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from lakewright.execution.hashing import Hashes
 from lakewright.index.lru import SharedLru
+from lakewright.schema.keys import bounds_hold_for_text
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.timeline import FileGroup
 from lakewright.storage import Storage
@@ -45,7 +46,8 @@ class KeyRange(NamedTuple):
         for name, (lowest, highest) in self.bounds.items():
             with suppress(KeyError, ValueError):
                 first, last = map(type(lowest), recorded[name])
-                if last < lowest or first > highest:
+                is_outside = last < lowest or first > highest
+                if is_outside and (isinstance(lowest, int) or bounds_hold_for_text(recorded[name])):
                     return False
         return True
 

@@ -19,7 +19,7 @@ from lakewright.config.table import PartitionField
 from lakewright.errors import ConfigError
 from lakewright.format.properties import TableProperties
 from lakewright.read.projection import Projection
-from lakewright.schema.keys import from_text
+from lakewright.schema.keys import bounds_hold_for_text, from_text
 from lakewright.schema.meta import PARTITION_PATH, RECORD_KEY
 from lakewright.schema.partitions import TIME_FOLDERS
 from lakewright.snapshot.files import DataFile
@@ -96,7 +96,8 @@ class Filter:
         """Judge a file without opening it, by the range of keys that its commit recorded."""
         ranges, cases = file.notes.key_ranges, {}
         for name in ranges.keys() & self.pruning_columns:
-            cases[name] = [_between(name, *from_text(pa.array(ranges[name]), self.schema.field(name).type))]
+            if (kind := self.schema.field(name).type) != pa.string() or bounds_hold_for_text(ranges[name]):
+                cases[name] = [_between(name, *from_text(pa.array(ranges[name]), kind))]
         return self._may_match(cases)
 
     def may_match_row_group(self, file: pq.ParquetFile, number: int, renamed: Collection[str]) -> bool:

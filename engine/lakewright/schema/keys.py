@@ -44,6 +44,13 @@ def _extremes(bounds: list[pa.Scalar]) -> list[str]:
     return list(as_text(pa.array(list(pc.min_max(pa.array(bounds)).values()))).to_pylist())
 
 
+def bounds_hold_for_text(bounds: Sequence[str]) -> bool:
+    """Another engine may have made a column of integers text since its bounds were taken, and text sorts otherwise."""
+    lowest, highest = bounds
+    are_integers = lowest.removeprefix("-").isdecimal() and highest.removeprefix("-").isdecimal()
+    return not are_integers or (len(lowest) == len(highest) and not lowest.startswith("-"))
+
+
 def is_composite(contract: TableContract) -> bool:
     """Return whether keys read `a:1,b:2`, with their columns' names."""
     return len(contract.key) > 1 or contract.names_single_key
