@@ -12,6 +12,7 @@ import pytest
 
 import lakewright as lw
 from lakewright.execution.threads import Executor
+from lakewright.format.file_names import DataFileName
 from tests.execution.doubling import Doubling
 from tests.support.faults import Intercepted, is_data_file, once, run_and_kill_before_commit
 from tests.support.foreign import foreign_table
@@ -50,7 +51,8 @@ def unordered(request, tmp_path):
     is_large = request.param == "large"
     value = random.Random(0).randbytes(9 * 2**20 if is_large else 1).hex()
     rows = [{"id": 1, "seq": None, "value": "stored"}, {"id": 2, "seq": 1, "value": value}]
-    path = foreign_table(tmp_path, COLUMNS, [(str(row["id"]), "", row, "00000000") for row in rows])
+    file_id = "f1e2d3c4" if is_large else "00000000"  # adopting takes a number there for a bucket's
+    path = foreign_table(tmp_path, COLUMNS, [(str(row["id"]), "", row, file_id) for row in rows])
     lw.adopt(path, options={} if is_large else ONE_BUCKET)
     return lw.Table.open(path)
 
@@ -61,6 +63,26 @@ def test_a_large_file_or_a_bucket_beside_a_dead_writes_base_file(unordered):
     assert (state(unordered), log_counts(unordered)) == ([(1, None), (2, 2)], [0])
     unordered.upsert(change(2, 3))
     assert (state(unordered), log_counts(unordered)) == ([(1, None), (2, 3)], [1])
+
+
+@pytest.mark.parametrize("unordered", ["large"], indirect=True)
+def test_a_load_that_began_without_the_lock_rewrites_no_large_file(unordered):
+    created, logged, race = [], [], once(is_data_file, lambda: unordered.upsert(change(3, 1)))
+    storage = Intercepted(unordered.location, lambda *call: (race(*call), is_data_file(*call) and created.append(call)))
+    loader = lw.Table.open(storage, memory_budget=2**17)
+    loader.upsert(change(3, 2))  # it loses a race, and so holds the lock for its next write
+    created.clear()
+
+    def batches():
+        yield from pa.table([range(10, 6000), [1] * 5990, ["new"] * 5990], COLUMNS).to_batches(500)
+        logged.append(unordered.upsert(change(2, 2)).requested)
+        yield from change(1, 5).to_batches()
+
+    loader.bulk_insert(pa.RecordBatchReader.from_batches(COLUMNS, batches()))
+
+    rewrites = [DataFileName.parse(path).instant for _, path in created if path.startswith("f1e2d3c4")]
+    assert min(rewrites) > logged[0]
+    assert state(unordered, where="id < 10") == [(1, 5), (2, 2), (3, 2)]
 
 
 def test_a_large_file_or_a_bucket_beside_a_write_that_died_meanwhile(unordered):

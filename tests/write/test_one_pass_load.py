@@ -8,6 +8,7 @@ import pytest
 
 import lakewright as lw
 from lakewright.execution.spill import SpillStore
+from lakewright.interop import log_visibility
 from tests.support.faults import Intercepted, is_data_file, once
 from tests.support.tables import (
     ORDERS,
@@ -91,6 +92,14 @@ def test_only_the_files_with_a_repeated_key_are_written_again(tmp_path):
     table, given = create_orders(tmp_path), pa.concat_tables([rows(3 * COUNT), batch(order("k0", 5, region="r0"))])
     written = created_files(table, lambda handle: handle.bulk_insert(given))
     assert 0 < len(written) - len(table.file_slices()) < len(written) / 2
+
+
+def test_a_load_is_not_redone_for_the_sake_of_an_open_group_that_needs_the_lock(tmp_path, monkeypatch):
+    monkeypatch.setattr(log_visibility, "LARGE_FILE_BYTES", 0)
+    table, given = create_orders(tmp_path), pa.concat_tables([rows(3 * COUNT), batch(order("k0", 5, region="r0"))])
+    table.upsert(batch(order("stored", 1, region="r0")))
+    written = created_files(table, lambda handle: handle.bulk_insert(given))
+    assert len({path.rpartition("_")[2] for path in written}) == 1
 
 
 def test_a_load_merges_with_stored_rows_and_tombstones(tmp_path):

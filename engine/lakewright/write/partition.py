@@ -127,6 +127,8 @@ class Partitioner:
         # The changes of a partition's first group are logged, however small it is.
         if len(self._numbers[partition]) == 1 and any(slices[n].logs or n in self._routes.changes for n in small):
             return []
+        if self._routes.written and any(self._visibility.needs_the_lock(slices[n]) for n in small[:1]):
+            return []  # the whole load would have to be redone under the lock
         return [number for number in small[:1] if slices[number].size < limit]
 
 

@@ -58,7 +58,7 @@ def begin_attempt(committer: Committer, is_overwrite: bool, check: Check = lambd
 def run_attempt(committer: Committer, request: WriteRequest, rule: MergeRule | None) -> Instant:
     """Raise `WriteConflictError` if another commit was in the way. Nothing of the attempt is then left."""
     checkpoints = CheckpointUpdate(request.moves, committer.other_engines)
-    load = request.load if request.load and request.load.has_begun else None
+    load = request.load if request.has_begun else None
     begun = load.attempt() if load else begin_attempt(committer, request.replaces is not None, checkpoints.check)
     with begun as transaction, SpillStore(committer.context.policy.memory_budget // 2) as spill:
         attempt = _Attempt(transaction, request, rule, spill)

@@ -47,9 +47,14 @@ class WriteRequest:
     load: "OnePassLoad | None" = None  # it may have begun the first attempt, and written its base files
 
     @property
+    def has_begun(self) -> bool:
+        """Tell whether a load has begun the next attempt already."""
+        return self.load is not None and self.load.has_begun
+
+    @property
     def is_short(self) -> bool:
         """Tell whether an attempt is likely to be over so soon that it may hold the lock throughout."""
-        is_plain = not (self.replaces or self.remote or (self.load and self.load.has_begun))
+        is_plain = not (self.replaces or self.remote or self.has_begun)
         return is_plain and sum(chunk.nbytes for chunk in self.chunks) <= _SHORT_WRITE_BYTES
 
 

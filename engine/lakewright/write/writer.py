@@ -75,10 +75,11 @@ class Writer:
 
     def _until_committed(self, request: WriteRequest) -> Instant:
         contention = self.committer.context.storage.caches.of(_Contention)
-        if not contention.holds_the_lock:
+        # A load that has begun without the lock cannot hold it throughout.
+        has_lost = request.has_begun or not contention.holds_the_lock
+        if has_lost:
             with suppress(WriteConflictError), self.committer.resumed() if request.is_short else nullcontext():
                 return self.attempt(request)
-        has_lost = not contention.holds_the_lock
 
         def under_the_lock() -> Instant:
             with self.committer.locked():
