@@ -27,6 +27,7 @@ from dagster_lakewright.reporting import (
     errors_as_failures,
     materialization,
     open_alert,
+    reuse_connections,
     safe_message,
     step_failure,
 )
@@ -121,8 +122,7 @@ def _stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> No
     from lakewright.project import SourceFailure
 
     tables, settings = fleet.pools[pool], project.config.pools[pool]
-    # Otherwise Dagster connects to PostgreSQL anew for each event, and each connection starts a process there.
-    context.instance.event_log_storage.optimize_for_webserver(statement_timeout=0, pool_recycle=600, max_overflow=10)
+    reuse_connections(context)
     alerted = {each.table for each in project.monitor.alerts() if each.subject == f"job {context.run.job_name}"}
     failed: dict[str, str] = {}  # the source, by table
     committed: set[str] = set()

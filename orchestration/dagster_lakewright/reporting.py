@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 ALERTED = "alerted"  # in the metadata of a failure that needs no other alert
 
 
+def reuse_connections(context: dg.OpExecutionContext) -> None:
+    """Otherwise Dagster connects to PostgreSQL anew for each event, and each connection starts a process there."""
+    context.instance.event_log_storage.optimize_for_webserver(statement_timeout=0, pool_recycle=600, max_overflow=10)
+
+
 def materialization(
     key: dg.AssetKey, batch: "BatchResult", project: "Project", earlier: Sequence["BatchResult"] = ()
 ) -> dg.AssetMaterialization:

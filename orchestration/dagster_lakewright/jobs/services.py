@@ -10,7 +10,7 @@ from pydantic import Field, create_model
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import SERVICE_TAG
 from dagster_lakewright.jobs.tables import Tables, checked_tables, step_for_each, table_of_step
-from dagster_lakewright.reporting import alerting, errors_as_failures, service_event
+from dagster_lakewright.reporting import alerting, errors_as_failures, reuse_connections, service_event
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.services import Option, ServiceEntry, automatic_services, find_service
 from lakewright.errors import BusyError, ConfigError, TableNotFoundError
@@ -76,6 +76,7 @@ def build_service_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
         named = ((given.get(context.job_name) or {}).get("config") or {}).get("tables") or []
         with errors_as_failures():
             names = checked_tables(fleet, lakewright.project_of_run(context.run_id), named)
+        reuse_connections(context)
         yield from step_for_each(names or list(fleet.specs))
 
     def job(name: str, config: type[ServiceConfig], description: str, queues: bool = True) -> dg.JobDefinition:
