@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import lakewright as lw
@@ -18,7 +19,7 @@ from lakewright.metadata import writer as metadata_writer
 from lakewright.metadata.properties import has_metadata_table
 from lakewright.metadata.table import FOLDER
 from lakewright.snapshot.snapshot import Snapshot
-from lakewright.write import writer
+from lakewright.write import file_tasks, writer
 from tests.simulation.cluster import SimulatedCluster
 from tests.simulation.world import EXPIRY_SECONDS, Faults, Process, World, one_worker
 from tests.support.listings import latest_listed_files
@@ -344,7 +345,8 @@ class History:
 
     def _seeded_tokens(self):
         """A run on a cluster names its files by a random token, and the order of names must replay too."""
-        return patch("secrets.randbits", self.world.random.getrandbits)
+        # NumPy seeds itself from `secrets` when it is first used, which would shift the first history's numbers.
+        return patch.object(file_tasks, "secrets", SimpleNamespace(randbits=self.world.random.getrandbits))
 
     @staticmethod
     @contextmanager
