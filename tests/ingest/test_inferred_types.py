@@ -180,3 +180,58 @@ def test_a_sum_never_becomes_text(shop):
     shop.configure(merge="partial", strategies={"v": "increment"})
     shop.feed(rows_of(["1"]), rows_of(["+5", "2"]))
     assert (shop.column("v"), len(shop.quarantined())) == ([1, 2], 1)
+
+
+def test_whole_prices_may_have_a_point_or_none(shop):
+    shop.feed(rows_of(["5", "5.00", "4.99"]))
+    assert typed(shop.column("v")) == typed([5.0, 5.0, 4.99])
+
+
+@pytest.mark.parametrize("row", ["+12,6,false", "12,N/A,true"])
+def test_a_doubtful_row_is_quarantined_even_if_it_is_alone_in_its_file(shop, row):
+    shop.configure(delete_marker="deleted")
+    shop.feed("id,seq,deleted\n12,5,false\n", f"id,seq,deleted\n{row}\n")
+    assert (shop.rows(), shop.quarantined()) == ([(12, 5, False)], [("changes/1.csv: row 1", row.encode())])
+
+
+def test_typed_text_is_not_taken_for_a_missing_date(shop):
+    day = datetime(2026, 3, 1).date()
+    later = {"id": [2, 3], "seq": [1, 1], "v": ["2026-03-01", "N/A"]}
+    shop.feed({"id": [1], "seq": [1], "v": [day]}, later, suffix="parquet")
+    assert (shop.column("v"), len(shop.quarantined())) == ([day, day], 1)
+
+
+def line_of(key, value):
+    return json.dumps({"id": key, "seq": 1, "v": value}) + "\n"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [[], [1, 2]],
+        [[None], [], [1.5]],
+        [[], [{"a": 1, "b": []}], [{"a": 2, "b": [True]}]],
+        [{"a": None}, {"a": 1}],
+        [[], ["1"], ["2"]],
+    ],
+    ids=str,
+)
+def test_a_place_that_has_had_no_value_takes_the_type_of_its_first(shop, values):
+    shop.feed(*(line_of(*each) for each in enumerate(values)), suffix="jsonl")
+    assert json.dumps(shop.column("v")) == json.dumps(values)
+
+
+def test_an_empty_list_waits_for_its_type_in_parquet_and_behind_a_transform(shop):
+    shop.configure(drops={"transform": "SELECT * FROM source"})
+    shop.put("export/a.parquet", {"id": [0], "seq": [1], "v": [[]]})
+    shop.load()
+    shop.feed(line_of(1, []), line_of(2, [1.5]), suffix="jsonl")
+    assert shop.column("v") == [[], [], [1.5]]
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_a_list_of_text_stays_one(shop, is_declared):
+    shop.configure(columns={"v": "list<string>"} if is_declared else {})
+    first = [] if is_declared else ["a"]
+    shop.feed(line_of(0, []), line_of(1, first), line_of(2, [1]), suffix="jsonl")
+    assert shop.column("v") == [[], first, ["1"]]

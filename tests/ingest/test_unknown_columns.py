@@ -56,6 +56,7 @@ def test_files_with_no_deletes_need_no_marker(shop):
         ({}, {"time_formats": {"craeted": "epoch_s"}}, "`time_formats` names 'craeted'.*Did you mean 'created'"),
         ({}, {"columns": {"zip": "string"}}, "`columns` names 'zip', which is not one of its columns"),
         ({"columns": {"craeted": "string"}}, {}, "`columns` names 'craeted'.*Did you mean 'created'"),
+        ({"columns": {"zip": "string"}}, {}, "`columns` names 'zip', which no source has"),
     ],
 )
 def test_a_setting_for_a_column_that_is_not_there_stops(shop, table, source, message):
@@ -66,6 +67,15 @@ def test_a_setting_for_a_column_that_is_not_there_stops(shop, table, source, mes
 
 
 def test_a_column_that_is_yet_to_come_may_be_declared(shop):
-    shop.configure(columns={"paid": "timestamp", "line2": "string"}, drops={"time_formats": {"paid": "epoch_s"}})
+    source = {"time_formats": {"paid": "epoch_s"}, "columns": {"line2": "string"}}
+    shop.configure(columns={"paid": "timestamp", "line2": "string"}, drops=source)
     shop.feed("id,seq,line1\n1,1,a\n", "id,seq,paid\n2,1,1772359200\n")
     assert [paid and paid.year for paid in shop.column("paid")] == [None, 2026]
+
+
+def test_a_column_may_be_declared_ahead_for_json_or_for_a_table_that_exists(shop):
+    shop.configure(columns={"coupon": "string"})
+    shop.feed('{"id":1,"seq":1}\n', suffix="jsonl")
+    shop.configure(columns={"coupon": "string", "paid": "timestamp"})
+    shop.feed("id,seq\n2,1\n")
+    assert shop.rows() == [(1, 1, None, None), (2, 1, None, None)]

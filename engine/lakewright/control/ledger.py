@@ -112,7 +112,9 @@ class TableLedger:
         with self.database.statements() as connection:
             # This is for those who read the ledger in SQL. `runs` works it out for itself.
             connection.execute(_MARK_LOST, {"of_table": row["table_id"], "now": self.clock.now()})
-            key = connection.execute(_START, {**entry, **times, "outcome": "running", "counts": {}}).inserted_primary_key
+            key = connection.execute(
+                _START, {**entry, **times, "outcome": "running", "counts": {}}
+            ).inserted_primary_key
         assert key is not None
         return int(key[0])
 

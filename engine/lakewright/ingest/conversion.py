@@ -14,7 +14,13 @@ from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.sql import Workspace
 from lakewright.ingest.carried import CarriedColumns
-from lakewright.ingest.quarantine.bad_rows import BadRowsError, NewColumnError, convert_good_rows, rejected_row
+from lakewright.ingest.quarantine.bad_rows import (
+    BadRowsError,
+    DoubtfulValueError,
+    NewColumnError,
+    convert_good_rows,
+    rejected_row,
+)
 from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
 from lakewright.ingest.transform.filtering import FilteredRows, deletes_filtered_rows, warn_of_untraced_filter
 from lakewright.ingest.transform.lineage import columns_behind, columns_worked_on
@@ -25,6 +31,7 @@ from lakewright.ingest.typing.evolution import has_new_fields, with_new_fields
 from lakewright.ingest.typing.inference import Sample, TypeInferrer
 from lakewright.ingest.typing.parsing import is_text
 from lakewright.ingest.typing.spellings import Spellings
+from lakewright.ingest.typing.untyped import with_untyped
 from lakewright.ingest.unknown_columns import check_delete_marker
 from lakewright.merge.registry import record_merger
 from lakewright.schema.cast import plain_values
@@ -72,7 +79,7 @@ class RowConverter:
 
     def convert(self, part: Part, schema: pa.Schema, rejects: Rejects, notes: Sequence[pa.Field]) -> Iterator[pa.Table]:
         """Yield the rows in order, with the columns and types of `schema`, and then the columns that `notes` name."""
-        stored = {fold(field.name): field.type for field in schema}
+        stored = {fold(field.name): field.type for field in with_untyped(schema, self._spellings.untyped)}
         with self._open(part, stored) as rows:
             if rows.repeats_a_row and record_merger(self._contract).counts_repeats:
                 raise DataError(
@@ -156,9 +163,9 @@ class RowConverter:
             except (ConfigError, DataError) as error:
                 yield error
             else:
-                yield self._sample(part, schema, profile, rows.is_text, has_rows)
+                yield self._sample(part, schema, profile, opened, has_rows)
 
-    def _sample(self, part: Part, schema: pa.Schema, profile: _Profile, is_text: bool, has_rows: bool) -> Sample:
+    def _sample(self, part: Part, schema: pa.Schema, profile: _Profile, rows: Rows, has_rows: bool) -> Sample:
         fields, orders_by_text, ambiguities = [], {}, {}
         for field in (field for field in schema if not self._is_note(field.name)):
             if self._is_undeclared_text_ordering(field):
@@ -172,7 +179,8 @@ class RowConverter:
                 ambiguities[name] = f"{part.name}: the ordering column {name!r} {_AS_TEXT}"
         inferrers = {} if self._source.transform else profile.inferrers
         texts = {name: inferrer.type(keep_text=True) for name, inferrer in inferrers.items()}
-        return Sample(fields, is_text, has_rows, texts, ambiguities, orders_by_text)
+        is_complete = not (rows.omits_nulls or rows.origin)
+        return Sample(fields, rows.is_text, has_rows, texts, ambiguities, orders_by_text, is_complete)
 
     @contextmanager
     def _open(self, part: Part, types: Mapping[str, pa.DataType]) -> Iterator[Rows]:
@@ -331,7 +339,7 @@ class RowConverter:
             is_unordered = reduce(pc.or_, (columns[name].is_null() for name in self._contract.ordering))
             is_bad = reduce(pc.and_, [is_unordered, reduce(pc.or_, markers), batch[_ORDERED_BY_WORD]])
             if bad := pc.indices_nonzero(is_bad).to_pylist():
-                raise BadRowsError(dict.fromkeys(bad, DataError(_DELETE_BY_WORD)).copy)
+                raise BadRowsError(dict.fromkeys(bad, DoubtfulValueError(_DELETE_BY_WORD)).copy)
         for name in (name for name in (*key, *self._contract.ordering) if columns[name].null_count):
             null = columns[name].is_null()
             if bad := pc.indices_nonzero(null if name in key else reduce(pc.and_not, markers, null)).to_pylist():

@@ -30,6 +30,7 @@ from lakewright.ingest.transform.query import hide_in_errors, variables_in
 from lakewright.ingest.typing.evolution import with_inferred
 from lakewright.ingest.typing.inference import InferredSchema, Sample, SchemaOutgrownError, merge_samples
 from lakewright.ingest.typing.spellings import Spellings
+from lakewright.ingest.typing.untyped import with_untyped
 from lakewright.ingest.unknown_columns import check_named_columns
 from lakewright.merge.registry import record_merger
 from lakewright.schema.cast import null_mask, offsets_of
@@ -153,7 +154,7 @@ class ReadTask:
         contents = [split.read(self._known_types()) for split in self.splits]
         carried = CarriedColumns(self.table, self.spellings, dict.fromkeys(self.taken_from, 0))
         with closing(RowConverter(self.table, self.source, self.spellings.copy(), carried)) as converter:
-            samples = list(converter.samples((part for each in contents for part in each.parts), self.schema))
+            samples = list(converter.samples((part for each in contents for part in each.parts), self._known))
         return samples, [replace(each, parts=(), unreadable=each.unreadable[:1]) for each in contents]
 
     def _converted(
@@ -182,8 +183,12 @@ class ReadTask:
                 f"{min(shared)!r}. Rename one in the database, or set the table's REPLICA IDENTITY to FULL."
             )
 
+    @property
+    def _known(self) -> pa.Schema:
+        return with_untyped(self.schema, self.spellings.untyped)
+
     def _known_types(self) -> Known:
-        stored = by_folded_name(self.table.columns) | {fold(column.name): column.type for column in self.schema}
+        stored = by_folded_name(self.table.columns) | {fold(column.name): column.type for column in self._known}
         stored |= {old: stored[new] for old, new in self._new_names.items() if new in stored}
         # What a transform makes of a column says nothing of how the database's log spelt it.
         if self.source.transform and self._has_note(LOG_POSITION):
@@ -235,6 +240,10 @@ class BatchReader:
     def __init__(self, table: TableConfig, source: SourceConfig, batch: ChangeBatch, spellings: Spellings) -> None:
         self._table, self._batch, self._settings, self._spellings = table, batch, source, spellings.copy()
         self._spellings.reserve(table.stored_names)
+        if untyped := spellings.untyped:
+            declared, renames = set(map(fold, (*table.columns, *source.columns))), listed_renames(table, spellings)
+            paths = map(renames.new_path, untyped)
+            self._spellings.untyped = {path for path in paths if path.partition(".")[0] not in declared}
         # Text is parsed as its origin declares it, unless the project file says otherwise.
         overruled = set(map(fold, [*source.columns, *source.time_formats]))
         types = {name: kind for name, kind in batch.column_types.items() if fold(name) not in overruled}
@@ -341,13 +350,14 @@ class BatchReader:
         split, part, cause = untyped.args
         inferred = self.infer(schema, split)
         try:
-            wider = with_inferred(schema, inferred, self._table)
+            wider, places = with_inferred(schema, self._spellings.untyped, inferred, self._table)
         except AmbiguityError:
             raise
         except DataError as unstorable:
             raise unstorable.prefixed(f"{part}: in it or later in its batch: ") from unstorable
-        if wider == schema:
+        if wider == schema and places == self._spellings.untyped:
             raise next(iter(inferred.errors), cause) from None
+        self._spellings.untyped = places
         return wider
 
 

@@ -21,8 +21,10 @@ from lakewright.format.properties import PROJECT_POLICY
 from lakewright.ingest.delete_marker import can_change_marker
 from lakewright.ingest.reader import infer_source
 from lakewright.ingest.rules import contract_arguments, load_rule
-from lakewright.ingest.typing.evolution import clashes, with_readable_zones, without_null_types
+from lakewright.ingest.typing.evolution import clashes, with_readable_zones
 from lakewright.ingest.typing.inference import InferredSchema, common_type
+from lakewright.ingest.typing.untyped import untyped_places, without_null_types
+from lakewright.ingest.unknown_columns import check_declared_columns
 from lakewright.interop.sharing import open_committer
 from lakewright.merge.custom import MergeRule
 from lakewright.schema.names import by_folded_name, fold
@@ -144,6 +146,8 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
     types = _combined_types(inferred, declared, set(map(fold, (*contract.key, *contract.partition_columns))))
     if errors and any(pa.types.is_null(types.get(fold(name), pa.null())) for name in set(roles) - {POSITION}):
         raise errors[0]
+    if len(inferred) == len(sources) and all(each.is_complete for each in inferred):
+        check_declared_columns(config, types.keys())
     types |= declared
     for name in (*contract.ordering, *contract.strategies):
         if types.get(fold(name)) == pa.null():
@@ -158,7 +162,10 @@ def new_schema(config: TableConfig, sources: Sequence[Source], needed: str | Non
 
     spelling = {fold(name): name for each in reversed(inferred) for name in each.schema.names}
     spelling |= {fold(name): name for name in (*config.columns, *marker, *contract.strategies, *roles)}
-    columns = [(spelling[name], without_null_types(kind)) for name, kind in types.items() if kind != pa.null()]
+    # The first write adds a column with an untyped place, because only a commit can record that.
+    waiting = {name for name, kind in types.items() if kind == pa.null() or untyped_places([pa.field(name, kind)])}
+    waiting -= set(map(fold, (*roles, *contract.strategies)))
+    columns = [(spelling[name], without_null_types(kind)) for name, kind in types.items() if name not in waiting]
     schema = storable_schema(pa.schema(columns))
     DIALECTS[contract.version].check_roles(schema, contract)
     _require_readable(config, schema)

@@ -62,6 +62,21 @@ def check_named_columns(
             _log.warning("Table %r declares the column %r, which no source has had so far.", table.name, name)
 
 
+def check_declared_columns(table: TableConfig, given: Collection[str]) -> None:
+    """Check a new table's `columns` against the folded names of all the columns that its sources have."""
+    sources = filter(None, (table.initial_load, *table.sources.values()))
+    awaited = {fold(name) for each in sources for name in (*each.columns, *each.time_formats)}
+    awaited.add(fold(table.contract.delete_marker or ""))
+    for name in table.columns:
+        if fold(name) not in {*given, *awaited} and not name.startswith(_OURS):
+            alike = _look_alike(name, set(given) - set(map(fold, table.columns)))
+            raise ConfigError(
+                f"the table's `columns` names {name!r}, which no source has. "
+                + (f"Did you mean {alike!r}? " if alike else "")
+                + "Correct the name. If the column is yet to come, also declare it under its source's `columns`."
+            )
+
+
 def _refuse(setting: str, name: str, columns: Iterable[str], is_optional: bool) -> None:
     if (alike := _look_alike(name, columns)) or not is_optional:
         raise ConfigError(

@@ -4,21 +4,28 @@ import pyarrow as pa
 from pyarrow import types
 
 from lakewright.config.table import TableContract
+from lakewright.errors import DataError
 from lakewright.schema.cast import as_pairs, convert, is_number, null_mask, offsets_of, with_entries
 
 _DIGITS = {pa.int32(): 10, pa.int64(): 19}
 
 
-def keeps_values(stored: pa.DataType, wanted: pa.DataType) -> bool:
-    """Tell whether the change is one that can keep every value. Between numbers, the values themselves decide."""
-    if stored == wanted:
+def keeps_values(stored: pa.DataType, wanted: pa.DataType, is_nested: bool = False) -> bool:
+    """Tell whether the change is one that can keep every value.
+
+    The values themselves decide between numbers, and for nested text, which may only stand in for a type to come.
+    """
+    if stored == wanted or (is_nested and stored == pa.string()):
         return True
     if types.is_struct(stored) and types.is_struct(wanted):
-        return all(each.name in wanted.names and keeps_values(each.type, wanted[each.name].type) for each in stored)
+        return all(
+            each.name in wanted.names and keeps_values(each.type, wanted[each.name].type, is_nested=True)
+            for each in stored
+        )
     if types.is_map(stored) and types.is_map(wanted):
-        return keeps_values(stored.item_type, wanted.item_type)
+        return keeps_values(stored.item_type, wanted.item_type, is_nested=True)
     if types.is_list(stored) and types.is_list(wanted):
-        return keeps_values(stored.value_type, wanted.value_type)
+        return keeps_values(stored.value_type, wanted.value_type, is_nested=True)
     if wanted == pa.string():
         return not types.is_nested(stored)
     return _holds_all(stored, wanted) or (is_number(stored) and (types.is_decimal(wanted) or wanted == pa.float64()))
@@ -62,6 +69,10 @@ def retyped(values: pa.Array, wanted: pa.DataType, path: str) -> pa.Array:
     """Convert values at any depth, and raise DataError if one would change. A field that is new is null."""
     if values.type == wanted:
         return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), wanted)
+    if values.type == pa.string():
+        raise DataError(f"Column {path!r} holds text, which another type would not keep. Declare it as it is.")
     if types.is_struct(wanted):
         given = dict(zip(values.type.names, values.flatten(), strict=True))
         children = [

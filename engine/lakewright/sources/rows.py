@@ -50,6 +50,7 @@ class Rejected:
     reason: str
     context: bytes = b""  # whatever else its source needs to replay it
     values: str | None = None  # as in `DataError`: for the quarantine, and for no message
+    is_doubtful: bool = False  # it was refused with a `DoubtfulValueError`
 
     @property
     def size(self) -> int:

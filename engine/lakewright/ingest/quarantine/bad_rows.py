@@ -26,6 +26,10 @@ class NewColumnError(DataError):
     """The rows have a column or a nested field that the schema lacks, and whose type must be inferred."""
 
 
+class DoubtfulValueError(DataError):
+    """A value can be read, but may not mean what it reads as. A few such are no sign that a source has changed."""
+
+
 class BadRowsError(DataError):
     """Certain rows of a batch cannot be stored. `reasons` looks for them, and gives at least one by its index."""
 
@@ -72,7 +76,8 @@ def rejected_row(part: str, rows: Rows, index: int, row: pa.RecordBatch, error: 
     with pa.ipc.new_stream(context := pa.BufferOutputStream(), schema) as writer:
         writer.write(row)
     raw = rows.raw(index) if rows.raw else _as_json(row)
-    return Rejected(f"{part}: row {index + 1}", raw, str(error), context.getvalue().to_pybytes(), error.values)
+    position, is_doubtful = f"{part}: row {index + 1}", isinstance(error, DoubtfulValueError)
+    return Rejected(position, raw, str(error), context.getvalue().to_pybytes(), error.values, is_doubtful)
 
 
 def replayed_parts(rejected: Sequence[Rejected]) -> list[Part]:

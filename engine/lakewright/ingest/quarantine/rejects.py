@@ -40,7 +40,8 @@ class Rejects:
             self.check()
 
     def check(self) -> None:
-        few = min(FEW_ROWS, self._seen // 2) if self._can_be_corrected else FEW_ROWS
+        doubtful = sum(row.is_doubtful for row in self.rows[:FEW_ROWS])
+        few = min(FEW_ROWS, self._seen // 2 + doubtful) if self._can_be_corrected else FEW_ROWS
         if len(self.rows) > max(few if self._share else 0, self._share * self._seen):
             raise self._stop("more than its `max_bad_share` sets aside")
 

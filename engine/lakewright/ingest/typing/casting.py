@@ -72,6 +72,8 @@ class ColumnCaster:
         is_boolean = pa.types.is_boolean(target)
         if name not in self.table_types and self.source_types.get(name) == pa.string() and is_number(target):
             return replace(parser, declared=False, is_exact=True, null_words=())
+        if pa.types.is_temporal(target) and not (as_text or parser.declared or given.name in self._contract.ordering):
+            return replace(parser, null_words=("",))
         if parser.declared or not (is_boolean or is_number(target)) or values.null_count == len(values):
             return parser
         is_csv, has_words = as_text and bool(parser.delimiter), as_text and is_text(values.type)

@@ -10,7 +10,8 @@ from lakewright.config.project import TableConfig
 from lakewright.config.readers import why_not_zoneless
 from lakewright.errors import TableNotFoundError
 from lakewright.format.dialects import DIALECTS
-from lakewright.ingest.typing.inference import InferredSchema
+from lakewright.ingest.typing.inference import InferredSchema, fill_null_types
+from lakewright.ingest.typing.untyped import leaves, untyped_places, with_untyped, without_null_types
 from lakewright.schema.evolve import widen_schema
 from lakewright.schema.names import fold
 from lakewright.schema.times import in_utc
@@ -48,19 +49,27 @@ def with_readable_zones(kind: pa.DataType, config: TableConfig) -> pa.DataType:
     return in_utc(kind) if why_not_zoneless(config.readers) else DIALECTS[version].storable_type(kind)
 
 
-def with_inferred(schema: pa.Schema, inferred: InferredSchema, config: TableConfig) -> pa.Schema:
-    """Return the table's columns, and those at any depth that only `inferred` has. No stored type changes."""
-    stored = {fold(field.name): field for field in schema}
-    fields = []
-    for field in inferred.schema:
-        name = fold(field.name)
-        kind = with_readable_zones(without_null_types(inferred.with_text_fallback(name, field.type)), config)
-        if name in stored:
-            fields.append(stored[name].with_type(with_new_fields(stored[name].type, kind)))
+def with_inferred(
+    schema: pa.Schema, untyped: set[str], inferred: InferredSchema, config: TableConfig
+) -> tuple[pa.Schema, set[str]]:
+    """Return the table's columns with those at any depth that only `inferred` has, and the places that are untyped.
+
+    A stored type changes only at the places that were `untyped`.
+    """
+    given = [each.with_type(inferred.with_text_fallback(fold(each.name), each.type)) for each in inferred.schema]
+    storable = [each.with_type(with_readable_zones(without_null_types(each.type), config)) for each in given]
+    filled = fill_null_types(pa.struct(with_untyped(schema, untyped)), pa.struct(storable))
+    typed = pa.schema(fill_null_types(filled, pa.struct(schema)))
+    stored, fields = {fold(field.name): field for field in typed}, []
+    for field in storable:
+        if (name := fold(field.name)) in stored:
+            fields.append(stored[name].with_type(with_new_fields(stored[name].type, field.type)))
         else:
-            inferred.refuse_ambiguous(name, kind)
-            fields.append(pa.field(field.name, kind))
-    return widen_schema(schema, fields)
+            inferred.refuse_ambiguous(name, field.type)
+            fields.append(pa.field(field.name, field.type))
+    with_values = {path for path, kind in leaves(given) if not pa.types.is_null(kind)}
+    new_places = untyped_places(given) - dict(leaves(schema)).keys()
+    return widen_schema(typed, fields), (untyped - with_values) | new_places
 
 
 def with_new_fields(
@@ -83,23 +92,9 @@ def with_new_fields(
     return stored
 
 
-def without_null_types(kind: pa.DataType) -> pa.DataType:
-    """A struct's field that has had no value waits for one. A place that cannot be left out is text."""
-
-    def or_text(inner: pa.DataType) -> pa.DataType:
-        return pa.string() if pa.types.is_null(inner) else without_null_types(inner)
-
-    if pa.types.is_struct(kind):
-        fields = [field for field in kind if not pa.types.is_null(field.type)] or kind
-        return pa.struct([(field.name, or_text(field.type)) for field in fields])
-    if pa.types.is_map(kind):
-        return pa.map_(kind.key_type, or_text(kind.item_type))
-    return pa.list_(or_text(kind.value_type)) if is_any_list(kind) else kind
-
-
 def has_new_fields(values: pa.Array, stored: pa.DataType | None, is_informative: Callable[[pa.Array], bool]) -> bool:
     """Tell whether any field that the table lacks has a type, or a value to infer one from."""
-    if stored is None:
+    if stored is None or pa.types.is_null(stored):
         return is_informative(values)
     if pa.types.is_struct(stored) and pa.types.is_struct(values.type):
         known = {fold(field.name): field.type for field in stored}

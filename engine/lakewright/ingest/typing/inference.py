@@ -162,6 +162,10 @@ def fill_null_types(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
         others = {fold(field.name): field.type for field in other}
         types = (fill_null_types(field.type, others.get(fold(field.name), pa.null())) for field in kind)
         return pa.struct(map(pa.Field.with_type, kind, types))
+    if pa.types.is_map(kind) and pa.types.is_map(other):
+        return pa.map_(kind.key_field, kind.item_field.with_type(fill_null_types(kind.item_type, other.item_type)))
+    if pa.types.is_list(kind) and pa.types.is_list(other):
+        return pa.list_(kind.value_field.with_type(fill_null_types(kind.value_type, other.value_type)))
     return other if pa.types.is_null(kind) else kind
 
 
@@ -189,6 +193,7 @@ class InferredSchema:
     ambiguities: dict[str, str]  # by column: why it may not be the text that it was taken for
     errors: tuple[InputError, ...]  # of the inputs that could not be read, and were left out
     texts: dict[str, pa.DataType]  # by column: its type, were `NA` and its like taken for text
+    is_complete: bool  # no column can be missing only because it is null, as in JSON
 
     def with_text_fallback(self, name: str, kind: pa.DataType) -> pa.DataType:
         """A place that has held only `NA` cannot wait for a value: that may be one, and would be lost."""
@@ -210,6 +215,7 @@ class Sample:
     texts: dict[str, pa.DataType]
     ambiguities: dict[str, str]
     orders_by_text: dict[str, str]  # an ambiguity that any other outweighs
+    is_complete: bool
 
 
 def merge_samples(samples: Iterable[Sample | InputError]) -> InferredSchema:
@@ -218,16 +224,18 @@ def merge_samples(samples: Iterable[Sample | InputError]) -> InferredSchema:
     columns: dict[str, pa.Field] = {}
     ambiguities: dict[str, str] = {}
     as_text: dict[str, str] = {}
-    errors, has_rows, from_text = [], False, False
+    errors, has_rows, from_text, is_complete = [], False, False, True
     for sample in samples:
         if isinstance(sample, InputError):
             errors.append(sample)
             continue
         has_rows, from_text = has_rows or sample.has_rows, from_text or sample.is_text
+        is_complete = is_complete and sample.is_complete
         for field in sample.fields:
             seen = columns.setdefault(fold(field.name), field)
             columns[fold(field.name)] = seen.with_type(common_type(seen.type, field.type, or_text=sample.is_text))
         for name, kind in sample.texts.items():
             texts[name] = common_type(texts.get(name, pa.null()), kind)
         ambiguities, as_text = sample.ambiguities | ambiguities, as_text | sample.orders_by_text
-    return InferredSchema(pa.schema(columns.values()), has_rows, from_text, as_text | ambiguities, tuple(errors), texts)
+    schema, is_complete = pa.schema(columns.values()), is_complete and has_rows and not errors
+    return InferredSchema(schema, has_rows, from_text, as_text | ambiguities, tuple(errors), texts, is_complete)

@@ -16,7 +16,7 @@ class NumberSpellings:
     def __init__(self, parser: ColumnParser, is_key: bool) -> None:
         self._parser, self._is_key = parser, is_key
         self._remembered = pa.array([], pa.string())
-        self._collide = self._has_codes = self._has_fractions = False
+        self._has_codes = self._has_fractions = False
         self._has_thousands = self._ends_in_zero = self._has_whole_numbers = False
         self._may_be_grouped = parser.may_group_thousands
 
@@ -29,10 +29,9 @@ class NumberSpellings:
         if not (pa.types.is_integer(kind) or self._has_fractions):
             self._has_fractions = _any(present, r"[.,]|[eE][-+]")
             self._has_codes = self._has_codes or _any(present, r"\d[eE]\d")
-        if not self._collide and len(self._remembered) <= _MOST_REMEMBERED:
+        if len(self._remembered) <= _MOST_REMEMBERED:
             texts = (written if self._is_key else present).cast(pa.string())
             self._remembered = pc.unique(pa.concat_arrays([self._remembered, texts]))
-            self._collide = collide(self._remembered, self._parser)
 
     def _look_for_thousands(self, present: pa.Array) -> None:
         is_thousands = pc.match_substring_regex(present[:16], THOUSANDS)
@@ -55,7 +54,14 @@ class NumberSpellings:
     @property
     def need_text(self) -> bool:
         """`1e3` is a number only beside fractions."""
-        return self._collide or self.have_two_readings or (self._has_codes and not self._has_fractions)
+        return self.have_two_readings or (self._has_codes and not self._has_fractions) or self._collide()
+
+    def _collide(self) -> bool:
+        """Beside `4.99`, `5` and `5.00` are one price."""
+        texts = self._remembered
+        if _any(texts, r"[.,]\d*[1-9]"):
+            texts = texts.filter(pc.match_substring_regex(texts, "[.,eE]"))
+        return collide(texts, self._parser)
 
 
 def collide(different: pa.Array, parser: ColumnParser) -> bool:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from lakewright.config.column_types import type_name
 from lakewright.errors import AmbiguityError, ConfigError, DataError
 from lakewright.execution.sql import Workspace, cause, literal
+from lakewright.ingest.quarantine.bad_rows import DoubtfulValueError
 from lakewright.schema import cast
 from lakewright.schema.cast import significant_digits
 from lakewright.schema.names import fold
@@ -236,8 +237,14 @@ class ColumnParser:
             ambiguity = f"is not a plain {type_name(target)}. {COMMA_REMEDY}"
         elif pa.types.is_integer(target) and self.may_group_thousands and re.match(THOUSANDS, value):
             ambiguity = f"has two readings, with a fraction or with thousands. {POINT_REMEDY}"
-        error = AmbiguityError if ambiguity else DataError
-        return error(f"the value {ambiguity or self._misfit(value, target)}", values=f"{value!r:.80}")
+        shown = f"{value!r:.80}"
+        if ambiguity:
+            return AmbiguityError(f"the value {ambiguity}", values=shown)
+        if not (self.declared or pa.types.is_temporal(target)) and self._lenient().holds(pa.array([value]), target):
+            remedy = "Declare that type under `columns` to allow it, or string"
+            error = DoubtfulValueError if pa.types.is_integer(target) else DataError
+            return error(f"the value would not read back the same as {type_name(target)}. {remedy}", values=shown)
+        return DataError(f"the value {self._misfit(value, target)}", values=shown)
 
     def _misfit(self, value: str, target: pa.DataType) -> str:
         wanted = type_name(target)
@@ -250,8 +257,6 @@ class ColumnParser:
             return f"is not a {wanted} such as 2026-03-01T10:00:00Z, to the microsecond at most. {remedy}"
         if pa.types.is_nested(target) or pa.types.is_binary(target):
             return f"is text, and the column is {wanted}. Convert it in a `transform`"
-        if not self.declared and self._lenient().holds(pa.array([value]), target):
-            return f"would not read back the same as {wanted}. Declare that type under `columns` to allow it, or string"
         own = next((kind for kind in (pa.int64(), pa.float64()) if self.fits(pa.array([value]), kind)), pa.string())
         remedy = "Correct the file, or see `columns` and `transform`"
         return f"does not fit the column's type, {wanted}: it reads as {type_name(own)}. {remedy}"

@@ -31,6 +31,7 @@ class Spellings:
         fractions: The different fractions of a source's column, or None once there are too many to be codes.
         matched: The columns that settings name, and that their source has had.
         filled: The columns that have held a value, in a table with a delete marker.
+        untyped: The nested places that are text only because they have had no value.
     """
 
     names: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -39,6 +40,7 @@ class Spellings:
     fractions: dict[str, list[str] | None] = field(default_factory=dict)
     matched: set[str] = field(default_factory=set)
     filled: set[str] = field(default_factory=set)
+    untyped: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Self:
@@ -46,7 +48,7 @@ class Spellings:
         if SPELLINGS not in (checkpoints := snapshot.timeline.extra_metadata.checkpoints):
             return cls(filled=set(map(fold, snapshot.schema.names)) if checkpoints else set())
         stored = json.loads(checkpoints[SPELLINGS])
-        return cls(**stored | {name: set(stored.get(name, ())) for name in ("matched", "filled")})
+        return cls(**stored | {name: set(stored.get(name, ())) for name in ("matched", "filled", "untyped")})
 
     @classmethod
     def load(cls, table: Table | None) -> Self:
