@@ -3,7 +3,9 @@
 import gc
 import json
 import random
+import sqlite3
 import traceback
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -342,7 +344,10 @@ def test_milliseconds_are_never_taken_for_microseconds(orders, spelt):
 
 
 def test_without_schemas_the_loads_types_say_what_numbers_and_base64_mean(orders, db):
-    export(orders, [{"id": 1, "price": Decimal("9999.99"), "day": date(2020, 1, 1)}])
+    with closing(sqlite3.connect(orders.folder / "shop.db")) as connection:  # it confirms the scale
+        connection.execute("CREATE TABLE orders (id int PRIMARY KEY, price decimal(6,2), day date)")
+    verify = {"database": {"url": "sqlite:///shop.db", "table": "orders"}}
+    export(orders, [{"id": 1, "price": Decimal("9999.99"), "day": date(2020, 1, 1)}], verify=verify)
     db.send("c", 10, {"id": 2, "price": "AeJA", "day": 20149})
     orders.ingest()
     db.send("c", 20, {"id": 3, "price": "12.50", "day": 0})
