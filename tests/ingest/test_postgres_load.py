@@ -228,3 +228,15 @@ def test_a_connection_that_is_lost_among_the_rows_is_not_their_end(shop, postgre
 
     assert not any(shop.folder.rglob("*.parquet"))
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("lakewright_")]
+
+
+def test_a_bad_row_with_a_year_that_python_lacks_is_quarantined(shop, postgres):
+    postgres.run(
+        "CREATE TABLE orders (id int, day date, days date[])",
+        "INSERT INTO orders VALUES (1, NULL, NULL), (2, NULL, NULL), (NULL, '12345-01-01', '{12345-01-01}')",
+    )
+    configure(shop, postgres.url)
+    shop.load()
+
+    assert shop.rows() == [(1, None, None), (2, None, None)]
+    assert [b"12345-01-01" in raw for _, raw in shop.quarantined()] == [True]

@@ -232,7 +232,7 @@ def test_the_topic_of_an_empty_table_is_waited_for_but_not_in_silence(orders, to
     missing = f"has no topic {topic.name!r}"
     assert missing in caplog.text
     with Project.open(orders.folder) as project:
-        assert missing in str(project.monitor().check())
+        assert missing in str(project.monitor.check("orders"))
     assert missing in check_table(orders.config).problems[0]
 
     topic.create(1)

@@ -108,7 +108,7 @@ def _as_json(row: pa.RecordBatch) -> bytes:
         try:
             return value.as_py()
         except (ValueError, OverflowError):  # a time that Python cannot hold
-            return repr(value)
+            return " ".join(pa.repeat(value, 1).to_string().split())
 
     values = {name: plain(row[name][0]) for name in row.schema.names if not name.startswith(NOTE_PREFIX)}
     return json.dumps(values, default=str, ensure_ascii=False).encode()

@@ -1,6 +1,7 @@
 """This gives a source's columns the table's types. A type that nobody declared takes only what it would print back."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -126,6 +127,12 @@ class ColumnCaster:
     def _cast_column(self, values: pa.Array, field: pa.Field, parser: ColumnParser, as_text: bool) -> pa.Array:
         if pa.types.is_integer(values.type) and is_text(field.type):
             values = values.cast(pa.string())  # an integer has only one spelling
+        # Debezium sends a type that it does not know as the bytes of its text, and a load reads that text.
+        if self._source.database and (values.type, field.type) == (pa.string(), pa.binary()):
+            return values.cast(field.type)
+        if self._source.format == "debezium" and (values.type, field.type) == (pa.binary(), pa.string()):
+            with suppress(pa.ArrowInvalid):  # other bytes are refused below
+                return values.cast(field.type)
         # The nested fields that the table lacks are empty by now.
         target = with_new_fields(field.type, values.type, as_added=lambda _: pa.null())
         values = self.parse(values, field.name, target, parser)
