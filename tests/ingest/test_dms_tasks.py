@@ -185,9 +185,9 @@ def taken_folder(shop, days_ago=0):
     shop.ingest()
 
 
-@pytest.mark.parametrize("then", ["nothing", "changes", "a new load"])
-def test_a_truncate_stops_the_source_until_it_is_applied(shop, then):
-    taken_folder(shop)
+@pytest.mark.parametrize(("then", "days_ago"), [("nothing", 0), ("changes", 0), ("a new load", 0), ("changes", 30)])
+def test_a_truncate_stops_the_source_until_it_is_applied(shop, then, days_ago):
+    taken_folder(shop, days_ago)
     shutil.rmtree(shop.folder / "dms")
     later = {LOAD: "id,v\n1,c\n2,c\n", SECOND: "Op,id,v\nI,4,c\n"}
     names = {"nothing": [], "changes": [SECOND], "a new load": [LOAD, SECOND]}[then]
@@ -201,9 +201,29 @@ def test_a_truncate_stops_the_source_until_it_is_applied(shop, then):
     assert (values(shop), shop.ingest()) == (dict.fromkeys([[], [4], [1, 2, 4]][len(names)], "c"), [])
 
 
-@pytest.mark.parametrize("cause", ["the oldest expired", "all expired", "compressed", "ignored"])
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_load_that_has_changed_stops_the_source_until_it_is_settled(shop, is_new):
+    taken_folder(shop)
+    shop.put(LOAD, "id,v\n1,a\n4,c\n")
+    with pytest.raises(DataError, match=r"LOAD00000001.csv: has changed.*--to truncated.*`truncates: ignore`"):
+        shop.ingest()
+    move_source(shop.config, "dms", "truncated") if is_new else configure(shop, {"truncates": "ignore"})
+    shop.ingest()
+    configure(shop)
+    assert (values(shop), shop.ingest()) == ({1: "a", 4: "c"} if is_new else {1: "b", 3: "b", 4: "c"}, [])
+
+
+def test_a_delete_with_no_header_may_end_after_its_key(shop):
+    configure(shop, {"columns": WITH_FAX})
+    for name, rows in {LOAD: "1,5,a\n2,6,a\n3,7,a\n", FIRST: "D,2\n", SECOND: "U,1,5,b\nD,3\nU,1,5,c\n"}.items():
+        shop.put(name, rows)
+        shop.ingest()
+    assert values(shop) == {1: "c"}
+
+
+@pytest.mark.parametrize("cause", ["the oldest expired", "compressed", "ignored"])
 def test_files_that_go_for_another_reason_are_no_truncate(shop, cause):
-    taken_folder(shop, days_ago=30 * (cause == "all expired"))
+    taken_folder(shop)
     configure(shop, {"truncates": "ignore" if cause == "ignored" else None})
     if cause == "compressed":
         shop.put(f"{FIRST}.gz", gzip.compress((shop.folder / FIRST).read_bytes()))

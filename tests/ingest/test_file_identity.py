@@ -92,6 +92,15 @@ def test_a_key_that_turns_out_to_have_been_cut_stops_the_source(shop):
         shop.ingest()
 
 
+def test_a_partition_that_turns_out_to_have_been_cut_stops_the_source_if_it_is_part_of_the_key(shop):
+    shop.configure(partition_by="zone", key_scope="partition")
+    shop.put("changes/1.csv", "id,seq,zone\n1,1,nor")
+    shop.ingest()
+    shop.put("changes/1.csv", "id,seq,zone\n1,1,north\n")
+    with pytest.raises(DataError, match="row 1 was taken before its key was whole"):
+        shop.ingest()
+
+
 def gzipped(path, name="1.csv.gz", keep=False):
     path.with_name(name).write_bytes(gzip.compress(path.read_bytes()))
     keep or path.unlink()
@@ -149,15 +158,27 @@ def test_the_next_file_of_a_series_is_new_whatever_it_holds(shop, pattern, is_cl
     assert statuses(shop) == {1: "on"}
 
 
+@pytest.mark.parametrize(
+    "names",
+    ["mon tue wed", "30-01-2026 31-01-2026 01-02-2026", "30Jan2026 31Jan2026 01Feb2026", "f3a9c1 b7e2d4 a1b2c3"],
+)
+def test_the_same_rows_on_another_day_are_new(shop, names):
+    unordered(shop)
+    for name, status in zip(names.split(), ["on", "off", "on"], strict=True):
+        shop.put(f"changes/{name}.csv", f"id,status\n1,{status}\n")
+        shop.ingest()
+    assert statuses(shop) == {1: "on"}
+
+
 def test_equal_content_under_a_name_that_tells_nothing_stops_until_it_is_settled(shop):
     shop.configure(**SUMS)
-    os.utime(shop.put("changes/monday.csv", "id,n\n1,5\n"), (5, 5))
+    os.utime(shop.put("changes/north.csv", "id,n\n1,5\n"), (5, 5))
     shop.ingest()
-    shop.put("changes/tuesday.csv", "id,n\n1,5\n")
-    with pytest.raises(DataError, match=r"has the content of changes/monday.csv.*--to 'again:changes/tuesday.csv'"):
+    shop.put("changes/south.csv", "id,n\n1,5\n")
+    with pytest.raises(DataError, match=r"has the content of changes/north.csv.*--to 'again:changes/south.csv'"):
         shop.ingest()
-    move_source(shop.config, "drops", "again:changes/tuesday.csv")
-    assert (shop.ingest(), shop.ingest(), shop.column("n")) == ([("changes/tuesday.csv",)], [], [10])
+    move_source(shop.config, "drops", "again:changes/south.csv")
+    assert (shop.ingest(), shop.ingest(), shop.column("n")) == ([("changes/south.csv",)], [], [10])
 
 
 def test_a_log_that_grew_before_it_was_rotated_gives_only_its_new_rows(shop):
@@ -239,6 +260,77 @@ def test_other_rows_under_an_old_name_are_a_new_file(shop):
     shop.put("changes/1.csv", "id,status,deleted\n1,sent,false\n")
     shop.ingest()
     assert statuses(shop)[1] == "sent"
+
+
+def in_turn(shop, names, others=""):
+    """Give the first name, the second and then the first again a later status of key 1."""
+    unordered(shop)
+    for turn, name in enumerate([*names, names[0]]):
+        rows = {"id": [1], "status": [f"turn {turn}"]}
+        shop.put(f"changes/{name}", rows if name.endswith("parquet") else f"id,status\n1,turn {turn}\n{others}")
+        shop.ingest()
+
+
+@pytest.mark.parametrize(
+    ("names", "others"),
+    [
+        (["a.csv", "b.csv"], ""),
+        (["am.csv", "pm.csv"], "2,same\n3,same\n"),
+        (["a.parquet", "b.parquet"], ""),
+    ],
+)
+def test_a_name_that_is_used_again_wins_ties(shop, names, others):
+    in_turn(shop, names, others)
+    assert statuses(shop)[1] == "turn 2"
+
+
+def test_a_file_called_latest_wins_over_a_correction_that_came_before(shop):
+    unordered(shop)
+    for name, rows in [("latest", "1,a\n2,same"), ("fix", "1,b"), ("latest", "1,c\n2,same")]:
+        shop.put(f"changes/{name}.csv", f"id,status\n{rows}\n")
+        shop.ingest()
+    assert statuses(shop)[1] == "c"
+
+
+def test_a_file_that_may_be_mended_or_new_stops_until_it_is_settled(shop):
+    with pytest.raises(DataError, match=r"slot0.csv: .*may have been mended or hold new rows.*again:changes/slot0.csv"):
+        in_turn(shop, ["slot0.csv", "slot1.csv"])
+    move_source(shop.config, "drops", "again:changes/slot0.csv")
+    shop.ingest()
+    assert statuses(shop) == {1: "turn 2"}
+
+
+def test_a_mended_parquet_file_keeps_its_place(shop):
+    shop.configure(ordering=None)
+    for name, texts in [("a", ["new", "tpyo"]), ("b", ["paid"]), ("a", ["new", "typo"])]:
+        shop.put(f"changes/{name}.parquet", {"id": [1, 2][: len(texts)], "status": texts})
+        shop.ingest()
+    assert statuses(shop) == {1: "paid", 2: "typo"}
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_changed_file_stops_a_table_that_counts_until_it_is_settled(shop, is_new):
+    shop.configure(**SUMS)
+    shop.put("changes/counts.csv", "id,n\n1,5\n")
+    shop.ingest()
+    path = shop.put("changes/counts.csv", "id,n\n1,6\n")
+    with pytest.raises(DataError, match=r"only the differences.*--source drops --to 'again:changes/counts.csv'"):
+        shop.ingest()
+    if is_new:
+        move_source(shop.config, "drops", "again:changes/counts.csv")
+    else:
+        path.unlink()
+        shop.put("changes/difference.csv", "id,n\n1,1\n")
+    shop.ingest()
+    assert shop.column("n") == [11 if is_new else 6]
+
+
+def test_a_days_file_keeps_its_place_though_every_row_is_mended(shop):
+    unordered(shop)
+    for day, rows in [(1, "1,x\n2,x\n3,x"), (2, "1,paid"), (1, "1,y\n2,y\n3,y")]:
+        shop.put(f"changes/2026-01-0{day}.csv", f"id,status\n{rows}\n")
+        shop.ingest()
+    assert statuses(shop) == {1: "paid", 2: "y", 3: "y"}
 
 
 @pytest.mark.parametrize("name", ["a.csv", "renamed.csv"])
@@ -351,6 +443,16 @@ def test_a_folder_that_is_not_there_stops_the_source_and_an_empty_one_does_not(s
     assert shop.ingest() == []
 
 
+@pytest.mark.parametrize("pattern", ["*.cvs", "*.CSV", "*.csv.gz", "ordres*.csv", "ordres.csv"])
+def test_a_pattern_that_nearly_matches_stops_the_source_and_that_of_another_table_does_not(shop, pattern):
+    shop.put("changes/orders.csv", "id,seq\n1,1\n")
+    shop.configure(drops={"files": f"changes/{pattern}"})
+    with pytest.raises(ConfigError, match=r"matches no file, but nearly matches orders\.csv"):
+        shop.ingest()
+    shop.configure(drops={"files": ["changes/returns*.csv", "changes/*.json"]})
+    assert shop.ingest() == []
+
+
 def test_a_folder_that_has_gone_stops_the_source(shop):
     shop.put("changes/1.csv", "id,seq\n1,1\n")
     shop.ingest()
@@ -389,13 +491,14 @@ def test_an_object_that_is_renamed_or_uploaded_again_is_known_without_being_fetc
 
 
 @pytest.mark.s3
-def test_an_empty_prefix_stops_only_beside_one_of_nearly_its_name(shop, s3, bucket, caplog):
+def test_a_prefix_that_has_never_held_a_file_stops_the_source_and_an_emptied_one_does_not(shop, s3, bucket):
     bucket("changes/1.csv", b"id,seq\n1,1\n")
-    shop.configure(drops={"files": f"{s3}/returns/*.csv"})
+    shop.configure(drops={"files": f"{s3}/changes/*.csv"})
+    shop.ingest()
+    bucket("changes/1.csv", None)
     assert shop.ingest() == []
-    assert "returns holds nothing yet" in caplog.text
     shop.configure(drops={"files": f"{s3}/chnages/*.csv"})
-    with pytest.raises(ConfigError, match=r"chnages/ holds nothing, but .*changes/ does"):
+    with pytest.raises(ConfigError, match=r"chnages/ of `files: .*` holds nothing"):
         shop.ingest()
     bucket("chnages/.keep", b"")
     assert shop.ingest() == []

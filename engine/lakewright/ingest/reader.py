@@ -257,7 +257,9 @@ class BatchReader:
         if batch.rewritten and record_merger(table.contract).counts_repeats:
             raise DataError(
                 f"{batch.rewritten[0]}: has changed since it was taken, and this table's merge rule would count its "
-                "rows twice. Restore or remove it, and put only the corrections in a file with a new name."
+                "rows twice. Restore or remove it, and put only the differences in a file with a new name. "
+                f"If all its rows are new, run `lakewright checkpoint {table.name} --source {self._source.name} "
+                f"--to 'again:{batch.rewritten[0]}'`."
             )
         if batch.truncate_below and len(table.sources) > 1:
             raise ConfigError(

@@ -96,14 +96,15 @@ class _Headerless:
     def rows(self) -> Rows:
         runs, firsts, count = list[tuple[int, int]](), set[str | None](), 0
         for columns, widths, block, rows in self._fields():
-            starts = np.flatnonzero(np.diff(widths, prepend=0))
+            whole = np.flatnonzero(~self._are_bare_deletes(columns[0], widths))
+            starts = whole[np.flatnonzero(np.diff(widths[whole], prepend=0))]
             runs += zip(widths[starts].tolist(), block.lines_of(rows[starts]).tolist(), strict=True)
             firsts.update(pc.unique(columns[0])[: len(OPERATIONS) + 2].to_pylist())
             count += len(rows)
-        if not runs:
+        if not count:
             return Rows(pa.schema([]), lambda: iter(()), is_text=True)
-        lead = [DMS_OPERATION] * self._has_operation(firsts, max(runs)[0], count)
-        layouts, present = list[Layout](), set[str]()
+        lead = [DMS_OPERATION] * self._has_operation(firsts, max(runs, default=(0, 0))[0], count)
+        layouts, present = list[Layout](), set(self._leading_key)
         for width, line in runs:
             layout, names = self._layout(width - len(lead))
             if layouts and not layout.may_follow(layouts[-1]):
@@ -115,6 +116,19 @@ class _Headerless:
         raw = RawRows(lambda: (pa.array(each.block.raw(each.rows), pa.binary()) for each in self._fields()))
         batches: Callable[[], Iterator[pa.RecordBatch]] = partial(self._batches, schema, lead)
         return Rows(schema, batches, True, raw=raw.at, delimiter=self.dialect.delimiter.decode())
+
+    @property
+    def _leading_key(self) -> list[str]:
+        """Name the key's columns if they come first, so that no dropped column can move them."""
+        key = set(map(fold, self.file.roles.key))
+        return first if set(map(fold, first := self.names[: len(key)])) == key else []
+
+    def _are_bare_deletes(self, operations: pa.Array, widths: Positions) -> np.ndarray:
+        """A delete that ends after its key says nothing of which columns there are."""
+        if self.file.is_load or not self._leading_key:
+            return np.zeros(len(widths), np.bool_)
+        is_delete = as_mask(pc.equal(operations, "D").fill_null(False))
+        return np.asarray(is_delete & (widths == 1 + len(self._leading_key)))
 
     def _layout(self, width: int) -> tuple[Layout, list[str]]:
         """A row that is too short for all the columns lacks those that were dropped, and then the last ones."""

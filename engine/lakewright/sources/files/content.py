@@ -4,24 +4,28 @@ import hashlib
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lakewright.errors import DataError, StorageError
 from lakewright.execution.sql import Workspace
 from lakewright.sources.codecs.compression import compression_of, unpacked
 from lakewright.sources.files.listing import ListedFile
+from lakewright.sources.files.names import is_serial
 
 _BLOCK_BYTES, _HEAD_BYTES = 2**20, 2**16
-_SAMPLED_LINES = 6
+_SAMPLED_LINES, _MOST_PARQUET_ROWS = 6, 100
 _PUNCTUATION = re.compile(rb"[^0-9A-Za-z\n\x80-\xff]")
 
 
 class Content(NamedTuple):
     sha256: str = ""
     length: int = 0  # below zero in an earlier release's entry for a compressed file, which hashed its packed bytes
-    sample: tuple[int, ...] = ()  # the checksums of a text file's first rows, by which a mended file is recognized
+    sample: tuple[int, ...] = ()  # the checksums of its first rows, by which a mended file is recognized
 
 
 class Inspection(NamedTuple):
@@ -30,7 +34,7 @@ class Inspection(NamedTuple):
     content: Content = Content()
     packed_sha256: str = ""  # of a compressed file's own bytes
     bytes_taken: int = 0  # the length of the earlier content, if the file begins with all of it
-    shares_rows: bool = False
+    rows_kept: int = 0  # of those that the earlier content sampled
     has_rows: bool = True
 
 
@@ -42,7 +46,7 @@ def on_disk(file: ListedFile, workspace: Workspace, size: int | None = None) -> 
 
 
 def content_of(path: Path, is_text: bool) -> Content:
-    sample = _row_checksums(path, _SAMPLED_LINES) if is_text else []
+    sample = _row_checksums(path, is_text, _SAMPLED_LINES)
     return Content(_sha256(path), path.stat().st_size, tuple(sample))
 
 
@@ -55,11 +59,12 @@ def inspect(file: ListedFile, workspace: Workspace, is_text: bool, before: Conte
                     before = content_of(old, is_text)
             content = content_of(path, is_text)
             start = _sha256(path, before.length) if 0 < before.length < content.length else content.sha256
+            rows = set(_row_checksums(path, is_text, _HEAD_BYTES) if before.sample else ())
             return Inspection(
                 content,
                 _sha256(packed) if packed != path else "",
                 before.length if start == before.sha256 else 0,
-                bool(before.sample) and not set(before.sample).isdisjoint(_row_checksums(path, _HEAD_BYTES)),
+                sum(row in rows for row in before.sample),
                 not is_text or bool(content.sample) or b"{" in _head(path),
             )
     except DataError:
@@ -116,7 +121,23 @@ def _head(path: Path) -> bytes:
         return stream.read(_HEAD_BYTES)
 
 
-def _row_checksums(path: Path, count: int) -> list[int]:
-    """Skip the first line, which may be a header, and what a spreadsheet changes when it saves a file."""
-    lines = (_PUNCTUATION.sub(b"", line) for line in _head(path).split(b"\n", count + 1)[1 : count + 1])
+def _row_checksums(path: Path, is_text: bool, count: int) -> list[int]:
+    if is_text:
+        return _line_checksums(path, count)
+    # Decoding takes time, and a serial name is seldom used again.
+    if not is_serial(path.name):
+        with (
+            suppress(pa.ArrowException, OSError, ValueError, OverflowError),  # it may be no Parquet file
+            pq.ParquetFile(path, buffer_size=_HEAD_BYTES, pre_buffer=False) as file,
+        ):
+            for batch in file.iter_batches(min(count, _MOST_PARQUET_ROWS), use_threads=False):
+                return [zlib.crc32(repr(row).encode()) for row in batch.to_pylist()]
+    return []
+
+
+def _line_checksums(path: Path, count: int) -> list[int]:
+    """Skip a first line that may be a header, and what a spreadsheet changes when it saves a file."""
+    head = _head(path)
+    first = 0 if head.startswith(b'{"') else 1
+    lines = (_PUNCTUATION.sub(b"", line) for line in head.split(b"\n", first + count)[first : first + count])
     return [zlib.crc32(line) for line in lines if line]

@@ -38,8 +38,6 @@ from lakewright.sources.source import ChangeBatch, Checkpoint, SplitContents, Su
 _TRUNCATED = "truncated"
 # These are the rows that a file has room for: one with no time in its name, and one that is placed between two times.
 _ROWS_OF_AN_UNTIMED_FILE, _ROWS_OF_A_TIMED_FILE = 2**32, 2**26
-# If even a table's newest file was this old, then a lifecycle rule is the likelier cause of all having gone.
-_EXPIRY = timedelta(days=7)
 _NOTES = (pa.field(LOG_POSITION, pa.int64()), pa.field(UNCHANGED, NAMES))
 
 
@@ -147,7 +145,6 @@ class DmsSource(FilesSource):
             name, time = each.file.name, dms_names.time_in(each.file.name)
             if self._is_load(name):
                 position = self._taken.state.get("load_position", LOAD_POSITION)
-                self._warn_of_a_second_load(each, highest > position)
             elif each.change in (Change.GROWN, Change.MENDED) and (before := self._position_before(name)):
                 position = before
             elif not time:
@@ -226,35 +223,36 @@ class DmsSource(FilesSource):
         return file.position or (dms.position_at(time) if (time := dms_names.time_in(name)) else 0)
 
     def _refuse_truncate(self) -> None:
-        """DMS truncates or drops a table by removing all its files. Expiry leaves the newest ones."""
-        files, recognizer, state = self._files(self._subscription), self._recognizer, self._taken.state
-        has_moved = "files" in state and self._taken.has_other_patterns
+        """DMS truncates or drops a table by removing all its files, and loads it anew under the same names."""
+        has_moved = "files" in self._taken.state and self._taken.has_other_patterns
         if has_moved or self.name == INITIAL_LOAD or not self.config.applies_truncates:
             return
+        if self._are_all_gone():
+            raise DataError(
+                "all the files that it has taken are gone, which is how DMS truncates a table. "
+                f"If the table was truncated, run {self._how_to_truncate()}. "
+                "If the files were only moved or have expired, give the source `truncates: ignore`."
+            )
+        recognizer = self._recognizer
+        for file in filter(lambda file: self._is_load(file.name), self._files(self._subscription)):
+            found = recognizer.examine(file) if file.name in self._taken.files else None
+            if found and found.change in (Change.MENDED, Change.REPLACED):
+                raise DataError(
+                    f"{file.name}: has changed since it was taken. If DMS has loaded the table anew, run "
+                    f"{self._how_to_truncate()}. If you mended it, give the source `truncates: ignore` for one run."
+                )
+
+    def _are_all_gone(self) -> bool:
+        """Expiry leaves the newest files."""
+        files, recognizer = self._files(self._subscription), self._recognizer
         if any(map(recognizer.is_settled, reversed(files))):
-            return
-        taken = {name: file for name, file in self._taken.files.items() if file.content.sha256}
-        if taken.keys() <= {file.name for file in files}:
-            return
+            return False
+        taken = {name for name, file in self._taken.files.items() if file.content.sha256}
+        if taken <= {file.name for file in files}:
+            return False
         recognizer.candidates()  # finds those that were only renamed or compressed
         known = [file for file in files if (before := recognizer.last_seen(file.name)) and before.content.sha256]
-        if any(not (found := recognizer.examine(file)) or found.change == Change.GROWN for file in known):
-            return
-        remedy = (
-            f"If the table was truncated, run {self._how_to_truncate()}. "
-            "If the files were only moved or have expired, give the source `truncates: ignore`."
-        )
-        newest = max(file.stamp.mtime_ns for file in taken.values()) / 1e9
-        if self.context.clock.now().timestamp() - newest < _EXPIRY.total_seconds():
-            raise DataError(f"all the files that it has taken are gone, which is how DMS truncates a table. {remedy}")
-        self._warn(f"the files that {self.name!r} has taken are all gone, and seem to have expired. {remedy}")
-
-    def _warn_of_a_second_load(self, pending: Pending, has_changes: bool) -> None:
-        if has_changes and pending.change in (Change.MENDED, Change.REPLACED):
-            self._warn(
-                f"{pending.file.name} has changed, and its rows lose to every change that was taken. If DMS has loaded "
-                f"the table anew, run {self._how_to_truncate()} to keep only the new load and what follows it."
-            )
+        return all((found := recognizer.examine(file)) and found.change != Change.GROWN for file in known)
 
     def _how_to_truncate(self) -> str:
         return f"`lakewright checkpoint {self._subscription.reader} --source {self.name} --to {_TRUNCATED}`"

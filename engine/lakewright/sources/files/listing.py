@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
-from itertools import takewhile
-from pathlib import Path
+from itertools import filterfalse, takewhile
+from pathlib import Path, PurePath
 from typing import ClassVar, NamedTuple
 
 from lakewright.clock import Clock
@@ -19,7 +20,7 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, StorageError
 from lakewright.execution.sql import Workspace
 from lakewright.format import layout
-from lakewright.sources.files.names import is_data, natural_order
+from lakewright.sources.files.names import is_data, natural_order, nearly_matches
 from lakewright.sources.files.writers import Writers
 
 
@@ -97,14 +98,9 @@ def list_files(config: SourceConfig, table_location: str) -> list[ListedFile]:
     return [files[name] for name in sorted(files, key=natural_order) if files[name].stamp.size]
 
 
-def check_folders(config: SourceConfig, is_first: bool) -> Iterator[str]:
-    """Raise if a pattern's folder is not there, and yield warnings. With `is_first`, no file has ever matched."""
-    for pattern in config.files:
-        if is_url(pattern):
-            from lakewright.sources.files.s3 import check_prefix  # s3fs is slow to import
-
-            yield from check_prefix(pattern, config.s3_options.get_secret_value()) if is_first else ()
-            continue
+def check_folders(config: SourceConfig) -> None:
+    """Raise if the folder of a local pattern is not there."""
+    for pattern in filterfalse(is_url, config.files):
         path = config.folder / (expanded := os.path.expanduser(pattern))  # noqa: PTH111
         named = config.folder.joinpath(*takewhile(has_no_wildcard, Path(expanded).parts))
         # A single file may come and go, so only its folder must be there.
@@ -115,8 +111,27 @@ def check_folders(config: SourceConfig, is_first: bool) -> Iterator[str]:
                 f"the folder {os.path.normpath(folder)} of `files: {pattern}` is not there. Correct `files`, or "
                 "restore or mount the folder. If its first files are still to come, create it."
             )
-        if is_first and folder != named:
-            yield f"there is no file {pattern} yet. If there should be, check `files`."
+
+
+def check_patterns(config: SourceConfig, table_location: str) -> None:
+    """Raise if a pattern that has never given a file seems to be mistyped."""
+    for pattern in config.files:
+        if is_url(pattern):
+            from lakewright.sources.files.s3 import check_prefix  # s3fs is slow to import
+
+            check_prefix(pattern, config.s3_options.get_secret_value())
+        folder, last = os.path.split(pattern)
+        if "." not in last or last.startswith("**"):
+            continue
+        beside = list_files(config.model_copy(update={"files": [os.path.join(folder, "*")]}), table_location)  # noqa: PTH118
+        names = [PurePath(file.name).name for file in beside]
+        if any(fnmatchcase(name, last) for name in names):
+            continue
+        if meant := next((name for name in names if nearly_matches(name, last)), None):
+            raise ConfigError(
+                f"`files: {pattern}` matches no file, but nearly matches {meant}. Correct `files`. "
+                "If it is right, move that file away, or wait for the first that matches."
+            )
 
 
 def _other_names(files: Collection[LocalFile]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A file's name tells whether it holds data, where it comes in the order, and how it is related to another file."""
 
 import re
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import PurePosixPath
 
@@ -16,7 +17,17 @@ _JUNK_ENDINGS = (
     *(".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".opdownload", ".download", ".inprogress"),
     *(".aria2", ".bak", ".orig", ".rej", ".swp", ".swo", ".lock", ".lnk", ".crc", ".md5", ".sha1", ".sha256"),
 )
-_RANDOM = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])(?=[a-z]*\d+[a-z]+\d)[a-z0-9]{6,}")
+_DATE = re.compile(r"(?<!\d)(?:20\d\d[-_./]?[01]\d[-_./]?[0-3]\d|[0-3]?\d[-_.]?[0-3]?\d[-_.]?20\d\d(?!\d))")
+_DAY_OR_MONTH = (
+    r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?"
+    r"|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+)
+# These tell a producer's files apart, but need not sort in their order: random ids, and days and months by name.
+_UNSORTED = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])(?=[a-z]*\d+[a-z]+\d)[a-z0-9]{6,}"
+    rf"|(?<![a-z])(?:{_DAY_OR_MONTH})(?![a-z])"
+)
+_STANDING_WORDS = frozenset({"latest", "current", "today", "newest"})
 _COUNTER = re.compile(r"\d+|(?<![a-z0-9])[a-z](?![a-z0-9])")
 
 
@@ -37,7 +48,7 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 @lru_cache(maxsize=2**16)
 def series_of(name: str) -> str:
     """Return what the names of one producer's files have in common: all but their counters, dates and random ids."""
-    return _COUNTER.sub("#", _RANDOM.sub("#", unpacked_name(name).lower()))
+    return _COUNTER.sub("#", _UNSORTED.sub("#", unpacked_name(name).lower()))
 
 
 def follows(name: str, earlier: str) -> bool:
@@ -45,7 +56,13 @@ def follows(name: str, earlier: str) -> bool:
     name, earlier = unpacked_name(name), unpacked_name(earlier)
     if name == earlier or series_of(name) != series_of(earlier):
         return False
-    return natural_order(name) > natural_order(earlier) or _RANDOM.findall(name) != _RANDOM.findall(earlier)
+    if natural_order(name) > natural_order(earlier) or dates_in(name) != dates_in(earlier):
+        return True
+    return _UNSORTED.findall(name.lower()) != _UNSORTED.findall(earlier.lower())
+
+
+def dates_in(name: str) -> list[str]:
+    return _DATE.findall(name)
 
 
 @lru_cache(maxsize=2**16)
@@ -68,3 +85,22 @@ def are_cousins(name: str, other: str) -> bool:
 
 def is_numbered(name: str) -> bool:
     return any(character.isdigit() for word in words_of(name) for character in word)
+
+
+def is_serial(name: str) -> bool:
+    """Tell whether the name is a number or has a long one, like `1.csv` and `part-001.csv` but not `slot1.csv`."""
+    words = words_of(name)
+    return all(map(str.isdigit, words)) or any(re.search(r"\d{3}", word) for word in words)
+
+
+def is_standing(name: str) -> bool:
+    """Tell whether the name says that it always holds the newest rows, as `latest.csv` does."""
+    return not (is_numbered(name) or _STANDING_WORDS.isdisjoint(words_of(name)))
+
+
+def nearly_matches(name: str, pattern: str) -> bool:
+    """Tell whether the pattern misses the name only by case, by its compression, or by two letters that are swapped."""
+    name, pattern = unpacked_name(name.lower()), unpacked_name(pattern.lower())
+    pairs = (at for at in range(len(pattern)) if len(pair := pattern[at : at + 2]) == 2 and pair.isalpha())
+    swapped = (pattern[:at] + pattern[at + 1] + pattern[at] + pattern[at + 2 :] for at in pairs)
+    return any(fnmatchcase(name, each) for each in (pattern, *swapped))

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from lakewright.clock import Clock
+from lakewright.config.project import INITIAL_LOAD
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.sql import Workspace
@@ -20,13 +21,12 @@ from lakewright.sources.files import names
 from lakewright.sources.files.checkpoint import TakenFile
 from lakewright.sources.files.content import Content, Inspection, inspect, whole_lines
 from lakewright.sources.files.listing import ListedFile
+from lakewright.sources.files.rewrites import is_refilled
 from lakewright.sources.files.writers import Writers
 from lakewright.sources.source import Subscription
 
 # A file whose time was set this long before its inode last changed was copied with its time, and not written then.
 _COPIED_AFTER_NS = 50 * 10**6
-# With this many of its first rows and none left, a file's content was replaced and not mended.
-_TELLING_ROWS = 3
 _MOST_COMPARED = 20
 
 
@@ -130,11 +130,10 @@ class Recognizer:
             return None
         if found.bytes_taken and is_text_file(file.name, self._config):
             return Pending(file, Change.GROWN, before, found.bytes_taken, size)
-        if not found.shares_rows and self._has_moved(file, before):
+        if not found.rows_kept and self._has_moved(file, before):
             return Pending(file, Change.NEW, size=size)
-        rows_lost = 0 if found.shares_rows else len(before.content.sample)
-        change = Change.REPLACED if rows_lost >= _TELLING_ROWS else Change.MENDED
-        return Pending(file, change, before, size=size, has_earlier_rows=rows_lost < 2)
+        has_earlier_rows = bool(found.rows_kept) or len(before.content.sample) < 2
+        return Pending(file, self._rewrite(file, before, found), before, size=size, has_earlier_rows=has_earlier_rows)
 
     def content_of(self, file: ListedFile) -> Content:
         return self._inspect(file).content
@@ -169,6 +168,20 @@ class Recognizer:
         quote = ('"' if config.quote is None else config.quote) if may_hide_a_cut else ""
         size = whole_lines(file, self._workspace, quote.encode())
         return None if size == file.stamp.size else size
+
+    def _rewrite(self, file: ListedFile, before: TakenFile, found: Inspection) -> Change:
+        subscription = self._subscription
+        later = {name: each for name, each in self._taken.items() if each.place > before.place}
+        are_gone = bool(later) and self._listed.keys().isdisjoint(later)
+        verdict = is_refilled(file.name, before, found, later, are_gone)
+        matters = later and not (subscription.roles.ordering or subscription.counts_repeats)
+        if verdict is None and matters and self._config.name != INITIAL_LOAD:
+            raise DataError(
+                f"{file.name}: has changed since it was taken, and may have been mended or hold new rows. "
+                f"If they are new, run {self.how_to_take_anew(file.name)}. "
+                "If it was mended, restore or remove it, and put only the corrections in a file with a new name."
+            )
+        return Change.REPLACED if verdict else Change.MENDED
 
     def _has_moved(self, file: ListedFile, before: TakenFile) -> bool:
         """Tell whether the content that the file had is now under another name, as after a log's rotation."""

@@ -1,6 +1,5 @@
 """This module lists the objects on S3 that a source's pattern matches, and fetches their bytes."""
 
-import difflib
 import hashlib
 import re
 import tempfile
@@ -83,35 +82,20 @@ def list_objects(pattern: str, options: Mapping[str, Any]) -> list[S3File]:
     return [file for file in files if not tables or tables.isdisjoint(PurePosixPath(file.key).parents)]
 
 
-def check_prefix(pattern: str, options: Mapping[str, Any]) -> Iterator[str]:
-    """S3 has no empty folders, so a prefix with no object is a mistake only if one of nearly its name has some."""
+def check_prefix(pattern: str, options: Mapping[str, Any]) -> None:
+    """Raise if the pattern's folder holds no object. A single file may come and go, as on a disk."""
     bucket, _, wanted = pattern.removeprefix("s3://").partition("/")
-    client, parent = client_for(options), ""
-
-    def page(**query: object) -> Any:
-        return awaited(client.start(f"list s3://{bucket}/{parent}", "list_objects_v2", True, Bucket=bucket, **query))
-
-    for part in takewhile(has_no_wildcard, [part for part in wanted.split("/") if part]):
-        if not page(Prefix=f"{parent}{part}/", MaxKeys=1).get("Contents"):
-            beside = [
-                each["Prefix"][len(parent) : -1]
-                for each in page(Prefix=parent, Delimiter="/").get("CommonPrefixes", ())
-            ]
-            if meant := next((name for name in beside if _is_slip(part, name)), None):
-                raise ConfigError(
-                    f"s3://{bucket}/{parent}{part}/ holds nothing, but {parent}{meant}/ does. Correct `files`. "
-                    f"If its first files are still to come, put an empty object at {parent}{part}/.keep."
-                )
-            yield f"s3://{bucket}/{parent}{part} holds nothing yet. If it should, check `files`."
-            return
-        parent += f"{part}/"
-
-
-def _is_slip(given: str, other: str) -> bool:
-    """Names that differ in a number, or by a word, are those of neighbouring tables."""
-    given, other = given.lower(), other.lower()
-    is_alike = abs(len(given) - len(other)) <= 1 and re.findall(r"\d+", given) == re.findall(r"\d+", other)
-    return is_alike and bool(difflib.get_close_matches(given, [other], cutoff=0.8))
+    path = PurePosixPath(wanted)
+    parts = takewhile(has_no_wildcard, path.parts[:-1] if path.suffix else path.parts)
+    if not (prefix := "".join(f"{part}/" for part in parts)):
+        return
+    client, url = client_for(options), f"s3://{bucket}/{prefix}"
+    listing = client.start(f"list {url}", "list_objects_v2", True, Bucket=bucket, Prefix=prefix, MaxKeys=1)
+    if not (awaited(listing).get("Contents") or list_objects(pattern, options)):
+        raise ConfigError(
+            f"the folder {url} of `files: {pattern}` holds nothing. Correct `files`. If its first files are still "
+            f"to come, wait for them, or put an empty object at {url}.keep."
+        )
 
 
 def _objects(client: S3Client, bucket: str, prefix: str) -> Iterator[dict[str, Any]]:

@@ -11,7 +11,7 @@ from lakewright.errors import DataError
 from lakewright.execution.sql import Workspace
 from lakewright.sources.files.checkpoint import TakenFile, TakenFiles, commit_of, with_changed_files
 from lakewright.sources.files.content import Content
-from lakewright.sources.files.listing import ListedFile, check_folders, list_files
+from lakewright.sources.files.listing import ListedFile, check_folders, check_patterns, list_files
 from lakewright.sources.files.names import is_numbered
 from lakewright.sources.files.recognition import Change, Pending, Recognizer
 from lakewright.sources.files.split import FileSplit
@@ -162,9 +162,12 @@ class FilesSource(Source):
         """Load the checkpoint, and stop if the files' folder is not there. A load's may go once it has been read."""
         taken = self._load(subscription)
         if self.name != INITIAL_LOAD:
-            is_first = self._taken.has_other_patterns and not (self._has_checked_folders or self._files(subscription))
-            for warning in check_folders(self.config, is_first):
-                self._warn(warning)
+            # An earlier release did not record its patterns.
+            are_new = self._taken.has_other_patterns and ("files" in self._taken.state or not taken)
+            may_miss = are_new and not self._has_checked_folders
+            if may_miss and (len(self.config.files) > 1 or not self._files(subscription)):
+                check_patterns(self.config, subscription.location)
+            check_folders(self.config)
             self._has_checked_folders = True
         return taken
 
@@ -219,9 +222,7 @@ class FilesSource(Source):
             and not self._subscription.roles.ordering
             and self._has_later(found)
         ):
-            self._warn(
-                f"{file.name} has none of its first rows left, so it counts as a new file, and wins over the others."
-            )
+            self._warn(f"{file.name} has new rows under its old name, and they win ties over those of other files.")
         return found
 
     def _has_later(self, pending: Pending) -> bool:

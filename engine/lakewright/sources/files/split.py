@@ -60,7 +60,7 @@ class FileSplit(Split):
     @contextmanager
     def _open(self, known: Known, workspace: Workspace) -> Iterator[Rows]:
         with self.on_disk(workspace) as path, self._rows(path, known, workspace) as rows:
-            if rows.repeats_a_row and fold(rows.schema.names[-1]) in map(fold, self.roles.key):
+            if rows.repeats_a_row and fold(rows.schema.names[-1]) in map(fold, self.roles.identity):
                 raise DataError(
                     f"row {rows.skip + 1} was taken before its key was whole, so it changed the row of another key. "
                     "Remove the file. In a file with a new name, send that row again, and the rows from this one on."
