@@ -12,7 +12,7 @@ from lakewright.cdc.backfill import Backfill
 from lakewright.cdc.change_log import ChangeLog
 from lakewright.cdc.truncate import source_checkpoints
 from lakewright.clock import Clock
-from lakewright.commit.checkpoints import CheckpointMove, side_file_path
+from lakewright.commit.checkpoints import LAST_RENAME, CheckpointMove, side_file_path
 from lakewright.commit.creation import create_table, discard_if_unwritten
 from lakewright.config.merge_rules import CUSTOM_RULE
 from lakewright.config.renames import ColumnFates
@@ -324,6 +324,8 @@ class Table:
         if cdc and where is not None:
             raise ConfigError("`where` cannot tell which image of a change it is meant for. Filter the result instead.")
         commit_range = CommitRange.of(Snapshot.for_reading(self.context.storage), since, until, every_commit=cdc)
+        if cdc:
+            commit_range.refuse_to_pass(commit_range.end.timeline.extra_metadata.checkpoints.get(LAST_RENAME))
         request = ReadRequest.of(commit_range.end, self.context, columns, partitions, where)
         return change_data(commit_range, request) if cdc else latest_changes(commit_range, request)
 

@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -195,7 +195,7 @@ def test_a_doubtful_row_is_quarantined_even_if_it_is_alone_in_its_file(shop, row
 
 
 def test_typed_text_is_not_taken_for_a_missing_date(shop):
-    day = datetime(2026, 3, 1).date()
+    day = date(2026, 3, 1)
     later = {"id": [2, 3], "seq": [1, 1], "v": ["2026-03-01", "N/A"]}
     shop.feed({"id": [1], "seq": [1], "v": [day]}, later, suffix="parquet")
     assert (shop.column("v"), len(shop.quarantined())) == ([day, day], 1)

@@ -165,3 +165,18 @@ def test_a_batch_that_was_read_before_a_rename_does_not_bring_the_old_name_back(
         with pytest.raises(lw.WriteConflictError, match="had its columns altered"):
             write.commit(read_for=schema)
     assert table.schema.names == ["id", "seq", "remark"]
+
+
+def test_changes_that_lack_a_column_wait_for_the_load_that_has_it(shop):
+    shop.put("export/a.csv", "id,seq,email\n1,1,a@x\n")
+    with pytest.raises(lw.errors.ConfigError, match=r"lack the column 'email'.*`lakewright load orders` first"):
+        ingest(shop, "id,seq / 1,2")
+    shop.load()
+    shop.ingest()
+    assert shop.rows() == [(1, 2, "a@x")]
+
+
+def test_changes_need_not_wait_for_a_load_that_lacks_the_column_too(shop):
+    shop.put("export/a.csv", "id,seq\n1,1\n")
+    ingest(shop, "id,seq,email / 2,2,b@x", "id,seq / 1,2")
+    assert shop.rows() == [(1, 2, None), (2, 2, "b@x")]

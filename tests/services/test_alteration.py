@@ -1,5 +1,6 @@
 """Columns are renamed, dropped and retyped in place, in one commit."""
 
+import re
 from datetime import date
 from decimal import Decimal
 
@@ -124,3 +125,20 @@ def test_a_compaction_that_was_planned_before_still_runs(tmp_path):
     table.maintenance.compact(step="execute")
     assert {each.state for each in table.history()} == {"completed"}
     assert rows_of(table, "remark", "fax") == {"remark": ["a", "B"], "fax": ["11", "12"]}
+
+
+def test_changes_are_read_in_two_steps_across_a_rename(table):
+    table.alter_columns(renamed={"note": "remark"})
+    with pytest.raises(lw.errors.TimeRangeError, match="two steps") as refusal:
+        table.changes("earliest", cdc=True)
+    cut = re.search(r"`until` (\d+)", str(refusal.value))[1]
+    earlier, later = (table.changes(*times, cdc=True).to_arrow() for times in [("earliest", cut), (cut,)])
+    assert sorted(row["note"] for row in earlier["after"].drop_null().to_pylist()) == ["B", "a", "b", "c"]
+    assert sorted(row["remark"] for row in later["after"].drop_null().to_pylist()) == ["B", "a"]
+
+
+@pytest.mark.parametrize(("remark", "is_doubtful"), [(None, True), ("A", False)])
+def test_a_null_that_gives_way_to_an_old_value_is_announced(table, caplog, remark, is_doubtful):
+    table.upsert(pa.table({"id": [1], "seq": [2], "p": [7], "remark": pa.array([remark], pa.string())}))
+    table.alter_columns(renamed={"note": "remark"})
+    assert ("keep the value of 'note'" in caplog.text, "(1 in all)" in caplog.text) == (is_doubtful, is_doubtful)

@@ -15,6 +15,8 @@ from lakewright.snapshot.timeline import Timeline
 OWN_PREFIX = "lakewright:"
 # This one holds how all the sources spell names and values.
 SPELLINGS = f"{OWN_PREFIX}spellings"
+# This one holds the latest commit that renamed a column.
+LAST_RENAME = f"{OWN_PREFIX}last_rename"
 
 
 def side_file_path(name: str) -> str:

@@ -185,17 +185,6 @@ def load_chunks(config: TableConfig) -> list[str]:
         return source.chunks(current_subscription(config, source.config, table))
 
 
-def awaits_load(config: TableConfig) -> bool:
-    """Say whether the initial load has not begun, or has chunks to go. No database is asked, and no file is read."""
-    if config.initial_load is None:
-        return False
-    table = open_if_created(config)
-    if table is None or (checkpoint := table.checkpoints().get(INITIAL_LOAD)) is None:
-        return True
-    with closing(open_source(config.initial_load)) as source:
-        return bool(source.lag(subscribe(config, checkpoint, table.read_side_file)))
-
-
 def load_table(sink: TableSink, chunks: Sequence[str] | None = None) -> Iterator[BatchResult]:
     """Commit, one batch for each `next`, what the initial load has not yet taken of `chunks` (by default all)."""
     if sink.config.initial_load is None:

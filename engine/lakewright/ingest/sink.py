@@ -18,6 +18,7 @@ from lakewright.ingest.carried import listed_renames
 from lakewright.ingest.change_logs import screened
 from lakewright.ingest.delete_marker import change_marker
 from lakewright.ingest.gaps import Gaps
+from lakewright.ingest.late_load import LateLoad
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import QuarantinedRow
 from lakewright.ingest.quarantine.updates import quarantine_moves
@@ -51,6 +52,7 @@ class TableSink:
 
     def __init__(self, config: TableConfig, clock: Clock | None = None, storage: Storage | None = None) -> None:
         self.config, self.clock = config, clock or Clock()
+        self._late_load = LateLoad()
         if storage:
             self.storage = storage
 
@@ -140,6 +142,8 @@ class TableSink:
                     reader.taken_from = taken_from
                     raise SchemaOutgrownError(schema)
                 rejects.check()
+                if source.name != INITIAL_LOAD and arrived_after != BEFORE_EVERY_CHANGE:
+                    self._late_load.check(self.config, table, schema, runs)
                 read = ReadResult(rejects.rows, digests)
                 all_moves = [*moves(read), *spellings.moves(snapshot)]
                 if not is_replay:

@@ -16,8 +16,7 @@ from lakewright.format.instants import AFTER_EVERY_TIME
 from lakewright.ingest.carried import NEVER, Run, listed_renames
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.schema.absent import absent_paths, path_and_parents
-from lakewright.schema.names import fold
-from lakewright.schema.renames import Renames, folded_paths
+from lakewright.schema.renames import Renames, as_spelt, folded_paths
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
 from lakewright.sources.rows import NOTE_PREFIX
@@ -63,7 +62,7 @@ class SourceColumns:
         """A table's only source should begin with the columns that the table has, unless they are only declared."""
         if (known := cls.read(snapshot, source)).text or list(config.sources) != [source]:
             return known
-        paths = _data_paths(snapshot.schema, config) - folded_paths(pa.schema(config.columns))
+        paths = data_paths(snapshot.schema, config) - folded_paths(pa.schema(config.columns))
         return replace(known, carried=paths | cls.read(snapshot, INITIAL_LOAD).carried)
 
     def taken_from(self, dropped: Set[str], runs: Sequence[Run] = ()) -> dict[str, int]:
@@ -83,7 +82,7 @@ class SourceColumns:
         # A column that has been empty so far is not in the table, but may have taken another's place.
         given = {path for run in runs if not run.omits_nulls for path in run.paths or ()}
         waiting = {path for path in given - folded_paths(schema) if not path.startswith(NOTE_PREFIX)}
-        followed = _data_paths(schema, config) | renames.dropped | waiting
+        followed = data_paths(schema, config) | renames.dropped | waiting
         carried = frozenset(map(renames.new_path, self.carried)) & followed
         absent, omitted, returned = self.absent & carried, self.omitted & followed, self.returned & renames.dropped
         changed_at, row = {path: each for path, each in self.changed_at.items() if path in carried}, 0
@@ -136,11 +135,11 @@ def vanished_columns(snapshot: Snapshot, config: TableConfig) -> dict[str, list[
     renames, found = listed_renames(config, Spellings.of(snapshot)), {}
     for source in config.sources or [INITIAL_LOAD]:
         if absent := SourceColumns.read(snapshot, source).absent:
-            absent &= _data_paths(snapshot.schema, config)
+            absent &= data_paths(snapshot.schema, config)
             settled = renames.dropped | {path for path in absent if renames.new_path(path) != path}
             outermost = (path for path in absent if absent.isdisjoint(path_and_parents(path)[1:]))
             if paths := sorted(path for path in outermost if settled.isdisjoint(path_and_parents(path))):
-                found[source] = [_as_spelt(snapshot.schema, path) for path in paths]
+                found[source] = [as_spelt(snapshot.schema, path) for path in paths]
     return found
 
 
@@ -151,19 +150,10 @@ def returned_columns(snapshot: Snapshot, config: TableConfig) -> frozenset[str]:
     return frozenset(path for each in records for path in each.returned if path in dropped)
 
 
-def _data_paths(schema: pa.Schema, config: TableConfig) -> frozenset[str]:
+def data_paths(schema: pa.Schema, config: TableConfig) -> frozenset[str]:
     """Leave out our own columns and the delete markers. Keys and ordering values are required anyway."""
     roles = {*config.contract.key, *config.contract.ordering}
     return frozenset(folded_paths(map(schema.field, set(absent_paths(schema, (), config.contract)) - roles)))
-
-
-def _as_spelt(schema: pa.Schema, path: str) -> str:
-    fields, names = schema, []
-    for name in path.split("."):
-        found = next(each for each in fields if fold(each.name) == name)
-        fields = found.type
-        names.append(found.name)
-    return ".".join(names)
 
 
 def _in_order(runs: Iterable[Run]) -> list[Run]:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from lakewright.control.leases import OnWait
-from lakewright.ingest.loop import awaits_load
+from lakewright.ingest.late_load import awaits_load
 from lakewright.ingest.positions import MoveReport, SourcePosition, move_source, source_positions
 from lakewright.ingest.quarantine.replay import QuarantineReport, drop_quarantine, quarantined_rows, replay_quarantine
 from lakewright.ingest.quarantine.store import QuarantinedRow
+from lakewright.ingest.tables import open_if_created
 from lakewright.ingest.verification import Verification, verify_table
 from lakewright.project.managed import ManagedTable
 
@@ -23,7 +24,7 @@ class TableSources:
 
     def awaits_load(self) -> bool:
         """Tell whether the table has an initial load that has not run to its end."""
-        return awaits_load(self._config)
+        return bool(self._config.initial_load) and awaits_load(self._config, open_if_created(self._config))
 
     def move(self, to: str, source: str | None = None, *, dry_run: bool = False) -> MoveReport:
         """Skip input, or go back to take it again."""

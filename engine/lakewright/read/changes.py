@@ -59,6 +59,16 @@ class CommitRange:
             commit_range._refuse_if_cleaned(every_commit)
         return commit_range
 
+    def refuse_to_pass(self, rename: str | None) -> None:
+        """The changes from before the commit that renamed a column would be null under its new name."""
+        times = [commit.requested for commit in self.writes]
+        if rename in times[1:]:
+            last = self.writes[times.index(rename) - 1].completion[0]
+            raise TimeRangeError(
+                f"A column of {self.end.storage.location} was renamed within this range, so its changes have two sets "
+                f"of names. Read them in two steps: with `until` {last}, and then with that as `since`."
+            )
+
     def _refuse_if_restored(self) -> None:
         """A reader that has seen a discarded commit holds rows that no later change would take back."""
         timeline = self.end.timeline

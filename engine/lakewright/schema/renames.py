@@ -36,6 +36,16 @@ def folded_paths(fields: Iterable[pa.Field], prefix: str = "") -> set[str]:
     return paths
 
 
+def as_spelt(schema: pa.Schema, path: str) -> str:
+    """Return a folded path as the schema spells it."""
+    fields, names = schema, []
+    for name in path.split("."):
+        found = next(each for each in fields if fold(each.name) == name)
+        fields = found.type
+        names.append(found.name)
+    return ".".join(names)
+
+
 @dataclass(frozen=True)
 class Renames:
     """`names` gives new names by folded path. A field's path has its struct's new name."""

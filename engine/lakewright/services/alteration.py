@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from lakewright.cdc.unchanged import UNAVAILABLE, refresh_unavailable
 from lakewright.commit.builder import Check, CommitBuilder
+from lakewright.commit.checkpoints import LAST_RENAME
 from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import WriteSet, conflict
 from lakewright.commit.transaction import Transaction
@@ -34,6 +35,7 @@ from lakewright.schema.renames import Column, Renames, folded_paths
 from lakewright.schema.retype import keeps_values, retyped, why_not_retype
 from lakewright.schema.types import storable_schema, storable_type
 from lakewright.services.clustering import why_impossible
+from lakewright.services.joined_columns import warn_of_doubtful_nulls
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
@@ -85,6 +87,7 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
         _require_alterable(old, schema)
         if lost := set(committer.context.policy.sort_by) & set(old.schema.names) - set(schema.names):
             raise ConfigError(f"`sort_by` names {min(lost)!r}, which the table would no longer have. Change it first.")
+        warn_of_doubtful_nulls(old, committer.context, changes.renames, changes.superseded)
         new, slices = old.evolved(schema), old.file_slices
         avro_schema, groups = new.avro_schema, [each.group for each in slices]
         rewrite = _Rewrite(Projection.of(old, ()).stored, changes.renames, changes.superseded)
@@ -102,7 +105,11 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
 
             checks: list[Check] = [check_unchanged, partial(write_set.revoke_services, committer)]
             summary = CommitSummary("insert_overwrite_table")
-            return CommitBuilder(transaction, summary, stats, avro_schema, groups, checks).commit()
+            builder = CommitBuilder(transaction, summary, stats, avro_schema, groups, checks)
+            if folded_paths(old.schema) & changes.renames.names.keys():
+                mark = {LAST_RENAME: transaction.instant.requested}
+                builder.contributions.append(lambda extra, _: replace(extra, checkpoints={**extra.checkpoints, **mark}))
+            return builder.commit()
 
 
 def _require_roles(stored: pa.Schema, schema: pa.Schema, contract: TableContract, renames: Renames) -> None:
