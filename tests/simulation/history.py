@@ -113,7 +113,7 @@ class History:
         if workload is MIXED and rule != "partial" and rng.random() < 0.5:  # there `n` has a strategy
             self._services.append("alter")
         self._writing, self._call_of, self._live_files, self._last_time = {}, {}, set(), ""
-        self._logged_between, self._maker_of = {}, {}
+        self._logged_between, self._maker_of, self._landed_late = {}, {}, set()
         self._judge = Process(self.world, "judge")
 
     def play(self):
@@ -197,6 +197,7 @@ class History:
         lock.release()
         self.world.time += 3600  # taking the lock may have brought out a dead process's request
         maintenance.clean(retain_commits=1)
+        self._landed_late.clear()
         maintenance.compact(step="execute")
         assert {each.state for each in self._table.history()} <= {"completed"}, "an instant stays pending"
         self._check()
@@ -219,6 +220,8 @@ class History:
             self._check_metadata_table(Snapshot.load(self._judge.storage))
         elif parsed := DataFileName.parse(name):
             self._maker_of.setdefault(path, (process, parsed.commit))
+            if exists and self.world.in_event:  # An upload that timed out may hide logs, until the next cleaning.
+                self._landed_late.add(path)
             self._check_no_log_is_hidden([path] if exists else [])
             if not exists:
                 self._removals += 1
@@ -312,7 +315,8 @@ class History:
 
     def _check_no_log_is_hidden(self, paths):
         """Spark gives a log to the last base file begun before it completed, even if that one is not committed."""
-        for partition, _, name in (path.rpartition("/") for path in paths if path.endswith(".parquet")):
+        bases = (path for path in paths if path.endswith(".parquet") and path not in self._landed_late)
+        for partition, _, name in (path.rpartition("/") for path in bases):
             if (base := DataFileName.parse(name)) and (times := self._logged_between.get((partition, base.file_id))):
                 is_compacted = f"{self._timeline}/{base.instant}.compaction.requested" in self._seen
                 is_in_the_way = any(start < base.instant < end for start, end in times) and not is_compacted
