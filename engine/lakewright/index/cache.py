@@ -94,7 +94,8 @@ def cache_log(storage: Storage, projection: Projection, log: WriteStat, updates:
         return
     if deletes.num_rows:
         versions = pa.concat_tables([versions, projection.deletes(deletes)])
-    _put_written(storage, projection, log, versions)
+    # This is a copy, as the rows are parts of a whole batch.
+    _put_written(storage, projection, log, versions.take(np.arange(versions.num_rows)))
 
 
 def cache_base(storage: Storage, projection: Projection, base: WriteStat, rows: pa.Table) -> None:
@@ -104,7 +105,6 @@ def cache_base(storage: Storage, projection: Projection, base: WriteStat, rows: 
 
 
 def _put_written(storage: Storage, projection: Projection, file: WriteStat, versions: pa.Table) -> None:
-    versions = versions.take(np.arange(versions.num_rows))  # a copy, as these are parts of a whole batch
     key = file.path, file.size, file.notes.checksum
     _just_written.put(storage, key, (_signature(projection), versions), versions.get_total_buffer_size())
 

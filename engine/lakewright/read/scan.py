@@ -16,7 +16,7 @@ from lakewright.snapshot.files import FileSlice, largest_first
 Tables = Generator[pa.Table, None, None]
 # Such a function gives tables that have at least these columns.
 Rows = Callable[[Sequence[str]], Tables]
-_SMALL_BYTES = 2**18
+_SMALL_BYTES, _TINY_BYTES = 2**18, 2**15
 # Reading this many small files takes about as long as one step through a large one.
 _FILES_PER_STEP, _STEPS_PER_RUN = 12, 8
 _Run = Sequence[FileSlice]  # One task reads the slices of a run, one after another.
@@ -70,7 +70,7 @@ def read_slices(executor: Executor, reader: SliceReader, slices: Sequence[FileSl
     """Read the slices in an order in which no core idles.
 
     A small slice costs mostly Python, in which threads only wait for each other, and a large one mostly Arrow. So small
-    ones are read in runs, each beside large slices.
+    ones are read in runs, each beside large slices. If all files are tiny, one thread reads them.
     """
 
     def read(run: _Run) -> Tables:
@@ -81,6 +81,8 @@ def read_slices(executor: Executor, reader: SliceReader, slices: Sequence[FileSl
             if tables := [rows for file_slice in step for rows in reader.rows(file_slice)]:
                 yield pa.concat_tables(tables, promote_options="default")
 
+    if all(each.size <= _TINY_BYTES * len(each.files) for each in slices):
+        executor = Executor(1)
     return interleaved(executor, reader.storage, _plan_runs(slices), read, lambda run: first_ranges(*run))
 
 

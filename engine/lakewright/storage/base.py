@@ -149,7 +149,7 @@ class Storage(ABC):
         """
 
     def durable_at_the_end(self) -> AbstractContextManager["Storage"]:
-        """Give a storage whose files need survive a crash only once the block has ended, which may be faster."""
+        """Give a storage whose files need be whole, and survive a crash, only once the block has ended."""
         return nullcontext(self)
 
     def never_durable(self) -> "Storage":

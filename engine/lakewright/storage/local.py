@@ -169,11 +169,10 @@ class LocalStorage(Storage):
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
         with _explaining_errors("write", target := self.root / path):
-            _make_durable_folder(target.parent)
+            self._make_folder_for(target)
             with pa.OSFile(str(target), "wb") as sink:
                 yield sink
-            self._sync_file(target)
-            self._sync_folder(target.parent)
+            self._sync_new(path)
 
     def touch(self, path: str, content: bytes = b"") -> None:
         with _explaining_errors("write", target := self.root / path):
@@ -182,17 +181,37 @@ class LocalStorage(Storage):
 
     def put_if_absent(self, path: str, content: bytes) -> bool:
         with _explaining_errors("write", target := self.root / path):
-            _make_durable_folder(target.parent)
+            self._make_folder_for(target)
             try:
-                if content:
+                if content and self._is_durable_at_once:
                     with _draft(target, content) as draft:
                         os.link(draft, target)
                 else:
-                    target.touch(exist_ok=False)
+                    with target.open("xb") as file:
+                        file.write(content)
             except FileExistsError:
                 return False
-            self._sync_folder(target.parent)
+            if self._is_durable_at_once:
+                self._sync_folder(target.parent)
+            else:
+                self._sync_new(path)
         return True
+
+    @property
+    def _is_durable_at_once(self) -> bool:
+        return self._sync_folder is _sync
+
+    def _make_folder_for(self, target: Path) -> None:
+        if self._is_durable_at_once:
+            _make_durable_folder(target.parent)
+        elif not target.parent.is_dir():
+            target.parent.mkdir(parents=True, exist_ok=True)
+
+    def _sync_new(self, path: str) -> None:
+        """Where syncs wait, a folder above the file may be as new, and have been made by another write."""
+        self._sync_file(target := self.root / path)
+        for folder in target.parents[: 1 if self._is_durable_at_once else path.count("/") + 1]:
+            self._sync_folder(folder)
 
     def replace_if_match(self, path: str, content: bytes, version: str | None) -> str | None:
         target, found = self.root / path, self.get_versioned(path)
