@@ -111,5 +111,5 @@ def test_dms_names_are_made_to_fit(shop):
 
 
 def test_a_key_with_no_name_is_refused(shop):
-    with pytest.raises(DataError, match="has a name that Hudi cannot store"):
+    with pytest.raises(DataError, match="has a key that is empty"):
         shop.feed('{"id": 1, "seq": 1, "box": {"": 2}}\n', suffix="jsonl")

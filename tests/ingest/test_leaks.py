@@ -124,6 +124,7 @@ def test_dropping_erases_replayed_rows_that_no_savepoint_needs(loaded):
 
 def test_dropping_one_source_spares_the_others(loaded):
     loaded.configure(sources={name: {"files": f"{name}/*"} for name in "ab"})
+    (loaded.folder / "b").mkdir()
     set_aside(loaded, "a/1.csv", "2,1,x", "3,1,x")
     set_aside(loaded, "b/1.csv", "3,1,x", "4,1,x")
     drop_quarantine(loaded.config, "a")

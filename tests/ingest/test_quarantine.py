@@ -186,6 +186,7 @@ def test_rows_of_several_sources_are_replayed_in_the_order_in_which_they_came(sh
         shop.configure(ordering=None, initial_load=None, sources=sources, columns={"n": "int64"})
 
     configure()
+    (shop.folder / "b").mkdir()
     for seq, rows in enumerate([("a", 1), ("b", 1), ("b", 2), ("a", 2)]):
         shop.put(f"{rows[0]}/{seq}.csv", HEADER + f"{rows[1]},{seq},?\n9,0,0\n")
         shop.ingest()

@@ -42,6 +42,13 @@ def test_a_marker_that_is_renamed_upstream_stops(shop, suffix, files, mended):
     assert shop.column("id") == [2]
 
 
+@pytest.mark.parametrize("column", ["is_del", "DEL_FLAG", "gone"])
+def test_ones_and_zeros_under_a_markers_name_are_taken_for_the_marker(shop, column):
+    shop.configure(delete_marker="deleted")
+    with pytest.raises(ConfigError, match=f"If the column '{column.lower()}' is the marker"):
+        shop.feed(f"id,seq,model,{column}\n1,1,1,1\n")
+
+
 def test_files_with_no_deletes_need_no_marker(shop):
     shop.configure(delete_marker="deleted")
     shop.put("export/a.csv", "id,seq,active\n1,1,true\n")
@@ -60,7 +67,7 @@ def test_files_with_no_deletes_need_no_marker(shop):
     ],
 )
 def test_a_setting_for_a_column_that_is_not_there_stops(shop, table, source, message):
-    shop.configure(**table, drops=source)
+    shop.configure(**table, drops=source, initial_load=None)
     with pytest.raises(ConfigError, match=message):
         shop.feed("id,seq,created\n1,1,1772359200\n")
     assert not list(shop.folder.rglob("hoodie.properties"))
@@ -79,3 +86,14 @@ def test_a_column_may_be_declared_ahead_for_json_or_for_a_table_that_exists(shop
     shop.configure(columns={"coupon": "string", "paid": "timestamp"})
     shop.feed("id,seq\n2,1\n")
     assert shop.rows() == [(1, 1, None, None), (2, 1, None, None)]
+
+
+def test_a_declared_column_that_neither_the_load_nor_the_first_changes_have_stops(shop):
+    shop.configure(columns={"zip": "string"})
+    shop.put("export/a.csv", "id,seq\n1,1\n")
+    shop.load()
+    with pytest.raises(ConfigError, match="`columns` names 'zip', which no source has"):
+        shop.feed("id,seq\n2,1\n")
+    shop.configure(columns={"zip": "string"}, drops={"columns": {"zip": "string"}})
+    shop.ingest()
+    assert shop.rows() == [(1, 1, None), (2, 1, None)]

@@ -339,7 +339,8 @@ class RowConverter:
             is_unordered = reduce(pc.or_, (columns[name].is_null() for name in self._contract.ordering))
             is_bad = reduce(pc.and_, [is_unordered, reduce(pc.or_, markers), batch[_ORDERED_BY_WORD]])
             if bad := pc.indices_nonzero(is_bad).to_pylist():
-                raise BadRowsError(dict.fromkeys(bad, DoubtfulValueError(_DELETE_BY_WORD)).copy)
+                reason: DataError = DoubtfulValueError(_DELETE_BY_WORD)
+                raise BadRowsError(dict.fromkeys(bad, reason).copy)
         for name in (name for name in (*key, *self._contract.ordering) if columns[name].null_count):
             null = columns[name].is_null()
             if bad := pc.indices_nonzero(null if name in key else reduce(pc.and_not, markers, null)).to_pylist():

@@ -29,6 +29,7 @@ from lakewright.ingest.tables import create_table, new_schema, open_if_created, 
 from lakewright.ingest.typing.evolution import with_declared
 from lakewright.ingest.typing.inference import SchemaOutgrownError
 from lakewright.ingest.typing.spellings import Spellings
+from lakewright.ingest.unknown_columns import check_first_changes
 from lakewright.schema.evolve import widen_schema
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.sources.rows import Rejected
@@ -144,6 +145,7 @@ class TableSink:
                 rejects.check()
                 if source.name != INITIAL_LOAD and arrived_after != BEFORE_EVERY_CHANGE:
                     self._late_load.check(self.config, table, schema, runs)
+                check_first_changes(self.config, source, snapshot, spellings, runs)
                 read = ReadResult(rejects.rows, digests)
                 all_moves = [*moves(read), *spellings.moves(snapshot)]
                 if not is_replay:

@@ -1,26 +1,27 @@
 """A setting that names a column which its source lacks would do nothing, so the source stops."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from difflib import SequenceMatcher
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakewright.config.project import TableConfig
+from lakewright.config.project import INITIAL_LOAD, TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError
-from lakewright.ingest.carried import listed_renames
+from lakewright.ingest.carried import Run, listed_renames
 from lakewright.ingest.typing.parsing import BOOLEAN_WORDS, is_text
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.schema.cast import plain_values
 from lakewright.schema.meta import DELETED
 from lakewright.schema.names import fold
+from lakewright.snapshot.snapshot import Snapshot
 from lakewright.sources.rows import NOTE_PREFIX
 from lakewright.text import get_logger
 
 _OURS = (NOTE_PREFIX, "_hoodie_", fold(DELETED))
-_MEANS_DELETED = re.compile("delet|remov|tombston")
+_MEANS_DELETED = re.compile("delet|remov|tombston|purg|(^|_|is)(del|gone)($|_?fl|_ind)")
 _SHORTEST_WITH_A_SLIP = 3
 _log = get_logger(__name__)
 
@@ -35,8 +36,7 @@ def check_named_columns(
     """Check the settings against the folded names that a whole batch has `given`, before any transform."""
     if not given:
         return
-    declared, brought = set(map(fold, table.columns)), spellings.columns
-    brought |= set(map(listed_renames(table, spellings).new_path, brought))
+    declared, brought = set(map(fold, table.columns)), _brought(table, spellings)
     named = {*declared, *map(fold, (*source.columns, *source.time_formats, *table.contract.key))}
     others = (each for each in (table.initial_load, *table.sources.values()) if each and each.name != source.name)
     shared = {fold(name) for each in others for name in (*each.columns, *each.time_formats)}
@@ -75,6 +75,20 @@ def check_declared_columns(table: TableConfig, given: Collection[str]) -> None:
                 + (f"Did you mean {alike!r}? " if alike else "")
                 + "Correct the name. If the column is yet to come, also declare it under its source's `columns`."
             )
+
+
+def check_first_changes(
+    table: TableConfig, source: SourceConfig, snapshot: Snapshot, spellings: Spellings, runs: Sequence[Run]
+) -> None:
+    """A load may create the table before its source has a file. Only that file completes the table's columns."""
+    checkpoints = snapshot.timeline.extra_metadata.checkpoints
+    is_first = list(table.sources) == [source.name] and INITIAL_LOAD in checkpoints and source.name not in checkpoints
+    if is_first and runs and all(run.paths and not run.omits_nulls and run.last_message is None for run in runs):
+        check_declared_columns(table, _brought(table, spellings))
+
+
+def _brought(table: TableConfig, spellings: Spellings) -> set[str]:
+    return spellings.columns | set(map(listed_renames(table, spellings).new_path, spellings.columns))
 
 
 def _refuse(setting: str, name: str, columns: Iterable[str], is_optional: bool) -> None:

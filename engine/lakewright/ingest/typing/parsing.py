@@ -215,7 +215,7 @@ class ColumnParser:
             _require(pc.match_substring_regex(text, WHOLE_NUMBER))
         is_number = pc.match_substring_regex(text, _NUMBER)
         if pa.types.is_floating(target):
-            _require(pc.or_(is_number, pc.match_substring_regex(text, _NOT_FINITE)))
+            _require(pc.match_substring_regex(text.filter(pc.invert(is_number)), _NOT_FINITE))
             floats = text.cast(target)
             _forbid(pc.and_(is_number, pc.is_inf(floats)))
             if not self.declared:
