@@ -284,6 +284,17 @@ def test_a_name_that_is_used_again_wins_ties(shop, names, others):
     assert statuses(shop)[1] == "turn 2"
 
 
+def test_a_name_may_come_back_with_most_of_its_rows_after_the_files_were_moved_away(shop):
+    unordered(shop)
+    paths = [shop.put("changes/eu.csv", "id,status\n1,a\n2,a\n"), shop.put("changes/us.csv", "id,status\n1,b\n")]
+    shop.ingest()
+    for path in paths:
+        path.unlink()
+    shop.put("changes/eu.csv", "id,status\n1,c\n2,a\n")
+    shop.ingest()
+    assert statuses(shop) == {1: "c", 2: "a"}
+
+
 def test_a_file_called_latest_wins_over_a_correction_that_came_before(shop):
     unordered(shop)
     for name, rows in [("latest", "1,a\n2,same"), ("fix", "1,b"), ("latest", "1,c\n2,same")]:
@@ -325,12 +336,16 @@ def test_a_changed_file_stops_a_table_that_counts_until_it_is_settled(shop, is_n
     assert shop.column("n") == [11 if is_new else 6]
 
 
-def test_a_days_file_keeps_its_place_though_every_row_is_mended(shop):
+@pytest.mark.parametrize(
+    ("first", "second", "keys"), [("2026-01-01", "2026-01-02", "321"), ("1", "2", "123"), ("jan", "feb", "123")]
+)
+def test_a_file_keeps_its_place_though_every_row_is_mended(shop, first, second, keys):
     unordered(shop)
-    for day, rows in [(1, "1,x\n2,x\n3,x"), (2, "1,paid"), (1, "1,y\n2,y\n3,y")]:
-        shop.put(f"changes/2026-01-0{day}.csv", f"id,status\n{rows}\n")
+    mended = "\n".join(f"{key},new" for key in keys)
+    for name, rows in [(first, "1,nwe\n2,nwe\n3,nwe"), (second, "1,paid"), (first, mended)]:
+        shop.put(f"changes/{name}.csv", f"id,status\n{rows}\n")
         shop.ingest()
-    assert statuses(shop) == {1: "paid", 2: "y", 3: "y"}
+    assert statuses(shop) == {1: "paid", 2: "new", 3: "new"}
 
 
 @pytest.mark.parametrize("name", ["a.csv", "renamed.csv"])

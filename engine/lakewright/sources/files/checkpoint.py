@@ -3,7 +3,7 @@
     checkpoint  {"version": 2, "segments": ["files-<id>.json", ...], "files": [pattern, ...], "format": ...}
                 The segments are oldest first, and a later entry wins. See also `archive.py` and `dms.py`.
                 "inline": {"files-<id>.json": segment, ...} holds the small ones, which have no side file.
-    segment     {"files": {"<name>": [size, mtime_ns, ctime_ns, sha256, length, sample, ...]}}    see `TakenFile`
+    segment     {"files": {"<name>": [size, mtime_ns, ctime_ns, sha256, length, sample, keys, ...]}}    see `TakenFile`
 
 In version 1 an entry ends at `sha256`. Segments merge like the digits of a binary counter, so n files need at most
 log2(n) + 1 of them.
@@ -131,6 +131,7 @@ def decode_segment(content: bytes, segment: str = "", earlier_files: int = 0) ->
     entries, files = json.loads(content)["files"], {}
     for place, (name, (size, mtime_ns, ctime_ns, sha256, *rest)) in enumerate(entries.items(), earlier_files + 1):
         # Version 1 lists files in the order of their arrival, and all of a segment's came by the commit that wrote it.
-        rest = rest or [-1 if compression_of(name) else size, (), place, earlier_files + len(entries), segment]
-        files[name] = TakenFile(Stamp(size, mtime_ns, ctime_ns), Content(sha256, rest[0], tuple(rest[1])), *rest[2:])
+        rest = rest or [-1 if compression_of(name) else size, (), 0, place, earlier_files + len(entries), segment]
+        length, sample, keys, *rest = rest
+        files[name] = TakenFile(Stamp(size, mtime_ns, ctime_ns), Content(sha256, length, tuple(sample), keys), *rest)
     return files

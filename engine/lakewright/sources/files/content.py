@@ -19,6 +19,8 @@ from lakewright.sources.files.names import is_serial
 
 _BLOCK_BYTES, _HEAD_BYTES = 2**20, 2**16
 _SAMPLED_LINES, _MOST_PARQUET_ROWS = 6, 100
+_DELIMITER = re.compile(rb"[,;|\t]")
+# A spreadsheet changes these when it saves a file.
 _PUNCTUATION = re.compile(rb"[^0-9A-Za-z\n\x80-\xff]")
 
 
@@ -26,6 +28,7 @@ class Content(NamedTuple):
     sha256: str = ""
     length: int = 0  # below zero in an earlier release's entry for a compressed file, which hashed its packed bytes
     sample: tuple[int, ...] = ()  # the checksums of its first rows, by which a mended file is recognized
+    keys: int = 0  # a checksum of the first fields of those rows, if they are text and all differ
 
 
 class Inspection(NamedTuple):
@@ -47,7 +50,7 @@ def on_disk(file: ListedFile, workspace: Workspace, size: int | None = None) -> 
 
 def content_of(path: Path, is_text: bool) -> Content:
     sample = _row_checksums(path, is_text, _SAMPLED_LINES)
-    return Content(_sha256(path), path.stat().st_size, tuple(sample))
+    return Content(_sha256(path), path.stat().st_size, tuple(sample), _keys_checksum(path) if is_text else 0)
 
 
 def inspect(file: ListedFile, workspace: Workspace, is_text: bool, before: Content, size_before: int) -> Inspection:
@@ -123,7 +126,7 @@ def _head(path: Path) -> bytes:
 
 def _row_checksums(path: Path, is_text: bool, count: int) -> list[int]:
     if is_text:
-        return _line_checksums(path, count)
+        return [zlib.crc32(text) for line in _first_lines(path, count) if (text := _PUNCTUATION.sub(b"", line))]
     # Decoding takes time, and a serial name is seldom used again.
     if not is_serial(path.name):
         with (
@@ -135,9 +138,13 @@ def _row_checksums(path: Path, is_text: bool, count: int) -> list[int]:
     return []
 
 
-def _line_checksums(path: Path, count: int) -> list[int]:
-    """Skip a first line that may be a header, and what a spreadsheet changes when it saves a file."""
+def _keys_checksum(path: Path) -> int:
+    keys = [_PUNCTUATION.sub(b"", _DELIMITER.split(line, 1)[0]) for line in _first_lines(path, _SAMPLED_LINES) if line]
+    return zlib.crc32(b",".join(keys)) if len(set(keys)) == len(keys) > 1 else 0
+
+
+def _first_lines(path: Path, count: int) -> list[bytes]:
+    """Skip a first line that may be a header."""
     head = _head(path)
     first = 0 if head.startswith(b'{"') else 1
-    lines = (_PUNCTUATION.sub(b"", line) for line in head.split(b"\n", first + count)[first : first + count])
-    return [zlib.crc32(line) for line in lines if line]
+    return head.split(b"\n", first + count)[first : first + count]

@@ -132,8 +132,9 @@ class Recognizer:
             return Pending(file, Change.GROWN, before, found.bytes_taken, size)
         if not found.rows_kept and self._has_moved(file, before):
             return Pending(file, Change.NEW, size=size)
-        has_earlier_rows = bool(found.rows_kept) or len(before.content.sample) < 2
-        return Pending(file, self._rewrite(file, before, found), before, size=size, has_earlier_rows=has_earlier_rows)
+        change = self._rewrite(file, before, found)
+        has_earlier_rows = change == Change.MENDED or bool(found.rows_kept) or len(before.content.sample) < 2
+        return Pending(file, change, before, size=size, has_earlier_rows=has_earlier_rows)
 
     def content_of(self, file: ListedFile) -> Content:
         return self._inspect(file).content

@@ -20,11 +20,19 @@ def is_refilled(
     sampled, kept = len(before.content.sample), found.rows_kept
     if (dates := names.dates_in(name)) and any(names.dates_in(other) not in ([], dates) for other in later):
         return False
-    if sampled and not kept and (sampled >= _TELLING_ROWS or are_later_gone):
-        return True if sampled > 1 or not names.is_numbered(name) else None
+    if names.is_standing(name) or (are_later_gone and not names.is_numbered(name)):
+        return True
+    if are_later_gone and sampled and not kept:
+        return True if sampled > 1 else None
+    # The same keys in the same order are the same rows, unless later files have them too.
+    keys = found.content.keys
+    if later and keys and keys == before.content.keys and all(each.content.keys != keys for each in later.values()):
+        return False
+    if sampled >= _TELLING_ROWS and not kept:
+        return True
     if names.is_serial(name):
         return False
-    if names.is_standing(name) or (sampled > 1 and 2 * kept < sampled):
+    if sampled > 1 and 2 * kept < sampled:
         return True
     # Exports of a whole table repeat most of one another's rows, so there the rows that are left tell nothing.
     rows = set(found.content.sample)
