@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import psycopg
 import pytest
 from confluent_kafka.admin import AdminClient
 
+from lakewright.errors import DataError
 from lakewright.ingest.verification import verify_table
 from tests.kafka.servers import wait_until
 from tests.sources.topics import Follower
@@ -135,7 +137,7 @@ def test_the_table_equals_its_database_after_ingestion_was_killed_at_random(foll
     assert orders.rows(*columns) == postgres.run(f"SELECT {', '.join(columns)} FROM orders ORDER BY id")
     assert shop.count > 100
     assert any(tier for _, tier in orders.rows("id", "tier"))
-    assert orders.quarantined() == []
+    assert (orders.quarantined(), orders.failing().keys() & {"log_gaps"}) == ([], set())
 
 
 COLUMNS = {
@@ -226,3 +228,59 @@ def test_verify_finds_what_debezium_does_not_send(follow, postgres):
     catch_up(faithful, postgres)
     assert faithful.rows("id", "tier") == [(1, None), (9001, None), (9002, None), (9003, 5)]
     assert len(differences(faithful)) == 3
+    assert "gained 'tier'" in faithful.failing()["log_gaps"]
+
+
+def test_a_deferrable_key_and_a_key_of_the_tables_own_follow_their_rows(follow, postgres):
+    postgres.run(
+        "CREATE TABLE orders (id int PRIMARY KEY DEFERRABLE, sku int UNIQUE DEFERRABLE DEFAULT random() * 1e9)",
+        "ALTER TABLE orders REPLICA IDENTITY FULL",
+        "INSERT INTO orders SELECT n, n FROM generate_series(1, 40) n",
+    )
+    by_id = follow()
+    (by_id.folder / "sku").mkdir()
+    by_sku = Follower(by_id.folder / "sku", by_id.topic)
+    by_sku.configure(key="sku", verify={"database": {"url": postgres.url, "table": "orders"}})
+    postgres.run(
+        "UPDATE orders SET id = id + 1", "UPDATE orders SET sku = 41 - sku", "UPDATE orders SET sku = 0 WHERE id = 7"
+    )
+    for orders in (by_id, by_sku):
+        catch_up(orders, postgres)
+    by_id.ingest()
+    assert (differences(by_id), differences(by_sku), by_id.failing(), by_sku.failing()) == ([], [], {}, {})
+
+
+def test_a_generated_column_fails_a_check_and_a_longer_key_stops_the_source(follow, postgres):
+    postgres.run(
+        "CREATE TABLE orders (id int PRIMARY KEY, shop int DEFAULT 1, twice int GENERATED ALWAYS AS (2 * id) STORED)",
+        "INSERT INTO orders VALUES (1)",
+    )
+    orders = follow()
+    catch_up(orders, postgres)
+    assert "'twice'" in orders.failing()["vanished_columns"]
+
+    postgres.run("ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id, shop)")
+    postgres.run("INSERT INTO orders VALUES (1, 2)")
+    with pytest.raises(DataError, match=r"the database's key is \(id, shop\)"):
+        wait_until(lambda: orders.ingest() and False, "the source to stop", 60)
+    orders.migrate(partial(orders.configure, key=["id", "shop"]))
+    orders.ingest()
+    assert sorted(orders.rows("id", "shop")) == postgres.run("SELECT id, shop FROM orders ORDER BY 1, 2")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"delete.tombstone.handling.mode": "rewrite", "add.fields": "op,lsn,source.ts_ms"}],
+    ids=["as it comes", "with added fields"],
+)
+def test_flattened_messages_are_read_as_changes(follow, postgres, options):
+    postgres.run(
+        "CREATE TABLE orders (id int PRIMARY KEY, n int, body text)",
+        "ALTER TABLE orders ALTER body SET STORAGE EXTERNAL",
+        f"INSERT INTO orders SELECT n, n, {LARGE} FROM generate_series(1, 6) n",
+    )
+    options = {"type": "io.debezium.transforms.ExtractNewRecordState", **options}
+    orders = follow({"transforms": "flat", **{f"transforms.flat.{name}": value for name, value in options.items()}})
+    postgres.run("UPDATE orders SET n = 0", "DELETE FROM orders WHERE id < 3", "INSERT INTO orders VALUES (1)")
+    catch_up(orders, postgres)
+    assert (len(orders.rows("id")), differences(orders), orders.quarantined()) == (6, [], [])
