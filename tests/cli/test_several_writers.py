@@ -64,4 +64,4 @@ def test_rollback_removes_a_dead_write_and_names_a_live_one(lakewright, shop, pr
     assert (report["rolled_back"], report["live"], report["dry_run"]) == ([dead], [live], False)
     assert [instant.requested for instant in project.table("orders").history() if not instant.completed] == [live]
     [run] = [run for run in project.runs("orders") if run.kind == "rollback"]
-    assert (run.instant, run.counts) == (report["instant"], {"rolled_back": 1, "files": 0, "live": 1})
+    assert (run.instant, run.counts) == (report["instant"], {"rolled_back": 1, "files": 0, "live": 1, "strays": 0})

@@ -3,6 +3,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from lakewright import Table
@@ -235,3 +236,20 @@ def test_a_list_of_text_stays_one(shop, is_declared):
     first = [] if is_declared else ["a"]
     shop.feed(line_of(0, []), line_of(1, first), line_of(2, [1]), suffix="jsonl")
     assert shop.column("v") == [[], first, ["1"]]
+
+
+def put_int96(shop, name, keys, times):
+    rows = pa.table({"id": keys, "seq": [1] * len(keys), "v": times})
+    pq.write_table(rows, shop.folder / "changes" / name, use_deprecated_int96_timestamps=True, store_schema=False)
+
+
+def test_an_int96_time_is_never_cut_to_microseconds(shop):
+    put_int96(shop, "0.parquet", [0], pa.array([253_402_214_400 * 10**6], pa.timestamp("us")))
+    put_int96(shop, "1.parquet", [1, 2], pa.array([1_000, 1_001], pa.timestamp("ns")))
+    shop.ingest()
+    assert [(time.year, time.microsecond) for time in shop.column("v")] == [(9999, 0), (1970, 1)]
+    assert [position for position, _ in shop.quarantined()] == ["changes/1.parquet: row 2"]
+
+    shop.configure(drops={"transform": "SELECT * REPLACE (v::TIMESTAMP AS v) FROM source"})
+    replay_quarantine(shop.config)
+    assert shop.column("id") == [0, 1, 2]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
@@ -40,7 +41,8 @@ def _read(source: Path | pa.NativeFile, query: str, known: Known) -> Iterator[Ro
 
     with _explaining_errors():
         # Nanoseconds, the default for Spark's INT96 times, overflow at the year 9999 that databases use for "never".
-        file = pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us")
+        if _has_int96_nanoseconds(file := _opened(source, "us"), source):
+            file = _opened(source, "ns")
     with file:
         schema = file.schema_arrow
         wanted = [number for number, name in enumerate(schema.names) if name != _PANDAS_ROW_LABELS]
@@ -49,6 +51,39 @@ def _read(source: Path | pa.NativeFile, query: str, known: Known) -> Iterator[Ro
         int96 = {path[0] for leaf, path in leaves if leaf.physical_type == "INT96"}
         types = FileTypes(known, query, LegacyCalendar.of(notes), int96)
         yield types.rows(pa.schema(map(schema.field, wanted)), batches)
+
+
+def _opened(source: Path | pa.NativeFile, int96_unit: str) -> pq.ParquetFile:
+    return pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit=int96_unit)
+
+
+def _has_int96_nanoseconds(file: pq.ParquetFile, source: Path | pa.NativeFile) -> bool:
+    """Tell whether reading in microseconds would cut a time short. Hive and Impala write such times, but not Spark."""
+    paths = [leaf.path for leaf in file.schema if leaf.physical_type == "INT96"]
+    if not paths or b"org.apache.spark.version" in (file.metadata.metadata or {}):
+        return False
+    are_finer = are_far = False
+    with _opened(source, "ns") as exact:
+        for path in paths:
+            for pair in zip(
+                *(each.iter_batches(columns=[path], use_threads=False) for each in (file, exact)), strict=True
+            ):
+                micros, nanos = (_ticks(batch.column(0)) for batch in pair)
+                are_far |= bool((np.abs(micros) > np.iinfo(np.int64).max // 1000).any())
+                are_finer |= bool((nanos != micros * 1000).any())  # a far time wraps round alike on both sides
+    if are_finer and are_far:
+        raise DataError(
+            "has INT96 times with nanoseconds beside times outside the years 1678 to 2261, and no type holds both. "
+            "Write it again with times in microseconds."
+        )
+    return are_finer
+
+
+def _ticks(values: pa.Array) -> NDArray[np.int64]:
+    """Return the numbers behind the times, in a column that has only that one leaf."""
+    while pa.types.is_nested(values.type):
+        values = values.field(0) if pa.types.is_struct(values.type) else values.values
+    return np.asarray(values.drop_null().cast(pa.int64()))
 
 
 @contextmanager
