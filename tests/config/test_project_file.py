@@ -80,7 +80,7 @@ windows:
             "table 'a', field key: is required",
             "table 'a', field ordring: is not a setting here; did you mean `ordering`?",
             "table 'b', field sources.drops.format: Input should be 'parquet', 'csv', 'json', 'avro', "
-            "'debezium' or 'dms' (found 'xml')",
+            "'orc', 'debezium' or 'dms' (found 'xml')",
             "window 'nightly', field tables.0: is not a table of this project (found 'c')",
         )
     ]

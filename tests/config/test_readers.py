@@ -76,5 +76,5 @@ def test_times_with_no_zone_are_stored_in_utc_for_a_reader_or_a_version_that_nee
 def test_a_declared_time_with_no_zone_is_refused_for_a_reader_that_lacks_it(lake):
     lake.configure(readers=["hudi-rs"], columns={"noon": "timestamp_ntz"})
     with pytest.raises(lw.ContractError, match="'noon', but hudi-rs cannot read a timestamp with no zone"):
-        lake.ingest(orders("eu"))
+        lake.ingest(orders("eu").append_column("noon", pa.array(["2026-03-01 12:00:00"])))
     assert not (lake.folder / "lake").exists()

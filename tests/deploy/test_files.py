@@ -115,7 +115,7 @@ def test_the_pinned_versions_satisfy_the_project_with_every_extra():
 
     def is_met(requirement):
         version = pinned.get(canonicalize_name(requirement.name))
-        return version is not None and version in requirement.specifier
+        return requirement.name == project["name"] or (version is not None and version in requirement.specifier)
 
     unmet = [line for line in [*project["dependencies"], *extras] if not is_met(Requirement(line))]
     assert unmet == [], "Run deploy/renew-requirements."

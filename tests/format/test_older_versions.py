@@ -158,6 +158,13 @@ def test_a_rollback_finds_another_engines_log_by_its_blocks_and_spares_the_rest(
     assert logs(table) == committed
 
 
+@pytest.fixture
+def large_files(monkeypatch):
+    """A small slice would be rewritten, and get no log, while a write that died might still reach it."""
+    monkeypatch.setattr("lakewright.interop.log_visibility.LARGE_FILE_BYTES", 0)
+
+
+@pytest.mark.usefixtures("large_files")
 def test_a_log_that_holds_a_commit_is_no_orphan_whatever_its_name_says(table):
     """Spark continues a slice under the token of its last log, which we may have deleted meanwhile."""
     table.upsert(batch(order("b", 2)))
@@ -228,6 +235,7 @@ def test_a_cleaning_repeats_its_plan_in_its_inflight_file_where_hudi_reads_it(ta
     assert records.decode(cleaning.with_suffix(".clean.inflight").read_bytes())["filePathsToBeDeletedPerPartition"]
 
 
+@pytest.mark.usefixtures("large_files")
 def test_a_rollback_spares_the_log_that_a_live_write_has_only_begun(table):
     table.upsert(batch(order("a", 2), order("u", 2, region="us")))
     die_in(table, lambda dying: dying.upsert(batch(order("u", 3, region="us"))))

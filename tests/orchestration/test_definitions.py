@@ -57,7 +57,7 @@ def test_loading_opens_no_table_and_no_database(tmp_path):
     (tmp_path / "lake").write_text("a file, where the tables should be")
 
     assert repository(shop).has_job("nightly")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["lake", "lakewright.yaml"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["changes", "lake", "lakewright.yaml"]
 
 
 def test_a_table_keeps_its_name_whatever_dagster_allows_for_steps(tmp_path):

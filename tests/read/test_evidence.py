@@ -95,8 +95,8 @@ def test_rows_that_an_overwrite_replaced_are_evidence_until_cleaning(tmp_path):
     table.upsert(batch(order("a", 1)))
     overwrite = table.insert_overwrite(batch(order("b", 1)))
     assert state(table, view="all_versions") == [("a", 1), ("b", 1)]
-    (version,) = table.explain("a").versions
-    assert (version.outcome, overwrite.requested in version.reason) == ("superseded", True)
+    version, tombstone = table.explain("a").versions
+    assert (version.outcome, overwrite.requested in version.reason, tombstone.outcome) == ("superseded", True, "won")
 
 
 def test_explain_shows_a_time_that_python_cannot_hold(tmp_path):

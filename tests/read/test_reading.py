@@ -1,3 +1,4 @@
+import os
 import random
 import tempfile
 import threading
@@ -108,7 +109,7 @@ def test_a_read_that_is_dropped_or_closed_holds_no_file_and_no_thread(tmp_path):
         return files, [thread for thread in threading.enumerate() if thread.name.startswith("lakewright_")]
 
     table = create_orders(tmp_path)
-    table.upsert(batch(*(order(name, 1, region=name) for name in "abcdef")))
+    table.upsert(batch(*(order(name, 1, os.urandom(2**17).hex(), name) for name in "abcdef")))
     table.upsert(batch(*(order(name, 2, region=name) for name in "abcdef")))
     reader = table.scan().to_reader()
     reader.read_next_batch()

@@ -163,11 +163,12 @@ def test_of_two_writes_to_one_key_sparks_fails_if_ours_completes_first(spark, s3
 def test_spark_rolls_back_a_short_write_that_died_with_no_markers(spark, s3, type, monkeypatch):
     table, storage = create(s3, type), open_storage(s3)
     table.upsert(batch(order("a", 2)))
-    with monkeypatch.context() as dying, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as dying:
         dying.setattr("lakewright.commit.committer._READING_SECONDS", 600)
         dying.setattr(Transaction, "complete", lambda *_: 1 / 0)
         dying.setattr(Transaction, "_abort", lambda *_: True)
-        table.upsert(batch(order("a", 9), order("new", 9, region="us")))
+        with pytest.raises(ZeroDivisionError):
+            table.upsert(batch(order("a", 9), order("new", 9, region="us")))
     dead = table.history()[-1].requested
 
     def its_files():

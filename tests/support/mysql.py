@@ -15,7 +15,8 @@ USER, DATABASE = "root", "shop"
 # Small, and never waiting for the disk.
 _SETTINGS = (
     "--no-defaults --user=root --mysqlx=OFF --performance-schema=OFF --sync-binlog=0 --innodb-buffer-pool-size=32M "
-    "--innodb-redo-log-capacity=8M --innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=OFF --innodb-use-native-aio=OFF"
+    "--innodb-redo-log-capacity=8M --innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=OFF "
+    "--innodb-use-native-aio=OFF"
 )
 
 
