@@ -34,6 +34,24 @@ def test_of_a_load_and_the_first_snapshot_the_newer_stays(orders, db, hours, row
     assert orders.rows("id", "title") == rows
 
 
+def test_a_snapshot_from_a_moment_before_the_load_is_older_than_it(orders, db):
+    run_sql(orders, "CREATE TABLE orders (id int PRIMARY KEY, title text); INSERT INTO orders VALUES (1, 'loaded')")
+    orders.configure(initial_load=SHOP)
+    db.send("r", {"lsn": 50, "ts_ms": int(time.time() * 1000 - 2) | 1}, {"id": 1, "title": "snapshot"})
+    orders.load()
+    orders.ingest()
+    assert orders.rows("title") == [("loaded",)]
+
+
+@pytest.mark.parametrize(("again", "checks"), [(wal(500, 60), []), (wal(900, 60), ["log_gaps"])])
+def test_a_snapshot_that_begins_again_before_any_change_fails_a_check(orders, db, again, checks):
+    db.send("r", wal(500, 0), {"id": 3})
+    orders.ingest()
+    db.send("r", again, {"id": 6})
+    orders.ingest()
+    assert list(orders.failing()) == checks
+
+
 @pytest.mark.parametrize("at_once", [True, False])
 def test_a_column_that_is_added_with_a_default_fails_a_check_until_the_rows_are_checked(orders, spelt, at_once):
     spelt(ORDER[:1]).send("r", 50, {"id": 3})

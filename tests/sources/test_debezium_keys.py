@@ -5,7 +5,7 @@ import random
 import pytest
 
 import lakewright as lw
-from tests.sources.events import ORDER, TOAST, binlog, field, wal
+from tests.sources.events import NOON, ORDER, TOAST, binlog, field, wal
 
 WITH_SKU = [*ORDER, field("sku", "string")]
 
@@ -36,6 +36,14 @@ def test_whatever_the_key_is_made_of_may_move(orders, db, settings):
         db.send("u", wal(100 * number, number), row, before=rows[max(0, number - 2)])
         orders.ingest()
     assert orders.rows("title") == [("c",)]
+
+
+def test_an_update_moves_the_row_even_if_the_key_is_the_messages_own(orders, spelt):
+    db, row = spelt(), {"id": 3, "title": "a", "body": "long", "region": None}
+    db.send("c", wal(100, 1), row)
+    db.send("u", wal(200, 2), row | {"id": 6}, before=row)
+    orders.ingest()
+    assert orders.rows("id") == [(6,)]
 
 
 def test_two_rows_may_swap_the_tables_key_in_one_transaction(orders, db):
@@ -95,6 +103,20 @@ def test_key_changes_that_name_no_transaction_may_be_of_one(orders, db):
         db.change_key(10 * id, id, {"id": id + 1, "title": str(id)})
     orders.ingest()
     assert orders.rows("id", "title") == [(2, "1"), (3, "2")]
+
+
+def test_oracle_may_hold_a_key_twice_within_a_transaction_that_takes_seconds(orders, db, source):
+    orders.configure(source=source)
+    for id in (1, 2):
+        db.send("r", {"scn": "5", "ts_ms": NOON}, {"id": id, "title": str(id)})
+    for id in (1, 2):
+        place = {"scn": str(100 + id), "txId": "0a001b00c5030000", "ts_ms": NOON + 1000 * id}
+        db.change_key(place, id, {"id": id + 1, "title": str(id)})
+    orders.ingest()
+    assert orders.rows("id", "title") == [(2, "1"), (3, "2")]
+    db.send("d", {"scn": "200", "txId": "0a001b00c6030000", "ts_ms": NOON + 2000}, {"id": 2})
+    orders.ingest()
+    assert orders.rows("id") == [(3,)]
 
 
 def test_a_row_may_be_inserted_before_the_one_with_its_key_is_deleted(orders, db):

@@ -172,3 +172,15 @@ def test_a_truncate_of_oracle_parts_the_other_partitions_by_scn(orders, db):
     db.send("c", {"scn": "30"}, {"id": 3})
     orders.ingest()
     assert orders.rows("id") == [(3,)]
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_a_snapshot_that_comes_again_undoes_nothing_and_fails_no_check(orders, db, seconds, at_once):
+    db.send("r", wal(500, 0), {"id": 3, "title": "a"})
+    db.send("u", wal(600, seconds), {"id": 3, "title": "b"})
+    if not at_once:
+        orders.ingest()
+    db.send("r", wal(500, 0), {"id": 3, "title": "a"})
+    orders.ingest()
+    assert (orders.rows("title"), orders.failing()) == ([("b",)], {})

@@ -20,7 +20,7 @@ from lakewright.sources.messages import MessageRun, MessageSplit
 from lakewright.sources.registry import open_source
 from lakewright.sources.source import ChangeBatch
 
-# Debezium cuts a snapshot's time to whole seconds.
+# Some of Debezium's connectors cut a snapshot's time to whole seconds.
 _SECOND = 1_000
 _READ_AS_CHANGES = (
     "If Debezium's ExtractNewRecordState made these messages, set `format: debezium`. If the table exists and has "
@@ -43,7 +43,8 @@ def screened(config: TableConfig, source: SourceConfig, batch: ChangeBatch, snap
     for run, chunk in split.changes:
         assert run.placed
         is_first = (chunk.log["op"] == b"r") & (run.placed.positions == LOAD_POSITION)
-        is_older = is_first & (chunk.log["time"] > 0) & (chunk.log["time"] + _SECOND <= began)
+        time = chunk.log["time"]
+        is_older = is_first & (time > 0) & (time + _SECOND * (time % _SECOND == 0) <= began)
         runs.append(replace(run, included=run.included & ~is_older))
     return replace(batch, splits=[replace(split, runs=runs)])
 

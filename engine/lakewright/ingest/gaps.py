@@ -57,7 +57,7 @@ class Gaps:
             assert run.placed
             log, has_position = chunk.log, run.included & (chunk.log["position"] > 0)
             found = {
-                "snapshot": has_position & (log["op"] == b"r") & (run.placed.positions < 0),
+                "snapshot": run.included & run.placed.is_second_snapshot,
                 "restore": has_position & run.placed.begins_era & ~log["is_binlog"],
                 "moves": run.included & chunk.hides_moves & (not source.trust_key),
             }

@@ -164,7 +164,7 @@ def _placed_again(chunk: DecodedChanges, contexts: Sequence[dict[str, int]]) -> 
     positions = np.where(chunk.log["position"] > 0, chunk.log["position"] + shifts, reached)
     # What a snapshot's row replaced is no longer known, and the lowest position overwrites nothing newer.
     positions[chunk.log["op"] == b"r"] = LOAD_POSITION
-    return Placed(positions, shifts, reached, np.zeros_like(positions), *np.zeros((2, len(positions)), np.bool_))
+    return Placed(positions, shifts, reached, np.zeros_like(positions), *np.zeros((3, len(positions)), np.bool_))
 
 
 def _numbered_rows(run: MessageRun, first: int, known: Known, problems: dict[int, str]) -> Iterator[pa.Table]:

@@ -36,7 +36,10 @@ from lakewright.sources.codecs.messages import (
 from lakewright.sources.rows import ColumnRoles, Known
 
 _NO_POSITION = "its `source` has a position that is neither PostgreSQL's `lsn` nor MySQL's `file` and `pos`"
-_NO_KEY = f"{NOT_AN_EVENT}, nor a flattened one, which has a Kafka key, a schema or `__deleted`"
+_NO_KEY = (
+    f"{NOT_AN_EVENT}, nor a flattened one, which has a Kafka key, a schema or `__deleted`. "
+    "An archive of flattened messages needs their keys, without which it lacks its deletes"
+)
 _NO_KEY_TO_DELETE = "it is the tombstone of a flattened row, and has no key to say which"
 
 
@@ -83,12 +86,13 @@ class DebeziumDecoder:
                 refuse(events.indexes, np.arange(len(events.indexes)), _NO_KEY, problems)
                 log["op"][events.indexes] = b""
                 continue
-            # Debezium itself sends a change of the database's key as a delete and an insert.
             watched = key_columns(events, self._roles.identity, self._config.transform)
-            if others := [name for name in watched if fold(name) not in key]:
-                if key and set(map(fold, self._roles.identity)) <= set(map(fold, watched)):
-                    hides_moves[events.indexes] = (events.ops == b"u") & _lacks_before(events)
-                events = with_moves(events, others)
+            names = set(map(fold, watched))
+            # Debezium itself sends a change of the database's key as a delete and an insert.
+            if key and names - key and set(map(fold, self._roles.identity)) <= names:
+                hides_moves[events.indexes] = (events.ops == b"u") & _lacks_before(events)
+            if watched:
+                events = with_moves(events, watched)
                 log["changes_key"][events.indexes[events.log["changes_key"]]] = True
             key = key or set(map(fold, self._roles.key)).intersection(map(fold, events.columns))
             groups.append(replace(events, unchanged=self._placeholders(events), key=key))

@@ -56,12 +56,13 @@ class EraTracker:
     shift: int
     servers: dict[int, Progress] = field(default_factory=dict)
 
-    def shifts(self, events: np.ndarray) -> Positions:
+    def shifts(self, events: np.ndarray, is_resent_snapshot: Mask) -> Positions:
         """Return what to add to each event's position. They are in order, and each has one."""
         found = [np.zeros(0, np.int64)]
         while len(events):
             seen = _Seen(events, self.servers, self.shift)
-            falls, joins = self._falls(events, seen), self._later_eras(events, seen)
+            falls = self._falls(events, seen) & ~is_resent_snapshot[-len(events) :]
+            joins = self._later_eras(events, seen)
             count = int(ends.argmax()) if (ends := falls | (joins > self.shift)).any() else len(events)
             found.append(seen.shifts[:count])
             self._record(events[:count], seen.shifts[:count], seen.is_old[:count])
@@ -74,9 +75,9 @@ class EraTracker:
         is_snapshot, time = events["op"] == b"r", events["time"]
         # PostgreSQL sends whole transactions, so its `lsn` falls whenever two overlap. Its last commit does not.
         reach = np.maximum(events["position"], events["last_commit"])
-        highest = _before(np.where(is_snapshot, 0, events["position"] + seen.shifts), self.highest)
+        highest = highest_before(np.where(is_snapshot, 0, events["position"] + seen.shifts), self.highest)
         gap = highest - self.shift - reach
-        latest = _before(time * ~is_snapshot, max((each.time for each in self.servers.values()), default=0))
+        latest = highest_before(time * ~is_snapshot, max((each.time for each in self.servers.values()), default=0))
         # An earlier release kept no times, so they say little until its position has been passed.
         has_times = np.maximum.accumulate(gap <= 0) | bool(self.servers)
         is_sure = events["is_binlog"] | (events["last_commit"] > 0) | (time > latest + _PAUSE_MILLIS)
@@ -143,10 +144,11 @@ class _Seen:
             position, time, serial = (events[name][places] for name in ("position", "time", "serial"))
             known = servers.get(server, Progress(shift=shift))
             is_old = (time < known.since) & (serial == 0)
-            highest, last_serial = _before(position * ~is_old, known.position), _before(serial, known.serial)
+            highest = highest_before(position * ~is_old, known.position)
+            last_serial = highest_before(serial, known.serial)
             # A transaction lies in one file, so the rest of one that comes from a lower file is another server's.
             is_continued = (serial > 0) & (serial == last_serial) & (position >> PLACE_BITS < highest >> PLACE_BITS)
-            is_later = (time > _before(time, known.time)) | (serial > last_serial) | is_continued
+            is_later = (time > highest_before(time, known.time)) | (serial > last_serial) | is_continued
             is_later[0] |= server not in servers
             is_resent = ~is_later & (position <= highest)
             self.is_later[places], self.is_resent[places], self.is_old[places] = is_later, is_resent, is_old
@@ -159,6 +161,6 @@ def _by_server(servers: Positions, chosen: Mask) -> list[tuple[int, Positions]]:
     return [(server, places[some]) for server, some in grouped(servers[places])]
 
 
-def _before(values: Positions, first: int) -> Positions:
+def highest_before(values: Positions, first: int) -> Positions:
     """Return for each value the highest of those before it."""
     return np.maximum.accumulate(np.concatenate([[first], values[:-1]]))

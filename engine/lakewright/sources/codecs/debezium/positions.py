@@ -10,6 +10,7 @@ from lakewright.config.source import LOAD_POSITION
 from lakewright.execution.batches import Mask, Positions
 from lakewright.sources.codecs.debezium.eras import Era, EraTracker, Progress, Truncate
 from lakewright.sources.codecs.debezium.provenance import POSSIBLE_TOMBSTONE, TOMBSTONE
+from lakewright.sources.codecs.debezium.snapshots import Snapshots
 from lakewright.sources.codecs.debezium.transactions import OpenTransaction, mark_transactions
 from lakewright.sources.codecs.messages import grouped
 
@@ -28,6 +29,7 @@ class PartitionState(NamedTuple):
     shift: int = 0
     servers: Mapping[int, Progress] = {}
     ends_in_delete: bool = False
+    snapshots: Snapshots = Snapshots()
 
 
 class Placed(NamedTuple):
@@ -39,6 +41,7 @@ class Placed(NamedTuple):
     transactions: Positions
     is_skipped: Mask  # a tombstone that follows its delete
     begins_era: Mask  # it is of a log that no earlier batch had
+    is_second_snapshot: Mask
 
     def take(self, places: Positions) -> "Placed":
         return Placed._make(each[places] for each in self)
@@ -60,9 +63,10 @@ class LogState:
         """Undo `dump`. Release 0.1.0 stored no `log`, and knew no tombstone but those that follow their deletes."""
         log, highest = log or {}, highest or {}
         partitions = {int(number): PartitionState(at, ends_in_delete=True) for number, at in highest.items()}
-        for number, (shift, servers, ends_in_delete) in log.get("partitions", {}).items():
+        for number, (shift, servers, ends_in_delete, *snapshots) in log.get("partitions", {}).items():
             progress = {server: Progress(*rest) for server, *rest in servers}
-            partitions[int(number)] = PartitionState(highest.get(number, 0), shift, progress, ends_in_delete)
+            state = PartitionState(highest.get(number, 0), shift, progress, ends_in_delete, Snapshots(*snapshots))
+            partitions[int(number)] = state
         return cls(
             partitions,
             Truncate(truncated or 0, log.get("truncated_at", 0)),
@@ -77,7 +81,12 @@ class LogState:
         partitions = {str(number): each for number, each in sorted(self.partitions.items()) if each != PartitionState()}
         log = {
             "partitions": {
-                number: [each.shift, [[server, *rest] for server, rest in each.servers.items()], each.ends_in_delete]
+                number: [
+                    each.shift,
+                    [[server, *rest] for server, rest in each.servers.items()],
+                    each.ends_in_delete,
+                    *(each.snapshots if each.snapshots.highest else ()),
+                ]
                 for number, each in partitions.items()
             },
             "truncated_at": self.truncate.time,
@@ -123,14 +132,18 @@ class LogState:
     def _pass(self, events: np.ndarray, partitions: Positions) -> tuple["LogState", Placed]:
         ops, states, eras, ceiling = events["op"], dict(self.partitions), list(self.eras), self._ceiling
         positions, shifts, reached = np.zeros((3, len(events)), np.int64)
+        is_resent, is_second = np.zeros((2, len(events)), np.bool_)
         is_change = np.isin(ops.view(np.uint8), list(_CHANGES))
         for partition, places in grouped(partitions):
             # A connector that takes the place of another must win over it.
-            inherited = self.partitions.get(partition % _PER_CONNECTOR, PartitionState())._replace(servers={})
+            first = self.partitions.get(partition % _PER_CONNECTOR, PartitionState())
+            inherited = first._replace(servers={}, snapshots=Snapshots())
             own, state = events.take(places), states.get(partition, inherited)
             tracker = EraTracker(eras, self.truncate, ceiling, state.highest, state.shift, dict(state.servers))
             has_position = (own["position"] > 0) & (is_change[places] | (own["op"] == b"r"))
-            found = tracker.shifts(own if has_position.all() else own.compress(has_position))
+            snapshots, is_resent[places], is_second[places] = state.snapshots.after(own)
+            placeable = own if has_position.all() else own.compress(has_position)
+            found = tracker.shifts(placeable, is_resent[places][has_position])
             # A message that has no position gets the shift of the one before it.
             shifts[places] = np.append(state.shift, found)[np.cumsum(has_position)]
             at = (own["position"] + shifts[places]) * has_position
@@ -139,14 +152,17 @@ class LogState:
                 at[bare] = self._in_order_of_arrival(own["clock"][bare], so_far[bare])
                 so_far = np.maximum(np.maximum.accumulate(at * is_change[places]), so_far)
             positions[places], reached[places], ceiling = at, so_far, max(ceiling, int(so_far[-1]))
-            states[partition] = state._replace(highest=int(so_far[-1]), shift=tracker.shift, servers=tracker.servers)
+            state = state._replace(highest=int(so_far[-1]), shift=tracker.shift, servers=tracker.servers)
+            states[partition] = state._replace(snapshots=snapshots)
 
         truncates = map(Truncate, positions[ops == b"t"].tolist(), events["time"][ops == b"t"].tolist())
         truncate = max([self.truncate, *truncates])
         positions = np.where(ops == b"r", _of_snapshot(positions, reached, events["time"], truncate), positions)
+        is_second |= (positions < 0) & (events["position"] > 0) & ~is_resent
         positions[(ops == TOMBSTONE) | (ops == POSSIBLE_TOMBSTONE)] = -_ANY_HEIGHT
         end = replace(self, partitions=states, truncate=truncate, eras=tuple(eras))
-        return end, Placed(positions, shifts, reached, np.zeros_like(positions), *np.zeros((2, len(ops)), np.bool_))
+        is_skipped, begins_era = np.zeros((2, len(ops)), np.bool_)
+        return end, Placed(positions, shifts, reached, np.zeros_like(positions), is_skipped, begins_era, is_second)
 
     def _in_order_of_arrival(self, clocks: Positions, so_far: Positions) -> Positions:
         """Return rising positions. They keep up with the clock, so that a truncate parts other partitions rightly."""

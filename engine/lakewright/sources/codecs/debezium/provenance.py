@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Positions, as_mask
+from lakewright.execution.hashing import hash_text
 
 # A MySQL position is the number of the binlog's file, then this many bits for the place in it.
 PLACE_BITS = 38
@@ -47,7 +48,7 @@ def read_events(ops: np.ndarray, source: Mapping[str, pa.Array]) -> np.ndarray:
 
     events["op"], events["time"], events["position"] = ops, numbers("ts_ms"), numbers("lsn")
     events["last_commit"] = numbers("sequence", _first_item)
-    events["transaction"] = numbers("txId")
+    events["transaction"] = _hashed(texts["txId"]) if "txId" in texts and "scn" in texts else numbers("txId")
     scn = numbers("scn", lambda some: pc.ascii_trim(some, '"'))
     events["clock"] = np.where(scn > 0, scn, events["time"])
     if "name" in texts:
@@ -70,6 +71,12 @@ def _integers(texts: pa.Array) -> Positions:
     is_count = pc.and_(pc.ascii_is_decimal(texts), pc.less_equal(pc.binary_length(texts), 18))
     counts = pc.if_else(is_count, texts, None) if is_count.false_count else texts
     return np.asarray(counts.cast(pa.int64()).fill_null(0).to_numpy())
+
+
+def _hashed(names: pa.Array) -> Positions:
+    """Return a number for each name of one of Oracle's transactions, or zero for a null."""
+    hashes = hash_text(pc.ascii_trim(names.fill_null(""), '"')) >> np.uint64(24)
+    return np.asarray(hashes.astype(np.int64) * as_mask(names.is_valid()))
 
 
 def _first_item(sequences: pa.Array) -> pa.Array:

@@ -50,9 +50,13 @@ def mark_transactions(
 
 
 def _transaction_ids(events: np.ndarray) -> Positions:
-    """An id comes round again, or is missing, so the time counts too. Key changes go by the id alone."""
+    """An id comes round again, or is missing, so the time counts too. Key changes go by the id alone.
+
+    So do Oracle's changes, which have no position, and whose time is each one's own rather than their commit's.
+    """
     own, positions = events["transaction"], events["position"]
-    ids, inserts, deletes = own * 2**20 + events["time"], events["op"] == b"c", events["op"] == b"d"
+    ids = own * 2**20 + events["time"] * ((positions > 0) | (own == 0))
+    inserts, deletes = events["op"] == b"c", events["op"] == b"d"
     shared = np.intersect1d(positions[deletes], positions[inserts]) if deletes.any() else positions[:0]
     halves = np.flatnonzero((inserts | deletes) & np.isin(positions, shared[shared > 0]))
     _, first, numbers = np.unique(own[halves], return_index=True, return_inverse=True)
