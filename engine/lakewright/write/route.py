@@ -99,7 +99,8 @@ def _rounds_and_shards(chunks: Sequence[Chunk], index: Index, shard_bytes: int) 
     # Each round would read the row groups again, and only their keys are cached.
     is_looked_up = sought_bytes < stored_bytes and (rounds == 1 or index.reads_keys_only)
     found_bytes = staged_bytes if is_looked_up and not index.reads_values else stored_bytes
-    return rounds if is_looked_up else 0, shards_for(staged_bytes + found_bytes, shard_bytes)
+    # Several shards are tagged at once, and each is copied a few times on the way.
+    return rounds if is_looked_up else 0, shards_for(staged_bytes + found_bytes, shard_bytes // 2)
 
 
 def _look_up(chunks: Sequence[Chunk], index: Index, rounds: int, steps: "_Steps", runner: TaskRunner) -> _Shards:

@@ -264,7 +264,8 @@ def _for_slices(
     rows: pa.Table, slices: Positions, chosen: Mask, moved: Mask | None = None, are_late: bool = False
 ) -> pa.Table:
     """Return the chosen rows, each with the slice that it goes to."""
-    rows = rows.filter(chosen) if chosen.any() else rows[:0]
+    if not chosen.all():
+        rows = rows.filter(chosen) if chosen.any() else rows[:0]
     moved = np.zeros(rows.num_rows, np.bool_) if moved is None else moved[chosen]
     columns = {SLICE: slices[chosen].astype(np.int32), MOVED: moved, LATE: np.full(rows.num_rows, are_late)}
     for name, values in columns.items():
