@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lakewright.monitoring.monitor import Monitor
 
 _HEALTH_COLUMNS = ("size", "last write", "logs", "stale for", "small", "skew", "reclaimable", "timeline", "due")
-_COLOURS = {"broken": "red", "stuck": "red", "stale columns": "red", "paused": "yellow"}
+_COLOURS = {"broken": "red", "stuck": "red", "stale columns": "red", "log gaps": "red", "paused": "yellow"}
 
 
 def status(
@@ -96,6 +96,8 @@ def _state(health: "Health | Exception | None", is_paused: bool) -> str:
         return "stuck"
     if health and health.vanished_columns and not is_paused:
         return "stale columns"
+    if health and health.log_gaps and not is_paused:
+        return "log gaps"
     return "paused" if is_paused else "ok" if health else "not created"
 
 
@@ -130,6 +132,8 @@ def _notes(health: "Health | Exception | None", paused_by: str | None) -> Iterat
         yield from (f"{need.service} is due: {need.reason}" for need in health.needs)
         if columns := ", ".join(health.vanished_columns):
             yield f"a source no longer has {columns}. Say what became of each under `renamed` or `dropped`."
+        if gaps := " ".join(health.log_gaps):
+            yield f"a source may have left rows wrong. {gaps} `lakewright check` gives the remedy."
         if other := health.outside_writer:
             yield f"{other.problem} {other.remedy}"
         if health.archival_held_by:

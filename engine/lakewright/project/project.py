@@ -22,6 +22,7 @@ from lakewright.control.database import ControlDatabase
 from lakewright.control.leases import TableLeases
 from lakewright.control.ledger import Run, RunKind, TableLedger
 from lakewright.errors import ConfigError, HookError
+from lakewright.ingest.gaps import Gaps
 from lakewright.ingest.loop import BatchResult, ingest_table, load_chunks, load_table
 from lakewright.ingest.source_columns import vanished_columns
 from lakewright.ingest.tables import open_if_created, open_table
@@ -179,9 +180,12 @@ class Project:
             return None
         with sharing_one_reading(table.context.storage, self._clock):
             health = table.maintenance.health(stuck_after=limits.stuck_after)
-            by_source = vanished_columns(Snapshot.load(table.context.storage), config)
+            snapshot = Snapshot.load(table.context.storage)
+            by_source = vanished_columns(snapshot, config)
+            logs = () if "log_gaps" in limits.ignore else config.sources
+            gaps = tuple(cause for source in logs for cause in Gaps.read(snapshot, source).describe(config))
         vanished = {path for paths in by_source.values() for path in paths if "vanished_columns" not in limits.ignore}
-        return replace(health, vanished_columns=tuple(sorted(vanished)))
+        return replace(health, vanished_columns=tuple(sorted(vanished)), log_gaps=gaps)
 
     def health_of_tables(self, names: Iterable[str] | None = None) -> dict[str, Health | Exception | None]:
         """Measure the health of these tables, or of all. A broken one has its error instead."""

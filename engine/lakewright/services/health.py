@@ -54,6 +54,7 @@ class Health:
     later_needs: tuple[Need, ...] = ()  # what may be due once those are met
     outside_writer: OutsideWriter | None = None  # another engine that shares no lock with us
     vanished_columns: tuple[str, ...] = ()  # those that a project's source no longer has
+    log_gaps: tuple[str, ...] = ()  # what a project's change logs have left untold
 
 
 def due_services(state: TableState) -> list[Need]:
