@@ -166,3 +166,12 @@ def test_an_integer_that_becomes_text_keeps_the_exact_texts(orders, spelt):
         db.send("c", 10 + id, {"id": id, "phone": text})
     orders.ingest()
     assert [phone for _, phone in orders.rows("id", "phone")] == ["4755512", *texts]
+
+
+def test_without_schemas_a_price_that_could_be_a_code_stops_the_source(orders, db):
+    db.send("c", 10, {"id": 1, "code": unscaled(71234), "cost": "free", "fee": "1250", "unit_price": unscaled(71234)})
+    with pytest.raises(lw.ConfigError, match="'unit_price' holds what looks like base64"):
+        orders.ingest()
+    orders.configure(columns={"unit_price": "decimal(14,4)"})
+    orders.ingest()
+    assert orders.rows("code", "cost", "fee", "unit_price") == [("ARZC", "free", "1250", Decimal("7.1234"))]

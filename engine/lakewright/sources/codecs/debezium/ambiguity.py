@@ -22,6 +22,9 @@ _OF_NUMBERS = re.compile(
     r"(id|key|ref|no|nr|num|number|code|zip|sku|n|count|qty|quantity|stock|amount|value|price|cost|total|sum|balance"
     r"|cent|salary|income|revenue|fee|score|point|rank|size|byte|length|weight|view|seq|version|port|pos|lsn)s?"
 )
+# Under a name that ends in one of these words, base64 is a decimal unless it reads as a word or as digits.
+_OF_MONEY = frozenset({"amount", "price", "cost", "total", "balance", "salary", "revenue", "fee", "tax", "discount"})
+_PLAIN = r'^"([A-Z]?[a-z]*|\d+)"$'
 # Each reading: its type, the words of a name that suggest it, and its ticks in a second.
 _READINGS = (("date", _OF_DAYS, 1 / 86_400), *(("timestamp", _OF_TIMES, ticks) for ticks in (1e3, 1e6, 1e9)))
 _SECONDS = (631_152_000, 4_102_444_800)  # the years 1990 to 2100
@@ -33,11 +36,13 @@ def ambiguity(name: str, texts: pa.Array) -> str | None:
     texts = texts.drop_null()
     if not len(texts) or name.startswith("__"):  # what flattening adds from the envelope is plain
         return None
-    if all_match(texts, _BASE64) and pc.match_substring_regex(texts, _NO_WORD).true_count:
+    words = list(map(str.lower, _WORDS.findall(name)))
+    is_money = not _OF_MONEY.isdisjoint(words[-1:]) and not all_match(texts, _PLAIN)
+    if all_match(texts, _BASE64) and (is_money or pc.match_substring_regex(texts, _NO_WORD).true_count):
         return _reason(name, "what looks like base64", "decimal(p,s) with the database's scale, or binary", "string")
     if not all_match(texts, r"^-?\d+$"):
         return None
-    words, numbers = list(map(str.lower, _WORDS.findall(name))), texts.cast(pa.float64()).to_numpy()
+    numbers = texts.cast(pa.float64()).to_numpy()
     is_count = bool(words and _OF_NUMBERS.fullmatch(words[-1]))
     for kind, telling, per_second in _READINGS:
         is_told = not telling.isdisjoint(words)
