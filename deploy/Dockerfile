@@ -14,6 +14,13 @@ COPY engine engine
 COPY orchestration orchestration
 RUN /opt/venv/bin/pip install --no-cache-dir --no-deps . && /opt/venv/bin/pip check
 
+# A project's folder may also hold secrets and tables, so only the files that are named are taken.
+FROM python:3.12-slim-bookworm AS chosen
+ARG INCLUDE=""
+WORKDIR /given
+# hadolint ignore=SC2086
+RUN --mount=from=project,target=/given mkdir /chosen && cp --recursive --parents lakewright.yaml $INCLUDE /chosen
+
 FROM python:3.12-slim-bookworm
 ENV PATH=/opt/venv/bin:$PATH \
     PYTHONUNBUFFERED=1 \
@@ -25,7 +32,7 @@ RUN useradd --create-home --uid 10001 lakewright \
     && install -d -o lakewright "$DAGSTER_HOME" "$DAGSTER_LOGS"
 COPY --from=build /opt/venv /opt/venv
 COPY deploy/dagster.yaml deploy/workspace.yaml /opt/dagster/dagster_home/
-COPY --from=project --chown=10001 / /opt/project
+COPY --from=chosen --chown=10001 /chosen /opt/project
 USER 10001
 WORKDIR /opt/project
 CMD ["lakewright", "--help"]

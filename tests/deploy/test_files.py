@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -134,3 +135,17 @@ def test_all_that_the_dockerfile_copies_exists_and_is_sent_to_the_build():
     sources = {source for line in copies for source in line.split()}
     assert sources == set(re.findall(r"^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE))
     assert [source for source in sources if not (DEPLOY.parent / source).exists()] == []
+
+
+@pytest.mark.parametrize(("include", "added"), [("", []), ("*.py lookups", ["hooks.py", "lookups/zones.csv"])])
+def test_the_image_gets_only_the_named_files_of_a_project(tmp_path, include, added):
+    given, chosen, dockerfile = tmp_path / "shop", tmp_path / "image", (DEPLOY / "Dockerfile").read_text()
+    for name in ("lakewright.yaml", ".env", "client.key", "lake/orders/a.parquet", "hooks.py", "lookups/zones.csv"):
+        (given / name).parent.mkdir(parents=True, exist_ok=True)
+        (given / name).touch()
+    assert "COPY --from=project" not in dockerfile
+    (command,) = re.findall(r"^RUN --mount=from=project\S* (.*)", dockerfile, re.MULTILINE)
+    script = f"INCLUDE='{include}'; " + command.replace("/chosen", f"'{chosen}'")
+    subprocess.run(["sh", "-c", script], cwd=given, check=True)
+    copied = {path.relative_to(chosen).as_posix() for path in chosen.rglob("*") if path.is_file()}
+    assert copied == {"lakewright.yaml", *added}

@@ -311,6 +311,25 @@ def test_a_file_that_may_be_mended_or_new_stops_until_it_is_settled(shop):
     assert statuses(shop) == {1: "turn 2"}
 
 
+def test_a_ring_of_numbered_exports_stops_until_it_is_settled(shop):
+    with pytest.raises(DataError, match=r"0.csv: .*may have been mended or hold new rows"):
+        in_turn(shop, ["0.csv", "1.csv"], "2,same\n3,same\n")
+    move_source(shop.config, "drops", "again:changes/0.csv")
+    shop.ingest()
+    assert statuses(shop)[1] == "turn 2"
+
+
+def test_a_months_file_whose_rows_have_all_changed_stops_until_it_is_settled(shop):
+    unordered(shop)
+    for name, status in [("jan", "nwe"), ("feb", "paid"), ("jan", "new")]:
+        shop.ingest()
+        path = shop.put(f"changes/{name}.csv", f"id,status\n1,{status}\n2,{status}\n3,{status}\n")
+    with pytest.raises(DataError, match=r"jan.csv: .*may have been mended or hold new rows"):
+        shop.ingest()
+    path.unlink()
+    assert (shop.ingest(), set(shop.column("status"))) == ([], {"paid"})
+
+
 def test_a_mended_parquet_file_keeps_its_place(shop):
     shop.configure(ordering=None)
     for name, texts in [("a", ["new", "tpyo"]), ("b", ["paid"]), ("a", ["new", "typo"])]:
@@ -466,6 +485,19 @@ def test_a_pattern_that_nearly_matches_stops_the_source_and_that_of_another_tabl
         shop.ingest()
     shop.configure(drops={"files": ["changes/returns*.csv", "changes/*.json"]})
     assert shop.ingest() == []
+
+
+@pytest.mark.parametrize(("pattern", "name"), [("*/*.csv", "1.csv"), ("*.csv", "2026/03/1.csv"), ("*", "eu/1.csv")])
+def test_a_pattern_that_finds_its_files_only_at_another_depth_stops_the_source(shop, pattern, name):
+    shop.configure(drops={"files": f"changes/{pattern}"})
+    shop.put("changes/done/2025/0.csv", "id,seq\n0,1\n")
+    assert shop.ingest() == []
+    shop.put(f"changes/{name}", "id,seq\n1,1\n")
+    with pytest.raises(ConfigError, match=f"changes/{name} is at another depth") as refusal:
+        shop.ingest()
+    shop.configure(drops={"files": str(refusal.value).partition("Correct `files`: ")[2].split()[0]})
+    shop.ingest()
+    assert shop.column("id") == [0, 1]
 
 
 def test_a_folder_that_has_gone_stops_the_source(shop):

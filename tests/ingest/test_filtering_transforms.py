@@ -1,7 +1,6 @@
 import pytest
 
 from lakewright.errors import ConfigError
-from lakewright.ingest.transform.filtering import warn_of_untraced_filter
 
 HEADER = "id,seq,consent\n"
 
@@ -92,8 +91,32 @@ def test_sources_that_share_an_input_must_say_what_a_filter_means(shop):
     assert shop.column("id") == [1, 2]
 
 
-def test_a_filter_that_cannot_delete_is_announced(shop, caplog):
-    warn_of_untraced_filter.cache_clear()
-    shop.configure(drops={"transform": "SELECT id, max(seq) AS seq FROM source WHERE consent GROUP BY id"})
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id, max(seq) AS seq FROM source WHERE consent GROUP BY id",
+        "SELECT DISTINCT id, seq FROM source JOIN (SELECT true AS consent) USING (consent);",
+        "SELECT id, seq FROM (SELECT *, row_number() OVER (PARTITION BY id) AS n FROM source) WHERE n = 1 AND consent",
+    ],
+)
+def test_a_filter_that_cannot_delete_stops_once_it_drops_a_row(shop, query):
+    shop.configure(drops={"transform": query})
     shop.feed(HEADER + "1,1,true\n")
-    assert "a row that it filters out stays in the table" in caplog.text
+    with pytest.raises(ConfigError, match=r"1.csv: its `transform` filters some.*`filtered_rows: ignore`"):
+        shop.feed(HEADER + "1,2,false\n2,1,true\n")
+    shop.configure(drops={"transform": query, "filtered_rows": "ignore"})
+    shop.ingest()
+    assert shop.column("id") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "WITH r AS (SELECT *, rank() OVER (PARTITION BY id ORDER BY seq DESC) AS n FROM source) FROM r WHERE n = 1",
+        "FROM source AS s WHERE seq = (SELECT max(seq) FROM source WHERE id = s.id)",
+    ],
+)
+def test_a_filter_that_picks_one_row_of_each_key_needs_no_setting(shop, query):
+    shop.configure(drops={"transform": query})
+    shop.feed(HEADER + "1,1,true\n1,2,true\n2,1,true\n")
+    assert shop.column("seq") == [2, 1]

@@ -97,3 +97,31 @@ def test_a_declared_column_that_neither_the_load_nor_the_first_changes_have_stop
     shop.configure(columns={"zip": "string"}, drops={"columns": {"zip": "string"}})
     shop.ingest()
     assert shop.rows() == [(1, 1, None), (2, 1, None)]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "files", "column", "code"),
+    [
+        ("csv", ["id,seq,n,deleted\n1,1,a,0\n2,1,a,0\n", "id,seq,n,op\n1,2,a,D\n2,2,b,U\n"], "op", "'D'"),
+        ("csv", ["id,seq,n,deleted\n1,1,a,0\n2,1,a,0\n", "id,seq,n,kind\n1,2,a,3\n2,2,b,2\n"], "kind", "3"),
+        ("csv", ["id,seq\n1,1\n2,1\n", "id,seq,op\n1,2,delete\n"], "op", "'delete'"),
+        ("jsonl", ['{"id":1,"seq":1}\n{"id":2,"seq":1,"deleted":false}\n', '{"id":1,"seq":2,"op":"d"}\n'], "op", "'d'"),
+    ],
+)
+def test_a_marker_that_another_column_replaces_stops(shop, suffix, files, column, code):
+    shop.configure(delete_marker="deleted")
+    with pytest.raises(ConfigError, match=f"1.{suffix}: it lacks the delete marker.*new column '{column}'"):
+        shop.feed(*files, suffix=suffix)
+    query = f"SELECT * EXCLUDE ({column}), {column} = {code} AS deleted FROM source"
+    shop.configure(delete_marker="deleted", drops={"transform": query})
+    shop.ingest()
+    assert shop.column("id") == [2]
+
+
+def test_a_column_that_comes_as_the_marker_goes_may_be_declared_and_later_ones_need_not(shop):
+    shop.configure(delete_marker="deleted")
+    with pytest.raises(ConfigError, match="Declare the others under `columns`"):
+        shop.feed("id,seq,n,deleted\n1,1,a,0\n", "id,seq,n,email\n2,1,a,b@x\n")
+    shop.configure(delete_marker="deleted", columns={"email": "string"})
+    shop.feed("id,seq,n,email,city\n3,1,a,c@x,Oslo\n")
+    assert shop.column("city") == [None, None, "Oslo"]

@@ -14,6 +14,7 @@ from lakewright.config.source import LOAD_POSITION, POSITION, SourceConfig
 from lakewright.errors import AmbiguityError, ConfigError, DataError, InputError
 from lakewright.execution.sql import Workspace
 from lakewright.ingest.carried import CarriedColumns
+from lakewright.ingest.flattened import refuse_flattened_columns, refuse_flattened_values
 from lakewright.ingest.quarantine.bad_rows import (
     BadRowsError,
     DoubtfulValueError,
@@ -22,7 +23,7 @@ from lakewright.ingest.quarantine.bad_rows import (
     rejected_row,
 )
 from lakewright.ingest.quarantine.rejects import Rejects, TooManyRejectsError
-from lakewright.ingest.transform.filtering import FilteredRows, deletes_filtered_rows, warn_of_untraced_filter
+from lakewright.ingest.transform.filtering import FilteredRows, deletes_filtered_rows, refuse_untraced_filter
 from lakewright.ingest.transform.lineage import columns_behind, columns_worked_on
 from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TracedQuery
@@ -88,13 +89,15 @@ class RowConverter:
                 )
             result, traced, types = rows, None, dict[str, pa.DataType]()
             self.given.update(map(fold, rows.schema.names))
+            if is_plain_file := bool(self._source.files) and not self._source.is_change_stream:
+                refuse_flattened_columns(self._table, self._source, part.name, rows.schema.names)
             if self._source.transform and rows.schema:
                 result, types = self._transformed(rows, self._profile(rows, stored), stored)
                 typed = self._typed(rows, types).schema
                 if (traced := TracedQuery.of(self._source, typed, self._workspace)) and self._deletes_filtered_rows:
                     traced = replace(traced, deletes=FilteredRows.of(self._table, self._source, typed, self._workspace))
-                elif self._deletes_filtered_rows:
-                    warn_of_untraced_filter(self._table.name, self._source.name)
+                elif self._deletes_filtered_rows and not self._is_load:
+                    refuse_untraced_filter(self._source.transform, part.name, self._typed(rows, types), self._workspace)
             carried = [name for name in rows.schema.names if traced and self._is_note(name)]
             given = self._stored_names(result.schema)
             names = self._carried.kept_schema(given).names
@@ -105,6 +108,9 @@ class RowConverter:
             has_every_column = not (self._is_load or notes or (rows.is_text and not rows.delimiter))
 
             def conform(batch: pa.RecordBatch) -> pa.Table:
+                if is_plain_file:
+                    is_json = rows.is_text and not rows.delimiter
+                    refuse_flattened_values(self._table, self._source, part.name, batch, is_json)
                 batch = self._with_stored_names(batch)
                 check_delete_marker(self._table, self._source, self._spellings, part.name, batch, has_every_column)
                 self._refuse_new_columns(batch, stored, result.is_text)

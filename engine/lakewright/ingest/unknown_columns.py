@@ -22,6 +22,11 @@ from lakewright.text import get_logger
 
 _OURS = (NOTE_PREFIX, "_hoodie_", fold(DELETED))
 _MEANS_DELETED = re.compile("delet|remov|tombston|purg|(^|_|is)(del|gone)($|_?fl|_ind)")
+_MEANS_OPERATION = re.compile("(^|_)(op|oper|operation|action|dml|cdc|change|event)_?(type|code|kind|flag)?$")
+_OPERATIONS = (
+    *("i", "u", "d", "c", "r", "+i", "+u", "-u", "-d", "ins", "upd", "del", "add", "put", "upsert", "modify"),
+    *("insert", "update", "delete", "create", "remove", "inserted", "updated", "deleted", "created", "removed"),
+)
 _SHORTEST_WITH_A_SLIP = 3
 _log = get_logger(__name__)
 
@@ -125,29 +130,50 @@ def check_delete_marker(
     columns = {fold(name): values for name, values in zip(batch.schema.names, batch.columns, strict=True)}
     columns = {name: columns[name] for name in columns if not name.startswith(_OURS)}
     entry = f"{source.name}/{fold(marker)}"
+    beside_data, left_out = f"{entry}/beside data", f"{entry}/left out"
+    roles = set(map(fold, (*table.contract.key, *table.contract.ordering)))
     if fold(marker) in columns:
-        spellings.matched.add(entry)
+        spellings.matched.update([entry, *[beside_data] * bool(columns.keys() - roles - {fold(marker)})])
         spellings.filled.update(columns)
         return
-    roles = set(map(fold, (*table.contract.key, *table.contract.ordering)))
-    declared = set(map(fold, (*table.columns, *source.columns)))
+    # A source that sends its deletes apart, or has left the marker out before, may gain columns as any other.
+    is_expected = is_whole and beside_data in spellings.matched and left_out not in spellings.matched
+    declared, newcomers = set(map(fold, (*table.columns, *source.columns))), []
     for name, values in ((name, values) for name, values in columns.items() if name not in roles):
         is_new = name not in spellings.filled and name not in declared
         if entry in spellings.matched:
             is_suspect = is_new and _are_flags(values, BOOLEAN_WORDS)
+            is_replacement = is_new and (is_expected or _MEANS_DELETED.search(name) or _are_operations(name, values))
             remedy = f"list it under `renamed`, as {{{name}: {marker}}}. If it is not, declare it under `columns`"
         else:
             is_alike = _MEANS_DELETED.search(name) or _look_alike(marker, [name])
             words = BOOLEAN_WORDS if is_alike else [word for word in BOOLEAN_WORDS if word.isalpha()]
             is_optional = fold(marker) in map(fold, source.columns)
             is_suspect = bool(is_alike or (is_new and is_whole)) and not is_optional and _are_flags(values, words)
+            is_replacement = is_new and not is_optional and _are_operations(name, values)
             remedy = f"correct `delete_marker`. If it is not, declare {marker!r} under the source's `columns`"
         if is_suspect:
             raise ConfigError(
                 f"{part}: it lacks the delete marker {marker!r}, so no row would be deleted. "
                 f"If the column {name!r} is the marker, {remedy}."
             )
+        if is_replacement and not source.is_change_stream and values.null_count < len(values):
+            newcomers.append(name)
+    if newcomers:
+        name = next((name for name in newcomers if _are_operations(name, columns[name])), newcomers[0])
+        raise ConfigError(
+            f"{part}: it lacks the delete marker {marker!r}, so no row would be deleted, and has the new "
+            f"column{'s' * (len(newcomers) > 1)} {', '.join(map(repr, newcomers))}. If one marks deletes, make the "
+            f"marker of it in a `transform`, such as SELECT * EXCLUDE ({name}), {name} = 'D' AS {marker} FROM source. "
+            "Declare the others under `columns`."
+        )
+    if is_whole:
+        spellings.matched.add(left_out)
     spellings.filled.update(name for name, values in columns.items() if values.null_count < len(values))
+
+
+def _are_operations(name: str, values: pa.Array) -> bool:
+    return bool(_MEANS_OPERATION.search(name)) and is_text(values.type) and _are_flags(values, _OPERATIONS)
 
 
 def _are_flags(values: pa.Array, words: Collection[str]) -> bool:

@@ -3,6 +3,7 @@
 The query runs again on such rows with its filters lifted, for their key and ordering values alone.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,15 +20,13 @@ from lakewright.execution import sql_tree
 from lakewright.execution.sql import Workspace
 from lakewright.execution.sql_tree import Node, column_path, parse_expression, walk
 from lakewright.ingest.quarantine.bad_rows import convert_good_rows
+from lakewright.ingest.transform.query import transform
 from lakewright.ingest.transform.tracing import TRACE, Rewriter, run_on
 from lakewright.merge.registry import record_merger
 from lakewright.schema.hints import UNCHANGED
 from lakewright.schema.meta import DELETED, HUDI_DELETE_MARKER
 from lakewright.schema.names import fold
-from lakewright.sources.rows import NOTE_PREFIX
-from lakewright.text import get_logger
-
-_log = get_logger(__name__)
+from lakewright.sources.rows import NOTE_PREFIX, Rows
 
 
 def deletes_filtered_rows(table: TableConfig, source: SourceConfig) -> bool:
@@ -56,15 +55,57 @@ def refuse_rival_filters(table: TableConfig, source: SourceConfig) -> None:
                 )
 
 
-@lru_cache(maxsize=1024)
-def warn_of_untraced_filter(table: str, source: str) -> None:
-    """Warn once in a process."""
-    _log.warning(
-        "Table %r, source %r: its `transform` combines rows, so a row that it filters out stays in the table. Have it "
-        "treat each row by itself, or say `filtered_rows: ignore`.",
-        table,
-        source,
-    )
+def refuse_untraced_filter(query: str, part: str, rows: Rows, workspace: Workspace) -> None:
+    """A query that combines rows cannot say which keys its filters dropped, so they must make no difference."""
+    if (probe := _what_filters_remove(query)) is None:
+        return
+    try:
+        is_filtered = any(batch.num_rows for batch in transform(rows, probe, workspace).batches())
+    except (DataError, duckdb.Error):
+        is_filtered = True  # only the filter kept it from failing
+    if is_filtered:
+        raise ConfigError(
+            f"{part}: its `transform` filters some of these rows out, and also combines rows, so their keys cannot be "
+            "deleted. Have it treat each row by itself, or keep their stored rows with `filtered_rows: ignore`."
+        )
+
+
+@lru_cache(maxsize=256)
+def _what_filters_remove(query: str) -> str | None:
+    """Return None if the only filters are those that pick one of a key's rows, by a window or by `source` itself."""
+    tree = sql_tree.parse(query)[0]
+    filtered, nodes = sql_tree.to_sql(tree), list(walk(tree))
+    ranks = {node["alias"].lower() for node in nodes if node.get("class") == "WINDOW"}
+    derived = {"source"}
+
+    def reads_source(node: Node) -> bool:
+        return any(each.get("type") == "BASE_TABLE" and each["table_name"].lower() in derived for each in walk(node))
+
+    for entry in (entry for node in nodes if "cte_map" in node for entry in node["cte_map"]["map"]):
+        if reads_source(entry["value"]):
+            derived.add(entry["key"].lower())
+    for node in nodes:
+        if (condition := node.get("where_clause")) and reads_source(node["from_table"]):
+            parts = condition["children"] if condition["type"] == "CONJUNCTION_AND" else [condition]
+            names = [{name.lower() for each in walk(part) for name in column_path(each)} for part in parts]
+            kept = [part for part, own in zip(parts, names, strict=True) if own & ranks or reads_source(part)]
+            if len(kept) < len(parts) and not any(node is each for each in _in_conditions(nodes)):
+                node["where_clause"] = parse_expression("true AND true")
+                node["where_clause"]["children"] += kept
+        elif node.get("type") == "JOIN" and reads_source(node["left"]) != reads_source(node["right"]):
+            if node["join_type"] in ("SEMI", "ANTI"):
+                left = node["left"]
+                node.clear()
+                node.update(left)
+            elif node["join_type"] == "INNER" and node["ref_type"] != "CROSS":
+                node["join_type"] = "LEFT" if reads_source(node["left"]) else "RIGHT"
+    lifted = sql_tree.to_sql(tree)
+    return None if lifted == filtered else f"SELECT 1 AS found FROM (({lifted}) EXCEPT ({filtered})) LIMIT 1"
+
+
+def _in_conditions(nodes: list[Node]) -> Iterator[Node]:
+    """Yield the parts of subqueries that give a value, whose own filters drop no row of the result."""
+    return (each for node in nodes if node.get("class") == "SUBQUERY" for each in walk(node))
 
 
 @lru_cache(maxsize=256)

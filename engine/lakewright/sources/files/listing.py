@@ -20,7 +20,7 @@ from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, StorageError
 from lakewright.execution.sql import Workspace
 from lakewright.format import layout
-from lakewright.sources.files.names import is_data, natural_order, nearly_matches
+from lakewright.sources.files.names import is_data, is_set_aside, natural_order, nearly_matches
 from lakewright.sources.files.writers import Writers
 
 
@@ -113,13 +113,14 @@ def check_folders(config: SourceConfig) -> None:
             )
 
 
-def check_patterns(config: SourceConfig, table_location: str) -> None:
-    """Raise if a pattern that has never given a file seems to be mistyped."""
+def check_patterns(config: SourceConfig, table_location: str, others: Collection[SourceConfig] = ()) -> None:
+    """Raise if a pattern that has never given a file seems to be mistyped. `others` have files of their own."""
     for pattern in config.files:
         if is_url(pattern):
             from lakewright.sources.files.s3 import check_prefix  # s3fs is slow to import
 
             check_prefix(pattern, config.s3_options.get_secret_value())
+        _check_depth(pattern, config, table_location, others)
         folder, last = os.path.split(pattern)
         if "." not in last or last.startswith("**"):
             continue
@@ -131,6 +132,27 @@ def check_patterns(config: SourceConfig, table_location: str) -> None:
             raise ConfigError(
                 f"`files: {pattern}` matches no file, but nearly matches {meant}. Correct `files`. "
                 "If it is right, move that file away, or wait for the first that matches."
+            )
+
+
+def _check_depth(pattern: str, config: SourceConfig, table_location: str, others: Collection[SourceConfig]) -> None:
+    def matching(wanted: str) -> list[str]:
+        return [file.name for file in list_files(config.model_copy(update={"files": [wanted]}), table_location)]
+
+    *folders, last = pattern.split("/")
+    named = list(takewhile(has_no_wildcard, folders))
+    # The project's own folder holds all kinds of files.
+    if has_no_wildcard(pattern) or config.folder.joinpath(*named) == config.folder or matching(pattern):
+        return
+    telling = [part for part in (*folders[len(named) :], last) if part.strip("*")] + ["*"] * (not last.strip("*"))
+    at_any_depth = "/".join([*named, *(f"**/{part}" for part in telling)])
+    if found := [name for name in matching(at_any_depth) if not is_set_aside(name, named)]:
+        theirs = {file.name for other in others for file in list_files(other, table_location)}
+        if meant := next((name for name in found if name not in theirs), None):
+            raise ConfigError(
+                f"`files: {pattern}` matches no file, but {meant} is at another depth. Correct `files`: "
+                f"{at_any_depth} matches at every depth. If it is right, move such files away, or wait for the first "
+                "that matches."
             )
 
 

@@ -1,6 +1,7 @@
 """A file's name tells whether it holds data, where it comes in the order, and how it is related to another file."""
 
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -18,10 +19,12 @@ _JUNK_ENDINGS = (
     *(".aria2", ".bak", ".orig", ".rej", ".swp", ".swo", ".lock", ".lnk", ".crc", ".md5", ".sha1", ".sha256"),
 )
 _DATE = re.compile(r"(?<!\d)(?:20\d\d[-_./]?[01]\d[-_./]?[0-3]\d|[0-3]?\d[-_.]?[0-3]?\d[-_.]?20\d\d(?!\d))")
-_DAY_OR_MONTH = (
-    r"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?"
-    r"|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+_MONTH = (
+    r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
+    r"|nov(?:ember)?|dec(?:ember)?"
 )
+_DAY_OR_MONTH = rf"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|{_MONTH}"
+_SET_ASIDE = re.compile("archive|backup|done|processed|old$|error|failed|reject|export|initial|load|full|snapshot")
 # These tell a producer's files apart, but need not sort in their order: random ids, and days and months by name.
 _UNSORTED = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])(?=[a-z]*\d+[a-z]+\d)[a-z0-9]{6,}"
@@ -34,6 +37,11 @@ _COUNTER = re.compile(r"\d+|(?<![a-z0-9])[a-z](?![a-z0-9])")
 def is_data(name: str) -> bool:
     *folders, last = name.lower().split("/")
     return not (last.endswith(_JUNK_ENDINGS) or _JUNK_NAME.fullmatch(last)) and _JUNK_FOLDERS.isdisjoint(folders)
+
+
+def is_set_aside(name: str, named: Collection[str]) -> bool:
+    """Tell whether the file is in a folder such as `done`, other than those that its pattern has `named`."""
+    return any(_SET_ASIDE.match(folder.lower()) for folder in name.split("/")[:-1] if folder not in named)
 
 
 @lru_cache(maxsize=2**16)
@@ -91,6 +99,10 @@ def is_serial(name: str) -> bool:
     """Tell whether the name is a number or has a long one, like `1.csv` and `part-001.csv` but not `slot1.csv`."""
     words = words_of(name)
     return all(map(str.isdigit, words)) or any(re.search(r"\d{3}", word) for word in words)
+
+
+def months_in(name: str) -> set[str]:
+    return {word[:3] for word in words_of(name) if re.fullmatch(_MONTH, word)}
 
 
 def is_standing(name: str) -> bool:

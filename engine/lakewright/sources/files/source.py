@@ -166,7 +166,8 @@ class FilesSource(Source):
             are_new = self._taken.has_other_patterns and ("files" in self._taken.state or not taken)
             may_miss = are_new and not self._has_checked_folders
             if may_miss and (len(self.config.files) > 1 or not self._files(subscription)):
-                check_patterns(self.config, subscription.location)
+                others = [config for _, config in subscription.neighbours if config]
+                check_patterns(self.config, subscription.location, others)
             check_folders(self.config)
             self._has_checked_folders = True
         return taken
