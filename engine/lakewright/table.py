@@ -211,13 +211,15 @@ class Table:
         schema: pa.Schema,
         *,
         arrived_after: str | None = None,
+        later_replays: Sequence[str] = (),
         tombstone_all_deletes: bool = True,
     ) -> Iterator["OpenWrite"]:
         """Begin a write whose checkpoints are known only once its rows have been read, as a source's are.
 
-        Leaving the block without a commit leaves the table as it was. `upsert` explains the keywords.
+        Leaving the block without a commit leaves the table as it was. `upsert` explains the keywords. Rows with an
+        `arrived_after` win ties over those of earlier such writes, except the commits in `later_replays`.
         """
-        writer, backfill = self._writer(), None if arrived_after is None else Backfill(arrived_after)
+        writer, backfill = self._writer(), None if arrived_after is None else Backfill(arrived_after, later_replays)
         with writer.stage(operation, schema, backfill.origin if backfill else None) as staged:
             yield OpenWrite(writer, staged, ChangeLog(self.context, backfill, 0, tombstone_all_deletes))
 
@@ -236,6 +238,7 @@ class Table:
         renamed: Mapping[str, str] | None = None,
         dropped: Columns | None = None,
         types: Mapping[str, pa.DataType] | None = None,
+        keep_old: bool = False,
     ) -> Instant | None:
         """Rewrite the table with other columns, in one commit. Return None if it has them already.
 
@@ -244,9 +247,12 @@ class Table:
                 unless they are null. `address.zip` is a struct's field.
             dropped: Columns to remove with their values.
             types: New types, by the columns' new names. Nothing is changed if any value would.
+            keep_old: Keep a renamed column's value even where the null under its new name may have been written on
+                purpose. Otherwise such a row raises `DataError`.
         """
         renames = Renames.of(validated(ColumnFates, renamed=renamed, dropped=dropped))
-        return alter_columns(open_committer(self.context), ColumnChanges(renames, types or {}))
+        changes = ColumnChanges(renames, types or {}, in_doubt="keep" if keep_old else "stop")
+        return alter_columns(open_committer(self.context), changes)
 
     def migrate(
         self,

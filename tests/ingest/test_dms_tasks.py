@@ -242,3 +242,11 @@ def test_a_mended_file_with_no_time_in_its_name_keeps_its_place(shop):
     shop.put("dms/cdc1.csv", "Op,id,v\nI,1,old\nI,2,typo\n")
     shop.ingest()
     assert values(shop) == {1: "new", 2: "typo"}
+
+
+@pytest.mark.parametrize("header", ["Op,id,v\n", ""])
+def test_the_word_null_in_quotes_is_text(shop, header):
+    configure(shop, {"columns": {"id": "int64", "v": "string"}})
+    shop.put(FIRST, header + 'I,1,NULL\nI,2,"NULL"\n')
+    shop.ingest()
+    assert shop.column("v") == [None, "NULL"]

@@ -193,3 +193,16 @@ def test_rows_of_several_sources_are_replayed_in_the_order_in_which_they_came(sh
     configure(null_values=["?"])
     assert [each.released for each in replay_quarantine(shop.config)] == [2, 2]
     assert shop.column("seq") == [1, 3, 0]
+
+
+@pytest.mark.parametrize("is_one_file", [False, True])
+@pytest.mark.parametrize("words", [["old", "new"], ["new", "old"]])
+def test_rows_that_are_replayed_in_separate_runs_keep_their_order(shop, is_one_file, words):
+    settings = {"ordering": None, "columns": {"n": "int64"}}
+    shop.configure(**settings)
+    old, new = good(2, 3) + "1,1,old\n", good(5, 3) + "1,2,new\n"
+    shop.feed(*(HEADER + rows for rows in ([old + new] if is_one_file else [old, new])))
+    for count in (1, 2):
+        shop.configure(**settings, drops={"null_values": words[:count]})
+        assert [report.released for report in replay_quarantine(shop.config)] == [1]
+    assert shop.rows()[0] == (1, 2, None)

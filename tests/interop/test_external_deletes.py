@@ -63,13 +63,22 @@ def test_a_row_that_loses_to_our_logged_delete_revives_nothing(tmp_path):
 
 
 @both_types
-def test_a_move_an_overwrite_and_a_dropped_partition_leave_no_tombstone(tmp_path, type):
+def test_a_move_and_a_dropped_partition_leave_no_tombstone(tmp_path, type):
     table, they = shared(tmp_path, type)
     they.upsert(order("a", 20, region="us"))
     they.run(lambda table: table.delete_partitions(["region=us"]))
-    they.run(lambda table: table.insert_overwrite(batch(order("c", 1))))
-    table.upsert(batch(order("a", 1), order("b", 1), order("u", 1)))
-    assert state(table) == [("a", 1), ("b", 1), ("c", 1), ("u", 1)]
+    table.upsert(batch(order("a", 1), order("u", 1)))
+    assert state(table) == [("a", 1), ("b", 10), ("u", 1)]
+
+
+@both_types
+def test_their_overwrite_leaves_tombstones_for_the_keys_that_it_leaves_out(tmp_path, type):
+    table, they = shared(tmp_path, type)
+    table.upsert(batch(order("b", 12)))
+    they.run(lambda table: table.insert_overwrite(batch(order("a", 1))))
+    table.upsert(batch(order("a", 2), order("b", 11)))
+    assert state(table) == [("a", 2), ("u", 10)]
+    assert_buried_at(table, "b", 12)
 
 
 @pytest.mark.parametrize("version", [6, 9])

@@ -137,8 +137,11 @@ def test_changes_are_read_in_two_steps_across_a_rename(table):
     assert sorted(row["remark"] for row in later["after"].drop_null().to_pylist()) == ["B", "a"]
 
 
-@pytest.mark.parametrize(("remark", "is_doubtful"), [(None, True), ("A", False)])
-def test_a_null_that_gives_way_to_an_old_value_is_announced(table, caplog, remark, is_doubtful):
-    table.upsert(pa.table({"id": [1], "seq": [2], "p": [7], "remark": pa.array([remark], pa.string())}))
-    table.alter_columns(renamed={"note": "remark"})
-    assert ("keep the value of 'note'" in caplog.text, "(1 in all)" in caplog.text) == (is_doubtful, is_doubtful)
+def test_a_null_that_may_have_been_meant_stops_the_join_until_it_is_settled(table):
+    nulls = pa.nulls(2, pa.string())
+    table.upsert(pa.table({"id": [1, 2], "seq": [3, 3], "p": [7, 8], "remark": nulls}))
+    with pytest.raises(lw.DataError, match=r"'remark' is null in 2 rows with a value under 'note'.*keep_old=True"):
+        table.alter_columns(renamed={"note": "remark"})
+    table.upsert(pa.table({"id": [1], "seq": [3], "p": [7], "note": nulls[:1]}))
+    table.alter_columns(renamed={"note": "remark"}, keep_old=True)
+    assert rows_of(table, "remark") == {"remark": [None, "B"]}

@@ -168,7 +168,7 @@ class History:
             refusals = (lw.TimeRangeError,) if service in ("savepoint", "restore") else ()
             with suppress(lw.StorageError, lw.RetryableError, lw.CommitUnknownError, *refusals), self._unless_cleaned():
                 if service == "alter":
-                    self._open(process).alter_columns(dropped="n", renamed={"note": "remark"})
+                    self._open(process).alter_columns(dropped="n", renamed={"note": "remark"}, keep_old=True)
                 else:
                     SERVICES[service](self._open(process).maintenance, commit)
             process.sleep(self._random.uniform(0, EXPIRY_SECONDS / 2))

@@ -30,3 +30,16 @@ def test_a_renamed_column_keeps_its_values_and_is_joined(orders, registry, spell
     old.send("u", 50, {"id": 3, "title": "c", "body": TOAST})
     orders.ingest()
     assert orders.rows("id", "title", "text") == [(3, "c", "THREE"), (6, "b", "six")]
+    assert orders.failing() == {}
+
+
+def test_a_null_under_the_new_name_counts_in_the_batch_that_renames(orders, registry):
+    orders.configure()
+    old, new = (Connector(orders.topic, "schema", registry, fields) for fields in (BEFORE, AFTER))
+    for number in (3, 6):
+        old.send("c", number, {"id": number, "title": "a", "body": "old"})
+    new.send("u", 30, {"id": 3, "title": "b", "text": None})
+    orders.ingest()
+    orders.configure(renamed={"body": "text"})
+    orders.ingest()
+    assert (orders.rows("id", "text"), orders.failing()) == ([(3, None), (6, "old")], {})

@@ -246,3 +246,12 @@ def test_batches_are_cut_by_their_decoded_bytes(shop, kind):
         sizes = [batch["v"].cast(pa.string()).nbytes for batch in rows.batches()]
     assert sum(sizes) > 2_000 * len(TEXT)
     assert max(sizes) < 1.1 * batch_size.BATCH_BYTES
+
+
+@pytest.mark.parametrize(("declared", "stored"), [({}, str(UUID)), ({"u": "binary"}, UUID.bytes)])
+def test_avros_fixed_uuid_is_stored_as_parquets_is(shop, declared, stored):
+    shop.configure(ordering=None, columns=declared)
+    fixed = {"type": "fixed", "name": "uuid", "size": 16, "logicalType": "uuid"}
+    fields = {"id": "long", "u": ["null", fixed], "all": {"type": "array", "items": "uuid"}}
+    records = [{"id": 1, "u": UUID.bytes, "all": [UUID.bytes]}, {"id": 2, "u": None, "all": []}]
+    assert ingested(shop, "a.avro", avro(fields, records)) == [(1, stored, [str(UUID)]), (2, None, [])]

@@ -112,7 +112,8 @@ class Turns:
 
     def spark_overwrites(self, *orders):
         self._write("insert_overwrite", orders)
-        self.model.drop(orders[0]["region"])
+        for key in [key for key, row in self.model.rows.items() if row["region"] == orders[0]["region"]]:
+            self.model.delete(key)
         for row in orders:
             self.model.upsert(row, heeds_tombstones=False)
         self.agree("Spark's overwrite")

@@ -3,6 +3,7 @@
 They lose a tie to whatever came after that time, though a tie otherwise goes to the later write.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,7 @@ class Backfill:
     """The rows arrived just after the instant `after`. A load's is empty: it came before everything."""
 
     after: str
+    later_replays: Collection[str] = ()  # the commits of other backfills, whose rows had arrived after these
 
     @property
     def is_load(self) -> bool:
@@ -38,6 +40,8 @@ class Backfill:
         """Return the rows that nothing later beats, and the stored rows that must be merged again on top of them."""
         contract, origins = merger.contract, stored_origins(entries)
         is_later = (origins != LOAD) & (origins != self.origin)
+        if self.later_replays:
+            is_later |= as_mask(pc.is_in(entries[COMMIT_TIME], pa.array(sorted(self.later_replays))))
         later = entries.filter(is_later & as_mask(pc.greater(entries[COMMIT_TIME], self.after).fill_null(False)))
         live, tombstoned = later.filter(pc.invert(later[DELETED])), later.filter(pc.equal(later[SLICE], NO_SLICE))
         if later.num_rows:

@@ -17,6 +17,8 @@ OWN_PREFIX = "lakewright:"
 SPELLINGS = f"{OWN_PREFIX}spellings"
 # This one holds the latest commit that renamed a column.
 LAST_RENAME = f"{OWN_PREFIX}last_rename"
+# This one says which joined columns may have kept an old value over a null, until somebody has checked the rows.
+DOUBTFUL_NULLS = f"{OWN_PREFIX}doubtful_nulls"
 
 
 def side_file_path(name: str) -> str:

@@ -98,6 +98,17 @@ class TableLedger:
             latest = latest.where(runs.c.kind.in_(kinds))
         return [self._as_run(row) for row in reversed(self.database.rows(latest))]
 
+    def failed_ingestion(self, source: str) -> Run | None:
+        """Return the last failure of ingestion, unless the source has committed since, or was moved.
+
+        A run that fails on its way to a commit has no label, and so counts for every source.
+        """
+        has_failed = (runs.c.outcome == "failed") & ((runs.c.label == source) | runs.c.label.is_(None))
+        went_on = (runs.c.outcome == "succeeded") & runs.c.label.in_([source, "checkpoint move"])
+        latest = runs.select().where(self._of_table(), runs.c.kind == "ingest", has_failed | went_on)
+        rows = self.database.rows(latest.order_by(runs.c.id.desc()).limit(1))
+        return next((self._as_run(row) for row in rows if row.outcome == "failed"), None)
+
     def forget_old(self) -> None:
         """Delete old entries. A streaming table adds thousands a day, so those of batches go sooner than the rest."""
         now = self.clock.now()

@@ -55,15 +55,17 @@ class InteropState:
     last_commit: str = ""  # of another engine
     # Its checkpoints, repeated where it will look. None if a write of its, which sorts before ours, may move them.
     checkpoints: Mapping[str, str] | None = field(default_factory=dict)
+    previous_write: str = ""  # the one of ours whose checkpoints `covered_by` carried on
 
     @classmethod
     def of(cls, extra: Mapping[str, str]) -> Self:
         recorded = json.loads(extra[_KEY])
         pending, last_commit = tuple(recorded.get("pending", ())), recorded.get("last_commit", "")
         checkpoints = None if recorded.get("undecided") else checkpoints_in(extra)
-        return cls(recorded.get("followed", ""), pending, last_commit, checkpoints)
+        return cls(recorded.get("followed", ""), pending, last_commit, checkpoints, recorded.get("previous", ""))
 
     def to_extra(self) -> dict[str, str]:
         recorded = {"followed": self.covered_by, "pending": self.pending, "last_commit": self.last_commit}
+        recorded["previous"] = self.previous_write
         given = {name: value for name, value in {**recorded, "undecided": self.checkpoints is None}.items() if value}
         return {_KEY: json.dumps(given), **(self.checkpoints or {})}

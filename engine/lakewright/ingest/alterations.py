@@ -8,7 +8,7 @@ from lakewright.config.project import TableConfig
 from lakewright.errors import DataError
 from lakewright.format.instants import Instant
 from lakewright.ingest.carried import listed_renames
-from lakewright.ingest.source_columns import SourceColumns, returned_columns
+from lakewright.ingest.source_columns import SourceColumns, never_null, returned_columns
 from lakewright.ingest.typing.evolution import clashes, with_declared
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.interop.sharing import open_committer
@@ -28,13 +28,14 @@ def wanted_changes(config: TableConfig, snapshot: Snapshot) -> ColumnChanges:
     listed, contract = listed_renames(config, Spellings.of(snapshot)), snapshot.contract
     renames = Renames(listed.names, listed.dropped - returned_columns(snapshot, config))
     renamed = ColumnChanges(renames).schema(snapshot.schema, contract)
-    superseded = {}
+    superseded, is_partial = {}, record_merger(contract).takes_partial_rows
     # Another source may have written a row with neither name, and a partial update's null says nothing.
-    if len(config.sources) == 1 and not record_merger(contract).takes_partial_rows:
+    if len(config.sources) == 1 and not is_partial:
         superseded = SourceColumns.read(snapshot, *config.sources).superseded(snapshot, renames)
     # The other declared types are wider or narrower, or are refused when the table is opened.
     types = {name: kind for name, kind in clashes(config, renamed).items() if can_retype(renamed, contract, name, kind)}
-    return ColumnChanges(renames, types, superseded)
+    sure = never_null(snapshot, config, renames) if renames.names else frozenset()
+    return ColumnChanges(renames, types, superseded, sure, "keep" if is_partial else "record")
 
 
 def altered_schema(config: TableConfig, table: Table) -> pa.Schema:

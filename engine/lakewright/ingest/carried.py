@@ -1,7 +1,7 @@
 """This module fits a source's column names to `renamed` and `dropped`, and notes which columns its rows carry."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import reduce
 from typing import NamedTuple
 
@@ -33,6 +33,8 @@ class Run(NamedTuple):
     omits_nulls: bool
     last_message: int | None  # messages are read in groups of one schema, and not in their order
     unchanged: frozenset[str]  # the columns whose value some change left out
+    first_message: int | None = None
+    nulls: frozenset[str] = frozenset()  # the paths under which some row has sent a null
 
 
 def listed_renames(table: TableConfig, spellings: Spellings) -> Renames:
@@ -73,7 +75,11 @@ class CarriedColumns:
         paths = None if is_all_deletes else frozenset(map(self._renames.new_path, folded_paths(given)))
         last_message = (pc.max(rows[SEQUENCE]).as_py() or 0) if SEQUENCE in rows.column_names else None
         unchanged = frozenset(names_in(rows[UNCHANGED]) if UNCHANGED in rows.column_names else ())
-        self.runs.append(Run(self.split, rows.num_rows, paths, omits_nulls, last_message, unchanged))
+        first_message = pc.min(rows[SEQUENCE]).as_py() if SEQUENCE in rows.column_names else None
+        nulls = frozenset(_sent_as_null(rows, deletes, paths or frozenset()))
+        self.runs.append(
+            Run(self.split, rows.num_rows, paths, omits_nulls, last_message, unchanged, first_message, nulls)
+        )
         if omits_nulls or is_all_deletes:
             return rows
         absent = absent_paths(schema, self.kept_schema(given), self._contract, fold)
@@ -83,6 +89,20 @@ class CarriedColumns:
     def _storing(self) -> Renames:
         ignored = {path for path in self._renames.dropped if self.split < self._taken_from.get(path, NEVER)}
         return Renames(self._renames.names, ignored)
+
+
+def _sent_as_null(rows: pa.Table, deletes: pa.ChunkedArray | None, paths: Set[str]) -> Iterator[str]:
+    """A delete's nulls say nothing, and neither do those of values that a change left out."""
+    left_out = pc.value_counts(pc.list_flatten(rows[UNCHANGED])).to_pylist() if UNCHANGED in rows.column_names else []
+    unchanged = {each["values"]: each["counts"] for each in left_out}
+    waiting = [(fold(name), values) for name, values in zip(rows.column_names, rows.columns, strict=True)]
+    for path, values in waiting:
+        if path in paths and values.null_count:
+            count = values.null_count if deletes is None else pc.sum(pc.and_not(values.is_null(), deletes)).as_py()
+            if count > unchanged.get(path, 0):
+                yield path
+        if path in paths and pa.types.is_struct(values.type):
+            waiting += zip((f"{path}.{fold(name)}" for name in values.type.names), values.flatten(), strict=True)
 
 
 def _only_one(same: Sequence[Column]) -> Column:

@@ -5,10 +5,12 @@ from a batch: {"version": 1, "to": "latest", "at": "<time>"}.
 """
 
 import json
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
+from datetime import datetime
 
-from lakewright.commit.checkpoints import CheckpointMove
+from lakewright.commit.checkpoints import DOUBTFUL_NULLS, CheckpointMove
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, LakewrightError, TableNotFoundError
@@ -103,10 +105,18 @@ def move_source(config: TableConfig, name: str | None, to: str, *, dry_run: bool
         noted = CheckpointMove(source.name + _MOVED, checkpoints.get(source.name + _MOVED), note)
         moves = [*stored.moves_to(target), *quarantine_moves(table, stored), noted]
         if is_checked:
-            moves += Gaps.read(Snapshot.load(table.context.storage), source.name).checked().moves()
+            moves += Gaps.read(snapshot := Snapshot.load(table.context.storage), source.name).checked().moves()
+            if doubts := snapshot.timeline.extra_metadata.checkpoints.get(DOUBTFUL_NULLS):
+                moves.append(CheckpointMove(DOUBTFUL_NULLS, doubts, ""))
         instant = table.upsert(table.schema.empty_table(), checkpoint=moves)
         source.acknowledge(after)
     return replace(report, instant=instant)
+
+
+def last_moved_at(checkpoints: Mapping[str, str]) -> datetime | None:
+    """Return when any of a table's sources was last moved by hand."""
+    notes = (json.loads(note) for name, note in checkpoints.items() if name.endswith(_MOVED))
+    return max((datetime.fromisoformat(note["at"]) for note in notes), default=None)
 
 
 def recorded_moves(table: Table, *, archived: bool = False) -> dict[str, dict[str, str]]:

@@ -110,6 +110,7 @@ class TableSink:
         moves: Callable[[ReadResult], list[CheckpointMove]],
         arrived_after: str | None,
         limits_rejects: bool = False,
+        later_replays: Sequence[str] = (),
     ) -> tuple[Instant, ReadResult]:
         """Write the batch's rows in one commit, with the checkpoints that `moves` makes of what was read."""
         if table.contract.delete_marker != self.config.contract.delete_marker:
@@ -136,7 +137,9 @@ class TableSink:
                 raise SchemaOutgrownError(widen_schema(read_for, schema))
             task = replace(reader.task(schema), limits_rejects=limits_rejects)
             rejects = Rejects(source if limits_rejects else None)
-            with table.open_write(operation, task.written_schema, arrived_after=arrived_after) as write:
+            with table.open_write(
+                operation, task.written_schema, arrived_after=arrived_after, later_replays=later_replays
+            ) as write:
                 reports = write.stage(list(reader.pack(task, write.split_bytes(reader.nbytes))))
                 digests, spellings, runs = reader.gather(reports, schema, rejects)
                 if not is_replay and (taken_from := columns.taken_from(renames.dropped, runs)) != reader.taken_from:

@@ -22,7 +22,7 @@ from lakewright.snapshot.timeline import Timeline
 from lakewright.sources.rows import NOTE_PREFIX
 
 _PREFIX = f"{OWN_PREFIX}columns:"
-_SETS = ("carried", "absent", "omitted", "returned")
+_SETS = ("carried", "absent", "omitted", "returned", "nulled")
 
 
 class RowPosition(NamedTuple):
@@ -42,6 +42,7 @@ class SourceColumns:
     absent: frozenset[str] = frozenset()  # of those, what its latest rows do not have
     omitted: frozenset[str] = frozenset()  # or what they only leave out as null
     returned: frozenset[str] = frozenset()  # listed as dropped, and carried again after it had gone
+    nulled: frozenset[str] = frozenset()  # sent as null by rows that lacked a column of the table
     changed_at: Mapping[str, RowPosition] = field(default_factory=dict)  # where each last came or went
 
     @classmethod
@@ -53,9 +54,9 @@ class SourceColumns:
         if (text := checkpoints.get(_PREFIX + source)) is None:
             return cls(source)
         stored = json.loads(text)
-        carried, absent, omitted, returned = (frozenset(stored.get(name, ())) for name in _SETS)
+        carried, absent, omitted, returned, nulled = (frozenset(stored.get(name, ())) for name in _SETS)
         changed_at = {path: RowPosition(*each) for path, each in stored.get("changed_at", {}).items()}
-        return cls(source, text, carried, absent, omitted, returned, changed_at)
+        return cls(source, text, carried, absent, omitted, returned, nulled, changed_at)
 
     @classmethod
     def expected(cls, snapshot: Snapshot, config: TableConfig, source: str) -> Self:
@@ -86,7 +87,8 @@ class SourceColumns:
         carried = frozenset(map(renames.new_path, self.carried)) & followed
         absent, omitted, returned = self.absent & carried, self.omitted & followed, self.returned & renames.dropped
         changed_at, row = {path: each for path, each in self.changed_at.items() if path in carried}, 0
-        for run in _in_order(runs):
+        nulled, runs = self.nulled & followed, _in_order(runs)
+        for number, run in enumerate(runs):
             if run.paths is not None:
                 paths = run.paths & followed
                 returned |= paths & renames.dropped & (absent | omitted)
@@ -94,15 +96,26 @@ class SourceColumns:
                     absent, omitted = absent - paths, (carried | renames.dropped) - paths
                 else:
                     lacking = (carried | renames.dropped) - paths
-                    # Messages are not written in the order of their runs, so only the next commit is surely later.
-                    position = RowPosition(last_commit, NEVER if row and run.last_message is not None else row)
-                    changed_at |= dict.fromkeys((lacking ^ absent) | (paths - carried if carried else set()), position)
+                    if changed := (lacking ^ absent) | (paths - carried if carried else set()):
+                        # Where messages of two schemas alternate, only the next commit is surely later.
+                        is_mixed = row and run.last_message is not None and _overlap(runs[:number], runs[number:])
+                        changed_at |= dict.fromkeys(changed, RowPosition(last_commit, NEVER if is_mixed else row))
+                    if followed - paths:
+                        nulled |= run.nulls & followed
                     if lacking:  # a value that is left out under a new name is still under the old one
                         changed_at |= dict.fromkeys(run.unchanged & paths, RowPosition(last_commit, NEVER))
                     absent, omitted, returned = lacking, frozenset(), returned - lacking
                 carried |= paths | absent
             row += run.rows
-        return replace(self, carried=carried, absent=absent, omitted=omitted, returned=returned, changed_at=changed_at)
+        return replace(
+            self,
+            carried=carried,
+            absent=absent,
+            omitted=omitted,
+            returned=returned,
+            nulled=nulled,
+            changed_at=changed_at,
+        )
 
     def moves(self) -> list[CheckpointMove]:
         record = {name: sorted(getattr(self, name)) for name in _SETS} | {"changed_at": dict(self.changed_at)}
@@ -154,6 +167,18 @@ def data_paths(schema: pa.Schema, config: TableConfig) -> frozenset[str]:
     """Leave out our own columns and the delete markers. Keys and ordering values are required anyway."""
     roles = {*config.contract.key, *config.contract.ordering}
     return frozenset(folded_paths(map(schema.field, set(absent_paths(schema, (), config.contract)) - roles)))
+
+
+def never_null(snapshot: Snapshot, config: TableConfig, renames: Renames) -> frozenset[str]:
+    """Return the paths that sources have carried, and under which none has sent a null in place of another column."""
+    records = [SourceColumns.read(snapshot, source) for source in (INITIAL_LOAD, *config.sources)]
+    nulled = {renames.new_path(path) for each in records for path in each.nulled if path not in renames.names}
+    return frozenset(path for each in records for path in each.carried) - nulled
+
+
+def _overlap(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
+    last = max(run.last_message or 0 for run in earlier)
+    return any(run.first_message is not None and run.first_message < last for run in later)
 
 
 def _in_order(runs: Iterable[Run]) -> list[Run]:

@@ -117,7 +117,8 @@ class ExternalDeletesUpdate:
         if extra.interop.covered_by > self.instant:
             return extra
         pending = tuple(each.requested for each in self.tombstones.snapshot.timeline.unfinished_writes)
-        return replace(extra, interop=replace(extra.interop, covered_by=self.instant, pending=pending))
+        interop = replace(extra.interop, covered_by=self.instant, previous_write=extra.interop.covered_by)
+        return replace(extra, interop=replace(interop, pending=pending))
 
 
 class _UncoveredCommits:
@@ -132,8 +133,16 @@ class _UncoveredCommits:
         self._reaches_the_archive = min([self.after, *self.earlier]) < timeline.start
         self._commits = [commit for time, commit in timeline.commits.items() if self.includes(time)]
         timeline.read_ahead(self._commits)
-        theirs = (each for each in map(timeline.metadata, self._commits) if not each.extra_metadata)
-        self._their_files = {(file.partition, file.name) for each in theirs for file in each.files}
+        recorded = ((commit.requested, timeline.metadata(commit)) for commit in self._commits)
+        theirs = {time: each for time, each in recorded if not each.extra_metadata}
+        self._their_files = {(file.partition, file.name) for each in theirs.values() for file in each.files}
+        # As with ours, an overwrite that brings no rows only drops them.
+        self.overwritten_at = {
+            FileGroup._make(group): time
+            for time, each in theirs.items()
+            if each.summary.operation in ("insert_overwrite", "insert_overwrite_table") and each.files
+            for group in each.replaced
+        }
 
     def includes(self, time: str) -> bool:
         return time > self.after or time in self.earlier
@@ -190,6 +199,8 @@ class _EventReader:
             yield from (partial(self._log_events, each) for each in logged)
             rewritten = (pair for pair in pairwise(slices) if self._may_have_deleted(pair[1].base))
             yield from (partial(self._dropped_by_rewrite, *pair) for pair in rewritten)
+            if slices and (time := self.uncovered.overwritten_at.get(slices[-1].group)):
+                yield partial(self._dropped_by_overwrite, slices[-1], time)
 
     def of_bases(self) -> Iterator[_Reading]:
         """A row keeps its commit's time through any service, so it tells of a revival whose own files are cleaned."""
@@ -218,6 +229,13 @@ class _EventReader:
             gone = np.ones(rows.num_rows, np.bool_)
             gone[finder.find(rows[RECORD_KEY])[0]] = False
             yield self._events(rows.filter(gone), before.partition, pa.repeat(after.instant, int(gone.sum())), True)
+
+    def _dropped_by_overwrite(self, last: FileSlice, time: str) -> Iterator[pa.Table]:
+        """Every key counts as deleted. Those that the overwrite wrote again have a later event, and live."""
+        contract = self.tombstones.snapshot.contract
+        if contract.compared and not record_merger(contract).deletes_are_final:
+            for rows in self._reader.rows(last):
+                yield self._events(rows, last.partition, pa.repeat(time, rows.num_rows), True)
 
     def _log_events(self, file_slice: FileSlice) -> Iterator[pa.Table]:
         """Only a version that was winning when it arrived is an event."""

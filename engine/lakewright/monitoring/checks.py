@@ -1,6 +1,6 @@
 """The checks turn an observation of a table, and the state that the last check left, into a status and alerts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lakewright.config.alerts import CHECKS, Check
 from lakewright.config.project import ProjectConfig, TableConfig
 from lakewright.config.services import service_that_settles
+from lakewright.control.ledger import Run
 from lakewright.control.syncs import SyncState
 from lakewright.monitoring.formatting import format_size, one_line
 from lakewright.monitoring.probe import Observation, TableFacts
@@ -41,6 +42,7 @@ class Evaluation:
     previous: TableStatus | None
     paused_by: str | None
     sync: SyncState | None = None  # if the table has a catalog, and the control database was asked
+    failures: Mapping[str, Run | None] | None = None  # of the sources that have input, if it was asked
 
     def __post_init__(self) -> None:
         self.subject = f"table {self.table.name}"
@@ -106,8 +108,9 @@ class Evaluation:
             "None of its rows was ever visible, and a source's rows are taken again. Find out why its process died. "
             "If it was a write from outside this project, run that again."
         )
-        for instant, target, action, files in self._facts.rollbacks if self._facts else ():
-            if instant.last_time > (before.rollbacks_until or "") and instant.requested not in before.rollbacks_later:
+        for instant, target, action, files, lost_at in self._facts.rollbacks if self._facts else ():
+            is_new = instant.last_time > (before.rollbacks_until or "")
+            if is_new and instant.requested not in before.rollbacks_later and not lost_at:
                 removal = f"The rollback {instant.requested} removed it, with {counted(files, 'file')}."
                 cause = one_line(f"The process of the {action} {target} died. {removal}")
                 yield Alert("rollback", self.subject, self.table.name, cause, remedy, self._now, one_line(target))
@@ -144,6 +147,10 @@ class Evaluation:
         return findings
 
     def _check_freshness(self) -> list[Finding]:
+        if stopped := self._next_state.stopped:
+            waiting = (f"Source {name!r} holds {self._lag_text(name)}, and ingestion has failed." for name in stopped)
+            remedy = f"Do as the error says, and run `lakewright ingest {self.table.name}`."
+            return [Finding(one_line(" ".join([*waiting, *dict.fromkeys(stopped.values())])), remedy)]
         causes = [
             f"Source {name!r} holds {self._lag_text(name)}, and nothing was taken for "
             f"{format_duration(self._now - streak.since)}."
@@ -219,6 +226,12 @@ class Evaluation:
             findings.append(
                 Finding(one_line(cause), "Take it off `dropped`, or it goes with the next rows that lack it.")
             )
+        if facts.doubtful_nulls:
+            cause = (
+                f"Two columns were joined, and old values were kept over nulls. Before the join: {facts.doubtful_nulls}"
+            )
+            remedy = f"Send again the rows whose null was meant, and run {self._checkpoint_command} --to checked`."
+            findings.append(Finding(one_line(cause), remedy))
         return findings
 
     def _check_log_gaps(self, facts: TableFacts) -> list[Finding]:
@@ -237,7 +250,19 @@ class Evaluation:
         other, name = facts.health.outside_writer, self.table.name
         hooks = (window.outside_writers for window in self.project.windows.values() if name in window.tables)
         is_stopped_for_us = not self.table.sources and any(each and each.covers(name) for each in hooks)
-        return [Finding(other.problem, other.remedy)] if other and not is_stopped_for_us else []
+        findings = [Finding(other.problem, other.remedy)] if other and not is_stopped_for_us else []
+        for write in self._next_state.undone:
+            cause = f"Another engine rolled back the write {write}. Its rows are gone, and the checkpoint is past them."
+            remedy = (
+                f"Take them again with {self._checkpoint_command} --to earliest`, or a later position before them. "
+                "If the table counts repeats, send only those rows again, and give `--to checked`."
+            )
+            findings.append(Finding(cause, remedy, write))
+        return findings
+
+    @property
+    def _checkpoint_command(self) -> str:
+        return f"`lakewright checkpoint {self.table.name}" + " --source NAME" * (len(self.table.sources) > 1)
 
     def _check_catalog_sync(self, sync: SyncState) -> list[Finding]:
         command, streak = f"`lakewright sync {self.table.name}`", self._next_state.unsynced
@@ -309,7 +334,9 @@ class Evaluation:
         if self._table_error:
             return after
         waiting, lagging = self._source_streaks()
-        after = replace(after, waiting=waiting, lagging=lagging)
+        idle = {name: self._now for name, each in self.observation.sources.items() if each.lag == 0}
+        after = replace(after, waiting=waiting, lagging=lagging, caught_up_at=before.caught_up_at | idle)
+        after = replace(after, stopped=self._stopped_sources())
         if table is None:
             return after
         until = max(before.rollbacks_until or "", table.rollbacks_until)
@@ -319,6 +346,7 @@ class Evaluation:
             last_write=table.health.last_write.requested if table.health.last_write else before.last_write,
             reclaimable=self._reclaimable_streak(table),
             unsynced=self._unsynced_streak(table),
+            undone=self._undone_writes(table),
             rollbacks_until=until,
             rollbacks_later=tuple(each.instant.requested for each in table.rollbacks if each.instant.last_time > until),
         )
@@ -336,6 +364,23 @@ class Evaluation:
                 if source.lag > self._max_lag(name):
                     lagging[name] = _continue_streak(before.lagging.get(name), Streak(now))
         return waiting, lagging
+
+    def _stopped_sources(self) -> dict[str, str]:
+        """A failure is over once a check has seen its source with nothing waiting, as when the bad file is removed."""
+        before, sources = self._previous_state, self.observation.sources
+        if self.failures is None:
+            return {name: error for name, error in before.stopped.items() if name in sources and sources[name].lag}
+        failed = ((name, run) for name, run in self.failures.items() if run)
+        return {
+            name: run.error or ""
+            for name, run in failed
+            if name not in before.caught_up_at or (run.ended_at or run.started_at) >= before.caught_up_at[name]
+        }
+
+    def _undone_writes(self, facts: TableFacts) -> dict[str, datetime]:
+        found = {each.target: each.lost_at for each in facts.rollbacks if each.lost_at}
+        undone = self._previous_state.undone | found if self.table.sources else {}
+        return {write: at for write, at in undone.items() if not (facts.moved_at and facts.moved_at > at)}
 
     def _unsynced_streak(self, facts: TableFacts) -> Streak | None:
         if self.sync is None:

@@ -14,7 +14,7 @@ from lakewright.config.project import ProjectConfig
 from lakewright.config.upkeep import WindowConfig
 from lakewright.control.database import ControlDatabase, table_id
 from lakewright.control.leases import TableLeases
-from lakewright.control.ledger import Run
+from lakewright.control.ledger import Run, TableLedger
 from lakewright.control.models import alerts, monitors, waits
 from lakewright.control.stops import owed_restarts
 from lakewright.control.syncs import TableSyncs
@@ -162,12 +162,14 @@ class Monitor:
         table, id, store = self.config.tables[name], self._table_ids[name], self._store
         paused_by = TableLeases(self._database, name, identity(table.location), self.clock).paused_by()
         sync = TableSyncs(self._database, table, self.clock).state() if table.catalog else None
+        ledger = TableLedger(self._database, name, identity(table.location), self.clock)
+        failures = {source: ledger.failed_ingestion(source) for source, each in observation.sources.items() if each.lag}
         with store.locked() as connection:
             previous = store.status(connection, id)
             # Another process has stored a later check. One that lies in the future came from a clock that was wrong.
             if previous and observation.at < previous.checked_at <= self.clock.now():
                 return previous
-            evaluation = Evaluation(self.config, table, observation, previous, paused_by, sync)
+            evaluation = Evaluation(self.config, table, observation, previous, paused_by, sync, failures)
             store.save_status(connection, id, evaluation.status)
             self._update_alerts(connection, id, evaluation)
         return evaluation.status

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from typing import NamedTuple
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
+from lakewright.commit.checkpoints import DOUBTFUL_NULLS
 from lakewright.config.alerts import AlertsConfig
 from lakewright.config.project import TableConfig
 from lakewright.config.source import SourceConfig
@@ -18,12 +19,14 @@ from lakewright.format import records
 from lakewright.format.instants import Instant, format_time, parse_time
 from lakewright.format.interop_state import STREAMER
 from lakewright.ingest.gaps import Gaps
+from lakewright.ingest.positions import last_moved_at
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine
 from lakewright.ingest.source_columns import returned_columns, vanished_columns
 from lakewright.ingest.subscriptions import StoredCheckpoint, subscribe
 from lakewright.ingest.tables import open_if_created, storage_of
 from lakewright.interop.checkpoints import streamer_checkpoint
 from lakewright.interop.sharing import open_committer
+from lakewright.interop.undone_writes import was_built_on
 from lakewright.interop.writers import OtherWriters
 from lakewright.monitoring.formatting import cause_of
 from lakewright.monitoring.parallel import Steps
@@ -63,6 +66,7 @@ class Rollback(NamedTuple):
     target: str
     action: str
     files: int
+    lost_at: datetime | None = None  # if `target` was a completed write, whose checkpoints later ones carry on
 
 
 class TableFacts(NamedTuple):
@@ -80,6 +84,8 @@ class TableFacts(NamedTuple):
     vanished: Mapping[str, Sequence[str]] = {}  # columns by source
     returned: frozenset[str] = frozenset()  # columns that are listed as dropped, and are there again
     gaps: Mapping[str, Sequence[str]] = {}  # by source, what its change log has left untold
+    doubtful_nulls: str = ""
+    moved_at: datetime | None = None  # when a source was last moved by hand
 
 
 class SourceLag(NamedTuple):
@@ -151,8 +157,10 @@ def _table_facts(table: Table, state: TableState, stuck_after: timedelta, rollba
         max_slice_log_bytes=max((sum(log.size for log in each.logs_to_merge) for each in slices), default=0),
         worst_small_files=small.most_common(1)[0] if small else ("", 0),
         quarantined={name: len(Quarantine(name, checkpoints, table.read_side_file)) for name in with_quarantine},
-        rollbacks=tuple(_rollbacks_after(timeline, rollbacks_until or format_time(now - _FIRST_LOOK_BACK, zone))),
+        rollbacks=tuple(_rollbacks_after(timeline, rollbacks_until or format_time(now - _FIRST_LOOK_BACK, zone), zone)),
         rollbacks_until=_settled_until(timeline),
+        doubtful_nulls=checkpoints.get(DOUBTFUL_NULLS, ""),
+        moved_at=last_moved_at(checkpoints),
     )
 
 
@@ -168,7 +176,7 @@ def _source_lag(
     return SourceLag(lag, hashlib.sha256(repr(checkpoint).encode()).hexdigest()[:16])
 
 
-def _rollbacks_after(timeline: Timeline, time: str) -> list[Rollback]:
+def _rollbacks_after(timeline: Timeline, time: str, zone: tzinfo | None) -> list[Rollback]:
     """Return the rollbacks that completed after `time`, those in the archive too."""
     timeline, found = timeline.with_archive_since(time), []
     for instant in timeline.instants:
@@ -178,7 +186,8 @@ def _rollbacks_after(timeline: Timeline, time: str) -> list[Rollback]:
             actions = {each["commitTime"]: each["action"] for each in result.get("instantsRollback") or ()}
             for target in result.get("commitsRollback") or ():
                 files = result.get("totalFilesDeleted") or 0
-                found.append(Rollback(instant, target, actions.get(target, "instant"), files))
+                lost_at = parse_time(instant.requested, zone) if was_built_on(timeline, target, instant) else None
+                found.append(Rollback(instant, target, actions.get(target, "instant"), files, lost_at))
     return found
 
 

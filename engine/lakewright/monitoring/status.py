@@ -80,6 +80,9 @@ class CheckState:
     paused_at: datetime | None = None
     waiting: dict[str, Streak] = field(default_factory=dict)  # by source
     lagging: dict[str, Streak] = field(default_factory=dict)
+    caught_up_at: dict[str, datetime] = field(default_factory=dict)  # when each source last had nothing waiting
+    stopped: dict[str, str] = field(default_factory=dict)  # the error that each source's waiting input has met
+    undone: dict[str, datetime] = field(default_factory=dict)  # when each write was lost from under its checkpoints
     reclaimable: Streak | None = None
     unsynced: Streak | None = None
     # Every rollback up to this instant time has been alerted, and so have the later ones that are listed.

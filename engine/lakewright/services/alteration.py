@@ -5,17 +5,19 @@ their commit times, and the old files stay until cleaning, for time travel and r
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import Literal
 from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakewright.cdc.origins import stored_origins
 from lakewright.cdc.unchanged import UNAVAILABLE, refresh_unavailable
 from lakewright.commit.builder import Check, CommitBuilder
-from lakewright.commit.checkpoints import LAST_RENAME
+from lakewright.commit.checkpoints import DOUBTFUL_NULLS, LAST_RENAME
 from lakewright.commit.committer import Committer
 from lakewright.commit.conflicts import WriteSet, conflict
 from lakewright.commit.transaction import Transaction
@@ -35,7 +37,7 @@ from lakewright.schema.renames import Column, Renames, folded_paths
 from lakewright.schema.retype import keeps_values, retyped, why_not_retype
 from lakewright.schema.types import storable_schema, storable_type
 from lakewright.services.clustering import why_impossible
-from lakewright.services.joined_columns import warn_of_doubtful_nulls
+from lakewright.services.joined_columns import doubtful_nulls
 from lakewright.snapshot.files import FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Timeline
@@ -55,11 +57,15 @@ class ColumnChanges:
 
     `superseded` has for a renamed column the commit, and the row of its input, from which the new name stood for it.
     A later row has a value under the old name only because that was absent, so even a null under the new one beats it.
+    `never_null` has the new names under which no null is known to have been sent. `in_doubt` says what becomes of
+    other nulls: they stop the change, or give way to the old value, which may be recorded for a check to report.
     """
 
     renames: Renames
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
     superseded: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    never_null: Set[str] = frozenset()
+    in_doubt: Literal["stop", "keep", "record"] = "stop"
 
     def schema(self, stored: pa.Schema, contract: TableContract) -> pa.Schema:
         """Return the table's columns after the changes, or raise if they cannot be made."""
@@ -87,7 +93,7 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
         _require_alterable(old, schema)
         if lost := set(committer.context.policy.sort_by) & set(old.schema.names) - set(schema.names):
             raise ConfigError(f"`sort_by` names {min(lost)!r}, which the table would no longer have. Change it first.")
-        warn_of_doubtful_nulls(old, committer.context, changes.renames, changes.superseded)
+        doubts = _doubts(old, committer, changes)
         new, slices = old.evolved(schema), old.file_slices
         avro_schema, groups = new.avro_schema, [each.group for each in slices]
         rewrite = _Rewrite(Projection.of(old, ()).stored, changes.renames, changes.superseded)
@@ -107,9 +113,23 @@ def alter_columns(committer: Committer, changes: ColumnChanges) -> Instant | Non
             summary = CommitSummary("insert_overwrite_table")
             builder = CommitBuilder(transaction, summary, stats, avro_schema, groups, checks)
             if folded_paths(old.schema) & changes.renames.names.keys():
-                mark = {LAST_RENAME: transaction.instant.requested}
+                mark = {LAST_RENAME: transaction.instant.requested, **doubts}
                 builder.contributions.append(lambda extra, _: replace(extra, checkpoints={**extra.checkpoints, **mark}))
             return builder.commit()
+
+
+def _doubts(old: Snapshot, committer: Committer, changes: ColumnChanges) -> dict[str, str]:
+    """Return the checkpoint that records the doubtful nulls, or raise if there are some that stop the change."""
+    found = doubtful_nulls(old, committer.context, changes.renames, changes.superseded, changes.never_null)
+    if changes.in_doubt == "keep" or not (doubts := " ".join(found)):
+        return {}
+    if changes.in_doubt == "stop":
+        raise DataError(
+            f"The columns of {old.storage.location} were not altered. {doubts} Where that null was written on purpose, "
+            "upsert a null under the old name too. To keep the old values in the other rows, give `keep_old=True`."
+        )
+    earlier = old.timeline.extra_metadata.checkpoints.get(DOUBTFUL_NULLS, "")
+    return {DOUBTFUL_NULLS: f"{earlier} {doubts}".strip()}
 
 
 def _require_roles(stored: pa.Schema, schema: pa.Schema, contract: TableContract, renames: Renames) -> None:
@@ -190,8 +210,9 @@ class _Rewrite:
         if column.path not in self.superseded:
             return column
         commit, first_row = self.superseded[column.path]
-        counts = pc.struct_field(pc.extract_regex(rows[COMMIT_SEQNO], r"_(?P<count>\d{1,12})$"), "count")
-        is_within = pc.and_(pc.equal(rows[COMMIT_TIME], commit), pc.greater_equal(counts.cast(pa.int64()), first_row))
+        ends = pc.struct_field(pc.extract_regex(rows[COMMIT_SEQNO], r"_(?P<count>\d{1,19})$"), "count")
+        counts = pc.subtract(ends.cast(pa.uint64()).cast(pa.int64(), safe=False), stored_origins(pa.table(rows)))
+        is_within = pc.and_(pc.equal(rows[COMMIT_TIME], commit), pc.greater_equal(counts, first_row))
         is_later = pc.or_(pc.greater(rows[COMMIT_TIME], commit), is_within.fill_null(False))
         is_later = pc.and_not(is_later, pc.match_substring_regex(rows[COMMIT_SEQNO], _BACKFILLED)).fill_null(False)
         return column._replace(values=pc.if_else(is_later, pa.scalar(None, column.values.type), column.values))

@@ -2,7 +2,7 @@
 
 import sys
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 
 import pyarrow.compute as pc
 
@@ -13,19 +13,21 @@ from lakewright.schema.meta import COMMIT_TIME
 from lakewright.schema.renames import Renames, as_spelt, folded_paths
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment
-from lakewright.text import get_logger
-
-_log = get_logger(__name__)
+from lakewright.text import counted
 
 
-def warn_of_doubtful_nulls(
-    snapshot: Snapshot, context: TableContext, renames: Renames, superseded: Mapping[str, tuple[str, int]]
-) -> None:
-    """Count the rows that keep their old value, though they were written when the table had both columns."""
+def doubtful_nulls(
+    snapshot: Snapshot,
+    context: TableContext,
+    renames: Renames,
+    superseded: Mapping[str, tuple[str, int]],
+    sure: Set[str],
+) -> Iterator[str]:
+    """Describe the rows that keep their old value, though they were written when the table had both columns."""
     paths = folded_paths(snapshot.schema)
     for old in sorted(paths & renames.names.keys()):
         last_commit, row = superseded.get(old, ("~", sys.maxsize))
-        if (new := renames.new_path(old)) == old or new not in paths or row < sys.maxsize:
+        if (new := renames.new_path(old)) == old or new not in paths or new in sure or row < sys.maxsize:
             continue
         names, first_commit = [as_spelt(snapshot.schema, path) for path in (old, new)], _first_with(snapshot, new)
         former, present = (pc.field(*name.split(".")) for name in names)
@@ -34,13 +36,7 @@ def warn_of_doubtful_nulls(
             snapshot, context, [COMMIT_TIME], None, is_within & former.is_valid() & present.is_null()
         )
         if count := Scan(request.schema, request.rows()).count():
-            _log.warning(
-                "In %s, rows keep the value of %r where %r is null (%d in all). If such a null was sent on purpose, "
-                "send the row again.",
-                snapshot.storage.location,
-                *names,
-                count,
-            )
+            yield f"{names[1]!r} is null in {counted(count, 'row')} with a value under {names[0]!r}."
 
 
 def _first_with(snapshot: Snapshot, path: str) -> str:

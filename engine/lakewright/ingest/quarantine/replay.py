@@ -13,6 +13,7 @@ from lakewright.errors import BusyError, ConfigError
 from lakewright.format.instants import Instant
 from lakewright.ingest.alterations import follow_settings
 from lakewright.ingest.quarantine.bad_rows import replayed_parts
+from lakewright.ingest.quarantine.order import later_replays, replay_note
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.quarantine.store import SUFFIX, Quarantine, QuarantinedRow, erase, erase_history
 from lakewright.ingest.reader import BatchReader
@@ -26,9 +27,6 @@ from lakewright.sources.registry import open_source
 from lakewright.sources.rows import Known, Rejected
 from lakewright.sources.source import Split, SplitContents
 from lakewright.table import Table
-from lakewright.text import get_logger
-
-_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +76,7 @@ def _erase_replayed_rows(table: Table) -> None:
 
 
 def replay_quarantine(config: TableConfig, source: str | None = None) -> list[QuarantineReport]:
-    """A row counts as having arrived when it was set aside, so it never beats one that came after it.
-
-    The oldest go first, whatever their source: among replayed rows, a tie goes to the later commit.
-    """
+    """A row counts as having arrived when it was set aside, so it never beats one that came after it."""
     table, settings = open_table(config), source_configs(config)
     follow_settings(config, table)
     names = [name for name in _quarantines(config, table, source) if name in settings]
@@ -92,7 +87,7 @@ def replay_quarantine(config: TableConfig, source: str | None = None) -> list[Qu
         for row in _quarantine(table, name):
             arrivals.setdefault((row.after, name), []).append(row.rejected)
     instants: dict[str, list[Instant]] = {name: [] for name in names}
-    released, reports, latest_replayed = dict.fromkeys(names, 0), [], ""
+    released, reports = dict.fromkeys(names, 0), []
     with ExitStack() as stack:
         sources = {name: stack.enter_context(closing(open_source(settings[name]))) for name in names}
         for (after, name), rejected in sorted(arrivals.items()):
@@ -103,24 +98,15 @@ def replay_quarantine(config: TableConfig, source: str | None = None) -> list[Qu
                 schema = with_declared(config, table.schema)
                 if (still_bad := reader.with_fitting_schema(schema, partial(_count_bad, reader))) < len(rejected):
                     moves = partial(_move_without_replayed, table, name, after, rejected)
-                    instants[name].append(TableSink(config).write(table, settings[name], batch, moves, after)[0])
+                    sink, later = TableSink(config), later_replays(table, after)
+                    instants[name].append(
+                        sink.write(table, settings[name], batch, moves, after, later_replays=later)[0]
+                    )
                     released[name] += len(rejected) - still_bad
-                    latest_replayed = after
     for name, commits in instants.items():
         ignored = sum(instant.summary.rows_ignored for instant in commits if instant.summary)
         reports.append(QuarantineReport(name, released[name], ignored, len(_quarantine(table, name)), tuple(commits)))
-    if not config.contract.compared:
-        _warn_of_older_rows(config, table, latest_replayed)
     return reports
-
-
-def _warn_of_older_rows(config: TableConfig, table: Table, latest_replayed: str) -> None:
-    if any(row.after < latest_replayed for each in _quarantines(config, table, None).values() for row in each):
-        _log.warning(
-            "Table %r has no ordering, and older rows are still in its quarantine. If they are replayed later, they "
-            "replace the rows of the same keys that were replayed now.",
-            config.name,
-        )
 
 
 def _quarantine(table: Table, source: str) -> Quarantine:
@@ -168,4 +154,4 @@ def _move_without_replayed(
             kept.append(row)
         elif again := still_bad.get(row.rejected.position):
             kept.append(replace(row, rejected=replace(row.rejected, reason=again.reason, values=again.values)))
-    return [quarantine.holding(kept)]
+    return [quarantine.holding(kept), replay_note(table, after, [each.position for each in replayed], still_bad)]

@@ -41,6 +41,7 @@ def open_csv(path: Path, config: SourceConfig, known: Known, workspace: Workspac
 
 def rows_below(header: Header, path: Path, config: SourceConfig) -> Rows:
     dialect = find_dialect(path, config, header.delimiter, header.line_end)
+    dialect = dialect.with_null_words(config, header.has_space_after_delimiter)
     return _CsvBody(header, dialect, lambda: path.open("rb")).rows()
 
 

@@ -89,7 +89,7 @@ class Block:
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
                     column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[b"", _NULL],
+                    null_values=[b"", _NULL, *dialect.null_words],
                     strings_can_be_null=True,
                     quoted_strings_can_be_null=False,
                 ),

@@ -30,6 +30,7 @@ class Dialect:
     has_sequences: bool = False
     is_quote_assumed: bool = False  # files with this delimiter often have no quoting, and no setting says that it has
     line_end: bytes = b"\n"  # the header's
+    null_words: tuple[bytes, ...] = ()  # these are null unless they are in quotes
 
     @classmethod
     def of(cls, config: SourceSettings, delimiter: str, line_end: str = "\n") -> "Dialect":
@@ -44,6 +45,11 @@ class Dialect:
             is_quote_assumed=is_assumed,
             line_end=line_end.encode(),
         )
+
+    def with_null_words(self, config: SourceSettings, is_spaced: bool) -> "Dialect":
+        """DMS writes a null as a bare word, unless its task has another spelling."""
+        is_default = config.format == "dms" and not config.null_values
+        return replace(self, null_words=(b"NULL", *[b" NULL"] * is_spaced)) if is_default else self
 
     @property
     def escapable(self) -> dict[bytes, bytes]:

@@ -31,7 +31,6 @@ from lakewright.sources.rows import Known, Rows
 DMS_OPERATION = "Op"
 OPERATIONS = ("I", "U", "D")
 
-_DEFAULT_NULL = "NULL"  # of the endpoint's CsvNullValue
 # An int64 has room for four million rows a millisecond until 2073.
 _EPOCH, _TICK, _ROWS_A_TICK = datetime(2000, 1, 1, tzinfo=UTC), timedelta(microseconds=100), 400_000
 _POINTERS = ("/data", "/metadata/record-type", "/metadata/operation", "/metadata/timestamp")
@@ -50,7 +49,7 @@ def position_at(time: datetime) -> int:
 
 
 def with_values(rows: Rows, config: SourceConfig, known: Known) -> Rows:
-    """Undo how DMS spells values in CSV: a null is a word, and bytes are hexadecimal.
+    """Undo how DMS spells values in CSV: a null may have a word of its own, and bytes are hexadecimal.
 
     A value that the log did not have becomes null too, and `UNCHANGED` names its column.
     """
@@ -61,7 +60,7 @@ def with_values(rows: Rows, config: SourceConfig, known: Known) -> Rows:
     binary = {name for name, kind in types.items() if kind == pa.binary() or kind == pa.large_binary()}
     fields = [field.with_type(pa.binary()) if field.name in binary else field for field in rows.schema]
     schema = pa.schema([*fields, *[pa.field(UNCHANGED, NAMES)] * bool(placeholder)])
-    nulls = pa.array([*(config.null_values or [_DEFAULT_NULL]), *filter(None, [placeholder])])
+    nulls = pa.array([*config.null_values, *filter(None, [placeholder])], pa.string())
     # With a spelling of its own for null, an empty field is empty text.
     has_empty_text = bool(config.null_values) and "" not in config.null_values
 

@@ -69,7 +69,8 @@ class DmsCsv:
             yield rows_below(header, path, config)
         elif names:
             is_spaced = len(first) > 1 and all(value[:1] == " " for value in first[1:])
-            yield _Headerless(self, path, config, names, Dialect.of(config, delimiter), is_spaced).rows()
+            dialect = Dialect.of(config, delimiter).with_null_words(config, is_spaced)
+            yield _Headerless(self, path, config, names, dialect, is_spaced).rows()
         else:
             remedy = "List its columns in order under the source's `columns`, or set DMS's AddColumnName."
             raise DataError(f"has no header. {remedy}")

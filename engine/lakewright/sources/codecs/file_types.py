@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,15 @@ import pyarrow.compute as pc
 
 from lakewright.errors import DataError
 from lakewright.execution.batch_size import joined
-from lakewright.execution.batches import offsets_and_bytes
+from lakewright.execution.batches import flat, offsets_and_bytes
 from lakewright.schema.decoding import decoded
 from lakewright.schema.leaves import convert_leaves, leaf_types
 from lakewright.schema.names import fold
 from lakewright.schema.types import MAX_DECIMAL_DIGITS
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
 from lakewright.sources.rows import Known, Rows
+
+_Rows = TypeVar("_Rows", pa.Table, pa.RecordBatch)
 
 _UUID_DIGITS = np.flatnonzero(np.frombuffer(b"00000000-0000-0000-0000-000000000000", np.uint8) != ord("-"))
 
@@ -62,6 +65,14 @@ class FileTypes:
 
     def _is_in_query(self, name: str) -> bool:
         return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.query, re.IGNORECASE))
+
+
+def with_storable_uuids(rows: _Rows, known: Known) -> _Rows:
+    for number, column in enumerate(rows.schema):
+        if pa.uuid() in leaf_types(column.type):
+            values = convert_leaves(flat(rows[number]), _storable, known.get(fold(column.name)))
+            rows = rows.set_column(number, column.name, values)
+    return rows
 
 
 def _check_text(values: pa.Array, name: str) -> None:

@@ -206,6 +206,7 @@ _CONVERSIONS: dict[tuple[str, str], Callable[[pa.Array], pa.Array]] = {
     **{("int64", f"{owner}Timestamp"): partial(timestamps, 10**3, WALL_CLOCK) for owner in (_CONNECT, _DEBEZIUM)},
     ("int64", f"{_DEBEZIUM}MicroTimestamp"): partial(timestamps, 10**6, WALL_CLOCK),
     ("int64", f"{_DEBEZIUM}NanoTimestamp"): partial(timestamps, 10**9, WALL_CLOCK),
+    ("fixed", "uuid"): lambda values: values.cast(pa.binary(16)).cast(pa.uuid()),
     ("string", f"{_DEBEZIUM}ZonedTimestamp"): instants,
     ("string", f"{_DEBEZIUM}IsoTimestamp"): lambda texts: instants(texts).cast(WALL_CLOCK),
     ("string", f"{_DEBEZIUM}IsoDate"): lambda texts: pc.ascii_rtrim(texts, "Z").cast(pa.date32()),

@@ -25,6 +25,7 @@ from lakewright.schema.leaves import convert_leaves
 from lakewright.sources.codecs.avro.framing import SchemaId, heads, is_framed
 from lakewright.sources.codecs.avro.writer_schema import WriterSchema, parse_schema
 from lakewright.sources.codecs.compression import unpacked
+from lakewright.sources.codecs.file_types import with_storable_uuids
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
 from lakewright.sources.codecs.logical_types import WireType, to_logical
 from lakewright.sources.codecs.messages import DecodedMessages, DecodeError, Messages, Problems, bisect, grouped, refuse
@@ -47,7 +48,7 @@ class AvroReader:
         refuse(indexes, ~framed, "it does not begin with a schema's id, and has none in a header", problems)
         groups = self.records(values.filter(framed), indexes[framed], problems)
         tables = [run for kind, some, rows in groups for run in bisect(some, partial(_as_table, rows, kind), problems)]
-        return DecodedMessages(lambda *_: tables, problems)
+        return DecodedMessages(lambda known, _: [(at, with_storable_uuids(t, known)) for at, t in tables], problems)
 
     def records(
         self, values: pa.Array, indexes: Positions, problems: Problems, are_keys: bool = False
@@ -93,11 +94,11 @@ def _decode_messages(values: pa.Array, layout: Any, head: bytes, run: slice) -> 
 @contextmanager
 def open_avro(path: Path, config: SourceConfig, known: Known, workspace: Workspace) -> Iterator[Rows]:
     with unpacked(path, "utf-8", workspace) as plain:
-        first = next(_batches(plain), None)
-        yield Rows(pa.schema([]) if first is None else first.schema, lambda: _batches(plain), is_text=False)
+        first = next((batches := partial(_batches, plain, known))(), None)
+        yield Rows(pa.schema([]) if first is None else first.schema, batches, is_text=False)
 
 
-def _batches(path: Path) -> Iterator[pa.RecordBatch]:
+def _batches(path: Path, known: Known) -> Iterator[pa.RecordBatch]:
     with path.open("rb") as stream:
         try:
             blocks = fastavro.block_reader(stream)
@@ -107,7 +108,7 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
                 records = to_logical(decode_records(pa.py_buffer(body), count, layout).to_struct_array(), kind)
                 if calendar.dates:
                     records = convert_leaves(records, lambda values, _: calendar.convert(values))
-                yield pa.RecordBatch.from_struct_array(records)
+                yield with_storable_uuids(pa.RecordBatch.from_struct_array(records), known)
         except DataError:
             raise
         except DecodeError as error:

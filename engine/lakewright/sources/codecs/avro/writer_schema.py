@@ -65,7 +65,9 @@ class _Parser:
         if plain == "enum":
             return {"type": plain, "name": own_name, "symbols": avro["symbols"]}, WireType("string")
         if plain == "fixed":
-            return {"type": plain, "name": own_name, "size": int(avro["size"])}, _scalar("bytes", avro)
+            is_uuid = (avro.get("logicalType"), avro["size"]) == ("uuid", 16)
+            kind = WireType("fixed", "uuid") if is_uuid else _scalar("bytes", avro)
+            return {"type": plain, "name": own_name, "size": int(avro["size"])}, kind
         if isinstance(plain, str) and plain in _PRIMITIVES:
             return plain, _scalar(_PRIMITIVES[plain], avro)
         return self.parse(plain, namespace, depth)
