@@ -67,8 +67,9 @@ def test_a_move_and_a_dropped_partition_leave_no_tombstone(tmp_path, type):
     table, they = shared(tmp_path, type)
     they.upsert(order("a", 20, region="us"))
     they.run(lambda table: table.delete_partitions(["region=us"]))
+    they.run(lambda table: table.insert_overwrite(batch(order("b", 1), order("c", 1))))
     table.upsert(batch(order("a", 1), order("u", 1)))
-    assert state(table) == [("a", 1), ("b", 10), ("u", 1)]
+    assert state(table) == [("a", 1), ("b", 1), ("c", 1), ("u", 1)]
 
 
 @both_types
