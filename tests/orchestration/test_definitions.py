@@ -116,7 +116,7 @@ def test_the_check_can_run_alone_and_then_ingests_nothing(loaded, runs):
         instance=runs.instance,
     )
 
-    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 9
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 10
     assert len(loaded.instants("orders")) == 1
 
 

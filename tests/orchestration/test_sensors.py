@@ -62,7 +62,7 @@ def started(shop, instance, job):
 def test_a_dead_writer_s_instant_turns_the_check_red_is_rolled_back_and_is_alerted(loaded, instance, tick):
     with Webhook() as hook:
         loaded.configure(alerts={"notify": hook.url})
-        assert list(changes(tick("table_checks")).values()) == [True] * 18
+        assert list(changes(tick("table_checks")).values()) == [True] * 20
         assert (changes(tick("table_checks")), tick("dead_instants").run_requests) == ({}, [])
 
         instant = loaded.plant_inflight("orders")

@@ -107,7 +107,9 @@ def verify(table: ProjectTable, limit: Limit = 100, as_json: AsJson = False, pro
     with open_project(project_file) as project, progress(f"Verifying {table}"):
         found = project.sources(name_in(project.config, table)).verify(limit)
     if as_json:
-        print_json({**as_json_value(found), "equal": found.is_equal})
+        report = as_json_value(found)
+        differences = [{k: v for k, v in each.items() if v or k != "reason"} for each in report["differences"]]
+        print_json({**report, "differences": differences, "equal": found.is_equal})
     elif found.is_equal:
         say(f"{found.table}: no difference in {counted(found.table_rows, 'row')} of {', '.join(found.columns)}")
     else:
