@@ -514,3 +514,24 @@ def test_the_error_for_a_message_that_cannot_be_decoded_quotes_no_value(orders, 
     with pytest.raises(lw.DataError, match=r"offset 0.*column 'n'") as refusal:
         orders.ingest()
     assert "4111" not in "".join(traceback.format_exception(refusal.value, limit=0))
+
+
+def test_a_tombstone_is_no_second_delete_when_it_is_decoded_apart_from_the_first(orders, db, monkeypatch):
+    monkeypatch.setattr("lakewright.sources.kafka.reading._FIRST_RUN_ROWS", 3)
+    db.send("c", 10, {"id": 3})
+    db.send("c", 11, {"id": 6})
+    db.send("d", 20, {"id": 3})
+    assert ([batch.rows for batch in orders.ingest()], orders.rows("id")) == ([3], [(6,)])
+
+
+def test_a_payload_is_found_wherever_it_stands_beside_its_schema(orders, topic):
+    orders.configure(source={"max_bad_share": 1})
+    convert = Connector(topic, "schema").value
+    sent = [json.loads(convert({"op": "c", "source": {"lsn": id}, "after": {"id": id}})) for id in (1, 2, 3, 4)]
+    cut_short = json.dumps(sent[3]).encode()[:-1]
+    for value in (sent[0], sent[1] | {"more": {}}, dict(reversed(sent[2].items())), cut_short):
+        topic.send(value)
+    topic.send(sent[0] | {"payload": None})
+    orders.ingest()
+    assert orders.rows("id") == [(1,), (2,), (3,)]
+    assert [(each.raw, each.reason) for each in orders.quarantined()] == [(cut_short, "it is not valid JSON")]

@@ -147,6 +147,8 @@ class Ingestor:
         batch = prefetched[1] if prefetched and prefetched[0] == subscription else self.source.next_batch(subscription)
         if batch is None:
             return None
+        assert batch.checkpoint
+        self.source.expect(replace(subscription, checkpoint=batch.checkpoint.text))
         return self._commit(table, batch, stored) if table else self._create_and_commit(batch, stored)
 
     def _create_and_commit(self, batch: ChangeBatch, stored: StoredCheckpoint) -> BatchResult | None:

@@ -131,6 +131,7 @@ class _TableRunner:
             event = self._commit(ingestor) if self._prefetch(state) else None
             state.failures = 0
         except _PausedError:
+            ingestor.source.expect(None)
             raise
         except Exception as error:
             self.waiting_for = None
@@ -143,6 +144,7 @@ class _TableRunner:
             self.is_small = event.rows < _SMALL_BATCH_ROWS and not self._managed.sink.storage.has_round_trips
             self.round.rotate(-1)
         else:
+            ingestor.source.expect(None)
             self.round.popleft().is_refreshed = False
         return event
 

@@ -34,6 +34,8 @@ SEQUENCE = f"{NOTE_PREFIX}number"
 PARTITION = f"{NOTE_PREFIX}partition"
 LOG_POSITION = f"{NOTE_PREFIX}log_position"
 
+_LEAST_ROWS_APART = 8_192
+
 
 @dataclass(frozen=True)
 class MessageRun:
@@ -92,7 +94,7 @@ class MessageSplit(Split):
                 groups.setdefault((rows.schema.serialize().to_pybytes(), run.chunk.is_text), []).append(rows)
                 absent.update(names_in(rows[UNCHANGED]) if UNCHANGED in rows.column_names else ())
             unreadable += [run.rejected(index, problems[index]) for index in sorted(problems) if run.included[index]]
-        parts = [self._part(pa.concat_tables(tables), is_text) for (_, is_text), tables in groups.items()]
+        parts = [self._part(_joined(tables), is_text) for (_, is_text), tables in groups.items()]
         typed = {*known, *map(fold, self.config.time_formats)}
         untyped = (column for _, chunk in self.changes for column in chunk.untyped() if fold(column[0]) not in typed)
         ambiguities = {fold(name): reason for name, texts in untyped if (reason := ambiguity(name, texts))}
@@ -187,6 +189,12 @@ def _numbered_rows(run: MessageRun, first: int, known: Known, problems: dict[int
             wanted = wanted & ((only < 0) | (only == _row_ordinals(indexes)))
         if (rows := rows if wanted.all() else rows.filter(wanted)).num_rows:
             yield rows
+
+
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """A run of large messages has few rows, and converting each chunk of a table has a fixed cost."""
+    rows = pa.concat_tables(tables)
+    return rows.combine_chunks() if rows.num_rows < _LEAST_ROWS_APART * len(tables) else rows
 
 
 def _row_ordinals(messages: Positions) -> Positions:

@@ -166,6 +166,12 @@ class Source(ABC):
         """Return a batch's checkpoint with what `Split.finish` reported. It may be asked for twice."""
         return checkpoint
 
+    def expect(self, subscription: Subscription | None) -> None:  # noqa: B027
+        """Learn what will be asked for next if a commit succeeds, or with None that nothing soon will.
+
+        A source may read ahead, but must give that batch only to a call with this very checkpoint.
+        """
+
     def refresh(self) -> None:  # noqa: B027
         """Begin a round, which offers the input that there is now and then ends."""
 

@@ -120,4 +120,11 @@ def _with_nulls(texts: pa.Array) -> pa.Array:
 
 def _columns(values: pa.Array, count: int) -> list[pa.Array]:
     """Split rows of `count` values, which lie one after another, into columns."""
-    return [pc.take(values, np.arange(number, len(values), count), boundscheck=False) for number in range(count)]
+    rows = len(values) // max(count, 1)
+    is_valid = as_mask(values.is_valid()) if values.null_count else None
+    return [
+        pc.take(values, np.arange(number, len(values), count), boundscheck=False)
+        if is_valid is None or is_valid[number::count].any()
+        else pa.nulls(rows, values.type)
+        for number in range(count)
+    ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -34,11 +35,32 @@ def reason_for(error: Exception) -> str:
     return f"{error!s:.300}" if isinstance(error, DecodeError) else "a value does not fit its type"
 
 
+class PackedValues:
+    """This keeps decoded messages compressed, since only those that are set aside are needed again."""
+
+    def __init__(self, values: pa.Array) -> None:
+        *self._layout, data = values.buffers()
+        self.nbytes, self._size = values.nbytes, data.size
+        self._type, self._count, self._offset = values.type, len(values), values.offset
+        self._packed = pa.compress(data, "lz4_raw", asbytes=True)
+
+    def __len__(self) -> int:
+        return int(self._count)
+
+    def __getitem__(self, index: int) -> pa.Scalar:
+        return self._values[index]
+
+    @cached_property
+    def _values(self) -> pa.Array:
+        data = pa.decompress(self._packed, self._size, "lz4_raw")
+        return pa.Array.from_buffers(self._type, self._count, [*self._layout, data], offset=self._offset)
+
+
 @dataclass(frozen=True, slots=True)
 class Messages:
     """This holds raw messages, in order within each partition. A tombstone's value is null."""
 
-    values: pa.Array
+    values: pa.Array  # once a topic's messages of Debezium are decoded, `PackedValues` take its place
     partitions: Positions
     offsets: Positions
     # A message's key, by its index. The answer holds only while the chunk is being decoded.

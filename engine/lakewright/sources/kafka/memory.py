@@ -16,6 +16,8 @@ import numpy as np
 _MOST_BYTES, _BYTES_PER_RECORD = 256 * 2**20, 200
 # These count in full batches. The least that a read gets still lets every topic move on.
 _TOTAL, _LEAST = 1.5, 1 / 64
+# A smaller batch is written too soon for reading beside it to gain anything.
+_LEAST_TO_OVERLAP = 1 / 32
 
 
 @dataclass(eq=False)
@@ -38,6 +40,15 @@ class BatchMemory:
             left = _TOTAL - sum(reservation.fraction for reservation in self._reservations)
             self._reservations.add(reservation := Reservation(max(_LEAST, left / _TOTAL)))
         return reservation
+
+    def has_room_ahead(self, is_size_set: bool) -> bool:
+        """Say whether a batch should be read beside the one that is held. Several topics overlap each other anyway.
+
+        A batch whose size is set cannot shrink to what is left.
+        """
+        with self._guard:
+            held = [reservation.fraction for reservation in self._reservations]
+        return len(held) == 1 and _LEAST_TO_OVERLAP <= held[0] <= _TOTAL * (0.5 if is_size_set else 0.75)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,8 +1,9 @@
-"""This module reads one batch of a topic, while another thread decodes what has come so far."""
+"""This module reads one batch of a topic, while other threads decode what has come so far."""
 
 import gc
+import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,16 +15,20 @@ import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.sources.codecs.debezium.changes import DecodedChanges
-from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages, grouped
+from lakewright.sources.codecs.messages import DecodedMessages, MessageDecoder, Messages, PackedValues, grouped
 from lakewright.sources.kafka.cluster import Cluster, TopicState, kafka
 from lakewright.sources.kafka.framing import contents_of_records
 from lakewright.sources.kafka.memory import Segment, SharedTopic
 from lakewright.sources.key_changes import Half, find_stops, mark_key_changes, possible_halves, whole_inserts
 from lakewright.sources.messages import MessageRun
+from lakewright.sources.read_ahead import READING_THREAD
 from lakewright.sources.source import Source
 
-_RUN_ROWS, _RUN_BYTES, _FIRST_RUN_ROWS = 10_000, 6 * 2**20, 256
+_RUN_ROWS, _RUN_BYTES, _FIRST_RUN_ROWS = 10_000, 12 * 2**20, 256
+_JOINED_VALUES = 64
 _POLL_SECONDS = 0.05
+# One thread fetches about as fast as this many decode.
+_MOST_DECODERS = 2
 # The other half of a key change may still be on its way for this long after the first.
 _GRACE_MILLIS = 30_000
 _ROWS_READ_AHEAD = 5_000
@@ -53,13 +58,17 @@ class BatchFetcher:
     starts: Mapping[int, int]
     decoder: MessageDecoder
     shared: SharedTopic
+    cancelled: threading.Event | None = None
 
     def __post_init__(self) -> None:
         self._next = dict(self.starts)
         self._last_sent: dict[int, float] = {}  # by partition, when the last message that was read had been sent
         self._decoding: list[Future[tuple[Messages, DecodedMessages, list[Half]]]] = []
         self._resources = ExitStack()
-        self._thread = self._resources.enter_context(ThreadPoolExecutor(1))
+        # A registry is asked for each schema once, which two threads would not keep to.
+        has_registry = self.reader.config.kafka and self.reader.config.kafka.schema_registry
+        self._decoders = 1 if has_registry else min(pa.cpu_count(), _MOST_DECODERS)
+        self._threads = self._resources.enter_context(ThreadPoolExecutor(self._decoders, READING_THREAD))
         self._is_assigned = False
 
     def fetch(self, limits: Limits) -> tuple[list[MessageRun], dict[int, int]]:
@@ -114,11 +123,13 @@ class BatchFetcher:
         return find_stops(halves, settled, horizon)
 
     def _read(self, partitions: set[int], limits: Limits) -> None:
-        """Read these partitions up to their ends or the limits, and hand the messages to the decoding thread."""
+        """Read these partitions up to their ends or the limits, and hand the messages to the decoding threads."""
         before, rows, size, self._is_assigned = dict(self._next), 0, 0, False
         elapsed = self.reader.context.clock.elapsed
         began = heard = elapsed()
         while rows < limits.rows and size < limits.size and (unfinished := partitions & self._unfinished):
+            if self.cancelled and self.cancelled.is_set():
+                raise CancelledError
             is_silent = (now := elapsed()) - heard > self.cluster.timeout
             if self._next != before and (is_silent or now - began > limits.seconds):
                 return
@@ -148,9 +159,9 @@ class BatchFetcher:
             segment = Segment(self.topic.id, starts, moved, records, messages.partitions, messages.offsets)
             self.shared.offer(self.reader, segment, messages.values.nbytes)
         if records:
-            if len(self._decoding) > 1:  # a record is larger than its value, so few may wait
-                self._decoding[-2].result()
-            self._decoding.append(self._thread.submit(self._decode, messages, records))
+            if len(self._decoding) > self._decoders:  # a record is larger than its value, so few may wait
+                self._decoding[-1 - self._decoders].result()
+            self._decoding.append(self._threads.submit(self._decode, messages, records))
         return messages, is_full
 
     def _poll(self, partitions: set[int], count: int) -> tuple[list[Any], dict[int, int]]:
@@ -212,6 +223,7 @@ class BatchFetcher:
                 halves.append(Half(record.timestamp()[1], position, is_insert, record.partition(), record.offset()))
         if isinstance(chunk, DecodedChanges):
             mark_key_changes(chunk, messages.partitions, halves, lambda index: _changes_key(records[index]))
+            messages = replace(messages, values=PackedValues(messages.values))
         return replace(messages, key=lambda _: None), chunk, halves  # so that the client's records can be freed
 
 
@@ -236,9 +248,15 @@ def _values(given: Sequence[bytes | None]) -> pa.Array:
     sizes = np.fromiter(map(len, values), np.int64, len(values))
     is_valid = sizes > 0
     is_valid[~is_valid] = [given[index] is not None for index in np.flatnonzero(~is_valid).tolist()]
-    parts = np.packbits(is_valid, bitorder="little"), np.append(0, np.cumsum(sizes)), b"".join(values)
-    # The copy is in Arrow's pool, which hands memory on from thread to thread.
-    return pa.concat_arrays([pa.Array.from_buffers(pa.large_binary(), len(values), list(map(pa.py_buffer, parts)))])
+    bounds = np.append(0, np.cumsum(sizes))
+    # Arrow's pool hands memory on from thread to thread. A few values at a time stay in the processor's cache.
+    data = pa.allocate_buffer(int(bounds[-1]))
+    target = memoryview(data).cast("B") if data.size else memoryview(bytearray())
+    for first in range(0, len(values), _JOINED_VALUES):
+        joined = b"".join(values[first : first + _JOINED_VALUES])
+        target[bounds[first] : bounds[first] + len(joined)] = joined
+    parts = np.packbits(is_valid, bitorder="little"), bounds
+    return pa.Array.from_buffers(pa.large_binary(), len(values), [*map(pa.py_buffer, parts), data])
 
 
 def _locate(topic: str, messages: Messages, index: int) -> str:

@@ -2,11 +2,14 @@
 
 import math
 import re
+import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+
+import pyarrow as pa
 
 from lakewright.config.source import SourceConfig
 from lakewright.errors import ConfigError, DataError, RetryableError
@@ -18,6 +21,7 @@ from lakewright.sources.kafka.framing import GlueDecoder
 from lakewright.sources.kafka.memory import BatchMemory, MessageCache, SharedTopic
 from lakewright.sources.kafka.reading import BatchFetcher, Limits, OutOfRangeError
 from lakewright.sources.messages import MessageSplit, assign_positions, replayed_run
+from lakewright.sources.read_ahead import ReadAhead
 from lakewright.sources.rows import Rejected
 from lakewright.sources.source import ChangeBatch, Checkpoint, Source, SourceContext, Subscription
 from lakewright.text import get_logger
@@ -42,6 +46,7 @@ class KafkaSource(Source):
         self._round: TopicState | None = None
         # A new table's columns are inferred from the batch that it then takes, so that batch is not read twice.
         self._first_batch: weakref.ref[ChangeBatch] | None = None
+        self._ahead: ReadAhead | None = None
         messages = context.caches.of(MessageCache)
         self._shared = messages.topics.setdefault((connection_key(config.kafka), self._topic), SharedTopic(messages))
         self._shared.track(self, {})
@@ -49,9 +54,25 @@ class KafkaSource(Source):
     def next_batch(self, subscription: Subscription) -> ChangeBatch | None:
         if subscription.checkpoint is None and self._first_batch and (batch := self._first_batch()):
             return batch
-        batch = self._read_batch(subscription)
+        try:
+            batch = self._read_batch(subscription)
+        finally:
+            self.expect(None)
         self._first_batch = weakref.ref(batch) if batch and subscription.checkpoint is None else None
         return batch
+
+    def expect(self, subscription: Subscription | None) -> None:
+        if self._ahead:
+            self._ahead.close()
+            self._ahead = None
+        if not (subscription and (topic := self._round)):
+            return
+        is_size_set = bool(self.config.max_batch_size or self.config.max_batch_rows)
+        if pa.cpu_count() == 1 or not self.context.caches.of(BatchMemory).has_room_ahead(is_size_set):
+            return
+        if (stored := _stored(subscription)) and stored.offsets != topic.ends:
+            read = partial(self._fetch, subscription, topic, stored.offsets)
+            self._ahead = ReadAhead((subscription, topic, stored.offsets), read)
 
     def replay(self, subscription: Subscription, rejected: Sequence[Rejected]) -> ChangeBatch:
         run = replayed_run(self._decoder_for(subscription.roles), rejected)
@@ -83,6 +104,7 @@ class KafkaSource(Source):
         return Checkpoint(str(TopicCheckpoint(topic.name, topic.id, offsets, log)))
 
     def refresh(self) -> None:
+        self.expect(None)
         self._round = self._first_batch = None
 
     def close(self) -> None:
@@ -109,15 +131,28 @@ class KafkaSource(Source):
         self._shared.track(self, offsets)
         if offsets == topic.ends:
             return None
-        fetcher = BatchFetcher(self, self._cluster, topic, offsets, self._decoder_for(subscription.roles), self._shared)
+        if self._ahead and (batch := self._ahead.batch_from((subscription, topic, offsets))):
+            return batch
+        self.expect(None)
         try:
-            with self._shared.reading:
-                reservation = self.context.caches.of(BatchMemory).reserve()
-                runs, reached = fetcher.fetch(self._limits(reservation.fraction))
+            return self._fetch(subscription, topic, offsets)
         except OutOfRangeError:
             self.refresh()
             self._resume(subscription)  # names the gap, unless it lies beyond the checkpoint
             raise RetryableError(f"Messages of {topic.name} expired while they were read. Run this again.") from None
+
+    def _fetch(
+        self,
+        subscription: Subscription,
+        topic: TopicState,
+        offsets: Mapping[int, int],
+        cancelled: threading.Event | None = None,
+    ) -> ChangeBatch | None:
+        decoder = self._decoder_for(subscription.roles)
+        fetcher = BatchFetcher(self, self._cluster, topic, offsets, decoder, self._shared, cancelled)
+        with self._shared.reading:
+            reservation = self.context.caches.of(BatchMemory).reserve()
+            runs, reached = fetcher.fetch(self._limits(reservation.fraction))
         if reached == offsets:
             return None
         values = [run.messages.values for run in runs]

@@ -40,23 +40,32 @@ _SURELY_MICROS = (254 * 10**12, 10**18)
 
 def group_by_schema(
     texts: pa.Array, indexes: Positions, problems: Problems
-) -> Iterator[tuple[WireType | None, Positions, pa.Array]]:
-    """Yield the messages that share a schema, or have none, with their payloads."""
+) -> Iterator[tuple[WireType | None, Positions, pa.Array, str]]:
+    """Yield the messages that share a schema, or have none, and the pointer to their payloads in those texts."""
     wrapped = as_mask(pc.match_substring_regex(texts, _WITH_SCHEMA))
     if not wrapped.all():
-        yield None, indexes[~wrapped], take_values(texts, np.flatnonzero(~wrapped))
-    for schema, places, payloads in _split_payloads(texts, wrapped):
+        yield None, indexes[~wrapped], take_values(texts, np.flatnonzero(~wrapped)), ""
+    for schema, places, rests in _split_schemas(texts, wrapped):
         try:
-            if payloads is None:
+            if rests is None:
                 raise DecodeError(NOT_JSON)
             kind = None if schema is None else _parse_schema(schema)
         except ValueError as error:
             refuse(indexes, places, error, problems)
         else:
-            yield kind, indexes[places], payloads
+            yield kind, indexes[places], rests, "/payload"
 
 
-def _split_payloads(texts: pa.Array, left: np.ndarray) -> Iterator[tuple[str | None, Positions, pa.Array | None]]:
+def payloads_at(root: str, texts: pa.Array, indexes: Positions, problems: Problems) -> tuple[Positions, pa.Array]:
+    """Return what each text has at the pointer `root`, which is empty for the whole text."""
+    if not (root and len(texts)):
+        return indexes, texts
+    is_json, [payloads] = json_text.extract(texts, [root])
+    refuse(indexes, ~is_json, NOT_JSON, problems)
+    return indexes[is_json], payloads
+
+
+def _split_schemas(texts: pa.Array, left: np.ndarray) -> Iterator[tuple[str | None, Positions, pa.Array | None]]:
     # A schema is most of a message, and thousands begin with the same one. Comparing it is cheaper than parsing it.
     left = left.copy()
     for _ in range(_MOST_PREFIXES):
@@ -65,16 +74,14 @@ def _split_payloads(texts: pa.Array, left: np.ndarray) -> Iterator[tuple[str | N
         head, schema = found
         places = np.flatnonzero(left & as_mask(pc.starts_with(texts, head)))
         rest = pc.binary_replace_slice(texts.view(pa.large_binary()), 0, len(head), b'{"payload":')
-        is_json, [payloads] = json_text.extract(take_values(rest, places).cast(pa.large_string()), ["/payload"])
         left[places] = False
-        yield schema, places[is_json], payloads
-        yield None, places[~is_json], None
+        yield schema, places, take_values(rest, places).cast(pa.large_string())
     if len(places := np.flatnonzero(left)):
-        is_json, [schemas, payloads] = json_text.extract(take_values(texts, places), ["/schema", "/payload"])
+        is_json, [schemas] = json_text.extract(take_values(texts, places), ["/schema"])
         yield None, places[~is_json], None
         distinct = pc.dictionary_encode(schemas, null_encoding="encode")
         for code, some in grouped(distinct.indices.to_numpy()):
-            yield distinct.dictionary[code].as_py(), places[is_json][some], payloads.take(some)
+            yield distinct.dictionary[code].as_py(), places[is_json][some], texts.take(places[is_json][some])
 
 
 def _schema_prefix(message: str) -> tuple[bytes, str | None] | None:

@@ -73,15 +73,19 @@ class Envelopes:
     def open(self, values: pa.Array, indexes: Positions, problems: Problems) -> Iterator[Events]:
         """A message that is neither yielded nor a problem is a tombstone, as some converters spell one."""
         origins = {name: pointer for name, (pointer, _) in ORIGINS.items() if self.with_origins}
-        for kind, places, contents in self._contents(values, indexes, problems):
+        for kind, places, contents, root in self._contents(values, indexes, problems):
             if kind and pa.types.is_struct(contents.type):
                 yield from _of_avro(contents, kind, places, problems, origins)
+            elif kind and "after" in kind.fields:  # an envelope's parts are read in place, which spares a parse
+                yield from _of_json(contents, root, kind, places, problems, origins)
             else:
-                yield from _of_json(contents, kind, places, problems, origins)
+                places, contents = connect_json.payloads_at(root, contents, places, problems)
+                yield from _of_json(contents, "", kind, places, problems, origins)
 
     def deletes(self, keys: pa.Array, indexes: Positions, problems: Problems) -> Iterator[Events]:
         """Open each key as a delete of its row."""
-        for kind, places, contents in self._contents(keys, indexes, problems, are_keys=True):
+        for kind, places, contents, root in self._contents(keys, indexes, problems, are_keys=True):
+            places, contents = connect_json.payloads_at(root, contents, places, problems)
             is_json = not pa.types.is_struct(contents.type)
             groups = (
                 _objects(contents, places, problems) if is_json or not kind else [(places, fields_of(contents, kind))]
@@ -102,11 +106,12 @@ class Envelopes:
 
     def _contents(
         self, values: pa.Array, indexes: Positions, problems: Problems, are_keys: bool = False
-    ) -> Iterator[tuple[WireType | None, Positions, pa.Array]]:
-        """Yield the messages of each schema, as Avro's records or as JSON texts."""
+    ) -> Iterator[tuple[WireType | None, Positions, pa.Array, str]]:
+        """Yield the messages of each schema, as Avro's records or as JSON texts with a pointer to their payloads."""
         framed = is_framed(values)
         if framed.any() and self.avro:
-            yield from self.avro.records(values.filter(framed), indexes[framed], problems, are_keys)
+            records = self.avro.records(values.filter(framed), indexes[framed], problems, are_keys)
+            yield from ((*group, "") for group in records)
         else:
             refuse(indexes, framed, "it looks like Avro, and the source has no `schema_registry`", problems)
         others, texts = as_text(take_values(values, np.flatnonzero(~framed)), indexes[~framed], problems)
@@ -122,13 +127,13 @@ def _objects(
 
 
 def _of_json(
-    payloads: pa.Array, schema: WireType | None, indexes: Positions, problems: Problems, origins: dict[str, str]
+    texts: pa.Array, root: str, schema: WireType | None, indexes: Positions, problems: Problems, origins: dict[str, str]
 ) -> Iterator[Events]:
-    if payloads.null_count:
-        indexes, payloads = indexes[as_mask(payloads.is_valid())], payloads.drop_null()
+    indexes, texts = _without_nulls(indexes, texts)
     if not len(indexes):
         return
-    is_json, (op, before, after, *more) = json_text.extract(payloads, [*_POINTERS, *origins.values()])
+    pointers = [root + pointer for pointer in (*_POINTERS, *origins.values())]
+    is_json, (op, before, after, *more) = json_text.extract(texts, pointers)
     refuse(indexes, ~is_json, json_text.NOT_JSON, problems)
     indexes, ops, source = indexes[is_json], _ops(pc.ascii_trim(op, '"')), dict(zip(SOURCE_FIELDS, more, strict=False))
     log, row = read_events(ops, source), schema and schema.fields.get("after")
@@ -138,8 +143,9 @@ def _of_json(
     if not has_row.all():
         is_flat = ~np.any([as_mask(each.is_valid()) for each in source.values()], axis=0)
         is_flat &= ~(as_mask(op.is_valid()) & (json_text.starts(before, "{") | json_text.starts(after, "{")))
-        flat = np.flatnonzero(is_json)[is_flat]
-        for places, columns in _objects(take_values(payloads, flat), indexes[is_flat], problems):
+        flat = take_values(texts, np.flatnonzero(is_json)[is_flat])
+        some, rows = _without_nulls(*connect_json.payloads_at(root, flat, indexes[is_flat], problems))
+        for places, columns in _objects(rows, some, problems):
             yield _flattened(places, columns, schema, is_json=True)
         images = pc.if_else(has_row, images, None)
     is_good = _are_complete(ops, has_row & (schema is None or row is not None))
@@ -147,8 +153,12 @@ def _of_json(
     good = np.flatnonzero(is_good & ~is_flat)
     for places, columns in _objects(take_values(images, good), indexes[good], problems):
         own = np.searchsorted(indexes, places)
-        found = {name: texts.take(own) for name, texts in zip(origins, more[len(source) :], strict=True)}
+        found = {name: values.take(own) for name, values in zip(origins, more[len(source) :], strict=True)}
         yield Events(places, log.take(own), columns, row, True, take_values(before, own), origins=found)
+
+
+def _without_nulls(indexes: Positions, texts: pa.Array) -> tuple[Positions, pa.Array]:
+    return (indexes[as_mask(texts.is_valid())], texts.drop_null()) if texts.null_count else (indexes, texts)
 
 
 def _of_avro(

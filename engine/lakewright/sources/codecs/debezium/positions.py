@@ -117,9 +117,10 @@ class LogState:
             start = replace(start, eras=end.eras, truncate=end.truncate)
         states = dict(end.partitions)
         for partition, places in grouped(partitions):
-            state, (first, last) = states.get(partition, PartitionState()), events["op"][places[[0, -1]]]
-            placed.is_skipped[places[0]] = first == POSSIBLE_TOMBSTONE and state.ends_in_delete
-            states[partition] = state._replace(ends_in_delete=bool(last == b"d"))
+            state, ops = states.get(partition, PartitionState()), events["op"][places]
+            follows_delete = np.append(state.ends_in_delete, ops == b"d")
+            placed.is_skipped[places] = (ops == POSSIBLE_TOMBSTONE) & follows_delete[:-1]
+            states[partition] = state._replace(ends_in_delete=bool(follows_delete[-1]))
         hints, transactions = mark_transactions(events, placed.positions, streams, self.transactions)
         begins_era = placed.shifts > max((era.shift for era in self.eras), default=0)
         end = replace(end, partitions=states, transactions=transactions)

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from lakewright.execution.batches import Mask, Positions
+from lakewright.execution.batches import Mask, Positions, as_mask
 from lakewright.sources.codecs.messages import grouped
 
 
@@ -57,7 +59,8 @@ def _transaction_ids(events: np.ndarray) -> Positions:
     own, positions = events["transaction"], events["position"]
     ids = own * 2**20 + events["time"] * ((positions > 0) | (own == 0))
     inserts, deletes = events["op"] == b"c", events["op"] == b"d"
-    shared = np.intersect1d(positions[deletes], positions[inserts]) if deletes.any() else positions[:0]
+    # NumPy's own set operations are several times slower.
+    shared = (of_inserts := positions[inserts])[as_mask(pc.is_in(pa.array(of_inserts), pa.array(positions[deletes])))]
     halves = np.flatnonzero((inserts | deletes) & np.isin(positions, shared[shared > 0]))
     _, first, numbers = np.unique(own[halves], return_index=True, return_inverse=True)
     ids[halves] = np.maximum(ids[halves[first]], 1)[numbers]
