@@ -54,7 +54,9 @@ def wait_for_reads():
 @pytest.mark.parametrize("ingest", [lambda it: it.ingest("orders"), lambda it: it.ingest_many()], ids=["one", "many"])
 def test_a_backlog_is_read_once_and_ahead_of_its_commits(project, orders, reads, ingest):
     assert [batch.rows for batch in ingest(project)] == [4, 4, 4]
-    assert (reads, orders.rows("id", "n")) == ([(0, False), (4, True), (8, True)], EACH_ONCE)
+    # The third is read ahead only if the first batch's memory is free by then.
+    assert (reads[:2], [offset for offset, _ in reads[2:]]) == ([(0, False), (4, True)], [8])
+    assert orders.rows("id", "n") == EACH_ONCE
 
 
 def test_small_batches_are_not_read_ahead(project, reads, monkeypatch):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import lakewright as lw
@@ -209,3 +210,13 @@ def test_a_checkpoint_commits_with_its_rows_and_is_carried_forward(tmp_path):
     with pytest.raises(lw.CheckpointConflictError, match="'drops'"):
         table.upsert(batch(order("a", 4)), checkpoint=lw.CheckpointMove("drops", None, "1"))
     assert state(table) == [("a", 3)]
+
+
+@pytest.mark.parametrize(("count", "codec"), [(200, "SNAPPY"), (5000, "ZSTD")])
+def test_only_a_tiny_base_file_does_without_zstd(tmp_path, count, codec):
+    rows = pa.table({"id": range(count)})
+    lw.Table.create(tmp_path, rows.schema, key="id").bulk_insert(rows)
+
+    [file] = tmp_path.glob("*.parquet")
+    assert pq.read_metadata(file).row_group(0).column(0).compression == codec
+    assert pq.read_table(file)["id"] == rows["id"]

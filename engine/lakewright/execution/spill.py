@@ -82,6 +82,10 @@ class SpillStore(ExitStack):
     def put(self, table: pa.Table) -> Piece:
         return self.put_all([table])[0]
 
+    def put_in_file(self, table: pa.Table) -> Piece:
+        """Set aside a table that is not worth its memory, whatever is left of the budget."""
+        return Piece(table.num_rows, table.nbytes, self._spill(table))
+
     def put_all(self, tables: Iterable[pa.Table]) -> list[Piece]:
         """Set tables aside together: as slices of one table, any of them would keep all in memory."""
         sized = [(table, table.nbytes) for table in tables]

@@ -42,5 +42,11 @@ class ChecksumSink:
         if self.checksum:
             self.checksum = TailChecksum(self.checksum.size + len(content), zlib.crc32(content, self.checksum.crc32))
 
+    def flush(self) -> None:
+        """The file is flushed by whoever closes it."""
+
+    def close(self) -> None:
+        """The file is closed by whoever opened it."""
+
     def tell(self) -> int:
         return int(self._file.tell())

@@ -1,5 +1,6 @@
 """This module reads and writes Parquet as Hudi expects it, for base files and for the data blocks of logs."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 
 from lakewright.execution.batches import flat
 from lakewright.format import bloom
+from lakewright.format.checksum import ChecksumSink
 from lakewright.schema.keys import KeyBounds
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
 
@@ -20,6 +22,8 @@ _SAMPLE_ROWS = 1024
 _FIRST_ROWS = 2048
 _WRITE_BATCH_ROWS = 4096
 _TINY_ROWS, _TINY_BYTES = 256, 2**15
+_SMALL_ROWS, _SMALL_BYTES = 1024, 2**18
+_BUFFER_BYTES = 2**16
 _MOST_BATCH_ROWS = 2**17
 _CONSTANT = pa.dictionary(pa.int32(), pa.string())
 
@@ -29,17 +33,20 @@ class RowWriter:
 
     def __init__(
         self,
-        sink: pa.NativeFile,
+        sink: ChecksumSink,
         schema: pa.Schema,
         constants: Mapping[str, str | None],
         key: Sequence[str] = (),
         with_bloom_filter: bool = False,
         watch: Callable[[pa.Table], None] | None = None,
     ) -> None:
-        self._sink = sink
+        # Arrow writes every page's header apart, and each call into Python waits for the interpreter lock.
+        self._sink, self._buffer = sink, pa.BufferedOutputStream(pa.PythonFile(sink, "w"), _BUFFER_BYTES)
         self._constants = constants
         self._schema = _as_written(schema, constants)
         self._writer: pq.ParquetWriter | None = None
+        self._held: pa.Table | None = None  # a small first row group waits to show whether it is the only one
+        self._held_bytes = 0
         self._footer_per_group = _FOOTER_PER_COLUMN * len(self._schema)
         self._row_groups = 0
         self._record_keys: list[pa.ChunkedArray] | None = [] if with_bloom_filter else None
@@ -52,23 +59,29 @@ class RowWriter:
     def next_size(self) -> int:
         """Estimate the file's size if it ended with one more row group, of no rows."""
         bloom_filter = bloom.footer_size(self.rows) if self._record_keys else 0
-        return int(self._sink.tell()) + (self._row_groups + 2) * self._footer_per_group + bloom_filter
+        footer = (self._row_groups + 2) * self._footer_per_group + bloom_filter
+        return int(self._buffer.tell()) + (self._held_bytes if self._held else 0) + footer
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        writer = self._writer or self._open(self._schema.empty_table())
-        writer.add_key_value_metadata(bloom.footer(self._record_keys or ()))
-        writer.close()
-        self.size = int(self._sink.tell())
+        with self._buffer, self._writer or self._open_small() as writer:
+            writer.add_key_value_metadata(bloom.footer(self._record_keys or ()))
+            self._buffer.flush()
+            self._sink.begin_tail()
+        self.size = self._sink.tell()
 
-    def write(self, rows: pa.Table) -> None:
+    def write(self, rows: pa.Table, room: float = math.inf) -> None:
+        """Rows that may take much of the `room` left in the file are encoded at once, so that their size is known."""
         if not rows.num_rows:
             return
         table = _with_constants(rows, self._schema, self._constants)
-        self._writer = self._writer or self._open(table)
-        self._writer.write_table(table, row_group_size=table.num_rows)
+        if not self.rows and len(rows) <= _SMALL_ROWS and (nbytes := rows.nbytes) <= min(_SMALL_BYTES, room / 16):
+            self._held, self._held_bytes = table, nbytes
+        else:
+            self._writer = self._writer or self._open(_dictionary_columns(table), "zstd")
+            self._write_groups(self._writer, table)
         self._row_groups += 1
         self.keys.including(rows)
         if self._watch:
@@ -77,10 +90,20 @@ class RowWriter:
             self._record_keys.append(rows[RECORD_KEY].drop_null())
         self.rows += table.num_rows
 
-    def _open(self, first: pa.Table) -> pq.ParquetWriter:
+    def _write_groups(self, writer: pq.ParquetWriter, *tables: pa.Table) -> None:
+        held, self._held = self._held, None
+        for table in filter(None, (held, *tables)):
+            writer.write_table(table, row_group_size=table.num_rows)
+
+    def _open_small(self) -> pq.ParquetWriter:
+        """Setting up zstd and choosing dictionaries would take most of a small file's time."""
+        self._write_groups(writer := self._open([COMMIT_TIME, *self._constants], "snappy"))
+        return writer
+
+    def _open(self, dictionaries: list[str], codec: str) -> pq.ParquetWriter:
         # Nobody filters by sequence number, and comparing so many long texts is slow.
         with_statistics = [path for path in _leaves(self._schema) if path != COMMIT_SEQNO]
-        return _writer(self._sink, self._schema, _dictionary_columns(first), with_statistics, compresses=True)
+        return _writer(self._buffer, self._schema, dictionaries, with_statistics, codec)
 
 
 class BlockEncoder:
@@ -97,7 +120,7 @@ class BlockEncoder:
         else:
             dictionaries = self._dictionaries or _dictionary_columns(table)
             self._dictionaries = dictionaries if rows.num_rows >= _SAMPLE_ROWS else self._dictionaries
-        with _writer(content, table.schema, dictionaries, statistics=False, compresses=not is_tiny) as writer:
+        with _writer(content, table.schema, dictionaries, False, "none" if is_tiny else "zstd") as writer:
             writer.write_table(table, row_group_size=table.num_rows)
         return content.getvalue()
 
@@ -134,13 +157,13 @@ def _dictionary_columns(rows: pa.Table) -> list[str]:
 
 
 def _writer(
-    sink: pa.NativeFile, schema: pa.Schema, dictionaries: list[str], statistics: list[str] | bool, compresses: bool
+    sink: pa.NativeFile, schema: pa.Schema, dictionaries: list[str], statistics: list[str] | bool, codec: str
 ) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         sink,
         schema,
-        compression="zstd" if compresses else "none",
-        compression_level=1 if compresses else None,
+        compression=codec,
+        compression_level=1 if codec == "zstd" else None,
         use_dictionary=dictionaries,
         write_statistics=statistics,
         max_rows_per_page=_MOST_BATCH_ROWS,  # each page has a fixed cost, and no reader skips ours

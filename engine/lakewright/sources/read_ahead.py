@@ -1,12 +1,10 @@
 """A source that has a backlog reads its next batch on another thread, while the last one is written."""
 
-import ctypes
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import pyarrow as pa
-
+from lakewright.execution.memory import release_free_memory
 from lakewright.sources.source import ChangeBatch
 
 # Every thread that a read waits for has a name that starts with this.
@@ -38,14 +36,7 @@ class ReadAhead:
 
     def _attempt(self, read: Callable[[threading.Event], ChangeBatch | None]) -> ChangeBatch | None:
         try:
-            _release_free_memory()
+            release_free_memory()
             return read(self._cancelled)
         except Exception:
             return None  # if the cause lasts, the caller's own read meets it
-
-
-def _release_free_memory() -> None:
-    """Allocators keep what each thread has freed, which over a few batches adds up to hundreds of megabytes."""
-    pa.default_memory_pool().release_unused()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
-        trim(0)

@@ -22,6 +22,7 @@ from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock,
 from lakewright.storage.caches import Caches
 
 _SYNCS_AT_ONCE = 8
+_LARGE_FILE_BYTES = 2**20
 
 
 @contextmanager
@@ -41,6 +42,12 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _sync_all(paths: list[Path]) -> None:
+    for path in paths:
+        with _explaining_errors("write", path):
+            _sync(path)
 
 
 def _make_durable_folder(folder: Path) -> None:
@@ -227,16 +234,19 @@ class LocalStorage(Storage):
 
     @contextmanager
     def durable_at_the_end(self) -> Iterator[Storage]:
-        """Files are synced in the background, where they share the disk's flushes, and each folder once at the end."""
-        pool, syncs, folders = ThreadPoolExecutor(_SYNCS_AT_ONCE, thread_name_prefix="lakewright"), [], set[Path]()
+        """Large files are synced in the background. The rest wait for the end, and share the disk's flushes."""
+        pool, syncs, waiting = ThreadPoolExecutor(_SYNCS_AT_ONCE, thread_name_prefix="lakewright"), [], set[Path]()
 
         def begin_sync(path: Path) -> None:
-            syncs.append(pool.submit(_explaining_errors("write", path)(_sync), path))
+            if path.stat().st_size < _LARGE_FILE_BYTES:
+                waiting.add(path)
+            else:
+                syncs.append(pool.submit(_sync_all, [path]))
 
         try:
-            yield replace(self, _sync_file=begin_sync, _sync_folder=folders.add)
-            for folder in folders:
-                begin_sync(folder)
+            yield replace(self, _sync_file=begin_sync, _sync_folder=waiting.add)
+            paths = list(waiting)
+            syncs += (pool.submit(_sync_all, paths[n::_SYNCS_AT_ONCE]) for n in range(len(paths))[:_SYNCS_AT_ONCE])
             for sync in syncs:
                 sync.result()
         finally:

@@ -19,6 +19,7 @@ class NewRows:
         self._tables = (rows for rows in tables if rows.num_rows)
         self._next: pa.Table | None = None
         self.compression = 1.0  # file bytes for each Arrow byte; the worst case until measured
+        self.taken_bytes = 0  # of the rows that were taken last
 
     def __bool__(self) -> bool:
         if self._next is None:
@@ -28,11 +29,13 @@ class NewRows:
     def take(self, nbytes: float) -> pa.Table:
         """Return about `nbytes` of Arrow data, and at least one row."""
         taken: list[pa.Table] = []
+        self.taken_bytes = 0
         while (nbytes > 0 or not taken) and self and (rows := self._next) is not None:
             size = rows.nbytes
             fitting = max(1, int(rows.num_rows * nbytes / size))
             taken.append(rows.slice(0, fitting))
             self._next = rows.slice(fitting) if fitting < rows.num_rows else None
+            self.taken_bytes += taken[-1].nbytes if self._next else size
             nbytes -= size
         return pa.concat_tables(taken)
 
@@ -58,7 +61,7 @@ class OpenBaseFile:
         rows = new_rows.take(min(self._row_group_bytes, max_size / 2, FULL * room / new_rows.compression))
         start = writer.next_size
         # Rows that a service moves keep their commit's time.
-        writer.write(rows if COMMIT_TIME in rows.column_names else self._stamp(rows))
-        new_rows.compression = (writer.next_size - start) / rows.nbytes
+        writer.write(rows if COMMIT_TIME in rows.column_names else self._stamp(rows), room)
+        new_rows.compression = (writer.next_size - start) / new_rows.taken_bytes
         self.inserts += rows.num_rows
         return rows

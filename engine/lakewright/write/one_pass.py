@@ -23,6 +23,7 @@ from lakewright.commit.transaction import Transaction
 from lakewright.context import TableContext
 from lakewright.errors import CorruptTableError, LakewrightError, StorageError, WriteConflictError
 from lakewright.execution.batches import resized
+from lakewright.execution.memory import release_free_memory
 from lakewright.execution.spill import Piece, SpillStore
 from lakewright.format.commits import WriteStat
 from lakewright.format.file_names import file_id
@@ -61,7 +62,7 @@ class _LoadedFile(ExitStack):
         """Write one row group, and return its number and its rows. A file that is then full is finished."""
         new_rows.compression, first = self._compression, self._base.inserts
         rows = self._base.add_row_group(new_rows, max_size)
-        self._compression, self.decoded_bytes = new_rows.compression, self.decoded_bytes + rows.nbytes
+        self._compression, self.decoded_bytes = new_rows.compression, self.decoded_bytes + new_rows.taken_bytes
         self.row_groups.append(range(first, self._base.inserts))
         if not self._base.has_room(max_size):
             self.finish()
@@ -160,6 +161,7 @@ class OnePassLoad(ExitStack):
         transaction, self._transaction, self._is_writing = self._transaction, None, False
         assert transaction
         with self:
+            release_free_memory()
             self._context.executor.run(file.finish for file in self._open.values())
             self._syncs.close()
             try:
@@ -221,7 +223,7 @@ class OnePassLoad(ExitStack):
 
     def _written(self, chunk: Chunk) -> Chunk:
         hashes, count, spans = chunk.hashes.load(), chunk.arrivals.stop - chunk.arrivals.start, _spans(chunk)
-        stored_hashes, pieces, done = self._spill.put(hashes), [], 0
+        stored_hashes, pieces, done = self._spill.put_in_file(hashes), [], 0
         for (partition, piece), (first, last) in zip(chunk.by_partition, spans, strict=True):
             rows = piece.load()
             new_rows = NewRows([rows.append_column(KEY_HASH, hashes[KEY_HASH].slice(done, rows.num_rows))])

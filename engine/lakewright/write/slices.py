@@ -154,7 +154,6 @@ class SliceWriter:
             with RowWriter(sink, self.schema, constants, self._key, with_bloom_filter, watch) as writer:
                 stamp = partial(self._with_commit_columns, for_parquet=True)
                 yield (base := OpenBaseFile(writer, stamp, self.row_group_bytes))
-                sink.begin_tail()
             has_keys = keys is not None and keys.finish(writer.size)
         notes = FileNotes(writer.keys.as_text(), sink.checksum, is_empty=not writer.rows, has_key_file=has_keys)
         base.stat = WriteStat(partition, name, writer.size, writer.rows, base.inserts, notes=notes)
