@@ -146,7 +146,7 @@ def test_logs_beyond_the_memory_budget_merge_and_compact_to_the_same_rows(tmp_pa
 
 def test_small_slices_read_in_runs_beside_large_ones_give_every_row(tmp_path, monkeypatch):
     monkeypatch.setattr(scanning, "_SMALL_BYTES", 30_000)
-    monkeypatch.setattr(scanning, "_STEPS_PER_RUN", 2)
+    monkeypatch.setattr(scanning, "_FILES_PER_RUN", 24)
     noise, table = random.Random(1), create_orders(tmp_path)
     large = [order(f"large {n}", 1, noise.randbytes(50_000).hex(), f"large {n}") for n in range(3)]
     table.bulk_insert(batch(*large, *(order(str(n), 1, region=str(n)) for n in range(40))))
@@ -154,3 +154,17 @@ def test_small_slices_read_in_runs_beside_large_ones_give_every_row(tmp_path, mo
 
     kept = [(row["id"], 1) for row in large] + [(str(n), 1 + (n < 30)) for n in range(14, 40)]
     assert state(table) == sorted(kept, key=repr)
+
+
+@pytest.mark.parametrize("version", [6, 9])
+@pytest.mark.parametrize("memory_budget", [2**16, 2**28], ids=["one by one", "together"])
+def test_a_key_in_several_small_slices_takes_only_the_changes_of_its_own(tmp_path, version, memory_budget):
+    table = create_orders(tmp_path, key_scope="partition", version=version, memory_budget=memory_budget)
+    table.upsert(batch(*(order(id, 1, "x" * 2000, region) for id in "ab" for region in ("eu", "us", "in", "cn"))))
+    table.upsert(batch(order("a", 5, region="eu"), order("a", 2, region="us", deleted=True)))
+    table.upsert(batch(order("a", 3, region="in"), order("b", 4, region="eu"), order("b", 2, region="in")))
+
+    columns, of_a = ["_hoodie_record_key", "region", "seq"], [("a", "cn", 1), ("a", "eu", 5), ("a", "in", 3)]
+    assert state(table, columns) == [*of_a, ("b", "cn", 1), ("b", "eu", 4), ("b", "in", 2), ("b", "us", 1)]
+    assert state(table, columns, where="_hoodie_record_key = 'a'") == of_a
+    assert state(table, columns, where="seq = 1") == [("a", "cn", 1), ("b", "cn", 1), ("b", "us", 1)]

@@ -24,6 +24,7 @@ from lakewright.schema.meta import RECORD_KEY
 from lakewright.snapshot.files import DataFile
 from lakewright.storage import Storage
 from lakewright.storage.committed import error_context, open_range
+from lakewright.storage.prefetch import with_prefetch
 
 _SMALL_DELETES_BYTES = 2**15
 
@@ -83,7 +84,14 @@ class FileReader:
                     raise ValueError("a log's row has no record key")
                 yield versions
 
-    def small_deletes(self, blocks: Sequence[Block]) -> dict[int, pa.Table]:
+    def blocks(self, blocks: Sequence[Block]) -> Generator[tuple[int, pa.Table], None, None]:
+        """Read log blocks in order. Versions come with the position of their block."""
+        deletes = self._small_deletes(blocks)
+        with closing(with_prefetch(self.storage, blocks, Block.ranges)) as fetched:
+            for number, block in enumerate(fetched):
+                yield from ((number, rows) for rows in ([deletes[number]] if number in deletes else self.block(block)))
+
+    def _small_deletes(self, blocks: Sequence[Block]) -> dict[int, pa.Table]:
         """Decode our own small delete blocks together, which is about as fast as one, and return them by position."""
         contents = {}
         for number, block in enumerate(blocks):

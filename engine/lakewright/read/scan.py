@@ -11,6 +11,7 @@ from lakewright.errors import ConfigError
 from lakewright.execution.threads import Executor
 from lakewright.read.fetching import first_ranges, interleaved
 from lakewright.read.slices import SliceReader
+from lakewright.read.small_slices import rows_together
 from lakewright.snapshot.files import FileSlice, largest_first
 
 Tables = Generator[pa.Table, None, None]
@@ -18,8 +19,8 @@ Tables = Generator[pa.Table, None, None]
 Rows = Callable[[Sequence[str]], Tables]
 _SMALL_BYTES, _TINY_BYTES = 2**18, 2**15
 # Reading this many small files takes about as long as one step through a large one.
-_FILES_PER_STEP, _STEPS_PER_RUN = 12, 8
-_Run = Sequence[FileSlice]  # One task reads the slices of a run, one after another.
+_FILES_PER_RUN = 96
+_Run = Sequence[FileSlice]  # One task reads the slices of a run.
 
 
 class Scan:
@@ -74,12 +75,11 @@ def read_slices(executor: Executor, reader: SliceReader, slices: Sequence[FileSl
     """
 
     def read(run: _Run) -> Tables:
-        if len(run) == 1:
-            yield from reader.rows(run[0])
-            return
-        for step in _split_by_file_count(run, _FILES_PER_STEP):
-            if tables := [rows for file_slice in step for rows in reader.rows(file_slice)]:
-                yield pa.concat_tables(tables, promote_options="default")
+        if len(run) == 1 or (rows := rows_together(reader, run)) is None:
+            for file_slice in run:
+                yield from reader.rows(file_slice)
+        elif rows.num_rows:
+            yield rows
 
     if all(each.size <= _TINY_BYTES * len(each.files) for each in slices):
         executor = Executor(1)
@@ -91,9 +91,7 @@ def _plan_runs(slices: Sequence[FileSlice]) -> list[_Run]:
     ordered = sorted(slices, key=largest_first)
     large_runs = [[each] for each in ordered if each.size > _SMALL_BYTES]
     small = [each for each in ordered if each.size <= _SMALL_BYTES]
-    if not large_runs:
-        return [[each] for each in small]
-    small_runs = _split_by_file_count(small, _FILES_PER_STEP * _STEPS_PER_RUN)
+    small_runs = _split_by_file_count(small, _FILES_PER_RUN)
     placed = [(number / len(runs), run) for runs in (small_runs, large_runs) for number, run in enumerate(runs)]
     return [run for _, run in sorted(placed, key=lambda pair: pair[0])]
 

@@ -1,6 +1,6 @@
 """This module merges a file slice: its logs among themselves first, as Hudi does, then into the streaming base file."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
@@ -26,7 +26,7 @@ from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.snapshot.timeline import Moment, Timeline
 from lakewright.storage import Storage
-from lakewright.storage.prefetch import prefetch, with_prefetch
+from lakewright.storage.prefetch import prefetch
 
 _LEAST_CHUNK_ROWS = 4096
 _WIDE_ROW_BYTES = 1024
@@ -109,14 +109,18 @@ class SliceReader:
 
     def log_versions(self, file_slice: FileSlice) -> _Tables:
         """Yield what the slice's logs hold, in order of arrival."""
-        logs = file_slice.logs if self.reads_original_blocks else file_slice.logs_to_merge
+        with (
+            prefetch(self.storage, log_ranges(self._logs_of(file_slice))),
+            closing(self.file_reader.blocks(self.log_blocks(file_slice))) as decoded,
+        ):
+            yield from (versions for _, versions in decoded)
+
+    def log_blocks(self, file_slice: FileSlice) -> list[Block]:
         select_blocks = before_log_compaction if self.reads_original_blocks else after_log_compaction
-        with prefetch(self.storage, log_ranges(logs)):
-            blocks = select_blocks(committed_blocks(logs, self.moment))
-            deletes = self.file_reader.small_deletes(blocks)
-            with closing(with_prefetch(self.storage, blocks, Block.ranges)) as fetched:
-                for number, block in enumerate(fetched):
-                    yield from [deletes[number]] if number in deletes else self.file_reader.block(block)
+        return select_blocks(committed_blocks(self._logs_of(file_slice), self.moment))
+
+    def _logs_of(self, file_slice: FileSlice) -> Sequence[DataFile]:
+        return file_slice.logs if self.reads_original_blocks else file_slice.logs_to_merge
 
     def _merge_logs(self, log_versions: _Tables, base: DataFile | None) -> _Tables:
         """Merge the logs in memory, unless they turn out to be larger than half the budget.
