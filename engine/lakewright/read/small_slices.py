@@ -43,7 +43,8 @@ def rows_together(reader: SliceReader, slices: Sequence[FileSlice]) -> pa.Table 
     for merged in merge_into_base(versions, [base] if stored else [], reader.projection.merger, keep_order=False):
         rows = replacing(merged, {RECORD_KEY: merged[_OWN_KEY]})
         tables.append(reader.where.apply(rows) if reader.where else rows)
-    return pa.concat_tables(rows.select(reader.projection.schema.names) for rows in tables)
+    names = reader.projection.schema.names
+    return pa.concat_tables([rows.select(names) for rows in tables], promote_options="default")
 
 
 def _with_keys_apart(reader: SliceReader, tables: list[_Numbered]) -> pa.Table:
