@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakewright.execution.batches import Mask, Positions, as_mask, flat
-from lakewright.execution.sql import literal, stateless_connection
+from lakewright.execution.sql import literal
+from lakewright.execution.text_queries import select_from_texts
 from lakewright.schema.cast import null_mask, offsets_of
 from lakewright.sources.codecs.messages import DecodeError, grouped
 
@@ -21,11 +22,10 @@ _MOST_KINDS = 16
 def evaluate(texts: pa.Array, *expressions: str) -> list[pa.Array]:
     """Evaluate SQL expressions of `j`, which stands for each of `texts`."""
     named = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expressions))
-    with stateless_connection() as connection:
-        try:
-            result = connection.from_arrow(pa.table({"j": texts})).project(named).to_arrow_table()
-        except (duckdb.InvalidInputException, duckdb.ConversionException):
-            raise DecodeError("a value is not valid JSON, or not valid base64") from None
+    try:
+        result = select_from_texts(named, texts)
+    except (duckdb.InvalidInputException, duckdb.ConversionException):
+        raise DecodeError("a value is not valid JSON, or not valid base64") from None
     return list(map(flat, result.columns))
 
 
