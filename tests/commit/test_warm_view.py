@@ -58,3 +58,19 @@ def test_a_commit_lists_only_the_partition_in_which_it_starts_a_log(tmp_path):
     table.upsert(batch(order("b", 2, region="b")))
     assert [path for path in listed if not path.startswith(".hoodie")] == ["region=b"]
     assert [group.partition for group, now in warm_slices(table).items() if now is not before[group]] == ["region=b"]
+
+
+def test_it_holds_no_more_files_as_a_group_is_rewritten_and_cleaning_still_finds_them_all(tmp_path):
+    table = create_orders(tmp_path, "copy_on_write")
+    for seq in range(6):
+        table.upsert(batch(order("a", seq)))
+    committer = open_committer(table.context)
+    with committer.writing():
+        snapshot = committer.snapshot()
+        (group,) = snapshot.slices_by_group
+        assert len(list(snapshot.present_inventory.files(group))) == 1
+        assert len(list(snapshot.inventory.files(group))) == 6
+
+    table.maintenance.clean(retain_commits=1)
+
+    assert len(list(tmp_path.glob("orders/*/*.parquet"))) <= 2

@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
 from lakewright.format import layout, records
@@ -59,7 +60,15 @@ class ExtraMetadata:
 
     @classmethod
     def of(cls, extra: Mapping[str, str]) -> Self:
-        return cls(dict(json.loads(extra[_CHECKPOINTS])), dict(json.loads(extra[_TOMBSTONES])), InteropState.of(extra))
+        recorded = dict(json.loads(extra[_CHECKPOINTS]))
+        checkpoints = {_one_copy(name): _one_copy(text) for name, text in recorded.items()}
+        return cls(checkpoints, dict(json.loads(extra[_TOMBSTONES])), InteropState.of(extra))
+
+
+@lru_cache(maxsize=2**12)
+def _one_copy(text: str) -> str:
+    """Every commit repeats the checkpoints that it did not move, and a stream holds many commits."""
+    return text
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """An instant is an action on the timeline. Its times are text of the form `yyyyMMddHHmmssSSS`."""
 
 import re
+import sys
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal, Self
@@ -83,7 +84,7 @@ class Instant:
             return None
         state: State = next((s for s in STATES if s == match["state"]), "completed")
         completed = match["completed"] or match["requested"] if state == "completed" else None
-        return cls(match["requested"], match["action"] or "commit", state, completed)
+        return cls(match["requested"], sys.intern(match["action"] or "commit"), state, completed)
 
     @property
     def completion(self) -> tuple[str, str]:

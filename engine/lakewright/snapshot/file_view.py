@@ -13,7 +13,10 @@ from lakewright.snapshot.timeline import FileGroup, Moment, Timeline
 
 @dataclass(frozen=True)
 class FileView:
-    """This holds all of a table's files at one timeline. A group that has not changed keeps its very slice."""
+    """This holds a table's files at one timeline. A group that has not changed keeps its very slice.
+
+    One that has changed keeps no older slice, so that a stream's commits do not grow dearer until the next cleaning.
+    """
 
     timeline: Timeline
     inventory: Inventory
@@ -41,6 +44,8 @@ class FileView:
         for group in groups:
             if versions := self.inventory.slices(group, moment):
                 latest, before = versions[-1], known.get(group)
+                if not self.is_listed:
+                    self.inventory.forget(versions[:-1])
                 slices[group] = before if before and _are_alike(before, latest) else latest
                 if not all(file.is_sound for file in latest.files):
                     unsound.add(group)
@@ -107,11 +112,7 @@ class WarmView:
     def with_known_archive(self, timeline: Timeline) -> Timeline:
         """Spare listing the archive and the digests again, unless an instant has left the timeline."""
         earlier = self._timeline
-        if (
-            earlier
-            and _misses_nothing(earlier, timeline)
-            and timeline.files.listed.keys() >= earlier.files.listed.keys()
-        ):
+        if earlier and _misses_nothing(earlier, timeline) and timeline.files.includes(earlier.files):
             timeline = replace(timeline, archive=earlier.archive, digests=earlier.digests)
         self._timeline = timeline
         return timeline

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from lakewright.execution.lazy import lazy
 from lakewright.format import layout
 from lakewright.format.instants import WRITE_ACTIONS, Instant, State
 from lakewright.storage import Entry, Storage
@@ -12,14 +12,22 @@ from lakewright.storage.committed import error_context
 
 _Value = TypeVar("_Value")
 
-_parse = lru_cache(maxsize=2**14)(Instant.parse)
+
+class _File:
+    """Every listing that finds a timeline file unchanged shares this, with what has been parsed of it."""
+
+    __slots__ = ("entry", "instant", "key", "parsed")
+
+    def __init__(self, entry: Entry, instant: Instant) -> None:
+        self.entry, self.instant, self.key = entry, instant, (instant.requested, instant.state)
+        self.parsed: dict[object, Any] | None = None
 
 
 class _ParsedFiles:
     """Timeline files never change, so each is parsed once for as long as its table is open."""
 
     def __init__(self) -> None:
-        self.by_entry: dict[Entry, dict[object, Any]] = {}
+        self.listed: dict[Entry, _File] = {}
         self.last_published = "", b""
 
 
@@ -34,12 +42,21 @@ class InstantFiles:
 
     def __init__(self, storage: Storage, folder: str, at_rest: bool) -> None:
         self._storage, self._folder = storage, folder
-        self.listed = files = self._list() if at_rest else self._list_whole()  # one for each state of each instant
+        self._cache = storage.caches.of(_ParsedFiles)
+        self._files = self._list() if at_rest else self._list_whole()  # one for each state of each instant
         # A savepoint has the time of the commit that it saves.
-        self._states = {(i.requested, i.state): entry for i, entry in files.items() if i.action != "savepoint"}
-        cache = storage.caches.of(_ParsedFiles)
-        earlier = cache.by_entry
-        cache.by_entry = self._known = {entry: earlier.get(entry, {}) for entry in files.values()}
+        self._states = {file.key: file for file in self._files if file.instant.action != "savepoint"}
+
+    @property
+    def instants(self) -> list[Instant]:
+        return [file.instant for file in self._files]
+
+    @lazy
+    def listed(self) -> dict[Instant, Entry]:
+        return {file.instant: file.entry for file in self._files}
+
+    def includes(self, earlier: "InstantFiles") -> bool:
+        return {file.entry.name for file in self._files}.issuperset([file.entry.name for file in earlier._files])
 
     def path(self, listed: Instant) -> str:
         return layout.join(self._folder, self.listed[listed].name)
@@ -48,33 +65,40 @@ class InstantFiles:
         return (requested, state) in self._states
 
     def is_unread(self, requested: str) -> bool:
-        return self.has(requested, "completed") and not self._known[self._states[requested, "completed"]]
+        return self.has(requested, "completed") and not self._states[requested, "completed"].parsed
 
     def read(self, requested: str, state: State, parse: Callable[[bytes], _Value], keep: bool = False) -> _Value | None:
         """Return None if the file was not listed, or has gone since. With `keep`, `parse` runs only once."""
-        if (entry := self._states.get((requested, state))) is None:
+        if (file := self._states.get((requested, state))) is None:
             return None
-        if parse in self._known[entry]:
-            return cast(_Value, self._known[entry][parse])
-        with error_context(self._storage, path := layout.join(self._folder, entry.name)), suppress(FileNotFoundError):
-            published, content = self._storage.caches.of(_ParsedFiles).last_published
-            value = parse(content if (published, len(content)) == (path, entry.size) else self._storage.get(path))
+        if file.parsed and parse in file.parsed:
+            return cast(_Value, file.parsed[parse])
+        path, (published, content) = layout.join(self._folder, file.entry.name), self._cache.last_published
+        with error_context(self._storage, path), suppress(FileNotFoundError):
+            value = parse(content if (published, len(content)) == (path, file.entry.size) else self._storage.get(path))
             if keep:
-                self._known[entry][parse] = value
+                file.parsed = {**(file.parsed or {}), parse: value}
             return value
         return None
 
-    def _list_whole(self) -> dict[Instant, Entry]:
+    def _list_whole(self) -> list[_File]:
         """A listing takes time, so it may lack commits that came or were archived meanwhile. A second mends both."""
         first, second = self._list(), self._list()
         while True:
-            last = max((instant.completed or "" for instant in first), default="")
-            oldest = min((instant.requested for instant in second), default="")
-            files = {instant: entry for instant, entry in first.items() if instant.requested >= oldest}
-            if files.keys() == first.keys() or any(i.completed and i.action in WRITE_ACTIONS for i in files):
-                return files | {instant: entry for instant, entry in second.items() if instant.last_time <= last}
+            last = max((file.instant.completed or "" for file in first), default="")
+            oldest = min((file.instant.requested for file in second), default="")
+            kept = [file for file in first if file.instant.requested >= oldest]
+            if len(kept) == len(first) or any(f.instant.completed and f.instant.action in WRITE_ACTIONS for f in kept):
+                later = (file for file in second if file.instant.last_time <= last)
+                return list({file.entry.name: file for file in (*kept, *later)}.values())
             first, second = second, self._list()
 
-    def _list(self) -> dict[Instant, Entry]:
-        found = (entry for entry in self._storage.list(self._folder) if not entry.is_folder)
-        return {instant: entry for entry in found if (instant := _parse(entry.name))}
+    def _list(self) -> list[_File]:
+        earlier, files = self._cache.listed, []
+        for entry in self._storage.list(self._folder):
+            if file := earlier.get(entry):
+                files.append(file)
+            elif not entry.is_folder and (instant := Instant.parse(entry.name)):
+                files.append(_File(entry, instant))
+        self._cache.listed = {file.entry: file for file in files}
+        return files

@@ -64,6 +64,7 @@ class Inventory:
         self._files: dict[FileGroup, dict[str, DataFile]] = defaultdict(dict)
         self._replaced_at: dict[FileGroup, str] = {}
         self._is_listed = True
+        self.has_old_slices = True  # all that are stored
         added = (file for file in listed if wanted(file.partition) and self._add_listed(file, timeline))
         task_outputs = [file for file in added if file.parsed.is_task_output]
         if digest := timeline.digest:
@@ -117,6 +118,13 @@ class Inventory:
             del later._files[group]
             later._replaced_at.pop(group, None)
         return later, changed
+
+    def forget(self, old_slices: Iterable[FileSlice]) -> None:
+        """Leave these out of a copy that `after` has just made. They must be of the groups that changed."""
+        for each in old_slices:
+            self.has_old_slices = False
+            for file in each.files:
+                del self._files[each.group][file.name]
 
     def files(self, group: FileGroup) -> Iterable[DataFile]:
         """Return a group's files, missing and uncommitted ones too."""

@@ -184,12 +184,17 @@ class Snapshot:
 
     @lazy
     def inventory(self) -> Inventory:
-        if self._view:
+        if self._view and self._view.inventory.has_old_slices:
             return self._view.inventory
         if not self.lists_storage and (known := inventory_without_listing(self.properties, self.timeline, self.covers)):
             return known
         listed = list_data_files(self.storage, self._leads_to_wanted)
         return Inventory(while_reading_commits(listed, self.timeline), self.timeline, self.covers)
+
+    @property
+    def present_inventory(self) -> Inventory:
+        """This may lack the slices that are not the latest, and so saves a warm writer a listing."""
+        return self._view.inventory if self._view else self.inventory
 
     @lazy
     def file_groups(self) -> dict[FileGroup, list[FileSlice]]:
@@ -290,7 +295,7 @@ class Snapshot:
 
     @lazy
     def _uncommitted(self) -> Mapping[str, Sequence[DataFile]]:
-        return group_by(self.inventory.uncommitted, lambda file: file.partition)
+        return group_by(self.present_inventory.uncommitted, lambda file: file.partition)
 
     @lazy
     def _listed_again(self) -> dict[str, list[DataFile]]:

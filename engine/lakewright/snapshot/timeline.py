@@ -70,11 +70,11 @@ class Timeline:
     def load(cls, storage: Storage, version: int, at_rest: bool = False) -> Self:
         """`at_rest` saves a listing, for a caller that holds the lock or can bear a gap among the newest commits."""
         files = InstantFiles(storage, DIALECTS[version].timeline_folder, at_rest)
-        savepoints = frozenset(instant.requested for instant in files.listed if instant.action == "savepoint")
-        unsaved = (instant for instant in files.listed if instant.action != "savepoint")
-        in_order = sorted(unsaved, key=lambda instant: (instant.requested, STATES.index(instant.state)))
-        instants = tuple({instant.requested: instant for instant in in_order}.values())
-        start, latest = _first_active_write(instants, savepoints), max((i.last_time for i in files.listed), default="")
+        found = files.instants
+        savepoints = frozenset(instant.requested for instant in found if instant.action == "savepoint")
+        furthest = {i.requested: i for state in STATES for i in found if i.state == state and i.action != "savepoint"}
+        instants = tuple(map(furthest.__getitem__, sorted(furthest)))
+        start, latest = _first_active_write(instants, savepoints), max([i.last_time for i in found], default="")
         archive, digests = DIALECTS[version].open_archive(storage), Digests(storage, latest)
         listed = cls(instants, savepoints, start, latest, version, storage, files, archive, digests)
         return listed._without_void_instants()

@@ -31,7 +31,8 @@ def new_group_of(bucket: int, unique: UUID) -> UUID:
 def shared_group_of(bucket: int, partition: str, snapshot: Snapshot) -> str:
     """Under non-blocking concurrency all writers give a new bucket one id: Hudi's, or the next if it was replaced."""
     ids = (file_id(new_group_of(bucket, UUID(int=0)), generation) for generation in count())
-    return next(each for each in ids if not snapshot.inventory.replaced_at(FileGroup(partition, each), snapshot.moment))
+    inventory = snapshot.present_inventory
+    return next(each for each in ids if not inventory.replaced_at(FileGroup(partition, each), snapshot.moment))
 
 
 def by_bucket(pieces: Sequence[Piece], contract: TableContract, spill: SpillStore) -> dict[int, list[Piece]]:
