@@ -22,6 +22,7 @@ from lakewright.storage.base import LOCK_FILES, Entry, Lock, Storage, TableLock,
 from lakewright.storage.caches import Caches
 
 _SYNCS_AT_ONCE = 8
+_FEW_SYNCS = 4  # So few cost less than starting threads for them.
 _LARGE_FILE_BYTES = 2**20
 
 
@@ -246,7 +247,10 @@ class LocalStorage(Storage):
         try:
             yield replace(self, _sync_file=begin_sync, _sync_folder=waiting.add)
             paths = list(waiting)
-            syncs += (pool.submit(_sync_all, paths[n::_SYNCS_AT_ONCE]) for n in range(len(paths))[:_SYNCS_AT_ONCE])
+            if len(paths) <= _FEW_SYNCS:
+                _sync_all(paths)
+            else:
+                syncs += (pool.submit(_sync_all, paths[n::_SYNCS_AT_ONCE]) for n in range(_SYNCS_AT_ONCE))
             for sync in syncs:
                 sync.result()
         finally:

@@ -28,6 +28,7 @@ Rows = Sequence[Sequence[Piece]]
 
 # These bound the memory of one small task, and of all that run at once.
 _SMALL_TASK_BYTES, _SMALL_TASKS_BYTES = 4 * 2**20, 64 * 2**20
+_TINY_WRITE_BYTES = 2**18
 # To a cluster, a delete is as much work as this many bytes, whatever the file's size.
 _BYTES_PER_DELETE, _DELETES_PER_TASK = 2**16, 250
 
@@ -106,10 +107,12 @@ def _run_here(context: TableContext, tasks: Sequence[FileTask], writer: SliceWri
     large = sorted(set(range(len(tasks))).difference(small))
     fitting = _SMALL_TASKS_BYTES // max(1, max((memory[number] for number in small), default=0))
     wide = Executor(min(calls, max(fitting, workers), len(small)))
+    # A few tiny files cost mostly Python, in which threads only wait for each other.
+    here = Executor(1) if sum(tasks[number].size for number in large) < _TINY_WRITE_BYTES else context.executor
     stats: dict[int, list[WriteStat]] = {}
     with writer.storage.durable_at_the_end() as target:
         writer = replace(writer, target=target)
-        for executor, numbers in ((wide, small), (context.executor, large)):
+        for executor, numbers in ((wide, small), (here, large)):
             stats.update(zip(numbers, executor.run(partial(tasks[n].run, writer) for n in numbers), strict=True))
     return [stat for number in sorted(stats) for stat in stats[number]]
 

@@ -6,7 +6,7 @@ The record is one of the table's checkpoints. So it commits with the rows, and i
 import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Self
 
 import pyarrow as pa
@@ -56,7 +56,7 @@ class Spellings:
 
     def moves(self, snapshot: Snapshot) -> list[CheckpointMove]:
         """Return the move that stores the record, if it has changed."""
-        parts = {name: part for name, part in asdict(self).items() if part}
+        parts = {name: part for name, part in vars(self).items() if part}
         text = json.dumps(parts, default=sorted, sort_keys=True, separators=(",", ":"))
         before = snapshot.timeline.extra_metadata.checkpoints.get(SPELLINGS)
         return [] if text == before else [CheckpointMove(SPELLINGS, before, text)]

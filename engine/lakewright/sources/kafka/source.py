@@ -3,6 +3,7 @@
 import math
 import re
 import threading
+import time
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -31,6 +32,8 @@ _log = get_logger(__name__)
 _ROWS, _SIZE, _TIME = 500_000, 128 * 2**20, timedelta(seconds=10)
 # A row's number in its commit must leave room for its origin.
 _MOST_ROWS = 50_000_000
+# A stream asks for its lag after each small commit, when the round's ends are still as good as new ones.
+_RECENT_ENDS_MILLIS = 1000
 _OFFSETS = re.compile(r"\d{1,9}:\d{1,18}(,\d{1,9}:\d{1,18})*")
 
 
@@ -85,7 +88,9 @@ class KafkaSource(Source):
             self._cluster.mirror(group, self._topic, stored.offsets)
 
     def lag(self, subscription: Subscription) -> int:
-        topic, stored = self._cluster.topic(self._topic), _stored(subscription)
+        topic, stored = self._round, _stored(subscription)
+        if not (topic and 0 <= time.time() * 1000 - topic.at < _RECENT_ENDS_MILLIS):
+            topic = self._cluster.topic(self._topic)
         offsets = stored.offsets if stored else self._cluster.starts(topic)
         return sum(max(0, end - offsets.get(partition, 0)) for partition, end in topic.ends.items())
 
@@ -230,10 +235,10 @@ def _is_of(stored: TopicCheckpoint, topic: TopicState) -> bool:
 
 def _epoch_millis(text: str) -> int:
     try:
-        time = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text)
     except ValueError:
         raise ConfigError(
             f"{text!r:.80} is no place in a topic. Give earliest, latest, available, offsets by partition such as "
             "0:80,1:12, or a time such as 2026-03-01T10:00:00Z."
         ) from None
-    return max(0, int(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000))
+    return max(0, int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000))
