@@ -17,6 +17,10 @@ _TABLES_PER_OP = 50  # Dagster's time to load an op grows with the square of its
 _TABLES_PER_QUERY, _CHECKS_PER_QUERY = 25, 200
 
 
+def seconds_between_sweeps(fleet: Fleet) -> int:
+    return 15 if len(fleet.specs) <= 50 else 60
+
+
 def build_checks(fleet: Fleet) -> Iterator[dg.AssetChecksDefinition]:
     """The checks have ops of their own, since the tables' op would run every check with every commit."""
     names = list(fleet.specs)

@@ -1,7 +1,7 @@
 """Storing an event costs about as much as a small commit does, so a stream stores only so many a second."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, TypeVar
 
 _Item = TypeVar("_Item")
@@ -13,10 +13,13 @@ class EventBudget(Generic[_Item]):
     """Items wait under their keys, the oldest key first. All that a key has by its turn make one event."""
 
     def __init__(self, elapsed: Callable[[], float] = time.monotonic) -> None:
-        self._waiting: dict[str, list[_Item]] = {}
+        self._waiting: dict[Hashable, list[_Item]] = {}
         self._elapsed, self._counted_at, self._allowance = elapsed, elapsed(), float(BURST)
 
-    def add(self, key: str, item: _Item) -> None:
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._waiting
+
+    def add(self, key: Hashable, item: _Item) -> None:
         self._waiting.setdefault(key, []).append(item)
 
     def due(self) -> Iterator[list[_Item]]:

@@ -37,6 +37,7 @@ from lakewright.errors import LakewrightError
 
 if TYPE_CHECKING:
     from lakewright.ingest.loop import BatchResult
+    from lakewright.monitoring.status import CheckResult
     from lakewright.project import Project
     from lakewright.project.runner import IngestEvent
 
@@ -48,7 +49,7 @@ Context = dg.OpExecutionContext
 _STREAM_STEP = "stream"
 
 _MOST_UNREPORTED = 10_000  # then the runner waits
-_CHECKS_EVERY_SECONDS, _ROUNDS_BETWEEN_AUDITS = 15, 4
+_ROUNDS_BETWEEN_AUDITS = 4
 
 
 def stream_job_name(pool: str) -> str:
@@ -167,21 +168,35 @@ def _store(context: Context, event: dg.AssetMaterialization | dg.AssetCheckEvalu
 def _check_results(
     context: Context, fleet: Fleet, project: "Project", committed: set[str]
 ) -> Iterator[dg.AssetCheckEvaluation | None]:
-    """Yield new check results for ever. The UI hides one at the table's next commit, unless one run gave both."""
-    shown: dict[dg.AssetCheckKey, datetime] = {}
+    """Yield new check results for ever. The UI hides one at the table's next commit, unless one run gave both.
+
+    So each run must give them all again. Those that only say once more that all is well keep to a budget.
+    """
+    shown: dict[tuple[str, str], datetime] = {}  # by table and check
+    repeats = EventBudget[tuple[str, str, "CheckResult"]]()
+
+    def key(table: str, check: str) -> dg.AssetCheckKey:
+        return dg.AssetCheckKey(fleet.key(table), check)
+
     for number in itertools.count(1):
-        due = time.monotonic() + _CHECKS_EVERY_SECONDS
+        due = time.monotonic() + checks.seconds_between_sweeps(fleet)
         while time.monotonic() < due:
+            for *_, (table, name, verdict) in repeats.due():
+                if shown.get((table, name)) == verdict.since:  # or else a later result has overtaken it
+                    yield checks.evaluation(key(table, name), verdict)
             yield None
         if number % _ROUNDS_BETWEEN_AUDITS == 0:  # a sensor's slow tick, or a check run by hand, may have come later
-            for key in checks.superseded_checks(context.instance, context.run.run_id, list(shown)):
-                del shown[key]
+            given = {key(*each): each for each in shown if each not in repeats}
+            for superseded in checks.superseded_checks(context.instance, context.run.run_id, list(given)):
+                del shown[given[superseded]]
         with suppress(LakewrightError):
-            for status in project.monitor.latest().values():
-                for name, verdict in status.checks.items() if status.table in committed else ():
-                    if shown.get(key := dg.AssetCheckKey(fleet.key(status.table), name)) != verdict.since:
-                        shown[key] = verdict.since
-                        yield checks.evaluation(key, verdict)
+            for table, status in project.monitor.latest(committed).items():
+                for name, verdict in status.checks.items():
+                    before, shown[table, name] = shown.get((table, name)), verdict.since
+                    if before is None and verdict.passed:
+                        repeats.add((table, name), (table, name, verdict))
+                    elif before != verdict.since:
+                        yield checks.evaluation(key(table, name), verdict)
 
 
 def _run_in_background(

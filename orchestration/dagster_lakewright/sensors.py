@@ -55,13 +55,13 @@ def build_sensors(fleet: Fleet, jobs: Mapping[str, dg.JobDefinition]) -> Iterato
 def _check_sensor(fleet: Fleet) -> dg.SensorDefinition:
     description = "Checks each table, queues its alerts, and shows the results on its asset."
 
-    @_enabled_sensor(description=description, minimum_interval_seconds=15 if len(fleet.specs) <= 50 else 60)
+    @_enabled_sensor(description=description, minimum_interval_seconds=checks.seconds_between_sweeps(fleet))
     def table_checks(context: dg.SensorEvaluationContext, lakewright: LakewrightResource) -> dg.SensorResult:
         with lakewright.open_project() as project:
             statuses = project.monitor.sweep(
                 _BUDGET, [table for table in fleet.specs if table in project.config.tables]
             )
-        streamed = _tables_shown_by_streams(context.instance, fleet)
+        streamed = _tables_shown_by_streams(context.instance, fleet, {status.table for status in statuses})
         overdue = {s.table for s in statuses for v in s.failing.values() if s.checked_at - v.since > _TIME_FOR_A_STREAM}
         ours = sorted((s for s in statuses if s.table not in streamed or s.table in overdue), key=lambda s: s.passed)
         # A streamed table gets only its red checks from here, in case its run has failed to show them.
@@ -72,9 +72,9 @@ def _check_sensor(fleet: Fleet) -> dg.SensorDefinition:
     return table_checks
 
 
-def _tables_shown_by_streams(instance: dg.DagsterInstance, fleet: Fleet) -> set[str]:
+def _tables_shown_by_streams(instance: dg.DagsterInstance, fleet: Fleet, among: Collection[str]) -> set[str]:
     """Return the tables whose last commit came from a running stream, whose next would hide a result of ours."""
-    tables = {fleet.key(table): table for table in chain.from_iterable(fleet.pools.values())}
+    tables = {fleet.key(table): table for table in chain.from_iterable(fleet.pools.values()) if table in among}
     if not tables:
         return set()
     running = dg.RunsFilter(statuses=[DagsterRunStatus.STARTED], tags={WORKLOAD_TAG: "constant"})

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from dagster_lakewright import LakewrightTranslator, build_definitions, ingestion
+from dagster_lakewright import LakewrightTranslator, build_definitions, event_budget, ingestion
 from dagster_lakewright.fleet import Fleet
+from dagster_lakewright.jobs import services, tables
 from dagster_lakewright.local.runs import RunFailedError
 from dagster_lakewright.sensors import build_chunk_sensor
 from lakewright.config.project import load_project
@@ -95,9 +96,9 @@ def test_results_are_reported_again_when_a_later_commit_would_hide_them(loaded, 
 
 @pytest.mark.slow
 def test_a_stream_shows_its_results_again_once_another_s_have_replaced_them(loaded, instance, tick, monkeypatch):
-    monkeypatch.setattr(ingestion, "_CHECKS_EVERY_SECONDS", 0.001)
     tick("table_checks")
     context = SimpleNamespace(instance=instance, run=started(loaded, instance, "ingest"))
+    monkeypatch.setattr(ingestion.checks, "seconds_between_sweeps", lambda fleet: 0.001)
     with Project.open(loaded.file) as project:
         fleet = Fleet(project.config, LakewrightTranslator())
         results, deadline = ingestion._check_results(context, fleet, project, {"orders"}), time.monotonic() + 120
@@ -109,6 +110,20 @@ def test_a_stream_shows_its_results_again_once_another_s_have_replaced_them(load
         instance.report_runless_asset_event(shown[2])
 
         assert next(results) == shown[2]
+
+
+@pytest.mark.slow
+def test_a_stream_with_no_budget_left_still_shows_a_red_check_at_once(loaded, instance, tick, monkeypatch):
+    loaded.plant_inflight("orders")
+    tick("table_checks")
+    monkeypatch.setattr(event_budget, "BURST", 0)
+    context = SimpleNamespace(instance=instance, run=started(loaded, instance, "ingest"))
+    monkeypatch.setattr(ingestion.checks, "seconds_between_sweeps", lambda fleet: 0.001)
+    with Project.open(loaded.file) as project:
+        results = ingestion._check_results(context, Fleet(project.config, LakewrightTranslator()), project, {"orders"})
+        first = next(filter(None, islice(results, 10**6)))
+
+    assert (first.check_name, first.passed) == ("stuck_instant", False)
 
 
 def test_a_broken_table_turns_red_with_its_error_as_text_and_does_not_stop_the_rest(loaded, tick):
@@ -136,6 +151,26 @@ def test_a_service_starts_when_a_table_s_health_calls_for_it(loaded, instance, t
     assert loaded.rows("orders", "read_optimized")[0] == (1, 3, "paid")
     with Project.open(loaded.file) as project:
         assert project.runs("orders")[-1].reason == "1 slice past `compact_after_commits`"
+
+
+@pytest.mark.slow
+def test_many_due_tables_share_steps_and_one_s_failure_spares_its_neighbours(tmp_path, instance, monkeypatch):
+    for module in (services, tables):
+        monkeypatch.setattr(module, "TABLES_PER_GROUP", 2)
+    shop = Shop(tmp_path, "abc", defaults=DEFAULTS | {"compact_after_commits": 1})
+    for table in "abc":
+        for seq in (1, 2):
+            shop.change(table, f"{seq}.csv", (1, seq, "paid"))
+            shop.ingest(table)
+    shop.damage_logs("a")
+    config = {"ops": {"maintain": {"config": {"tables": ["a", "b", "c"], "services": ["compact"]}}}}
+    job = build_definitions(shop.file).resolve_job_def("maintain")
+
+    run = job.execute_in_process(config, instance=instance, tags={services.REASON_TAG: "due"}, raise_on_error=False)
+
+    assert run.get_failed_step_keys() == {"maintain[1_to_2]"}
+    assert [shop.rows(table, "read_optimized") for table in "bc"] == [[(1, 2, "paid")]] * 2
+    assert [alert.table for alert in shop.alerts()] == ["a"]
 
 
 @pytest.mark.slow

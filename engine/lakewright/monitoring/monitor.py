@@ -77,10 +77,11 @@ class Monitor:
             paused_by = before.paused_by if before else None
             yield Evaluation(self.config, self.config.tables[name], observation, before, paused_by).status
 
-    def latest(self) -> dict[str, TableStatus]:
-        """Return the last stored status of each table that has been checked."""
-        stored = self._store.statuses()
-        return {name: replace(stored[id], table=name) for name, id in self._table_ids.items() if id in stored}
+    def latest(self, tables: Iterable[str] | None = None) -> dict[str, TableStatus]:
+        """Return the last stored status of each of these tables, or of all, that has been checked."""
+        ids = {name: self._table_ids[name] for name in self._table_names(tables)}
+        stored = self._store.statuses(set(ids.values()))
+        return {name: replace(stored[id], table=name) for name, id in ids.items() if id in stored}
 
     def history(self, table: str) -> list[Sample]:
         """Return the table's figures over the last two weeks, oldest first."""

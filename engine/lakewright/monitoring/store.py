@@ -1,6 +1,6 @@
 """The control database holds a project's statuses, their history, its open alerts and the queue of messages."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -46,10 +46,10 @@ class MonitorStore:
     def in_project(self, table: sa.Table) -> sa.ColumnElement[bool]:
         return table.c.project_id == self.project_id
 
-    def statuses(self) -> dict[str, TableStatus]:
-        """Return the stored statuses by table id."""
-        rows = self.database.rows(statuses.select().where(self.in_project(statuses)))
-        return {row.table_id: STATUS.validate_python(row.status) for row in rows}
+    def statuses(self, table_ids: Container[str]) -> dict[str, TableStatus]:
+        """Return the stored statuses of these tables, by their ids."""
+        query = sa.select(statuses.c.table_id, sa.cast(statuses.c.status, sa.Text)).where(self.in_project(statuses))
+        return {id: STATUS.validate_json(status) for id, status in self.database.rows(query) if id in table_ids}
 
     def status(self, connection: sa.Connection, table_id: str) -> TableStatus | None:
         query = sa.select(statuses.c.status).where(self.in_project(statuses), statuses.c.table_id == table_id)

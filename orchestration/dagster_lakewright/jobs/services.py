@@ -1,4 +1,4 @@
-"""Each service has a job, which runs beside the writers. Each table has a step, so its failure spares the rest."""
+"""Each service has a job, which runs beside the writers. One table's failure spares the rest."""
 
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
@@ -9,8 +9,23 @@ from pydantic import Field, create_model
 
 from dagster_lakewright.fleet import Fleet
 from dagster_lakewright.instance import SERVICE_TAG
-from dagster_lakewright.jobs.tables import Tables, checked_tables, step_for_each, table_of_step
-from dagster_lakewright.reporting import alerting, errors_as_failures, reuse_connections, service_event
+from dagster_lakewright.jobs.tables import (
+    TABLES_PER_GROUP,
+    Tables,
+    checked_tables,
+    step_for_each,
+    step_for_each_group,
+    table_of_step,
+    tables_of_group,
+)
+from dagster_lakewright.reporting import (
+    ALERTED,
+    alerting,
+    errors_as_failures,
+    reuse_connections,
+    service_event,
+    step_failure,
+)
 from dagster_lakewright.resource import LakewrightResource
 from lakewright.config.services import Option, ServiceEntry, automatic_services, find_service
 from lakewright.errors import BusyError, ConfigError, TableNotFoundError
@@ -71,13 +86,13 @@ def past_min_interval(project: "Project", table: str, services: Collection[str])
 def build_service_jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
     @dg.op(name=fleet.op_name("tables"), out=dg.DynamicOut(dg.Nothing))
     def tables(context: dg.OpExecutionContext, lakewright: LakewrightResource) -> Iterator[dg.DynamicOutput[None]]:
-        # They are in the next step's config, so that whoever launches the job has one place to fill in.
-        given: Any = context.run_config.get("ops") or {}
-        named = ((given.get(context.job_name) or {}).get("config") or {}).get("tables") or []
         with errors_as_failures():
-            names = checked_tables(fleet, lakewright.project_of_run(context.run_id), named)
+            names = checked_tables(fleet, lakewright.project_of_run(context.run_id), _named_tables(context))
         reuse_connections(context)
-        yield from step_for_each(names or list(fleet.specs))
+        if _shares_steps(context):
+            yield from step_for_each_group(names)
+        else:
+            yield from step_for_each(names or list(fleet.specs))
 
     def job(name: str, config: type[ServiceConfig], description: str, queues: bool = True) -> dg.JobDefinition:
         step = _service_op(fleet, name, config).alias(name)
@@ -101,28 +116,58 @@ def _config_field(option: Option) -> tuple[Any, Any]:
     return _OPTION_TYPES.get(option.kind, str | None), Field(default=default, description=description)
 
 
+def _named_tables(context: dg.OpExecutionContext) -> list[str]:
+    """They are in the service's own config, so that whoever launches the job has one place to fill in."""
+    given: Any = context.run_config.get("ops") or {}
+    return ((given.get(context.job_name) or {}).get("config") or {}).get("tables") or []
+
+
+def _shares_steps(context: dg.OpExecutionContext) -> bool:
+    """A step's events cost more than a small table's compaction, and a sensor may find all of a fleet due."""
+    return REASON_TAG in context.run.tags and len(_named_tables(context)) > TABLES_PER_GROUP
+
+
 def _service_op(fleet: Fleet, name: str, config_class: type[ServiceConfig]) -> dg.OpDefinition:
     def serve(context: dg.OpExecutionContext, config: ServiceConfig, lakewright: LakewrightResource) -> None:
         with errors_as_failures():
-            project, table = lakewright.project_of_run(context.run_id), table_of_step(context, fleet)
-        results: list[ServiceResult] = []
-        tags = context.run.tags
-        is_from_sensor = REASON_TAG in tags
-        reason = tags.get(REASON_TAG) or ("on schedule" if "dagster/schedule_name" in tags else "on request")
-        with alerting(context, project, table):
+            project, is_shared = lakewright.project_of_run(context.run_id), _shares_steps(context)
+            tables = tables_of_group(context, config.tables) if is_shared else [table_of_step(context, fleet)]
+        failures: dict[str, dg.Failure] = {}
+        for table in tables:
             try:
-                if isinstance(config, MaintainConfig) and is_from_sensor:
-                    services = past_min_interval(project, table, config.services or ())
-                    config = config.model_copy(update={"services": services})
-                results = config.run(name, project.upkeep(table), reason)
-            except (TableNotFoundError, BusyError) as error:
-                if config.tables and not is_from_sensor:  # A person asked for this very table.
+                results = _serve_table(context, config, project, name, table)
+            except dg.Failure as failure:
+                if not is_shared:
                     raise
-                context.log.warning(f"{table}: passed over. {error}")
-        for result in results:
-            context.log.info(f"{table}: {result}")
-            if not config.dry_run:
-                context.log_event(service_event(fleet.key(table), result))
+                failures[table] = failure
+                continue
+            for result in results:
+                if not is_shared:
+                    context.log.info(f"{table}: {result}")
+                if not config.dry_run:
+                    context.log_event(service_event(fleet.key(table), result))
+        if failures:
+            causes = "\n".join(f"{table}: {failure.description}" for table, failure in failures.items())
+            raise step_failure(causes, all(ALERTED in failure.metadata for failure in failures.values()))
 
     serve.__annotations__["config"] = config_class
     return dg.op(name=fleet.op_name(name), ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))(serve)
+
+
+def _serve_table(
+    context: dg.OpExecutionContext, config: ServiceConfig, project: "Project", job: str, table: str
+) -> list["ServiceResult"]:
+    tags = context.run.tags
+    is_from_sensor = REASON_TAG in tags
+    reason = tags.get(REASON_TAG) or ("on schedule" if "dagster/schedule_name" in tags else "on request")
+    with alerting(context, project, table):
+        try:
+            if isinstance(config, MaintainConfig) and is_from_sensor:
+                services = past_min_interval(project, table, config.services or ())
+                config = config.model_copy(update={"services": services})
+            return config.run(job, project.upkeep(table), reason)
+        except (TableNotFoundError, BusyError) as error:
+            if config.tables and not is_from_sensor:  # A person asked for this very table.
+                raise
+            context.log.warning(f"{table}: passed over. {error}")
+    return []

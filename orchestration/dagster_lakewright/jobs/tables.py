@@ -1,4 +1,4 @@
-"""A run is told its tables in its config, and makes a step for each."""
+"""A run is told its tables in its config, and makes a step for each, or for each group of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,8 @@ from lakewright.errors import ConfigError
 
 if TYPE_CHECKING:
     from lakewright.project import Project
+
+TABLES_PER_GROUP = 50
 
 _Step = Callable[[dg.OpExecutionContext, Any, Fleet, "Project"], None]
 
@@ -58,3 +60,15 @@ def table_of_step(context: dg.OpExecutionContext, fleet: Fleet) -> str:
     if table := next((table for table in fleet.specs if identifier(table) == name), None):
         return table
     raise ConfigError(f"The project no longer has the table {name!r}. Launch a new run.")
+
+
+def step_for_each_group(tables: Sequence[str]) -> Iterator[dg.DynamicOutput[None]]:
+    """A group's step is named after the places of its tables in the list, such as `051_to_100`."""
+    for start in range(0, len(tables), TABLES_PER_GROUP):
+        end = min(start + TABLES_PER_GROUP, len(tables))
+        yield dg.DynamicOutput(None, mapping_key=f"{start + 1:0{len(str(len(tables)))}}_to_{end}")
+
+
+def tables_of_group(context: dg.OpExecutionContext, tables: Sequence[str]) -> Sequence[str]:
+    first, last = map(int, str(context.get_mapping_key()).split("_to_"))
+    return tables[first - 1 : last]
