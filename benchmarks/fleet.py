@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -32,7 +33,7 @@ from lakewright.project import Project
 from lakewright.sources.kafka.checkpoint import TopicCheckpoint
 from tests.kafka.servers import running_kafka
 from tests.stack.deployment import NO_CALLS_OUT, Deployment, eventually
-from tests.support.postgres import running_postgres
+from tests.support.postgres import Database, running_postgres
 
 DEFAULTS = {"type": "merge_on_read", "key": "id", "ordering": "seq"}
 RARELY = {"cron": "0 0 29 2 *"}
@@ -83,6 +84,7 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
         for start in range(0, count, 100):
             for made in admin.create_topics([NewTopic(name, 1) for name in names[start : start + 100]]).values():
                 made.result()
+        say("Kafka has the topics")
         settings = {"workload": "constant", "commit_interval": f"{interval}s"}
         tables = {
             name: {"sources": topic(broker.address, name), "pool": POOLS[number % len(POOLS)], **settings}
@@ -92,16 +94,20 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
         feed = Feed(broker.address, names)
         feed.send()
         with Deployment(file, folder / "home", database) as stack, Project.open(file) as project:
-            eventually(lambda: len(list(folder.glob("lake/*/*.parquet"))) >= count, "every table's first commit", 900)
-            feed.run(3 * interval)  # to settle
-            began, cpu_before, parts_before = time.time(), cpu_seconds(stack), cpu_by_part(stack)
-            samples = [memory(stack) for _ in range(seconds // 10) if feed.run(10)]
-            ended, cpu = time.time(), cpu_seconds(stack) - cpu_before
-            by_part = {part: used - parts_before.get(part, 0) for part, used in cpu_by_part(stack).items()}
+            say("Dagster is up")
+            eventually(lambda: runs(database).get("ingest", 0) >= count, "every table's first commit", 900)
+            say("every table has its first commit")
+            feed.run(interval)  # to settle
+            began, cpu_before, parts_before = time.time(), cpu_seconds(stack.processes()), cpu_by_part(stack, database)
+            samples = list(watch(feed, stack, database, seconds))
+            ended, cpu = time.time(), cpu_seconds(stack.processes()) - cpu_before
+            by_part = {part: used - parts_before.get(part, 0) for part, used in cpu_by_part(stack, database).items()}
             for name in names:
                 eventually(partial(feed.has_arrived, project, name), "the last rows", 300)
             upkeep = [run["status"] for run in stack.runs(pipelineName="maintain")]
             stack.kill()
+            done, failed = runs(database), runs(database, "failed")
+            say("reading the timelines")
             found = [delays_of(project.table(name), feed.times, began, ended) for name in names]
     rows, commits = zip(*found, strict=True)
     sent, delay = np.concatenate(rows).T
@@ -111,6 +117,7 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
     minutes = (sent - began) // 60
     by_minute = (f"{np.percentile(delay[minutes == minute], 99):.1f}" for minute in np.unique(minutes))
     print(f"  p99 of each minute: {', '.join(by_minute)}; runs of `maintain`: {', '.join(upkeep) or 'none'}")
+    print(f"  runs in the ledger: {done}; failed: {failed or 'none'}")
     print(f"  CPU: {cpu / (ended - began):.2f} cores, {1000 * cpu / sum(commits):.0f} ms for a commit, all included")
     print(f"    ms by part: {', '.join(f'{part} {1000 * used / sum(commits):.1f}' for part, used in by_part.items())}")
     third = max(1, len(samples) // 3)
@@ -119,6 +126,31 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
         first, last = statistics.mean(sizes[:third]), statistics.mean(sizes[-third:])
         print(f"  memory of {what}: at most {max(sizes):,.0f} MB; {first:,.0f} MB in the first third, {last:,.0f} last")
         print(f"    each half minute: {', '.join(f'{size:.0f}' for size in sizes[::3])}")
+
+
+def say(step: str) -> None:
+    print(f"[{time.time() - psutil.Process().create_time():4.0f} s] {step}", flush=True)
+
+
+def runs(database: Database, outcome: str = "succeeded") -> dict[str, int]:
+    """Counts the ledger's entries by their kind."""
+    if database.run("SELECT to_regclass('lakewright_runs')") == [(None,)]:
+        return {}
+    return dict(database.run(f"SELECT kind, count(*) FROM lakewright_runs WHERE outcome = '{outcome}' GROUP BY 1"))
+
+
+def watch(feed: "Feed", stack: Deployment, database: Database, seconds: int) -> Iterator[tuple[float, float]]:
+    """Feeds the tables and yields the memory every ten seconds. Each half minute it says how things stand."""
+    since, done, used = time.time(), runs(database), cpu_by_part(stack, database)
+    for number in range(1, seconds // 10 + 1):
+        feed.run(10)
+        yield (held := memory(stack))
+        if number % 3 == 0:
+            passed, done_before, used_before = time.time() - since, done, used
+            since, done, used = time.time(), runs(database), cpu_by_part(stack, database)
+            rates = ", ".join(f"{kind} {(n - done_before.get(kind, 0)) / passed:.1f}" for kind, n in done.items())
+            cores = ", ".join(f"{part} {(cpu - used_before[part]) / passed:.2f}" for part, cpu in used.items())
+            say(f"a second: {rates}; cores: {cores}; {held[0]:.0f} MB, {held[1]:.0f} in the streams")
 
 
 class Feed:
@@ -138,12 +170,11 @@ class Feed:
             self._producer.produce(name, json.dumps(row), str(key))
         assert not self._producer.flush(60)
 
-    def run(self, seconds: float) -> bool:
+    def run(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while (began := time.monotonic()) < end:
             self.send()
             time.sleep(max(0, began + SECONDS_BETWEEN_ROWS - time.monotonic()))
-        return True
 
     def has_arrived(self, project: Project, name: str) -> bool:
         return TopicCheckpoint.parse(project.table(name).checkpoints()["cdc"]).offsets[0] == self._seq
@@ -176,21 +207,23 @@ def is_a_run(process: psutil.Process) -> bool:
     return False
 
 
-def cpu_seconds(stack: Deployment) -> float:
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     total = 0.0
-    for process in stack.processes():
+    for process in processes:
         with suppress(psutil.Error):
             total += sum(process.cpu_times()[:4])
     return total
 
 
-def cpu_by_part(stack: Deployment) -> dict[str, float]:
+def cpu_by_part(stack: Deployment, database: Database) -> dict[str, float]:
     """Seconds of the streams, of the rest of Dagster, and of the servers and the feed that share their cores."""
     streams = sorted(filter(is_a_run, stack.processes()), key=psutil.Process.create_time)[: len(POOLS)]
     used = {"streams": sum(sum(each.cpu_times()[:2]) for each in streams)}
-    used["sensors and services"] = cpu_seconds(stack) - used["streams"]
-    brokers = (each for each in psutil.Process().children(recursive=True) if each.name() == "java")
-    return used | {"Kafka": sum(sum(each.cpu_times()[:2]) for each in brokers), "the feed": time.process_time()}
+    used["sensors and services"] = cpu_seconds(stack.processes()) - used["streams"]
+    used["Kafka"] = cpu_seconds(each for each in psutil.Process().children() if each.name() == "java")
+    with database.connect() as connection:
+        server = psutil.Process(connection.info.backend_pid).parent()
+    return used | {"PostgreSQL": cpu_seconds([server, *server.children()]), "the feed": time.process_time()}
 
 
 def cycle(folder: Path, count: int = 4000, cycles: int = 10, busy: int = 20) -> None:
