@@ -60,7 +60,7 @@ def run_attempt(committer: Committer, request: WriteRequest, rule: MergeRule | N
     checkpoints = CheckpointUpdate(request.moves, committer.other_engines)
     load = request.load if request.has_begun else None
     begun = load.attempt() if load else begin_attempt(committer, request.replaces is not None, checkpoints.check)
-    with begun as transaction, SpillStore(committer.context.policy.memory_budget // 2) as spill:
+    with begun as transaction, SpillStore(committer.context.policy.memory_budget // 4) as spill:
         attempt = _Attempt(transaction, request, rule, spill)
         attempt.evolve()
         attempt.prepare()

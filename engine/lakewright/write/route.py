@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from lakewright.execution.batches import Positions, as_mask, flat, resized
 from lakewright.execution.hashing import KeyFinder, hash_text
+from lakewright.execution.memory import release_free_memory
 from lakewright.execution.shards import gather, shards_for, spread
 from lakewright.execution.spill import Piece, SpillStore, load_all
 from lakewright.execution.splits import pack
@@ -82,7 +83,8 @@ def route(chunks: Sequence[Chunk], tagger: Tagger, index: Index, runner: TaskRun
         for partition, inserts in separated[number][0] if number in separated else chunk.by_partition:
             routes.new_rows[partition].append(inserts)
             routes.counts["inserted"] += inserts.num_rows
-    shards = gather(to_tag for _, to_tag in separated.values())
+    if shards := gather(to_tag for _, to_tag in separated.values()):
+        release_free_memory()
     for tagged in runner.stream(partial(steps.tag, shards[number], known[number]) for number in shards):
         routes.extend(tagged)
     return routes
@@ -171,7 +173,7 @@ class _Steps:
         rows = load_with_paths(list(compress(chunk.by_partition, is_mixed)))
         to_tag = is_repeat[rows[ARRIVAL].to_numpy() - first] | as_mask(rows[DELETED])
         inserts = [*compress(chunk.by_partition, ~is_mixed), *_by_partition(rows.filter(~to_tag), self.spill)]
-        return inserts, self._spread_by_key(rows.filter(to_tag))
+        return inserts, self._spread_by_key(rows if to_tag.all() else rows.filter(to_tag))
 
     def tag(self, rows: Sequence[Piece], entries: Sequence[Piece]) -> Routes:
         return _tag(self.tagger, load_all(rows), self._load_entries(entries), self.spill)
