@@ -101,7 +101,12 @@ def test_adoption_spells_every_key_and_folder_as_spark_did(name, tmp_path):
         with pytest.raises(lw.UnsupportedTableError, match="more than once" if doubles_a_key else "no meta columns"):
             lw.adopt(path)
         return
-    lw.adopt(path)
+    options = {}
+    if "v6_simplekeygen_nonhivestyle_overwritetable" in name:
+        with pytest.raises(lw.UnsupportedTableError, match="too few partitions"):
+            lw.adopt(path)
+        options = {"hoodie.index.type": "SIMPLE"}
+    lw.adopt(path, options=options)
     table = lw.Table.open(path)
     rows, placed = table.scan().to_arrow(), ["_hoodie_record_key", "_hoodie_partition_path", *table.schema.names]
     before = canonical(table.scan(columns=placed).to_arrow())
