@@ -4,31 +4,17 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor as Pool
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import call
-from typing import Any, TypeVar
-
-import pyarrow as pa
+from typing import TypeVar
 
 from lakewright.execution.cluster import Cluster
+from lakewright.execution.pools import default_workers, map_ahead, open_pool
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
-
-# Each worker holds a file slice's changes in memory, so a large machine must not multiply that freely.
-_MOST_WORKERS = 8
-
-
-class _Inline(Pool):
-    """One worker needs no thread, and the order of its calls is then the same on every run."""
-
-    def submit(self, work: Callable[..., _Out], /, *arguments: Any, **named: Any) -> Future[_Out]:
-        future: Future[_Out] = Future()
-        future.set_result(work(*arguments, **named))
-        return future
 
 
 @dataclass(frozen=True)
@@ -38,7 +24,7 @@ class Executor:
     Results come in a fixed order. When a call ends, by an error too, none of its tasks is still running.
     """
 
-    workers: int = field(default_factory=lambda: min(pa.cpu_count(), _MOST_WORKERS))
+    workers: int = field(default_factory=default_workers)
     cluster: Cluster | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -66,25 +52,16 @@ class Executor:
     def run(self, tasks: Iterable[Callable[[], _Out]]) -> list[_Out]:
         """Run every task, and stop starting new ones at the first failure."""
         tasks = list(tasks)
-        with self._pool(len(tasks)) as pool:
+        with open_pool(min(self.workers, len(tasks))) as pool:
             return list(pool.map(call, tasks))
 
     def stream(self, work: Callable[[_In], _Out], items: Iterable[_In]) -> Generator[_Out, None, None]:
         """Map lazily, holding only as many items as there are workers."""
-        pool, running = self._pool(), deque[Future[_Out]]()
-        try:
-            for item in items:
-                running.append(pool.submit(work, item))
-                if len(running) > self.workers:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return map_ahead(work, items, self.workers)
 
     def interleave(self, streams: Iterable[Generator[_Out, None, None]]) -> Generator[_Out, None, None]:
         """Advance a few generators at once, each one item ahead of the caller. Their items are never None."""
-        waiting, pool, caller = iter(streams), self._pool(), None
+        waiting, pool, caller = iter(streams), open_pool(self.workers), None
         opened: set[Generator[_Out, None, None]] = set()
         running: deque[tuple[Generator[_Out, None, None], Future[_Out | None]]] = deque()
 
@@ -116,7 +93,3 @@ class Executor:
                 end()
             else:  # the garbage collector may close it on any thread, even one that the workers wait for
                 threading.Thread(target=end, name="lakewright").start()
-
-    def _pool(self, tasks: int = sys.maxsize) -> Pool:
-        is_inline = min(self.workers, tasks) <= 1
-        return _Inline() if is_inline else ThreadPoolExecutor(self.workers, thread_name_prefix="lakewright")

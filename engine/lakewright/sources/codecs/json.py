@@ -19,6 +19,7 @@ from duckdb.sqltypes import VARCHAR, DuckDBPyType
 from lakewright.config.source import SourceConfig
 from lakewright.errors import DataError
 from lakewright.execution.batches import Mask, Positions, as_mask, offsets_and_bytes
+from lakewright.execution.pools import default_workers, map_ahead
 from lakewright.execution.sql import BATCH_ROWS, Workspace, literal
 from lakewright.schema.leaves import convert_leaves, inner_type, leaf_types
 from lakewright.schema.names import check_distinct, fold
@@ -38,6 +39,7 @@ from lakewright.sources.codecs.messages import (
 from lakewright.sources.rows import MAX_REJECTED_ROWS, QUOTED, Known, RawRows, Rejected, Rows
 
 _MOST_VALUES_A_BATCH = 2**22
+_MOST_WORKERS = 4  # One thread cuts the blocks, and could not keep more busy.
 _REPEATS_A_KEY = "an object in it has one key twice, with different values"
 
 # DuckDB describes an empty object as it does a clash of types.
@@ -115,8 +117,8 @@ class _RowReader:
         self._row = _JsonStructure()
         self._known = pa.struct({name: data_type for name, data_type in known.items() if data_type})
 
-    def observe(self, texts: pa.Array) -> Positions:
-        """Return the indexes of the texts that are no rows, which are left out."""
+    def examine(self, texts: pa.Array) -> tuple[list[str], Positions]:
+        """Return the rows' structures, and the indexes of the texts that are no rows. Any thread may call this."""
         has_empty = re.search(_EMPTY_OBJECT.encode(), content := offsets_and_bytes(texts)[1].data)
         given = f"regexp_replace(j, '{_EMPTY_OBJECT}', 'null', 'g')" if has_empty else "j"
         [structures] = json_text.evaluate(texts, f"try(json_structure({given}))")
@@ -127,12 +129,14 @@ class _RowReader:
         if json_layout.most_keys(content) != keys and len(conflicts := _with_conflicts(texts, is_row, self._known)):
             is_row[conflicts] = False
             distinct = pc.unique(structures.filter(is_row)).to_pylist()
-        for structure in distinct:
+        return distinct, np.flatnonzero(~is_row)
+
+    def learn(self, structures: list[str]) -> None:
+        for structure in structures:
             try:
                 self._row.add(json.loads(structure) or {}, self._known, depth=0)
             except RecursionError:
                 raise DataError(f"nests over {MAX_NESTING} deep.") from None
-        return np.flatnonzero(~is_row)
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -147,23 +151,23 @@ class _RowReader:
             groups.setdefault(_MARK * self._row.fields[column.name].keeps_json_text(), []).append(column)
         return {mark: literal(json.dumps(str(_sql_type(pa.struct(some))))) for mark, some in groups.items()}
 
-    def read(self, texts: pa.Array) -> Iterator[pa.RecordBatch]:
-        if not (names := self.schema.names):
-            return
-        # A key that few rows have takes room in all of them.
-        step = min(BATCH_ROWS, _MOST_VALUES_A_BATCH // len(leaf_types(pa.struct(self.schema))) + 1)
+    def runs(self, texts: pa.Array) -> Iterator[pa.Array]:
+        """Cut texts into runs to `read`. A key that few rows have takes room in all of them."""
+        if self.schema:
+            step = min(BATCH_ROWS, _MOST_VALUES_A_BATCH // len(leaf_types(pa.struct(self.schema))) + 1)
+            yield from (texts[start : start + step] for start in range(0, len(texts), step))
+
+    def read(self, texts: pa.Array) -> pa.RecordBatch:
         is_exact = not json_layout.may_have_long_numbers(offsets_and_bytes(texts)[1])
         expressions = [
             f"json_transform({'j' if is_exact else _with_long_fractions_quoted(mark)}, {kind})"
             for mark, kind in self._sql_types.items()
         ]
-        for start in range(0, len(texts), step):
-            parts = json_text.evaluate(texts[start : start + step], *expressions)
-            columns: dict[str, pa.Array] = {}
-            for mark, part in zip(self._sql_types, parts, strict=True):
-                values = convert_leaves(part, _unmarked) if mark and not is_exact else part
-                columns |= dict(zip(values.type.names, values.flatten(), strict=True))
-            yield pa.record_batch([columns[name] for name in names], names=names)
+        columns: dict[str, pa.Array] = {}
+        for mark, part in zip(self._sql_types, json_text.evaluate(texts, *expressions), strict=True):
+            values = convert_leaves(part, _unmarked) if mark and not is_exact else part
+            columns |= dict(zip(values.type.names, values.flatten(), strict=True))
+        return pa.record_batch([columns[name] for name in self.schema.names], names=self.schema.names)
 
 
 def _unmarked(texts: pa.Array, _: object) -> pa.Array:
@@ -209,8 +213,11 @@ def _read_file(path: Path, layout: Layout, known: Known) -> Rows:
     """A broken row spoils only itself, unless most are broken, or the file stops inside it."""
     reader, rejected, bad_rows, broken_lines, count = _RowReader(known), list[Rejected](), [], list[int](), 0
     is_last_broken = False
-    for texts, lines in layout(path):
-        bad_rows.append(bad := reader.observe(texts))
+    workers = min(default_workers(), _MOST_WORKERS, path.stat().st_size // json_layout.BLOCK_BYTES + 1)
+    examined = map_ahead(lambda chunk: (chunk, reader.examine(chunk.texts)), layout(path), workers)
+    for (texts, lines), (structures, bad) in examined:
+        reader.learn(structures)
+        bad_rows.append(bad)
         count, is_last_broken = count + len(texts), False
         for index, line, text in zip(bad.tolist(), lines[bad].tolist(), texts.take(bad).to_pylist(), strict=True):
             reason, is_broken = _flaw(text)
@@ -231,8 +238,7 @@ def _read_file(path: Path, layout: Layout, known: Known) -> Rows:
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            for texts in good_texts():
-                yield from reader.read(texts)
+            yield from map_ahead(reader.read, (run for texts in good_texts() for run in reader.runs(texts)), workers)
         except DecodeError:
             raise DataError("changed while it was read.") from None
 
@@ -290,9 +296,11 @@ def _message_rows(values: pa.Array, indexes: Positions, known: Known, problems: 
 def _read_messages(values: pa.Array, known: Known, run: slice) -> pa.Table:
     rows = _RowReader(known)
     try:
-        if len(rows.observe(texts := pa.concat_arrays([values[run]]).cast(pa.string()))):
+        structures, bad = rows.examine(texts := pa.concat_arrays([values[run]]).cast(pa.string()))
+        rows.learn(structures)
+        if len(bad):
             raise DecodeError(_REPEATS_A_KEY)
-        table = pa.Table.from_batches([batch.cast(rows.schema) for batch in rows.read(texts)], rows.schema)
+        table = pa.Table.from_batches([rows.read(some).cast(rows.schema) for some in rows.runs(texts)], rows.schema)
     except DataError as error:
         raise DecodeError(f"it {error}".rstrip(".")) from None
     if not rows.schema:

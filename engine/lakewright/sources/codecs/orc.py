@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from lakewright.sources.codecs.file_types import FileTypes
 from lakewright.sources.codecs.legacy_calendar import LegacyCalendar
 from lakewright.sources.rows import Known, Rows
 
+_MOST_SAMPLE_BATCHES = 1000
 _SPARK_TYPE = b"spark.sql.catalyst.type"
 
 
@@ -28,20 +30,23 @@ def open_orc(path: Path, config: SourceConfig, known: Known, workspace: Workspac
             files = dataset.dataset(plain, format="orc")
             yield from map(_with_sparks_types, files.to_batches(batch_size=rows, batch_readahead=0, use_threads=False))
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        if (first := next(scan(SAMPLE_ROWS), None)) is not None:
-            yield from scan(rows_to_read(first.nbytes / SAMPLE_ROWS))
+    @cache
+    def batch_rows() -> int:
+        # Arrow runs a scan that is dropped to its end, so a sample must not cut the file into very many batches.
+        sample = min(max(SAMPLE_ROWS, row_count // _MOST_SAMPLE_BATCHES), rows_to_read(0))
+        first = next(scan(sample), None)
+        return rows_to_read(first.nbytes / sample) if first else sample
 
     with unpacked(path, "utf-8", workspace) as plain:
         with _explaining_errors(), pa.OSFile(str(plain)) as stream:
             file = orc.ORCFile(stream)
-            schema, is_java = file.schema, file.writer == "ORC_JAVA"
+            schema, row_count, is_java = file.schema, file.nrows, file.writer == "ORC_JAVA"
         # Iceberg writes through Java's library, but not in its calendar.
         calendar = LegacyCalendar(dates=is_java and not any(b"iceberg.id" in (each.metadata or {}) for each in schema))
         if schema.names[:1] == ["operation"] and {"originalTransaction", "rowId", "row"} <= set(schema.names):
             raise DataError("belongs to a transactional Hive table, and holds its edits. Export the table's rows.")
         schema = _with_sparks_types(pa.RecordBatch.from_pylist([], schema)).schema
-        yield FileTypes(known, config.transform or "", calendar).rows(schema, batches)
+        yield FileTypes(known, config.transform or "", calendar).rows(schema, lambda: scan(batch_rows()))
 
 
 def _with_sparks_types(batch: pa.RecordBatch) -> pa.RecordBatch:
