@@ -15,13 +15,14 @@ import pyarrow.compute as pc
 
 from lakewright.errors import TimeRangeError
 from lakewright.execution.batches import as_mask, flat, if_within, resized, rows_differ
+from lakewright.execution.hashing import KeyFinder
 from lakewright.execution.shards import joint_shards
 from lakewright.execution.spill import Piece, SpillStore
 from lakewright.format.instants import Instant
 from lakewright.read.changes import Changes, CommitRange, groups_changed_by
 from lakewright.read.logs import committed_blocks
 from lakewright.read.request import ReadRequest
-from lakewright.read.slices import SliceReader, drop_rows, merge_by_key
+from lakewright.read.slices import SliceReader, drop_rows, merge_by_key, merge_into_base
 from lakewright.schema.meta import COMMIT_SEQNO, COMMIT_TIME, RECORD_KEY
 from lakewright.snapshot.files import DataFile, FileSlice
 from lakewright.snapshot.snapshot import Snapshot
@@ -184,11 +185,27 @@ class _Differ(NamedTuple):
             versions = chain.from_iterable(map(narrow.file_reader.block, blocks)) if added is None else added
             keys = pc.unique(narrow.concatenate([rows.select([RECORD_KEY]) for rows in versions])[RECORD_KEY])
             merged_logs = self.logs.around(reader, old_slice, added, self.instant)
+            if merged_logs and (sides := self._from_one_read(reader, old_slice.base, KeyFinder(keys), merged_logs)):
+                return [(rows.select(list(dict.fromkeys(columns))) for rows in side) for side in sides]
         elif self.has_meta_columns:
             old, new = (pa.concat_tables(state.read(_IDENTITY)) for state in (before, after))
             keys = pc.unique(pa.concat_tables(_without_shared(old, new))[RECORD_KEY])
         old_logs, new_logs = merged_logs or (None, None)
         return [before.read(columns, keys, old_logs), after.read(columns, keys, new_logs)]
+
+    def _from_one_read(
+        self, reader: SliceReader, base: DataFile | None, keys: KeyFinder, merged_logs: Sequence[pa.Table]
+    ) -> list[Iterator[pa.Table]] | None:
+        """Both states have one base file. Return None if its rows of the keys are too large to hold."""
+
+        def of_keys(rows: pa.Table) -> pa.Table:
+            return rows.take(keys.find(rows[RECORD_KEY])[0])
+
+        found = map(of_keys, reader.file_reader.base_with_keys(base, keys) if base else ())
+        if (stored := if_within(self.logs.max_bytes, found)) is None:
+            return None
+        sides = (merge_into_base(of_keys(logs), stored, reader.projection.merger, False) for logs in merged_logs)
+        return [map(reader.where.apply, side) if reader.where else side for side in sides]
 
     def _events(self, operation: str, before: pa.Table | None, after: pa.Table | None) -> pa.Table:
         kind = self.schema.field("before").type
