@@ -17,7 +17,7 @@ import pytest
 import lakewright as lw
 from lakewright.execution.threads import Executor
 from lakewright.format.file_names import DataFileName
-from lakewright.read import fetching
+from lakewright.read import fetching, scan
 from lakewright.snapshot.files import DataFile
 from lakewright.storage import open_storage
 from lakewright.storage.prefetch import ByteRange, prefetch
@@ -150,7 +150,8 @@ def test_a_fetch_that_fails_in_the_background_fails_the_read_by_name(s3, proxy, 
         lw.Table.open(s3).scan().to_arrow()
 
 
-def test_a_dropped_read_ends_its_fetches_and_frees_their_bytes(s3, proxy):
+def test_a_dropped_read_ends_its_fetches_and_frees_their_bytes(s3, proxy, monkeypatch):
+    monkeypatch.setattr(scan, "_FILES_PER_RUN", 1)
     with_logs(s3, commits=1)
     dropped, table = threading.Event(), lw.Table.open(s3, executor=Executor(1))
     proxy.cause(lambda _: dropped.wait(PATIENCE) and None, lambda r: is_log(r) and "region=f" in r.bucket_and_key[1])

@@ -163,6 +163,8 @@ class Cluster:
                 client, layouts = self._client(kafka.Consumer, _CONSUMER, _ONCE_EACH), {}
             unless_returned.callback(client.close)
             try:
+                if topic.name not in layouts:  # Unasked, the client looks for a new topic only once a second.
+                    client.list_topics(topic.name, timeout=self.timeout)
                 yield client
                 client.unassign()  # which also empties its queue
             except kafka.KafkaException as error:
