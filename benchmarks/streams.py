@@ -14,13 +14,14 @@ import confluent_kafka as kafka
 import pyarrow.compute as pc
 import yaml
 
-from benchmarks.measuring import Measure, measure, typical
+from benchmarks.measuring import Measure, measure, typical, verdict
 from lakewright.project import Project
 from tests.kafka.servers import running_kafka
 from tests.sources.events import decimal, field
 from tests.sources.topics import RealTopic
 
 PARTITIONS = 4
+TARGET, TARGET_WITH_SCHEMAS = 0.4, 0.3
 COLUMNS = [
     field("order_id", "int64"),
     field("customer_id", "int64"),
@@ -122,10 +123,12 @@ def compare(name: str, address: str, scratch: Path, count: int, with_schema: boo
             customers = project.table("orders").scan(columns=["customer_id"]).to_arrow()["customer_id"]
         if (len(customers), pc.sum(customers).as_py()) != expected:
             raise SystemExit("The table's rows are not those that were sent.")
+    target = TARGET_WITH_SCHEMAS if with_schema else TARGET
     for step, measured in (("Bare loop", typical(bare)), ("lakewright", typical(ours))):
         figures = f"{measured.seconds:.1f} | {measured.cpu_seconds:.1f} | {count / measured.seconds:,.0f}"
         share = typical(bare).seconds / measured.seconds
-        print(f"| {name} | {step} | {figures} | {share:.2f} | {measured.peak_mb:.0f} |", flush=True)
+        goal = verdict(target, share >= target) if step == "lakewright" else ""
+        print(f"| {name} | {step} | {figures} | {share:.2f} | {goal} | {measured.peak_mb:.0f} |", flush=True)
 
 
 def main() -> None:
@@ -134,8 +137,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, running_kafka(Path(folder)) as broker:
-        print("| Messages | Consumer | Seconds | CPU seconds | Messages a second | Share (target 0.25) | Peak MB |")
-        print(f"|{' --- |' * 7}")
+        print("| Messages | Consumer | Seconds | CPU seconds | Messages a second | Share | Target | Peak MB |")
+        print(f"|{' --- |' * 8}")
         compare("Without schemas", broker.address, Path(folder), given.messages, False, given.runs)
         compare("With schemas", broker.address, Path(folder), given.messages // 2, True, given.runs)
 

@@ -14,7 +14,7 @@ from benchmarks.steps import load, upsert
 from benchmarks.workload import change_files, run_from_command_line
 
 VERSIONS = (9, 6)
-TARGET = 2
+TARGET = 1.5
 
 
 def report(name: str, newest: Measure, oldest: Measure) -> None:
