@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.faults import Killed, dying_at, is_commit_point
 from tests.support.tables import batch, create_orders, order, state
 
 
@@ -43,3 +44,16 @@ def test_a_late_update_of_the_open_group_is_still_logged(tmp_path, version):
     assert state(table, view="all_versions", where="id = 'b'") == [("b", 4), ("b", 5)]
     changes = table.changes(table.history()[-2].completed, cdc=True).to_arrow().to_pylist()
     assert [(each["op"], each["after"]["id"]) for each in changes] == [("i", "c")]
+
+
+@pytest.mark.parametrize("version", [6, 9])
+def test_a_write_that_stays_pending_does_not_make_each_commit_start_a_group(tmp_path, version):
+    table = create_orders(tmp_path, version=version)
+    table.upsert(batch(order("first", 1)))
+    with pytest.raises(Killed):
+        dying_at(table, is_commit_point).upsert(batch(order("first", 2)))
+
+    for n in range(10):
+        table.upsert(batch(order(f"k{n}", 1)))
+
+    assert (len(table.file_slices()), table.scan().count()) == (2, 11)

@@ -30,6 +30,13 @@ class LogVisibility:
         has_logs = self.snapshot.contract.type == "merge_on_read"
         return has_logs and not self._is_at_risk(file_slice, self._running, self.snapshot.uncommitted_files)
 
+    def may_get_a_pending_log(self, file_slice: FileSlice) -> bool:
+        """A pending write that began before a write made the slice would conflict with that one if it logged there."""
+        timeline = self.snapshot.timeline
+        maker = timeline.commits.get(file_slice.instant)
+        is_of_a_write = maker is not None and maker.action == "deltacommit" and file_slice.base is not None
+        return any(not is_of_a_write or write.requested > file_slice.instant for write in timeline.unfinished_writes)
+
     def needs_the_lock(self, rewritten: FileSlice) -> bool:
         return self.snapshot.contract.type == "merge_on_read" and not self._is_small(rewritten)
 

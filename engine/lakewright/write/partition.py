@@ -121,9 +121,8 @@ class Partitioner:
 
         A new group begins when there is none. Each one doubles what counts as cheap, so a partition never has many.
         """
-        if self._snapshot.timeline.unfinished_writes:
-            return []  # another write may be logging to any of them: see `log_visibility`
         slices, limit = self._slices, max(min(nbytes, LARGE_FILE_BYTES), _CHEAP_REWRITE_BYTES << len(small))
+        small = [number for number in small if not self._visibility.may_get_a_pending_log(slices[number])]
         # The changes of a partition's first group are logged, however small it is.
         if len(self._numbers[partition]) == 1 and any(slices[n].logs or n in self._routes.changes for n in small):
             return []
