@@ -149,3 +149,33 @@ def test_a_load_that_another_write_overtakes_is_redone_without_its_input(tmp_pat
 
     assert (table.scan().count(), state(table, where="id = 'k7'")) == (COUNT, [("k7", 10**6)])
     assert_has_only_committed_files(table)
+
+
+def test_a_load_that_is_left_without_a_commit_leaves_nothing(tmp_path):
+    table = create_orders(tmp_path, **SMALL)
+    before = files_in(table)
+    with table.open_write("upsert", ORDERS) as write:
+        write.append(pa.table(each) for each in rows().to_batches(500))
+        assert list(Path(table.location).glob("region=*/*.parquet"))
+    assert files_in(table) == before
+    assert [path.name for path in Path(table.location).iterdir()] == [".hoodie"]
+
+
+@pytest.mark.parametrize("read_first", [COUNT // 2, COUNT])
+def test_a_load_whose_files_a_restore_removes_says_so_and_leaves_nothing(tmp_path, read_first):
+    def batches():
+        yield from rows()[:read_first].to_batches(500)
+        assert len(list(Path(table.location).glob("region=*/*.parquet"))) > 2
+        lw.Table.open(table.location).maintenance.restore(first.requested)
+        yield from rows()[read_first:].to_batches(500)
+
+    table = create_orders(tmp_path, **SMALL)
+    first = table.upsert(batch(order("a", 1, region="r0")))
+    table.maintenance.savepoint(first.requested)
+    table.upsert(batch(order("b", 1, region="r1")))
+
+    with pytest.raises(lw.StorageError, match="A restore or a rollback removes the files"):
+        table.bulk_insert(pa.RecordBatchReader.from_batches(ORDERS, batches()))
+
+    assert state(table) == [("a", 1)]
+    assert_has_only_committed_files(table)

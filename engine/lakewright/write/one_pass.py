@@ -45,6 +45,23 @@ _MOST_SMALL_ROW_GROUPS = 4
 _USUAL_COMPRESSION = 8
 
 
+def _removed_error(file: str) -> StorageError:
+    return StorageError(
+        f"{file} is gone, and held rows of this write. A restore or a rollback removes the files of a write that is "
+        "under way. Nothing was written: run this again."
+    )
+
+
+def _explain_removal(transaction: Transaction, _: object, error: BaseException | None, __: object) -> None:
+    """A file that is removed while it is being written fails as if the disk had."""
+    if isinstance(error, StorageError):
+        try:
+            with suppress(StorageError):
+                transaction.check()
+        except WriteConflictError:
+            raise _removed_error(f"A file of {transaction.committer.storage.location}") from error
+
+
 class _LoadedFile(ExitStack):
     """This is one of a load's base files. Its row groups can be read back once it is closed."""
 
@@ -88,10 +105,7 @@ class _LoadedFile(ExitStack):
         try:
             return pa.concat_tables(self._writer.reader.file_reader.base_rows(file, np.arange(span.start, span.stop)))
         except CorruptTableError as error:
-            raise StorageError(
-                f"{self._writer.storage.location}/{file.path} is gone, and held rows of this write. A restore or a "
-                "rollback removes the files of a write that is under way. Nothing was written: run this again."
-            ) from error
+            raise _removed_error(f"{self._writer.storage.location}/{file.path}") from error
 
     def set_aside(self, spill: SpillStore) -> None:
         """Copy the rows to the spill store, so that they outlive the file."""
@@ -204,6 +218,7 @@ class OnePassLoad(ExitStack):
             return None
         self.push(self._remove_empty_folders)
         self._transaction = self.enter_context(self._begin())
+        self.push(partial(_explain_removal, self._transaction))
         if schema_after_write(snapshot := self._transaction.snapshot, self._given) != self._schema:
             return None
         writer = slice_writer(self._transaction, snapshot.evolved(self._schema))
@@ -274,7 +289,7 @@ class OnePassLoad(ExitStack):
 
     def _remove_empty_folders(self, _: object, error: BaseException | None, __: object) -> None:
         with suppress(LakewrightError):
-            paths = map(PurePosixPath, self._partitions if error else ())
+            paths = map(PurePosixPath, self._partitions if error or self.has_begun else ())
             for folder in sorted({str(each) for path in paths for each in (path, *path.parents)} - {"."}, reverse=True):
                 self._context.storage.remove_folder(folder)
 

@@ -1,4 +1,4 @@
-"""Staging takes in a write's whole input before it is tagged, so bad rows leave nothing and a retry needs no replay."""
+"""Staging checks a write's input and sets it aside in chunks, so that a retry needs no replay."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

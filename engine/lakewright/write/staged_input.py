@@ -60,7 +60,7 @@ class WriteRequest:
 
 @dataclass
 class StagedInput:
-    """These are the rows of one write so far, in the columns of `schema`. The table is not yet changed."""
+    """These are the rows of one write so far, in the columns of `schema`. No reader sees them yet."""
 
     context: TableContext
     operation: Operation
