@@ -12,7 +12,8 @@ EVENTS_PER_SECOND, BURST = 2.0, 200
 class EventBudget(Generic[_Item]):
     """Items wait under their keys, the oldest key first. All that a key has by its turn make one event."""
 
-    def __init__(self, elapsed: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, elapsed: Callable[[], float] = time.monotonic, least_per_second: float = 0.0) -> None:
+        self._per_second = max(EVENTS_PER_SECOND, least_per_second)
         self._waiting: dict[Hashable, list[_Item]] = {}
         self._elapsed, self._counted_at, self._allowance = elapsed, elapsed(), float(BURST)
 
@@ -25,7 +26,7 @@ class EventBudget(Generic[_Item]):
     def due(self) -> Iterator[list[_Item]]:
         """Yield the items of as many keys as the budget allows now."""
         earlier, self._counted_at = self._counted_at, self._elapsed()
-        self._allowance = min(BURST, self._allowance + (self._counted_at - earlier) * EVENTS_PER_SECOND)
+        self._allowance = min(BURST, self._allowance + (self._counted_at - earlier) * self._per_second)
         while self._waiting and self._allowance >= 1:
             self._allowance -= 1
             yield self._waiting.pop(next(iter(self._waiting)))

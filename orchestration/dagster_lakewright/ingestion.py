@@ -127,7 +127,9 @@ def _stream(context: Context, fleet: Fleet, project: "Project", pool: str) -> No
     alerted = {each.table for each in project.monitor.alerts() if each.subject == f"job {context.run.job_name}"}
     failed: dict[str, str] = {}  # the source, by table
     committed: set[str] = set()
-    results, commits = _check_results(context, fleet, project, committed), EventBudget["BatchResult"]()
+    # Every check's result must get its turn before the next run begins anew.
+    pace = sum(len(project.table_config(table).checks) for table in tables) / (0.75 * settings.run_for.total_seconds())
+    results, commits = _check_results(context, fleet, project, committed, pace), EventBudget["BatchResult"]()
 
     def report(waiting: Iterator[list["BatchResult"]]) -> None:
         for *earlier, last in waiting:
@@ -166,14 +168,14 @@ def _store(context: Context, event: dg.AssetMaterialization | dg.AssetCheckEvalu
 
 
 def _check_results(
-    context: Context, fleet: Fleet, project: "Project", committed: set[str]
+    context: Context, fleet: Fleet, project: "Project", committed: set[str], least_per_second: float = 0.0
 ) -> Iterator[dg.AssetCheckEvaluation | None]:
     """Yield new check results for ever. The UI hides one at the table's next commit, unless one run gave both.
 
     So each run must give them all again. Those that only say once more that all is well keep to a budget.
     """
     shown: dict[tuple[str, str], datetime] = {}  # by table and check
-    repeats = EventBudget[tuple[str, str, "CheckResult"]]()
+    repeats = EventBudget[tuple[str, str, "CheckResult"]](least_per_second=least_per_second)
 
     def key(table: str, check: str) -> dg.AssetCheckKey:
         return dg.AssetCheckKey(fleet.key(table), check)

@@ -21,6 +21,16 @@ def test_beyond_the_budget_a_tables_commits_share_an_event_and_none_is_lost():
     assert max(map(len, events)) <= 6, "a table waited for more than one round"
 
 
+def test_a_short_run_gives_its_events_faster():
+    now = [0.0]
+    budget = EventBudget(lambda: now[0], least_per_second=50)
+    for number in range(1000):
+        budget.add(number, number)
+    assert len(list(budget.due())) == BURST
+    now[0] += 2
+    assert len(list(budget.due())) == 100
+
+
 def test_one_event_counts_the_rows_of_all_its_commits(tmp_path):
     (tmp_path / "lakewright.yaml").write_text(
         "tables: {t: {key: id, sources: {s: {files: '*.csv', max_batch_files: 1}}}}"
