@@ -1,5 +1,6 @@
 """The control database holds a project's statuses, their history, its open alerts and the queue of messages."""
 
+import json
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -49,7 +50,8 @@ class MonitorStore:
     def statuses(self, table_ids: Container[str]) -> dict[str, TableStatus]:
         """Return the stored statuses of these tables, by their ids."""
         query = sa.select(statuses.c.table_id, sa.cast(statuses.c.status, sa.Text)).where(self.in_project(statuses))
-        return {id: STATUS.validate_json(status) for id, status in self.database.rows(query) if id in table_ids}
+        rows = self.database.rows(query)
+        return {id: STATUS.validate_python(json.loads(status)) for id, status in rows if id in table_ids}
 
     def status(self, connection: sa.Connection, table_id: str) -> TableStatus | None:
         query = sa.select(statuses.c.status).where(self.in_project(statuses), statuses.c.table_id == table_id)

@@ -116,7 +116,8 @@ class Inventory:
             later._add_commit(instant, timeline, lambda _: True)
         for group in [group for group in changed if not later._files[group]]:
             del later._files[group]
-            later._replaced_at.pop(group, None)
+            if self.has_old_slices:  # Otherwise a slice that it has forgotten may still be stored.
+                later._replaced_at.pop(group, None)
         return later, changed
 
     def forget(self, old_slices: Iterable[FileSlice]) -> None:
