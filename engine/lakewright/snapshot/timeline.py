@@ -147,10 +147,13 @@ class Timeline:
         return self._is_on_record(time) if self.rollbacks_of(time) or self._has_first_commit else True
 
     def is_stray(self, time: str) -> bool:
-        """Return whether a file of this time came after it was archived, from a write that never committed."""
-        if not (digest := self.digest):
+        """Return whether a file of this time is before the timeline's start, and of a write that never committed."""
+        if time >= self.start or self.get(time):
             return False
-        return time < min(self.start, digest.settled) and time not in digest.completions and not self.get(time)
+        if self._follows_a_savepoint(time):
+            return not self._is_on_record(time)
+        digest = self.digest
+        return digest is not None and time < digest.settled and time not in digest.completions
 
     def rollbacks_of(self, time: str) -> list[Instant]:
         """Return the rollbacks of an instant, planned ones too."""
@@ -324,6 +327,17 @@ class Timeline:
 
     def _is_on_record(self, time: str) -> bool:
         return bool(self.digest and time in self.digest.completions) or self.find(time) is not None
+
+    def _follows_a_savepoint(self, time: str) -> bool:
+        """A savepoint of the oldest commit moves `start` past it, even if nothing after it has been archived."""
+        return min(self.savepoints, default=time) < time and self._is_active_from_first_savepoint
+
+    @lazy
+    def _is_active_from_first_savepoint(self) -> bool:
+        first, active = min(self.savepoints), {instant.requested for instant in self.files.instants}
+        if not (archived := self.archive.since(first, in_order=False)):  # Someone may have deleted the archive.
+            return self._has_first_commit
+        return all(each.requested < first or each.requested in active for each in archived)
 
     def _archive_of(self, instant: Instant) -> Archive:
         # It may have been archived since this one was read.
