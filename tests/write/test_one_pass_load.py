@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import lakewright as lw
+from lakewright.errors import LockLostError
 from lakewright.execution.spill import SpillStore
 from lakewright.interop import log_visibility
 from tests.support.faults import Intercepted, is_data_file, once
@@ -178,4 +179,14 @@ def test_a_load_whose_files_a_restore_removes_says_so_and_leaves_nothing(tmp_pat
         table.bulk_insert(pa.RecordBatchReader.from_batches(ORDERS, batches()))
 
     assert state(table) == [("a", 1)]
+    assert_has_only_committed_files(table)
+
+
+def test_a_load_that_loses_the_lock_as_it_begins_goes_on(tmp_path):
+    def lose():
+        raise LockLostError("The lock expired.")
+
+    table = create_orders(tmp_path)
+    storage = Intercepted(table.location, once(lambda method, path: path.endswith(".requested"), lose))
+    assert lw.Table.open(storage, **SMALL).bulk_insert(rows()).summary.rows_inserted == COUNT
     assert_has_only_committed_files(table)

@@ -217,7 +217,10 @@ class OnePassLoad(ExitStack):
         if has_repeats or not _is_plain(first) or not self._is_new(first):
             return None
         self.push(self._remove_empty_folders)
-        self._transaction = self.enter_context(self._begin())
+        try:
+            self._transaction = self.enter_context(self._begin())
+        except WriteConflictError:  # The rows are spilled instead, and their write has several attempts.
+            return None
         self.push(partial(_explain_removal, self._transaction))
         if schema_after_write(snapshot := self._transaction.snapshot, self._given) != self._schema:
             return None
