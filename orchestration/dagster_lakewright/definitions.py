@@ -23,6 +23,7 @@ from dagster_lakewright.jobs.operations import (
 )
 from dagster_lakewright.jobs.services import build_service_jobs
 from dagster_lakewright.jobs.tables import single_step_job
+from dagster_lakewright.jobs.verification import VERIFY_JOB, verify_tables
 from dagster_lakewright.jobs.windows import build_window_job
 from dagster_lakewright.resource import LakewrightResource, read_project
 from dagster_lakewright.sensors import build_sensors
@@ -45,6 +46,7 @@ def build_definitions(
     jobs = {job.name: job for job in _jobs(fleet)}
     times = {
         INGEST_JOB: config.ingestion,
+        VERIFY_JOB: config.verification,
         **{entry.name: getattr(config, entry.schedule) for entry in SERVICES if entry.schedule},
         **{identifier(name): window for name, window in config.windows.items()},
     }
@@ -71,6 +73,8 @@ def _jobs(fleet: Fleet) -> Iterator[dg.JobDefinition]:
     yield from (single_step_job(fleet, step.__name__, step, one_at_a_time=False) for step in (pause, resume, restore))
     if any(table.catalog for table in fleet.config.tables.values()):
         yield single_step_job(fleet, SYNC_JOB, sync_catalogs)
+    if any(table.verify for table in fleet.config.tables.values()):
+        yield single_step_job(fleet, VERIFY_JOB, verify_tables)
     if any(window.outside_writers for window in fleet.config.windows.values()):
         yield single_step_job(fleet, RESTART_JOB, restart_outside_writers)
     for name, window in fleet.config.windows.items():

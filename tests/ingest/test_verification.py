@@ -73,3 +73,18 @@ def test_values_that_two_rows_or_two_columns_have_swapped_differ(shop, sqlite):
     sqlite.run("UPDATE orders SET n = 30 - n WHERE id < 3", "UPDATE orders SET n = 0, card = NULL WHERE id = 3")
 
     assert verify_table(shop.config).differences == tuple(Difference(key, "changed") for key in "123")
+
+
+def test_a_table_that_follows_dms_is_repaired_and_goes_on(shop, sqlite):
+    sqlite.run("INSERT INTO orders VALUES (1, 1, 'a'), (2, 2, 'b'), (3, 3, 'c')")
+    configure(shop, sqlite.url, sources={"dms": {"files": "dms", "format": "dms"}}, source_delay="1s")
+    shop.load()
+    shop.put("dms/20260301-090005123.csv", "Op,id,n,card\nU,1,10,a\nD,2,,\nI,4,4,d\n")
+    shop.ingest()
+
+    result = CliRunner().invoke(app, ["verify", "--repair", "--project", str(shop.folder)])
+
+    assert "rows: 1 inserted, 1 updated, 1 deleted" in result.output
+    shop.put("dms/20260301-090105123.csv", "Op,id,n,card\nU,2,20,b\nI,4,40,d\n")
+    shop.ingest()
+    assert [row[:2] for row in shop.rows()] == [(1, 1), (2, 20), (3, 3), (4, 40)]

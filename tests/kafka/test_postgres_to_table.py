@@ -1,5 +1,6 @@
 """Real PostgreSQL, through real Debezium and Kafka, into a table that `lakewright verify` finds equal."""
 
+import json
 import random
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psycopg
+import pyarrow as pa
 import pytest
 from confluent_kafka.admin import AdminClient
 
@@ -82,7 +84,7 @@ class Shop(threading.Thread):
             [
                 f"INSERT INTO orders VALUES ({id}, '{region}', {other} / 7.0, now(), {LARGE})",
                 f"INSERT INTO orders VALUES ({id}, '{region}', {other}, NULL, 'short')",
-                f"UPDATE orders SET price = price + 1, at = now() WHERE id % 60 = {id % 60}",
+                f"UPDATE orders SET price = price + 1, at = now() WHERE id % 60 = {id % 60} AND id < 1000",
                 f"UPDATE orders SET region = '{region}' WHERE id = {id}",
                 f"UPDATE orders SET body = {LARGE} WHERE id = {id}",
                 f"UPDATE orders SET id = {other} WHERE id = {id}",
@@ -229,6 +231,40 @@ def test_verify_finds_what_debezium_does_not_send(follow, postgres):
     assert faithful.rows("id", "tier") == [(1, None), (9001, None), (9002, None), (9003, 5)]
     assert len(differences(faithful)) == 3
     assert "gained 'tier'" in faithful.failing()["log_gaps"]
+
+
+def test_a_repair_mends_a_table_while_its_database_changes_and_its_stream_runs(follow, postgres):
+    def run(*arguments, status):
+        command = [LAKEWRIGHT, *arguments, "--json"]
+        result = subprocess.run(command, cwd=orders.folder, capture_output=True, text=True)
+        assert result.returncode == status, result.stdout + result.stderr
+        return json.loads(result.stdout)
+
+    postgres.run(
+        "CREATE TABLE orders (id int PRIMARY KEY, region text NOT NULL DEFAULT 'a', price numeric(12,2), "
+        "at timestamptz, body text)",
+        "ALTER TABLE orders ALTER body SET STORAGE EXTERNAL",
+        f"INSERT INTO orders SELECT n, 'a', n, now(), {LARGE} FROM generate_series(0, 299, 2) n",
+        "INSERT INTO orders (id) SELECT generate_series(1000, 1049)",
+    )
+    orders = follow(partition_by="region", commit_interval="1s", source_delay="5s")
+    catch_up(orders, postgres)
+    orders.table.delete(pa.table({"id": pa.array([1000, 1001], pa.int32())}))
+    shop, command = Shop(postgres, seed=3), [LAKEWRIGHT, "ingest", "--continuous"]
+    with subprocess.Popen(command, cwd=orders.folder, stdout=subprocess.DEVNULL) as stream:
+        shop.start()
+        try:
+            found = run("verify", "orders", status=1)
+            assert ([each["key"] for each in found["differences"]], found["lagging"] > 0) == (["1000", "1001"], True)
+            postgres.run("ALTER TABLE orders ADD COLUMN tier smallint DEFAULT 5")
+            assert run("verify", "orders", "--repair", status=0)["repair"]["before"]["changed_columns"]["tier"] >= 48
+        finally:
+            shop.stopping.set()
+            shop.join()
+            stream.terminate()
+
+    catch_up(orders, postgres)
+    assert differences(orders) == []
 
 
 def test_a_deferrable_key_and_a_key_of_the_tables_own_follow_their_rows(follow, postgres):

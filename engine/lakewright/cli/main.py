@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from lakewright.cli import adopt, health, inspection, read, services, sources, start, sync, windows, write
+from lakewright.cli import adopt, health, inspection, read, services, sources, start, sync, verify, windows, write
 from lakewright.cli.failures import handled, run_as_process
 from lakewright.cli.options import ProjectFile
 from lakewright.config.services import automatic_services
@@ -29,7 +29,7 @@ app = typer.Typer(
 
 _COMMANDS: tuple[Any, ...] = (
     *(start.demo, start.init, start.schema, start.validate, start.ui),
-    *(write.load, write.ingest, sources.checkpoint, sources.quarantine, sources.verify),
+    *(write.load, write.ingest, sources.checkpoint, sources.quarantine, verify.verify, verify.resync),
     *(health.status, health.doctor, health.check, health.alerts, health.metrics, health.report),
     *(windows.window, windows.pause, windows.resume),
     *(services.maintain, *map(services.build_command, automatic_services()), services.savepoint, services.restore),

@@ -23,6 +23,7 @@ ProjectTables = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
+Limit = Annotated[int, typer.Option(min=0, metavar="N", help="List at most this many.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The UI's port on 127.0.0.1.")]
 
 

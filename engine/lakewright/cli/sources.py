@@ -1,4 +1,4 @@
-"""`checkpoint`, `quarantine` and `verify` show where sources stand, what they set aside, and what differs."""
+"""`checkpoint` and `quarantine` show where sources stand, and what they set aside."""
 
 import json
 from base64 import b64encode
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakewright.cli.options import AsJson, DryRun, ProjectFile, ProjectTable
+from lakewright.cli.options import AsJson, DryRun, Limit, ProjectFile, ProjectTable
 from lakewright.cli.targets import name_in, open_project
-from lakewright.cli.terminal import aligned, as_json_value, note, print_json, progress, say
+from lakewright.cli.terminal import aligned, note, print_json, progress, say
 from lakewright.errors import ConfigError
 from lakewright.text import counted
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from lakewright.ingest.quarantine.store import QuarantinedRow
 
 SourceName = Annotated[str | None, typer.Option("--source", metavar="NAME", help="One source, or initial_load.")]
-Limit = Annotated[int, typer.Option(min=0, metavar="N", help="List at most this many.")]
 
 _MAX_RAW_BYTES = 200
 
@@ -100,31 +99,6 @@ def quarantine(
         say(f"  raw: {row.rejected.raw[:_MAX_RAW_BYTES].decode(errors='backslashreplace')}{cut}")
     hint = f"; --limit shows more than {limit}" if total > limit else ""
     say(f"{name}: {counted(total, 'row')} in quarantine{hint}")
-
-
-def verify(table: ProjectTable, limit: Limit = 100, as_json: AsJson = False, project_file: ProjectFile = None) -> None:
-    """Compare a table with its source database."""
-    with open_project(project_file) as project, progress(f"Verifying {table}"):
-        found = project.sources(name_in(project.config, table)).verify(limit)
-    if as_json:
-        report = as_json_value(found)
-        differences = [{k: v for k, v in each.items() if v or k != "reason"} for each in report["differences"]]
-        print_json({**report, "differences": differences, "equal": found.is_equal})
-    elif found.is_equal:
-        say(f"{found.table}: no difference in {counted(found.table_rows, 'row')} of {', '.join(found.columns)}")
-    else:
-        if found.differences:
-            header = ("difference", "key", "reason")[: 3 if any(each.reason for each in found.differences) else 2]
-            say(*aligned(header, [(each.kind, each.key, each.reason)[: len(header)] for each in found.differences]))
-        if found.unstorable:
-            say(f"{counted(found.unstorable, 'row')} of the database cannot be stored.")
-        repeated = f", {found.repeated:,} repeated" if found.repeated else ""
-        say(
-            f"{found.table}: {found.missing:,} missing from the table, {found.extra:,} extra, {found.changed:,} "
-            f"changed{repeated}; the database has {counted(found.source_rows, 'row')}, the table {found.table_rows:,}"
-        )
-    if not found.is_equal:
-        raise typer.Exit(1)
 
 
 def _effects_of_reading_again(contract: "TableContract") -> str:

@@ -20,6 +20,7 @@ Check = Literal[
     "quarantined_rows",
     "vanished_columns",
     "log_gaps",
+    "drift",
     "outside_writer",
     "catalog_sync",
 ]
@@ -35,6 +36,7 @@ CHECKS: dict[Check, str] = {
     "quarantined_rows": "No more than `alerts.max_quarantined` rows are in quarantine.",
     "vanished_columns": "Each source still has its columns, but for those under `renamed` or `dropped`.",
     "log_gaps": "No change log has left a change untold, such as a new column's default, since the rows were checked.",
+    "drift": "The last comparison with its database, if there was one, found no difference.",
     "outside_writer": "No other engine is writing, or has within a day, without the table's lock.",
     "catalog_sync": "The last sync of the catalog succeeded, and no commit has long waited for one.",
 }

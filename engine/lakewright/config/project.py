@@ -39,6 +39,7 @@ from lakewright.config.upkeep import (
     IngestionConfig,
     PoolConfig,
     UpkeepConfig,
+    VerificationConfig,
     WindowConfig,
     WindowSettings,
     Workload,
@@ -62,6 +63,7 @@ class _TableSettings(ColumnFates):
     sources: dict[Name, SourceSettings] = Field(default_factory=dict)
     commit_interval: Duration = timedelta(seconds=10)
     verify: SourceSettings | None = None
+    source_delay: Duration | None = None
     readers: Readers = ()
     catalog: CatalogSettings | None = None
     executor: ExecutorConfig | None = None
@@ -89,6 +91,7 @@ class ProjectSettings(Settings):
     clustering: ClusteringConfig = ClusteringConfig()
     upkeep: UpkeepConfig = UpkeepConfig()
     ingestion: IngestionConfig = IngestionConfig()
+    verification: VerificationConfig | None = None
     pools: dict[Name, PoolConfig] = Field(default_factory=dict)
     alerts: AlertsConfig = AlertsConfig()
 
@@ -114,11 +117,13 @@ class TableConfig:
     has_explicit_version: bool  # otherwise the contract's is only for a new table
     catalog: CatalogConfig | None
     executor: ExecutorConfig | None
+    has_explicit_verify: bool = False  # otherwise `verify` is the initial load's database
+    source_delay: timedelta | None = None  # how long a change may take from that database to its sources
 
     @property
     def checks(self) -> dict[Check, str]:
         has_log = any(each.format == "debezium" for each in self.sources.values())
-        applies = {"catalog_sync": bool(self.catalog), "log_gaps": has_log}
+        applies = {"catalog_sync": bool(self.catalog), "log_gaps": has_log, "drift": bool(self.verify)}
         return {name: meaning for name, meaning in CHECKS.items() if applies.get(name, True)}
 
 
@@ -136,6 +141,7 @@ class ProjectConfig:
     clustering: ClusteringConfig
     upkeep: UpkeepConfig
     pools: dict[str, PoolConfig]
+    verification: VerificationConfig | None = None
 
 
 def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
@@ -156,13 +162,15 @@ def load_project(path: str | os.PathLike[str]) -> ProjectConfig:
     windows = {name: WindowConfig.of(name, window, tables) for name, window in settings.windows.items()}
     sections = settings.cleaning, settings.ingestion, settings.alerts, settings.clustering, settings.upkeep
     pools = {DEFAULT_POOL: PoolConfig(), **settings.pools}
-    return ProjectConfig(file, root, options, settings.control, tables, windows, *sections, pools)
+    return ProjectConfig(
+        file, root, options, settings.control, tables, windows, *sections, pools, settings.verification
+    )
 
 
 TABLE_PARTS = (TableContract, TablePolicy, _TableSettings)
 _ALL_MODELS = (
     *(*TABLE_PARTS, ProjectSettings, SourceSettings, DatabaseSettings, WindowSettings, PoolConfig, UpkeepConfig),
-    *(CleaningConfig, AlertsConfig, CatalogSettings, OutsideWriters, ExecutorConfig),
+    *(CleaningConfig, AlertsConfig, CatalogSettings, OutsideWriters, ExecutorConfig, VerificationConfig),
 )
 _ALL_SETTINGS = sorted({name for model in _ALL_MODELS for name in model.model_fields})
 _OUR_JOBS_AND_SENSORS = (
@@ -170,6 +178,7 @@ _OUR_JOBS_AND_SENSORS = (
     *("load", "ingest", "pause", "resume", "maintain", "savepoint", "restore"),
     *("load_chunks", "keep_streaming", "table_checks", "due_services"),
     *("dead_runs", "dead_instants", "alerts", "sync_catalogs", "due_syncs", "restart_outside_writers", "owed_restarts"),
+    "verify_tables",
 )
 _HUDI_DELETE_MARKER = "_hoodie_is_deleted"
 _TIMES_TO_LIVE = ("partition_ttl", "tombstone_ttl", "first_wins_ttl")
@@ -260,6 +269,8 @@ def _table_config(
         has_explicit_version=parts.has_explicit_version,
         catalog=catalog,
         executor=settings.executor,
+        has_explicit_verify=settings.verify is not None,
+        source_delay=settings.source_delay,
     )
 
 

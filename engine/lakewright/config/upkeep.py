@@ -98,6 +98,14 @@ class ClusteringConfig(Settings):
     timezone: TimeZone = "UTC"
 
 
+class VerificationConfig(Settings):
+    """This says when every table that names a database is compared with it, and whether drift is then repaired."""
+
+    cron: Cron
+    timezone: TimeZone = "UTC"
+    repair: bool = False
+
+
 class UpkeepConfig(Settings):
     """These services start, beside the writers, as soon as a table's health calls for them."""
 

@@ -251,6 +251,11 @@ class BatchReader:
         self.nbytes = sum(split.nbytes for split in batch.splits)
         self.taken_from: Mapping[str, int] = {}  # as `CarriedColumns` explains
 
+    @property
+    def spellings(self) -> Spellings:
+        """These are the stored spellings, with the names and types that reading has added."""
+        return self._spellings
+
     def with_fitting_schema(self, schema: pa.Schema, attempt: Callable[[pa.Schema], _Result]) -> _Result:
         """Call `attempt`, which reads the batch, again with a wider schema for as long as the rows need one."""
         batch, table = self._batch, self._table

@@ -89,6 +89,7 @@ class Evaluation:
             findings |= {name: check(self._facts) if self._facts else [] for name, check in table_checks.items()}
         if not findings["reachable"]:
             findings |= {"freshness": self._check_freshness(), "source_lag": self._check_source_lag()}
+        findings["drift"] = self._check_drift()
         if self.sync or not self.table.catalog:
             findings["catalog_sync"] = self._check_catalog_sync(self.sync) if self.sync else []
         return findings | {name: [] for name in self._limits.ignore}
@@ -239,12 +240,20 @@ class Evaluation:
         if not causes:
             return []
         table = self.table.name
-        remedy = (
-            f"`lakewright verify {table}` lists the rows that differ. Have Debezium snapshot the changed ones again, "
-            f"delete the extra ones, and run `lakewright checkpoint {table} --source {min(causes)} --to checked`."
-        )
+        remedy = f"Run `lakewright verify {table} --repair`."
+        if not self.table.verify:
+            remedy = (
+                f"Name its database under `verify`. {remedy} Or mend the rows yourself, and run "
+                f"`lakewright checkpoint {table} --source {min(causes)} --to checked`."
+            )
         cause = " ".join(f"Source {name!r} may have left rows wrong. {text}" for name, text in causes.items())
         return [Finding(one_line(cause), remedy)]
+
+    def _check_drift(self) -> list[Finding]:
+        if not (self.table.verify and (drift := self._next_state.drift)):
+            return []
+        remedy = f"`lakewright verify {self.table.name}` lists the keys, and with --repair mends their rows."
+        return [Finding(one_line(f"The last comparison with its database found {drift}."), remedy)]
 
     def _check_outside_writer(self, facts: TableFacts) -> list[Finding]:
         other, name = facts.health.outside_writer, self.table.name

@@ -70,6 +70,17 @@ class Monitor:
     def check(self, table: str) -> TableStatus:
         return self.sweep(tables=[table])[0]
 
+    def verified(self, table: str, drift: str | None) -> None:
+        """Record what a comparison with its database found, or None for nothing. `drift` must hold no row's value."""
+        status = self.latest([table]).get(table) if self._database.may_exist else None
+        if drift == (status.memory.drift if status else None):
+            return
+        status, id = status or self.check(table), self._table_ids[table]
+        with self._store.locked() as connection:
+            status = self._store.status(connection, id) or status
+            self._store.save_status(connection, id, replace(status, memory=replace(status.memory, drift=drift)))
+        self.check(table)
+
     def preview(self, known: dict[str, TableStatus], tables: Iterable[str] | None = None) -> Iterator[TableStatus]:
         """Yield what a sweep would find after the `known` statuses, without using the control database."""
         for name, observation in self._observe(self._table_names(tables), known, None):

@@ -23,6 +23,7 @@ TITLES: dict[AlertKind, str] = {
     "quarantined_rows": "quarantined rows",
     "vanished_columns": "vanished columns",
     "log_gaps": "changes that the log left out",
+    "drift": "rows differ from the database",
     "outside_writer": "writer without the lock",
     "catalog_sync": "catalog sync",
     "rollback": "dead instant rolled back",
@@ -85,6 +86,7 @@ class CheckState:
     undone: dict[str, datetime] = field(default_factory=dict)  # when each write was lost from under its checkpoints
     reclaimable: Streak | None = None
     unsynced: Streak | None = None
+    drift: str | None = None  # what the last comparison with its database found, unless that was nothing
     # Every rollback up to this instant time has been alerted, and so have the later ones that are listed.
     rollbacks_until: str | None = None
     rollbacks_later: tuple[str, ...] = ()

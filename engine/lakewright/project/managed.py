@@ -12,6 +12,7 @@ from lakewright.control.deferrals import TableDeferrals
 from lakewright.control.leases import OnWait, TableLeases
 from lakewright.control.ledger import OpenRun, RunKind, TableLedger
 from lakewright.errors import LakewrightError
+from lakewright.format.instants import Instant
 from lakewright.ingest.loop import BatchResult
 from lakewright.ingest.sink import TableSink
 from lakewright.ingest.tables import store_policy
@@ -67,7 +68,10 @@ class ManagedTable:
 
 
 def batch_counts(batch: BatchResult) -> dict[str, int]:
-    done = batch.instant.summary
+    return {"files_read": len(batch.files), "rows_quarantined": batch.quarantined} | commit_counts(batch.instant)
+
+
+def commit_counts(instant: Instant) -> dict[str, int]:
+    done = instant.summary
     summary = asdict(done) | {"losers_dropped": done.losers_dropped} if done else {}
-    ours = {"files_read": len(batch.files), "rows_quarantined": batch.quarantined}
-    return ours | {name: count for name, count in summary.items() if type(count) is int}
+    return {name: count for name, count in summary.items() if type(count) is int}

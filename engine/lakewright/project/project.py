@@ -32,6 +32,7 @@ from lakewright.project.managed import ManagedTable
 from lakewright.project.parallel import map_tables
 from lakewright.project.runner import WORKERS, IngestEvent, ingest_many
 from lakewright.project.sources import TableSources
+from lakewright.project.verifying import Verifier
 from lakewright.project.windows.hooks import outside_writers
 from lakewright.project.windows.hooks.outside_writers import hooks_of, owed_hooks
 from lakewright.project.windows.planner import WindowPlan
@@ -123,7 +124,8 @@ class Project:
 
     def sources(self, name: str, on_step: _OnStep = None) -> TableSources:
         """Give access to the table's checkpoints and quarantine, and to its comparison with its database."""
-        return TableSources(self._managed(name), on_step or _ignore_step)
+        managed, on_step = self._managed(name), on_step or _ignore_step
+        return TableSources(managed, on_step, Verifier(managed, self.monitor, self._clock, on_step))
 
     def plan_window(self, name: str) -> WindowPlan:
         """Plan what the window would do if it began now, and what it would carry to the next."""

@@ -8,15 +8,16 @@ from lakewright.ingest.positions import MoveReport, SourcePosition, move_source,
 from lakewright.ingest.quarantine.replay import QuarantineReport, drop_quarantine, quarantined_rows, replay_quarantine
 from lakewright.ingest.quarantine.store import QuarantinedRow
 from lakewright.ingest.tables import open_if_created
-from lakewright.ingest.verification import Verification, verify_table
+from lakewright.ingest.verification import Repair, Verification
 from lakewright.project.managed import ManagedTable
+from lakewright.project.verifying import CatchUp, Verifier
 
 
 class TableSources:
     """`Project.sources` gives this for one table. Where `source` is left out, the only one is meant, or all."""
 
-    def __init__(self, managed: ManagedTable, on_wait: OnWait) -> None:
-        self._managed, self._config, self._on_wait = managed, managed.config, on_wait
+    def __init__(self, managed: ManagedTable, on_wait: OnWait, verifier: Verifier) -> None:
+        self._managed, self._config, self._on_wait, self._verifier = managed, managed.config, on_wait, verifier
 
     def positions(self) -> list[SourcePosition]:
         """Tell where each source stands, how far behind it is, and how many rows it has set aside."""
@@ -46,9 +47,20 @@ class TableSources:
         """Give the quarantined rows up."""
         return self._release("quarantine drop", lambda: drop_quarantine(self._config, source))
 
-    def verify(self, limit: int = 100) -> Verification:
-        """Compare the table with its database, and list at most `limit` keys that differ."""
-        return verify_table(self._config, limit)
+    def verify(self, limit: int = 100, *, catch_up: CatchUp | None = None) -> Verification:
+        """Compare the table with its database, and list at most `limit` keys that have drifted.
+
+        If any key differs, it waits for the table to take its input, or calls `catch_up` to have that done.
+        """
+        return self._verifier.verify(limit, catch_up)
+
+    def repair(self, limit: int = 100, *, catch_up: CatchUp | None = None) -> Repair:
+        """Mend the keys that have drifted, unless most rows would be deleted. By default `catch_up` ingests."""
+        return self._verifier.repair(limit, catch_up)
+
+    def resync(self, limit: int = 100) -> Repair:
+        """Make the table equal its database, whatever that deletes, and however far behind its sources are."""
+        return self._verifier.resync(limit)
 
     def _release(self, label: str, work: Callable[[], list[QuarantineReport]]) -> list[QuarantineReport]:
         with self._managed.run("ingest", label, on_wait=self._on_wait) as run:

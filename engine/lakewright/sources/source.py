@@ -145,6 +145,18 @@ class Source(ABC):
     def seek(self, subscription: Subscription, to: str) -> Checkpoint:
         """Return the checkpoint at `earliest`, `latest`, or a place in the source's own terms."""
 
+    def backlog(self) -> Callable[[Subscription], int | None]:
+        """Return a function that counts what a reader has yet to take of the input that there is now.
+
+        A source that cannot tell that from later input counts both.
+        """
+
+        def count(subscription: Subscription) -> int | None:
+            self.refresh()
+            return self.lag(subscription)
+
+        return count
+
     def sample(self, subscription: Subscription) -> Iterator[ChangeBatch]:
         """Yield batches from the very start, from which a new table's columns are inferred."""
         side_files: dict[str, bytes] = {}

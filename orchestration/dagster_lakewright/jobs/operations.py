@@ -93,17 +93,17 @@ def sync_catalogs(context: dg.OpExecutionContext, config: SyncConfig, fleet: Fle
         return [entry for entry in report.entries if entry.changed] or "up to date"
 
     with_catalog = [name for name, table in fleet.config.tables.items() if table.catalog]
-    _run_on_each_table(context, checked_tables(fleet, project, config.tables or with_catalog), sync)
+    run_on_each_table(context, checked_tables(fleet, project, config.tables or with_catalog), sync)
 
 
 def restart_outside_writers(context: dg.OpExecutionContext, config: Tables, fleet: Fleet, project: "Project") -> None:
     """Restart the outside writers that a window has left stopped."""
     tables = checked_tables(fleet, project, config.tables or project.owed_restarts())
     restart = project.restart_outside_writers
-    _run_on_each_table(context, tables, lambda table: "restarted" if restart(table) else "no restart is owed")
+    run_on_each_table(context, tables, lambda table: "restarted" if restart(table) else "no restart is owed")
 
 
-def _run_on_each_table(context: dg.OpExecutionContext, tables: list[str], work: Callable[[str], object]) -> None:
+def run_on_each_table(context: dg.OpExecutionContext, tables: list[str], work: Callable[[str], object]) -> None:
     """All tables share one step, as there may be a thousand. One's failure spares the others."""
     failures: dict[str, Exception] = {}
     for table in tables:

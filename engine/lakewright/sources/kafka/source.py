@@ -5,7 +5,7 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, partial
@@ -88,11 +88,13 @@ class KafkaSource(Source):
             self._cluster.mirror(group, self._topic, stored.offsets)
 
     def lag(self, subscription: Subscription) -> int:
-        topic, stored = self._round, _stored(subscription)
+        topic = self._round
         if not (topic and 0 <= time.time() * 1000 - topic.at < _RECENT_ENDS_MILLIS):
             topic = self._cluster.topic(self._topic)
-        offsets = stored.offsets if stored else self._cluster.starts(topic)
-        return sum(max(0, end - offsets.get(partition, 0)) for partition, end in topic.ends.items())
+        return self._lag_behind(topic, subscription)
+
+    def backlog(self) -> Callable[[Subscription], int]:
+        return partial(self._lag_behind, self._cluster.topic(self._topic))
 
     def describe(self, subscription: Subscription) -> dict[str, object]:
         if not (stored := _stored(subscription)):
@@ -121,6 +123,10 @@ class KafkaSource(Source):
     @cached_property
     def _cluster(self) -> Cluster:
         return Cluster.join(self._settings)
+
+    def _lag_behind(self, topic: TopicState, subscription: Subscription) -> int:
+        offsets = stored.offsets if (stored := _stored(subscription)) else self._cluster.starts(topic)
+        return sum(max(0, end - offsets.get(partition, 0)) for partition, end in topic.ends.items())
 
     def _read_batch(self, subscription: Subscription) -> ChangeBatch | None:
         try:

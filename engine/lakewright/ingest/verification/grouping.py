@@ -1,0 +1,103 @@
+"""DuckDB groups the digests of both sides by key, within a memory limit, and says which keys differ and how."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Literal
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from lakewright.execution.batches import Mask
+from lakewright.execution.sql import literal, path_literal
+from lakewright.ingest.verification.digests import KeyFilter
+from lakewright.ingest.verification.readings import Reading
+from lakewright.ingest.verification.reports import Difference, Verification
+
+_MEMORY_LIMIT = "400MB"
+
+
+class Differences:
+    """The keys that differ in a first reading are suspects, and a second reading has the details of those."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        connection.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+
+    def suspect(self, first: Reading) -> KeyFilter:
+        self._connection.execute(f"CREATE TEMPORARY TABLE suspects AS {_differing(first)}")
+        keys = self._connection.sql("SELECT key FROM suspects").to_arrow_reader()
+        return KeyFilter(batch["key"] for batch in keys)
+
+    def confirm(self, second: Reading, unchanged_since: str | None) -> int:
+        """Keep the suspects that still differ, and count the others.
+
+        Given a commit, keep only those that are the same as before on both sides, and that no later one has written.
+        """
+        details = (
+            "min(row) FILTER (theirs) AS their_row, min(row) FILTER (NOT theirs) AS our_row, max(commit) AS commit"
+        )
+        conditions = ["now.key = was.key"]
+        if unchanged_since is not None:
+            conditions += [f"now.{name} = was.{name}" for name in ("in_theirs", "in_ours", "their_sum", "our_sum")]
+            conditions += [f"coalesce(now.commit, '') <= {literal(unchanged_since)}"]
+        reasons = pa.array([f"it cannot be stored: {row.reason}" for row in second.unstorable], pa.string())
+        keys = pa.array(second.unstorable_keys, pa.string())
+        self._connection.register("unstorable", pa.table({"key": keys, "reason": reasons}))
+        self._connection.execute(f"""
+            CREATE TEMPORARY TABLE confirmed AS
+            SELECT key, their_row, our_row,
+                CASE WHEN in_ours = 0 THEN 'missing' WHEN in_theirs = 0 THEN 'extra'
+                    WHEN in_theirs + in_ours > 2 THEN 'repeated' ELSE 'changed' END AS kind,
+                if(greatest(in_theirs, in_ours) > 1,
+                    format('the database has {{}}, the table {{}}', in_theirs, in_ours), '') AS reason
+            FROM ({_differing(second, details)}) now SEMI JOIN suspects was ON {" AND ".join(conditions)}
+            WHERE key NOT IN (SELECT key FROM unstorable WHERE key IS NOT NULL);
+        """)
+        query = "SELECT count(*) FROM suspects ANTI JOIN confirmed USING (key) ANTI JOIN unstorable USING (key)"
+        return int(self._connection.sql(query).fetchall()[0][0])
+
+    def described(self, second: Reading, totals: Verification, limit: int) -> Verification:
+        """Add the confirmed differences to the report. List at most `limit` keys."""
+        names, sql = second.columns.names, self._connection.execute
+        sql(f"""
+            CREATE TEMPORARY TABLE changed AS
+            SELECT confirmed.key,
+                list_filter(range({len(names)}), lambda n: a.columns[n + 1] <> b.columns[n + 1]) AS places
+            FROM confirmed JOIN read_parquet({path_literal(second.theirs.path)}) a ON a.row = their_row
+                JOIN read_parquet({path_literal(second.ours.path)}) b ON b.row = our_row
+            WHERE kind = 'changed';
+            CREATE TEMPORARY VIEW differences AS SELECT key, kind, reason FROM confirmed
+            UNION ALL SELECT coalesce(key, ''), 'missing', reason FROM unstorable
+        """)
+        counts = Counter(dict(sql("SELECT kind, count(*) FROM differences GROUP BY kind").fetchall()))
+        places = sql("SELECT n, count(*) FROM (SELECT unnest(places) n FROM changed) GROUP BY n ORDER BY 2 DESC, 1")
+        by_column = {names[place]: rows for place, rows in places.fetchall()}
+        first = "(FROM differences ORDER BY length(key), key LIMIT ?) LEFT JOIN changed USING (key)"
+        listed = sql(f"SELECT key, kind, reason, coalesce(places, []) FROM {first} ORDER BY length(key), key", [limit])
+        rows = listed.fetchall()
+        differences = tuple(Difference(key, kind, why, tuple(names[n] for n in at)) for key, kind, why, at in rows)
+        found = {kind: counts[kind] for kind in ("missing", "extra", "changed", "repeated")}
+        return replace(totals, **found, differences=differences, changed_columns=by_column)  # type: ignore[arg-type]
+
+    def rows_to_write(self, side: Literal["their_row", "our_row"], count: int) -> Mask:
+        """Choose the database's rows that the table must take, or the table's that must go.
+
+        A key that the database repeats has no one row to take.
+        """
+        kinds = "kind IN ('missing', 'changed') AND reason = ''" if side == "their_row" else "kind = 'extra'"
+        chosen = np.zeros(count, np.bool_)
+        for batch in self._connection.sql(f"SELECT {side} FROM confirmed WHERE {kinds}").to_arrow_reader():
+            chosen[batch[0].to_numpy()] = True
+        return chosen
+
+
+def _differing(reading: Reading, details: str = "") -> str:
+    return f"""
+        SELECT key, count(*) FILTER (theirs) AS in_theirs, count(*) FILTER (NOT theirs) AS in_ours,
+            sum(if(theirs, hash, 0)::HUGEINT) AS their_sum, sum(if(theirs, 0, hash)::HUGEINT) AS our_sum, {details}
+        FROM (
+            SELECT *, true AS theirs FROM read_parquet({path_literal(reading.theirs.path)})
+            UNION ALL SELECT *, false FROM read_parquet({path_literal(reading.ours.path)})
+        ) GROUP BY key HAVING in_theirs <> in_ours OR their_sum <> our_sum
+    """
