@@ -70,8 +70,17 @@ def test_verify_fails_on_a_difference_and_names_the_key(lakewright, shop, projec
         assert "no difference in 2 rows" in lakewright("verify", "orders").stdout
         database.execute("UPDATE orders SET status = 'sent' WHERE id = 'b'")
     assert as_json(lakewright("verify", "orders", "--json", status=1))["differences"] == [
-        {"key": "b", "kind": "changed"}
+        {"key": "b", "kind": "changed", "columns": ["status"]}
     ]
+
+
+def test_a_continuous_run_prints_a_line_for_each_commit(shop, project):
+    shop.drop("orders", "c,1,new")
+    command = [Path(sys.executable).with_name("lakewright"), "ingest", "orders", "--continuous"]
+    with subprocess.Popen(command, cwd=shop.folder, stdout=subprocess.PIPE, text=True) as process:
+        first = process.stdout.readline()
+        process.terminate()
+    assert first.startswith("orders, drops: 1 file in 1 commit; rows: 1 inserted")
 
 
 @pytest.mark.slow

@@ -39,9 +39,7 @@ class _TableRun:
         return bool(self.table.initial_load if self.is_load else self.table.sources)
 
     def add(self, batch: "BatchResult") -> str:
-        from lakewright.project.managed import batch_counts
-
-        self.totals.update(batch_counts(batch), alterations=batch.altered_columns)
+        self.totals.update(_counts(batch))
         self.commits.append(_as_json(batch))
         return self.summary()
 
@@ -135,7 +133,6 @@ def _ingest_continuously(
 ) -> None:
     """Print a line for each commit, and keep nothing, since this may run for months."""
     from lakewright.project import SourceFailure
-    from lakewright.project.managed import batch_counts
 
     if not any(project.table_config(name).sources for name in names):
         raise ConfigError("None of these tables has `sources` to follow. Add one to the project file.")
@@ -157,7 +154,7 @@ def _ingest_continuously(
                 print_json({"table": result.table, **_as_json(result)}, indent=None)
             else:
                 lag = f"; lag {result.lag:,}" if result.lag is not None else ""
-                say(f"{result.table}, {result.source}: {_summary(1, batch_counts(result), 'file')}{lag}")
+                say(f"{result.table}, {result.source}: {_summary(1, _counts(result), 'file')}{lag}")
 
 
 @contextmanager
@@ -196,7 +193,13 @@ def _as_json(batch: "BatchResult") -> dict[str, object]:
     return {"source": batch.source, "instant": batch.instant.requested, **batch_counts(batch), **timing}
 
 
-def _summary(commits: int, totals: Mapping[str, int], unit: str) -> str:
+def _counts(batch: "BatchResult") -> Counter[str]:
+    from lakewright.project.managed import batch_counts
+
+    return Counter(batch_counts(batch) | {"alterations": int(batch.altered_columns)})
+
+
+def _summary(commits: int, totals: Counter[str], unit: str) -> str:
     kinds = ["inserted", "updated", "deleted", "ignored", *(["quarantined"] if totals["rows_quarantined"] else [])]
     rows = ", ".join(f"{totals[f'rows_{kind}']:,} {kind}" for kind in kinds)
     read = f"{counted(totals['files_read'], unit)} in " if totals["files_read"] else ""
