@@ -88,3 +88,12 @@ def test_a_table_that_follows_dms_is_repaired_and_goes_on(shop, sqlite):
     shop.put("dms/20260301-090105123.csv", "Op,id,n,card\nU,2,20,b\nI,4,40,d\n")
     shop.ingest()
     assert [row[:2] for row in shop.rows()] == [(1, 1), (2, 20), (3, 3), (4, 40)]
+
+
+def test_a_repair_deletes_nothing_while_a_bad_rows_key_cannot_be_told(shop, sqlite):
+    sqlite.run("INSERT INTO orders VALUES (1, 1, 'a'), (2, 2, 'b'), (3, 3, 'c')")
+    configure(shop, sqlite.url, load={"transform": "SELECT id + 0 AS id, n FROM source WHERE n > 0"}, sources={})
+    shop.load()
+    sqlite.run("UPDATE orders SET n = 'bad' WHERE id = 2")
+    assert "it deletes nothing" in verify(shop, "--repair")
+    assert shop.column("id") == [1, 2, 3]

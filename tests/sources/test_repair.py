@@ -161,6 +161,22 @@ def test_a_row_that_keeps_changing_back_is_not_taken_for_drift(shop):
     assert (found.is_equal, found.lagging) == (True, 1)
 
 
+def test_rows_that_keep_changing_behind_a_dead_connector_have_drifted(shop):
+    fill(shop)
+    shop.put(1, "second", untold=True)
+    found = shop.call("verify", NoWaiting(lambda: shop.put(1, "third", untold=True)))
+    assert (found.changed, found.lagging) == (1, 0)
+
+
+def test_a_repair_keeps_a_mask(shop):
+    masked = {"transform": "SELECT * REPLACE (md5(body) AS body) FROM source"}
+    shop.orders.configure(verify=SHOP | masked, source=masked)
+    fill(shop)
+    shop.put(1, "second", body="secret", untold=True)
+    assert shop.call("repair").after.is_equal
+    assert shop.orders.row(1)["body"] == "5ebe2294ecd0e0f08eab7690d2a6ee69"
+
+
 def test_input_that_nobody_takes_is_named_and_leaves_the_check_alone(shop):
     fill(shop)
     shop.put(1, "second")
@@ -292,6 +308,8 @@ def test_a_large_repair_is_several_commits_and_each_is_in_the_ledger(shop):
     ("table", "cause"),
     [
         ({"verify": SHOP, "merge": "partial"}, "its merge rule is partial"),
+        ({"verify": SHOP, "source": {"transform": "SELECT * EXCLUDE (body) FROM source"}}, "different transforms"),
+        ({"initial_load": SHOP | {"transform": "FROM source WHERE region = 'us'"}}, "different transforms"),
         ({"initial_load": SHOP}, "its initial load has not finished"),
         ({"initial_load": SHOP, "others": {"old": {"files": "old/*", "format": "debezium"}}}, "it has several sources"),
     ],

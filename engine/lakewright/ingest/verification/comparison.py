@@ -70,7 +70,9 @@ class Comparison(ExitStack):
             with scratch_failures():
                 extra = self._differences.rows_to_write("our_row", ours.count)
                 wanted = self._differences.rows_to_write("their_row", theirs.count)
-            yield from ((batch, True) for batch in ours.rows(extra))
+            # A row that seems extra may be the one whose key could not be told.
+            if None not in self.reading.unstorable_keys:
+                yield from ((batch, True) for batch in ours.rows(extra))
             yield from ((batch, False) for batch in theirs.rows(wanted))
 
     def _wait(self, waiting: Waiting) -> dict[str, int | None]:

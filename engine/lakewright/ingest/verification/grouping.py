@@ -32,14 +32,16 @@ class Differences:
     def confirm(self, second: Reading, unchanged_since: str | None) -> int:
         """Keep the suspects that still differ, and count the others.
 
-        Given a commit, keep only those that are the same as before on both sides, and that no later one has written.
+        Given a commit, keep only those that are as before in the table, and that no later one has written. A missing
+        key may have come and gone, which leaves no trace, so it must be as before in the database too.
         """
         details = (
             "min(row) FILTER (theirs) AS their_row, min(row) FILTER (NOT theirs) AS our_row, max(commit) AS commit"
         )
         conditions = ["now.key = was.key"]
         if unchanged_since is not None:
-            conditions += [f"now.{name} = was.{name}" for name in ("in_theirs", "in_ours", "their_sum", "our_sum")]
+            conditions += [f"now.{name} = was.{name}" for name in ("in_ours", "our_sum")]
+            conditions += ["(now.in_ours > 0 OR now.their_sum = was.their_sum)"]
             conditions += [f"coalesce(now.commit, '') <= {literal(unchanged_since)}"]
         reasons = pa.array([f"it cannot be stored: {row.reason}" for row in second.unstorable], pa.string())
         keys = pa.array(second.unstorable_keys, pa.string())

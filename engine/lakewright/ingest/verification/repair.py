@@ -20,6 +20,7 @@ from lakewright.format.instants import Instant
 from lakewright.ingest.alterations import retype_for
 from lakewright.ingest.gaps import Gaps
 from lakewright.ingest.late_load import awaits_load
+from lakewright.ingest.subscriptions import source_configs
 from lakewright.ingest.typing.spellings import Spellings
 from lakewright.ingest.verification.readings import Reading, last_commit
 from lakewright.ingest.verification.reports import Verification
@@ -40,6 +41,9 @@ def check_repairable(config: TableConfig, table: Table) -> None:
     elif len(config.sources) > 1 and not config.has_explicit_verify:
         cause = "it has several sources, and the database of its load may lack the rows of the others"
         remedy = "Name under `verify` a table or a view that has all its rows."
+    elif not _has_matching_transform(config):
+        cause = "its sources and its database have different transforms, so a repair could undo a mask or a filter"
+        remedy = "Give it a `verify` section with the `transform` that makes the table's rows of the database's."
     elif awaits_load(config, table):
         cause, remedy = "its initial load has not finished", f"Run `lakewright load {config.name}`."
     else:
@@ -77,6 +81,12 @@ def forget_gaps(config: TableConfig, table: Table, before: Snapshot) -> Instant 
     with suppress(CheckpointConflictError):
         return table.upsert(table.schema.empty_table(), checkpoint=moves) if moves else None
     return None
+
+
+def _has_matching_transform(config: TableConfig) -> bool:
+    assert config.verify
+    is_chosen = config.has_explicit_verify and config.verify.transform is not None
+    return is_chosen or all(each.transform == config.verify.transform for each in source_configs(config).values())
 
 
 def _as_changes(batch: pa.RecordBatch, is_delete: bool, reading: Reading) -> pa.Table:

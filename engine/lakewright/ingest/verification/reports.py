@@ -90,5 +90,6 @@ class Repair:
         """Say why differences may be left."""
         return self.after.advice or (
             "A repair cannot mend a key that the database repeats, or a row that cannot be stored: correct those in "
-            "the database. Nor can it lower a row's `ordering` value: for that, load a new table."
+            "the database. While such a row's key cannot be told, it deletes nothing. "
+            "Nor can it lower a row's `ordering` value: for that, load a new table."
         )
