@@ -8,8 +8,9 @@ from lakewright.storage.lease import LeaseLock
 from tests.simulation.history import History
 from tests.simulation.seeds import history_of
 
-# In 193 and 803 a table's first write fails, in 1817 a write spans a restore, and in 2859 an archival tears a listing.
-SEEDS = [*range(100), 193, 803, 1817, 2859]
+# In 193, 803 and 5230 a table's first write fails, and in 1499 a failed write's upload lands after a savepoint.
+# In 1817 a write spans a restore, and in 2859 an archival tears a listing.
+SEEDS = [*range(100), 193, 803, 1499, 1817, 2859, 5230]
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[:30], pytest.param(SEEDS[30:], marks=pytest.mark.slow)], ids=["some", "more"])

@@ -357,7 +357,9 @@ class Timeline:
 
     @lazy
     def _has_first_commit(self) -> bool:
-        return not self.digest and all(self.metadata(commit).is_first for commit in self.by_completion[:1])
+        # A digest that was made beside an older pending write says nothing of the times since that write.
+        is_digested = self.digest is not None and self.start <= self.digest.settled
+        return not is_digested and all(self.metadata(commit).is_first for commit in self.by_completion[:1])
 
     @lazy
     def _rollbacks(self) -> list[Instant]:
