@@ -1,4 +1,4 @@
-"""A load from PostgreSQL and `verify`, against binary COPY of the same table to nowhere.
+"""A load from PostgreSQL, `verify` and its repairs, against binary COPY of the same table to nowhere.
 
 Run it from the repository as `python -m benchmarks.database`. It starts PostgreSQL, and needs `pg_config` on PATH.
 """
@@ -7,6 +7,8 @@ import argparse
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -61,15 +63,33 @@ def verify(folder: Path, rows: int) -> None:
         raise SystemExit("The table's rows are not the database's.")
 
 
-def run(database: Database, rows: int) -> dict[str, Measure]:
+def repair(folder: Path, rows: int) -> None:
+    with Project.open(folder) as project:
+        done = project.sources("orders").repair()
+    if done.before.changed != rows or not done.after.is_equal:
+        raise SystemExit("The repair did not mend the rows that were changed.")
+
+
+@contextmanager
+def project_of(database: Database) -> Iterator[Path]:
     table = {"key": "id", "initial_load": {"database": {"url": database.url, "table": "orders"}}}
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / "lakewright.yaml").write_text(yaml.safe_dump({"tables": {"orders": table}}))
-        return {
-            COPY: measure(copy, database),
-            LOAD: measure(load, Path(scratch)),
-            VERIFY: measure(verify, Path(scratch), rows),
-        }
+        yield Path(scratch)
+
+
+def run(database: Database, rows: int) -> dict[str, Measure]:
+    with project_of(database) as folder:
+        return {COPY: measure(copy, database), LOAD: measure(load, folder), VERIFY: measure(verify, folder, rows)}
+
+
+def repairs(database: Database, rows: int) -> Iterator[tuple[str, Measure]]:
+    """These come last, since they change the database."""
+    with project_of(database) as folder:
+        load(folder)
+        for step, every in (("A repair of one row in a hundred", 100), ("A repair of every row", 1)):
+            database.run(f"UPDATE orders SET quantity = quantity + 1 WHERE id % {every} = 0", "VACUUM FULL orders")
+            yield step, measure(repair, folder, rows // every)
 
 
 def main() -> None:
@@ -81,13 +101,14 @@ def main() -> None:
         database = server.new_database()
         database.run(ORDERS.format(rows=given.rows), "ALTER TABLE orders ADD PRIMARY KEY (id)", "VACUUM ANALYZE orders")
         runs = [run(database, given.rows) for _ in range(given.runs)]
+        repaired = dict(repairs(database, given.rows))
     bare = typical([each[COPY] for each in runs]).seconds
     print_header("Step", "Seconds", "Our CPU seconds", "Against `COPY`", "Target", "Peak MB")
     print_row(COPY, figure(bare), "", "", "", "")
-    for step, target in TARGETS.items():
-        took = typical([each[step] for each in runs])
+    for step, took in ({step: typical([each[step] for each in runs]) for step in TARGETS} | repaired).items():
         times, peak = took.seconds / bare, verdict(f"{took.peak_mb:.0f}", took.peak_mb < MOST_MB)
-        print_row(step, *map(figure, (took.seconds, took.cpu_seconds, times)), verdict(target, times <= target), peak)
+        target = verdict(TARGETS[step], times <= TARGETS[step]) if step in TARGETS else ""
+        print_row(step, *map(figure, (took.seconds, took.cpu_seconds, times)), target, peak)
 
 
 if __name__ == "__main__":

@@ -11,16 +11,19 @@ import pyarrow as pa
 from lakewright.clock import Clock
 from lakewright.config.project import VERIFY, TableConfig
 from lakewright.errors import BusyError, ConfigError
+from lakewright.execution.memory import release_free_memory
 from lakewright.execution.sql import Workspace
 from lakewright.ingest.subscriptions import error_context
 from lakewright.ingest.tables import open_table
 from lakewright.ingest.verification.backlog import await_backlog, source_delay
-from lakewright.ingest.verification.digests import Compared, DetailedDigests, Digests, scratch_failures
+from lakewright.ingest.verification.digests import Compared, DetailedDigests, Digests
 from lakewright.ingest.verification.grouping import Differences
 from lakewright.ingest.verification.readings import Reading, last_commit, read_both
 from lakewright.ingest.verification.reports import Verification
 from lakewright.snapshot.snapshot import Snapshot
 from lakewright.text import format_duration
+
+_Rows = tuple[Iterator[pa.RecordBatch], bool]
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Comparison(ExitStack):
                 "table: ...}}`, or an `initial_load` from a database."
             )
         self.config, self.table, self._files = config, open_table(config), count()
+        self._corrections: list[_Rows] = []
         self._space = self.enter_context(closing(Workspace(config.folder)))
 
     def run(self, limit: int, waiting: Waiting | None, *, keeps_rows: bool = False) -> Verification:
@@ -50,30 +54,23 @@ class Comparison(ExitStack):
         self.reading = first = self._read(lambda compared: Digests(compared, self._new_file()))
         if first.is_equal:
             return self._totals()
-        seen = last_commit(Snapshot.load(self.table.context.storage))
-        with scratch_failures():
-            self._differences = Differences(self.enter_context(self._space.connect()))
-            suspects = self._differences.suspect(first)
-        waiting = waiting if self.config.sources else None
-        backlog = self._wait(waiting) if waiting else {}
-        self.reading = self._read(lambda compared: DetailedDigests(compared, self._new_file(), suspects, keeps_rows))
-        if set(self.reading.columns) != set(first.columns):
-            raise BusyError(f"The columns of table {self.config.name!r} changed during the comparison. Run it again.")
-        with scratch_failures():
-            lagging = self._differences.confirm(self.reading, seen if waiting else None)
-            return self._differences.described(self.reading, self._totals(lagging, backlog), limit)
+        seen, waiting = last_commit(Snapshot.load(self.table.context.storage)), waiting if self.config.sources else None
+        with Differences(self._space.scratch) as differences:
+            suspects = differences.suspect(first)
+            backlog = self._wait(waiting) if waiting else {}
+            second = self._read(lambda compared: DetailedDigests(compared, self._new_file(), suspects, keeps_rows))
+            if set(second.columns) != set(first.columns):
+                name = self.config.name
+                raise BusyError(f"The columns of table {name!r} changed during the comparison. Run it again.")
+            self.reading, lagging = second, differences.confirm(second, seen if waiting else None)
+            if keeps_rows:
+                self._corrections = _corrections(second, differences)
+            return differences.described(second, self._totals(lagging, backlog), limit)
 
     def corrections(self) -> Iterator[tuple[pa.RecordBatch, bool]]:
         """After a run that kept rows, yield those that would make the table equal, and whether they are deletes."""
-        theirs, ours = self.reading.theirs, self.reading.ours
-        if isinstance(theirs, DetailedDigests) and isinstance(ours, DetailedDigests):
-            with scratch_failures():
-                extra = self._differences.rows_to_write("our_row", ours.count)
-                wanted = self._differences.rows_to_write("their_row", theirs.count)
-            # A row that seems extra may be the one whose key could not be told.
-            if None not in self.reading.unstorable_keys:
-                yield from ((batch, True) for batch in ours.rows(extra))
-            yield from ((batch, False) for batch in theirs.rows(wanted))
+        release_free_memory()
+        return ((batch, is_delete) for batches, is_delete in self._corrections for batch in batches)
 
     def _wait(self, waiting: Waiting) -> dict[str, int | None]:
         if delay := source_delay(self.config):
@@ -104,6 +101,16 @@ class Comparison(ExitStack):
             lagging=lagging,
             backlog=backlog or {},
         )
+
+
+def _corrections(reading: Reading, differences: Differences) -> list[_Rows]:
+    theirs, ours = reading.theirs, reading.ours
+    assert isinstance(theirs, DetailedDigests)
+    assert isinstance(ours, DetailedDigests)
+    upserts = theirs.rows(differences.rows_to_write("their_row", theirs.count)), False
+    if None in reading.unstorable_keys:  # A row that seems extra may be the one whose key could not be told.
+        return [upserts]
+    return [(ours.rows(differences.rows_to_write("our_row", ours.count)), True), upserts]
 
 
 def verify_table(config: TableConfig, limit: int = 100, waiting: Waiting | None = None) -> Verification:

@@ -21,7 +21,7 @@ from lakewright.sources.database.columns import compact_json
 if TYPE_CHECKING:
     import polars as pl
 
-_FILTER_SIZE = 2**25
+_FILTER_SIZE = 2**24
 
 
 class Compared(NamedTuple):

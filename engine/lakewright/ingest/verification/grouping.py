@@ -1,34 +1,55 @@
 """DuckDB groups the digests of both sides by key, within a memory limit, and says which keys differ and how."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lakewright.execution.batches import Mask
-from lakewright.execution.sql import literal, path_literal
-from lakewright.ingest.verification.digests import KeyFilter
+from lakewright.execution.memory import release_free_memory
+from lakewright.execution.sql import Workspace, literal, path_literal
+from lakewright.ingest.verification.digests import KeyFilter, scratch_failures
 from lakewright.ingest.verification.readings import Reading
 from lakewright.ingest.verification.reports import Difference, Verification
 
-_MEMORY_LIMIT = "400MB"
+_MEMORY_LIMIT = "300MB"
 
 
-class Differences:
+class Differences(ExitStack):
     """The keys that differ in a first reading are suspects, and a second reading has the details of those."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
-        connection.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+    def __init__(self, scratch: Path) -> None:
+        super().__init__()
+        self._scratch, self._suspects = scratch, scratch / "suspects.parquet"
 
+    @scratch_failures()
     def suspect(self, first: Reading) -> KeyFilter:
-        self._connection.execute(f"CREATE TEMPORARY TABLE suspects AS {_differing(first)}")
-        keys = self._connection.sql("SELECT key FROM suspects").to_arrow_reader()
-        return KeyFilter(batch["key"] for batch in keys)
+        """They wait in a file, so that DuckDB holds no memory during the second reading."""
+        with self._connect() as connection:
+            connection.sql(_differing(first)).write_parquet(str(self._suspects))
+        with pq.ParquetFile(self._suspects) as file:
+            return KeyFilter(batch["key"] for batch in file.iter_batches(columns=["key"]))
 
+    @cached_property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        connection = self.enter_context(self._connect())
+        return connection.execute(f"CREATE VIEW suspects AS FROM read_parquet({path_literal(self._suspects)})")
+
+    @contextmanager
+    def _connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        release_free_memory()
+        with closing(Workspace(self._scratch)) as space, space.connect() as connection:
+            yield connection.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+
+    @scratch_failures()
     def confirm(self, second: Reading, unchanged_since: str | None) -> int:
         """Keep the suspects that still differ, and count the others.
 
@@ -59,6 +80,7 @@ class Differences:
         query = "SELECT count(*) FROM suspects ANTI JOIN confirmed USING (key) ANTI JOIN unstorable USING (key)"
         return int(self._connection.sql(query).fetchall()[0][0])
 
+    @scratch_failures()
     def described(self, second: Reading, totals: Verification, limit: int) -> Verification:
         """Add the confirmed differences to the report. List at most `limit` keys."""
         names, sql = second.columns.names, self._connection.execute
@@ -82,6 +104,7 @@ class Differences:
         found = {kind: counts[kind] for kind in ("missing", "extra", "changed", "repeated")}
         return replace(totals, **found, differences=differences, changed_columns=by_column)  # type: ignore[arg-type]
 
+    @scratch_failures()
     def rows_to_write(self, side: Literal["their_row", "our_row"], count: int) -> Mask:
         """Choose the database's rows that the table must take, or the table's that must go.
 

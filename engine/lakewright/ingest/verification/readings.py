@@ -16,6 +16,7 @@ from lakewright.config.column_names import clean_name
 from lakewright.config.project import TableConfig
 from lakewright.config.table import TableContract
 from lakewright.errors import ConfigError, DataError
+from lakewright.execution.memory import release_free_memory
 from lakewright.execution.sql import Workspace
 from lakewright.ingest.quarantine.rejects import Rejects
 from lakewright.ingest.reader import BatchReader, infer_source
@@ -74,6 +75,7 @@ def read_both(config: TableConfig, table: Table, digests: Callable[[Compared], D
 
     # A column that no change has brought yet widens the schema, and is null in the table.
     schema, theirs, unstorable = reader.with_fitting_schema(with_declared(config, began.schema), digest_source)
+    release_free_memory()
     columns, ours = theirs.compared.columns, digests(theirs.compared)
     stored = [name for name in table.schema.names if name in columns.names]
     with table.scan(columns=[*stored, *ours.meta_columns]).to_reader() as batches:

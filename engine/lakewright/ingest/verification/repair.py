@@ -16,6 +16,7 @@ from lakewright.config.project import TableConfig
 from lakewright.config.source import POSITION
 from lakewright.errors import BusyError, CheckpointConflictError, ConfigError
 from lakewright.execution.batches import resized
+from lakewright.execution.memory import release_free_memory
 from lakewright.format.instants import Instant
 from lakewright.ingest.alterations import retype_for
 from lakewright.ingest.gaps import Gaps
@@ -66,12 +67,14 @@ def commit_corrections(
     """Make one commit for each `next`. Each is small enough to leave the table's sources their turn."""
     changes = (_as_changes(batch, is_delete, reading) for batch, is_delete in corrections if batch.num_rows)
     read_for, storage = reading.began.schema, table.context.storage
-    for number, rows in enumerate(resized(changes, table.policy.memory_budget // 4)):
+    for number, rows in enumerate(resized(changes, table.policy.memory_budget // 8)):
         if number == 0 and retype_for(table, read_for, reading.schema):
             read_for = table.schema
         with table.open_write("upsert", rows.schema, arrived_after=last_commit(reading.began)) as write:
             write.append([rows])
             instant = write.commit(_spelling_moves(reading, Snapshot.load(storage)), read_for=read_for)
+        del rows
+        release_free_memory()
         yield instant
 
 
