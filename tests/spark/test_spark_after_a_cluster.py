@@ -20,7 +20,8 @@ def test_spark_reads_a_table_whose_tasks_all_ran_twice(spark, tmp_path):
         table.maintenance.compact()
         table.upsert(changes(4))
     expected = near.scan().to_arrow()
-    assert all(each.base.parsed.is_task_output for each in far.file_slices())
+    # The last upsert has rewritten the open groups in this process.
+    assert any(each.base.parsed.is_task_output for each in far.file_slices())
     assert canonical(spark.read(far.location), expected.schema) == canonical(expected)
 
     far.maintenance.cluster("status")

@@ -152,7 +152,7 @@ def test_spark_upserts_into_our_groups_of_logs_and_we_into_its(spark, tmp_path, 
 @both_rules
 def test_writes_after_an_overwrite_of_shared_groups(spark, tmp_path, rule):
     table = create_non_blocking(tmp_path, rule)
-    table.upsert(batch(*orders("abcd", 5)))
+    table.upsert(batch(order("a", 5), *orders("bcd", 1)))
     table.insert_overwrite(batch(order("a", 1)))
     assert_both_read(spark, table, order("a", 1))
 
