@@ -19,7 +19,7 @@ CONSTANT = {"type": "merge_on_read", "key": "id", "ordering": "seq", "workload":
 def test_a_healthy_table_passes_every_check_and_has_every_figure(watched):
     watched.shop.drop("orders", "a,3,sent")
     status = watched.monitor.check("orders")
-    of_other_tables = ("catalog_sync", "log_gaps")
+    of_other_tables = ("catalog_sync", "log_gaps", "drift")
     assert (list(status.checks), status.passed) == ([name for name in CHECKS if name not in of_other_tables], True)
     assert status.figures.keys() == FIGURES.keys()
     assert [status.figures[name] for name in ("file_groups", "log_files", "lag")] == [1, 1, 1]
