@@ -58,7 +58,7 @@ class _OpenKeyFile:
     def __init__(self, storage: Storage, entry: Entry, subject: str) -> None:
         path = layout.join(layout.KEYS, entry.name)
         self.subject, self.size = subject, entry.size
-        self._file = KeyFile(partial(storage.read_range, path), entry.size, subject)
+        self._file = KeyFile(partial(storage.read_once, path), entry.size, subject)
         self._mapped = MappedFile(storage, path, entry.size)
         self._unchecked = np.ones(len(self._file.sums), np.bool_)
         self._spent = 0

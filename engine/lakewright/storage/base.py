@@ -120,6 +120,14 @@ class Storage(ABC):
         """
         return lambda: None
 
+    def read_once(self, path: str, start: int, size: int) -> pa.Buffer:
+        """Read a range that the caller keeps, so that the bytes around it need not be fetched or cached."""
+        release = self.prefetch(path, start, size)
+        try:
+            return self.read_range(path, start, size)
+        finally:
+            release()
+
     def local_path(self, path: str) -> Path | None:
         """Return where a file can be mapped into memory, or None if it would have to be copied first."""
         return None

@@ -37,7 +37,7 @@ class MappedFile:
 
         def copy(start: int, end: int) -> None:
             size = min(_FETCH_BYTES, end - start)
-            content = memoryview(storage.read_range(self._path, start, size))
+            content = memoryview(storage.read_once(self._path, start, size))
             if len(content) != size:
                 raise OSError("it is cut short")
             if os.pwrite(self._copy.fileno(), content, start) != size:
