@@ -105,6 +105,7 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
             for name in names:
                 eventually(partial(feed.has_arrived, project, name), "the last rows", 300)
             upkeep = [run["status"] for run in stack.runs(pipelineName="maintain")]
+            report_ended_streams(stack)
             stack.kill()
             done, failed = runs(database), runs(database, "failed")
             say("reading the timelines")
@@ -126,6 +127,14 @@ def stream(folder: Path, count: int, seconds: int, interval: int) -> None:
         first, last = statistics.mean(sizes[:third]), statistics.mean(sizes[-third:])
         print(f"  memory of {what}: at most {max(sizes):,.0f} MB; {first:,.0f} MB in the first third, {last:,.0f} last")
         print(f"    each half minute: {', '.join(f'{size:.0f}' for size in sizes[::3])}")
+
+
+def report_ended_streams(stack: Deployment) -> None:
+    """A stream that was replaced spoils the figures of CPU and memory, so say which, with Dagster's errors."""
+    streams = {pool: [run["status"] for run in stack.runs(pipelineName=f"stream_{pool}")] for pool in POOLS}
+    if any(statuses != ["STARTED"] for statuses in streams.values()):
+        errors = (line for line in stack.output().splitlines() if "ERROR" in line or "Error" in line)
+        print(f"Runs of the streams: {streams}", *errors, sep="\n")
 
 
 def say(step: str) -> None:
