@@ -142,6 +142,13 @@ def test_ranges_are_exact_at_every_edge(s3):
     assert storage.read_range("a", 0, 1).size == 0
 
 
+def test_a_range_that_is_read_once_comes_without_the_bytes_around_it(s3, proxy):
+    storage, content = open_storage(s3), os.urandom(2 * BLOCK_BYTES)
+    storage.touch("a", content)
+    assert storage.read_once("a", 1000, 24).to_pybytes() == content[1000:1024]
+    assert {name.lower(): value for name, value in proxy.requests[-1].headers.items()}["range"] == "bytes=1000-1023"
+
+
 def test_a_small_parquet_file_is_read_with_one_request(s3, proxy):
     storage, rows = open_storage(s3), pa.table({"a": range(10_000), "b": range(10_000)})
     with storage.create("a") as sink:
