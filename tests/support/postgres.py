@@ -67,6 +67,8 @@ def running_postgres():
 
         port = free_port()
         settings = ("listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "fsync=off")
+        # Each connector keeps its slot until the server stops, and the default is ten.
+        settings += ("max_replication_slots=40", "max_wal_senders=40")
         options = " ".join([f"-p {port}", *(f"-c {setting}" for setting in settings)])
         run("initdb", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync", f"--username={USER}")
         run("pg_ctl", "start", "--wait", f"--log={folder}/log", f"--options={options}")
