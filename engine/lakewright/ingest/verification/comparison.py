@@ -54,7 +54,9 @@ class Comparison(ExitStack):
         self.reading = first = self._read(lambda compared: Digests(compared, self._new_file()))
         if first.is_equal:
             return self._totals()
-        seen, waiting = last_commit(Snapshot.load(self.table.context.storage)), waiting if self.config.sources else None
+        seen = last_commit(Snapshot.load(self.table.context.storage))
+        if not self.config.sources:  # Nothing can be on its way.
+            waiting = None
         with Differences(self._space.scratch) as differences:
             suspects = differences.suspect(first)
             backlog = self._wait(waiting) if waiting else {}

@@ -42,11 +42,14 @@ class Reading:
     began: Snapshot  # the table before the database was read
     schema: pa.Schema  # the columns that the table needs for the database's rows
     spellings: Spellings  # with what those rows have added
-    columns: pa.Schema  # those that were compared
     theirs: Digests
     ours: Digests
     unstorable: Sequence[Rejected]
     unstorable_keys: Sequence[str | None]  # None where the key is what is wrong with the row
+
+    @property
+    def columns(self) -> pa.Schema:
+        return self.theirs.compared.columns
 
     @property
     def is_equal(self) -> bool:
@@ -84,7 +87,7 @@ def read_both(config: TableConfig, table: Table, digests: Callable[[Compared], D
     if query and not columns_worked_on(query).isdisjoint(map(fold, identity)):
         bad_rows = [_transformed(row, source.schema(subscription), query, space) for row in bad_rows]
     keys = _keys_of(bad_rows, pa.schema(map(schema.field, identity)))
-    return Reading(began, schema, reader.spellings, columns, theirs, ours, unstorable, keys)
+    return Reading(began, schema, reader.spellings, theirs, ours, unstorable, keys)
 
 
 def last_commit(snapshot: Snapshot) -> str:

@@ -37,7 +37,7 @@ class Verification:
     first_unstorable: str | None = None
     repeated: int = 0
     changed_columns: Mapping[str, int] = field(default_factory=dict)  # in how many rows each differs
-    lagging: int = 0  # keys that differed at first, and then changed on either side; they are no differences
+    lagging: int = 0  # keys that differed at first, and have not been confirmed as drift; they are no differences
     # The input that the table did not take in time, by source; None if one cannot tell. The differences may be lag.
     backlog: Mapping[str, int | None] = field(default_factory=dict)
 
